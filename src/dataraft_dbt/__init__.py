@@ -1,0 +1,1 @@
+"""Turn a successful dbt build into an immutable, contract-checked release."""

@@ -1,0 +1,1 @@
+"""The `dataraft` command: parse, call the library, print."""

@@ -1,0 +1,1 @@
+"""The one contract model, and a reader for each format."""

@@ -1,0 +1,101 @@
+"""A document's data as a typed value, with errors that name the line."""
+
+from __future__ import annotations
+
+import functools
+import types
+import typing
+from collections import abc
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from dataraft_dbt.documents.yaml_text import Document, Location
+from dataraft_dbt.errors import DataraftError, did_you_mean
+
+T = TypeVar("T")
+
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def decode(document: Document, hint: type[T], data: Any, at: Location = ()) -> T:
+    """Convert `data`, found at `at`, to `hint`: structs, mappings, sequences, scalars, unions.
+
+    A struct's unknown key is an error, and so is whatever its `__post_init__` raises. Fields
+    whose names start with an underscore can't be set from a file.
+    """
+    return typing.cast(T, _decode(document, hint, data, at))
+
+
+def _decode(document: Document, hint: Any, data: Any, at: Location) -> Any:
+    if hint is Any:
+        return data
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    options = typing.get_args(hint) if is_union else (hint,)
+    if type(data) in options and not isinstance(data, dict | list):
+        return data
+    for option in options:
+        origin, arguments = typing.get_origin(option), typing.get_args(option)
+        if _is_struct(option) and isinstance(data, dict | None):
+            return _struct(document, option, data or {}, at)
+        if origin in (dict, abc.Mapping) and isinstance(data, dict | None):
+            items = (data or {}).items()
+            return {k: _decode(document, arguments[1], v, (*at, k)) for k, v in items}
+        if origin in (list, tuple, abc.Sequence) and not isinstance(data, dict):
+            listed = data if isinstance(data, list) else [] if data is None else [data]
+            values = [_decode(document, arguments[0], v, (*at, i)) for i, v in enumerate(listed)]
+            return values if origin is list else tuple(values)
+        if isinstance(data, str | int | float) and (value := _scalar(option, data)) is not None:
+            return value
+    name = next((f"{key!r}" for key in reversed(at) if isinstance(key, str)), "the file")
+    wanted = " or ".join(dict.fromkeys(filter(None, map(_describe, options))))
+    raise document.error(at, f"{name} must be {wanted}.")
+
+
+def _scalar(hint: Any, data: str | int | float) -> Any:
+    text = str(data).lower() if isinstance(data, bool) else str(data)
+    if typing.get_origin(hint) is Literal:
+        return next((word for word in typing.get_args(hint) if word.lower() == text.lower()), None)
+    if hint is bool:
+        return _FLAGS.get(text.lower())
+    try:
+        return hint(text) if hint in (str, int, float) else None
+    except ValueError:
+        return None
+
+
+def _struct(document: Document, struct: Any, data: dict[str, Any], at: Location) -> Any:
+    fields = _fields(struct)
+    values = {}
+    for key, value in data.items():
+        if key not in fields:
+            advice = did_you_mean(key, fields) or f" The keys here are: {', '.join(fields)}."
+            raise document.error((*at, key), f"unknown key {key!r}.{advice}")
+        values[fields[key].name] = _decode(document, fields[key].type, value, (*at, key))
+    for key, field in fields.items():
+        if field.required and key not in data:
+            raise document.error(at, f"the key {key!r} is missing. Add it.")
+    try:
+        return struct(**values)
+    except DataraftError as error:
+        raise document.error((*at, *getattr(error, "location", ())), str(error)) from None
+
+
+@functools.cache
+def _fields(struct: Any) -> dict[str, msgspec.structs.FieldInfo]:
+    fields = msgspec.structs.fields(struct)
+    return {field.encode_name: field for field in fields if not field.name.startswith("_")}
+
+
+def _is_struct(hint: Any) -> bool:
+    return isinstance(hint, msgspec.Struct.__class__)
+
+
+def _describe(hint: Any) -> str | None:
+    origin = typing.get_origin(hint)
+    if origin is Literal:
+        return " or ".join(typing.get_args(hint))
+    if _is_struct(hint) or origin in (dict, abc.Mapping):
+        return "a mapping of `key: value` lines"
+    return "a list" if origin else _WORDS.get(hint)

@@ -1,0 +1,183 @@
+"""YAML 1.2 to plain data that remembers its lines, and back."""
+
+from __future__ import annotations
+
+import io
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dataraft_dbt.errors import DataraftError
+
+MAX_BYTES = 2_000_000
+MAX_DEPTH = 64
+MAX_VALUES = 200_000  # counted with aliases expanded
+MAX_CHARACTERS = 10 * MAX_BYTES  # likewise
+
+Location = tuple[str | int, ...]
+
+_NUMBER = re.compile(r"-?\d{1,40}(\.\d{1,40})?(e[-+]\d{1,3})?")
+_CONSTANTS = {"true": True, "false": False, **dict.fromkeys(["", "~", "null", "Null", "NULL"])}
+
+
+@dataclass
+class Document:
+    """Parsed YAML.
+
+    An unquoted scalar becomes a number or a boolean only if it would be written back the same.
+    So `NO`, `1.10`, `007` and dates stay text, and whoever reads them decides what they mean.
+    """
+
+    name: str
+    error_type: type[DataraftError]
+    data: Any = None
+    lines: dict[Location, int] = field(default_factory=dict)
+
+    def error(self, location: Location, message: str) -> DataraftError:
+        """An error that points at the line of `location`, or of its nearest parent."""
+        while location and location not in self.lines:
+            location = location[:-1]
+        line = f", line {self.lines[location]}" if location in self.lines else ""
+        return self.error_type(f"{self.name}{line}: {message}")
+
+
+def read_yaml(path: Path, error_type: type[DataraftError]) -> Document:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise error_type(f"Can't read {path}: {error.strerror}. Check the path.") from None
+    return parse_yaml(content, str(path), error_type)
+
+
+def parse_yaml(content: str | bytes, name: str, error_type: type[DataraftError]) -> Document:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError, YAMLError
+    from ruamel.yaml.reader import ReaderError
+
+    document = Document(name, error_type)
+    if len(content) > MAX_BYTES:
+        raise document.error((), f"the file is over the limit of {MAX_BYTES:,} bytes. Split it.")
+    try:
+        document.data = _Builder(document, YAML(typ="safe", pure=True).parse(content)).build()
+    except MarkedYAMLError as error:
+        # The library's own text quotes the line, which in a profile may hold a password.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = "Indent with spaces, and quote text that holds `: ` or starts with a symbol."
+        raise error_type(f"{name}, line {line}: not valid YAML: {error.problem}. {hint}") from None
+    except ReaderError as error:
+        raise document.error((), f"not text ({error.reason}). Save it as UTF-8.") from None
+    except (YAMLError, ValueError, OverflowError, AssertionError):
+        raise document.error((), "not valid YAML. Check its escapes and directives.") from None
+    return document
+
+
+def write_yaml(data: Any) -> str:
+    from ruamel.yaml import YAML
+
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = None
+    yaml.width = 100
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.ignore_aliases = lambda data: True
+    text = io.StringIO()
+    yaml.dump(data, text)
+    return text.getvalue()
+
+
+def _plain_scalar(text: str) -> Any:
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    if _NUMBER.fullmatch(text):
+        number = int(text) if text.lstrip("-").isdigit() else float(text)
+        if repr(number) == text:
+            return number
+    return text
+
+
+class _Builder:
+    """Builds data from parser events, so that limits apply before the work is done."""
+
+    def __init__(self, document: Document, events: Any) -> None:
+        self._document = document
+        self._events = events
+        self._anchors: dict[str, tuple[Any, int, int, int]] = {}
+        self._values = self._characters = self._deepest = 0
+
+    def build(self) -> Any:
+        found = []
+        for event in self._events:
+            if _kind(event) == "DocumentStart":
+                found.append(self._value(next(self._events), ()))
+        found = [data for data in found if data is not None]
+        if len(found) > 1:
+            raise self._document.error((), "the file holds several YAML documents. Keep one.")
+        return found[0] if found else None
+
+    def _value(self, event: Any, at: Location) -> Any:
+        self._document.lines.setdefault(at, event.start_mark.line + 1)
+        if _kind(event) == "Alias":
+            if event.anchor not in self._anchors:
+                raise self._document.error(at, f"*{event.anchor} names no anchor. Quote it.")
+            data, values, characters, depth = self._anchors[event.anchor]
+            self._count(at, values, characters, len(at) + depth)
+            return data
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        self._count(at, 1, len(getattr(event, "value", "")), len(at))
+        if _kind(event) == "Scalar":
+            is_plain = event.style is None and not str(event.tag).endswith(":str")
+            data = _plain_scalar(event.value) if is_plain else _whole_characters(event.value)
+        elif _kind(event) == "SequenceStart":
+            data = []
+            while _kind(item := next(self._events)) != "SequenceEnd":
+                data.append(self._value(item, (*at, len(data))))
+        else:
+            data = self._mapping(at)
+        if event.anchor:
+            size = (self._values - values, self._characters - characters)
+            self._anchors[event.anchor] = (data, *size, self._deepest - len(at))
+        self._deepest = max(self._deepest, deepest)
+        return data
+
+    def _mapping(self, at: Location) -> dict[str, Any]:
+        data: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        while _kind(event := next(self._events)) != "MappingEnd":
+            if _kind(event) != "Scalar":
+                raise self._document.error(at, "a key must be text. Quote values that hold `{{`.")
+            key = _whole_characters(event.value)
+            self._document.lines[(*at, key)] = event.start_mark.line + 1
+            if key in data:
+                raise self._document.error((*at, key), f"{key!r} is given twice. Keep one.")
+            self._characters += len(key)
+            value = self._value(next(self._events), (*at, key))
+            if key == "<<" and event.style is None:
+                for merged in value if isinstance(value, list) else [value]:
+                    if not isinstance(merged, dict):
+                        raise self._document.error((*at, key), "`<<` merges only mappings.")
+                    inherited = merged | inherited
+            else:
+                data[key] = value
+        return inherited | data
+
+    def _count(self, at: Location, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise self._document.error(at, f"nested over {MAX_DEPTH} levels deep. Flatten it.")
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
+            raise self._document.error(at, f"over {limit} with aliases expanded. Split it.")
+
+
+def _kind(event: Any) -> str:
+    return type(event).__name__.removesuffix("Event")
+
+
+def _whole_characters(text: str) -> str:
+    """Join the surrogate pairs of JSON-style escapes; half a pair is a ValueError."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16")

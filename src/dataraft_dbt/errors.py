@@ -1,0 +1,90 @@
+"""Every error that the library raises on purpose. Each names its cause and what to do."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+
+class DataraftError(Exception):
+    """Base class of the errors that this library raises on purpose."""
+
+
+class _ErrorWithResult(DataraftError):
+    def __init__(self, message: str, result: Any) -> None:
+        super().__init__(message, result)  # pickle rebuilds an error from its args
+        self.result = result
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class ConfigError(DataraftError):
+    """An argument, `dataraft.yml`, `meta.dataraft` or a dbt profile is wrong."""
+
+
+class ContractError(DataraftError):
+    """A contract can't be read, or holds a rule that has no translation."""
+
+
+class BuildFailed(_ErrorWithResult):
+    """dbt did not succeed. `result` is its `BuildResult`, or None if it wrote no artifacts."""
+
+
+class PublicationRefused(DataraftError):
+    """The build or the request can't be published. Nothing was written.
+
+    `reason` is a short, stable code for programs, such as ``"not_a_build"``.
+    """
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+class PublicationBlocked(_ErrorWithResult):
+    """A check failed or could not run. `result` is the stored `RunResult` or `BundleResult`."""
+
+
+class LakeError(DataraftError):
+    """The lake can't be opened, read or changed."""
+
+
+class LakeBusy(LakeError):
+    """Someone else held the lake for longer than we wait. Trying again may succeed."""
+
+
+class ReleaseNotFound(DataraftError):
+    """No release answers to the asset, id, tag, date or time asked for."""
+
+
+class ReleasePruned(ReleaseNotFound):
+    """The release existed, and its rows have been pruned."""
+
+
+class StaleRelease(DataraftError):
+    """The release is older than the consumer allows."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, with a leading space; or nothing."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lowercase, n=1)
+    return f" Did you mean {by_lowercase[close[0]]!r}?" if close else ""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"This needs {module}, which is not installed. It comes with the {extra!r} extra: "
+            f'run `pip install ".[{extra}]"` in a clone of dataraft-dbt.'
+        ) from error

@@ -1,0 +1,1 @@
+"""A database with our ledger in it."""

@@ -1,0 +1,1 @@
+"""From a dbt build to a release. Start at `steps.py`."""

@@ -1,0 +1,1 @@
+"""What consumers and operators do with releases."""
