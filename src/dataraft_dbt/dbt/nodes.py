@@ -1,0 +1,160 @@
+"""Finding a node, and what its project says about it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node
+from dataraft_dbt.documents.typed import decode
+from dataraft_dbt.documents.yaml_text import Document
+from dataraft_dbt.errors import ConfigError, PublicationRefused, did_you_mean
+
+
+class Marking(Struct, frozen=True):
+    """A node's `meta.dataraft`."""
+
+    contract: str | None = None
+    asset: str | None = None
+    layer: str | None = None
+    bundle: str | None = None
+
+
+def resolve_node(manifest: Manifest, model: str) -> Node:
+    """The model, seed or snapshot with this unique id, or the only one with this name."""
+    if not isinstance(model, str):
+        raise ConfigError(f"Give the model's name as text, not as a {type(model).__name__}.")
+    node = manifest.nodes.get(model)
+    if node and node.resource_type in RELATION_TYPES:
+        return node
+    named = manifest.relations_by_name.get(model, [])
+    if len(named) == 1:
+        return named[0]
+    if named:
+        raise PublicationRefused(
+            "ambiguous_model", f"Several nodes are named {model!r}. Give one of: {_ids(named)}."
+        )
+    raise _no_such_node(manifest, model)
+
+
+def _no_such_node(manifest: Manifest, model: str) -> PublicationRefused:
+    if model in manifest.nodes or model in manifest.sources:
+        return PublicationRefused(
+            "not_a_model", f"{model} is not a model, seed or snapshot. Publish one that reads it."
+        )
+    for unique_id, versions in (manifest.disabled or {}).items():
+        if any(model in (unique_id, v.name) for v in versions if v.resource_type in RELATION_TYPES):
+            return PublicationRefused(
+                "disabled", f"{unique_id} is disabled in dbt. Enable it, and build again."
+            )
+    by_name = manifest.relations_by_name
+    meant = [node for word in re.findall(r"\w+", model) for node in by_name.get(word, [])]
+    advice = f" Give one of: {_ids(meant)}." if meant else did_you_mean(model, by_name)
+    if model.partition(".")[0] not in RELATION_TYPES and re.search(r"[+@*:,./?\s]", model):
+        return PublicationRefused(
+            "selection_syntax",
+            f"{model!r} is selection syntax, where one node's name or unique id is needed.{advice}",
+        )
+    return PublicationRefused(
+        "unknown_model",
+        f"The project has no model, seed or snapshot {model!r}."
+        + (advice or " `dbt ls` lists those that it has."),
+    )
+
+
+def _ids(nodes: Iterable[Node]) -> str:
+    return ", ".join(sorted({node.unique_id for node in nodes}))
+
+
+def default_asset(node: Node) -> str:
+    if node.version is None:
+        return node.name
+    return f"{node.name}_v{str(node.version).replace('.', '_')}"  # as dbt names its table
+
+
+def selector_for(node: Node) -> str:
+    """The dbt selector for a node and its ancestors. A unique id would select nothing."""
+    # Spaces and commas would split the selector, and these endings would make it a file name.
+    fqn = re.sub(r"[^\w.-]", "?", ".".join(node.fqn))
+    return f"+fqn:{fqn}" if fqn.lower().endswith((".sql", ".py", ".csv")) else f"+{fqn}"
+
+
+def marking(node: Node) -> Marking | None:
+    value = node.meta.get("dataraft")
+    if value is None:
+        return None
+    document = Document(f"meta.dataraft of {node.unique_id}", ConfigError)
+    if isinstance(value, dict):
+        return decode(document, Marking, value, ("dataraft",))
+    return Marking() if decode(document, bool, value, ("dataraft",)) else None
+
+
+def marked_nodes(manifest: Manifest) -> list[Node]:
+    """By unique id. Ephemeral models are left out: a folder's marking reaches them too."""
+    nodes = (node for named in manifest.relations_by_name.values() for node in named)
+    marked = [node for node in nodes if not node.is_ephemeral and marking(node)]
+    return sorted(marked, key=lambda node: node.unique_id)
+
+
+def built_marked_nodes(build: BuildResult) -> list[Node]:
+    """The marked nodes that the build selected. The gate judges how they fared."""
+    return [node for node in marked_nodes(build.manifest) if node.unique_id in build.results]
+
+
+def sensitive_columns(node: Node) -> set[str]:
+    """The columns whose `meta.sensitive` is anything but a plain no."""
+    return {
+        column.name or name
+        for name, column in node.columns.items()
+        if str(column.meta.get("sensitive")).lower() not in ("none", "false", "no", "off", "0")
+    }
+
+
+def owner(manifest: Manifest, node: Node) -> str | None:
+    """`meta.owner`, else the owner of the node's group: the email if there is one."""
+    found = node.meta.get("owner")
+    if not found:
+        groups = [group for group in manifest.groups.values() if group.name == node.group]
+        groups.sort(key=lambda group: group.package_name != node.package_name)
+        found = groups[0].owner if groups else None
+    if isinstance(found, dict):
+        found = found.get("email") or found.get("name")
+    if not found:
+        return None
+    return ", ".join(map(str, found)) if isinstance(found, list) else str(found)
+
+
+def tests_of(manifest: Manifest, node: Node) -> list[Node]:
+    """The data tests attached to a node, and singular ones that read only it and its ancestors."""
+    tests = [
+        test
+        for test in manifest.tests_by_node.get(node.unique_id, [])
+        if test.test_metadata or manifest.lineage(node.unique_id).issuperset(test.depends_on.nodes)
+    ]
+    return sorted(tests, key=lambda test: test.unique_id)
+
+
+def label_tests(tests: Iterable[Node]) -> dict[str, Node]:
+    """Tests under distinct names that are safe to store, such as `unique(order_id)`.
+
+    dbt's own name for a generic test spells out its arguments, which may be data or secrets.
+    """
+    labelled = {}
+    seen: Counter[str] = Counter()
+    for test in tests:
+        label = test.test_metadata.name if test.test_metadata else test.name
+        if column := re.fullmatch(r'(\w+)|["`]([\w -]+)["`]', test.column_name or ""):
+            label += f"({column[1] or column[2]})"
+        seen[label] += 1
+        labelled[label if seen[label] == 1 else f"{label} #{seen[label]}"] = test
+    return labelled
+
+
+def downstream_exposures(manifest: Manifest, node: Node) -> list[str]:
+    """The names of the exposures that read a node, directly or through other nodes."""
+    exposures = manifest.exposures.items()
+    return sorted(e.name for key, e in exposures if node.unique_id in manifest.lineage(key))
