@@ -156,11 +156,11 @@ class Disabled(_Part, frozen=True):
 
 class Manifest(Artifact, frozen=True, dict=True):
     nodes: dict[str, Node]
-    sources: dict[str, Source] = {}
-    macros: dict[str, Macro] = {}
-    functions: dict[str, Node] = {}
-    exposures: dict[str, Exposure] = {}
-    groups: dict[str, Group] = {}
+    sources: dict[str, Source] = field(default_factory=dict)
+    macros: dict[str, Macro] = field(default_factory=dict)
+    functions: dict[str, Node] = field(default_factory=dict)
+    exposures: dict[str, Exposure] = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
     disabled: dict[str, list[Disabled]] | None = None
 
     @property

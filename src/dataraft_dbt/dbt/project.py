@@ -53,7 +53,7 @@ def find_target_path(
 
 
 def find_profiles_dir(project_dir: Path | None, environ: Environ = os.environ) -> Path | None:
-    """The folder of profiles.yml for a dbt that runs in the project, else for one that runs here."""
+    """The folder of profiles.yml for a dbt run in the project, else for one run here."""
     if named := dbt_variable("PROFILES_DIR", environ):
         return absolute(named)
     folders = (project_dir, Path.cwd(), Path.home() / ".dbt")

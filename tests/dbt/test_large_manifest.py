@@ -1,0 +1,64 @@
+import json
+import random
+import time
+
+import pytest
+
+from dataraft_dbt.dbt.artifacts import load_build
+from dataraft_dbt.dbt.gate import admit_build, admit_node
+from dataraft_dbt.dbt.nodes import resolve_node
+from dataraft_dbt.dbt.provenance import describe
+
+MODELS = 5_000  # each with a test
+
+
+@pytest.fixture(scope="module")
+def large(shop, tmp_path_factory):
+    """Real nodes, multiplied into one chain with shortcuts: the last reads all the others."""
+    manifest = json.loads((shop.target / "manifest.json").read_bytes())
+    results = json.loads((shop.target / "run_results.json").read_bytes())
+    nodes, outcomes = manifest["nodes"], {r["unique_id"]: r for r in results["results"]}
+    model = nodes["model.shop.orders"]
+    test = next(node for node in nodes.values() if node["name"] == "unique_orders_id")
+    del nodes["model.shop.report"]  # its Infinity takes the slow parser
+    generator = random.Random(1)
+    for n in range(MODELS):
+        key = f"model.shop.m{n}"
+        parents = [f"model.shop.m{p}" for p in (n - 1, generator.randrange(n))] if n else []
+        for node, changes in (
+            (model, {"unique_id": key, "name": f"m{n}", "depends_on": {"nodes": parents}}),
+            (test, {"unique_id": f"test.shop.t{n}", "attached_node": key}),
+        ):
+            nodes[changes["unique_id"]] = node | changes
+            outcome = outcomes[node["unique_id"]] | {"unique_id": changes["unique_id"]}
+            results["results"].append(outcome)
+    folder = tmp_path_factory.mktemp("large")
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    (folder / "run_results.json").write_text(json.dumps(results))
+    return folder
+
+
+def admit(folder, models):
+    build = load_build(folder)
+    admit_build(build)
+    for n in range(MODELS - models, MODELS):
+        node = resolve_node(build.manifest, f"m{n}")
+        admit_node(build, node)
+        assert len(describe(build, node)[1].parents) == n + 1
+
+
+def seconds(work):
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def test_ten_thousand_nodes_cost_little_more_than_parsing_them(large):
+    parsing = seconds(lambda: json.loads((large / "manifest.json").read_bytes()))
+    one, bundle = seconds(lambda: admit(large, 1)), seconds(lambda: admit(large, 100))
+    print(f"json {parsing:.2f} s, one model {one:.2f} s, 100 models {bundle:.2f} s")
+    assert one < 2 * parsing
+    assert bundle < 10 * one
