@@ -1,3 +1,46 @@
 import os
 
+import pytest
+from hypothesis import HealthCheck, settings
+from support.dbt_project import DbtProject
+from support.warehouse import MODELS, Warehouse
+
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def built_shop(tmp_path_factory):
+    project = DbtProject.create(tmp_path_factory.mktemp("built") / "shop", MODELS)
+    project.dbt("build")
+    return project
+
+
+@pytest.fixture
+def shop(built_shop, tmp_path):
+    """A DuckDB lake of the test's own, in which dbt has built orders, customers and payments."""
+    return Warehouse(built_shop.copy(tmp_path / "shop"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _no_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _no_skips_in_ci((yield))
+
+
+def _no_skips_in_ci(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"A skipped test fails in CI: {report.longrepr}"
+    return report

@@ -1,1 +1,99 @@
 """Turn a successful dbt build into an immutable, contract-checked release."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dataraft_dbt.checks.evidence import (
+        CheckResult as CheckResult,
+        Quality as Quality,
+        Sample as Sample,
+    )
+    from dataraft_dbt.contracts.compatibility import (
+        ContractDiff as ContractDiff,
+        compare_contracts as compare_contracts,
+    )
+    from dataraft_dbt.contracts.loading import load_contract as load_contract
+    from dataraft_dbt.contracts.model import (
+        Column as Column,
+        Contract as Contract,
+        Freshness as Freshness,
+        Length as Length,
+        Reference as Reference,
+        Rows as Rows,
+        Rule as Rule,
+    )
+    from dataraft_dbt.dbt.artifacts import BuildResult as BuildResult
+    from dataraft_dbt.dbt.runner import build as build
+    from dataraft_dbt.errors import (
+        BuildFailed as BuildFailed,
+        ConfigError as ConfigError,
+        ContractError as ContractError,
+        DataraftError as DataraftError,
+        LakeBusy as LakeBusy,
+        LakeError as LakeError,
+        PublicationBlocked as PublicationBlocked,
+        PublicationRefused as PublicationRefused,
+        ReleaseNotFound as ReleaseNotFound,
+        ReleasePruned as ReleasePruned,
+        StaleRelease as StaleRelease,
+    )
+    from dataraft_dbt.lake.config import LakeConfig as LakeConfig, Notice as Notice
+    from dataraft_dbt.lake.lake import Lake as Lake
+    from dataraft_dbt.lake.results import (
+        BundleResult as BundleResult,
+        Outputs as Outputs,
+        RunResult as RunResult,
+    )
+    from dataraft_dbt.publication.api import publish as publish, publish_bundle as publish_bundle
+    from dataraft_dbt.publication.dry_run import CheckReport as CheckReport, check as check
+    from dataraft_dbt.releases.reading import (
+        collect as collect,
+        source_bundle as source_bundle,
+        source_release as source_release,
+    )
+    from dataraft_dbt.releases.source import Source as Source
+
+# Each name is imported when first used, so that a command starts quickly.
+_MODULES = {
+    "checks.evidence": ["CheckResult", "Quality", "Sample"],
+    "contracts.compatibility": ["ContractDiff", "compare_contracts"],
+    "contracts.loading": ["load_contract"],
+    "contracts.model": ["Column", "Contract", "Freshness", "Length", "Reference", "Rows", "Rule"],
+    "dbt.artifacts": ["BuildResult"],
+    "dbt.runner": ["build"],
+    "errors": [
+        "BuildFailed",
+        "ConfigError",
+        "ContractError",
+        "DataraftError",
+        "LakeBusy",
+        "LakeError",
+        "PublicationBlocked",
+        "PublicationRefused",
+        "ReleaseNotFound",
+        "ReleasePruned",
+        "StaleRelease",
+    ],
+    "lake.config": ["LakeConfig", "Notice"],
+    "lake.lake": ["Lake"],
+    "lake.results": ["BundleResult", "Outputs", "RunResult"],
+    "publication.api": ["publish", "publish_bundle"],
+    "publication.dry_run": ["CheckReport", "check"],
+    "releases.reading": ["collect", "source_bundle", "source_release"],
+    "releases.source": ["Source"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -89,7 +89,7 @@ def _fields(struct: Any) -> dict[str, msgspec.structs.FieldInfo]:
 
 
 def _is_struct(hint: Any) -> bool:
-    return isinstance(hint, msgspec.Struct.__class__)
+    return hasattr(hint, "__struct_fields__")
 
 
 def _describe(hint: Any) -> str | None:

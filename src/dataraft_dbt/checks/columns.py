@@ -1,0 +1,69 @@
+"""Checks of the table's shape, and of each value in a column."""
+
+from __future__ import annotations
+
+from dataraft_dbt.checks.limits import ColumnConditions
+from dataraft_dbt.checks.probe import Finding, Probe, counted, decided, row_probe, verdict
+from dataraft_dbt.checks.subject import Subject, matching
+from dataraft_dbt.contracts.model import LIMITS, Contract, Length, Rule
+from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.types import DataType, Field, accepts, declared_types
+
+
+def conditions(subject: Subject, name: str) -> ColumnConditions:
+    field = subject.this.field(name)
+    declared = subject.declarations.get(field.name)
+    return ColumnConditions(subject.dialect, field, declared.nan if declared else "invalid")
+
+
+def exists(name: str, found: list[Field]) -> Probe:
+    return decided(verdict(bool(found), "the table has no such column"), name)
+
+
+def has_type(subject: Subject, field: Field, declared: str) -> Probe:
+    kinds = declared_types(declared, subject.written_in)
+    fitting = [kind for kind in kinds if accepts(kind, field.data_type)]
+    if fitting and field.data_type == DataType("varchar") and all(k.parameters for k in fitting):
+        # The engine keeps no length in the type, so the values have to show it.
+        longest = Length(max=max(int(kind.parameters[0]) for kind in fitting))
+        return within(subject, field.name, "length", longest)
+    detail = f"the contract says {declared}, and the column is {field.type}"
+    return decided(verdict(bool(fitting), detail), field.name)
+
+
+def not_null(subject: Subject, name: str) -> Probe:
+    column, missing = quote(name), conditions(subject, name).missing()
+    if missing != f"{column} is null":
+        return row_probe(subject, missing, [name])
+
+    def judge(present: int) -> Finding:
+        absent = subject.this.rows - present
+        return counted(absent, subject.sample_sql([name], missing) if absent else None)
+
+    return Probe(aggregates=(f"count({column})",), judge=judge, columns=(name,))
+
+
+def within(subject: Subject, name: str, key: str, limit: object) -> Probe:
+    return row_probe(subject, conditions(subject, name).breaks(key, limit), [name])
+
+
+def column_rule(subject: Subject, rule: Rule) -> Probe:
+    name = subject.this.field(rule.column or "").name
+    column = conditions(subject, name)
+    limits = [(key, getattr(rule, key)) for key in LIMITS]
+    failing = [column.breaks(key, limit) for key, limit in limits if limit is not None]
+    return row_probe(
+        subject, " or ".join(failing + [column.missing()] * (not rule.nullable)), [name]
+    )
+
+
+def no_extra_columns(subject: Subject) -> Probe:
+    extra = [field.name for field in subject.this.fields if field.name not in subject.declarations]
+    return decided(verdict(not extra, f"not in the contract: {', '.join(extra)}"), *extra)
+
+
+def in_order(subject: Subject, contract: Contract) -> Probe:
+    fields = [f for name, c in contract.columns.items() for f in matching(subject.this, name, c)]
+    wanted = list(dict.fromkeys(field.name for field in fields))
+    actual = [field.name for field in subject.this.fields if field.name in subject.declarations]
+    return decided(verdict(wanted == actual, f"the table's order is {', '.join(actual)}"))

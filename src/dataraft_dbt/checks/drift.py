@@ -1,0 +1,114 @@
+"""Checks against time, and against an earlier release."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from dataraft_dbt.checks.columns import conditions
+from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
+from dataraft_dbt.checks.subject import Baseline, Subject
+from dataraft_dbt.contracts.compatibility import compare_contracts, lost_or_retyped
+from dataraft_dbt.contracts.model import Freshness, Rule
+from dataraft_dbt.contracts.quantities import allowance, duration
+from dataraft_dbt.contracts.widening import widens
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.sql.types import TIMESTAMPS
+
+NOTHING_EARLIER = Finding(status="not_compared", detail="no earlier release to compare with")
+
+
+def as_fraction(value: Any) -> Fraction | None:
+    """A measured number as it prints; None for NULL, NaN and infinity."""
+    if value is None:
+        return None
+    if not isinstance(value, int | float | Decimal):
+        raise ContractError("the measure is not a number or a boolean. Rewrite it to give one.")
+    found = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
+    return Fraction(found) if found.is_finite() else None
+
+
+def moved(before: Any, after: Any, max_change: int | float | str) -> Finding:
+    values = f"The value went from {before} to {after}."
+    old, new = as_fraction(before), as_fraction(after)
+    if old is None or new is None:
+        if before is None and after is None:
+            return Finding(status="passed")
+        return Finding(status="failed", detail="one of the two values is no number", values=values)
+    if allowance(max_change).covers(abs(new - old), old):
+        return Finding(status="passed")
+    share = f"by {float((new - old) / abs(old)):+.1%}" if old else "from zero"
+    return Finding(status="failed", detail=f"moved {share}; {max_change} is allowed", values=values)
+
+
+def row_change(subject: Subject, max_change: int | str) -> Probe:
+    if subject.earlier is None:
+        return decided(NOTHING_EARLIER)
+    before, after = subject.earlier.rows, subject.this.rows
+    finding = moved(before, after, max_change)
+    finding = verdict(finding.status == "passed", f"{before:,} to {after:,} rows: {finding.detail}")
+    return Probe(judge=lambda: finding, reads=(subject.earlier.label,))
+
+
+def null_share(subject: Subject, rule: Rule) -> Probe:
+    name = subject.this.field(rule.null_share or "").name
+    earlier = subject.earlier
+    if earlier is None or not earlier.find(name):
+        return decided(NOTHING_EARLIER, name)
+    nulls = f"count(case when {conditions(subject, name).missing()} then 1 end)"
+    as_before = (
+        f"select {quote(earlier.field(name).name)} as {quote(name)} from {earlier.table} as t"
+    )
+    allowed = allowance(rule.max_change or 0)
+
+    def judge(now: int) -> Finding:
+        [(then,)] = subject.engine.rows(f"select {nulls} from ({as_before}) as this")
+        old, new = Fraction(then, earlier.rows or 1), Fraction(now, subject.this.rows or 1)
+        shares = f"NULLs went from {float(old):.2%} to {float(new):.2%} of rows"
+        return verdict(allowed.covers(abs(new - old), 1), f"{shares}; {rule.max_change} is allowed")
+
+    return Probe(aggregates=(nulls,), judge=judge, columns=(name,), reads=(earlier.label,))
+
+
+def freshness(subject: Subject, rule: Freshness) -> Probe:
+    field = subject.this.field(rule.column)
+    if field.data_type.name not in TIMESTAMPS | {"date"}:
+        raise ContractError(f"{field.name} is {field.type}. Name a date or timestamp column.")
+    oldest_allowed = literal(subject.now - duration(rule.max_age))
+    return Probe(
+        aggregates=(f"max({quote(field.name)}) >= {oldest_allowed}",),
+        judge=lambda is_fresh: verdict(
+            bool(is_fresh), f"no {field.name} within {rule.max_age} of {subject.now:%F %T} UTC"
+        ),
+        columns=(field.name,),
+    )
+
+
+def breaking_change(subject: Subject, current: Baseline) -> Probe:
+    assert current.contract is not None
+    changes = compare_contracts(current.contract, subject.contract)
+    sentences = ["; ".join(changes.breaking)] if changes.breaking else []
+    if changes.breaking and current.exposures:
+        sentences.append(f"Exposures downstream: {', '.join(current.exposures)}")
+    if changes.blocks:
+        sentences.append("Raise the contract's major version, or waive breaking_change")
+    elif changes.breaking:
+        sentences.append("The major version rose")
+    if changes.loosened:
+        sentences.append(f"Loosened: {'; '.join(changes.loosened)}")
+    return decided(
+        Finding(status="failed" if changes.blocks else "passed", detail=". ".join(sentences))
+    )
+
+
+def schema_change(subject: Subject, current: Baseline) -> Probe:
+    """Changes of the table itself that a comparison of contracts can't see."""
+    changes = lost_or_retyped(current.fields, subject.this.fields)
+    declared = {name.lower() for name in current.contract.columns} if current.contract else set()
+    for old in current.fields:
+        new = subject.this.find(old.name)
+        if old.name.lower() in declared and new and widens(old.data_type, new.data_type):
+            changes.pop(old.name, None)
+    return decided(verdict(not changes, "; ".join(changes.values())), *changes)

@@ -1,0 +1,102 @@
+"""What checks found. Evidence holds counts; only a sample holds values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Status = Literal["passed", "warned", "failed", "error", "waived", "not_compared", "not_enforced"]
+
+_STRUCTURAL = ("exists", "type")
+
+
+class CheckResult(Struct, frozen=True, kw_only=True):
+    """One check's outcome.
+
+    Attributes:
+        status: `error` means that it could not run; `not_compared`, that there was no earlier
+            release; `not_enforced`, that it is prose.
+        failed_rows: None for a check that doesn't count rows. Rows within a rule's tolerance
+            count here though it passed.
+        reads: The other tables that it read, and in which state.
+        waiver: The reason given for waiving it.
+    """
+
+    name: str
+    kind: str
+    status: Status
+    columns: tuple[str, ...] = ()
+    tested_rows: int | None = None
+    failed_rows: int | None = None
+    detail: str = ""
+    reads: tuple[str, ...] = ()
+    waiver: str | None = None
+
+    @property
+    def blocks(self) -> bool:
+        return self.status in ("failed", "error")
+
+    def __str__(self) -> str:
+        rows = None
+        if self.failed_rows:
+            rows = f"{self.failed_rows:,} {'row' if self.failed_rows == 1 else 'rows'}"
+            rows += f" of {self.tested_rows:,}" if self.tested_rows else ""
+        word = {"error": "could not run"}.get(self.status, self.status.replace("_", " "))
+        facts = "; ".join(filter(None, [rows, self.detail, self.waiver and f"why: {self.waiver}"]))
+        return f"{self.name} {word}" + (f": {facts}" if facts else "")
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    """A few failing rows as text, and any message that could quote data."""
+
+    check: str
+    columns: tuple[str, ...] = ()
+    rows: tuple[tuple[str | None, ...], ...] = ()
+    message: str = ""
+
+
+class Quality(str):
+    """A run's verdict as one word, with the checks behind it.
+
+    The word is `passed`, `warned`, `waived`, `failed`, `error`, or `unvalidated` where there was
+    no contract.
+    """
+
+    checks: tuple[CheckResult, ...]
+
+    def __new__(cls, status: str, checks: Iterable[CheckResult] = ()) -> Quality:
+        quality = super().__new__(cls, status)
+        quality.checks = tuple(checks)
+        return quality
+
+    @classmethod
+    def of(cls, checks: Iterable[CheckResult], *, has_contract: bool) -> Quality:
+        checks = tuple(checks)
+        found = {check.status for check in checks}
+        # A missing or mistyped column stops other checks from running, but it is the data's fault.
+        if any(check.status == "failed" and check.kind in _STRUCTURAL for check in checks):
+            return cls("failed", checks)
+        ranks = ("error", "failed", "waived", "warned") if has_contract else ("error", "failed")
+        otherwise = "passed" if has_contract else "unvalidated"
+        return cls(next((rank for rank in ranks if rank in found), otherwise), checks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.status, self.checks)
+
+    @property
+    def status(self) -> str:
+        return str.__str__(self)
+
+    @property
+    def failures(self) -> list[CheckResult]:
+        """The checks that stop a release: those that failed or could not run."""
+        return [check for check in self.checks if check.blocks]
+
+    @property
+    def warnings(self) -> list[CheckResult]:
+        return [check for check in self.checks if check.status == "warned"]
+
+    def check(self, name: str) -> CheckResult:
+        return {check.name: check for check in self.checks}[name]

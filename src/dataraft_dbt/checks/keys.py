@@ -1,0 +1,78 @@
+"""Checks across rows: keys that may not repeat, and keys that must occur elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dataraft_dbt.checks.columns import conditions
+from dataraft_dbt.checks.probe import Finding, Probe, counted
+from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.contracts.model import Reference
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import quote, quote_all, unused_name
+from dataraft_dbt.sql.types import NUMBERS, TEXTS, TIMESTAMPS, Field
+
+_COMPARABLE = (NUMBERS, TEXTS, TIMESTAMPS | {"date"})
+
+
+def unique(subject: Subject, names: Sequence[str], *, nulls: str) -> Probe:
+    """`nulls` says what a NULL in the key does: `pass`, `fail` or `collide` with another."""
+    fields = [subject.this.field(name) for name in names]
+    columns = tuple(field.name for field in fields)
+    values = [conditions(subject, name).value() for name in columns]
+    has_null = " or ".join(f"{value} is null" for value in values)
+    key = ", ".join(map(subject.dialect.identity, values, (field.data_type for field in fields)))
+    compared = subject.source + ("" if nulls == "collide" else f" where not ({has_null})")
+
+    def judge(with_null: int) -> Finding:
+        repeated = 0
+        if with_null or not subject.engine.proves_unique(subject.this.table, fields):
+            # Unlike count(distinct), grouping spills to disk.
+            groups = f"select count(*) as n from {compared} group by {key} having count(*) > 1"
+            [(repeated,)] = subject.engine.rows(f"select coalesce(sum(n), 0) from ({groups}) as g")
+        missing = with_null if nulls == "fail" else 0
+        counts = [(repeated, "under a repeated key"), (missing, "with a NULL in the key")]
+        detail = ", ".join(f"{int(count):,} {what}" for count, what in counts if count)
+        return counted(repeated + missing, sample(bool(repeated)), detail)
+
+    def sample(are_repeats: bool) -> str | None:
+        if not are_repeats:
+            return subject.sample_sql(columns, has_null)
+        shown = quote_all(subject.shown(columns))
+        times = unused_name("times", subject.shown(columns))
+        numbered = f"select {shown}, count(*) over (partition by {key}) as {times} from {compared}"
+        return f"select {shown} from ({numbered}) as k where {times} > 1" if shown else None
+
+    return Probe(
+        aggregates=(f"count(case when {has_null} then 1 end)",), judge=judge, columns=columns
+    )
+
+
+def references(subject: Subject, reference: Reference) -> Probe:
+    other = subject.asset(reference.asset)
+    pairs = [
+        (subject.this.field(name), other.field(target))
+        for name, target in zip(reference.columns, reference.to, strict=True)
+    ]
+    columns = tuple(ours.name for ours, _ in pairs)
+    present = " and ".join(f"{conditions(subject, name).value()} is not null" for name in columns)
+    equal = " and ".join(_equal(subject, ours, theirs) for ours, theirs in pairs)
+    orphan = f"{present} and not exists (select 1 from {other.table} as other where {equal})"
+
+    def judge() -> Finding:
+        [(count,)] = subject.engine.rows(f"select count(*) from {subject.source} where {orphan}")
+        detail = f"not in {reference.asset}.{', '.join(reference.to)}"
+        return counted(count, subject.sample_sql(columns, orphan), detail)
+
+    return Probe(judge=judge, columns=columns, reads=(other.label,))
+
+
+def _equal(subject: Subject, ours: Field, theirs: Field) -> str:
+    kinds = {ours.data_type.name, theirs.data_type.name}
+    # An engine would cast one side, and find the text '007' among the numbers.
+    if len(kinds) > 1 and not any(kinds <= family for family in _COMPARABLE):
+        raise ContractError(
+            f"{ours.name} is {ours.type}, but {theirs.name} is {theirs.type}. Give them one type."
+        )
+    left = subject.dialect.identity(quote("this", ours.name), ours.data_type)
+    return f"{left} = {subject.dialect.identity(quote('other', theirs.name), theirs.data_type)}"

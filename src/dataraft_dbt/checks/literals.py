@@ -1,0 +1,94 @@
+"""A contract's values as SQL that compares exactly with a column."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from datetime import time
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+
+from dataraft_dbt.contracts.model import Value
+from dataraft_dbt.contracts.quantities import moment
+from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.types import FLOATS, NUMBERS, TEXTS, TIMESTAMPS, DataType
+
+_TRUTHS = {"true": "true", "1": "true", "false": "false", "0": "false"}
+_FAR = Fraction(10**80)
+
+
+def number(value: Value) -> Decimal:
+    try:
+        found = Decimal(re.sub(r"(?i)^([-+]?)\.inf$", r"\1inf", str(value)))
+    except InvalidOperation:
+        found = Decimal("nan")
+    if found.is_nan() or abs(found.adjusted()) > 400:
+        raise ContractError(f"{value!r} is not a number. Write one, such as 1000.5.")
+    return found
+
+
+def exact(value: Value) -> Fraction:
+    """A number as a fraction; an infinity as one that no exact type reaches."""
+    found = number(value)
+    return Fraction(found) if found.is_finite() else _FAR if found > 0 else -_FAR
+
+
+def compare(dialect: Dialect, operand: str, kind: DataType, operator: str, value: Value) -> str:
+    """`operand <operator> value`, for `<`, `<=`, `>` or `>=`."""
+    scale = _scale(kind)
+    if scale is None:
+        return f"{operand} {operator} {_literal(dialect, kind, value)}"
+    # Engines compare unlike numbers as floats, so move the bound onto the column's own grid.
+    rounding: Callable[[Fraction], int] = math.ceil if operator in ("<", ">=") else math.floor
+    return f"{operand} {operator} {_decimal(rounding(exact(value) * 10**scale), scale)}"
+
+
+def member(dialect: Dialect, operand: str, kind: DataType, values: tuple[Value, ...]) -> str:
+    """True where the operand is one of the values, and NULL where it is NULL."""
+    scale = _scale(kind)
+    if scale is None:
+        texts = [_literal(dialect, kind, value) for value in values]
+    else:
+        steps = [exact(value) * 10**scale for value in values]
+        texts = [_decimal(int(n), scale) for n in steps if n.denominator == 1 and abs(n) < _FAR]
+    return f"{operand} in ({', '.join(texts)})" if texts else f"{operand} <> {operand}"
+
+
+def is_compared_as_text(kind: DataType) -> bool:
+    return kind.name in TEXTS or kind.name in ("uuid", "json", "jsonb", "bit")
+
+
+def _scale(kind: DataType) -> int | None:
+    if kind.name == "decimal":
+        return int(kind.parameters[1]) if kind.parameters else None
+    return 0 if kind.name in NUMBERS - FLOATS else None
+
+
+def _decimal(steps: int, scale: int) -> str:
+    if scale < 0:
+        return _decimal(steps * 10**-scale, 0)
+    text = format(Decimal(f"{steps}e-{scale}"), "f")
+    if len(str(abs(steps))) > 38 and abs(steps) >= 2**128:
+        return f"({text}e0)"
+    return f"({text})"
+
+
+def _literal(dialect: Dialect, kind: DataType, value: Value) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if is_compared_as_text(kind):
+        return literal(text.lower() if kind.name == "uuid" else text)
+    if kind.name == "boolean":
+        if text.lower() not in _TRUTHS:
+            raise ContractError(f"{value!r} is not a boolean. Write true or false.")
+        return _TRUTHS[text.lower()]
+    if kind.name in NUMBERS:
+        text = str(number(value))
+    elif kind.name in TIMESTAMPS or kind.name == "date":
+        when = moment(text)
+        return literal(when.date() if kind.name == "date" and when.time() == time() else when)
+    elif kind.members or kind.name == "blob":
+        raise ContractError(f"values can't be compared with a {kind.name}. Write a `check` rule.")
+    return f"cast({literal(text)} as {dialect.type_name(DataType(kind.name))})"

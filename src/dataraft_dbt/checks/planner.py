@@ -1,0 +1,128 @@
+"""The checks that a contract asks of a table, each under its name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from msgspec import Struct
+
+from dataraft_dbt.checks import columns, drift, keys, sql_rules
+from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
+from dataraft_dbt.checks.python_rules import python_check
+from dataraft_dbt.checks.subject import Subject, matching
+from dataraft_dbt.contracts.model import (
+    LIMITS,
+    Column,
+    Contract,
+    DbtTest,
+    PythonCheck,
+    Reference,
+    Rule,
+)
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.types import Field
+
+
+class Planned(Struct, frozen=True):
+    """`build` raises `ContractError` if the check can't be put to this table."""
+
+    name: str
+    kind: str
+    build: Callable[[], Probe]
+    severity: str = "error"
+    tolerate: int | str | None = None
+
+
+def plan(subject: Subject) -> list[Planned]:
+    planned = list(_contract_checks(subject, subject.contract)) if subject.contract else []
+    if current := subject.current:
+        if current.contract:
+            gate = partial(drift.breaking_change, subject, current)
+            planned.append(Planned("breaking_change", "breaking_change", gate))
+        gate = partial(drift.schema_change, subject, current)
+        planned.append(Planned("schema_change", "schema_change", gate, "warn"))
+    return planned
+
+
+def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
+    for name, column in contract.columns.items():
+        fields = matching(subject.this, name, column)
+        if column.required:
+            yield Planned(f"{name}.exists", "exists", partial(columns.exists, name, fields))
+        for field in fields:
+            for kind, build in _column_checks(subject, field, column):
+                yield Planned(f"{field.name if column.regex else name}.{kind}", kind, build)
+    for kind, build in _table_checks(subject, contract):
+        yield Planned(kind, kind, build)
+    for rule in contract.rules:
+        build = partial(_rule_probe, subject, rule)
+        yield Planned(rule.name, rule.kind, build, rule.severity, rule.tolerate)
+
+
+Builders = Iterator[tuple[str, Callable[[], Probe]]]
+
+
+def _column_checks(subject: Subject, field: Field, column: Column) -> Builders:
+    if column.type is not None:
+        yield "type", partial(columns.has_type, subject, field, column.type)
+    if not column.nullable:
+        yield "not_null", partial(columns.not_null, subject, field.name)
+    for key in LIMITS:
+        if (limit := getattr(column, key)) is not None:
+            yield key, partial(columns.within, subject, field.name, key, limit)
+    if column.unique:
+        nulls = "collide" if column.nulls_collide else "pass"
+        yield "unique", partial(keys.unique, subject, [field.name], nulls=nulls)
+    if column.references is not None:
+        asset, _, target = column.references.partition(".")
+        reference = Reference(columns=[field.name], asset=asset, to=[target])
+        yield "references", partial(keys.references, subject, reference)
+
+
+def _table_checks(subject: Subject, contract: Contract) -> Builders:
+    rows, bounds = subject.this.rows, contract.rows
+    if contract.extra_columns == "forbid":
+        yield "extra_columns", partial(columns.no_extra_columns, subject)
+    if contract.ordered:
+        yield "ordered", partial(columns.in_order, subject, contract)
+    if contract.key:
+        yield "key", partial(keys.unique, subject, contract.key, nulls="fail")
+    if bounds.min > 0:
+        enough = verdict(rows >= bounds.min, f"{rows:,} rows, and the least is {bounds.min:,}")
+        yield "rows.min", partial(decided, enough)
+    if bounds.max is not None:
+        few = verdict(rows <= bounds.max, f"{rows:,} rows, and the most is {bounds.max:,}")
+        yield "rows.max", partial(decided, few)
+    if bounds.max_change is not None:
+        yield "rows.max_change", partial(drift.row_change, subject, bounds.max_change)
+    if contract.freshness:
+        yield "freshness", partial(drift.freshness, subject, contract.freshness)
+
+
+def _rule_probe(subject: Subject, rule: Rule) -> Probe:
+    if isinstance(rule._code, PythonCheck):
+        return python_check(subject, rule._code)
+    if isinstance(rule._code, DbtTest):
+        from dataraft_dbt.checks.dbt_tests import dbt_test
+
+        return dbt_test(subject, rule, rule._code)
+    if rule.unique:
+        return keys.unique(subject, rule.unique, nulls="collide" if rule.nulls_collide else "pass")
+    if rule.references:
+        return keys.references(subject, rule.references)
+    if rule.note is not None:
+        return decided(Finding(status="not_enforced", detail=rule.note))
+    if rule.kind in _BY_KIND:
+        return _BY_KIND[rule.kind](subject, rule)
+    cause = rule.unsupported or "this contract only describes it, and its code is elsewhere"
+    raise ContractError(f"{cause.rstrip('.')}. Replace the rule, or waive it.")
+
+
+_BY_KIND = {
+    "check": sql_rules.check,
+    "query": sql_rules.query,
+    "measure": sql_rules.measure,
+    "column": columns.column_rule,
+    "null_share": drift.null_share,
+}

@@ -1,0 +1,62 @@
+"""A check, ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
+
+from dataraft_dbt.checks.evidence import Sample, Status
+from dataraft_dbt.checks.subject import Subject
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """What a check saw, before severity, tolerance and waivers have their say.
+
+    Attributes:
+        sample: A query for the failing rows, which runs only on failure; or the rows themselves.
+        values: A message that holds data, and so is stored as a sample.
+    """
+
+    status: Status
+    failed_rows: int | None = None
+    detail: str = ""
+    sample: str | Sample | None = None
+    values: str = ""
+
+
+class Probe(Struct, frozen=True, kw_only=True):
+    """`aggregates` join the one scan of the table; `judge` gets their values, and may query more.
+
+    `may_read_sensitive` is for SQL that can reach such a column without it being in `columns`.
+    """
+
+    judge: Callable[..., Finding]
+    aggregates: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    reads: tuple[str, ...] = ()
+    may_read_sensitive: bool = False
+
+
+def verdict(holds: bool, otherwise: str) -> Finding:
+    return Finding(status="passed") if holds else Finding(status="failed", detail=otherwise)
+
+
+def decided(finding: Finding, *columns: str) -> Probe:
+    return Probe(judge=lambda: finding, columns=columns)
+
+
+def counted(failed_rows: int, sample: str | Sample | None, detail: str = "") -> Finding:
+    if not failed_rows:
+        return Finding(status="passed", failed_rows=0)
+    return Finding(status="failed", failed_rows=int(failed_rows), sample=sample, detail=detail)
+
+
+def row_probe(subject: Subject, failing: str, columns: Iterable[str]) -> Probe:
+    """A check of each row. It fails where the condition `failing` is true."""
+    named = tuple(columns)
+    return Probe(
+        aggregates=(f"count(case when {failing} then 1 end)",),
+        judge=lambda count: counted(count, subject.sample_sql(named, failing) if count else None),
+        columns=named,
+    )

@@ -1,0 +1,113 @@
+"""Running a plan: one scan for all that fits in it, and evidence for every check."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample, Status
+from dataraft_dbt.checks.planner import Planned, plan
+from dataraft_dbt.checks.probe import Finding, Probe, decided
+from dataraft_dbt.checks.samples import take_sample
+from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.contracts.quantities import allowance
+from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.errors import ContractError
+
+
+class Checked(Struct, frozen=True):
+    quality: Quality
+    samples: tuple[Sample, ...]
+
+
+def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
+    planned = plan(subject)
+    probes = [_build(check) for check in planned]
+    values = _scan(subject, list({sql: 0 for probe in probes for sql in probe.aggregates}))
+    results, samples = [], []
+    for check, probe in zip(planned, probes, strict=True):
+        finding = _judge(probe, values)
+        status = _status(check, finding, subject.this.rows)
+        counts_own_rows = finding.failed_rows is not None and check.kind not in (
+            "query",
+            "dbt_test",
+        )
+        results.append(
+            CheckResult(
+                name=check.name,
+                kind=check.kind,
+                status="waived" if check.name in waive else status,
+                columns=probe.columns,
+                tested_rows=subject.this.rows if counts_own_rows else None,
+                failed_rows=finding.failed_rows,
+                detail=finding.detail,
+                reads=probe.reads,
+                waiver=waive.get(check.name),
+            )
+        )
+        if status in ("failed", "warned", "error"):
+            is_sensitive = _is_sensitive(subject, probe)
+            samples.append(
+                take_sample(subject.engine, check.name, finding, is_sensitive=is_sensitive)
+            )
+    quality = Quality.of(results, has_contract=subject.contract is not None)
+    return Checked(quality, tuple(filter(None, samples)))
+
+
+def _build(check: Planned) -> Probe:
+    try:
+        return check.build()
+    except (ContractError, QueryError) as error:
+        return decided(_could_not_run(error))
+
+
+def _scan(subject: Subject, aggregates: Sequence[str]) -> dict[str, Any]:
+    """Each aggregate's value, or the error that it raises. Halving finds the ones that do."""
+    if not aggregates:
+        return {}
+    if len(aggregates) <= subject.dialect.max_aggregates:
+        # count(*) makes an engine reject a "measure" that is no aggregate.
+        sql = f"select {', '.join(aggregates)}, count(*) from {subject.source}"
+        try:
+            rows = subject.engine.rows(sql)
+            if len(rows) != 1 or len(rows[0]) != len(aggregates) + 1:
+                raise QueryError("the SQL stands for several values. Write one rule for each")
+            return dict(zip(aggregates, rows[0], strict=False))
+        except QueryError as error:
+            if len(aggregates) == 1:
+                return {aggregates[0]: error}
+    half = len(aggregates) // 2
+    return _scan(subject, aggregates[:half]) | _scan(subject, aggregates[half:])
+
+
+def _judge(probe: Probe, values: Mapping[str, Any]) -> Finding:
+    arguments = [values[sql] for sql in probe.aggregates]
+    try:
+        for argument in arguments:
+            if isinstance(argument, QueryError):
+                raise argument
+        return probe.judge(*arguments)
+    except (ContractError, QueryError) as error:
+        return _could_not_run(error)
+
+
+def _could_not_run(error: ContractError | QueryError) -> Finding:
+    text = error.text if isinstance(error, QueryError) else ""
+    return Finding(status="error", detail=str(error), values="" if str(error) in text else text)
+
+
+def _status(check: Planned, finding: Finding, rows: int) -> Status:
+    if finding.status != "failed":
+        return finding.status
+    tolerance = None if check.tolerate is None else allowance(check.tolerate)
+    if tolerance and finding.failed_rows and tolerance.covers(finding.failed_rows, rows):
+        return "passed"
+    return "warned" if check.severity == "warn" else "failed"
+
+
+def _is_sensitive(subject: Subject, probe: Probe) -> bool:
+    sensitive = subject.this.sensitive
+    named = {name.lower() for name in probe.columns} or sensitive
+    return probe.may_read_sensitive or not sensitive.isdisjoint(named)

@@ -1,0 +1,100 @@
+"""Rules written in SQL: on each row, as a query, or on one measured value."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from dataraft_dbt.checks.drift import NOTHING_EARLIER, as_fraction, moved
+from dataraft_dbt.checks.literals import exact
+from dataraft_dbt.checks.probe import Finding, Probe, counted, row_probe
+from dataraft_dbt.checks.subject import Readable, Subject
+from dataraft_dbt.contracts.model import Rule, Value, to_data
+from dataraft_dbt.errors import ContractError
+
+if TYPE_CHECKING:
+    from dataraft_dbt.checks.user_sql import Bound
+
+_BOUNDS = ("min", "max", "above", "below", "values", "excluded", "outside")
+
+
+def check(subject: Subject, rule: Rule) -> Probe:
+    bound = _bind(subject, rule, subject.this)
+    return bound.describing(
+        row_probe(subject, f"not coalesce(({bound.sql}), false)", bound.columns)
+    )
+
+
+def query(subject: Subject, rule: Rule) -> Probe:
+    from dataraft_dbt.checks.query_samples import sample_of_query
+
+    bound = _bind(subject, rule, subject.this)
+
+    def judge() -> Finding:
+        [(count,)] = subject.engine.rows(f"select count(*) from ({bound.sql}) as q")
+        sample = sample_of_query(subject, bound.sql, bound.tree, bound.sensitive) if count else None
+        return counted(count, sample)
+
+    return bound.describing(Probe(judge=judge))
+
+
+def measure(subject: Subject, rule: Rule) -> Probe:
+    bound = _bind(subject, rule, subject.this)
+    earlier = subject.earlier if rule.max_change is not None else None
+
+    def judge(*fused: Any) -> Finding:
+        value = fused[0] if fused else _measured(subject, bound, subject.this)
+        if broken := [key for key in _BOUNDS if not _holds(rule, key, value)]:
+            limits = ", ".join(f"{key} {to_data(getattr(rule, key))}" for key in broken)
+            detail = f"the value breaks {limits}" if as_fraction(value) is not None else "no value"
+            return Finding(status="failed", detail=detail, values=f"The value is {value}.")
+        if rule.max_change is None:
+            return Finding(status="passed")
+        if earlier is None:
+            return NOTHING_EARLIER
+        before = _measured(subject, _bind(subject, rule, earlier), earlier)
+        return moved(before, value, rule.max_change)
+
+    aggregates = () if bound.is_query else (bound.sql,)
+    reads = (earlier.label,) if earlier else ()
+    return bound.describing(Probe(aggregates=aggregates, judge=judge, reads=reads))
+
+
+def _measured(subject: Subject, bound: Bound, table: Readable) -> Any:
+    if not bound.is_query:
+        return subject.engine.rows(f"select {bound.sql}, count(*) from {table.table} as this")[0][0]
+    rows = subject.engine.rows(f"select * from ({bound.sql}) as q limit 2")
+    if len(rows) != 1 or len(rows[0]) != 1:
+        raise ContractError("the query must give one row of one column. Rewrite it.")
+    return rows[0][0]
+
+
+def _holds(rule: Rule, key: str, value: Any) -> bool:
+    limit, seen = getattr(rule, key), as_fraction(value)
+    if limit is None or seen is None:
+        return limit is None
+
+    def bound(one: Value) -> Any:
+        if isinstance(one, bool) or str(one).lower() in ("true", "false"):
+            return int(str(one).lower() == "true")
+        return exact(one)
+
+    if key == "outside":
+        return bool(seen < bound(limit[0]) or seen > bound(limit[1]))
+    if key in ("values", "excluded"):
+        return (seen in map(bound, limit)) == (key == "values")
+    gap = seen - bound(limit)
+    return bool({"min": gap >= 0, "max": gap <= 0, "above": gap > 0, "below": gap < 0}[key])
+
+
+def _bind(subject: Subject, rule: Rule, this: Readable) -> Bound:
+    from dataraft_dbt.checks.user_sql import bind
+    from dataraft_dbt.contracts.rule_sql import SHAPES
+
+    return bind(
+        getattr(rule, rule.kind),
+        SHAPES[rule.kind],
+        written_in=subject.written_in,
+        dialect=subject.dialect,
+        this=this,
+        asset=subject.asset,
+    )

@@ -1,0 +1,127 @@
+"""The table under test, and what else its checks may read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from functools import cached_property
+
+from msgspec import Struct
+
+from dataraft_dbt.contracts.model import Column, Contract
+from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.protocol import Engine
+from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.errors import ContractError, did_you_mean
+from dataraft_dbt.sql.text import quote_all
+from dataraft_dbt.sql.types import Field
+
+
+class Readable(Struct, frozen=True, kw_only=True, dict=True):
+    """A table that checks can read.
+
+    Attributes:
+        sql: Can follow FROM, and takes an alias. None if the rows have been pruned.
+        label: Says in the evidence what was read.
+        sensitive: Columns, in lower case, that stay out of samples.
+    """
+
+    sql: str | None
+    label: str
+    fields: tuple[Field, ...]
+    rows: int
+    sensitive: frozenset[str] = frozenset()
+
+    @cached_property
+    def _by_name(self) -> dict[str, Field]:
+        return {f.name.lower(): f for f in self.fields} | {f.name: f for f in self.fields}
+
+    def find(self, name: str) -> Field | None:
+        return self._by_name.get(name) or self._by_name.get(name.lower())
+
+    def field(self, name: str) -> Field:
+        if found := self.find(name):
+            return found
+        advice = did_you_mean(name, [field.name for field in self.fields])
+        raise ContractError(f"{self.label} has no column {name!r}.{advice}")
+
+    @property
+    def table(self) -> str:
+        if self.sql is None:
+            raise ContractError(f"{self.label} has been pruned. Waive this check.")
+        return self.sql
+
+
+class Baseline(Struct, frozen=True, kw_only=True):
+    """The current release, for what a new one may not break."""
+
+    contract: Contract | None
+    fields: tuple[Field, ...]
+    exposures: tuple[str, ...] = ()
+
+
+class Subject(Struct, frozen=True, kw_only=True, dict=True):
+    """One table and its contract.
+
+    Attributes:
+        asset: Finds another asset by name, or raises `ContractError`.
+        frozen: The candidates of the bundle, by the relation that each was copied from.
+        now: The moment that freshness is measured at.
+        earlier: The release that drift is measured from.
+    """
+
+    engine: Engine
+    this: Readable
+    contract: Contract | None
+    asset: Callable[[str], Readable]
+    frozen: Mapping[Relation, Readable]
+    now: datetime
+    current: Baseline | None = None
+    earlier: Readable | None = None
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.engine.dialect
+
+    @property
+    def written_in(self) -> str:
+        return self.contract.dialect if self.contract else "duckdb"
+
+    @property
+    def source(self) -> str:
+        return f"{self.this.table} as this"
+
+    @cached_property
+    def declarations(self) -> dict[str, Column]:
+        """What the contract says of each of the table's columns."""
+        declared = self.contract.columns if self.contract else {}
+        return {f.name: c for name, c in declared.items() for f in matching(self.this, name, c)}
+
+    def shown(self, columns: Iterable[str]) -> list[str]:
+        """The columns of a sample: the key and those named, less the sensitive ones."""
+        wanted = map(self.this.find, [*(self.contract.key if self.contract else ()), *columns])
+        names = dict.fromkeys(field.name for field in wanted if field)
+        return [name for name in names if name.lower() not in self.this.sensitive]
+
+    def sample_sql(self, columns: Iterable[str], failing: str) -> str | None:
+        shown = self.shown(columns)
+        return f"select {quote_all(shown)} from {self.source} where {failing}" if shown else None
+
+
+def matching(table: Readable, name: str, column: Column) -> list[Field]:
+    """The table's columns that a declaration is about."""
+    if not column.regex:
+        return [found] if (found := table.find(name)) else []
+    return [field for field in table.fields if re.match(name, field.name)]
+
+
+def sensitive_names(
+    contract: Contract | None, fields: Iterable[Field], others: Iterable[str] = ()
+) -> frozenset[str]:
+    names = set(others)
+    for name, column in contract.columns.items() if contract else ():
+        if column.sensitive:
+            matches = [f.name for f in fields if column.regex and re.match(name, f.name)]
+            names.update([name, *matches])
+    return frozenset(name.lower() for name in names)

@@ -1,0 +1,145 @@
+"""What changed between two contracts, and whether it breaks consumers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from msgspec import Struct
+
+from dataraft_dbt.contracts.model import LIMITS, Column, Contract, to_data
+from dataraft_dbt.contracts.quantities import allowance, duration
+from dataraft_dbt.contracts.widening import widens
+from dataraft_dbt.sql.types import Field, declared_types
+
+
+class ContractDiff(Struct, frozen=True, kw_only=True):
+    """Each change as a sentence: those that break consumers, that promise less, and the rest."""
+
+    breaking: tuple[str, ...] = ()
+    loosened: tuple[str, ...] = ()
+    other: tuple[str, ...] = ()
+    major_version_rose: bool = False
+
+    @property
+    def blocks(self) -> bool:
+        return bool(self.breaking) and not self.major_version_rose
+
+
+def compare_contracts(old: Contract, new: Contract | None) -> ContractDiff:
+    if new is None:
+        return ContractDiff(breaking=("the contract was dropped",))
+    found: dict[str, list[str]] = {"breaking": [], "loosened": [], "other": []}
+    for weight, sentence in [*_column_changes(old, new), *_table_changes(old, new)]:
+        found[weight].append(sentence)
+    return ContractDiff(
+        breaking=tuple(found["breaking"]),
+        loosened=tuple(found["loosened"]),
+        other=tuple(found["other"]),
+        major_version_rose=_major(new.version) > _major(old.version),
+    )
+
+
+def lost_or_retyped(old: Sequence[Field], new: Sequence[Field]) -> dict[str, str]:
+    """A sentence for each column of a table that is gone or has another type."""
+    now = {field.name.lower(): field for field in new}
+    changes = {}
+    for field in old:
+        if (same := now.get(field.name.lower())) is None:
+            changes[field.name] = f"column {field.name} is gone"
+        elif same.data_type != field.data_type:
+            changes[field.name] = f"column {field.name} went from {field.type} to {same.type}"
+    return changes
+
+
+def _major(version: str | None) -> int:
+    found = re.search(r"\d{1,18}", version or "")
+    return int(found[0]) if found else 0
+
+
+def _column_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
+    now = {name.lower(): (name, column) for name, column in new.columns.items()}
+    for name, before in old.columns.items():
+        if name.lower() not in now:
+            yield "breaking", f"column {name} was removed"
+            continue
+        _, after = now.pop(name.lower())
+        if before.required and not after.required:
+            yield "breaking", f"column {name} may now be absent"
+        was, allows = _allows_null(old, name, before), _allows_null(new, name, after)
+        if was != allows:
+            change = "was made nullable" if allows else "is no longer nullable"
+            yield "breaking" if allows else "other", f"column {name} {change}"
+        if weight := _type_change(before.type, old.dialect, after.type, new.dialect):
+            types = f"from {before.type or 'any type'} to {after.type or 'any type'}"
+            yield weight, f"column {name} changed {types}"
+        for key in (*LIMITS, "unique", "references", "sensitive"):
+            yield from _setting(f"{name}.{key}", getattr(before, key), getattr(after, key))
+    for name, _ in now.values():
+        yield "other", f"column {name} was added"
+
+
+def _allows_null(contract: Contract, name: str, column: Column) -> bool:
+    return column.nullable and name.lower() not in map(str.lower, contract.key)
+
+
+def _type_change(old: str | None, old_dialect: str, new: str | None, dialect: str) -> str | None:
+    if old is None or new is None:
+        return None if old == new else "other" if old is None else "breaking"
+    before, after = declared_types(old, old_dialect), declared_types(new, dialect)
+    if set(before) == set(after):
+        return None
+    is_wider = all(any(widens(one, other) for other in after) for one in before)
+    return "loosened" if is_wider else "breaking"
+
+
+def _table_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
+    if set(map(str.lower, old.key)) != set(map(str.lower, new.key)):
+        was, now = (f"({', '.join(key)})" if key else "none" for key in (old.key, new.key))
+        yield "breaking" if old.key else "other", f"the key changed from {was} to {now}"
+    for key in ("extra_columns", "ordered", "freshness"):
+        yield from _setting(key, getattr(old, key), getattr(new, key))
+    for key in ("min", "max", "max_change"):
+        yield from _setting(f"rows.{key}", getattr(old.rows, key), getattr(new.rows, key))
+    rules = {rule.name: to_data(rule) | {"description": None} for rule in new.rules}
+    for rule in old.rules:
+        after = rules.pop(rule.name, None)
+        if after != to_data(rule) | {"description": None}:
+            # Whether one SQL rule implies another can't be decided, so a change may be a loss.
+            yield "loosened", f"rule {rule.name} was {'changed' if after else 'removed'}"
+    for name in rules:
+        yield "other", f"rule {name} was added"
+
+
+def _setting(name: str, old: Any, new: Any) -> Iterator[tuple[str, str]]:
+    if to_data(old) != to_data(new):
+        was, now = ("unset" if value is None else to_data(value) for value in (old, new))
+        is_tighter = _is_tighter(name.rpartition(".")[2], old, new)
+        yield "other" if is_tighter else "loosened", f"{name} changed from {was} to {now}"
+
+
+def _is_tighter(key: str, old: Any, new: Any) -> bool:
+    if old is None or new is None:
+        return old is None
+    if key in ("values", "excluded"):
+        return set(new) <= set(old) if key == "values" else set(new) >= set(old)
+    if key == "length":
+        return all(
+            getattr(old, end) == getattr(new, end)
+            or _is_tighter(end, getattr(old, end), getattr(new, end))
+            for end in ("min", "max")
+        )
+    if key == "freshness":
+        return bool(old.column == new.column and duration(new.max_age) <= duration(old.max_age))
+    if key == "max_change":
+        was, now = allowance(old), allowance(new)
+        return was.is_share == now.is_share and now.amount <= was.amount
+    if key in ("min", "above", "max", "below"):
+        try:
+            has_risen = Decimal(str(new)) > Decimal(str(old))
+        except InvalidOperation:
+            has_risen = str(new) > str(old)
+        return has_risen == (key in ("min", "above"))
+    return new is True or (key == "extra_columns" and new == "forbid")

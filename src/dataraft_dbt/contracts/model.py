@@ -1,0 +1,385 @@
+"""The one contract model. Its fields are the keys of the native YAML format."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, time
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from dataraft_dbt.contracts.quantities import allowance, duration
+from dataraft_dbt.errors import ContractError, did_you_mean
+from dataraft_dbt.sql.types import declared_types
+
+Value = bool | int | float | str | Decimal | date | time
+"""A value to compare with. The column's type decides what it means: `"1.10"` may be a number."""
+
+RULE_KINDS = (
+    "check",
+    "query",
+    "column",
+    "unique",
+    "references",
+    "measure",
+    "null_share",
+    "python",
+    "dbt_test",
+    "unsupported",
+    "note",
+)
+_BOUNDS = ("min", "max", "above", "below", "values", "excluded")
+LIMITS = (*_BOUNDS, "pattern", "search", "length", "multiple_of")
+_RULE_OPTIONS = {
+    "column": (*LIMITS, "nullable"),
+    "unique": ("nulls_collide",),
+    "measure": (*_BOUNDS, "outside", "max_change"),
+    "null_share": ("max_change",),
+}
+GATES = ("origin", "breaking_change", "schema_change")
+
+
+class Misplaced(ContractError):
+    """A fault in one key, so that a reader of files can point at its line."""
+
+    def __init__(self, message: str, *location: str | int) -> None:
+        super().__init__(message)
+        self.location = location
+
+
+class Length(Struct, frozen=True, kw_only=True):
+    """Characters of a text, or items of a list. Both ends are included."""
+
+    min: int | None = None
+    max: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_order(self.min, self.max)
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """What each value must satisfy. NULL passes them all.
+
+    `min` and `max` include their bound; `above` and `below` don't. `pattern` must match the
+    whole value, and `search` some part of it.
+    """
+
+    min: Value | None = None
+    max: Value | None = None
+    above: Value | None = None
+    below: Value | None = None
+    values: Sequence[Value] | None = None
+    excluded: Sequence[Value] | None = None
+    pattern: str | None = None
+    search: str | None = None
+    length: Length | None = None
+    multiple_of: Value | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("min", "max", "above", "below", "multiple_of"):
+            if (value := getattr(self, key)) is not None:
+                force_setattr(self, key, _storable(value))
+        for key in ("values", "excluded"):
+            if (listed := getattr(self, key)) is not None:
+                force_setattr(self, key, tuple(map(_storable, _as_tuple(listed))))
+        _require_order(self.min, self.max)
+
+
+class Column(Limits, frozen=True, kw_only=True):
+    """A column of the table.
+
+    Attributes:
+        type: `string`, `integer`, `number` or a SQL type; alternatives are joined by `|`.
+        required: The column must exist.
+        nulls_collide: Under `unique`, two NULLs count as a repeat.
+        references: `asset.column`, where each value must occur.
+        sensitive: Keeps the column's values out of samples.
+        nan: NaN is `invalid` and fails every bound; or `missing`, like NULL; or `largest`:
+            above every number, and missing where the column isn't nullable.
+        regex: The column's name is a pattern, for each column whose name starts with a match.
+    """
+
+    type: str | None = None
+    nullable: bool = False
+    required: bool = True
+    unique: bool = False
+    nulls_collide: bool = False
+    references: str | None = None
+    sensitive: bool = False
+    nan: Literal["invalid", "missing", "largest"] = "invalid"
+    regex: bool = False
+    description: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.type is not None:
+            _parse_key("type", declared_types, self.type)
+        if self.references is not None and not all(self.references.partition(".")):
+            raise Misplaced("`references` must be written asset.column.", "references")
+
+
+class Reference(Struct, frozen=True, kw_only=True):
+    """Each row's `columns` must occur together as `to` in `asset`, unless one is NULL."""
+
+    columns: Sequence[str]
+    asset: str
+    to: Sequence[str]
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "columns", _as_tuple(self.columns))
+        force_setattr(self, "to", _as_tuple(self.to))
+        if not self.columns or len(self.columns) != len(self.to):
+            raise ContractError("`columns` and `to` must name equally many columns.")
+
+
+class PythonCheck(Struct, frozen=True, kw_only=True):
+    """Code that judges a `pyarrow.Table` of `columns` (all, if None).
+
+    `run` also gets those columns' `Field`s. It returns the positions of the failing rows, or
+    only whether the table passed.
+    """
+
+    run: Callable[[Any, Any], Sequence[int] | bool]
+    columns: tuple[str, ...] | None = None
+
+
+class DbtTest(Struct, frozen=True, kw_only=True):
+    """A compiled dbt test. `tested` is the (database, schema, name) to swap for the candidate.
+
+    `sensitive` names such columns of the other relations that the test reads.
+    """
+
+    sql: str
+    tested: tuple[str | None, str, str]
+    sensitive: frozenset[str] = frozenset()
+    fail_calc: str = "count(*)"
+    warn_if: str = "!= 0"
+    error_if: str = "!= 0"
+    limit: int | None = None
+
+
+class Rule(Limits, frozen=True, kw_only=True):
+    """A named check. Exactly one of the attributes from `check` to `note` gives its kind.
+
+    Attributes:
+        check: A SQL expression that must be true on every row.
+        query: A SELECT; each row that it returns is a failure.
+        column: The column that the limits (`min`, `pattern`, ...) and `nullable` apply to.
+        unique: Columns whose values may not repeat together.
+        references: Columns that must occur in another asset.
+        measure: An aggregate, or a SELECT of one value, to hold against the bounds, `outside`
+            or `max_change`.
+        null_share: A column whose share of NULLs may move by `max_change`, in points.
+        python: Describes a check that came as Python code. The code is never stored.
+        dbt_test: Describes a dbt test. Its SQL is never stored.
+        unsupported: Why the rule can't run. It stops a publication until it is waived.
+        note: Prose, listed as not enforced.
+        tolerate: How many rows may fail: a count, or a share such as `1%` or `<1%`.
+    """
+
+    name: str
+    check: str | None = None
+    query: str | None = None
+    column: str | None = None
+    unique: Sequence[str] | None = None
+    references: Reference | None = None
+    measure: str | None = None
+    null_share: str | None = None
+    python: str | None = None
+    dbt_test: str | None = None
+    unsupported: str | None = None
+    note: str | None = None
+    nullable: bool = True
+    nulls_collide: bool = False
+    outside: Sequence[Value] | None = None
+    max_change: int | float | str | None = None
+    severity: Literal["error", "warn"] = "error"
+    tolerate: int | str | None = None
+    description: str | None = None
+    _code: PythonCheck | DbtTest | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(getattr(self, kind) is not None for kind in RULE_KINDS) != 1:
+            kinds = ", ".join(RULE_KINDS[:7])
+            raise ContractError(f"the rule {self.name!r} needs exactly one of: {kinds}.")
+        if not self.name.strip() or self.name in GATES:
+            raise Misplaced(f"a rule can't be named {self.name!r}. Choose another name.", "name")
+        if self.severity not in ("error", "warn"):
+            raise ContractError(f"the severity of {self.name!r} must be error or warn.")
+        self._check_options()
+        if self.unique is not None:
+            force_setattr(self, "unique", _as_tuple(self.unique))
+            if not self.unique:
+                raise Misplaced("`unique` must list at least one column.", "unique")
+        if self.outside is not None:
+            force_setattr(self, "outside", tuple(map(_storable, self.outside)))
+            if len(self.outside) != 2:
+                raise Misplaced("`outside` must be two numbers: [low, high].", "outside")
+        for key in ("tolerate", "max_change"):
+            if (amount := getattr(self, key)) is not None:
+                _parse_key(key, allowance, amount)
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in RULE_KINDS if getattr(self, kind) is not None)
+
+    def _check_options(self) -> None:
+        allowed = _RULE_OPTIONS.get(self.kind, ())
+        given = [key for key in to_data(self) if any(key in o for o in _RULE_OPTIONS.values())]
+        if self.tolerate is not None and self.kind not in RULE_KINDS[:5]:
+            given.append("tolerate")
+        for key in given:
+            if key not in allowed:
+                raise Misplaced(f"`{key}` means nothing in a `{self.kind}` rule. Remove it.", key)
+        if allowed and self.kind != "unique" and not given:
+            keys = ", ".join(allowed)
+            raise ContractError(f"the rule {self.name!r} can't fail. Give it one of: {keys}.")
+
+
+class Rows(Struct, frozen=True, kw_only=True):
+    """Bounds on the number of rows. `max_change` is against the current release."""
+
+    min: int = 1
+    max: int | None = None
+    max_change: int | str | None = None
+
+    def __post_init__(self) -> None:
+        _require_order(self.min, self.max)
+        if self.max_change is not None:
+            _parse_key("max_change", allowance, self.max_change)
+
+
+class Freshness(Struct, frozen=True, kw_only=True):
+    """The newest value of `column` may be at most `max_age` old, such as `24h`."""
+
+    column: str
+    max_age: str
+
+    def __post_init__(self) -> None:
+        _parse_key("max_age", duration, self.max_age)
+
+
+class Contract(Struct, frozen=True, kw_only=True):
+    """What a table must be like to become a release.
+
+    The defaults are strict: declared columns exist and hold no NULL, no others exist, and the
+    table has rows.
+
+    Attributes:
+        version: The contract's own. A breaking change needs a higher major version.
+        ordered: The declared columns must stand in this order.
+        dialect: The SQL dialect of the rules.
+    """
+
+    id: str | None = None
+    version: str | None = None
+    owner: str | None = None
+    description: str | None = None
+    dialect: str = "duckdb"
+    columns: Mapping[str, Column]
+    key: Sequence[str] = ()
+    extra_columns: Literal["forbid", "allow"] = "forbid"
+    ordered: bool = False
+    rows: Rows = msgspec.field(default_factory=Rows)
+    freshness: Freshness | None = None
+    rules: Sequence[Rule] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "columns", dict(self.columns))
+        force_setattr(self, "key", _as_tuple(self.key))
+        force_setattr(self, "rules", tuple(self.rules))
+        if self.extra_columns not in ("forbid", "allow"):
+            raise ContractError("`extra_columns` must be forbid or allow.")
+        for values, kind in [(self.columns.values(), Column), (self.rules, Rule)]:
+            if not all(isinstance(value, kind) for value in values):
+                name = kind.__name__
+                raise ContractError(f"each {name.lower()} must be a `dataraft_dbt.{name}(...)`.")
+        if (repeat := _first_repeat(list(self.columns))) is not None:
+            name = list(self.columns)[repeat]
+            raise Misplaced(f"the column {name!r} is declared twice. Keep one.", "columns", name)
+        if (repeat := _first_repeat([rule.name for rule in self.rules])) is not None:
+            name = self.rules[repeat].name
+            raise Misplaced(f"two rules are named {name!r}. Rename one.", "rules", repeat)
+        if (repeat := _first_repeat(self.key)) is not None:
+            raise Misplaced(f"the key names {self.key[repeat]!r} twice. Keep one.", "key")
+        self._require_declared_columns()
+
+    def _require_declared_columns(self) -> None:
+        if self.extra_columns == "allow" or any(c.regex for c in self.columns.values()):
+            return
+        used: list[tuple[str | None, tuple[str | int, ...]]] = [(n, ("key",)) for n in self.key]
+        used.append((self.freshness.column if self.freshness else None, ("freshness",)))
+        for index, rule in enumerate(self.rules):
+            names = [rule.column, rule.null_share, *(rule.unique or ())]
+            names += rule.references.columns if rule.references else ()
+            used += [(name, ("rules", index)) for name in names]
+        declared = {name.lower() for name in self.columns}
+        for name, location in used:
+            if name is not None and name.lower() not in declared:
+                advice = did_you_mean(name, self.columns) or " Declare it under `columns`."
+                raise Misplaced(f"{name!r} is not a declared column.{advice}", *location)
+
+
+def to_data(value: Any) -> Any:
+    """A contract or a part of one as plain native-format data, without defaults or code."""
+    if isinstance(value, Struct):
+        return {
+            key: to_data(getattr(value, key))
+            for key, default in _defaults(value.__class__).items()
+            if getattr(value, key) != default
+        }
+    if isinstance(value, dict):
+        return {key: to_data(item) for key, item in value.items()}
+    return [to_data(item) for item in value] if isinstance(value, tuple) else value
+
+
+@functools.cache
+def _defaults(struct: Any) -> dict[str, Any]:
+    """A struct's keys in the order for writing: inherited limits come after `type` or `name`."""
+    fields = [field for field in msgspec.structs.fields(struct) if field.name != "_code"]
+    if issubclass(struct, Limits):
+        fields.sort(key=lambda field: (field.name == "description", field.name in LIMITS))
+    return {
+        f.name: f.default_factory() if callable(f.default_factory) else f.default for f in fields
+    }
+
+
+def _storable(value: Value) -> bool | int | float | str:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal) or (isinstance(value, float) and not math.isfinite(value)):
+        return str(value)
+    for kind in (bool, int, float, str):
+        if isinstance(value, kind):
+            return value if kind is str else kind(value)
+    advice = "Use `nullable` to allow NULL." if value is None else "Use text, a number or a date."
+    raise ContractError(f"{value!r} is not a value to compare with. {advice}")
+
+
+def _as_tuple(items: Any) -> tuple[Any, ...]:
+    if isinstance(items, set | frozenset):
+        return tuple(sorted(items, key=repr))
+    return (items,) if isinstance(items, str) else tuple(items)
+
+
+def _parse_key(key: str, parse: Callable[[Any], object], value: Any) -> None:
+    try:
+        parse(value)
+    except ContractError as error:
+        raise Misplaced(str(error), key) from None
+
+
+def _require_order(low: Value | None, high: Value | None) -> None:
+    if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
+        raise Misplaced(f"`min` is {low}, above `max`, which is {high}. Change one.", "min")
+
+
+def _first_repeat(names: Sequence[str]) -> int | None:
+    seen: dict[str, int] = {}
+    return next((i for i, name in enumerate(names) if seen.setdefault(name.lower(), i) != i), None)

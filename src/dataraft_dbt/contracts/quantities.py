@@ -1,0 +1,85 @@
+"""Amounts as people write them: `24h`, `1%`, `2024-01-31`."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime, timedelta, timezone
+from fractions import Fraction
+
+from msgspec import Struct
+
+from dataraft_dbt.errors import ContractError
+
+_SECONDS = {
+    word: seconds
+    for words, seconds in {
+        "s sec second seconds": 1,
+        "m min minute minutes": 60,
+        "h hr hour hours": 3600,
+        "d day days": 86400,
+        "w week weeks": 7 * 86400,
+    }.items()
+    for word in words.split()
+}
+_AMOUNT = r"(\d{1,30}(?:\.\d{1,30})?(?:e[-+]?\d{1,2})?)"
+_MOMENT = re.compile(
+    r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
+    r"(?:[T ]+(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6})0*)?)?)?"
+    r" *(?:Z|UTC|([-+])(\d\d):?(\d\d)?)?",
+    re.IGNORECASE,
+)
+
+
+class Allowance(Struct, frozen=True):
+    """An upper bound: an amount, or a share of some whole."""
+
+    amount: Fraction
+    is_share: bool
+    is_exclusive: bool
+
+    def covers(self, part: Fraction | int, whole: Fraction | int) -> bool:
+        bound = self.amount * abs(Fraction(whole)) / 100 if self.is_share else self.amount
+        return part == 0 or (part < bound if self.is_exclusive else part <= bound)
+
+
+def allowance(value: int | float | str) -> Allowance:
+    found = re.fullmatch(rf"(<)? *{_AMOUNT} *(%)?", str(value).strip())
+    if not found:
+        raise ContractError(f"{value!r} is not an amount. Write a number, or a share such as 1%.")
+    return Allowance(Fraction(found[2]), bool(found[3]), bool(found[1]))
+
+
+def duration(value: str | timedelta) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    text = str(value).strip().lower()
+    terms = re.findall(rf"{_AMOUNT} *([a-z]+)", text)
+    is_whole = re.fullmatch(rf"(?:{_AMOUNT} *[a-z]+ *)+", text)
+    if is_whole and all(unit in _SECONDS for _, unit in terms):
+        seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in terms)
+        if seconds < 1000 * 365 * 86400:
+            return timedelta(seconds=seconds)
+    raise ContractError(f"{value!r} is not a length of time. Write it as 90m, 24h, 7d or 2w.")
+
+
+def moment(text: str) -> datetime:
+    """A year-first date or timestamp, in UTC. Without an offset it is taken as UTC."""
+    try:
+        if found := _MOMENT.fullmatch(text.strip()):
+            year, month, day, hour, minute, second = (int(n or 0) for n in found.groups()[:6])
+            micros = int((found[7] or "").ljust(6, "0"))
+            offset = timedelta(hours=int(found[9] or 0), minutes=int(found[10] or 0))
+            local = datetime(year, month, day, hour, minute, second, micros, timezone.utc)
+            return local + offset if found[8] == "-" else local - offset
+    except (ValueError, OverflowError):
+        pass
+    raise ContractError(
+        f"{text!r} is not a date with the year first. Write 2024-01-31 or 2024-01-31 08:00:00."
+    )
+
+
+def spoken(span: timedelta) -> str:
+    """A length of time, roughly: `3d`, `5h`."""
+    seconds = max(span.total_seconds(), 0)
+    unit = next((unit for unit in "dhm" if seconds >= 2 * _SECONDS[unit]), "s")
+    return f"{int(seconds // _SECONDS[unit])}{unit}"

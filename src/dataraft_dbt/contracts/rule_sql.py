@@ -1,0 +1,136 @@
+"""A contract's SQL, parsed, and held to what a rule may read."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import re
+from typing import Literal
+
+import sqlglot
+from msgspec import Struct
+from sqlglot import TokenType, exp
+from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.optimizer.scope import traverse_scope
+
+from dataraft_dbt.errors import ContractError
+
+Shape = Literal["expression", "query", "either"]
+
+SHAPES: dict[str, Shape] = {"check": "expression", "query": "query", "measure": "either"}
+THIS = ""
+MAX_CHARACTERS = 100_000
+_STAND_IN = "dataraft_table_"
+_PLACEHOLDER = re.compile(r"""\{\{\s*(?:this|asset\(\s*(?:'([^']+)'|"([^"]+)")\s*\))\s*\}\}""")
+# Scalar functions that reach past the tables: into files, settings, sequences or other SQL.
+_OUTSIDE = re.compile(
+    r"getenv|getvariable|current_setting|set_config|nextval|currval|setval|query|query_table|glob"
+    r"|(read|pg|lo|dblink|duckdb|pragma)_.*|dblink|.*_to_xml.*|write_log|sleep_ms"
+)
+
+
+class RuleSql(Struct, frozen=True):
+    """`tree` names a stand-in table for each of `tables`: THIS, or an asset's name."""
+
+    tree: exp.Expression
+    tables: dict[str, str]
+
+    @property
+    def is_query(self) -> bool:
+        return isinstance(self.tree, exp.Query)
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_rule(text: str, dialect: str, shape: Shape) -> RuleSql:
+    """Parse one expression or SELECT. The tree is shared: copy it before changing it."""
+    if len(text) > MAX_CHARACTERS:
+        raise ContractError(f"the SQL is over {MAX_CHARACTERS:,} characters long. Split the rule.")
+    text, tables = _swap_placeholders(text, dialect)
+    tree = parse_sql(text, dialect)
+    is_query = isinstance(tree, exp.Query)
+    if shape == "query" and not is_query:
+        raise ContractError("the SQL must be one SELECT. For a condition on each row use `check`.")
+    if is_query and shape == "expression":
+        raise ContractError("the SQL must be one expression. For a SELECT use `query`.")
+    if not is_query and isinstance(tree, exp.Alias | exp.Star):
+        raise ContractError("the SQL must be one expression, such as `amount >= 0`.")
+    _require_reading_only(tree, tables)
+    return RuleSql(tree, tables)
+
+
+def parse_sql(text: str, dialect: str) -> exp.Expression:
+    # sqlglot logs the statements that it doesn't understand, and we refuse them anyway.
+    logger = logging.getLogger("sqlglot")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        trees = sqlglot.parse(text, read=dialect)
+    except ParseError as error:
+        near = f" near {error.errors[0]['highlight']!r}" if error.errors else ""
+        raise ContractError(f"the SQL is not valid {dialect}{near}. Correct it.") from None
+    except SqlglotError:
+        raise ContractError(f"the SQL is not valid {dialect}. Check its quotes.") from None
+    except RecursionError:
+        raise ContractError("the SQL is nested too deeply. Simplify it.") from None
+    finally:
+        logger.disabled = was_disabled
+    statements = [t for t in trees if isinstance(t, exp.Expression) and t.key != "semicolon"]
+    if len(statements) != 1:
+        raise ContractError("the SQL must be exactly one expression or SELECT.")
+    return statements[0]
+
+
+def _swap_placeholders(text: str, dialect: str) -> tuple[str, dict[str, str]]:
+    try:
+        tokens = sqlglot.tokenize(text, read=dialect)
+    except ValueError:
+        raise ContractError(f"unknown dialect {dialect!r}. Try duckdb or postgres.") from None
+    except SqlglotError:
+        return text, {}  # parsing it says what is wrong
+    braces = {token.start for token in tokens if token.token_type == TokenType.L_BRACE}
+    tables: dict[str, str] = {}
+
+    def swap(found: re.Match[str]) -> str:
+        if found.start() not in braces:  # inside a string or a comment
+            return found[0]
+        name = f"{_STAND_IN}{len(tables)}"
+        table = found[1] or found[2] or THIS
+        name = next((known for known in tables if tables[known] == table), name)
+        tables[name] = table
+        return name
+
+    placeholders = {found.start() for found in _PLACEHOLDER.finditer(text)}
+    if any(text.startswith("{{", start) and start not in placeholders for start in braces):
+        raise ContractError("the SQL may hold only `{{ this }}` and `{{ asset('name') }}`.")
+    return _PLACEHOLDER.sub(swap, text), tables
+
+
+def _require_reading_only(tree: exp.Expression, tables: dict[str, str]) -> None:
+    advice = "A rule reads only `{{ this }}` and `{{ asset('name') }}`."
+    if not isinstance(tree, exp.Query | exp.Condition | exp.Filter | exp.Unary | exp.AtTimeZone):
+        raise ContractError("the SQL must be one expression or SELECT, not a statement.")
+    if tree.find(exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.Describe, exp.Summarize):
+        raise ContractError(f"the SQL may only read. {advice}")
+    if tree.find(exp.TableSample):
+        raise ContractError("the SQL samples rows, and checks are exact. Remove the sample.")
+    for function in tree.find_all(exp.Func):
+        name = function.name if isinstance(function, exp.Anonymous) else function.sql_name()
+        if _OUTSIDE.fullmatch(name.lower()) and not isinstance(function, exp.Binary):
+            raise ContractError(f"the SQL calls {name.lower()}(). {advice}")
+    whole = tree.copy() if isinstance(tree, exp.Query) else exp.select(tree.copy())
+    try:
+        scopes = traverse_scope(whole)
+    except SqlglotError:
+        raise ContractError("the SQL uses one table alias twice. Rename one.") from None
+    from_ctes = {
+        id(table)
+        for scope in scopes
+        for table in scope.tables
+        if table.name.lower() in {name.lower() for name in scope.cte_sources}
+    }
+    for table in whole.find_all(exp.Table):
+        is_name = isinstance(table.this, exp.Identifier) and not table.db
+        if not (is_name and (table.name in tables or id(table) in from_ctes)):
+            raise ContractError(f"the SQL reads {table.sql()[:80]}. {advice}")
+    for lateral in whole.find_all(exp.Lateral):
+        if not isinstance(lateral.this, exp.Subquery | exp.Unnest | exp.Explode):
+            raise ContractError(f"the SQL reads a table function. {advice}")

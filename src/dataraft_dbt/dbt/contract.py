@@ -1,0 +1,155 @@
+"""`contract="dbt"`: a model's declared types, constraints and data tests, as a contract."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator
+
+from dataraft_dbt.contracts.model import Column, Contract, DbtTest, Rows, Rule
+from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
+from dataraft_dbt.dbt.nodes import label_tests, owner, sensitive_columns, tests_of
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.types import declared_types
+
+
+def dbt_contract(manifest: Manifest, node: Node) -> Contract:
+    """dbt's defaults hold: NULLs and empty tables pass, and so do undeclared columns unless the
+    model's contract is enforced."""
+    constraints = list(declared_constraints(node))
+    required = {
+        name.lower()
+        for constraint, names in constraints
+        if constraint.type in ("not_null", "primary_key")
+        for name in names
+    }
+    key = next((names for constraint, names in constraints if constraint.type == "primary_key"), ())
+    hidden = sensitive_columns(node)
+    columns, rules = {}, []
+    for name, column in node.columns.items():
+        kind, is_known = declared_type(column.data_type, manifest.adapter)
+        is_promised = node.contract.enforced or bool(kind) or plain_name(name).lower() in required
+        columns[plain_name(name)] = Column(
+            type=kind,
+            nullable=plain_name(name).lower() not in required,
+            required=is_promised,
+            sensitive=name in hidden,
+        )
+        if not is_known:
+            cause = f"the type {column.data_type!r} is not one that contracts know"
+            rules.append(Rule(name=f"{plain_name(name)}.type", unsupported=cause))
+    for name in required - set(map(str.lower, columns)):
+        columns[name] = Column()
+    rules += _constraint_rules(manifest, node, constraints)
+    tests = label_tests(tests_of(manifest, node))
+    rules += [_test_rule(manifest, node, label, test) for label, test in tests.items()]
+    if not rules and not any(column.required for column in columns.values()):
+        raise ContractError(
+            f"{node.unique_id} has no tests, types or constraints in dbt, so `dbt` as its contract "
+            "would check nothing. Add some, or publish it without a contract."
+        )
+    return Contract(
+        version=None if node.version is None else str(node.version),
+        owner=owner(manifest, node),
+        dialect=manifest.adapter or "duckdb",
+        columns=columns,
+        key=key,
+        extra_columns="forbid" if node.contract.enforced else "allow",
+        rows=Rows(min=0),
+        rules=rules,
+    )
+
+
+def declared_constraints(node: Node) -> Iterator[tuple[Constraint, tuple[str, ...]]]:
+    """Each constraint of a column or of the model, with its columns."""
+    for name, column in node.columns.items():
+        yield from ((constraint, (plain_name(name),)) for constraint in column.constraints)
+    for constraint in node.constraints:
+        yield constraint, tuple(map(plain_name, constraint.columns))
+
+
+def plain_name(name: str) -> str:
+    is_quoted = len(name) > 2 and name[0] == name[-1] == '"'
+    return name[1:-1].replace('""', '"') if is_quoted else name
+
+
+def declared_type(text: str | None, adapter: str) -> tuple[str | None, bool]:
+    """The type as a contract says it, and whether it could be said."""
+    if not text:
+        return None, True
+    # In dbt `integer` is the SQL type; as a list's item it is parsed as one, not as a family.
+    try:
+        (as_list,) = declared_types(f"{text}[]", adapter)
+    except (ContractError, ValueError):
+        return None, False
+    kind = as_list.members[0][1]
+    is_unbounded = adapter == "duckdb" and kind.name in ("varchar", "char")
+    return "varchar" if is_unbounded else str(kind), True
+
+
+def _constraint_rules(
+    manifest: Manifest, node: Node, constraints: list[tuple[Constraint, tuple[str, ...]]]
+) -> Iterator[Rule]:
+    this = quote(node.database, node.schema, node.alias)
+    for number, (constraint, names) in enumerate(constraints, 1):
+        name = f"{constraint.name or constraint.type} constraint {number}"
+        if constraint.type == "unique":
+            yield Rule(name=name, unique=names)
+        elif constraint.type == "check" and constraint.expression:
+            sql = f"select * from {this} where not (\n{constraint.expression}\n)"
+            yield _sql_rule(name, DbtTest(sql=sql, tested=_relation(node)))
+        elif constraint.type == "foreign_key" and (target := _foreign_key(manifest, constraint)):
+            ours = ", ".join(quote("child", column) for column in names)
+            present = " and ".join(f"{quote('child', column)} is not null" for column in names)
+            sql = (
+                f"select {ours} from {this} as child where {present} and not exists "
+                f"(select 1 from {target[0]} as parent where ({target[1]}) = ({ours}))"
+            )
+            yield _sql_rule(name, DbtTest(sql=sql, tested=_relation(node)))
+        elif constraint.type not in ("not_null", "primary_key"):
+            yield Rule(name=name, unsupported="the constraint has no meaning as a query")
+
+
+def _foreign_key(manifest: Manifest, constraint: Constraint) -> tuple[str, str] | None:
+    """The parent table and its columns, as SQL."""
+    table, columns = constraint.to, constraint.to_columns
+    if found := re.fullmatch(r"\s*(.+?)\s*\(([^()]+)\)\s*", constraint.expression or ""):
+        table, columns = table or found[1], columns or tuple(found[2].split(","))
+    if reference := re.search(r"""ref\(.*?['"]([^'"]+)['"]\s*\)""", table or ""):
+        named = manifest.relations_by_name.get(reference[1], [])
+        table = named[0].relation_name if len(named) == 1 else None
+    if not table or not columns or "(" in table or "{" in table:
+        return None
+    return table, ", ".join(quote("parent", plain_name(column.strip())) for column in columns)
+
+
+def _test_rule(manifest: Manifest, node: Node, label: str, test: Node) -> Rule:
+    if not test.compiled_code:
+        return Rule(name=label, unsupported="dbt has not compiled this test; `dbt compile` does")
+    config = test.config
+    read = [manifest.nodes[key] for key in test.depends_on.nodes if key in manifest.nodes]
+    code = DbtTest(
+        sql=test.compiled_code,
+        tested=_relation(node),
+        sensitive=frozenset(name.lower() for other in read for name in sensitive_columns(other)),
+        fail_calc=config.get("fail_calc") or "count(*)",
+        warn_if=config.get("warn_if") or "!= 0",
+        error_if=config.get("error_if") or "!= 0",
+        limit=config.get("limit"),
+    )
+    # Compiled SQL changes with the target, so the test is known by what was written.
+    written = [test.raw_code, test.test_metadata, config.get("where")]
+    written += [code.fail_calc, code.warn_if, code.error_if, code.limit]
+    return _sql_rule(label, code, str(config.get("severity")).lower() == "warn", repr(written))
+
+
+def _sql_rule(name: str, code: DbtTest, warns: bool = False, written: str | None = None) -> Rule:
+    # dbt's SQL can hold rendered secrets, so only a digest of it is stored.
+    text = written or code.sql.replace(quote(*code.tested), "")
+    digest = hashlib.sha256(text.replace("\\r\\n", "\\n").encode()).hexdigest()[:16]
+    return Rule(name=name, dbt_test=digest, severity="warn" if warns else "error", _code=code)
+
+
+def _relation(node: Node) -> tuple[str | None, str, str]:
+    return node.database, node.schema or "", node.alias

@@ -1,0 +1,43 @@
+"""From what a user calls a lake to an open engine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from dataraft_dbt.engines.protocol import Engine
+from dataraft_dbt.errors import ConfigError
+
+
+class Profile(Struct, frozen=True):
+    """One output of a dbt profile: the adapter's name and its settings."""
+
+    type: str
+    settings: Mapping[str, Any]
+
+    def __repr__(self) -> str:
+        return f"Profile({self.type!r})"  # the settings hold passwords
+
+
+def connect(location: Any, *, write: bool, timeout: float) -> Engine:
+    """Open a path, a URL or a `Profile`, or borrow a connection. Waits up to `timeout` seconds."""
+    kind = engine_kind(location)
+    if kind in ("duckdb", "_duckdb"):
+        from dataraft_dbt.engines.duckdb.opening import open_duckdb
+
+        return open_duckdb(location, write=write, timeout=timeout)
+    raise ConfigError(f"A lake can't be of the kind {kind!r}. Give a DuckDB file or connection.")
+
+
+def engine_kind(location: Any) -> str:
+    if isinstance(location, Profile):
+        return location.type
+    if isinstance(location, str) and "://" in location:
+        return location.partition("://")[0].lower()
+    if isinstance(location, str | os.PathLike):
+        return "duckdb"
+    package = type(location).__module__.partition(".")[0]
+    return type(location).__name__ if package == "builtins" else package

@@ -1,0 +1,60 @@
+"""The few expressions that engines spell differently. The defaults are standard SQL."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.types import DataType
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+
+class Dialect(ABC):
+    """Methods take and give SQL text. One that an engine can't offer raises `ContractError`."""
+
+    name: str
+    """sqlglot's name for the dialect, which is also dbt's for the adapter."""
+
+    max_aggregates = 1500
+    """How many aggregates one scan may compute."""
+
+    @abstractmethod
+    def search(self, text: str, pattern: str) -> str:
+        """True where some part of `text` matches `pattern`, which is RE2."""
+
+    @abstractmethod
+    def is_nan(self, number: str) -> str: ...
+
+    def can_be_nan(self, kind: DataType) -> bool:
+        return kind.name in ("real", "double")
+
+    def text(self, value: str, kind: DataType) -> str:
+        """Any value as text. Text compares by code point, whatever the column's collation."""
+        return f"cast({value} as varchar)"
+
+    def identity(self, value: str, kind: DataType) -> str:
+        """The value in a form to group and join by."""
+        return self.text(value, kind) if kind.name in ("varchar", "char", "enum") else value
+
+    def items(self, value: str) -> str:
+        """How many items a list has."""
+        return f"cardinality({value})"
+
+    def type_name(self, kind: DataType) -> str:
+        """A type that isn't nested, for a cast."""
+        return "double precision" if kind.name == "double" else str(kind)
+
+    def render(self, tree: exp.Expression, written_in: str) -> str:
+        """A user's SQL, in this dialect. The tree is the caller's copy, and may be changed."""
+        from sqlglot import ErrorLevel
+        from sqlglot.errors import SqlglotError
+
+        try:
+            return tree.sql(self.name, unsupported_level=ErrorLevel.RAISE, comments=False)
+        except (SqlglotError, RecursionError) as error:
+            raise ContractError(
+                f"the SQL has no translation from {written_in} to {self.name}: {error}. Rewrite it."
+            ) from None

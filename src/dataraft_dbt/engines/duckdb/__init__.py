@@ -1,0 +1,1 @@
+"""DuckDB: one file, held by one process at a time."""

@@ -1,0 +1,55 @@
+"""Casts that carry every DuckDB value into Arrow whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from dataraft_dbt.engines.duckdb.session import Session
+from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, TIMESTAMPS, DataType, Field
+
+TEXT = DataType("varchar")
+_HUGE = frozenset({"hugeint", "uhugeint"})
+_NARROWED = DataType("decimal", ("38", "0"))
+EXACT_IN_ARROW = frozenset(
+    {*INTEGER_RANGES.keys() - _HUGE, *FLOATS, *TIMESTAMPS, "decimal", "boolean", "varchar"}
+    | {"blob", "date", "time", "time_ns", "interval"}
+)
+
+
+def cast_leaves(field: Field, change: Callable[[DataType], DataType]) -> str:
+    """The column, with `change` applied to each type inside its own."""
+    kind, column = field.data_type, quote(field.name)
+    changed = kind.map_leaves(change)
+    return column if changed == kind else f"cast({column} as {changed})"
+
+
+def lossless_query(session: Session, sql: str) -> str:
+    """The query with 128-bit integers as decimal(38,0), and what Arrow can't hold as text."""
+    fields = session.describe(sql)
+    too_wide = _too_wide(session, sql, fields)
+    columns = [
+        f"{cast_leaves(field, _widely if field in too_wide else _narrowly)} as {quote(field.name)}"
+        for field in fields
+    ]
+    return f"select {', '.join(columns)} from ({sql})"
+
+
+def _too_wide(session: Session, sql: str, fields: Sequence[Field]) -> list[Field]:
+    found = []
+    for field in fields:
+        if any(leaf.name in _HUGE for leaf in field.data_type.leaves()):
+            try:
+                session.run(f"select max(hash({cast_leaves(field, _narrowly)})) from ({sql})")
+            except QueryError:
+                found.append(field)
+    return found
+
+
+def _narrowly(leaf: DataType) -> DataType:
+    return _NARROWED if leaf.name in _HUGE else _widely(leaf)
+
+
+def _widely(leaf: DataType) -> DataType:
+    return leaf if leaf.name in EXACT_IN_ARROW or leaf.name in ("enum", "json") else TEXT

@@ -1,0 +1,87 @@
+"""What DuckDB's catalog says about the lake."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import duckdb
+from msgspec import Struct
+
+from dataraft_dbt.engines.duckdb.errors import translated_errors
+from dataraft_dbt.engines.duckdb.session import Session
+from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.errors import LakeError
+from dataraft_dbt.sql.text import literal, literals
+
+
+class Database(Struct, frozen=True):
+    name: str
+    path: str | None
+    is_read_only: bool
+    is_native: bool
+    storage_version: str
+
+    @property
+    def built_as(self) -> str:
+        """The name that dbt knows the file by, whatever alias it has here."""
+        return Path(self.path).stem if self.path else self.name
+
+    @property
+    def has_triggers(self) -> bool:
+        return int(duckdb.__version__.partition(".")[0]) >= 2 and not self._is_older_than("v2")
+
+    @property
+    def has_zstd(self) -> bool:
+        return not self._is_older_than("v1.2")
+
+    def _is_older_than(self, version: str) -> bool:
+        return self.storage_version < version
+
+
+def attached(connection: duckdb.DuckDBPyConnection) -> list[Database]:
+    """The connection's databases, the current one first."""
+    with translated_errors():
+        rows = connection.execute(
+            "select database_name, path, readonly, type = 'duckdb', "
+            "coalesce(tags['storage_version'], '') from duckdb_databases() where not internal "
+            "order by database_name = current_database() desc"
+        ).fetchall()
+    return [Database(*row) for row in rows]
+
+
+def choose_lake(databases: list[Database]) -> Database:
+    """The current database; but releases in memory would be lost, so an attached file wins."""
+    current, files = databases[0], [d for d in databases if d.path and d.is_native]
+    if current.path or not files:
+        if not current.is_native:
+            raise LakeError(f"{current.name} is not a DuckDB database. `USE` the one that is.")
+        return current
+    if len(files) > 1:
+        names = ", ".join(database.name for database in files)
+        raise LakeError(f"Several files are attached ({names}). `USE` the one that is the lake.")
+    return files[0]
+
+
+def definitions(session: Session, kind: str, relations: Iterable[Relation]) -> dict[Relation, str]:
+    """The CREATE statement of each relation that exists as a `kind`: table or view."""
+    wanted = {_key(r.database, r.schema, r.name): r for r in relations}
+    if not wanted:
+        return {}
+    rows = session.run(
+        f"select database_name, schema_name, {kind}_name, sql from duckdb_{kind}s() "
+        f"where lower({kind}_name) in ({literals(name for _, _, name in wanted)})"
+    )
+    return {wanted[key]: sql for *name, sql in rows if (key := _key(*name)) in wanted}
+
+
+def names(session: Session, kind: str, database: str, schema: str) -> set[str]:
+    rows = session.run(
+        f"select {kind}_name from duckdb_{kind}s() where database_name = {literal(database)} "
+        f"and lower(schema_name) = {literal(schema.lower())}"
+    )
+    return {name for (name,) in rows}
+
+
+def _key(database: str | None, schema: str, name: str) -> tuple[str, str, str]:
+    return (database or "").lower(), schema.lower(), name.lower()

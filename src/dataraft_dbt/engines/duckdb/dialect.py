@@ -1,0 +1,25 @@
+"""DuckDB's spellings."""
+
+from __future__ import annotations
+
+from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.sql.patterns import to_re2
+from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.types import DataType
+
+
+class DuckDbDialect(Dialect):
+    name = "duckdb"
+
+    def search(self, text: str, pattern: str) -> str:
+        return f"regexp_matches({text}, {literal(to_re2(pattern))})"
+
+    def is_nan(self, number: str) -> str:
+        return f"isnan({number})"
+
+    def text(self, value: str, kind: DataType) -> str:
+        text = value if kind.name == "varchar" else super().text(value, kind)
+        return f'({text} collate "binary")'
+
+    def items(self, value: str) -> str:
+        return f"len({value})"

@@ -1,0 +1,157 @@
+"""Live relations into candidates, copying only the rows that no part holds yet."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataraft_dbt.engines.duckdb import catalog
+from dataraft_dbt.engines.duckdb.session import Session
+from dataraft_dbt.engines.duckdb.sharing import Shared, Stable, shared_prefix
+from dataraft_dbt.engines.protocol import QueryError, unreadable
+from dataraft_dbt.engines.storage import Part, Relation, Slice, Snapshot
+from dataraft_dbt.errors import LakeError
+from dataraft_dbt.sql.text import literal, quote, quote_all, unused_name
+from dataraft_dbt.sql.types import Field
+
+CANDIDATE_PREFIX = "candidate_"
+_LARGE_ROWS = 500_000
+_SAMPLE_ROWS = 20_000
+
+
+class Frozen(Struct, frozen=True):
+    """Slices of older parts, and then a new table, which is not yet a part and has no digest."""
+
+    fields: tuple[Field, ...]
+    shared: tuple[Slice, ...]
+    new: Part | None
+
+
+class Freezer:
+    """Works inside one open transaction of `session`; `reader` sees only what is committed."""
+
+    def __init__(
+        self, session: Session, reader: Session, lake: catalog.Database, store: str
+    ) -> None:
+        self._session, self._reader, self._lake, self._store = session, reader, lake, store
+        self._definitions: dict[Relation, str] = {}
+
+    def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Frozen]:
+        sources = [(replace(r, database=r.database or self._lake.name), s) for r, s in sources]
+        parts = [self._in_store(p.part) for _, old in sources if old for p in old.slices]
+        self._definitions = catalog.definitions(
+            self._session, "table", [*parts, *(relation for relation, _ in sources)]
+        )
+        frozen = []
+        for relation, previous in sources:
+            try:
+                frozen.append(self._freeze(relation, previous))
+            except QueryError as error:
+                raise unreadable(relation, error) from None
+        return frozen
+
+    def _freeze(self, relation: Relation, previous: Snapshot | None) -> Frozen:
+        live = quote(relation.database, relation.schema, relation.name)
+        fields = self._session.describe(f"select * from {live}")
+        definition = self._definitions.get(relation)
+        is_stable = (
+            definition is not None
+            and " GENERATED ALWAYS " not in definition
+            and relation.database == self._lake.name
+            and all(field.name.lower() != "rowid" for field in fields)
+        )
+        if is_stable:
+            whole, source = None, Stable(live, "rowid")
+        else:
+            # A view may give other rows each time, so read it once and compare the copy.
+            whole = self._copy(live, fields)
+            source = Stable(self._table(whole), quote(whole.row_column))
+            fields = self._fields(whole)
+            if previous:
+                copy = self._in_store(whole)
+                definition = catalog.definitions(self._session, "table", [copy])[copy]
+        # A union spreads one part's collation to the others.
+        is_plain = " COLLATE " not in (definition or "")
+        shared = self._share(source, fields, previous) if previous and is_plain else None
+        if shared is None:
+            whole = whole or self._copy(live, fields, may_compress=is_plain)
+            return Frozen(self._fields(whole), (), whole)
+        tail = None
+        if shared.rest is not None:
+            rest = f"{source.table} where {source.position} >= {shared.rest}"
+            tail = self._copy(rest, fields, may_compress=True)
+        if whole:
+            self._session.run(f"drop table {self._table(whole)}")
+        return Frozen(fields, shared.slices, tail)
+
+    def _share(self, source: Stable, fields: tuple[Field, ...], old: Snapshot) -> Shared | None:
+        for piece in old.slices:
+            definition = self._definitions.get(self._in_store(piece.part))
+            if definition is None or " COLLATE " in definition:
+                return None
+            columns = self._session.describe(f"select * from {self._table(piece.part)}")
+            if columns != (*fields, Field(piece.part.row_column or "", "BIGINT")):
+                return None
+        return shared_prefix(self._session, source, replace(old, fields=fields), self._is_intact)
+
+    def _is_intact(self, part: Part, differed: bool) -> bool:
+        """A part that may have been tampered with would hand its bad digest to the new release."""
+        if not differed and part.table in self._guarded:
+            return True
+        from dataraft_dbt.engines.duckdb.digest import measure
+
+        try:
+            return measure(self._reader, self._table(part)) == (part.rows, part.digest)
+        except LakeError:
+            return False
+
+    @cached_property
+    def _guarded(self) -> set[str]:
+        if not self._lake.has_triggers:
+            return set()
+        rows = self._session.run(
+            f"select table_name from duckdb_triggers() where schema_name = {literal(self._store)} "
+            f"and database_name = {literal(self._lake.name)} group by 1 having count(*) = 3"
+        )
+        return {name for (name,) in rows}
+
+    def _copy(self, rows: str, fields: Sequence[Field], *, may_compress: bool = False) -> Part:
+        names = [field.name for field in fields]
+        row_column = unused_name("_dataraft_row", names)
+        name = CANDIDATE_PREFIX + secrets.token_hex(8)
+        part = Part(table=name, rows=0, digest="", row_column=row_column)
+        select = f"select {quote_all(names)}, row_number() over () as {row_column} from {rows}"
+        if may_compress and (diverse := self._diverse_texts(rows, fields)):
+            columns = [
+                f"{quote(f.name)} {f.type}{' using compression zstd' * (f in diverse)}"
+                for f in (*fields, Field(row_column, "BIGINT"))
+            ]
+            self._session.run(f"create table {self._table(part)} ({', '.join(columns)})")
+            [(count,)] = self._session.run(f"insert into {self._table(part)} {select}")
+        else:
+            [(count,)] = self._session.run(f"create table {self._table(part)} as {select}")
+        return replace(part, rows=count)
+
+    def _diverse_texts(self, rows: str, fields: Sequence[Field]) -> list[Field]:
+        """Text that rarely repeats, in a large table: zstd writes it faster than a dictionary."""
+        texts = [field for field in fields if field.type == "VARCHAR"]
+        if not (texts and self._lake.has_zstd) or any(f.data_type.members for f in fields):
+            return []
+        if self._session.run(f"select count(*) from {rows}")[0][0] < _LARGE_ROWS:
+            return []
+        counts = ", ".join(f"approx_count_distinct({quote(field.name)})" for field in texts)
+        [distinct] = self._session.run(f"select {counts} from (from {rows} limit {_SAMPLE_ROWS})")
+        return [field for field, n in zip(texts, distinct, strict=True) if 2 * n > _SAMPLE_ROWS]
+
+    def _fields(self, part: Part) -> tuple[Field, ...]:
+        return self._session.describe(f"select * from {self._table(part)}")[:-1]
+
+    def _in_store(self, part: Part) -> Relation:
+        return Relation(self._store, part.table, self._lake.name)
+
+    def _table(self, part: Part) -> str:
+        return quote(self._lake.name, self._store, part.table)

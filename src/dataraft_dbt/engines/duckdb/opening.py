@@ -1,0 +1,123 @@
+"""Opening a DuckDB file, which one process holds at a time, or borrowing a connection."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from dataraft_dbt.engines.connect import Profile
+from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
+from dataraft_dbt.engines.duckdb.errors import first_line, translated_errors
+from dataraft_dbt.engines.duckdb.profile import lake_file
+from dataraft_dbt.errors import ConfigError, LakeBusy, LakeError
+
+_HELD = re.compile(
+    r"could not set lock|conflicting lock|another process|file handle conflict", re.I
+)
+_OTHER_MODE = "different configuration"
+
+# Readers in this process stand back for a waiting writer, or it might never get its turn.
+_waiting_writers: Counter[Path] = Counter()
+_opening = threading.Lock()
+
+
+def open_duckdb(location: Any, *, write: bool, timeout: float) -> DuckDbEngine:
+    if isinstance(location, duckdb.DuckDBPyConnection):
+        _refuse_open_transaction(location)
+        return DuckDbEngine(location, is_ours=False, timeout=timeout)
+    settings: Mapping[str, Any] = {}
+    if isinstance(location, Profile):
+        settings = location.settings
+        location = lake_file(settings)
+    if not isinstance(location, str | os.PathLike):
+        raise ConfigError(f"A {type(location).__name__} is not a lake. Pass its connection.")
+    path = _existing_file(str(location))
+    connection = _wait_for(path, write, settings.get("config_options") or {}, timeout)
+    try:
+        return DuckDbEngine(connection, is_ours=True, timeout=timeout, profile=settings)
+    except BaseException:
+        connection.close()
+        raise
+
+
+def _existing_file(location: str) -> Path:
+    if location.startswith(("md:", "motherduck:", "ducklake:", ":memory:")):
+        raise ConfigError(
+            f"A {location.strip(':').partition(':')[0]!r} database can't be opened as a lake. "
+            "Give dbt's profile the `path` of a DuckDB file."
+        )
+    path = Path(location.removeprefix("duckdb://")).expanduser().resolve()
+    # DuckDB would create a missing file, and would open a CSV or Parquet file as a database.
+    try:
+        with path.open("rb") as file:
+            is_duckdb = file.read(12)[8:] == b"DUCK"
+    except OSError as error:
+        raise LakeError(
+            f"Can't open the lake {path}: {error.strerror}. Check the path; `dbt build` creates "
+            "the file."
+        ) from None
+    if not is_duckdb:
+        raise LakeError(f"{path} is not a DuckDB database. Give the file that dbt builds into.")
+    return path
+
+
+def _wait_for(
+    path: Path, write: bool, config: Mapping[str, Any], timeout: float
+) -> duckdb.DuckDBPyConnection:
+    deadline = time.monotonic() + timeout
+    holder = "a writer in this process is waiting for it"
+    with _opening:
+        _waiting_writers[path] += write
+    try:
+        while True:
+            try:
+                if write or not _waiting_writers[path] or time.monotonic() >= deadline:
+                    return _open(path, write, dict(config))
+            except duckdb.Error as error:
+                holder = first_line(error).partition(" See also")[0]
+                if _OTHER_MODE in holder:
+                    holder = "this process has it open read-only or with other options"
+                elif not _HELD.search(holder):
+                    raise LakeError(
+                        f"Can't open the lake {path}: {holder}. Check the file's permissions, "
+                        "its disk, and that this DuckDB is as new as the one that wrote it."
+                    ) from None
+            if time.monotonic() >= deadline:
+                raise LakeBusy(
+                    f"Waited {timeout:g} s for {path}, but {holder.rstrip('.')}. Close it there, "
+                    "pass that connection as the lake, or raise `lock_timeout`."
+                )
+            time.sleep(random.uniform(0.005, 0.05))
+    finally:
+        with _opening:
+            _waiting_writers[path] -= write
+
+
+def _open(path: Path, write: bool, config: dict[str, Any]) -> duckdb.DuckDBPyConnection:
+    try:
+        return duckdb.connect(str(path), read_only=not write, config=config)
+    except duckdb.ConnectionException:
+        if write:
+            raise
+        # This process already has it open for writing, as dbtRunner leaves it.
+        return duckdb.connect(str(path), config=config)
+
+
+def _refuse_open_transaction(connection: duckdb.DuckDBPyConnection) -> None:
+    # Trying BEGIN would abort the caller's transaction. Outside one, each query has its own id.
+    with translated_errors():
+        try:
+            ids = {connection.execute("select txid_current()").fetchall()[0] for _ in range(2)}
+        except (duckdb.TransactionException, duckdb.InvalidInputException):
+            ids = set()
+    if len(ids) < 2:
+        raise LakeError("The connection is inside a transaction. Commit or roll it back first.")

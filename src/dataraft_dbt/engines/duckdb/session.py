@@ -1,0 +1,68 @@
+"""A cursor of our own, so that the caller's settings neither reach us nor change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from dataraft_dbt.engines.duckdb.errors import translated_errors
+from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.types import Field
+
+if TYPE_CHECKING:
+    import pyarrow
+
+BATCH_ROWS = 16_384
+_SETTINGS = {
+    "TimeZone": "'UTC'",
+    "Calendar": "'gregorian'",
+    "default_collation": "''",
+    "integer_division": "false",
+    "ieee_floating_point_ops": "true",
+    "preserve_insertion_order": "true",
+    "enable_progress_bar": "false",
+    "arrow_large_buffer_size": "true",
+    "arrow_lossless_conversion": "false",
+    "arrow_output_version": "'1.0'",
+    "arrow_output_list_view": "false",
+    "produce_arrow_string_view": "false",
+}
+_PIN = "; ".join(f"set session {name} = {value}" for name, value in _SETTINGS.items())
+
+
+class Session:
+    """Statements are plain text: binding a parameter makes DuckDB import pandas."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, database: str, pin: bool) -> None:
+        with translated_errors():
+            self.cursor = connection.cursor()
+        self.run(f"use {quote(database)}.main; {_PIN if pin else ''}")
+
+    def run(self, sql: str) -> list[tuple[Any, ...]]:
+        with translated_errors():
+            return self.cursor.execute(sql).fetchall()
+
+    def describe(self, sql: str) -> tuple[Field, ...]:
+        with translated_errors():
+            relation = self.cursor.sql(sql)
+            return tuple(map(Field, relation.columns, map(str, relation.types)))
+
+    def stream(self, sql: str, batch_rows: int = BATCH_ROWS) -> pyarrow.RecordBatchReader:
+        # `execute()` would gather the whole result first, outside the memory limit.
+        with translated_errors():
+            relation: Any = self.cursor.sql(sql)
+            if hasattr(type(relation), "to_arrow_reader"):
+                return relation.to_arrow_reader(batch_rows)
+            return relation.fetch_arrow_reader(batch_rows)
+
+    def stream_then_close(self, reader: pyarrow.RecordBatchReader) -> Iterator[pyarrow.RecordBatch]:
+        try:
+            yield from reader
+        finally:
+            reader.close()
+            self.close()
+
+    def close(self) -> None:
+        self.cursor.close()

@@ -1,0 +1,51 @@
+"""Dates, times and names as callers give them."""
+
+from __future__ import annotations
+
+import re
+from datetime import date, datetime, timedelta, timezone
+from typing import Any
+
+from dataraft_dbt.contracts.quantities import duration, moment
+from dataraft_dbt.errors import ConfigError, ContractError
+
+MAX_NAME = 100
+MAX_TEXT = 2000
+
+
+def as_date(value: date | str | None) -> date | None:
+    """The day as written: an offset after it doesn't move it."""
+    if value is None:
+        return None
+    if isinstance(value, date):
+        return date(value.year, value.month, value.day)
+    as_time(value)
+    return as_time(re.split(r"(?i)[T ]", str(value).strip())[0]).date()
+
+
+def as_time(value: date | str) -> datetime:
+    """In UTC, which a time without a zone is taken to be."""
+    text = value.isoformat() if isinstance(value, date) else str(value)
+    try:
+        return moment(text).astimezone(timezone.utc)
+    except ContractError as error:
+        raise ConfigError(str(error)) from None
+
+
+def as_span(value: timedelta | str) -> timedelta:
+    try:
+        return duration(value)
+    except ContractError as error:
+        raise ConfigError(str(error)) from None
+
+
+def as_name(what: str, value: Any, longest: int = MAX_NAME) -> str:
+    if not isinstance(value, str) or not value.strip() or len(value) > longest:
+        raise ConfigError(f"{what} must be text of 1 to {longest} characters.")
+    if not value.isprintable() or value != value.strip():
+        raise ConfigError(f"{what} can't hold control characters, or start or end with a space.")
+    return value
+
+
+def as_reason(what: str, value: Any) -> str:
+    return as_name(what, " ".join(value.split()) if isinstance(value, str) else value, MAX_TEXT)

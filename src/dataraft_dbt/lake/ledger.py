@@ -1,0 +1,168 @@
+"""Reading the ledger."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+import msgspec
+
+from dataraft_dbt.checks.evidence import Sample
+from dataraft_dbt.engines.protocol import Engine, QueryError
+from dataraft_dbt.engines.storage import Table
+from dataraft_dbt.errors import LakeError, ReleaseNotFound, did_you_mean
+from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
+from dataraft_dbt.lake.tables import FORMAT, Tables
+from dataraft_dbt.sql.text import Cell, literal, literals, quote, quote_all
+
+Wanted = Cell | Collection[Cell]
+
+_COLUMNS = Entry.__struct_fields__
+
+
+class Ledger:
+    """Entries never change once committed, so reads need no transaction to agree."""
+
+    def __init__(self, engine: Engine, tables: Tables) -> None:
+        self._engine, self.tables = engine, tables
+        self._lake_id: str | None = None
+
+    @property
+    def lake_id(self) -> str | None:
+        """None until something has been recorded. Refuses a ledger that we can't read."""
+        if self._lake_id is None and self._engine.exists(self.tables.lake.relation):
+            try:
+                rows = self._engine.rows(
+                    f"select format, lake_id from {self._name(self.tables.lake)}"
+                )
+            except QueryError as error:
+                raise LakeError(
+                    f"Can't read {self.tables.lake.relation} as a ledger: {error}. If that table "
+                    "is someone else's, set a `namespace`; if it is ours, ask for access to it."
+                ) from None
+            found, lake_id = max(rows, default=(FORMAT, None))
+            if found != FORMAT:
+                raise LakeError(
+                    f"The ledger in {self._engine.label} has format {found}, and this version "
+                    f"reads format {FORMAT}. Upgrade dataraft-dbt. The lake was left untouched."
+                )
+            self._lake_id = lake_id
+        return self._lake_id
+
+    def entries(
+        self, *conditions: str, newest: int | None = None, order: str = "seq", **wanted: Wanted
+    ) -> list[Entry]:
+        """The entries whose columns have the wanted values, oldest first; or the last `newest`."""
+        limit = "" if newest is None else f" limit {int(newest)}"
+        keys = ", ".join(f"{key} desc" for key in dict.fromkeys([order, "seq", "asset_key"]))
+        tail = f"{_where(conditions, wanted)} order by {keys}{limit}"
+        return [_entry(row) for row in reversed(self._select(quote_all(_COLUMNS), tail))]
+
+    def last(self, *conditions: str, order: str = "seq", **wanted: Wanted) -> Entry | None:
+        found = self.entries(*conditions, newest=1, order=order, **wanted)
+        return found[0] if found else None
+
+    def latest(self, by: str = "asset_key", **wanted: Wanted) -> list[Entry]:
+        """Of the wanted entries, the last one of each asset and each value of `by`."""
+        table, group = self._name(self.tables.entries), quote_all({"asset_key": 0, by: 0})
+        lasts = f"select asset_key, max(seq) from {table} {_where((), wanted)} group by {group}"
+        return self.entries(f"(asset_key, seq) in ({lasts})", newest=None, order="seq", **wanted)
+
+    def heads(self, assets: Iterable[str] | None = None) -> dict[str, Entry]:
+        """Each asset's last entry, by its key, all as of one moment."""
+        wanted: dict[str, Any] = (
+            {} if assets is None else {"asset_key": [a.lower() for a in assets]}
+        )
+        return {entry.asset_key: entry for entry in self.latest(**wanted)}
+
+    def head(self, asset: str) -> Entry:
+        if found := self.last(asset_key=asset.lower()):
+            return found
+        known = [entry.asset for entry in self.heads().values()]
+        advice = did_you_mean(asset, known) or (
+            " `dataraft list` shows those that it has."
+            if known
+            else " Nothing has been published there; check the lake and its namespace."
+        )
+        raise ReleaseNotFound(f"{self._engine.label} has no asset {asset!r}.{advice}")
+
+    def runs(self, ids: Iterable[str | None]) -> dict[str, Run]:
+        wanted = {run for run in ids if run}
+        where = _where((), {"run": wanted, "kind": RUN_KINDS})
+        rows = self._select("run, body", where) if wanted else []
+        return {run: decode_run(run, body) for run, body in rows}
+
+    def run(self, run_id: str) -> Run:
+        if found := self.runs([run_id]).get(run_id):
+            return found
+        raise ReleaseNotFound(f"The ledger has no run {run_id!r}. `dataraft history` lists them.")
+
+    def with_bodies(self, asset: str, after: int, count: int) -> list[tuple[Entry, str | None]]:
+        """A page of an asset's history, whole."""
+        span = f"seq > {after} and seq <= {after + count}"
+        tail = f"{_where([span], {'asset_key': asset.lower()})} order by seq"
+        rows = self._select(f"{quote_all(_COLUMNS)}, body", tail)
+        return [(_entry(row[:-1]), row[-1]) for row in rows]
+
+    def tags(self, asset: str) -> dict[str, str]:
+        """Each tag's release."""
+        entries = self.latest("tag", asset_key=asset.lower(), kind=("tag", "untag"))
+        return {e.tag: e.run for e in entries if e.kind == "tag" and e.tag and e.run}
+
+    def pruned(self, ids: Iterable[str | None]) -> set[str]:
+        """Those of the runs that have been pruned."""
+        where = _where((), {"kind": "prune", "run": [run for run in ids if run]})
+        return {run for (run,) in self._select("run", where)}
+
+    def unpruned(self, kinds: Sequence[str], **wanted: Wanted) -> list[Entry]:
+        pruned = f"select run from {self._name(self.tables.entries)} where kind = 'prune'"
+        return self.entries(
+            f"run not in ({pruned})", newest=None, order="seq", kind=kinds, **wanted
+        )
+
+    def samples(self, run_id: str) -> list[Sample]:
+        rows = self._select("body", f"where run = {literal(run_id)}", self.tables.samples)
+        return [s for (body,) in rows for s in msgspec.json.decode(body, type=list[Sample])]
+
+    def sampled(self) -> set[str]:
+        """The runs that have samples."""
+        return {run for (run,) in self._select("run", "", self.tables.samples)}
+
+    def events(self, kind: str, **wanted: Wanted) -> list[tuple[datetime, str, str]]:
+        """The time, subject and detail of each, oldest first."""
+        tail = f"{_where((), {'kind': kind, **wanted})} order by recorded_at"
+        rows = self._select("recorded_at, subject, detail", tail, self.tables.events)
+        return [(at.replace(tzinfo=timezone.utc), subject, detail) for at, subject, detail in rows]
+
+    def _select(self, columns: str, tail: str, table: Table | None = None) -> list[tuple[Any, ...]]:
+        if self.lake_id is None:
+            return []
+        name = self._name(table or self.tables.entries)
+        return self._engine.rows(f"select {columns} from {name} {tail}")
+
+    def _name(self, table: Table) -> str:
+        return self._engine.qualified(table.relation)
+
+
+def decode_run(run_id: str | None, body: str | None) -> Run:
+    try:
+        return msgspec.json.decode(body or "", type=Run)
+    except msgspec.DecodeError:
+        raise LakeError(f"The marker of {run_id} is damaged. Run `dataraft verify`.") from None
+
+
+def _entry(row: Sequence[Any]) -> Entry:
+    cells: dict[str, Any] = {
+        name: cell.replace(tzinfo=timezone.utc) if isinstance(cell, datetime) else cell
+        for name, cell in zip(_COLUMNS, row, strict=True)
+    }
+    return Entry(**cells)
+
+
+def _where(conditions: Iterable[str], wanted: dict[str, Any]) -> str:
+    terms = list(conditions)
+    for column, value in wanted.items():
+        values = [value] if isinstance(value, str) or not isinstance(value, Collection) else value
+        terms.append(f"{quote(column)} in ({literals(values)})" if values else "false")
+    return f"where {' and '.join(terms)}" if terms else ""

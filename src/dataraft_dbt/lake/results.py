@@ -1,0 +1,193 @@
+"""What a publication returns."""
+
+from __future__ import annotations
+
+from datetime import date
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.checks.evidence import Quality, Sample
+from dataraft_dbt.contracts.model import Contract
+from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.lake.lake import LakeHandle, opened
+from dataraft_dbt.lake.records import Run, RunStatus
+
+
+class Outputs(Struct, frozen=True, kw_only=True):
+    """Where a release is: `database.schema.table` is a view that always shows it."""
+
+    database: str
+    schema: str
+    table: str
+    asset: str
+    release: str
+
+
+class RunResult(Struct, frozen=True, kw_only=True):
+    """The stored outcome of one attempt to publish one asset.
+
+    Attributes:
+        record: The run as the ledger holds it.
+        current: The release that consumers saw when this call ended.
+        is_replay: The idempotency key had published before, and this is that run.
+        problems: What went wrong after the commit: a notification, or the mirror.
+    """
+
+    record: Run
+    database: str
+    current: str | None
+    lake: LakeHandle
+    is_replay: bool = False
+    problems: list[str] = []
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def asset(self) -> str:
+        return self.record.asset
+
+    @property
+    def status(self) -> RunStatus:
+        return self.record.status
+
+    @property
+    def quality(self) -> Quality:
+        return self.record.quality
+
+    @property
+    def code_version(self) -> str:
+        return self.record.definition.code_version
+
+    @property
+    def version(self) -> str:
+        return self.record.version
+
+    @property
+    def contract(self) -> Contract:
+        return self.record.contract
+
+    @property
+    def provenance(self) -> Provenance:
+        return self.record.provenance
+
+    @property
+    def business_date(self) -> date | None:
+        return self.record.business_date
+
+    @property
+    def rows(self) -> int:
+        return self.record.rows
+
+    @property
+    def is_current(self) -> bool:
+        return self.current == self.id
+
+    @property
+    def outputs(self) -> Outputs | None:
+        return outputs_of(self.record, self.database)
+
+    def samples(self) -> list[Sample]:
+        """A few failing rows for each check that failed or warned."""
+        with opened(self.lake) as lake:
+            return lake.ledger.samples(self.id)
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON-ready, with counts and no values."""
+        return run_data(self.record, self.database) | {
+            "is_current": self.is_current,
+            "current": self.current,
+            "is_replay": self.is_replay,
+            "problems": list(self.problems),
+        }
+
+    def __str__(self) -> str:
+        lines = [self._headline()]
+        noted = [check for check in self.quality.checks if check.status != "passed" or check.detail]
+        lines += [f"  {check}" for check in sorted(noted, key=lambda check: not check.blocks)]
+        lines += [f"  note: {note}" for note in (*self.provenance.warnings, *self.problems)]
+        if not self.is_current:
+            seen = f"still see release {self.current}" if self.current else "see no release yet"
+            lines.append(f"  Consumers {seen}.")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"RunResult({self.asset!r}, {self.status}, id={self.id!r}, quality={self.quality!r})"
+
+    def _headline(self) -> str:
+        total, stopped = len(self.quality.checks), len(self.quality.failures)
+        if self.status != "published":
+            if not stopped:
+                return f"{self.asset}: held back with its bundle, though its own checks passed"
+            outcome = "blocked" if self.status == "blocked" else "not published"
+            return f"{self.asset}: {outcome} by {stopped} of {total} checks (run {self.id})"
+        verb = "backfilled" if self.record.is_backfill else "published"
+        verb = f"already {verb}" if self.is_replay else verb
+        day = f" for {self.business_date}" if self.business_date else ""
+        passed = sum(check.status == "passed" for check in self.quality.checks)
+        checks = f"{passed} of {total} checks passed"
+        checks = "unvalidated: it has no contract" if self.quality == "unvalidated" else checks
+        rows = f"{self.rows:,} {'row' if self.rows == 1 else 'rows'}"
+        return f"{self.asset}: {verb} release {self.id}{day} ({rows}, {checks})"
+
+
+class BundleResult(Struct, frozen=True, kw_only=True):
+    """The outcome for several assets, which were published together or not at all.
+
+    Attributes:
+        bundle: The bundle's id.
+        runs: Each asset's run, by the asset's name.
+    """
+
+    bundle: str
+    runs: dict[str, RunResult]
+
+    @property
+    def status(self) -> RunStatus:
+        found = {run.status for run in self.runs.values()}
+        return "error" if "error" in found else "blocked" if "blocked" in found else "published"
+
+    def to_dict(self) -> dict[str, Any]:
+        runs = [run.to_dict() for run in self.runs.values()]
+        return {"status": self.status, "bundle": self.bundle, "runs": runs}
+
+    def __str__(self) -> str:
+        outcome = "published" if self.status == "published" else "not published"
+        return "\n".join([*map(str, self.runs.values()), f"Bundle {self.bundle}: {outcome}."])
+
+    def __repr__(self) -> str:
+        return f"BundleResult({self.bundle!r}, {self.status}, assets={list(self.runs)})"
+
+
+def outputs_of(run: Run, database: str) -> Outputs | None:
+    if run.view is None:
+        return None
+    schema, table = run.view.schema, run.view.name
+    return Outputs(database=database, schema=schema, table=table, asset=run.asset, release=run.id)
+
+
+def run_data(run: Run, database: str) -> dict[str, Any]:
+    """A run as JSON-ready data."""
+    data = {
+        "asset": run.asset,
+        "id": run.id,
+        "status": run.status,
+        "quality": run.verdict,
+        "recorded_at": run.recorded_at,
+        "business_date": run.business_date,
+        "rows": run.rows,
+        "outputs": outputs_of(run, database),
+        "digest": run.snapshot and run.snapshot.digest,
+        "bundle": run.bundle,
+        "version": run.version,
+        "code_version": run.definition.code_version,
+        "owner": run.owner,
+        "columns": run.fields,
+        "contract": run.definition.contract,
+        "checks": run.checks,
+        "provenance": run.provenance,
+    }
+    return dict(msgspec.to_builtins(data))

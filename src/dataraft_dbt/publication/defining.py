@@ -1,0 +1,131 @@
+"""From a request to what each release will be: node, asset, layer, contract and versions."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataraft_dbt.contracts.loading import load_contract
+from dataraft_dbt.contracts.model import Contract, to_data
+from dataraft_dbt.dbt import nodes
+from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.manifest import Manifest, Node
+from dataraft_dbt.dbt.provenance import Provenance, describe
+from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.errors import ConfigError, PublicationRefused
+from dataraft_dbt.lake.arguments import as_name
+from dataraft_dbt.lake.config import LakeConfig
+from dataraft_dbt.lake.records import Definition
+from dataraft_dbt.publication.request import Item
+
+
+class Model(Struct, frozen=True, kw_only=True):
+    """A node, and the names that it is published under."""
+
+    node: Node
+    asset: str
+    marking: nodes.Marking
+    item: Item
+
+    @property
+    def built(self) -> Relation:
+        return Relation(self.node.schema or "", self.node.alias, self.node.database)
+
+
+class Defined(Struct, frozen=True, kw_only=True):
+    model: Model
+    definition: Definition
+    version: str
+    contract: Contract | None
+    provenance: Provenance
+    owner: str | None
+
+
+def resolve_models(manifest: Manifest, items: Sequence[Item]) -> list[Model]:
+    models: dict[str, Model] = {}
+    for item in items:
+        node = nodes.resolve_node(manifest, item.model)
+        marking = nodes.marking(node) or nodes.Marking()
+        asset = (marking.asset or nodes.default_asset(node)) if item.asset is None else item.asset
+        model = Model(
+            node=node, asset=as_name("An asset's name", asset), marking=marking, item=item
+        )
+        if (other := models.setdefault(asset.lower(), model)) is not model:
+            raise ConfigError(
+                f"{other.node.unique_id} and {node.unique_id} would both be the asset {asset!r}. "
+                "Name each model once, and give one its own `meta.dataraft.asset`."
+            )
+    return list(models.values())
+
+
+def require_whole_bundles(manifest: Manifest, models: Sequence[Model]) -> None:
+    names = {model.marking.bundle for model in models} - {None}
+    present = {model.node.unique_id for model in models}
+    for node in nodes.marked_nodes(manifest) if names else ():
+        bundle = (nodes.marking(node) or nodes.Marking()).bundle
+        if bundle in names and node.unique_id not in present:
+            raise PublicationRefused(
+                "partial_bundle",
+                f"The bundle {bundle!r} is published whole, and {node.unique_id} is missing. "
+                "Build all of its models, and publish them together.",
+            )
+
+
+def define(build: BuildResult, model: Model, config: LakeConfig) -> Defined:
+    contract = contract_of(model, build.manifest, build.project_dir)
+    code_version, provenance = describe(build, model.node)
+    item = model.item
+    definition = Definition(
+        asset=model.asset,
+        node=model.node.unique_id,
+        layer=config.layer(model.marking.layer if item.layer is None else item.layer),
+        code_version=item.code_version or code_version,
+        contract=to_data(contract),
+    )
+    digest = hashlib.sha256(msgspec.json.encode(comparable(definition), order="sorted"))
+    return Defined(
+        model=model,
+        definition=definition,
+        version=item.version or digest.hexdigest()[:16],
+        contract=contract,
+        provenance=provenance,
+        owner=(contract and contract.owner) or nodes.owner(build.manifest, model.node),
+    )
+
+
+def comparable(definition: Definition) -> dict[str, Any]:
+    """A definition with no trace of how the asset's name was capitalised."""
+    contract = definition.contract
+    return msgspec.structs.asdict(definition) | {
+        "asset": definition.asset.lower(),
+        "contract": contract and contract | {"id": contract["id"].lower()},
+    }
+
+
+def contract_of(model: Model, manifest: Manifest, project_dir: Path | None) -> Contract | None:
+    source = model.item.contract
+    if source is None and (source := model.marking.contract) and source != "dbt":
+        if project_dir is None and not Path(source).is_absolute():
+            raise ConfigError(
+                f"{model.node.unique_id} names the contract {source}, but its dbt project isn't "
+                "at hand. Give the project's folder, or pass the contract."
+            )
+        source = (project_dir or Path()) / source
+    if source is None:
+        return None
+    if isinstance(source, str) and source == "dbt":
+        from dataraft_dbt.dbt.contract import dbt_contract
+
+        contract = dbt_contract(manifest, model.node)
+    else:
+        if isinstance(source, str | os.PathLike) and project_dir and not Path(source).exists():
+            source = project_dir / source if (project_dir / source).exists() else source
+        contract = load_contract(source, table=(model.node.alias, model.asset, model.node.name))
+    return contract if contract.id else replace(contract, id=f"{model.asset}.contract")

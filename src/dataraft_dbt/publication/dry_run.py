@@ -1,0 +1,142 @@
+"""`check`: a contract against live relations, for development. It writes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.checks.evidence import Quality, Sample
+from dataraft_dbt.checks.runner import run_checks
+from dataraft_dbt.checks.subject import Readable
+from dataraft_dbt.contracts.model import Contract
+from dataraft_dbt.dbt import nodes
+from dataraft_dbt.dbt.artifacts import BuildResult, load_build
+from dataraft_dbt.dbt.manifest import Manifest, read_manifest
+from dataraft_dbt.dbt.project import absolute, find_project
+from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.errors import LakeError, PublicationRefused
+from dataraft_dbt.lake.config import LakeConfig
+from dataraft_dbt.lake.lake import Lake, log, opened
+from dataraft_dbt.publication.defining import Model, contract_of, resolve_models
+from dataraft_dbt.publication.request import Item, Request
+from dataraft_dbt.publication.subjects import Member, live_table, require_known_waivers, subjects
+
+
+class CheckReport(Struct, frozen=True, kw_only=True):
+    """What a publication of the live relation would find now."""
+
+    asset: str
+    rows: int
+    quality: Quality
+    samples: tuple[Sample, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.quality.failures
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = msgspec.to_builtins(self.quality.checks)
+        return {
+            "asset": self.asset,
+            "rows": self.rows,
+            "quality": self.quality.status,
+            "checks": checks,
+        }
+
+    def __repr__(self) -> str:
+        return f"CheckReport({self.asset!r}, quality={self.quality!r})"  # samples hold values
+
+
+def check(
+    lake: Any,
+    result: Any,
+    model: str,
+    contract: Any = None,
+    *,
+    waive: Mapping[str, str] | None = None,
+) -> CheckReport:
+    """Check a model's live relation. This needs a manifest, but no green build and no ledger."""
+    manifest, project = read_project(result)
+    return check_models(lake, manifest, project, [Item(model, contract)], waive)[0]
+
+
+def read_project(result: Any) -> tuple[Manifest, Path | None]:
+    if isinstance(result, str | Path):
+        return read_manifest(absolute(result)), find_project(absolute(result))
+    build = result if isinstance(result, BuildResult) else load_build(result)
+    return build.manifest, build.project_dir
+
+
+def check_models(
+    given: Any,
+    manifest: Manifest,
+    project: Path | None,
+    items: Iterable[Item],
+    waive: Mapping[str, str] | None = None,
+) -> list[CheckReport]:
+    request = Request(list(items), waive=waive)
+    models = resolve_models(manifest, request.items)
+    contracts = [contract_of(model, manifest, project) for model in models]
+    if not isinstance(given, Lake | LakeConfig) and (project or given is None):
+        given = LakeConfig.from_project(project, location=given)
+    with opened(given) as lake:
+        lake.engine.reach_sources(project)
+
+        def unpublished(asset: str) -> Readable | None:
+            for named in manifest.relations_by_name.values():
+                for other in (resolve_models(manifest, [Item(n.unique_id)])[0] for n in named):
+                    if other.asset.lower() == asset.lower():
+                        contract = contract_of(other, manifest, project)
+                        return live_member(lake, manifest, other, contract).readable()
+            return None
+
+        members = [
+            live_member(lake, manifest, m, c) for m, c in zip(models, contracts, strict=True)
+        ]
+        checked = subjects(lake, members, datetime.now(timezone.utc), unpublished)
+        require_known_waivers(request, [model.asset for model in models], checked)
+        reports = []
+        for model, subject in zip(models, checked, strict=True):
+            log.info("Checking %s (%s rows)", model.asset, f"{subject.this.rows:,}")
+            found = run_checks(subject, request.waivers(model.asset))
+            reports.append(
+                CheckReport(
+                    asset=model.asset,
+                    rows=subject.this.rows,
+                    quality=found.quality,
+                    samples=found.samples,
+                )
+            )
+        return reports
+
+
+def live_member(lake: Lake, manifest: Manifest, model: Model, contract: Contract | None) -> Member:
+    if model.node.is_ephemeral:
+        raise PublicationRefused(
+            "ephemeral", f"{model.node.unique_id} is ephemeral. Materialize it to check it."
+        )
+    source = lake.engine.locate(model.built)
+    try:
+        [(rows,)] = lake.engine.rows(f"select count(*) from {lake.engine.qualified(source)}")
+    except QueryError as error:
+        raise LakeError(
+            f"Can't read {source}: {str(error).rstrip('.')}. "
+            f"Run `dbt run --select {nodes.selector_for(model.node)}` first."
+        ) from None
+    head = lake.ledger.last(asset_key=model.asset.lower())
+    current = lake.ledger.run(head.current_release) if head and head.current_release else None
+    return Member(
+        model=model,
+        contract=contract,
+        source=source,
+        table=live_table(lake, source, rows),
+        state="the live relation",
+        current=current,
+        earlier=current,
+        exposures=tuple(nodes.downstream_exposures(manifest, model.node)),
+    )

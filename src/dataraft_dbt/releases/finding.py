@@ -1,0 +1,75 @@
+"""From the ways to ask for a release to its marker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import date
+
+from dataraft_dbt.errors import ConfigError, ReleaseNotFound, ReleasePruned, did_you_mean
+from dataraft_dbt.lake.arguments import as_date, as_time
+from dataraft_dbt.lake.ledger import Ledger
+from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
+from dataraft_dbt.sql.text import literal
+
+
+def find_release(
+    ledger: Ledger,
+    asset: str,
+    release: str | None = None,
+    *,
+    business_date: date | str | None = None,
+    at: date | str | None = None,
+) -> Run:
+    """By id or tag, by business date, by point in time, or else the current one; pruned or not."""
+    if sum(way is not None for way in (release, business_date, at)) > 1:
+        raise ConfigError("Give only one of: a release or tag, a business date, a point in time.")
+    head = ledger.head(asset)
+    if release is not None:
+        run = find_run(ledger, head, release)
+        if run.status != "published":
+            raise ReleaseNotFound(
+                f"Run {run.id} of {head.asset} was not published, so it has no rows to read. "
+                f"`dataraft show {head.asset} {run.id}` says why."
+            )
+        return run
+    if business_date is not None:
+        day = as_date(business_date)
+        entry = ledger.last(asset_key=head.asset_key, kind="published", business_date=day)
+        return _or_explain(ledger, head, entry.run if entry else None, f"no release for {day}")
+    if at is not None:
+        when = as_time(at)
+        entry = ledger.last(f"recorded_at <= {literal(when)}", asset_key=head.asset_key)
+        absence = f"no release that was current at {when:%F %T} UTC"
+        return _or_explain(ledger, head, entry.current_release if entry else None, absence)
+    return current_release(ledger, head)
+
+
+def current_release(ledger: Ledger, head: Entry) -> Run:
+    return _or_explain(ledger, head, head.current_release, "no current release")
+
+
+def find_run(ledger: Ledger, head: Entry, name: str) -> Run:
+    """A run of the asset, published or not, by its id or a tag."""
+    if ledger.last(asset_key=head.asset_key, kind=RUN_KINDS, run=str(name)):
+        return ledger.run(name)
+    tags = ledger.tags(head.asset)
+    absence = f"no release or tag {name!r}{did_you_mean(str(name), tags).replace(' Did', '. Did')}"
+    return _or_explain(ledger, head, tags.get(name), absence)
+
+
+def require_rows(ledger: Ledger, runs: Iterable[Run]) -> None:
+    if entry := ledger.last(kind="prune", run=[run.id for run in runs]):
+        raise ReleasePruned(
+            f"Release {entry.run} of {entry.asset} was pruned on {entry.recorded_at:%F} by "
+            f"{entry.actor}; its marker and evidence remain. Read another release, and tag those "
+            "that must be kept."
+        )
+
+
+def _or_explain(ledger: Ledger, head: Entry, run_id: str | None, absence: str) -> Run:
+    if run_id:
+        return ledger.run(run_id)
+    end = "" if absence.endswith("?") else "."
+    raise ReleaseNotFound(
+        f"{head.asset} has {absence}{end} `dataraft history {head.asset}` shows what it has."
+    )

@@ -1,0 +1,113 @@
+"""Getting hold of releases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import date, timedelta
+from typing import TYPE_CHECKING, Any
+
+from dataraft_dbt.contracts.quantities import spoken
+from dataraft_dbt.errors import ConfigError, ReleaseNotFound, StaleRelease
+from dataraft_dbt.lake.arguments import as_span
+from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
+from dataraft_dbt.lake.ledger import Ledger
+from dataraft_dbt.lake.records import Entry, Run
+from dataraft_dbt.lake.results import RunResult
+from dataraft_dbt.releases.finding import current_release, find_release, require_rows
+from dataraft_dbt.releases.source import Source
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def source_release(
+    lake: Any,
+    asset: str,
+    release: str | None = None,
+    *,
+    tag: str | None = None,
+    business_date: date | str | None = None,
+    at: date | str | None = None,
+    max_age: timedelta | str | None = None,
+) -> Source:
+    """Pin a release now, to be read later. By default it is the current one.
+
+    Args:
+        lake: As for `publish`, or a mirror. No dbt and no write access are needed.
+        release: A release's id, or a tag.
+        business_date: The last release that was committed for this day.
+        at: The release that was current at this time, which is UTC unless it has a zone.
+        max_age: Raise `StaleRelease` if it was published longer ago than this, such as `"24h"`.
+    """
+    if release is not None and tag is not None:
+        raise ConfigError("Give a release or a tag, not both.")
+    with opened(lake) as open_lake:
+        name = tag if release is None else release
+        run = find_release(open_lake.ledger, asset, name, business_date=business_date, at=at)
+        return pin(lake, open_lake, [run], max_age)[0]
+
+
+def source_bundle(
+    lake: Any, bundle: str | Iterable[str], *, max_age: timedelta | str | None = None
+) -> dict[str, Source]:
+    """Pin several releases as of one moment, by asset.
+
+    `bundle` is a bundle's id, for exactly its releases; or its name or a list of assets, for their
+    current releases. A bundle that is being published meanwhile is seen whole or not at all.
+    """
+    with opened(lake) as open_lake:
+        ledger = open_lake.ledger
+        if isinstance(bundle, str):
+            members = bundle_members(ledger, bundle)
+            if members[0].bundle == bundle:
+                runs = ledger.runs(member.run for member in members).values()
+                return {s.asset: s for s in pin(lake, open_lake, list(runs), max_age)}
+            bundle = [member.asset for member in members]
+        assets = list(bundle)
+        heads = ledger.heads(assets)
+        current = [current_release(ledger, heads.get(a.lower()) or ledger.head(a)) for a in assets]
+        return {source.asset: source for source in pin(lake, open_lake, current, max_age)}
+
+
+def collect(source: RunResult | Source) -> pandas.DataFrame:
+    """A published run's release, or a source, as a pandas frame that loses nothing."""
+    if isinstance(source, RunResult):
+        if source.status != "published":
+            raise ReleaseNotFound(
+                f"Run {source.id} of {source.asset} was not published, so it has no rows. "
+                "`samples()` has some that failed."
+            )
+        record = source.record
+        source = Source(
+            record=record, lake=source.lake, database=source.database, fields=record.fields
+        )
+    if not isinstance(source, Source):
+        raise ConfigError(
+            f"Can't collect a {type(source).__name__}. Pass a run, a source, or one of a "
+            "bundle's `runs`."
+        )
+    return source.to_pandas()
+
+
+def bundle_members(ledger: Ledger, bundle: str) -> list[Entry]:
+    """The entries of the bundle with this id, or of the latest one with this name."""
+    if members := ledger.entries(kind="published", bundle=bundle):
+        return members
+    if last := ledger.last(order="recorded_at", kind="published", bundle_name=bundle):
+        return ledger.entries(kind="published", bundle=last.bundle, bundle_name=bundle)
+    raise ReleaseNotFound(
+        f"No published bundle has the id or name {bundle!r}. `dataraft history` shows them."
+    )
+
+
+def pin(given: Any, lake: Lake, runs: list[Run], max_age: timedelta | str | None) -> list[Source]:
+    require_rows(lake.ledger, runs)
+    handle, database = LakeHandle(given, lake), lake.engine.database
+    sources = [Source(record=r, lake=handle, database=database, fields=r.fields) for r in runs]
+    for source in sources:
+        if max_age is not None and source.age > as_span(max_age):
+            raise StaleRelease(
+                f"Release {source.release} of {source.asset} is {spoken(source.age)} old, and "
+                f"{max_age} is allowed. `dataraft history {source.asset}` shows why none is newer."
+            )
+    return sources

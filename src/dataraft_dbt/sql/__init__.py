@@ -1,0 +1,1 @@
+"""Names, literals and types, as all engines share them."""

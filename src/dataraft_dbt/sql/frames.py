@@ -1,0 +1,79 @@
+"""Arrow tables as pandas frames, in ordinary types wherever those lose nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+import pandas
+import pyarrow
+import pyarrow.compute as compute
+from pyarrow import types
+
+from dataraft_dbt.sql.types import INTEGERS, DataType, Field
+
+
+def to_pandas(table: pyarrow.Table, fields: Sequence[Field]) -> pandas.DataFrame:
+    """`fields` give the SQL type behind each of the table's columns."""
+    columns = zip(table.column_names, table.columns, fields, strict=True)
+    return pandas.DataFrame(
+        {name: _series(column, field.data_type) for name, column, field in columns}, copy=False
+    )
+
+
+def _series(column: pyarrow.ChunkedArray, kind: DataType) -> Any:
+    if kind.name in INTEGERS and not types.is_integer(column.type):
+        try:
+            column = column.cast(pyarrow.int64())
+        except pyarrow.ArrowInvalid:
+            return _objects([None if n is None else int(n) for n in column.to_pylist()])
+    if types.is_nested(column.type):
+        # pyarrow's own conversion makes floats of the integers in a list that holds a NULL.
+        return _objects([_python(value, kind) for value in column.to_pylist()])
+    if types.is_interval(column.type):
+        return _intervals(column)
+    if column.null_count and types.is_integer(column.type):
+        masked = str(column.type).replace("uint", "UInt").replace("int", "Int")
+        return column.to_pandas(types_mapper=lambda _: pandas.api.types.pandas_dtype(masked))
+    if column.null_count and types.is_boolean(column.type):
+        return column.to_pandas(types_mapper=lambda _: pandas.BooleanDtype())
+    if column.null_count and types.is_floating(column.type) and _has_nan(column):
+        absent = numpy.array(column.is_null())
+        return pandas.Series(pandas.arrays.FloatingArray(numpy.array(column), absent))
+    if types.is_dictionary(column.type):
+        column = column.cast(pyarrow.dictionary(pyarrow.int32(), pyarrow.string()))
+    if types.is_time64(column.type) and column.type.unit == "ns":
+        return pandas.Series(pandas.arrays.ArrowExtensionArray(column))
+    return column.to_pandas(date_as_object=False)
+
+
+def _has_nan(column: pyarrow.ChunkedArray) -> bool:
+    return bool(compute.any(compute.is_nan(column)).as_py())
+
+
+def _python(value: Any, kind: DataType) -> Any:
+    """A nested value with its wide integers as `int`, and its maps as `dict` where they can be."""
+    if value is None or kind.name == "union":
+        return value
+    members = [member for _, member in kind.members]
+    if kind.name == "list" and members:
+        return [_python(item, members[0]) for item in value]
+    if kind.name == "map" and members:
+        pairs = [(_python(key, members[0]), _python(item, members[1])) for key, item in value]
+        return pairs if members[0].members else dict(pairs)
+    if isinstance(value, dict) and members:
+        return {k: _python(v, m) for (k, v), m in zip(value.items(), members, strict=True)}
+    return int(value) if kind.name in INTEGERS else value
+
+
+def _intervals(column: pyarrow.ChunkedArray) -> Any:
+    spans = column.to_pylist()
+    if any(span is not None and span.months for span in spans):
+        return column.to_pandas()  # a month has no fixed length, so these stay offsets
+    micros = [span and span.days * 86_400_000_000 + span.nanoseconds // 1000 for span in spans]
+    return pyarrow.array(micros, pyarrow.duration("us")).to_pandas()
+
+
+def _objects(values: list[Any]) -> Any:
+    return pandas.Series(values, dtype=object)

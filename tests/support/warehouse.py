@@ -1,0 +1,85 @@
+"""A real dbt build to publish from. Tests change its live tables, as a later build would."""
+
+import duckdb
+
+import dataraft_dbt as dr
+from dataraft_dbt.dbt.artifacts import load_build
+
+TABLE = "{{ config(materialized='table') }} select 1 as id"
+MODELS = {
+    "models/orders.sql": TABLE,
+    "models/customers.sql": TABLE,
+    "models/payments.sql": TABLE,
+    "models/exposures.yml": """
+exposures:
+  - {name: revenue_board, type: dashboard, owner: {name: finance}, depends_on: [ref('orders')]}
+""",
+}
+
+
+class Warehouse:
+    """`lake` is what a user would pass; `schema` is where dbt's tables are."""
+
+    engine = "duckdb"
+    schema = "main"
+
+    def __init__(self, project, lake=None):
+        self.project = project
+        self.lake = lake or project.lake
+        self.result = load_build(project.target)
+
+    def sql(self, statement):
+        """Run a statement as the lake's owner, from outside the library."""
+        with duckdb.connect(str(self.project.lake)) as connection:
+            return connection.execute(statement).fetchall()
+
+    def name(self, schema, table):
+        """One of the library's tables or views, for `sql`."""
+        return f'"{schema}"."{table}"'
+
+    def put(self, select, model="orders"):
+        """Replace a model's live table. A bare `(values ...) t(...)` selects all of it."""
+        select = f"select * from {select}" if select.startswith("(values") else select
+        self.sql(f"drop table if exists {self.schema}.{model}")
+        self.sql(f"create table {self.schema}.{model} as {select}")
+        return self
+
+    def contract(self, text):
+        """YAML text as a file; anything else as it is."""
+        if not isinstance(text, str) or text == "dbt":
+            return text
+        path = self.project.folder / f"contract_{abs(hash(text))}.yml"
+        path.write_text(text, encoding="utf-8")
+        return path
+
+    def publish(self, select=None, contract=None, model="orders", **options):
+        """Publish without raising when blocked."""
+        if select:
+            self.put(select, model)
+        options.setdefault("stop_on_failure", False)
+        return dr.publish(self.lake, self.result, model, self.contract(contract), **options)
+
+    def failures(self, select, contract, **options):
+        """The failed rows of each check that stops a release; `error` if it could not run."""
+        run = self.publish(select, contract, **options)
+        assert (run.status == "published") == (not run.quality.failures)
+        return {
+            check.name: "error" if check.status == "error" else check.failed_rows
+            for check in run.quality.failures
+        }
+
+    def read(self, asset="orders", release=None, **options):
+        """A release's rows as sorted tuples."""
+        return rows_of(dr.source_release(self.lake, asset, release, **options))
+
+    def unguard(self, schema, table):
+        """Take the write protection off a table, as someone who tampers with it would."""
+        if int(duckdb.__version__.split(".")[0]) >= 2:
+            for event in ("insert", "update", "delete"):
+                self.sql(f"drop trigger if exists no_{event} on {self.name(schema, table)}")
+        return self.name(schema, table)
+
+
+def rows_of(source):
+    columns = [column.to_pylist() for column in source.to_arrow().columns]
+    return sorted(zip(*columns, strict=True), key=lambda row: [(v is None, v) for v in row])
