@@ -10,10 +10,12 @@ from dataraft_dbt.sql.text import quote
 from dataraft_dbt.sql.types import DataType, Field, accepts, declared_types
 
 
-def conditions(subject: Subject, name: str) -> ColumnConditions:
+def conditions(subject: Subject, name: str, nan: str | None = None) -> ColumnConditions:
     field = subject.this.field(name)
     declared = subject.declarations.get(field.name)
-    return ColumnConditions(subject.dialect, field, declared.nan if declared else "invalid")
+    return ColumnConditions(
+        subject.dialect, field, nan or (declared.nan if declared else "invalid")
+    )
 
 
 def exists(name: str, found: list[Field]) -> Probe:
@@ -49,11 +51,11 @@ def within(subject: Subject, name: str, key: str, limit: object) -> Probe:
 
 def column_rule(subject: Subject, rule: Rule) -> Probe:
     name = subject.this.field(rule.column or "").name
-    column = conditions(subject, name)
+    column = conditions(subject, name, rule.nan)
     limits = [(key, getattr(rule, key)) for key in LIMITS]
     failing = [column.breaks(key, limit) for key, limit in limits if limit is not None]
     return row_probe(
-        subject, " or ".join(failing + [column.missing()] * (not rule.nullable)), [name]
+        subject, " or ".join(failing + [f"{column.value()} is null"] * (not rule.nullable)), [name]
     )
 
 

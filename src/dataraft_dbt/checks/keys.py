@@ -15,11 +15,11 @@ from dataraft_dbt.sql.types import NUMBERS, TEXTS, TIMESTAMPS, Field
 _COMPARABLE = (NUMBERS, TEXTS, TIMESTAMPS | {"date"})
 
 
-def unique(subject: Subject, names: Sequence[str], *, nulls: str) -> Probe:
+def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | None = None) -> Probe:
     """`nulls` says what a NULL in the key does: `pass`, `fail` or `collide` with another."""
     fields = [subject.this.field(name) for name in names]
     columns = tuple(field.name for field in fields)
-    values = [conditions(subject, name).value() for name in columns]
+    values = [conditions(subject, name, nan).value() for name in columns]
     has_null = " or ".join(f"{value} is null" for value in values)
     key = ", ".join(map(subject.dialect.identity, values, (field.data_type for field in fields)))
     compared = subject.source + ("" if nulls == "collide" else f" where not ({has_null})")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataraft_dbt.checks import columns, drift, keys, sql_rules
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
@@ -55,9 +56,32 @@ def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
                 yield Planned(f"{field.name if column.regex else name}.{kind}", kind, build)
     for kind, build in _table_checks(subject, contract):
         yield Planned(kind, kind, build)
-    for rule in contract.rules:
-        build = partial(_rule_probe, subject, rule)
-        yield Planned(rule.name, rule.kind, build, rule.severity, rule.tolerate)
+    optional = {name.lower() for name, column in contract.columns.items() if not column.required}
+    absent = {name for name in optional if not subject.this.find(name)}
+    for written in contract.rules:
+        for rule in _on_present_columns(subject, written, absent):
+            build = partial(_rule_probe, subject, rule)
+            yield Planned(rule.name, rule.kind, build, rule.severity, rule.tolerate)
+
+
+def _on_present_columns(subject: Subject, rule: Rule, absent: set[str]) -> Iterator[Rule]:
+    """A rule once for each column that its pattern matches, and not for absent optional ones."""
+    code = rule._code if isinstance(rule._code, PythonCheck) else None
+    name = rule.column or (code.columns[0] if code and code.columns else None)
+    if rule.unique:
+        if present := tuple(column for column in rule.unique if column.lower() not in absent):
+            yield replace(rule, unique=present)
+    elif name is not None and rule.regex:
+        for field in matching(subject.this, name, Column(regex=True)):
+            yield replace(
+                rule,
+                name=f"{field.name}.{rule.name.removeprefix(f'{name}.')}",
+                column=rule.column and field.name,
+                regex=False,
+                _code=code and replace(code, columns=(field.name,)),
+            )
+    elif name is None or name.lower() not in absent:
+        yield rule
 
 
 Builders = Iterator[tuple[str, Callable[[], Probe]]]
@@ -102,13 +126,16 @@ def _table_checks(subject: Subject, contract: Contract) -> Builders:
 
 def _rule_probe(subject: Subject, rule: Rule) -> Probe:
     if isinstance(rule._code, PythonCheck):
-        return python_check(subject, rule._code)
+        kind = rule.column and subject.this.field(rule.column).data_type.name
+        if kind not in rule._code.sql_types:
+            return python_check(subject, rule._code)
     if isinstance(rule._code, DbtTest):
         from dataraft_dbt.checks.dbt_tests import dbt_test
 
         return dbt_test(subject, rule, rule._code)
     if rule.unique:
-        return keys.unique(subject, rule.unique, nulls="collide" if rule.nulls_collide else "pass")
+        nulls = "collide" if rule.nulls_collide else "pass"
+        return keys.unique(subject, rule.unique, nulls=nulls, nan=rule.nan)
     if rule.references:
         return keys.references(subject, rule.references)
     if rule.note is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
@@ -141,11 +142,13 @@ class PythonCheck(Struct, frozen=True, kw_only=True):
     """Code that judges a `pyarrow.Table` of `columns` (all, if None).
 
     `run` also gets those columns' `Field`s. It returns the positions of the failing rows, or
-    only whether the table passed.
+    only whether the table passed. In a `column` rule, the code stands in for the limits unless
+    the column has one of the `sql_types`.
     """
 
     run: Callable[[Any, Any], Sequence[int] | bool]
     columns: tuple[str, ...] | None = None
+    sql_types: frozenset[str] = frozenset()
 
 
 class DbtTest(Struct, frozen=True, kw_only=True):
@@ -179,6 +182,8 @@ class Rule(Limits, frozen=True, kw_only=True):
         dbt_test: Describes a dbt test. Its SQL is never stored.
         unsupported: Why the rule can't run. It stops a publication until it is waived.
         note: Prose, listed as not enforced.
+        regex: `column` is a pattern, as in `Column`. The rule runs on each match.
+        nan: What NaN is to a `column` or `unique` rule, if not what the column declares.
         tolerate: How many rows may fail: a count, or a share such as `1%` or `<1%`.
     """
 
@@ -196,6 +201,8 @@ class Rule(Limits, frozen=True, kw_only=True):
     note: str | None = None
     nullable: bool = True
     nulls_collide: bool = False
+    regex: bool = False
+    nan: Literal["invalid", "missing", "largest"] | None = None
     outside: Sequence[Value] | None = None
     max_change: int | float | str | None = None
     severity: Literal["error", "warn"] = "error"
@@ -213,6 +220,11 @@ class Rule(Limits, frozen=True, kw_only=True):
         if self.severity not in ("error", "warn"):
             raise ContractError(f"the severity of {self.name!r} must be error or warn.")
         self._check_options()
+        if self.regex and self.column is not None:
+            try:
+                re.compile(self.column)
+            except (re.error, RecursionError, OverflowError):
+                raise Misplaced(f"{self.column!r} is not a pattern. Fix it.", "column") from None
         if self.unique is not None:
             force_setattr(self, "unique", _as_tuple(self.unique))
             if not self.unique:
@@ -234,6 +246,10 @@ class Rule(Limits, frozen=True, kw_only=True):
         given = [key for key in to_data(self) if any(key in o for o in _RULE_OPTIONS.values())]
         if self.tolerate is not None and self.kind not in RULE_KINDS[:5]:
             given.append("tolerate")
+        if self.regex and self.kind not in ("column", "python"):
+            given.append("regex")
+        if self.nan and self.kind not in ("column", "unique"):
+            given.append("nan")
         for key in given:
             if key not in allowed:
                 raise Misplaced(f"`{key}` means nothing in a `{self.kind}` rule. Remove it.", key)
@@ -316,7 +332,7 @@ class Contract(Struct, frozen=True, kw_only=True):
         used: list[tuple[str | None, tuple[str | int, ...]]] = [(n, ("key",)) for n in self.key]
         used.append((self.freshness.column if self.freshness else None, ("freshness",)))
         for index, rule in enumerate(self.rules):
-            names = [rule.column, rule.null_share, *(rule.unique or ())]
+            names = [None if rule.regex else rule.column, rule.null_share, *(rule.unique or ())]
             names += rule.references.columns if rule.references else ()
             used += [(name, ("rules", index)) for name in names]
         declared = {name.lower() for name in self.columns}

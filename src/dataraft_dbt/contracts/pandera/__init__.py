@@ -1,0 +1,1 @@
+"""pandera's schemas, models and YAML as contracts. Only this package imports pandera."""
