@@ -57,10 +57,17 @@ def as_search(pattern: Any, flavour: str, *, from_start: bool) -> str | None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = _parser.parse(text, flags)
-        body = _Writer(flavour).scoped(tree, 0, tree.state.flags, is_last=True, copies=1)
+        body = _Writer(flavour).sequence(tree, tree.state.flags, is_last=True, copies=1)
     except (_InexactError, re.error, RecursionError):
         return None
-    return f"^{body}" if from_start and not body.startswith("^") else body
+    if _folds_only_ascii(tree.state.flags):
+        return None
+    anchor = "^" if from_start and not body.startswith("^") else ""
+    return ("(?i)" if tree.state.flags & re.IGNORECASE else "") + anchor + body
+
+
+def _folds_only_ascii(flags: int) -> bool:
+    return bool(flags & re.IGNORECASE and flags & re.ASCII)
 
 
 class _Writer:
@@ -70,16 +77,11 @@ class _Writer:
         self._flavour = flavour
         self._letter_classes = 0
 
-    def scoped(self, nodes: Any, outer: int, flags: int, *, is_last: bool, copies: int) -> str:
-        if flags & re.IGNORECASE and flags & re.ASCII:
-            raise _InexactError
-        body = "".join(
+    def sequence(self, nodes: Any, flags: int, *, is_last: bool, copies: int) -> str:
+        return "".join(
             self._node(str(kind), value, flags, is_last and index == len(nodes) - 1, copies)
             for index, (kind, value) in enumerate(nodes)
         )
-        if (outer ^ flags) & re.IGNORECASE:
-            return f"(?i:{body})" if flags & re.IGNORECASE else f"(?-i:{body})"
-        return body
 
     def _node(self, kind: str, value: Any, flags: int, is_last: bool, copies: int) -> str:
         if kind == "LITERAL":
@@ -95,9 +97,12 @@ class _Writer:
         if kind == "SUBPATTERN":
             _, added, removed, nodes = value
             inner = (flags | added) & ~removed & ~(re.ASCII if added & re.UNICODE else 0)
-            return self.scoped(nodes, flags, inner, is_last=is_last, copies=copies)
+            # DuckDB's RE2 misses "A" in `a|(?i:a)`, so case is all or nothing.
+            if (inner ^ flags) & re.IGNORECASE or _folds_only_ascii(inner):
+                raise _InexactError
+            return self.sequence(nodes, inner, is_last=is_last, copies=copies)
         if kind == "BRANCH":
-            ways = (self.scoped(n, flags, flags, is_last=is_last, copies=copies) for n in value[1])
+            ways = (self.sequence(n, flags, is_last=is_last, copies=copies) for n in value[1])
             return f"(?:{'|'.join(ways)})"
         if kind in ("MAX_REPEAT", "MIN_REPEAT"):  # whether there is a match ignores greed
             return self._repeat(value, flags, copies)
@@ -109,7 +114,7 @@ class _Writer:
         copies *= int(most or least or 1)
         if copies > _MAX_COPIES:
             raise _InexactError
-        body = self.scoped(nodes, flags, flags, is_last=False, copies=copies)
+        body = self.sequence(nodes, flags, is_last=False, copies=copies)
         if len(nodes) != 1 or str(nodes[0][0]) not in ("LITERAL", "NOT_LITERAL", "ANY", "IN"):
             body = f"(?:{body})"
         count = f"{{{least}}}" if least == most else f"{{{least},{most}}}"

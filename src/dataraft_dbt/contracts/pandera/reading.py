@@ -45,7 +45,9 @@ def read_pandera(schema_or_model: Any) -> Contract:
         rules.add(f"unique({', '.join(key)})", unique=key, nulls_collide=True, nan=nan)
     for check in schema.checks:
         rules.on_frame(check, _NAN[flavour])
-    metadata = schema.metadata or {}
+    # A model's metadata doesn't reach its schema.
+    config = getattr(schema_or_model, "Config", None)
+    metadata = schema.metadata or getattr(config, "metadata", None) or {}
     return Contract(
         id=schema.name,
         version=str(metadata["version"]) if "version" in metadata else None,

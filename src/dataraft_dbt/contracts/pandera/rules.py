@@ -38,7 +38,7 @@ class Rules:
         is_by_column = builtin_name(check) not in (None, "unique_values_eq") and check.ignore_na
         if is_by_column:
             anything = Column(nullable=True, regex=True, nan=nan)
-            self._add_for_column(_label(check), check, EVERY_COLUMN, anything)
+            self._add_for_column(f"schema.{_label(check)}", check, EVERY_COLUMN, anything)
         else:
             self._add_python(_label(check), check, None)
 
