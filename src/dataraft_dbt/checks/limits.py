@@ -16,9 +16,10 @@ _FAILS_IF = {"min": "<", "max": ">", "above": "<=", "below": ">="}
 
 
 class ColumnConditions:
-    def __init__(self, dialect: Dialect, field: Field, nan: str) -> None:
+    def __init__(self, dialect: Dialect, field: Field, nan: str, sql: str | None = None) -> None:
+        """`sql` stands in for the column, where the values lie inside one."""
         self._dialect, self._field, self._nan = dialect, field, nan
-        self._kind, self._column = field.data_type, quote(field.name)
+        self._kind, self._column = field.data_type, sql or quote(field.name)
         self._is_nan = dialect.is_nan(self._column) if dialect.can_be_nan(self._kind) else None
         is_text = is_compared_as_text(self._kind)
         self._operand = dialect.text(self._column, self._kind) if is_text else self._column

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.checks import columns, drift, keys, sql_rules
+from dataraft_dbt.checks.nested import nested_rule
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
 from dataraft_dbt.checks.python_rules import python_check
 from dataraft_dbt.checks.subject import Subject, matching
@@ -133,6 +134,8 @@ def _rule_probe(subject: Subject, rule: Rule) -> Probe:
         from dataraft_dbt.checks.dbt_tests import dbt_test
 
         return dbt_test(subject, rule, rule._code)
+    if rule.path is not None or rule.type or rule.unique_items:
+        return nested_rule(subject, rule)
     if rule.unique:
         nulls = "collide" if rule.nulls_collide else "pass"
         return keys.unique(subject, rule.unique, nulls=nulls, nan=rule.nan)

@@ -79,7 +79,7 @@ def _holds(rule: Rule, key: str, value: Any) -> bool:
         return exact(one)
 
     if key == "outside":
-        return bool(seen < bound(limit[0]) or seen > bound(limit[1]))
+        return bool(seen <= bound(limit[0]) or seen >= bound(limit[1]))
     if key in ("values", "excluded"):
         return (seen in map(bound, limit)) == (key == "values")
     gap = seen - bound(limit)

@@ -37,11 +37,12 @@ RULE_KINDS = (
 _BOUNDS = ("min", "max", "above", "below", "values", "excluded")
 LIMITS = (*_BOUNDS, "pattern", "search", "length", "multiple_of")
 _RULE_OPTIONS = {
-    "column": (*LIMITS, "nullable"),
+    "column": (*LIMITS, "nullable", "path", "type", "unique_items"),
     "unique": ("nulls_collide",),
     "measure": (*_BOUNDS, "outside", "max_change"),
     "null_share": ("max_change",),
 }
+ITEMS, KEYS, VALUES = "[]", "[key]", "[value]"
 GATES = ("origin", "breaking_change", "schema_change")
 
 
@@ -184,6 +185,12 @@ class Rule(Limits, frozen=True, kw_only=True):
         note: Prose, listed as not enforced.
         regex: `column` is a pattern, as in `Column`. The rule runs on each match.
         nan: What NaN is to a `column` or `unique` rule, if not what the column declares.
+        path: Leads from `column` to the values inside it that the rule is about: names of
+            members, `[]` for a list's items, `[key]` and `[value]` for a map's. With a path,
+            even an empty one, `length` also counts an object's members.
+        type: The type of the values at `path`.
+        unique_items: The list at `path` holds no item twice.
+        outside: `[low, high]`; the measure may not lie strictly between them.
         tolerate: How many rows may fail: a count, or a share such as `1%` or `<1%`.
     """
 
@@ -203,6 +210,9 @@ class Rule(Limits, frozen=True, kw_only=True):
     nulls_collide: bool = False
     regex: bool = False
     nan: Literal["invalid", "missing", "largest"] | None = None
+    path: Sequence[str] | None = None
+    type: str | None = None
+    unique_items: bool = False
     outside: Sequence[Value] | None = None
     max_change: int | float | str | None = None
     severity: Literal["error", "warn"] = "error"
@@ -229,6 +239,10 @@ class Rule(Limits, frozen=True, kw_only=True):
             force_setattr(self, "unique", _as_tuple(self.unique))
             if not self.unique:
                 raise Misplaced("`unique` must list at least one column.", "unique")
+        if self.path is not None:
+            force_setattr(self, "path", _as_tuple(self.path))
+        if self.type is not None:
+            _parse_key("type", declared_types, self.type)
         if self.outside is not None:
             force_setattr(self, "outside", tuple(map(_storable, self.outside)))
             if len(self.outside) != 2:

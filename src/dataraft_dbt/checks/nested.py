@@ -1,0 +1,193 @@
+"""Checks of the values inside a struct, list, map or JSON column. They count the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dataraft_dbt.checks.limits import ColumnConditions
+from dataraft_dbt.checks.literals import is_compared_as_text, number
+from dataraft_dbt.checks.probe import Probe, decided, row_probe, verdict
+from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.contracts.model import ITEMS, KEYS, LIMITS, VALUES, Length, Rule
+from dataraft_dbt.contracts.quantities import moment
+from dataraft_dbt.engines.json_sql import json_sql
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import literal, quote, unused_name
+from dataraft_dbt.sql.types import (
+    INTEGERS,
+    NUMBERS,
+    TIMESTAMPS,
+    DataType,
+    Field,
+    accepts,
+    declared_types,
+)
+
+_JSON = ("json", "jsonb")
+
+
+class _WrongShape(Exception):
+    """The column's type alone breaks the rule."""
+
+
+def nested_rule(subject: Subject, rule: Rule) -> Probe:
+    field = subject.this.field(rule.column or "")
+    try:
+        failing = _Descent(subject, rule).failing(
+            quote(field.name), field.data_type, rule.path or ()
+        )
+    except _WrongShape as fault:
+        return decided(verdict(False, str(fault)), field.name)
+    if failing is None:
+        return decided(verdict(True, ""), field.name)
+    return row_probe(subject, failing, [field.name])
+
+
+class _Descent:
+    def __init__(self, subject: Subject, rule: Rule) -> None:
+        self._subject, self._dialect, self._rule = subject, subject.dialect, rule
+        self._limits = {k: getattr(rule, k) for k in LIMITS if getattr(rule, k) is not None}
+
+    def failing(self, value: str, kind: DataType, path: Sequence[str]) -> str | None:
+        """The condition under which a row fails; None if the types leave nothing to test."""
+        if not path:
+            faults = self._json_faults(value) if kind.name in _JSON else self._faults(value, kind)
+            return " or ".join(faults) or None
+        inner, inner_kind, present = self._step(value, kind, path[0])
+        if path[0] not in (ITEMS, KEYS, VALUES):
+            failing = self.failing(inner, inner_kind, path[1:])
+            return failing and f"({present} and ({failing}))"
+        item = self._alias(len(path))
+        failing = self.failing(item, inner_kind, path[1:])
+        return (
+            failing and f"exists (select 1 from unnest({inner}) as {item}s({item}) where {failing})"
+        )
+
+    def _step(self, value: str, kind: DataType, step: str) -> tuple[str, DataType, str]:
+        """A member or a list of items, its type, and when there is a parent to hold it."""
+        present = f"{value} is not null"
+        if kind.name in _JSON:
+            json = json_sql(self._dialect.name)
+            many = {ITEMS: json.items, KEYS: json.keys, VALUES: json.values}.get(step)
+            inner = many.format(value) if many else json.member_named(value, step)
+            return inner, kind, f"{json.kind.format(value)} is not null"
+        if kind.name == "list" and step == ITEMS:
+            return value, kind.members[0][1], present
+        if kind.name == "map" and step in (KEYS, VALUES):
+            function = "map_keys" if step == KEYS else "map_values"
+            return f"{function}({value})", kind.members[step == VALUES][1], present
+        if kind.name == "map" and step != ITEMS:
+            return f"({value})[{literal(step)}]", kind.members[1][1], present
+        for name, member in kind.members if kind.name == "struct" else ():
+            if name.lower() == step.lower():
+                return f"({value}).{quote(name)}", member, present
+        raise _WrongShape(f"{kind} has no {'items' if step == ITEMS else repr(step)}")
+
+    def _faults(self, value: str, kind: DataType) -> Iterator[str]:
+        if self._rule.type:
+            fitting = [declared for declared in self._declared() if accepts(declared, kind)]
+            if not fitting:
+                raise _WrongShape(f"the contract says {self._rule.type}, and it is {kind}")
+            if kind == DataType("varchar") and all(one.parameters for one in fitting):
+                longest = max(int(one.parameters[0]) for one in fitting)
+                yield self._breaks(value, "varchar", "length", Length(max=longest))
+        if not self._rule.nullable:
+            yield f"{value} is null"
+        if self._rule.unique_items:
+            self._step(value, kind, ITEMS)
+            yield self._repeats(value)
+        for key, limit in self._limits.items():
+            if key == "length" and kind.name in ("struct", "map"):
+                yield self._wrong_size(self._member_count(value, kind), limit)
+            elif key in ("pattern", "search") and not is_compared_as_text(kind):
+                yield self._breaks(self._dialect.text(value, kind), "varchar", key, limit)
+            else:
+                yield self._breaks(value, str(kind), key, limit)
+
+    def _json_faults(self, value: str) -> Iterator[str]:
+        json = json_sql(self._dialect.name)
+        kind, items = json.kind.format(value), json.items.format(value)
+        if self._rule.type:
+            fits = dict.fromkeys(self._json_fits(value, one) for one in self._declared())
+            yield f"({kind} is not null and not coalesce({' or '.join(fits)}, false))"
+        if not self._rule.nullable:
+            yield f"{kind} is null"
+        if self._rule.unique_items:
+            yield self._repeats(items)
+        for key, limit in self._limits.items():
+            as_type = _json_comparison(key, limit)
+            scalar = json.convert.format(value, as_type)
+            if key == "length":
+                count = self._dialect.items
+                size = (
+                    f"case {kind} when 'array' then {count(items)} when 'object' then "
+                    f"{count(json.keys.format(value))} else length({scalar}) end"
+                )
+                yield self._wrong_size(size, limit)
+            else:
+                yield self._breaks(scalar, as_type, key, limit)
+                if key != "excluded" and as_type != "varchar":
+                    yield f"({kind} is not null and {scalar} is null)"
+
+    def _json_fits(self, value: str, declared: DataType) -> str:
+        json, name = json_sql(self._dialect.name), declared.name
+        kind = json.kind.format(value)
+        if name in _JSON:
+            return "true"
+        if name in INTEGERS | {"integer"}:
+            return f"({kind} = 'number' and {json.convert.format(value, 'double')} % 1 = 0)"
+        if name in TIMESTAMPS | {"date", "time", "timetz", "uuid"}:
+            return f"({kind} = 'string' and {json.convert.format(value, name)} is not null)"
+        if name in ("varchar", "char") and declared.parameters:
+            text = json.convert.format(value, "varchar")
+            return f"({kind} = 'string' and length({text}) <= {declared.parameters[0]})"
+        words = dict.fromkeys([*NUMBERS, "number"], "number") | {"boolean": "boolean"}
+        words |= {"list": "array", "struct": "object", "map": "object", "variant": "object"}
+        return f"{kind} = '{words.get(name, 'string')}'"
+
+    def _declared(self) -> tuple[DataType, ...]:
+        return declared_types(self._rule.type or "", self._subject.written_in)
+
+    def _breaks(self, value: str, as_type: str, key: str, limit: Any) -> str:
+        field = Field(self._rule.name, as_type)
+        return ColumnConditions(self._dialect, field, "invalid", value).breaks(key, limit)
+
+    def _wrong_size(self, size: str, length: Length) -> str:
+        ends = [("min", length.min), ("max", length.max)]
+        broken = [self._breaks(size, "bigint", key, end) for key, end in ends if end is not None]
+        if not broken:
+            raise ContractError("`length` has no bound. Give it `min` or `max`.")
+        return " or ".join(broken)
+
+    def _member_count(self, value: str, kind: DataType) -> str:
+        if kind.name == "map":
+            return f"cardinality({value})"
+        # A struct always has every member, so NULL is its only way to leave one out.
+        held = [
+            f"case when ({value}).{quote(n)} is null then 0 else 1 end" for n, _ in kind.members
+        ]
+        return f"case when {value} is not null then {' + '.join(held)} end"
+
+    def _repeats(self, items: str) -> str:
+        item = self._alias(0)
+        source = f"unnest({items}) as {item}s({item})"
+        return f"exists (select 1 from {source} group by {item} having count(*) > 1)"
+
+    def _alias(self, depth: int) -> str:
+        return unused_name(f"item{depth}", [field.name for field in self._subject.this.fields])
+
+
+def _json_comparison(key: str, limit: Any) -> str:
+    """JSON has no column type to say what a limit means, so the limit's own form says it."""
+    if key in ("pattern", "search", "length"):
+        return "varchar"
+    if key in ("values", "excluded"):
+        return "double" if all(type(one) in (int, float) for one in limit) else "varchar"
+    for as_type, parse in [("double", number), ("timestamptz", moment)]:
+        try:
+            parse(str(limit))
+        except ContractError:
+            continue
+        return as_type
+    return "varchar"

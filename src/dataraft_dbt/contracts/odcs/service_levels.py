@@ -1,0 +1,93 @@
+"""`slaProperties`: freshness and retention are checked, and the rest is listed."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+
+from dataraft_dbt.contracts.model import Freshness
+from dataraft_dbt.contracts.odcs.draft import Draft
+from dataraft_dbt.contracts.odcs.standard import ServiceLevel
+from dataraft_dbt.contracts.odcs.thresholds import as_decimal
+from dataraft_dbt.contracts.quantities import duration
+from dataraft_dbt.errors import ContractError, did_you_mean
+from dataraft_dbt.sql.text import quote
+
+_FRESHNESS = ("latency", "ly", "freshness")
+_RETENTION = ("retention", "re")
+_DAYS = {"y": 365, "yr": 365, "year": 365, "years": 365, "mo": 30, "month": 30, "months": 30}
+_ISO_UNITS = ("y", "mo", "w", "d", "h", "min", "s")
+_ISO = re.compile("P{}{}{}{}(?:T{}{}{})?".format(*(rf"(?:([\d.]+){u})?" for u in "YMWDHMS")))
+
+
+def read_service_levels(draft: Draft) -> Freshness | None:
+    """Returns the first freshness of the table. Every other level becomes a rule."""
+    freshness = None
+    for index, level in enumerate(draft.odcs.sla_properties):
+        word, name = level.property.lower(), level.id or f"sla.{level.property}"
+        element = level.element or draft.odcs.sla_default_element or ""
+        promise = f"{level.property}: {level.value} {level.unit or ''}".strip()
+        with draft.at(("slaProperties", index)):
+            for column in _columns(draft, element):
+                if word not in (*_FRESHNESS, *_RETENTION):
+                    near = did_you_mean(word, ["latency", "freshness", "retention"])
+                    draft.add(name, note=promise + (near and f".{near}") * (word != "frequency"))
+                elif column is None:
+                    draft.add(name, note=f"{promise}, but its `element` is in no table of the file")
+                elif word in _FRESHNESS and freshness is None:
+                    freshness = Freshness(column=column, max_age=_span(level))
+                else:
+                    _add_rule(draft, name, level, quote(column))
+    return freshness
+
+
+def _columns(draft: Draft, element: str) -> list[str | None]:
+    """The columns of this table that an element names; None for one that is in no table."""
+    found: list[str | None] = []
+    for target in map(str.strip, element.split(",")):
+        owners = [
+            (table, target[len(name) + 1 :])
+            for table in draft.odcs.schema
+            for name in (table.name, table.stored_name)
+            if target.lower().startswith(f"{name.lower()}.")
+        ] or [
+            (table, target)
+            for table in draft.odcs.schema
+            if any(prop.name.lower() == target.lower() for prop in table.properties)
+        ]
+        ours = [draft.column_named(name) for table, name in owners if table is draft.table]
+        found += ours[:1]
+        if not owners:
+            found.append(None)
+    return found
+
+
+def _add_rule(draft: Draft, name: str, level: ServiceLevel, column: str) -> None:
+    from dataraft_dbt.contracts.odcs.queries import generated
+
+    oldest = f"current_timestamp - interval '{duration(_span(level)).total_seconds():.0f}' second"
+    if level.property.lower() in _RETENTION:
+        draft.add(name, check=generated(f"{column} is null or {column} >= {oldest}", draft.dialect))
+    else:
+        draft.add(
+            name, measure=generated(f"max({column}) >= {oldest}", draft.dialect), values=[True]
+        )
+
+
+def _span(level: ServiceLevel) -> str:
+    unit = (level.unit or "d").strip().lower()
+    if unit == "m" and level.property.lower() in _RETENTION:
+        unit = "mo"
+    if iso := _ISO.fullmatch(str(level.value).upper()):
+        terms = [(as_decimal(n), u) for n, u in zip(iso.groups(), _ISO_UNITS, strict=True) if n]
+    elif as_decimal(level.value) is None:
+        return str(level.value)  # such as `24h`
+    else:
+        terms = [(as_decimal(level.value), unit)]
+    if not terms or any(amount is None for amount, _ in terms):
+        raise ContractError(f"{level.value!r} is not a length of time. Write it as PT12H or P2D.")
+    return " ".join(_term(amount or Decimal(0), unit) for amount, unit in terms)
+
+
+def _term(amount: Decimal, unit: str) -> str:
+    return f"{amount * _DAYS[unit]:f}d" if unit in _DAYS else f"{amount:f}{unit}"
