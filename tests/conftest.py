@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 from support.dbt_project import DbtProject
 from support.warehouse import MODELS, Warehouse
 
+ENGINES = ["duckdb"]
+
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
 settings.register_profile(
     "seeded",
@@ -27,6 +29,17 @@ def built_shop(tmp_path_factory):
 def shop(built_shop, tmp_path):
     """A DuckDB lake of the test's own, in which dbt has built orders, customers and payments."""
     return Warehouse(built_shop.copy(tmp_path / "shop"))
+
+
+@pytest.fixture
+def duckdb_warehouse(shop):
+    return shop
+
+
+@pytest.fixture(params=ENGINES)
+def warehouse(request):
+    """The same on each engine. `-k duckdb` leaves the servers out."""
+    return request.getfixturevalue(f"{request.param}_warehouse")
 
 
 @pytest.hookimpl(wrapper=True)

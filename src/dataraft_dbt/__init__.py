@@ -13,7 +13,10 @@ if TYPE_CHECKING:
         ContractDiff as ContractDiff,
         compare_contracts as compare_contracts,
     )
-    from dataraft_dbt.contracts.loading import load_contract as load_contract
+    from dataraft_dbt.contracts.loading import (
+        convert_contract as convert_contract,
+        load_contract as load_contract,
+    )
     from dataraft_dbt.contracts.model import (
         Column as Column,
         Contract as Contract,
@@ -40,25 +43,44 @@ if TYPE_CHECKING:
     )
     from dataraft_dbt.lake.config import LakeConfig as LakeConfig, Notice as Notice
     from dataraft_dbt.lake.lake import Lake as Lake
+    from dataraft_dbt.lake.mirrors import mirror as mirror
     from dataraft_dbt.lake.results import (
         BundleResult as BundleResult,
         Outputs as Outputs,
         RunResult as RunResult,
     )
     from dataraft_dbt.publication.api import publish as publish, publish_bundle as publish_bundle
+    from dataraft_dbt.publication.drafting import draft_contract as draft_contract
     from dataraft_dbt.publication.dry_run import CheckReport as CheckReport, check as check
+    from dataraft_dbt.releases.dbt_sources import dbt_sources as dbt_sources
+    from dataraft_dbt.releases.diffing import Diff as Diff, diff as diff
+    from dataraft_dbt.releases.export import export as export
+    from dataraft_dbt.releases.locking import lock as lock
+    from dataraft_dbt.releases.overview import (
+        get_run as get_run,
+        history as history,
+        list_assets as list_assets,
+    )
+    from dataraft_dbt.releases.pruning import PrunePlan as PrunePlan, prune as prune
     from dataraft_dbt.releases.reading import (
         collect as collect,
         source_bundle as source_bundle,
         source_release as source_release,
     )
     from dataraft_dbt.releases.source import Source as Source
+    from dataraft_dbt.releases.switching import (
+        retire as retire,
+        rollback as rollback,
+        rollback_bundle as rollback_bundle,
+    )
+    from dataraft_dbt.releases.tagging import tag as tag, untag as untag
+    from dataraft_dbt.releases.verifying import Verification as Verification, verify as verify
 
 # Each name is imported when first used, so that a command starts quickly.
 _MODULES = {
     "checks.evidence": ["CheckResult", "Quality", "Sample"],
     "contracts.compatibility": ["ContractDiff", "compare_contracts"],
-    "contracts.loading": ["load_contract"],
+    "contracts.loading": ["convert_contract", "load_contract"],
     "contracts.model": ["Column", "Contract", "Freshness", "Length", "Reference", "Rows", "Rule"],
     "dbt.artifacts": ["BuildResult"],
     "dbt.runner": ["build"],
@@ -77,11 +99,22 @@ _MODULES = {
     ],
     "lake.config": ["LakeConfig", "Notice"],
     "lake.lake": ["Lake"],
+    "lake.mirrors": ["mirror"],
     "lake.results": ["BundleResult", "Outputs", "RunResult"],
     "publication.api": ["publish", "publish_bundle"],
+    "publication.drafting": ["draft_contract"],
     "publication.dry_run": ["CheckReport", "check"],
+    "releases.dbt_sources": ["dbt_sources"],
+    "releases.diffing": ["Diff", "diff"],
+    "releases.export": ["export"],
+    "releases.locking": ["lock"],
+    "releases.overview": ["get_run", "history", "list_assets"],
+    "releases.pruning": ["PrunePlan", "prune"],
     "releases.reading": ["collect", "source_bundle", "source_release"],
     "releases.source": ["Source"],
+    "releases.switching": ["retire", "rollback", "rollback_bundle"],
+    "releases.tagging": ["tag", "untag"],
+    "releases.verifying": ["Verification", "verify"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -3,9 +3,9 @@ import pickle
 import pytest
 
 from dataraft_dbt.dbt.gate import admit_build, admit_node
-from dataraft_dbt.dbt.nodes import resolve_node
+from dataraft_dbt.dbt.nodes import resolve_node, selector_for
 from dataraft_dbt.dbt.profiles import read_output
-from dataraft_dbt.dbt.runner import build, selector_for
+from dataraft_dbt.dbt.runner import build
 from dataraft_dbt.errors import BuildFailed, ConfigError
 
 

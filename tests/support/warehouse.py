@@ -10,7 +10,9 @@ MODELS = {
     "models/orders.sql": TABLE,
     "models/customers.sql": TABLE,
     "models/payments.sql": TABLE,
-    "models/exposures.yml": """
+    "models/properties.yml": """
+models:
+  - {name: payments, columns: [{name: id, data_tests: [not_null, unique]}]}
 exposures:
   - {name: revenue_board, type: dashboard, owner: {name: finance}, depends_on: [ref('orders')]}
 """,
@@ -38,7 +40,7 @@ class Warehouse:
         return f'"{schema}"."{table}"'
 
     def put(self, select, model="orders"):
-        """Replace a model's live table. A bare `(values ...) t(...)` selects all of it."""
+        """Replace a model's live table with a DuckDB query, or a bare `(values ...) t(...)`."""
         select = f"select * from {select}" if select.startswith("(values") else select
         self.sql(f"drop table if exists {self.schema}.{model}")
         self.sql(f"create table {self.schema}.{model} as {select}")
@@ -71,6 +73,14 @@ class Warehouse:
     def read(self, asset="orders", release=None, **options):
         """A release's rows as sorted tuples."""
         return rows_of(dr.source_release(self.lake, asset, release, **options))
+
+    def rows(self, schema, table):
+        """One of the library's views, as plain SQL sees it."""
+        return sorted(map(tuple, self.sql(f"select * from {self.name(schema, table)}")))
+
+    def part(self, run, index=0):
+        """The table behind a release, with its protection off."""
+        return self.unguard("_dataraft_store", run.record.snapshot.slices[index].part.table)
 
     def unguard(self, schema, table):
         """Take the write protection off a table, as someone who tampers with it would."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -24,6 +24,8 @@ class CheckResult(Struct, frozen=True, kw_only=True):
         waiver: The reason given for waiving it.
     """
 
+    HEADINGS: ClassVar = ("check", "status", "failed", "of", "notes")
+
     name: str
     kind: str
     status: Status
@@ -37,6 +39,15 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     @property
     def blocks(self) -> bool:
         return self.status in ("failed", "error")
+
+    @property
+    def is_notable(self) -> bool:
+        return self.status != "passed" or bool(self.detail or self.failed_rows)
+
+    def cells(self) -> tuple[Any, ...]:
+        notes = [self.detail, *(f"read {table}" for table in self.reads), self.waiver]
+        counts = (self.failed_rows, self.tested_rows)
+        return self.name, self.status.replace("_", " "), *counts, "; ".join(filter(None, notes))
 
     def __str__(self) -> str:
         rows = None
@@ -97,6 +108,10 @@ class Quality(str):
     @property
     def warnings(self) -> list[CheckResult]:
         return [check for check in self.checks if check.status == "warned"]
+
+    @property
+    def worst_first(self) -> list[CheckResult]:
+        return sorted(self.checks, key=lambda check: (not check.blocks, not check.is_notable))
 
     def check(self, name: str) -> CheckResult:
         return {check.name: check for check in self.checks}[name]

@@ -27,6 +27,10 @@ class ContractDiff(Struct, frozen=True, kw_only=True):
     def blocks(self) -> bool:
         return bool(self.breaking) and not self.major_version_rose
 
+    def sentences(self) -> list[str]:
+        labelled = [f"breaking: {change}" for change in self.breaking]
+        return [*labelled, *(f"loosened: {change}" for change in self.loosened), *self.other]
+
 
 def compare_contracts(old: Contract, new: Contract | None) -> ContractDiff:
     if new is None:

@@ -3,22 +3,108 @@
 from __future__ import annotations
 
 import os
+import re
+import runpy
+import sys
 from pathlib import Path
 from typing import Any
 
 from dataraft_dbt.contracts.model import Contract
-from dataraft_dbt.contracts.native import read_native, validate
-from dataraft_dbt.documents.yaml_text import read_yaml
-from dataraft_dbt.errors import ContractError
+from dataraft_dbt.contracts.native import read_native, validate, write_native
+from dataraft_dbt.documents.yaml_text import Document, read_yaml
+from dataraft_dbt.errors import ContractError, DataraftError, did_you_mean
+
+_PYTHON_OBJECT = re.compile(r"(.+\.py)(?::(\w+))?")
 
 
 def load_contract(source: Any, *, table: str | tuple[str, ...] = ()) -> Contract:
-    """Read a `Contract` or the path of a YAML file."""
+    """Read a contract of any format.
+
+    `source` is a `Contract`, a pandera schema or model, `file.py:NAME` for one of those in a
+    Python file, or the path of native, ODCS or pandera YAML. `table` picks from an ODCS file.
+    """
+    if isinstance(source, str | os.PathLike):
+        if found := _PYTHON_OBJECT.fullmatch(str(source)):
+            return _from_object(_python_object(Path(found[1]), found[2]))
+        document = read_yaml(Path(source), ContractError)
+        return _from_document(document, (table,) if isinstance(table, str) else table)
+    return _from_object(source)
+
+
+def load_all(path: str) -> list[Contract]:
+    """Every table's contract in a file."""
+    if not _PYTHON_OBJECT.fullmatch(path):
+        document = read_yaml(Path(path), ContractError)
+        if not _is_odcs(document):
+            return [_from_document(document, ())]
+        from dataraft_dbt.contracts.odcs.reading import odcs_tables
+
+        return list(odcs_tables(document).values())
+    return [load_contract(path)]
+
+
+def convert_contract(source: Any, to: str = "native", *, table: str | None = None) -> str:
+    """A contract of any format as `native` or `odcs` YAML with the same verdicts."""
+    contract = load_contract(source, table=table or ())
+    if to == "odcs":
+        from dataraft_dbt.contracts.odcs.writing import write_odcs
+
+        is_file = isinstance(source, str | os.PathLike)
+        stem = Path(source).name.partition(".")[0] if is_file else contract.id
+        return write_odcs(contract, table or stem or "table")
+    if to != "native":
+        raise ContractError(f"Can't write the format {to!r}. Choose native or odcs.")
+    if coded := [rule.name for rule in contract.rules if rule._code]:
+        raise ContractError(
+            f"These checks are code, which YAML can't hold: {', '.join(coded)}. Remove them, "
+            "convert, and write them again as SQL rules."
+        )
+    return write_native(contract)
+
+
+def _from_document(document: Document, table: tuple[str, ...]) -> Contract:
+    if _is_odcs(document):
+        from dataraft_dbt.contracts.odcs.reading import read_odcs
+
+        return read_odcs(document, table)
+    if isinstance(document.data, dict) and "schema_type" in document.data:
+        from dataraft_dbt.contracts.pandera.yaml_schema import read_pandera_yaml
+
+        return read_pandera_yaml(document)
+    return read_native(document)
+
+
+def _is_odcs(document: Document) -> bool:
+    return isinstance(document.data, dict) and bool(document.data.keys() & {"apiVersion", "kind"})
+
+
+def _from_object(source: Any) -> Contract:
     if isinstance(source, Contract):
         validate(source)
         return source
-    if isinstance(source, str | os.PathLike):
-        return read_native(read_yaml(Path(source), ContractError))
+    ancestry = (source if isinstance(source, type) else type(source)).__mro__
+    if any(ancestor.__module__.startswith("pandera.") for ancestor in ancestry):
+        from dataraft_dbt.contracts.pandera.reading import read_pandera
+
+        return read_pandera(source)
     raise ContractError(
-        f"A {type(source).__name__} is not a contract. Pass a Contract or a YAML path."
+        f"A {type(source).__name__} is not a contract. Pass a Contract, the path of a YAML file, "
+        'a pandera schema or model, or "dbt".'
     )
+
+
+def _python_object(path: Path, name: str | None) -> Any:
+    if name is None or not path.is_file():
+        raise ContractError(f"Write it as FILE.py:NAME, and check that {path} exists.")
+    sys.path.insert(0, str(path.resolve().parent))  # as for a script, its neighbours import
+    try:
+        names = runpy.run_path(str(path), run_name=f"dataraft_contract_{path.stem}")
+    except DataraftError:
+        raise
+    except Exception as error:  # the user's file may raise anything
+        raise ContractError(f"Running {path} raised {error!r}. Fix that file.") from error
+    finally:
+        sys.path.pop(0)
+    if name not in names:
+        raise ContractError(f"{path} defines no {name!r}.{did_you_mean(name, names)}")
+    return names[name]

@@ -93,6 +93,11 @@ def marking(node: Node) -> Marking | None:
     return Marking() if decode(document, bool, value, ("dataraft",)) else None
 
 
+def asset_of(node: Node) -> str:
+    """The name that a node is published under, unless the caller gives another."""
+    return (marking(node) or Marking()).asset or default_asset(node)
+
+
 def marked_nodes(manifest: Manifest) -> list[Node]:
     """By unique id. Ephemeral models are left out: a folder's marking reaches them too."""
     nodes = (node for named in manifest.relations_by_name.values() for node in named)

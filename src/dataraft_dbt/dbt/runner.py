@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts import BuildResult, load_build
 from dataraft_dbt.dbt.gate import explain_failure
-from dataraft_dbt.dbt.nodes import selector_for
 from dataraft_dbt.dbt.project import (
     PROJECT_FILE,
     StrPath,
@@ -26,8 +26,6 @@ from dataraft_dbt.dbt.project import (
     find_target_path,
 )
 from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
-
-__all__ = ["build", "selector_for"]
 
 # Left over in a shell, these would quietly make a build that can't be published.
 _CLEARED = frozenset(
@@ -105,6 +103,21 @@ def build(
     environ |= {f"DBT_ENV_CUSTOM_ENV_{_TOKEN}": token, "PYTHONUNBUFFERED": "1"}
     exit_code = _run([*command, *args], project, environ)
     return _outcome(folder, project, token, exit_code, added)
+
+
+def build_models(project_dir: StrPath, models: Sequence[str], **options: Any) -> BuildResult:
+    """Build models, by name or unique id, with all upstream of them; with none, everything."""
+    selectors = []
+    for model in models:
+        found = re.fullmatch(r"(?:model|seed|snapshot)\.\w+\.([\w.-]+)|([\w-]+)", model)
+        if not found:
+            raise PublicationRefused(
+                "selection_syntax",
+                f"{model!r} is not one node's name or unique id. Run `dbt build` with your "
+                "selection, and then publish.",
+            )
+        selectors.append(f"+{found[1] or found[2]}")
+    return build(project_dir, select=selectors or None, **options)
 
 
 def _selection(value: str | Sequence[str] | None) -> str:

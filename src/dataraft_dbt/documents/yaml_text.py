@@ -73,18 +73,20 @@ def parse_yaml(content: str | bytes, name: str, error_type: type[DataraftError])
     return document
 
 
-def write_yaml(data: Any) -> str:
+def write_yaml(data: Any, *, block: bool = False, for_dbt: bool = False) -> str:
+    """`block` puts each key on its own line. dbt reads YAML 1.1, in which `NO` needs quotes."""
     from ruamel.yaml import YAML
 
     yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style = None
+    yaml.default_flow_style = False if block or for_dbt else None
+    yaml.version = (1, 1) if for_dbt else None
     yaml.width = 100
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda data: True
     text = io.StringIO()
     yaml.dump(data, text)
-    return text.getvalue()
+    return text.getvalue().removeprefix("%YAML 1.1\n---\n")
 
 
 def _plain_scalar(text: str) -> Any:

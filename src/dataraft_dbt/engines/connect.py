@@ -29,6 +29,10 @@ def connect(location: Any, *, write: bool, timeout: float) -> Engine:
         from dataraft_dbt.engines.duckdb.opening import open_duckdb
 
         return open_duckdb(location, write=write, timeout=timeout)
+    if kind in ("mirror", "s3"):
+        from dataraft_dbt.engines.mirror.engine import open_mirror
+
+        return open_mirror(location, write=write)
     raise ConfigError(f"A lake can't be of the kind {kind!r}. Give a DuckDB file or connection.")
 
 
@@ -38,6 +42,6 @@ def engine_kind(location: Any) -> str:
     if isinstance(location, str) and "://" in location:
         return location.partition("://")[0].lower()
     if isinstance(location, str | os.PathLike):
-        return "duckdb"
+        return "mirror" if os.path.isdir(os.path.expanduser(location)) else "duckdb"  # noqa: PTH111, PTH112
     package = type(location).__module__.partition(".")[0]
     return type(location).__name__ if package == "builtins" else package

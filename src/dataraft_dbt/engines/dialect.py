@@ -6,10 +6,13 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.types import DataType
+from dataraft_dbt.sql.types import INTEGERS, TIMESTAMPS, DataType
 
 if TYPE_CHECKING:
     from sqlglot import exp
+
+
+EQUAL_IS_IDENTICAL = INTEGERS | TIMESTAMPS | {"decimal", "boolean", "date", "time", "uuid", "blob"}
 
 
 class Dialect(ABC):
@@ -38,6 +41,13 @@ class Dialect(ABC):
     def identity(self, value: str, kind: DataType) -> str:
         """The value in a form to group and join by."""
         return self.text(value, kind) if kind.name in ("varchar", "char", "enum") else value
+
+    def distinguishing(self, value: str, kind: DataType) -> list[str]:
+        """Expressions that are all equal for two values just if the values are the very same.
+
+        `=` alone won't do: it holds between 0.0 and -0.0, or a month and 30 days.
+        """
+        return [value if kind.name in EQUAL_IS_IDENTICAL else self.text(value, kind)]
 
     def items(self, value: str) -> str:
         """How many items a list has."""

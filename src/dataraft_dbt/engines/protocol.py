@@ -62,6 +62,7 @@ class Engine(ABC):
         label: Names the lake in messages, with no secret in it.
         address: Opens the lake again once this connection is gone; None if nothing can.
         is_ours: We opened the connection, rather than borrowed it.
+        has_views: False for a mirror, which has only the ledger and the parts.
     """
 
     dialect: Dialect
@@ -69,6 +70,7 @@ class Engine(ABC):
     label: str
     address: Any
     is_ours: bool
+    has_views = True
 
     @abstractmethod
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
@@ -151,7 +153,7 @@ def select_snapshot(snapshot: Snapshot, database: str | None) -> str:
 
 def from_slice(piece: Slice, database: str | None, store: str) -> str:
     table = quote(database, store, piece.part.table)
-    if piece.rows == piece.part.rows:
+    if not piece.is_cut:
         return table
     return f"{table} where {quote(piece.part.row_column)} <= {piece.rows}"
 

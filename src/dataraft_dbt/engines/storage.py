@@ -42,6 +42,10 @@ class Slice(Struct, frozen=True):
     part: Part
     rows: int
 
+    @property
+    def is_cut(self) -> bool:
+        return self.rows != self.part.rows
+
 
 class Snapshot(Struct, frozen=True, kw_only=True):
     """The rows of a release: its slices, one after another, from the schema `store`."""

@@ -102,7 +102,7 @@ class Draft:
 
     def show(self, run: Run) -> None:
         """Point the asset's stable view at a release."""
-        self._views.append(View(self.lake.stable_view(run.asset), run.release_view.snapshot))
+        self._views.append(self.lake.as_current(run))
 
     def drop(
         self,

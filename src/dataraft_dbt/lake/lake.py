@@ -14,11 +14,12 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.connect import connect
 from dataraft_dbt.engines.protocol import Conflict, ConnectionClosed
-from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.engines.storage import Relation, View
 from dataraft_dbt.errors import ConfigError, LakeBusy
 from dataraft_dbt.lake.config import LEDGER, PUBLISHED, STORE, LakeConfig
 from dataraft_dbt.lake.draft import Draft
 from dataraft_dbt.lake.ledger import Ledger
+from dataraft_dbt.lake.records import Run
 from dataraft_dbt.lake.tables import Tables
 
 T = TypeVar("T")
@@ -45,6 +46,7 @@ class Lake:
         self.engine = connect(self.config.location, write=not read_only, timeout=timeout)
         self.store, self.published = self.schema(STORE), self.schema(PUBLISHED)
         self.ledger = Ledger(self.engine, Tables(self.schema(LEDGER), self.store))
+        self.problems: list[str] = []  # what failed after the last commit
         self.is_closed = False
         self.in_use = threading.RLock()
 
@@ -54,11 +56,16 @@ class Lake:
     def stable_view(self, asset: str) -> Relation:
         return Relation(self.published, self.engine.object_name(asset))
 
+    def as_current(self, run: Run) -> View:
+        """The asset's stable view as it is while this release is current."""
+        return View(self.stable_view(run.asset), run.release_view.snapshot)
+
     def write(
         self, assets: Sequence[str], compose: Callable[[Draft], T], sources: Sequence[Relation] = ()
     ) -> T:
         """Commit what `compose` puts in a draft. The loser of a race composes it afresh."""
         keys = sorted({asset.lower() for asset in assets})
+        self.problems = []
         for attempt in range(_MAX_ATTEMPTS):
             try:
                 with self.engine.transaction(self.store, keys, sources) as transaction:
@@ -69,6 +76,10 @@ class Lake:
                 log.info("Another writer committed first; starting again")
                 time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
             else:
+                if assets and self.config.mirror and self.ledger.lake_id:
+                    from dataraft_dbt.lake.mirrors import follow
+
+                    follow(self, self.config.mirror)
                 return result
         raise LakeBusy(f"Other writers of {', '.join(keys)} won {_MAX_ATTEMPTS} times. Try again.")
 

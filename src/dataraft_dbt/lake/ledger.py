@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
 
@@ -87,23 +88,37 @@ class Ledger:
         )
         raise ReleaseNotFound(f"{self._engine.label} has no asset {asset!r}.{advice}")
 
-    def runs(self, ids: Iterable[str | None]) -> dict[str, Run]:
+    def runs(self, ids: Iterable[str | None], *, skip_damaged: bool = False) -> dict[str, Run]:
         wanted = {run for run in ids if run}
         where = _where((), {"run": wanted, "kind": RUN_KINDS})
         rows = self._select("run, body", where) if wanted else []
-        return {run: decode_run(run, body) for run, body in rows}
+        runs = {}
+        for run, body in rows:
+            with suppress(*[LakeError] * skip_damaged):
+                runs[run] = decode_run(run, body)
+        return runs
 
     def run(self, run_id: str) -> Run:
         if found := self.runs([run_id]).get(run_id):
             return found
         raise ReleaseNotFound(f"The ledger has no run {run_id!r}. `dataraft history` lists them.")
 
-    def with_bodies(self, asset: str, after: int, count: int) -> list[tuple[Entry, str | None]]:
-        """A page of an asset's history, whole."""
-        span = f"seq > {after} and seq <= {after + count}"
-        tail = f"{_where([span], {'asset_key': asset.lower()})} order by seq"
-        rows = self._select(f"{quote_all(_COLUMNS)}, body", tail)
+    def with_bodies(self, head: Entry, after: int, count: int) -> list[tuple[Entry, str | None]]:
+        """A page of an asset's history up to `head`, whole."""
+        where = _where([f"seq > {after} and seq <= {head.seq}"], {"asset_key": head.asset_key})
+        rows = self._select(f"{quote_all(_COLUMNS)}, body", f"{where} order by seq limit {count}")
         return [(_entry(row[:-1]), row[-1]) for row in rows]
+
+    def kept_as_of(self, heads: dict[str, Entry], *, skip_damaged: bool = False) -> dict[str, Run]:
+        """The releases that had rows when these were the heads."""
+        rows = self._select(
+            "asset_key, seq, kind, run", _where((), {"kind": ("published", "prune")})
+        )
+        seen = [
+            (kind, run) for key, seq, kind, run in rows if key in heads and seq <= heads[key].seq
+        ]
+        pruned = {run for kind, run in seen if kind == "prune"}
+        return self.runs((run for _, run in seen if run not in pruned), skip_damaged=skip_damaged)
 
     def tags(self, asset: str) -> dict[str, str]:
         """Each tag's release."""
@@ -129,11 +144,14 @@ class Ledger:
         """The runs that have samples."""
         return {run for (run,) in self._select("run", "", self.tables.samples)}
 
-    def events(self, kind: str, **wanted: Wanted) -> list[tuple[datetime, str, str]]:
-        """The time, subject and detail of each, oldest first."""
-        tail = f"{_where((), {'kind': kind, **wanted})} order by recorded_at"
-        rows = self._select("recorded_at, subject, detail", tail, self.tables.events)
-        return [(at.replace(tzinfo=timezone.utc), subject, detail) for at, subject, detail in rows]
+    def last_events(self, kind: str, **wanted: Wanted) -> dict[str, str]:
+        """The detail of the latest event of a kind, for each subject."""
+        table, where = self.tables.events, _where((), {"kind": kind, **wanted})
+        lasts = (
+            f"select subject, max(recorded_at) from {self._name(table)} {where} group by subject"
+        )
+        tail = f"{where} and (subject, recorded_at) in ({lasts})"
+        return dict(self._select("subject, detail", tail, table))
 
     def _select(self, columns: str, tail: str, table: Table | None = None) -> list[tuple[Any, ...]]:
         if self.lake_id is None:

@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from dataraft_dbt.checks.evidence import Quality, Sample
+from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.display import html_table
 from dataraft_dbt.lake.lake import LakeHandle, opened
 from dataraft_dbt.lake.records import Run, RunStatus
 
@@ -106,8 +107,7 @@ class RunResult(Struct, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         lines = [self._headline()]
-        noted = [check for check in self.quality.checks if check.status != "passed" or check.detail]
-        lines += [f"  {check}" for check in sorted(noted, key=lambda check: not check.blocks)]
+        lines += [f"  {check}" for check in self.quality.worst_first if check.is_notable]
         lines += [f"  note: {note}" for note in (*self.provenance.warnings, *self.problems)]
         if not self.is_current:
             seen = f"still see release {self.current}" if self.current else "see no release yet"
@@ -116,6 +116,11 @@ class RunResult(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"RunResult({self.asset!r}, {self.status}, id={self.id!r}, quality={self.quality!r})"
+
+    def _repr_html_(self) -> str:
+        return html_table(
+            self._headline(), CheckResult.HEADINGS, [c.cells() for c in self.quality.worst_first]
+        )
 
     def _headline(self) -> str:
         total, stopped = len(self.quality.checks), len(self.quality.failures)
@@ -160,6 +165,11 @@ class BundleResult(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"BundleResult({self.bundle!r}, {self.status}, assets={list(self.runs)})"
+
+    def _repr_html_(self) -> str:
+        rows = [(r.asset, r.status, r.id, r.rows, r.quality) for r in self.runs.values()]
+        headings = ("asset", "status", "run", "rows", "quality")
+        return html_table(f"Bundle {self.bundle}: {self.status}", headings, rows)
 
 
 def outputs_of(run: Run, database: str) -> Outputs | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,7 @@ def resolve_models(manifest: Manifest, items: Sequence[Item]) -> list[Model]:
     for item in items:
         node = nodes.resolve_node(manifest, item.model)
         marking = nodes.marking(node) or nodes.Marking()
-        asset = (marking.asset or nodes.default_asset(node)) if item.asset is None else item.asset
+        asset = nodes.asset_of(node) if item.asset is None else item.asset
         model = Model(
             node=node, asset=as_name("An asset's name", asset), marking=marking, item=item
         )
@@ -125,7 +126,12 @@ def contract_of(model: Model, manifest: Manifest, project_dir: Path | None) -> C
 
         contract = dbt_contract(manifest, model.node)
     else:
-        if isinstance(source, str | os.PathLike) and project_dir and not Path(source).exists():
-            source = project_dir / source if (project_dir / source).exists() else source
+        if isinstance(source, str | os.PathLike) and project_dir and not _file(source).exists():
+            source = project_dir / source if _file(project_dir / source).exists() else source
         contract = load_contract(source, table=(model.node.alias, model.asset, model.node.name))
     return contract if contract.id else replace(contract, id=f"{model.asset}.contract")
+
+
+def _file(contract: str | os.PathLike[str]) -> Path:
+    """The path without the `:NAME` of an object in a Python file."""
+    return Path(re.sub(r"(?<=\.py):\w+$", "", str(contract)))

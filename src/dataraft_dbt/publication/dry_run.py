@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,13 @@ class CheckReport(Struct, frozen=True, kw_only=True):
             "checks": checks,
         }
 
+    def __str__(self) -> str:
+        passed = sum(check.status == "passed" for check in self.quality.checks)
+        checks = f"{passed} of {len(self.quality.checks)} checks passed"
+        checks = "it has no contract" if self.quality == "unvalidated" else checks
+        lines = [f"  {check}" for check in self.quality.worst_first if check.is_notable]
+        return "\n".join([f"{self.asset}: {self.quality} ({self.rows:,} rows, {checks})", *lines])
+
     def __repr__(self) -> str:
         return f"CheckReport({self.asset!r}, quality={self.quality!r})"  # samples hold values
 
@@ -72,6 +80,12 @@ def read_project(result: Any) -> tuple[Manifest, Path | None]:
     return build.manifest, build.project_dir
 
 
+def with_settings(given: Any, project: Path | None) -> Any:
+    if isinstance(given, Lake | LakeConfig) or (project is None and given is not None):
+        return given
+    return LakeConfig.from_project(project, location=given)
+
+
 def check_models(
     given: Any,
     manifest: Manifest,
@@ -82,17 +96,15 @@ def check_models(
     request = Request(list(items), waive=waive)
     models = resolve_models(manifest, request.items)
     contracts = [contract_of(model, manifest, project) for model in models]
-    if not isinstance(given, Lake | LakeConfig) and (project or given is None):
-        given = LakeConfig.from_project(project, location=given)
-    with opened(given) as lake:
+    with opened(with_settings(given, project)) as lake:
         lake.engine.reach_sources(project)
 
         def unpublished(asset: str) -> Readable | None:
-            for named in manifest.relations_by_name.values():
-                for other in (resolve_models(manifest, [Item(n.unique_id)])[0] for n in named):
-                    if other.asset.lower() == asset.lower():
-                        contract = contract_of(other, manifest, project)
-                        return live_member(lake, manifest, other, contract).readable()
+            for node in chain.from_iterable(manifest.relations_by_name.values()):
+                if nodes.asset_of(node).lower() == asset.lower():
+                    [other] = resolve_models(manifest, [Item(node.unique_id)])
+                    contract = contract_of(other, manifest, project)
+                    return live_member(lake, manifest, other, contract).readable()
             return None
 
         members = [

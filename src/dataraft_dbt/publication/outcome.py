@@ -49,6 +49,7 @@ def outcome_of(
             current=seen,
             lake=handle,
             is_replay=is_replay,
+            problems=list(lake.problems),
         )
         for run, seen in zip(runs, current, strict=True)
     ]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date
 
-from dataraft_dbt.errors import ConfigError, ReleaseNotFound, ReleasePruned, did_you_mean
+from dataraft_dbt.errors import ReleaseNotFound, ReleasePruned, did_you_mean
 from dataraft_dbt.lake.arguments import as_date, as_time
 from dataraft_dbt.lake.ledger import Ledger
 from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
@@ -21,8 +21,6 @@ def find_release(
     at: date | str | None = None,
 ) -> Run:
     """By id or tag, by business date, by point in time, or else the current one; pruned or not."""
-    if sum(way is not None for way in (release, business_date, at)) > 1:
-        raise ConfigError("Give only one of: a release or tag, a business date, a point in time.")
     head = ledger.head(asset)
     if release is not None:
         run = find_run(ledger, head, release)
@@ -46,6 +44,14 @@ def find_release(
 
 def current_release(ledger: Ledger, head: Entry) -> Run:
     return _or_explain(ledger, head, head.current_release, "no current release")
+
+
+def current_releases(ledger: Ledger, assets: Sequence[str]) -> list[Run]:
+    """As of one moment, so that a bundle is seen whole or not at all."""
+    found = ledger.heads(assets)
+    heads = [found.get(asset.lower()) or ledger.head(asset) for asset in assets]
+    runs = ledger.runs(head.current_release for head in heads)
+    return [runs.get(head.current_release or "") or current_release(ledger, head) for head in heads]
 
 
 def find_run(ledger: Ledger, head: Entry, name: str) -> Run:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,8 @@ from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
 from dataraft_dbt.lake.ledger import Ledger
 from dataraft_dbt.lake.records import Entry, Run
 from dataraft_dbt.lake.results import RunResult
-from dataraft_dbt.releases.finding import current_release, find_release, require_rows
+from dataraft_dbt.releases.finding import current_releases, find_release, require_rows
+from dataraft_dbt.releases.lock_file import locked_release
 from dataraft_dbt.releases.source import Source
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ def source_release(
     tag: str | None = None,
     business_date: date | str | None = None,
     at: date | str | None = None,
+    lock: str | os.PathLike[str] | None = None,
     max_age: timedelta | str | None = None,
 ) -> Source:
     """Pin a release now, to be read later. By default it is the current one.
@@ -37,13 +40,19 @@ def source_release(
         release: A release's id, or a tag.
         business_date: The last release that was committed for this day.
         at: The release that was current at this time, which is UTC unless it has a zone.
+        lock: A lock file, for the release that it pins.
         max_age: Raise `StaleRelease` if it was published longer ago than this, such as `"24h"`.
     """
-    if release is not None and tag is not None:
-        raise ConfigError("Give a release or a tag, not both.")
+    if sum(way is not None for way in (release, tag, business_date, at, lock)) > 1:
+        raise ConfigError(
+            "Give only one of: a release, a tag, a business date, a time, a lock file."
+        )
     with opened(lake) as open_lake:
-        name = tag if release is None else release
-        run = find_release(open_lake.ledger, asset, name, business_date=business_date, at=at)
+        if lock is not None:
+            run = locked_release(open_lake, lock, asset)
+        else:
+            name = tag if release is None else release
+            run = find_release(open_lake.ledger, asset, name, business_date=business_date, at=at)
         return pin(lake, open_lake, [run], max_age)[0]
 
 
@@ -63,9 +72,7 @@ def source_bundle(
                 runs = ledger.runs(member.run for member in members).values()
                 return {s.asset: s for s in pin(lake, open_lake, list(runs), max_age)}
             bundle = [member.asset for member in members]
-        assets = list(bundle)
-        heads = ledger.heads(assets)
-        current = [current_release(ledger, heads.get(a.lower()) or ledger.head(a)) for a in assets]
+        current = current_releases(ledger, list(bundle))
         return {source.asset: source for source in pin(lake, open_lake, current, max_age)}
 
 

@@ -15,6 +15,7 @@ from dataraft_dbt.checks.literals import is_compared_as_text, member
 from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.contracts.model import Contract, Limits
 from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.display import html_table
 from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.errors import ConfigError, ContractError, LakeError, import_extra
 from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
@@ -154,6 +155,21 @@ class Source(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"Source({self.asset!r}, release={self.release!r}, rows={self.rows:,})"
+
+    def _repr_html_(self) -> str:
+        """What the marker says. Showing a source reads no data."""
+        facts = {
+            "rows": self.rows,
+            "business date": self.business_date,
+            "published (UTC)": self.published_at,
+            "quality": self.quality,
+            "owner": self.record.owner,
+            "dbt node": self.provenance.node,
+        }
+        title = f"{self.asset}, release {self.release}"
+        return html_table(
+            title, (), [fact for fact in facts.items() if fact[1] is not None]
+        ) + html_table("", ("column", "type"), [(f.name, f.type) for f in self.fields])
 
     def _table(self, sql: str | None = None) -> Readable:
         label = f"Release {self.release} of {self.asset}"

@@ -17,7 +17,7 @@ from dataraft_dbt.sql.text import quote
 
 _SIGNED = {"tinyint": 8, "smallint": 16, "int": 32, "bigint": 64, "hugeint": 128}
 _UNSIGNED = {"utinyint": 8, "usmallint": 16, "uinteger": 32, "ubigint": 64, "uhugeint": 128}
-INTEGER_RANGES = {
+INTEGER_RANGES: dict[str, tuple[int, int]] = {
     **{name: (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for name, bits in _SIGNED.items()},
     **{name: (0, 2**bits - 1) for name, bits in _UNSIGNED.items()},
 }
@@ -80,6 +80,10 @@ class DataType(Struct, frozen=True):
         members = [f"{quote(name)} {member}".strip() for name, member in self.members]
         inside = ", ".join(members) or ",".join(self.parameters)
         return f"{self.name}({inside})" if inside else self.name
+
+    @property
+    def is_known(self) -> bool:
+        return self.name in _NAMES
 
     def leaves(self) -> Iterator[DataType]:
         if not self.members:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.text import literal
-from dataraft_dbt.sql.types import DataType
+from dataraft_dbt.sql.types import FLOATS, DataType
 
 
 class DuckDbDialect(Dialect):
@@ -20,6 +20,12 @@ class DuckDbDialect(Dialect):
     def text(self, value: str, kind: DataType) -> str:
         text = value if kind.name == "varchar" else super().text(value, kind)
         return f'({text} collate "binary")'
+
+    def distinguishing(self, value: str, kind: DataType) -> list[str]:
+        if kind.name in FLOATS:
+            return [value, f"signbit({value})"]
+        # The text of a union leaves out its tag.
+        return super().distinguishing(value, kind) + [value] * ("union(" in str(kind))
 
     def items(self, value: str) -> str:
         return f"len({value})"

@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL
+from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.protocol import from_slice
 from dataraft_dbt.engines.storage import Part, Slice, Snapshot
 from dataraft_dbt.sql.text import quote, unused_name
-from dataraft_dbt.sql.types import FLOATS, INTEGERS, TIMESTAMPS, Field
+from dataraft_dbt.sql.types import Field
 
 MAX_PARTS = 8
 MIN_SHARED_ROWS = 1000  # below this, a second part costs more than a copy
 _GLANCE_ROWS = 2048
-_EQUAL_IS_IDENTICAL = INTEGERS | TIMESTAMPS | {"decimal", "boolean", "date", "time", "uuid"}
 
 
 class Stable(Struct, frozen=True):
@@ -130,19 +131,16 @@ def _spread(fields: Sequence[Field], threads: int) -> list[str]:
     groups: list[list[Field]] = [[] for _ in range(min(threads, len(fields)))]
     for field in sorted(fields, key=_cost, reverse=True):
         min(groups, key=lambda group: sum(map(_cost, group))).append(field)
-    return [" or ".join(map(differs, group)) for group in groups]
+    return [" or ".join(map(_differs, group)) for group in groups]
 
 
 def _cost(field: Field) -> int:
-    return 1 if field.data_type.name in _EQUAL_IS_IDENTICAL else 3
+    return 1 if field.data_type.name in EQUAL_IS_IDENTICAL else 3
 
 
-def differs(field: Field) -> str:
-    """True unless the column's value is the very same in `live` and `stored`."""
-    live, stored, kind = f"live.{quote(field.name)}", f"stored.{quote(field.name)}", field.data_type
-    unequal = f"{live} is distinct from {stored}"
-    if kind.name in _EQUAL_IS_IDENTICAL or kind.name in ("varchar", "blob", "enum"):
-        return unequal
-    # Equal values can differ: 0.0 and -0.0, or a month and 30 days.
-    tell = "signbit({})" if kind.name in FLOATS else "encode(cast({} as varchar))"
-    return f"{unequal} or {tell.format(live)} is distinct from {tell.format(stored)}"
+def _differs(field: Field) -> str:
+    sides = [
+        DuckDbDialect().distinguishing(quote(side, field.name), field.data_type)
+        for side in ("live", "stored")
+    ]
+    return " or ".join(f"{a} is distinct from {b}" for a, b in zip(*sides, strict=True))

@@ -1,0 +1,5 @@
+"""`python -m dataraft_dbt` is the `dataraft` command."""
+
+from dataraft_dbt.cli.main import main
+
+raise SystemExit(main())

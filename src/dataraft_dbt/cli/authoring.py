@@ -1,0 +1,122 @@
+"""`dataraft contract ...`: writing contracts, and reviewing changes to them."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import dataraft_dbt as dr
+from dataraft_dbt.cli import command
+from dataraft_dbt.cli.command import DONE, FAILED, Reply, add_command, deliver
+
+if TYPE_CHECKING:
+    from dataraft_dbt.cli.command import Commands
+
+_FILE = "native, ODCS or pandera YAML, or schemas.py:NAME for a pandera schema"
+_TABLE = "which table, in an ODCS file with several"
+_OUTPUT = "write here instead of printing"
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("contract", help="Draft, lint, compare and convert contracts.")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    add = add_command(commands, "draft", draft).add_argument
+    add("model")
+    add("--output", "-o", type=Path, metavar="FILE", help=_OUTPUT)
+
+    add = add_command(commands, "lint", lint, lake=False).add_argument
+    add("files", nargs="+", metavar="FILE", help=_FILE)
+
+    add = add_command(commands, "diff", diff, lake=False).add_argument
+    add("old", help=_FILE)
+    add("new")
+    add("--table", help=_TABLE)
+
+    add = add_command(commands, "convert", convert).add_argument
+    add("file", help=f"{_FILE}; or dbt:MODEL")
+    add("--to", choices=("native", "odcs"), default="native", help="(default: native)")
+    add("--table", help=_TABLE)
+    add("--output", "-o", type=Path, metavar="FILE", help=_OUTPUT)
+
+    add_command(commands, "schema", schema, lake=False)
+
+
+def draft(arguments: Namespace) -> Reply:
+    """Write a first contract from a model's columns and dbt's descriptions and tests."""
+    from dataraft_dbt.publication.drafting import draft_from_manifest
+
+    _refuse_to_overwrite(arguments.output)
+    manifest, lake = command.manifest_and_lake(arguments)
+    text = draft_from_manifest(lake, manifest, command.project_of(arguments), arguments.model)
+    return deliver(text, arguments.output, "yaml")
+
+
+def lint(arguments: Namespace) -> Reply:
+    """Read contracts as a publication would, and report what is wrong, with its line."""
+    from dataraft_dbt.contracts.loading import load_all
+
+    lines, data = [], []
+    for file in arguments.files:
+        try:
+            contracts = load_all(file)
+        except dr.ContractError as error:
+            lines.append(str(error))
+            data.append({"file": file, "ok": False, "error": str(error)})
+            continue
+        rules = [rule for contract in contracts for rule in contract.rules]
+        stuck = [rule.name for rule in rules if rule.unsupported]
+        columns = sum(len(contract.columns) for contract in contracts)
+        lines.append(
+            f"{file}: ok (tables: {len(contracts)}, columns: {columns}, rules: {len(rules)})"
+        )
+        lines += [f"  {name} can't run, and stops a publication until waived" for name in stuck]
+        data.append({"file": file, "ok": True, "unsupported": stuck})
+    return Reply("\n".join(lines), data, DONE if all(item["ok"] for item in data) else FAILED)
+
+
+def diff(arguments: Namespace) -> Reply:
+    """Say whether a change of contract would block a publication. Needs no database."""
+    import msgspec
+
+    table = (arguments.table,) if arguments.table else ()
+    old, new = (dr.load_contract(file, table=table) for file in (arguments.old, arguments.new))
+    found = dr.compare_contracts(old, new)
+    verdict = "Nothing breaks." if not found.breaking else "Allowed: the major version rose."
+    if found.blocks:
+        verdict = "Blocked: raise the contract's major version, or waive breaking_change."
+    data = {"blocks": found.blocks} | msgspec.structs.asdict(found)
+    return Reply("\n".join([*found.sentences(), verdict]), data, FAILED if found.blocks else DONE)
+
+
+def convert(arguments: Namespace) -> Reply:
+    """Write a contract of any format as a native or an ODCS one."""
+    from dataraft_dbt.contracts.loading import convert_contract
+
+    _refuse_to_overwrite(arguments.output)
+    source, table = arguments.file, arguments.table
+    if source.startswith("dbt:"):
+        from dataraft_dbt.dbt.manifest import read_manifest
+        from dataraft_dbt.dbt.nodes import resolve_node
+        from dataraft_dbt.dbt.portable import portable_contract
+
+        manifest = read_manifest(command.artifacts_of(arguments))
+        node = resolve_node(manifest, source.removeprefix("dbt:"))
+        source, table = portable_contract(manifest, node), table or node.alias
+    return deliver(convert_contract(source, arguments.to, table=table), arguments.output, "yaml")
+
+
+def schema(arguments: Namespace) -> Reply:
+    """Print the JSON schema of the native format, for editors."""
+    from dataraft_dbt.contracts.json_schema import json_schema
+
+    return Reply(json.dumps(json_schema(), indent=2), json_schema())
+
+
+def _refuse_to_overwrite(output: Path | None) -> None:
+    if output and output.exists():
+        raise dr.ConfigError(
+            f"{output} exists, and may hold work. Remove it, or name another file."
+        )

@@ -1,0 +1,121 @@
+"""What all commands share: their reply, their common flags, and finding the lake."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import dataraft_dbt as dr
+
+if TYPE_CHECKING:
+    from argparse import _SubParsersAction
+
+    from dataraft_dbt.dbt.manifest import Manifest
+
+    Commands = _SubParsersAction[Any]
+
+DONE, FAILED, REFUSED = 0, 1, 2
+
+
+class Reply(NamedTuple):
+    """`text` is for people, and `data` for `--json`."""
+
+    text: str
+    data: Any
+    code: int = DONE
+
+
+def add_command(
+    commands: Commands, name: str, run: Callable[[Namespace], Reply], *, lake: bool = True
+) -> ArgumentParser:
+    """`run`'s docstring is the command's help."""
+    summary = (run.__doc__ or "").partition("\n")[0]
+    parser: ArgumentParser = commands.add_parser(
+        name, help=summary, description=run.__doc__, allow_abbrev=False
+    )
+    parser.set_defaults(run=run)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    if lake:
+        add = parser.add_argument_group("where (inside a dbt project none is needed)").add_argument
+        add("--lake", help="a DuckDB file, a database URL, or a mirror")
+        add("--namespace", help="the prefix of the lake's schemas, instead of dataraft.yml's")
+        add("--project-dir", type=Path, help="the dbt project")
+        add("--profiles-dir", type=Path, help="the folder of profiles.yml")
+        add("--target", help="the dbt target; by default the one that the last build used")
+        add("--target-path", type=Path, help="the folder of dbt's artifacts")
+    return parser
+
+
+def project_of(arguments: Namespace) -> Path | None:
+    from dataraft_dbt.dbt.project import find_project
+
+    project = find_project(arguments.project_dir)
+    if project is None and arguments.project_dir:
+        raise dr.ConfigError(f"{arguments.project_dir} has no dbt_project.yml. Check the path.")
+    return project
+
+
+def artifacts_of(arguments: Namespace) -> Path:
+    from dataraft_dbt.dbt.project import find_target_path
+
+    if project := project_of(arguments):
+        return find_target_path(project, arguments.target_path)
+    if arguments.target_path is None:
+        raise dr.ConfigError(
+            "There is no dbt project here. Run this inside one, or give --project-dir or "
+            "--target-path."
+        )
+    return Path(arguments.target_path).resolve()
+
+
+def build_of(arguments: Namespace) -> dr.BuildResult:
+    from dataraft_dbt.dbt.artifacts import load_build
+
+    return load_build(artifacts_of(arguments), project_of(arguments))
+
+
+def lake_of(arguments: Namespace, build: dr.BuildResult | None = None) -> dr.LakeConfig:
+    """Without `build`, `--target` is free to name another target than the last run of dbt used."""
+    from msgspec.structs import replace
+
+    if build is None and not arguments.target:
+        with suppress(dr.DataraftError):
+            build = build_of(arguments)
+    config = dr.LakeConfig.from_project(
+        project_of(arguments),
+        target=arguments.target,
+        profiles_dir=arguments.profiles_dir,
+        location=arguments.lake,
+        build=build,
+    )
+    return config if arguments.namespace is None else replace(config, namespace=arguments.namespace)
+
+
+def pairs(items: list[str] | None, example: str) -> dict[str, str]:
+    """Flags written `name=value`."""
+    found = [item.partition("=") for item in items or []]
+    if not all(name and value for name, _, value in found):
+        raise dr.ConfigError(f"Write it as {example}.")
+    return {name: value for name, _, value in found}
+
+
+def deliver(text: str, output: Path | None, key: str) -> Reply:
+    """A document, printed or written to a file."""
+    from dataraft_dbt.documents.saving import write_text
+
+    if output is None:
+        return Reply(text, {key: text})
+    return Reply(f"Wrote {output}.", {"path": write_text(output, text), key: text})
+
+
+def manifest_and_lake(arguments: Namespace) -> tuple[Manifest, dr.LakeConfig]:
+    """For commands that read live relations, whatever dbt command ran last."""
+    from dataraft_dbt.dbt.manifest import read_manifest
+
+    with suppress(dr.PublicationRefused):
+        build = build_of(arguments)
+        return build.manifest, lake_of(arguments, None if arguments.target else build)
+    return read_manifest(artifacts_of(arguments)), lake_of(arguments)

@@ -1,0 +1,78 @@
+"""Parse the command line, run the command, print its reply."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from dataraft_dbt.cli import authoring, operating, publishing, reading
+from dataraft_dbt.cli.command import REFUSED, Reply
+from dataraft_dbt.cli.progress import showing_progress
+from dataraft_dbt.display import printable
+from dataraft_dbt.errors import ConfigError, DataraftError, StaleRelease
+
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}. See `{self.prog} --help`.")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *arguments: Any, **more: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"dataraft-dbt {version('dataraft-dbt')}")
+        parser.exit()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="dataraft",
+        description="Turn a successful dbt build into an immutable, checked release.",
+        epilog="Exit 0: done. 1: the data or a verification failed. 2: refused, or could not run.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for module in (publishing, reading, operating, authoring):
+        module.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        arguments = build_parser().parse_args(words)
+        with showing_progress():
+            reply: Reply = arguments.run(arguments)
+    except DataraftError as error:
+        print(f"dataraft: {printable(str(error))}", file=sys.stderr)
+        facts = {"type": type(error).__name__, "reason": getattr(error, "reason", None)}
+        code = 1 if isinstance(error, StaleRelease) else REFUSED
+        reply = Reply("", {"error": facts | {"message": str(error)}}, code)
+    except KeyboardInterrupt:
+        print("dataraft: interrupted. A change is stored whole or not at all.", file=sys.stderr)
+        return _INTERRUPTED
+    try:
+        if "--json" in words:
+            print(_as_json(reply.data), flush=True)
+        elif reply.text:
+            print(printable(reply.text).rstrip("\n"), flush=True)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return reply.code
+
+
+def _as_json(data: Any) -> str:
+    import msgspec
+
+    plain = msgspec.to_builtins(data, enc_hook=lambda v: list(v) if isinstance(v, list) else str(v))
+    return json.dumps(plain, indent=2)

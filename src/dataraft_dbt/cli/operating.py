@@ -1,0 +1,140 @@
+"""For the person on call: `rollback`, `retire`, `tag`, `lock`, `verify`, `prune`, `mirror`."""
+
+from __future__ import annotations
+
+import shlex
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import dataraft_dbt as dr
+from dataraft_dbt.cli.command import DONE, FAILED, Reply, add_command, lake_of
+from dataraft_dbt.display import text_table
+
+if TYPE_CHECKING:
+    from dataraft_dbt.cli.command import Commands
+
+
+def register(commands: Commands) -> None:
+    add = add_command(commands, "rollback", rollback).add_argument
+    add("asset", help="an asset, or with --bundle a bundle's id or name")
+    add("--to", metavar="RELEASE", help="an id or a tag; with --bundle, a bundle's id")
+    add("--bundle", action="store_true", help="roll back all the assets of a bundle")
+    add("--reason", help="why, for the record")
+
+    add = add_command(commands, "retire", retire).add_argument
+    add("asset")
+    add("--reason", help="why, for the record")
+
+    add = add_command(commands, "tag", tag).add_argument
+    add("asset")
+    add("name")
+    add("release", nargs="?", help="by default the current release")
+    add("--move", action="store_true", help="take the tag off another release")
+    add("--delete", action="store_true", help="remove the tag")
+
+    add = add_command(commands, "lock", lock).add_argument
+    add("assets", nargs="*", metavar="ASSET[=RELEASE]", help="by default those in the file")
+    add("--file", type=Path, default=Path("dataraft.lock"), help="(default: dataraft.lock)")
+
+    add_command(commands, "verify", verify).add_argument("asset", nargs="?", help="by default all")
+
+    add = add_command(commands, "prune", prune).add_argument
+    add("asset", nargs="?", help="by default all")
+    add("--keep", type=int, metavar="N", help="keep each asset's N newest releases")
+    add("--older-than", metavar="AGE", help="keep those that are younger, such as 30d")
+    add("--release", metavar="ID", help="drop this one release")
+    add("--yes", action="store_true", help="do it, rather than show the plan")
+
+    add = add_command(commands, "mirror", mirror).add_argument
+    add("destination", nargs="?", help="a folder or s3://bucket/prefix; by default dataraft.yml's")
+
+
+def rollback(arguments: Namespace) -> Reply:
+    """Make an earlier release current again. Copies no data."""
+    name = arguments.asset
+    with dr.Lake(lake_of(arguments)) as lake:
+        if arguments.bundle:
+            switches = dr.rollback_bundle(lake, name, arguments.to, reason=arguments.reason)
+            left = switches[0].before and lake.ledger.run(switches[0].before).bundle
+            undo = left and f"--bundle --to {left.id}"
+        else:
+            switches = [dr.rollback(lake, name, arguments.to, reason=arguments.reason)]
+            undo = switches[0].before and f"--to {switches[0].before}"
+    lines = [f"{s.asset}: consumers see {s.after}; before, {s.before or 'none'}." for s in switches]
+    if undo and any(switch.before != switch.after for switch in switches):
+        lines.append(
+            f"To undo this in {lake.engine.label}: dataraft rollback {shlex.quote(name)} {undo}"
+        )
+    return Reply("\n".join(lines), switches)
+
+
+def retire(arguments: Namespace) -> Reply:
+    """Drop an asset's view, on the record. Its releases may then be pruned."""
+    done = dr.retire(lake_of(arguments), arguments.asset, reason=arguments.reason)
+    undo = f"dataraft rollback {shlex.quote(done.asset)} --to {done.before}"
+    return Reply(f"{done.asset} is retired. To undo this: {undo}", done)
+
+
+def tag(arguments: Namespace) -> Reply:
+    """Name a release, which also keeps it from being pruned."""
+    lake, asset, name = lake_of(arguments), arguments.asset, arguments.name
+    if arguments.delete:
+        release = dr.untag(lake, asset, name)
+    else:
+        release = dr.tag(lake, asset, name, arguments.release, move=arguments.move)
+    verb = "no longer has" if arguments.delete else "has"
+    text = f"Release {release} of {asset} {verb} the tag {name}."
+    return Reply(
+        text, {"asset": asset, "tag": name, "release": release, "deleted": arguments.delete}
+    )
+
+
+def lock(arguments: Namespace) -> Reply:
+    """Pin releases in a lock file, to get the same data again."""
+    wanted = {a: release or None for a, _, release in (w.partition("=") for w in arguments.assets)}
+    done = dr.lock(lake_of(arguments), wanted, arguments.file)
+    lines = [
+        f"{asset}: pinned {release} in {done.path}." for asset, release in done.releases.items()
+    ]
+    return Reply("\n".join(lines), done)
+
+
+def verify(arguments: Namespace) -> Reply:
+    """Recompute digests and audit the ledger."""
+    import msgspec
+
+    found = dr.verify(lake_of(arguments), arguments.asset)
+    return Reply(
+        str(found), {"ok": found.ok} | msgspec.structs.asdict(found), DONE if found else FAILED
+    )
+
+
+def prune(arguments: Namespace) -> Reply:
+    """Drop the rows of old releases, but never of a current or tagged one."""
+    which = {key: getattr(arguments, key) for key in ("keep", "older_than", "release")}
+    plan = dr.prune(lake_of(arguments), arguments.asset, apply=arguments.yes, **which)
+    if not plan.releases and not plan.samples:
+        return Reply("There is nothing to prune.", plan)
+    rows = [(e.asset, e.run, e.recorded_at, e.business_date, e.row_count) for e in plan.releases]
+    counts = f"releases: {len(rows):,}, parts: {len(plan.parts):,}, samples: {len(plan.samples):,}"
+    lines = [text_table(("asset", "release", "published (UTC)", "date", "rows"), rows)]
+    lines.append(
+        f"Pruned ({counts})." if plan.is_applied else f"Would prune ({counts}). Add --yes."
+    )
+    if plan.held_by:
+        lines.append(f"Releases that still hold some of its rows: {', '.join(plan.held_by)}")
+    if plan.mirrors:
+        lines.append(f"Mirrors that still hold such rows: {', '.join(plan.mirrors)}")
+    if arguments.release:
+        lines.append("This is not physical erasure: the bytes stay until the storage is compacted.")
+    return Reply("\n".join(filter(None, lines)), plan)
+
+
+def mirror(arguments: Namespace) -> Reply:
+    """Copy new releases to a folder or S3 as Parquet, where readers don't hold up dbt."""
+    done = dr.mirror(lake_of(arguments), arguments.destination)
+    counts = (
+        f"{done.entries:,}, files copied: {done.files_copied:,}, removed: {done.files_removed:,}"
+    )
+    return Reply(f"{done.mirror} is up to date (new entries: {counts}).", done)

@@ -1,0 +1,62 @@
+"""The library's log on stderr: warnings at once, and each step that turns out to take a while."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dataraft_dbt.display import printable
+
+_PATIENCE = 1.0  # seconds
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class _Progress(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.finished = threading.Event()
+        self._is_terminal = sys.stderr.isatty()
+        self._step = self._printed = ""
+        self._since = time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = printable(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            self._write(f"{_CLEAR_LINE * self._is_terminal}dataraft: {message}\n")
+        else:
+            self._step, self._since = message, time.monotonic()
+
+    def tick(self) -> None:
+        self.finished.wait(_PATIENCE)
+        while not self.finished.is_set():
+            if self._step and self._is_terminal:
+                self._write(f"{_CLEAR_LINE}{self._step}... {time.monotonic() - self._since:.0f} s")
+            elif self._step != self._printed:
+                self._write(f"{self._step}...\n")
+            self._printed = self._step
+            self.finished.wait(0.2)
+        if self._printed and self._is_terminal:
+            self._write(_CLEAR_LINE)
+
+    def _write(self, text: str) -> None:
+        print(text, end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    logger, handler = logging.getLogger("dataraft_dbt"), _Progress()
+    level, ticker = logger.level, threading.Thread(target=handler.tick, daemon=True)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    ticker.start()
+    try:
+        yield
+    finally:
+        handler.finished.set()
+        ticker.join()
+        logger.removeHandler(handler)
+        logger.setLevel(level)

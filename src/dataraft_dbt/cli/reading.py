@@ -1,0 +1,142 @@
+"""Commands that only read: `list`, `history`, `show`, `diff`, `export`, `sources`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import dataraft_dbt as dr
+from dataraft_dbt.cli.command import Reply, add_command, deliver, lake_of
+from dataraft_dbt.display import cell, text_table
+
+if TYPE_CHECKING:
+    from dataraft_dbt.cli.command import Commands
+
+
+def register(commands: Commands) -> None:
+    add_command(commands, "list", list_assets)
+
+    add = add_command(commands, "history", history).add_argument
+    add("asset")
+    add("--limit", type=int, default=20, help="how many entries; 0 for all (default: 20)")
+
+    add = add_command(commands, "show", show).add_argument
+    add("asset")
+    add("run_id", nargs="?", metavar="RUN", help="an id or a tag; by default the latest run")
+    add("--rows", action="store_true", help="show the failing rows that were sampled")
+
+    add = add_command(commands, "diff", diff).add_argument
+    add("asset")
+    add("old", nargs="?", help="an id or a tag; by default the release that NEW replaced")
+    add("new", nargs="?", help="by default the current release")
+    add("--key", action="append", metavar="COLUMN", help="instead of the contract's key")
+
+    add = add_command(commands, "export", export).add_argument
+    add("asset")
+    add("file", type=Path, help="ends in .parquet or .csv")
+    add("--release", help="an id or a tag; by default the current release")
+    add("--business-date", metavar="DATE", help="the last release for this day")
+    add("--at", metavar="TIME", help="the release that was current then, in UTC")
+    add("--lock", type=Path, metavar="FILE", help="the release that a lock file pins")
+    add("--max-age", metavar="AGE", help="refuse an older release, such as 24h")
+    add("--column", action="append", help="only these columns")
+    add("--where", metavar="SQL", help="only the rows where this holds")
+    add("--raw", action="store_true", help="in CSV, leave text that looks like a formula as it is")
+
+    add = add_command(commands, "sources", sources).add_argument
+    add("assets", nargs="*", metavar="ASSET", help="by default all")
+    add("--lock", type=Path, metavar="FILE", help="pin to the releases in a lock file")
+    add("--name", default="releases", help="the dbt source's name (default: releases)")
+    add("--output", "-o", type=Path, metavar="FILE", help="write here instead of printing")
+
+
+def list_assets(arguments: Namespace) -> Reply:
+    """List the assets, each with its current release."""
+    assets = dr.list_assets(lake_of(arguments))
+    return Reply(
+        str(assets) or "Nothing has been published in this lake and namespace.", list(assets)
+    )
+
+
+def history(arguments: Namespace) -> Reply:
+    """Show an asset's history, newest first."""
+    steps = dr.history(lake_of(arguments), arguments.asset, limit=arguments.limit or None)
+    more = f"\n{steps[-1].seq - 1:,} earlier; --limit 0 shows all." if steps[-1].seq > 1 else ""
+    return Reply(f"{steps}{more}", list(steps))
+
+
+def show(arguments: Namespace) -> Reply:
+    """Show a run's evidence and provenance."""
+    with dr.Lake(lake_of(arguments), read_only=True) as lake:
+        run = dr.get_run(lake, arguments.asset, arguments.run_id)
+        samples = run.samples() if arguments.rows else None
+    built, outputs = run.provenance, run.outputs
+    tests = ", ".join(
+        f"{name} {status}" for name, status in built.tests.items() if status != "pass"
+    )
+    facts = {
+        "recorded": f"{cell(run.record.recorded_at)} UTC",
+        "view": outputs and f"{outputs.schema}.{outputs.table}",
+        "bundle": run.record.bundle and run.record.bundle.id,
+        "owner": run.record.owner,
+        "contract": " ".join(filter(None, [run.contract.id, run.contract.version])),
+        "version": f"{run.version} (code {run.code_version})",
+        "dbt": f"{built.node}, dbt {built.dbt_version}, invocation {built.invocation_id}",
+        "dbt tests": f"{len(built.tests)} at build time" + (f"; {tests}" if tests else ""),
+        "git": built.git_commit,
+        **built.links,
+    }
+    lines = [str(run), "", *(f"{name:<11}{value}" for name, value in facts.items() if value)]
+    if samples is None:
+        checks = [check.cells() for check in run.quality.worst_first]
+        lines += ["", text_table(dr.CheckResult.HEADINGS, checks)]
+    else:
+        lines += sample_tables(samples) or ["", "No failing rows are stored for this run."]
+    return Reply(
+        "\n".join(lines), run.to_dict() | ({} if samples is None else {"samples": samples})
+    )
+
+
+def sample_tables(samples: Iterable[dr.Sample]) -> list[str]:
+    lines = []
+    for sample in samples:
+        rows = [["NULL" if v is None else v or "''" for v in row] for row in sample.rows]
+        shown = f", {len(rows)} shown" if rows else ""
+        parts = [f"{sample.check}{shown}:", sample.message, text_table(sample.columns, rows)]
+        lines += ["", *filter(None, parts)]
+    return lines
+
+
+def diff(arguments: Namespace) -> Reply:
+    """Compare two releases: schema, contract, dbt code and rows."""
+    import msgspec
+
+    found = dr.diff(
+        lake_of(arguments), arguments.asset, arguments.old, arguments.new, key=arguments.key
+    )
+    return Reply(str(found), msgspec.structs.asdict(found) | {"is_equal": found.is_equal})
+
+
+def export(arguments: Namespace) -> Reply:
+    """Write a release to a Parquet or CSV file."""
+    which = {key: getattr(arguments, key) for key in ("business_date", "at", "lock", "max_age")}
+    source = dr.source_release(lake_of(arguments), arguments.asset, arguments.release, **which)
+    source = source.where(arguments.where).select(*arguments.column or source.columns)
+    done = dr.export(source, arguments.file, raw=arguments.raw)
+    text = f"Wrote {done.rows:,} rows of {source.asset}, release {source.release}, to {done.path}."
+    if done.defused:
+        text += (
+            f"\nCells with a leading ' so as not to run as formulas: {done.defused:,}. See --raw."
+        )
+    data = {"asset": source.asset, "release": source.release}
+    return Reply(text, data | {"path": done.path, "rows": done.rows, "defused": done.defused})
+
+
+def sources(arguments: Namespace) -> Reply:
+    """Write dbt source definitions for current or pinned releases."""
+    text = dr.dbt_sources(
+        lake_of(arguments), arguments.assets, lock=arguments.lock, name=arguments.name
+    )
+    return deliver(text, arguments.output, "yaml")

@@ -1,0 +1,102 @@
+"""What dbt declares of a model, in native terms, for a contract file that needs no dbt."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from dataraft_dbt.contracts.model import Column, Contract, Reference, Rows, Rule
+from dataraft_dbt.dbt import nodes
+from dataraft_dbt.dbt.contract import declared_constraints, declared_type, plain_name
+from dataraft_dbt.dbt.manifest import Manifest, Node
+
+
+def portable_contract(manifest: Manifest, node: Node) -> Contract:
+    """A test or constraint that has no native form becomes an `unsupported` rule."""
+    hidden = nodes.sensitive_columns(node)
+    columns: dict[str, dict[str, Any]] = {
+        plain_name(name).lower(): {
+            "type": declared_type(column.data_type, manifest.adapter)[0],
+            "nullable": True,
+            "sensitive": name in hidden,
+            "description": (column.description or "").strip() or None,
+        }
+        for name, column in node.columns.items()
+    }
+    key, rules, left_out = _from_dbt(manifest, node, columns)
+    reason = "only dbt can run this; write it as a `check` or `query`"
+    return Contract(
+        owner=nodes.owner(manifest, node),
+        description=(node.description or "").strip() or None,
+        columns={
+            plain_name(name): Column(**columns[plain_name(name).lower()]) for name in node.columns
+        },
+        key=key,
+        extra_columns="forbid" if node.contract.enforced else "allow",
+        rows=Rows(min=0),
+        rules=[*rules, *(Rule(name=name, unsupported=reason) for name in left_out)],
+    )
+
+
+def _from_dbt(
+    manifest: Manifest, node: Node, columns: dict[str, dict[str, Any]]
+) -> tuple[tuple[str, ...], list[Rule], list[str]]:
+    """Fill `columns` in from constraints and tests. Returns the key, rules and what is left."""
+    key: tuple[str, ...] = ()
+    rules, left_out = [], []
+    for number, (constraint, names) in enumerate(declared_constraints(node), 1):
+        label = f"{constraint.type} constraint {number}"
+        if not columns.keys() >= {name.lower() for name in names}:
+            left_out.append(label)
+        elif constraint.type in ("not_null", "primary_key"):
+            key = names if constraint.type == "primary_key" else key
+            for name in names:
+                columns[name.lower()]["nullable"] = False
+        elif constraint.type == "unique":
+            rules.append(Rule(name=label, unique=names))
+        else:
+            left_out.append(label)
+    for label, test in nodes.label_tests(nodes.tests_of(manifest, node)).items():
+        name = plain_name(test.column_name or "")
+        settings = _test_settings(manifest, node, test) if name.lower() in columns else None
+        if settings is None:
+            left_out.append(label)
+        elif str(test.config.get("severity")).lower() != "warn":
+            columns[name.lower()] |= settings
+        else:
+            rules.append(_warning_rule(label, name, settings))
+    return key, rules, left_out
+
+
+def _test_settings(manifest: Manifest, node: Node, test: Node) -> dict[str, Any] | None:
+    """The keys of a column that say just what the test does, if there are any."""
+    generic, config = test.test_metadata, test.config
+    is_plain = not config.get("where") and all(
+        (config.get(key) or "!= 0") == "!= 0" for key in ("warn_if", "error_if")
+    )
+    if generic is None or generic.namespace or not is_plain:
+        return None
+    arguments = generic.kwargs.get("arguments") or generic.kwargs
+    if generic.name in ("not_null", "unique"):
+        return {"nullable": False} if generic.name == "not_null" else {"unique": True}
+    if generic.name == "accepted_values" and isinstance(values := arguments.get("values"), list):
+        is_literal = all(value is not None and "{{" not in str(value) for value in values)
+        return {"values": values} if is_literal else None
+    parents = [key for key in test.depends_on.nodes if key != node.unique_id] or [node.unique_id]
+    target = plain_name(str(arguments.get("field")))
+    if (
+        generic.name == "relationships"
+        and parents[0] in manifest.nodes
+        and re.fullmatch(r"[\w ]+", target)
+    ):
+        return {"references": f"{nodes.asset_of(manifest.nodes[parents[0]])}.{target}"}
+    return None
+
+
+def _warning_rule(label: str, name: str, settings: dict[str, Any]) -> Rule:
+    if "references" in settings:
+        asset, _, target = settings["references"].partition(".")
+        kind: dict[str, Any] = {"references": Reference(columns=[name], asset=asset, to=[target])}
+    else:
+        kind = {"unique": [name]} if "unique" in settings else {"column": name, **settings}
+    return Rule(name=label, severity="warn", **kind)

@@ -1,0 +1,26 @@
+"""Writing a text file for the user."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from dataraft_dbt.errors import ConfigError
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> Path:
+    """The file appears whole, or stays as it was."""
+    target = Path(path).expanduser().resolve()
+    unfinished = target.parent / f".{target.name}.{os.getpid()}.unfinished"
+    try:
+        if target.exists() and not target.is_file():
+            raise ConfigError(f"{path} is not a file. Name one.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            unfinished.write_text(text, encoding="utf-8", newline="\n")
+            unfinished.replace(target)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise ConfigError(f"Can't write {path}: {error.strerror}. Choose another place.") from None
+    return target

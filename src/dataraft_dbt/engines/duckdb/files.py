@@ -1,0 +1,85 @@
+"""Arrow streams from any engine into Parquet and CSV files, through a private DuckDB."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from secrets import token_hex
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from dataraft_dbt.engines.duckdb.arrow import TEXT, cast_leaves
+from dataraft_dbt.engines.duckdb.errors import translated_errors
+from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.sql.types import DataType, Field
+
+if TYPE_CHECKING:
+    import pyarrow
+
+# Types of other engines that DuckDB has no twin for. They stay as they arrive.
+_FOREIGN = frozenset({"jsonb", "inet", "cidr", "macaddr", "xml", "money"})
+
+
+def scratch_database() -> duckdb.DuckDBPyConnection:
+    """An in-memory DuckDB that spills into the system's temporary folder."""
+    spill = Path(tempfile.gettempdir()) / f"dataraft-{token_hex(8)}"
+    connection = duckdb.connect(config={"temp_directory": str(spill)})
+    connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+    return connection
+
+
+def restored(field: Field) -> str:
+    """A column that came through Arrow or Parquet, back in the type that it has in its release."""
+    kind, column = field.data_type, quote(field.name)
+    if not all(map(_has_twin, kind.leaves())):
+        return column
+    return f"cast({column} as {kind.map_leaves(_without_precision)}) as {column}"
+
+
+def _has_twin(leaf: DataType) -> bool:
+    if leaf.name == "decimal":
+        sizes = [int(size) for size in leaf.parameters]
+        return bool(sizes) and 0 <= sizes[1] <= sizes[0] <= 38
+    if leaf.name == "enum":
+        return bool(leaf.parameters)
+    return (
+        leaf.is_known and leaf.name not in _FOREIGN and not (leaf.name == "bit" and leaf.parameters)
+    )
+
+
+def _without_precision(leaf: DataType) -> DataType:
+    if leaf.name in ("decimal", "enum", "geometry"):
+        return leaf
+    is_finer = leaf.name == "timestamp" and leaf.parameters and int(leaf.parameters[0]) > 6
+    return DataType("timestamp_ns" if is_finer else leaf.name)
+
+
+def write_parquet(reader: pyarrow.RecordBatchReader, path: Path) -> int:
+    """Returns the rows written. Intervals become text: Parquet's own keep only milliseconds."""
+    with scratch_database() as connection, translated_errors():
+        connection.register("arriving", reader)
+        arriving = connection.table("arriving")
+        columns = [
+            cast_leaves(Field(name, str(kind)), lambda t: TEXT if t.name == "interval" else t)
+            + f" as {quote(name)}"
+            for name, kind in zip(arriving.columns, arriving.types, strict=True)
+        ]
+        return _copy(connection, columns, path, "format parquet, compression zstd")
+
+
+def write_csv(reader: pyarrow.RecordBatchReader, path: Path) -> int:
+    with scratch_database() as connection, translated_errors():
+        connection.register("arriving", reader)
+        return _copy(connection, ["*"], path, "format csv, header true, compression none")
+
+
+def _copy(
+    connection: duckdb.DuckDBPyConnection, columns: Sequence[str], path: Path, options: str
+) -> int:
+    select = f"select {', '.join(columns)} from arriving"
+    [(rows,)] = connection.execute(
+        f"copy ({select}) to {literal(str(path))} ({options})"
+    ).fetchall()
+    return int(rows)

@@ -1,0 +1,131 @@
+"""Where a mirror's files are kept. Every method raises `OSError` for what goes wrong there."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from dataraft_dbt.engines.mirror.index import INDEX
+from dataraft_dbt.errors import ConfigError, LakeBusy
+
+
+class Store(ABC):
+    label: str
+
+    @abstractmethod
+    def read_index(self) -> bytes | None: ...
+
+    @abstractmethod
+    def syncing(self, timeout: float) -> AbstractContextManager[Path]:
+        """Begin a sync. Gives a folder in which to prepare files."""
+
+    @abstractmethod
+    def replace_index(self, prepared: Path) -> None:
+        """Raises `Conflict` if the index changed since `read_index`."""
+
+    @abstractmethod
+    def put(self, prepared: Path, path: str) -> None:
+        """The file appears whole, or not at all."""
+
+    @abstractmethod
+    def open(self, path: str) -> IO[bytes]: ...
+
+    @abstractmethod
+    def paths(self) -> list[str]:
+        """The files under `data/` and `ledger/`."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None: ...
+
+    @abstractmethod
+    def scannable(self, path: str) -> Any:
+        """A local path, or else an Arrow dataset."""
+
+    def sha256(self, path: str) -> str:
+        with closing(self.open(path)) as file:
+            return sha256_of(file)
+
+
+def sha256_of(file: IO[bytes]) -> str:
+    digest = hashlib.sha256()
+    while block := file.read(1 << 20):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def label_of(destination: str | os.PathLike[str]) -> str:
+    text = str(destination)
+    if "://" not in text:
+        return str(Path(text).expanduser().resolve())
+    if not text.startswith("s3://") or set(text) & set("@?"):
+        raise ConfigError(
+            "A mirror is a folder or s3://bucket/prefix. Credentials come from AWS's settings."
+        )
+    return text.rstrip("/")
+
+
+def open_store(destination: str | os.PathLike[str]) -> Store:
+    label = label_of(destination)
+    if label.startswith("s3://"):
+        from dataraft_dbt.engines.mirror.s3 import S3Store
+
+        return S3Store(label)
+    return FolderStore(Path(label))
+
+
+class FolderStore(Store):
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.label = folder, str(folder)
+
+    def read_index(self) -> bytes | None:
+        try:
+            return (self._folder / INDEX).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    @contextmanager
+    def syncing(self, timeout: float) -> Iterator[Path]:
+        import filelock
+
+        unfinished = self._folder / ".dataraft-unfinished"
+        unfinished.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self._folder / ".dataraft-lock").acquire(timeout)
+        except filelock.Timeout:
+            raise LakeBusy(
+                f"Another sync has held {self.label} for {timeout:g} s. Try again."
+            ) from None
+        with lock:
+            try:
+                yield unfinished
+            finally:
+                for leftover in unfinished.iterdir():
+                    leftover.unlink()
+
+    def replace_index(self, prepared: Path) -> None:
+        self.put(prepared, INDEX)  # the lock keeps other syncs out
+
+    def put(self, prepared: Path, path: str) -> None:
+        with prepared.open("r+b") as file:
+            os.fsync(file.fileno())
+        target = self._folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        prepared.replace(target)
+
+    def open(self, path: str) -> IO[bytes]:
+        return (self._folder / path).open("rb")
+
+    def paths(self) -> list[str]:
+        found = [*self._folder.glob("data/*/*"), *self._folder.glob("ledger/*")]
+        return [path.relative_to(self._folder).as_posix() for path in found]
+
+    def delete(self, path: str) -> None:
+        (self._folder / path).unlink(missing_ok=True)
+
+    def scannable(self, path: str) -> Path:
+        return self._folder / path

@@ -1,0 +1,201 @@
+"""Bringing a mirror up to date with the ledger."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+
+import pyarrow
+from msgspec import Struct
+
+from dataraft_dbt.engines.duckdb.files import write_parquet
+from dataraft_dbt.engines.mirror.index import Current, File, Head, Index, decode_index, encode_index
+from dataraft_dbt.engines.mirror.store import Store, open_store, sha256_of
+from dataraft_dbt.engines.protocol import Conflict, QueryError
+from dataraft_dbt.engines.storage import Part, Relation
+from dataraft_dbt.errors import LakeError
+from dataraft_dbt.lake.lake import Lake, log
+from dataraft_dbt.lake.records import Entry, Run
+from dataraft_dbt.sql.text import literal, unused_name
+
+_MAX_LEDGER_FILES = 32
+_MAX_RACES = 20
+_OUR_FILE = re.compile(r"(?:ledger/entries|data/[^/]+/(\w+))-[0-9a-f]{16}\.parquet")
+
+
+class Synced(Struct, frozen=True, kw_only=True):
+    """What one sync did. `heads` is how far the mirror now is in each asset's history."""
+
+    mirror: str
+    entries: int
+    files_copied: int
+    files_removed: int
+    heads: dict[str, int]
+
+
+def sync(lake: Lake, destination: str | os.PathLike[str]) -> Synced:
+    store = open_store(destination)
+    if lake.ledger.lake_id is None or not lake.engine.has_views:
+        raise LakeError(
+            f"{lake.engine.label} has no ledger of its own. Mirror a lake with releases."
+        )
+    try:
+        with store.syncing(lake.config.lock_timeout) as scratch:
+            for attempt in count(1):
+                try:
+                    return _Sync(lake, store, scratch).run()
+                except Conflict:
+                    if attempt == _MAX_RACES:
+                        raise
+    except (OSError, QueryError) as error:
+        raise LakeError(
+            f"Can't mirror to {store.label}: {error}. Its readers see what they saw before. "
+            "Check access and space, then run `dataraft mirror`."
+        ) from None
+    raise AssertionError("the loop returns or raises")
+
+
+class _Sync:
+    def __init__(self, lake: Lake, store: Store, scratch: Path) -> None:
+        self._lake, self._ledger, self._store, self._scratch = lake, lake.ledger, store, scratch
+
+    def run(self) -> Synced:
+        content = self._store.read_index()
+        lake_id = self._ledger.lake_id or ""
+        old = decode_index(content, self._store.label) if content else Index(lake_id=lake_id)
+        self._require_same_lake(old)
+        if content is None:
+            self._commit(old)  # claims the folder before any data is in it
+        present = set(self._store.paths())
+        heads = self._ledger.heads()
+        releases = self._ledger.kept_as_of(heads)
+        parts, copied = {}, 0
+        for run, part in _parts(releases.values()):
+            if (file := old.parts.get(part.table)) is None or file.path not in present:
+                file, copied = self._copy_part(run, part), copied + 1
+            parts[part.table] = file
+        new = Index(
+            lake_id=lake_id,
+            heads={key: Head(head.seq, head.hash) for key, head in heads.items()},
+            ledger=self._ledger_files(old, heads, present),
+            parts=parts,
+            current=tuple(
+                Current(run.asset, run.id, parts[piece.part.table].path, piece.rows)
+                for run in (
+                    releases[h.current_release] for h in heads.values() if h.current_release
+                )
+                for piece in run.release_view.snapshot.slices
+            ),
+        )
+        if new != old:
+            self._commit(new)
+        return Synced(
+            mirror=self._store.label,
+            entries=sum(h.seq for h in new.heads.values()) - sum(h.seq for h in old.heads.values()),
+            files_copied=copied,
+            files_removed=self._remove_unlisted(present, old, new),
+            heads={key: head.seq for key, head in new.heads.items()},
+        )
+
+    def _require_same_lake(self, index: Index) -> None:
+        hashes = {head.hash for head in index.heads.values()}
+        if index.lake_id != self._ledger.lake_id:
+            cause = "mirrors another lake, or another namespace"
+        elif len(self._ledger.entries(hash=hashes)) < len(hashes):
+            cause = "has history that this lake lacks, as after a restore or a copy of the lake"
+        else:
+            return
+        raise LakeError(f"{self._store.label} {cause}. Mirror into a new folder.")
+
+    def _copy_part(self, run: Run, part: Part) -> File:
+        log.info("Mirroring %s (%s rows)", run.asset, f"{part.rows:,}")
+        engine, store = self._lake.engine, run.release_view.snapshot.store
+        if engine.measure_part(store, part) != (part.rows, part.digest):
+            raise LakeError(
+                f"Release {run.id} of {run.asset} has been changed since it was published, so it "
+                "was not mirrored. Run `dataraft verify`, and prune it."
+            )
+        sql = f"select * from {engine.qualified(Relation(store, part.table))}"
+        with engine.batches(sql) as reader:
+            rows = reader if part.row_column else _numbered(reader)
+            return self._put(rows, f"data/{folder_of(run.asset)}/{part.table}")
+
+    def _ledger_files(
+        self, old: Index, heads: dict[str, Entry], present: set[str]
+    ) -> tuple[File, ...]:
+        is_whole = all(file.path in present for file in old.ledger)
+        is_kept = is_whole and len(old.ledger) < _MAX_LEDGER_FILES
+        done = {key: head.seq for key, head in old.heads.items()}
+        if is_whole and done == {key: head.seq for key, head in heads.items()}:
+            return old.ledger
+        spans = " or ".join(
+            f"(asset_key = {literal(key)} and seq between {first} and {head.seq})"
+            for key, head in heads.items()
+            if (first := done.get(key, 0) + 1 if is_kept else 1) <= head.seq
+        )
+        table = self._lake.engine.qualified(self._ledger.tables.entries.relation)
+        with self._lake.engine.batches(f"select * from {table} where {spans}") as reader:
+            return (*(old.ledger if is_kept else ()), self._put(reader, "ledger/entries"))
+
+    def _put(self, reader: pyarrow.RecordBatchReader, stem: str) -> File:
+        prepared = self._scratch / "file"
+        prepared.unlink(missing_ok=True)
+        write_parquet(reader, prepared)
+        with prepared.open("rb") as written:
+            digest = sha256_of(written)
+        # A name that follows the content is never rewritten under a reader or another sync.
+        file = File(f"{stem}-{digest[:16]}.parquet", digest)
+        self._store.put(prepared, file.path)
+        return file
+
+    def _commit(self, index: Index) -> None:
+        prepared = self._scratch / "index"
+        prepared.write_bytes(encode_index(index))
+        self._store.replace_index(prepared)
+
+    def _remove_unlisted(self, present: set[str], old: Index, new: Index) -> int:
+        """`present` was listed before the ledger was read, so it has no newer sync's parts."""
+        listed = {file.path for file in (*new.ledger, *new.parts.values())}
+        replaced = {file.path for file in old.ledger}
+        doomed = [
+            path
+            for path in present - listed
+            # An unlisted ledger file may be that of a sync which can still commit.
+            if (ours := _OUR_FILE.fullmatch(path)) and (ours[1] or path in replaced or new != old)
+        ]
+        for path in doomed:
+            self._store.delete(path)
+        return len(doomed)
+
+
+def folder_of(asset: str) -> str:
+    """The asset's name where that is safe in any file system, else a stand-in for it."""
+    key = asset.lower()
+    if re.fullmatch(r"[a-z0-9_][a-z0-9_-]*", key):
+        return key
+    return f"{re.sub(r'[^a-z0-9]+', '_', key)}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+
+
+def _parts(releases: Iterable[Run]) -> Iterable[tuple[Run, Part]]:
+    slices = [(run, piece.part) for run in releases for piece in run.release_view.snapshot.slices]
+    return {part.table: (run, part) for run, part in slices}.values()
+
+
+def _numbered(reader: pyarrow.RecordBatchReader) -> pyarrow.RecordBatchReader:
+    """Every part's file has a row number, so that one query reads any mirror."""
+    import numpy
+
+    name = unused_name("_dataraft_row", reader.schema.names)
+    schema = reader.schema.append(pyarrow.field(name, pyarrow.int64()))
+
+    def batches() -> Iterable[pyarrow.RecordBatch]:
+        done = 0
+        for batch in reader:
+            numbers = numpy.arange(done + 1, (done := done + batch.num_rows) + 1, dtype="int64")
+            yield pyarrow.record_batch([*batch.columns, pyarrow.array(numbers)], schema=schema)
+
+    return pyarrow.RecordBatchReader.from_batches(schema, batches())

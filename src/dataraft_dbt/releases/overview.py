@@ -1,0 +1,180 @@
+"""The assets of a lake, and the history of each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import date, datetime, timezone
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from dataraft_dbt.contracts.quantities import spoken
+from dataraft_dbt.display import Listing
+from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.lake import mirrors
+from dataraft_dbt.lake.lake import LakeHandle, opened
+from dataraft_dbt.lake.records import RUN_KINDS
+from dataraft_dbt.lake.results import RunResult
+from dataraft_dbt.releases.finding import find_run
+
+_OUTCOMES = (*RUN_KINDS, "rollback", "retire")
+_STATUSES = {"rollback": "rolled back", "retire": "retired"}
+
+
+class AssetStatus(Struct, frozen=True, kw_only=True):
+    """An asset and its current release, if it has one.
+
+    Attributes:
+        status: What last happened: `published`, `blocked`, `error`, `rolled back` or `retired`.
+        mirror_lag: For each mirror that is behind, by how many ledger entries.
+    """
+
+    HEADINGS: ClassVar[tuple[str, ...]] = (
+        "asset",
+        "status",
+        "release",
+        "rows",
+        "date",
+        "age",
+        "quality",
+        "owner",
+        "mirror",
+    )
+
+    asset: str
+    status: str
+    release: str | None
+    rows: int | None
+    business_date: date | None
+    published_at: datetime | None
+    quality: str | None
+    owner: str | None
+    mirror_lag: dict[str, int]
+
+    def cells(self) -> Sequence[Any]:
+        age = spoken(datetime.now(timezone.utc) - self.published_at) if self.published_at else None
+        lag = ", ".join(f"{n:,} behind in {mirror}" for mirror, n in self.mirror_lag.items())
+        state = (self.asset, self.status, self.release, self.rows, self.business_date)
+        return (*state, age, self.quality, self.owner, lag)
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    """One entry of an asset's history. `run` is the run that it records, or acts on."""
+
+    HEADINGS: ClassVar[tuple[str, ...]] = (
+        "#",
+        "when (UTC)",
+        "what",
+        "run",
+        "rows",
+        "date",
+        "bundle",
+        "who",
+        "notes",
+    )
+
+    seq: int
+    recorded_at: datetime
+    kind: str
+    run: str | None
+    rows: int | None
+    business_date: date | None
+    bundle: str | None
+    actor: str
+    reason: str | None
+    tags: tuple[str, ...]
+    is_current: bool
+    is_backfill: bool
+    is_pruned: bool
+
+    def cells(self) -> Sequence[Any]:
+        flags = {"current": self.is_current, "backfill": self.is_backfill, "pruned": self.is_pruned}
+        notes = [*filter(flags.get, flags), *(f"tag {tag}" for tag in self.tags), self.reason]
+        what = (self.seq, self.recorded_at, self.kind, self.run, self.rows, self.business_date)
+        return (*what, self.bundle, self.actor, ", ".join(filter(None, notes)))
+
+
+def list_assets(lake: Any) -> Listing[AssetStatus]:
+    with opened(lake) as reading:
+        ledger = reading.ledger
+        heads = ledger.heads()
+        outcomes = {key: head for key, head in heads.items() if head.kind in _OUTCOMES}
+        if others := heads.keys() - outcomes.keys():
+            outcomes |= {e.asset_key: e for e in ledger.latest(asset_key=others, kind=_OUTCOMES)}
+        subjects = {key: heads[key].current_release or e.run or "" for key, e in outcomes.items()}
+        runs, reached = ledger.runs(subjects.values()), mirrors.progress(reading)
+    listing: Listing[AssetStatus] = Listing()
+    for key, head in sorted(heads.items()):
+        run = runs[subjects[key]]
+        current = run if head.current_release else None
+        lags = {mirror: head.seq - seqs.get(key, 0) for mirror, seqs in reached.items()}
+        listing.append(
+            AssetStatus(
+                asset=head.asset,
+                status=_STATUSES.get(outcomes[key].kind, outcomes[key].kind),
+                release=head.current_release,
+                rows=current.rows if current else None,
+                business_date=current.business_date if current else None,
+                published_at=current.recorded_at if current else None,
+                quality=current.verdict if current else None,
+                owner=run.owner,
+                mirror_lag={mirror: lag for mirror, lag in lags.items() if lag > 0},
+            )
+        )
+    return listing
+
+
+def history(lake: Any, asset: str, *, limit: int | None = 20) -> Listing[Step]:
+    """An asset's last `limit` entries, or all for None; newest first."""
+    if limit is not None and limit < 1:
+        raise ConfigError("The limit must be at least 1.")
+    with opened(lake) as reading:
+        ledger = reading.ledger
+        head = ledger.head(asset)
+        entries = ledger.entries(
+            f"seq > {head.seq - (limit or head.seq)}", asset_key=head.asset_key
+        )
+        tags = ledger.tags(asset)
+    pruned = {entry.run for entry in entries if entry.kind == "prune"}
+    return Listing(
+        Step(
+            seq=entry.seq,
+            recorded_at=entry.recorded_at,
+            kind=entry.kind,
+            run=entry.run,
+            rows=entry.row_count,
+            business_date=entry.business_date,
+            bundle=entry.bundle,
+            actor=entry.actor,
+            reason=entry.reason,
+            tags=(entry.tag,)
+            if entry.tag
+            else tuple(tag for tag, run in tags.items() if run == entry.run and is_release),
+            is_current=is_release and entry.run == head.current_release,
+            is_backfill=is_release and entry.run != entry.current_release,
+            is_pruned=is_release and entry.run in pruned,
+        )
+        for entry in reversed(entries)
+        for is_release in [entry.kind == "published"]
+    )
+
+
+def get_run(lake: Any, asset: str, run: str | None = None) -> RunResult:
+    """A stored run with its evidence, by id or tag; by default the latest, published or not."""
+    with opened(lake) as reading:
+        ledger = reading.ledger
+        head = ledger.head(asset)
+        if run is None:
+            latest = ledger.last(asset_key=head.asset_key, kind=RUN_KINDS)
+            run = latest.run if latest else None
+        record = find_run(ledger, head, run or "")
+        problems = list(ledger.last_events("notify_failed", subject=record.id).values())
+        if ledger.pruned([record.id]):
+            problems.append("it has been pruned; its marker and evidence remain")
+        return RunResult(
+            record=record,
+            database=reading.engine.database,
+            current=head.current_release,
+            lake=LakeHandle(lake, reading),
+            problems=problems,
+        )

@@ -1,0 +1,155 @@
+"""Dropping the rows of old releases. Their markers and evidence stay."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.lake import mirrors
+from dataraft_dbt.lake.arguments import as_span
+from dataraft_dbt.lake.draft import Draft
+from dataraft_dbt.lake.lake import Lake, opened
+from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
+from dataraft_dbt.releases.finding import find_run, require_rows
+from dataraft_dbt.releases.row_diff import overlap
+
+
+class PrunePlan(Struct, frozen=True, kw_only=True):
+    """What goes, or went if `is_applied`.
+
+    Attributes:
+        samples: The runs whose samples of failing rows go.
+        held_by: For one named release: the other releases that hold some of its rows.
+        mirrors: The mirrors that still hold a release that goes.
+    """
+
+    releases: tuple[Entry, ...]
+    samples: tuple[Entry, ...]
+    parts: tuple[Relation, ...]
+    views: tuple[Relation, ...]
+    held_by: tuple[str, ...] = ()
+    mirrors: tuple[str, ...] = ()
+    is_applied: bool = False
+
+
+def prune(
+    lake: Any,
+    asset: str | None = None,
+    *,
+    keep: int | None = None,
+    older_than: timedelta | str | None = None,
+    release: str | None = None,
+    apply: bool = False,
+) -> PrunePlan:
+    """Plan, and with `apply` carry out, the removal of releases from one asset or all.
+
+    A release goes if it is not among the `keep` newest and is `older_than` the age; give either or
+    both. Or name one `release`. Current and tagged releases never go.
+    """
+    if (release is None) == (keep is None and older_than is None):
+        raise ConfigError("Say what to prune: how many to keep, an age, or else one release.")
+    if keep is not None and keep < 0:
+        raise ConfigError("The number of releases to keep can't be negative.")
+    cutoff = None if older_than is None else datetime.now(timezone.utc) - as_span(older_than)
+
+    with opened(lake, write=apply) as open_lake:
+        assets = _assets(open_lake, asset, release)
+
+        def compose(draft: Draft) -> PrunePlan:
+            plan = _plan(open_lake, assets, keep, cutoff, release)
+            for entry in dict.fromkeys((*plan.releases, *plan.samples)):
+                draft.append(entry.asset, "prune", run=entry.run)
+            draft.drop(
+                views=plan.views, parts=plan.parts, samples=[e.run or "" for e in plan.samples]
+            )
+            return replace(plan, is_applied=True)
+
+        if apply:
+            plan = open_lake.write(assets, compose)
+        else:
+            plan = _plan(open_lake, assets, keep, cutoff, release)
+        return replace(plan, mirrors=_mirrors_holding(open_lake, plan))
+
+
+def _assets(lake: Lake, asset: str | None, release: str | None) -> list[str]:
+    if asset is not None:
+        return [lake.ledger.head(asset).asset_key]
+    if release is not None:
+        return [lake.ledger.run(release).asset.lower()]
+    return list(lake.ledger.heads())
+
+
+def _plan(
+    lake: Lake,
+    assets: Sequence[str],
+    keep: int | None,
+    cutoff: datetime | None,
+    release: str | None,
+) -> PrunePlan:
+    ledger = lake.ledger
+    heads, sampled = ledger.heads(assets), ledger.sampled()
+    histories: defaultdict[str, list[Entry]] = defaultdict(list)
+    for entry in ledger.unpruned(RUN_KINDS, asset_key=assets):
+        histories[entry.asset_key].append(entry)
+    doomed: list[Entry] = []
+    for key, entries in histories.items():
+        protected = {
+            run: f"has the tag {tag!r}. Remove the tag" for tag, run in ledger.tags(key).items()
+        }
+        protected[heads[key].current_release or ""] = "is current. Roll back or retire the asset"
+        if release is None:
+            doomed += [e for e in _expired(entries, keep, cutoff) if e.run not in protected]
+            continue
+        run = find_run(ledger, heads[key], release)
+        require_rows(ledger, [run])
+        if run.id in protected:
+            raise ConfigError(f"Release {run.id} of {run.asset} {protected[run.id]} first.")
+        doomed += [entry for entry in entries if entry.run == run.id]
+    releases = [entry for entry in doomed if entry.kind == "published"]
+    touched = {entry.asset_key for entry in releases}
+    runs = ledger.runs(e.run for key in touched for e in histories[key] if e.kind == "published")
+    going = [runs.pop(entry.run or "") for entry in releases]
+    staying = {part for run in runs.values() for part in _parts(run)}
+    return PrunePlan(
+        releases=tuple(releases),
+        samples=tuple(entry for entry in doomed if entry.run in sampled),
+        parts=tuple({part: 0 for run in going for part in _parts(run) if part not in staying}),
+        views=tuple(run.release_view.relation for run in going),
+        held_by=tuple(
+            other.id for other in runs.values() if release and overlap(lake.engine, going[0], other)
+        ),
+    )
+
+
+def _expired(runs: Sequence[Entry], keep: int | None, cutoff: datetime | None) -> list[Entry]:
+    """A run that was not published expires with the releases around it."""
+    if keep:
+        kept = [entry.seq for entry in runs if entry.kind == "published"][-keep:]
+        runs = [entry for entry in runs if kept and entry.seq < kept[0]]
+    return [entry for entry in runs if cutoff is None or entry.recorded_at < cutoff]
+
+
+def _parts(run: Run) -> list[Relation]:
+    snapshot = run.release_view.snapshot
+    return [Relation(snapshot.store, piece.part.table) for piece in snapshot.slices]
+
+
+def _mirrors_holding(lake: Lake, plan: PrunePlan) -> tuple[str, ...]:
+    prunes = lake.ledger.entries(kind="prune", run=[entry.run for entry in plan.releases])
+    ends = {entry.run: entry.seq for entry in prunes}
+    holders = lake.ledger.entries(kind="published", run=plan.held_by)
+    return tuple(
+        mirror
+        for mirror, reached in mirrors.progress(lake).items()
+        if any(
+            entry.seq <= reached.get(entry.asset_key, 0) < ends.get(entry.run, float("inf"))
+            for entry in (*plan.releases, *holders)
+        )
+    )

@@ -1,0 +1,224 @@
+"""The same contract on the same data gives the same verdict and counts on every engine."""
+
+import pytest
+
+import dataraft_dbt as dr
+from dataraft_dbt import Column, Contract, Length, Rule
+
+
+def counts(warehouse, select, columns, rules=(), **keys):
+    """Failed rows by check. Rules are given as {name: keys}, and columns may hold NULL."""
+    contract = Contract(
+        columns={name: Column(**{"nullable": True, **keys}) for name, keys in columns.items()},
+        rules=[Rule(name=name, **keys) for name, keys in dict(rules).items()],
+        extra_columns="allow",
+        **keys,
+    )
+    return warehouse.failures(select, contract)
+
+
+def test_patterns_mean_the_same(warehouse):
+    select = (
+        "(values ('ab1'), ('AB1'), ('ab1' || chr(10)), ('a' || chr(10) || 'b'), ('é٣'), "
+        "('a b'), ('a.b\\c'), (null)) t(s)"
+    )
+    failing = {
+        r"[a-z]+\d": 6,
+        r"(?i)[a-z]+\d": 5,
+        r"\w+": 5,
+        r"\D+": 3,
+        r"a.b": 6,
+        r"(?s)a.b": 5,
+        r"a\sb": 5,
+        r"[^\d\s]+": 5,
+        r"a\.b\\c|ab1": 5,
+        r"(?P<x>a)(?:b){1,2}[[:digit:]]": 6,
+        r"\x{e9}.": 6,
+    }
+    searches = {r"1$": 5, r"\bb\b": 4, r"^b": 7, r"(?m)^b": 6, r"'; --": 7}
+    rules = {f"match {p}": {"column": "s", "pattern": p} for p in failing}
+    rules |= {f"search {p}": {"column": "s", "search": p} for p in searches}
+    expected = {f"match {p}": n for p, n in failing.items()}
+    expected |= {f"search {p}": n for p, n in searches.items()}
+    assert counts(warehouse, select, {}, rules) == expected
+
+
+def test_nan_infinity_and_null(warehouse):
+    select = (
+        "select cast(x as double) as f from (values ('1.5'), ('NaN'), ('Infinity'), ('-0.0'), "
+        "('0.0'), ('NaN'), (null)) t(x)"
+    )
+    column = {"nullable": False, "min": 0, "max": 2, "values": [0, 1.5], "unique": True}
+    assert counts(warehouse, select, {"f": column}, {"sql": {"check": "not isnan(f)"}}) == {
+        "f.not_null": 1,
+        "f.min": 2,
+        "f.max": 3,
+        "f.values": 3,
+        "f.unique": 4,
+        "sql": 3,
+    }
+
+
+def test_numbers_compare_exactly(warehouse):
+    select = (
+        "select cast(d as decimal(38,18)) as d, cast(i as bigint) as i, cast('0.1' as real) as r "
+        "from (values ('0.100000000000000001', '9007199254740993'), ('0.1', '9007199254740992')) "
+        "t(d, i)"
+    )
+    columns = {
+        "d": {"type": "decimal(38,18)", "max": 0.1, "above": "0.1000000000000000005"},
+        "i": {"type": "integer", "max": 9007199254740992, "min": 0.5, "multiple_of": 2},
+        "r": {"type": "real", "max": 0.1, "values": [0.1]},
+    }
+    assert counts(warehouse, select, columns) == {
+        "d.max": 1,
+        "d.above": 1,
+        "i.max": 1,
+        "i.multiple_of": 1,
+    }
+
+
+def test_times_are_judged_in_utc(warehouse):
+    select = (
+        "select cast('2025-03-01 23:30:00-02:00' as timestamptz) as z, "
+        "cast('2025-03-01 23:30:00.000001' as timestamp) as t, cast('2025-03-01' as date) as d"
+    )
+    columns = {
+        "z": {"type": "timestamptz", "min": "2025-03-02", "max": "2025-03-02T02:00+01:00"},
+        "t": {"type": "timestamp", "max": "2025-03-01 23:30"},
+        "d": {"type": "date", "values": ["2025/3/1"], "min": "2025-03-01 00:00:01"},
+    }
+    rules = {"day": {"check": "cast(z as date) = date '2025-03-02' and z > t"}}
+    freshness = dr.Freshness(column="z", max_age="24h")
+    assert counts(warehouse, select, columns, rules, freshness=freshness) == {
+        "z.max": 1,
+        "t.max": 1,
+        "d.min": 1,
+        "freshness": None,
+    }
+
+
+def test_text_compares_by_code_point_and_counts_characters(warehouse):
+    select = "(values ('a'), ('A'), ('a '), ('😀é'), (''), ('it''s')) t(s)"
+    column = {"unique": True, "values": ["a", "it's"], "min": "a", "length": Length(min=1, max=2)}
+    assert counts(warehouse, select, {"s": column}) == {"s.values": 4, "s.min": 2, "s.length": 2}
+
+
+def test_names_match_without_regard_to_case(warehouse):
+    select = 'select cast(null as int) as "CustomerID", 1 as "unit price", 2 as "select"'
+    rules = {
+        "check": {"check": 'CUSTOMERID is not null and "Unit Price" < "select"'},
+        "query": {"query": "select customerId from {{ this }} t where t.customerid is null"},
+        "missing": {"check": '"user" is not null'},
+    }
+    assert counts(warehouse, select, {"customerid": {"nullable": False}}, rules) == {
+        "customerid.not_null": 1,
+        "check": 1,
+        "query": 1,
+        "missing": "error",
+    }
+
+
+def test_keys_queries_measures_and_tolerance(warehouse):
+    select = "(values (1, 'a', 5), (1, 'a', -9), (1, 'a', 1), (2, null, 3), (3, 'b', 7)) t(a, b, v)"
+    rules = {
+        "negative": {"query": "select a from {{ this }} group by 1 having sum(v) < 0"},
+        "null_is_not_true": {"check": "b <> 'x'"},
+        "tolerated": {"check": "v > 0", "tolerate": "20%"},
+        "not_tolerated": {"check": "v > 1", "tolerate": 1},
+        "only_warns": {"check": "v > 100", "severity": "warn"},
+        "division_is_exact": {"check": "7 / 2 = 3.5 and 7 // 2 = 3"},
+        "functions": {"check": "coalesce(ends_with(b, 'a') or regexp_matches(b, '^b$'), true)"},
+        "total": {"measure": "sum(v)", "min": 8},
+        "groups": {"measure": "select count(distinct a) from {{ this }}", "values": [3]},
+    }
+    assert counts(warehouse, select, {}, rules, key=["a", "b"]) == {
+        "key": 4,
+        "negative": 1,
+        "null_is_not_true": 1,
+        "not_tolerated": 2,
+        "total": None,
+    }
+
+
+def test_a_check_that_raises_stops_the_release_and_the_rest_still_report(warehouse):
+    contract = """
+    columns: {s: {values: ['1']}}
+    rules:
+      - {name: numeric, check: cast(s as integer) > 0, severity: warn}
+      - {name: unknown, check: no_such_function(s)}
+      - {name: fine, check: length(s) > 0}
+    """
+    run = warehouse.publish("(values ('1'), ('secret')) t(s)", contract)
+    statuses = {check.name: check.status for check in run.quality.checks}
+    assert run.status == "error"
+    assert [statuses[name] for name in ("numeric", "unknown", "fine", "s.values")] == [
+        "error",
+        "error",
+        "passed",
+        "failed",
+    ]
+    assert "secret" not in str(run) + str(run.to_dict())
+    assert any("secret" in sample.message for sample in run.samples())
+
+
+def test_references_read_the_candidate_in_a_bundle_and_else_the_current_release(warehouse):
+    contract = warehouse.contract("columns: {c: {nullable: true, references: customers.id}}")
+    warehouse.put("(values (1), (2), (null)) t(c)")
+    assert warehouse.failures(None, contract) == {"c.references": "error"}
+    first = warehouse.publish("select 1 as id", model="customers")
+    warehouse.put("(values (1), (2)) t(id)", "customers")
+    [failure] = warehouse.publish(None, contract).quality.failures
+    assert (failure.failed_rows, failure.reads) == (1, (f"release {first.id} of customers",))
+    bundle = dr.publish_bundle(
+        warehouse.lake, warehouse.result, {"orders": contract, "customers": None}
+    )
+    assert bundle.runs["orders"].quality.check("c.references").reads == (
+        "the candidate of customers",
+    )
+
+
+def test_drift_is_measured_from_the_current_release(warehouse):
+    contract = """
+    columns: {v: {nullable: true}}
+    rows: {max_change: 50%}
+    rules:
+      - {name: total, measure: sum(v), max_change: 10%}
+      - {name: gaps, null_share: v, max_change: 25%}
+    """
+    first = warehouse.publish("(values (50), (50)) t(v)", contract)
+    assert {c.name for c in first.quality.checks if c.status == "not_compared"} == {
+        "rows.max_change",
+        "total",
+        "gaps",
+    }
+    drifted = warehouse.failures("(values (111), (null), (null), (0)) t(v)", contract)
+    assert drifted.keys() == {"rows.max_change", "total", "gaps"}
+    assert warehouse.failures("(values (50), (50), (10)) t(v)", contract) == {}
+
+
+@pytest.mark.parametrize("form", ["odcs", "pandera"])
+def test_other_formats_run_here_too(warehouse, form):
+    if form == "odcs":
+        contract = """
+        {apiVersion: v3.1.0, kind: DataContract, id: o, version: 1.0.0, status: active,
+         schema: [{name: orders, properties: [
+           {name: code, logicalType: string, logicalTypeOptions: {pattern: '[A-Z]{2}\\d{2}$'}}]}]}
+        """
+        expected = [2]
+    else:
+        import pandera.pandas as pa
+
+        checks = [pa.Check.str_matches(r"[A-Z]{2}\d{2}"), pa.Check(lambda s: s != "nope")]
+        contract, expected = pa.DataFrameSchema({"code": pa.Column(str, checks)}), [1, 2]
+    select = "(values ('AB12'), ('AB12x'), ('xAB12'), ('nope')) t(code)"
+    assert sorted(warehouse.failures(select, contract).values()) == expected
+
+
+def test_dbts_own_tests_run_again_on_the_frozen_copy(warehouse):
+    assert warehouse.failures("(values (1), (2)) t(id)", "dbt", model="payments") == {}
+    broken = "(values (1), (1), (1), (null)) t(id)"
+    assert warehouse.failures(broken, "dbt", model="payments") == {
+        "not_null(id)": 1,
+        "unique(id)": 1,
+    }
