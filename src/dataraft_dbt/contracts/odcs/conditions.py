@@ -13,11 +13,17 @@ from sqlglot import exp
 from dataraft_dbt.contracts.odcs.queries import identifier
 from dataraft_dbt.sql.patterns import to_re2
 
+_MATCH_WHOLE_VALUES = ("snowflake", "exasol")
 _FAILS_IF = {"min": "<", "max": ">", "above": "<=", "below": ">="}
 
 
-def failing(value: str, limits: Mapping[str, Any], dialect: str, *, is_list: bool = False) -> str:
-    """True where `value` breaks one of the keys of a column or rule."""
+def failing(
+    value: str, limits: Mapping[str, Any], dialect: str, *, is_list: bool = False, read_as: str = ""
+) -> str:
+    """True where `value` breaks one of the keys of a column or rule.
+
+    `read_as` is the dialect that the SQL is translated to afterwards, if any.
+    """
 
     def text(one: Any) -> str:
         return exp.convert(one).sql(dialect)
@@ -34,6 +40,8 @@ def failing(value: str, limits: Mapping[str, Any], dialect: str, *, is_list: boo
             found.append(f"{value} is not null")
         elif key in ("pattern", "search"):
             pattern = to_re2(f"^(?:{limit})$" if key == "pattern" else limit)
+            if (read_as or dialect) in _MATCH_WHOLE_VALUES:
+                pattern = rf"[\s\S]*({pattern})[\s\S]*"
             as_text = exp.cast(value, "text", dialect=dialect)
             search = exp.RegexpLike(this=as_text, expression=exp.Literal.string(pattern))
             found.append(f"not ({search.sql(dialect)})")

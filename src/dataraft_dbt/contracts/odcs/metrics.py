@@ -49,7 +49,8 @@ def metric_keys(
     from dataraft_dbt.contracts.odcs.conditions import failing, share
     from dataraft_dbt.contracts.odcs.queries import generated, values_at
 
-    count = f"count(case when {failing('v', limits, 'duckdb')} then 1 end)"
+    broken = failing("v", limits, "duckdb", read_as=draft.dialect)
+    count = f"count(case when {broken} then 1 end)"
     sql = f"select {share(count, 'count(*)') if percent else count} from {values_at(place)}"
     return {"measure": generated(sql, draft.dialect), **bounds}
 

@@ -39,12 +39,6 @@ class TableExtras(Struct, frozen=True, kw_only=True):
     freshness: Freshness | None = None
 
 
-def is_odcs(document: Document) -> bool:
-    """Whether a document means to be ODCS. The native format has none of these keys."""
-    data = document.data
-    return isinstance(data, dict) and ("apiVersion" in data or data.get("kind") == "DataContract")
-
-
 def read_odcs(document: Document, table: tuple[str, ...] = ()) -> Contract:
     """The file's only table, or the one that a model's names, best first, pick."""
     odcs = _decode(document)
