@@ -1,0 +1,161 @@
+r"""An RE2 pattern as a small tree, for engines whose regular expressions mean something else.
+
+Flags, `.`, `\d`, POSIX names, `\p{..}` and case folding are all resolved into ranges of code
+points, so an engine needs to spell only ranges, anchors, groups and repeats.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from dataraft_dbt.errors import ContractError
+
+Ranges = tuple[tuple[int, int], ...]
+Place = Literal["start", "end", "line_start", "line_end", "boundary", "no_boundary"]
+LAST_CODE_POINT = 0x10FFFF
+MAX_NESTING = 100
+
+
+class Chars(Struct, frozen=True):
+    """One character out of sorted, inclusive ranges with no surrogates. There may be none."""
+
+    ranges: Ranges
+
+    @property
+    def others(self) -> Ranges:
+        """The ranges that it doesn't match, which are often fewer."""
+        edges = [(-1, -1), *sorted([*self.ranges, (0xD800, 0xDFFF)]), (LAST_CODE_POINT + 1, 0)]
+        gaps = [(edges[i][1] + 1, edges[i + 1][0] - 1) for i in range(len(edges) - 1)]
+        return tuple((low, high) for low, high in gaps if low <= high)
+
+
+class Anchor(Struct, frozen=True):
+    r"""Lines end at `\n` alone, and a boundary is one of `[0-9A-Za-z_]`."""
+
+    place: Place
+
+
+class Repeat(Struct, frozen=True):
+    item: Node
+    least: int
+    most: int | None
+    is_greedy: bool
+
+
+class Group(Struct, frozen=True):
+    """Alternatives, each a sequence. The whole pattern is a group that doesn't capture."""
+
+    branches: tuple[tuple[Node, ...], ...]
+    captures: bool = False
+
+
+Node = Chars | Anchor | Repeat | Group
+
+_ESCAPE = r"\\(?:[pPx]\{[^}]*\}|[pP].|x..|[0-7]{1,3}|.)"
+_COUNT = r"(?:0|[1-9][0-9]{0,8})"
+_TOKEN = re.compile(
+    rf"""(?P<quoted>\\Q.*?(?:\\E|\Z))
+    |(?P<flags>\(\?[imsU-]*[:)])
+    |(?P<open>\((?:\?P?<[^>]*>)?)
+    |(?P<repeat>(?:[*+?]|\{{{_COUNT}(?:,{_COUNT}?)?\}})\??)
+    |\[\^?\]?(?:\[:\^?[a-z]+:\]|{_ESCAPE}|[^\]])*\]
+    |{_ESCAPE}|.""",
+    re.S | re.X,
+)
+_ANCHORS: dict[str, Place] = {
+    "^": "start",
+    "$": "end",
+    r"\A": "start",
+    r"\z": "end",
+    r"\b": "boundary",
+    r"\B": "no_boundary",
+}
+_LINE_ANCHORS: dict[str, Place] = {**_ANCHORS, "^": "line_start", "$": "line_end"}
+_REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_pattern(pattern: str) -> Group:
+    """Raises `ContractError` for whatever RE2 rejects."""
+    _ask_re2("select regexp_matches('', $pattern)", pattern)
+    tokens = list(_TOKEN.finditer(pattern))[::-1]
+    return _group(tokens, frozenset(), 0, captures=False)
+
+
+def _group(tokens: list[re.Match[str]], flags: frozenset[str], depth: int, captures: bool) -> Group:
+    if depth > MAX_NESTING:
+        raise ContractError(f"a pattern is nested over {MAX_NESTING} levels deep. Flatten it.")
+    branches: list[list[Node]] = [[]]
+    while tokens and (text := (token := tokens.pop())[0]) != ")":
+        branch, anchors = branches[-1], _LINE_ANCHORS if "m" in flags else _ANCHORS
+        if text == "|":
+            branches.append([])
+        elif token["quoted"]:
+            letters = text[2:].removesuffix(r"\E")
+            branch += [_chars(rf"\x{{{ord(letter):x}}}", flags) for letter in letters]
+        elif token["flags"]:
+            added, _, removed = text[2:-1].partition("-")
+            changed = flags.union(added).difference(removed)
+            if text.endswith(":"):
+                branch.append(_group(tokens, changed, depth + 1, captures=False))
+            else:
+                flags = changed
+        elif token["open"]:
+            branch.append(_group(tokens, flags, depth + 1, captures=True))
+        elif token["repeat"]:
+            branch.append(_repeat(branch.pop(), text, flags))
+        else:
+            branch.append(Anchor(anchors[text]) if text in anchors else _chars(text, flags))
+    return Group(tuple(map(tuple, branches)), captures)
+
+
+def _repeat(item: Node, text: str, flags: frozenset[str]) -> Repeat:
+    is_greedy = (len(text) > 1 and text.endswith("?")) == ("U" in flags)
+    if text[0] in _REPEATS:
+        return Repeat(item, *_REPEATS[text[0]], is_greedy)
+    bounds = text.strip("{}?").split(",")
+    return Repeat(item, int(bounds[0]), int(bounds[-1]) if bounds[-1] else None, is_greedy)
+
+
+@functools.lru_cache(maxsize=4096)
+def _chars(text: str, flags: frozenset[str]) -> Chars:
+    """What one character, escape or class matches. RE2 itself says, with its Unicode tables."""
+    if text == r"\C":
+        raise ContractError(r"a pattern uses \C, one byte, which only DuckDB has. Use a dot.")
+    if len(text) == 1 and text != "." and "i" not in flags:
+        return Chars(((ord(text), ord(text)),))
+    runs = _ask_re2(
+        "select unicode(run), unicode(right(run, 1)) from "
+        "(select unnest(regexp_extract_all(letters, $pattern)) as run from alphabet) order by 1",
+        f"(?{''.join(flags & {'i', 's'})}:{text})+",
+    )
+    return Chars(tuple(runs))
+
+
+def _ask_re2(sql: str, pattern: str) -> list[Any]:
+    import duckdb
+
+    try:
+        with _alphabet().cursor() as cursor:
+            return list(cursor.execute(sql, {"pattern": pattern}).fetchall())
+    except duckdb.Error as error:
+        cause = str(error).partition("Error: ")[2].splitlines()[0]
+        raise ContractError(f"{pattern[:200]!r} is not an RE2 pattern: {cause}. Fix it.") from None
+
+
+@functools.cache
+def _alphabet() -> Any:
+    """A database that holds every character in order, on either side of the surrogates."""
+    import duckdb
+
+    database = duckdb.connect(config={"threads": 1})
+    database.execute(
+        "create table alphabet as select string_agg(chr(range::int), '') as letters "
+        f"from range({LAST_CODE_POINT + 1}) where range not between {0xD800} and {0xDFFF} "
+        f"group by range < {0xD800}"
+    )
+    return database
