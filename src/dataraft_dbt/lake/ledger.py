@@ -15,7 +15,7 @@ from dataraft_dbt.engines.storage import Table
 from dataraft_dbt.errors import LakeError, ReleaseNotFound, did_you_mean
 from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
 from dataraft_dbt.lake.tables import FORMAT, Tables
-from dataraft_dbt.sql.text import Cell, literal, literals, quote, quote_all
+from dataraft_dbt.sql.text import Cell, literals, quote, quote_all
 
 Wanted = Cell | Collection[Cell]
 
@@ -69,6 +69,15 @@ class Ledger:
         table, group = self._name(self.tables.entries), quote_all({"asset_key": 0, by: 0})
         lasts = f"select asset_key, max(seq) from {table} {_where((), wanted)} group by {group}"
         return self.entries(f"(asset_key, seq) in ({lasts})", newest=None, order="seq", **wanted)
+
+    def recent(self, count: int, **wanted: Wanted) -> list[Entry]:
+        """Of the wanted entries, the last `count` of each asset."""
+        ranked = (
+            "select asset_key, seq, row_number() over (partition by asset_key order by seq desc) "
+            f"as place from {self._name(self.tables.entries)} {_where((), wanted)}"
+        )
+        lasts = f"select asset_key, seq from ({ranked}) ranked where place <= {int(count)}"
+        return self.entries(f"(asset_key, seq) in ({lasts})")
 
     def heads(self, assets: Iterable[str] | None = None) -> dict[str, Entry]:
         """Each asset's last entry, by its key, all as of one moment."""
@@ -137,8 +146,11 @@ class Ledger:
         )
 
     def samples(self, run_id: str) -> list[Sample]:
-        rows = self._select("body", f"where run = {literal(run_id)}", self.tables.samples)
-        return [s for (body,) in rows for s in msgspec.json.decode(body, type=list[Sample])]
+        return self.samples_by_run([run_id]).get(run_id, [])
+
+    def samples_by_run(self, ids: Collection[str]) -> dict[str, list[Sample]]:
+        rows = self._select("run, body", _where((), {"run": ids}), self.tables.samples)
+        return {run: msgspec.json.decode(body, type=list[Sample]) for run, body in rows}
 
     def sampled(self) -> set[str]:
         """The runs that have samples."""
