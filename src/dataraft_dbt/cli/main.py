@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from dataraft_dbt.cli import authoring, operating, publishing, reading
+from dataraft_dbt.cli import authoring, cloud, operating, publishing, reading, report, scheduling
 from dataraft_dbt.cli.command import REFUSED, Reply
 from dataraft_dbt.cli.progress import showing_progress
 from dataraft_dbt.display import printable
@@ -40,7 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (publishing, reading, operating, authoring):
+    for module in (publishing, reading, report, operating, authoring, scheduling, cloud):
         module.register(commands)
     return parser
 

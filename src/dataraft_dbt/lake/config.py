@@ -61,6 +61,10 @@ class LakeConfig(Struct, frozen=True):
         for key in ("layers", "grants"):
             listed = getattr(self, key)
             force_setattr(self, key, (listed,) if isinstance(listed, str) else tuple(listed))
+        notices = self.notify if isinstance(self.notify, list | tuple) else [self.notify]
+        if not all(isinstance(notice, Notice) for notice in notices):
+            raise ConfigError("A lake's `notify` lists Notices. Pass a callback to `publish`.")
+        force_setattr(self, "notify", tuple(notices))
         if self.namespace and not re.fullmatch(r"[\w-]{1,40}", self.namespace):
             raise ConfigError("`namespace` must be up to 40 letters, digits, `_` and `-`.")
         for layer in self.layers:

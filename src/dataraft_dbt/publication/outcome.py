@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from dataraft_dbt.dbt.artifacts import BuildResult
@@ -12,12 +13,12 @@ from dataraft_dbt.lake.draft import Draft
 from dataraft_dbt.lake.lake import Lake, LakeHandle, log, opened
 from dataraft_dbt.lake.records import Run
 from dataraft_dbt.lake.results import BundleResult, RunResult
+from dataraft_dbt.notifiers.configured import announce
+from dataraft_dbt.notifiers.outcomes import Outcome, runs_of
 from dataraft_dbt.publication.admission import already_published
 from dataraft_dbt.publication.defining import resolve_models
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.whereabouts import with_project_settings
-
-Outcome = RunResult | BundleResult
 
 
 def replayed(given: Any, build: BuildResult, request: Request) -> Outcome | None:
@@ -61,7 +62,8 @@ def outcome_of(
 
 def tell(outcome: Outcome, request: Request, config: LakeConfig) -> None:
     """Call each notifier, with the lake released. One that raises changes nothing."""
-    for notify in filter(None, [request.notify]):
+    configured = [partial(announce, notice) for notice in config.notify]
+    for notify in filter(None, [request.notify, *configured]):
         try:
             notify(outcome)
         except Exception as error:
@@ -71,7 +73,7 @@ def tell(outcome: Outcome, request: Request, config: LakeConfig) -> None:
 
 
 def _record_failure(outcome: Outcome, problem: str) -> None:
-    runs = [outcome] if isinstance(outcome, RunResult) else list(outcome.runs.values())
+    runs = runs_of(outcome)
     log.warning("The outcome stands, but %s", problem)
 
     def compose(draft: Draft) -> None:

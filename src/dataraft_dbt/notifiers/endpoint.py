@@ -1,0 +1,115 @@
+"""Posting JSON to a URL that is a secret."""
+
+from __future__ import annotations
+
+import base64
+import os
+import re
+import ssl
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from urllib.error import HTTPError, URLError
+from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.notifiers.outcomes import NotificationFailed
+
+TIMEOUT = 10.0
+_MAX_TIMEOUT = 600
+
+
+class Endpoint:
+    """`name` stands for the URL in messages. `path` is added to the URL's own, unless it is there.
+
+    Errors are raised outside of `except` blocks, as the exceptions caught can quote the URL.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        timeout: float,
+        headers: Mapping[str, str] | None = None,
+        path: str = "",
+    ) -> None:
+        if not (parts := _parsed(url)):
+            raise ConfigError(
+                f"The URL of {name} is not valid. It must start with https:// or http://, name a "
+                "host, and hold only ASCII with no spaces."
+            )
+        if not (isinstance(timeout, int | float) and 0 < timeout <= _MAX_TIMEOUT):
+            raise ConfigError(f"`timeout` must be above 0 and at most {_MAX_TIMEOUT} seconds.")
+        self._name, self._timeout = name, timeout
+        self._headers = {"Content-Type": "application/json", "User-Agent": "dataraft-dbt"}
+        if parts.username is not None:
+            login = unquote(f"{parts.username}:{parts.password or ''}").encode()
+            self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        self._headers.update(headers or {})
+        if not all(_is_header(*header) for header in self._headers.items()):
+            raise ConfigError(f"A header for {name} is not valid. Use ASCII text on one line.")
+        if path:
+            parts = parts._replace(path=parts.path.rstrip("/").removesuffix(path) + path)
+        self._url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+    def post(self, body: str) -> None:
+        # A socket's timeout covers neither looking up a name nor an answer that trickles in.
+        answers: SimpleQueue[str | None] = SimpleQueue()
+        threading.Thread(target=lambda: answers.put(self._attempt(body)), daemon=True).start()
+        try:
+            fault = answers.get(timeout=self._timeout)
+        except Empty:
+            fault = self._too_slow()
+        if fault:
+            raise NotificationFailed(f"{self._name} {fault}")
+
+    def _attempt(self, body: str) -> str | None:
+        try:
+            request = Request(self._url, body.encode(), self._headers)
+            build_opener(_NoRedirects).open(request, timeout=self._timeout).close()
+        except HTTPError as error:
+            error.close()
+            if 300 <= error.code < 400:
+                return f"redirects (HTTP {error.code}), which is not followed. Give the final URL."
+            return f"answered HTTP {error.code}. Check its URL, its credentials and the service."
+        except Exception as error:
+            cause = error.reason if isinstance(error, URLError) else error
+            if isinstance(cause, TimeoutError):
+                return self._too_slow()
+            return f"could not be reached ({_without_address(cause)}). Check its URL."
+        return None
+
+    def _too_slow(self) -> str:
+        return f"did not answer in {self._timeout:g} s. Check the service, or raise `timeout`."
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    def redirect_request(self, *arguments: object, **more: object) -> None:
+        return None
+
+
+def _parsed(url: object) -> SplitResult | None:
+    if isinstance(url, str) and re.fullmatch(r"[!-~]+", url.strip()):
+        with suppress(ValueError):
+            parts = urlsplit(url.strip())
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return parts
+    return None
+
+
+def _is_header(name: object, value: object) -> bool:
+    if not (isinstance(name, str) and isinstance(value, str)):
+        return False
+    return bool(re.fullmatch(r"[\w-]+", name, re.ASCII) and re.fullmatch(r"[ -~]*", value))
+
+
+def _without_address(cause: object) -> str:
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return "its certificate is not trusted"
+    if isinstance(cause, ssl.SSLError):
+        return "TLS failed"
+    if isinstance(cause, OSError) and cause.errno:
+        return os.strerror(cause.errno) if cause.errno > 0 else "its host is unknown"
+    return type(cause).__name__

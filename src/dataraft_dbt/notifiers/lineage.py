@@ -1,0 +1,73 @@
+"""The OpenLineage notifier."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+from dataraft_dbt.errors import ConfigError, import_extra
+from dataraft_dbt.lake.records import RUN_KINDS
+from dataraft_dbt.notifiers.endpoint import TIMEOUT, Endpoint
+from dataraft_dbt.notifiers.outcomes import NotificationFailed, Notify, Outcome, only_on, runs_of
+
+
+def openlineage(
+    to: Any,
+    *,
+    on: Collection[str] = RUN_KINDS,
+    namespace: str | None = None,
+    dataset_namespace: str | None = None,
+    api_key: str | None = None,
+    timeout: float = TIMEOUT,
+) -> Notify:
+    """A `notify` callback that emits each run as START, then COMPLETE or FAIL.
+
+    Args:
+        to: The URL of an OpenLineage server, or an `OpenLineageClient`.
+        namespace: The jobs' namespace. By default `OPENLINEAGE_NAMESPACE`, else `dataraft`.
+        dataset_namespace: By default the lake's address, such as `postgres://host:5432`.
+        api_key: A bearer token for a URL. By default `OPENLINEAGE_API_KEY`.
+        timeout: Seconds for each request to a URL. A client keeps its own settings.
+    """
+    import_extra("openlineage.client", "openlineage")
+    from dataraft_dbt.notifiers.lineage_events import events_of
+
+    client = _client(to, api_key, timeout) if isinstance(to, str) else to
+    if not callable(getattr(client, "emit", None)):
+        raise ConfigError("Give the URL of an OpenLineage server, or an OpenLineageClient.")
+    jobs = namespace or os.environ.get("OPENLINEAGE_NAMESPACE") or "dataraft"
+
+    def send(outcome: Outcome) -> None:
+        events = [e for run in runs_of(outcome) for e in events_of(run, jobs, dataset_namespace)]
+        try:
+            for event in events:
+                client.emit(event)
+            return
+        except NotificationFailed:
+            raise
+        except Exception as error:  # its text may hold the URL, so it is not even the context
+            cause = type(error).__name__
+        raise NotificationFailed(f"the OpenLineage client raised {cause}. Check its settings.")
+
+    return only_on(on, send)
+
+
+def _client(url: str, api_key: str | None, timeout: float) -> Any:
+    from openlineage.client import OpenLineageClient
+    from openlineage.client.serde import Serde
+    from openlineage.client.transport import Transport
+
+    key = api_key or os.environ.get("OPENLINEAGE_API_KEY")
+    headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
+    endpoint = Endpoint("the OpenLineage server", url, timeout, headers, "/api/v1/lineage")
+
+    class Posting(Transport):
+        """The client's own HTTP transport logs its URL, and follows redirects to any host."""
+
+        kind = "dataraft"
+
+        def emit(self, event: Any) -> None:
+            endpoint.post(Serde.to_json(event))
+
+    return OpenLineageClient(transport=Posting())

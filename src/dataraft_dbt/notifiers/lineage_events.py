@@ -1,0 +1,122 @@
+"""A run as OpenLineage events. Importing this needs the `openlineage` extra."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlsplit
+
+from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
+from openlineage.client.facet_v2 import (
+    data_quality_assertions_dataset as assertions,
+    data_quality_metrics_input_dataset as metrics,
+    dataset_version_dataset as versions,
+    error_message_run as errors,
+    output_statistics_output_dataset as statistics,
+    ownership_dataset as ownership,
+    schema_dataset as schemas,
+)
+from openlineage.client.uuid import generate_static_uuid
+
+from dataraft_dbt.checks.evidence import CheckResult
+from dataraft_dbt.engines.connect import Profile
+from dataraft_dbt.lake.config import PUBLISHED
+from dataraft_dbt.lake.results import RunResult
+
+_PRODUCER = f"pkg:generic/dataraft-dbt@{version('dataraft-dbt')}"
+_BY: dict[str, Any] = {"producer": _PRODUCER}
+_PORTS = {"postgres": 5432, "trino": 8080}
+_UNJUDGED = ("not_compared", "not_enforced")
+
+
+def events_of(result: RunResult, jobs: str, datasets: str | None) -> list[RunEvent]:
+    """START, then COMPLETE or FAIL. Only COMPLETE has an output."""
+    began, datasets = result.record.recorded_at, datasets or _namespace(result)
+    run_id = str(generate_static_uuid(began, result.id.encode()))
+    # Lakes that share a server differ in database or namespace, and so must their jobs.
+    job = Job(namespace=jobs, name=f"publish.{_stable_name(result)}")
+    is_published = result.status == "published"
+    fault: dict[str, Any] = {
+        "errorMessage": errors.ErrorMessageRunFacet(str(result), "PYTHON", **_BY)
+    }
+    start = RunEvent(
+        eventType=RunState.START, eventTime=began.isoformat(), run=Run(run_id), job=job, **_BY
+    )
+    end = RunEvent(
+        eventType=RunState.COMPLETE if is_published else RunState.FAIL,
+        eventTime=max(began, datetime.now(timezone.utc)).isoformat(),
+        run=Run(run_id, facets={} if is_published else fault),
+        job=job,
+        inputs=_inputs(result, datasets),
+        outputs=[_output(result, datasets)] if is_published else [],
+        **_BY,
+    )
+    return [start, end]
+
+
+def _inputs(result: RunResult, namespace: str) -> list[InputDataset]:
+    """The relation that was checked, then its dbt parents, of which a marker has only the ids."""
+    source, built = result.record.source, result.provenance
+    judged = [_assertion(c) for c in result.quality.checks if c.status not in _UNJUDGED]
+    checked = InputDataset(
+        namespace,
+        f"{source.database or result.database}.{source.schema}.{source.name}",
+        facets={"schema": _schema(result)},
+        inputFacets={
+            "dataQualityAssertions": assertions.DataQualityAssertionsDatasetFacet(judged, **_BY),
+            "dataQualityMetrics": metrics.DataQualityMetricsInputDatasetFacet(
+                columnMetrics={}, rowCount=result.rows, **_BY
+            ),
+        },
+    )
+    return [checked, *(InputDataset("dbt", node) for node in built.parents.get(built.node, ()))]
+
+
+def _output(result: RunResult, namespace: str) -> OutputDataset:
+    record = result.record
+    facets: dict[str, Any] = {
+        "schema": _schema(result),
+        "version": versions.DatasetVersionDatasetFacet(result.id, **_BY),
+    }
+    if record.owner:
+        owners = [ownership.Owner(record.owner)]
+        facets["ownership"] = ownership.OwnershipDatasetFacet(owners, **_BY)
+    # A backfill leaves the stable view as it was, so it is a version of its own view alone.
+    name = f"{result.database}.{record.view}" if record.is_backfill else _stable_name(result)
+    rows = statistics.OutputStatisticsOutputDatasetFacet(rowCount=result.rows, **_BY)
+    return OutputDataset(namespace, name, facets=facets, outputFacets={"outputStatistics": rows})
+
+
+def _assertion(check: CheckResult) -> assertions.Assertion:
+    return assertions.Assertion(
+        assertion=check.kind,
+        name=check.name,
+        success=check.status == "passed",
+        column=check.columns[0] if len(check.columns) == 1 else None,
+        severity=None if check.status == "passed" else "error" if check.blocks else "warn",
+        description=str(check) if check.is_notable else None,
+    )
+
+
+def _schema(result: RunResult) -> schemas.SchemaDatasetFacet:
+    fields = [schemas.SchemaDatasetFacetFields(f.name, f.type) for f in result.record.fields]
+    return schemas.SchemaDatasetFacet(fields, **_BY)
+
+
+def _stable_name(result: RunResult) -> str:
+    return f"{result.database}.{result.lake.config.schema(PUBLISHED)}.{result.asset}"
+
+
+def _namespace(result: RunResult) -> str:
+    """The lake as OpenLineage's dbt integration names it, with no credentials."""
+    address, adapter = result.lake.config.location, result.provenance.adapter or "duckdb"
+    settings = address.settings if isinstance(address, Profile) else {}
+    if adapter == "duckdb":
+        path = str(settings.get("path") or (address if isinstance(address, str) else ":memory:"))
+        return f"duckdb://{path.partition('?')[0]}"
+    if isinstance(address, str):
+        parts = urlsplit(address)
+        settings = {"host": parts.hostname, "port": parts.port}
+    host, port = settings.get("host"), settings.get("port") or _PORTS.get(adapter)
+    return f"{adapter}://{host}:{port}" if host else adapter

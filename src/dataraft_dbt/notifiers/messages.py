@@ -1,0 +1,59 @@
+"""Notifiers that post one message for each outcome: a webhook, and Slack."""
+
+from __future__ import annotations
+
+import html
+import json
+from collections.abc import Collection, Mapping
+
+from dataraft_dbt.display import printable
+from dataraft_dbt.lake.records import RUN_KINDS
+from dataraft_dbt.lake.results import BundleResult
+from dataraft_dbt.notifiers.endpoint import TIMEOUT, Endpoint
+from dataraft_dbt.notifiers.outcomes import Notify, Outcome, only_on, runs_of, summary
+
+_MAX_SLACK_TEXT = 3000
+
+
+def webhook(
+    url: str,
+    *,
+    on: Collection[str] = RUN_KINDS,
+    headers: Mapping[str, str] | None = None,
+    timeout: float = TIMEOUT,
+) -> Notify:
+    """A `notify` callback that posts outcomes as JSON: `status`, `bundle`, `text` and `runs`.
+
+    `on` lists the statuses to announce, and `timeout` bounds the whole request, in seconds.
+    """
+    endpoint = Endpoint("the webhook", url, timeout, headers)
+
+    def send(outcome: Outcome) -> None:
+        message = {
+            "status": outcome.status,
+            "bundle": outcome.bundle if isinstance(outcome, BundleResult) else None,
+            "text": summary(outcome),
+            "runs": [run.to_dict() for run in runs_of(outcome)],
+        }
+        endpoint.post(json.dumps(message))
+
+    return only_on(on, send)
+
+
+def slack(url: str, *, on: Collection[str] = RUN_KINDS, timeout: float = TIMEOUT) -> Notify:
+    """A `notify` callback that posts outcomes to a Slack incoming webhook, as plain text."""
+    endpoint = Endpoint("Slack", url, timeout)
+
+    def send(outcome: Outcome) -> None:
+        plain = {"mrkdwn": False, "link_names": False, "unfurl_links": False, "unfurl_media": False}
+        endpoint.post(json.dumps({"text": slack_text(summary(outcome)), **plain}))
+
+    return only_on(on, send)
+
+
+def slack_text(text: str) -> str:
+    """Text that can mention no one and disguise no link: Slack needs `<` and `>` for both."""
+    text = printable(text)
+    if len(text) > _MAX_SLACK_TEXT:
+        text = f"{text[:_MAX_SLACK_TEXT]}…\nCut short; `dataraft show` has the rest."
+    return html.escape(text, quote=False)

@@ -1,0 +1,1 @@
+"""A lake as one HTML file."""

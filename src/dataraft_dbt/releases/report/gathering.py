@@ -1,0 +1,103 @@
+"""What the report shows, read in the same few queries however many assets there are."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from dataraft_dbt.checks.evidence import Sample
+from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
+from dataraft_dbt.releases.overview import AssetStatus, list_assets
+
+# A prune has an entry for each release, which would crowd out all else; it shows on the release.
+_KINDS = (*RUN_KINDS, "rollback", "retire", "tag", "untag")
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """An entry, with its run if it records one."""
+
+    entry: Entry
+    run: Run | None
+    tags: Sequence[str]
+    is_pruned: bool
+    samples: Sequence[Sample]
+
+
+class Asset(Struct, frozen=True, kw_only=True):
+    """One section of the report.
+
+    Attributes:
+        recent: Newest first.
+        earlier: The current release and the last run, where they are older than those.
+        is_cut: There is more history than `recent`.
+    """
+
+    state: AssetStatus
+    recent: Sequence[Event]
+    earlier: Sequence[Event]
+    is_cut: bool
+
+    @property
+    def runs(self) -> list[Run]:
+        return [event.run for event in (*self.recent, *self.earlier) if event.run]
+
+    @property
+    def described(self) -> Run:
+        """The run whose contract and lineage are shown: the current release, else the last."""
+        return next((run for run in self.runs if run.id == self.state.release), self.runs[0])
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.state.status in ("blocked", "error")
+
+
+def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
+    """The assets, those whose last run was stopped first."""
+    ledger, states = lake.ledger, list_assets(lake)
+    recent = _by_asset(ledger.recent(limit + 1, kind=_KINDS))
+    currents = [state.release for state in states if state.release]
+    always = _by_asset(
+        [*ledger.entries(kind="published", run=currents), *ledger.latest(kind=RUN_KINDS)]
+    )
+    shown = [entry for entries in recent.values() for entry in entries[:limit]]
+    shown += [entry for entries in always.values() for entry in entries]
+    runs = ledger.runs(entry.run for entry in shown if entry.kind in RUN_KINDS)
+    pruned = ledger.pruned(runs)
+    samples = ledger.samples_by_run(runs.keys()) if rows else {}
+    tags = defaultdict(list)
+    for entry in ledger.latest("tag", kind=("tag", "untag")):
+        if entry.kind == "tag" and entry.tag:
+            tags[entry.run].append(entry.tag)
+
+    def event(entry: Entry) -> Event:
+        run = runs[entry.run] if entry.run and entry.kind in RUN_KINDS else None
+        return Event(
+            entry=entry,
+            run=run,
+            tags=tags[run.id] if run else (),
+            is_pruned=entry.kind == "published" and entry.run in pruned,
+            samples=samples.get(run.id, ()) if run else (),
+        )
+
+    assets = [
+        Asset(
+            state=state,
+            recent=[event(entry) for entry in recent[key][:limit]],
+            earlier=[event(entry) for entry in always[key] if entry not in recent[key][:limit]],
+            is_cut=len(recent[key]) > limit,
+        )
+        for state in states
+        for key in [state.asset.lower()]
+    ]
+    return sorted(assets, key=lambda asset: not asset.is_stopped)
+
+
+def _by_asset(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Newest first, without repeats."""
+    grouped = defaultdict(list)
+    for entry in sorted(set(entries), key=lambda entry: -entry.seq):
+        grouped[entry.asset_key].append(entry)
+    return grouped

@@ -1,0 +1,66 @@
+"""`report`: gather, render, save."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+from datetime import datetime, timezone
+from pathlib import Path, PurePath
+from typing import Any
+
+from dataraft_dbt.contracts.native import write_native
+from dataraft_dbt.contracts.quantities import spoken
+from dataraft_dbt.display import cell, printable
+from dataraft_dbt.documents.saving import write_text
+from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.lake.lake import opened
+from dataraft_dbt.releases.report import lineage, plots
+from dataraft_dbt.releases.report.gathering import gather
+
+_MAX_LIMIT = 1_000_000
+
+
+def report(lake: Any, path: str | os.PathLike[str], *, rows: bool = False, limit: int = 20) -> Path:
+    """Write a lake or a mirror as one HTML file that loads nothing, and return its path.
+
+    Args:
+        rows: Include the samples of failing rows. Without it the file holds counts and no data.
+        limit: How many entries of each asset's history to show. The current release and the last
+            run are shown however old they are.
+    """
+    if Path(path).suffix.lower() not in (".html", ".htm"):  # a slip must not replace the lake
+        raise ConfigError(f"The report's name must end in .html, and {path} doesn't. Rename it.")
+    if type(limit) is not int or not 1 <= limit <= _MAX_LIMIT:
+        raise ConfigError(f"The limit must be a whole number from 1 to {_MAX_LIMIT:,}.")
+    with opened(lake) as reading:
+        facts = {
+            "assets": gather(reading, limit, rows=rows),
+            "name": PurePath(reading.engine.label).name,  # the file gets passed around
+            "namespace": reading.config.namespace,
+            "is_mirror": not reading.engine.has_views,
+        }
+    return write_text(path, _render(facts | {"rows": rows}))
+
+
+def _render(facts: dict[str, Any]) -> str:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+    from markupsafe import Markup, escape
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else cell(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    now = datetime.now(timezone.utc)
+    environment.globals.update(facts, now=now, plots=plots, lineage=lineage)
+    environment.filters.update(
+        age=lambda moment: spoken(now - moment) if moment else None,
+        yaml=lambda contract: escape(printable(write_native(contract))),
+    )
+    style = environment.get_template("style.css").render()
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return environment.get_template("page.html").render(style=Markup(style), style_digest=digest)
