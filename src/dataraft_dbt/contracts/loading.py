@@ -54,7 +54,7 @@ def convert_contract(source: Any, to: str = "native", *, table: str | None = Non
         return write_odcs(contract, table or stem or "table")
     if to != "native":
         raise ContractError(f"Can't write the format {to!r}. Choose native or odcs.")
-    if coded := [rule.name for rule in contract.rules if rule._code]:
+    if coded := [rule.name for rule in contract.rules if rule.python or rule.dbt_test]:
         raise ContractError(
             f"These checks are code, which YAML can't hold: {', '.join(coded)}. Remove them, "
             "convert, and write them again as SQL rules."

@@ -24,6 +24,13 @@ def portable_contract(manifest: Manifest, node: Node) -> Contract:
         for name, column in node.columns.items()
     }
     key, rules, left_out = _from_dbt(manifest, node, columns)
+    for settings in columns.values():
+        # dbt lets a column be described and yet absent.
+        settings["required"] = (
+            node.contract.enforced
+            or any(settings.get(key) for key in ("type", "unique", "values", "references"))
+            or not settings["nullable"]
+        )
     reason = "only dbt can run this; write it as a `check` or `query`"
     return Contract(
         owner=nodes.owner(manifest, node),

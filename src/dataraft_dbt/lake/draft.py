@@ -31,6 +31,8 @@ class Draft:
     def __init__(self, lake: Lake, transaction: Transaction, assets: Sequence[str]) -> None:
         self.lake, self.transaction = lake, transaction
         self.heads = lake.ledger.heads(assets) if assets else {}
+        seqs = {asset: self.heads[asset].seq if asset in self.heads else 0 for asset in assets}
+        transaction.resume(lake.ledger.tables.entries, seqs)
         self.entries: list[Entry] = []
         self._is_first = lake.ledger.lake_id is None
         self._rows: dict[Table, list[tuple[Cell, ...]]] = {t: [] for t in lake.ledger.tables}
@@ -104,6 +106,9 @@ class Draft:
         """Point the asset's stable view at a release."""
         self._views.append(self.lake.as_current(run))
 
+    def restore(self, views: Sequence[View]) -> None:
+        self._views += views
+
     def drop(
         self,
         *,
@@ -146,6 +151,7 @@ class Draft:
                 views=self._views,
                 drop_views=self._drop_views,
                 drop_parts=self._drop_parts,
+                stable={self.lake.stable_view(entry.asset): entry.seq for entry in self.entries},
                 grants=self.lake.config.grants,
             )
         )

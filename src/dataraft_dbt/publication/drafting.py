@@ -38,7 +38,9 @@ def draft_from_manifest(lake: Any, manifest: Manifest, project: Path | None, nam
     columns = {}
     for field in table.fields:
         column = known.pop(field.name.lower(), Column(nullable=True))
-        columns[field.name] = replace(column, type=column.type or inferred_type(field))
+        columns[field.name] = replace(
+            column, type=column.type or inferred_type(field), required=True
+        )
     # dbt describes these, but the table lacks them.
     columns |= {name: replace(column, required=False) for name, column in known.items()}
     left_out = [rule.name for rule in declared.rules if rule.unsupported]

@@ -7,10 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from dataraft_dbt.engines.storage import View
 from dataraft_dbt.errors import ConfigError, ReleaseNotFound
 from dataraft_dbt.lake.arguments import as_reason
 from dataraft_dbt.lake.draft import Draft
-from dataraft_dbt.lake.lake import opened
+from dataraft_dbt.lake.lake import Lake, opened
 from dataraft_dbt.lake.ledger import Ledger
 from dataraft_dbt.lake.records import Run
 from dataraft_dbt.releases.finding import current_release, find_release, require_rows
@@ -97,13 +98,25 @@ def _switch(draft: Draft, targets: Iterable[Run], reason: str | None) -> list[Sw
     require_rows(lake.ledger, runs)
     switches = [Switch(asset=r.asset, before=draft.current(r.asset), after=r.id) for r in runs]
     for run in runs:
-        # Going to the current release is a change only if its view needs putting back.
-        if draft.current(run.asset) != run.id or not lake.engine.shows(lake.as_current(run)):
+        lost = [] if lake.engine.exists(run.release_view.relation) else _lost_views(lake, run)
+        # Going to the current release is a change only if views need putting back.
+        if (
+            draft.current(run.asset) != run.id
+            or lost
+            or not lake.engine.shows(lake.as_current(run))
+        ):
+            draft.restore(lost)
             draft.append(
                 run.asset, "rollback", run=run.id, current_release=run.id, reason=_why(reason)
             )
             draft.show(run)
     return switches
+
+
+def _lost_views(lake: Lake, run: Run) -> list[View]:
+    """Those of all the asset's releases, since a layer tends to be dropped whole."""
+    kept = lake.ledger.kept_as_of(lake.ledger.heads([run.asset])).values()
+    return [r.release_view for r in kept if not lake.engine.exists(r.release_view.relation)]
 
 
 def _why(reason: str | None) -> str | None:

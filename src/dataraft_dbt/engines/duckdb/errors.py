@@ -37,7 +37,6 @@ def translated_errors() -> Iterator[None]:
         kind = type(error).__name__.replace("Exception", " error")
         raise QueryError(f"{kind} on some value", str(error)) from None
     except RuntimeError as error:
-        # DuckDB reports Ctrl-C as a RuntimeError that it caused.
-        if isinstance(error.__cause__, KeyboardInterrupt):
-            raise error.__cause__ from None
+        if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
+            raise KeyboardInterrupt from None
         raise

@@ -41,8 +41,12 @@ class Session:
         self.run(f"use {quote(database)}.main; {_PIN if pin else ''}")
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
-        with translated_errors():
-            return self.cursor.execute(sql).fetchall()
+        try:
+            with translated_errors():
+                return self.cursor.execute(sql).fetchall()
+        except KeyboardInterrupt:
+            self.cursor.interrupt()  # or DuckDB's other threads would finish the query
+            raise
 
     def describe(self, sql: str) -> tuple[Field, ...]:
         with translated_errors():

@@ -1,0 +1,1 @@
+select tailnum, manufacturer, model, seats from {{ source('files', 'planes') }}

@@ -1,0 +1,8 @@
+flights:
+  target: prod
+  outputs:
+    prod:
+      type: duckdb
+      path: flights.duckdb
+      settings:
+        TimeZone: UTC

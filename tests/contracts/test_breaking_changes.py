@@ -1,0 +1,75 @@
+import pytest
+
+import dataraft_dbt as dr
+from dataraft_dbt import Column, Contract
+
+
+def one(version=None, key=(), **column):
+    return Contract(version=version, columns={"id": Column(**column)}, key=key)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "breaks"),
+    [
+        ("int", "bigint", False),
+        ("bigint", "int", True),
+        ("integer", "bigint", False),
+        ("bigint", "integer", False),
+        ("integer", "number", False),
+        ("number", "integer", True),
+        ("int", "double", False),
+        ("bigint", "double", True),
+        ("ubigint", "bigint", True),
+        ("int", "decimal(10,0)", False),
+        ("int", "decimal(10,1)", True),
+        ("decimal(12,2)", "decimal(14,4)", False),
+        ("decimal(12,2)", "decimal(12,4)", True),
+        ("decimal(12,2)", "numeric(12, 2)", False),
+        ("varchar(5)", "text", False),
+        ("text", "varchar(5)", True),
+        ("integer", "string", True),
+        ("timestamp", "timestamptz", True),
+        ("int[]", "bigint[]", False),
+        ("struct(a int)", "struct(b int)", True),
+        ("int", None, True),
+    ],
+)
+def test_only_lossless_widening_keeps_a_type_compatible(old, new, breaks):
+    assert dr.compare_contracts(one(type=old), one(type=new)).blocks == breaks
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "weight"),
+    [
+        (one(), Contract(columns={"other": Column()}), "breaking"),
+        (one(), one(nullable=True), "breaking"),
+        (one(), one(required=False), "breaking"),
+        (one(key=["id"]), one(), "breaking"),
+        (one(), None, "breaking"),
+        (one(min=5), one(min=1), "loosened"),
+        (one(unique=True), one(), "loosened"),
+        (one(values=["a"]), one(values=["a", "b"]), "loosened"),
+        (one(max=9), one(max=5), "other"),
+        (one(), one(key=["ID"]), "other"),
+    ],
+)
+def test_each_change_has_its_weight(old, new, weight):
+    found = dr.compare_contracts(old, new)
+    assert next(key for key in ("breaking", "loosened", "other") if getattr(found, key)) == weight
+
+
+def test_a_breaking_change_blocks_until_the_major_version_rises_or_it_is_waived(shop):
+    shop.publish(contract=one("1.9.0", min=0))
+    [failure] = shop.publish(contract=one("1.10.0", nullable=True)).quality.failures
+    assert failure.name == "breaking_change"
+    for fact in ("id was made nullable", "revenue_board", "id.min changed from 0 to unset"):
+        assert fact in failure.detail
+    assert shop.publish(contract=one("v2.0.0", nullable=True)).status == "published"
+    assert shop.failures(None, None) == {"breaking_change": None}
+    assert shop.publish(waive={"breaking_change": "no contract any more"}).status == "published"
+
+
+def test_a_change_that_the_contracts_hide_is_a_warning(shop):
+    shop.publish("select 1::bigint as id", one(type="number"))
+    [warning] = shop.publish("select 1::double as id", one(type="number")).quality.warnings
+    assert warning.detail == "column id went from BIGINT to DOUBLE"

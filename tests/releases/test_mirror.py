@@ -1,0 +1,182 @@
+import json
+import subprocess
+import sys
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.warehouse import rows_of
+
+import dataraft_dbt as dr
+from dataraft_dbt.engines.mirror.store import open_store
+from dataraft_dbt.lake import mirroring
+
+ROWS = "select range as id from range({})"
+
+
+@pytest.fixture(scope="module")
+def s3_endpoint():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def mirror(request, tmp_path, monkeypatch):
+    if request.param == "folder":
+        return str(tmp_path / "a [mirror]'s folder")
+    import boto3
+
+    settings = {
+        "ENDPOINT_URL": request.getfixturevalue("s3_endpoint"),
+        "ACCESS_KEY_ID": "test",
+        "SECRET_ACCESS_KEY": "test",
+        "DEFAULT_REGION": "us-east-1",
+        "EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    bucket = uuid.uuid4().hex
+    boto3.Session().client("s3").create_bucket(Bucket=bucket)
+    return f"s3://{bucket}/releases"
+
+
+def data_files(mirror):
+    return sorted(path for path in open_store(mirror).paths() if path.startswith("data/"))
+
+
+def test_it_replays_the_ledger_and_copies_only_what_is_new(shop, mirror):
+    first = shop.publish(ROWS.format(2000))
+    assert dr.mirror(shop.lake, mirror).files_copied == 1
+    second, third = shop.publish(ROWS.format(2100)), shop.publish(ROWS.format(5))
+    assert dr.list_assets(shop.lake)[0].mirror_lag == {mirror: 2}
+    assert dr.mirror(shop.lake, mirror).files_copied == 2
+    source = dr.source_release(mirror, "orders", second.id)
+    assert rows_of(source.where("id between 1999 and 2000")) == [(1999,), (2000,)]
+    assert dr.diff(mirror, "orders", first.id, second.id).rows.added == 100
+
+    dr.tag(shop.lake, "orders", "audit", first.id)
+    dr.rollback(shop.lake, "orders")
+    dr.prune(shop.lake, release=third.id, apply=True)
+    done = dr.mirror(shop.lake, mirror)
+    assert (done.entries, done.files_copied, done.files_removed) == (3, 0, 1)
+    assert dr.source_release(mirror, "orders").release == second.id
+    assert dr.source_release(mirror, "orders", "audit").rows == 2000
+    with pytest.raises(dr.ReleasePruned):
+        dr.source_release(mirror, "orders", third.id)
+    assert dr.history(mirror, "orders") == dr.history(shop.lake, "orders")
+    assert (dr.verify(mirror).ok, dr.list_assets(shop.lake)[0].mirror_lag) == (True, {})
+    with pytest.raises(dr.LakeError, match="can only be read"):
+        dr.rollback(mirror, "orders")
+
+
+def test_another_lake_is_refused(shop, mirror):
+    shop.publish()
+    dr.mirror(shop.lake, mirror)
+    other = dr.LakeConfig(shop.lake, namespace="other")
+    dr.publish(other, shop.result, "orders")
+    with pytest.raises(dr.LakeError, match="another lake"):
+        dr.mirror(other, mirror)
+
+
+def test_a_copy_of_the_lake_that_went_its_own_way_is_refused(shop, tmp_path):
+    shop.publish()
+    copy = shop.project.copy(tmp_path / "copy")
+    shop.publish()
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    dr.publish(None, copy.target, "orders")
+    with pytest.raises(dr.LakeError, match="history that this lake lacks"):
+        dr.mirror(copy.lake, tmp_path / "mirror")
+
+
+def test_a_half_finished_sync_is_never_visible(shop, mirror, monkeypatch):
+    shop.publish("select 1 as id")
+    dr.mirror(shop.lake, mirror)
+    shop.publish("select 2 as id")
+    with monkeypatch.context() as patch:
+        patch.setattr(mirroring, "encode_index", lambda index: open("/no/such/folder"))  # noqa: PTH123, SIM115
+        with pytest.raises(dr.LakeError, match="see what they saw before"):
+            dr.mirror(shop.lake, mirror)
+    assert (len(data_files(mirror)), rows_of(dr.source_release(mirror, "orders"))) == (2, [(1,)])
+    dr.mirror(shop.lake, mirror)
+    assert (len(data_files(mirror)), rows_of(dr.source_release(mirror, "orders"))) == (2, [(2,)])
+
+
+def test_syncs_that_race_all_finish(shop, mirror):
+    for number in range(3):
+        shop.publish(f"select {number} as id")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: dr.mirror(shop.lake, mirror), range(4)))
+    assert dr.verify(mirror).releases == 3
+    assert dr.verify(mirror).ok
+
+
+@pytest.mark.parametrize("folder", ["data", "ledger"])
+def test_verify_finds_a_changed_or_lost_file_and_a_sync_replaces_a_lost_one(
+    shop, mirror, folder, tmp_path
+):
+    shop.publish()
+    dr.mirror(shop.lake, mirror)
+    store = open_store(mirror)
+    [path] = [path for path in store.paths() if path.startswith(folder)]
+    with store.open(path) as file:
+        (tmp_path / "changed").write_bytes(file.read().replace(b"DuckDB", b"DuckDb"))
+    store.put(tmp_path / "changed", path)
+    assert not dr.verify(mirror).ok
+    store.delete(path)
+    assert not dr.verify(mirror).ok
+    dr.mirror(shop.lake, mirror)
+    assert dr.verify(mirror).ok
+
+
+def test_a_tampered_release_is_not_mirrored(shop, tmp_path):
+    shop.sql(f"update {shop.part(shop.publish())} set id = 9")
+    with pytest.raises(dr.LakeError, match="has been changed"):
+        dr.mirror(shop.lake, tmp_path / "mirror")
+
+
+def test_a_configured_mirror_follows_and_its_failure_leaves_the_release_standing(
+    shop, tmp_path, caplog
+):
+    folder = shop.project.folder / "mirror"
+    shop.project.write({"dataraft.yml": "mirror: mirror", "mirror": "a file is in the way"})
+    lake = dr.LakeConfig.from_project(shop.project.folder)
+    first = shop.publish()
+    assert first.is_current
+    assert "the mirror is behind" in str(first)
+    assert dr.list_assets(lake)[0].mirror_lag == {str(folder): 1}
+    folder.unlink()
+    assert shop.publish().problems == []
+    dr.rollback(lake, "orders")
+    assert dr.source_release(folder, "orders").release == first.id
+
+
+def test_many_syncs_leave_few_ledger_files_and_a_users_files_alone(shop, tmp_path, monkeypatch):
+    monkeypatch.setattr(mirroring, "_MAX_LEDGER_FILES", 3)
+    mine = tmp_path / "mirror/data/orders/mine.parquet"
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine")
+    with dr.Lake(shop.lake, mirror=tmp_path / "mirror") as lake:
+        for _ in range(8):
+            dr.publish(lake, shop.result, "orders", asset="../../orders")
+    assert len(list((tmp_path / "mirror/ledger").iterdir())) <= 3
+    assert dr.verify(tmp_path / "mirror").entries == 8
+    assert mine.read_text() == "mine"
+    [current] = json.loads((tmp_path / "mirror/index.json").read_text())["current"]
+    assert ".." not in current["file"]
+
+
+def test_it_is_read_while_another_process_holds_the_database(shop, tmp_path):
+    shop.publish()
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    script = (
+        "import sys, dataraft_dbt as dr; print(dr.collect(dr.source_release(*sys.argv[1:])).id[0])"
+    )
+    with dr.Lake(shop.lake):
+        printed = subprocess.check_output(
+            [sys.executable, "-c", script, tmp_path / "mirror", "orders"]
+        )
+    assert printed.strip() == b"1"
