@@ -206,7 +206,7 @@ def grow(lake, run, assets, each):
         for asset in assets:
             for number in range(each):
                 definition = replace(run.definition, asset=asset)
-                copy = replace(run, id=f"r{asset}x{number}", definition=definition)
+                copy = replace(run, id=f"copy_{asset}_{number}", definition=definition)
                 draft.add_run(copy, None, (), None)
 
     lake.write(assets, compose)
@@ -227,8 +227,19 @@ def test_a_long_history_of_many_assets_takes_no_more_queries_and_little_room(sto
         grow(lake, story.runs["blocked"].record, [f"a{n}" for n in range(100)], 8)
         assert queries_of_a_report() == few
     text = (tmp_path / "report.html").read_text("utf-8")
-    assert text.count('<details id="ra') == 500
+    assert text.count('<details id="copy_') == 500
     assert len(text) < 2_000_000
+
+
+def test_old_runs_of_a_wide_contract_list_their_worst_checks_and_count_the_rest(shop, visit):
+    rules = [dr.Rule(name=f"rule{n}", check=f"id > {-n}") for n in range(80)]
+    rules.append(dr.Rule(name="last", check="false"))
+    contract = dr.Contract(columns={"id": dr.Column()}, rules=rules)
+    old, last = (shop.publish(None, contract) for _ in range(2))
+    page = visit(shop.lake)
+    assert table(page, f"#{old.id} .checks")[0][:2] == ["last", "failed"]
+    assert f"Not listed: {len(old.quality.checks) - 60} more" in page.inner_text(f"#{old.id}")
+    assert "rule79" in page.inner_text(f"#{last.id}")
 
 
 @given(st.lists(st.sets(st.integers(1, 12), max_size=4), min_size=1, max_size=60))
