@@ -1,3 +1,4 @@
+import copy
 import datetime as dt
 import enum
 import types
@@ -11,6 +12,7 @@ from openlineage.client.event_v2 import RunEvent
 from openlineage.client.generated.base import BaseFacet
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.connect import Profile
 from dataraft_dbt.notifiers.lineage import openlineage
 from dataraft_dbt.notifiers.outcomes import NotificationFailed
 
@@ -115,6 +117,29 @@ def test_the_dbt_parents_are_inputs(receiver, outcomes):
     openlineage(server.base)(replace(run, record=replace(run.record, provenance=built)))
     parent = server.bodies[1]["inputs"][1]
     assert (parent["namespace"], parent["name"]) == ("dbt", "source.shop.raw.orders")
+
+
+@pytest.mark.parametrize(
+    ("adapter", "settings", "namespace"),
+    [
+        ("postgres", {"host": "db", "password": "s3cret"}, "postgres://db:5432"),
+        (
+            "postgres",
+            {"libpq": {"host": "db", "port": "6", "password": "s3cret"}},
+            "postgres://db:6",
+        ),
+        ("trino", {"host": "db", "port": 443, "password": "s3cret"}, "trino://db:443"),
+        ("duckdb", {"path": "md:shop?token=s3cret"}, "duckdb://md:shop"),
+    ],
+)
+def test_datasets_are_named_by_address_alone(adapter, settings, namespace, receiver, outcomes):
+    server, run = receiver(), outcomes["published"]
+    handle = copy.copy(run.lake)
+    handle.config = dr.LakeConfig(Profile(adapter, settings))
+    record = replace(run.record, provenance=replace(run.provenance, adapter=adapter))
+    openlineage(server.base)(replace(run, record=record, lake=handle))
+    assert server.bodies[1]["outputs"][0]["namespace"] == namespace
+    assert "s3cret" not in str(server.bodies)
 
 
 def test_the_usual_variables_apply(receiver, outcomes, monkeypatch):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from datetime import datetime, timezone
 from importlib.metadata import version
 from typing import Any
-from urllib.parse import urlsplit
 
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
 from openlineage.client.facet_v2 import (
@@ -35,7 +34,7 @@ def events_of(result: RunResult, jobs: str, datasets: str | None) -> list[RunEve
     began, datasets = result.record.recorded_at, datasets or _namespace(result)
     run_id = str(generate_static_uuid(began, result.id.encode()))
     # Lakes that share a server differ in database or namespace, and so must their jobs.
-    job = Job(namespace=jobs, name=f"publish.{_stable_name(result)}")
+    job = Job(namespace=jobs, name=f"publish.{_published(result)}.{result.asset}")
     is_published = result.status == "published"
     fault: dict[str, Any] = {
         "errorMessage": errors.ErrorMessageRunFacet(str(result), "PYTHON", **_BY)
@@ -105,7 +104,14 @@ def _schema(result: RunResult) -> schemas.SchemaDatasetFacet:
 
 
 def _stable_name(result: RunResult) -> str:
-    return f"{result.database}.{result.lake.config.schema(PUBLISHED)}.{result.asset}"
+    # The engine may respell an asset's name, and has done so in the name of a release's own view.
+    view = result.record.view
+    asset = view.name.removesuffix(f"__{result.id}") if view else result.asset
+    return f"{_published(result)}.{asset}"
+
+
+def _published(result: RunResult) -> str:
+    return f"{result.database}.{result.lake.config.schema(PUBLISHED)}"
 
 
 def _namespace(result: RunResult) -> str:
@@ -115,8 +121,6 @@ def _namespace(result: RunResult) -> str:
     if adapter == "duckdb":
         path = str(settings.get("path") or (address if isinstance(address, str) else ":memory:"))
         return f"duckdb://{path.partition('?')[0]}"
-    if isinstance(address, str):
-        parts = urlsplit(address)
-        settings = {"host": parts.hostname, "port": parts.port}
+    settings = settings.get("libpq") or settings  # a PostgreSQL URL keeps its parts there
     host, port = settings.get("host"), settings.get("port") or _PORTS.get(adapter)
     return f"{adapter}://{host}:{port}" if host else adapter
