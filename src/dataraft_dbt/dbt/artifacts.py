@@ -29,6 +29,7 @@ from dataraft_dbt.dbt.project import (
     find_target_path,
     project_setting,
 )
+from dataraft_dbt.dbt.provenance import PipelineRun
 from dataraft_dbt.dbt.run_results import GOOD_STATUSES, NodeResult, RunResults
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 
@@ -44,6 +45,8 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
     env: dict[str, str] = {}  # what `build()` added to dbt's environment; the profile may need it
     exit_code: int | None = None  # known only if we ran dbt
     loaded_at: float = field(default_factory=time.time)
+    pipelines: tuple[PipelineRun, ...] = ()  # what a schedule ran before the build
+    git_commit: str | None = None  # of a build that ran elsewhere
 
     @classmethod
     def from_bytes(

@@ -55,12 +55,13 @@ def describe_node(build: BuildResult, node: Node) -> tuple[str, Provenance]:
         exposures=tuple(downstream_exposures(manifest, node)),
         links=dict(build.links),
         warnings=tuple(warnings),
+        pipelines=tuple(run for run in build.pipelines if upstream.keys() & run.sources),
     )
 
 
 def _git_commit(build: BuildResult) -> str | None:
-    if build.project_dir is None:
-        return None
+    if build.project_dir is None or build.target_path is None:
+        return build.git_commit  # the checkout here says nothing of a build that ran elsewhere
     if "git" not in build.memo:
         command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
         try:

@@ -9,7 +9,7 @@ from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.manifest import Node
 from dataraft_dbt.dbt.run_results import RunResults
 
-_WRITING_COMMANDS = frozenset({"build", "run", "seed", "snapshot", "clone", "retry"})
+WRITING_COMMANDS = frozenset({"build", "run", "seed", "snapshot", "clone", "retry"})
 
 
 def rebuilt_since(build: BuildResult) -> frozenset[str]:
@@ -26,7 +26,7 @@ def rebuilt_since(build: BuildResult) -> frozenset[str]:
         if (
             latest.metadata.invocation_id != build.invocation_id
             and as_utc(latest.metadata.generated_at) >= build.generated_at
-            and latest.args.which in _WRITING_COMMANDS
+            and latest.args.which in WRITING_COMMANDS
         ):
             rebuilt |= {r.unique_id for r in latest.results if r.status != "skipped"}
         build.memo["rebuilt"] = (stamp, rebuilt)

@@ -32,6 +32,15 @@ def find_project(start: Path | None = None) -> Path | None:
     return next((f for f in (folder, *folder.parents) if (f / PROJECT_FILE).is_file()), None)
 
 
+def require_project(project_dir: StrPath) -> Path:
+    project = find_project(Path(project_dir)) if absolute(project_dir).is_dir() else None
+    if project is None:
+        raise ConfigError(
+            f"There is no {PROJECT_FILE} in {absolute(project_dir)}. Give the dbt project's folder."
+        )
+    return project
+
+
 def project_setting(project_dir: Path, key: str, environ: Environ = os.environ) -> str | None:
     """A top-level value of dbt_project.yml, rendered."""
     if not (project_dir / PROJECT_FILE).is_file():

@@ -12,6 +12,15 @@ if TYPE_CHECKING:
     from dataraft_dbt.dbt.manifest import Node
 
 
+class PipelineRun(Struct, frozen=True):
+    """An ingestion that ran before the build. Its command and environment may hold secrets."""
+
+    name: str
+    sources: tuple[str, ...]  # the unique ids of the dbt sources that it filled
+    started_at: datetime
+    finished_at: datetime
+
+
 class Provenance(Struct, frozen=True):
     """Names and digests only: dbt's SQL, config, vars and paths can all carry secrets."""
 
@@ -31,6 +40,7 @@ class Provenance(Struct, frozen=True):
     exposures: tuple[str, ...] = ()
     links: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
+    pipelines: tuple[PipelineRun, ...] = ()  # those upstream of the node
 
 
 def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:

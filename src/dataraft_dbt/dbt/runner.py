@@ -6,10 +6,9 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,13 @@ from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts import BuildResult, load_build
 from dataraft_dbt.dbt.gate import explain_failure
+from dataraft_dbt.dbt.process import run_process, to_stderr
 from dataraft_dbt.dbt.project import (
-    PROJECT_FILE,
     StrPath,
     absolute,
     find_profiles_dir,
-    find_project,
     find_target_path,
+    require_project,
 )
 from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
 
@@ -62,14 +61,10 @@ def build(
     `args` are further arguments for dbt, and `env` is added to its environment. With `quiet`, dbt
     prints only errors. Raises `BuildFailed` unless dbt succeeds.
     """
-    project = find_project(Path(project_dir)) if absolute(project_dir).is_dir() else None
-    if project is None:
-        raise ConfigError(
-            f"There is no {PROJECT_FILE} in {absolute(project_dir)}. Give the dbt project's folder."
-        )
+    project = require_project(project_dir)
     _check_arguments(select, exclude, selector, args)
     added = {name: str(value) for name, value in (env or {}).items()}
-    environ = {name: value for name, value in os.environ.items() if name not in _CLEARED} | added
+    environ = dbt_environment() | added
     folder = find_target_path(project, target_path, environ)
     profiles = absolute(profiles_dir) if profiles_dir else find_profiles_dir(project, environ)
     options = {
@@ -94,14 +89,14 @@ def build(
         "--quiet": quiet,
         "--no-use-colors": not sys.stderr.isatty(),
     }
-    command = [_find_dbt(executable), "build"]
+    command = [find_dbt(executable), "build"]
     for option, value in options.items():
         command += [] if value in (None, "") else [option, str(value)]
     command += [flag for flag, is_set in flags.items() if is_set and flag not in args]
 
     token = uuid.uuid4().hex
     environ |= {f"DBT_ENV_CUSTOM_ENV_{_TOKEN}": token, "PYTHONUNBUFFERED": "1"}
-    exit_code = _run([*command, *args], project, environ)
+    exit_code = run_dbt([*command, *args], project, environ)
     return _outcome(folder, project, token, exit_code, added)
 
 
@@ -118,6 +113,10 @@ def build_models(project_dir: StrPath, models: Sequence[str], **options: Any) ->
             )
         selectors.append(f"+{found[1] or found[2]}")
     return build(project_dir, select=selectors or None, **options)
+
+
+def dbt_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _CLEARED}
 
 
 def _selection(value: str | Sequence[str] | None) -> str:
@@ -142,7 +141,7 @@ def _check_arguments(
             raise ConfigError(f"Give `{parameter}=` instead of {option} in `args`.")
 
 
-def _find_dbt(executable: StrPath | None) -> str:
+def find_dbt(executable: StrPath | None) -> str:
     if executable:
         found = shutil.which(executable)
     else:
@@ -155,30 +154,18 @@ def _find_dbt(executable: StrPath | None) -> str:
     return str(Path(found).absolute())
 
 
-def _run(command: list[str], project: Path, environ: dict[str, str]) -> int:
+def run_dbt(
+    command: list[str],
+    project: Path,
+    environ: dict[str, str],
+    on_line: Callable[[str], None] = to_stderr,
+) -> int:
     try:
-        process = subprocess.Popen(
-            command,
-            cwd=project,  # a relative DuckDB path follows the working directory
-            env=environ,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,  # a notebook's stderr is no file that dbt could inherit
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
+        # In the project, since a relative DuckDB path follows the working directory.
+        return run_process(command, project, environ, on_line)
     except OSError as error:
         message = f"Can't start {command[0]}: {error.strerror}. Check that `dbt --version` runs."
         raise BuildFailed(message, None) from None
-    with process:
-        try:
-            for line in process.stdout or ():
-                print(line, end="", file=sys.stderr, flush=True)
-        except BaseException:
-            process.terminate()  # or it would go on building, and hold the database
-            process.wait()
-            raise
-    return process.returncode
 
 
 def _outcome(

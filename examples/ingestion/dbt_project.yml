@@ -1,0 +1,4 @@
+name: crm
+profile: crm
+flags:
+  send_anonymous_usage_stats: false

@@ -1,0 +1,2 @@
+select id::integer as customer_id, company
+from {{ source('crm', 'contacts') }}

@@ -1,0 +1,3 @@
+select id, contact_id
+from {{ source('support', 'tickets') }}
+where state = 'open'

@@ -1,0 +1,4 @@
+crm:
+  target: local
+  outputs:
+    local: {type: duckdb, path: lake.duckdb}

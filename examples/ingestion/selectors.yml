@@ -1,0 +1,3 @@
+selectors:
+  - name: nightly
+    definition: tag:nightly

@@ -1,0 +1,1 @@
+"""Orchestrators, and the other systems that a publication fits into."""

@@ -1,0 +1,1 @@
+"""From ingestion to release: the pipelines and schedules of `dataraft.yml`."""

@@ -1,0 +1,133 @@
+"""What a schedule would run, build and publish."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.dbt.gate import some_of
+from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest
+from dataraft_dbt.dbt.nodes import marked_nodes
+from dataraft_dbt.dbt.profiles import read_output
+from dataraft_dbt.dbt.project import StrPath
+from dataraft_dbt.dbt.selection import Selection, select_with_parents
+from dataraft_dbt.errors import ConfigError, PublicationRefused
+from dataraft_dbt.integrations.schedules.definitions import Definitions, Schedule
+from dataraft_dbt.integrations.schedules.mapping import SourceMapping, map_source
+from dataraft_dbt.publication.defining import require_whole_bundles, resolve_models
+from dataraft_dbt.publication.request import Item
+
+
+class SchedulePlan(Struct, frozen=True, kw_only=True):
+    """The steps of a schedule. It holds no command and no credential.
+
+    Attributes:
+        pipelines: Those to run, in order, each with the sources that it fills.
+        builds: The models, seeds and snapshots that the selector names, and all their parents.
+        select: The same, as dbt's `--select` takes them.
+        publish: The models of the bundle, each with its contract, or None for its own.
+    """
+
+    schedule: str
+    selector: str
+    cron: str | None
+    target: str
+    sources: tuple[SourceMapping, ...]
+    pipelines: dict[str, tuple[str, ...]]
+    builds: tuple[str, ...]
+    select: tuple[str, ...]
+    publish: dict[str, str | None]
+    bundle: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(msgspec.json.decode(msgspec.json.encode(self)))
+
+    def __str__(self) -> str:
+        when = f", cron {self.cron}" if self.cron else ""
+        return "\n".join(
+            [
+                f"Schedule {self.schedule}: selector {self.selector}, target {self.target}{when}",
+                *(f"  {source}" for source in self.sources),
+                f"Run: {', '.join(self.pipelines) or 'no pipeline'}",
+                f"Build: {some_of(self.builds)}",
+                f"Publish: {', '.join(self.publish)}",
+            ]
+        )
+
+
+def plan_schedule(
+    project_dir: StrPath,
+    schedule: str,
+    *,
+    target: str | None = None,
+    profiles_dir: StrPath | None = None,
+    target_path: StrPath | None = None,
+    executable: StrPath | None = None,
+) -> SchedulePlan:
+    """Resolve a schedule with `dbt ls`. The database and the last build's artifacts are spared."""
+    where = {"profiles_dir": profiles_dir, "target_path": target_path, "executable": executable}
+    return make_plan(Definitions(project_dir), schedule, target=target, **where)[0]
+
+
+def make_plan(
+    definitions: Definitions, name: str, **dbt_options: Any
+) -> tuple[SchedulePlan, Manifest]:
+    project, schedule = definitions.project, definitions.schedule(name)
+    destinations = definitions.destinations()
+    output = read_output(
+        project, profiles_dir=dbt_options.get("profiles_dir"), target=dbt_options.get("target")
+    )
+    selection = select_with_parents(project, schedule.selector, **dbt_options)
+    manifest, unique_ids = selection.manifest, sorted(selection.unique_ids)
+    builds = tuple(key for key in unique_ids if key.partition(".")[0] in RELATION_TYPES)
+    if not builds:
+        problem = f"the selector {schedule.selector!r} names no model. Correct it in selectors.yml."
+        raise definitions.document.error(("schedules", name, "selector"), problem)
+    try:
+        publish = _models_to_publish(schedule, selection)
+    except (ConfigError, PublicationRefused) as error:
+        raise definitions.document.error(("schedules", name, "publish"), str(error)) from None
+    sources = tuple(
+        map_source(manifest.sources[key], output, destinations, project)
+        for key in unique_ids
+        if key in manifest.sources
+    )
+    filled = {p: tuple(s.source for s in sources if p in s.pipelines) for p in destinations}
+    plan = SchedulePlan(
+        schedule=name,
+        selector=schedule.selector,
+        cron=schedule.cron,
+        target=output.target,
+        sources=sources,
+        pipelines={pipeline: keys for pipeline, keys in filled.items() if keys},
+        builds=builds,
+        select=selection.select,
+        publish=publish,
+        bundle=schedule.bundle,
+    )
+    return plan, manifest
+
+
+def _models_to_publish(schedule: Schedule, selection: Selection) -> dict[str, str | None]:
+    manifest = selection.manifest
+    marked = [n.unique_id for n in marked_nodes(manifest) if n.unique_id in selection.unique_ids]
+    listed = schedule.publish or marked
+    if not listed:
+        raise ConfigError(
+            "nothing that the schedule builds is marked with `meta.dataraft`. "
+            "List the models under `publish`."
+        )
+    contracts = listed if isinstance(listed, dict) else dict.fromkeys(listed)
+    models = resolve_models(manifest, [Item(*pair) for pair in contracts.items()])
+    for model in models:
+        if model.node.is_ephemeral:
+            raise ConfigError(f"{model.node.unique_id} is ephemeral. Materialize it to publish it.")
+        if model.node.unique_id not in selection.unique_ids:
+            raise ConfigError(
+                f"the selector {schedule.selector!r} doesn't build {model.node.unique_id}. "
+                "Add it to the selector, or take it out of `publish`."
+            )
+    require_whole_bundles(manifest, models)
+    return {model.node.unique_id: model.item.contract for model in models}

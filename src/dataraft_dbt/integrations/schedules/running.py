@@ -1,0 +1,108 @@
+"""One run of a schedule: pipelines, build, publish."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.manifest import Manifest
+from dataraft_dbt.dbt.project import StrPath
+from dataraft_dbt.dbt.run_results import RunResults
+from dataraft_dbt.dbt.runner import build
+from dataraft_dbt.errors import LakeError
+from dataraft_dbt.integrations.schedules.definitions import Definitions
+from dataraft_dbt.integrations.schedules.pipelines import run_pipelines
+from dataraft_dbt.integrations.schedules.planning import SchedulePlan, make_plan
+from dataraft_dbt.lake.config import LakeConfig
+from dataraft_dbt.lake.lake import Lake, log
+from dataraft_dbt.lake.results import BundleResult
+from dataraft_dbt.publication.api import publish_bundle
+from dataraft_dbt.publication.outcome import replayed
+from dataraft_dbt.publication.request import Item, Request
+
+
+def run_schedule(
+    project_dir: StrPath,
+    schedule: str,
+    *,
+    lake: Any = None,
+    target: str | None = None,
+    profiles_dir: StrPath | None = None,
+    target_path: StrPath | None = None,
+    executable: StrPath | None = None,
+    business_date: date | str | None = None,
+    notify: Callable[[BundleResult], object] | None = None,
+    stop_on_failure: bool = True,
+    backfill: bool = False,
+    waive: Mapping[str, str] | None = None,
+    idempotency_key: str | None = None,
+) -> BundleResult:
+    """Run the pipelines that a schedule's sources map to, build, and publish one bundle.
+
+    `lake` is by default that of the dbt target. The other arguments are those of `build` and
+    `publish`. With an `idempotency_key` that has published, nothing runs again.
+
+    Raises:
+        PipelineFailed: Nothing was built or published.
+        BuildFailed: Nothing was published.
+        PublicationBlocked: As for `publish`.
+    """
+    definitions = Definitions(project_dir)
+    project = definitions.project
+    dbt_options = {
+        "target": target,
+        "profiles_dir": profiles_dir,
+        "target_path": target_path,
+        "executable": executable,
+    }
+    options: dict[str, Any] = {
+        "business_date": business_date,
+        "notify": notify,
+        "stop_on_failure": stop_on_failure,
+        "backfill": backfill,
+        "waive": waive,
+        "idempotency_key": idempotency_key,
+    }
+    # What can be refused without the data is refused before hours of loading.
+    if not isinstance(lake, Lake | LakeConfig):
+        lake = LakeConfig.from_project(
+            project, target=target, profiles_dir=profiles_dir, location=lake
+        )
+    plan, manifest = make_plan(definitions, schedule, **dbt_options)
+    items = [Item(model) for model in plan.publish]
+    request = Request(items, is_bundle=True, bundle_name=plan.bundle, **options)
+    if idempotency_key and (earlier := _published_before(lake, manifest, project, request)):
+        return earlier
+
+    warn_of_unfilled_sources(plan)
+    pipelines = run_pipelines(definitions, plan.pipelines, request.business_date)
+    result = build_selection(project, plan.select, **dbt_options)
+    result = replace(result, pipelines=pipelines, links={"schedule": schedule})
+    return publish_bundle(lake, result, plan.publish, name=plan.bundle, **options)
+
+
+def warn_of_unfilled_sources(plan: SchedulePlan) -> None:
+    for source in plan.sources:
+        if not source.pipelines and not source.is_external:
+            log.warning("%s. It is read as it stands.", source)
+
+
+def build_selection(project: Path, select: Sequence[str], **dbt_options: Any) -> BuildResult:
+    # One argument each: the system limits an argument's length far sooner than their number.
+    return build(project, args=["--select", *select], **dbt_options)
+
+
+def _published_before(
+    lake: Any, manifest: Manifest, project: Path, request: Request
+) -> BundleResult | None:
+    parsed = BuildResult(manifest, RunResults(manifest.metadata, []), project_dir=project)
+    with suppress(LakeError):  # the first pipeline may be what creates the database
+        outcome = replayed(lake, parsed, request)
+        return outcome if isinstance(outcome, BundleResult) else None
+    return None

@@ -1,0 +1,81 @@
+import pytest
+from hypothesis import given, strategies as st
+from support.dbt_project import DbtProject
+
+from dataraft_dbt.dbt.manifest import Source
+from dataraft_dbt.dbt.profiles import Output
+from dataraft_dbt.integrations.schedules.definitions import Destination
+from dataraft_dbt.integrations.schedules.mapping import map_source
+from dataraft_dbt.integrations.schedules.planning import plan_schedule
+
+PLACE = {"host": "db", "port": 5432, "database": "wh", "schema": "crm", "table": "contacts"}
+
+
+def mapped(adapter, destinations, identifier="contacts", quote='"'):
+    relation = ".".join(f"{quote}{part}{quote}" for part in ("wh", "crm", identifier))
+    source = Source("source.s.crm.c", "c", "crm", "wh", "crm", identifier, relation)
+    output = Output("prod", adapter, {"host": "db", "port": "5432"})
+    listed = {name: [Destination(**PLACE | changes)] for name, changes in destinations.items()}
+    return map_source(source, output, listed, None)
+
+
+@given(st.sets(st.sampled_from(sorted(PLACE))), st.sampled_from(["postgres", "trino"]))
+def test_a_source_maps_only_if_every_part_agrees_and_a_miss_names_each_that_differs(parts, adapter):
+    found = mapped(adapter, {"load": {part: 1 if part == "port" else "other" for part in parts}})
+    assert found.pipelines == (() if parts else ("load",))
+    assert {difference.part for difference in found.differences} == parts
+
+
+def test_the_nearest_miss_is_the_same_table_elsewhere_not_its_neighbour():
+    found = mapped("postgres", {"neighbour": {"table": "deals"}, "moved": {"host": "x", "port": 1}})
+    assert str(found).endswith(
+        "moved: its host is x, the source's db; its port is 1, the source's 5432"
+    )
+
+
+def test_every_pipeline_that_fills_a_source_is_mapped():
+    found = mapped("trino", {"eu": {}, "other": {"schema": "x"}, "us": {"host": "DB"}})
+    assert found.pipelines == ("eu", "us")
+
+
+@pytest.mark.parametrize(
+    ("adapter", "quote", "is_mapped"),
+    [("trino", '"', True), ("postgres", '"', False), ("postgres", "", True)],
+)
+def test_case_counts_only_in_a_quoted_postgresql_name(adapter, quote, is_mapped):
+    assert bool(mapped(adapter, {"load": {}}, "Contacts", quote).pipelines) == is_mapped
+
+
+def test_on_duckdb_the_file_is_the_one_that_holds_the_sources_database(tmp_path):
+    attach = [
+        {"path": "landing/files.duckdb", "alias": "landing"},
+        {"path": "password=hunter2", "type": "postgres", "alias": "remote"},
+    ]
+    names = ["own", "attached", "missing", "server", "files"]
+    reads = " union all ".join(f"from {{{{ source('{name}', 't') }}}}" for name in names)
+    files = {
+        "models/m.sql": reads,
+        "selectors.yml": "selectors: [{name: all, definition: m}]",
+        "models/sources.yml": """
+sources:
+  - {name: own, schema: RAW, tables: [{name: t}]}
+  - {name: attached, database: landing, schema: raw, tables: [{name: t}]}
+  - {name: missing, database: other, schema: raw, tables: [{name: t}]}
+  - {name: server, database: remote, schema: raw, tables: [{name: t}]}
+  - {name: files, schema: raw, meta: {external_location: t.csv}, tables: [{name: t}]}
+""",
+        "dataraft.yml": """
+pipelines:
+  here: {command: [x], destination: {path: ./landing/../shop.duckdb, schema: raw, table: t}}
+  there: {command: [x], destination: {path: landing/files.duckdb, schema: raw, table: t}}
+  namesake: {command: [x], destination: {path: dev/shop.duckdb, schema: raw, table: t}}
+schedules:
+  all: {selector: all, publish: {m: m.yml}}
+""",
+    }
+    outputs = {"prod": {"type": "duckdb", "path": "shop.duckdb", "attach": attach}}
+    plan = plan_schedule(DbtProject.create(tmp_path, files, outputs).folder, "all")
+    assert plan.pipelines == {"here": ("source.shop.own.t",), "there": ("source.shop.attached.t",)}
+    assert plan.publish == {"model.shop.m": "m.yml"}
+    assert "source.shop.files.t has no pipeline: it reads an external_location" in str(plan)
+    assert "hunter2" not in f"{plan}{plan.to_dict()}"

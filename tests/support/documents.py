@@ -1,0 +1,31 @@
+"""The examples in the manual, so that tests run what readers copy."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+
+def examples(page, language):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    assert found, f"{page} has no {language} example"
+    return found
+
+
+def run_example(page, language, folder, check=True, **env):
+    """Run a page's only example in that language. A shell stops at its first failure."""
+    [code] = examples(page, language)
+    done = subprocess.run(
+        [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code],
+        cwd=folder,
+        env={**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **env},
+        capture_output=True,
+        text=True,
+    )
+    assert not (check and done.returncode), done.stdout + done.stderr
+    return done
