@@ -1,0 +1,166 @@
+"""Triggering dbt Cloud jobs, and reading their runs."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from msgspec.structs import replace
+
+from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.cloud.build_step import build_of_run
+from dataraft_dbt.dbt.cloud.errors import CloudError, CloudTimeout
+from dataraft_dbt.dbt.cloud.runs import CloudRun
+from dataraft_dbt.dbt.cloud.transport import Transport
+from dataraft_dbt.dbt.project import StrPath, require_project
+from dataraft_dbt.errors import BuildFailed, ConfigError
+
+T = TypeVar("T")
+RunId = CloudRun | int | str
+
+DEFAULT_HOST = "cloud.getdbt.com"
+_LONGEST_CAUSE = 255
+
+
+class DbtCloud:
+    """One dbt Cloud account.
+
+    Args:
+        account_id: By default, `DBT_CLOUD_ACCOUNT_ID`.
+        token: By default, `DBT_CLOUD_API_TOKEN`.
+        host: By default, `DBT_CLOUD_HOST`, or else `cloud.getdbt.com`.
+        retries: How often a read is repeated after HTTP 429, 5xx or a lost connection.
+        retry_delay: Seconds before the first repeat. They double each time, up to a minute.
+        proxy: A proxy's URL, instead of `HTTPS_PROXY`.
+    """
+
+    def __init__(
+        self,
+        account_id: int | str | None = None,
+        token: str | None = None,
+        *,
+        host: str | None = None,
+        retries: int = 5,
+        retry_delay: float = 1.0,
+        proxy: str | None = None,
+    ) -> None:
+        if not (account_id := account_id or os.environ.get("DBT_CLOUD_ACCOUNT_ID")):
+            raise ConfigError("Give the dbt Cloud account's id, or set DBT_CLOUD_ACCOUNT_ID.")
+        if not (token := token or os.environ.get("DBT_CLOUD_API_TOKEN")):
+            raise ConfigError("There is no dbt Cloud token. Set DBT_CLOUD_API_TOKEN.")
+        if not (0 <= retries <= 100 and retry_delay >= 0):
+            raise ConfigError("`retries` must be from 0 to 100, and `retry_delay` 0 or more.")
+        host = host or os.environ.get("DBT_CLOUD_HOST") or DEFAULT_HOST
+        self._api = Transport(
+            host, _id("account id", account_id), token, retries, retry_delay, proxy
+        )
+
+    def trigger(
+        self,
+        job_id: int | str,
+        *,
+        cause: str = "Triggered by dataraft",
+        schema_override: str | None = None,
+        steps_override: Sequence[str] | None = None,
+        run_config: Mapping[str, Any] | None = None,
+    ) -> CloudRun:
+        """Start a job and return at once. `run_config` holds further fields, like `git_branch`."""
+        steps = [steps_override] if isinstance(steps_override, str) else steps_override
+        named = {"schema_override": schema_override, "steps_override": steps and list(steps)}
+        body = {"cause": cause[:_LONGEST_CAUSE], **(run_config or {})}
+        body |= {key: value for key, value in named.items() if value}
+        return _data(self._api.send_once(f"jobs/{_id('job id', job_id)}/run/", body), CloudRun)
+
+    def status(self, run: RunId) -> CloudRun:
+        return _data(self._api.send("GET", _path(run)), CloudRun)
+
+    def wait(self, run: RunId, *, check_interval: float = 10, timeout: float = 86_400) -> CloudRun:
+        """Return once the run has succeeded. Raises `BuildFailed` or `CloudTimeout` otherwise."""
+        check_waiting(check_interval, timeout)
+        deadline = time.monotonic() + timeout
+        while not (now := _data(self._api.send("GET", _path(run), deadline), CloudRun)).is_finished:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise CloudTimeout(f"{now}, after {timeout:g} s. Wait again, or cancel it.")
+            time.sleep(min(check_interval, left))
+        if now.status != "success":
+            raise BuildFailed(f"{now}. See its log, and run the job again.", None)
+        return now
+
+    def cancel(self, run: RunId) -> CloudRun:
+        return _data(self._api.send("POST", f"{_path(run)}cancel/"), CloudRun)
+
+    def artifacts(self, run: RunId, *, step: int | None = None) -> list[str]:
+        """Paths under `target/`, of a step counted from 1; by default the last."""
+        return _data(self._api.send("GET", f"{_path(run)}artifacts/", step=_step(step)), list[str])
+
+    def artifact(self, run: RunId, path: str, *, step: int | None = None) -> bytes:
+        if {"", ".", ".."}.intersection(path.split("/")):
+            raise ConfigError("Give an artifact's path under target/, such as manifest.json.")
+        return self._api.send("GET", f"{_path(run)}artifacts/{quote(path)}", step=_step(step))
+
+    def download(
+        self, run: RunId, path: str, destination: StrPath = ".", *, step: int | None = None
+    ) -> Path:
+        """Save an artifact as a file, or under its own name in a folder that exists."""
+        content, file = self.artifact(run, path, step=step), Path(destination).expanduser()
+        file = file / Path(path).name if file.is_dir() else file
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+        except OSError as error:
+            raise ConfigError(
+                f"Can't write {file}: {error.strerror}. Choose another place."
+            ) from None
+        return file
+
+    def build_result(
+        self, run: RunId, *, step: int | None = None, project_dir: StrPath | None = None
+    ) -> BuildResult:
+        """The last `dbt build` step of a successful run, or the one at `step`, for `publish`.
+
+        `project_dir` is a checkout in which to find `dataraft.yml` and the models' contracts.
+        """
+        project = require_project(project_dir) if project_dir else None
+        now = _data(self._api.send("GET", _path(run), include_related="run_steps"), CloudRun)
+        build = build_of_run(now, lambda path, at: self.artifact(now, path, step=at), _step(step))
+        links = {"dbt_cloud_run": now.url or self._api.url + _path(now)}
+        return replace(build, project_dir=project, links=links, git_commit=now.git_sha)
+
+    def __repr__(self) -> str:
+        return f"DbtCloud({self._api.url!r})"
+
+
+def check_waiting(check_interval: float, timeout: float) -> None:
+    if not (0 < check_interval <= 86_400 and timeout >= 0):
+        raise ConfigError("`check_interval` must be over 0 and up to a day; `timeout` 0 or more.")
+
+
+def _id(what: str, value: object) -> int:
+    # The value stays out of the message: it may be a token given in the wrong place.
+    if not re.fullmatch(r"[1-9][0-9]{0,19}", text := str(value).strip()):
+        raise ConfigError(f"A dbt Cloud {what} is a whole number from 1 up. Check the one given.")
+    return int(text)
+
+
+def _step(step: int | None) -> int | None:
+    return None if step is None else _id("step", step)
+
+
+def _path(run: RunId) -> str:
+    return f"runs/{run.id if isinstance(run, CloudRun) else _id('run id', run)}/"
+
+
+def _data(content: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(msgspec.json.decode(content)["data"], kind)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise CloudError(
+            "The request was accepted, but the answer is not one of dbt Cloud's API. "
+            "Check the host, and any proxy before it."
+        ) from None

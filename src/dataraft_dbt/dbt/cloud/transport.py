@@ -1,0 +1,116 @@
+"""Requests to one account's API. This is the only code that sees the token."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from dataraft_dbt.dbt.artifact_json import MAX_BYTES
+from dataraft_dbt.dbt.cloud.errors import CloudError
+from dataraft_dbt.errors import ConfigError, import_extra
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+_LONGEST_PAUSE = 60.0
+_REQUEST_TIMEOUT = 60.0
+_HOST = re.compile(r"(?:https://)?([a-z0-9_.-]+(?::\d{1,5})?)/?", re.IGNORECASE)
+_REMEDIES = {
+    401: "Check the token, and that the host is your account's.",
+    403: "Check that the token may use this account and job.",
+    404: "Check the host, the account, the id and the path.",
+}
+_MAYBE_STARTED = "The run may have started all the same: look at the job before triggering again."
+
+
+class _Transient(CloudError):
+    pause = 0.0  # that the server asked for
+
+
+class Transport:
+    def __init__(
+        self, host: str, account_id: int, token: str, retries: int, delay: float, proxy: str | None
+    ) -> None:
+        if not (found := _HOST.fullmatch(host.strip())):
+            raise ConfigError(
+                "The dbt Cloud host is a name such as ab123.us1.dbt.com, with no path or user. "
+                "It is always reached over HTTPS."
+            )
+        if not re.fullmatch(r"[!-~]+", token := token.strip()):
+            raise ConfigError("The dbt Cloud token holds spaces or odd characters. Copy it again.")
+        self.url = f"https://{found[1]}/api/v2/accounts/{account_id}/"
+        self._host, self._token, self._proxy = found[1], token, proxy
+        self._retries, self._delay = retries, delay
+        self._httpx = import_extra("httpx", "cloud")
+
+    def send(self, method: str, path: str, deadline: float | None = None, **query: Any) -> bytes:
+        """For requests that are safe to repeat. No pause lasts beyond the monotonic `deadline`."""
+        attempt = 0
+        while True:
+            try:
+                return self._request(method, path, params={k: v for k, v in query.items() if v})
+            except _Transient as failure:
+                pause = min(max(failure.pause, self._delay * 2**attempt), _LONGEST_PAUSE)
+                attempt += 1
+                if attempt > self._retries or (deadline and time.monotonic() + pause > deadline):
+                    raise CloudError(f"{failure} Gave up at try {attempt}; try later.") from None
+            time.sleep(pause)
+
+    def send_once(self, path: str, body: Mapping[str, Any]) -> bytes:
+        try:
+            return self._request("POST", path, json=body)
+        except _Transient as failure:
+            raise CloudError(f"{failure} {_MAYBE_STARTED}") from None
+
+    def _request(self, method: str, path: str, **options: Any) -> bytes:
+        httpx = self._httpx
+        try:
+            # Artifacts may lie in a file store. httpx sends the token to no other origin.
+            with (
+                httpx.Client(
+                    headers={"Authorization": f"Token {self._token}"},
+                    follow_redirects=method == "GET",
+                    timeout=_REQUEST_TIMEOUT,
+                    proxy=self._proxy,
+                    verify=self._certificates,
+                ) as client,
+                client.stream(method, self.url + path, **options) as response,
+            ):
+                content = bytearray()
+                for chunk in response.iter_bytes():
+                    content += chunk
+                    if len(content) > MAX_BYTES:
+                        raise CloudError(f"{path} is over the limit of {MAX_BYTES:,} bytes.")
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            cause = self._safe(f"{type(error).__name__}: {error}")
+            raise _Transient(f"No answer from {self._host} to {method} {path} ({cause}).") from None
+        if not response.is_success:
+            raise self._failure(f"{method} {path}", response, content)
+        return bytes(content)
+
+    @cached_property
+    def _certificates(self) -> SSLContext:
+        context: SSLContext = self._httpx.create_ssl_context()
+        return context
+
+    def _failure(self, request: str, response: Any, content: bytearray) -> CloudError:
+        code, said = response.status_code, ""
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            if message := msgspec.json.decode(content)["status"]["user_message"]:
+                said = f" ({self._safe(str(message))})"
+        problem = f"{self._host} answered {request} with HTTP {code}{said}."
+        if code != 429 and code < 500:
+            return CloudError(f"{problem} {_REMEDIES.get(code, 'Check the host and the request.')}")
+        failure = _Transient(problem)
+        if re.fullmatch(r"[0-9]{1,9}", asked := response.headers.get("Retry-After", "")):
+            failure.pause = float(asked)
+        return failure
+
+    def _safe(self, text: str) -> str:
+        return " ".join(text.replace(self._token, "***").split())[:300]

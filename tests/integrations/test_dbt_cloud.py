@@ -1,0 +1,245 @@
+import json
+import logging
+import time
+import traceback
+
+import pytest
+from hypothesis import given, settings, strategies as st
+from support.dbt_cloud import (
+    ACCOUNT,
+    CANCELLED,
+    COMMIT,
+    ERROR,
+    RUNNING,
+    SUCCESS,
+    TOKEN,
+    CloudServer,
+    files_of,
+    make_certificate,
+    refusal,
+)
+from support.documents import run_example
+
+import dataraft_dbt as dr
+from dataraft_dbt.cli.main import main
+from dataraft_dbt.dbt.cloud.client import DbtCloud
+from dataraft_dbt.dbt.cloud.errors import CloudError, CloudTimeout
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    return make_certificate(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture(scope="module")
+def steps(built_shop, tmp_path_factory):
+    project = built_shop.copy(tmp_path_factory.mktemp("cloud") / "shop")
+    found = {"build": ("dbt --no-use-colors build", files_of(project.target))}
+    for name, command in [("docs", "docs generate"), ("run", "run --select build orders")]:
+        found[name] = (f"dbt {command}", files_of(project.dbt(*command.split())))
+    return found
+
+
+@pytest.fixture
+def server(certificate, steps, monkeypatch):
+    with CloudServer(certificate, [steps["build"], steps["docs"]]) as server:
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setenv("DBT_CLOUD_HOST", server.host)
+        monkeypatch.setenv("DBT_CLOUD_ACCOUNT_ID", str(ACCOUNT))
+        monkeypatch.setenv("DBT_CLOUD_API_TOKEN", TOKEN)
+        yield server
+
+
+@pytest.fixture
+def cloud(server):
+    return DbtCloud(retries=3, retry_delay=0.001)
+
+
+def finished(cloud):
+    return cloud.wait(cloud.trigger(5), check_interval=0.001)
+
+
+def test_a_run_is_published_from_its_build_step_and_the_marker_links_to_it(cloud, shop):
+    run = finished(cloud)
+    assert json.loads(cloud.artifact(run, "run_results.json"))["args"]["which"] == "generate"
+    build = cloud.build_result(run.id, project_dir=shop.project.folder)
+    provenance = dr.publish(shop.lake, build, "payments").provenance
+    assert provenance.invocation_id == shop.result.invocation_id
+    assert (provenance.links, provenance.git_commit) == ({"dbt_cloud_run": run.url}, COMMIT)
+    assert shop.read("payments") == [(1,)]
+
+
+@pytest.mark.parametrize("language", ["sh", "python"])
+def test_the_manuals_examples_publish(server, shop, language):
+    server.statuses = [SUCCESS]
+    done = run_example("dbt-cloud.md", language, shop.project.folder, LAKE=str(shop.lake))
+    assert shop.read() == [(1,)]
+    assert TOKEN not in done.stdout + done.stderr
+    assert (shop.project.folder / "manifest.json").exists() == (language == "sh")
+
+
+def test_a_trigger_sends_its_overrides_and_returns_at_once(server, capsys):
+    overrides = ["--schema-override", "ci", "--steps-override", "dbt seed", "--cause", "x" * 300]
+    more = ["--steps-override", "dbt build", "--run-config", '{"threads_override": 8}']
+    assert main(["cloud", "trigger", "5", *overrides, *more]) == 0
+    assert capsys.readouterr().out == "700\n"
+    [request] = server.requests
+    assert request.body == {
+        "cause": "x" * 255,
+        "schema_override": "ci",
+        "steps_override": ["dbt seed", "dbt build"],
+        "threads_override": 8,
+    }
+
+
+def test_a_wait_ends_at_its_timeout_and_the_run_can_then_be_cancelled(server, cloud, capsys):
+    server.statuses = [RUNNING]
+    run, started = cloud.trigger(5), time.monotonic()
+    with pytest.raises(CloudTimeout, match="700: running"):
+        cloud.wait(run, check_interval=600, timeout=0.2)
+    assert 0.2 <= time.monotonic() - started < 30
+    with pytest.raises(CloudError, match="Wait for it to end"):
+        cloud.build_result(run)
+    assert main(["cloud", "cancel", "700", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["status"] == "cancelled"
+    assert cloud.status(run).is_finished
+
+
+@pytest.mark.parametrize("status", [ERROR, CANCELLED])
+def test_a_run_that_did_not_succeed_is_never_published(server, cloud, status):
+    server.statuses = [status]
+    assert main(["cloud", "trigger", "5", "--wait"]) == 2
+    with pytest.raises(dr.BuildFailed):
+        cloud.wait(700)
+    with pytest.raises(dr.PublicationRefused, match="Fix what its log shows"):
+        cloud.build_result(700)
+
+
+@pytest.mark.parametrize(
+    ("names", "step", "reason"),
+    [
+        (["run", "docs"], None, "not_a_build"),
+        (["build", "docs"], 5, "not_a_build"),
+        (["build", "run"], None, "superseded"),
+        (["build", "build"], 4, "superseded"),
+    ],
+)
+def test_only_a_build_that_had_the_last_word_is_taken(server, cloud, steps, names, step, reason):
+    server.steps = [steps[name] for name in names]
+    with pytest.raises(dr.PublicationRefused) as caught:
+        cloud.build_result(finished(cloud), step=step)
+    assert caught.value.reason == reason
+
+
+def test_a_runs_artifacts_pass_the_same_gate(server, cloud, steps, shop):
+    mixed = steps["build"][1] | {"manifest.json": steps["docs"][1]["manifest.json"]}
+    server.steps = [("dbt build", mixed)]
+    with pytest.raises(dr.PublicationRefused) as caught:
+        dr.publish(shop.lake, cloud.build_result(finished(cloud)), "orders")
+    assert caught.value.reason == "invocation_mismatch"
+
+
+def test_the_command_never_guesses_the_database_that_the_job_built_into(server, cloud, shop):
+    words = ["cloud", "publish", str(finished(cloud).id), "orders"]
+    words += ["--project-dir", str(shop.project.folder)]
+    assert main(words) == 2
+    assert dr.list_assets(shop.lake) == []
+    assert main([*words, "--target", "prod"]) == 0
+    assert shop.read() == [(1,)]
+
+
+def test_any_artifact_is_listed_and_downloaded_by_its_path(server, cloud, steps, tmp_path):
+    run, path = finished(cloud), "run/shop/models/orders.sql"
+    assert "catalog.json" in cloud.artifacts(run)
+    assert cloud.artifacts(run, step=4) == sorted(steps["build"][1])
+    assert cloud.download(run, path, tmp_path, step=4) == tmp_path / "orders.sql"
+    assert (tmp_path / "orders.sql").read_bytes() == steps["build"][1][path]
+
+    @settings(max_examples=20)
+    @given(st.text("ab é?#%&+;=", min_size=1), st.binary())
+    def round_trip(name, content):
+        server.steps = [("dbt build", {f"compiled/{name}": content})]
+        assert cloud.artifact(run, f"compiled/{name}") == content
+
+    round_trip()
+    for wrong in ("../../../jobs", "/manifest.json", ""):
+        with pytest.raises(dr.ConfigError, match="under target/"):
+            cloud.artifact(run, wrong)
+
+
+def test_reads_are_retried_within_bounds(server, cloud):
+    run = cloud.trigger(5)
+    server.faults = [refusal(429, "slow", **{"Retry-After": "1"}), refusal(503, "down"), None]
+    started = time.monotonic()
+    assert cloud.status(run).status == "running"
+    assert time.monotonic() - started >= 1
+
+    server.faults = [refusal(500, "broken")] * 9
+    with pytest.raises(CloudError, match=r"HTTP 500 \(broken\)\. Gave up at try 4"):
+        cloud.status(run)
+    assert len(server.faults) == 5
+
+    server.faults = [refusal(429, "slow", **{"Retry-After": "50"}), refusal(404, "gone")]
+    with pytest.raises(CloudError, match="Gave up at try 1"):
+        cloud.wait(run, timeout=5)
+    with pytest.raises(CloudError, match="HTTP 404"):
+        cloud.status(run)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [refusal(429, "slow"), refusal(502, "down"), None, refusal(307, "moved", Location="/again")],
+)
+def test_a_trigger_is_never_sent_twice(server, cloud, fault):
+    server.faults = [fault]
+    with pytest.raises(CloudError):
+        cloud.trigger(5)
+    assert len(server.requests) == 1
+
+
+def test_the_token_does_not_follow_a_redirect_to_another_server(server, cloud, certificate):
+    with CloudServer(certificate, []) as store:
+        store.faults = [(200, {}, b"content")]
+        server.faults = [(302, {"Location": f"https://{store.host}/file"}, b"")]
+        assert cloud.artifact(700, "manifest.json") == b"content"
+    assert [request.authorization for request in store.requests] == [None]
+
+
+def test_the_token_is_in_no_error_or_log_even_if_the_server_echoes_it(server, caplog):
+    caplog.set_level(logging.DEBUG)
+    wrong = "dbtc_" + "wr0ng"
+    cloud = DbtCloud(token=f" {wrong}\r\n")
+    with pytest.raises(CloudError, match=r"HTTP 401 .*Check the token") as caught:
+        cloud.status(700)
+    assert server.requests[0].authorization == f"Token {wrong}"
+    assert wrong not in "".join(
+        [*traceback.format_exception(caught.value), caplog.text, repr(cloud)]
+    )
+
+
+def test_a_server_that_is_not_trusted_gets_no_request(server, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")
+    with pytest.raises(CloudError, match="CERTIFICATE_VERIFY_FAILED"):
+        DbtCloud(retries=0).status(700)
+    assert server.requests == []
+
+
+def test_an_answer_that_is_not_the_apis_is_named_as_such(server, cloud):
+    for body in (b"<html>Sign in</html>", b"[]", b'{"data": {"id": "x"}}'):
+        server.faults = [(200, {}, body)]
+        with pytest.raises(CloudError, match="not one of dbt Cloud's API"):
+            cloud.status(700)
+
+
+def test_bad_settings_are_refused_before_any_request(server, monkeypatch):
+    hosts = [f"http://{server.host}", f"user:pw@{server.host}", f"{server.host}/api"]
+    for wrong in [{"token": "a\nb"}, {"account_id": "1/jobs"}, *({"host": h} for h in hosts)]:
+        with pytest.raises(dr.ConfigError):
+            DbtCloud(**wrong)
+    assert main(["cloud", "trigger", "5", "--wait", "--check-interval", "0"]) == 2
+    assert main(["cloud", "trigger", "5", "--run-config", "[]"]) == 2
+    monkeypatch.delenv("DBT_CLOUD_API_TOKEN")
+    with pytest.raises(dr.ConfigError, match="Set DBT_CLOUD_API_TOKEN"):
+        DbtCloud()
+    assert server.requests == []
