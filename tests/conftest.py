@@ -3,9 +3,15 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 from support.dbt_project import DbtProject
+from support.postgres import built_on_postgres, postgres_server, postgres_warehouse  # noqa: F401
+from support.trino import built_on_trino, trino_server, trino_warehouse  # noqa: F401
 from support.warehouse import MODELS, Warehouse
 
-ENGINES = ["duckdb"]
+ENGINES = [
+    "duckdb",
+    pytest.param("postgres", marks=pytest.mark.xdist_group("postgres")),
+    pytest.param("trino", marks=pytest.mark.xdist_group("trino")),
+]
 
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
 settings.register_profile(

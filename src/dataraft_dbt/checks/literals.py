@@ -43,7 +43,8 @@ def compare(dialect: Dialect, operand: str, kind: DataType, operator: str, value
         return f"{operand} {operator} {_literal(dialect, kind, value)}"
     # Engines compare unlike numbers as floats, so move the bound onto the column's own grid.
     rounding: Callable[[Fraction], int] = math.ceil if operator in ("<", ">=") else math.floor
-    return f"{operand} {operator} {_decimal(rounding(exact(value) * 10**scale), scale)}"
+    bound = _decimal(dialect, rounding(exact(value) * 10**scale), scale)
+    return f"{operand} {operator} {bound}"
 
 
 def member(dialect: Dialect, operand: str, kind: DataType, values: tuple[Value, ...]) -> str:
@@ -53,7 +54,9 @@ def member(dialect: Dialect, operand: str, kind: DataType, values: tuple[Value, 
         texts = [_literal(dialect, kind, value) for value in values]
     else:
         steps = [exact(value) * 10**scale for value in values]
-        texts = [_decimal(int(n), scale) for n in steps if n.denominator == 1 and abs(n) < _FAR]
+        texts = [
+            _decimal(dialect, int(n), scale) for n in steps if n.denominator == 1 and abs(n) < _FAR
+        ]
     return f"{operand} in ({', '.join(texts)})" if texts else f"{operand} <> {operand}"
 
 
@@ -67,13 +70,13 @@ def _scale(kind: DataType) -> int | None:
     return 0 if kind.name in NUMBERS - FLOATS else None
 
 
-def _decimal(steps: int, scale: int) -> str:
+def _decimal(dialect: Dialect, steps: int, scale: int) -> str:
     if scale < 0:
-        return _decimal(steps * 10**-scale, 0)
+        return _decimal(dialect, steps * 10**-scale, 0)
     text = format(Decimal(f"{steps}e-{scale}"), "f")
     if len(str(abs(steps))) > 38 and abs(steps) >= 2**128:
         return f"({text}e0)"
-    return f"({text})"
+    return f"({dialect.number(text)})"
 
 
 def _literal(dialect: Dialect, kind: DataType, value: Value) -> str:

@@ -60,9 +60,7 @@ class _Descent:
             return failing and f"({present} and ({failing}))"
         item = self._alias(len(path))
         failing = self.failing(item, inner_kind, path[1:])
-        return (
-            failing and f"exists (select 1 from unnest({inner}) as {item}s({item}) where {failing})"
-        )
+        return failing and self._dialect.any_item(inner, item, failing)
 
     def _step(self, value: str, kind: DataType, step: str) -> tuple[str, DataType, str]:
         """A member or a list of items, its type, and when there is a parent to hold it."""
@@ -78,7 +76,7 @@ class _Descent:
             function = "map_keys" if step == KEYS else "map_values"
             return f"{function}({value})", kind.members[step == VALUES][1], present
         if kind.name == "map" and step != ITEMS:
-            return f"({value})[{literal(step)}]", kind.members[1][1], present
+            return self._dialect.map_value(value, literal(step)), kind.members[1][1], present
         for name, member in kind.members if kind.name == "struct" else ():
             if name.lower() == step.lower():
                 return f"({value}).{quote(name)}", member, present
@@ -117,7 +115,7 @@ class _Descent:
             yield self._repeats(items)
         for key, limit in self._limits.items():
             as_type = _json_comparison(key, limit)
-            scalar = json.convert.format(value, as_type)
+            scalar = json.converted(value, as_type)
             if key == "length":
                 count = self._dialect.items
                 size = (
@@ -136,11 +134,11 @@ class _Descent:
         if name in _JSON:
             return "true"
         if name in INTEGERS | {"integer"}:
-            return f"({kind} = 'number' and {json.convert.format(value, 'double')} % 1 = 0)"
+            return f"({kind} = 'number' and {json.converted(value, 'double')} % 1 = 0)"
         if name in TIMESTAMPS | {"date", "time", "timetz", "uuid"}:
-            return f"({kind} = 'string' and {json.convert.format(value, name)} is not null)"
+            return f"({kind} = 'string' and {json.converted(value, name)} is not null)"
         if name in ("varchar", "char") and declared.parameters:
-            text = json.convert.format(value, "varchar")
+            text = json.converted(value, "varchar")
             return f"({kind} = 'string' and length({text}) <= {declared.parameters[0]})"
         words = dict.fromkeys([*NUMBERS, "number"], "number") | {"boolean": "boolean"}
         words |= {"list": "array", "struct": "object", "map": "object", "variant": "object"}
@@ -170,9 +168,7 @@ class _Descent:
         return f"case when {value} is not null then {' + '.join(held)} end"
 
     def _repeats(self, items: str) -> str:
-        item = self._alias(0)
-        source = f"unnest({items}) as {item}s({item})"
-        return f"exists (select 1 from {source} group by {item} having count(*) > 1)"
+        return self._dialect.repeats_item(items, self._alias(0))
 
     def _alias(self, depth: int) -> str:
         return unused_name(f"item{depth}", [field.name for field in self._subject.this.fields])

@@ -77,6 +77,9 @@ def bind(
         elif not isinstance(name.parent, exp.DataType | exp.Anonymous | exp.Collate):
             name.set("this", spelling.get(name.name.lower(), name.name))
             name.set("quoted", name.quoted or name.name.lower() in spelling)
+    types = {f.name: f.data_type for table in reversed(read) for f in table.fields}
+    for column in tree.find_all(exp.Column):
+        column.meta["type"] = types.get(column.name)  # some translations depend on it
     sql = dialect.render(tree, written_in)
     for stand_in, target in tables.items():
         sql = sql.replace(quote(f"{stand_in}_rows"), _respelled(target, spelling))

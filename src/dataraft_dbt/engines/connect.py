@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from dataraft_dbt.engines.protocol import Engine
-from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.errors import ConfigError, import_extra
 
 
 class Profile(Struct, frozen=True):
@@ -29,6 +29,15 @@ def connect(location: Any, *, write: bool, timeout: float) -> Engine:
         from dataraft_dbt.engines.duckdb.opening import open_duckdb
 
         return open_duckdb(location, write=write, timeout=timeout)
+    if kind in ("postgres", "postgresql", "psycopg", "psycopg2"):
+        import_extra("psycopg", "postgres")
+        from dataraft_dbt.engines.postgres.engine import PostgresEngine
+
+        return PostgresEngine(location, write=write, timeout=timeout)
+    if kind == "trino":
+        from dataraft_dbt.engines.trino.opening import open_trino
+
+        return open_trino(location, write=write, timeout=timeout)
     if kind in ("mirror", "s3"):
         from dataraft_dbt.engines.mirror.engine import open_mirror
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dataraft_dbt.errors import ContractError
@@ -23,6 +24,9 @@ class Dialect(ABC):
 
     max_aggregates = 1500
     """How many aggregates one scan may compute."""
+
+    def fits_one_scan(self, aggregates: Sequence[str]) -> bool:
+        return len(aggregates) <= self.max_aggregates
 
     @abstractmethod
     def search(self, text: str, pattern: str) -> str:
@@ -52,6 +56,23 @@ class Dialect(ABC):
     def items(self, value: str) -> str:
         """How many items a list has."""
         return f"cardinality({value})"
+
+    def any_item(self, items: str, item: str, condition: str) -> str:
+        """Whether a condition on the name `item` holds for some item of a list."""
+        return f"exists (select 1 from unnest({items}) as {item}s({item}) where {condition})"
+
+    def repeats_item(self, items: str, item: str) -> str:
+        """Whether a list holds a value twice. `item` is a name that is free."""
+        source = f"unnest({items}) as {item}s({item})"
+        return f"exists (select 1 from {source} group by {item} having count(*) > 1)"
+
+    def map_value(self, value: str, key: str) -> str:
+        """NULL if the map has no such key."""
+        return f"({value})[{key}]"
+
+    def number(self, text: str) -> str:
+        """A literal for a number of any length."""
+        return text
 
     def type_name(self, kind: DataType) -> str:
         """A type that isn't nested, for a cast."""

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dataraft_dbt.engines.dialect import Dialect
-from dataraft_dbt.engines.storage import Candidate, Change, Part, Relation, Slice, Snapshot, View
+from dataraft_dbt.engines.storage import (
+    Candidate,
+    Change,
+    Part,
+    Relation,
+    Slice,
+    Snapshot,
+    Table,
+    View,
+)
 from dataraft_dbt.errors import LakeError, PublicationRefused
 from dataraft_dbt.sql.text import quote, quote_all
 from dataraft_dbt.sql.types import Field
@@ -40,6 +49,12 @@ class QueryError(LakeError):
 
 class Transaction(ABC):
     """One attempt to change the lake. Whatever it did not commit is discarded when it ends."""
+
+    problems: Sequence[str] = ()
+    """What failed after the commit, which stands."""
+
+    def resume(self, entries: Table, heads: Mapping[str, int]) -> None:  # noqa: B027
+        """Called first, with each asset's last `seq`: finish what earlier commits left undone."""
 
     @abstractmethod
     def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Candidate]:
@@ -127,6 +142,10 @@ class Engine(ABC):
     def object_name(self, name: str) -> str:
         """`name` as the engine can store it for a schema or view, with no two made the same."""
         return name
+
+    def unfinished(self, store: str, entries: Table) -> Collection[Relation]:
+        """The parts and views that a writer is in the middle of, where a commit has steps."""
+        return ()
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
         """True if a shortcut shows that no key repeats. False only means that it can't tell."""

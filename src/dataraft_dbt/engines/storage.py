@@ -99,6 +99,7 @@ class Change(Struct, frozen=True, kw_only=True):
         create: Tables to create first, for a lake that has no ledger yet.
         delete: For a table, a column and those of its values whose rows go.
         keep: Sealed candidates that become parts. All others are discarded.
+        stable: The stable view of each asset that gets an entry, with its last entry's `seq`.
         grants: Roles that may read the views and the history tables.
     """
 
@@ -109,4 +110,5 @@ class Change(Struct, frozen=True, kw_only=True):
     views: Sequence[View] = ()
     drop_views: Sequence[Relation] = ()
     drop_parts: Sequence[Relation] = ()
+    stable: Mapping[Relation, int] = {}
     grants: Sequence[str] = ()

@@ -76,6 +76,7 @@ class Lake:
                 log.info("Another writer committed first; starting again")
                 time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
             else:
+                self.problems += transaction.problems
                 if assets and self.config.mirror and self.ledger.lake_id:
                     from dataraft_dbt.lake.mirrors import follow
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from msgspec import Struct
 
 from dataraft_dbt.engines.mirror.index import DamagedMirror
-from dataraft_dbt.engines.storage import Part, View
+from dataraft_dbt.engines.storage import Part, Relation, View
 from dataraft_dbt.errors import LakeError, ReleaseNotFound
 from dataraft_dbt.lake.lake import Lake, log, opened
 from dataraft_dbt.lake.ledger import decode_run
@@ -158,15 +158,39 @@ class _Audit:
         return None if digest == part.digest else f"a value or a column of {part.table} has changed"
 
     def _audit_view(self, head: Entry, view: View, release: str) -> None:
-        if not self._engine.shows(view):
+        if not self._engine.shows(view) and not self._is_changing(head, view, release):
             state = "does not show" if self._engine.exists(view.relation) else "is gone, and showed"
             self._report(
                 "view", head, f"the view {view.relation} {state} release {release}", release
             )
 
-    def _orphans(self) -> Iterator[Problem]:
+    def _is_changing(self, head: Entry, view: View, release: str) -> bool:
+        """Whether a commit explains the view. It may finish meanwhile, so the order matters."""
+        if view.relation in self._unfinished() or self._engine.shows(view):
+            return True
+        later = self._lake.ledger.entries(f"seq > {head.seq}", asset_key=head.asset_key)
+        if view.relation == self._lake.stable_view(head.asset):
+            return any(entry.current_release != release for entry in later)
+        return any(entry.kind == "prune" and entry.run == release for entry in later)
+
+    def _unfinished(self) -> Collection[Relation]:
+        return self._engine.unfinished(self._lake.store, self._lake.ledger.tables.entries)
+
+    def _orphans(self) -> list[Problem]:
+        found = self._unexplained(self._kept.values())
+        if found:
+            # Writers may be at work, so keep only what a second, later look can't explain either.
+            found -= {(r.schema, r.name) for r in self._unfinished()}
+            ledger = self._lake.ledger
+            if (heads := ledger.heads()) != self._heads:
+                found &= self._unexplained(ledger.kept_as_of(heads, skip_damaged=True).values())
+            found &= self._unexplained(self._kept.values())
+        fault = "belongs to no release: its marker may have been deleted"
+        return [Problem(kind="orphan", message=f"{s}.{name} {fault}") for s, name in sorted(found)]
+
+    def _unexplained(self, runs: Collection[Run]) -> set[tuple[str, str]]:
         """A chain can't show that its last entries are gone, but what they made is still there."""
-        lake, runs = self._lake, self._kept.values()
+        lake = self._lake
         known = {
             (r.release_view.relation.schema, r.release_view.relation.name.lower()) for r in runs
         }
@@ -179,10 +203,7 @@ class _Audit:
         found += [
             (s, n) for s in layers for n in self._engine.names(s) if _RELEASE_VIEW.fullmatch(n)
         ]
-        for schema, name in sorted(found):
-            if (schema, name.lower()) not in known:
-                message = f"{schema}.{name} belongs to no release: its marker may have been deleted"
-                yield Problem(kind="orphan", message=message)
+        return {(schema, name) for schema, name in found if (schema, name.lower()) not in known}
 
     def _report(self, kind: str, head: Entry, message: str, *releases: str | None) -> None:
         ids = tuple(filter(None, releases))

@@ -1,0 +1,1 @@
+"""Trino with an Iceberg catalog: many machines, and no transaction across statements."""

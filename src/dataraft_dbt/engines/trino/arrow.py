@@ -1,0 +1,78 @@
+"""A query's rows as a stream of Arrow batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow
+
+from dataraft_dbt.engines.trino.session import Session
+from dataraft_dbt.engines.trino.types import spelled
+from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.types import DataType, Field, second_digits
+
+_MAX_CELLS = 200_000
+_MAX_BYTES = 16 * 2**20
+_TYPES = {
+    "boolean": pyarrow.bool_(),
+    "tinyint": pyarrow.int8(),
+    "smallint": pyarrow.int16(),
+    "int": pyarrow.int32(),
+    "bigint": pyarrow.int64(),
+    "real": pyarrow.float32(),
+    "double": pyarrow.float64(),
+    "varchar": pyarrow.large_string(),
+    "json": pyarrow.large_string(),
+    "blob": pyarrow.large_binary(),
+    "date": pyarrow.date32(),
+    "time": pyarrow.time64("us"),
+    "timestamp": pyarrow.timestamp("us"),
+    "timestamptz": pyarrow.timestamp("us", "UTC"),
+}
+
+
+def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:
+    fields = session.describe(sql)
+    kinds = [field.data_type.map_leaves(_carried) for field in fields]
+    schema = pyarrow.schema([(f.name, _arrow(k)) for f, k in zip(fields, kinds, strict=True)])
+    columns = ", ".join(map(_column, fields, kinds))
+
+    def batches() -> Iterator[Any]:
+        with session.cursor(f"select {columns} from (\n{sql}\n) as streamed") as cursor:
+            yield None
+            size = 64
+            while rows := cursor.fetchmany(size):
+                arrays = map(pyarrow.array, zip(*rows, strict=True), schema.types)
+                batch = pyarrow.record_batch(list(arrays), schema=schema)
+                fitting = _MAX_BYTES * len(rows) // max(batch.nbytes, 1)
+                size = max(1, min(size * 8, fitting, _MAX_CELLS // len(fields)))
+                yield batch
+
+    started = batches()
+    next(started)  # so that a query that can't start fails here
+    return pyarrow.RecordBatchReader.from_batches(schema, started)
+
+
+def _column(field: Field, kind: DataType) -> str:
+    column = quote(field.name)
+    return column if kind == field.data_type else f"cast({column} as {spelled(kind)})"
+
+
+def _carried(leaf: DataType) -> DataType:
+    """What Arrow or the client would round travels as text."""
+    is_exact = leaf.name in _TYPES and not (leaf.name[:4] == "time" and second_digits(leaf) > 6)
+    return leaf if is_exact or leaf.name == "decimal" else DataType("varchar")
+
+
+def _arrow(kind: DataType) -> Any:
+    members = [(name, _arrow(member)) for name, member in kind.members]
+    if kind.name == "list":
+        return pyarrow.large_list(members[0][1])
+    if kind.name == "map":
+        return pyarrow.map_(members[0][1], members[1][1])
+    if kind.name == "struct":
+        return pyarrow.struct(members)
+    if kind.name == "decimal":
+        return pyarrow.decimal128(*map(int, kind.parameters))
+    return _TYPES[kind.name]

@@ -1,0 +1,122 @@
+"""Running statements, with the client's errors as ours."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from trino import exceptions
+from trino.transaction import IsolationLevel
+
+from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.errors import LakeBusy, LakeError
+from dataraft_dbt.sql.types import Field
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MISSING = frozenset({"TABLE_NOT_FOUND", "SCHEMA_NOT_FOUND", "NOT_FOUND"})
+# Raised before any row is read, so their text quotes none.
+_ABOUT_THE_SQL = MISSING | set(
+    "CATALOG_NOT_FOUND COLUMN_NOT_FOUND FUNCTION_NOT_FOUND TYPE_NOT_FOUND TYPE_MISMATCH "  # noqa: SIM905
+    "SYNTAX_ERROR AMBIGUOUS_NAME EXPRESSION_NOT_AGGREGATE INVALID_VIEW VIEW_IS_STALE "
+    "NOT_SUPPORTED PERMISSION_DENIED QUERY_TEXT_TOO_LARGE".split()
+)
+_CLIENT_ERRORS = (exceptions.Error, exceptions.HttpError, OSError, ValueError, OverflowError)
+_LEAST_WAIT = 5.0  # a healthy server holds each poll for a second or so
+_AT_ONCE = 4
+
+
+class Rejected(QueryError):
+    """The server ended a statement with the error `code`."""
+
+    def __init__(self, message: str, text: str = "", code: str = "", is_final: bool = True) -> None:
+        super().__init__(message, text)
+        self.code, self.is_final = code, is_final
+
+
+class NoAnswer(LakeError):
+    """The connection failed, so the statement may have run, or may still."""
+
+
+class Session:
+    """A private twin of a connection, with its credentials. Threads may share it."""
+
+    def __init__(self, connection: Any, label: str, timeout: float, zone: str | None) -> None:
+        self._label, self._timeout = label, max(timeout, _LEAST_WAIT)
+        twin = self._connection = copy.copy(connection)
+        # The client has no public way to derive one connection from another.
+        twin._client_session = copy.copy(connection._client_session)
+        twin._client_session._timezone = zone or connection._client_session.timezone
+        twin._http_session = copy.copy(connection._http_session)
+        twin._http_session.headers = connection._http_session.headers.copy()
+        twin._isolation_level = IsolationLevel.AUTOCOMMIT
+        twin.request_timeout = self._timeout
+
+    def run(self, sql: str) -> list[tuple[Any, ...]]:
+        with self.cursor(sql) as cursor:
+            return [tuple(row) for row in cursor]
+
+    def run_unless(self, sql: str, codes: Iterable[str]) -> list[tuple[Any, ...]] | None:
+        """None if the statement fails in one of the expected ways."""
+        try:
+            return self.run(sql)
+        except Rejected as error:
+            if error.code not in codes:
+                raise
+            return None
+
+    def describe(self, sql: str) -> tuple[Field, ...]:
+        with self.cursor(f"select * from (\n{sql}\n) as described limit 0") as cursor:
+            cursor.fetchall()
+            return tuple(Field(column.name, column.type_code) for column in cursor.description)
+
+    @contextmanager
+    def cursor(self, sql: str) -> Iterator[Any]:
+        """A running statement, which is cancelled if it is left unfinished."""
+        deadline = time.monotonic() + self._timeout
+
+        def watch(stats: dict[str, Any]) -> None:
+            if stats.get("state") == "QUEUED" and time.monotonic() > deadline:
+                raise LakeBusy(
+                    f"Waited {self._timeout:g} s in the queue of {self._label}. Try again, or "
+                    "raise `lock_timeout`."
+                )
+
+        cursor = self._connection.cursor(legacy_primitive_types=False, stats_callback=watch)
+        try:
+            yield cursor.execute(sql)
+            return
+        except _CLIENT_ERRORS as error:
+            ours = self._translated(error)
+        finally:
+            with suppress(*_CLIENT_ERRORS):
+                cursor.close()
+        raise ours from None  # outside the handler, as the client's error may hold credentials
+
+    def _translated(self, error: Exception) -> LakeError:
+        if isinstance(error, exceptions.TrinoQueryError):
+            code, text = error.error_name or "ERROR", error.message
+            message = text[:500] if code in _ABOUT_THE_SQL else f"Trino reported {code}"
+            return Rejected(message, text, code, is_final=error.error_type == "USER_ERROR")
+        if isinstance(error, exceptions.TrinoDataError | OverflowError):
+            return QueryError("a value lies outside what Python can hold", str(error))
+        is_denied = isinstance(error, exceptions.HttpError) and str(error).startswith("error 40")
+        cause = str(error)[:9] if is_denied else type(error).__name__
+        return NoAnswer(
+            f"Can't reach {self._label} ({cause}). Check its address, certificate and your "
+            "credentials, and that it is running."
+        )
+
+
+def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Statements mostly wait for the server, so independent ones run side by side."""
+    listed = list(items)
+    if len(listed) < 2:
+        return list(map(work, listed))
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(work, listed))

@@ -1,0 +1,39 @@
+"""Trino's types: how to spell them, and which of them Iceberg stores."""
+
+from __future__ import annotations
+
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.types import DataType, Field, second_digits
+
+_SPELLINGS = {"list": "array", "struct": "row", "blob": "varbinary", "int": "integer"}
+_ZONED = {"timestamptz": "timestamp", "timetz": "time"}
+_TIMES = ("time", "timestamp", "timestamptz")
+_STORED = ("boolean", "int", "bigint", "real", "double", "decimal", "blob", "date", "uuid")
+_WIDENED = {"tinyint": "int", "smallint": "int", "char": "varchar", "varchar": "varchar"}
+
+
+def spelled(kind: DataType) -> str:
+    members = [f"{quote(name)} {spelled(member)}".strip() for name, member in kind.members]
+    inside = ", ".join(members or kind.parameters or ["6"] * (kind.name in _TIMES))
+    name = _ZONED.get(kind.name) or _SPELLINGS.get(kind.name, kind.name)
+    return name + f"({inside})" * bool(inside) + " with time zone" * (kind.name in _ZONED)
+
+
+def storable(field: Field) -> str:
+    """The column in a type that Iceberg has. Only a view can have others, and none is rounded."""
+
+    def stored(leaf: DataType) -> DataType:
+        if leaf.name in _STORED:
+            return leaf
+        if leaf.name in _WIDENED:
+            return DataType(_WIDENED[leaf.name])
+        if leaf.name in _TIMES and second_digits(leaf) <= 6:
+            return DataType(leaf.name, ("6",))
+        raise ContractError(
+            f"The column {field.name} is {field.type}, which Iceberg can't store without loss. "
+            "Cast it in the model."
+        )
+
+    kind, column = field.data_type.map_leaves(stored), quote(field.name)
+    return column if kind == field.data_type else f"cast({column} as {spelled(kind)}) as {column}"
