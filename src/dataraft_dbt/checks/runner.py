@@ -67,7 +67,7 @@ def _scan(subject: Subject, aggregates: Sequence[str]) -> dict[str, Any]:
     """Each aggregate's value, or the error that it raises. Halving finds the ones that do."""
     if not aggregates:
         return {}
-    if len(aggregates) <= subject.dialect.max_aggregates:
+    if subject.dialect.fits_one_scan(aggregates):
         # count(*) makes an engine reject a "measure" that is no aggregate.
         sql = f"select {', '.join(aggregates)}, count(*) from {subject.source}"
         try:

@@ -25,6 +25,9 @@ class JsonSql(Struct, frozen=True, kw_only=True):
     values: str
     convert: str
 
+    def converted(self, value: str, as_type: str) -> str:
+        return self.convert.format(value, as_type)
+
     def member_named(self, value: str, name: str) -> str:
         return self.member.format(value, literal("/" + name.replace("~", "~0").replace("/", "~1")))
 
@@ -43,6 +46,10 @@ _BY_DIALECT = {
 
 
 def json_sql(dialect: str) -> JsonSql:
+    if dialect == "postgres":
+        from dataraft_dbt.engines.postgres.json_sql import JSON
+
+        return JSON
     if dialect not in _BY_DIALECT:
         raise ContractError(f"a rule can't look inside JSON on {dialect}. Write it as a SQL rule.")
     return _BY_DIALECT[dialect]

@@ -1,0 +1,121 @@
+"""A query's rows as a stream of Arrow batches. They travel as text, which Arrow parses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import pyarrow
+import pyarrow.csv as csv
+
+from dataraft_dbt.engines.postgres.columns import Column, columns_of
+from dataraft_dbt.engines.postgres.cursors import Cursors
+from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.engines.postgres.text_values import TEXT, TYPES, parsed
+from dataraft_dbt.sql.types import DataType
+
+_MAX_DIGITS = 38
+# The text of a row is CSV in parentheses, with NULL as nothing and '' in quotes.
+_ROW_TEXT = csv.ParseOptions(escape_char="\\", newlines_in_values=True)
+
+
+def stream(session: Session, cursors: Cursors, sql: str) -> pyarrow.RecordBatchReader:
+    columns, source = columns_of(session, sql), f"(\n{sql}\n) as streamed"
+    types = _arrow_types(session, source, columns)
+    schema = pyarrow.schema(zip((column.field.name for column in columns), types, strict=True))
+    cells = ", ".join(
+        f"to_json({column.stored}::text[])" if pyarrow.types.is_list(kind) else column.stored
+        for column, kind in zip(columns, types, strict=True)
+    )
+    # The two NULLs take the parentheses into columns of their own.
+    pages = cursors.pages(f"select row(null, {cells}, null)::text from {source}")
+    return pyarrow.RecordBatchReader.from_batches(schema, _batches(pages, schema))
+
+
+def _batches(pages: Iterator[str], schema: Any) -> Iterator[Any]:
+    names = [str(place) for place in range(len(schema) + 2)]
+    as_text = csv.ConvertOptions(
+        column_types=dict.fromkeys(names, TEXT),
+        include_columns=names[1:-1],
+        null_values=[""],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=False,
+    )
+    for page in pages:
+        content = page.encode()
+        whole = csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1)
+        table = csv.read_csv(pyarrow.BufferReader(content), whole, _ROW_TEXT, as_text)
+        for texts in table.to_batches():
+            arrays = list(map(_values, texts.columns, schema.types))
+            yield pyarrow.record_batch(arrays, schema=schema)
+
+
+def _values(texts: Any, kind: Any) -> Any:
+    if not pyarrow.types.is_list(kind):
+        return parsed(texts, kind)
+    lists = [text and msgspec.json.decode(text) for text in texts.to_pylist()]
+    return _nested(lists, kind)
+
+
+def _nested(values: list[Any], kind: Any) -> Any:
+    if not pyarrow.types.is_list(kind):
+        return parsed(pyarrow.array(values, TEXT), kind)
+    items: list[Any] = []
+    offsets = [0]
+    for value in values:
+        items += value or []
+        offsets.append(len(items))
+    absent = pyarrow.array([value is None for value in values], pyarrow.bool_())
+    return pyarrow.ListArray.from_arrays(offsets, _nested(items, kind.value_type), mask=absent)
+
+
+def _arrow_types(session: Session, source: str, columns: Sequence[Column]) -> list[Any]:
+    """Some types don't bound their values, so those are surveyed. What Arrow can't hold is text."""
+    surveys = [_survey(column.stored, column.field.data_type) for column in columns]
+    asked = ", ".join(f"array[{', '.join(survey)}]::int[]" for survey in surveys if survey)
+    answers = iter(session.rows(f"select {asked} from {source}")[0] if asked else ())
+    return [
+        _arrow_type(column.field.data_type, next(answers) if survey else [])
+        for column, survey in zip(columns, surveys, strict=True)
+    ]
+
+
+def _survey(value: str, kind: DataType) -> list[str]:
+    """Aggregates: whether any value is unfit for Arrow, and then sizes that the type needs."""
+    if kind.name == "list":
+        depth = f"array_ndims({value})"
+        # An array's text starts with its bounds unless they all start at 1.
+        unfit = f"min({depth}) < max({depth}) or bool_or({value}::text like '[%')"
+        items = _survey("item", kind.members[0][1])
+        inner = [f"max((select {one} from unnest({value}) as items(item)))" for one in items]
+        return [f"({unfit})::int", f"max({depth})", *inner]
+    if kind.name == "decimal":
+        unfit = f"bool_or({value} in ('NaN', 'Infinity', '-Infinity'))::int"
+        whole = f"length(trunc(max(abs({value})))::text)"
+        return [unfit] if _is_sized(kind) else [unfit, whole, f"max(min_scale({value}))"]
+    if kind.name in ("date", "timestamp", "timestamptz"):
+        outside = f"{value} < '0001-01-01' or {value} >= '10000-01-01'"
+        return [f"bool_or(({outside}) and isfinite({value}))::int"]
+    return []
+
+
+def _arrow_type(kind: DataType, survey: Sequence[int | None]) -> Any:
+    is_unfit, *sizes = [answer or 0 for answer in survey] or [0]
+    if is_unfit:
+        return TEXT
+    if kind.name == "list":
+        found = _arrow_type(kind.members[0][1], sizes[1:])
+        for _ in range(sizes[0] or 1):
+            found = pyarrow.list_(found)
+        return found
+    if kind.name != "decimal":
+        return TYPES.get(kind.name, TEXT)
+    if _is_sized(kind):
+        return pyarrow.decimal128(*map(int, kind.parameters))
+    return pyarrow.decimal128(_MAX_DIGITS, sizes[1]) if sum(sizes) <= _MAX_DIGITS else TEXT
+
+
+def _is_sized(decimal: DataType) -> bool:
+    sizes = [int(size) for size in decimal.parameters]
+    return bool(sizes) and 0 <= sizes[1] <= sizes[0] <= _MAX_DIGITS

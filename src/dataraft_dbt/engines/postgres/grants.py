@@ -1,0 +1,69 @@
+"""Who may read what."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dataraft_dbt.engines.postgres.catalog import RELATIONS, is_over, named
+from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.engines.protocol import Conflict
+from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.sql.text import literal, quote
+
+VIEW_COMMENT = "Published by dataraft"
+_GRANTEE = "case when a.grantee = 0 then 'public' else a.grantee::regrole::text end"
+
+
+def let_read(session: Session, role: str, relations: Sequence[Relation], store: str) -> None:
+    """Give a role what it lacks to read the relations, and the views of earlier releases."""
+    who = literal("public" if role.lower() == "public" else role)
+    chosen = "".join(f"({named(relation)}) or " for relation in relations)
+    # Granting only what is missing keeps publishers of different assets off the same rows.
+    lacking = session.run(
+        f"select n.nspname::text, c.relname::text, has_schema_privilege({who}, n.oid, 'usage'), "
+        f"has_table_privilege({who}, c.oid, 'select') from {RELATIONS} "
+        f"where ({chosen} (obj_description(c.oid, 'pg_class') = {literal(VIEW_COMMENT)} and "
+        f"{is_over(store)})) and c.relkind in ('r', 'v') order by 1, 2"
+    )
+    to = "public" if role.lower() == "public" else quote(role)
+    if schemas := {quote(schema): 0 for schema, _, can_use, _ in lacking if can_use is False}:
+        session.run(f"grant usage on schema {', '.join(schemas)} to {to}")
+    if tables := [quote(schema, name) for schema, name, _, can in lacking if can is False]:
+        session.run(f"grant select on {', '.join(tables)} to {to}")
+
+
+def make_private(session: Session, schema: str) -> None:
+    """Undo what default privileges gave away of a new schema."""
+    for (grantee,) in session.run(
+        f"select distinct {_GRANTEE} from pg_namespace n, aclexplode(n.nspacl) a "
+        f"where n.nspname = {literal(schema)} and a.grantee <> n.nspowner"
+    ):
+        session.run(f"revoke all on schema {quote(schema)} from {grantee}")
+
+
+def regrants(session: Session, view: Relation, columns: Sequence[str]) -> list[str]:
+    """Statements that give a view made anew the owner and grants that it has now."""
+    # We read as of our snapshot; a later grant or revoke shows only as the rows' `xmax`.
+    is_stale = " or ".join(
+        f"case when {xmax} <> '0' then pg_xact_status((pg_current_xact_id()::text::bigint "
+        f"- age({xmax}))::text::xid8) = 'committed' end"
+        for xmax in ("c.xmax", "t.xmax")
+    )
+    source = f"{RELATIONS} join pg_attribute t on t.attrelid = c.oid"
+    if session.run(f"select 1 from {source} where {named(view)} and ({is_stale})"):
+        raise Conflict(f"The grants on {view} changed meanwhile. Try again.")
+    name, held = quote(view.schema, view.name), f"{_GRANTEE}, a.privilege_type, a.is_grantable"
+    granted = session.run(
+        f"select null, {held} from {RELATIONS}, aclexplode(c.relacl) a where {named(view)} "
+        f"union all select t.attname::text, {held} from {source}, aclexplode(t.attacl) a "
+        f"where {named(view)}"
+    )
+    [(owner,)] = session.run(
+        f"select c.relowner::regrole::text from {RELATIONS} where {named(view)}"
+    )
+    return [
+        f"grant {privilege} {f'({quote(column)})' if column else ''} on {name} to {grantee}"
+        + " with grant option" * is_grantable
+        for column, grantee, privilege, is_grantable in granted
+        if column is None or column in columns
+    ] + [f"alter view {name} owner to {owner}"]

@@ -1,0 +1,91 @@
+"""From a URL, a dbt profile or the caller's connection to an engine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from dataraft_dbt.engines.connect import Profile
+from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.errors import ConfigError, LakeError
+from dataraft_dbt.sql.text import quote
+
+_OLDEST_SERVER = 14
+_ALIASES = {"database": "dbname", "pass": "password"}
+_PASSED_ON = (
+    *("host", "port", "user", "password", "dbname", "connect_timeout", "keepalives_idle"),
+    *("sslmode", "sslcert", "sslkey", "sslrootcert"),
+)
+
+
+def address_of(location: Any) -> Profile | None:
+    """What opens the lake, in a form whose repr has no password. None for a connection."""
+    if isinstance(location, str):
+        return Profile("postgres", {"libpq": _url_parameters(location)})
+    if not isinstance(location, Profile | psycopg.Connection):
+        raise ConfigError("A PostgreSQL lake is a URL, or a `Connection` of psycopg 3. Give one.")
+    return location if isinstance(location, Profile) else None
+
+
+def borrow_session(connection: psycopg.Connection[Any], timeout: float) -> Session:
+    if connection.closed:
+        return Session(connection, "", timeout)  # which says so
+    info = connection.info
+    label = f"postgresql://{info.host}:{info.port}/{info.dbname}"
+    if info.server_version < _OLDEST_SERVER * 10_000:
+        raise LakeError(f"{label} is older than PostgreSQL {_OLDEST_SERVER}. Upgrade it.")
+    return Session(connection, label, timeout)
+
+
+def open_session(settings: Mapping[str, Any], timeout: float) -> Session:
+    wait = os.environ.get("PGCONNECT_TIMEOUT") or max(2, round(timeout))
+    given = {"connect_timeout": wait, "fallback_application_name": "dataraft"}
+    given |= connection_parameters(settings) | {"client_encoding": "UTF8"}
+    connection = None
+    try:
+        connection = psycopg.connect(autocommit=True, **given)  # type: ignore[arg-type]
+        if role := settings.get("role"):
+            connection.execute(f"set role {_role(str(role))}".encode())
+        return borrow_session(connection, timeout)
+    except BaseException as error:
+        if connection:
+            connection.close()
+        if not isinstance(error, psycopg.Error | UnicodeError):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+    for secret in filter(None, [given.get("password"), given.get("sslpassword")]):
+        cause = cause.replace(str(secret), "***")
+    # Out here, since the driver's error holds the connection and its password.
+    raise LakeError(f"Can't connect to PostgreSQL: {cause}. Check the URL or the dbt profile.")
+
+
+def connection_parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
+    named = {_ALIASES.get(key, key): value for key, value in settings.items()}
+    found = {key: named[key] for key in _PASSED_ON if named.get(key) not in (None, "", 0)}
+    if path := named.get("search_path"):
+        found["options"] = "-c search_path=" + str(path).replace(" ", "\\ ")
+    return found | dict(named.get("libpq", {}))
+
+
+def _role(name: str) -> str:
+    """dbt writes it into its SQL unquoted."""
+    return quote(name[1:-1].replace('""', '"') if name.startswith('"') else name.lower())
+
+
+def _url_parameters(url: str) -> dict[str, Any]:
+    # No message quotes the URL: a badly encoded password can end up in any part of it.
+    rest = url.partition("://")[2]
+    credentials = rest.rpartition("@")[0]
+    try:
+        if not set(credentials) & set("@/"):
+            return dict(conninfo_to_dict(f"postgresql://{rest}"))
+    except (psycopg.Error, UnicodeError):
+        pass
+    raise ConfigError(
+        "Can't read the lake's URL. Write it as postgresql://user:password@host:port/database, "
+        "with special characters percent-encoded and only libpq's options."
+    )

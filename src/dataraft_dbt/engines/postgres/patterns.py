@@ -1,0 +1,141 @@
+"""RE2 patterns in PostgreSQL's syntax, with nothing left to its locale or its flags."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations, takewhile
+
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.pattern_tokens import Anchor, Chars, Group, Node, Repeat, parse_pattern
+from dataraft_dbt.sql.patterns import to_re2
+
+_MAX_REPEAT = 255
+_WORD = "[0-9A-Z_a-z]"
+_ANCHORS = {
+    "start": "^",
+    "end": "$",
+    "line_start": r"(?<![^\n])",
+    "line_end": r"(?![^\n])",
+    "boundary": f"(?:(?<!{_WORD})(?={_WORD})|(?<={_WORD})(?!{_WORD}))",
+    "no_boundary": f"(?:(?<!{_WORD})(?!{_WORD})|(?<={_WORD})(?={_WORD}))",
+}
+
+
+def for_testing(pattern: str) -> str:
+    """Matches the same texts, though not always the same part of them."""
+    return _spelled(parse_pattern(to_re2(pattern)), captures=False)
+
+
+def for_extracting(pattern: str) -> str:
+    """Matches the same part of a text, with the same groups."""
+    tree = parse_pattern(to_re2(pattern))
+    _require_one_reading(tree, [])
+    return _spelled(tree, captures=True)
+
+
+def _spelled(node: Node, *, captures: bool) -> str:
+    if isinstance(node, Anchor):
+        return _ANCHORS[node.place]
+    if isinstance(node, Chars):
+        return _class(node)
+    if isinstance(node, Group):
+        body = "|".join("".join(_spelled(n, captures=captures) for n in b) for b in node.branches)
+        return f"({body})" if captures and node.captures else f"(?:{body})"
+    item = _spelled(node.item, captures=captures)
+    item = item if isinstance(node.item, Chars | Group) else f"(?:{item})"
+    least, most = node.least, node.most
+    if max(least, most or 0) <= _MAX_REPEAT:
+        return f"{item}{{{least},{'' if most is None else most}}}"
+    bare = _spelled(node.item, captures=False)
+    if captures and _spelled(node.item, captures=True) != bare:
+        raise _lacking(f"a group that repeats over {_MAX_REPEAT} times")
+    full, rest = divmod(least, _MAX_REPEAT)
+    required = f"{item}{{{_MAX_REPEAT}}}" * full + f"{item}{{{rest}}}"
+    return required + (f"{item}*" if most is None else _up_to(item, most - least))
+
+
+def _up_to(item: str, count: int) -> str:
+    """Full runs and then a short one: optional runs in a row are too much for its compiler."""
+    if count <= _MAX_REPEAT:
+        return f"{item}{{0,{count}}}"
+    longer = f"{item}{{{_MAX_REPEAT}}}{_up_to(item, count - _MAX_REPEAT)}"
+    return f"(?:{longer}|{item}{{0,{_MAX_REPEAT - 1}}})"
+
+
+def _class(chars: Chars) -> str:
+    others = chars.others
+    if not others:
+        return "."
+    is_negated = not chars.ranges or chars.ranges[-1][1] > others[-1][1]
+    ranges = others if is_negated else chars.ranges
+    inside = "".join(_char(a) if a == b else f"{_char(a)}-{_char(b)}" for a, b in ranges)
+    return f"[{'^' * is_negated}{inside}]"
+
+
+def _char(code: int) -> str:
+    return chr(code) if code < 128 and chr(code).isalnum() else f"\\U{code:08x}"
+
+
+def _require_one_reading(node: Node, loose: list[Chars]) -> None:
+    """RE2 takes the first way to match and PostgreSQL the longest. Refuse where those can differ.
+
+    `loose` is what the repeats just before the node could still take.
+    """
+    if isinstance(node, Chars) and not any(_overlap(node, other) for other in loose):
+        loose.clear()
+    elif isinstance(node, Repeat):
+        if node.least != node.most and not node.is_greedy:
+            raise _lacking("a lazy repeat")
+        if node.least != node.most and not isinstance(node.item, Chars):
+            inner: list[Chars] = []
+            _require_one_reading(node.item, inner)
+            _require_clear_start(node.item, loose + inner * (node.most != 1))
+        before = list(loose)
+        _require_one_reading(node.item, loose)
+        if node.least != node.most:
+            loose += _leading([node.item])[:1] + before * (node.least == 0)
+    elif isinstance(node, Group):
+        for one, other in combinations(map(_leading, node.branches), 2):
+            if all(map(_overlap, one, other)):
+                raise _lacking("alternatives that start alike")
+        if len(node.branches) > 1:
+            _require_clear_start(node, loose)
+        ends = [list(loose) for _ in node.branches]
+        for branch, end in zip(node.branches, ends, strict=True):
+            for item in branch:
+                _require_one_reading(item, end)
+        loose[:] = list({chars for end in ends for chars in end})
+
+
+def _require_clear_start(node: Node, loose: Sequence[Chars]) -> None:
+    for branch in node.branches if isinstance(node, Group) else [(node,)]:
+        first = _leading(branch)[:1]
+        if not first or any(_overlap(first[0], other) for other in loose):
+            raise _lacking("an optional group that starts like the repeat before it")
+
+
+def _leading(nodes: Sequence[Node]) -> list[Chars]:
+    """What every match starts with, as far as that is plain."""
+    nodes = [node for node in nodes if not isinstance(node, Anchor)]
+    found = [n for n in takewhile(lambda n: isinstance(n, Chars), nodes) if isinstance(n, Chars)]
+    following = nodes[len(found)] if len(found) < len(nodes) else None
+    if isinstance(following, Repeat) and following.least:
+        return found + _leading([following.item])
+    if isinstance(following, Group):
+        firsts = [_leading(branch) for branch in following.branches]
+        if len(firsts) == 1:
+            return found + firsts[0]
+        if all(firsts):
+            return [*found, Chars(tuple(sorted(r for first in firsts for r in first[0].ranges)))]
+    return found
+
+
+def _overlap(one: Chars, other: Chars) -> bool:
+    return any(a <= d and c <= b for a, b in one.ranges for c, d in other.ranges)
+
+
+def _lacking(feature: str) -> ContractError:
+    return ContractError(
+        f"the pattern has {feature}, where PostgreSQL would extract, split or replace another part "
+        "of the text than RE2. Rewrite it, or set the contract's `dialect` to postgres."
+    )

@@ -1,0 +1,181 @@
+"""What sqlglot leaves to do, for a rule's SQL to mean on PostgreSQL what it means on DuckDB."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from typing import Any
+
+from sqlglot import exp
+
+from dataraft_dbt.engines.postgres.casts import spelled, try_cast
+from dataraft_dbt.engines.postgres.patterns import for_extracting, for_testing
+from dataraft_dbt.engines.rewriting import (
+    Rewrites,
+    constant,
+    filled,
+    re2_pattern,
+    regex_options,
+    rewritten,
+    type_of,
+)
+from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, INTEGERS, TEXTS, DataType
+
+_sql = partial(filled, "postgres")
+_DOUBLE = "cast({} as double precision)"
+_A, _B = _DOUBLE.format(":a"), _DOUBLE.format(":b")
+_TEMPLATES: dict[type, str] = {
+    exp.IsNan: f"{_A} = 'NaN'",
+    exp.IsInf: f"abs({_A}) = 'Infinity'",
+    exp.EndsWith: "right(:a, length(:b)) = :b",
+    exp.Split: "case when :a = '' then array[''] else string_to_array(:a, nullif(:b, '')) end",
+}
+_FUNCTIONS = {
+    "isfinite": "cast(:a as text) !~* 'nan|infinity'",
+    "strlen": "octet_length(:a)",
+    "prefix": "starts_with(:a, :b)",
+    "suffix": _TEMPLATES[exp.EndsWith],
+}
+_SPLITS = ("regexp_split_to_array", "string_split_regex", "str_split_regex")
+
+
+def translated(tree: exp.Expression) -> exp.Expression:
+    for number, query in enumerate(tree.find_all(exp.Subquery)):
+        if isinstance(query.parent, exp.From | exp.Join) and not query.alias:
+            query.set("alias", exp.TableAlias(this=exp.to_identifier(f"unnamed_{number}")))
+    return rewritten(tree, _REWRITES)
+
+
+def _call(name: str, *arguments: Any) -> exp.Expression:
+    """A function that sqlglot must not translate again."""
+    listed = [exp.Literal.string(one) if isinstance(one, str) else one.copy() for one in arguments]
+    return exp.Anonymous(this=name, expressions=listed)
+
+
+def _by_code_point(node: Any) -> None:
+    for side in list(node.iter_expressions()):
+        if type_of(side) in TEXTS:
+            side.replace(_sql('cast(:a as text) collate "C"', side))
+
+
+def _like(node: Any) -> exp.Expression | None:
+    """A backslash escapes nothing in DuckDB's LIKE."""
+    pattern = node.expression
+    is_plain = pattern.is_string and "\\" not in pattern.name
+    if not is_plain and not isinstance(node.parent, exp.Escape):
+        pattern.replace(_call("replace", pattern, "\\", "\\\\"))
+    return None
+
+
+def _division(node: Any) -> exp.Expression | None:
+    a, b = node.this, node.expression
+    if isinstance(node, exp.IntDiv) and {type_of(a), type_of(b)} <= INTEGERS:
+        return _sql("cast(div(:a, :b) as bigint)", a, b)
+    if isinstance(node, exp.IntDiv) and not {type_of(a), type_of(b)} & {"decimal", *FLOATS}:
+        return None
+    if node.args.get("typed") or type_of(a) == "interval" or isinstance(a, exp.Interval):
+        node.set("typed", True)
+        return None
+    if b.is_number and b.to_py():
+        return _sql(f"{_A} / :b", a, b)
+    # Dividing by zero gives an infinity, or NaN.
+    infinity = _DOUBLE.format("'Infinity'")
+    factor = f"case when :b = 0 then {infinity} else 1 end"
+    return _sql(f"{_A} * {factor} / case when :b = 0 then 1 else {_B} end", a, b)
+
+
+def _remainder(node: Any) -> exp.Expression | None:
+    if not {type_of(node.this), type_of(node.expression)} & FLOATS:
+        return None
+    return _sql(f"{_A} - trunc({_A} / nullif(:b, 0)) * :b", node.this, node.expression)
+
+
+def _round(node: Any) -> exp.Expression | None:
+    """PostgreSQL rounds a float's halves to even, and only to whole numbers."""
+    places = node.args.get("decimals") or exp.Literal.number(0)
+    if type_of(node.this) not in FLOATS:
+        return _call("round", _sql("cast(:a as numeric)", node.this), places)
+    scale = f"power({_DOUBLE.format(10)}, :b)"
+    exact = _sql(f"cast(cast({_A} * {scale} as text) as numeric)", node.this, places)
+    return _sql(f"{_A} / {scale}", _call("round", exact), places)
+
+
+def _cast(node: Any) -> exp.Expression | None:
+    kind, value = node.meta["type"], node.this
+    if not isinstance(node, exp.TryCast):
+        if kind.name in INTEGER_RANGES:
+            node.set("to", exp.DataType.build(spelled(kind), dialect="postgres"))
+        return None
+    if type_of(value) == kind.name and not kind.parameters:
+        return _sql(":a", value)
+    sql = try_cast("cast(\0 as text)", DataType("varchar") if kind.name in TEXTS else kind)
+    return exp.Paren(this=exp.Var(this=sql.replace("\0", value.sql("postgres"))))
+
+
+def _text_or_list(node: Any) -> exp.Expression | None:
+    is_list = type_of(node.this) == "list"
+    if isinstance(node, exp.Length):
+        outer = _call("array_length", node.this, exp.Literal.number(1))
+        return _call("coalesce", outer, _call("cardinality", node.this)) if is_list else None
+    if is_list:
+        position = _call("array_position", node.this, node.expression)
+        return _sql("case when :a is not null then :b is not null end", node.this, position)
+    return _sql("strpos(:a, :b) > 0", node.this, node.expression)
+
+
+def _function(node: Any) -> exp.Expression | None:
+    name, given = node.name.lower(), node.expressions
+    if name in _SPLITS and len(given) > 1:
+        options = constant(given[2]) if len(given) > 2 else ""
+        return _call(_SPLITS[0], given[0], for_extracting(re2_pattern(given[1], options)))
+    template = _FUNCTIONS.get(name, "")
+    return _sql(template, *given) if template and len(given) == 1 + (":b" in template) else None
+
+
+def _regex_test(node: Any) -> exp.Expression:
+    is_whole = isinstance(node, exp.RegexpFullMatch)
+    pattern = for_testing(re2_pattern(node.expression, regex_options(node), is_whole=is_whole))
+    return _sql('(cast(:a as text) collate "C") ~ :b', node.this, exp.Literal.string(pattern))
+
+
+def _regex_part(node: Any) -> exp.Expression:
+    options = regex_options(node)
+    pattern = for_extracting(re2_pattern(node.expression, options))
+    if isinstance(node, exp.RegexpReplace):
+        written = constant(node.args["replacement"])
+        replacement = re.sub(r"(?s)\\.", lambda m: r"\&" if m[0] == r"\0" else m[0], written)
+        return _call("regexp_replace", node.this, pattern, replacement, "g" * ("g" in options))
+    # With the whole pattern as the first group, group 0 is like any other.
+    group = node.args.get("group") or exp.Literal.number(0)
+    if isinstance(node, exp.RegexpExtract):
+        groups = _call("regexp_match", node.this, f"({pattern})")
+        found = "case when :a is not null then coalesce((:b)[:c + 1], '') end"
+        return _sql(found, node.this, groups, group)
+    matches = _call("regexp_matches", node.this, f"({pattern})", "g")
+    sql = f"array(select hit[{group.sql('postgres')} + 1] from {matches.sql('postgres')} as hit)"
+    return _sql("case when :a is not null then :b end", node.this, exp.Var(this=sql))
+
+
+def _truth_count(node: Any) -> exp.Expression | None:
+    """DuckDB sums booleans."""
+    is_truth = type_of(node.this) == "boolean" or isinstance(node.this.unnest(), exp.Predicate)
+    if is_truth:
+        node.set("this", _sql("cast(:a as int)", node.this))
+    return None
+
+
+_REWRITES: Rewrites = [
+    (tuple(_TEMPLATES), lambda n: _sql(_TEMPLATES[type(n)], n.this, n.args.get("expression"))),
+    ((exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.Ordered), _by_code_point),
+    ((exp.Min, exp.Max, exp.Greatest, exp.Least), _by_code_point),
+    ((exp.Like, exp.ILike), _like),
+    ((exp.Div, exp.IntDiv), _division),
+    (exp.Mod, _remainder),
+    (exp.Round, _round),
+    (exp.Cast, _cast),
+    (exp.Sum, _truth_count),
+    ((exp.Length, exp.Contains), _text_or_list),
+    (exp.Anonymous, _function),
+    ((exp.RegexpLike, exp.RegexpILike, exp.RegexpFullMatch), _regex_test),
+    ((exp.RegexpReplace, exp.RegexpExtract, exp.RegexpExtractAll), _regex_part),
+]

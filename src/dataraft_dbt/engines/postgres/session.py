@@ -1,0 +1,136 @@
+"""Statements on a connection that may be the caller's, and so must stay as it was."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.pq import Format, TransactionStatus
+from psycopg.rows import tuple_row
+
+from dataraft_dbt.engines.postgres.errors import translated
+from dataraft_dbt.engines.protocol import ConnectionClosed
+from dataraft_dbt.errors import LakeBusy, LakeError
+from dataraft_dbt.sql.text import literal
+
+# All that the text of a value, or the meaning of a literal, depends on.
+PINNED = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO, YMD",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "1",
+    "bytea_output": "hex",
+    "lc_monetary": "C",
+}
+_ALWAYS = {"client_encoding": "UTF8", "standard_conforming_strings": "on", "jit": "off"}
+_LOADED = ("text", "varchar", "int8", "numeric", "float8", "date", "timestamp", "timestamptz")
+_FIRST_WAIT = 0.2
+
+
+def set_local(settings: Mapping[str, str]) -> str:
+    return "; ".join(f"set local {name} = {literal(value)}" for name, value in settings.items())
+
+
+def _lock_timeout(seconds: float) -> dict[str, str]:
+    return {"lock_timeout": str(max(1, round(seconds * 1000)))}  # 0 would wait for ever
+
+
+class Session:
+    """Settings are local to our own transactions, and none of those is open between calls."""
+
+    def __init__(self, connection: psycopg.Connection[Any], label: str, timeout: float) -> None:
+        self.connection, self.label, self.timeout = connection, label, timeout
+        self.in_use = threading.RLock()
+        self._depth = 0
+        self.require_idle()
+        self.cursor = psycopg.Cursor(connection, row_factory=tuple_row)
+        for name in _LOADED:  # the caller may load these in some way of their own
+            if loader := psycopg.adapters.get_loader(psycopg.adapters.types[name].oid, Format.TEXT):
+                self.cursor.adapters.register_loader(name, loader)
+
+    def require_idle(self) -> None:
+        if self.connection.closed:
+            raise ConnectionClosed("The PostgreSQL connection is closed. Open the lake again.")
+        if self.connection.info.transaction_status != TransactionStatus.IDLE:
+            raise LakeError(
+                "The PostgreSQL connection is inside a transaction. Commit or roll back first."
+            )
+
+    def run(self, sql: str) -> list[tuple[Any, ...]]:
+        """Only within `atomically`, which a failure must leave."""
+        try:
+            self.cursor.execute(sql.encode(), prepare=False)
+            return self.cursor.fetchall() if self.cursor.description is not None else []
+        except psycopg.Error as error:
+            failure = translated(error, self.label)
+        raise failure  # out here, so that the driver's error is not chained to it
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        with self.reading():
+            return self.run(sql)
+
+    def own_settings(self) -> dict[str, str]:
+        """What the connection has for those that we pin."""
+        with self.in_use, self.atomically(pinned={}):
+            [values] = self.run(
+                f"select {', '.join(f'current_setting({name!r})' for name in PINNED)}"
+            )
+        return dict(zip(PINNED, values, strict=True))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with self.in_use, self.atomically(first="set local transaction_read_only = on"):
+            yield
+
+    @contextmanager
+    def atomically(
+        self, isolation: str = "read committed", first: str = "", pinned: dict[str, str] = PINNED
+    ) -> Iterator[None]:
+        """A transaction; or within one a savepoint, so that a failure spoils nothing else."""
+        was_autocommit = self.connection.autocommit
+        if self._depth:
+            name = f"level{self._depth}"
+            begin, keep = f"savepoint {name}", f"release {name}"
+            undo = f"rollback to {name}; {keep}"
+        else:
+            self.require_idle()
+            self.connection.autocommit = True
+            settings = set_local(_ALWAYS | pinned | _lock_timeout(self.timeout))
+            begin, keep, undo = f"begin isolation level {isolation}; {settings}", "commit", "abort"
+        self._depth += 1
+        try:
+            self.run(f"{begin}; {first}")
+            yield
+            self.run(keep)
+        except BaseException:
+            with suppress(LakeError):  # a lost connection has rolled back by itself
+                self.run(undo)
+            raise
+        finally:
+            self._depth -= 1
+            if not was_autocommit and not self.connection.closed:
+                self.connection.autocommit = False
+
+    def patiently(self, step: Callable[[], None], holder: str) -> None:
+        """Run a step that needs locks, in short tries: others queue behind us while we wait."""
+        deadline, wait = time.monotonic() + self.timeout, _FIRST_WAIT
+        while True:
+            limit = _lock_timeout(min(wait, deadline - time.monotonic()))
+            with suppress(LakeBusy), self.atomically(first=set_local(limit)):
+                step()
+                self.run(set_local(_lock_timeout(self.timeout)))
+                return
+            if time.monotonic() >= deadline:
+                raise self.busy(holder)
+            time.sleep(_FIRST_WAIT / 2)
+            wait *= 1.5
+
+    def busy(self, holder: str) -> LakeBusy:
+        return LakeBusy(
+            f"Waited {self.timeout:g} s for {holder} in {self.label}. Nothing was changed. "
+            "Try again, or raise `lock_timeout`."
+        )

@@ -1,0 +1,94 @@
+"""A real PostgreSQL server on loopback."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+PASSWORD = "p@ss/w0rd-of-the-publisher"
+_AS_OWNER = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
+
+
+def binaries():
+    """The folder of the newest server installed, or None."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    found = debian[-1] if debian else shutil.which("initdb")
+    return found and Path(found).resolve().parent
+
+
+class PostgresServer:
+    """The database `shop` belongs to `publisher`, who is no superuser.
+
+    Its time zone, date style and collation are all unlike those that checks must run in.
+    """
+
+    def __init__(self, *settings):
+        self._settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", *settings]
+
+    def __enter__(self):
+        # Root can't run the server, and its own user can't enter pytest's folders.
+        self.folder = Path(tempfile.mkdtemp(prefix="dataraft-postgres-"))
+        self._process = None
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error):
+        if self._process:
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
+        shutil.rmtree(self.folder)
+
+    def url(self, user="publisher", password=PASSWORD, database="shop"):
+        encoded = password.replace("@", "%40").replace("/", "%2F")
+        return f"postgresql://{user}:{encoded}@127.0.0.1:{self.port}/{database}"
+
+    def output(self, schema):
+        """A target for dbt's profile."""
+        where = {"host": "127.0.0.1", "port": self.port, "dbname": "shop", "schema": schema}
+        return {"type": "postgres", "user": "publisher", "password": PASSWORD, **where}
+
+    def connect(self, user="publisher", database="shop", autocommit=True, **options):
+        import psycopg
+
+        return psycopg.connect(self.url(user, database=database), autocommit=autocommit, **options)
+
+    def sql(self, statement, user="publisher", database="shop"):
+        with self.connect(user, database) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+    def _start(self):
+        data, secret = self.folder / "data", self.folder / "password"
+        secret.write_text(PASSWORD)
+        if _AS_OWNER:
+            shutil.chown(self.folder, **_AS_OWNER)
+            shutil.chown(secret, **_AS_OWNER)
+        options = ["-U", "postgres", "-A", "md5", "-E", "UTF8", "--locale=C", "--no-sync"]
+        command = [binaries() / "initdb", "-D", data, f"--pwfile={secret}", *options]
+        subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **_AS_OWNER)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        settings = [f"--{setting}" for setting in [*self._settings, f"port={self.port}"]]
+        with (self.folder / "log").open("w") as log:
+            command = [binaries() / "postgres", "-D", data, *settings]
+            self._process = subprocess.Popen(command, stderr=log, cwd=self.folder, **_AS_OWNER)
+        ready = [binaries() / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]
+        while subprocess.run(ready).returncode:
+            assert self._process.poll() is None, (self.folder / "log").read_text()
+            time.sleep(0.05)
+        for statement in [
+            *(f"create role {r} login password '{PASSWORD}'" for r in ("publisher", "analyst")),
+            "create database shop owner publisher template template0 "
+            "locale_provider icu icu_locale 'en-US'",
+            "alter database shop set timezone = 'Asia/Kolkata'",
+            "alter database shop set datestyle = 'ISO, DMY'",
+        ]:
+            self.sql(statement, "postgres", "postgres")
