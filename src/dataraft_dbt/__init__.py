@@ -49,6 +49,9 @@ if TYPE_CHECKING:
         Outputs as Outputs,
         RunResult as RunResult,
     )
+    from dataraft_dbt.notifiers.lineage import openlineage as openlineage
+    from dataraft_dbt.notifiers.messages import slack as slack, webhook as webhook
+    from dataraft_dbt.notifiers.outcomes import NotificationFailed as NotificationFailed
     from dataraft_dbt.publication.api import publish as publish, publish_bundle as publish_bundle
     from dataraft_dbt.publication.drafting import draft_contract as draft_contract
     from dataraft_dbt.publication.dry_run import CheckReport as CheckReport, check as check
@@ -67,6 +70,7 @@ if TYPE_CHECKING:
         source_bundle as source_bundle,
         source_release as source_release,
     )
+    from dataraft_dbt.releases.report.page import report as report
     from dataraft_dbt.releases.source import Source as Source
     from dataraft_dbt.releases.switching import (
         retire as retire,
@@ -101,6 +105,9 @@ _MODULES = {
     "lake.lake": ["Lake"],
     "lake.mirrors": ["mirror"],
     "lake.results": ["BundleResult", "Outputs", "RunResult"],
+    "notifiers.lineage": ["openlineage"],
+    "notifiers.messages": ["slack", "webhook"],
+    "notifiers.outcomes": ["NotificationFailed"],
     "publication.api": ["publish", "publish_bundle"],
     "publication.drafting": ["draft_contract"],
     "publication.dry_run": ["CheckReport", "check"],
@@ -111,6 +118,7 @@ _MODULES = {
     "releases.overview": ["get_run", "history", "list_assets"],
     "releases.pruning": ["PrunePlan", "prune"],
     "releases.reading": ["collect", "source_bundle", "source_release"],
+    "releases.report.page": ["report"],
     "releases.source": ["Source"],
     "releases.switching": ["retire", "rollback", "rollback_bundle"],
     "releases.tagging": ["tag", "untag"],

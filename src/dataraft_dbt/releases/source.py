@@ -123,7 +123,7 @@ class Source(Struct, frozen=True, kw_only=True):
         return to_pandas(self.to_arrow(), self.fields)
 
     def to_polars(self) -> Any:
-        from dataraft_dbt.releases.conversions import polars_frame
+        from dataraft_dbt.releases.polars_frames import polars_frame
 
         return polars_frame(import_extra("polars", "polars"), self.to_arrow())
 
@@ -134,7 +134,7 @@ class Source(Struct, frozen=True, kw_only=True):
 
     def to_duckdb(self) -> duckdb.DuckDBPyRelation:
         """The rows in a private DuckDB database, which spills to disk and doesn't lock the lake."""
-        from dataraft_dbt.releases.conversions import duckdb_relation
+        from dataraft_dbt.engines.duckdb.files import duckdb_relation
 
         with self.stream() as reader:
             return duckdb_relation(reader, self.fields)

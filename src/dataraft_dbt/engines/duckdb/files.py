@@ -1,4 +1,4 @@
-"""Arrow streams from any engine into Parquet and CSV files, through a private DuckDB."""
+"""Arrow streams from any engine into a private DuckDB, and from there into Parquet and CSV."""
 
 from __future__ import annotations
 
@@ -83,3 +83,14 @@ def _copy(
         f"copy ({select}) to {literal(str(path))} ({options})"
     ).fetchall()
     return int(rows)
+
+
+def duckdb_relation(
+    reader: pyarrow.RecordBatchReader, fields: Sequence[Field]
+) -> duckdb.DuckDBPyRelation:
+    connection = scratch_database()
+    connection.register("arriving", reader)
+    columns = ", ".join(map(restored, fields))
+    connection.execute(f"create table release as select {columns} from arriving")
+    connection.unregister("arriving")
+    return connection.table("release")

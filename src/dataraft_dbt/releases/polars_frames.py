@@ -1,29 +1,14 @@
-"""A release's Arrow data in other libraries' forms."""
+"""A release's Arrow data as a polars frame."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-import duckdb
 import pyarrow
 
-from dataraft_dbt.engines.duckdb.files import restored, scratch_database
 from dataraft_dbt.errors import ConfigError
-from dataraft_dbt.sql.types import Field
 
 _INTERVAL = pyarrow.struct([(part, pyarrow.int64()) for part in ("months", "days", "nanoseconds")])
-
-
-def duckdb_relation(
-    reader: pyarrow.RecordBatchReader, fields: Sequence[Field]
-) -> duckdb.DuckDBPyRelation:
-    connection = scratch_database()
-    connection.register("arriving", reader)
-    columns = ", ".join(map(restored, fields))
-    connection.execute(f"create table release as select {columns} from arriving")
-    connection.unregister("arriving")
-    return connection.table("release")
 
 
 def polars_frame(polars: Any, table: pyarrow.Table) -> Any:

@@ -1,0 +1,36 @@
+# Each target first sets up what it needs in .venv. It takes Python 3.10 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+export DO_NOT_TRACK = 1
+
+.PHONY: demo test lint benchmark
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/flights/demo.py
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadgroup -rs $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.demo
+	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/scaling.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) "pip>=25.1"
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/python
+	$(PIP) --editable . --group dbt
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(PIP) --editable ".[cloud,openlineage,polars,postgres,s3,trino]" --group dev
+	touch $@

@@ -1,0 +1,121 @@
+"""The manual's examples run, in the project that they speak of."""
+
+import re
+import runpy
+import subprocess
+from pathlib import Path
+
+import duckdb
+import pytest
+from support.dbt_project import DbtProject
+from support.documents import BIN, ROOT, examples, run_example
+from support.warehouse import Warehouse
+
+import dataraft_dbt as dr
+from dataraft_dbt.cli.main import build_parser
+
+TABLE = "{{ config(materialized='table') }} "
+MODELS = {
+    "models/customers.sql": TABLE + "select range as customer_id from range(3)",
+    "models/orders.sql": TABLE
+    + """select range as order_id, 'a@example.com' as email, 'shipped' as status,
+    (10 + range)::decimal(12,2) as amount, range % 3 as customer_id,
+    timezone('UTC', now()) as ordered_at, null::timestamp as shipped_at from range(20)""",
+}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    project = DbtProject.create(tmp_path_factory.mktemp("manual") / "shop", MODELS)
+    project.dbt("build")
+    return project
+
+
+@pytest.fixture
+def project(built, tmp_path, monkeypatch):
+    """With the manual's own contract, and two releases under it."""
+    [contract] = examples("contracts.md", "yaml")
+    project = built.copy(tmp_path / "shop").write({"contracts/orders.yml": contract})
+    monkeypatch.chdir(project.folder)
+    for _ in range(2):
+        dr.publish_bundle(None, "target", {"orders": "contracts/orders.yml", "customers": None})
+    return project
+
+
+def run_python(page):
+    script = Path("example.py")
+    script.write_text("\n".join(examples(page, "python")))
+    return runpy.run_path(str(script))
+
+
+def test_the_readme(built, tmp_path, monkeypatch):
+    project = built.copy(tmp_path / "shop")
+    assert "orders  published" in run_example("../README.md", "sh", project.folder).stdout
+    monkeypatch.chdir(project.folder)
+    names = run_python("../README.md")
+    assert len(names["frame"]) == names["same_again"].num_rows == 20
+
+
+def test_publishing(project):
+    project.write({"dataraft.yml": examples("publishing.md", "yaml")[0]})
+    assert run_python("publishing.md")["bundle"].status == "published"
+    assert list(dr.source_bundle("mirror", "sales")) == ["customers", "orders"]
+
+
+def test_contracts(project, capsys):
+    run_python("contracts.md")
+    assert "paid" not in capsys.readouterr().out
+    dr.retire("shop.duckdb", "orders")  # or the draft would be a breaking change
+    assert "Nothing breaks." in run_example("contracts.md", "sh", project.folder).stdout
+
+
+def test_reading(project):
+    assert len(run_python("reading.md")["frame"]) == 19
+    run_example("reading.md", "sh", project.folder)
+    assert "orders__r" in (project.folder / "releases.yml").read_text()
+
+
+def test_operating(project):
+    run_example("operating.md", "sh", project.folder)
+    run_python("operating.md")
+    with duckdb.connect() as connection:
+        connection.execute(examples("operating.md", "sql")[0])
+    assert [asset.status for asset in dr.list_assets("compact.duckdb")] == [
+        "retired",
+        "rolled back",
+    ]
+    assert len(Warehouse(project).sql(examples("storage.md", "sql")[0])) == 6
+
+
+def test_the_mirror_and_its_plain_sql(project):
+    shop = Warehouse(project)
+    dr.retire(shop.lake, "orders")
+    dr.prune(shop.lake, keep=0, apply=True)
+    shop.publish("select range as id from range(3000)")
+    shop.publish("select case when range < 2500 then range else -range end as id from range(2600)")
+    run_example("mirror.md", "sh", project.folder)
+    run_python("mirror.md")
+    simple, exact = examples("mirror.md", "sql")
+    assert sorted(duckdb.connect().execute(simple).fetchall()) == shop.read()
+    shop.publish("select 'x' as other")
+    dr.mirror(shop.lake, "mirror")
+    assert duckdb.connect().execute(exact).fetchall() == [("x",)]
+
+
+def test_every_command_is_in_the_manual_and_has_help():
+    page = (ROOT / "docs/command.md").read_text()
+    for name in build_parser()._subparsers._group_actions[0].choices:
+        assert f"`{name}" in page
+    assert "Exit 0" in subprocess.check_output([BIN / "dataraft"], text=True)
+
+
+def test_every_link_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "code", page.read_text())
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+                slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+                assert anchor in slugs, f"{page.name} links to {path}#{anchor}"
