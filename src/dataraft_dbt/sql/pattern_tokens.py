@@ -8,16 +8,22 @@ from __future__ import annotations
 
 import functools
 import re
+import secrets
+import threading
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import literal
 
 Ranges = tuple[tuple[int, int], ...]
 Place = Literal["start", "end", "line_start", "line_end", "boundary", "no_boundary"]
 LAST_CODE_POINT = 0x10FFFF
 MAX_NESTING = 100
+_LAST_FOLDED_TO_LATIN = 0x212B  # the angstrom sign
+_OPENING = threading.Lock()
+_opened: list[Any] = []
 
 
 class Chars(Struct, frozen=True):
@@ -128,11 +134,16 @@ def _chars(text: str, flags: frozenset[str]) -> Chars:
         raise ContractError(r"a pattern uses \C, one byte, which only DuckDB has. Use a dot.")
     if len(text) == 1 and text != "." and "i" not in flags:
         return Chars(((ord(text), ord(text)),))
+    # Most classes treat all characters past some point alike, and are far quicker to ask about.
+    is_small = text.isascii() and not re.search(r"\\[pP]|\\x\{[^}]{3}", text)
+    last = _LAST_FOLDED_TO_LATIN + 1 if is_small else LAST_CODE_POINT
     runs = _ask_re2(
-        "select unicode(run), unicode(right(run, 1)) from "
-        "(select unnest(regexp_extract_all(letters, $pattern)) as run from alphabet) order by 1",
+        "select unicode(run), unicode(right(run, 1)) from (select "
+        f"unnest(regexp_extract_all(letters, $pattern)) as run from {_alphabet(last)}) order by 1",
         f"(?{''.join(flags & {'i', 's'})}:{text})+",
     )
+    if is_small and runs and runs[-1][1] == last:
+        runs[-1:] = [(runs[-1][0], 0xD7FF), (0xE000, LAST_CODE_POINT)]
     return Chars(tuple(runs))
 
 
@@ -140,22 +151,30 @@ def _ask_re2(sql: str, pattern: str) -> list[Any]:
     import duckdb
 
     try:
-        with _alphabet().cursor() as cursor:
-            return list(cursor.execute(sql, {"pattern": pattern}).fetchall())
+        with _database().cursor() as cursor:
+            return list(cursor.execute(sql.replace("$pattern", literal(pattern))).fetchall())
     except duckdb.Error as error:
         cause = str(error).partition("Error: ")[2].splitlines()[0]
         raise ContractError(f"{pattern[:200]!r} is not an RE2 pattern: {cause}. Fix it.") from None
 
 
 @functools.cache
-def _alphabet() -> Any:
-    """A database that holds every character in order, on either side of the surrogates."""
+def _alphabet(last: int) -> str:
+    """A table of the characters up to `last`, in order, on either side of the surrogates."""
+    name = f"alphabet_{secrets.token_hex(4)}"  # two threads may get here at once
+    with _database().cursor() as cursor:
+        cursor.execute(
+            f"create table {name} as select string_agg(chr(range::int), '') as letters "
+            f"from range({last + 1}) where range not between {0xD800} and {0xDFFF} "
+            f"group by range < {0xD800}"
+        )
+    return name
+
+
+def _database() -> Any:
     import duckdb
 
-    database = duckdb.connect(config={"threads": 1})
-    database.execute(
-        "create table alphabet as select string_agg(chr(range::int), '') as letters "
-        f"from range({LAST_CODE_POINT + 1}) where range not between {0xD800} and {0xDFFF} "
-        f"group by range < {0xD800}"
-    )
-    return database
+    with _OPENING:
+        if not _opened:
+            _opened.append(duckdb.connect(config={"threads": 1}))
+    return _opened[0]

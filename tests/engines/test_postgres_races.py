@@ -1,0 +1,211 @@
+"""Rebuilds, readers, other publishers and crashes during a publication on PostgreSQL."""
+
+import multiprocessing
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from support.postgres_workers import publish_thrice, publish_until
+
+import dataraft_dbt as dr
+
+pytestmark = pytest.mark.xdist_group("postgres")
+
+SWAP = (
+    "create {0} analytics.new as select 2 as id; alter {0} analytics.{1} rename to old; "
+    "alter {0} analytics.new rename to {1}; drop {0} analytics.old cascade"
+)
+PAUSING = "{columns: {id: {}}, rules: [{name: pause, check: analytics.pause()}]}"
+FORK = multiprocessing.get_context("forkserver")
+
+
+@pytest.fixture
+def pg(postgres_warehouse):
+    return postgres_warehouse
+
+
+@pytest.fixture
+def background():
+    with ThreadPoolExecutor(4) as pool:
+        yield pool.submit
+
+
+def until_waiting(pg, sessions=1):
+    deadline = time.monotonic() + 20
+    while pg.sql("select count(*) from pg_locks where not granted")[0][0] < sessions:
+        assert time.monotonic() < deadline, "nothing waits"
+        time.sleep(0.01)
+
+
+@contextmanager
+def paused(pg):
+    """For the length of the block, `analytics.pause()` doesn't return."""
+    pg.sql(
+        "create or replace function analytics.pause() returns boolean language sql as "
+        "'select pg_advisory_xact_lock_shared(1); select true'"
+    )
+    with pg.server.connect() as gate:
+        gate.execute("select pg_advisory_lock(1)")
+        yield
+
+
+def publish_both(pg):
+    return dr.publish_bundle(pg.lake, pg.result, {"customers": None, "orders": None})
+
+
+def make_customers_pause(pg):
+    pg.sql(
+        "drop table analytics.customers; "
+        "create view analytics.customers as select 1 as id where analytics.pause()"
+    )
+
+
+def test_a_rebuild_that_commits_first_is_published_whole(pg, background):
+    with pg.server.connect(autocommit=False) as dbt:
+        dbt.execute(SWAP.format("table", "orders"))
+        publishing = background(pg.publish)
+        until_waiting(pg)
+    assert publishing.result().status == "published"
+    assert pg.read() == [(2,)]
+
+
+def test_a_rebuild_that_lands_midway_waits_and_a_bundle_has_one_snapshot(pg, background):
+    with paused(pg):
+        make_customers_pause(pg)
+        publishing = background(publish_both, pg)
+        until_waiting(pg)
+        pg.sql("insert into analytics.orders values (5)")
+        rebuilding = background(pg.sql, SWAP.format("table", "orders"))
+        until_waiting(pg, 2)
+    rebuilding.result()
+    assert publishing.result().status == "published"
+    assert pg.read() == [(1,)]
+
+
+def test_a_source_that_cannot_be_locked_is_copied_again_if_it_was_swapped(pg, background):
+    pg.sql("drop table analytics.orders; create materialized view analytics.orders as select 1 id")
+    with paused(pg):
+        make_customers_pause(pg)
+        publishing = background(publish_both, pg)
+        until_waiting(pg)
+        pg.sql(SWAP.format("materialized view", "orders"))
+    assert publishing.result().status == "published"
+    assert pg.read() == [(2,)]
+
+
+def test_a_real_dbt_build_leaves_releases_alone(pg):
+    pg.publish("select 7 as id")
+    pg.project.dbt("build", "--select", "orders")
+    assert (pg.sql("table analytics.orders"), pg.rows("published", "orders")) == ([(1,)], [(7,)])
+
+
+def test_a_queued_publisher_is_measured_against_the_one_before_it(pg, background):
+    drift = pg.contract("{columns: {id: {}}, rows: {max_change: 10%}}")
+    with paused(pg):
+        first = background(pg.publish, None, PAUSING)
+        until_waiting(pg)
+        second = background(pg.publish, None, drift)
+        until_waiting(pg, 2)
+        pg.sql("insert into analytics.orders values (2)")
+        with pytest.raises(dr.LakeBusy, match="another writer of orders"):
+            dr.publish(pg.config(lock_timeout=0), pg.result, "orders")
+    assert second.result().record.previous == first.result().id
+    assert [check.name for check in second.result().quality.failures] == ["rows.max_change"]
+
+
+def test_first_publishers_of_different_assets_do_not_queue_and_share_one_ledger(pg, background):
+    pg.lake = pg.config(grants=["analyst"])
+    with paused(pg):
+        slow = background(pg.publish, None, PAUSING)
+        until_waiting(pg)
+        dr.publish(pg.config(lock_timeout=0.5), pg.result, "customers")
+    assert slow.result().status == "published"
+    assert pg.sql(f"select count(*) from {pg.name('_dataraft', 'lake')}") == [(1,)]
+    assert dr.verify(pg.lake).releases == 2
+
+
+def test_a_long_reader_delays_the_commit_and_other_readers_get_through(pg, background):
+    first, view = pg.publish("select 1 as id"), pg.name("published", "orders")
+    pg.put("select 2 as id")
+    with pg.server.connect(autocommit=False) as reader:
+        reader.execute(f"table {view}")
+        with pytest.raises(dr.LakeBusy, match="has read one of the views"):
+            dr.publish(pg.config(lock_timeout=0.3), pg.result, "orders")
+        assert dr.get_run(pg.lake, "orders").id == first.id
+        publishing = background(pg.publish)
+        until_waiting(pg)
+        assert pg.sql(f"table {view}") == reader.execute(f"table {view}").fetchall() == [(1,)]
+        assert not publishing.done()
+    assert publishing.result().status == "published"
+    assert pg.rows("published", "orders") == [(2,)]
+
+
+def test_a_grant_made_midway_survives_a_change_of_columns(pg, background):
+    pg.publish("select 'x' as id")
+    view = pg.name("published", "orders")
+    with paused(pg):
+        publishing = background(pg.publish, "select 2 as id", PAUSING)
+        until_waiting(pg)
+        pg.sql(f"grant usage on schema {pg.namespace}_published to analyst")
+        pg.sql(f"grant select (id) on {view} to analyst")
+    publishing.result()
+    assert pg.sql(f"table {view}", "analyst") == [(2,)]
+
+
+def test_a_view_that_someone_makes_midway_is_not_replaced(pg, background):
+    pg.publish(model="customers")
+    with paused(pg):
+        publishing = background(pg.publish, None, PAUSING)
+        until_waiting(pg)
+        pg.sql(f"create view {pg.name('published', 'orders')} as select 7 as id")
+    with pytest.raises(dr.PublicationRefused, match="not a view that dataraft made"):
+        publishing.result()
+
+
+def in_process(code, *arguments):
+    """Test modules can't be imported by name, so a worker is a function of `support`."""
+    process = FORK.Process(target=code, args=arguments)
+    process.start()
+    return process
+
+
+def test_eight_processes_publishing_at_once_lose_nothing(pg):
+    start, lake = FORK.Barrier(8), pg.config(grants=["analyst"])
+    bundles = [["orders"], ["customers"], ["payments"], ["orders", "customers"]] * 2
+    bundles[-1] = bundles[-1][::-1]
+    workers = [in_process(publish_thrice, lake, pg.project.target, b, start) for b in bundles]
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0] * 8
+    found = dr.verify(lake)
+    assert (found.problems, found.releases) == ((), 30)
+
+
+def test_a_publisher_killed_before_any_of_its_writes_leaves_nothing(pg):
+    first = pg.publish("select 1 as id")
+    pg.put("select 2 as id")
+    for step in range(100):
+        worker = in_process(publish_until, pg.lake, pg.project.target, step)
+        worker.join()
+        if worker.exitcode != -signal.SIGKILL or dr.get_run(pg.lake, "orders").id != first.id:
+            break
+        assert pg.rows("published", "orders") == [(1,)]
+        assert dr.verify(pg.lake).problems == ()
+    # The last one died after its commit, before it let go of the asset.
+    assert (step > 8, worker.exitcode) == (True, -signal.SIGKILL)
+    assert pg.rows("published", "orders") == [(2,)]
+    assert pg.publish(None, "columns: {id: {min: 1}}").status == "published"
+    assert dr.verify(pg.lake).releases == 3
+
+
+def test_a_publisher_killed_inside_a_statement_lets_go_of_its_asset(pg):
+    with paused(pg):
+        worker = in_process(dr.publish, pg.lake, pg.project.target, "orders", pg.contract(PAUSING))
+        until_waiting(pg)
+        os.kill(worker.pid, signal.SIGKILL)
+        worker.join()
+        assert dr.publish(pg.config(lock_timeout=10), pg.result, "orders").status == "published"
+    assert dr.verify(pg.lake).releases == 1
