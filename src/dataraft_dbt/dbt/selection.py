@@ -69,7 +69,7 @@ def select_with_parents(
         **manifest.sources,
     }
     wanted = unique_ids & selectable.keys()
-    last = wanted - {parent for unique_id in wanted for parent in parents[unique_id]}
+    last = wanted - {parent for unique_id in wanted for parent in parents.get(unique_id, ())}
     return Selection(manifest, unique_ids, tuple(_exactly(selectable[key]) for key in sorted(last)))
 
 

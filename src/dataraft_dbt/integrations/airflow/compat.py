@@ -1,0 +1,39 @@
+"""Airflow's classes, from wherever the installed version keeps them."""
+
+from dataraft_dbt.errors import import_extra
+
+if import_extra("airflow", "airflow").__version__.startswith("2."):
+    from airflow import DAG
+    from airflow.datasets import Dataset as Asset, DatasetAlias as AssetAlias
+    from airflow.decorators import task
+    from airflow.hooks.base import BaseHook
+    from airflow.models.baseoperator import BaseOperator
+    from airflow.sensors.base import BaseSensorOperator, PokeReturnValue
+else:
+    from airflow.sdk import (
+        DAG,
+        Asset,
+        AssetAlias,
+        BaseHook,
+        BaseOperator,
+        BaseSensorOperator,
+        PokeReturnValue,
+        task,
+    )
+
+try:
+    from airflow.sdk.exceptions import AirflowFailException
+except ImportError:
+    from airflow.exceptions import AirflowFailException
+
+__all__ = [
+    "DAG",
+    "AirflowFailException",
+    "Asset",
+    "AssetAlias",
+    "BaseHook",
+    "BaseOperator",
+    "BaseSensorOperator",
+    "PokeReturnValue",
+    "task",
+]

@@ -1,0 +1,128 @@
+"""A schedule of `dataraft.yml` as a DAG."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+import dataraft_dbt as dr
+from dataraft_dbt.dbt.project import StrPath
+from dataraft_dbt.dbt.provenance import PipelineRun
+from dataraft_dbt.integrations.airflow.compat import DAG, task
+from dataraft_dbt.integrations.airflow.failures import no_futile_retries
+from dataraft_dbt.integrations.airflow.operators import LOGICAL_DATE, DataraftPublishOperator
+from dataraft_dbt.integrations.schedules import running
+from dataraft_dbt.integrations.schedules.definitions import Definitions
+from dataraft_dbt.integrations.schedules.pipelines import run_pipelines
+from dataraft_dbt.integrations.schedules.planning import make_plan
+from dataraft_dbt.lake.arguments import as_date
+
+
+def schedule_dag(
+    project_dir: StrPath,
+    schedule: str,
+    *,
+    dag_id: str | None = None,
+    target: str | None = None,
+    profiles_dir: StrPath | None = None,
+    target_path: StrPath | None = None,
+    executable: StrPath | None = None,
+    lake_conn_id: str | None = None,
+    business_date: str | None = LOGICAL_DATE,
+    **dag_options: Any,
+) -> DAG:
+    """The tasks `plan`, `pipeline` (once for each that is mapped), `build` and `publish`.
+
+    dbt runs only in tasks, never while Airflow parses the file. `dag_options` go to `DAG`.
+    """
+    definitions = Definitions(project_dir)
+    project, defined = definitions.project, definitions.schedule(schedule)
+    where: dict[str, Any] = {
+        "target": target,
+        "profiles_dir": profiles_dir,
+        "target_path": target_path,
+    }
+
+    def plan() -> dict[str, Any]:
+        with no_futile_retries():
+            planned, _ = make_plan(Definitions(project), schedule, executable=executable, **where)
+        running.warn_of_unfilled_sources(planned)
+        return planned.to_dict()
+
+    def pipelines(planned: dict[str, Any]) -> list[dict[str, Any]]:
+        return [{"name": name, "sources": keys} for name, keys in planned["pipelines"].items()]
+
+    def pipeline(name: str, sources: list[str], day: str | None) -> Any:
+        with no_futile_retries():
+            [run] = run_pipelines(Definitions(project), {name: sources}, as_date(day or None))
+        return _plain(run)
+
+    def build(planned: dict[str, Any], runs: Sequence[Any] | None) -> dict[str, Any]:
+        with no_futile_retries():
+            result = running.build_selection(
+                project, planned["select"], executable=executable, **where
+            )
+        return {
+            "schedule": schedule,
+            "invocation_id": result.invocation_id,
+            "pipelines": list(runs or ()),
+            "models": planned["publish"],
+        }
+
+    defaults = {
+        "schedule": defined.cron,
+        "start_date": datetime(2020, 1, 1, tzinfo=timezone.utc),
+        "catchup": False,
+        "max_active_runs": 1,  # two runs would build the same tables
+    }
+    if dag_options.get("catchup") and "start_date" not in dag_options:
+        raise dr.ConfigError("`catchup` needs a `start_date`. Give the first day to run.")
+    is_one_file = any(d.path for listed in definitions.destinations().values() for d in listed)
+    with DAG(dag_id or f"dataraft_{schedule}", **defaults | dag_options) as dag:
+        planned = task(plan, multiple_outputs=False)()
+        ingest = task(
+            pipeline,
+            map_index_template="{{ task.op_kwargs['name'] }}",
+            max_active_tis_per_dag=1 if is_one_file else None,  # DuckDB has one writer
+        )
+        runs = ingest.partial(day=business_date).expand_kwargs(task(pipelines)(planned))
+        # With no pipeline to run, Airflow skips that task.
+        built = task(build, multiple_outputs=False, trigger_rule="none_failed")(planned, runs)
+        _PublishSchedule(
+            task_id="publish",
+            built=built,
+            project_dir=project,
+            lake_conn_id=lake_conn_id,
+            bundle=defined.bundle,
+            business_date=business_date,
+            **where,
+        )
+    return dag
+
+
+def _plain(value: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+class _PublishSchedule(DataraftPublishOperator):
+    template_fields: Sequence[str] = (*DataraftPublishOperator.template_fields, "built")
+
+    def __init__(self, *, built: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.built = built
+
+    def load_build(self) -> dr.BuildResult:
+        build = super().load_build()
+        if build.invocation_id != self.built["invocation_id"]:
+            raise dr.PublicationRefused(
+                "superseded",
+                f"{build.target_path} holds another run of dbt than this DAG's. Clear the task "
+                "`build`. Schedules that overlap need a `target_path` each.",
+            )
+        self.models = self.built["models"]
+        pipelines = msgspec.convert(self.built["pipelines"], tuple[PipelineRun, ...])
+        return replace(build, pipelines=pipelines, links={"schedule": self.built["schedule"]})

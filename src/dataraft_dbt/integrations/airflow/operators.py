@@ -1,0 +1,154 @@
+"""The operator that publishes a build."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import asdict, replace
+
+import dataraft_dbt as dr
+from dataraft_dbt.integrations.airflow.assets import RELEASES, release_asset
+from dataraft_dbt.integrations.airflow.compat import BaseOperator
+from dataraft_dbt.integrations.airflow.connections import cloud_account, find_lake
+from dataraft_dbt.integrations.airflow.failures import no_futile_retries
+
+if TYPE_CHECKING:
+    from dataraft_dbt.dbt.project import StrPath
+
+LOGICAL_DATE = "{{ ds | default('') }}"  # in Airflow 3, a run may have no logical date
+
+
+class DataraftPublishOperator(BaseOperator):
+    """Publish one bundle from a `target/` folder or a dbt Cloud run, and return the outputs.
+
+    Args:
+        models: As for `publish_bundle`: names, or names with contracts. By default, those marked.
+        target_path: The folder of dbt's artifacts. By default, that of `project_dir`.
+        dbt_cloud_run_id: Instead of a folder: the output of a `DbtCloudRunJobOperator`.
+        lake: A path, a URL or a `LakeConfig`. With neither this nor `lake_conn_id`, dbt's profile.
+        business_date: By default, the logical date. An earlier one than the current release's is
+            stored as a backfill.
+        idempotency_key: By default, made from the task instance and the dbt invocation.
+    """
+
+    template_fields: Sequence[str] = (
+        "models",
+        "target_path",
+        "project_dir",
+        "profiles_dir",
+        "target",
+        "dbt_cloud_run_id",
+        "dbt_cloud_conn_id",
+        "account_id",
+        "lake_conn_id",
+        "bundle",
+        "layer",
+        "code_version",
+        "version",
+        "business_date",
+        "waive",
+        "idempotency_key",
+    )
+
+    def __init__(
+        self,
+        *,
+        models: Mapping[str, Any] | Sequence[str] | None = None,
+        target_path: StrPath | None = None,
+        project_dir: StrPath | None = None,
+        profiles_dir: StrPath | None = None,
+        target: str | None = None,
+        dbt_cloud_run_id: Any = None,
+        dbt_cloud_conn_id: str = "dbt_cloud_default",
+        account_id: int | str | None = None,
+        step: int | None = None,
+        lake: Any = None,
+        lake_conn_id: str | None = None,
+        bundle: str | None = None,
+        layer: str | None = None,
+        code_version: str | None = None,
+        version: str | None = None,
+        business_date: date | str | None = LOGICAL_DATE,
+        waive: Mapping[str, str] | None = None,
+        idempotency_key: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.outlets: list[Any] = [*self.outlets, RELEASES]
+        self.models, self.bundle, self.layer = models, bundle, layer
+        self.target_path, self.project_dir = target_path, project_dir
+        self.profiles_dir, self.target = profiles_dir, target
+        self.dbt_cloud_run_id, self.dbt_cloud_conn_id = dbt_cloud_run_id, dbt_cloud_conn_id
+        self.account_id, self.step = account_id, step
+        self.lake, self.lake_conn_id = lake, lake_conn_id
+        self.code_version, self.version = code_version, version
+        self.business_date, self.waive, self.idempotency_key = business_date, waive, idempotency_key
+        # Noted now: a run id that renders as None must not fall back to the folder.
+        self._is_cloud = dbt_cloud_run_id is not None
+
+    def execute(self, context: Any) -> dict[str, dict[str, str]]:
+        instance = context["ti"]
+        with no_futile_retries():
+            build = self.load_build()
+            lake = find_lake(self, None if self._is_cloud and self.target else build)
+            links = {
+                "airflow_task": f"{self.dag_id}.{self.task_id}",
+                "airflow_run": instance.run_id,
+            }
+            outcome = dr.publish_bundle(
+                lake,
+                replace(build, links=build.links | links),
+                self.models,
+                name=self.bundle,
+                layer=self.layer,
+                code_version=self.code_version,
+                version=self.version,
+                business_date=self.business_date or None,
+                backfill=bool(self.business_date),
+                waive=self.waive,
+                idempotency_key=self.idempotency_key or _key(instance, build),
+            )
+        self.log.info("%s", outcome)
+        outputs = {asset: asdict(run.outputs) for asset, run in outcome.runs.items() if run.outputs}
+        for asset, run in outcome.runs.items():
+            day = run.business_date and run.business_date.isoformat()
+            facts = outputs[asset] | {"business_date": day, "is_current": run.is_current}
+            context["outlet_events"][RELEASES].add(release_asset(asset, lake.namespace), facts)
+        return outputs
+
+    def load_build(self) -> dr.BuildResult:
+        from dataraft_dbt.dbt.artifacts import load_build
+        from dataraft_dbt.dbt.project import find_target_path, require_project
+
+        if self._is_cloud:
+            return self._load_cloud_run()
+        if self.project_dir:
+            project = require_project(self.project_dir)
+            return load_build(find_target_path(project, self.target_path), project)
+        if not self.target_path:
+            raise dr.ConfigError("Give `project_dir`, `target_path` or `dbt_cloud_run_id`.")
+        return load_build(self.target_path)
+
+    def _load_cloud_run(self) -> dr.BuildResult:
+        if self.target_path:
+            raise dr.ConfigError("Give either `target_path` or `dbt_cloud_run_id`.")
+        if self.lake is None and not (self.lake_conn_id or self.target):
+            raise dr.ConfigError(
+                "Say which database the job builds into: give `lake_conn_id`, `lake` or `target`."
+            )
+        cloud = cloud_account(self.dbt_cloud_conn_id, self.account_id)
+        return cloud.build_result(
+            self.dbt_cloud_run_id, step=self.step, project_dir=self.project_dir
+        )
+
+
+def _key(instance: Any, build: dr.BuildResult) -> str:
+    """The same on a retry. A cleared run that has built again has new data, and gets a new key."""
+    task = [instance.dag_id, instance.task_id, instance.run_id, instance.map_index]
+    return (
+        "airflow:" + hashlib.sha256(json.dumps([*task, build.invocation_id]).encode()).hexdigest()
+    )

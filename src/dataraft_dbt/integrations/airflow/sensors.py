@@ -1,0 +1,63 @@
+"""The sensor that waits for a release."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import asdict
+
+import dataraft_dbt as dr
+from dataraft_dbt.integrations.airflow.compat import BaseSensorOperator, PokeReturnValue
+from dataraft_dbt.integrations.airflow.connections import find_lake
+from dataraft_dbt.integrations.airflow.failures import no_futile_retries
+
+if TYPE_CHECKING:
+    from dataraft_dbt.dbt.project import StrPath
+
+
+class DataraftReleaseSensor(BaseSensorOperator):
+    """Wait until an asset has a release for a business date, and return its outputs.
+
+    `business_date` is by default the logical date; with None, any current release will do. The
+    lake is found as `DataraftPublishOperator` finds it.
+    """
+
+    template_fields: Sequence[str] = (
+        "asset",
+        "business_date",
+        "lake_conn_id",
+        "project_dir",
+        "profiles_dir",
+        "target",
+    )
+
+    def __init__(
+        self,
+        *,
+        asset: str,
+        business_date: date | str | None = "{{ ds }}",
+        lake: Any = None,
+        lake_conn_id: str | None = None,
+        project_dir: StrPath | None = None,
+        profiles_dir: StrPath | None = None,
+        target: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.asset, self.business_date = asset, business_date
+        self.lake, self.lake_conn_id = lake, lake_conn_id
+        self.project_dir, self.profiles_dir, self.target = project_dir, profiles_dir, target
+
+    def poke(self, context: Any) -> PokeReturnValue:
+        with no_futile_retries():
+            lake = find_lake(self)
+            try:
+                source = dr.source_release(lake, self.asset, business_date=self.business_date)
+            except dr.ReleasePruned:
+                raise
+            except (dr.ReleaseNotFound, dr.LakeBusy) as absence:
+                self.log.info("%s", absence)
+                return PokeReturnValue(False)
+        return PokeReturnValue(True, asdict(source.outputs))
