@@ -20,6 +20,14 @@ ATOMS = (
 )
 REPEATS = ["", "", "", "", "*", "+", "?", "*?", "{2}", "{0,2}", "{1,}", "{0}"]
 OPENERS = ["(", "(?:", "(?i:", "(?s:", "(?m:", "(?-i:", "(?U:", "((?i)"]
+CALLS = [
+    "regexp_extract(s, {})",
+    "regexp_extract_all(s, {})",
+    "regexp_split_to_array(s, {})",
+    r"regexp_replace(s, {}, '<\0>')",
+    "regexp_replace(s, {}, '<>', 'g')",
+    "regexp_replace(s, {}, '', 'g')",
+]
 LETTERS = "aaabbkK\u212aAéÉ😀1٣-. \n\r\x0b_]λ\\'"
 
 
@@ -83,14 +91,13 @@ def test_random_patterns_pick_the_same_part_or_are_refused(both):
     table = random_texts(pick, "aabbc", 7)
     for _ in range(800):
         pattern = literal(random_pattern(pick, ["a", "b", "c", "[ab]", "."], depth=1))
+        call = pick.choice(CALLS).format(pattern)
         try:
-            expected, found = both(
-                f"[regexp_extract(s, {pattern}), regexp_replace(s, {pattern}, '<\\0>')]", table
-            )
+            expected, found = both(call, table)
         except ContractError as error:
             assert "another part of the text than RE2" in str(error)
         else:
-            assert found == expected, pattern
+            assert found == expected, call
             compared += 1
     assert compared > 150
 
@@ -164,6 +171,9 @@ def test_what_cannot_be_translated_is_refused_by_name(both):
         ("regexp_matches(s, s)", "computed from the data"),
         ("regexp_extract(s, 'a+?')", "a lazy repeat"),
         ("regexp_extract(s, 'a|ab')", "alternatives that start alike"),
+        ("regexp_extract(s, '(?:(a)*ab){2}', 1)", "inside a repeated group"),
+        ("regexp_replace(s, '.*', 'x', 'g')", "match no characters"),
+        ("regexp_split_to_array(s, '$')", "match no characters"),
         ("regexp_matches(s, '(')", "not an RE2 pattern"),
     ]:
         with pytest.raises(ContractError, match=name):

@@ -23,11 +23,11 @@ def measure(session: Session, table: str) -> tuple[int, str]:
         quote("t", f.name) + ("" if f.data_type.name in _SENT_AS_BINARY else "::text")
         for f in fields
     )
-    # A function in FROM runs once for each row, and leaves the sums free to run in parallel.
+    hashed = f"'x' || encode(substr(sha256(record_send(row({cells}))), 1, 16), 'hex')"
+    # Without the OFFSET, each row would be hashed once for each sum.
     [(rows, *sums)] = session.rows(
-        "select count(*), sum(h.bits::bit(64)::bigint), sum((h.bits << 64)::bit(64)::bigint) "
-        f"from {table} as t, bit_in(textout('x' || encode(substr(sha256(record_send("
-        f"row({cells}))), 1, 16), 'hex')), 0, 128) as h(bits)"
+        "select count(*), sum(bits::bit(64)::bigint), sum((bits << 64)::bit(64)::bigint) "
+        f"from (select ({hashed})::bit(128) as bits from {table} as t offset 0) as hashes"
     )
     whole = [[(f.name, f.type) for f in fields], rows, [int(total or 0) for total in sums]]
     return rows, f"{METHOD}:{hashlib.sha256(json.dumps(whole).encode()).hexdigest()}"

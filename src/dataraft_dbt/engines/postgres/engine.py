@@ -103,8 +103,7 @@ class PostgresEngine(Engine):
         value = f"{quote(key[0].name)}::bigint"
         bits = f"bit_count(bit_or(1::bigint << ({value} & 63)::int)::bit(64))"
         return not self.rows(
-            f"select 1 from {table} as t group by {value} >> 6 having {bits} < count(*)"
-            " order by 1 limit 1"
+            f"select 1 from {table} as t group by {value} >> 6 having {bits} < count(*) limit 1"
         )
 
     @contextmanager

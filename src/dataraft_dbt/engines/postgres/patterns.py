@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import combinations, takewhile
 
+from msgspec.structs import replace
+
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.pattern_tokens import Anchor, Chars, Group, Node, Repeat, parse_pattern
 from dataraft_dbt.sql.patterns import to_re2
@@ -26,10 +28,12 @@ def for_testing(pattern: str) -> str:
     return _spelled(parse_pattern(to_re2(pattern)), captures=False)
 
 
-def for_extracting(pattern: str) -> str:
+def for_extracting(pattern: str, *, may_be_empty: bool = True) -> str:
     """Matches the same part of a text, with the same groups."""
     tree = parse_pattern(to_re2(pattern))
     _require_one_reading(tree, [])
+    if not may_be_empty and _can_be_empty(tree):
+        raise _lacking("a way to match no characters")
     return _spelled(tree, captures=True)
 
 
@@ -86,6 +90,8 @@ def _require_one_reading(node: Node, loose: list[Chars]) -> None:
     elif isinstance(node, Repeat):
         if node.least != node.most and not node.is_greedy:
             raise _lacking("a lazy repeat")
+        if node.most != 1 and _holds_a_capture(node.item):
+            raise _lacking("a capturing group inside a repeated group")
         if node.least != node.most and not isinstance(node.item, Chars):
             inner: list[Chars] = []
             _require_one_reading(node.item, inner)
@@ -128,6 +134,19 @@ def _leading(nodes: Sequence[Node]) -> list[Chars]:
         if all(firsts):
             return [*found, Chars(tuple(sorted(r for first in firsts for r in first[0].ranges)))]
     return found
+
+
+def _can_be_empty(node: Node) -> bool:
+    if isinstance(node, Group):
+        return any(all(map(_can_be_empty, branch)) for branch in node.branches)
+    if isinstance(node, Repeat):
+        return not node.least or _can_be_empty(node.item)
+    return isinstance(node, Anchor)
+
+
+def _holds_a_capture(node: Node) -> bool:
+    inside = replace(node, captures=False) if isinstance(node, Group) else node
+    return _spelled(inside, captures=True) != _spelled(inside, captures=False)
 
 
 def _overlap(one: Chars, other: Chars) -> bool:

@@ -127,7 +127,8 @@ def _function(node: Any) -> exp.Expression | None:
     name, given = node.name.lower(), node.expressions
     if name in _SPLITS and len(given) > 1:
         options = constant(given[2]) if len(given) > 2 else ""
-        return _call(_SPLITS[0], given[0], for_extracting(re2_pattern(given[1], options)))
+        pattern = for_extracting(re2_pattern(given[1], options), may_be_empty=False)
+        return _call(_SPLITS[0], given[0], pattern)
     template = _FUNCTIONS.get(name, "")
     return _sql(template, *given) if template and len(given) == 1 + (":b" in template) else None
 
@@ -140,9 +141,11 @@ def _regex_test(node: Any) -> exp.Expression:
 
 def _regex_part(node: Any) -> exp.Expression:
     options = regex_options(node)
-    pattern = for_extracting(re2_pattern(node.expression, options))
+    written = constant(node.args["replacement"]) if isinstance(node, exp.RegexpReplace) else ""
+    # The engines differ on an empty match that follows another.
+    may_be_empty = not (written and "g" in options)
+    pattern = for_extracting(re2_pattern(node.expression, options), may_be_empty=may_be_empty)
     if isinstance(node, exp.RegexpReplace):
-        written = constant(node.args["replacement"])
         replacement = re.sub(r"(?s)\\.", lambda m: r"\&" if m[0] == r"\0" else m[0], written)
         return _call("regexp_replace", node.this, pattern, replacement, "g" * ("g" in options))
     # With the whole pattern as the first group, group 0 is like any other.
