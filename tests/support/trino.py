@@ -70,4 +70,4 @@ def built_on_trino(trino_server, tmp_path_factory):
 @pytest.fixture
 def trino_warehouse(trino_server, built_on_trino, tmp_path):
     """Our schemas are the test's own. dbt's are shared, so a test puts the rows that it needs."""
-    return TrinoWarehouse(built_on_trino.copy(tmp_path / "shop"), trino_server)
+    return TrinoWarehouse(built_on_trino.copy(tmp_path / "trino" / "shop"), trino_server)

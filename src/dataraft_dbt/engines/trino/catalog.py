@@ -50,20 +50,21 @@ class Catalog:
         return not re.search(ours, "".join(found))
 
     def create_schemas(self, schemas: Iterable[str]) -> None:
-        # Even IF NOT EXISTS needs the right to create one, so look first.
-        wanted = set(schemas)
-        listed = f"select schema_name from {self._listing}.schemata where schema_name in "
-        for schema in sorted(
-            wanted - {s for (s,) in self.session.run(f"{listed}({literals(wanted)})")}
-        ):
-            self.create(f"create schema if not exists {quote(self.name, schema)}")
+        for schema in sorted(set(schemas)):
+            try:
+                self.session.run(f"create schema if not exists {quote(self.name, schema)}")
+            except Rejected:
+                # It takes the right to create one even if it exists, and a race has a loser.
+                listed = f"select 1 from {self._listing}.schemata where schema_name = "
+                if not self.session.run(listed + literal(schema)):
+                    raise
 
-    def create(self, statement: str) -> None:
-        """Run an IF NOT EXISTS or the like. The loser of a race fails, and then has no more to do."""
+    def create_table(self, table: Relation, select: str) -> None:
         try:
-            self.session.run(statement)
+            self.session.run(f"create table if not exists {self.qualified(table)} as {select}")
         except Rejected:
-            self.session.run(statement)
+            if not self.exists(table):  # else another writer has just made it
+                raise
 
 
 def tokens(sql: str) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from dataraft_dbt.engines.storage import Part, Relation, Table, View
 from dataraft_dbt.engines.trino import digest, names, recovery
 from dataraft_dbt.engines.trino.catalog import Catalog, tokens
 from dataraft_dbt.engines.trino.dialect import TrinoDialect
+from dataraft_dbt.engines.trino.opening import open_trino
 from dataraft_dbt.engines.trino.session import Rejected, Session, each
 from dataraft_dbt.engines.trino.transaction import TrinoTransaction
 from dataraft_dbt.errors import ConfigError, LakeError
@@ -22,6 +23,8 @@ from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
+
+_CLUSTER = "select node_id, http_uri from system.runtime.nodes where coordinator order by 1"
 
 
 class TrinoEngine(Engine):
@@ -70,12 +73,15 @@ class TrinoEngine(Engine):
         return replace(built, database=catalog)
 
     def namesake(self, profile: Mapping[str, Any]) -> str | None:
-        host, port = str(profile.get("host", "")), str(profile.get("port", ""))
-        theirs, ours = (
-            (name.lower().replace("localhost", "127.0.0.1"), number)
-            for name, number in [(host, port), (self._connection.host, str(self._connection.port))]
-        )
-        return f"trino://{host}:{port}" if host and port and theirs != ours else None
+        ours = self._connection.host, str(self._connection.port)
+        if (profile.get("host"), str(profile.get("port"))) == ours:
+            return None
+        # One cluster can have many addresses, so only it can say whether it is the same.
+        with suppress(LakeError):
+            other = open_trino(Profile("trino", profile), write=False, timeout=0)
+            with closing(other):
+                return other.label if other.rows(_CLUSTER) != self.rows(_CLUSTER) else None
+        return None
 
     def object_name(self, name: str) -> str:
         return names.object_name(name)

@@ -30,8 +30,7 @@ def create_ledger(catalog: Catalog, change: Change, entries: Table) -> None:
 
     def create(table: Table, rows: Sequence[Row] = ()) -> None:
         select = _typed(table, rows or [(None,) * len(table.columns)])
-        name, data = catalog.qualified(table.relation), "" if rows else " with no data"
-        catalog.create(f"create table if not exists {name} as {select}{data}")
+        catalog.create_table(table.relation, select if rows else f"{select} with no data")
 
     filled = [table for table in change.create if table.key and table != entries]
     each(create, [table for table in change.create if table not in filled])
@@ -56,7 +55,8 @@ def compare_and_swap(
     """
     same_key = " and ".join(f"old.{quote(name)} = new.{quote(name)}" for name in table.key)
     merge = (
-        f"merge into {catalog.qualified(table.relation)} as old using ({_typed(table, rows)}) as new "
+        f"merge into {catalog.qualified(table.relation)} as old "
+        f"using ({_typed(table, rows)}) as new "
         f"on {same_key} when matched then update set {quote(table.key[0])} = fail('taken') "
         f"when not matched then insert ({quote_all(c.name for c in table.columns)}) "
         f"values ({', '.join(quote('new', column.name) for column in table.columns)})"

@@ -1,0 +1,282 @@
+"""One compare-and-swap decides a change on Iceberg, whoever races, stalls or dies."""
+
+import itertools
+import multiprocessing
+import signal
+
+import pytest
+
+import dataraft_dbt as dr
+
+pytest.importorskip("trino.dbapi")
+from support.trino_publishers import (
+    POSITIVE,
+    before,
+    crash_at,
+    intercepted,
+    publish_until_killed,
+    publish_with_others,
+)
+
+from dataraft_dbt.engines.trino import recovery, session
+from dataraft_dbt.engines.trino.session import NoAnswer, Rejected
+
+pytestmark = pytest.mark.xdist_group("trino")
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["dataraft_dbt.publication.api", "trino.dbapi"])
+SWITCH = "create or replace view"
+
+
+@pytest.fixture
+def lake(trino_warehouse):
+    return trino_warehouse
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """A writer counts as gone as soon as none of its statements is running."""
+    monkeypatch.setattr(recovery, "QUIET_SECONDS", 0)
+
+
+def publish(lake, number, **options):
+    return lake.publish(f"select {number} as id", POSITIVE, **options)
+
+
+def write_nothing(lake):
+    with dr.Lake(lake.lake) as opened:
+        opened.write([], lambda draft: None)
+
+
+def entries(lake):
+    return lake.sql(
+        f"select asset, seq, run from {lake.name('_dataraft', 'entries')} order by 1, 2"
+    )
+
+
+def test_eight_first_publishers_agree_on_one_lake_and_lose_no_release(lake):
+    for model in ("orders", "customers", "payments"):
+        lake.put("select 1 as id", model)
+    jobs = [["orders"], ["customers"], ["payments"], ["orders", "customers"]] * 2
+    config = dr.LakeConfig(lake.server.url, namespace=lake.namespace, lock_timeout=300)
+    barrier, results = PROCESSES.Barrier(8), PROCESSES.SimpleQueue()
+    workers = [
+        PROCESSES.Process(
+            target=publish_with_others, args=(config, lake.project.target, job, barrier, results)
+        )
+        for job in jobs
+    ]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0] * 8
+
+    lake_ids, runs = zip(*(results.get() for _ in workers), strict=True)
+    assert lake.sql(f"select lake_id from {lake.name('_dataraft', 'lake')}") == [(*{*lake_ids},)]
+    stored = entries(lake)
+    assert sorted(run for *_, run in stored) == sorted(itertools.chain(*runs))
+    assert [seq for _, seq, _ in stored] == [1, 2, 3, 4, 1, 2, 3, 4, 1, 2]
+    assert lake.stored() == ["part"] * 10 + ["shown"] * 3
+    assert dr.verify(lake.lake).problems == ()
+
+
+def test_a_publisher_killed_at_each_step_leaves_nothing_to_repair(lake, impatient):
+    publish(lake, 1)
+    shown, outcomes = 1, []
+    for step in itertools.count():
+        number = step + 2
+        lake.put(f"select {number} as id")
+        worker = PROCESSES.Process(
+            target=publish_until_killed, args=(lake.lake, lake.project.target, step)
+        )
+        worker.start()
+        worker.join()
+        if worker.exitcode == 0:
+            break
+        assert worker.exitcode == -signal.SIGKILL
+        [(current,)] = lake.read()
+        assert current in (shown, number)
+        assert lake.rows("published", "orders") in ([(shown,)], [(current,)])
+        assert dr.verify(lake.lake).problems == ()
+        write_nothing(lake)
+        assert lake.rows("published", "orders") == [(current,)]
+        outcomes.append(current == number)
+        shown = current
+
+    assert outcomes == sorted(outcomes) and set(outcomes) == {False, True}
+    write_nothing(lake)
+    assert lake.stored() == ["part"] * (sum(outcomes) + 2) + ["shown"]
+    assert dr.verify(lake.lake).problems == ()
+
+
+def test_a_bundle_commits_no_member_if_one_was_overtaken(lake):
+    lake.put("select 1 as id").put("select 1 as id", "customers")
+    seen = []
+
+    def overtake():
+        lake.publish(model="customers")
+
+    def handler(sql, run):
+        try:
+            return run()
+        except Rejected:
+            if sql.startswith("merge"):
+                seen.extend(asset for asset, *_ in entries(lake))
+            raise
+
+    with intercepted(handler), before("merge", overtake):
+        dr.publish_bundle(lake.lake, lake.result, {"orders": None, "customers": None})
+    assert seen == ["customers"]
+    assert [entry[:2] for entry in entries(lake)] == [
+        ("customers", 1),
+        ("customers", 2),
+        ("orders", 1),
+    ]
+
+
+def test_a_late_commit_counts_only_while_its_place_is_free(lake, impatient):
+    publish(lake, 1)
+    late = crash_at("merge", lambda: publish(lake, 2))
+    write_nothing(lake)
+    assert lake.read() == [(1,)]
+    lake.sql(late)
+    write_nothing(lake)
+    assert lake.read() == lake.rows("published", "orders") == [(2,)]
+
+    too_late = crash_at("merge", lambda: publish(lake, -3))
+    publish(lake, 4)
+    with pytest.raises(Exception, match="taken"):
+        lake.sql(too_late)
+    write_nothing(lake)
+    assert lake.stored() == ["part"] * 3 + ["shown"]
+    assert lake.rows("_dataraft_store", "samples") == []
+
+
+def test_a_late_view_never_brings_back_an_older_release(lake):
+    from trino.exceptions import TrinoUserError
+
+    stale = crash_at(SWITCH, lambda: publish(lake, 1))
+    # It lands after the newer view, but before the older relay is dropped.
+    drop_relay = f'drop view if exists "iceberg"."{lake.namespace}__dataraft_store"."shown'
+    with before(drop_relay, lambda: lake.sql(stale)):
+        publish(lake, 2)
+    assert lake.rows("published", "orders") == [(2,)]
+    with pytest.raises(TrinoUserError, match="does not exist"):
+        lake.sql(stale)
+    assert lake.rows("published", "orders") == [(2,)]
+
+
+def test_a_slow_finisher_leaves_the_newer_release_alone(lake):
+    with before(SWITCH, lambda: publish(lake, 2)):
+        assert publish(lake, 1).status == "published"
+    assert lake.rows("published", "orders") == [(2,)]
+    with before("alter view", lambda: publish(lake, 3)):
+        dr.retire(lake.lake, "orders")
+    assert lake.rows("published", "orders") == [(3,)]
+    assert dr.verify(lake.lake).problems == ()
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_lost_answer_publishes_exactly_once(lake, arrives):
+    merges = []
+
+    def handler(sql, run):
+        if not sql.startswith("merge") or merges:
+            return run()
+        merges.append(arrives and run())
+        raise NoAnswer("the connection was reset")
+
+    with intercepted(handler):
+        run = publish(lake, 1)
+    assert entries(lake) == [("orders", 1, run.id)]
+    assert lake.rows("published", "orders") == [(1,)]
+
+
+def test_an_outcome_that_cant_be_learnt_is_reported_and_keeps_its_rows(lake):
+    sent = []
+
+    def handler(sql, run):
+        sent.extend([sql] * sql.startswith("merge"))
+        if sent and not sql.startswith("drop"):
+            raise NoAnswer("the connection was reset")
+        return run()
+
+    lake.lake = dr.LakeConfig(lake.server.url, namespace=lake.namespace, lock_timeout=0)
+    with intercepted(handler), pytest.raises(dr.LakeError, match="no telling yet"):
+        publish(lake, 1)
+    lake.sql(sent[0])
+    assert lake.read() == [(1,)]
+
+
+def test_views_that_fail_after_the_commit_are_reported_and_finished_by_a_retry(lake):
+    def handler(sql, run):
+        if sql.startswith(SWITCH):
+            raise Rejected("Access Denied")
+        return run()
+
+    with intercepted(handler):
+        run = publish(lake, 1, idempotency_key="k")
+    assert run.status == "published" and "views may be behind" in run.problems[0]
+    assert publish(lake, 2, idempotency_key="k").id == run.id
+    assert lake.rows("published", "orders") == [(1,)]
+
+
+def test_a_running_publisher_is_neither_cleared_away_nor_reported(lake):
+    publish(lake, 1)
+
+    def meanwhile():
+        assert dr.verify(lake.lake).problems == ()
+        assert lake.rows("published", "orders") == [(1,)]
+        publish(lake, 3)
+        write_nothing(lake)
+        assert lake.stored() == ["part"] * 3 + ["pending"] + ["shown"] * 2
+
+    with before("merge", meanwhile):
+        assert publish(lake, 2).status == "published"
+    assert lake.stored() == ["part"] * 3 + ["shown"]
+
+
+def test_a_publisher_that_stalled_and_was_cleared_away_starts_again(lake, impatient):
+    def meanwhile():
+        publish(lake, 2)
+        write_nothing(lake)
+        assert lake.stored() == ["part", "shown"]
+
+    with before('select count("id")', meanwhile):
+        assert publish(lake, 1).status == "published"
+    assert [seq for _, seq, _ in entries(lake)] == [1, 2]
+
+
+def test_an_unfinished_prune_is_finished_by_the_next_write(lake):
+    publish(lake, 1), publish(lake, 2)
+    crash_at("drop table", lambda: dr.prune(lake.lake, keep=1, apply=True))
+    assert dr.verify(lake.lake).problems == ()
+    write_nothing(lake)
+    assert lake.stored() == ["part", "shown"]
+    assert len(lake.sql(f"show tables from {lake.namespace}_products")) == 1
+
+
+def publish_pair(lake):
+    runs = dr.publish_bundle(lake.lake, lake.result, {"orders": None, "customers": None}).runs
+    return [dr.collect(run).to_dict("list") for run in runs.values()]
+
+
+@pytest.mark.parametrize(("rebuilds", "seen"), [(False, 1), (True, 2)])
+def test_a_bundle_is_copied_from_one_moment(lake, monkeypatch, rebuilds, seen):
+    monkeypatch.setattr(session, "_AT_ONCE", 1)
+    lake.put("select 1 as id").put("select 1 as id", "customers")
+
+    def write():
+        for model in ("orders", "customers"):
+            if rebuilds:
+                lake.sql(f"drop table {lake.schema}.{model}")
+            lake.put("select 2 as id", model)
+
+    with before(f'create table "iceberg"."{lake.namespace}', write):
+        assert publish_pair(lake) == [{"id": [seen]}] * 2
+
+
+def test_a_bundle_has_the_columns_of_today_and_not_of_the_last_snapshot(lake):
+    lake.put("select 1 as id").put("select 1 as id", "customers")
+    lake.sql(f"alter table {lake.schema}.orders rename column id to code")
+    assert publish_pair(lake) == [{"code": [1]}, {"id": [1]}]
