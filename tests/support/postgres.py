@@ -76,4 +76,6 @@ def postgres_warehouse(postgres_server, built_on_postgres, tmp_path):
             for model in ("orders", "customers", "payments")
         )
     )
-    return PostgresWarehouse(built_on_postgres.copy(tmp_path / "postgres" / "shop"), postgres_server)
+    return PostgresWarehouse(
+        built_on_postgres.copy(tmp_path / "postgres" / "shop"), postgres_server
+    )
