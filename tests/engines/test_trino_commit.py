@@ -134,6 +134,22 @@ def test_a_bundle_commits_no_member_if_one_was_overtaken(lake):
     ]
 
 
+def test_commits_that_overlap_are_known_to_have_lost(lake):
+    publish(lake, 1)
+    merge = crash_at("merge", lambda: publish(lake, 2))
+    with dr.Lake(lake.lake) as opened:
+
+        def attempt(_):
+            try:
+                return opened.engine.rows(merge) and "won"
+            except Rejected as error:
+                return "lost" if error.is_final or error.code == session.COLLISION else "unknown"
+
+        outcomes = session.each(attempt, range(4))
+    assert outcomes.count("won") == 1 and "lost" in outcomes
+    assert [seq for _, seq, _ in entries(lake)] == [1, 2]
+
+
 def test_a_late_commit_counts_only_while_its_place_is_free(lake, impatient):
     publish(lake, 1)
     late = crash_at("merge", lambda: publish(lake, 2))

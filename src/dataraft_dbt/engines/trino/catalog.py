@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.engines.trino.session import MISSING, Rejected, Session
-from dataraft_dbt.sql.text import literal, literals, quote
+from dataraft_dbt.sql.text import literal, quote
 
 _TOKEN = re.compile(r'"(?:[^"]|"")*"|\w+|\S')
 

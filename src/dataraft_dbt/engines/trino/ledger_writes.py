@@ -11,7 +11,7 @@ from dataraft_dbt.engines.statements import values
 from dataraft_dbt.engines.storage import Change, Table
 from dataraft_dbt.engines.trino.catalog import Catalog
 from dataraft_dbt.engines.trino.notes import Fate
-from dataraft_dbt.engines.trino.session import NoAnswer, Rejected, each
+from dataraft_dbt.engines.trino.session import COLLISION, NoAnswer, Rejected, each
 from dataraft_dbt.engines.trino.types import spelled
 from dataraft_dbt.errors import LakeBusy, LakeError
 from dataraft_dbt.sql.text import Cell, quote, quote_all
@@ -97,7 +97,7 @@ def _given_up(failure: LakeError, may_land: bool) -> LakeError:
 
 
 def _is_collision(failure: LakeError) -> bool:
-    return isinstance(failure, Rejected) and "conflicting files" in failure.text
+    return isinstance(failure, Rejected) and failure.code == COLLISION
 
 
 def _typed(table: Table, rows: Sequence[Row]) -> str:

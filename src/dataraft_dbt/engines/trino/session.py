@@ -19,6 +19,7 @@ from dataraft_dbt.sql.types import Field
 T = TypeVar("T")
 R = TypeVar("R")
 
+COLLISION = "ICEBERG_COMMIT_CONFLICT"  # ours: the server's code also covers unknown outcomes
 MISSING = frozenset({"TABLE_NOT_FOUND", "SCHEMA_NOT_FOUND", "NOT_FOUND"})
 # Raised before any row is read, so their text quotes none.
 _ABOUT_THE_SQL = MISSING | set(
@@ -32,7 +33,7 @@ _AT_ONCE = 4
 
 
 class Rejected(QueryError):
-    """The server ended a statement with the error `code`."""
+    """The server ended a statement with the error `code`; `is_final` if a retry can't help."""
 
     def __init__(self, message: str, text: str = "", code: str = "", is_final: bool = True) -> None:
         super().__init__(message, text)
@@ -101,6 +102,8 @@ class Session:
     def _translated(self, error: Exception) -> LakeError:
         if isinstance(error, exceptions.TrinoQueryError):
             code, text = error.error_name or "ERROR", error.message
+            if "Found conflicting files" in str(error.failure_info):
+                code = COLLISION
             message = text[:500] if code in _ABOUT_THE_SQL else f"Trino reported {code}"
             return Rejected(message, text, code, is_final=error.error_type == "USER_ERROR")
         if isinstance(error, exceptions.TrinoDataError | OverflowError):
