@@ -208,7 +208,10 @@ def test_a_coordinator_with_a_separate_worker_publishes(lake, tmp_path):
         assert there.failures("(values (0), (0)) t(id)", contract) == {"id.min": 2, "key": 2}
         assert there.rows("published", "orders") == [(1,), (2,)]
         assert dr.verify(there.lake).ok
-        readers = "select distinct node_id from system.runtime.tasks where physical_input_bytes > 0"
+        readers = (
+            "select distinct node_id from system.runtime.tasks join system.runtime.queries "
+            "using (query_id) where physical_input_bytes > 0 and query like 'select count(%part_%'"
+        )
         assert there.sql(readers) == [("worker",)]
         with pytest.raises(dr.PublicationRefused, match="target wrote to"):
             dr.publish(lake.lake, there.result, "orders")
