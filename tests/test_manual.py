@@ -97,7 +97,7 @@ def test_the_mirror_and_its_plain_sql(project):
     run_python("mirror.md")
     simple, exact = examples("mirror.md", "sql")
     assert sorted(duckdb.connect().execute(simple).fetchall()) == shop.read()
-    shop.publish("select 'x' as other")
+    shop.publish("select 'x' as filename")
     dr.mirror(shop.lake, "mirror")
     assert duckdb.connect().execute(exact).fetchall() == [("x",)]
 

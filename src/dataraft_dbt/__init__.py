@@ -27,6 +27,9 @@ if TYPE_CHECKING:
         Rule as Rule,
     )
     from dataraft_dbt.dbt.artifacts import BuildResult as BuildResult
+    from dataraft_dbt.dbt.cloud.client import DbtCloud as DbtCloud
+    from dataraft_dbt.dbt.cloud.errors import CloudError as CloudError, CloudTimeout as CloudTimeout
+    from dataraft_dbt.dbt.cloud.runs import CloudRun as CloudRun
     from dataraft_dbt.dbt.runner import build as build
     from dataraft_dbt.errors import (
         BuildFailed as BuildFailed,
@@ -41,6 +44,12 @@ if TYPE_CHECKING:
         ReleasePruned as ReleasePruned,
         StaleRelease as StaleRelease,
     )
+    from dataraft_dbt.integrations.schedules.pipelines import PipelineFailed as PipelineFailed
+    from dataraft_dbt.integrations.schedules.planning import (
+        SchedulePlan as SchedulePlan,
+        plan_schedule as plan_schedule,
+    )
+    from dataraft_dbt.integrations.schedules.running import run_schedule as run_schedule
     from dataraft_dbt.lake.config import LakeConfig as LakeConfig, Notice as Notice
     from dataraft_dbt.lake.lake import Lake as Lake
     from dataraft_dbt.lake.mirrors import mirror as mirror
@@ -87,6 +96,9 @@ _MODULES = {
     "contracts.loading": ["convert_contract", "load_contract"],
     "contracts.model": ["Column", "Contract", "Freshness", "Length", "Reference", "Rows", "Rule"],
     "dbt.artifacts": ["BuildResult"],
+    "dbt.cloud.client": ["DbtCloud"],
+    "dbt.cloud.errors": ["CloudError", "CloudTimeout"],
+    "dbt.cloud.runs": ["CloudRun"],
     "dbt.runner": ["build"],
     "errors": [
         "BuildFailed",
@@ -101,6 +113,9 @@ _MODULES = {
         "ReleasePruned",
         "StaleRelease",
     ],
+    "integrations.schedules.pipelines": ["PipelineFailed"],
+    "integrations.schedules.planning": ["SchedulePlan", "plan_schedule"],
+    "integrations.schedules.running": ["run_schedule"],
     "lake.config": ["LakeConfig", "Notice"],
     "lake.lake": ["Lake"],
     "lake.mirrors": ["mirror"],

@@ -105,10 +105,15 @@ def test_the_contract_commands(dataraft, shop):
     shop.project.write(broken)
     assert dataraft("contract", "lint", "c.yml")[0] == 0
     assert dataraft("contract", "lint", "c.yml", "bad.yml")[1].endswith("Did you mean 'columns'?\n")
+    doomed = "{columns: {id: {type: integer, min: abc}}, rules: [{name: r, check: idd > 0}]}"
+    code, text = dataraft("contract", "lint", shop.contract(doomed))
+    assert (code, "'abc' is not a number" in text, "Did you mean 'id'" in text) == (1, True, True)
     code, text = dataraft("contract", "diff", "c.yml", "new.yml")
     assert (code, "breaking: column id was made nullable" in text) == (1, True)
     assert dataraft("contract", "convert", "c.yml", "--to", "odcs", "-o", "o.yml")[0] == 0
     assert dataraft("contract", "diff", "c.yml", "o.yml") == (0, "Nothing breaks.\n")
+    dataraft("contract", "convert", "c.yml", "--to", "odcs", "--table", "other", "-o", "p.yml")
+    assert "was dropped" in dataraft("contract", "diff", "o.yml", "p.yml", "--table", "c")[1]
     assert "unique: true" in dataraft("contract", "convert", "dbt:payments")[1]
     assert dataraft("contract", "draft", "orders", "-o", "c.yml")[0] == 2
     assert dataraft("contract", "draft", "orders", "-o", "draft.yml")[0] == 0

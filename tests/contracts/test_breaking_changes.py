@@ -73,3 +73,31 @@ def test_a_change_that_the_contracts_hide_is_a_warning(shop):
     shop.publish("select 1::bigint as id", one(type="number"))
     [warning] = shop.publish("select 1::double as id", one(type="number")).quality.warnings
     assert warning.detail == "column id went from BIGINT to DOUBLE"
+
+
+def test_a_rule_that_forbids_null_counts_as_not_nullable():
+    loose = one(nullable=True)
+    for keys in ({"column": "id", "nullable": False}, {"dbt_test": "x", "not_null": "id"}):
+        by_rule = Contract(columns=loose.columns, rules=[dr.Rule(name="r", **keys)])
+        assert dr.compare_contracts(by_rule, loose).blocks
+        assert not dr.compare_contracts(one(), by_rule).blocks
+
+
+def test_what_was_never_promised_can_go_but_a_joint_key_cannot():
+    described = one(nullable=True, required=False)
+    assert not dr.compare_contracts(described, Contract(columns={})).blocks
+    assert not dr.compare_contracts(one(type="string | uuid"), one(type="varchar")).blocks
+    joint = dr.Rule(name="u", unique=["id"], nulls_collide=True)
+    assert dr.compare_contracts(Contract(columns=one().columns, rules=[joint]), one()).blocks
+
+
+def test_a_wider_declaration_does_not_let_a_lossy_type_in(shop):
+    shop.publish("select 1::bigint as id", one(type="bigint"))
+    assert shop.failures("select 1::double as id", one(type="number")) == {"breaking_change": None}
+    assert shop.failures("select 1::hugeint as id", one(type="number")) == {}
+
+
+def test_a_new_column_has_no_drift_yet(shop):
+    shop.publish()
+    contract = "{columns: {id: {}, x: {}}, rules: [{name: r, measure: sum(x), max_change: 1%}]}"
+    assert shop.publish("select 1 id, 2 x", contract).quality.check("r").status == "not_compared"

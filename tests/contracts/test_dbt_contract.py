@@ -7,7 +7,7 @@ from support.dbt_project import DbtProject
 from support.warehouse import Warehouse
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.nodes import label_tests, resolve_node, tests_of as find_tests
+from dataraft_dbt.dbt.nodes import label_tests, resolve_node
 from dataraft_dbt.dbt.portable import portable_contract
 
 TABLE = "{{ config(materialized='table') }} "
@@ -24,6 +24,7 @@ FILES = {
     "o, {{ ref('limits') }}, orders where amount > most -- a last comment",
     "tests/total.sql": "{{ config(fail_calc='coalesce(sum(amount), 0)', warn_if='>50', "
     "error_if='>500') }} select amount from {{ ref('orders') }}",
+    "tests/across.sql": "select 1 from {{ ref('orders') }}, {{ ref('strict') }} where amount > 500",
     "models/properties.yml": """
 models:
   - name: orders
@@ -81,8 +82,10 @@ def test_our_verdicts_are_those_of_dbt_test(tested, rows):
     results = json.loads((tested.project.folder / "again/run_results.json").read_text())["results"]
     theirs = {result["unique_id"]: result for result in results}
     manifest = tested.result.manifest
-    tests = label_tests(find_tests(manifest, resolve_node(manifest, "orders")))
-    assert len(tests) == len(theirs) == 10
+    tests = label_tests(
+        sorted(manifest.tests_by_node["model.shop.orders"], key=lambda t: t.unique_id)
+    )
+    assert len(tests) == len(theirs) == 11
     for label, test in tests.items():
         ours, expected = run.quality.check(label), theirs[test.unique_id]
         assert ours.status == expected["status"] + "ed", label
@@ -150,5 +153,5 @@ def test_converting_never_drops_a_test_silently(tested):
     contract = portable_contract(manifest, resolve_node(manifest, "orders"))
     tested.publish(model="customers")
     assert tested.failures(None, dr.convert_contract(contract)) == dict.fromkeys(
-        ["positive(amount)", "not_null(status)", "total", "within_limits"], "error"
+        ["positive(amount)", "not_null(status)", "total", "within_limits", "across"], "error"
     )

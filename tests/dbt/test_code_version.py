@@ -4,6 +4,7 @@ import subprocess
 
 import msgspec
 import pytest
+from support.dbt_project import DbtProject
 
 from dataraft_dbt.dbt.artifacts import BuildResult, load_build
 from dataraft_dbt.dbt.macros import jinja_words
@@ -152,3 +153,19 @@ def test_provenance_names_the_git_commit(copy):
     assert described(load_build(copy.target))[1].git_commit is None
     git("commit", "-q", "--allow-empty", "--no-gpg-sign", "-m", "Start")
     assert described(load_build(copy.target))[1].git_commit == git("rev-parse", "HEAD")
+
+
+def test_macros_that_dbt_calls_by_itself_count_too(tmp_path):
+    macros = (
+        "{% macro get_incremental_mine_sql(a) %}select 1{% endmacro %}"
+        "{% macro duckdb__create_table_as(t, r, code, language='sql') %}"
+        "create table {{ r }} as {{ code }}{% endmacro %}"
+        "{% macro generate_alias_name(name, node) %}{{ node.name }}{% endmacro %}"
+    )
+    model = "{{ config(materialized='incremental', incremental_strategy='mine') }} select 1 id"
+    project = DbtProject.create(tmp_path, {"macros/m.sql": macros, "models/orders.sql": model})
+    assert described(load_build(project.dbt("build")))[1].upstream.keys() == {
+        "model.shop.orders",
+        "macro.shop.get_incremental_mine_sql",
+        "macro.shop.duckdb__create_table_as",
+    }

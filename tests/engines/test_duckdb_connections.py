@@ -1,5 +1,6 @@
 """Files, locks and callers' connections."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -62,7 +63,7 @@ def test_we_never_create_a_lake_or_take_another_file_for_one(shop, content):
 
 
 def test_a_callers_connection_stays_open_and_as_it_was(shop):
-    shop.put("select range as id, timestamptz '2025-03-01 23:00+00' as z from range(300000)")
+    shop.put("select range as id, timestamptz '2025-03-01 23:00:00+00' as z from range(300000)")
     contract = shop.contract("{columns: {id: {}, z: {}}, rules: [{name: d, check: day(z) = 1}]}")
     with duckdb.connect(shop.lake) as connection:
         connection.execute(
@@ -189,3 +190,24 @@ def test_a_view_that_raises_publishes_nothing_and_quotes_no_value(shop):
         shop.publish()
     assert "private" not in str(raised.value)
     assert dr.list_assets(shop.lake) == []
+
+
+def test_check_and_publish_both_read_a_view_under_the_profiles_settings(shop):
+    settings = {"TimeZone": "Asia/Tokyo", "default_collation": "nocase"}
+    output = {"type": "duckdb", "path": "shop.duckdb", "settings": settings}
+    profile = {"shop": {"target": "prod", "outputs": {"prod": output}}}
+    shop.project.write({"profiles.yml": json.dumps(profile)})
+    shop.sql("""drop table orders; create view orders as
+        select s, day(timestamptz '2025-01-01 20:00:00+00') as day
+        from (values ('paid'), ('PAID')) t(s) where s = 'paid'""")
+    contract = shop.contract("{columns: {s: {}, day: {values: [2]}}, key: [s], rows: {min: 2}}")
+    assert dr.check(None, shop.project.target, "orders", contract).quality == "passed"
+    assert shop.failures(None, contract) == {}
+
+
+def test_a_users_view_is_recognised_whatever_its_letters(shop):
+    shop.sql('create schema published; create view published."İl" as select 7')
+    with pytest.raises(dr.PublicationRefused, match="not a view that dataraft made"):
+        shop.publish(asset="İl")
+    shop.publish(asset="İz")
+    assert dr.verify(shop.lake).ok

@@ -170,3 +170,12 @@ def test_every_surviving_release_equals_a_plain_copy(shop, seed, monkeypatch, tm
         assert dr.verify(connection).ok
     assert shared > 10
     assert dr.verify(tmp_path / "mirror").ok
+
+
+@pytest.mark.new_duckdb
+def test_a_variant_keeps_its_own_type(shop):
+    first = shop.publish("select 1::variant as v")
+    second = shop.publish("select '1'::variant as v")
+    assert shop.sql("select variant_typeof(v) from published.orders") == [("VARCHAR",)]
+    assert first.record.snapshot.digest != second.record.snapshot.digest
+    assert not dr.diff(shop.lake, "orders").is_equal

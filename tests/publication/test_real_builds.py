@@ -173,3 +173,9 @@ print(dr.collect(run).to_dict("list"), dr.source_release("shop.duckdb", "orders"
         [sys.executable, "-c", script], cwd=project.folder, capture_output=True, text=True
     )
     assert done.stdout.endswith("{'id': [1]} 1\n"), done.stderr
+
+
+def test_a_later_build_that_wrote_no_results_still_supersedes(kinds):
+    kinds.project.dbt("build", "--select", "plain", "--no-write-json")
+    with pytest.raises(dr.PublicationRefused, match="shows a later run"):
+        dr.publish(None, kinds.project.target, "plain")

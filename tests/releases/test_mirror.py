@@ -180,3 +180,37 @@ def test_it_is_read_while_another_process_holds_the_database(shop, tmp_path):
             [sys.executable, "-c", script, tmp_path / "mirror", "orders"]
         )
     assert printed.strip() == b"1"
+
+
+def test_rows_that_only_a_pruned_release_had_leave_the_mirror(shop, tmp_path):
+    first = shop.publish(ROWS.format(5001))
+    shop.publish(ROWS.format(5000))
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    assert dr.prune(shop.lake, release=first.id, apply=True).hidden_rows == 1
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    assert shop.sql(f"select max(id) from '{tmp_path}/mirror/data/orders/*'") == [(4999,)]
+    assert dr.verify(tmp_path / "mirror").ok
+    dr.publish(dr.LakeConfig(shop.lake, share_storage=False), shop.result, "orders")
+    assert len(dr.prune(shop.lake, keep=1, apply=True).parts) == 1
+
+
+@pytest.mark.parametrize("edit", ["current", "ledger"])
+def test_an_edited_index_is_found_and_the_next_sync_mends_it(shop, tmp_path, edit):
+    for rows in (5, 3):
+        shop.publish(ROWS.format(rows))
+        dr.mirror(shop.lake, tmp_path / "mirror")
+    index = json.loads((tmp_path / "mirror/index.json").read_text())
+    if edit == "current":
+        index["current"][0]["rows"] = 2
+    else:
+        index["ledger"].pop()
+    (tmp_path / "mirror/index.json").write_text(json.dumps(index))
+    assert not dr.verify(tmp_path / "mirror").ok
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    assert dr.verify(tmp_path / "mirror").ok
+
+
+def test_a_null_array_is_read_back(shop, mirror):
+    shop.publish("(values ([1, 2]::int[2]), (null)) t(x)")
+    dr.mirror(shop.lake, mirror)
+    assert rows_of(dr.source_release(mirror, "orders")) == [([1, 2],), (None,)]

@@ -201,3 +201,49 @@ def test_a_second_dbt_project_builds_on_current_and_pinned_releases(shop, tmp_pa
     outputs = {"prod": {"type": "duckdb", "path": "finance.duckdb", "attach": attach}}
     finance = DbtProject.create(tmp_path / "finance", files, outputs)
     assert dr.collect(dr.publish(None, finance.dbt("build"), "both"))["id"].tolist() == [21]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "changed"),
+    [
+        ("0.1::float", "0.1::double", 1),
+        ("0.1::float", "0.1::float::double", 0),
+        ("5::int", "5::double", 0),
+        ("9007199254740993", "9007199254740993::double", 1),
+        ("100::decimal(10,2)", "100::hugeint", 0),
+        ("100::decimal(10,2)", "1::hugeint", 1),
+        ("null::int", "null::double", 0),
+    ],
+)
+def test_diff_compares_retyped_numbers_by_value(shop, before, after, changed):
+    shop.publish(f"select 1::int as id, {before} as v")
+    shop.publish(f"select 1::double as id, {after} as v")
+    rows = dr.diff(shop.lake, "orders", key="id").rows
+    assert (rows.added, rows.changed) == (0, changed)
+
+
+def test_backfills_do_not_push_out_the_release_to_roll_back_to(shop):
+    days = ["2025-03-01", "2025-03-02", "2024-01-01", "2024-01-02"]
+    runs = [shop.publish(business_date=day, backfill=True) for day in days]
+    dr.prune(shop.lake, keep=2, apply=True)
+    assert dr.rollback(shop.lake, "orders").after == runs[0].id
+
+
+def test_a_release_that_lost_its_table_is_named_and_can_be_pruned(shop, tmp_path):
+    ids = releases(shop, 3)
+    shop.sql(f"drop table {shop.part(dr.get_run(shop.lake, 'orders', ids[0]))}")
+    for call in (dr.diff, dr.rollback, lambda lake, *_: dr.mirror(lake, tmp_path / "m")):
+        with pytest.raises(dr.LakeError, match=f"{ids[0]} of orders can't be read"):
+            call(shop.lake, "orders", ids[0])
+    assert dr.prune(shop.lake, release=ids[1], apply=True).held_by == ()
+    dr.prune(shop.lake, release=ids[0], apply=True)
+    assert dr.verify(shop.lake).ok
+
+
+def test_verify_finds_a_retired_view_put_back_and_a_dropped_ledger(shop):
+    run = shop.publish()
+    dr.retire(shop.lake, "orders")
+    shop.sql(f"create view published.orders as from {shop.part(run)}")
+    assert [problem.kind for problem in dr.verify(shop.lake).problems] == ["orphan"]
+    shop.sql("drop table _dataraft.entries")
+    assert [problem.kind for problem in dr.verify(shop.lake).problems] == ["ledger"]

@@ -45,7 +45,7 @@ def test_collect_loses_nothing_and_keeps_ordinary_types_ordinary(shop):
     frame = dr.collect(
         shop.publish(f"""select * from (values
         (1, 9007199254740993, 1::hugeint, {HUGE}, 1.10::decimal(5,2), 1.5::double, 'nan'::double,
-         true, 'a', date '2025-03-01', timestamptz '2025-03-01 08:00+02',
+         true, 'a', date '2025-03-01', timestamptz '2025-03-01 08:00:00+02',
          [9007199254740993, null], {{'n': 1::hugeint}}, interval 36 hours),
         (2, null, 2, null, null, null, null, null, null, null, null, null, null, null)
         ) t(plain, holey, total, huge, money, f, nan, b, s, day, z, l, st, span)""")
@@ -166,3 +166,15 @@ def test_results_show_in_a_notebook_with_text_as_text(shop):
         assert "<table>" in html
         assert "&lt;i&gt;" in html
         assert "<s>" not in html
+
+
+def test_times_that_pandas_lacks_are_never_turned_into_others(shop):
+    run = shop.publish("""select d::date as d, d::timestamptz as z, time '24:00:00' as t,
+        to_hours(3000000) as span
+        from (values ('infinity'), ('-infinity'), ('2025-03-01'), (null)) t(d)""")
+    frame = dr.collect(run)
+    assert frame["d"].tolist()[:3] == ["infinity", "-infinity", pandas.Timestamp("2025-03-01")]
+    assert (frame["z"][1], frame["z"].isna().sum()) == ("-infinity", 1)
+    assert frame["span"][0] == "3000000:00:00"
+    with pytest.raises(dr.ConfigError, match="column l"):
+        dr.collect(shop.publish("select ['infinity'::date] as l"))

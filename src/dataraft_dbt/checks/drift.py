@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
+
+from msgspec.structs import replace
 
 from dataraft_dbt.checks.columns import conditions
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
@@ -17,7 +20,9 @@ from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import literal, quote
 from dataraft_dbt.sql.types import TIMESTAMPS
 
-NOTHING_EARLIER = Finding(status="not_compared", detail="no earlier release to compare with")
+NOTHING_EARLIER = Finding(
+    status="not_compared", detail="no earlier release has anything to compare with"
+)
 
 
 def as_fraction(value: Any) -> Fraction | None:
@@ -89,6 +94,8 @@ def freshness(subject: Subject, rule: Freshness) -> Probe:
 def breaking_change(subject: Subject, current: Baseline) -> Probe:
     assert current.contract is not None
     changes = compare_contracts(current.contract, subject.contract)
+    if not changes.breaking:
+        changes = replace(changes, breaking=tuple(_lossy_retypings(subject, current)))
     sentences = ["; ".join(changes.breaking)] if changes.breaking else []
     if changes.breaking and current.exposures:
         sentences.append(f"Exposures downstream: {', '.join(current.exposures)}")
@@ -101,6 +108,20 @@ def breaking_change(subject: Subject, current: Baseline) -> Probe:
     return decided(
         Finding(status="failed" if changes.blocks else "passed", detail=". ".join(sentences))
     )
+
+
+def _lossy_retypings(subject: Subject, current: Baseline) -> Iterator[str]:
+    """A wider declaration, such as `number` for `bigint`, can let in a type that loses values."""
+    before = (
+        {name.lower(): c.type for name, c in current.contract.columns.items()}
+        if current.contract
+        else {}
+    )
+    for old in current.fields:
+        new, was = subject.this.find(old.name), before.get(old.name.lower())
+        now = subject.declarations.get(new.name) if new else None
+        if new and now and was and now.type != was and not widens(old.data_type, new.data_type):
+            yield f"column {old.name} went from {old.type} to {new.type}"
 
 
 def schema_change(subject: Subject, current: Baseline) -> Probe:

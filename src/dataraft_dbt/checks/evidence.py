@@ -24,7 +24,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
         waiver: The reason given for waiving it.
     """
 
-    HEADINGS: ClassVar = ("check", "status", "failed", "of", "notes")
+    HEADINGS: ClassVar[tuple[str, ...]] = ("check", "status", "failed", "of", "notes")
 
     name: str
     kind: str

@@ -40,6 +40,8 @@ def query(subject: Subject, rule: Rule) -> Probe:
 def measure(subject: Subject, rule: Rule) -> Probe:
     bound = _bind(subject, rule, subject.this)
     earlier = subject.earlier if rule.max_change is not None else None
+    if earlier and not all(map(earlier.find, bound.columns)):
+        earlier = None  # a column is new
 
     def judge(*fused: Any) -> Finding:
         value = fused[0] if fused else _measured(subject, bound, subject.this)

@@ -56,12 +56,15 @@ def draft(arguments: Namespace) -> Reply:
 
 def lint(arguments: Namespace) -> Reply:
     """Read contracts as a publication would, and report what is wrong, with its line."""
+    from dataraft_dbt.checks.linting import certain_faults
     from dataraft_dbt.contracts.loading import load_all
 
     lines, data = [], []
     for file in arguments.files:
         try:
             contracts = load_all(file)
+            if faults := [fault for contract in contracts for fault in certain_faults(contract)]:
+                raise dr.ContractError("\n".join(f"{file}: {fault}" for fault in faults))
         except dr.ContractError as error:
             lines.append(str(error))
             data.append({"file": file, "ok": False, "error": str(error)})
@@ -81,8 +84,14 @@ def diff(arguments: Namespace) -> Reply:
     """Say whether a change of contract would block a publication. Needs no database."""
     import msgspec
 
-    table = (arguments.table,) if arguments.table else ()
-    old, new = (dr.load_contract(file, table=table) for file in (arguments.old, arguments.new))
+    from dataraft_dbt.contracts.loading import describes_table
+
+    table = arguments.table
+    if table and not describes_table(arguments.old, table):
+        raise dr.ConfigError(f"{arguments.old} has no table {table!r}. Check the name.")
+    old = dr.load_contract(arguments.old, table=table or ())
+    is_gone = table and not describes_table(arguments.new, table)
+    new = None if is_gone else dr.load_contract(arguments.new, table=table or ())
     found = dr.compare_contracts(old, new)
     verdict = "Nothing breaks." if not found.breaking else "Allowed: the major version rose."
     if found.blocks:

@@ -124,6 +124,11 @@ def prune(arguments: Namespace) -> Reply:
     )
     if plan.held_by:
         lines.append(f"Releases that still hold some of its rows: {', '.join(plan.held_by)}")
+    if plan.hidden_rows:
+        lines.append(
+            f"Its rows that stay, unseen, in a part that other releases use: {plan.hidden_rows:,}."
+            "\nTo drop them, publish with --full-copy, and prune those releases."
+        )
     if plan.mirrors:
         lines.append(f"Mirrors that still hold such rows: {', '.join(plan.mirrors)}")
     if arguments.release:

@@ -25,6 +25,7 @@ def register(commands: Commands) -> None:
     add = parser.add_argument
     add("--asset", help="the name to publish one model under")
     add("--bundle", metavar="NAME", help="a name by which consumers ask for these assets together")
+    add("--full-copy", action="store_true", help="share no storage with earlier releases")
     add("--layer", help="the schema of the release's view")
     add("--code-version", help="instead of the hash of the model and all upstream")
     add("--version", help="instead of the hash of the definition")
@@ -77,6 +78,10 @@ def publish(arguments: Namespace) -> Reply:
         raise dr.ConfigError("--contract needs the models that it is for. Name them.")
     build = _run_dbt(arguments) if arguments.build else command.build_of(arguments)
     lake = lake_of(arguments, build)
+    if arguments.full_copy:
+        from msgspec.structs import replace
+
+        lake = replace(lake, share_storage=False)
     if not is_bundle:
         run = dr.publish(lake, build, models[0], contract, asset=arguments.asset, **options)
         return reply_to(run)

@@ -86,6 +86,7 @@ def show(arguments: Namespace) -> Reply:
         "dbt": f"{built.node}, dbt {built.dbt_version}, invocation {built.invocation_id}",
         "dbt tests": f"{len(built.tests)} at build time" + (f"; {tests}" if tests else ""),
         "git": built.git_commit,
+        "pipelines": ", ".join(f"{p.name} at {cell(p.finished_at)}" for p in built.pipelines),
         **built.links,
     }
     lines = [str(run), "", *(f"{name:<11}{value}" for name, value in facts.items() if value)]

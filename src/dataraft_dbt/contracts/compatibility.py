@@ -67,7 +67,9 @@ def _column_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
     now = {name.lower(): (name, column) for name, column in new.columns.items()}
     for name, before in old.columns.items():
         if name.lower() not in now:
-            yield "breaking", f"column {name} was removed"
+            is_promised = before.required or not _allows_null(old, name, before)
+            change = "was removed" if is_promised else "is no longer declared"
+            yield "breaking" if is_promised else "loosened", f"column {name} {change}"
             continue
         _, after = now.pop(name.lower())
         if before.required and not after.required:
@@ -79,14 +81,24 @@ def _column_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
         if weight := _type_change(before.type, old.dialect, after.type, new.dialect):
             types = f"from {before.type or 'any type'} to {after.type or 'any type'}"
             yield weight, f"column {name} changed {types}"
-        for key in (*LIMITS, "unique", "references", "sensitive"):
+        for key in (*LIMITS, "unique", "nulls_collide", "nan", "references", "sensitive"):
             yield from _setting(f"{name}.{key}", getattr(before, key), getattr(after, key))
     for name, _ in now.values():
         yield "other", f"column {name} was added"
 
 
 def _allows_null(contract: Contract, name: str, column: Column) -> bool:
-    return column.nullable and name.lower() not in map(str.lower, contract.key)
+    forbidden = [*contract.key]
+    for rule in contract.rules:
+        if rule.severity == "error" and not rule.tolerate and not rule.path:
+            forbidden += filter(None, [rule.not_null, None if rule.nullable else rule.column])
+    return column.nullable and name.lower() not in map(str.lower, forbidden)
+
+
+def _joint_keys(contract: Contract) -> set[frozenset[str]]:
+    """pandera has no `key`: it declares one as columns that are unique together, NULLs included."""
+    rules = [r for r in contract.rules if r.nulls_collide and r.severity == "error"]
+    return {frozenset(map(str.lower, rule.unique or ())) for rule in rules}
 
 
 def _type_change(old: str | None, old_dialect: str, new: str | None, dialect: str) -> str | None:
@@ -95,14 +107,20 @@ def _type_change(old: str | None, old_dialect: str, new: str | None, dialect: st
     before, after = declared_types(old, old_dialect), declared_types(new, dialect)
     if set(before) == set(after):
         return None
-    is_wider = all(any(widens(one, other) for other in after) for one in before)
-    return "loosened" if is_wider else "breaking"
+    if all(any(widens(one, other) for other in after) for one in before):
+        return "loosened"
+    is_one_of_them = all(
+        any(widens(one, other) and widens(other, one) for one in before) for other in after
+    )
+    return "other" if is_one_of_them else "breaking"
 
 
 def _table_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
     if set(map(str.lower, old.key)) != set(map(str.lower, new.key)):
         was, now = (f"({', '.join(key)})" if key else "none" for key in (old.key, new.key))
         yield "breaking" if old.key else "other", f"the key changed from {was} to {now}"
+    for lost in _joint_keys(old) - _joint_keys(new) - {frozenset(map(str.lower, new.key))}:
+        yield "breaking", f"the key ({', '.join(sorted(lost))}) was removed"
     for key in ("extra_columns", "ordered", "freshness"):
         yield from _setting(key, getattr(old, key), getattr(new, key))
     for key in ("min", "max", "max_change"):
@@ -146,4 +164,4 @@ def _is_tighter(key: str, old: Any, new: Any) -> bool:
         except InvalidOperation:
             has_risen = str(new) > str(old)
         return has_risen == (key in ("min", "above"))
-    return new is True or (key == "extra_columns" and new == "forbid")
+    return new is True or (key, new) in (("extra_columns", "forbid"), ("nan", "invalid"))

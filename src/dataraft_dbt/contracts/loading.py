@@ -43,6 +43,17 @@ def load_all(path: str) -> list[Contract]:
     return [load_contract(path)]
 
 
+def describes_table(path: str, table: str) -> bool:
+    """False only for an ODCS file none of whose tables has this name."""
+    if _PYTHON_OBJECT.fullmatch(path) or not _is_odcs(
+        document := read_yaml(Path(path), ContractError)
+    ):
+        return True
+    from dataraft_dbt.contracts.odcs.reading import table_names
+
+    return table.lower() in table_names(document)
+
+
 def convert_contract(source: Any, to: str = "native", *, table: str | None = None) -> str:
     """A contract of any format as `native` or `odcs` YAML with the same verdicts."""
     contract = load_contract(source, table=table or ())
@@ -67,7 +78,7 @@ def _from_document(document: Document, table: tuple[str, ...]) -> Contract:
         from dataraft_dbt.contracts.odcs.reading import read_odcs
 
         return read_odcs(document, table)
-    if isinstance(document.data, dict) and "schema_type" in document.data:
+    if isinstance(document.data, dict) and document.data.keys() & {"schema_type", "api"}:
         from dataraft_dbt.contracts.pandera.yaml_schema import read_pandera_yaml
 
         return read_pandera_yaml(document)

@@ -41,6 +41,7 @@ _RULE_OPTIONS = {
     "unique": ("nulls_collide",),
     "measure": (*_BOUNDS, "outside", "max_change"),
     "null_share": ("max_change",),
+    "dbt_test": ("not_null",),
 }
 ITEMS, KEYS, VALUES = "[]", "[key]", "[value]"
 GATES = ("origin", "breaking_change", "schema_change")
@@ -181,6 +182,7 @@ class Rule(Limits, frozen=True, kw_only=True):
         null_share: A column whose share of NULLs may move by `max_change`, in points.
         python: Describes a check that came as Python code. The code is never stored.
         dbt_test: Describes a dbt test. Its SQL is never stored.
+        not_null: The column in which that dbt test forbids NULL.
         unsupported: Why the rule can't run. It stops a publication until it is waived.
         note: Prose, listed as not enforced.
         regex: `column` is a pattern, as in `Column`. The rule runs on each match.
@@ -207,6 +209,7 @@ class Rule(Limits, frozen=True, kw_only=True):
     unsupported: str | None = None
     note: str | None = None
     nullable: bool = True
+    not_null: str | None = None
     nulls_collide: bool = False
     regex: bool = False
     nan: Literal["invalid", "missing", "largest"] | None = None
@@ -251,6 +254,9 @@ class Rule(Limits, frozen=True, kw_only=True):
             if (amount := getattr(self, key)) is not None:
                 _parse_key(key, allowance, amount)
 
+        if self.null_share is not None and not allowance(self.max_change or 0).is_share:
+            raise Misplaced("`max_change` of a `null_share` needs a %, as in 5%.", "max_change")
+
     @property
     def kind(self) -> str:
         return next(kind for kind in RULE_KINDS if getattr(self, kind) is not None)
@@ -267,7 +273,7 @@ class Rule(Limits, frozen=True, kw_only=True):
         for key in given:
             if key not in allowed:
                 raise Misplaced(f"`{key}` means nothing in a `{self.kind}` rule. Remove it.", key)
-        if allowed and self.kind != "unique" and not given:
+        if allowed and self.kind not in ("unique", "dbt_test") and not given:
             keys = ", ".join(allowed)
             raise ContractError(f"the rule {self.name!r} can't fail. Give it one of: {keys}.")
 
@@ -283,6 +289,10 @@ class Rows(Struct, frozen=True, kw_only=True):
         _require_order(self.min, self.max)
         if self.max_change is not None:
             _parse_key("max_change", allowance, self.max_change)
+            allowed = allowance(self.max_change)
+            if not allowed.is_share and allowed.amount.denominator != 1:
+                advice = "Write a count of rows, or a share such as 20%."
+                raise Misplaced(f"`max_change` is {self.max_change} rows. {advice}", "max_change")
 
 
 class Freshness(Struct, frozen=True, kw_only=True):
@@ -381,6 +391,8 @@ def _defaults(struct: Any) -> dict[str, Any]:
 
 
 def _storable(value: Value) -> bool | int | float | str:
+    if type(value).__module__ == "numpy" and "datetime" not in type(value).__name__:
+        value = value.item()  # type: ignore[union-attr]
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Decimal) or (isinstance(value, float) and not math.isfinite(value)):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from dataraft_dbt.contracts.model import Contract, Limits, Misplaced, to_data
+from dataraft_dbt.contracts.model import LIMITS, Contract, Limits, Misplaced, to_data
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document, Location, write_yaml
 from dataraft_dbt.errors import ContractError
@@ -14,6 +14,9 @@ from dataraft_dbt.sql.patterns import pattern_fault
 
 
 def read_native(document: Document) -> Contract:
+    document.never_blank = frozenset(
+        {*LIMITS, "type", "references", "key", "freshness", "max_change"}
+    )
     contract = decode(document, Contract, document.data)
     try:
         validate(contract)

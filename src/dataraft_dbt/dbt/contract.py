@@ -6,6 +6,8 @@ import hashlib
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from dataraft_dbt.contracts.model import Column, Contract, DbtTest, Rows, Rule
 from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.nodes import label_tests, owner, sensitive_columns, tests_of
@@ -42,8 +44,14 @@ def dbt_contract(manifest: Manifest, node: Node) -> Contract:
     for name in required - set(map(str.lower, columns)):
         columns[name] = Column()
     rules += _constraint_rules(manifest, node, constraints)
-    tests = label_tests(tests_of(manifest, node))
-    rules += [_test_rule(manifest, node, label, test) for label, test in tests.items()]
+    own = tests_of(manifest, node)
+    # The gate needs only those; `dbt test` also runs singular tests that read unrelated models.
+    others = [t for t in manifest.tests_by_node.get(node.unique_id, []) if t not in own]
+    for label, test in label_tests([*own, *sorted(others, key=lambda t: t.unique_id)]).items():
+        if test.compiled_code or test in own:
+            rules.append(_test_rule(manifest, node, label, test))
+        else:
+            rules.append(Rule(name=label, note="it also reads models that this build left out"))
     if not rules and not any(column.required for column in columns.values()):
         raise ContractError(
             f"{node.unique_id} has no tests, types or constraints in dbt, so `dbt` as its contract "
@@ -141,7 +149,17 @@ def _test_rule(manifest: Manifest, node: Node, label: str, test: Node) -> Rule:
     # Compiled SQL changes with the target, so the test is known by what was written.
     written = [test.raw_code, test.test_metadata, config.get("where")]
     written += [code.fail_calc, code.warn_if, code.error_if, code.limit]
-    return _sql_rule(label, code, str(config.get("severity")).lower() == "warn", repr(written))
+    rule = _sql_rule(label, code, str(config.get("severity")).lower() == "warn", repr(written))
+    forbids_null = is_plain(test) and test.test_metadata and test.test_metadata.name == "not_null"
+    return replace(rule, not_null=plain_name(test.column_name or "")) if forbids_null else rule
+
+
+def is_plain(test: Node) -> bool:
+    """One of dbt's own generic tests, on every row, that fails at the first bad one."""
+    config = test.config
+    is_strict = all((config.get(key) or "!= 0") == "!= 0" for key in ("warn_if", "error_if"))
+    is_built_in = test.test_metadata is not None and not test.test_metadata.namespace
+    return is_built_in and is_strict and not config.get("where")
 
 
 def _sql_rule(name: str, code: DbtTest, warns: bool = False, written: str | None = None) -> Rule:

@@ -11,6 +11,8 @@ from dataraft_dbt.dbt.run_results import RunResults
 
 WRITING_COMMANDS = frozenset({"build", "run", "seed", "snapshot", "clone", "retry"})
 
+_COPYING_SECONDS = 2
+
 
 def rebuilt_since(build: BuildResult) -> frozenset[str]:
     """The nodes that the folder's results show a later run building, or trying to."""
@@ -34,7 +36,7 @@ def rebuilt_since(build: BuildResult) -> frozenset[str]:
 
 
 def ran_since(build: BuildResult, node: Node) -> bool:
-    """Whether dbt has written the node's SQL under run/ since we loaded the build.
+    """Whether dbt has written the node's SQL under run/ since the build, or since we loaded it.
 
     That is the only trace of a run that was killed, or whose results another has overwritten.
     """
@@ -45,6 +47,10 @@ def ran_since(build: BuildResult, node: Node) -> bool:
     if not starts:
         return False
     files = (build.target_path.joinpath(*parts[starts[-1] :]), build.target_path / MANIFEST)
+    # The margin is for a copied folder, whose files get new times in any order.
+    written, results = _stamp(files[0]), _stamp(build.target_path / RUN_RESULTS)
+    if written and results and written[0] > results[0] + _COPYING_SECONDS:
+        return True
     return all((stamp := _stamp(file)) and stamp[0] > build.loaded_at for file in files)
 
 

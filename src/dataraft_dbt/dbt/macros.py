@@ -36,7 +36,8 @@ class MacroIndex:
     def __init__(self, manifest: Manifest) -> None:
         builtin = ("dbt", f"dbt_{manifest.adapter}")
         self._macros = {k: m for k, m in manifest.macros.items() if m.package_name not in builtin}
-        self._adapter = manifest.adapter
+        self._adapter, self._all, self._packages = manifest.adapter, manifest.macros, builtin
+        self._built_in: dict[str, list[str]] = {}
         self._reached: dict[str, frozenset[str]] = {}
         self._calls: dict[str, set[str]] = {}
         named = defaultdict(list)
@@ -61,9 +62,26 @@ class MacroIndex:
                 for item in value if isinstance(value, list) else [value]:
                     words += jinja_words(str(item.get("sql") if isinstance(item, dict) else item))
         materialization = f"materialization_{config.get('materialized')}"
-        words += (f"{materialization}_{self._adapter}", f"{materialization}_default")
+        for name in (f"{materialization}_{self._adapter}", f"{materialization}_default"):
+            words += self._behind(name)
+        # dbt finds these by a name that it puts together.
+        words.append(f"get_incremental_{config.get('incremental_strategy')}_sql".replace("+", "_"))
+        words.append(f"snapshot_{config.get('strategy')}_strategy")
         reached = [self._reach(unique_id) for unique_id in self._named(words)]
         return reached[0] if len(reached) == 1 else frozenset().union(*reached)
+
+    def _behind(self, materialization: str) -> list[str]:
+        """Its name, and those of the macros that dbt's own calls: a project can override any."""
+        if materialization not in self._built_in:
+            found = {f"macro.{package}.{materialization}" for package in self._packages}
+            waiting = list(found)
+            while waiting:
+                if macro := self._all.get(waiting.pop()):
+                    waiting += set(macro.depends_on.macros) - found
+                    found.update(macro.depends_on.macros)
+            names = {key.rpartition(".")[2] for key in found}
+            self._built_in[materialization] = list(names & self._by_word.keys())
+        return self._built_in[materialization]
 
     def _named(self, words: list[str]) -> set[str]:
         return {key for word in self._by_word.keys() & words for key in self._by_word[word]}

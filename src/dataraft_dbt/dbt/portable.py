@@ -7,7 +7,7 @@ from typing import Any
 
 from dataraft_dbt.contracts.model import Column, Contract, Reference, Rows, Rule
 from dataraft_dbt.dbt import nodes
-from dataraft_dbt.dbt.contract import declared_constraints, declared_type, plain_name
+from dataraft_dbt.dbt.contract import declared_constraints, declared_type, is_plain, plain_name
 from dataraft_dbt.dbt.manifest import Manifest, Node
 
 
@@ -63,7 +63,7 @@ def _from_dbt(
             rules.append(Rule(name=label, unique=names))
         else:
             left_out.append(label)
-    for label, test in nodes.label_tests(nodes.tests_of(manifest, node)).items():
+    for label, test in nodes.label_tests(manifest.tests_by_node.get(node.unique_id, [])).items():
         name = plain_name(test.column_name or "")
         settings = _test_settings(manifest, node, test) if name.lower() in columns else None
         if settings is None:
@@ -77,17 +77,15 @@ def _from_dbt(
 
 def _test_settings(manifest: Manifest, node: Node, test: Node) -> dict[str, Any] | None:
     """The keys of a column that say just what the test does, if there are any."""
-    generic, config = test.test_metadata, test.config
-    is_plain = not config.get("where") and all(
-        (config.get(key) or "!= 0") == "!= 0" for key in ("warn_if", "error_if")
-    )
-    if generic is None or generic.namespace or not is_plain:
+    if (generic := test.test_metadata) is None or not is_plain(test):
         return None
     arguments = generic.kwargs.get("arguments") or generic.kwargs
     if generic.name in ("not_null", "unique"):
         return {"nullable": False} if generic.name == "not_null" else {"unique": True}
     if generic.name == "accepted_values" and isinstance(values := arguments.get("values"), list):
         is_literal = all(value is not None and "{{" not in str(value) for value in values)
+        if arguments.get("quote") is False:  # then dbt takes each value as SQL
+            is_literal &= all(re.fullmatch(r"-?[\d.]+|True|False", str(value)) for value in values)
         return {"values": values} if is_literal else None
     parents = [key for key in test.depends_on.nodes if key != node.unique_id] or [node.unique_id]
     target = plain_name(str(arguments.get("field")))

@@ -71,7 +71,11 @@ def _struct(document: Document, struct: Any, data: dict[str, Any], at: Location)
     for key, value in data.items():
         if key not in fields:
             advice = did_you_mean(key, fields) or f" The keys here are: {', '.join(fields)}."
+            if key.endswith(")"):
+                advice = ' Inside braces, quote a value that holds a comma: "decimal(12,2)".'
             raise document.error((*at, key), f"unknown key {key!r}.{advice}")
+        if value is None and key in document.never_blank:
+            raise document.error((*at, key), f"{key!r} has no value. Give one, or remove the key.")
         values[fields[key].name] = _decode(document, fields[key].type, value, (*at, key))
     for key, field in fields.items():
         if field.required and key not in data:

@@ -33,6 +33,7 @@ class Document:
     error_type: type[DataraftError]
     data: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
+    never_blank: frozenset[str] = frozenset()  # keys that would switch a check off if left blank
 
     def error(self, location: Location, message: str) -> DataraftError:
         """An error that points at the line of `location`, or of its nearest parent."""

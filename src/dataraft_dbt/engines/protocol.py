@@ -135,6 +135,10 @@ class Engine(ABC):
     def reach_sources(self, project_dir: Path | None) -> None:  # noqa: B027
         """Set up what dbt's session had, so that its views can be read."""
 
+    def as_it_reads(self, relation: Relation) -> str:
+        """What to put after FROM to check a live relation, with the values that a freeze gives."""
+        return self.qualified(relation)
+
     def namesake(self, profile: Mapping[str, Any]) -> str | None:
         """Another database of this one's name, if a dbt profile's settings clearly lead to one."""
         return None

@@ -47,6 +47,7 @@ class LakeConfig(Struct, frozen=True):
         grants: Roles that may read releases and markers, on engines that have roles.
         mirror: A folder or `s3://` URL that follows every change of the ledger.
         lock_timeout: How many seconds to wait for others who hold the lake.
+        share_storage: A release may share parts with the one before, on engines that can.
     """
 
     location: Any = None
@@ -56,6 +57,7 @@ class LakeConfig(Struct, frozen=True):
     mirror: str | os.PathLike[str] | None = None
     notify: Sequence[Notice] = ()
     lock_timeout: float = 30.0
+    share_storage: bool = True
 
     def __post_init__(self) -> None:
         for key in ("layers", "grants"):

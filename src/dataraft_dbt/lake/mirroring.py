@@ -15,10 +15,11 @@ from msgspec import Struct
 from dataraft_dbt.engines.duckdb.files import write_parquet
 from dataraft_dbt.engines.mirror.index import Current, File, Head, Index, decode_index, encode_index
 from dataraft_dbt.engines.mirror.store import Store, open_store, sha256_of
-from dataraft_dbt.engines.protocol import Conflict, QueryError
-from dataraft_dbt.engines.storage import Part, Relation
+from dataraft_dbt.engines.protocol import Conflict, QueryError, from_slice
+from dataraft_dbt.engines.storage import Slice
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.lake.lake import Lake, log
+from dataraft_dbt.lake.parts import require_parts
 from dataraft_dbt.lake.records import Entry, Run
 from dataraft_dbt.sql.text import literal, unused_name
 
@@ -74,10 +75,11 @@ class _Sync:
         heads = self._ledger.heads()
         releases = self._ledger.kept_as_of(heads)
         parts, copied = {}, 0
-        for run, part in _parts(releases.values()):
-            if (file := old.parts.get(part.table)) is None or file.path not in present:
-                file, copied = self._copy_part(run, part), copied + 1
-            parts[part.table] = file
+        for run, piece in _longest_slices(releases.values()):
+            file = old.parts.get(piece.part.table)
+            if file is None or file.path not in present or file.rows != piece.rows:
+                file, copied = self._copy(run, piece), copied + 1
+            parts[piece.part.table] = file
         new = Index(
             lake_id=lake_id,
             heads={key: Head(head.seq, head.hash) for key, head in heads.items()},
@@ -111,15 +113,17 @@ class _Sync:
             return
         raise LakeError(f"{self._store.label} {cause}. Mirror into a new folder.")
 
-    def _copy_part(self, run: Run, part: Part) -> File:
-        log.info("Mirroring %s (%s rows)", run.asset, f"{part.rows:,}")
+    def _copy(self, run: Run, piece: Slice) -> File:
+        log.info("Mirroring %s (%s rows)", run.asset, f"{piece.rows:,}")
+        require_parts(self._lake.engine, [run])
+        part = piece.part
         engine, store = self._lake.engine, run.release_view.snapshot.store
         if engine.measure_part(store, part) != (part.rows, part.digest):
             raise LakeError(
                 f"Release {run.id} of {run.asset} has been changed since it was published, so it "
                 "was not mirrored. Run `dataraft verify`, and prune it."
             )
-        sql = f"select * from {engine.qualified(Relation(store, part.table))}"
+        sql = f"select * from {from_slice(piece, engine.database, store)}"
         with engine.batches(sql) as reader:
             rows = reader if part.row_column else _numbered(reader)
             return self._put(rows, f"data/{folder_of(run.asset)}/{part.table}")
@@ -127,7 +131,8 @@ class _Sync:
     def _ledger_files(
         self, old: Index, heads: dict[str, Entry], present: set[str]
     ) -> tuple[File, ...]:
-        is_whole = all(file.path in present for file in old.ledger)
+        rows = sum(file.rows for file in old.ledger if file.path in present)
+        is_whole = rows == sum(head.seq for head in old.heads.values())
         is_kept = is_whole and len(old.ledger) < _MAX_LEDGER_FILES
         done = {key: head.seq for key, head in old.heads.items()}
         if is_whole and done == {key: head.seq for key, head in heads.items()}:
@@ -144,11 +149,11 @@ class _Sync:
     def _put(self, reader: pyarrow.RecordBatchReader, stem: str) -> File:
         prepared = self._scratch / "file"
         prepared.unlink(missing_ok=True)
-        write_parquet(reader, prepared)
+        rows = write_parquet(reader, prepared)
         with prepared.open("rb") as written:
             digest = sha256_of(written)
         # A name that follows the content is never rewritten under a reader or another sync.
-        file = File(f"{stem}-{digest[:16]}.parquet", digest)
+        file = File(f"{stem}-{digest[:16]}.parquet", digest, rows)
         self._store.put(prepared, file.path)
         return file
 
@@ -180,9 +185,11 @@ def folder_of(asset: str) -> str:
     return f"{re.sub(r'[^a-z0-9]+', '_', key)}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
 
 
-def _parts(releases: Iterable[Run]) -> Iterable[tuple[Run, Part]]:
-    slices = [(run, piece.part) for run in releases for piece in run.release_view.snapshot.slices]
-    return {part.table: (run, part) for run, part in slices}.values()
+def _longest_slices(releases: Iterable[Run]) -> Iterable[tuple[Run, Slice]]:
+    """One for each part. Rows past it belong only to pruned releases, and stay out of mirrors."""
+    slices = [(run, piece) for run in releases for piece in run.release_view.snapshot.slices]
+    slices.sort(key=lambda pair: pair[1].rows)
+    return {piece.part.table: (run, piece) for run, piece in slices}.values()
 
 
 def _numbered(reader: pyarrow.RecordBatchReader) -> pyarrow.RecordBatchReader:

@@ -33,6 +33,7 @@ class _Settings(Struct, frozen=True):
     mirror: str | None = None
     notify: Sequence[Notice] = ()
     lock_timeout: float = _DEFAULTS.lock_timeout
+    share_storage: bool = True
 
     def __post_init__(self) -> None:
         LakeConfig(**asdict(self))  # so that a fault is reported with its line

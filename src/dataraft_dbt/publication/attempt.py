@@ -27,8 +27,9 @@ def freeze(draft: Draft, admitted: Sequence[Admitted], request: Request) -> list
         planned = _subjects(draft, admitted, shapes, request)
         require_known_waivers(request, [one.asset for one in admitted], planned)
     log.info("Freezing %s", _names(admitted))
+    may_share = draft.lake.config.share_storage
     return draft.transaction.freeze(
-        [(one.source, one.current.snapshot if one.current else None) for one in admitted]
+        [(a.source, a.current.snapshot if a.current and may_share else None) for a in admitted]
     )
 
 
@@ -118,7 +119,7 @@ def _subjects(
 
 def _shape(draft: Draft, source: Relation) -> Candidate:
     try:
-        return live_table(draft.lake, source)
+        return live_table(draft.lake, draft.lake.engine.qualified(source))
     except QueryError as error:
         raise unreadable(source, error) from None
 

@@ -134,7 +134,8 @@ def live_member(lake: Lake, manifest: Manifest, model: Model, contract: Contract
         )
     source = lake.engine.locate(model.built)
     try:
-        [(rows,)] = lake.engine.rows(f"select count(*) from {lake.engine.qualified(source)}")
+        sql = lake.engine.as_it_reads(source)
+        [(rows,)] = lake.engine.rows(f"select count(*) from {sql} as t")
     except QueryError as error:
         raise LakeError(
             f"Can't read {source}: {str(error).rstrip('.')}. "
@@ -146,7 +147,7 @@ def live_member(lake: Lake, manifest: Manifest, model: Model, contract: Contract
         model=model,
         contract=contract,
         source=source,
-        table=live_table(lake, source, rows),
+        table=live_table(lake, sql, rows),
         state="the live relation",
         current=current,
         earlier=current,

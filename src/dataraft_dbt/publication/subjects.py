@@ -98,10 +98,10 @@ def subjects(
     ]
 
 
-def live_table(lake: Lake, source: Relation, rows: int = 0) -> Candidate:
+def live_table(lake: Lake, sql: str, rows: int = 0) -> Candidate:
     """A live relation in the shape of a candidate, for what is never published."""
-    sql = lake.engine.qualified(source)
-    return Candidate(id="", sql=sql, fields=lake.engine.fields(source), rows=rows)
+    fields = lake.engine.describe(f"select * from {sql} as t")
+    return Candidate(id="", sql=sql, fields=fields, rows=rows)
 
 
 def require_known_waivers(

@@ -11,6 +11,7 @@ from dataraft_dbt.contracts.compatibility import ContractDiff, compare_contracts
 from dataraft_dbt.display import html_table
 from dataraft_dbt.errors import ReleaseNotFound
 from dataraft_dbt.lake.lake import log, opened
+from dataraft_dbt.lake.parts import require_parts
 from dataraft_dbt.lake.records import Run
 from dataraft_dbt.releases.finding import find_release
 from dataraft_dbt.releases.row_diff import RowDiff, diff_rows
@@ -93,6 +94,7 @@ def diff(
         log.info("Comparing the rows of %s", after.asset)
         names = [key] if isinstance(key, str) else key
         is_pruned = ledger.pruned([before.id, after.id])
+        require_parts(reading.engine, [] if is_pruned else [before, after])
         rows = None if is_pruned else diff_rows(reading.engine, before, after, names)
     was, now = before.provenance.upstream, after.provenance.upstream
     return Diff(

@@ -33,7 +33,7 @@ class LockFile(Struct, frozen=True, kw_only=True):
 
 def read_lock(path: str | os.PathLike[str], lake: Lake) -> LockFile:
     document = read_yaml(Path(path), ConfigError)
-    if isinstance(document.data, dict) and document.data.get("format", FORMAT) != FORMAT:
+    if isinstance(document.data, dict) and str(document.data.get("format", FORMAT)) != str(FORMAT):
         raise document.error(("format",), "a newer version wrote this. Upgrade dataraft-dbt.")
     found = decode(document, LockFile, document.data)
     if found.lake_id != lake.ledger.lake_id:

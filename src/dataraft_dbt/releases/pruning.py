@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
@@ -16,6 +16,7 @@ from dataraft_dbt.lake import mirrors
 from dataraft_dbt.lake.arguments import as_span
 from dataraft_dbt.lake.draft import Draft
 from dataraft_dbt.lake.lake import Lake, opened
+from dataraft_dbt.lake.parts import has_parts
 from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
 from dataraft_dbt.releases.finding import find_run, require_rows
 from dataraft_dbt.releases.row_diff import overlap
@@ -27,6 +28,8 @@ class PrunePlan(Struct, frozen=True, kw_only=True):
     Attributes:
         samples: The runs whose samples of failing rows go.
         held_by: For one named release: the other releases that hold some of its rows.
+        hidden_rows: For one named release: its rows that no other release shows, but which stay in
+            a part that one of them uses.
         mirrors: The mirrors that still hold a release that goes.
     """
 
@@ -35,6 +38,7 @@ class PrunePlan(Struct, frozen=True, kw_only=True):
     parts: tuple[Relation, ...]
     views: tuple[Relation, ...]
     held_by: tuple[str, ...] = ()
+    hidden_rows: int = 0
     mirrors: tuple[str, ...] = ()
     is_applied: bool = False
 
@@ -122,16 +126,30 @@ def _plan(
         samples=tuple(entry for entry in doomed if entry.run in sampled),
         parts=tuple({part: 0 for run in going for part in _parts(run) if part not in staying}),
         views=tuple(run.release_view.relation for run in going),
-        held_by=tuple(
-            other.id for other in runs.values() if release and overlap(lake.engine, going[0], other)
-        ),
+        held_by=_holders(lake, going[0], runs.values()) if release and going else (),
+        hidden_rows=sum(_hidden_rows(run, runs.values()) for run in going if release),
     )
+
+
+def _holders(lake: Lake, going: Run, others: Iterable[Run]) -> tuple[str, ...]:
+    """If the release's own rows are lost, any other might hold them."""
+    engine, is_lost = lake.engine, not has_parts(lake.engine, going)
+    readable = [other for other in others if has_parts(engine, other)]
+    return tuple(other.id for other in readable if is_lost or overlap(engine, going, other))
+
+
+def _hidden_rows(going: Run, others: Iterable[Run]) -> int:
+    slices = [piece for run in others for piece in run.release_view.snapshot.slices]
+    shown = {piece.part: piece.rows for piece in sorted(slices, key=lambda piece: piece.rows)}
+    own = going.release_view.snapshot.slices
+    return sum(max(piece.rows - shown.get(piece.part, piece.rows), 0) for piece in own)
 
 
 def _expired(runs: Sequence[Entry], keep: int | None, cutoff: datetime | None) -> list[Entry]:
     """A run that was not published expires with the releases around it."""
     if keep:
-        kept = [entry.seq for entry in runs if entry.kind == "published"][-keep:]
+        # Backfills don't count, or a batch of them would push out the release to roll back to.
+        kept = [entry.seq for entry in runs if entry.run == entry.current_release][-keep:]
         runs = [entry for entry in runs if kept and entry.seq < kept[0]]
     return [entry for entry in runs if cutoff is None or entry.recorded_at < cutoff]
 

@@ -12,7 +12,7 @@ from dataraft_dbt.engines.storage import View
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.records import Run
 from dataraft_dbt.sql.text import quote
-from dataraft_dbt.sql.types import FLOATS, NUMBERS, Field
+from dataraft_dbt.sql.types import FLOATS, NUMBERS, DataType, Field
 
 Pair = tuple[Field, Field]
 
@@ -121,10 +121,21 @@ def _unshared(engine: Engine, old: Run, new: Run) -> tuple[str, str]:
 def _values(engine: Engine, pair: Pair, side: int, table: str = "t") -> list[str]:
     """Expressions that are equal on both sides just if the column's value is the same."""
     kinds, column = [field.data_type for field in pair], quote(table, pair[side].name)
-    names = {kind.name for kind in kinds}
-    if kinds[0] == kinds[1] or names <= NUMBERS - FLOATS - {"hugeint", "uhugeint", "bignum"}:
-        return engine.dialect.distinguishing(column, kinds[side])
-    return [engine.dialect.text(column, kinds[side])]
+    dialect, own, names = engine.dialect, kinds[side], {kind.name for kind in kinds}
+    if kinds[0] == kinds[1]:
+        return dialect.distinguishing(column, own)
+    text = dialect.text(column, own)
+    if not names <= NUMBERS:
+        return [text]
+    if names.isdisjoint(FLOATS):
+        # No one type holds every exact number, but their digits do, less the trailing zeros.
+        return [f"case when {text} like '%.%' then rtrim(rtrim({text}, '0'), '.') else {text} end"]
+    as_double = f"cast({column} as {dialect.type_name(DataType('double'))})"
+    if own.name in FLOATS:
+        return [as_double, f"case when {column} is not null then true end"]
+    # An exact number equals a float only if no digit is lost in becoming one.
+    wide = own if own.name == "decimal" else DataType("decimal", ("38", "0"))
+    return [as_double, f"(cast({as_double} as {wide}) = {column})"]
 
 
 def _as_multisets(engine: Engine, old: str, new: str, pairs: Sequence[Pair]) -> tuple[int, int]:

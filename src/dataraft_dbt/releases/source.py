@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
@@ -98,10 +98,11 @@ class Source(Struct, frozen=True, kw_only=True):
         assert found is not None
         return found
 
-    def select(self, *columns: str) -> Source:
-        if not columns:
+    def select(self, *columns: str | Sequence[str]) -> Source:
+        names = [n for given in columns for n in ([given] if isinstance(given, str) else given)]
+        if not names:
             raise ConfigError("Name at least one column to select.")
-        return replace(self, fields=tuple(dict.fromkeys(map(self._field, columns))))
+        return replace(self, fields=tuple(dict.fromkeys(map(self._field, names))))
 
     def where(self, condition: str | None = None, /, **values: Any) -> Source:
         """Keep the rows where a SQL condition holds, and where each column has its value.

@@ -13,6 +13,7 @@ from dataraft_dbt.lake.arguments import as_reason
 from dataraft_dbt.lake.draft import Draft
 from dataraft_dbt.lake.lake import Lake, opened
 from dataraft_dbt.lake.ledger import Ledger
+from dataraft_dbt.lake.parts import require_parts
 from dataraft_dbt.lake.records import Run
 from dataraft_dbt.releases.finding import current_release, find_release, require_rows
 from dataraft_dbt.releases.reading import bundle_members
@@ -33,6 +34,8 @@ def rollback(lake: Any, asset: str, to: str | None = None, *, reason: str | None
         ledger = draft.lake.ledger
         if to is not None:
             return _switch(draft, [find_release(ledger, asset, to)], reason)
+        if ledger.head(asset).current_release is None:
+            raise ReleaseNotFound(f"{asset} has no current release. Name the release to go to.")
         return _switch(
             draft, [_replaced(ledger, current_release(ledger, ledger.head(asset)))], reason
         )
@@ -96,6 +99,7 @@ def _replaced(ledger: Ledger, run: Run) -> Run:
 def _switch(draft: Draft, targets: Iterable[Run], reason: str | None) -> list[Switch]:
     lake, runs = draft.lake, list(targets)
     require_rows(lake.ledger, runs)
+    require_parts(lake.engine, runs)
     switches = [Switch(asset=r.asset, before=draft.current(r.asset), after=r.id) for r in runs]
     for run in runs:
         lost = [] if lake.engine.exists(run.release_view.relation) else _lost_views(lake, run)

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from dataraft_dbt.engines.mirror.index import DamagedMirror
+from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.engines.storage import Part, Relation, View
 from dataraft_dbt.errors import LakeError, ReleaseNotFound
 from dataraft_dbt.lake.lake import Lake, log, opened
@@ -58,7 +59,11 @@ def verify(lake: Any, asset: str | None = None) -> Verification:
     try:
         with opened(lake) as reading:
             for _ in range(_ATTEMPTS):
-                heads = reading.ledger.heads()
+                try:
+                    heads = reading.ledger.heads()
+                except QueryError as error:
+                    message = f"The ledger's entries can't be read: {error}"
+                    return Verification(problems=(Problem(kind="ledger", message=message),))
                 found = _Audit(reading, heads).run(asset)
                 # On a server, a commit in the meantime looks like a fault.
                 if found.ok or heads == reading.ledger.heads():
@@ -115,7 +120,7 @@ class _Audit:
             self._report(
                 "ledger", head, f"its current release {head.current_release} has no marker"
             )
-        for view, release in views if self._engine.has_views else ():
+        for view, release in views:
             self._audit_view(head, view, release)
 
     def _replay(self, head: Entry) -> dict[str, Run]:
@@ -177,14 +182,15 @@ class _Audit:
         return self._engine.unfinished(self._lake.store, self._lake.ledger.tables.entries)
 
     def _orphans(self) -> list[Problem]:
-        found = self._unexplained(self._kept.values())
+        found = self._unexplained(self._kept.values()) | self._unexplained_stable_views(self._heads)
         if found:
             # Writers may be at work, so keep only what a second, later look can't explain either.
             found -= {(r.schema, r.name) for r in self._unfinished()}
             ledger = self._lake.ledger
             if (heads := ledger.heads()) != self._heads:
-                found &= self._unexplained(ledger.kept_as_of(heads, skip_damaged=True).values())
-            found &= self._unexplained(self._kept.values())
+                later = self._unexplained(ledger.kept_as_of(heads, skip_damaged=True).values())
+                found &= later | self._unexplained_stable_views(heads)
+            found &= self._unexplained(self._kept.values()) | self._unexplained_stable_views(heads)
         fault = "belongs to no release: its marker may have been deleted"
         return [Problem(kind="orphan", message=f"{s}.{name} {fault}") for s, name in sorted(found)]
 
@@ -204,6 +210,16 @@ class _Audit:
             (s, n) for s in layers for n in self._engine.names(s) if _RELEASE_VIEW.fullmatch(n)
         ]
         return {(schema, name) for schema, name in found if (schema, name.lower()) not in known}
+
+    def _unexplained_stable_views(self, heads: dict[str, Entry]) -> set[tuple[str, str]]:
+        lake = self._lake
+        known = {
+            lake.stable_view(h.asset).name.lower() for h in heads.values() if h.current_release
+        }
+        names = [name for name in self._engine.names(lake.published) if name.lower() not in known]
+        views = [Relation(lake.published, name) for name in names]
+        foreign = self._engine.foreign(views, lake.store) if views else []
+        return {(view.schema, view.name) for view in views if view not in foreign}
 
     def _report(self, kind: str, head: Entry, message: str, *releases: str | None) -> None:
         ids = tuple(filter(None, releases))

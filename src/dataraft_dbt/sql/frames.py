@@ -11,15 +11,22 @@ import pyarrow
 import pyarrow.compute as compute
 from pyarrow import types
 
+from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.sql.types import INTEGERS, DataType, Field
 
 
 def to_pandas(table: pyarrow.Table, fields: Sequence[Field]) -> pandas.DataFrame:
     """`fields` give the SQL type behind each of the table's columns."""
-    columns = zip(table.column_names, table.columns, fields, strict=True)
-    return pandas.DataFrame(
-        {name: _series(column, field.data_type) for name, column, field in columns}, copy=False
-    )
+    series = {}
+    for name, column, field in zip(table.column_names, table.columns, fields, strict=True):
+        try:
+            series[name] = _series(column, field.data_type)
+        except (OverflowError, ValueError):
+            raise ConfigError(
+                f"The column {name} holds a date or time that Python has no value for. Leave it "
+                "out with `select`, or use `to_arrow()`."
+            ) from None
+    return pandas.DataFrame(series, copy=False)
 
 
 def _series(column: pyarrow.ChunkedArray, kind: DataType) -> Any:
@@ -43,9 +50,29 @@ def _series(column: pyarrow.ChunkedArray, kind: DataType) -> Any:
         return pandas.Series(pandas.arrays.FloatingArray(numpy.array(column), absent))
     if types.is_dictionary(column.type):
         column = column.cast(pyarrow.dictionary(pyarrow.int32(), pyarrow.string()))
-    if types.is_time64(column.type) and column.type.unit == "ns":
+    if types.is_time64(column.type) and (column.type.unit == "ns" or _has_midnight(column)):
         return pandas.Series(pandas.arrays.ArrowExtensionArray(column))
-    return column.to_pandas(date_as_object=False)
+    if types.is_date32(column.type) or types.is_timestamp(column.type):
+        return _moments(column)
+    return column.to_pandas()
+
+
+def _moments(column: pyarrow.ChunkedArray) -> Any:
+    """SQL's infinities arrive as the largest number of days or ticks, and pandas has none."""
+    bits = column.type.bit_width
+    ticks, end = column.cast(getattr(pyarrow, f"int{bits}")()), 2 ** (bits - 1) - 1
+    extremes = compute.min_max(ticks).as_py()
+    if extremes["max"] != end and (extremes["min"] or 0) > -end:
+        return column.to_pandas(date_as_object=False)
+    numbers = ticks.fill_null(0).to_numpy()
+    finite = compute.if_else((numbers < end) & (numbers > -end), column, None)
+    series = finite.to_pandas(date_as_object=False).astype(object)
+    return series.mask(numbers == end, "infinity").mask(numbers <= -end, "-infinity")
+
+
+def _has_midnight(column: pyarrow.ChunkedArray) -> bool:
+    """SQL has the time 24:00, and Python doesn't."""
+    return bool(compute.max(column.cast(pyarrow.int64())).as_py() == 86_400_000_000)
 
 
 def _has_nan(column: pyarrow.ChunkedArray) -> bool:

@@ -9,6 +9,7 @@ from dataraft_dbt.contracts.model import ITEMS, KEYS, VALUES
 from dataraft_dbt.contracts.odcs.draft import Draft, Place
 from dataraft_dbt.contracts.odcs.standard import Quality, Scalar
 from dataraft_dbt.contracts.odcs.thresholds import as_decimal, tolerance
+from dataraft_dbt.contracts.odcs.types import physical_type, standard_type
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import quote
 
@@ -104,10 +105,12 @@ def _invalid(draft: Draft, quality: Quality) -> dict[str, Any]:
 def _missing(quality: Quality, place: Place) -> dict[str, Any]:
     markers = present(quality.arguments.missing_values or ())
     # One list, such as [null, '', N/A], is often used for columns that can't hold such text.
-    if place.prop.logical_type in ("integer", "number"):
+    physical = physical_type(place.prop)
+    logical = standard_type(physical).get("logicalType") if physical else place.prop.logical_type
+    if logical in ("integer", "number"):
         markers = tuple(marker for marker in markers if as_decimal(marker) is not None)
-    elif place.prop.logical_type in ("date", "timestamp", "time"):
+    elif logical in ("date", "timestamp", "time"):
         markers = tuple(marker for marker in markers if str(marker)[:1].isdigit())
-    elif place.prop.logical_type == "boolean":
+    elif logical == "boolean":
         markers = tuple(marker for marker in markers if isinstance(marker, bool))
     return {"nullable": False, "excluded": markers or None}

@@ -54,10 +54,17 @@ def odcs_tables(document: Document) -> dict[str, Contract]:
     return {t.stored_name: _contract(document, odcs, i) for i, t in enumerate(odcs.schema)}
 
 
+def table_names(document: Document) -> set[str]:
+    """Every name, in lower case, that picks one of the file's tables."""
+    names = [name.lower() for t in _decode(document).schema for name in (t.name, t.stored_name)]
+    return {*names, *(name.rpartition(".")[2] for name in names)}
+
+
 def _decode(document: Document) -> Odcs:
     version = document.data.get("apiVersion") if isinstance(document.data, dict) else None
     if version is not None and not re.fullmatch(r"v?3(\.\d+)*", str(version)):
         raise document.error(("apiVersion",), f"ODCS {version} can't be read. Convert it to v3.")
+    document.never_blank = frozenset({"required", "unique", "primaryKey", "logicalType", "pattern"})
     odcs = decode(document, Odcs, document.data)
     seen = set()
     for index, table in enumerate(odcs.schema):

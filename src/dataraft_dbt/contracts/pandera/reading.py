@@ -118,4 +118,8 @@ def _column(source: Any, dtype: Any, flavour: str) -> Column:
 def _keys(unique: Any) -> list[list[str]]:
     if not unique:
         return []
-    return [list(key) for key in unique if key] if isinstance(unique[0], list) else [list(unique)]
+    return (
+        [list(key) for key in unique if key]
+        if isinstance(unique[0], list | tuple)
+        else [list(unique)]
+    )

@@ -12,6 +12,7 @@ from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, TIMESTAMPS, DataType,
 TEXT = DataType("varchar")
 _HUGE = frozenset({"hugeint", "uhugeint"})
 _NARROWED = DataType("decimal", ("38", "0"))
+_HOURS_IN_NANOSECONDS = 2**63 // 3_600_000_000_000  # as many as an Arrow interval holds
 EXACT_IN_ARROW = frozenset(
     {*INTEGER_RANGES.keys() - _HUGE, *FLOATS, *TIMESTAMPS, "decimal", "boolean", "varchar"}
     | {"blob", "date", "time", "time_ns", "interval"}
@@ -39,7 +40,10 @@ def lossless_query(session: Session, sql: str) -> str:
 def _too_wide(session: Session, sql: str, fields: Sequence[Field]) -> list[Field]:
     found = []
     for field in fields:
-        if any(leaf.name in _HUGE for leaf in field.data_type.leaves()):
+        if field.data_type.name == "interval":
+            hours = f"select max(abs(hour({quote(field.name)}))) from ({sql})"
+            found += [field] * ((session.run(hours)[0][0] or 0) >= _HOURS_IN_NANOSECONDS)
+        elif any(leaf.name in _HUGE for leaf in field.data_type.leaves()):
             try:
                 session.run(f"select max(hash({cast_leaves(field, _narrowly)})) from ({sql})")
             except QueryError:
@@ -48,8 +52,10 @@ def _too_wide(session: Session, sql: str, fields: Sequence[Field]) -> list[Field
 
 
 def _narrowly(leaf: DataType) -> DataType:
-    return _NARROWED if leaf.name in _HUGE else _widely(leaf)
+    if leaf.name in _HUGE:
+        return _NARROWED
+    return leaf if leaf.name in EXACT_IN_ARROW or leaf.name in ("enum", "json") else TEXT
 
 
 def _widely(leaf: DataType) -> DataType:
-    return leaf if leaf.name in EXACT_IN_ARROW or leaf.name in ("enum", "json") else TEXT
+    return TEXT if leaf.name in _HUGE or leaf.name == "interval" else _narrowly(leaf)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from string import ascii_lowercase, ascii_uppercase
 
 import duckdb
 from msgspec import Struct
@@ -12,7 +13,9 @@ from dataraft_dbt.engines.duckdb.errors import translated_errors
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.text import literal, literals
+from dataraft_dbt.sql.text import literal
+
+_FOLD = str.maketrans(ascii_uppercase, ascii_lowercase)  # DuckDB folds no other letters
 
 
 class Database(Struct, frozen=True):
@@ -68,9 +71,10 @@ def definitions(session: Session, kind: str, relations: Iterable[Relation]) -> d
     wanted = {_key(r.database, r.schema, r.name): r for r in relations}
     if not wanted:
         return {}
+    lowered = ", ".join(f"lower({literal(name)})" for _, _, name in wanted)
     rows = session.run(
         f"select database_name, schema_name, {kind}_name, sql from duckdb_{kind}s() "
-        f"where lower({kind}_name) in ({literals(name for _, _, name in wanted)})"
+        f"where lower({kind}_name) in ({lowered})"
     )
     return {wanted[key]: sql for *name, sql in rows if (key := _key(*name)) in wanted}
 
@@ -78,10 +82,10 @@ def definitions(session: Session, kind: str, relations: Iterable[Relation]) -> d
 def names(session: Session, kind: str, database: str, schema: str) -> set[str]:
     rows = session.run(
         f"select {kind}_name from duckdb_{kind}s() where database_name = {literal(database)} "
-        f"and lower(schema_name) = {literal(schema.lower())}"
+        f"and lower(schema_name) = lower({literal(schema)})"
     )
     return {name for (name,) in rows}
 
 
 def _key(database: str | None, schema: str, name: str) -> tuple[str, str, str]:
-    return (database or "").lower(), schema.lower(), name.lower()
+    return (database or "").translate(_FOLD), schema.translate(_FOLD), name.translate(_FOLD)

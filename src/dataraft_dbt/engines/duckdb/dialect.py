@@ -24,6 +24,8 @@ class DuckDbDialect(Dialect):
     def distinguishing(self, value: str, kind: DataType) -> list[str]:
         if kind.name in FLOATS:
             return [value, f"signbit({value})"]
+        if kind.name == "variant":
+            return [self.text(value, kind), f"variant_typeof({value})"]
         # The text of a union leaves out its tag.
         return super().distinguishing(value, kind) + [value] * ("union(" in str(kind))
 

@@ -16,6 +16,7 @@ import pyarrow
 from dataraft_dbt.engines.duckdb.arrow import EXACT_IN_ARROW, TEXT, cast_leaves
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.errors import LakeError
+from dataraft_dbt.sql.text import quote
 from dataraft_dbt.sql.types import Field
 
 METHOD = "sha256-columns-1"
@@ -41,6 +42,8 @@ def measure(session: Session, table: str) -> tuple[int, str]:
 
 
 def _hashable(field: Field) -> str:
+    if field.data_type.name == "variant":
+        return f"variant_typeof({quote(field.name)}) || ' ' || {quote(field.name)}::varchar"
     return cast_leaves(field, lambda leaf: leaf if leaf.name in EXACT_IN_ARROW else TEXT)
 
 

@@ -28,14 +28,14 @@ from dataraft_dbt.engines.protocol import (
 )
 from dataraft_dbt.engines.storage import Part, Relation, View
 from dataraft_dbt.errors import ConfigError, LakeBusy, LakeError
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.text import literal, quote
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
 
 # Settings of the caller's session that a view's values can depend on.
-_INHERITED = ("TimeZone", "Calendar", "file_search_path")
+_INHERITED = ("TimeZone", "Calendar", "default_collation", "file_search_path")
 _writers: dict[str | None, threading.Lock] = {}
 
 
@@ -66,16 +66,31 @@ class DuckDbEngine(Engine):
     def source_session(self) -> Session:
         """A session that sees live relations as dbt, or the caller, sees them."""
         session = Session(self.connection, self.database, pin=False)
+        self._see_as_sources_do(session)
+        return session
+
+    def as_it_reads(self, relation: Relation) -> str:
+        if self._definitions("table", [relation]):
+            return self.qualified(relation)
+        # A view's values can depend on settings, and checks run under our own.
+        copy = quote("temp", "main", f"dataraft {relation}")
+        self.main.unpin()
+        try:
+            self._see_as_sources_do(self.main)
+            self.rows(f"create or replace temp table {copy} as from {self.qualified(relation)}")
+        finally:
+            self.main.pin()
+        return copy
+
+    def _see_as_sources_do(self, session: Session) -> None:
         for name in () if self.is_ours else _INHERITED:
             [(value,)] = self.connection.execute(f"select current_setting('{name}')").fetchall()
             session.run(f"set session {name} = {literal(value)}")
         _set_up(session, session_setup(self._profile))
         self._find_project_files(session)
         session.run(
-            "set session preserve_insertion_order = true; set session default_collation = ''; "
-            "set session enable_progress_bar = false"
+            "set session preserve_insertion_order = true; set session enable_progress_bar = false"
         )
-        return session
 
     def reach_sources(self, project_dir: Path | None) -> None:
         self._search_path = str(project_dir) if project_dir else None

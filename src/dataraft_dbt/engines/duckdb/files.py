@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import duckdb
 
-from dataraft_dbt.engines.duckdb.arrow import TEXT, cast_leaves
+from dataraft_dbt.engines.duckdb.arrow import TEXT
 from dataraft_dbt.engines.duckdb.errors import translated_errors
 from dataraft_dbt.sql.text import literal, quote
-from dataraft_dbt.sql.types import DataType, Field
+from dataraft_dbt.sql.types import DataType, Field, engine_type
 
 if TYPE_CHECKING:
     import pyarrow
@@ -57,16 +57,22 @@ def _without_precision(leaf: DataType) -> DataType:
 
 
 def write_parquet(reader: pyarrow.RecordBatchReader, path: Path) -> int:
-    """Returns the rows written. Intervals become text: Parquet's own keep only milliseconds."""
+    """Returns the rows written."""
     with scratch_database() as connection, translated_errors():
         connection.register("arriving", reader)
-        arriving = connection.table("arriving")
-        columns = [
-            cast_leaves(Field(name, str(kind)), lambda t: TEXT if t.name == "interval" else t)
-            + f" as {quote(name)}"
-            for name, kind in zip(arriving.columns, arriving.types, strict=True)
-        ]
+        arriving, columns = connection.table("arriving"), []
+        for name, kind in zip(arriving.columns, map(str, arriving.types), strict=True):
+            stored, column = _for_parquet(engine_type(kind)), quote(name)
+            is_cast = stored != engine_type(kind)
+            columns.append(f"cast({column} as {stored}) as {column}" if is_cast else column)
         return _copy(connection, columns, path, "format parquet, compression zstd")
+
+
+def _for_parquet(kind: DataType) -> DataType:
+    """Parquet's intervals keep only milliseconds, and pyarrow can't read a NULL fixed-size list."""
+    if kind.members:
+        return DataType(kind.name, (), tuple((n, _for_parquet(m)) for n, m in kind.members))
+    return TEXT if kind.name == "interval" else kind
 
 
 def write_csv(reader: pyarrow.RecordBatchReader, path: Path) -> int:

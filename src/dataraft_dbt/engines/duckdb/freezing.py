@@ -89,6 +89,10 @@ class Freezer:
         return Frozen(fields, shared.slices, tail)
 
     def _share(self, source: Stable, fields: tuple[Field, ...], old: Snapshot) -> Shared | None:
+        # Values of other types can't be proved the same: a variant's text hides its own type.
+        leaves = [leaf for field in fields for leaf in field.data_type.leaves()]
+        if not all(leaf.is_known and leaf.name not in ("variant", "geometry") for leaf in leaves):
+            return None
         for piece in old.slices:
             definition = self._definitions.get(self._in_store(piece.part))
             if definition is None or " COLLATE " in definition:

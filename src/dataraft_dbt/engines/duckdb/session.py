@@ -14,7 +14,7 @@ from dataraft_dbt.sql.types import Field
 if TYPE_CHECKING:
     import pyarrow
 
-BATCH_ROWS = 16_384
+BATCH_ROWS = 61_440
 _SETTINGS = {
     "TimeZone": "'UTC'",
     "Calendar": "'gregorian'",
@@ -39,6 +39,12 @@ class Session:
         with translated_errors():
             self.cursor = connection.cursor()
         self.run(f"use {quote(database)}.main; {_PIN if pin else ''}")
+
+    def pin(self) -> None:
+        self.run(_PIN)
+
+    def unpin(self) -> None:
+        self.run("; ".join(f"reset session {name}" for name in _SETTINGS))
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         try:

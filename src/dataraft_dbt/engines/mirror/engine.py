@@ -40,7 +40,10 @@ def open_mirror(location: str | os.PathLike[str], *, write: bool) -> MirrorEngin
                     "`dataraft mirror` makes one."
                 )
             index = decode_index(content, store.label)
-            return MirrorEngine(store, index, [_read_entries(store, f) for f in index.ledger])
+            entries = [_read_entries(store, file) for file in index.ledger]
+            if sum(map(len, entries)) != sum(head.seq for head in index.heads.values()):
+                raise DamagedMirror(f"The ledger in {store.label} is not whole. Mirror again.")
+            return MirrorEngine(store, index, entries)
         except OSError as error:
             failure = error
     kind = DamagedMirror if isinstance(failure, FileNotFoundError) else LakeError
@@ -75,9 +78,13 @@ class MirrorEngine(DuckDbEngine):
         return quote(relation.name)  # a mirror holds one namespace, whatever the reader's is
 
     def names(self, schema: str) -> set[str]:
+        if schema.endswith("published"):
+            return {current.asset for current in self._index.current}
         return set(self._index.parts) if schema.endswith("_store") else set()
 
     def readable(self, view: View) -> str:
+        if any(piece.rows > self._file(piece.part).rows for piece in view.snapshot.slices):
+            raise DamagedMirror(f"{self.label} lacks rows of this release. Mirror again.")
         columns = ", ".join(map(restored, view.snapshot.fields))
         selects = [
             f"select {columns} from {self._scan(piece.part)}"
@@ -95,7 +102,19 @@ class MirrorEngine(DuckDbEngine):
             raise LakeError(f"Can't read {file.path}: {error}") from None
         if found != file.sha256:
             return part.rows, f"sha256:{found}"
-        return self.rows(f"select count(*) from {self._scan(part)}")[0][0], part.digest
+        [(rows,)] = self.rows(f"select count(*) from {self._scan(part)}")
+        return rows + part.rows - file.rows, part.digest
+
+    def shows(self, view: View) -> bool:
+        """The index's `current` stands for the stable views. Releases have no views here."""
+        if not view.relation.schema.endswith("published"):
+            return True
+        listed = [(c.file, c.rows) for c in self._index.current if c.asset == view.relation.name]
+        slices = view.snapshot.slices
+        return listed == [(self._file(piece.part).path, piece.rows) for piece in slices]
+
+    def foreign(self, relations: Sequence[Relation], store: str) -> list[Relation]:
+        return []
 
     def locate(self, built: Relation) -> Relation:
         raise _read_only(self._store)

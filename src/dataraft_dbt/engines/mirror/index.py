@@ -16,8 +16,11 @@ class DamagedMirror(LakeError):
 
 
 class File(Struct, frozen=True):
+    """A part's file has only those of its first rows that some release shows."""
+
     path: str
     sha256: str
+    rows: int
 
 
 class Head(Struct, frozen=True):

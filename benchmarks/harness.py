@@ -1,0 +1,98 @@
+"""What the benchmarks share: built dbt projects, and timing."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import duckdb
+
+HERE = Path(__file__).resolve().parent
+WORK = Path(os.environ.get("DATARAFT_BENCHMARK_DIR", HERE / ".work"))
+BIN = Path(sys.executable).parent
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
+    "OTEL_SDK_DISABLED": "true",
+    "SODA_CORE_TELEMETRY_ENABLED": "false",
+    "SQLMESH__DISABLE_ANONYMIZED_ANALYTICS": "true",
+}
+os.environ.update(NO_TELEMETRY)
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text if isinstance(text, str) else json.dumps(text, indent=1))
+    return folder
+
+
+def dbt_files(lake):
+    output = {"type": "duckdb", "path": str(lake), "threads": os.cpu_count()}
+    return {
+        "dbt_project.yml": "name: bench\nprofile: bench\nmodels: {+materialized: table}\n",
+        "profiles.yml": {"bench": {"target": "prod", "outputs": {"prod": output}}},
+    }
+
+
+def built_project(name, models):
+    """A new folder in which dbt has built the models into `lake.duckdb`."""
+    folder = WORK / name
+    shutil.rmtree(folder, ignore_errors=True)
+    write(folder, dbt_files("lake.duckdb") | {f"models/{m}.sql": sql for m, sql in models.items()})
+    run([BIN / "dbt", "build"], folder)
+    return folder
+
+
+def run(command, folder, expect=0, env=None):
+    """Run a whole process. Returns its seconds, its peak resident bytes and its output."""
+    log = WORK / "output.log"
+    with log.open("w") as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            command, cwd=folder, stdout=output, stderr=output, env=os.environ | (env or {})
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != expect:
+        sys.exit(f"{command} exited {process.returncode}, not {expect}:\n{log.read_text()[-3000:]}")
+    return seconds, usage.ru_maxrss * 1024, log.read_text()
+
+
+def sql(lake, statement):
+    with duckdb.connect(lake) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def used_bytes(lake):
+    return sql(lake, "checkpoint; select used_blocks * block_size from pragma_database_size()")[0][
+        0
+    ]
+
+
+def restore(saved, lake):
+    """Put a lake back as it was, with nothing of the copy left to flush during a timing."""
+    Path(f"{lake}.wal").unlink(missing_ok=True)
+    shutil.copy(saved, lake)
+    os.sync()
+
+
+def medians(calls, repeats):
+    """Median seconds of each call. They take turns, so that a slow spell hits all alike."""
+    seconds = {name: [] for name in calls}
+    for _ in range(repeats + 1):
+        for name, call in calls.items():
+            started = time.perf_counter()
+            call()
+            seconds[name].append(time.perf_counter() - started)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

@@ -1,0 +1,3 @@
+from common import finish
+
+finish(True)

@@ -1,0 +1,232 @@
+"""How our own operations scale, each as a ratio to the plainest way of doing the same.
+
+Usage: python benchmarks/scaling.py [CASE...]
+"""
+
+import json
+import shutil
+import sys
+import time
+
+import duckdb
+from harness import BIN, HERE, built_project, medians, restore, run, sql, table, used_bytes, write
+from tables import orders_sql
+
+import dataraft_dbt as dr
+from dataraft_dbt.dbt.artifacts import load_build
+from dataraft_dbt.dbt.gate import admit_build, admit_node
+from dataraft_dbt.dbt.provenance import describe
+
+ROWS = 10_000_000
+CONTRACT = HERE / "workloads/orders.yml"
+
+
+def versus(case, ours, baseline_name, baseline, unit="s"):
+    return [
+        case,
+        f"{ours:.4g} {unit}",
+        f"{baseline_name}, {baseline:.4g} {unit}",
+        f"{ours / baseline:.2f}x",
+    ]
+
+
+def orders_project(rows):
+    project = built_project("scaling", {"orders": orders_sql(rows)})
+    return project / "lake.duckdb", load_build(project / "target")
+
+
+def reading():
+    lake, result = orders_project(ROWS)
+    dr.publish(lake, result, "orders", CONTRACT)
+
+    def plain():
+        with duckdb.connect(lake, read_only=True) as connection:
+            connection.sql("from orders").to_arrow_table()
+
+    times = medians(
+        {"ours": lambda: dr.source_release(lake, "orders").to_arrow(), "plain": plain}, 5
+    )
+    yield versus("read ten million rows to Arrow", times["ours"], "a plain table", times["plain"])
+
+    sql(lake, "create table before as from orders")
+    sql(
+        lake,
+        "update orders set quantity = 1 where order_id % 97 = 0",
+    )
+    dr.publish(lake, result, "orders", CONTRACT)
+    columns = [name for name, *_ in sql(lake, "describe orders")][1:]
+    differs = [f"o.{name} is distinct from n.{name}" for name in columns]
+    conditions = ["o.order_id is null", "n.order_id is null", " or ".join(differs), *differs]
+    counts = ", ".join(f"count(case when {condition} then 1 end)" for condition in conditions)
+    join = f"select {counts} from before o full join orders n on o.order_id = n.order_id"
+    assert dr.diff(lake, "orders").rows.changed == sql(lake, join)[0][2] > 0
+    times = medians({"ours": lambda: dr.diff(lake, "orders"), "join": lambda: sql(lake, join)}, 3)
+    yield versus("keyed diff of ten million rows", times["ours"], "a full join", times["join"])
+
+
+def formats():
+    from workloads.orders_pandera import schema
+
+    lake, result = orders_project(ROWS)
+    contracts = {"native": CONTRACT, "ODCS": HERE / "workloads/orders.odcs.yaml", "pandera": schema}
+    calls = {
+        n: lambda c=c: dr.check(lake, result, "orders", c).ok or sys.exit(1)
+        for n, c in contracts.items()
+    }
+    times = medians(calls, 5)
+    for name in ("ODCS", "pandera"):
+        yield versus(f"checks from {name}", times[name], "native", times["native"])
+
+
+def ledger():
+    """Every release is really published, under the reference contract."""
+    lake, result = orders_project(1000)
+    contract, saved = dr.load_contract(CONTRACT), {}
+    for name, total, kept in [("10", 10, 10), ("1,000 kept", 1000, 1000), ("10,000", 10_000, 10)]:
+        with dr.Lake(lake) as writing:
+            done = len(dr.history(writing, "orders", limit=None)) if saved else 0
+            for number in range(done, total):
+                writing.engine.connection.execute(f"update orders set customer_id = {number}")
+                dr.publish(writing, result, "orders", contract)
+                if kept < total and number % 20 == 19:
+                    dr.prune(writing, keep=kept, apply=True)
+        saved[name] = shutil.copytree(
+            lake.parent, lake.parent.with_name(f"ledger {name}"), dirs_exist_ok=True
+        )
+    operations = {
+        "list": lambda p: dr.list_assets(p / "lake.duckdb"),
+        "history": lambda p: dr.history(p / "lake.duckdb", "orders"),
+        "resolve the current release": lambda p: dr.source_release(p / "lake.duckdb", "orders"),
+        "publish": lambda p: dr.publish(None, p / "target", "orders", contract),
+        "`dataraft list`": lambda p: run([BIN / "dataraft", "list"], p),
+        "`dataraft publish`": lambda p: run(
+            [BIN / "dataraft", "publish", "orders", "--contract", CONTRACT], p
+        ),
+    }
+    for title, operation in operations.items():
+        times = medians({n: lambda p=p, o=operation: o(p) for n, p in saved.items()}, 7)
+        for name in ("10,000", "1,000 kept"):
+            yield versus(f"{title}, {name} releases", times[name], "10 releases", times["10"])
+    for folder in saved.values():
+        shutil.rmtree(folder)
+
+
+def appends():
+    """A year of daily appends, each a thousandth of the first ten million rows."""
+    daily, days = ROWS // 1000, 365
+    lake, result = orders_project(1000)
+    sql(lake, f"create table future as {orders_sql(ROWS + daily * days)}")
+    sql(lake, f"create or replace table orders as from future where rowid < {ROWS}")
+    before = used_bytes(lake)
+    with duckdb.connect(lake) as connection:
+        for day in range(days + 1):
+            last = dr.publish(connection, result, "orders")
+            if day < days:
+                span = f"rowid >= {ROWS + day * daily} and rowid < {ROWS + (day + 1) * daily}"
+                connection.execute(f"insert into orders from future where {span}")
+    stored = used_bytes(lake)
+    sql(lake, "create table plain as from orders")
+    per_row = (used_bytes(lake) - stored) / last.rows
+    copies = sum(per_row * (ROWS + day * daily) for day in range(days + 1))
+    releases = stored - before - per_row * daily * days
+    yield versus("storage of all 366 releases", releases / 1e9, "366 copies", copies / 1e9, "GB")
+    with duckdb.connect(lake, read_only=True) as connection:
+        for title, query in {
+            "read": "select * from {}",
+            "aggregate": "select country, status, sum(amount), count(*) from {} group by all",
+        }.items():
+            calls = {
+                t: lambda q=query, t=t: connection.sql(q.format(t)).to_arrow_table()
+                for t in ("published.orders", "plain")
+            }
+            times = medians(calls, 7)
+            case = f"{title} the last ({len(last.record.snapshot.slices)} parts)"
+            yield versus(case, times["published.orders"], "a plain table", times["plain"])
+
+
+def bundle():
+    names = [f"m{number}" for number in range(100)]
+    project = built_project("scaling", dict.fromkeys(names, orders_sql(1000)))
+    lake, saved = project / "lake.duckdb", shutil.copy(project / "lake.duckdb", project / "saved")
+    copies = "; ".join(f"create table copy_{name} as from {name}" for name in names)
+    commands = {
+        "ours": [BIN / "dataraft", "publish", *names, "--contract", CONTRACT],
+        "bare": [
+            sys.executable,
+            "-c",
+            f"import duckdb; duckdb.connect('lake.duckdb').execute('{copies}').close()",
+        ],
+    }
+    times = {name: [] for name in commands}
+    for _ in range(5):
+        for name, command in commands.items():
+            restore(saved, lake)
+            times[name].append(run(command, project)[0])
+    ours, bare = (sorted(times[name])[2] for name in commands)
+    yield versus("a bundle of 100 small models", ours, "a process that copies them", bare)
+
+
+def manifest():
+    """A real model and its results, repeated as a tree of 10,000 nodes."""
+    project = built_project("scaling", {"m0": orders_sql(10)})
+    artifacts = {
+        n: json.loads((project / f"target/{n}.json").read_text())
+        for n in ("manifest", "run_results")
+    }
+    node, [outcome] = (
+        artifacts["manifest"]["nodes"]["model.bench.m0"],
+        artifacts["run_results"]["results"],
+    )
+    for n in range(1, 10_000):
+        key, parents = f"model.bench.m{n}", {f"model.bench.m{p}" for p in (n // 2, max(n - 7, 0))}
+        own = {"unique_id": key, "name": f"m{n}", "depends_on": {"nodes": sorted(parents)}}
+        artifacts["manifest"]["nodes"][key] = (
+            node | own | {"raw_code": f"{node['raw_code']} -- {n}"}
+        )
+        artifacts["run_results"]["results"].append(outcome | {"unique_id": key})
+    write(project, {f"target/{name}.json": json.dumps(data) for name, data in artifacts.items()})
+
+    def gate():
+        build = load_build(project / "target")
+        admit_build(build)
+        admit_node(build, build.manifest.nodes[key])
+        describe(build, build.manifest.nodes[key])
+
+    times = medians(
+        {"ours": gate, "json": lambda: json.loads((project / "target/manifest.json").read_bytes())},
+        5,
+    )
+    yield versus(
+        "gate and `code_version`, 10,000 nodes", times["ours"], "`json.load`", times["json"]
+    )
+
+
+def memory():
+    for key, column in [("an integer", "order_id"), ("a text", "md5(order_id::text)")]:
+        found = {}
+        for rows in (ROWS, 10 * ROWS):
+            select = f"select * replace ({column} as order_id) from ({orders_sql(rows)})"
+            project = built_project("scaling", {"orders": select})
+            profile = json.loads((project / "profiles.yml").read_text())
+            profile["bench"]["outputs"]["prod"]["settings"] = {"memory_limit": "2GB"}
+            contract = CONTRACT.read_text().replace("order_id: {type: bigint}", "order_id: {}")
+            write(project, {"profiles.yml": profile, "c.yml": contract})
+            found[rows] = run(
+                [BIN / "dataraft", "publish", "orders", "--contract", "c.yml"], project
+            )
+        seconds, peak, _ = found[10 * ROWS]
+        case = f"100 million rows, {key} key, 2 GB limit: {peak / 1e9:.2f} GB resident"
+        yield versus(case, seconds, "ten million", found[ROWS][0])
+
+
+CASES = {
+    case.__name__: case for case in (reading, formats, ledger, appends, bundle, manifest, memory)
+}
+
+if __name__ == "__main__":
+    print(table(["case", "ours", "beside", "ratio"], []))
+    for name in sys.argv[1:] or CASES:
+        started = time.monotonic()
+        for row in CASES[name]():
+            print(f"| {' | '.join(row)} |", flush=True)
+        print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)

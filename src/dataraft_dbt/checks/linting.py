@@ -1,0 +1,48 @@
+"""Checks that could never run, as far as the contract alone can tell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sqlglot import exp
+
+from dataraft_dbt.checks.limits import ColumnConditions
+from dataraft_dbt.contracts.model import LIMITS, Contract
+from dataraft_dbt.contracts.rule_sql import SHAPES, parse_rule
+from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
+from dataraft_dbt.errors import ContractError, did_you_mean
+from dataraft_dbt.sql.types import DataType, Field, declared_types
+
+_STANDS_FOR = {"integer": "bigint", "number": "double", "string": "varchar"}
+
+
+def certain_faults(contract: Contract) -> Iterator[str]:
+    for name, column in contract.columns.items():
+        kinds = declared_types(column.type, contract.dialect) if column.type else ()
+        for key in (key for key in LIMITS if getattr(column, key) is not None):
+            faults = [_limit_fault(name, kind, key, getattr(column, key)) for kind in kinds]
+            if faults and all(faults):
+                yield f"{name}.{key}: {faults[0]}"
+    if contract.extra_columns == "forbid" and not any(c.regex for c in contract.columns.values()):
+        yield from _undeclared_columns(contract)
+
+
+def _limit_fault(name: str, kind: DataType, key: str, limit: object) -> str | None:
+    field = Field(name, _STANDS_FOR.get(kind.name, str(kind)))
+    try:
+        ColumnConditions(DuckDbDialect(), field, "invalid").breaks(key, limit)
+    except ContractError as error:
+        return str(error)
+    return None
+
+
+def _undeclared_columns(contract: Contract) -> Iterator[str]:
+    declared = {name.lower() for name in contract.columns}
+    for rule in (rule for rule in contract.rules if rule.kind in ("check", "measure")):
+        tree = parse_rule(getattr(rule, rule.kind), contract.dialect, SHAPES[rule.kind]).tree
+        if tree.find(exp.Select, exp.Lambda, exp.Comprehension):  # these bring names of their own
+            continue
+        for name in {c.name for c in tree.find_all(exp.Column) if not c.table}:
+            if name.lower() not in declared and not name.lower().startswith("current_"):
+                advice = did_you_mean(name, contract.columns) or " Declare it under `columns`."
+                yield f"the rule {rule.name!r} names {name!r}, which is not a column.{advice}"
