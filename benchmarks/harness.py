@@ -48,20 +48,30 @@ def built_project(name, models):
     return folder
 
 
+# A child's peak memory starts at its parent's size, so a small process stands in between.
+_STOPWATCH = """
+import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("\\n", time.perf_counter() - started, usage.ru_maxrss * 1024)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
 def run(command, folder, expect=0, env=None):
     """Run a whole process. Returns its seconds, its peak resident bytes and its output."""
-    log = WORK / "output.log"
-    with log.open("w") as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            command, cwd=folder, stdout=output, stderr=output, env=os.environ | (env or {})
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != expect:
-        sys.exit(f"{command} exited {process.returncode}, not {expect}:\n{log.read_text()[-3000:]}")
-    return seconds, usage.ru_maxrss * 1024, log.read_text()
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _STOPWATCH, *command],
+        cwd=folder,
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    if done.returncode != expect:
+        sys.exit(f"{command} exited {done.returncode}, not {expect}:\n{done.stdout[-3000:]}")
+    *_, seconds, peak = done.stdout.split()
+    return float(seconds), int(peak), done.stdout
 
 
 def sql(lake, statement):

@@ -108,6 +108,8 @@ def test_an_earlier_date_is_refused_unless_it_is_a_backfill(shop):
     )
     assert (shop.read(), shop.read(business_date="2025/3/1")) == ([(2,)], [(1,)])
     assert shop.publish(business_date="2025-03-03", backfill=True).is_current
+    assert shop.publish().is_current
+    assert not shop.publish(business_date="2025-03-02", backfill=True).is_current
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,8 @@ for name, column in contract["columns"].items():
     if "pattern" in column:
         valid["valid_format"] = {"name": "pattern", "regex": f"^{column['pattern']}$"}
     checks += [{"invalid": valid}] * bool(valid)
-    columns.append(
-        {"name": name, "data_type": sql_type(column).partition("(")[0], "checks": checks}
-    )
+    declared = {"name": name, "data_type": sql_type(column).partition("(")[0]}
+    columns.append(declared | ({"checks": checks} if checks else {}))
 checks = [{"schema": {}}, {"row_count": {}}, {"duplicate": {"columns": contract["key"]}}]
 checks += [
     {"failed_rows": {"expression": f"not ({r['check']})"}} for r in contract.get("rules", [])

@@ -57,7 +57,7 @@ def admit(
     currents = ledger.runs(map(draft.current, assets))
     _refuse_superseded(ledger, defined, sources)
     _refuse_reused_versions(ledger, defined)
-    is_backfill = any(_is_for_an_earlier_date(request, run) for run in currents.values())
+    is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in draft.heads.values())
     draft.require_ours([] if is_backfill else [draft.lake.stable_view(asset) for asset in assets])
     admitted = []
     for one, asset, source in zip(defined, assets, sources, strict=True):
@@ -136,16 +136,23 @@ def _refuse_reused_versions(ledger: Ledger, defined: Sequence[Defined]) -> None:
             )
 
 
-def _is_for_an_earlier_date(request: Request, current: Run) -> bool:
+def is_for_an_earlier_date(ledger: Ledger, head: Entry, request: Request) -> bool:
+    """Whether this is a backfill of the asset. Refuses an earlier date that wasn't meant as one."""
     day = request.business_date
-    if day is None or current.business_date is None or day >= current.business_date:
+    if day is None or head.current_release is None:
+        return False
+    dated = ledger.last(asset_key=head.asset_key, kind="published", run=head.current_release)
+    if dated and dated.business_date is None:
+        # An undated release in between doesn't make an old day new again.
+        was_current = f"run = current_release and business_date is not null and seq < {dated.seq}"
+        dated = ledger.last(was_current, asset_key=head.asset_key, kind="published")
+    if dated is None or dated.business_date is None or day >= dated.business_date:
         return False
     if not request.backfill:
         raise PublicationRefused(
             "earlier_date",
-            f"The business date {day} is before {current.business_date}, that of the current "
-            f"release of {current.asset}. To store it without making it current, "
-            "make it a backfill.",
+            f"The business date {day} is before {dated.business_date}, which {head.asset} has "
+            "reached. To store it without making it current, make it a backfill.",
         )
     return True
 
