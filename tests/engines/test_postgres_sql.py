@@ -4,6 +4,7 @@ import random
 
 import duckdb
 import pytest
+from support.patterns import ATOMS, LETTERS, random_pattern, random_texts, texts
 
 import dataraft_dbt as dr
 from dataraft_dbt.checks.subject import Readable
@@ -14,12 +15,6 @@ from dataraft_dbt.sql.text import literal
 
 pytestmark = pytest.mark.xdist_group("postgres")
 
-ATOMS = (
-    r"a b k K é 😀 1 - \. \n . \d \D \w \W \s \S \pL \p{Greek} \P{Lu} [ab] [^a] []a] [a-] [^\d\s] "
-    r"[[:alpha:]] [[:^upper:]_] [é-ü] \x41 \x{e9} \101 \Qa.\E ^ $ \A \z \b a{,2} \\ ' [^\s\S]"
-)
-REPEATS = ["", "", "", "", "*", "+", "?", "*?", "{2}", "{0,2}", "{1,}", "{0}"]
-OPENERS = ["(", "(?:", "(?i:", "(?s:", "(?m:", "(?-i:", "(?U:", "((?i)"]
 CALLS = [
     "regexp_extract(s, {})",
     "regexp_extract_all(s, {})",
@@ -28,19 +23,6 @@ CALLS = [
     "regexp_replace(s, {}, '<>', 'g')",
     "regexp_replace(s, {}, '', 'g')",
 ]
-LETTERS = "aaabbkK\u212aAéÉ😀1٣-. \n\r\x0b_]λ\\'"
-
-
-def random_pattern(pick, atoms, depth=2):
-    def item():
-        if depth and pick.random() < 0.3:
-            return pick.choice(OPENERS) + random_pattern(pick, atoms, depth - 1) + ")"
-        return pick.choice(atoms)
-
-    def branch():
-        return "".join(item() + pick.choice(REPEATS) for _ in range(pick.randint(1, 3)))
-
-    return "|".join(branch() for _ in range(pick.choice([1, 1, 2])))
 
 
 @pytest.fixture(scope="module")
@@ -65,14 +47,6 @@ def both(postgres_server):
             return expected.fetchall(), lake.engine.rows(shape.format(bound.sql, table))
 
         yield evaluate
-
-
-def texts(values):
-    return f"(select * from (values {', '.join(f'({literal(v)})' for v in values)}) as v(s))"
-
-
-def random_texts(pick, letters, longest):
-    return texts("".join(pick.choices(letters, k=pick.randint(0, longest))) for _ in range(80))
 
 
 def test_random_patterns_match_the_same_texts(both):

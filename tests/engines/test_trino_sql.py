@@ -4,7 +4,7 @@ import random
 
 import duckdb
 import pytest
-from engines.test_postgres_sql import ATOMS, LETTERS, random_pattern, random_texts
+from support.patterns import ATOMS, LETTERS, random_pattern, random_texts
 
 import dataraft_dbt as dr
 from dataraft_dbt.checks.subject import Readable

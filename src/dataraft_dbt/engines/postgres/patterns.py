@@ -7,8 +7,8 @@ from itertools import combinations, takewhile
 
 from msgspec.structs import replace
 
+from dataraft_dbt.engines.pattern_tokens import Anchor, Chars, Group, Node, Repeat, parse_pattern
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.pattern_tokens import Anchor, Chars, Group, Node, Repeat, parse_pattern
 from dataraft_dbt.sql.patterns import to_re2
 
 _MAX_REPEAT = 255

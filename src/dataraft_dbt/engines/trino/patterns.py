@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataraft_dbt.sql.pattern_tokens import Anchor, Chars, Node, Repeat, parse_pattern
+from dataraft_dbt.engines.pattern_tokens import Anchor, Chars, Node, Repeat, parse_pattern
 from dataraft_dbt.sql.patterns import to_re2
 
 _WORD = "[0-9A-Z_a-z]"
