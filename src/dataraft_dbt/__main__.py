@@ -1,5 +1,5 @@
 """`python -m dataraft_dbt` is the `dataraft` command."""
 
-from dataraft_dbt.cli.main import main
+from dataraft_dbt.cli.main import program
 
-raise SystemExit(main())
+program()

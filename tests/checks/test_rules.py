@@ -125,7 +125,8 @@ def test_freshness_and_a_backfill_which_is_judged_at_its_own_date(shop):
     assert drift.reads == (f"release {first.id} of orders",)
 
 
-def test_bounds_and_keys_agree_with_python(shop):
+def test_bounds_and_keys_agree_with_python(shop, monkeypatch):
+    monkeypatch.setattr("dataraft_dbt.checks.keys._FEW_ROWS", 0)
     numbers = st.decimals(-3, 3, places=2)
     keys = st.sampled_from([-(2**63), -1, 0, 1, 2, 10**6, 2**63 - 1])
     compare = {"min": operator.ge, "max": operator.le, "above": operator.gt, "below": operator.lt}
@@ -152,3 +153,10 @@ def test_bounds_and_keys_agree_with_python(shop):
 
     with dr.Lake(shop.lake) as lake:
         agrees()
+
+
+@pytest.mark.parametrize("key", ["range", "range * 1000", "md5(range::text)", "range::double"])
+def test_one_repeat_in_a_large_key_is_found(shop, key):
+    select, contract = f"select {key} as k from range(30000)", "{columns: {k: {}}, key: [k]}"
+    assert shop.failures(select, contract) == {}
+    assert shop.failures(f"{select} union all ({select} limit 1 offset 7)", contract) == {"key": 2}

@@ -12,6 +12,7 @@ from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import quote, quote_all, unused_name
 from dataraft_dbt.sql.types import NUMBERS, TEXTS, TIMESTAMPS, Field
 
+_FEW_ROWS = 10_000
 _COMPARABLE = (NUMBERS, TEXTS, TIMESTAMPS | {"date"})
 
 
@@ -26,7 +27,8 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
 
     def judge(with_null: int) -> Finding:
         repeated = 0
-        if with_null or not subject.engine.proves_unique(subject.this.table, fields):
+        is_worth_a_shortcut = not with_null and subject.this.rows > _FEW_ROWS
+        if not (is_worth_a_shortcut and subject.engine.proves_unique(subject.this.table, fields)):
             # Unlike count(distinct), grouping spills to disk.
             groups = f"select count(*) as n from {compared} group by {key} having count(*) > 1"
             [(repeated,)] = subject.engine.rows(f"select coalesce(sum(n), 0) from ({groups}) as g")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import json
 import os
@@ -69,6 +70,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return reply.code
+
+
+def program() -> NoReturn:
+    """`main`, in a process of its own. Most of a small run is imports, which make no garbage."""
+    gc.set_threshold(200_000)
+    code = main()
+    gc.freeze()  # spares the last collection
+    sys.exit(code)
 
 
 def _as_json(data: Any) -> str:

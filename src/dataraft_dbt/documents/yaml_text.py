@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import io
 import re
 from dataclasses import dataclass, field
@@ -49,7 +51,14 @@ def read_yaml(path: Path, error_type: type[DataraftError]) -> Document:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise error_type(f"Can't read {path}: {error.strerror}. Check the path.") from None
-    return parse_yaml(content, str(path), error_type)
+    # The models of a bundle often share a contract, and the parser is slow.
+    parsed = _parse_once(content, str(path), error_type)
+    return Document(parsed.name, error_type, copy.deepcopy(parsed.data), parsed.lines)
+
+
+@functools.lru_cache(maxsize=8)
+def _parse_once(content: bytes, name: str, error_type: type[DataraftError]) -> Document:
+    return parse_yaml(content, name, error_type)
 
 
 def parse_yaml(content: str | bytes, name: str, error_type: type[DataraftError]) -> Document:

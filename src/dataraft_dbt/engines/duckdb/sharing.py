@@ -85,32 +85,33 @@ class _Comparison:
         """How many rows from `start` on are the slice's, and the position of the next."""
         # Columns are compared side by side, so one that differs at once can't stop the others.
         if piece.rows > 8 * _GLANCE_ROWS:
-            matched, rest = self._scan(Slice(piece.part, _GLANCE_ROWS), start, threads=1)
+            matched, rest = self._scan(Slice(piece.part, _GLANCE_ROWS), start, branches=1)
             if matched < _GLANCE_ROWS:
                 return 0, start
-            [(threads,)] = self._session.run("select current_setting('threads')")
+            [(branches,)] = self._session.run("select 3 * current_setting('threads')")
         else:
-            threads = 1
-        matched, rest = self._scan(piece, start, threads)
+            branches = 1
+        matched, rest = self._scan(piece, start, branches)
         # Rows that were slipped into the part after these would show in the release.
         if self._count(self._stored(Slice(piece.part, matched))) != matched:
             return 0, start
         return matched, rest
 
-    def _scan(self, piece: Slice, start: int, threads: int) -> tuple[int, int | None]:
+    def _scan(self, piece: Slice, start: int, branches: int) -> tuple[int, int | None]:
         place, row = f"live.{self._place}", f"stored.{quote(piece.part.row_column)}"
         pairs = f"({self._live(start)}) live positional join ({self._stored(piece)}) stored"
         numbered = f"select {place} as place, {row} as stored_row, row_number() over () as n"
         # The first branch finds where either side ends, or the part's numbering is broken.
-        branches = [
+        selects = [
             f"select place, 0 as branch, n from ({numbered} from {pairs}) "
             "where place is null or stored_row is distinct from n"
         ]
-        branches += [
+        selects += [
             f"select {place}, 1, {row} from {pairs} where {row} is null or {differs}"
-            for differs in _spread(self._previous.fields, threads)
+            for differs in _spread(self._previous.fields, branches)
         ]
-        firsts = " union all ".join(f"({branch} limit 1)" for branch in branches)
+        # DuckDB starts with the last branch, so the costliest go there.
+        firsts = " union all ".join(f"({select} limit 1)" for select in reversed(selects))
         found = self._session.run(f"from ({firsts}) order by place asc nulls last, branch asc")
         return (min(found[0][2] - 1, piece.rows), found[0][0]) if found else (piece.rows, None)
 
@@ -126,9 +127,9 @@ class _Comparison:
         return int(self._session.run(f"select count(*) from ({sql})")[0][0])
 
 
-def _spread(fields: Sequence[Field], threads: int) -> list[str]:
-    """Conditions for a differing row, one for each thread: a positional join uses only one."""
-    groups: list[list[Field]] = [[] for _ in range(min(threads, len(fields)))]
+def _spread(fields: Sequence[Field], branches: int) -> list[str]:
+    """Conditions for a differing row, several for each thread: a positional join uses only one."""
+    groups: list[list[Field]] = [[] for _ in range(min(branches, len(fields)))]
     for field in sorted(fields, key=_cost, reverse=True):
         min(groups, key=lambda group: sum(map(_cost, group))).append(field)
     return [" or ".join(map(_differs, group)) for group in groups]

@@ -7,6 +7,7 @@ A crash in between leaves only a candidate, which no view shows and the next wri
 
 from __future__ import annotations
 
+import importlib
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -43,6 +44,9 @@ class DuckDbTransaction(Transaction):
         self._is_settled = False
 
     def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Candidate]:
+        if any(previous is None for _, previous in sources):
+            # A digest is sure to be needed. Its libraries load while DuckDB copies.
+            self._worker.submit(importlib.import_module, "dataraft_dbt.engines.duckdb.digest")
         session = self._engine.source_session()
         try:
             with self._atomically(session):
