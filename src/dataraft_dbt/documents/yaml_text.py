@@ -6,9 +6,10 @@ import copy
 import functools
 import io
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from dataraft_dbt.errors import DataraftError
 
@@ -52,12 +53,12 @@ def read_yaml(path: Path, error_type: type[DataraftError]) -> Document:
     except OSError as error:
         raise error_type(f"Can't read {path}: {error.strerror}. Check the path.") from None
     # The models of a bundle often share a contract, and the parser is slow.
-    parsed = _parse_once(content, str(path), error_type)
+    parsed = _parse_once(content, str(path), cast(Hashable, error_type))
     return Document(parsed.name, error_type, copy.deepcopy(parsed.data), parsed.lines)
 
 
 @functools.lru_cache(maxsize=8)
-def _parse_once(content: bytes, name: str, error_type: type[DataraftError]) -> Document:
+def _parse_once(content: bytes, name: str, error_type: Any) -> Document:
     return parse_yaml(content, name, error_type)
 
 

@@ -112,7 +112,9 @@ class _Comparison:
         ]
         # DuckDB starts with the last branch, so the costliest go there.
         firsts = " union all ".join(f"({select} limit 1)" for select in reversed(selects))
-        found = self._session.run(f"from ({firsts}) order by place asc nulls last, branch asc")
+        found = self._session.run(
+            f"from ({firsts}) as t(place, branch, n) order by place asc nulls last, branch asc"
+        )
         return (min(found[0][2] - 1, piece.rows), found[0][0]) if found else (piece.rows, None)
 
     def _live(self, start: int) -> str:
