@@ -23,6 +23,7 @@ RUNS = {
     "catch_up": ["from_folder", "2026-03-01"],
     "report": ["daily_report", "2026-03-01"],
     "undated_sensor": ["on_each_release", None],
+    "early_sensors": ["early_sensors", None],
     "undated": ["from_cloud", None],
     **{
         name: [name, "2026-03-02"]
@@ -182,6 +183,14 @@ def test_the_sensor_waits_for_the_release_of_its_date(airflow):
     assert airflow.sensors["returned"]["late"]["release"] == late.release
     assert airflow.sensors["tasks"]["other_day"][0] == "failed"
     assert "orders has no release for 2020-01-01" in airflow.log
+
+
+def test_the_sensor_waits_for_a_file_to_come_and_says_when_it_has_no_date(airflow):
+    # One try each: a timeout and a refusal are final, and any other error is retried.
+    assert airflow.early_sensors["tasks"] == {"no_file": ["failed", 1], "no_date": ["failed", 1]}
+    assert "not_yet.duckdb: No such file" in airflow.log
+    # In Airflow 2 every run has a date.
+    assert ("There is no date to wait for" in airflow.log) != airflow.is_old
 
 
 @pytest.mark.parametrize("name", ["undated", "cloud_with_sensor"])

@@ -2,6 +2,8 @@ import json
 import logging
 import time
 import traceback
+from datetime import date
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings, strategies as st
@@ -35,7 +37,12 @@ def certificate(tmp_path_factory):
 def steps(built_shop, tmp_path_factory):
     project = built_shop.copy(tmp_path_factory.mktemp("cloud") / "shop")
     found = {"build": ("dbt --no-use-colors build", files_of(project.target))}
-    for name, command in [("docs", "docs generate"), ("run", "run --select build orders")]:
+    commands = {
+        "docs": "docs generate",
+        "run": "run --select build orders",
+        "again": "build --select orders",
+    }
+    for name, command in commands.items():
         found[name] = (f"dbt {command}", files_of(project.dbt(*command.split())))
     return found
 
@@ -122,7 +129,7 @@ def test_a_run_that_did_not_succeed_is_never_published(server, cloud, status):
         (["run", "docs"], None, "not_a_build"),
         (["build", "docs"], 5, "not_a_build"),
         (["build", "run"], None, "superseded"),
-        (["build", "build"], 4, "superseded"),
+        (["build", "again"], 4, "superseded"),
     ],
 )
 def test_only_a_build_that_had_the_last_word_is_taken(server, cloud, steps, names, step, reason):
@@ -181,7 +188,7 @@ def test_reads_are_retried_within_bounds(server, cloud):
     assert len(server.faults) == 5
 
     server.faults = [refusal(429, "slow", **{"Retry-After": "50"}), refusal(404, "gone")]
-    with pytest.raises(CloudError, match="Gave up at try 1"):
+    with pytest.raises(CloudTimeout, match="HTTP 429"):
         cloud.wait(run, timeout=5)
     with pytest.raises(CloudError, match="HTTP 404"):
         cloud.status(run)
@@ -220,8 +227,10 @@ def test_the_token_is_in_no_error_or_log_even_if_the_server_echoes_it(server, ca
 
 def test_a_server_that_is_not_trusted_gets_no_request(server, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
-    with pytest.raises(CloudError, match="CERTIFICATE_VERIFY_FAILED"):
-        DbtCloud(retries=0).status(700)
+    for call in (DbtCloud().status, DbtCloud().trigger):
+        with pytest.raises(CloudError, match=r"CERTIFICATE_VERIFY_FAILED.*SSL_CERT_FILE") as caught:
+            call(5)
+        assert "Gave up" not in str(caught.value) and "may have started" not in str(caught.value)
     assert server.requests == []
 
 
@@ -243,3 +252,85 @@ def test_bad_settings_are_refused_before_any_request(server, monkeypatch):
     with pytest.raises(dr.ConfigError, match="Set DBT_CLOUD_API_TOKEN"):
         DbtCloud()
     assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"schema_override": empty} for empty in ("", " ")),
+        *({"steps_override": empty} for empty in ("", [], ["dbt build", ""])),
+        *({"run_config": {"schema_override": empty}} for empty in ("", None)),
+        *({"run_config": bad} for bad in ({"x": date(2026, 3, 1)}, {"x": float("nan")}, "{}")),
+    ],
+)
+def test_an_empty_override_or_a_config_that_is_not_json_starts_no_job(server, cloud, options):
+    with pytest.raises(dr.ConfigError, match=r"_override` is empty|not a JSON object"):
+        cloud.trigger(5, **options)
+    assert server.requests == []
+
+
+def test_an_unset_shell_variable_starts_no_job(server):
+    for flag in ("--schema-override", "--steps-override", "--run-config"):
+        assert main(["cloud", "trigger", "5", flag, ""]) == 2
+    assert server.requests == []
+
+
+def test_a_bad_proxy_or_certificate_file_is_named(server, monkeypatch, tmp_path):
+    for proxy in (server.host, f"ftp://me:hunter2@{server.host}", "http://127.0.0.1:port"):
+        with pytest.raises(dr.ConfigError, match="The proxy can't be used") as caught:
+            DbtCloud(proxy=proxy).trigger(5)
+        assert "hunter2" not in str(caught.value)
+    (tmp_path / "empty.pem").touch()
+    for name in ("missing.pem", "empty.pem"):
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / name))
+        with pytest.raises(dr.ConfigError, match="SSL_CERT_FILE"):
+            DbtCloud().trigger(5)
+
+
+def test_an_outage_at_the_deadline_is_a_timeout(server):
+    server.faults = [refusal(503, "down")]
+    with pytest.raises(CloudTimeout, match="HTTP 503"):
+        DbtCloud().wait(700, timeout=0.5)
+
+
+def test_other_build_steps_are_warned_of_and_named_for_their_models(
+    server, cloud, steps, shop, caplog, capsys
+):
+    server.steps = [steps["build"], steps["again"]]
+    run = finished(cloud)
+    cloud.build_result(run, step=5)
+    assert "--step" not in caplog.text
+    cloud.build_result(run, models=["orders"])
+    assert "Step 4 built model.shop." in caplog.text and "--step 4" in caplog.text
+    assert main(["cloud", "publish", str(run.id), "payments", "--lake", str(shop.lake)]) == 2
+    assert "step 5 did not. A bundle comes from one step: give --step 4" in capsys.readouterr().err
+
+
+def test_a_step_that_built_nothing_is_ignored(server, cloud, steps, shop):
+    files = steps["build"][1]
+    listing = [(f"dbt {words} --resource-type seed", {}) for words in ("ls", "-q ls", "-t run ls")]
+    server.steps = [("dbt --log-level debug build", files), *listing, ("dbt seed -s none", files)]
+    assert cloud.build_result(finished(cloud), step=4).invocation_id == shop.result.invocation_id
+
+
+def test_a_download_that_fails_leaves_the_old_file(cloud, tmp_path, monkeypatch):
+    def fill_the_disk(path, content):
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    (file := tmp_path / "manifest.json").write_text("old")
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    with pytest.raises(dr.ConfigError, match="No space left"):
+        cloud.download(finished(cloud), "manifest.json", tmp_path)
+    assert (list(tmp_path.iterdir()), file.read_text()) == ([file], "old")
+
+
+def test_the_command_takes_a_layer_and_versions(cloud, shop):
+    words = ["cloud", "publish", str(finished(cloud).id), "orders", "--lake", str(shop.lake)]
+    assert main([*words, "--layer", "products", "--version", "v7", "--code-version", "abc"]) == 0
+    run = dr.get_run(shop.lake, "orders").record
+    assert (run.definition.layer, run.version, run.definition.code_version) == (
+        "products",
+        "v7",
+        "abc",
+    )

@@ -195,3 +195,59 @@ def test_a_bad_date_is_refused_before_any_pipeline_runs(project):
     with pytest.raises(dr.ConfigError, match="2026-02-30"):
         run_schedule(project.folder, "nightly", business_date="2026-02-30")
     assert ran(project) == []
+
+
+def relate(project, model, to):
+    test = {"relationships": {"arguments": {"to": to, "field": "id"}}}
+    columns = [{"name": "id", "data_tests": [test]}]
+    project.write(
+        {"models/related.yml": json.dumps({"models": [{"name": model, "columns": columns}]})}
+    )
+
+
+def test_a_test_that_points_into_a_schedule_from_outside_is_left_out(project):
+    relate(project, "elsewhere", "ref('customers')")
+    on_source = """{name: unused, columns: [{name: id, data_tests: [
+        {relationships: {arguments: {to: "ref('customers')", field: id}}}]}]}"""
+    properties = FILES["models/properties.yml"].replace("{name: unused}", on_source)
+    project.write({"models/properties.yml": properties})
+    assert run_schedule(project.folder, "board").status == "published"
+
+
+@pytest.mark.parametrize(
+    ("to", "key"),
+    [
+        ("ref('elsewhere')", "model.shop.elsewhere"),
+        ("source('raw', 'sales')", "source.shop.raw.sales"),
+    ],
+)
+def test_a_published_models_test_must_read_only_what_the_selector_names(project, to, key):
+    relate(project, "customers", to)
+    with pytest.raises(dr.ConfigError, match=f"leaves out: {key}. Add that"):
+        run_schedule(project.folder, "board")
+    assert ran(project) == []
+
+
+def test_a_published_models_test_across_two_selected_branches_runs(project):
+    relate(project, "customers", "source('raw', 'sales')")
+    both = "selectors: [{name: board, definition: {union: [customers, 'source:raw.sales']}}]"
+    project.write({"selectors.yml": both})
+    assert run_schedule(project.folder, "board").status == "published"
+    assert [line.split()[0] for line in ran(project)] == ["sales", "people"]
+
+
+@pytest.mark.parametrize("files", [{}, {"promise.yml": "colums: {}"}])
+def test_a_missing_or_invalid_contract_is_refused_before_any_pipeline_runs(project, files):
+    config = CONFIG.replace("[orders, customers]", "{orders: promise.yml}")
+    project.write({"dataraft.yml": config, **files})
+    with pytest.raises(dr.ContractError, match=r"promise\.yml"):
+        run_schedule(project.folder, "nightly")
+    assert ran(project) == []
+
+
+def test_an_earlier_date_is_refused_before_any_pipeline_runs(project):
+    project.write({"dataraft.yml": CONFIG + "namespace: prod"})
+    run_schedule(project.folder, "board", business_date="2026-03-02")
+    with pytest.raises(dr.PublicationRefused, match="make it a backfill"):
+        run_schedule(project.folder, "board", business_date="2026-03-01")
+    assert ran(project) == ["people 2026-03-02"]

@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.command import Reply, add_command, lake_of, project_of
-from dataraft_dbt.cli.publishing import add_publication_options, publication_options, reply_to
+from dataraft_dbt.cli.publishing import (
+    add_definition_options,
+    add_publication_options,
+    definition_options,
+    publication_options,
+    reply_to,
+)
 
 if TYPE_CHECKING:
     from dataraft_dbt.cli.command import Commands
@@ -30,7 +36,12 @@ def register(commands: Commands) -> None:
     add("--cause", default="Triggered by dataraft", help="the reason that dbt Cloud shows")
     add("--schema-override", metavar="SCHEMA", help="build into this schema")
     add("--steps-override", action="append", metavar="COMMAND", help="a step instead of the job's")
-    add("--run-config", metavar="JSON", help='further fields, as in {"git_branch": "main"}')
+    add(
+        "--run-config",
+        metavar="JSON",
+        default="{}",
+        help='further fields, as in {"git_branch": "main"}',
+    )
     add("--wait", action="store_true", help="wait until the run has succeeded")
     _add_waiting(parser)
     _add_waiting(_add(group, wait))
@@ -47,6 +58,7 @@ def register(commands: Commands) -> None:
     add("--contract", metavar="FILE", help="a contract file, or `dbt` for dbt's own tests")
     add("--bundle", metavar="NAME", help="a name by which consumers ask for these assets together")
     add_publication_options(parser)
+    add_definition_options(parser)
     _add_step(parser, "the last `dbt build`")
     _add_waiting(parser)
 
@@ -96,7 +108,7 @@ def trigger(arguments: Namespace) -> Reply:
         cause=arguments.cause,
         schema_override=arguments.schema_override,
         steps_override=arguments.steps_override,
-        run_config=_run_config(arguments.run_config or "{}"),
+        run_config=_run_config(arguments.run_config),
     )
     if arguments.wait:
         print(f"Waiting for run {run.id}...", file=sys.stderr)
@@ -152,9 +164,11 @@ def publish(arguments: Namespace) -> Reply:
     if arguments.contract and not arguments.models:
         raise dr.ConfigError("--contract needs the models that it is for. Name them.")
     cloud, project = _cloud(arguments), project_of(arguments)
-    options = publication_options(arguments)
+    options = publication_options(arguments) | definition_options(arguments)
     run = cloud.wait(arguments.id, **_waiting(arguments))
-    build = cloud.build_result(run, step=arguments.step, project_dir=project)
+    build = cloud.build_result(
+        run, step=arguments.step, project_dir=project, models=arguments.models
+    )
     lake = lake_of(arguments, None if arguments.target else build)
     contracts = dict.fromkeys(arguments.models, arguments.contract) or None
     return reply_to(dr.publish_bundle(lake, build, contracts, name=arguments.bundle, **options))

@@ -26,9 +26,7 @@ def register(commands: Commands) -> None:
     add("--asset", help="the name to publish one model under")
     add("--bundle", metavar="NAME", help="a name by which consumers ask for these assets together")
     add("--full-copy", action="store_true", help="share no storage with earlier releases")
-    add("--layer", help="the schema of the release's view")
-    add("--code-version", help="instead of the hash of the model and all upstream")
-    add("--version", help="instead of the hash of the definition")
+    add_definition_options(parser)
     parser = add_command(commands, "check", check)
     _add_subject(parser)
     _add_waive(parser)
@@ -62,14 +60,24 @@ def publication_options(arguments: Namespace) -> dict[str, Any]:
     return options | {"waive": _waivers(arguments), "stop_on_failure": False}
 
 
+def add_definition_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--layer", help="the schema of the release's view")
+    add("--code-version", help="instead of the hash of the model and all upstream")
+    add("--version", help="instead of the hash of the definition")
+
+
+def definition_options(arguments: Namespace) -> dict[str, Any]:
+    return {key: getattr(arguments, key) for key in ("layer", "code_version", "version")}
+
+
 def _waivers(arguments: Namespace) -> dict[str, str]:
     return pairs(arguments.waive, '--waive "key=the reason"')
 
 
 def publish(arguments: Namespace) -> Reply:
     """Publish models from the last dbt build; several go as one bundle."""
-    options = publication_options(arguments)
-    options |= {key: getattr(arguments, key) for key in ("layer", "code_version", "version")}
+    options = publication_options(arguments) | definition_options(arguments)
     models, contract = arguments.models, arguments.contract
     is_bundle = len(models) != 1 or arguments.bundle
     if is_bundle and arguments.asset:

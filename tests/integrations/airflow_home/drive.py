@@ -59,6 +59,7 @@ events = f"""select e.source_task_id, a.uri, e.extra
     from {ASSET}_event e join {ASSET} a on a.id = e.{ASSET}_id order by e.id"""
 report["events"] = [[task, uri, json.loads(extra)] for task, uri, extra in rows(text(events))]
 report["queued"] = rows(text(f"select distinct target_dag_id from {ASSET}_dag_run_queue"))
+report["is_old"] = IS_OLD
 report["providers"] = list(ProvidersManager().providers)
 report["urls"] = {name: lake_location(name) for name in ("postgres", "trino")}
 nightly = bag.dags["dataraft_nightly"]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -71,10 +72,12 @@ class DbtCloud:
         run_config: Mapping[str, Any] | None = None,
     ) -> CloudRun:
         """Start a job and return at once. `run_config` holds further fields, like `git_branch`."""
-        steps = [steps_override] if isinstance(steps_override, str) else steps_override
-        named = {"schema_override": schema_override, "steps_override": steps and list(steps)}
-        body = {"cause": cause[:_LONGEST_CAUSE], **(run_config or {})}
-        body |= {key: value for key, value in named.items() if value}
+        body = {"cause": cause[:_LONGEST_CAUSE], **_as_json_object(run_config or {})}
+        if schema_override is not None:
+            body["schema_override"] = schema_override
+        if (steps := steps_override) is not None:
+            body["steps_override"] = [steps] if isinstance(steps, str) else list(steps)
+        _refuse_empty_overrides(body)
         return _data(self._api.send_once(f"jobs/{_id('job id', job_id)}/run/", body), CloudRun)
 
     def status(self, run: RunId) -> CloudRun:
@@ -110,9 +113,17 @@ class DbtCloud:
         """Save an artifact as a file, or under its own name in a folder that exists."""
         content, file = self.artifact(run, path, step=step), Path(destination).expanduser()
         file = file / Path(path).name if file.is_dir() else file
+        target = file.resolve()
+        unfinished = target.parent / f".{target.name}.{os.getpid()}.unfinished"
         try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
+            if target.exists() and not target.is_file():
+                raise ConfigError(f"{file} is not a file. Name one, or a folder.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                unfinished.write_bytes(content)
+                unfinished.replace(target)
+            finally:
+                unfinished.unlink(missing_ok=True)
         except OSError as error:
             raise ConfigError(
                 f"Can't write {file}: {error.strerror}. Choose another place."
@@ -120,15 +131,24 @@ class DbtCloud:
         return file
 
     def build_result(
-        self, run: RunId, *, step: int | None = None, project_dir: StrPath | None = None
+        self,
+        run: RunId,
+        *,
+        step: int | None = None,
+        project_dir: StrPath | None = None,
+        models: Iterable[str] = (),
     ) -> BuildResult:
         """The last `dbt build` step of a successful run, or the one at `step`, for `publish`.
 
         `project_dir` is a checkout in which to find `dataraft.yml` and the models' contracts.
+        If another step built one of `models`, the refusal names that step.
         """
         project = require_project(project_dir) if project_dir else None
         now = _data(self._api.send("GET", _path(run), include_related="run_steps"), CloudRun)
-        build = build_of_run(now, lambda path, at: self.artifact(now, path, step=at), _step(step))
+        names = [models] if isinstance(models, str) else models
+        build = build_of_run(
+            now, lambda path, at: self.artifact(now, path, step=at), _step(step), names
+        )
         links = {"dbt_cloud_run": now.url or self._api.url + _path(now)}
         return replace(build, project_dir=project, links=links, git_commit=now.git_sha)
 
@@ -139,6 +159,27 @@ class DbtCloud:
 def check_waiting(check_interval: float, timeout: float) -> None:
     if not (0 < check_interval <= 86_400 and timeout >= 0):
         raise ConfigError("`check_interval` must be over 0 and up to a day; `timeout` 0 or more.")
+
+
+def _as_json_object(run_config: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(config := {**run_config}, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError, RecursionError):
+        raise ConfigError(
+            "`run_config` is not a JSON object. Map names to text, numbers, booleans or lists."
+        ) from None
+    return config
+
+
+def _refuse_empty_overrides(body: Mapping[str, Any]) -> None:
+    """An unset variable must not start the job as it stands, which may build into production."""
+    for key in ("schema_override", "steps_override"):
+        values = value if isinstance(value := body.get(key), list | tuple) else [value]
+        if key in body and not (values and all(isinstance(v, str) and v.strip() for v in values)):
+            raise ConfigError(
+                f"`{key}` is empty, or holds an empty value. Give it text, or leave it out to "
+                "use the job's own setting."
+            )
 
 
 def _id(what: str, value: object) -> int:

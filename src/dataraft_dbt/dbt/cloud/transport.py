@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from dataraft_dbt.dbt.artifact_json import MAX_BYTES
-from dataraft_dbt.dbt.cloud.errors import CloudError
+from dataraft_dbt.dbt.cloud.errors import CloudError, CloudTimeout
 from dataraft_dbt.errors import ConfigError, import_extra
 
 if TYPE_CHECKING:
@@ -58,7 +58,12 @@ class Transport:
             except _Transient as failure:
                 pause = min(max(failure.pause, self._delay * 2**attempt), _LONGEST_PAUSE)
                 attempt += 1
-                if attempt > self._retries or (deadline and time.monotonic() + pause > deadline):
+                if deadline and time.monotonic() + pause > deadline:
+                    raise CloudTimeout(
+                        f"{failure} No time is left for another try, and the run may still be "
+                        "going. Wait again, or cancel it."
+                    ) from None
+                if attempt > self._retries:
                     raise CloudError(f"{failure} Gave up at try {attempt}; try later.") from None
             time.sleep(pause)
 
@@ -71,15 +76,8 @@ class Transport:
     def _request(self, method: str, path: str, **options: Any) -> bytes:
         httpx = self._httpx
         try:
-            # Artifacts may lie in a file store. httpx sends the token to no other origin.
             with (
-                httpx.Client(
-                    headers={"Authorization": f"Token {self._token}"},
-                    follow_redirects=method == "GET",
-                    timeout=_REQUEST_TIMEOUT,
-                    proxy=self._proxy,
-                    verify=self._certificates,
-                ) as client,
+                self._client(method) as client,
                 client.stream(method, self.url + path, **options) as response,
             ):
                 content = bytearray()
@@ -89,14 +87,43 @@ class Transport:
                         raise CloudError(f"{path} is over the limit of {MAX_BYTES:,} bytes.")
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = self._safe(f"{type(error).__name__}: {error}")
+            if _is_untrusted(error):
+                raise CloudError(
+                    f"A certificate on the way to {self._host} is not trusted ({cause}). Check the "
+                    "host, or set SSL_CERT_FILE to a file with your authority's certificate."
+                ) from None
             raise _Transient(f"No answer from {self._host} to {method} {path} ({cause}).") from None
         if not response.is_success:
             raise self._failure(f"{method} {path}", response, content)
         return bytes(content)
 
+    def _client(self, method: str) -> Any:
+        certificates = self._certificates
+        try:
+            # Artifacts may lie in a file store. httpx sends the token to no other origin.
+            return self._httpx.Client(
+                headers={"Authorization": f"Token {self._token}"},
+                follow_redirects=method == "GET",
+                timeout=_REQUEST_TIMEOUT,
+                proxy=self._proxy,
+                verify=certificates,
+            )
+        except (ValueError, ImportError, self._httpx.InvalidURL):
+            # The URL stays out of the message: it may hold a password.
+            raise ConfigError(
+                "The proxy can't be used. Give `proxy`, or HTTPS_PROXY, a URL such as "
+                "http://proxy:3128. A SOCKS proxy needs `pip install httpx[socks]`."
+            ) from None
+
     @cached_property
     def _certificates(self) -> SSLContext:
-        context: SSLContext = self._httpx.create_ssl_context()
+        try:
+            context: SSLContext = self._httpx.create_ssl_context()
+        except OSError as error:
+            raise ConfigError(
+                f"Can't load the trusted certificates: {error.strerror}. "
+                "Set SSL_CERT_FILE to a PEM file that exists, or unset it."
+            ) from None
         return context
 
     def _failure(self, request: str, response: Any, content: bytearray) -> CloudError:
@@ -114,3 +141,11 @@ class Transport:
 
     def _safe(self, text: str) -> str:
         return " ".join(text.replace(self._token, "***").split())[:300]
+
+
+def _is_untrusted(error: BaseException | None) -> bool:
+    from ssl import SSLCertVerificationError
+
+    while error and not isinstance(error, SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None

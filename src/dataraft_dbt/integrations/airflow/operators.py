@@ -142,7 +142,10 @@ class DataraftPublishOperator(BaseOperator):
             )
         cloud = cloud_account(self.dbt_cloud_conn_id, self.account_id)
         return cloud.build_result(
-            self.dbt_cloud_run_id, step=self.step, project_dir=self.project_dir
+            self.dbt_cloud_run_id,
+            step=self.step,
+            project_dir=self.project_dir,
+            models=self.models or (),
         )
 
 

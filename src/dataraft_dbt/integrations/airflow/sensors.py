@@ -12,6 +12,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.integrations.airflow.compat import BaseSensorOperator, PokeReturnValue
 from dataraft_dbt.integrations.airflow.connections import find_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
+from dataraft_dbt.integrations.airflow.operators import LOGICAL_DATE
 
 if TYPE_CHECKING:
     from dataraft_dbt.dbt.project import StrPath
@@ -37,7 +38,7 @@ class DataraftReleaseSensor(BaseSensorOperator):
         self,
         *,
         asset: str,
-        business_date: date | str | None = "{{ ds }}",
+        business_date: date | str | None = LOGICAL_DATE,
         lake: Any = None,
         lake_conn_id: str | None = None,
         project_dir: StrPath | None = None,
@@ -49,15 +50,29 @@ class DataraftReleaseSensor(BaseSensorOperator):
         self.asset, self.business_date = asset, business_date
         self.lake, self.lake_conn_id = lake, lake_conn_id
         self.project_dir, self.profiles_dir, self.target = project_dir, profiles_dir, target
+        # Noted now: a date that renders as nothing must not let any release through.
+        self._is_dated = business_date is not None
 
     def poke(self, context: Any) -> PokeReturnValue:
         with no_futile_retries():
+            if self._is_dated and not self.business_date:
+                raise dr.ConfigError(
+                    "There is no date to wait for: the run has no logical date, or `business_date` "
+                    "is empty. Give one, or `business_date=None` for the current release."
+                )
             lake = find_lake(self)
             try:
                 source = dr.source_release(lake, self.asset, business_date=self.business_date)
             except dr.ReleasePruned:
                 raise
-            except (dr.ReleaseNotFound, dr.LakeBusy) as absence:
+            except (dr.ReleaseNotFound, dr.LakeError) as absence:
+                if not _may_pass(absence):
+                    raise
                 self.log.info("%s", absence)
                 return PokeReturnValue(False)
         return PokeReturnValue(True, asdict(source.outputs))
+
+
+def _may_pass(error: Exception) -> bool:
+    is_file_to_come = isinstance(error.__context__, FileNotFoundError)  # the first build makes it
+    return is_file_to_come or isinstance(error, dr.ReleaseNotFound | dr.LakeBusy)

@@ -9,14 +9,19 @@ from msgspec import Struct
 
 from dataraft_dbt.dbt.gate import some_of
 from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest
-from dataraft_dbt.dbt.nodes import marked_nodes
+from dataraft_dbt.dbt.nodes import label_tests, marked_nodes, tests_of
 from dataraft_dbt.dbt.profiles import read_output
 from dataraft_dbt.dbt.project import StrPath
 from dataraft_dbt.dbt.selection import Selection, select_with_parents
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.integrations.schedules.definitions import Definitions, Schedule
 from dataraft_dbt.integrations.schedules.mapping import SourceMapping, map_source
-from dataraft_dbt.publication.defining import require_whole_bundles, resolve_models
+from dataraft_dbt.publication.defining import (
+    Model,
+    contract_of,
+    require_whole_bundles,
+    resolve_models,
+)
 from dataraft_dbt.publication.request import Item
 
 
@@ -86,9 +91,12 @@ def make_plan(
         problem = f"the selector {schedule.selector!r} names no model. Correct it in selectors.yml."
         raise definitions.document.error(("schedules", name, "selector"), problem)
     try:
-        publish = _models_to_publish(schedule, selection)
+        models = _models_to_publish(schedule, selection)
     except (ConfigError, PublicationRefused) as error:
         raise definitions.document.error(("schedules", name, "publish"), str(error)) from None
+    for model in models:
+        if (model.item.contract or model.marking.contract) != "dbt":  # that needs compiled tests
+            contract_of(model, manifest, project)
     sources = tuple(
         map_source(manifest.sources[key], output, destinations, project)
         for key in unique_ids
@@ -104,13 +112,13 @@ def make_plan(
         pipelines={pipeline: keys for pipeline, keys in filled.items() if keys},
         builds=builds,
         select=selection.select,
-        publish=publish,
+        publish={model.node.unique_id: model.item.contract for model in models},
         bundle=schedule.bundle,
     )
     return plan, manifest
 
 
-def _models_to_publish(schedule: Schedule, selection: Selection) -> dict[str, str | None]:
+def _models_to_publish(schedule: Schedule, selection: Selection) -> list[Model]:
     manifest = selection.manifest
     marked = [n.unique_id for n in marked_nodes(manifest) if n.unique_id in selection.unique_ids]
     listed = schedule.publish or marked
@@ -129,5 +137,11 @@ def _models_to_publish(schedule: Schedule, selection: Selection) -> dict[str, st
                 f"the selector {schedule.selector!r} doesn't build {model.node.unique_id}. "
                 "Add it to the selector, or take it out of `publish`."
             )
+        for label, test in label_tests(tests_of(manifest, model.node)).items():
+            if outside := sorted(set(test.depends_on.nodes) - selection.unique_ids):
+                raise ConfigError(
+                    f"{model.node.unique_id} needs its test {label}, which reads what the selector "
+                    f"{schedule.selector!r} leaves out: {some_of(outside)}. Add that to it."
+                )
     require_whole_bundles(manifest, models)
-    return {model.node.unique_id: model.item.contract for model in models}
+    return models

@@ -11,7 +11,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.dbt.manifest import Manifest
 from dataraft_dbt.dbt.project import StrPath
 from dataraft_dbt.dbt.run_results import RunResults
 from dataraft_dbt.dbt.runner import build
@@ -20,11 +19,14 @@ from dataraft_dbt.integrations.schedules.definitions import Definitions
 from dataraft_dbt.integrations.schedules.pipelines import run_pipelines
 from dataraft_dbt.integrations.schedules.planning import SchedulePlan, make_plan
 from dataraft_dbt.lake.config import LakeConfig
-from dataraft_dbt.lake.lake import Lake, log
+from dataraft_dbt.lake.lake import Lake, log, opened
 from dataraft_dbt.lake.results import BundleResult
+from dataraft_dbt.publication.admission import is_for_an_earlier_date
 from dataraft_dbt.publication.api import publish_bundle
+from dataraft_dbt.publication.defining import resolve_models
 from dataraft_dbt.publication.outcome import replayed
 from dataraft_dbt.publication.request import Item, Request
+from dataraft_dbt.publication.whereabouts import with_project_settings
 
 
 def run_schedule(
@@ -77,8 +79,12 @@ def run_schedule(
     plan, manifest = make_plan(definitions, schedule, **dbt_options)
     items = [Item(model) for model in plan.publish]
     request = Request(items, is_bundle=True, bundle_name=plan.bundle, **options)
-    if idempotency_key and (earlier := _published_before(lake, manifest, project, request)):
-        return earlier
+    parsed = BuildResult(manifest, RunResults(manifest.metadata, []), project_dir=project)
+    with suppress(LakeError):  # the first pipeline may be what creates the database
+        if idempotency_key and isinstance(earlier := replayed(lake, parsed, request), BundleResult):
+            return earlier
+        if request.business_date and not backfill:
+            _refuse_an_earlier_date(lake, parsed, request)
 
     warn_of_unfilled_sources(plan)
     pipelines = run_pipelines(definitions, plan.pipelines, request.business_date)
@@ -94,15 +100,15 @@ def warn_of_unfilled_sources(plan: SchedulePlan) -> None:
 
 
 def build_selection(project: Path, select: Sequence[str], **dbt_options: Any) -> BuildResult:
+    # By default dbt would also run the tests that point into the selection from outside it.
+    # So would `buildable`, for those on sources. No test is lost, as all parents are selected.
+    only_inside = "--indirect-selection=cautious"
     # One argument each: the system limits an argument's length far sooner than their number.
-    return build(project, args=["--select", *select], **dbt_options)
+    return build(project, args=[only_inside, "--select", *select], **dbt_options)
 
 
-def _published_before(
-    lake: Any, manifest: Manifest, project: Path, request: Request
-) -> BundleResult | None:
-    parsed = BuildResult(manifest, RunResults(manifest.metadata, []), project_dir=project)
-    with suppress(LakeError):  # the first pipeline may be what creates the database
-        outcome = replayed(lake, parsed, request)
-        return outcome if isinstance(outcome, BundleResult) else None
-    return None
+def _refuse_an_earlier_date(given: Any, parsed: BuildResult, request: Request) -> None:
+    assets = [model.asset for model in resolve_models(parsed.manifest, request.items)]
+    with opened(with_project_settings(given, parsed)[0]) as lake:
+        for head in lake.ledger.heads(assets).values():
+            is_for_an_earlier_date(lake.ledger, head, request)

@@ -56,6 +56,10 @@ with DAG("sensors", default_args={"poke_interval": 0.1, "lake_conn_id": "lake"})
         task_id="other_day", asset="orders", business_date="2020-01-01", timeout=0
     )
 
+with DAG("early_sensors", default_args=RETRIES | {"timeout": 0, "asset": "orders"}):
+    DataraftReleaseSensor(task_id="no_file", lake="not_yet.duckdb", business_date=None)
+    DataraftReleaseSensor(task_id="no_date", lake=LAKE)
+
 with DAG("cloud_with_sensor"):
     job = DbtCloudRunJobOperator(task_id="job", job_id=5, wait_for_termination=False)
     ended = DbtCloudJobRunSensor(task_id="ended", run_id=job.output, poke_interval=0.1)
