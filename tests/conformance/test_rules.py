@@ -222,3 +222,58 @@ def test_dbts_own_tests_run_again_on_the_frozen_copy(warehouse):
         "not_null(id)": 1,
         "unique(id)": 1,
     }
+
+
+AWKWARD_ROWS = """select i, cast(f as double) as f, cast(r as real) as r, s, n,
+  cast(dt as date) as dt, cast(ts as timestamp) as ts from (values
+  (1, '2.5', '0.1', 'Abc', '12', '2024-01-07', '2024-01-07 23:30:00'),
+  (2, 'NaN', '1.5', 'a-b', ' 7 ', '2024-01-31', '2024-02-01 00:10:00.5'),
+  (7, '100', '0.7', 'ß É', '1.5', '2024-12-30', '2025-01-01 10:00:45.75')) t(i, f, r, s, n, dt, ts)
+"""
+FAILING_ON_DUCKDB = {
+    "greatest(f, 1) < 200": 1,
+    "least(f, 1) = 1 and greatest(i, nullif(i, 1)) = i": 0,
+    "not (case when i > 0 then f end > 200)": 1,
+    "not (coalesce(nullif(1, i), f * 1) > 2)": 1,
+    "not (coalesce(nullif(2, i), f) > 200)": 1,
+    "not (exp(f) > 1e99)": 1,
+    "with x as (select f * 2 as g from {{ this }}) select * from x where g > 500": 1,
+    "with x(i) as (select f from {{ this }}), y as (from x) select * from y where i > 500": 1,
+    "select i from {{ this }} where (select max(f) from {{ this }}) > 500": 3,
+    "(s || '') < 'a'": 2,
+    "replace(s, 'x', 'y') < 'a'": 2,
+    "split_part(s, '-', 1) < 'a'": 2,
+    "(case when i = 1 then 'B' else 'b' end) < (case when i > 0 then 'a' end)": 2,
+    "with x as (select s as h from {{ this }}) select * from x where h < 'a'": 1,
+    "substr(s, -1) = 'c'": 2,
+    "substr(s, 0, 2) = 'A'": 2,
+    "substr(s, i, -1) = 'a'": 2,
+    "r > 0.1": 1,
+    "r in (0.1, 0.7)": 1,
+    "r * 3 = 0.3": 2,
+    "extract(second from ts) = 45": 2,
+    "second(ts) = 45": 2,
+    "try_cast(n as int) in (12, 7, 2) and try_cast(s as int) is null": 0,
+    "cast(f as varchar) in ('2.5', 'nan', '100.0')": 0,
+    "cast(f / 1e7 as varchar) in ('2.5e-07', 'nan', '1e-05')": 0,
+    "cast(r as varchar) = '0.1'": 2,
+    "cast(ts as varchar) in ('2024-01-07 23:30:00', '2024-02-01 00:10:00.5')": 1,
+    "hour(ts) = 23 and minute(ts) = 30": 2,
+    "quarter(dt) = 1": 1,
+    "week(dt) = 1 and weekofyear(dt) = 1": 1,
+    "dayofyear(dt) = 365": 2,
+    "dayname(dt) = 'Sunday' and monthname(dt) = 'January'": 2,
+    "log(i) < 0.5": 1,
+    "dt <= '2024-01-07 12:00:00'": 2,
+    "dt < '2024-01-07 12:00:00'": 3,
+}
+
+
+def test_rule_sql_counts_what_it_counts_on_duckdb(warehouse):
+    rules = {
+        f"r{n}": {"query" if sql.startswith(("with", "select")) else "check": sql}
+        for n, sql in enumerate(FAILING_ON_DUCKDB)
+    }
+    found = counts(warehouse, AWKWARD_ROWS, {}, rules)
+    by_sql = {sql: found.get(name, 0) for name, sql in zip(rules, FAILING_ON_DUCKDB, strict=True)}
+    assert by_sql == FAILING_ON_DUCKDB

@@ -214,3 +214,39 @@ def test_a_check_cannot_write(pg):
     contract = "{columns: {id: {}}, rules: [{name: tidy, check: analytics.tidy()}]}"
     assert pg.failures(None, contract) == {"tidy": "error"}
     assert pg.sql("table analytics.customers") == [(1,)]
+
+
+def test_a_release_outlives_the_collation_of_its_model(pg):
+    pg.sql("create collation analytics.mine (locale = 'C')")
+    pg.put_as_written("select 'É' collate analytics.mine s, array['a'] collate analytics.mine l")
+    pg.publish()
+    pg.sql("drop collation analytics.mine cascade")
+    assert pg.rows("published", "orders") == [("É", ["a"])]
+    assert dr.verify(pg.lake).ok
+
+
+@pytest.mark.parametrize("select", ["select 2 as id", "select 'other columns' as s"])
+def test_the_stable_view_keeps_its_options(pg, select):
+    pg.publish()
+    view = pg.name("published", "orders")
+    pg.sql(f"alter view {view} set (security_barrier = true)")
+    assert pg.publish(select).status == "published"
+    options = pg.sql(f"select reloptions from pg_class where oid = '{view}'::regclass")
+    assert options == [(["security_barrier=true"],)]
+
+
+@pytest.mark.parametrize("grants", [["analyst"], []])
+@pytest.mark.parametrize("command", [["verify"], ["show", "orders", "--rows"]])
+def test_a_lack_of_privilege_is_an_error_and_no_fault(pg, monkeypatch, capsys, command, grants):
+    dr.publish(pg.config(grants=grants), pg.result, "orders")
+    monkeypatch.chdir(pg.project.folder)
+    assert main([*command, "--lake", pg.server.url("analyst")]) == 2
+    assert "publisher's role" in capsys.readouterr().err
+
+
+def test_a_locked_part_is_no_fault(pg):
+    part = pg.part(pg.publish())
+    with pg.server.connect(autocommit=False) as connection:
+        connection.execute(f"lock {part}")
+        with pytest.raises(dr.LakeBusy):
+            dr.verify(pg.config(lock_timeout=0.2))

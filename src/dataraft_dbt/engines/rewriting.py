@@ -8,24 +8,11 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
+from dataraft_dbt.engines.inference import annotate, type_of
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.patterns import whole_match
-from dataraft_dbt.sql.types import FLOATS, INTEGERS, NUMBERS, TIMESTAMPS, DataType, engine_type
 
 Rewrites = Sequence[tuple[Any, Callable[[Any], "exp.Expression | None"]]]
-
-_KEEPS_TYPE = (
-    *(exp.Paren, exp.Neg, exp.Abs, exp.Round, exp.Floor, exp.Ceil, exp.Coalesce, exp.Nullif),
-    *(exp.Min, exp.Max, exp.Sum, exp.Greatest, exp.Least, exp.Filter, exp.Window),
-)
-_GIVES: dict[str, tuple[type, ...]] = {
-    "double": (exp.Div, exp.Avg, exp.Sqrt, exp.Ln, exp.Log, exp.Pow, exp.Stddev, exp.Median),
-    "bigint": (exp.Count, exp.CountIf, exp.Length),
-    "varchar": (exp.Lower, exp.Upper, exp.Trim, exp.Substring, exp.Concat, exp.Left, exp.Right),
-    "list": (exp.Array, exp.Split, exp.RegexpExtractAll),
-    "date": (exp.CurrentDate,),
-    "timestamptz": (exp.CurrentTimestamp,),
-}
 
 
 def rewritten(tree: exp.Expression, rewrites: Rewrites) -> exp.Expression:
@@ -33,20 +20,15 @@ def rewritten(tree: exp.Expression, rewrites: Rewrites) -> exp.Expression:
     root = exp.Paren(this=tree)
     for select in tree.find_all(exp.Select):
         _spell_out_groups(select)
+    annotate(tree)
     for node in reversed(list(tree.walk())):  # children before their parents
-        kind = node.meta["type"] = _type(node)
+        kind = node.meta.get("type")
         rewrite = next((rule for kinds, rule in rewrites if isinstance(node, kinds)), None)
         if rewrite and (new := rewrite(node)) is not None:
             new.meta["type"] = kind
             node.replace(new)
     found: exp.Expression = root.this
     return found
-
-
-def type_of(node: Any) -> str:
-    """The name of an expression's type, or '' if it isn't known."""
-    kind = node.meta.get("type")
-    return str(kind.name) if kind else ""
 
 
 def filled(dialect: str, template: str, *values: Any) -> exp.Expression:
@@ -85,32 +67,32 @@ def constant(node: Any) -> str:
     return str(node.name)
 
 
-def _type(node: Any) -> DataType | None:
-    """As much of an expression's type as rewrites need. Columns come with theirs."""
-    if isinstance(node, exp.Cast):
-        return engine_type(node.to.sql("duckdb"))
-    if name := next((name for name, kinds in _GIVES.items() if isinstance(node, kinds)), None):
-        return DataType(name)
-    if isinstance(node, exp.Literal) and node.is_number:
-        return DataType("int" if node.is_int else "decimal")
-    if isinstance(node, exp.Add | exp.Sub | exp.Mul | exp.Mod):
-        return _arithmetic_type({type_of(node.this), type_of(node.expression)})
-    found: DataType | None = (node.this if isinstance(node, _KEEPS_TYPE) else node).meta.get("type")
-    return found
+def substring(dialect: str, node: Any) -> exp.Expression | None:
+    """DuckDB counts a negative start from the end, and a negative length backwards."""
+    start, length = node.args.get("start"), node.args.get("length")
+    if not start or all(n.is_int and n.to_py() > 0 for n in (start, length) if n):
+        return None
+    at = "(case when :b < 0 then length(:a) + :b + 1 else :b end)"
+    low = f"({at} + (:c - abs(:c)) / 2)" if length else at
+    first = f"(case when {low} < 1 then 1 else {low} end)"
+    count = f"({low} + abs(:c) - {first})"
+    rest = f", cast(case when {count} < 0 then 0 else {count} end as int)" if length else ""
+    return filled(dialect, f"substring(:a, cast({first} as int){rest})", node.this, start, length)
 
 
-def _arithmetic_type(sides: set[str]) -> DataType | None:
-    if sides & FLOATS:
-        return DataType("double")
-    if sides <= INTEGERS or sides == {"date"}:
-        return DataType("bigint")
-    if sides <= NUMBERS:
-        return DataType("decimal")
-    if "date" in sides and sides & INTEGERS:
-        return DataType("date")
-    if sides <= {"date", *TIMESTAMPS}:
-        return DataType("interval")
-    return DataType("timestamp") if sides & {"date", *TIMESTAMPS} and "" in sides else None
+def name_of_date(node: Any, function: str, day: str, month: str) -> exp.Expression | None:
+    """`dayname` or `monthname` as a call with a format. Older sqlglot has no classes for them."""
+    is_anonymous = isinstance(node, exp.Anonymous)
+    form = {"dayname": day, "monthname": month}.get(node.name.lower() if is_anonymous else node.key)
+    if not form:
+        return None
+    moments = [exp.cast(value, "timestamp") for value in node.iter_expressions()]
+    return exp.Anonymous(this=function, expressions=[*moments, exp.Literal.string(form)])
+
+
+def verbatim(dialect: str, template: str, value: Any) -> exp.Expression:
+    """The template with the value for `:a`, as text that sqlglot won't translate again."""
+    return exp.Paren(this=exp.Var(this=template.replace(":a", f"({value.sql(dialect)})")))
 
 
 def _spell_out_groups(select: exp.Select) -> None:

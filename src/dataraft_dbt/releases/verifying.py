@@ -8,10 +8,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from dataraft_dbt.engines.forbidden import Forbidden
 from dataraft_dbt.engines.mirror.index import DamagedMirror
 from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.engines.storage import Part, Relation, View
-from dataraft_dbt.errors import LakeError, ReleaseNotFound
+from dataraft_dbt.errors import LakeBusy, LakeError, ReleaseNotFound
 from dataraft_dbt.lake.lake import Lake, log, opened
 from dataraft_dbt.lake.ledger import decode_run
 from dataraft_dbt.lake.records import Entry, Run
@@ -156,6 +157,8 @@ class _Audit:
     def _part_fault(self, store: str, part: Part) -> str | None:
         try:
             rows, digest = self._engine.measure_part(store, part)
+        except (Forbidden, LakeBusy):
+            raise  # neither says anything about the rows
         except LakeError as error:
             return f"{part.table} can't be read ({error})"
         if rows != part.rows:

@@ -17,7 +17,7 @@ with recursive chain(place, oid, modifier, is_array, is_wrapped) as (
     greatest(modifier, typtypmod), is_array or typtype <> 'd', is_wrapped or typtype = 'd'
   from chain join pg_type using (oid) where typtype = 'd' or typinput = 'array_in'::regproc
 )
-select is_array, is_wrapped, case
+select is_array, is_wrapped, typcollation <> 0, case
   when typtype = 'c' or typname = 'record' then 'row'
   when typnamespace = 'pg_catalog'::regnamespace then
     case when typname !~ '^reg' then format_type(oid, modifier) end
@@ -29,7 +29,7 @@ order by place
 
 
 class Column(Struct, frozen=True):
-    """`stored` is the column with no tie to a user's type, which `drop cascade` would follow."""
+    """`stored` has no tie to a user's type or collation, which `drop cascade` would follow."""
 
     field: Field
     stored: str
@@ -47,9 +47,10 @@ def columns_of(session: Session, sql: str) -> list[Column]:
     return [_column(name, *kind) for name, kind in zip(names, types, strict=True)]
 
 
-def _column(name: str, is_array: bool, is_wrapped: bool, leaf: str | None) -> Column:
+def _column(name: str, is_array: bool, is_wrapped: bool, is_text: bool, leaf: str | None) -> Column:
     if leaf == "row":
         return Column(Field(name, "jsonb"), f"to_jsonb({quote(name)})")
     kind = (leaf or "text") + "[]" * is_array
     is_kept = leaf and not is_wrapped
-    return Column(Field(name, kind), quote(name) if is_kept else f"cast({quote(name)} as {kind})")
+    stored = quote(name) if is_kept else f"cast({quote(name)} as {kind})"
+    return Column(Field(name, kind), stored + ' collate pg_catalog."default"' * is_text)

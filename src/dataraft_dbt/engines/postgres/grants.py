@@ -11,6 +11,7 @@ from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.sql.text import literal, quote
 
 VIEW_COMMENT = "Published by dataraft"
+_COLUMNS = f"{RELATIONS} join pg_attribute t on t.attrelid = c.oid"
 _GRANTEE = "case when a.grantee = 0 then 'public' else a.grantee::regrole::text end"
 
 
@@ -41,21 +42,34 @@ def make_private(session: Session, schema: str) -> None:
         session.run(f"revoke all on schema {quote(schema)} from {grantee}")
 
 
-def regrants(session: Session, view: Relation, columns: Sequence[str]) -> list[str]:
-    """Statements that give a view made anew the owner and grants that it has now."""
+def options(session: Session, view: Relation) -> str:
+    """The view's `with (security_barrier, ...)`, which replacing it would clear."""
+    _require_unchanged(session, view)
+    found = session.run(
+        "select quote_ident(option_name) || ' = ' || quote_literal(option_value) "
+        f"from {RELATIONS}, pg_options_to_table(c.reloptions) where {named(view)}"
+    )
+    return f"with ({', '.join(option for (option,) in found)})" if found else ""
+
+
+def _require_unchanged(session: Session, view: Relation) -> None:
     # We read as of our snapshot; a later grant or revoke shows only as the rows' `xmax`.
     is_stale = " or ".join(
         f"case when {xmax} <> '0' then pg_xact_status((pg_current_xact_id()::text::bigint "
         f"- age({xmax}))::text::xid8) = 'committed' end"
         for xmax in ("c.xmax", "t.xmax")
     )
-    source = f"{RELATIONS} join pg_attribute t on t.attrelid = c.oid"
-    if session.run(f"select 1 from {source} where {named(view)} and ({is_stale})"):
-        raise Conflict(f"The grants on {view} changed meanwhile. Try again.")
+    if session.run(f"select 1 from {_COLUMNS} where {named(view)} and ({is_stale})"):
+        raise Conflict(f"The grants or options of {view} changed meanwhile. Try again.")
+
+
+def regrants(session: Session, view: Relation, columns: Sequence[str]) -> list[str]:
+    """Statements that give a view made anew the owner and grants that it has now."""
+    _require_unchanged(session, view)
     name, held = quote(view.schema, view.name), f"{_GRANTEE}, a.privilege_type, a.is_grantable"
     granted = session.run(
         f"select null, {held} from {RELATIONS}, aclexplode(c.relacl) a where {named(view)} "
-        f"union all select t.attname::text, {held} from {source}, aclexplode(t.attacl) a "
+        f"union all select t.attname::text, {held} from {_COLUMNS}, aclexplode(t.attacl) a "
         f"where {named(view)}"
     )
     [(owner,)] = session.run(

@@ -8,16 +8,19 @@ from typing import Any
 
 from sqlglot import exp
 
+from dataraft_dbt.engines.inference import type_of
 from dataraft_dbt.engines.postgres.casts import spelled, try_cast
 from dataraft_dbt.engines.postgres.patterns import for_extracting, for_testing
 from dataraft_dbt.engines.rewriting import (
     Rewrites,
     constant,
     filled,
+    name_of_date,
     re2_pattern,
     regex_options,
     rewritten,
-    type_of,
+    substring,
+    verbatim,
 )
 from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, INTEGERS, TEXTS, DataType
 
@@ -36,6 +39,21 @@ _FUNCTIONS = {
     "prefix": "starts_with(:a, :b)",
     "suffix": _TEMPLATES[exp.EndsWith],
 }
+_DATE_PARTS: dict[type, str] = {
+    exp.Hour: "hour",
+    exp.Minute: "minute",
+    exp.Second: "second",
+    exp.Quarter: "quarter",
+    exp.Week: "week",
+    exp.WeekOfYear: "week",
+    exp.DayOfYear: "doy",
+}
+_date_name = partial(name_of_date, function="to_char", day="FMDay", month="FMMonth")
+_FRACTIONAL_PART = re.compile(r"(?i)(milli|m)?s(ec(ond)?s?)?")
+_FLOAT_TEXT = (
+    "regexp_replace(case when abs(:a) >= 1 and abs(:a) < 1e16 then :a::text::numeric::text "
+    r"else replace(lower(:a::text), 'infinity', 'inf') end, '^(-?[0-9]+)$', '\1.0')"
+)
 _SPLITS = ("regexp_split_to_array", "string_split_regex", "str_split_regex")
 
 
@@ -53,9 +71,40 @@ def _call(name: str, *arguments: Any) -> exp.Expression:
 
 
 def _by_code_point(node: Any) -> None:
+    _as_reals(node)
+    is_sort = isinstance(node, exp.Ordered)  # which may name a place or an alias
     for side in list(node.iter_expressions()):
-        if type_of(side) in TEXTS:
+        if type_of(side) in TEXTS and not isinstance(side, exp.Distinct):
             side.replace(_sql('cast(:a as text) collate "C"', side))
+        # PostgreSQL drops the collation of a literal that turns out not to be text.
+        elif side.is_string and not is_sort:
+            side.replace(_sql(':a collate "C"', side))
+        elif not (type_of(side) or is_sort) and isinstance(side.unnest(), exp.Column | exp.Func):
+            side.replace(_sql('coalesce(:a, null collate "C")', side))
+
+
+def _as_reals(node: Any) -> None:
+    """DuckDB narrows an exact number that meets a real, where PostgreSQL widens both."""
+    sides = [side for side in node.iter_expressions() if not isinstance(side, exp.Null)]
+    kinds = set(map(type_of, sides))
+    is_narrow = "real" in kinds and kinds <= {"real", "decimal", *INTEGERS}
+    if is_narrow and len(sides) > 1 and not node.args.get("query"):
+        for side in sides:
+            side.replace(_sql("cast(:a as real)", side))
+
+
+def _date_part(node: Any) -> exp.Expression | None:
+    """DuckDB's seconds are whole, and its dates have a time of day."""
+    if isinstance(node, exp.Extract):
+        part, value = node.name, node.expression
+    elif isinstance(node, exp.Anonymous):
+        part, value = node.expressions[0].name, node.expressions[1]
+    else:
+        part, value = _DATE_PARTS[type(node)], node.this
+    if type(node) not in _DATE_PARTS and not _FRACTIONAL_PART.fullmatch(part):
+        return None
+    moment = _sql("cast(:a as timestamp)", value) if type_of(value) == "date" else value
+    return _sql("cast(floor(:a) as int)", _call("date_part", part, moment))
 
 
 def _like(node: Any) -> exp.Expression | None:
@@ -102,6 +151,8 @@ def _round(node: Any) -> exp.Expression | None:
 
 def _cast(node: Any) -> exp.Expression | None:
     kind, value = node.meta["type"], node.this
+    if kind.name in TEXTS and type_of(value) in FLOATS:
+        return verbatim("postgres", _FLOAT_TEXT, value)
     if not isinstance(node, exp.TryCast):
         if kind.name in INTEGER_RANGES:
             node.set("to", exp.DataType.build(spelled(kind), dialect="postgres"))
@@ -129,8 +180,14 @@ def _function(node: Any) -> exp.Expression | None:
         options = constant(given[2]) if len(given) > 2 else ""
         pattern = for_extracting(re2_pattern(given[1], options), may_be_empty=False)
         return _call(_SPLITS[0], given[0], pattern)
+    if name in ("date_part", "datepart") and len(given) == 2 and given[0].is_string:
+        return _date_part(node)
     template = _FUNCTIONS.get(name, "")
-    return _sql(template, *given) if template and len(given) == 1 + (":b" in template) else None
+    return (
+        _sql(template, *given)
+        if template and len(given) == 1 + (":b" in template)
+        else _date_name(node)
+    )
 
 
 def _regex_test(node: Any) -> exp.Expression:
@@ -171,6 +228,10 @@ _REWRITES: Rewrites = [
     (tuple(_TEMPLATES), lambda n: _sql(_TEMPLATES[type(n)], n.this, n.args.get("expression"))),
     ((exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.Ordered), _by_code_point),
     ((exp.Min, exp.Max, exp.Greatest, exp.Least), _by_code_point),
+    ((exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In, exp.Nullif), _as_reals),
+    ((exp.Add, exp.Sub, exp.Mul), _as_reals),
+    ((exp.Extract, *_DATE_PARTS), _date_part),
+    (exp.Substring, partial(substring, "postgres")),
     ((exp.Like, exp.ILike), _like),
     ((exp.Div, exp.IntDiv), _division),
     (exp.Mod, _remainder),
@@ -181,4 +242,5 @@ _REWRITES: Rewrites = [
     (exp.Anonymous, _function),
     ((exp.RegexpLike, exp.RegexpILike, exp.RegexpFullMatch), _regex_test),
     ((exp.RegexpReplace, exp.RegexpExtract, exp.RegexpExtractAll), _regex_part),
+    (exp.Func, _date_name),
 ]

@@ -15,9 +15,11 @@ _COLUMNS_DIFFER, _HAS_DEPENDENTS = "42P16", "2BP01"
 
 def put_view(session: Session, view: View) -> None:
     name = quote(view.relation.schema, view.relation.name)
-    definition = f"view {name} as {select_snapshot(view.snapshot, None)}"
+    exists = catalog.matches(session, view.relation)
+    options = grants.options(session, view.relation) if exists else ""
+    definition = f"view {name} {options} as {select_snapshot(view.snapshot, None)}"
     restore = []
-    if catalog.matches(session, view.relation):
+    if exists:
         try:
             with session.atomically():
                 session.run(f"create or replace {definition}")

@@ -8,20 +8,24 @@ from typing import Any
 
 from sqlglot import exp
 
+from dataraft_dbt.engines.inference import type_of
 from dataraft_dbt.engines.rewriting import (
     Rewrites,
     constant,
     filled,
+    name_of_date,
     re2_pattern,
     regex_options,
     rewritten,
-    type_of,
+    substring,
 )
+from dataraft_dbt.engines.trino.casts import cast
 from dataraft_dbt.engines.trino.patterns import to_java
 from dataraft_dbt.engines.trino.types import spelled
-from dataraft_dbt.sql.types import FLOATS, INTEGERS, TEXTS, DataType
+from dataraft_dbt.sql.types import FLOATS, INTEGERS, NUMBERS, TEXTS, DataType
 
 _sql = partial(filled, "trino")
+_date_name = partial(name_of_date, function="date_format", day="%W", month="%M")
 _SIZED = {"decimal": DataType("decimal", ("38", "12"))}
 _SORTED = "array_sort(array_agg(cast(:a as double)) filter (where :a is not null))"
 _TEMPLATES: dict[type, str] = {
@@ -56,15 +60,25 @@ def _templated(node: Any) -> exp.Expression | None:
     return _sql(sql, node.this, node.args.get("expression"))
 
 
-def _comparison(node: Any) -> exp.Expression | None:
+def _read_literals(sides: list[Any]) -> None:
     """DuckDB reads a text literal as the type that it is compared with."""
-    sides = [side for side in node.iter_expressions() if not isinstance(side, exp.Query)]
     kinds = [side.meta["type"] for side in sides if type_of(side) not in ("", *TEXTS)]
     for side in sides if kinds else ():
         if side.is_string:
             kind = kinds[0] if kinds[0].parameters else _SIZED.get(kinds[0].name, kinds[0])
-            side.replace(_sql(f"cast(:a as {spelled(kind)})", side))
-    if not any(kind.name in FLOATS for kind in kinds):
+            day = re.match(r"\s*(\d+-\d+-\d+)[ T]\d", side.name) if kind.name == "date" else None
+            text = exp.Literal.string(day[1]) if day else side
+            side.replace(_sql(f"cast(:a as {spelled(kind)})", text))
+
+
+def _comparison(node: Any) -> exp.Expression | None:
+    sides = [side for side in node.iter_expressions() if side.arg_key != "query"]
+    kinds = set(map(type_of, sides))
+    # The templates hold for any type, so they also guard what may be a float for all we know.
+    may_be_float = "" in kinds and kinds <= {"", *NUMBERS} and not any(s.is_string for s in sides)
+    is_guarded = kinds & FLOATS or (may_be_float and not isinstance(node, exp.EQ))
+    _read_literals(sides)
+    if not is_guarded or any(isinstance(side, exp.Any | exp.All | exp.Tuple) for side in sides):
         return None
     if isinstance(node, exp.Between):
         ends = _WITH_NAN[exp.GTE], _WITH_NAN[exp.LTE].replace(":b", ":c")
@@ -115,11 +129,16 @@ def _largest(node: Any) -> exp.Expression | None:
     return _sql("if(bool_or(is_nan(:a)), nan(), max(:a))", node.this)
 
 
-def _cast(node: Any) -> None:
-    """A bare time type has milliseconds in Trino."""
-    kind = node.meta["type"]
-    if kind.name in ("timestamp", "timestamptz", "time") and not kind.parameters:
-        node.set("to", exp.DataType.build(spelled(kind), dialect="trino"))
+def _extreme(node: Any) -> exp.Expression:
+    """Sorting puts NaN above every number. Like DuckDB's, this passes over NULL."""
+    _read_literals(list(node.iter_expressions()))
+    values = exp.Array(expressions=[value.copy() for value in node.iter_expressions()])
+    ordered = _call("array_sort", _sql("filter(:a, item -> item is not null)", values))
+    return _call("element_at", ordered, -1 if isinstance(node, exp.Greatest) else 1)
+
+
+def _logarithm(node: Any) -> exp.Expression | None:
+    return None if node.expression else _call("log10", node.this)
 
 
 def _text_or_list(node: Any) -> exp.Expression | None:
@@ -145,7 +164,7 @@ def _function(node: Any) -> exp.Expression | None:
         return _call("regexp_split", arguments[0], to_java(pattern))
     if name == "isfinite":
         node.set("this", "is_finite")
-    return None
+    return _date_name(node)
 
 
 def _regex(node: Any) -> exp.Expression:
@@ -181,10 +200,14 @@ _RULES: Rewrites = [
     ((exp.Add, exp.Sub), _day_arithmetic),
     ((exp.Avg, exp.Sum), _total),
     (exp.Max, _largest),
-    (exp.Cast, _cast),
+    ((exp.Greatest, exp.Least), _extreme),
+    (exp.Log, _logarithm),
+    (exp.Substring, partial(substring, "trino")),
+    (exp.Cast, cast),
     ((exp.Length, exp.Contains, exp.Bracket), _text_or_list),
     (exp.SplitPart, _split_part),
     (exp.Anonymous, _function),
     ((exp.RegexpLike, exp.RegexpILike, exp.RegexpFullMatch, exp.RegexpReplace), _regex),
     ((exp.RegexpExtract, exp.RegexpExtractAll), _regex),
+    (exp.Func, _date_name),
 ]

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from trino import exceptions
 from trino.transaction import IsolationLevel
 
+from dataraft_dbt.engines.forbidden import REMEDY, Forbidden
 from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.errors import LakeBusy, LakeError
 from dataraft_dbt.sql.types import Field
@@ -38,6 +39,10 @@ class Rejected(QueryError):
     def __init__(self, message: str, text: str = "", code: str = "", is_final: bool = True) -> None:
         super().__init__(message, text)
         self.code, self.is_final = code, is_final
+
+
+class _Denied(Rejected, Forbidden):
+    pass
 
 
 class NoAnswer(LakeError):
@@ -102,6 +107,8 @@ class Session:
     def _translated(self, error: Exception) -> LakeError:
         if isinstance(error, exceptions.TrinoQueryError):
             code, text = error.error_name or "ERROR", error.message
+            if code == "PERMISSION_DENIED":
+                return _Denied(f"{text[:500]}. {REMEDY}", text, code, is_final=True)
             if "Found conflicting files" in str(error.failure_info):
                 code = COLLISION
             message = text[:500] if code in _ABOUT_THE_SQL else f"Trino reported {code}"
