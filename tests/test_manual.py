@@ -13,12 +13,13 @@ from support.warehouse import Warehouse
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import build_parser
+from dataraft_dbt.documents.yaml_text import parse_yaml, write_yaml
 
 TABLE = "{{ config(materialized='table') }} "
 MODELS = {
     "models/customers.sql": TABLE + "select range as customer_id from range(3)",
     "models/orders.sql": TABLE
-    + """select range as order_id, 'a@example.com' as email, 'shipped' as status,
+    + """select range + 1 as order_id, 'a@example.com' as email, 'shipped' as status,
     (10 + range)::decimal(12,2) as amount, range % 3 as customer_id,
     timezone('UTC', now()) as ordered_at, null::timestamp as shipped_at from range(20)""",
 }
@@ -119,3 +120,38 @@ def test_every_link_leads_somewhere():
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
                 slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
                 assert anchor in slugs, f"{page.name} links to {path}#{anchor}"
+
+
+def test_pandera_odcs_and_the_report(project):
+    lake = "shop.duckdb"
+    for page in ("pandera.md", "report.md"):
+        dr.retire(lake, "orders")  # each page starts from its own contract
+        exec("\n".join(examples(page, "python")), {"lake": lake, "__name__": "__main__"})
+        if page == "pandera.md":
+            assert dr.source_release(lake, "orders").contract.owner == "finance"
+    assert "orders" in Path("releases.html").read_text()
+    run_example("report.md", "sh", project.folder)
+
+    rules, extras = (
+        parse_yaml(text, "", dr.ContractError).data for text in examples("odcs.md", "yaml")
+    )
+    on_column, on_table = rules["quality"]
+    properties = [{"name": name} for name in dr.get_run(lake, "orders").contract.columns]
+    table = extras["schema"][0] | {"quality": [on_table], "properties": properties}
+    properties += [{"name": "status", "quality": [on_column]}]
+    properties += [{"name": n} for n in ("amount", "customer_id", "ordered_at", "shipped_at")]
+    head = {"apiVersion": "v3.1.0", "kind": "DataContract", "id": "o", "version": "1.0.0"}
+    project.write({"orders.odcs.yaml": write_yaml(head | {"status": "active", "schema": [table]})})
+    assert "published" in run_example("odcs.md", "sh", project.folder).stdout
+
+
+def test_notifications(project, monkeypatch):
+    for name in ("SLACK_WEBHOOK_URL", "RELEASE_WEBHOOK_URL", "OPENLINEAGE_URL"):
+        monkeypatch.setenv(name, "http://127.0.0.1/unused")
+    project.write({"dataraft.yml": examples("notifications.md", "yaml")[0]})
+    assert len(dr.LakeConfig.from_project(".").notify) == 3
+    dr.retire("shop.duckdb", "orders")
+    # These settings have no notifiers, and the example's own tells only of failures.
+    names = {"lake": dr.LakeConfig("shop.duckdb"), "result": "target"}
+    exec(examples("notifications.md", "python")[0], names)
+    assert (names["run"].status, names["run"].problems) == ("published", [])

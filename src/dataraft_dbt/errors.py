@@ -56,6 +56,10 @@ class LakeError(DataraftError):
     """The lake can't be opened, read or changed."""
 
 
+class LakeMissing(LakeError):
+    """The lake's file doesn't exist, or not yet."""
+
+
 class LakeBusy(LakeError):
     """Someone else held the lake for longer than we wait. Trying again may succeed."""
 

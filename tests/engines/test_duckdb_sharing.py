@@ -160,7 +160,10 @@ def test_every_surviving_release_equals_a_plain_copy(shop, seed, monkeypatch, tm
                 dr.mirror(connection, tmp_path / "mirror")
         dr.mirror(connection, tmp_path / "mirror")
         for release, view in copies.items():
-            found, copy = connection.table(f"products.{view}"), connection.table(f"copy_{release}")
+            found, copy = (
+                connection.sql(f"from products.{view}"),
+                connection.table(f"copy_{release}"),
+            )
             assert (found.columns, found.types) == (copy.columns, copy.types)
             assert found.order("all").fetchall() == copy.order("all").fetchall()
             sources = [

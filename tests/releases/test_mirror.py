@@ -188,7 +188,7 @@ def test_rows_that_only_a_pruned_release_had_leave_the_mirror(shop, tmp_path):
     dr.mirror(shop.lake, tmp_path / "mirror")
     assert dr.prune(shop.lake, release=first.id, apply=True).hidden_rows == 1
     dr.mirror(shop.lake, tmp_path / "mirror")
-    assert shop.sql(f"select max(id) from '{tmp_path}/mirror/data/orders/*'") == [(4999,)]
+    assert shop.sql(f"select max(id) from '{tmp_path}/mirror/data/orders/*.parquet'") == [(4999,)]
     assert dr.verify(tmp_path / "mirror").ok
     dr.publish(dr.LakeConfig(shop.lake, share_storage=False), shop.result, "orders")
     assert len(dr.prune(shop.lake, keep=1, apply=True).parts) == 1

@@ -1,4 +1,4 @@
-"""Writing a text file for the user."""
+"""Writing a file for the user."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from dataraft_dbt.errors import ConfigError
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> Path:
+    return write_bytes(path, text.encode())
+
+
+def write_bytes(path: str | os.PathLike[str], content: bytes) -> Path:
     """The file appears whole, or stays as it was."""
     target = Path(path).expanduser().resolve()
     unfinished = target.parent / f".{target.name}.{os.getpid()}.unfinished"
@@ -17,7 +21,7 @@ def write_text(path: str | os.PathLike[str], text: str) -> Path:
             raise ConfigError(f"{path} is not a file. Name one.")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            unfinished.write_text(text, encoding="utf-8", newline="\n")
+            unfinished.write_bytes(content)
             unfinished.replace(target)
         finally:
             unfinished.unlink(missing_ok=True)

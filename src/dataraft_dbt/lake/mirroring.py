@@ -126,7 +126,10 @@ class _Sync:
         sql = f"select * from {from_slice(piece, engine.database, store)}"
         with engine.batches(sql) as reader:
             rows = reader if part.row_column else _numbered(reader)
-            return self._put(rows, f"data/{folder_of(run.asset)}/{part.table}")
+            file = self._put(rows, f"data/{folder_of(run.asset)}/{part.table}")
+        if file.rows != piece.rows:
+            raise OSError(f"{file.rows:,} of {piece.rows:,} rows of {run.asset} arrived")
+        return file
 
     def _ledger_files(
         self, old: Index, heads: dict[str, Entry], present: set[str]

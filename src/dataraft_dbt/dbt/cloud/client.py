@@ -20,6 +20,7 @@ from dataraft_dbt.dbt.cloud.errors import CloudError, CloudTimeout
 from dataraft_dbt.dbt.cloud.runs import CloudRun
 from dataraft_dbt.dbt.cloud.transport import Transport
 from dataraft_dbt.dbt.project import StrPath, require_project
+from dataraft_dbt.documents.saving import write_bytes
 from dataraft_dbt.errors import BuildFailed, ConfigError
 
 T = TypeVar("T")
@@ -113,21 +114,7 @@ class DbtCloud:
         """Save an artifact as a file, or under its own name in a folder that exists."""
         content, file = self.artifact(run, path, step=step), Path(destination).expanduser()
         file = file / Path(path).name if file.is_dir() else file
-        target = file.resolve()
-        unfinished = target.parent / f".{target.name}.{os.getpid()}.unfinished"
-        try:
-            if target.exists() and not target.is_file():
-                raise ConfigError(f"{file} is not a file. Name one, or a folder.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                unfinished.write_bytes(content)
-                unfinished.replace(target)
-            finally:
-                unfinished.unlink(missing_ok=True)
-        except OSError as error:
-            raise ConfigError(
-                f"Can't write {file}: {error.strerror}. Choose another place."
-            ) from None
+        write_bytes(file, content)
         return file
 
     def build_result(

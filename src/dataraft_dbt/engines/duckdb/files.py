@@ -6,17 +6,14 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from secrets import token_hex
-from typing import TYPE_CHECKING
 
 import duckdb
+import pyarrow
 
 from dataraft_dbt.engines.duckdb.arrow import TEXT
 from dataraft_dbt.engines.duckdb.errors import translated_errors
 from dataraft_dbt.sql.text import literal, quote
 from dataraft_dbt.sql.types import DataType, Field, engine_type
-
-if TYPE_CHECKING:
-    import pyarrow
 
 # Types of other engines that DuckDB has no twin for. They stay as they arrive.
 _FOREIGN = frozenset({"jsonb", "inet", "cidr", "macaddr", "xml", "money"})
@@ -59,13 +56,14 @@ def _without_precision(leaf: DataType) -> DataType:
 def write_parquet(reader: pyarrow.RecordBatchReader, path: Path) -> int:
     """Returns the rows written."""
     with scratch_database() as connection, translated_errors():
-        connection.register("arriving", reader)
-        arriving, columns = connection.table("arriving"), []
-        for name, kind in zip(arriving.columns, map(str, arriving.types), strict=True):
+        # Asking about the reader itself would use it up.
+        shape, columns = connection.from_arrow(pyarrow.Table.from_batches([], reader.schema)), []
+        for name, kind in zip(shape.columns, map(str, shape.types), strict=True):
             stored, column = _for_parquet(engine_type(kind)), quote(name)
             is_cast = stored != engine_type(kind)
             columns.append(f"cast({column} as {stored}) as {column}" if is_cast else column)
-        return _copy(connection, columns, path, "format parquet, compression zstd")
+        copy = _copy(columns, path, "format parquet, compression zstd")
+        return _consume(connection, reader, copy)
 
 
 def _for_parquet(kind: DataType) -> DataType:
@@ -77,26 +75,28 @@ def _for_parquet(kind: DataType) -> DataType:
 
 def write_csv(reader: pyarrow.RecordBatchReader, path: Path) -> int:
     with scratch_database() as connection, translated_errors():
-        connection.register("arriving", reader)
-        return _copy(connection, ["*"], path, "format csv, header true, compression none")
-
-
-def _copy(
-    connection: duckdb.DuckDBPyConnection, columns: Sequence[str], path: Path, options: str
-) -> int:
-    select = f"select {', '.join(columns)} from arriving"
-    [(rows,)] = connection.execute(
-        f"copy ({select}) to {literal(str(path))} ({options})"
-    ).fetchall()
-    return int(rows)
+        copy = _copy(["*"], path, "format csv, header true, compression none")
+        return _consume(connection, reader, copy)
 
 
 def duckdb_relation(
     reader: pyarrow.RecordBatchReader, fields: Sequence[Field]
 ) -> duckdb.DuckDBPyRelation:
-    connection = scratch_database()
-    connection.register("arriving", reader)
-    columns = ", ".join(map(restored, fields))
-    connection.execute(f"create table release as select {columns} from arriving")
-    connection.unregister("arriving")
+    connection, columns = scratch_database(), ", ".join(map(restored, fields))
+    with translated_errors():
+        _consume(connection, reader, f"create table release as select {columns} from arriving")
     return connection.table("release")
+
+
+def _copy(columns: Sequence[str], path: Path, options: str) -> str:
+    return f"copy (select {', '.join(columns)} from arriving) to {literal(str(path))} ({options})"
+
+
+def _consume(
+    connection: duckdb.DuckDBPyConnection, reader: pyarrow.RecordBatchReader, statement: str
+) -> int:
+    """Run the one statement that reads the stream, which it knows as `arriving`."""
+    connection.register("arriving", reader)
+    [(rows,)] = connection.execute(statement).fetchall()
+    connection.unregister("arriving")
+    return int(rows)

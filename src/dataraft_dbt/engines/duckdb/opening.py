@@ -18,7 +18,7 @@ from dataraft_dbt.engines.connect import Profile
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.duckdb.errors import first_line, translated_errors
 from dataraft_dbt.engines.duckdb.profile import lake_file
-from dataraft_dbt.errors import ConfigError, LakeBusy, LakeError
+from dataraft_dbt.errors import ConfigError, LakeBusy, LakeError, LakeMissing
 
 _HELD = re.compile(
     r"could not set lock|conflicting lock|another process|file handle conflict", re.I
@@ -61,7 +61,7 @@ def _existing_file(location: str) -> Path:
         with path.open("rb") as file:
             is_duckdb = file.read(12)[8:] == b"DUCK"
     except OSError as error:
-        raise LakeError(
+        raise (LakeMissing if isinstance(error, FileNotFoundError) else LakeError)(
             f"Can't open the lake {path}: {error.strerror}. Check the path; `dbt build` creates "
             "the file."
         ) from None

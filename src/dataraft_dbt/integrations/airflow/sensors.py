@@ -74,5 +74,4 @@ class DataraftReleaseSensor(BaseSensorOperator):
 
 
 def _may_pass(error: Exception) -> bool:
-    is_file_to_come = isinstance(error.__context__, FileNotFoundError)  # the first build makes it
-    return is_file_to_come or isinstance(error, dr.ReleaseNotFound | dr.LakeBusy)
+    return isinstance(error, dr.ReleaseNotFound | dr.LakeBusy | dr.LakeMissing)

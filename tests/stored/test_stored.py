@@ -1,0 +1,66 @@
+"""What earlier versions wrote opens whole, and what later ones write is left alone."""
+
+import json
+import shutil
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from support.warehouse import rows_of
+
+import dataraft_dbt as dr
+
+FIXTURES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
+def stored(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path / "stored")
+    return tmp_path / "stored"
+
+
+@pytest.mark.parametrize("name", ["shop.duckdb", "mirror"])
+def test_it_opens_whole_and_verifies(stored, name):
+    lake = stored / name
+    found = dr.verify(lake)
+    assert (found.problems, found.releases, found.parts) == ((), 5, 4)
+    current = dr.source_release(lake, "orders")
+    assert rows_of(current) == [(n, None if n % 2 else f"é{n}") for n in range(1600)]
+    assert current.contract.rules == (dr.Rule(name="small", check="id < 1000", severity="warn"),)
+    assert current.quality.warnings[0].failed_rows == 600
+    assert len(rows_of(dr.source_release(lake, "orders", business_date="2025-03-04"))) == 1200
+    assert dr.source_release(lake, "orders", lock=stored / "dataraft.lock").rows == 1500
+    with pytest.raises(dr.ReleasePruned):
+        dr.source_release(lake, "orders", business_date="2025-03-01")
+    assert dr.get_run(lake, "orders").quality.failures[0].name == "id.min"
+    row = dr.collect(dr.source_bundle(lake, "pair")["customers"]).iloc[0]
+    assert (row["huge"], row["money"], row["s"]) == (2**127 - 1, Decimal("1.10"), {"k": ["x y"]})
+
+
+def test_it_takes_new_releases_and_its_mirror_follows(stored, shop):
+    shutil.copy(stored / "shop.duckdb", shop.lake)
+    run = shop.publish(
+        contract=dr.source_release(shop.lake, "orders").contract, waive={"id.min": "x"}
+    )
+    assert (run.status, run.rows) == ("published", 2)
+    assert dr.mirror(shop.lake, stored / "mirror").files_copied == 1
+    assert dr.verify(shop.lake).ok
+    assert dr.verify(stored / "mirror").ok
+
+
+def test_a_newer_format_is_refused_untouched(shop, tmp_path):
+    shop.publish()
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    index = tmp_path / "mirror/index.json"
+    index.write_text(json.dumps({"format": 2}))
+    for call in (dr.verify, lambda mirror: dr.mirror(shop.lake, mirror)):
+        with pytest.raises(dr.LakeError, match=r"format 2.*Upgrade"):
+            call(tmp_path / "mirror")
+    assert json.loads(index.read_text()) == {"format": 2}
+
+    shop.sql("insert into _dataraft.lake select 2, lake_id, created_at from _dataraft.lake")
+    before = shop.lake.read_bytes()
+    for call in (shop.publish, shop.read, lambda: dr.prune(shop.lake, keep=0, apply=True)):
+        with pytest.raises(dr.LakeError, match=r"format 2.*Upgrade"):
+            call()
+    assert shop.lake.read_bytes() == before
