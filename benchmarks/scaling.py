@@ -7,9 +7,11 @@ import json
 import shutil
 import sys
 import time
+from functools import partial
 
 import duckdb
 from harness import BIN, HERE, built_project, medians, restore, run, sql, table, used_bytes, write
+from msgspec.structs import replace
 from tables import orders_sql
 
 import dataraft_dbt as dr
@@ -65,17 +67,27 @@ def reading():
 
 
 def formats():
+    import pandera.pandas as pandera
     from workloads.orders_pandera import schema
 
     lake, result = orders_project(ROWS)
-    contracts = {"native": CONTRACT, "ODCS": HERE / "workloads/orders.odcs.yaml", "pandera": schema}
-    calls = {
-        n: lambda c=c: dr.check(lake, result, "orders", c).ok or sys.exit(1)
-        for n, c in contracts.items()
+    # pandera can compare two columns only in Python, so that rule is timed both in and out.
+    built_in = pandera.DataFrameSchema(schema.columns, strict=True)
+    contracts = {
+        "native": CONTRACT,
+        "ODCS": HERE / "workloads/orders.odcs.yaml",
+        "pandera, one rule in Python": schema,
+        "native, without that rule": replace(dr.load_contract(CONTRACT), rules=()),
+        "pandera, without that rule": built_in,
     }
-    times = medians(calls, 5)
-    for name in ("ODCS", "pandera"):
-        yield versus(f"checks from {name}", times[name], "native", times["native"])
+
+    def check(contract):
+        assert dr.check(lake, result, "orders", contract).quality == "passed"
+
+    times = medians({name: partial(check, contract) for name, contract in contracts.items()}, 3)
+    for name in (name for name in contracts if not name.startswith("native")):
+        native = "native, without that rule" if "without" in name else "native"
+        yield versus(f"checks from {name}", times[name], "native", times[native])
 
 
 def ledger():
@@ -93,6 +105,12 @@ def ledger():
         saved[name] = shutil.copytree(
             lake.parent, lake.parent.with_name(f"ledger {name}"), dirs_exist_ok=True
         )
+    yield from _time_ledgers(saved, contract)
+    for folder in saved.values():
+        shutil.rmtree(folder)
+
+
+def _time_ledgers(saved, contract):
     operations = {
         "list": lambda p: dr.list_assets(p / "lake.duckdb"),
         "history": lambda p: dr.history(p / "lake.duckdb", "orders"),
@@ -107,8 +125,6 @@ def ledger():
         times = medians({n: lambda p=p, o=operation: o(p) for n, p in saved.items()}, 7)
         for name in ("10,000", "1,000 kept"):
             yield versus(f"{title}, {name} releases", times[name], "10 releases", times["10"])
-    for folder in saved.values():
-        shutil.rmtree(folder)
 
 
 def appends():

@@ -155,3 +155,13 @@ def test_notifications(project, monkeypatch):
     names = {"lake": dr.LakeConfig("shop.duckdb"), "result": "target"}
     exec(examples("notifications.md", "python")[0], names)
     assert (names["run"].status, names["run"].problems) == ("published", [])
+
+
+def test_dbt(project, monkeypatch):
+    dr.retire("shop.duckdb", "orders")
+    project.write({"models/orders.yml": examples("dbt.md", "yaml")[0]})
+    monkeypatch.chdir(project.folder.parent)
+    names = {"dr": dr}
+    exec(examples("dbt.md", "python")[0], names)
+    [run] = dr.publish_bundle(None, names["result"]).runs.values()
+    assert (run.record.bundle.name, run.contract.id) == ("sales", "shop.orders")

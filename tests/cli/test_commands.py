@@ -141,6 +141,10 @@ def test_the_contract_commands(dataraft, shop):
         ("list --lake nope.duckdb", "No such file"),
         ("list --lake models", "neither a database nor a mirror"),
         ("list --lake mysql://user:hunter2@127.0.0.1/db", "kind 'mysql'"),
+        ("list --lake password=hunter2", "connection string"),
+        ("list --lake postgresql:/u:hunter2@127.0.0.1/db", "connection string"),
+        ("list --lake duckdb:///md:x?token=hunter2", "'md' database"),
+        ("list --lake ~nobody-here/x", "No such file"),
         ("history orders", "Nothing has been published"),
         ("prune", "Say what to prune"),
         ("mirror", "Name the mirror"),
@@ -168,3 +172,9 @@ def test_it_builds_and_publishes_from_another_folder_without_pandas(tmp_path):
     assert "Completed successfully" in done.stderr
     [run] = json.loads(done.stdout)["runs"]
     assert dr.source_release(project.lake, "orders").release == run["id"]
+
+
+def test_a_crash_is_not_taken_for_bad_data(dataraft, monkeypatch):
+    monkeypatch.setattr("dataraft_dbt.releases.overview.list_assets", lambda lake: 1 / 0)
+    code, printed = dataraft("list", "--json")
+    assert (code, printed["error"]["type"]) == (2, "ZeroDivisionError")

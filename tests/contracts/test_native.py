@@ -89,6 +89,7 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("#" * 3_000_000, "over the limit"),
         ("columns: " + "[" * 100_000, "levels deep"),
         (ALIAS_BOMB, "with aliases expanded"),
+        (CLEAN.replace("id > 0", "array[" * 30 + "1" + "]" * 30), "square brackets"),
         ("a: &a [*a]", "names no anchor"),
         (b"columns: {\xe9: {}}", "Save it as UTF-8"),
         ("columns: {a: {type: '" + "list(" * 500 + "'}}", "nested over"),

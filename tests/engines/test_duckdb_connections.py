@@ -211,3 +211,20 @@ def test_a_users_view_is_recognised_whatever_its_letters(shop):
         shop.publish(asset="İl")
     shop.publish(asset="İz")
     assert dr.verify(shop.lake).ok
+
+
+def test_an_alias_never_passes_another_file_off_as_the_one_that_dbt_built(shop, tmp_path):
+    old = shutil.copy(shop.lake, tmp_path / "old.duckdb")
+    with duckdb.connect() as connection:
+        connection.execute(f"attach '{old}' as shop; update shop.orders set id = 99")
+        with pytest.raises(dr.PublicationRefused, match="wrote to"):
+            dr.publish(connection, shop.result, "orders")
+        connection.execute(f"attach '{shop.lake}' as lake; use lake")
+        assert dr.collect(dr.publish(connection, shop.result, "orders"))["id"].tolist() == [1]
+
+
+def test_a_locked_configuration_is_named(shop):
+    with duckdb.connect(shop.lake) as connection:
+        connection.execute("set lock_configuration = true")
+        with pytest.raises(dr.LakeError, match="lock_configuration"):
+            dr.publish(connection, shop.result, "orders")

@@ -59,6 +59,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         facts = {"type": type(error).__name__, "reason": getattr(error, "reason", None)}
         code = 1 if isinstance(error, StaleRelease) else REFUSED
         reply = Reply("", {"error": facts | {"message": str(error)}}, code)
+    except Exception as error:  # a fault of ours, which must not be taken for bad data
+        import traceback
+
+        traceback.print_exc()
+        reply = Reply(
+            "", {"error": {"type": type(error).__name__, "message": "see stderr"}}, REFUSED
+        )
     except KeyboardInterrupt:
         print("dataraft: interrupted. A change is stored whole or not at all.", file=sys.stderr)
         return _INTERRUPTED

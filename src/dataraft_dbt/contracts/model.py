@@ -342,7 +342,11 @@ class Contract(Struct, frozen=True, kw_only=True):
                 raise ContractError(f"each {name.lower()} must be a `dataraft_dbt.{name}(...)`.")
         if (repeat := _first_repeat(list(self.columns))) is not None:
             name = list(self.columns)[repeat]
-            raise Misplaced(f"the column {name!r} is declared twice. Keep one.", "columns", name)
+            raise Misplaced(
+                f"the column {name!r} is declared twice, letter case aside. Keep or rename one.",
+                "columns",
+                name,
+            )
         if (repeat := _first_repeat([rule.name for rule in self.rules])) is not None:
             name = self.rules[repeat].name
             raise Misplaced(f"two rules are named {name!r}. Rename one.", "rules", repeat)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import re
+from itertools import accumulate
 from typing import Literal
 
 import sqlglot
@@ -20,6 +21,7 @@ Shape = Literal["expression", "query", "either"]
 SHAPES: dict[str, Shape] = {"check": "expression", "query": "query", "measure": "either"}
 THIS = ""
 MAX_CHARACTERS = 100_000
+MAX_BRACKETS = 6
 _STAND_IN = "dataraft_table_"
 _PLACEHOLDER = re.compile(r"""\{\{\s*(?:this|asset\(\s*(?:'([^']+)'|"([^"]+)")\s*\))\s*\}\}""")
 # Scalar functions that reach past the tables: into files, settings, sequences or other SQL.
@@ -63,6 +65,7 @@ def parse_sql(text: str, dialect: str) -> exp.Expression:
     logger = logging.getLogger("sqlglot")
     was_disabled, logger.disabled = logger.disabled, True
     try:
+        _refuse_deep_brackets(text, dialect)
         trees = sqlglot.parse(text, read=dialect)
     except ParseError as error:
         near = f" near {error.errors[0]['highlight']!r}" if error.errors else ""
@@ -77,6 +80,18 @@ def parse_sql(text: str, dialect: str) -> exp.Expression:
     if len(statements) != 1:
         raise ContractError("the SQL must be exactly one expression or SELECT.")
     return statements[0]
+
+
+def _refuse_deep_brackets(text: str, dialect: str) -> None:
+    """sqlglot's time doubles with each level of them."""
+    if text.count("[") > MAX_BRACKETS:
+        steps = {TokenType.L_BRACKET: 1, TokenType.R_BRACKET: -1}
+        tokens = sqlglot.tokenize(text, read=dialect)
+        if (
+            max(accumulate(steps.get(token.token_type, 0) for token in tokens), default=0)
+            > MAX_BRACKETS
+        ):
+            raise ContractError(f"the SQL nests over {MAX_BRACKETS} square brackets. Simplify it.")
 
 
 def _swap_placeholders(text: str, dialect: str) -> tuple[str, dict[str, str]]:

@@ -55,6 +55,8 @@ def read_artifact(path: Path, kind: type[A]) -> A:
             f"There is no {path.name} in {path.parent}. Run `dbt build` first, "
             "or give the folder that dbt writes its artifacts to (usually target/).",
         ) from None
+    except MemoryError:
+        raise _beyond_memory(str(path)) from None
     except OSError as error:
         raise _unreadable(str(path), f"can't be read ({error.strerror})") from None
     return decode_artifact(content, kind, path.name, str(path))
@@ -75,7 +77,9 @@ def decode_artifact(content: bytes, kind: type[A], file_name: str, where: str) -
         raise _unreadable(where, f"is not a {file_name} as dbt writes it ({error})") from None
     except RecursionError:
         raise _unreadable(where, "is nested deeper than Python's recursion limit") from None
-    except ValueError:
+    except MemoryError:
+        raise _beyond_memory(where) from None
+    except (ValueError, msgspec.DecodeError):
         raise _unreadable(where, "is cut short or is not JSON") from None
     _check_schema(artifact.metadata, file_name, where)
     return artifact
@@ -87,6 +91,8 @@ def _decode(content: bytes, kind: type[A]) -> A:
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError:
+        if b"NaN" not in content and b"Infinity" not in content:
+            raise
         # dbt writes Python's JSON, in which `.inf` in a model's meta becomes `Infinity`.
         return msgspec.convert(json.loads(content), kind)
 
@@ -98,6 +104,11 @@ def _check_size(size: int, where: str) -> None:
             f"{where} is over the limit of {MAX_BYTES:,} bytes. "
             "Check that dbt wrote it, or split the project.",
         )
+
+
+def _beyond_memory(where: str) -> PublicationRefused:
+    remedy = "Check that dbt wrote it, or allow more memory."
+    return PublicationRefused("artifacts_too_large", f"{where} doesn't fit in memory. {remedy}")
 
 
 def _check_schema(metadata: Metadata, file_name: str, where: str) -> None:

@@ -51,7 +51,6 @@ class Column(_Part, frozen=True):
 
 class ModelContract(_Part, frozen=True):
     enforced: bool = False
-    alias_types: bool = True
 
 
 class Checksum(_Part, frozen=True):
@@ -112,7 +111,6 @@ class Node(_Part, frozen=True):
 class Source(_Part, frozen=True):
     unique_id: str
     name: str
-    source_name: str = ""
     database: str | None = None
     schema: str | None = None
     identifier: str = ""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -18,6 +17,7 @@ from dataraft_dbt.dbt.project import (
     find_profiles_dir,
     project_setting,
 )
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.yaml_text import read_yaml
 from dataraft_dbt.errors import ConfigError, PublicationRefused, did_you_mean
@@ -165,7 +165,7 @@ class _Profile:
         # The path of a PostgreSQL or MySQL attachment is a connection string.
         is_file = str(entry.get("type") or "duckdb").lower() in ("duckdb", "sqlite")
         if path and is_file and not _NOT_A_FILE.match(path):
-            entry["path"] = str(self._project / Path(path).expanduser())
+            entry["path"] = str(self._project / user_path(path))
 
     def _render(self, data: Any, *at: str) -> Any:
         return render(self._document, data, (self._name, *at), {"var": self._var}, self._environ)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.yaml_text import read_yaml
 from dataraft_dbt.errors import ConfigError
@@ -23,7 +24,7 @@ def dbt_variable(name: str, environ: Environ = os.environ) -> str | None:
 
 
 def absolute(path: StrPath) -> Path:
-    return Path(path).expanduser().resolve()
+    return user_path(path).resolve()
 
 
 def find_project(start: Path | None = None) -> Path | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.errors import ConfigError
 
 
@@ -14,7 +15,7 @@ def write_text(path: str | os.PathLike[str], text: str) -> Path:
 
 def write_bytes(path: str | os.PathLike[str], content: bytes) -> Path:
     """The file appears whole, or stays as it was."""
-    target = Path(path).expanduser().resolve()
+    target = user_path(path).resolve()
     unfinished = target.parent / f".{target.name}.{os.getpid()}.unfinished"
     try:
         if target.exists() and not target.is_file():

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
 
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.protocol import Engine
 from dataraft_dbt.errors import ConfigError, import_extra
 
@@ -48,9 +50,9 @@ def connect(location: Any, *, write: bool, timeout: float) -> Engine:
 def engine_kind(location: Any) -> str:
     if isinstance(location, Profile):
         return location.type
-    if isinstance(location, str) and "://" in location:
+    if isinstance(location, str) and re.match(r"[\w+]+://", location):
         return location.partition("://")[0].lower()
     if isinstance(location, str | os.PathLike):
-        return "mirror" if os.path.isdir(os.path.expanduser(location)) else "duckdb"  # noqa: PTH111, PTH112
+        return "mirror" if os.path.isdir(user_path(location)) else "duckdb"  # noqa: PTH112
     package = type(location).__module__.partition(".")[0]
     return type(location).__name__ if package == "builtins" else package

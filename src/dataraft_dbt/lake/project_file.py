@@ -14,6 +14,7 @@ from msgspec.structs import asdict
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.profiles import read_output, target_name
 from dataraft_dbt.dbt.project import absolute, find_project
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document, Location, read_yaml
@@ -67,7 +68,7 @@ def project_config(
         raise document.error(("targets",), "no dbt profile says which target this is. Give one.")
     settings = _settings(document, target, build.env if build else {})
     if settings["mirror"] and "://" not in settings["mirror"]:
-        settings["mirror"] = str(project / Path(settings["mirror"]).expanduser())
+        settings["mirror"] = str(project / user_path(settings["mirror"]))
     return LakeConfig(location, **settings)
 
 

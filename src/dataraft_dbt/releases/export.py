@@ -11,6 +11,7 @@ import pyarrow
 import pyarrow.compute as compute
 from msgspec import Struct
 
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.duckdb.files import write_csv, write_parquet
 from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.errors import ConfigError, LakeError
@@ -33,7 +34,7 @@ def export(source: Source, path: str | os.PathLike[str], *, raw: bool = False) -
 
     In CSV, text that a spreadsheet would run as a formula gets a leading `'`, unless `raw`.
     """
-    target = Path(path).expanduser()
+    target = user_path(path)
     kind = target.suffix.lower()
     if kind not in (".parquet", ".csv"):
         raise ConfigError(f"Can't tell the format of {target}. End its name in .parquet or .csv.")

@@ -20,6 +20,7 @@ from dataraft_dbt.dbt.cloud.errors import CloudError, CloudTimeout
 from dataraft_dbt.dbt.cloud.runs import CloudRun
 from dataraft_dbt.dbt.cloud.transport import Transport
 from dataraft_dbt.dbt.project import StrPath, require_project
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.documents.saving import write_bytes
 from dataraft_dbt.errors import BuildFailed, ConfigError
 
@@ -112,7 +113,7 @@ class DbtCloud:
         self, run: RunId, path: str, destination: StrPath = ".", *, step: int | None = None
     ) -> Path:
         """Save an artifact as a file, or under its own name in a folder that exists."""
-        content, file = self.artifact(run, path, step=step), Path(destination).expanduser()
+        content, file = self.artifact(run, path, step=step), user_path(destination)
         file = file / Path(path).name if file.is_dir() else file
         write_bytes(file, content)
         return file

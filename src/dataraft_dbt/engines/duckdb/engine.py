@@ -137,19 +137,22 @@ class DuckDbEngine(Engine):
         return (tables | views) - {GUARD}
 
     def locate(self, built: Relation) -> Relation:
-        wanted = (built.database or self.database).lower()
-        databases = catalog.attached(self.main.cursor)
-        by_file = [d for d in [self.lake, *databases] if d.built_as.lower() == wanted]
-        found = [d for d in databases if d.name.lower() == wanted] or by_file
-        if not found:
+        found = self._known_to_dbt_as(built.database or self.database)
+        if found is None:
             raise built_elsewhere(built, self)
-        return replace(built, database=None if found[0] == self.lake else found[0].name)
+        return replace(built, database=None if found == self.lake else found.name)
 
     def namesake(self, profile: Mapping[str, Any]) -> str | None:
         other = Path(lake_file(profile))
-        if self._path and other.is_file() and other.stem == self.lake.built_as:
-            return None if other.samefile(self._path) else str(other)
-        return None
+        here = self._known_to_dbt_as(other.stem) if other.is_file() else None
+        return str(other) if here and here.path and not other.samefile(here.path) else None
+
+    def _known_to_dbt_as(self, name: str) -> catalog.Database | None:
+        """Our own connection has the aliases of dbt's profile. A caller's may have any."""
+        databases = [self.lake, *catalog.attached(self.main.cursor)]
+        by_alias = [d for d in databases if d.name.lower() == name.lower()]
+        by_file = [d for d in databases if d.built_as.lower() == name.lower()]
+        return next(iter(by_alias + by_file if self.is_ours else by_file + by_alias), None)
 
     def foreign(self, relations: Sequence[Relation], store: str) -> list[Relation]:
         tables, views = (self._definitions(kind, relations) for kind in ("table", "view"))

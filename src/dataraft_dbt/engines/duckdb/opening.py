@@ -14,6 +14,7 @@ from typing import Any
 
 import duckdb
 
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.connect import Profile
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.duckdb.errors import first_line, translated_errors
@@ -23,6 +24,7 @@ from dataraft_dbt.errors import ConfigError, LakeBusy, LakeError, LakeMissing
 _HELD = re.compile(
     r"could not set lock|conflicting lock|another process|file handle conflict", re.I
 )
+_CREDENTIALS = re.compile(r"=|:.*@")
 _OTHER_MODE = "different configuration"
 
 # Readers in this process stand back for a waiting writer, or it might never get its turn.
@@ -50,12 +52,18 @@ def open_duckdb(location: Any, *, write: bool, timeout: float) -> DuckDbEngine:
 
 
 def _existing_file(location: str) -> Path:
-    if location.startswith(("md:", "motherduck:", "ducklake:", ":memory:")):
+    location = location.removeprefix("duckdb://")
+    if location.lstrip("/").startswith(("md:", "motherduck:", "ducklake:", ":memory:")):
         raise ConfigError(
-            f"A {location.strip(':').partition(':')[0]!r} database can't be opened as a lake. "
+            f"A {location.strip('/:').partition(':')[0]!r} database can't be opened as a lake. "
             "Give dbt's profile the `path` of a DuckDB file."
         )
-    path = Path(location.removeprefix("duckdb://")).expanduser().resolve()
+    path = user_path(location).resolve()
+    if _CREDENTIALS.search(location) and not os.path.exists(path):  # noqa: PTH110
+        raise ConfigError(
+            "The lake looks like a connection string, and is neither a file nor a URL. Write it "
+            "as postgresql://user:password@host/database, or give a DuckDB file."
+        )
     # DuckDB would create a missing file, and would open a CSV or Parquet file as a database.
     try:
         with path.open("rb") as file:

@@ -7,11 +7,43 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.sql.text import literal, quote
+
+
+class _Named(Struct):
+    name: str
+
+
+class _Attachment(Struct):
+    path: str
+    options: dict[str, Any] | None = None
+
+
+class _Shape(Struct):
+    database: str | int | None = None
+    attach: list[_Attachment] | None = None
+    extensions: list[str | _Named] | None = None
+    secrets: list[dict[str, Any]] | None = None
+    settings: dict[str, Any] | None = None
+    config_options: dict[str, str | int | float | bool] | None = None
+
+
+def _require_well_formed(settings: Mapping[str, Any]) -> None:
+    try:
+        msgspec.convert(settings, _Shape)
+    except msgspec.ValidationError as error:
+        raise ConfigError(
+            f"The dbt profile is wrong: {error}. Check it with `dbt debug`."
+        ) from None
 
 
 def lake_file(settings: Mapping[str, Any]) -> str:
     """The file that dbt builds into: `path`, or the attachment that `database` names."""
+    _require_well_formed(settings)
     attached = {_alias(entry): entry["path"] for entry in settings.get("attach") or []}
     return str(attached.get(settings.get("database", "")) or settings.get("path") or ":memory:")
 
@@ -23,7 +55,7 @@ def shared_setup(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield f"the extension {name}", f"load {quote(name)}"
     for number, secret in enumerate(settings.get("secrets") or [], 1):
         options = {k: v for k, v in secret.items() if k not in ("name", "persistent")}
-        name = quote(secret.get("name") or f"dataraft_{number}")
+        name = quote(str(secret.get("name") or f"dataraft_{number}"))
         yield f"secret {number}", f"create temporary secret if not exists {name} {_list(options)}"
     attachments = list(settings.get("attach") or [])
     if str(settings.get("path") or ":memory:") not in (":memory:", lake_file(settings)):

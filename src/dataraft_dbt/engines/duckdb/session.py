@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from dataraft_dbt.engines.duckdb.errors import translated_errors
+from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import quote
 from dataraft_dbt.sql.types import Field
 
@@ -38,7 +40,16 @@ class Session:
     def __init__(self, connection: duckdb.DuckDBPyConnection, database: str, pin: bool) -> None:
         with translated_errors():
             self.cursor = connection.cursor()
-        self.run(f"use {quote(database)}.main; {_PIN if pin else ''}")
+        try:
+            self.run(f"use {quote(database)}.main; {_PIN if pin else ''}")
+        except QueryError as error:
+            self.close()
+            if "locked" not in error.text:
+                raise
+            raise LakeError(
+                "The connection's configuration is locked, so checks can't be run in UTC. Pass "
+                "a connection without `lock_configuration`, or close it and pass the path."
+            ) from None
 
     def pin(self) -> None:
         self.run(_PIN)

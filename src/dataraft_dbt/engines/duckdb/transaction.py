@@ -8,6 +8,7 @@ A crash in between leaves only a candidate, which no view shows and the next wri
 from __future__ import annotations
 
 import importlib
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -79,6 +80,11 @@ class DuckDbTransaction(Transaction):
                 raise Conflict("Another writer changed the lake first. Try again.") from None
             raise self._not_stored(error) from None
         self._is_settled = True
+        for schema in {view.relation.schema for view in change.views} if change.create else ():
+            if schema.lower() == self._engine.database.lower():
+                logging.getLogger("dataraft_dbt").warning(
+                    "The database is also named %s, so in SQL write %s.%s.<view>", *[schema] * 3
+                )
 
     def end(self) -> None:
         self._stop_digests()

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.mirror.index import INDEX
 from dataraft_dbt.errors import ConfigError, LakeBusy
 
@@ -61,7 +62,7 @@ def sha256_of(file: IO[bytes]) -> str:
 def label_of(destination: str | os.PathLike[str]) -> str:
     text = str(destination)
     if "://" not in text:
-        return str(Path(text).expanduser().resolve())
+        return str(user_path(text).resolve())
     if not text.startswith("s3://") or set(text) & set("@?"):
         raise ConfigError(
             "A mirror is a folder or s3://bucket/prefix. Credentials come from AWS's settings."

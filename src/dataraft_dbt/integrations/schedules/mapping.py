@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from dataraft_dbt.dbt.manifest import Source
 from dataraft_dbt.dbt.profiles import Output
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.duckdb.profile import lake_file
 from dataraft_dbt.integrations.schedules.definitions import Destination
 
@@ -83,7 +84,7 @@ def _differences(
     ]
     if output.type == "duckdb":
         ours = _file_of(source, output)
-        path = destination.path and str((project / Path(destination.path).expanduser()).resolve())
+        path = destination.path and str((project / user_path(destination.path)).resolve())
         if not ours or ours != path:
             found.append(Difference("file", ours, path))
     else:

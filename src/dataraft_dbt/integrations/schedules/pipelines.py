@@ -11,6 +11,7 @@ from pathlib import Path
 
 from dataraft_dbt.dbt.process import run_process
 from dataraft_dbt.dbt.provenance import PipelineRun
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.errors import DataraftError
 from dataraft_dbt.integrations.schedules.definitions import Command, Definitions
 from dataraft_dbt.lake.lake import log
@@ -48,7 +49,7 @@ def _prepared(definitions: Definitions, name: str, business_date: date | None) -
     env = {"PYTHONUNBUFFERED": "1", **os.environ, "DATARAFT_BUSINESS_DATE": day, **command.env}
     program, *arguments = command.arguments
     if Path(program).name != program:
-        program = str(definitions.project / Path(program).expanduser())
+        program = str(definitions.project / user_path(program))
     # Under cron, the environment that we were installed in is often not on PATH.
     folders = os.pathsep.join([*os.get_exec_path(env), str(Path(sys.executable).parent)])
     if not (found := shutil.which(program, path=folders)):
