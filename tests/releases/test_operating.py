@@ -105,9 +105,9 @@ def test_diff_counts_duplicates_and_tells_lookalikes_apart(shop):
     select = (
         "select s collate nocase as s, f::double as f, i::interval as i from (values {}) t(s, f, i)"
     )
-    shop.publish(select.format("('a', '0', '1 month'), " * 3 + "(null, null, null)"))
+    shop.publish(select.format("('a', '0', '1 month'), " * 3 + "(null, '5', null)"))
     changed = "('A', '0', '1 month'), ('a', '-0.0', '1 month'), ('a', '0', '30 days'), "
-    shop.publish(select.format(changed + "('a', '0', '1 month'), (null, null, null)"))
+    shop.publish(select.format(changed + "('a', '0', '1 month'), (null, '5', null)"))
     rows = dr.diff(shop.lake, "orders").rows
     assert (rows.added, rows.removed, rows.unchanged) == (3, 2, 2)
     with pytest.raises(dr.ConfigError, match="repeats or is NULL"):

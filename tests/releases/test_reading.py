@@ -3,6 +3,7 @@ import datetime as dt
 import math
 from decimal import Decimal
 
+import duckdb
 import pandas
 import pyarrow.parquet
 import pytest
@@ -24,6 +25,7 @@ EVERY_TYPE = f"""select * from (values (
 
 
 def as_text(relation):
+    duckdb.execute("set TimeZone = 'UTC'")
     return relation.types, relation.select("columns(*)::text").fetchall()
 
 

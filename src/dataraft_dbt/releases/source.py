@@ -134,11 +134,10 @@ class Source(Struct, frozen=True, kw_only=True):
             yield from reader
 
     def to_duckdb(self) -> duckdb.DuckDBPyRelation:
-        """The rows in a private DuckDB database, which spills to disk and doesn't lock the lake."""
+        """The rows in memory, with their types, on DuckDB's default connection."""
         from dataraft_dbt.engines.duckdb.files import duckdb_relation
 
-        with self.stream() as reader:
-            return duckdb_relation(reader, self.fields)
+        return duckdb_relation(self.to_arrow(), self.fields)
 
     @contextmanager
     def stream(self, limit: int | None = None) -> Iterator[pyarrow.RecordBatchReader]:

@@ -79,13 +79,9 @@ def write_csv(reader: pyarrow.RecordBatchReader, path: Path) -> int:
         return _consume(connection, reader, copy)
 
 
-def duckdb_relation(
-    reader: pyarrow.RecordBatchReader, fields: Sequence[Field]
-) -> duckdb.DuckDBPyRelation:
-    connection, columns = scratch_database(), ", ".join(map(restored, fields))
-    with translated_errors():
-        _consume(connection, reader, f"create table release as select {columns} from arriving")
-    return connection.table("release")
+def duckdb_relation(table: pyarrow.Table, fields: Sequence[Field]) -> duckdb.DuckDBPyRelation:
+    # Before DuckDB 2, a relation would outlive any connection but the default one.
+    return duckdb.from_arrow(table).project(", ".join(map(restored, fields)))
 
 
 def _copy(columns: Sequence[str], path: Path, options: str) -> str:
