@@ -105,11 +105,11 @@ def test_diff_counts_duplicates_and_tells_lookalikes_apart(shop):
     select = (
         "select s collate nocase as s, f::double as f, i::interval as i from (values {}) t(s, f, i)"
     )
-    shop.publish(select.format("('a', '0', '1 month'), " * 3 + "(null, '5', null)"))
-    changed = "('A', '0', '1 month'), ('a', '-0.0', '1 month'), ('a', '0', '30 days'), "
-    shop.publish(select.format(changed + "('a', '0', '1 month'), (null, '5', null)"))
+    shop.publish(select.format("('a', '1', '1 month'), " * 3 + "(null, '0', null)"))
+    changed = "('A', '1', '1 month'), ('a', '1', '30 days'), (null, '-0.0', null), "
+    shop.publish(select.format(changed + "('a', '1', '1 month')"))
     rows = dr.diff(shop.lake, "orders").rows
-    assert (rows.added, rows.removed, rows.unchanged) == (3, 2, 2)
+    assert (rows.added, rows.removed, rows.unchanged) == (3, 3, 1)
     with pytest.raises(dr.ConfigError, match="repeats or is NULL"):
         dr.diff(shop.lake, "orders", key="s")
 
