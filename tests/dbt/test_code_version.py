@@ -159,7 +159,7 @@ def test_macros_that_dbt_calls_by_itself_count_too(tmp_path):
     macros = (
         "{% macro get_incremental_mine_sql(a) %}select 1{% endmacro %}"
         "{% macro duckdb__create_table_as(t, r, code, language='sql') %}"
-        "create table {{ r }} as {{ code }}{% endmacro %}"
+        "{% do kwargs %}create table {{ r }} as {{ code }}{% endmacro %}"
         "{% macro generate_alias_name(name, node) %}{{ node.name }}{% endmacro %}"
     )
     model = "{{ config(materialized='incremental', incremental_strategy='mine') }} select 1 id"

@@ -13,7 +13,7 @@ PLACE = {"host": "db", "port": 5432, "database": "wh", "schema": "crm", "table":
 
 def mapped(adapter, destinations, identifier="contacts", quote='"'):
     relation = ".".join(f"{quote}{part}{quote}" for part in ("wh", "crm", identifier))
-    source = Source("source.s.crm.c", "c", "crm", "wh", "crm", identifier, relation)
+    source = Source("source.s.crm.c", "c", "wh", "crm", identifier, relation)
     output = Output("prod", adapter, {"host": "db", "port": "5432"})
     listed = {name: [Destination(**PLACE | changes)] for name, changes in destinations.items()}
     return map_source(source, output, listed, None)
@@ -55,6 +55,7 @@ def test_on_duckdb_the_file_is_the_one_that_holds_the_sources_database(tmp_path)
     reads = " union all ".join(f"from {{{{ source('{name}', 't') }}}}" for name in names)
     files = {
         "models/m.sql": reads,
+        "m.yml": "columns: {id: {}}",
         "selectors.yml": "selectors: [{name: all, definition: m}]",
         "models/sources.yml": """
 sources:

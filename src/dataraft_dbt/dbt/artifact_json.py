@@ -91,9 +91,10 @@ def _decode(content: bytes, kind: type[A]) -> A:
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError:
-        if b"NaN" not in content and b"Infinity" not in content:
+        if content.startswith(b"{") and b"NaN" not in content and b"Infinity" not in content:
             raise
         # dbt writes Python's JSON, in which `.inf` in a model's meta becomes `Infinity`.
+        # That parser also takes a byte order mark, but needs much more memory.
         return msgspec.convert(json.loads(content), kind)
 
 
