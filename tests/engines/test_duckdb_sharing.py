@@ -7,7 +7,7 @@ import pytest
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.duckdb import sharing
+from dataraft_dbt.engines.duckdb import copying, sharing
 
 ROWS = "select range as id, 'v' || range % 7 as v from range({}, {})"
 
@@ -83,6 +83,22 @@ def test_values_that_only_look_equal_are_never_shared(shop, before, after):
     assert dr.verify(shop.lake).ok
 
 
+@pytest.mark.parametrize("collations", [("collate nocase", ""), ("", "collate nocase")])
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [("'a' {}", "v"), ("['a' {}]", "v[1]"), ("{{'f': ['a' {}]}}", "v.f[1]")],
+)
+@pytest.mark.parametrize("large_rows", [1, 10**9])
+def test_a_release_compares_text_as_the_table_does(
+    shop, monkeypatch, collations, value, text, large_rows
+):
+    monkeypatch.setattr(copying, "_LARGE_ROWS", large_rows)
+    for collation in collations:
+        shop.publish(f"select {value.format(collation)} as v from range(2000)")
+        probe = f"select count(*) filter ({text} = 'A') from {{}}"
+        assert shop.sql(probe.format("published.orders")) == shop.sql(probe.format("orders"))
+
+
 @pytest.mark.parametrize(
     "tampering",
     [
@@ -128,8 +144,9 @@ def test_every_surviving_release_equals_a_plain_copy(shop, seed, monkeypatch, tm
     monkeypatch.setattr(sharing, "MIN_SHARED_ROWS", 1)
     monkeypatch.setattr(sharing, "_GLANCE_ROWS", 2)
     monkeypatch.setattr(sharing, "MAX_PARTS", 4)
+    monkeypatch.setattr(copying, "_LARGE_ROWS", 1 if seed % 2 else 10**9)
     pick = random.Random(seed)
-    shop.put("select range::int as id, range % 3 as v from range(60)")
+    shop.put("select range::int as id, range % 3 as v, md5(id::text) as t from range(60)")
     copies, shared = {}, 0
     with duckdb.connect(shop.lake) as connection:
         for step in range(40):
@@ -141,6 +158,7 @@ def test_every_surviving_release_equals_a_plain_copy(shop, seed, monkeypatch, tm
                     + ["select 1", f"delete from orders where id >= {57 + step}"] * 2
                     + [
                         f"update orders set v = {pick.choice(['null', '9'])} where id = {n}",
+                        f"update orders set t = upper(t) where id = {n}",
                         f"delete from orders where id = {n}",
                         "create or replace table orders as from orders order by id desc",
                         f"alter table orders add column c{step} double default 0.5",

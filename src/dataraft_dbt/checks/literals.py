@@ -47,8 +47,18 @@ def compare(dialect: Dialect, operand: str, kind: DataType, operator: str, value
     return f"{operand} {operator} {bound}"
 
 
-def member(dialect: Dialect, operand: str, kind: DataType, values: tuple[Value, ...]) -> str:
-    """True where the operand is one of the values, and NULL where it is NULL."""
+def member(
+    dialect: Dialect,
+    operand: str,
+    kind: DataType,
+    values: tuple[Value, ...],
+    *,
+    is_filter: bool = False,
+) -> str:
+    """True where the operand is one of the values, and NULL where it is NULL.
+
+    A filter keeps to `IN`, with which an engine can skip rows unread.
+    """
     scale = _scale(kind)
     if scale is None:
         texts = [_literal(dialect, kind, value) for value in values]
@@ -57,6 +67,8 @@ def member(dialect: Dialect, operand: str, kind: DataType, values: tuple[Value, 
         texts = [
             _decimal(dialect, int(n), scale) for n in steps if n.denominator == 1 and abs(n) < _FAR
         ]
+    if texts and is_compared_as_text(kind) and not is_filter:
+        return dialect.is_among(operand, texts)
     return f"{operand} in ({', '.join(texts)})" if texts else f"{operand} <> {operand}"
 
 

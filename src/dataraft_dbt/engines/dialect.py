@@ -53,6 +53,10 @@ class Dialect(ABC):
         """
         return [value if kind.name in EQUAL_IS_IDENTICAL else self.text(value, kind)]
 
+    def is_among(self, text: str, literals: Sequence[str]) -> str:
+        """`IN`, for text that a scan tests on every row."""
+        return f"{text} in ({', '.join(literals)})"
+
     def items(self, value: str) -> str:
         """How many items a list has."""
         return f"cardinality({value})"

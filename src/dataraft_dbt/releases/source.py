@@ -212,6 +212,6 @@ def _condition(lake: Lake, table: Readable, condition: str | tuple[str, Any]) ->
     values = tuple(Limits(values=[value for value in listed if value is not None]).values or ())
     kind, column = table.field(name).data_type, quote(name)
     operand = dialect.text(column, kind) if is_compared_as_text(kind) else column
-    return member(dialect, operand, kind, values) + (
+    return member(dialect, operand, kind, values, is_filter=True) + (
         f" or {column} is null" if None in listed else ""
     )

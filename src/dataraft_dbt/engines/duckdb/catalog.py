@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase
@@ -77,6 +78,13 @@ def definitions(session: Session, kind: str, relations: Iterable[Relation]) -> d
         f"where lower({kind}_name) in ({lowered})"
     )
     return {wanted[key]: sql for *name, sql in rows if (key := _key(*name)) in wanted}
+
+
+def may_collate(session: Session, *tables: str) -> bool:
+    """Whether any text has a collation. Inside a list or a struct, only a plan shows one."""
+    everything = literal("; ".join(f"select * from {table}" for table in tables))
+    [(plans,)] = session.run(f"select json_serialize_plan({everything})")
+    return not plans.startswith('{"error":false') or bool(re.search(r'"collation":"[^"]', plans))
 
 
 def names(session: Session, kind: str, database: str, schema: str) -> set[str]:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.text import literal
 from dataraft_dbt.sql.types import FLOATS, DataType
+
+_SHORT_LIST = 32
 
 
 class DuckDbDialect(Dialect):
@@ -28,6 +32,13 @@ class DuckDbDialect(Dialect):
             return [self.text(value, kind), f"variant_typeof({value})"]
         # The text of a union leaves out its tag.
         return super().distinguishing(value, kind) + [value] * ("union(" in str(kind))
+
+    def is_among(self, text: str, literals: Sequence[str]) -> str:
+        if len(literals) > _SHORT_LIST:
+            return super().is_among(text, literals)
+        # DuckDB calls a function once for each value in a column's dictionary; IN, for each row.
+        found = f"list_position([{', '.join(literals)}], {text}) is not null"
+        return f"({found} or ({text} is null and null))"
 
     def items(self, value: str) -> str:
         return f"len({value})"

@@ -10,17 +10,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.duckdb import catalog
+from dataraft_dbt.engines.duckdb.copying import Copy
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.duckdb.sharing import Shared, Stable, shared_prefix
 from dataraft_dbt.engines.protocol import QueryError, unreadable
 from dataraft_dbt.engines.storage import Part, Relation, Slice, Snapshot
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.text import literal, quote, quote_all, unused_name
+from dataraft_dbt.sql.text import literal, quote, unused_name
 from dataraft_dbt.sql.types import Field
 
 CANDIDATE_PREFIX = "candidate_"
-_LARGE_ROWS = 500_000
-_SAMPLE_ROWS = 20_000
 
 
 class Frozen(Struct, frozen=True):
@@ -71,19 +70,11 @@ class Freezer:
             whole = self._copy(live, fields)
             source = Stable(self._table(whole), quote(whole.row_column))
             fields = self._fields(whole)
-            if previous:
-                copy = self._in_store(whole)
-                definition = catalog.definitions(self._session, "table", [copy])[copy]
-        # A union spreads one part's collation to the others.
-        is_plain = " COLLATE " not in (definition or "")
-        shared = self._share(source, fields, previous) if previous and is_plain else None
+        shared = self._share(source, fields, previous) if previous else None
         if shared is None:
-            whole = whole or self._copy(live, fields, may_compress=is_plain)
+            whole = whole or self._copy(source, fields)
             return Frozen(self._fields(whole), (), whole)
-        tail = None
-        if shared.rest is not None:
-            rest = f"{source.table} where {source.position} >= {shared.rest}"
-            tail = self._copy(rest, fields, may_compress=True)
+        tail = None if shared.rest is None else self._copy(source, fields, shared.rest)
         if whole:
             self._session.run(f"drop table {self._table(whole)}")
         return Frozen(fields, shared.slices, tail)
@@ -94,12 +85,15 @@ class Freezer:
         if not all(leaf.is_known and leaf.name not in ("variant", "geometry") for leaf in leaves):
             return None
         for piece in old.slices:
-            definition = self._definitions.get(self._in_store(piece.part))
-            if definition is None or " COLLATE " in definition:
+            if self._in_store(piece.part) not in self._definitions:
                 return None
             columns = self._session.describe(f"select * from {self._table(piece.part)}")
             if columns != (*fields, Field(piece.part.row_column or "", "BIGINT")):
                 return None
+        # A union spreads one part's collation to the others.
+        tables = [source.table, *(self._table(piece.part) for piece in old.slices)]
+        if catalog.may_collate(self._session, *tables):
+            return None
         return shared_prefix(self._session, source, replace(old, fields=fields), self._is_intact)
 
     def _is_intact(self, part: Part, differed: bool) -> bool:
@@ -123,33 +117,14 @@ class Freezer:
         )
         return {name for (name,) in rows}
 
-    def _copy(self, rows: str, fields: Sequence[Field], *, may_compress: bool = False) -> Part:
-        names = [field.name for field in fields]
-        row_column = unused_name("_dataraft_row", names)
+    def _copy(self, source: Stable | str, fields: Sequence[Field], start: int = 0) -> Part:
+        row_column = unused_name("_dataraft_row", [field.name for field in fields])
         name = CANDIDATE_PREFIX + secrets.token_hex(8)
         part = Part(table=name, rows=0, digest="", row_column=row_column)
-        select = f"select {quote_all(names)}, row_number() over () as {row_column} from {rows}"
-        if may_compress and (diverse := self._diverse_texts(rows, fields)):
-            columns = [
-                f"{quote(f.name)} {f.type}{' using compression zstd' * (f in diverse)}"
-                for f in (*fields, Field(row_column, "BIGINT"))
-            ]
-            self._session.run(f"create table {self._table(part)} ({', '.join(columns)})")
-            [(count,)] = self._session.run(f"insert into {self._table(part)} {select}")
-        else:
-            [(count,)] = self._session.run(f"create table {self._table(part)} as {select}")
-        return replace(part, rows=count)
-
-    def _diverse_texts(self, rows: str, fields: Sequence[Field]) -> list[Field]:
-        """Text that rarely repeats, in a large table: zstd writes it faster than a dictionary."""
-        texts = [field for field in fields if field.type == "VARCHAR"]
-        if not (texts and self._lake.has_zstd) or any(f.data_type.members for f in fields):
-            return []
-        if self._session.run(f"select count(*) from {rows}")[0][0] < _LARGE_ROWS:
-            return []
-        counts = ", ".join(f"approx_count_distinct({quote(field.name)})" for field in texts)
-        [distinct] = self._session.run(f"select {counts} from (from {rows} limit {_SAMPLE_ROWS})")
-        return [field for field, n in zip(texts, distinct, strict=True) if 2 * n > _SAMPLE_ROWS]
+        copy = Copy(self._session, self._table(part), fields, row_column)
+        if isinstance(source, Stable):
+            return replace(part, rows=copy.of_table(source, start, self._lake))
+        return replace(part, rows=copy.of_anything(source))
 
     def _fields(self, part: Part) -> tuple[Field, ...]:
         return self._session.describe(f"select * from {self._table(part)}")[:-1]

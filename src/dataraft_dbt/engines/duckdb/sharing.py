@@ -25,6 +25,9 @@ class Stable(Struct, frozen=True):
     table: str
     position: str
 
+    def rows_from(self, start: int) -> str:
+        return f"{self.table} where {self.position} >= {start}" if start else self.table
+
 
 class Shared(Struct, frozen=True):
     """`rest` is the position of the first row that the slices don't hold, if there is one."""
@@ -118,9 +121,8 @@ class _Comparison:
         return (min(found[0][2] - 1, piece.rows), found[0][0]) if found else (piece.rows, None)
 
     def _live(self, start: int) -> str:
-        table, position = self._source.table, self._source.position
-        where = f" where {position} >= {start}" if start else ""
-        return f"select {position} as {self._place}, * from {table}{where}"
+        source = self._source
+        return f"select {source.position} as {self._place}, * from {source.rows_from(start)}"
 
     def _stored(self, piece: Slice) -> str:
         return f"select * from {from_slice(piece, None, self._previous.store)}"
