@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.demo
-	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/compare.py --chart docs/performance.svg
 	$(BIN)/python benchmarks/scaling.py
 
 $(BIN)/python:

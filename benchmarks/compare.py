@@ -7,11 +7,25 @@ import argparse
 import shutil
 import statistics
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from harness import BIN, built_project, restore, run, sql, table, used_bytes, write
+from harness import (
+    BIN,
+    built_project,
+    plant,
+    require_caught,
+    restore,
+    run,
+    sql,
+    table,
+    used_bytes,
+    write,
+)
 from peers.chart import bar_chart
-from peers.contenders import BARE_COPY, PEERS, SODAS
+from peers.contenders import BARE_COPY, PEERS, SODAS, Peer
 from tables import WORKLOADS
 
 from dataraft_dbt.documents.yaml_text import write_yaml
@@ -20,11 +34,19 @@ PUBLISH, CHECK = (
     [BIN / "dataraft", c, "source", "--contract", "c.yml"] for c in ("publish", "check")
 )
 FIRST = "dataraft, first release"
+OLDER_FILE = "unchanged, DuckDB 1 file"
+
+
+@dataclass
+class Entry:
+    """`saved` is the lake that is put back before every run."""
+
+    saved: Path
+    command: Callable
+    peer: Peer | None = None
 
 
 class Race:
-    """Each entry starts from its own saved lake, which is put back before every run."""
-
     def __init__(self, name, workload, peers):
         self.workload, self.peers = workload, peers
         self.project = built_project(name, {"source": workload.select})
@@ -34,62 +56,73 @@ class Race:
             {"contract.json": workload.contract, "c.yml": write_yaml(workload.contract)},
         )
         self.built = self._save("built")
-        self.entries = {FIRST: (self.built, lambda: run(PUBLISH, self.project))}
+        self.publish = partial(run, PUBLISH, self.project)
+        self.entries = {FIRST: Entry(self.built, self.publish)}
         for peer in [BARE_COPY, *peers]:
-            restore(self.built, self.lake)
-            if peer.older_duckdb:
-                self.lake.unlink()
-                old = f"attach '{self.lake}' as old (storage_version 'v1.5.0')"
-                new = f"attach '{self.built}' as new (read_only)"
-                sql(":memory:", f"{old}; {new}; create table old.source as from new.source")
+            self._restore_built(peer.older_duckdb)
             if peer.set_up:
                 peer.set_up(peer, self.project, workload.contract)
-            start = self._save(peer.name) if peer.set_up else self.built
-            self.entries[peer.name] = (start, lambda peer=peer: peer.run(self.project))
+            saved = self._save(peer.name) if peer.set_up else self.built
+            self.entries[peer.name] = Entry(saved, partial(peer.run, self.project), peer)
 
     def add_later_releases(self):
         """The live table is always the same: what differs is the release before it."""
-        kept = sql(self.built, "select count(*) from source")[0][0] * 100 // 101
+        [(rows,)] = sql(self.built, "select count(*) from source")
+
+        def changed_where(condition):
+            return f"select * replace (customer_id + ({condition})::int as customer_id) from whole"
+
         earlier = {
             "unchanged": "from whole",
-            "1% appended": f"from whole where rowid < {kept}",
+            OLDER_FILE: "from whole",
+            "1% appended": f"from whole where rowid < {rows * 100 // 101}",
+            "last 1% replaced": changed_where(f"rowid >= {rows * 99 // 100}"),
+            "one row changed, 49% in": changed_where(f"rowid = {rows * 49 // 100}"),
             "reordered": "from whole order by all",
         }
         for name, select in earlier.items():
-            restore(self.built, self.lake)
+            self._restore_built(name == OLDER_FILE)
             sql(self.lake, f"alter table source rename to whole; create table source as {select}")
-            run(PUBLISH, self.project)
+            self.publish()
             sql(self.lake, "drop table source; alter table whole rename to source")
-            self.entries[f"dataraft, {name}"] = (self._save(name), self.entries[FIRST][1])
+            self.entries[f"dataraft, {name}"] = Entry(self._save(name), self.publish)
 
     def add_checks_alone(self):
-        self.entries["dataraft check"] = (self.built, lambda: run(CHECK, self.project))
+        self.entries["dataraft check"] = Entry(self.built, partial(run, CHECK, self.project))
         for soda in (peer for peer in SODAS if peer in self.peers):
-            check = lambda soda=soda: soda.run(self.project, "--check-only")  # noqa: E731
-            self.entries[f"{soda.name} check"] = (self.built, check)
+            check = partial(soda.run, self.project, "--check-only")
+            self.entries[f"{soda.name} check"] = Entry(self.built, check, soda)
 
-    def prove_that_all_catch(self, fault):
-        for peer in [None, *self.peers]:
-            restore(self.entries[peer.name if peer else FIRST][0], self.lake)
-            sql(self.lake, f"update source set {fault} where rowid = 77777")
-            if peer is None:
-                run(PUBLISH, self.project, expect=1)
+    def prove_that_all_catch(self, check, fault):
+        for entry in (e for e in self.entries.values() if e.peer is not BARE_COPY):
+            restore(entry.saved, self.lake)
+            plant(self.lake, "source", fault)
+            if entry.peer:
+                require_caught(entry.command, entry.peer.evidence, entry.peer.caught)
             else:
-                *_, output = peer.run(self.project, expect=peer.caught)
-                assert peer.evidence in output, output
+                require_caught(entry.command, f"{check} failed")
 
     def time(self, repeats):
         """For each entry: median seconds, peak bytes, and the bytes that it added to the lake."""
         runs, added = defaultdict(list), {}
         for _ in range(repeats):
-            for name, (start, command) in self.entries.items():
-                restore(start, self.lake)
-                runs[name].append(command()[:2])
-                added[name] = used_bytes(self.lake) - used_bytes(start)
+            for name, entry in self.entries.items():
+                restore(entry.saved, self.lake)
+                runs[name].append(entry.command()[:2])
+                added[name] = used_bytes(self.lake) - used_bytes(entry.saved)
         return {
             name: (statistics.median(s for s, _ in found), max(m for _, m in found), added[name])
             for name, found in runs.items()
         }
+
+    def _restore_built(self, in_older_format):
+        if not in_older_format:
+            restore(self.built, self.lake)
+            return
+        self.lake.unlink()
+        old = f"attach '{self.lake}' as old (storage_version 'v1.5.0')"
+        new = f"attach '{self.built}' as new (read_only)"
+        sql(":memory:", f"{old}; {new}; create table old.source as from new.source")
 
     def _save(self, name):
         return shutil.copy(self.lake, self.project / f"{name}.saved")
@@ -108,7 +141,7 @@ def report(title, results, peers):
         )
         ratio = f"{fastest(rivals) / seconds:.2f}x" if name.startswith("dataraft") else ""
         storage = (
-            f"{added / results[BARE_COPY.name][2]:.1%}" if name.startswith("dataraft,") else ""
+            f"{added / results[BARE_COPY.name][2]:.2%}" if name.startswith("dataraft,") else ""
         )
         rows.append([name, f"{seconds:.2f}", ratio, f"{memory / 1e6:,.0f}", storage])
     headings = [title, "seconds", "speed-up", "peak MB", "storage, of a copy"]
@@ -118,20 +151,21 @@ def report(title, results, peers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="draw the large workload into this SVG file")
     parser.add_argument("--only", nargs="*", metavar="PEER", help="leave the other peers out")
     arguments = parser.parse_args()
     peers = [peer for peer in PEERS if arguments.only is None or peer.name in arguments.only]
-    print(", ".join(f"{peer.name}: {peer.install()}" for peer in [BARE_COPY, *peers]), end="\n\n")
+    for peer in [BARE_COPY, *peers]:
+        peer.install()
     for name in arguments.workloads or WORKLOADS:
         workload = WORKLOADS[name]()
         race = Race(name, workload, peers)
-        for fault in workload.faults:
-            race.prove_that_all_catch(fault)
         if name == "large":
             race.add_later_releases()
             race.add_checks_alone()
+        for check, fault in workload.faults.items():
+            race.prove_that_all_catch(check, fault)
         results = race.time(arguments.repeats)
         report(workload.title, results, peers)
         if name == "large" and arguments.chart:

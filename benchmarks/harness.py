@@ -80,9 +80,18 @@ def sql(lake, statement):
 
 
 def used_bytes(lake):
-    return sql(lake, "checkpoint; select used_blocks * block_size from pragma_database_size()")[0][
-        0
-    ]
+    [(used,)] = sql(lake, "checkpoint; select used_blocks * block_size from pragma_database_size()")
+    return used
+
+
+def plant(lake, table, fault):
+    """In the last row, so that a check that stops early, or skips an appended tail, misses it."""
+    sql(lake, f"update {table} set {fault} where rowid = (select max(rowid) from {table})")
+
+
+def require_caught(command, evidence, code=1):
+    *_, output = command(expect=code)
+    assert evidence in output, output
 
 
 def restore(saved, lake):
@@ -92,11 +101,12 @@ def restore(saved, lake):
     os.sync()
 
 
-def medians(calls, repeats):
+def medians(calls, repeats, before=lambda name: None):
     """Median seconds of each call. They take turns, so that a slow spell hits all alike."""
     seconds = {name: [] for name in calls}
     for _ in range(repeats + 1):
         for name, call in calls.items():
+            before(name)
             started = time.perf_counter()
             call()
             seconds[name].append(time.perf_counter() - started)

@@ -10,8 +10,10 @@ import shutil
 import statistics
 import sys
 import time
+from functools import partial
 
-from harness import BIN, HERE, WORK, run, table, write
+from harness import BIN, HERE, WORK, require_caught, run, table, write
+from tables import EACH_KIND_OF_FAULT
 
 sys.path.append(str(HERE.parent / "tests"))
 from support.postgres_server import PostgresServer
@@ -31,7 +33,6 @@ from (select i, abs(hashint8(i)::bigint) as h from generate_series(0::bigint, {r
 HOLDS = """{% test holds(model, column_name, condition) %}
 select * from {{ model }} where not ({{ column_name }} {{ condition }})
 {% endtest %}"""
-FAULTS = ("email = 'no one'", "order_id = 0")
 
 
 def holds(condition):
@@ -106,14 +107,15 @@ def medians(server, folder, repeats):
 
 def require_faults_are_caught(server, folder):
     server.sql("create table analytics.kept as table analytics.orders limit 0")
-    for fault in FAULTS:
+    for check, fault in EACH_KIND_OF_FAULT.items():
         server.sql(
             "insert into analytics.kept select * from analytics.orders where order_id = 1; "
             f"update analytics.kept set order_id = -1; update analytics.kept set {fault}; "
             "insert into analytics.orders table analytics.kept"
         )
         for name in COMMANDS:
-            command(name, folder, expect=1)
+            evidence = "FAIL 1" if name == "dbt test" else f"{check} failed"
+            require_caught(partial(command, name, folder), evidence)
         server.sql(
             "delete from analytics.orders o using analytics.kept k where o::text = k::text "
             "and o.order_id = k.order_id; truncate analytics.kept"
@@ -124,7 +126,7 @@ def require_faults_are_caught(server, folder):
 def peak_memory(folder):
     export = [BIN / "dataraft", "export", "orders", "orders.parquet"]
     peaks = [command("dataraft publish", folder)[1], run(export, folder)[1]]
-    return [f"{peak / 2**20:.0f} MB" for peak in peaks]
+    return [f"{peak / 1e6:.0f} MB" for peak in peaks]
 
 
 def main():
@@ -148,7 +150,7 @@ def main():
         [ours, f"{took[ours]:.2f} s", theirs, f"{seconds:.2f} s", f"{seconds / took[ours]:.2f}x"]
         for ours, theirs, seconds in pairs
     ]
-    print(f"{arguments.rows:,} rows. Each command caught: {'; '.join(FAULTS)}.\n")
+    print(f"{arguments.rows:,} rows. Each command caught: {', '.join(EACH_KIND_OF_FAULT)}.\n")
     print(table(["command", "time", "beside", "time", "speed-up"], lines), end="\n\n")
     print(table(["rows", "peak memory of publish", "of export"], memory))
 

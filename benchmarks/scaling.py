@@ -5,14 +5,27 @@ Usage: python benchmarks/scaling.py [CASE...]
 
 import json
 import shutil
+import statistics
 import sys
 import time
 from functools import partial
 
 import duckdb
-from harness import BIN, HERE, built_project, medians, restore, run, sql, table, used_bytes, write
+from harness import (
+    BIN,
+    HERE,
+    built_project,
+    medians,
+    plant,
+    restore,
+    run,
+    sql,
+    table,
+    used_bytes,
+    write,
+)
 from msgspec.structs import replace
-from tables import orders_sql
+from tables import EACH_KIND_OF_FAULT, orders_sql
 
 import dataraft_dbt as dr
 from dataraft_dbt.dbt.artifacts import load_build
@@ -51,10 +64,7 @@ def reading():
     yield versus("read ten million rows to Arrow", times["ours"], "a plain table", times["plain"])
 
     sql(lake, "create table before as from orders")
-    sql(
-        lake,
-        "update orders set quantity = 1 where order_id % 97 = 0",
-    )
+    sql(lake, "update orders set quantity = 1 where order_id % 97 = 0")
     dr.publish(lake, result, "orders", CONTRACT)
     columns = [name for name, *_ in sql(lake, "describe orders")][1:]
     differs = [f"o.{name} is distinct from n.{name}" for name in columns]
@@ -70,7 +80,6 @@ def formats():
     import pandera.pandas as pandera
     from workloads.orders_pandera import schema
 
-    lake, result = orders_project(ROWS)
     # pandera can compare two columns only in Python, so that rule is timed both in and out.
     built_in = pandera.DataFrameSchema(schema.columns, strict=True)
     contracts = {
@@ -81,10 +90,19 @@ def formats():
         "pandera, without that rule": built_in,
     }
 
+    for check_name, fault in EACH_KIND_OF_FAULT.items():
+        lake, result = orders_project(1000)
+        plant(lake, "orders", fault)
+        for name, contract in contracts.items():
+            is_left_out = check_name == "ships_after_order" and "without" in name
+            quality = dr.check(lake, result, "orders", contract).quality
+            assert quality == ("passed" if is_left_out else "failed"), (name, fault)
+    lake, result = orders_project(ROWS)
+
     def check(contract):
         assert dr.check(lake, result, "orders", contract).quality == "passed"
 
-    times = medians({name: partial(check, contract) for name, contract in contracts.items()}, 3)
+    times = medians({name: partial(check, contract) for name, contract in contracts.items()}, 5)
     for name in (name for name in contracts if not name.startswith("native")):
         native = "native, without that rule" if "without" in name else "native"
         yield versus(f"checks from {name}", times[name], "native", times[native])
@@ -111,6 +129,11 @@ def ledger():
 
 
 def _time_ledgers(saved, contract):
+    def put_back(name):
+        restore(saved[name] / "saved", saved[name] / "lake.duckdb")
+
+    for folder in saved.values():
+        shutil.copy(folder / "lake.duckdb", folder / "saved")
     operations = {
         "list": lambda p: dr.list_assets(p / "lake.duckdb"),
         "history": lambda p: dr.history(p / "lake.duckdb", "orders"),
@@ -122,7 +145,7 @@ def _time_ledgers(saved, contract):
         ),
     }
     for title, operation in operations.items():
-        times = medians({n: lambda p=p, o=operation: o(p) for n, p in saved.items()}, 7)
+        times = medians({n: partial(operation, p) for n, p in saved.items()}, 7, put_back)
         for name in ("10,000", "1,000 kept"):
             yield versus(f"{title}, {name} releases", times[name], "10 releases", times["10"])
 
@@ -165,21 +188,20 @@ def bundle():
     project = built_project("scaling", dict.fromkeys(names, orders_sql(1000)))
     lake, saved = project / "lake.duckdb", shutil.copy(project / "lake.duckdb", project / "saved")
     copies = "; ".join(f"create table copy_{name} as from {name}" for name in names)
+    script = "import duckdb, sys; duckdb.connect('lake.duckdb').execute(sys.argv[1]).close()"
     commands = {
         "ours": [BIN / "dataraft", "publish", *names, "--contract", CONTRACT],
-        "bare": [
-            sys.executable,
-            "-c",
-            f"import duckdb; duckdb.connect('lake.duckdb').execute('{copies}').close()",
-        ],
+        "a process that copies them": [sys.executable, "-c", script, copies],
+        "the same, in one transaction": [sys.executable, "-c", script, f"begin; {copies}; commit"],
     }
     times = {name: [] for name in commands}
     for _ in range(5):
         for name, command in commands.items():
             restore(saved, lake)
             times[name].append(run(command, project)[0])
-    ours, bare = (sorted(times[name])[2] for name in commands)
-    yield versus("a bundle of 100 small models", ours, "a process that copies them", bare)
+    ours = statistics.median(times.pop("ours"))
+    for name, seconds in times.items():
+        yield versus("a bundle of 100 small models", ours, name, statistics.median(seconds))
 
 
 def manifest():

@@ -1,6 +1,6 @@
 """The tables that are published, each with its contract and ways to break it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from harness import HERE
 
@@ -8,25 +8,35 @@ from dataraft_dbt import load_contract
 from dataraft_dbt.contracts.model import to_data
 
 FLIGHTS = HERE.parent / "examples/flights/data/flights.csv.gz"
+EACH_KIND_OF_FAULT = {
+    "email.pattern": "email = 'user1@example.com!'",
+    "status.values": "status = 'lost'",
+    "amount.max": "amount = 1000.01",
+    "quantity.min": "quantity = 0",
+    "customer_id.not_null": "customer_id = null",
+    "key": "order_id = 0",
+    "ships_after_order": "shipped_at = ordered_at - interval '1' second",
+}
 
 
 @dataclass
 class Workload:
-    """`faults` are assignments, each of which makes one row break the contract."""
+    """`faults` gives, for a check's name, an assignment that makes one row fail it."""
 
     title: str
     select: str
     contract: dict
-    faults: list[str] = field(default_factory=list)
+    faults: dict[str, str]
 
 
 def orders_sql(rows):
     return (HERE / "workloads/orders.sql").read_text().replace("$rows", str(rows))
 
 
-def orders(rows, faults=("email = 'no one'",)):
+def orders(rows, checks=EACH_KIND_OF_FAULT):
     contract = to_data(load_contract(HERE / "workloads/orders.yml"))
-    return Workload(f"orders, {rows:,} rows", orders_sql(rows), contract, list(faults))
+    faults = {check: EACH_KIND_OF_FAULT[check] for check in checks}
+    return Workload(f"orders, {rows:,} rows", orders_sql(rows), contract, faults)
 
 
 def flights():
@@ -46,7 +56,7 @@ def flights():
         "flights, 336,776 rows",
         f"select {names} from read_csv('{FLIGHTS}', nullstr = 'NA')",
         {"columns": columns, "key": ["time_hour", "carrier", "flight"]},
-        ["origin = 'SFO'"],
+        {"origin.values": "origin = 'SFO'"},
     )
 
 
@@ -62,7 +72,7 @@ def wide(rows=500_000):
         f"200 columns, {rows:,} rows",
         f"select i as id, {', '.join(selects)} from range({rows}) as t(i)",
         {"columns": columns, "key": ["id"]},
-        ["c198 = 1000"],
+        {"c198.max": "c198 = 1000"},
     )
 
 
@@ -78,22 +88,13 @@ def long_text(rows=2_000_000):
         f"select md5(i::text) as id, md5((i // 9)::text) as parent, {words} as body "
         f"from range({rows}) as t(i)",
         {"columns": columns, "key": ["id"]},
-        ["id = md5('1')"],
+        {"key": "id = md5('1')"},
     )
 
 
-EACH_KIND_OF_FAULT = (
-    "email = 'user1@example.com!'",
-    "status = 'lost'",
-    "amount = 1000.01",
-    "quantity = 0",
-    "customer_id = null",
-    "order_id = 0",
-    "shipped_at = ordered_at - interval 1 second",
-)
 WORKLOADS = {
-    "small": lambda: orders(100_000, EACH_KIND_OF_FAULT),
-    "large": lambda: orders(10_000_000),
+    "small": lambda: orders(100_000),
+    "large": lambda: orders(10_000_000, ["email.pattern", "key"]),
     "flights": flights,
     "wide": wide,
     "text": long_text,

@@ -3,12 +3,15 @@
 Usage: python benchmarks/trino.py [ROWS [REPEATS]]. Install the server with .ci/install-trino.
 """
 
+import json
 import shutil
+import statistics
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from harness import BIN, HERE, WORK, medians, run, table, write
+from harness import BIN, HERE, WORK, medians, require_caught, run, table, write
 
 # This file has the name of Trino's client, so its folder must leave the import path.
 sys.path[:] = [str(HERE.parent / "tests"), *(p for p in sys.path if Path(p).resolve() != HERE)]
@@ -46,7 +49,13 @@ models:
       - {name: ordered_at, data_tests: [not_null]}
 """
 FAILING = "select id from {{ ref('orders') }} where "
-BAD_ROW = "insert into bench.orders values (1, null, 'lost', -1, 'nobody', null)"
+FAULTS = {
+    "key": "1, 1, 'placed', 1, 'a@b', localtimestamp",
+    "customer_id.not_null": "0, null, 'placed', 1, 'a@b', localtimestamp",
+    "status.values": "0, 1, 'lost', 1, 'a@b', localtimestamp",
+    "amount.min": "0, 1, 'placed', -1, 'a@b', localtimestamp",
+    "email.pattern": "0, 1, 'placed', 1, 'nobody', localtimestamp",
+}
 PUBLISH = [BIN / "dataraft", "publish", "orders"]
 CHECK = [BIN / "dataraft", "check", "orders"]
 EXPORT = [BIN / "dataraft", "export", "orders", "orders.parquet"]
@@ -70,7 +79,16 @@ def build(server, rows):
 
 
 def peak_megabytes(folder):
-    return [round(run(command, folder)[1] / 2**20) for command in (PUBLISH, EXPORT)]
+    return [round(run(command, folder)[1] / 1e6) for command in (PUBLISH, EXPORT)]
+
+
+def require_faults_are_caught(server, folder):
+    for check, row in FAULTS.items():
+        server.sql(f"insert into bench.orders values ({row})")
+        require_caught(partial(run, DBT_TEST, folder), "FAIL 1")
+        for command in (CHECK, PUBLISH):
+            require_caught(partial(run, command, folder), f"{check} failed")
+        server.sql("delete from bench.orders where id = 0 or email = 'a@b'")
 
 
 def compare(server, rows, repeats):
@@ -78,22 +96,28 @@ def compare(server, rows, repeats):
     folder = build(server, rows)
     large = peak_megabytes(folder)
     copy = "create or replace table bench.copied as select * from bench.orders"
+    queries = []
+
+    def dbt_test():
+        run(DBT_TEST, folder)
+        queries.append(json.loads((folder / "tested/run_results.json").read_text())["elapsed_time"])
+
     calls = {
         "bare copy": lambda: server.sql(copy),
-        "dbt test": lambda: run(DBT_TEST, folder),
+        "dbt test": dbt_test,
         "dataraft check": lambda: run(CHECK, folder),
         "dataraft publish": lambda: run(PUBLISH, folder),
     }
     seconds = medians(calls, repeats)
-    server.sql(BAD_ROW)
-    for command in (DBT_TEST, CHECK, PUBLISH):
-        run(command, folder, expect=1)
+    seconds["dbt test, less its start-up"] = statistics.median(queries[1:])
+    require_faults_are_caught(server, folder)
 
-    baseline = seconds["bare copy"] + seconds["dbt test"]
-    print(table([f"{rows:,} rows", "seconds"], [(n, f"{s:.1f}") for n, s in seconds.items()]))
-    print(f"\nChecks: {seconds['dbt test'] / seconds['dataraft check']:.2f}x as fast as dbt test.")
-    print(f"Overall: {baseline / seconds['dataraft publish']:.2f}x as fast as copy plus dbt test.")
-    print("Each caught a planted bad row.\n")
+    print(table([f"{rows:,} rows", "seconds"], [(n, f"{s:.2f}") for n, s in seconds.items()]))
+    for tests in ("dbt test", "dbt test, less its start-up"):
+        checks = seconds[tests] / seconds["dataraft check"]
+        overall = (seconds["bare copy"] + seconds[tests]) / seconds["dataraft publish"]
+        print(f"Speed-up beside {tests}: checks {checks:.2f}x; with the copy {overall:.2f}x.")
+    print(f"Each command caught a row that fails {', '.join(FAULTS)}.\n")
     memory = [(f"{rows // 4:,}", *small), (f"{rows:,}", *large)]
     print(table(["rows", "publish, peak MB", "export, peak MB"], memory))
 

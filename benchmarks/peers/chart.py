@@ -2,7 +2,7 @@
 
 from html import escape
 
-_ROW, _LABELS, _BARS = 24, 190, 420
+_ROW, _LABELS, _BARS = 24, 250, 420
 
 
 def bar_chart(title, seconds):

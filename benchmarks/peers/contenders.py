@@ -29,16 +29,12 @@ class Peer:
         return WORK / "environments" / self.name.replace(" ", "-")
 
     def install(self):
-        """Returns the version of the peer."""
         pip, stamp = [self.environment / "bin/python", "-m", "pip"], self.environment / "installed"
         wanted = [*self.packages, f"duckdb=={self.older_duckdb or version('duckdb')}"]
         if not stamp.exists() or stamp.read_text() != str(wanted):
             subprocess.run([sys.executable, "-m", "venv", "--clear", self.environment], check=True)
             subprocess.run([*pip, "install", "--quiet", *wanted], check=True)
             stamp.write_text(str(wanted))
-        name = wanted[0].split("[")[0].split("<")[0].split("=")[0]
-        shown = subprocess.check_output([*pip, "show", name], text=True)
-        return shown.partition("Version: ")[2].split()[0]
 
     def run(self, project, *more, expect=0):
         program, *arguments = self.command
@@ -114,16 +110,17 @@ _DBT_PLACES = ["--project-dir", "peer-dbt", "--profiles-dir", "peer-dbt"]
 _MESH_PLAN = ["--paths", "peer-mesh", "plan", "--auto-apply", "--no-prompts"]
 BARE_COPY = Peer("bare copy", [], _script("bare_copy"))
 SODAS = [
-    Peer("Soda 3", ["soda-core-duckdb", "setuptools"], _script("with_soda3")),
-    Peer("Soda 4", ["soda-duckdb"], _script("with_soda4")),
+    # Later versions of Soda 3 require a DuckDB older than 1.1.
+    Peer("Soda 3", ["soda-core-duckdb==3.3.20", "setuptools"], _script("with_soda3")),
+    Peer("Soda 4", ["soda-duckdb==4.28.0"], _script("with_soda4")),
 ]
 PEERS = [
     *SODAS,
-    Peer("pandera", ["pandera[polars]", "pyarrow"], _script("with_pandera")),
-    Peer("dataframely", ["dataframely", "pyarrow"], _script("with_dataframely")),
+    Peer("pandera", ["pandera[polars]==0.37.1", "pyarrow"], _script("with_pandera")),
+    Peer("dataframely", ["dataframely==3.1.2", "pyarrow"], _script("with_dataframely")),
     Peer(
         "dbt tests",
-        ["dbt-core<1.12", "dbt-duckdb"],
+        ["dbt-core==1.11.17", "dbt-duckdb"],
         ["dbt", "build", *_DBT_PLACES],
         caught=1,
         evidence="FAIL 1",
@@ -131,7 +128,7 @@ PEERS = [
     ),
     Peer(
         "SQLMesh",
-        ["sqlmesh"],
+        ["sqlmesh==0.236.4"],
         ["sqlmesh", *_MESH_PLAN, "--restate-model", "mesh.frozen"],
         caught=1,
         evidence="audit error",
