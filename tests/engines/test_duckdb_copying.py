@@ -55,3 +55,12 @@ def test_rows_are_numbered_from_one_whatever_was_deleted(shop, deleted):
     second = shop.publish()
     assert [piece.rows for piece in second.record.snapshot.slices] == [first.rows, 5000]
     assert_release_is_the_table(shop)
+
+
+def test_compression_suits_the_whole_column_and_not_just_its_start(shop):
+    run = shop.publish(
+        "select (hash(if(i < 30000, i, i // 3000)) >> 1)::bigint as v from range(1000000) as t(i)"
+    )
+    shop.sql("checkpoint")
+    stored = f"select compression from pragma_storage_info('{shop.part(run)}') where column_id = 0"
+    assert ("RLE",) in shop.sql(stored)

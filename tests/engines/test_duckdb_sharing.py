@@ -200,3 +200,18 @@ def test_a_variant_keeps_its_own_type(shop):
     assert shop.sql("select variant_typeof(v) from published.orders") == [("VARCHAR",)]
     assert first.record.snapshot.digest != second.record.snapshot.digest
     assert not dr.diff(shop.lake, "orders").is_equal
+
+
+@pytest.mark.parametrize(
+    ("value", "read"),
+    [("null", None), ("[]", []), ("[null]", [None]), ("{'a': 1, 'b': null}", {"a": 1, "b": None})],
+)
+def test_a_null_with_no_type_is_shared_and_reads_as_itself(shop, tmp_path, value, read):
+    first = shop.publish(f"select range as id, {value} as v from range(2000)")
+    assert layout(shop.publish()) == layout(first)
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    for place in (shop.lake, tmp_path / "mirror"):
+        release = dr.source_release(place, "orders")
+        assert release.to_arrow()["v"].to_pylist() == [read] * 2000
+        assert release.to_duckdb().select("v").fetchall() == [(read,)] * 2000
+        assert dr.verify(place).ok

@@ -60,7 +60,9 @@ _SYNONYMS = {
     "struct": "row",
 }
 _OTHERS = "date time_ns timestamptz_ns json jsonb variant geometry inet cidr macaddr xml money"
-_NAMES = {name: name for name in [*_SYNONYMS, *_OTHERS.split(), *TEXTS, *TIMESTAMPS, *NESTED]} | {
+_UNTYPED = '"null"'  # what DuckDB 2 gives a bare NULL, or the items of []
+_PLAIN_NAMES = [*_SYNONYMS, *_OTHERS.split(), *TEXTS, *TIMESTAMPS, *NESTED, _UNTYPED]
+_NAMES = {name: name for name in _PLAIN_NAMES} | {
     synonym: name for name, synonyms in _SYNONYMS.items() for synonym in synonyms.split(", ")
 }
 _TOKEN = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|[\w$.-]+|\S""")
@@ -217,7 +219,7 @@ class _Parser:
 
     def _words(self) -> list[str]:
         words = []
-        while self._tokens[-1][:1].isalpha():
+        while self._tokens[-1][:1].isalpha() or self._tokens[-1].lower() == _UNTYPED:
             words.append(self._tokens.pop().lower())
         return words
 

@@ -11,7 +11,7 @@ from dataraft_dbt.sql.text import quote, quote_all
 from dataraft_dbt.sql.types import TIMESTAMPS, Field
 
 _LARGE_ROWS = 500_000
-_SAMPLE_ROWS = 20_000
+_SAMPLE_ROWS = 30_000
 _IN_ORDER = "row_number() over ()"
 # What DuckDB would pick for values that rarely repeat, or for text something as small and faster.
 _FOR_DIVERSE = dict.fromkeys(("int", "bigint", "decimal", *TIMESTAMPS), "bitpacking") | {
@@ -47,16 +47,15 @@ class Copy:
         is_nested = any(field.data_type.members for field in self._fields)
         if is_nested or not lake.has_zstd or catalog.may_collate(self._session, source.table):
             return self._write(f"create table {self._table} as", rows, number)
-        self._session.run(f"create table {self._table} ({', '.join(self._columns(rows))})")
+        sample = f"{rows} using sample {min(100, 100 * _SAMPLE_ROWS / count):f} percent (system, 1)"
+        self._session.run(f"create table {self._table} ({', '.join(self._columns(sample))})")
         return self._write(f"insert into {self._table}", rows, number)
 
-    def _columns(self, rows: str) -> list[str]:
+    def _columns(self, sample: str) -> list[str]:
         """Naming a column's compression spares DuckDB trying each method on it."""
         known = [f for f in self._fields if f.data_type.name in _FOR_DIVERSE]
         counts = "".join(f"approx_count_distinct({quote(field.name)}), " for field in known)
-        [(*distinct, sampled)] = self._session.run(
-            f"select {counts} count(*) from (from {rows} limit {_SAMPLE_ROWS})"
-        )
+        [(*distinct, sampled)] = self._session.run(f"select {counts} count(*) from {sample}")
         diverse = {field for field, n in zip(known, distinct, strict=True) if 2 * n > sampled}
         numbers = Field(self._row_column, "BIGINT")
         return [
