@@ -68,7 +68,7 @@ class Ledger:
         """Of the wanted entries, the last one of each asset and each value of `by`."""
         table, group = self._name(self.tables.entries), quote_all({"asset_key": 0, by: 0})
         lasts = f"select asset_key, max(seq) from {table} {_where((), wanted)} group by {group}"
-        return self.entries(f"(asset_key, seq) in ({lasts})", newest=None, order="seq", **wanted)
+        return self.entries(f"(asset_key, seq) in ({lasts})")
 
     def recent(self, count: int, **wanted: Wanted) -> list[Entry]:
         """Of the wanted entries, the last `count` of each asset."""
