@@ -74,6 +74,11 @@ def run(command, folder, expect=0, env=None):
     return float(seconds), int(peak), done.stdout
 
 
+def dbt_seconds(target):
+    """How long dbt's last command took by its own clock, which leaves out its start-up."""
+    return json.loads((target / "run_results.json").read_text())["elapsed_time"]
+
+
 def sql(lake, statement):
     with duckdb.connect(lake) as connection:
         return connection.execute(statement).fetchall()

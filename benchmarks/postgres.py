@@ -4,7 +4,6 @@ Usage: python benchmarks/postgres.py [--rows N] [--repeats N]
 """
 
 import argparse
-import json
 import os
 import shutil
 import statistics
@@ -12,7 +11,7 @@ import sys
 import time
 from functools import partial
 
-from harness import BIN, HERE, WORK, require_caught, run, table, write
+from harness import BIN, HERE, WORK, dbt_seconds, require_caught, run, table, write
 from tables import EACH_KIND_OF_FAULT
 
 sys.path.append(str(HERE.parent / "tests"))
@@ -100,8 +99,8 @@ def medians(server, folder, repeats):
     for _ in range(repeats + 1):
         server.sql("checkpoint", "postgres")
         seconds = {name: command(name, folder)[0] for name in COMMANDS}
-        results = json.loads((folder / "tested/run_results.json").read_text())
-        rounds.append(seconds | {"copy": bare_copy(server), "queries": results["elapsed_time"]})
+        queries = dbt_seconds(folder / "tested")
+        rounds.append(seconds | {"copy": bare_copy(server), "queries": queries})
     return {name: statistics.median(one[name] for one in rounds[1:]) for name in rounds[0]}
 
 

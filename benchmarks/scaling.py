@@ -90,8 +90,10 @@ def formats():
         "pandera, without that rule": built_in,
     }
 
+    lake, result = orders_project(1000)
+    clean = shutil.copy(lake, lake.with_name("saved"))
     for check_name, fault in EACH_KIND_OF_FAULT.items():
-        lake, result = orders_project(1000)
+        restore(clean, lake)
         plant(lake, "orders", fault)
         for name, contract in contracts.items():
             is_left_out = check_name == "ships_after_order" and "without" in name

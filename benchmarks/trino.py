@@ -3,7 +3,6 @@
 Usage: python benchmarks/trino.py [ROWS [REPEATS]]. Install the server with .ci/install-trino.
 """
 
-import json
 import shutil
 import statistics
 import sys
@@ -11,7 +10,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from harness import BIN, HERE, WORK, medians, require_caught, run, table, write
+from harness import BIN, HERE, WORK, dbt_seconds, medians, require_caught, run, table, write
 
 # This file has the name of Trino's client, so its folder must leave the import path.
 sys.path[:] = [str(HERE.parent / "tests"), *(p for p in sys.path if Path(p).resolve() != HERE)]
@@ -100,7 +99,7 @@ def compare(server, rows, repeats):
 
     def dbt_test():
         run(DBT_TEST, folder)
-        queries.append(json.loads((folder / "tested/run_results.json").read_text())["elapsed_time"])
+        queries.append(dbt_seconds(folder / "tested"))
 
     calls = {
         "bare copy": lambda: server.sql(copy),

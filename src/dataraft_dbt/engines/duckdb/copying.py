@@ -56,12 +56,13 @@ class Copy:
         known = [f for f in self._fields if f.data_type.name in _FOR_DIVERSE]
         counts = "".join(f"approx_count_distinct({quote(field.name)}), " for field in known)
         [(*distinct, sampled)] = self._session.run(f"select {counts} count(*) from {sample}")
-        diverse = {field for field, n in zip(known, distinct, strict=True) if 2 * n > sampled}
+        diverse = [field for field, n in zip(known, distinct, strict=True) if 2 * n > sampled]
         numbers = Field(self._row_column, "BIGINT")
+        compression = {
+            f: f" using compression {_FOR_DIVERSE[f.data_type.name]}" for f in (*diverse, numbers)
+        }
         return [
-            f"{quote(f.name)} {f.type}"
-            + (f" using compression {_FOR_DIVERSE[f.data_type.name]}" if is_diverse else "")
-            for f, is_diverse in [*((f, f in diverse) for f in self._fields), (numbers, True)]
+            f"{quote(f.name)} {f.type}{compression.get(f, '')}" for f in (*self._fields, numbers)
         ]
 
     def _write(self, into: str, rows: str, number: str) -> int:
