@@ -67,7 +67,7 @@ class Copy:
 
     def _write(self, into: str, rows: str, number: str) -> int:
         columns = quote_all(field.name for field in self._fields)
-        [(count,)] = self._session.run(
+        [(count,)] = self._session.run_long(
             f"{into} select {columns}, {number} as {quote(self._row_column)} from {rows}"
         )
         return int(count)

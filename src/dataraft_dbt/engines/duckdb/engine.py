@@ -77,7 +77,9 @@ class DuckDbEngine(Engine):
         self.main.unpin()
         try:
             self._see_as_sources_do(self.main)
-            self.rows(f"create or replace temp table {copy} as from {self.qualified(relation)}")
+            self.main.run_long(
+                f"create or replace temp table {copy} as from {self.qualified(relation)}"
+            )
         finally:
             self.main.pin()
         return copy

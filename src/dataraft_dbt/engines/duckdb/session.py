@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, Any
 
 import duckdb
@@ -64,6 +65,17 @@ class Session:
         except KeyboardInterrupt:
             self.cursor.interrupt()  # or DuckDB's other threads would finish the query
             raise
+
+    def run_long(self, sql: str) -> list[tuple[Any, ...]]:
+        """`run` on another thread: DuckDB sees Ctrl-C only between tasks, and a view can be one."""
+        with ThreadPoolExecutor(1) as worker:
+            running = worker.submit(self.run, sql)
+            try:
+                return running.result()
+            finally:
+                while not running.done():
+                    self.cursor.interrupt()
+                    wait([running], timeout=0.05)
 
     def describe(self, sql: str) -> tuple[Field, ...]:
         with translated_errors():
