@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import string
 from collections.abc import Iterable
 from datetime import date, datetime
 
 from dataraft_dbt.errors import ConfigError
 
 Cell = str | int | date | datetime | None
+
+_LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def folded(name: str) -> str:
+    """A column's name as engines compare it. Only A to Z fold: `Ä` and `ä` are two columns."""
+    return name.lower() if name.isascii() else name.translate(_LOWER_ASCII)
 
 
 def quote(*names: str | None) -> str:
