@@ -17,7 +17,7 @@ from dataraft_dbt.contracts.model import Freshness, Rule
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.contracts.widening import widens
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.sql.text import folded, literal, quote
 from dataraft_dbt.sql.types import TIMESTAMPS
 
 NOTHING_EARLIER = Finding(
@@ -113,12 +113,12 @@ def breaking_change(subject: Subject, current: Baseline) -> Probe:
 def _lossy_retypings(subject: Subject, current: Baseline) -> Iterator[str]:
     """A wider declaration, such as `number` for `bigint`, can let in a type that loses values."""
     before = (
-        {name.lower(): c.type for name, c in current.contract.columns.items()}
+        {folded(name): c.type for name, c in current.contract.columns.items()}
         if current.contract
         else {}
     )
     for old in current.fields:
-        new, was = subject.this.find(old.name), before.get(old.name.lower())
+        new, was = subject.this.find(old.name), before.get(folded(old.name))
         now = subject.declarations.get(new.name) if new else None
         if new and now and was and now.type != was and not widens(old.data_type, new.data_type):
             yield f"column {old.name} went from {old.type} to {new.type}"
@@ -127,9 +127,9 @@ def _lossy_retypings(subject: Subject, current: Baseline) -> Iterator[str]:
 def schema_change(subject: Subject, current: Baseline) -> Probe:
     """Changes of the table itself that a comparison of contracts can't see."""
     changes = lost_or_retyped(current.fields, subject.this.fields)
-    declared = {name.lower() for name in current.contract.columns} if current.contract else set()
+    declared = {folded(name) for name in current.contract.columns} if current.contract else set()
     for old in current.fields:
         new = subject.this.find(old.name)
-        if old.name.lower() in declared and new and widens(old.data_type, new.data_type):
+        if folded(old.name) in declared and new and widens(old.data_type, new.data_type):
             changes.pop(old.name, None)
     return decided(verdict(not changes, "; ".join(changes.values())), *changes)

@@ -11,6 +11,7 @@ from dataraft_dbt.contracts.model import LIMITS, Contract
 from dataraft_dbt.contracts.rule_sql import SHAPES, parse_rule
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.errors import ContractError, did_you_mean
+from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import DataType, Field, declared_types
 
 _STANDS_FOR = {"integer": "bigint", "number": "double", "string": "varchar"}
@@ -37,12 +38,12 @@ def _limit_fault(name: str, kind: DataType, key: str, limit: object) -> str | No
 
 
 def _undeclared_columns(contract: Contract) -> Iterator[str]:
-    declared = {name.lower() for name in contract.columns}
+    declared = {folded(name) for name in contract.columns}
     for rule in (rule for rule in contract.rules if rule.kind in ("check", "measure")):
         tree = parse_rule(getattr(rule, rule.kind), contract.dialect, SHAPES[rule.kind]).tree
         if tree.find(exp.Select, exp.Lambda, exp.Comprehension):  # these bring names of their own
             continue
         for name in {c.name for c in tree.find_all(exp.Column) if not c.table}:
-            if name.lower() not in declared and not name.lower().startswith("current_"):
+            if folded(name) not in declared and not folded(name).startswith("current_"):
                 advice = did_you_mean(name, contract.columns) or " Declare it under `columns`."
                 yield f"the rule {rule.name!r} names {name!r}, which is not a column.{advice}"

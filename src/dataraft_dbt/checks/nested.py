@@ -13,7 +13,7 @@ from dataraft_dbt.contracts.model import ITEMS, KEYS, LIMITS, VALUES, Length, Ru
 from dataraft_dbt.contracts.quantities import moment
 from dataraft_dbt.engines.json_sql import json_sql
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import literal, quote, unused_name
+from dataraft_dbt.sql.text import folded, literal, quote, unused_name
 from dataraft_dbt.sql.types import (
     INTEGERS,
     NUMBERS,
@@ -78,7 +78,7 @@ class _Descent:
         if kind.name == "map" and step != ITEMS:
             return self._dialect.map_value(value, literal(step)), kind.members[1][1], present
         for name, member in kind.members if kind.name == "struct" else ():
-            if name.lower() == step.lower():
+            if folded(name) == folded(step):
                 return f"({value}).{quote(name)}", member, present
         raise _WrongShape(f"{kind} has no {'items' if step == ITEMS else repr(step)}")
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from dataraft_dbt.contracts.model import LIMITS, Column, Contract, to_data
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.contracts.widening import widens
+from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import Field, declared_types
 
 
@@ -48,10 +49,10 @@ def compare_contracts(old: Contract, new: Contract | None) -> ContractDiff:
 
 def lost_or_retyped(old: Sequence[Field], new: Sequence[Field]) -> dict[str, str]:
     """A sentence for each column of a table that is gone or has another type."""
-    now = {field.name.lower(): field for field in new}
+    now = {folded(field.name): field for field in new}
     changes = {}
     for field in old:
-        if (same := now.get(field.name.lower())) is None:
+        if (same := now.get(folded(field.name))) is None:
             changes[field.name] = f"column {field.name} is gone"
         elif same.data_type != field.data_type:
             changes[field.name] = f"column {field.name} went from {field.type} to {same.type}"
@@ -64,14 +65,14 @@ def _major(version: str | None) -> int:
 
 
 def _column_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
-    now = {name.lower(): (name, column) for name, column in new.columns.items()}
+    now = {folded(name): (name, column) for name, column in new.columns.items()}
     for name, before in old.columns.items():
-        if name.lower() not in now:
+        if folded(name) not in now:
             is_promised = before.required or not _allows_null(old, name, before)
             change = "was removed" if is_promised else "is no longer declared"
             yield "breaking" if is_promised else "loosened", f"column {name} {change}"
             continue
-        _, after = now.pop(name.lower())
+        _, after = now.pop(folded(name))
         if before.required and not after.required:
             yield "breaking", f"column {name} may now be absent"
         was, allows = _allows_null(old, name, before), _allows_null(new, name, after)
@@ -92,13 +93,13 @@ def _allows_null(contract: Contract, name: str, column: Column) -> bool:
     for rule in contract.rules:
         if rule.severity == "error" and not rule.tolerate and not rule.path:
             forbidden += filter(None, [rule.not_null, None if rule.nullable else rule.column])
-    return column.nullable and name.lower() not in map(str.lower, forbidden)
+    return column.nullable and folded(name) not in map(folded, forbidden)
 
 
 def _joint_keys(contract: Contract) -> set[frozenset[str]]:
     """pandera has no `key`: it declares one as columns that are unique together, NULLs included."""
     rules = [r for r in contract.rules if r.nulls_collide and r.severity == "error"]
-    return {frozenset(map(str.lower, rule.unique or ())) for rule in rules}
+    return {frozenset(map(folded, rule.unique or ())) for rule in rules}
 
 
 def _type_change(old: str | None, old_dialect: str, new: str | None, dialect: str) -> str | None:
@@ -116,10 +117,10 @@ def _type_change(old: str | None, old_dialect: str, new: str | None, dialect: st
 
 
 def _table_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
-    if set(map(str.lower, old.key)) != set(map(str.lower, new.key)):
+    if set(map(folded, old.key)) != set(map(folded, new.key)):
         was, now = (f"({', '.join(key)})" if key else "none" for key in (old.key, new.key))
         yield "breaking" if old.key else "other", f"the key changed from {was} to {now}"
-    for lost in _joint_keys(old) - _joint_keys(new) - {frozenset(map(str.lower, new.key))}:
+    for lost in _joint_keys(old) - _joint_keys(new) - {frozenset(map(folded, new.key))}:
         yield "breaking", f"the key ({', '.join(sorted(lost))}) was removed"
     for key in ("extra_columns", "ordered", "freshness"):
         yield from _setting(key, getattr(old, key), getattr(new, key))

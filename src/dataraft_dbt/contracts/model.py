@@ -16,6 +16,7 @@ from msgspec.structs import force_setattr
 
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.errors import ContractError, did_you_mean
+from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import declared_types
 
 Value = bool | int | float | str | Decimal | date | time
@@ -363,9 +364,9 @@ class Contract(Struct, frozen=True, kw_only=True):
             names = [None if rule.regex else rule.column, rule.null_share, *(rule.unique or ())]
             names += rule.references.columns if rule.references else ()
             used += [(name, ("rules", index)) for name in names]
-        declared = {name.lower() for name in self.columns}
+        declared = {folded(name) for name in self.columns}
         for name, location in used:
-            if name is not None and name.lower() not in declared:
+            if name is not None and folded(name) not in declared:
                 advice = did_you_mean(name, self.columns) or " Declare it under `columns`."
                 raise Misplaced(f"{name!r} is not a declared column.{advice}", *location)
 
@@ -428,4 +429,4 @@ def _require_order(low: Value | None, high: Value | None) -> None:
 
 def _first_repeat(names: Sequence[str]) -> int | None:
     seen: dict[str, int] = {}
-    return next((i for i, name in enumerate(names) if seen.setdefault(name.lower(), i) != i), None)
+    return next((i for i, name in enumerate(names) if seen.setdefault(folded(name), i) != i), None)

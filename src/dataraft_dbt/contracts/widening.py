@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import (
     FAMILIES,
     INTEGER_RANGES,
@@ -33,7 +34,7 @@ def widens(old: DataType, new: DataType) -> bool:
     if old.name != new.name:
         return (old.name, new.name) == ("real", "double")
     if old.members and new.members:
-        names = [[name.lower() for name, _ in kind.members] for kind in (old, new)]
+        names = [[folded(name) for name, _ in kind.members] for kind in (old, new)]
         pairs = zip(old.members, new.members, strict=False)
         return (
             names[0] == names[1]

@@ -14,6 +14,7 @@ from dataraft_dbt.lake.lake import opened
 from dataraft_dbt.lake.records import Run
 from dataraft_dbt.releases.finding import current_releases, require_rows
 from dataraft_dbt.releases.lock_file import locked_release, read_lock
+from dataraft_dbt.sql.text import folded, folded_among
 
 
 def dbt_sources(
@@ -60,10 +61,10 @@ def dbt_sources(
 
 
 def _table(run: Run, view: Relation) -> dict[str, Any]:
-    described = {name.lower(): c.description for name, c in run.contract.columns.items()}
+    described = {folded(name): c.description for name, c in run.contract.columns.items()}
     columns = [
         {"name": _inert(field.name), "data_type": _inert(field.type.lower())}
-        | _description(described.get(field.name.lower()))
+        | _description(described.get(folded_among(field.name, described)))
         for field in run.fields
     ]
     names = {"name": _inert(run.asset), "identifier": _inert(view.name.replace('"', '""'))}

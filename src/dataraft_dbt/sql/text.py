@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import date, datetime
 
 from dataraft_dbt.errors import ConfigError
@@ -16,6 +16,16 @@ _LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 def folded(name: str) -> str:
     """A column's name as engines compare it. Only A to Z fold: `Ä` and `ä` are two columns."""
     return name.lower() if name.isascii() else name.translate(_LOWER_ASCII)
+
+
+def folded_among(name: str, known: Collection[str]) -> str:
+    """A name that a user wrote, as a key of `known`, whose names are folded.
+
+    Trino stores `Ä` as `ä`, so each finds the other where only one of them is known.
+    """
+    if name.isascii() or folded(name) in known:
+        return folded(name)
+    return next((other for other in known if other.lower() == name.lower()), folded(name))
 
 
 def quote(*names: str | None) -> str:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.errors import ContractError, did_you_mean
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.text import folded, quote
 
 _SIGNED = {"tinyint": 8, "smallint": 16, "int": 32, "bigint": 64, "hugeint": 128}
 _UNSIGNED = {"utinyint": 8, "usmallint": 16, "uinteger": 32, "ubigint": 64, "uhugeint": 128}
@@ -145,7 +145,7 @@ def accepts(declared: DataType, actual: DataType) -> bool:
     return not declared.members or (
         len(declared.members) == len(actual.members)
         and all(
-            name.lower() == actual_name.lower() and accepts(member, actual_member)
+            folded(name) == folded(actual_name) and accepts(member, actual_member)
             for (name, member), (actual_name, actual_member) in zip(
                 declared.members, actual.members, strict=True
             )

@@ -16,6 +16,7 @@ from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document, Location
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.patterns import pattern_fault
+from dataraft_dbt.sql.text import folded
 
 T = TypeVar("T")
 
@@ -92,12 +93,12 @@ class Draft:
     def keep(self, rule: Rule) -> None:
         name = self._free(rule.name)
         self.rules.append(rule if name == rule.name else replace(rule, name=name))
-        self._taken.add(name.lower())
+        self._taken.add(folded(name))
 
     def set_on_column(self, place: Place, key: str, value: Any) -> None:
         """As a key of the column if that is free, else as a rule."""
         name = f"{place.label}.{key}"
-        if place.path or key in self.columns[place.column] or name.lower() in self._taken:
+        if place.path or key in self.columns[place.column] or folded(name) in self._taken:
             self.add(name, **place.subject, **{key: value})
         else:
             self.columns[place.column][key] = value
@@ -123,7 +124,7 @@ class Draft:
     def column_named(self, name: str, table: Table | None = None) -> str:
         """The stored name of a property. The table may have columns that the file doesn't list."""
         listed = (table or self.table).properties
-        return next((p.stored_name for p in listed if p.name.lower() == name.lower()), name)
+        return next((p.stored_name for p in listed if folded(p.name) == folded(name)), name)
 
     def table_named(self, name: str) -> Table | None:
         tables = [self.table, *self.odcs.schema]
@@ -141,7 +142,7 @@ class Draft:
             or (key in (*LIMITS, "type", "unique", "references") and key in keys)
         )
         free, count = name, 1
-        while free.lower() in self._taken or (is_builtin and count == 1):
+        while folded(free) in self._taken or (is_builtin and count == 1):
             count += 1
             free = f"{name}_{count}"
         return free

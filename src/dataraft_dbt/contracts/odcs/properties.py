@@ -21,6 +21,7 @@ from dataraft_dbt.contracts.odcs.types import logical_type, physical_type, same_
 from dataraft_dbt.contracts.quantities import moment
 from dataraft_dbt.documents.yaml_text import Location
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import folded
 
 
 class ColumnExtras(Struct, frozen=True, kw_only=True):
@@ -37,7 +38,7 @@ def read_column(draft: Draft, prop: Property, at: Location) -> None:
     with draft.at(at):
         if not name:
             raise ContractError("the property has no `name`. Add one.")
-        if name.lower() in map(str.lower, draft.columns):
+        if folded(name) in map(folded, draft.columns):
             raise ContractError(f"the column {name!r} is declared twice. Keep one.")
         if prop.semantic_type == "measure":
             draft.add(f"{name}.measure", note="it is an aggregate, and no stored column")
@@ -78,13 +79,13 @@ def _read(draft: Draft, place: Place, at: Location) -> None:
 
 
 def _children(prop: Property) -> Iterator[tuple[str, Property, Location]]:
-    required = {name.lower() for name in prop.logical_type_options.required}
+    required = {folded(name) for name in prop.logical_type_options.required}
     for index, inner in enumerate(prop.properties):
-        inner = replace(inner, required=True) if inner.name.lower() in required else inner
+        inner = replace(inner, required=True) if folded(inner.name) in required else inner
         yield inner.stored_name, inner, ("properties", index)
-    listed = {inner.name.lower() for inner in prop.properties}
+    listed = {folded(inner.name) for inner in prop.properties}
     for name in prop.logical_type_options.required:
-        if name.lower() not in listed:
+        if folded(name) not in listed:
             yield name, Property(name=name, required=True), ("logicalTypeOptions", "required")
     if prop.items:
         yield ITEMS, prop.items, ("items",)

@@ -11,7 +11,7 @@ from dataraft_dbt.contracts.odcs.standard import ServiceLevel
 from dataraft_dbt.contracts.odcs.thresholds import as_decimal
 from dataraft_dbt.contracts.quantities import duration
 from dataraft_dbt.errors import ContractError, did_you_mean
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.text import folded, quote
 
 _FRESHNESS = ("latency", "ly", "freshness")
 _RETENTION = ("retention", "re")
@@ -53,7 +53,7 @@ def _columns(draft: Draft, element: str) -> list[str | None]:
         ] or [
             (table, target)
             for table in draft.odcs.schema
-            if any(prop.name.lower() == target.lower() for prop in table.properties)
+            if any(folded(prop.name) == folded(target) for prop in table.properties)
         ]
         ours = [draft.column_named(name) for table, name in owners if table is draft.table]
         found += ours[:1]

@@ -22,6 +22,7 @@ from dataraft_dbt.contracts.quantities import duration
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document, parse_yaml, write_yaml
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import folded
 
 _HEAD = {"apiVersion": "v3.1.0", "kind": "DataContract"}
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -66,9 +67,9 @@ class _Writer:
                 self._add_column(name, column)
                 rules = self._add_nested(name, rules)
         table["properties"] = list(self._properties.values())
-        has_key = all(name.lower() in self._properties for name in contract.key)
+        has_key = all(folded(name) in self._properties for name in contract.key)
         for position, name in enumerate(contract.key if has_key else (), 1):
-            self._properties[name.lower()] |= {"primaryKey": True, "primaryKeyPosition": position}
+            self._properties[folded(name)] |= {"primaryKey": True, "primaryKeyPosition": position}
         ends = {
             "mustBeGreaterOrEqualTo": contract.rows.min or None,
             "mustBeLessOrEqualTo": contract.rows.max,
@@ -102,7 +103,7 @@ class _Writer:
 
     def _add_column(self, name: str, column: Column) -> None:
         prop, unsaid = property_of(name, column)
-        self._properties[name.lower()] = prop
+        self._properties[folded(name)] = prop
         said = self._read_back({"properties": [prop]}).columns[name]
         extras = {key: to_data(column).get(key) for key in ("required", "nan")}
         extras["type"] = None if same_type(said.type, column.type) else column.type
@@ -127,13 +128,13 @@ class _Writer:
     def _add_nested(self, name: str, rules: list[Rule]) -> list[Rule]:
         """Returns the rules that are left."""
         nested = [rule for rule in rules if rule.column == name and is_nested_key(rule)]
-        prop = copy.deepcopy(self._properties[name.lower()])
+        prop = copy.deepcopy(self._properties[folded(name)])
         if not nested or not put_nested(prop, nested):
             return rules
         read = {rule.name: rule for rule in self._read_back({"properties": [prop]}).rules}
         if len(read) != len(nested) or not all(_same(r, read.get(r.name)) for r in nested):
             return rules
-        self._properties[name.lower()] = prop
+        self._properties[folded(name)] = prop
         return [rule for rule in rules if rule not in nested]
 
     def _add_rule(self, rule: Rule) -> None:
@@ -147,7 +148,7 @@ class _Writer:
             relationships = self._table.setdefault("relationships", [])
             relationships.append(_with_ours(relationship, {"name": rule.name}))
             return
-        prop = self._properties.get((rule.column or "").lower())
+        prop = self._properties.get(folded(rule.column or ""))
         entry = quality_entry(self._contract, rule, has_property=prop is not None)
         trial: Entry = {"quality": [entry]}
         if prop:

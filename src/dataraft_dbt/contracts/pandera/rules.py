@@ -11,7 +11,7 @@ from dataraft_dbt.contracts.model import Column, PythonCheck, Rule
 from dataraft_dbt.contracts.pandera.builtin_checks import Translation, builtin_name, translate
 from dataraft_dbt.contracts.pandera.digest import check_digest
 from dataraft_dbt.contracts.pandera.running import Runner
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.text import folded, quote
 from dataraft_dbt.sql.types import FAMILIES, FLOATS, declared_types
 
 EVERY_COLUMN = ".*"
@@ -28,10 +28,10 @@ class Rules:
 
     def add(self, name: str, **keys: Any) -> None:
         free, count = name, 1
-        while free.lower() in self._taken:
+        while folded(free) in self._taken:
             count += 1
             free = f"{name}_{count}"
-        self._taken.add(free.lower())
+        self._taken.add(folded(free))
         self.found.append(Rule(name=free, **keys))
 
     def on_frame(self, check: Any, nan: Any) -> None:

@@ -11,6 +11,7 @@ import pyarrow
 from msgspec import Struct
 
 from dataraft_dbt.contracts.pandera.dtypes import is_categorical, sql_type
+from dataraft_dbt.sql.text import folded, folded_among
 from dataraft_dbt.sql.types import FLOATS, Field, accepts, declared_types
 
 
@@ -25,8 +26,8 @@ class Runner(Struct, frozen=True, kw_only=True):
     def run(
         self, check: Any, on_column: bool, table: pyarrow.Table, fields: Sequence[Field]
     ) -> Sequence[int] | bool:
-        spelling = {name.lower(): name for name in self.dtypes}
-        names = [spelling.get(field.name.lower(), field.name) for field in fields]
+        spelling = {folded(name): name for name in self.dtypes}
+        names = [spelling.get(folded_among(field.name, spelling), field.name) for field in fields]
         load = _polars_column if self.flavour == "polars" else _pandas_column
         columns = {
             name: load(table.select([index]), field, self._dtype(name, field))
