@@ -11,7 +11,7 @@ from dataraft_dbt.engines.protocol import Engine
 from dataraft_dbt.engines.storage import View
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.records import Run
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.text import folded, folded_among, quote
 from dataraft_dbt.sql.types import FLOATS, NUMBERS, DataType, Field
 
 Pair = tuple[Field, Field]
@@ -34,7 +34,7 @@ class RowDiff(Struct, frozen=True, kw_only=True):
 
 def diff_rows(engine: Engine, old: Run, new: Run, key: Sequence[str] | None) -> RowDiff:
     pairs = _common_columns(old, new)
-    names = [name.lower() for name in (_proven_key(old, new) if key is None else key)]
+    names = [folded_among(name, pairs) for name in (_proven_key(old, new) if key is None else key)]
     if unknown := set(names) - pairs.keys():
         raise ConfigError(f"The key column {min(unknown)!r} is not in both releases. Name another.")
     keyed = [pairs[name] for name in names]
@@ -65,7 +65,7 @@ def overlap(engine: Engine, one: Run, other: Run) -> bool:
     if parts[0] & parts[1]:
         return True
     pairs = _common_columns(one, other)
-    key = [name.lower() for name in one.contract.key]
+    key = [folded_among(name, pairs) for name in one.contract.key]
     compared = [pairs[name] for name in key] if key and pairs.keys() >= set(key) else pairs.values()
     selects = [
         f"select {', '.join(v for pair in compared for v in _values(engine, pair, side))} "
@@ -78,14 +78,14 @@ def overlap(engine: Engine, one: Run, other: Run) -> bool:
 
 
 def _common_columns(old: Run, new: Run) -> dict[str, Pair]:
-    before = {field.name.lower(): field for field in old.fields}
+    before = {folded(field.name): field for field in old.fields}
     return {
-        f.name.lower(): (before[f.name.lower()], f) for f in new.fields if f.name.lower() in before
+        folded(f.name): (before[folded(f.name)], f) for f in new.fields if folded(f.name) in before
     }
 
 
 def _proven_key(old: Run, new: Run) -> Sequence[str]:
-    keys = [{name.lower() for name in run.contract.key} for run in (old, new)]
+    keys = [{folded(name) for name in run.contract.key} for run in (old, new)]
     if not keys[0] or keys[0] != keys[1]:
         return ()
     is_proven = all(run.quality.check("key").failed_rows == 0 for run in (old, new))
