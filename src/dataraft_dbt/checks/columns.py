@@ -23,7 +23,9 @@ def exists(name: str, found: list[Field]) -> Probe:
 
 
 def has_type(subject: Subject, field: Field, declared: str) -> Probe:
+    # `float` is also whatever this engine makes of that word.
     kinds = declared_types(declared, subject.written_in)
+    kinds += declared_types(declared, subject.dialect.name)
     fitting = [kind for kind in kinds if accepts(kind, field.data_type)]
     if fitting and field.data_type == DataType("varchar") and all(k.parameters for k in fitting):
         # The engine keeps no length in the type, so the values have to show it.

@@ -9,26 +9,29 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from dataraft_dbt.contracts.model import Contract
-from dataraft_dbt.contracts.native import read_native, validate, write_native
+from dataraft_dbt.contracts.model import UNNAMED, Contract
+from dataraft_dbt.contracts.native import in_dialect, read_native, validate, write_native
 from dataraft_dbt.documents.yaml_text import Document, read_yaml
 from dataraft_dbt.errors import ContractError, DataraftError, did_you_mean
 
 _PYTHON_OBJECT = re.compile(r"(.+\.py)(?::(\w+))?")
 
 
-def load_contract(source: Any, *, table: str | tuple[str, ...] = ()) -> Contract:
+def load_contract(
+    source: Any, *, table: str | tuple[str, ...] = (), dialect: str = UNNAMED
+) -> Contract:
     """Read a contract of any format.
 
     `source` is a `Contract`, a pandera schema or model, `file.py:NAME` for one of those in a
     Python file, or the path of native, ODCS or pandera YAML. `table` picks from an ODCS file.
+    `dialect` is for a contract that names none; a pandera schema has no SQL, and ignores it.
     """
     if isinstance(source, str | os.PathLike):
         if found := _PYTHON_OBJECT.fullmatch(str(source)):
-            return _from_object(_python_object(Path(found[1]), found[2]))
+            return _from_object(_python_object(Path(found[1]), found[2]), dialect)
         document = read_yaml(Path(source), ContractError)
-        return _from_document(document, (table,) if isinstance(table, str) else table)
-    return _from_object(source)
+        return _from_document(document, (table,) if isinstance(table, str) else table, dialect)
+    return _from_object(source, dialect)
 
 
 def load_all(path: str) -> list[Contract]:
@@ -73,24 +76,25 @@ def convert_contract(source: Any, to: str = "native", *, table: str | None = Non
     return write_native(contract)
 
 
-def _from_document(document: Document, table: tuple[str, ...]) -> Contract:
+def _from_document(document: Document, table: tuple[str, ...], dialect: str = UNNAMED) -> Contract:
     if _is_odcs(document):
         from dataraft_dbt.contracts.odcs.reading import read_odcs
 
-        return read_odcs(document, table)
+        return read_odcs(document, table, dialect)
     if isinstance(document.data, dict) and document.data.keys() & {"schema_type", "api"}:
         from dataraft_dbt.contracts.pandera.yaml_schema import read_pandera_yaml
 
         return read_pandera_yaml(document)
-    return read_native(document)
+    return read_native(document, dialect)
 
 
 def _is_odcs(document: Document) -> bool:
     return isinstance(document.data, dict) and bool(document.data.keys() & {"apiVersion", "kind"})
 
 
-def _from_object(source: Any) -> Contract:
+def _from_object(source: Any, dialect: str) -> Contract:
     if isinstance(source, Contract):
+        source = in_dialect(source, dialect)
         validate(source)
         return source
     ancestry = (source if isinstance(source, type) else type(source)).__mro__

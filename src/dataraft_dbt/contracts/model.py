@@ -56,6 +56,15 @@ class Misplaced(ContractError):
         self.location = location
 
 
+class UnnamedDialect(str):
+    """`duckdb`, in a contract that doesn't say so. A project's default takes its place."""
+
+    __slots__ = ()
+
+
+UNNAMED = UnnamedDialect("duckdb")
+
+
 class Length(Struct, frozen=True, kw_only=True):
     """Characters of a text, or items of a list. Both ends are included."""
 
@@ -169,6 +178,12 @@ class DbtTest(Struct, frozen=True, kw_only=True):
     limit: int | None = None
 
 
+class GeneratedSql(Struct, frozen=True):
+    """SQL that a reader wrote for DuckDB. It runs in place of the rule's respelled text."""
+
+    sql: str
+
+
 class Rule(Limits, frozen=True, kw_only=True):
     """A named check. Exactly one of the attributes from `check` to `note` gives its kind.
 
@@ -222,7 +237,7 @@ class Rule(Limits, frozen=True, kw_only=True):
     severity: Literal["error", "warn"] = "error"
     tolerate: int | str | None = None
     description: str | None = None
-    _code: PythonCheck | DbtTest | None = None
+    _code: PythonCheck | DbtTest | GeneratedSql | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -315,14 +330,14 @@ class Contract(Struct, frozen=True, kw_only=True):
     Attributes:
         version: The contract's own. A breaking change needs a higher major version.
         ordered: The declared columns must stand in this order.
-        dialect: The SQL dialect of the rules.
+        dialect: The SQL dialect of the rules. The default is the project's, or else `duckdb`.
     """
 
     id: str | None = None
     version: str | None = None
     owner: str | None = None
     description: str | None = None
-    dialect: str = "duckdb"
+    dialect: str = UNNAMED
     columns: Mapping[str, Column]
     key: Sequence[str] = ()
     extra_columns: Literal["forbid", "allow"] = "forbid"

@@ -6,18 +6,28 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from dataraft_dbt.contracts.model import LIMITS, Contract, Limits, Misplaced, to_data
+from msgspec.structs import replace
+
+from dataraft_dbt.contracts.model import (
+    LIMITS,
+    UNNAMED,
+    Contract,
+    Limits,
+    Misplaced,
+    UnnamedDialect,
+    to_data,
+)
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document, Location, write_yaml
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.patterns import pattern_fault
 
 
-def read_native(document: Document) -> Contract:
+def read_native(document: Document, dialect: str = UNNAMED) -> Contract:
     document.never_blank = frozenset(
         {*LIMITS, "type", "references", "key", "freshness", "max_change"}
     )
-    contract = decode(document, Contract, document.data)
+    contract = in_dialect(decode(document, Contract, document.data), dialect)
     try:
         validate(contract)
     except Misplaced as error:
@@ -26,11 +36,21 @@ def read_native(document: Document) -> Contract:
 
 
 def write_native(contract: Contract) -> str:
-    return write_yaml(to_data(contract))
+    is_named = not isinstance(contract.dialect, UnnamedDialect)
+    return write_yaml(({"dialect": contract.dialect} if is_named else {}) | to_data(contract))
+
+
+def in_dialect(contract: Contract, default: str) -> Contract:
+    """The contract, with the default for a dialect if it names none."""
+    is_named = not isinstance(contract.dialect, UnnamedDialect)
+    return (
+        contract if is_named or contract.dialect == default else replace(contract, dialect=default)
+    )
 
 
 def stored_contract(data: dict[str, Any]) -> Contract:
     """The contract of a marker. It was validated when it was published."""
+    data = {"dialect": "duckdb"} | data  # any other is stored
     return decode(Document("a stored contract", ContractError), Contract, data)
 
 

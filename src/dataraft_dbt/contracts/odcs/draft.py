@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.contracts.model import GATES, ITEMS, KEYS, LIMITS, VALUES, Rule
+from dataraft_dbt.contracts.model import GATES, ITEMS, KEYS, LIMITS, VALUES, GeneratedSql, Rule
 from dataraft_dbt.contracts.odcs.patterns import from_ecma
 from dataraft_dbt.contracts.odcs.standard import OURS, Element, Odcs, Property, Table
 from dataraft_dbt.documents.typed import decode
@@ -66,14 +66,15 @@ def path_label(column: str, path: tuple[str, ...]) -> str:
 class Draft:
     """`columns` and `rows` hold the keys of the model's `Column` and `Rows`."""
 
-    def __init__(self, document: Document, odcs: Odcs, table: Table) -> None:
+    def __init__(self, document: Document, odcs: Odcs, table: Table, dialect: str) -> None:
         self.document, self.odcs, self.table = document, odcs, table
         self.columns: dict[str, dict[str, Any]] = {}
         self.rows: dict[str, Any] = {"min": 0}
         self.rules: list[Rule] = []
+        self.generated: dict[str | None, GeneratedSql] = {}  # by its text in `dialect`
         engines = [str(server.get("type")).lower() for server in odcs.servers]
         engines.sort(key=lambda engine: engine not in _OUR_ENGINES)
-        self.dialect = next((_DIALECTS[e] for e in engines if e in _DIALECTS), "duckdb")
+        self.dialect = next((_DIALECTS[e] for e in engines if e in _DIALECTS), dialect)
         self.has_foreign_types = self.dialect not in _OUR_ENGINES
         self._taken = {*GATES, *_TABLE_CHECKS, *_ROW_CHECKS}
 
@@ -88,7 +89,8 @@ class Draft:
             raise self.document.error(location, str(error)) from None
 
     def add(self, name: str, **keys: Any) -> None:
-        self.keep(Rule(name=self._free(name), **keys))
+        code = self.generated.get(keys.get("check") or keys.get("query") or keys.get("measure"))
+        self.keep(Rule(name=self._free(name), **keys, _code=code))
 
     def keep(self, rule: Rule) -> None:
         name = self._free(rule.name)

@@ -53,7 +53,7 @@ def metric_keys(
     broken = failing("v", limits, "duckdb", read_as=draft.dialect)
     count = f"count(case when {broken} then 1 end)"
     sql = f"select {share(count, 'count(*)') if percent else count} from {values_at(place)}"
-    return {"measure": generated(sql, draft.dialect), **bounds}
+    return {"measure": generated(sql, draft), **bounds}
 
 
 def duplicates(
@@ -84,7 +84,7 @@ def duplicates(
     listed = ", ".join(f"{part} as k{i}" for i, part in enumerate(key))
     groups = f"(select {listed}, count(*) as n from {source} group by {', '.join(key)}) as g"
     sql = f"select {share(count, 'sum(n)') if percent else count} from {groups}"
-    return {"measure": generated(sql, draft.dialect), **bounds}
+    return {"measure": generated(sql, draft), **bounds}
 
 
 def present(values: Sequence[Scalar | None]) -> tuple[Scalar, ...]:

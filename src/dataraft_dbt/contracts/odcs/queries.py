@@ -8,7 +8,7 @@ from sqlglot import TokenType, exp, tokenize
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import traverse_scope
 
-from dataraft_dbt.contracts.model import ITEMS, KEYS, VALUES
+from dataraft_dbt.contracts.model import ITEMS, KEYS, VALUES, GeneratedSql
 from dataraft_dbt.contracts.odcs.draft import Draft, Place
 from dataraft_dbt.contracts.rule_sql import MAX_CHARACTERS, THIS, parse_rule, parse_sql
 from dataraft_dbt.errors import ContractError
@@ -60,14 +60,15 @@ def row_condition(query: str, dialect: str) -> str | None:
     return f"not coalesce(({failing}), false)"
 
 
-def generated(sql: str, dialect: str) -> str:
+def generated(sql: str, draft: Draft) -> str:
     """SQL that we wrote for DuckDB, in the contract's dialect."""
-    if dialect == "duckdb":
+    if draft.dialect == "duckdb":
         return sql
     rule = parse_rule(sql, "duckdb", "either")
-    text = rule.tree.sql(dialect)
+    text = rule.tree.sql(draft.dialect)
     for stand_in, table in rule.tables.items():
         text = re.sub(rf"\b{stand_in}\b", lambda _: placeholder(table), text)  # noqa: B023
+    draft.generated[text] = GeneratedSql(sql)
     return text
 
 

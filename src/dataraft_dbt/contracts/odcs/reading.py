@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from dataraft_dbt.contracts.model import Column, Contract, Freshness, Rows
+from dataraft_dbt.contracts.model import UNNAMED, Column, Contract, Freshness, Rows
 from dataraft_dbt.contracts.native import validate
 from dataraft_dbt.contracts.odcs.draft import Draft
 from dataraft_dbt.contracts.odcs.properties import read_column
@@ -39,13 +39,13 @@ class TableExtras(Struct, frozen=True, kw_only=True):
     freshness: Freshness | None = None
 
 
-def read_odcs(document: Document, table: tuple[str, ...] = ()) -> Contract:
+def read_odcs(document: Document, table: tuple[str, ...] = (), dialect: str = UNNAMED) -> Contract:
     """The file's only table, or the one that a model's names, best first, pick."""
     odcs = _decode(document)
     if not odcs.schema:
         raise document.error(("schema",), "the contract describes no table. Add one to `schema`.")
     index = 0 if len(odcs.schema) == 1 else _match(document, odcs.schema, table)
-    return _contract(document, odcs, index)
+    return _contract(document, odcs, index, dialect)
 
 
 def odcs_tables(document: Document) -> dict[str, Contract]:
@@ -100,9 +100,9 @@ def _match(document: Document, tables: Sequence[Table], names: tuple[str, ...]) 
     )
 
 
-def _contract(document: Document, odcs: Odcs, index: int) -> Contract:
+def _contract(document: Document, odcs: Odcs, index: int, dialect: str = UNNAMED) -> Contract:
     table, at = odcs.schema[index], ("schema", index)
-    draft = Draft(document, odcs, table)
+    draft = Draft(document, odcs, table, dialect)
     extras = draft.ours(table, at, TableExtras) or TableExtras()
     draft.dialect = extras.dialect or draft.dialect
     for position, prop in enumerate(table.properties):

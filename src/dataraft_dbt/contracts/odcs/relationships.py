@@ -70,7 +70,7 @@ def _orphans(
         source = f"(select v as {identifier(place.column)} from {values_at(place)})"
     shown = ", ".join(f"child.{identifier(column)}" for column in columns)
     rows = orphans(source, columns, placeholder(asset), to, "duckdb")
-    return generated(f"select {shown} {rows}", draft.dialect)
+    return generated(f"select {shown} {rows}", draft)
 
 
 def _own_column(draft: Draft, source: str) -> str:

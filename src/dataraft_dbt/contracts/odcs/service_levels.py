@@ -67,11 +67,9 @@ def _add_rule(draft: Draft, name: str, level: ServiceLevel, column: str) -> None
 
     oldest = f"current_timestamp - interval '{duration(_span(level)).total_seconds():.0f}' second"
     if level.property.lower() in _RETENTION:
-        draft.add(name, check=generated(f"{column} is null or {column} >= {oldest}", draft.dialect))
+        draft.add(name, check=generated(f"{column} is null or {column} >= {oldest}", draft))
     else:
-        draft.add(
-            name, measure=generated(f"max({column}) >= {oldest}", draft.dialect), values=[True]
-        )
+        draft.add(name, measure=generated(f"max({column}) >= {oldest}", draft), values=[True])
 
 
 def _span(level: ServiceLevel) -> str:

@@ -11,7 +11,7 @@ import re
 
 from msgspec.structs import replace
 
-from dataraft_dbt.contracts.model import Column, Contract, Reference, Rule, to_data
+from dataraft_dbt.contracts.model import Column, Contract, Reference, Rule, UnnamedDialect, to_data
 from dataraft_dbt.contracts.native import validate
 from dataraft_dbt.contracts.odcs.reading import TableExtras, read_odcs
 from dataraft_dbt.contracts.odcs.standard import OURS, Quality
@@ -80,7 +80,7 @@ class _Writer:
         for rule in rules:
             self._add_rule(rule)
         extras = TableExtras(
-            dialect=None if contract.dialect == "duckdb" else contract.dialect,
+            dialect=None if isinstance(contract.dialect, UnnamedDialect) else contract.dialect,
             extra_columns=contract.extra_columns,
             order=tuple(contract.columns) if contract.ordered else None,
             columns={name: c for name, c in contract.columns.items() if c.regex} or None,
@@ -167,7 +167,7 @@ class _Writer:
         return are_plain and asset.lower() != self._name.lower()
 
     def _read_back(self, keys: Entry) -> Contract:
-        table = _with_ours({"name": self._name, **keys}, {"dialect": self._contract.dialect})
+        table = _with_ours({"name": self._name, **keys}, {"dialect": str(self._contract.dialect)})
         return read_odcs(Document("the ODCS written", ContractError, _HEAD | {"schema": [table]}))
 
 
