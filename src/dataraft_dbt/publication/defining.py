@@ -19,6 +19,7 @@ from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.manifest import Manifest, Node
 from dataraft_dbt.dbt.provenance import Provenance, describe
+from dataraft_dbt.dbt.relations import relation_of
 from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.lake.arguments import as_name
@@ -37,7 +38,7 @@ class Model(Struct, frozen=True, kw_only=True):
 
     @property
     def built(self) -> Relation:
-        return Relation(self.node.schema or "", self.node.alias, self.node.database)
+        return relation_of(self.node)
 
 
 class Defined(Struct, frozen=True, kw_only=True):
