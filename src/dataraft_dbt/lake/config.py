@@ -48,6 +48,7 @@ class LakeConfig(Struct, frozen=True):
         mirror: A folder or `s3://` URL that follows every change of the ledger.
         lock_timeout: How many seconds to wait for others who hold the lake.
         share_storage: A release may share parts with the one before, on engines that can.
+        dialect: Of the rules' SQL, in contracts that name none.
     """
 
     location: Any = None
@@ -58,6 +59,7 @@ class LakeConfig(Struct, frozen=True):
     notify: Sequence[Notice] = ()
     lock_timeout: float = 30.0
     share_storage: bool = True
+    dialect: str = "duckdb"
 
     def __post_init__(self) -> None:
         for key in ("layers", "grants"):
@@ -74,6 +76,8 @@ class LakeConfig(Struct, frozen=True):
                 raise ConfigError(f"a layer can't be named {layer!r}. Choose another name.")
         if not 0 <= self.lock_timeout <= 86_400:
             raise ConfigError("`lock_timeout` must be from 0 to 86400 seconds.")
+        if self.dialect not in ("duckdb", "postgres", "trino"):
+            raise ConfigError("`dialect` must be duckdb, postgres or trino.")
 
     @classmethod
     def from_project(

@@ -35,6 +35,7 @@ class _Settings(Struct, frozen=True):
     notify: Sequence[Notice] = ()
     lock_timeout: float = _DEFAULTS.lock_timeout
     share_storage: bool = True
+    dialect: str = _DEFAULTS.dialect
 
     def __post_init__(self) -> None:
         LakeConfig(**asdict(self))  # so that a fault is reported with its line
@@ -72,6 +73,12 @@ def project_config(
     return LakeConfig(location, **settings)
 
 
+def default_dialect(project: Path | None, target: str | None = None) -> str:
+    """The `dialect` setting alone, which needs neither a profile nor the others' variables."""
+    document = read_project_file(project)
+    return str(_settings(document, target, {}, "dialect")["dialect"] if document else "duckdb")
+
+
 def read_project_file(project: Path | None) -> Document | None:
     if project is None:
         return None
@@ -84,7 +91,9 @@ def read_project_file(project: Path | None) -> Document | None:
     return document
 
 
-def _settings(document: Document, target: str | None, env: dict[str, str]) -> dict[str, Any]:
+def _settings(
+    document: Document, target: str | None, env: dict[str, str], only: str | None = None
+) -> dict[str, Any]:
     sections = document.data.get("targets")
     targets = decode(document, dict[str, dict[str, Any]], sections, ("targets",))
     general = {key: value for key, value in document.data.items() if key not in _OTHER_SECTIONS}
@@ -100,6 +109,8 @@ def _settings(document: Document, target: str | None, env: dict[str, str]) -> di
     used = {key: at for at in [(), ("targets", target or "")] for key in places.get(at, {})}
     settings = asdict(_Settings())
     for key, at in used.items():
+        if only not in (None, key):
+            continue
         value = render(document, {key: places[at][key]}, at, environ={**os.environ, **env})
         settings[key] = getattr(decode(document, _Settings, value, at), key)
     return settings

@@ -81,7 +81,7 @@ def require_whole_bundles(manifest: Manifest, models: Sequence[Model]) -> None:
 
 
 def define(build: BuildResult, model: Model, config: LakeConfig) -> Defined:
-    contract = contract_of(model, build.manifest, build.project_dir)
+    contract = contract_of(model, build.manifest, build.project_dir, config.dialect)
     code_version, provenance = describe(build, model.node)
     item = model.item
     definition = Definition(
@@ -111,7 +111,9 @@ def comparable(definition: Definition) -> dict[str, Any]:
     }
 
 
-def contract_of(model: Model, manifest: Manifest, project_dir: Path | None) -> Contract | None:
+def contract_of(
+    model: Model, manifest: Manifest, project_dir: Path | None, dialect: str
+) -> Contract | None:
     source = model.item.contract
     if source is None and (source := model.marking.contract) and source != "dbt":
         if project_dir is None and not Path(source).is_absolute():
@@ -129,7 +131,8 @@ def contract_of(model: Model, manifest: Manifest, project_dir: Path | None) -> C
     else:
         if isinstance(source, str | os.PathLike) and project_dir and not _file(source).exists():
             source = project_dir / source if _file(project_dir / source).exists() else source
-        contract = load_contract(source, table=(model.node.alias, model.asset, model.node.name))
+        names = (model.node.alias, model.asset, model.node.name)
+        contract = load_contract(source, table=names, dialect=dialect)
     return contract if contract.id else replace(contract, id=f"{model.asset}.contract")
 
 

@@ -95,15 +95,16 @@ def check_models(
 ) -> list[CheckReport]:
     request = Request(list(items), waive=waive)
     models = resolve_models(manifest, request.items)
-    contracts = [contract_of(model, manifest, project) for model in models]
     with opened(with_settings(given, project)) as lake:
+        dialect = lake.config.dialect
+        contracts = [contract_of(model, manifest, project, dialect) for model in models]
         lake.engine.reach_sources(project)
 
         def unpublished(asset: str) -> Readable | None:
             for node in chain.from_iterable(manifest.relations_by_name.values()):
                 if nodes.asset_of(node).lower() == asset.lower():
                     [other] = resolve_models(manifest, [Item(node.unique_id)])
-                    contract = contract_of(other, manifest, project)
+                    contract = contract_of(other, manifest, project, dialect)
                     return live_member(lake, manifest, other, contract).readable()
             return None
 

@@ -16,6 +16,7 @@ from dataraft_dbt.dbt.selection import Selection, select_with_parents
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.integrations.schedules.definitions import Definitions, Schedule
 from dataraft_dbt.integrations.schedules.mapping import SourceMapping, map_source
+from dataraft_dbt.lake.project_file import default_dialect
 from dataraft_dbt.publication.defining import (
     Model,
     contract_of,
@@ -94,9 +95,10 @@ def make_plan(
         models = _models_to_publish(schedule, selection)
     except (ConfigError, PublicationRefused) as error:
         raise definitions.document.error(("schedules", name, "publish"), str(error)) from None
+    dialect = default_dialect(project, output.target)
     for model in models:
         if (model.item.contract or model.marking.contract) != "dbt":  # that needs compiled tests
-            contract_of(model, manifest, project)
+            contract_of(model, manifest, project, dialect)
     sources = tuple(
         map_source(manifest.sources[key], output, destinations, project)
         for key in unique_ids
