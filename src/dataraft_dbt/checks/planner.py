@@ -23,6 +23,7 @@ from dataraft_dbt.contracts.model import (
     Rule,
 )
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import folded, folded_among
 from dataraft_dbt.sql.types import Field
 
 
@@ -48,8 +49,11 @@ def plan(subject: Subject) -> list[Planned]:
 
 
 def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
+    declared = set(map(folded, contract.columns))
     for name, column in contract.columns.items():
         fields = matching(subject.this, name, column)
+        if not column.regex:  # `ä` can't stand in for `Ä` if the contract asks for both
+            fields = [f for f in fields if folded_among(f.name, declared) == folded(name)]
         if column.required:
             yield Planned(f"{name}.exists", "exists", partial(columns.exists, name, fields))
         for field in fields:
@@ -57,8 +61,8 @@ def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
                 yield Planned(f"{field.name if column.regex else name}.{kind}", kind, build)
     for kind, build in _table_checks(subject, contract):
         yield Planned(kind, kind, build)
-    optional = {name.lower() for name, column in contract.columns.items() if not column.required}
-    absent = {name for name in optional if not subject.this.find(name)}
+    optional = [name for name, column in contract.columns.items() if not column.required]
+    absent = {folded(name) for name in optional if not subject.this.find(name)}
     for written in contract.rules:
         for rule in _on_present_columns(subject, written, absent):
             build = partial(_rule_probe, subject, rule)
@@ -70,7 +74,7 @@ def _on_present_columns(subject: Subject, rule: Rule, absent: set[str]) -> Itera
     code = rule._code if isinstance(rule._code, PythonCheck) else None
     name = rule.column or (code.columns[0] if code and code.columns else None)
     if rule.unique:
-        if present := tuple(column for column in rule.unique if column.lower() not in absent):
+        if present := tuple(column for column in rule.unique if folded(column) not in absent):
             yield replace(rule, unique=present)
     elif name is not None and rule.regex:
         for field in matching(subject.this, name, Column(regex=True)):
@@ -81,7 +85,7 @@ def _on_present_columns(subject: Subject, rule: Rule, absent: set[str]) -> Itera
                 regex=False,
                 _code=code and replace(code, columns=(field.name,)),
             )
-    elif name is None or name.lower() not in absent:
+    elif name is None or folded(name) not in absent:
         yield rule
 
 

@@ -12,7 +12,7 @@ from dataraft_dbt.contracts.model import Column, Contract, DbtTest, Rows, Rule
 from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.nodes import label_tests, owner, sensitive_columns, tests_of
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.text import folded, quote
 from dataraft_dbt.sql.types import declared_types
 
 
@@ -21,7 +21,7 @@ def dbt_contract(manifest: Manifest, node: Node) -> Contract:
     model's contract is enforced."""
     constraints = list(declared_constraints(node))
     required = {
-        name.lower()
+        folded(name)
         for constraint, names in constraints
         if constraint.type in ("not_null", "primary_key")
         for name in names
@@ -31,17 +31,17 @@ def dbt_contract(manifest: Manifest, node: Node) -> Contract:
     columns, rules = {}, []
     for name, column in node.columns.items():
         kind, is_known = declared_type(column.data_type, manifest.adapter)
-        is_promised = node.contract.enforced or bool(kind) or plain_name(name).lower() in required
+        is_promised = node.contract.enforced or bool(kind) or folded(plain_name(name)) in required
         columns[plain_name(name)] = Column(
             type=kind,
-            nullable=plain_name(name).lower() not in required,
+            nullable=folded(plain_name(name)) not in required,
             required=is_promised,
             sensitive=name in hidden,
         )
         if not is_known:
             cause = f"the type {column.data_type!r} is not one that contracts know"
             rules.append(Rule(name=f"{plain_name(name)}.type", unsupported=cause))
-    for name in required - set(map(str.lower, columns)):
+    for name in required - set(map(folded, columns)):
         columns[name] = Column()
     rules += _constraint_rules(manifest, node, constraints)
     own = tests_of(manifest, node)
