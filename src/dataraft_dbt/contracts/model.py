@@ -166,7 +166,8 @@ class PythonCheck(Struct, frozen=True, kw_only=True):
 class DbtTest(Struct, frozen=True, kw_only=True):
     """A compiled dbt test. `tested` is the (database, schema, name) to swap for the candidate.
 
-    `sensitive` names such columns of the other relations that the test reads.
+    `sensitive` names such columns of the other relations that the test reads. `at_build` is dbt's
+    outcome, if known. `unrepeatable` says what of the test a second run of `sql` leaves out.
     """
 
     sql: str
