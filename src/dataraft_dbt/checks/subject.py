@@ -14,7 +14,7 @@ from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.protocol import Engine
 from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import ContractError, did_you_mean
-from dataraft_dbt.sql.text import quote_all
+from dataraft_dbt.sql.text import folded, folded_among, quote_all
 from dataraft_dbt.sql.types import Field
 
 
@@ -35,10 +35,10 @@ class Readable(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def _by_name(self) -> dict[str, Field]:
-        return {f.name.lower(): f for f in self.fields} | {f.name: f for f in self.fields}
+        return {folded(f.name): f for f in self.fields} | {f.name: f for f in self.fields}
 
     def find(self, name: str) -> Field | None:
-        return self._by_name.get(name) or self._by_name.get(name.lower())
+        return self._by_name.get(name) or self._by_name.get(folded_among(name, self._by_name))
 
     def field(self, name: str) -> Field:
         if found := self.find(name):

@@ -9,13 +9,14 @@ from dataraft_dbt.contracts.model import Column, Contract, Reference, Rows, Rule
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.contract import declared_constraints, declared_type, is_plain, plain_name
 from dataraft_dbt.dbt.manifest import Manifest, Node
+from dataraft_dbt.sql.text import folded
 
 
 def portable_contract(manifest: Manifest, node: Node) -> Contract:
     """A test or constraint that has no native form becomes an `unsupported` rule."""
     hidden = nodes.sensitive_columns(node)
     columns: dict[str, dict[str, Any]] = {
-        plain_name(name).lower(): {
+        folded(plain_name(name)): {
             "type": declared_type(column.data_type, manifest.adapter)[0],
             "nullable": True,
             "sensitive": name in hidden,
@@ -36,7 +37,7 @@ def portable_contract(manifest: Manifest, node: Node) -> Contract:
         owner=nodes.owner(manifest, node),
         description=(node.description or "").strip() or None,
         columns={
-            plain_name(name): Column(**columns[plain_name(name).lower()]) for name in node.columns
+            plain_name(name): Column(**columns[folded(plain_name(name))]) for name in node.columns
         },
         key=key,
         extra_columns="forbid" if node.contract.enforced else "allow",
@@ -53,23 +54,23 @@ def _from_dbt(
     rules, left_out = [], []
     for number, (constraint, names) in enumerate(declared_constraints(node), 1):
         label = f"{constraint.type} constraint {number}"
-        if not columns.keys() >= {name.lower() for name in names}:
+        if not columns.keys() >= {folded(name) for name in names}:
             left_out.append(label)
         elif constraint.type in ("not_null", "primary_key"):
             key = names if constraint.type == "primary_key" else key
             for name in names:
-                columns[name.lower()]["nullable"] = False
+                columns[folded(name)]["nullable"] = False
         elif constraint.type == "unique":
             rules.append(Rule(name=label, unique=names))
         else:
             left_out.append(label)
     for label, test in nodes.label_tests(manifest.tests_by_node.get(node.unique_id, [])).items():
         name = plain_name(test.column_name or "")
-        settings = _test_settings(manifest, node, test) if name.lower() in columns else None
+        settings = _test_settings(manifest, node, test) if folded(name) in columns else None
         if settings is None:
             left_out.append(label)
         elif str(test.config.get("severity")).lower() != "warn":
-            columns[name.lower()] |= settings
+            columns[folded(name)] |= settings
         else:
             rules.append(_warning_rule(label, name, settings))
     return key, rules, left_out

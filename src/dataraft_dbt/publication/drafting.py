@@ -19,6 +19,7 @@ from dataraft_dbt.lake.lake import opened
 from dataraft_dbt.publication.defining import resolve_models
 from dataraft_dbt.publication.dry_run import live_member, read_project, with_settings
 from dataraft_dbt.publication.request import Item
+from dataraft_dbt.sql.text import folded, folded_among
 
 
 def draft_contract(lake: Any, result: Any, model: str) -> str:
@@ -34,10 +35,11 @@ def draft_from_manifest(lake: Any, manifest: Manifest, project: Path | None, nam
         table = live_member(reading, manifest, model, None).readable()
         observed = observe(reading.engine, table)
     declared = portable_contract(manifest, node)
-    known = {name.lower(): column for name, column in declared.columns.items()}
+    present = {folded(field.name) for field in table.fields}
+    known = {folded_among(name, present): column for name, column in declared.columns.items()}
     columns = {}
     for field in table.fields:
-        column = known.pop(field.name.lower(), Column(nullable=True))
+        column = known.pop(folded(field.name), Column(nullable=True))
         columns[field.name] = replace(
             column, type=column.type or inferred_type(field), required=True
         )

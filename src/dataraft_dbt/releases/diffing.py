@@ -15,6 +15,7 @@ from dataraft_dbt.lake.parts import require_parts
 from dataraft_dbt.lake.records import Run
 from dataraft_dbt.releases.finding import find_release
 from dataraft_dbt.releases.row_diff import RowDiff, diff_rows
+from dataraft_dbt.sql.text import folded
 
 
 class Diff(Struct, frozen=True, kw_only=True):
@@ -115,9 +116,9 @@ def diff(
 
 def _schema_changes(old: Run, new: Run) -> tuple[str, ...]:
     changes = list(lost_or_retyped(old.fields, new.fields).values())
-    known = {field.name.lower() for field in old.fields}
+    known = {folded(field.name) for field in old.fields}
     changes += [
-        f"column {f.name} ({f.type}) is new" for f in new.fields if f.name.lower() not in known
+        f"column {f.name} ({f.type}) is new" for f in new.fields if folded(f.name) not in known
     ]
     if not changes and [f.name for f in old.fields] != [f.name for f in new.fields]:
         changes.append("the columns changed order, or the case of their names")
