@@ -33,6 +33,7 @@ def draft_from_manifest(lake: Any, manifest: Manifest, project: Path | None, nam
     with opened(with_settings(lake, project)) as reading:
         reading.engine.reach_sources(project)
         table = live_member(reading, manifest, model, None).readable()
+        dialect = reading.engine.dialect.name
         observed = observe(reading.engine, table)
     declared = portable_contract(manifest, node)
     present = {folded(field.name) for field in table.fields}
@@ -49,6 +50,7 @@ def draft_from_manifest(lake: Any, manifest: Manifest, project: Path | None, nam
     contract = replace(
         declared,
         version="1.0.0",
+        dialect=dialect,
         columns=columns,
         extra_columns="forbid",
         rows=Rows(min=min(table.rows, 1)),
@@ -60,9 +62,11 @@ def draft_from_manifest(lake: Any, manifest: Manifest, project: Path | None, nam
 def _with_comments(
     contract: Contract, observed: dict[str, dict[str, Any]], left_out: list[str], origin: str
 ) -> str:
-    data = to_data(contract)
+    data = to_data(contract) | {"dialect": contract.dialect}
     columns = data.pop("columns")
-    head = {key: data.pop(key) for key in ("version", "owner", "description") if key in data}
+    head = {
+        key: data.pop(key) for key in ("version", "owner", "description", "dialect") if key in data
+    }
     lines = [
         f"# Drafted from {cell(origin)}.",
         "# A commented key holds today. Keep it only if it must.",
