@@ -42,6 +42,10 @@ class Dialect(ABC):
         """Any value as text. Text compares by code point, whatever the column's collation."""
         return f"cast({value} as varchar)"
 
+    def uncollated(self, value: str, kind: DataType) -> str:
+        """A release's value with no collation of its own on any text in it."""
+        return value
+
     def identity(self, value: str, kind: DataType) -> str:
         """The value in a form to group and join by."""
         return self.text(value, kind) if kind.name in ("varchar", "char", "enum") else value

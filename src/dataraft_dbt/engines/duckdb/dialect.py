@@ -25,6 +25,9 @@ class DuckDbDialect(Dialect):
         text = value if kind.name == "varchar" else super().text(value, kind)
         return f'({text} collate "binary")'
 
+    def uncollated(self, value: str, kind: DataType) -> str:
+        return self.text(value, kind) if kind.name == "varchar" else _rebuilt(value, kind)
+
     def distinguishing(self, value: str, kind: DataType) -> list[str]:
         if kind.name in FLOATS:
             return [value, f"signbit({value})"]
@@ -42,3 +45,24 @@ class DuckDbDialect(Dialect):
 
     def items(self, value: str) -> str:
         return f"len({value})"
+
+
+def _rebuilt(value: str, kind: DataType) -> str:
+    """A nested value with new text in it. A cast, or `collate`, would keep the collation."""
+    if all(leaf.name != "varchar" for leaf in kind.leaves()):
+        return value
+    if kind.name == "list":
+        return f"list_transform({value}, lambda item: {_rebuilt('item', kind.members[0][1])})"
+    if kind.name == "map":
+        keys, values = (
+            _rebuilt(f"map_{half}({value})", DataType("list", members=(member,)))
+            for half, member in zip(("keys", "values"), kind.members, strict=True)
+        )
+        return f"map({keys}, {values})"
+    if kind.name == "struct":
+        members = ", ".join(
+            f"{literal(name)}: {_rebuilt(f'({value})[{literal(name)}]', member)}"
+            for name, member in kind.members
+        )
+        return f"case when {value} is not null then {{{members}}} end"
+    return value if kind.members else f"decode(encode({value}))"
