@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from dataraft_dbt.checks.evidence import Sample, Status
-from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.checks.subject import Readable, Subject
+
+if TYPE_CHECKING:
+    from sqlglot import exp
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -16,6 +20,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     Attributes:
         sample: A query for the failing rows, which runs only on failure; or the rows themselves.
         values: A message that holds data, and so is stored as a sample.
+        discreet_detail: Stands in for a `detail` that tells of values which may not be shown.
     """
 
     status: Status
@@ -23,18 +28,34 @@ class Finding(Struct, frozen=True, kw_only=True):
     detail: str = ""
     sample: str | Sample | None = None
     values: str = ""
+    discreet_detail: str = ""
+
+
+class UserQuery(Struct, frozen=True, kw_only=True):
+    """SQL that a user wrote, and so may make any value of any column.
+
+    Attributes:
+        sql: As the engine runs it.
+        tree: As written: a query, or an expression over `this`. None if it can't be parsed.
+        tables: What a rule's placeholders stand for. A dbt test names its tables in full.
+    """
+
+    sql: str
+    tree: exp.Expression | None
+    tables: Mapping[str, Readable] = {}
 
 
 class Probe(Struct, frozen=True, kw_only=True):
     """`aggregates` join the one scan of the table; `judge` gets their values, and may query more.
 
-    `may_read_sensitive` is for SQL that can reach such a column without it being in `columns`.
+    A probe that runs a user's SQL gives it as `query`. Any other reads just `columns` and `reads`.
     """
 
     judge: Callable[..., Finding]
     aggregates: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     reads: tuple[str, ...] = ()
+    query: UserQuery | None = None
     may_read_sensitive: bool = False
 
 

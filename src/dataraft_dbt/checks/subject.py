@@ -10,6 +10,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from dataraft_dbt.contracts.model import Column, Contract
+from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.protocol import Engine
 from dataraft_dbt.engines.storage import Relation
@@ -24,14 +25,20 @@ class Readable(Struct, frozen=True, kw_only=True, dict=True):
     Attributes:
         sql: Can follow FROM, and takes an alias. None if the rows have been pruned.
         label: Says in the evidence what was read.
-        sensitive: Columns, in lower case, that stay out of samples.
+        marks: Finds its sensitive columns, which is needed only once a value is to be shown.
     """
 
     sql: str | None
     label: str
     fields: tuple[Field, ...]
     rows: int
-    sensitive: frozenset[str] = frozenset()
+    marks: Callable[[], Marks] = Marks
+
+    @cached_property
+    def sensitive(self) -> frozenset[str]:
+        """The columns, in lower case, whose values may not be shown."""
+        marks = self.marks()
+        return frozenset(field.name.lower() for field in self.fields if marks.hides(field.name))
 
     @cached_property
     def _by_name(self) -> dict[str, Field]:
@@ -61,6 +68,21 @@ class Baseline(Struct, frozen=True, kw_only=True):
     exposures: tuple[str, ...] = ()
 
 
+class Surroundings:
+    """What is known of the other tables that SQL may reach. By default, nothing."""
+
+    def live_table(self, relation: Relation) -> Readable | None:
+        """Labelled with its place in the lake. None if the project doesn't know the table."""
+        return None
+
+    def ephemeral_model(self, name: str) -> Marks:
+        return Marks()
+
+    def has_marks(self) -> bool:
+        """Whether any of them has a sensitive column."""
+        return False
+
+
 class Subject(Struct, frozen=True, kw_only=True, dict=True):
     """One table and its contract.
 
@@ -69,6 +91,8 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
         frozen: The candidates of the bundle, by the relation that each was copied from.
         now: The moment that freshness is measured at.
         earlier: The release that drift is measured from.
+        declared_sensitive: The columns that the project and the contract mark now, for the
+            record. Were the ledger's own marks recorded again, none could ever be lifted.
     """
 
     engine: Engine
@@ -79,6 +103,8 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
     now: datetime
     current: Baseline | None = None
     earlier: Readable | None = None
+    surroundings: Surroundings = Surroundings()
+    declared_sensitive: tuple[str, ...] = ()
 
     @property
     def dialect(self) -> Dialect:
@@ -98,6 +124,11 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
         declared = self.contract.columns if self.contract else {}
         return {f.name: c for name, c in declared.items() for f in matching(self.this, name, c)}
 
+    def has_marks(self) -> bool:
+        """Whether any column that SQL could reach is sensitive."""
+        tables = (self.this, *self.frozen.values())
+        return any(table.sensitive for table in tables) or self.surroundings.has_marks()
+
     def shown(self, columns: Iterable[str]) -> list[str]:
         """The columns of a sample: the key and those named, less the sensitive ones."""
         wanted = map(self.this.find, [*(self.contract.key if self.contract else ()), *columns])
@@ -114,14 +145,3 @@ def matching(table: Readable, name: str, column: Column) -> list[Field]:
     if not column.regex:
         return [found] if (found := table.find(name)) else []
     return [field for field in table.fields if re.match(name, field.name)]
-
-
-def sensitive_names(
-    contract: Contract | None, fields: Iterable[Field], others: Iterable[str] = ()
-) -> frozenset[str]:
-    names = set(others)
-    for name, column in contract.columns.items() if contract else ():
-        if column.sensitive:
-            matches = [f.name for f in fields if column.regex and re.match(name, f.name)]
-            names.update([name, *matches])
-    return frozenset(name.lower() for name in names)

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 
 from msgspec import Struct
 
 from dataraft_dbt.checks.planner import plan
-from dataraft_dbt.checks.subject import Baseline, Readable, Subject, sensitive_names
+from dataraft_dbt.checks.subject import Baseline, Readable, Subject, Surroundings
 from dataraft_dbt.contracts.model import GATES, Contract
+from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.dbt.nodes import sensitive_columns
 from dataraft_dbt.engines.storage import Candidate, Relation
 from dataraft_dbt.errors import ConfigError, ContractError, did_you_mean
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.lake.records import Run
+from dataraft_dbt.lake.sensitivity import marks_of_run
 from dataraft_dbt.publication.defining import Model
 from dataraft_dbt.publication.request import Request
+from dataraft_dbt.publication.sensitivity import ProjectMarks
 
 
 class Member(Struct, frozen=True, kw_only=True):
@@ -31,6 +34,7 @@ class Member(Struct, frozen=True, kw_only=True):
     current: Run | None
     earlier: Run | None
     exposures: tuple[str, ...]
+    project: ProjectMarks | None = None
 
     def baseline(self) -> Baseline | None:
         if self.current is None:
@@ -39,14 +43,30 @@ class Member(Struct, frozen=True, kw_only=True):
         return Baseline(contract=contract, fields=fields, exposures=self.exposures)
 
     def readable(self) -> Readable:
-        fields = self.table.fields
         return Readable(
             sql=self.table.sql,
             label=f"{self.state} of {self.model.asset}",
-            fields=fields,
+            fields=self.table.fields,
             rows=self.table.rows,
-            sensitive=sensitive_names(self.contract, fields, sensitive_columns(self.model.node)),
+            marks=self.marks,
         )
+
+    def declared_marks(self) -> Marks:
+        if self.project is None:
+            return Marks.of(self.contract) | Marks.named(sensitive_columns(self.model.node))
+        is_own = self.contract is not None and self.model.item.contract is None
+        marks = self.project.declared(self.model.node, has_own_contract=is_own)
+        return marks | Marks.of(self.contract)
+
+    def marks(self) -> Marks:
+        marks = self.declared_marks()
+        if self.project:
+            marks |= self.project.recorded(self.model.asset, self.model.node.unique_id)
+        return marks | marks_of_run(self.earlier) if self.earlier else marks
+
+    def declared_sensitive(self) -> tuple[str, ...]:
+        marks = self.declared_marks()
+        return tuple(sorted({f.name.lower() for f in self.table.fields if marks.covers(f.name)}))
 
 
 def subjects(
@@ -61,13 +81,15 @@ def subjects(
         m.earlier.id for m in members if m.earlier and m.earlier is not m.current
     )
 
+    project = members[0].project
+
     def release(run: Run) -> Readable:
         return Readable(
             sql=None if run.id in pruned else lake.engine.readable(run.release_view),
             label=f"release {run.id} of {run.asset}",
             fields=run.fields,
             rows=run.rows,
-            sensitive=frozenset(run.sensitive),
+            marks=partial(project.of_release if project else marks_of_run, run),
         )
 
     @cache
@@ -93,6 +115,8 @@ def subjects(
             now=now,
             current=member.baseline(),
             earlier=release(member.earlier) if member.earlier else None,
+            surroundings=project or Surroundings(),
+            declared_sensitive=member.declared_sensitive(),
         )
         for member in members
     ]

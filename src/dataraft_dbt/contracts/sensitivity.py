@@ -1,0 +1,72 @@
+"""Which columns are sensitive, wherever that was said and however their names were spelled."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from dataraft_dbt.contracts.model import Contract
+
+_NO = ("false", "no", "off", "0")
+
+
+class Marks(Struct, frozen=True, kw_only=True):
+    """The sensitive columns of one table. Names match loosely, as a false match only hides more.
+
+    Attributes:
+        is_incomplete: A contract that may hold more marks could not be read.
+    """
+
+    names: frozenset[str] = frozenset()
+    patterns: frozenset[str] = frozenset()
+    is_incomplete: bool = False
+
+    @classmethod
+    def named(cls, names: Iterable[str]) -> Marks:
+        """A mark on a member, such as `home.city`, is one on its whole column."""
+        found = {name[: end.start()] for name in names for end in re.finditer(r"[.\[]|$", name)}
+        return cls(names=frozenset(map(loosely, found)))
+
+    @classmethod
+    def of(cls, contract: Contract | None) -> Marks:
+        columns = contract.columns if contract else {}
+        marked = [name for name, column in columns.items() if column.sensitive]
+        patterns = frozenset(name for name in marked if columns[name].regex)
+        return cls.named(set(marked) - patterns) | cls(patterns=patterns)
+
+    def __or__(self, other: Marks) -> Marks:
+        return Marks(
+            names=self.names | other.names,
+            patterns=self.patterns | other.patterns,
+            is_incomplete=self.is_incomplete or other.is_incomplete,
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.names or self.patterns or self.is_incomplete)
+
+    def covers(self, column: str) -> bool:
+        return loosely(column) in self.names or any(
+            re.match(pattern, column) or re.match(pattern, column, re.IGNORECASE)
+            for pattern in self.patterns
+        )
+
+    def hides(self, column: str) -> bool:
+        return self.is_incomplete or self.covers(column)
+
+
+EVERY_COLUMN = Marks(patterns=frozenset({".*"}))
+
+
+def loosely(name: str) -> str:
+    """A name without its letter case, quotes and spaces."""
+    return re.sub(r"""[\s"'`\[\]]""", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def says_sensitive(meta: Mapping[str, Any]) -> bool | None:
+    """What dbt's `meta` says: anything but a plain no is a yes. None if it says nothing."""
+    said = [v for key, v in meta.items() if key.lower() == "sensitive" and v is not None]
+    return any(str(value).lower() not in _NO for value in said) if said else None

@@ -1,0 +1,107 @@
+"""Gathering a table's marks from every place that can hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path
+
+from dataraft_dbt.checks.subject import Readable, Surroundings
+from dataraft_dbt.contracts.sensitivity import Marks
+from dataraft_dbt.dbt import nodes
+from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node, Source
+from dataraft_dbt.dbt.sensitivity import MetaMarks
+from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.errors import DataraftError
+from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.lake.records import Run
+from dataraft_dbt.lake.sensitivity import marks_of_run, recorded_marks
+from dataraft_dbt.publication.defining import Model, contract_of
+from dataraft_dbt.publication.request import Item
+
+
+class ProjectMarks(Surroundings):
+    """What a dbt project and its lake mark. Each place is read once, when it is first needed."""
+
+    def __init__(self, lake: Lake, manifest: Manifest, folder: Path | None) -> None:
+        self._lake, self._manifest, self._folder = lake, manifest, folder
+        self._meta = MetaMarks(manifest)
+        self._contracts: dict[str, Marks] = {}
+
+    def declared(self, node: Node | Source, *, has_own_contract: bool = False) -> Marks:
+        """By the project. A caller that `has_own_contract` saves us from reading it again."""
+        if isinstance(node, Source) or has_own_contract:
+            return self._meta.of(node)
+        if node.unique_id not in self._contracts:
+            self._contracts[node.unique_id] = self._of_own_contract(node)
+        return self._meta.of(node) | self._contracts[node.unique_id]
+
+    def recorded(self, asset: str, node: str) -> Marks:
+        return self._recorded[asset.lower()] | self._recorded[node]
+
+    def of_release(self, run: Run) -> Marks:
+        node = self._manifest.nodes.get(run.definition.node)
+        marks = marks_of_run(run) | self.recorded(run.asset, run.definition.node)
+        return marks | self.declared(node) if node else marks
+
+    def live_table(self, relation: Relation) -> Readable | None:
+        built = [node for node in self._tables() if _is_at(node, relation)]
+        if not built:
+            return None
+        engine = self._lake.engine
+        try:
+            here = engine.locate(relation)
+            sql = engine.qualified(here)
+            fields = engine.describe(f"select * from {sql} as t")
+        except DataraftError:
+            return None
+        marks = partial(self._of_nodes, built)
+        return Readable(sql=sql, label=str(here), fields=fields, rows=0, marks=marks)
+
+    def ephemeral_model(self, name: str) -> Marks:
+        models = (node for node in self._tables() if isinstance(node, Node) and node.is_ephemeral)
+        return self._of_nodes([node for node in models if name in (node.name, node.alias)])
+
+    def has_marks(self) -> bool:
+        return any(self._recorded.values()) or any(map(self.declared, self._tables()))
+
+    @cached_property
+    def _recorded(self) -> dict[str, Marks]:
+        return recorded_marks(self._lake.ledger)
+
+    def _tables(self) -> Iterator[Node | Source]:
+        yield from self._manifest.sources.values()
+        yield from (n for n in self._manifest.nodes.values() if n.resource_type in RELATION_TYPES)
+
+    def _of_nodes(self, found: list[Node | Source]) -> Marks:
+        marks = Marks()
+        for node in found:
+            marks |= self.declared(node) | self._recorded[node.unique_id]
+        return marks
+
+    def _of_own_contract(self, node: Node) -> Marks:
+        """Of the contract that the model is marked with, even if it is checked by another."""
+        try:
+            marking = nodes.marking(node)
+            if not marking or not marking.contract or marking.contract == "dbt":
+                return Marks()
+            if self._folder and not (self._folder / _file(marking.contract)).exists():
+                return Marks()  # it is yet to be drafted
+            asset, item = nodes.asset_of(node), Item(node.unique_id)
+            model = Model(node=node, asset=asset, marking=marking, item=item)
+            return Marks.of(
+                contract_of(model, self._manifest, self._folder, self._lake.config.dialect)
+            )
+        except DataraftError:
+            return Marks(is_incomplete=True)
+
+
+def _file(contract: str) -> str:
+    path, is_python, _ = contract.partition(".py:")
+    return f"{path}.py" if is_python else path
+
+
+def _is_at(node: Node | Source, relation: Relation) -> bool:
+    name = node.identifier if isinstance(node, Source) else node.alias
+    database = node.database if relation.database else None
+    return str(Relation(node.schema or "", name, database)).lower() == str(relation).lower()
