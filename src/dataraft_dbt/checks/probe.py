@@ -21,6 +21,7 @@ class Finding(Struct, frozen=True, kw_only=True):
         sample: A query for the failing rows, which runs only on failure; or the rows themselves.
         values: A message that holds data, and so is stored as a sample.
         discreet_detail: Stands in for a `detail` that tells of values which may not be shown.
+        figures: What it measured, for later releases to be compared with.
     """
 
     status: Status
@@ -29,6 +30,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     sample: str | Sample | None = None
     values: str = ""
     discreet_detail: str = ""
+    figures: dict[str, str | None] = {}
 
 
 class UserQuery(Struct, frozen=True, kw_only=True):

@@ -26,6 +26,7 @@ class Readable(Struct, frozen=True, kw_only=True, dict=True):
         sql: Can follow FROM, and takes an alias. None if the rows have been pruned.
         label: Says in the evidence what was read.
         marks: Finds its sensitive columns, which is needed only once a value is to be shown.
+        figures: What a release's drift checks measured. They outlive its rows.
     """
 
     sql: str | None
@@ -33,6 +34,7 @@ class Readable(Struct, frozen=True, kw_only=True, dict=True):
     fields: tuple[Field, ...]
     rows: int
     marks: Callable[[], Marks] = Marks
+    figures: Mapping[str, str | None] = {}
 
     @cached_property
     def sensitive(self) -> frozenset[str]:
