@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -132,8 +133,18 @@ class Engine(ABC):
     def close(self) -> None:
         """Close what we opened. A caller's connection stays open, and as it was."""
 
-    def reach_sources(self, project_dir: Path | None) -> None:  # noqa: B027
-        """Set up what dbt's session had, so that its views can be read."""
+    def reach_sources(  # noqa: B027
+        self, project_dir: Path | None, profile: Mapping[str, Any] | None = None
+    ) -> None:
+        """Learn what dbt's session had. `profile` counts if the lake wasn't opened by one."""
+
+    def as_dbt(self, sql: str) -> AbstractContextManager[None]:
+        """Meanwhile `rows` and `describe` use a session like dbt's, fit to run `sql`."""
+        return nullcontext()
+
+    def as_built(self, relation: Relation, copy: str) -> str:
+        """What that session puts after FROM for a copy's rows, in the types that dbt built."""
+        return copy
 
     def as_it_reads(self, relation: Relation) -> str:
         """What to put after FROM to check a live relation, with the values that a freeze gives."""
@@ -191,7 +202,9 @@ def built_elsewhere(built: Relation, engine: Engine) -> PublicationRefused:
 
 
 def unreadable(relation: Relation, error: QueryError) -> LakeError:
+    is_full = re.search(r"(?i)no space|disk (is )?full|out of memory", error.text)
+    advice = "the lake has room" if is_full else f"`select * from {relation}` works"
     return LakeError(
         f"Can't copy {relation}: {str(error).rstrip('.')}. Nothing was published. Make sure that "
-        f"`select * from {relation}` works and that the lake has room, then try again."
+        f"{advice}, then try again."
     )

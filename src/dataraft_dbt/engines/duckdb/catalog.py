@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase
 
 import duckdb
 from msgspec import Struct
 
 from dataraft_dbt.engines.duckdb.errors import translated_errors
+from dataraft_dbt.engines.duckdb.profile import name_of_file
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import LakeError
@@ -29,7 +29,7 @@ class Database(Struct, frozen=True):
     @property
     def built_as(self) -> str:
         """The name that dbt knows the file by, whatever alias it has here."""
-        return Path(self.path).stem if self.path else self.name
+        return name_of_file(self.path) if self.path else self.name
 
     @property
     def has_triggers(self) -> bool:
@@ -55,12 +55,17 @@ def attached(connection: duckdb.DuckDBPyConnection) -> list[Database]:
 
 
 def choose_lake(databases: list[Database]) -> Database:
-    """The current database; but releases in memory would be lost, so an attached file wins."""
-    current, files = databases[0], [d for d in databases if d.path and d.is_native]
-    if current.path or not files:
-        if not current.is_native:
-            raise LakeError(f"{current.name} is not a DuckDB database. `USE` the one that is.")
+    """The current database; but if that is in memory or of another kind, the attached file."""
+    current = databases[0]
+    # Some versions list the file in which a DuckLake keeps its own catalog.
+    files = [d for d in databases if d.path and d.is_native and not d.name.startswith("__ducklake")]
+    if current in files or (current.is_native and not files):
         return current
+    if not files:
+        raise LakeError(
+            f"{current.name} is not a DuckDB file, so it can't hold releases. Attach the file "
+            "that is the lake."
+        )
     if len(files) > 1:
         names = ", ".join(database.name for database in files)
         raise LakeError(f"Several files are attached ({names}). `USE` the one that is the lake.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,8 @@ from dataraft_dbt.engines.connect import Profile
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.arrow import lossless_query
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
-from dataraft_dbt.engines.duckdb.profile import lake_file, session_setup, shared_setup
+from dataraft_dbt.engines.duckdb.like_dbt import LikeDbt
+from dataraft_dbt.engines.duckdb.profile import lake_file, lake_name, name_of_file
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.duckdb.transaction import GUARD, DuckDbTransaction
 from dataraft_dbt.engines.duckdb.uniqueness import proves_unique
@@ -27,15 +28,13 @@ from dataraft_dbt.engines.protocol import (
     select_snapshot,
 )
 from dataraft_dbt.engines.storage import Part, Relation, View
-from dataraft_dbt.errors import ConfigError, LakeBusy, LakeError
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.errors import LakeBusy, LakeError
+from dataraft_dbt.sql.text import quote
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
 
-# Settings of the caller's session that a view's values can depend on.
-_INHERITED = ("TimeZone", "Calendar", "default_collation", "file_search_path")
 _writers: dict[str | None, threading.Lock] = {}
 
 
@@ -51,8 +50,9 @@ class DuckDbEngine(Engine):
         profile: Mapping[str, Any] | None = None,
     ) -> None:
         self.connection, self.is_ours = connection, is_ours
-        self._timeout, self._profile = timeout, profile or {}
-        self._search_path: str | None = None
+        self._timeout = timeout
+        self._dbt = LikeDbt(connection, is_ours=is_ours, profile=profile or {})
+        self._for_tests: Session | None = None
         self.lake = catalog.choose_lake(catalog.attached(connection))
         self.database = self.lake.name
         self._path = self.lake.path and str(Path(self.lake.path).resolve())
@@ -63,51 +63,73 @@ class DuckDbEngine(Engine):
     def session(self) -> Session:
         return Session(self.connection, self.database, pin=True)
 
-    def source_session(self) -> Session:
-        """A session that sees live relations as dbt, or the caller, sees them."""
+    @contextmanager
+    def source_session(self, relations: Sequence[Relation]) -> Iterator[Session]:
+        """A session that sees these live relations as dbt, or the caller, sees them."""
+        with ExitStack() as stack:
+            if len(self._definitions("table", relations)) < len(set(relations)):
+                self._dbt.prepare(self.main)
+                stack.enter_context(self._dbt.in_project(self.main))
+            session = stack.enter_context(closing(self._session_like_dbts()))
+            session.run("set session preserve_insertion_order = true")
+            yield session
+
+    @contextmanager
+    def as_dbt(self, sql: str) -> Iterator[None]:
+        self._dbt.prepare(self.main)
+        with self._dbt.in_project(self.main, sql):
+            self._for_tests = self._for_tests or self._session_like_dbts(is_test=True)
+            pinned, self.main = self.main, self._for_tests
+            try:
+                yield
+            finally:
+                self.main = pinned
+
+    def _session_like_dbts(self, *, is_test: bool = False) -> Session:
         session = Session(self.connection, self.database, pin=False)
-        self._see_as_sources_do(session)
+        try:
+            self._dbt.configure(session, is_test=is_test)
+        except BaseException:
+            session.close()
+            raise
         return session
 
     def as_it_reads(self, relation: Relation) -> str:
         if self._definitions("table", [relation]):
             return self.qualified(relation)
         # A view's values can depend on settings, and checks run under our own.
-        copy = quote("temp", "main", f"dataraft {relation}")
+        copy = _temporary_copy(relation)
+        self._dbt.prepare(self.main)
         self.main.unpin()
         try:
-            self._see_as_sources_do(self.main)
-            self.main.run_long(
-                f"create or replace temp table {copy} as from {self.qualified(relation)}"
-            )
+            with self._dbt.in_project(self.main):
+                self._dbt.configure(self.main)
+                self.main.run_long(
+                    f"create or replace temp table {copy} as from {self.qualified(relation)}"
+                )
         finally:
             self.main.pin()
         return copy
 
-    def _see_as_sources_do(self, session: Session) -> None:
-        for name in () if self.is_ours else _INHERITED:
-            [(value,)] = self.connection.execute(f"select current_setting('{name}')").fetchall()
-            session.run(f"set session {name} = {literal(value)}")
-        _set_up(session, session_setup(self._profile))
-        self._find_project_files(session)
-        session.run(
-            "set session preserve_insertion_order = true; set session enable_progress_bar = false"
-        )
+    def as_built(self, relation: Relation, copy: str) -> str:
+        return self.qualified(relation) if copy == _temporary_copy(relation) else copy
 
-    def reach_sources(self, project_dir: Path | None) -> None:
-        self._search_path = str(project_dir) if project_dir else None
-        self._find_project_files(self.main)
-        if self._profile:
-            _set_up(self.main, shared_setup(self._profile))
-            self.source_session().close()  # some settings, such as memory_limit, are global
+    def reach_sources(
+        self, project_dir: Path | None, profile: Mapping[str, Any] | None = None
+    ) -> None:
+        self._end_tests()
+        profile = self.address.settings if isinstance(self.address, Profile) else profile or {}
+        project = project_dir and project_dir.resolve()
+        self._dbt = LikeDbt(self.connection, is_ours=self.is_ours, profile=profile, project=project)
+        self._dbt.find_project_files(self.main)
+        if profile and self.is_ours:
+            self._dbt.load_extensions(self.main)
+            self._session_like_dbts().close()  # some settings, such as memory_limit, are global
 
-    def _find_project_files(self, session: Session) -> None:
-        # An external model is a view over a path that is relative to dbt's working directory.
-        if self._search_path:
-            session.run(
-                "set session file_search_path = concat_ws(',', "
-                f"nullif(current_setting('file_search_path'), ''), {literal(self._search_path)})"
-            )
+    def _end_tests(self) -> None:
+        if self._for_tests:
+            self._for_tests.close()
+            self._for_tests = None
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return self.main.run(sql)
@@ -116,7 +138,7 @@ class DuckDbEngine(Engine):
         import pyarrow
 
         session = self.session()
-        self._find_project_files(session)
+        self._dbt.find_project_files(session)
         reader = session.stream(lossless_query(session, sql), 122_880)
         batches = session.stream_then_close(reader)
         return pyarrow.RecordBatchReader.from_batches(reader.schema, batches)
@@ -139,21 +161,26 @@ class DuckDbEngine(Engine):
         return (tables | views) - {GUARD}
 
     def locate(self, built: Relation) -> Relation:
-        found = self._known_to_dbt_as(built.database or self.database)
+        name = built.database or self.database
+        if not (found := self._known_to_dbt_as(name, self._dbt.profile)):
+            self._dbt.prepare(self.main)
+            found = self._known_to_dbt_as(name, self._dbt.profile)
         if found is None:
             raise built_elsewhere(built, self)
         return replace(built, database=None if found == self.lake else found.name)
 
     def namesake(self, profile: Mapping[str, Any]) -> str | None:
         other = Path(lake_file(profile))
-        here = self._known_to_dbt_as(other.stem) if other.is_file() else None
+        here = self._known_to_dbt_as(lake_name(profile), profile) if other.is_file() else None
         return str(other) if here and here.path and not other.samefile(here.path) else None
 
-    def _known_to_dbt_as(self, name: str) -> catalog.Database | None:
+    def _known_to_dbt_as(self, name: str, profile: Mapping[str, Any]) -> catalog.Database | None:
         """Our own connection has the aliases of dbt's profile. A caller's may have any."""
         databases = [self.lake, *catalog.attached(self.main.cursor)]
         by_alias = [d for d in databases if d.name.lower() == name.lower()]
-        by_file = [d for d in databases if d.built_as.lower() == name.lower()]
+        is_lake = profile and name.lower() == lake_name(profile).lower()
+        file = name_of_file(lake_file(profile)) if is_lake else name
+        by_file = [d for d in databases if d.built_as.lower() == file.lower()]
         return next(iter(by_alias + by_file if self.is_ours else by_file + by_alias), None)
 
     def foreign(self, relations: Sequence[Relation], store: str) -> list[Relation]:
@@ -208,6 +235,7 @@ class DuckDbEngine(Engine):
             writer.release()
 
     def close(self) -> None:
+        self._end_tests()
         self.main.close()
         if self.is_ours:
             self.connection.close()
@@ -217,12 +245,5 @@ class DuckDbEngine(Engine):
         return {full[r]: sql for r, sql in catalog.definitions(self.main, kind, full).items()}
 
 
-def _set_up(session: Session, steps: Iterable[tuple[str, str]]) -> None:
-    for what, statement in steps:
-        try:
-            session.run(statement)
-        except QueryError:
-            # DuckDB's message could repeat a password from the statement.
-            raise ConfigError(
-                f"Can't set up {what} of the dbt profile. Check it with `dbt debug`."
-            ) from None
+def _temporary_copy(relation: Relation) -> str:
+    return quote("temp", "main", f"dataraft {relation}")

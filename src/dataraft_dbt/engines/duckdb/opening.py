@@ -18,8 +18,9 @@ from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.connect import Profile
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.duckdb.errors import first_line, translated_errors
-from dataraft_dbt.engines.duckdb.profile import lake_file
+from dataraft_dbt.engines.duckdb.profile import lake_file, lake_name, name_of_file
 from dataraft_dbt.errors import ConfigError, LakeBusy, LakeError, LakeMissing
+from dataraft_dbt.sql.text import literal, quote
 
 _HELD = re.compile(
     r"could not set lock|conflicting lock|another process|file handle conflict", re.I
@@ -43,7 +44,7 @@ def open_duckdb(location: Any, *, write: bool, timeout: float) -> DuckDbEngine:
     if not isinstance(location, str | os.PathLike):
         raise ConfigError(f"A {type(location).__name__} is not a lake. Pass its connection.")
     path = _existing_file(str(location))
-    connection = _wait_for(path, write, settings.get("config_options") or {}, timeout)
+    connection = _wait_for(path, write, settings, timeout)
     try:
         return DuckDbEngine(connection, is_ours=True, timeout=timeout, profile=settings)
     except BaseException:
@@ -79,7 +80,7 @@ def _existing_file(location: str) -> Path:
 
 
 def _wait_for(
-    path: Path, write: bool, config: Mapping[str, Any], timeout: float
+    path: Path, write: bool, profile: Mapping[str, Any], timeout: float
 ) -> duckdb.DuckDBPyConnection:
     deadline = time.monotonic() + timeout
     holder = "a writer in this process is waiting for it"
@@ -89,7 +90,7 @@ def _wait_for(
         while True:
             try:
                 if write or not _waiting_writers[path] or time.monotonic() >= deadline:
-                    return _open(path, write, dict(config))
+                    return _open(path, write, profile)
             except duckdb.Error as error:
                 holder = first_line(error).partition(" See also")[0]
                 if _OTHER_MODE in holder:
@@ -110,7 +111,15 @@ def _wait_for(
             _waiting_writers[path] -= write
 
 
-def _open(path: Path, write: bool, config: dict[str, Any]) -> duckdb.DuckDBPyConnection:
+def _open(path: Path, write: bool, profile: Mapping[str, Any]) -> duckdb.DuckDBPyConnection:
+    config = dict(profile.get("config_options") or {})
+    if profile and lake_name(profile) != name_of_file(str(path)):
+        try:
+            return _attach(path, lake_name(profile), write, config)
+        except duckdb.BinderException:
+            if write:
+                raise
+            return _attach(path, lake_name(profile), True, config)  # one of ours is writing
     try:
         return duckdb.connect(str(path), read_only=not write, config=config)
     except duckdb.ConnectionException:
@@ -120,11 +129,26 @@ def _open(path: Path, write: bool, config: dict[str, Any]) -> duckdb.DuckDBPyCon
         return duckdb.connect(str(path), config=config)
 
 
+def _attach(
+    path: Path, alias: str, write: bool, config: dict[str, Any]
+) -> duckdb.DuckDBPyConnection:
+    """dbt's views call the file by its alias. The memory is named, so that our threads share it."""
+    connection = duckdb.connect(f":memory:{alias} {write} {path}", config=config)
+    try:
+        mode = "" if write else "(read_only)"
+        connection.execute(f"attach if not exists {literal(str(path))} as {quote(alias)} {mode}")
+        return connection.execute(f"use {quote(alias)}")
+    except BaseException:
+        connection.close()
+        raise
+
+
 def _refuse_open_transaction(connection: duckdb.DuckDBPyConnection) -> None:
     # Trying BEGIN would abort the caller's transaction. Outside one, each query has its own id.
     with translated_errors():
         try:
-            ids = {connection.execute("select txid_current()").fetchall()[0] for _ in range(2)}
+            asked = (connection.execute("select current_transaction_id()") for _ in range(2))
+            ids = {answer.fetchall()[0] for answer in asked}
         except (duckdb.TransactionException, duckdb.InvalidInputException):
             ids = set()
     if len(ids) < 2:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -12,6 +12,11 @@ from msgspec import Struct
 
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.sql.text import literal, quote
+
+Step = tuple[str, str]
+"""What to call a step in a message, and its statement, which may hold secrets."""
+
+_MEMORY = ":memory:"
 
 
 class _Named(Struct):
@@ -23,6 +28,14 @@ class _Attachment(Struct):
     options: dict[str, Any] | None = None
 
 
+class _Filesystem(Struct):
+    fs: str
+
+
+class _Plugin(Struct):
+    module: str
+
+
 class _Shape(Struct):
     database: str | int | None = None
     attach: list[_Attachment] | None = None
@@ -30,55 +43,108 @@ class _Shape(Struct):
     secrets: list[dict[str, Any]] | None = None
     settings: dict[str, Any] | None = None
     config_options: dict[str, str | int | float | bool] | None = None
+    filesystems: list[_Filesystem] | None = None
+    plugins: list[_Plugin] | None = None
+    module_paths: list[str] | None = None
 
 
-def _require_well_formed(settings: Mapping[str, Any]) -> None:
+def _require_well_formed(profile: Mapping[str, Any]) -> None:
     try:
-        msgspec.convert(settings, _Shape)
+        msgspec.convert(profile, _Shape)
     except msgspec.ValidationError as error:
         raise ConfigError(
             f"The dbt profile is wrong: {error}. Check it with `dbt debug`."
         ) from None
 
 
-def lake_file(settings: Mapping[str, Any]) -> str:
+def name_of_file(path: str) -> str:
+    """What DuckDB, and so dbt, calls a database file that is given no alias."""
+    return PurePath(path).name.lstrip(".").partition(".")[0]
+
+
+def lake_file(profile: Mapping[str, Any]) -> str:
     """The file that dbt builds into: `path`, or the attachment that `database` names."""
-    _require_well_formed(settings)
-    attached = {_alias(entry): entry["path"] for entry in settings.get("attach") or []}
-    return str(attached.get(settings.get("database", "")) or settings.get("path") or ":memory:")
+    _require_well_formed(profile)
+    attached = {_name(entry): entry["path"] for entry in profile.get("attach") or []}
+    return str(attached.get(str(profile.get("database"))) or profile.get("path") or _MEMORY)
 
 
-def shared_setup(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """What to call each step, and its statement. These may hold secrets."""
-    for extension in settings.get("extensions") or []:
+def lake_name(profile: Mapping[str, Any]) -> str:
+    """What dbt's SQL calls that file."""
+    return str(profile.get("database") or name_of_file(lake_file(profile)))
+
+
+def other_default(profile: Mapping[str, Any]) -> str | None:
+    """The file in which dbt looks for unqualified names, unless that is the lake."""
+    path = str(profile.get("path") or _MEMORY)
+    return None if path in (_MEMORY, lake_file(profile)) else path
+
+
+def extensions(profile: Mapping[str, Any]) -> Iterator[Step]:
+    for extension in profile.get("extensions") or []:
         name = extension["name"] if isinstance(extension, dict) else extension
         yield f"the extension {name}", f"load {quote(name)}"
-    for number, secret in enumerate(settings.get("secrets") or [], 1):
+
+
+def secrets(profile: Mapping[str, Any]) -> Iterator[Step]:
+    listed = {f"secret {n}": secret for n, secret in enumerate(profile.get("secrets") or [], 1)}
+    if provider := profile.get("use_credential_provider"):
+        if provider != "aws":
+            raise ConfigError("`use_credential_provider` in the dbt profile can only be `aws`.")
+        listed["`use_credential_provider`"] = {"type": "s3", "provider": "credential_chain"}
+    for number, (what, secret) in enumerate(listed.items(), 1):
         options = {k: v for k, v in secret.items() if k not in ("name", "persistent")}
-        name = quote(str(secret.get("name") or f"dataraft_{number}"))
-        yield f"secret {number}", f"create temporary secret if not exists {name} {_list(options)}"
-    attachments = list(settings.get("attach") or [])
-    if str(settings.get("path") or ":memory:") not in (":memory:", lake_file(settings)):
-        attachments.append({"path": settings["path"]})
-    for entry in attachments:
-        if entry["path"] not in (":memory:", lake_file(settings)):
-            options = {key: entry[key] for key in ("type", "secret") if entry.get(key)}
-            options |= {**(entry.get("options") or {}), "read_only": True}
-            source = f"{literal(entry['path'])} as {quote(_alias(entry))}"
-            yield "an attachment", f"attach if not exists {source} {_list(options)}"
+        name = quote(_unquoted(secret.get("name") or f"_dbt_secret_{number}"))
+        yield what, f"create or replace temporary secret {name} {_list(options)}"
 
 
-def session_setup(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for name, value in (settings.get("settings") or {}).items():
-        yield f"the setting {name}", f"set {quote(name)} = {literal(str(value))}"
+def attachments(profile: Mapping[str, Any]) -> Iterator[Step]:
+    """All but the lake, and read-only. A path can hold a token, so each goes by its number."""
+    listed = {f"attachment {n}": entry for n, entry in enumerate(profile.get("attach") or [], 1)}
+    if path := other_default(profile):
+        listed["the `path`"] = {"path": path}
+    for what, entry in listed.items():
+        path = entry["path"]
+        if path in (_MEMORY, lake_file(profile)):
+            continue
+        if path.startswith(("md:", "motherduck:")):
+            path = path.partition("?")[0]  # ATTACH takes no parameters there
+        options = {key: entry[key] for key in ("type", "secret") if entry.get(key)}
+        options |= {key.lower(): value for key, value in (entry.get("options") or {}).items()}
+        options = {k: _unquoted(v) if isinstance(v, str) else v for k, v in options.items()}
+        alias = f"as {quote(_name(entry))}" if entry.get("alias") else ""
+        listing = _list(options | {"read_only": True})
+        yield what, f"attach if not exists {literal(path)} {alias} {listing}"
 
 
-def _alias(attachment: Mapping[str, Any]) -> str:
-    return str(attachment.get("alias") or Path(attachment["path"]).name.partition(".")[0])
+def settings(profile: Mapping[str, Any]) -> Iterator[Step]:
+    """Each statement is to follow SET, or SET SESSION."""
+    token = {key: profile[key] for key in ["motherduck_token"] if profile.get(key)}
+    for name, value in {**(profile.get("settings") or {}), **token}.items():
+        yield f"the setting {name}", f"{quote(name)} = {literal(str(value))}"
+
+
+def cannot_set_up(what: str, advice: str = "Check it with `dbt debug`.") -> ConfigError:
+    """The cause is left out, as it could repeat a password."""
+    return ConfigError(f"Can't set up {what} of the dbt profile. {advice}")
+
+
+def _name(attachment: Mapping[str, Any]) -> str:
+    return _unquoted(attachment.get("alias") or name_of_file(attachment["path"]))
+
+
+def _unquoted(value: object) -> str:
+    """dbt puts a value that is already in quotes into its SQL as it is."""
+    found = re.fullmatch(r"""(?s)\s*(['"])(.*)\1\s*""", str(value))
+    return found[2].replace(found[1] * 2, found[1]) if found else str(value)
 
 
 def _list(options: Mapping[str, Any]) -> str:
-    pairs = [f"{re.sub(r'[^A-Za-z0-9_]', '', key)} {_option(v)}" for key, v in options.items()]
+    pairs = [
+        f"{re.sub(r'[^A-Za-z0-9_]', '', key)} {_option(value)}"
+        for key, value in options.items()
+        if value is not None
+    ]
     return f"({', '.join(pairs)})"
 
 

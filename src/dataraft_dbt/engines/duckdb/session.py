@@ -22,6 +22,8 @@ _SETTINGS = {
     "TimeZone": "'UTC'",
     "Calendar": "'gregorian'",
     "default_collation": "''",
+    "default_null_order": "'nulls_last'",
+    "default_order": "'asc'",
     "integer_division": "false",
     "ieee_floating_point_ops": "true",
     "preserve_insertion_order": "true",
@@ -39,10 +41,11 @@ class Session:
     """Statements are plain text: binding a parameter makes DuckDB import pandas."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, database: str, pin: bool) -> None:
+        self._use = f"use {quote(database)}.main"
         with translated_errors():
             self.cursor = connection.cursor()
         try:
-            self.run(f"use {quote(database)}.main; {_PIN if pin else ''}")
+            self.run(f"{self._use}; {_PIN if pin else ''}")
         except QueryError as error:
             self.close()
             if "locked" not in error.text:
@@ -53,7 +56,7 @@ class Session:
             ) from None
 
     def pin(self) -> None:
-        self.run(_PIN)
+        self.run(f"{self._use}; {_PIN}")
 
     def unpin(self) -> None:
         self.run("; ".join(f"reset session {name}" for name in _SETTINGS))

@@ -48,15 +48,11 @@ class DuckDbTransaction(Transaction):
         if any(previous is None for _, previous in sources):
             # A digest is sure to be needed. Its libraries load while DuckDB copies.
             self._worker.submit(importlib.import_module, "dataraft_dbt.engines.duckdb.digest")
-        session = self._engine.source_session()
-        try:
-            with self._atomically(session):
-                session.run(self._create_schema(self._store))
-                self._drop_candidates(session)
-                freezer = Freezer(session, self._reader, self._engine.lake, self._store)
-                frozen = freezer.freeze(sources)
-        finally:
-            session.close()
+        live = [relation for relation, _ in sources]
+        with self._engine.source_session(live) as session, self._atomically(session):
+            session.run(self._create_schema(self._store))
+            self._drop_candidates(session)
+            frozen = Freezer(session, self._reader, self._engine.lake, self._store).freeze(sources)
         return [self._candidate(item) for item in frozen]
 
     def seal(self, candidate: Candidate) -> Snapshot:

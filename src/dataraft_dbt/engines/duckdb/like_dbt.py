@@ -1,0 +1,144 @@
+"""Sessions like dbt's, in which its views and tests mean what they meant to it."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from dataraft_dbt.engines.duckdb import profile as steps
+from dataraft_dbt.engines.duckdb.plugins import Plugins, query_plugins, register_filesystems
+from dataraft_dbt.engines.duckdb.session import Session
+from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.sql.text import literal, quote
+
+# Settings of the caller's session that a view's values can depend on.
+_INHERITED = ("TimeZone", "Calendar", "default_collation", "integer_division", "file_search_path")
+_START_OF_PATH = re.compile(r"""['"](?:\./)*([^'"/\\]+)""")
+_working_directory = threading.RLock()
+
+
+class LikeDbt:
+    """A caller's database must stay as it was, so there only session settings are applied."""
+
+    def __init__(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        *,
+        is_ours: bool,
+        profile: Mapping[str, Any],
+        project: Path | None = None,
+    ) -> None:
+        self._connection, self._is_ours = connection, is_ours
+        self.profile, self._project = profile, project
+        self._plugins: Plugins | None = None
+        self._starts: set[str] | None = None
+
+    def load_extensions(self, session: Session) -> None:
+        if self._is_ours:
+            _set_up(session, steps.extensions(self.profile))
+
+    def prepare(self, session: Session) -> None:
+        """What only views, tests and other databases need, in dbt's order."""
+        if self._is_ours and self.profile and not self._plugins:
+            with self.in_project(session):
+                _set_up(session, steps.secrets(self.profile))
+                register_filesystems(self._connection, self.profile)
+                plugins = Plugins(self._connection, self.profile, self._project or Path.cwd())
+                _set_up(session, steps.attachments(self.profile))
+            self._plugins, self._starts = plugins, None
+
+    def configure(self, session: Session, *, is_test: bool = False) -> None:
+        """On a caller's connection a view follows its settings, and a test the profile's."""
+        if self._plugins and (path := steps.other_default(self.profile)):
+            session.run(f"use {quote(steps.name_of_file(path))}")
+        if self._is_ours or (is_test and self.profile):
+            for what, assignment in steps.settings(self.profile):
+                self._set(session, what, assignment)
+        else:
+            for name in _INHERITED:
+                asked = self._connection.execute(f"select current_setting('{name}')")
+                session.run(f"set session {name} = {literal(asked.fetchall()[0][0])}")
+        if self._plugins:
+            self._plugins.configure(session.cursor)
+        self.find_project_files(session)
+        session.run("set session enable_progress_bar = false")
+
+    def _set(self, session: Session, what: str, assignment: str) -> None:
+        try:
+            session.run(f"set session {assignment}")
+        except QueryError:  # some, such as memory_limit, belong to the whole database
+            if self._is_ours:
+                _set_up(session, [(what, f"set {assignment}")])
+
+    def find_project_files(self, session: Session) -> None:
+        # An external model is a view over a path that is relative to dbt's working directory.
+        if self._project and not self._needs_the_folder:
+            session.run(
+                "set session file_search_path = concat_ws(',', "
+                f"nullif(current_setting('file_search_path'), ''), {literal(str(self._project))})"
+            )
+
+    @contextmanager
+    def in_project(self, session: Session, sql: str = "") -> Iterator[None]:
+        """DuckDB takes a relative path from the working directory before any search path.
+
+        That directory is the whole process's, so we leave it only if it could mislead.
+        """
+        with _working_directory:  # another thread may have left it for a moment
+            here = Path.cwd()
+            if self._project and self._could_mislead(here, session, sql):
+                os.chdir(self._project)
+                try:
+                    yield
+                finally:
+                    os.chdir(here)
+                return
+        yield
+
+    def _could_mislead(self, here: Path, session: Session, sql: str) -> bool:
+        if here == self._project:
+            return False
+        if self._needs_the_folder or not os.access(here, os.R_OK):
+            return True
+        starts = (*self._starts_of_paths(session), *_START_OF_PATH.findall(sql))
+        return any(name.startswith(starts) for name in ["..", *(e.name for e in here.iterdir())])
+
+    def _starts_of_paths(self, session: Session) -> set[str]:
+        """How each piece of quoted text begins, in the database's views and macros."""
+        if self._starts is None:
+            definitions = session.run(
+                "select sql from duckdb_views() where not internal union all select "
+                "macro_definition from duckdb_functions() where not internal"
+            )
+            self._starts = {
+                s for (text,) in definitions for s in _START_OF_PATH.findall(text or "")
+            }
+        return self._starts
+
+    @cached_property
+    def _needs_the_folder(self) -> bool:
+        """Whether relative paths may be used in ways that a search path doesn't cover."""
+        attached = [entry["path"] for entry in self.profile.get("attach") or []]
+        return bool(
+            "," in str(self._project)
+            or "file_search_path" in map(str.lower, self.profile.get("settings") or {})
+            or any(path.startswith(("ducklake:", "sqlite:", "duckdb:")) for path in attached)
+            or query_plugins(self.profile)
+            or self.profile.get("filesystems")
+        )
+
+
+def _set_up(session: Session, statements: Iterable[steps.Step]) -> None:
+    for what, statement in statements:
+        try:
+            session.run(statement)
+        except QueryError:
+            raise steps.cannot_set_up(what) from None

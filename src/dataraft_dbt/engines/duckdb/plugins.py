@@ -1,0 +1,99 @@
+"""The Python that a dbt-duckdb profile adds to its connection: filesystems and plugins."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from dataraft_dbt.engines.duckdb.profile import cannot_set_up, lake_file
+
+# Those of dbt-duckdb's own that only load sources, store models or sign in.
+_NOT_IN_QUERIES = ("delta", "excel", "glue", "gsheet", "iceberg", "motherduck", "sqlalchemy")
+# A database keeps a function after its connection has let go of it, and would crash on a call.
+_functions: dict[tuple[str, str], Any] = {}
+
+
+def register_filesystems(connection: duckdb.DuckDBPyConnection, profile: Mapping[str, Any]) -> None:
+    for entry in profile.get("filesystems") or []:
+        options = dict(entry)
+        kind = options.pop("fs")
+        with _setting_up(f"the filesystem {kind}"):
+            filesystem = importlib.import_module("fsspec").filesystem(kind, **options)
+            protocol = filesystem.protocol
+            name = protocol if isinstance(protocol, str) else protocol[0]
+            if not connection.filesystem_is_registered(name):
+                connection.register_filesystem(filesystem)
+
+
+def query_plugins(profile: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [p for p in profile.get("plugins") or [] if p["module"] not in _NOT_IN_QUERIES]
+
+
+class Plugins:
+    """A plugin is written against dbt-duckdb, which therefore has to be here to load it."""
+
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, profile: Mapping[str, Any], project: Path
+    ) -> None:
+        self._loaded: list[tuple[str, Any]] = []
+        for entry in query_plugins(profile):
+            paths = [str(project / path) for path in profile.get("module_paths") or []]
+            sys.path += [path for path in paths if path not in sys.path]
+            what = f"the plugin {entry['module']}"
+            with _setting_up(what):
+                plugin = _load(entry, profile)
+                plugin.configure_connection(_Registering(connection, lake_file(profile)))
+            self._loaded.append((what, plugin))
+        self._database = lake_file(profile)
+
+    def configure(self, cursor: duckdb.DuckDBPyConnection) -> None:
+        for what, plugin in self._loaded:
+            with _setting_up(what):
+                plugin.configure_cursor(_Registering(cursor, self._database))
+
+
+def _load(entry: Mapping[str, Any], profile: Mapping[str, Any]) -> Any:
+    adapter = importlib.import_module("dbt.adapters.duckdb")
+    credentials = adapter.DuckDBCredentials.from_dict(
+        {"schema": "main", **copy.deepcopy(dict(profile))}
+    )
+    return adapter.plugins.BasePlugin.create(
+        entry["module"],
+        config={**(profile.get("settings") or {}), **(entry.get("config") or {})},
+        alias=entry.get("alias"),
+        credentials=credentials,
+    )
+
+
+class _Registering:
+    """A connection to a database that dbt, or we, may already have set up in this process."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, database: str) -> None:
+        self._connection, self._database = connection, database
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connection, name)
+
+    def create_function(self, name: str, function: Any, *arguments: Any, **options: Any) -> Any:
+        with suppress(duckdb.CatalogException):  # it exists
+            self._connection.create_function(name, function, *arguments, **options)
+            _functions[self._database, name] = function
+        return self
+
+
+@contextmanager
+def _setting_up(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        advice = "Run dataraft in the Python environment that has dbt and all that this imports."
+        raise cannot_set_up(what, advice) from None
+    except Exception:
+        raise cannot_set_up(what) from None
