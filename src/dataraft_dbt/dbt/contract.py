@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from dataraft_dbt.contracts.model import Column, Contract, DbtTest, Rows, Rule
 from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.nodes import label_tests, owner, sensitive_columns, tests_of
+from dataraft_dbt.dbt.relations import relation_of
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded, quote
 from dataraft_dbt.sql.types import declared_types
@@ -99,7 +100,7 @@ def declared_type(text: str | None, adapter: str) -> tuple[str | None, bool]:
 def _constraint_rules(
     manifest: Manifest, node: Node, constraints: list[tuple[Constraint, tuple[str, ...]]]
 ) -> Iterator[Rule]:
-    this = quote(node.database, node.schema, node.alias)
+    this = quote(*_relation(node))
     for number, (constraint, names) in enumerate(constraints, 1):
         name = f"{constraint.name or constraint.type} constraint {number}"
         if constraint.type == "unique":
@@ -170,4 +171,5 @@ def _sql_rule(name: str, code: DbtTest, warns: bool = False, written: str | None
 
 
 def _relation(node: Node) -> tuple[str | None, str, str]:
-    return node.database, node.schema or "", node.alias
+    built = relation_of(node)
+    return built.database, built.schema, built.name
