@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
@@ -12,8 +13,9 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.columns import conditions
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
 from dataraft_dbt.checks.subject import Baseline, Subject
+from dataraft_dbt.contracts.combining import parts_of
 from dataraft_dbt.contracts.compatibility import compare_contracts, lost_or_retyped
-from dataraft_dbt.contracts.model import Freshness, Rule
+from dataraft_dbt.contracts.model import Contract, Freshness, Rule
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.contracts.widening import widens
 from dataraft_dbt.errors import ContractError
@@ -112,16 +114,21 @@ def breaking_change(subject: Subject, current: Baseline) -> Probe:
 
 def _lossy_retypings(subject: Subject, current: Baseline) -> Iterator[str]:
     """A wider declaration, such as `number` for `bigint`, can let in a type that loses values."""
-    before = (
-        {folded(name): c.type for name, c in current.contract.columns.items()}
-        if current.contract
-        else {}
-    )
+    before, after = _declared_types(current.contract), _declared_types(subject.contract)
     for old in current.fields:
         new, was = subject.this.find(old.name), before.get(folded(old.name))
-        now = subject.declarations.get(new.name) if new else None
-        if new and now and was and now.type != was and not widens(old.data_type, new.data_type):
+        if not (new and was and new.name in subject.declarations):
+            continue
+        if not was <= after[folded(old.name)] and not widens(old.data_type, new.data_type):
             yield f"column {old.name} went from {old.type} to {new.type}"
+
+
+def _declared_types(contract: Contract | None) -> dict[str, set[str]]:
+    found = defaultdict(set)
+    for part in parts_of(contract) if contract else ():
+        for name, column in part.columns.items():
+            found[folded(name)].update(filter(None, [column.type]))
+    return found
 
 
 def schema_change(subject: Subject, current: Baseline) -> Probe:
