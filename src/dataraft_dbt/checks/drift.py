@@ -47,7 +47,12 @@ def moved(before: Any, after: Any, max_change: int | float | str) -> Finding:
     if allowance(max_change).covers(abs(new - old), old):
         return Finding(status="passed")
     share = f"by {float((new - old) / abs(old)):+.1%}" if old else "from zero"
-    return Finding(status="failed", detail=f"moved {share}; {max_change} is allowed", values=values)
+    return Finding(
+        status="failed",
+        detail=f"moved {share}; {max_change} is allowed",
+        discreet_detail=f"moved by more than {max_change}",
+        values=values,
+    )
 
 
 def row_change(subject: Subject, max_change: int | str) -> Probe:
