@@ -57,7 +57,7 @@ def test_a_file_as_people_save_it_reads_the_same(saved):
         ("key: [id]", "rows: {max_change: 0.2}", "line 5: .* a share such as 20%"),
         ("check: id > 0", "null_share: id\n    max_change: 5", "line 9: .* needs a %"),
         ("min: 1}", "min: 5, max: 1}", "line 3: `min` is 5, above `max`"),
-        ("min: 1}", "values: [1, null]}", "line 3: 'values' must be"),
+        ("min: 1}", "values: [1, [2]]}", "line 3: 'values' must be one value"),
         ("min: 1}", "pattern: '(?=a)'}", "line 3: .* uses a lookahead"),
         ("min: 1}", "pattern: 'a)|(b'}", "line 3: .* is not a regular expression"),
         ("id > 0", "id >", "line 8: in the rule 'positive', the SQL is not valid"),

@@ -118,7 +118,7 @@ def test_a_model_is_read_with_its_aliases_checks_and_config(shop, api):
         "order no.isin": 1,
         "extra_columns": None,
     }
-    assert shop.failures('select 2.0::double "order no"', contract) == {"order no.type": None}
+    assert shop.failures('select 2.5::double "order no"', contract) == {"order no.type": 1}
     assert shop.publish("select 2::bigint \"order no\", 'ab' note", contract).quality == "warned"
 
 
@@ -235,7 +235,10 @@ def test_a_sensitive_column_stays_out_of_samples_and_errors(shop):
         ("drop_invalid_rows", {}, {"drop_invalid_rows": True}),
         ("add_missing_columns", {}, {"add_missing_columns": True}),
         ('strict="filter"', {}, {"strict": "filter"}),
-        ("index", {}, {"index": pa.Index(int)}),
+        ("index", {}, {"index": pa.Index(int, name="id")}),
+        ("index", {}, {"index": pa.Index(str)}),
+        ("index", {}, {"index": pa.Index(int, Check.gt(0))}),
+        ("index", {}, {"index": pa.MultiIndex([pa.Index(int), pa.Index(int)])}),
         ("groupby", {"checks": Check(bool, groupby="a")}, {}),
         ("ndim", {"checks": Check.ndim(1)}, {}),
         ("complex128", {"dtype": complex}, {}),

@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
+from decimal import Decimal
 
 import duckdb
 import pandas
@@ -58,10 +59,19 @@ def ours():
         yield verdict
 
 
+def frame_of(table, flavour):
+    masked = {
+        pyarrow.int32(): pandas.Int32Dtype(),
+        pyarrow.int64(): pandas.Int64Dtype(),
+        pyarrow.bool_(): pandas.BooleanDtype(),
+    }
+    if flavour == "polars":
+        return polars.DataFrame(table)
+    return table.to_pandas(types_mapper=masked.get, date_as_object=False)
+
+
 def panderas(schema, table, flavour):
-    masked = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.bool_(): pandas.BooleanDtype()}
-    is_polars = flavour == "polars"
-    frame = polars.DataFrame(table) if is_polars else table.to_pandas(types_mapper=masked.get)
+    frame = frame_of(table, flavour)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -150,6 +160,100 @@ def test_our_verdict_is_panderas(ours, flavour):
 
     agree()
     assert seen == {"passed", "warned", "failed"}
+
+
+BOUNDS = ["eq", "ne", "gt", "ge", "lt", "le"]
+UTC_DAYS = [day.replace(tzinfo=timezone.utc) for day in DAYS]
+CENTS = [Decimal(text) for text in ("0.00", "0.10", "1.00", "1.25", "300.00")]
+# A column as it is stored: its Arrow type and its values.
+STORED = {
+    "int": (pyarrow.int32(), [-1, 0, 1, 2, 300]),
+    "bigint": (pyarrow.int64(), [0, 1, 2, 2**40]),
+    "decimal": (pyarrow.decimal128(9, 2), CENTS),
+    "double": (pyarrow.float64(), [0.0, 0.1, 1.0, 2.0, 300.0, 1.25, INF, NAN]),
+    "real": (pyarrow.float32(), [0.1, 0.5, 1.0, 2.0]),
+    "boolean": (pyarrow.bool_(), [True, False]),
+    "date": (pyarrow.date32(), [date(2024, 1, 1), date(2025, 6, 1)]),
+    "timestamp": (pyarrow.timestamp("us"), DAYS),
+    "timestamptz": (pyarrow.timestamp("us", "UTC"), UTC_DAYS),
+}
+NUMBERS = ["int", "bigint", "decimal", "double", "real"]
+MOMENTS = ["date", "timestamp", "timestamptz"]
+# A dtype for pandas and for polars, the types that are coerced to it, and values for its checks.
+COERCED = [
+    ("Int64", polars.Int64, [*NUMBERS, "boolean"], [0, 1, 2]),
+    ("UInt8", polars.UInt8, [*NUMBERS, "boolean"], [0, 1, 2]),
+    (float, polars.Float64, [*NUMBERS, "boolean"], [0.1, 1.0, 1.25]),
+    ("float32", polars.Float32, NUMBERS, [0.1, 1.0, 1.25]),
+    (pandera.pandas.Decimal(3, 1), polars.Decimal(3, 1), NUMBERS, [Decimal("0.1"), Decimal(1)]),
+    ("boolean", polars.Boolean, ["int", "bigint"], [True, False]),
+    (str, polars.String, ["int", "bigint", "date"], ["1", "2", "10", "2024-01-01"]),
+    ("datetime64[ns]", polars.Datetime("ns"), MOMENTS, DAYS),
+    ("datetime64[us]", polars.Datetime("ms"), MOMENTS, DAYS[::2]),
+    ("datetime64[us, UTC]", polars.Datetime("us", "UTC"), MOMENTS, UTC_DAYS),
+    (pandera.pandas.Date, polars.Date, MOMENTS[:2], STORED["date"][1]),
+]
+
+
+@st.composite
+def coerced_cases(draw, flavour):
+    pa = FLAVOURS[flavour]
+    for_pandas, for_polars, sources, values = draw(st.sampled_from(COERCED))
+    arrow, stored = STORED[draw(st.sampled_from(sources))]
+    # pandera can't make decimals of integers that are all NULL.
+    cells = [
+        draw(st.sampled_from(stored)),
+        *draw(st.lists(st.sampled_from([*stored, None]), max_size=2)),
+    ]
+    value = st.sampled_from(values)
+    check = st.one_of(
+        st.builds(lambda kind, one: getattr(Check, kind)(one), st.sampled_from(BOUNDS), value),
+        st.builds(lambda one: Check.isin([one, values[0]]), value),
+        st.builds(lambda one: Check(lambda cell: cell != one, element_wise=True), value),
+    )
+    on_schema = draw(st.booleans())
+    column = pa.Column(
+        for_pandas if flavour == "pandas" else for_polars,
+        draw(st.lists(check, max_size=1)),
+        nullable=draw(mostly(True)),
+        unique=draw(mostly(False)),
+        coerce=not on_schema,
+    )
+    schema = pa.DataFrameSchema({"x": column}, coerce=on_schema)
+    return schema, pyarrow.table({"x": pyarrow.array(cells, arrow)})
+
+
+def changes_a_value(schema, table, flavour):
+    """Whether pandera's coercion does more than respell a value, or round it to a float."""
+
+    def plain(value):
+        if isinstance(value, date):
+            return pandas.Timestamp(value).tz_localize(None)
+        return Decimal(f"{value:.6g}") if isinstance(value, float) else value
+
+    coerced = schema.validate(frame_of(table, flavour))["x"].to_list()
+    return not all(
+        isinstance(new, float | str) or pandas.isna(old) or plain(old) == plain(new)
+        for old, new in zip(table["x"].to_pylist(), coerced, strict=True)
+    )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("flavour", FLAVOURS)
+def test_under_coercion_it_is_panderas_unless_a_value_would_change(ours, flavour):
+    seen = set()
+
+    @settings(max_examples=300)
+    @given(coerced_cases(flavour))
+    def agree(case):
+        schema, table = case
+        theirs = panderas(schema, table, flavour)
+        changed = theirs == "passed" and changes_a_value(schema, table, flavour)
+        assert ours(schema, table) == ("failed" if changed else theirs), (schema.columns, table)
+        seen.add("changed" if changed else theirs)
+
+    agree()
+    assert seen == {"passed", "failed", "changed"}
 
 
 ATOMS = r"a B é . \. \d \D \w \W \s \S [a-c] [^a\d] [\W_] [^\W\d] [\]^-] \n ^ $ \A \Z \b (?=a)"

@@ -75,7 +75,9 @@ def test_a_fault_in_a_column_is_an_error_with_its_line(line, message):
         read(f"columns:\n  a:\n    title: A\n    {line}")
 
 
-@pytest.mark.parametrize("line", ["strict: filter", "index: [{dtype: int64}]", "stritc: true"])
+@pytest.mark.parametrize(
+    "line", ["strict: filter", "index: [{dtype: int64, name: id}]", "stritc: true"]
+)
 def test_a_fault_in_the_schema_is_an_error_with_its_line(line):
     with pytest.raises(dr.ContractError, match=f"line 3: .*{line.partition(':')[0]}"):
         read(f"columns: {{}}\n{line}")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
+from dataraft_dbt.checks.coercion import Coercion, coercion
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.probe import Finding, Probe, counted, decided, row_probe, verdict
 from dataraft_dbt.checks.subject import Subject, matching
@@ -13,9 +16,25 @@ from dataraft_dbt.sql.types import DataType, Field, accepts, declared_types
 def conditions(subject: Subject, name: str, nan: str | None = None) -> ColumnConditions:
     field = subject.this.field(name)
     declared = subject.declarations.get(field.name)
-    return ColumnConditions(
-        subject.dialect, field, nan or (declared.nan if declared else "invalid")
-    )
+    nan = nan or (declared.nan if declared else "invalid")
+    if (coerced := _coercion(subject, field)) and coerced.value:
+        converted = Field(field.name, str(coerced.kind))
+        return ColumnConditions(subject.dialect, converted, nan, coerced.value)
+    return ColumnConditions(subject.dialect, field, nan)
+
+
+def allowed_types(subject: Subject, declared: str) -> tuple[DataType, ...]:
+    """`float` is what the contract's dialect makes of that word, and what this engine does."""
+    dialects = dict.fromkeys([subject.written_in, subject.dialect.name])
+    return tuple(kind for dialect in dialects for kind in declared_types(declared, dialect))
+
+
+def _coercion(subject: Subject, field: Field, declared: str | None = None) -> Coercion | None:
+    column = subject.declarations.get(field.name)
+    if column is None or not column.coerce or column.type is None:
+        return None
+    kinds = allowed_types(subject, declared or column.type)
+    return coercion(subject.dialect, field, kinds, column.nan)
 
 
 def exists(name: str, found: list[Field]) -> Probe:
@@ -23,15 +42,18 @@ def exists(name: str, found: list[Field]) -> Probe:
 
 
 def has_type(subject: Subject, field: Field, declared: str) -> Probe:
-    # `float` is also whatever this engine makes of that word.
-    kinds = declared_types(declared, subject.written_in)
-    kinds += declared_types(declared, subject.dialect.name)
-    fitting = [kind for kind in kinds if accepts(kind, field.data_type)]
+    detail = f"the contract says {declared}, and the column is {field.type}"
+    if coerced := _coercion(subject, field, declared):
+        if not coerced.changes:
+            return decided(Finding(status="passed"), field.name)
+        detail += ", with values that converting would change"
+        rows = row_probe(subject, " or ".join(coerced.changes), [field.name])
+        return replace(rows, judge=lambda n: replace(rows.judge(n), detail=detail if n else ""))
+    fitting = [kind for kind in allowed_types(subject, declared) if accepts(kind, field.data_type)]
     if fitting and field.data_type == DataType("varchar") and all(k.parameters for k in fitting):
         # The engine keeps no length in the type, so the values have to show it.
         longest = Length(max=max(int(kind.parameters[0]) for kind in fitting))
         return within(subject, field.name, "length", longest)
-    detail = f"the contract says {declared}, and the column is {field.type}"
     return decided(verdict(bool(fitting), detail), field.name)
 
 

@@ -84,7 +84,9 @@ class ColumnConditions:
         double = self._dialect.type_name(DataType("double"))
         top, bottom = (f"cast({n} as {double})" for n in exact(step).as_integer_ratio())
         nearest = f"round({self._column} * {bottom} / {top}) * {top} / {bottom}"
-        return f"cast({nearest} as {self._dialect.type_name(self._kind)}) <> {self._column}"
+        is_between = f"cast({nearest} as {self._dialect.type_name(self._kind)}) <> {self._column}"
+        is_infinite = f"abs({self._column}) = cast('Infinity' as {double})"
+        return f"case when {is_infinite} then true else {is_between} end"
 
     def _require(self, holds: bool, key: str, what: str) -> None:
         if not holds:

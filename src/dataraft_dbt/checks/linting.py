@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from dataraft_dbt.checks.limits import ColumnConditions
-from dataraft_dbt.contracts.model import LIMITS, Contract
+from dataraft_dbt.contracts.model import LIMITS, Contract, Limits
 from dataraft_dbt.contracts.rule_sql import SHAPES, parse_rule
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.errors import ContractError, did_you_mean
@@ -18,14 +18,30 @@ _STANDS_FOR = {"integer": "bigint", "number": "double", "string": "varchar"}
 
 
 def certain_faults(contract: Contract) -> Iterator[str]:
+    types = {folded(name): column.type for name, column in contract.columns.items()}
     for name, column in contract.columns.items():
-        kinds = declared_types(column.type, contract.dialect) if column.type else ()
-        for key in (key for key in LIMITS if getattr(column, key) is not None):
-            faults = [_limit_fault(name, kind, key, getattr(column, key)) for kind in kinds]
-            if faults and all(faults):
-                yield f"{name}.{key}: {faults[0]}"
+        for key, fault in _limit_faults(name, column, column.type, contract.dialect):
+            yield f"{name}.{key}: {fault}"
+    for rule in contract.rules:
+        if rule.column and rule.path is None and rule._code is None:
+            declared = types.get(folded(rule.column))
+            for key, fault in _limit_faults(rule.column, rule, declared, contract.dialect):
+                yield f"`{key}` of the rule {rule.name!r}: {fault}"
+        elif rule.measure:
+            for key, fault in _limit_faults("", rule, "number | boolean", contract.dialect):
+                yield f"`{key}` of the rule {rule.name!r}: {fault}"
     if contract.extra_columns == "forbid" and not any(c.regex for c in contract.columns.values()):
         yield from _undeclared_columns(contract)
+
+
+def _limit_faults(
+    name: str, limits: Limits, declared: str | None, dialect: str
+) -> Iterator[tuple[str, str]]:
+    kinds = declared_types(declared, dialect) if declared else ()
+    for key in (key for key in LIMITS if getattr(limits, key) is not None):
+        faults = [_limit_fault(name, kind, key, getattr(limits, key)) for kind in kinds]
+        if faults and all(faults):
+            yield key, str(faults[0])
 
 
 def _limit_fault(name: str, kind: DataType, key: str, limit: object) -> str | None:

@@ -51,7 +51,7 @@ def member(
     dialect: Dialect,
     operand: str,
     kind: DataType,
-    values: tuple[Value, ...],
+    listed: tuple[Value | None, ...],
     *,
     is_filter: bool = False,
 ) -> str:
@@ -59,6 +59,7 @@ def member(
 
     A filter keeps to `IN`, with which an engine can skip rows unread.
     """
+    values = [value for value in listed if value is not None]
     scale = _scale(kind)
     if scale is None:
         texts = [_literal(dialect, kind, value) for value in values]

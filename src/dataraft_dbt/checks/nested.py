@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from dataraft_dbt.checks.columns import allowed_types
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.literals import is_compared_as_text, number
 from dataraft_dbt.checks.probe import Probe, decided, row_probe, verdict
@@ -21,7 +22,6 @@ from dataraft_dbt.sql.types import (
     DataType,
     Field,
     accepts,
-    declared_types,
 )
 
 _JSON = ("json", "jsonb")
@@ -145,7 +145,7 @@ class _Descent:
         return f"{kind} = '{words.get(name, 'string')}'"
 
     def _declared(self) -> tuple[DataType, ...]:
-        return declared_types(self._rule.type or "", self._subject.written_in)
+        return allowed_types(self._subject, self._rule.type or "")
 
     def _breaks(self, value: str, as_type: str, key: str, limit: Any) -> str:
         field = Field(self._rule.name, as_type)

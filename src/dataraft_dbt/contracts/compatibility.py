@@ -82,7 +82,7 @@ def _column_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
         if weight := _type_change(before.type, old.dialect, after.type, new.dialect):
             types = f"from {before.type or 'any type'} to {after.type or 'any type'}"
             yield weight, f"column {name} changed {types}"
-        for key in (*LIMITS, "unique", "nulls_collide", "nan", "references", "sensitive"):
+        for key in (*LIMITS, "coerce", "unique", "nulls_collide", "nan", "references", "sensitive"):
             yield from _setting(f"{name}.{key}", getattr(before, key), getattr(after, key))
     for name, _ in now.values():
         yield "other", f"column {name} was added"
@@ -154,6 +154,8 @@ def _is_tighter(key: str, old: Any, new: Any) -> bool:
             or _is_tighter(end, getattr(old, end), getattr(new, end))
             for end in ("min", "max")
         )
+    if key == "coerce":
+        return not new
     if key == "freshness":
         return bool(old.column == new.column and duration(new.max_age) <= duration(old.max_age))
     if key == "max_change":

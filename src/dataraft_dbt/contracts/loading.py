@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-import runpy
-import sys
 from pathlib import Path
 from typing import Any
 
+from dataraft_dbt.contracts.foreign import refuse_foreign
 from dataraft_dbt.contracts.model import UNNAMED, Contract
 from dataraft_dbt.contracts.native import in_dialect, read_native, validate, write_native
+from dataraft_dbt.contracts.python_file import python_object
+from dataraft_dbt.contracts.slips import refuse_slips
 from dataraft_dbt.documents.yaml_text import Document, read_yaml
-from dataraft_dbt.errors import ContractError, DataraftError, did_you_mean
+from dataraft_dbt.errors import ContractError
 
 _PYTHON_OBJECT = re.compile(r"(.+\.py)(?::(\w+))?")
 
@@ -28,8 +29,9 @@ def load_contract(
     """
     if isinstance(source, str | os.PathLike):
         if found := _PYTHON_OBJECT.fullmatch(str(source)):
-            return _from_object(_python_object(Path(found[1]), found[2]), dialect)
-        document = read_yaml(Path(source), ContractError)
+            with python_object(Path(found[1]), found[2]) as defined:
+                return _from_object(defined, dialect)
+        document = _read(Path(source))
         return _from_document(document, (table,) if isinstance(table, str) else table, dialect)
     return _from_object(source, dialect)
 
@@ -37,7 +39,7 @@ def load_contract(
 def load_all(path: str) -> list[Contract]:
     """Every table's contract in a file."""
     if not _PYTHON_OBJECT.fullmatch(path):
-        document = read_yaml(Path(path), ContractError)
+        document = _read(Path(path))
         if not _is_odcs(document):
             return [_from_document(document, ())]
         from dataraft_dbt.contracts.odcs.reading import odcs_tables
@@ -76,6 +78,13 @@ def convert_contract(source: Any, to: str = "native", *, table: str | None = Non
     return write_native(contract)
 
 
+def _read(path: Path) -> Document:
+    document = read_yaml(path, ContractError)
+    refuse_foreign(document)
+    refuse_slips(document)
+    return document
+
+
 def _from_document(document: Document, table: tuple[str, ...], dialect: str = UNNAMED) -> Contract:
     if _is_odcs(document):
         from dataraft_dbt.contracts.odcs.reading import read_odcs
@@ -106,20 +115,3 @@ def _from_object(source: Any, dialect: str) -> Contract:
         f"A {type(source).__name__} is not a contract. Pass a Contract, the path of a YAML file, "
         'a pandera schema or model, or "dbt".'
     )
-
-
-def _python_object(path: Path, name: str | None) -> Any:
-    if name is None or not path.is_file():
-        raise ContractError(f"Write it as FILE.py:NAME, and check that {path} exists.")
-    sys.path.insert(0, str(path.resolve().parent))  # as for a script, its neighbours import
-    try:
-        names = runpy.run_path(str(path), run_name=f"dataraft_contract_{path.stem}")
-    except DataraftError:
-        raise
-    except Exception as error:  # the user's file may raise anything
-        raise ContractError(f"Running {path} raised {error!r}. Fix that file.") from error
-    finally:
-        sys.path.pop(0)
-    if name not in names:
-        raise ContractError(f"{path} defines no {name!r}.{did_you_mean(name, names)}")
-    return names[name]

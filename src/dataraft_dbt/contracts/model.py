@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from dataraft_dbt.contracts.quantities import allowance, duration
+from dataraft_dbt.documents.typed import unbracketed
 from dataraft_dbt.errors import ContractError, did_you_mean
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import declared_types
@@ -86,7 +87,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     max: Value | None = None
     above: Value | None = None
     below: Value | None = None
-    values: Sequence[Value] | None = None
+    values: Sequence[Value | None] | None = None
     excluded: Sequence[Value] | None = None
     pattern: str | None = None
     search: str | None = None
@@ -97,6 +98,13 @@ class Limits(Struct, frozen=True, kw_only=True):
         for key in ("min", "max", "above", "below", "multiple_of"):
             if (value := getattr(self, key)) is not None:
                 force_setattr(self, key, _storable(value))
+        if self.values is not None:
+            allowed = _as_tuple(self.values)
+            present = tuple(value for value in allowed if value is not None)
+            if len(present) < len(allowed) and not getattr(self, "nullable", False):
+                problem = "`values` lists null. Take it out, or make the column `nullable`."
+                raise Misplaced(problem, "values")
+            force_setattr(self, "values", present)
         for key in ("values", "excluded"):
             if (listed := getattr(self, key)) is not None:
                 force_setattr(self, key, tuple(map(_storable, _as_tuple(listed))))
@@ -108,6 +116,7 @@ class Column(Limits, frozen=True, kw_only=True):
 
     Attributes:
         type: `string`, `integer`, `number` or a SQL type; alternatives are joined by `|`.
+        coerce: Another type passes too, if every value converts to `type` unchanged.
         required: The column must exist.
         nulls_collide: Under `unique`, two NULLs count as a repeat.
         references: `asset.column`, where each value must occur.
@@ -118,6 +127,7 @@ class Column(Limits, frozen=True, kw_only=True):
     """
 
     type: str | None = None
+    coerce: bool = False
     nullable: bool = False
     required: bool = True
     unique: bool = False
@@ -428,6 +438,8 @@ def _storable(value: Value) -> bool | int | float | str:
 def _as_tuple(items: Any) -> tuple[Any, ...]:
     if isinstance(items, set | frozenset):
         return tuple(sorted(items, key=repr))
+    if isinstance(items, str) and (slip := unbracketed(items)):
+        raise ContractError(slip)
     return (items,) if isinstance(items, str) else tuple(items)
 
 

@@ -14,19 +14,24 @@ from dataraft_dbt.contracts.model import (
     Contract,
     Limits,
     Misplaced,
+    Rule,
     UnnamedDialect,
     to_data,
 )
+from dataraft_dbt.contracts.quantities import local_spelling
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document, Location, write_yaml
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.patterns import pattern_fault
+from dataraft_dbt.sql.text import folded
+from dataraft_dbt.sql.types import TEXTS, declared_types
 
 
 def read_native(document: Document, dialect: str = UNNAMED) -> Contract:
     document.never_blank = frozenset(
         {*LIMITS, "type", "references", "key", "freshness", "max_change"}
     )
+    _allow_listed_nulls(document.data)
     contract = in_dialect(decode(document, Contract, document.data), dialect)
     try:
         validate(contract)
@@ -55,13 +60,17 @@ def stored_contract(data: dict[str, Any]) -> Contract:
 
 
 def validate(contract: Contract) -> None:
-    """Refuse SQL and patterns that no table could make valid."""
+    """Refuse SQL, patterns and bounds that no table could make valid."""
     for name in (name for name, column in contract.columns.items() if column.regex):
         try:
             re.compile(name)
         except (re.error, RecursionError, OverflowError):
             raise Misplaced(f"{name!r} is not a pattern. Fix it.", "columns", name) from None
+    texts = {folded(name) for name, column in contract.columns.items() if _is_text(column)}
     for location, limits in _all_limits(contract):
+        about = limits.column if isinstance(limits, Rule) else location[1]
+        if folded(str(about)) not in texts and not _is_text(limits):
+            _require_plain_bounds(limits, location)
         for key in ("pattern", "search"):
             pattern = getattr(limits, key)
             if pattern is not None and (fault := pattern_fault(pattern)):
@@ -75,6 +84,27 @@ def validate(contract: Contract) -> None:
             except ContractError as error:
                 message = f"in the rule {rule.name!r}, {error}"
                 raise Misplaced(message, "rules", index, rule.kind) from None
+
+
+def _allow_listed_nulls(data: Any) -> None:
+    """A null among a column's `values` makes it nullable, unless the column says otherwise."""
+    columns = data.get("columns") if isinstance(data, dict) else None
+    for keys in columns.values() if isinstance(columns, dict) else ():
+        values = keys.get("values") if isinstance(keys, dict) else None
+        if isinstance(values, list) and None in values:
+            keys.setdefault("nullable", True)
+
+
+def _is_text(limits: Limits) -> bool:
+    declared = getattr(limits, "type", None)
+    return any(kind.name in (*TEXTS, "string") for kind in declared_types(declared or "int"))
+
+
+def _require_plain_bounds(limits: Limits, location: Location) -> None:
+    for key in ("min", "max", "above", "below", "multiple_of"):
+        if isinstance(bound := getattr(limits, key), str) and (advice := local_spelling(bound)):
+            problem = f"`{key}` is {bound!r}. {advice} If it is text, declare `type: string`."
+            raise Misplaced(problem, *location, key)
 
 
 def _all_limits(contract: Contract) -> Iterator[tuple[Location, Limits]]:

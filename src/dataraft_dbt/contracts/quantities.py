@@ -28,6 +28,12 @@ _MOMENT = re.compile(
     r" *(?:Z|UTC|([-+])(\d\d):?(\d\d)?)?",
     re.IGNORECASE,
 )
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_LOCAL_DATE = re.compile(
+    rf"(?:\d\d?[-/.]\d\d?[-/.]|\d\d?\.?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d\d(?:\d\d)?(?:[T ].*)?",
+    re.IGNORECASE,
+)
+_LOCAL_NUMBER = re.compile(r"[-+\u2212(]?[$€£¥]?\s?\d[\d.,'\u2019\s]*[$€£¥%)]?")
 
 
 class Allowance(Struct, frozen=True):
@@ -76,6 +82,18 @@ def moment(text: str) -> datetime:
     raise ContractError(
         f"{text!r} is not a date with the year first. Write 2024-01-31 or 2024-01-31 08:00:00."
     )
+
+
+def local_spelling(text: str) -> str | None:
+    """Advice for a date or number as a spreadsheet shows it, which countries read differently."""
+    text = text.strip()
+    if _MOMENT.fullmatch(text) or re.fullmatch(r"[-+]?\d+\.?\d*", text):
+        return None
+    if _LOCAL_DATE.fullmatch(text):
+        return "Write a date with the year first: 2024-01-31."
+    if _LOCAL_NUMBER.fullmatch(text):
+        return "Write a number with no separator or unit: 1500.5."
+    return None
 
 
 def spoken(span: timedelta) -> str:

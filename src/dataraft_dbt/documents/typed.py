@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import types
 import typing
 from collections import abc
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_SEPARATOR = re.compile(r"[,;|\n\uff0c\u3001]")
 
 
 def decode(document: Document, hint: type[T], data: Any, at: Location = ()) -> T:
@@ -26,6 +28,13 @@ def decode(document: Document, hint: type[T], data: Any, at: Location = ()) -> T
     whose names start with an underscore can't be set from a file.
     """
     return typing.cast(T, _decode(document, hint, data, at))
+
+
+def unbracketed(text: str) -> str | None:
+    """One item may stand for a list. This is the message if it looks like several."""
+    if not _SEPARATOR.search(text):
+        return None
+    return f'{text[:60]!r} reads as one item. Write a list as ["a", "b"], or one item as ["a, b"].'
 
 
 def _decode(document: Document, hint: Any, data: Any, at: Location) -> Any:
@@ -43,13 +52,19 @@ def _decode(document: Document, hint: Any, data: Any, at: Location) -> Any:
             items = (data or {}).items()
             return {k: _decode(document, arguments[1], v, (*at, k)) for k, v in items}
         if origin in (list, tuple, abc.Sequence) and not isinstance(data, dict):
+            if isinstance(data, str) and (slip := unbracketed(data)):
+                raise document.error(at, slip)
             listed = data if isinstance(data, list) else [] if data is None else [data]
             values = [_decode(document, arguments[0], v, (*at, i)) for i, v in enumerate(listed)]
             return values if origin is list else tuple(values)
         if isinstance(data, str | int | float) and (value := _scalar(option, data)) is not None:
             return value
     name = next((f"{key!r}" for key in reversed(at) if isinstance(key, str)), "the file")
+    if data is None and at and isinstance(at[-1], int):
+        raise document.error(at, f"{name} can't list null. Remove it, or quote it if it is text.")
     wanted = " or ".join(dict.fromkeys(filter(None, map(_describe, options))))
+    if {str, int, float} <= set(options):
+        wanted = "one value, such as a number or text"
     raise document.error(at, f"{name} must be {wanted}.")
 
 
@@ -73,6 +88,8 @@ def _struct(document: Document, struct: Any, data: dict[str, Any], at: Location)
             advice = did_you_mean(key, fields) or f" The keys here are: {', '.join(fields)}."
             if key.endswith(")"):
                 advice = ' Inside braces, quote a value that holds a comma: "decimal(12,2)".'
+            elif value is None and document.lines.get((*at, key), 0) == document.lines.get(at):
+                advice += " Inside braces, a comma ends a value: write 1500, and a list as [a, b]."
             raise document.error((*at, key), f"unknown key {key!r}.{advice}")
         if value is None and key in document.never_blank:
             raise document.error((*at, key), f"{key!r} has no value. Give one, or remove the key.")

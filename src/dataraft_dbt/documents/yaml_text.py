@@ -7,9 +7,9 @@ import functools
 import io
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from dataraft_dbt.errors import DataraftError
 
@@ -18,10 +18,20 @@ MAX_DEPTH = 64
 MAX_VALUES = 200_000  # counted with aliases expanded
 MAX_CHARACTERS = 10 * MAX_BYTES  # likewise
 
+CURLY_QUOTES = tuple("\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb")
+
 Location = tuple[str | int, ...]
 
 _NUMBER = re.compile(r"-?\d{1,40}(\.\d{1,40})?(e[-+]\d{1,3})?")
 _CONSTANTS = {"true": True, "false": False, **dict.fromkeys(["", "~", "null", "Null", "NULL"])}
+
+
+class Scalar(NamedTuple):
+    """`text` is what YAML makes of `typed`. A plain scalar has no quotes, `|` or `>`."""
+
+    text: str
+    typed: str
+    is_plain: bool
 
 
 @dataclass
@@ -36,6 +46,7 @@ class Document:
     error_type: type[DataraftError]
     data: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
+    scalars: dict[Location, Scalar] = field(default_factory=dict)
     never_blank: frozenset[str] = frozenset()  # keys that would switch a check off if left blank
 
     def error(self, location: Location, message: str) -> DataraftError:
@@ -54,7 +65,7 @@ def read_yaml(path: Path, error_type: type[DataraftError]) -> Document:
         raise error_type(f"Can't read {path}: {error.strerror}. Check the path.") from None
     # The models of a bundle often share a contract, and the parser is slow.
     parsed = _parse_once(content, str(path), cast(Hashable, error_type))
-    return Document(parsed.name, error_type, copy.deepcopy(parsed.data), parsed.lines)
+    return replace(parsed, data=copy.deepcopy(parsed.data))
 
 
 @functools.lru_cache(maxsize=8)
@@ -95,9 +106,17 @@ def write_yaml(data: Any, *, block: bool = False, for_dbt: bool = False) -> str:
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda data: True
+    yaml.representer.yaml_representers = yaml.representer.yaml_representers | {str: _text}
     text = io.StringIO()
     yaml.dump(data, text)
     return text.getvalue().removeprefix("%YAML 1.1\n---\n")
+
+
+def _text(representer: Any, text: str) -> Any:
+    """Text in a style in which no reader suspects a slip of the pen."""
+    is_curly = text.startswith(CURLY_QUOTES) or text.endswith(CURLY_QUOTES)
+    style = "|" if "--" in text and " " in text else '"' if is_curly else None
+    return representer.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
 def _plain_scalar(text: str) -> Any:
@@ -143,6 +162,8 @@ class _Builder:
         if _kind(event) == "Scalar":
             is_plain = event.style is None and not str(event.tag).endswith(":str")
             data = _plain_scalar(event.value) if is_plain else _whole_characters(event.value)
+            typed = event.start_mark.buffer[event.start_mark.pointer : event.end_mark.pointer]
+            self._document.scalars[at] = Scalar(event.value, typed, is_plain)
         elif _kind(event) == "SequenceStart":
             data = []
             while _kind(item := next(self._events)) != "SequenceEnd":

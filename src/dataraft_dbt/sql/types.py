@@ -196,6 +196,8 @@ class _Parser:
         name = self._name(words)
         if name == "decimal" and len(parameters) == 1:
             parameters.append("0")
+        if words == ["float"] and parameters:  # binary digits, as every engine reads them
+            name = "real" if int(parameters.pop()) <= 24 else "double"
         found = DataType(name, tuple(parameters), tuple(members))
         while self._take("["):
             size = () if self._tokens[-1] == "]" else (self._parameter("list"),)

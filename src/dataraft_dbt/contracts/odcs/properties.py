@@ -28,6 +28,7 @@ class ColumnExtras(Struct, frozen=True, kw_only=True):
     """The keys of a column that the standard has no word for."""
 
     type: str | None = None
+    coerce: bool | None = None
     required: bool | None = None
     nulls_collide: bool | None = None
     nan: Literal["invalid", "missing", "largest"] | None = None

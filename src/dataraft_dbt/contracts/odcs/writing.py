@@ -105,7 +105,7 @@ class _Writer:
         prop, unsaid = property_of(name, column)
         self._properties[folded(name)] = prop
         said = self._read_back({"properties": [prop]}).columns[name]
-        extras = {key: to_data(column).get(key) for key in ("required", "nan")}
+        extras = {key: to_data(column).get(key) for key in ("coerce", "required", "nan")}
         extras["type"] = None if same_type(said.type, column.type) else column.type
         demands = {key: {"column": name, key: getattr(column, key)} for key in unsaid}
         if column.unique:

@@ -68,6 +68,14 @@ def categories(dtype: Any) -> list[Any] | None:
     return None if labels is None else list(labels)
 
 
+def coerces_like_sql(dtype: Any, flavour: str) -> bool:
+    """False where coercion goes by labels, or reads a naive time in another zone than UTC."""
+    if is_categorical(dtype):
+        return flavour == "pandas" and categories(dtype) is None
+    zone = getattr(getattr(dtype, "type", None), "tz", None) if flavour == "pandas" else None
+    return zone is None or str(zone) == "UTC"
+
+
 def _of_pandas(dtype: Any) -> str:
     native = dtype.type
     if hasattr(native, "pyarrow_dtype"):

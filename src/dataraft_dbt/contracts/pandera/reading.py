@@ -6,11 +6,18 @@ import re
 from typing import Any
 
 from dataraft_dbt.contracts.model import Column, Contract, Misplaced, Rows
-from dataraft_dbt.contracts.pandera.dtypes import categories, is_categorical, sql_type
+from dataraft_dbt.contracts.pandera.dtypes import (
+    categories,
+    coerces_like_sql,
+    is_categorical,
+    sql_type,
+)
+from dataraft_dbt.contracts.pandera.index import most_rows
 from dataraft_dbt.contracts.pandera.refusals import refuse_unsupported
 from dataraft_dbt.contracts.pandera.rules import EVERY_COLUMN, Rules
 from dataraft_dbt.contracts.pandera.running import Runner
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.types import NUMBERS, declared_types
 
 _NAN: dict[str, Any] = {"pandas": "missing", "polars": "largest"}
 
@@ -21,16 +28,21 @@ def read_pandera(schema_or_model: Any) -> Contract:
     declared = {_name(schema, name, flavour): column for name, column in schema.columns.items()}
     dtypes = {name: schema.dtype or column.dtype for name, column in declared.items()}
     by_pattern = {name: dtypes.pop(name) for name, column in declared.items() if column.regex}
+    coerced = {name for name, column in declared.items() if _coerces(schema, column, flavour)}
     columns: dict[str, Column] = {}
     if not declared and schema.dtype is not None:
         by_pattern[EVERY_COLUMN] = schema.dtype
-        kind = sql_type(schema.dtype, flavour)
-        columns[EVERY_COLUMN] = Column(type=kind, regex=True, nan=_NAN[flavour])
-    rules = Rules(Runner(schema=schema, flavour=flavour, dtypes=dtypes, regex_dtypes=by_pattern))
+        kind, coerce = sql_type(schema.dtype, flavour), _coerces(schema, schema, flavour)
+        columns[EVERY_COLUMN] = Column(type=kind, coerce=coerce, regex=True, nan=_NAN[flavour])
+        coerced = {EVERY_COLUMN} if coerce else set()
+    runner = Runner(
+        schema=schema, flavour=flavour, dtypes=dtypes, regex_dtypes=by_pattern, coerced=coerced
+    )
+    rules = Rules(runner)
     for name, source in declared.items():
         dtype = schema.dtype or source.dtype
         try:
-            column = _column(source, dtype, flavour)
+            column = _column(source, dtype, flavour, coerce=name in coerced)
             for check in source.checks:
                 column = rules.on_column(check, name, column, is_plain=not is_categorical(dtype))
         except ContractError as error:
@@ -56,7 +68,7 @@ def read_pandera(schema_or_model: Any) -> Contract:
         columns=columns,
         extra_columns="forbid" if schema.strict else "allow",
         ordered=bool(schema.ordered),
-        rows=Rows(min=0),
+        rows=Rows(min=0, max=most_rows(schema.index, is_model=schema is not schema_or_model)),
         rules=rules.found,
     )
 
@@ -98,11 +110,18 @@ def _name(schema: Any, name: str, flavour: str) -> str:
     return pattern
 
 
-def _column(source: Any, dtype: Any, flavour: str) -> Column:
+def _coerces(schema: Any, column: Any, flavour: str) -> bool:
+    is_asked = schema.coerce or (column.coerce and schema.dtype is None)
+    return bool(is_asked) and coerces_like_sql(schema.dtype or column.dtype, flavour)
+
+
+def _column(source: Any, dtype: Any, flavour: str, *, coerce: bool) -> Column:
     kind = sql_type(dtype, flavour)
-    can_be_nan = kind in (None, "real", "double", "number")
+    is_from_floats = coerce and kind is not None and declared_types(kind)[0].name in NUMBERS
+    can_be_nan = kind in (None, "real", "double", "number") or is_from_floats
     return Column(
         type=kind,
+        coerce=coerce and kind is not None,
         nullable=bool(source.nullable),
         required=bool(source.required),
         unique=bool(source.unique),

@@ -9,12 +9,9 @@ from dataraft_dbt.contracts.model import Misplaced
 from dataraft_dbt.contracts.pandera.builtin_checks import BUILT_INS, builtin_name
 
 _ALTERING = ("parsers", "parser_source", "add_missing_columns", "drop_invalid_rows")
-NO_INDEX = "`index` has no counterpart in a table. Declare it as a column."
 
 
 def refuse_unsupported(schema: Any) -> None:
-    if schema.index is not None:
-        raise Misplaced(NO_INDEX, "index")
     if schema.strict == "filter":
         raise _alters('strict="filter"', "the schema", "strict")
     _refuse_in(schema, "the schema")

@@ -83,7 +83,9 @@ class Rules:
             return
         code = None
         if not _always_exact(found, column):
-            code = replace(self._code(check, name), sql_types=found.types)
+            # pandera converts any other type first, and SQL would judge it as it is stored.
+            in_sql = found.types & _types(column) if column.coerce else found.types
+            code = replace(self._code(check, name), sql_types=in_sql)
         self.add(
             label,
             column=name,

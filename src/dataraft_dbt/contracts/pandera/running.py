@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy
 import pyarrow
 from msgspec import Struct
 
@@ -16,34 +17,44 @@ from dataraft_dbt.sql.types import FLOATS, Field, accepts, declared_types
 
 
 class Runner(Struct, frozen=True, kw_only=True):
-    """`dtypes` are by column name, and `regex_dtypes` by pattern."""
+    """`dtypes` are by column name, and `regex_dtypes` by pattern. `coerced` has keys of both."""
 
     schema: Any
     flavour: str
     dtypes: Mapping[str, Any]
     regex_dtypes: Mapping[str, Any]
+    coerced: Collection[str]
 
     def run(
         self, check: Any, on_column: bool, table: pyarrow.Table, fields: Sequence[Field]
     ) -> Sequence[int] | bool:
         spelling = {folded(name): name for name in self.dtypes}
         names = [spelling.get(folded_among(field.name, spelling), field.name) for field in fields]
-        load = _polars_column if self.flavour == "polars" else _pandas_column
         columns = {
-            name: load(table.select([index]), field, self._dtype(name, field))
+            name: self._series(name, table.select([index]), field)
             for index, (name, field) in enumerate(zip(names, fields, strict=True))
         }
         judge = _judge_polars if self.flavour == "polars" else _judge_pandas
         # pandera changes a check as it calls it.
         return judge(self.schema, copy.copy(check), columns, names[0] if on_column else None)
 
-    def _dtype(self, name: str, field: Field) -> Any:
-        """The column's declared dtype, if it has that type."""
-        by_pattern = (d for pattern, d in self.regex_dtypes.items() if re.match(pattern, name))
-        dtype = self.dtypes.get(name) or next(by_pattern, None)
+    def _series(self, name: str, table: pyarrow.Table, field: Field) -> Any:
+        """The column in its declared dtype, if it has that type or is coerced to it."""
+        pattern = next((one for one in self.regex_dtypes if re.match(one, name)), "")
+        key = name if self.dtypes.get(name) else pattern
+        dtype = self.dtypes.get(name) or self.regex_dtypes.get(pattern)
         declared = sql_type(dtype, self.flavour)
         kinds = declared_types(declared) if declared else ()
-        return dtype if any(accepts(kind, field.data_type) for kind in kinds) else None
+        load = _polars_column if self.flavour == "polars" else _pandas_column
+        if any(accepts(kind, field.data_type) for kind in kinds):
+            return load(table, field, dtype)
+        series = load(table, field, None)
+        if dtype is None or key not in self.coerced:
+            return series
+        if self.flavour == "polars":
+            return series.cast(dtype.type)
+        is_never_null = isinstance(dtype.type, numpy.dtype) and dtype.type.kind in "iub"
+        return series if is_never_null and series.hasnans else dtype.coerce(series)
 
 
 def _pandas_column(table: pyarrow.Table, field: Field, dtype: Any) -> Any:

@@ -17,8 +17,8 @@ from pandera.api.checks import Check
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.contracts.pandera.builtin_checks import BUILT_INS
 from dataraft_dbt.contracts.pandera.dtypes import sql_type
+from dataraft_dbt.contracts.pandera.index import NO_INDEX
 from dataraft_dbt.contracts.pandera.reading import read_pandera
-from dataraft_dbt.contracts.pandera.refusals import NO_INDEX
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document, Location
 from dataraft_dbt.errors import ContractError, did_you_mean, import_extra
@@ -77,13 +77,16 @@ class _Schema(_Shared, frozen=True, kw_only=True):
 
 def read_pandera_yaml(document: Document) -> Contract:
     written = decode(document, _Schema, document.data)
-    if written.index or written.multiindex:
+    levels = decode(document, list[dict[str, Any]], written.index, ("index",))
+    if len(levels) > 1 or written.multiindex or (levels and written.schema_type != "dataframe"):
         raise document.error(("index",), NO_INDEX)
     reader = _Reader(document, "polars" if written.schema_type != "dataframe" else "pandas")
     is_nested = isinstance(written.unique, list) and any(type(k) is list for k in written.unique)
     key: Any = list[list[str]] if is_nested else list[str]
+    columns = written.columns or {}
     schema = reader.pandera.DataFrameSchema(
-        {name: reader.column(name, data) for name, data in (written.columns or {}).items()},
+        {name: reader.column(data, ("columns", name)) for name, data in columns.items()},
+        index=reader.index(levels[0]) if levels else None,
         checks=list(reader.checks(written.checks, None, ("checks",))),
         dtype=reader.dtype(written.dtype, ("dtype",)),
         unique=decode(document, key, written.unique, ("unique",)) or None,
@@ -100,7 +103,7 @@ def read_pandera_yaml(document: Document) -> Contract:
 
 
 def _common(written: _Shared) -> dict[str, Any]:
-    keys = ("title", "description", "metadata", "drop_invalid_rows")
+    keys = ("title", "description", "metadata", "coerce", "drop_invalid_rows")
     return {key: getattr(written, key) for key in keys}
 
 
@@ -111,8 +114,12 @@ class _Reader:
         self._document, self._flavour = document, flavour
         self.pandera = importlib.import_module(f"pandera.{flavour}")
 
-    def column(self, name: str, data: Any) -> Any:
-        at = ("columns", name)
+    def index(self, data: dict[str, Any]) -> Any:
+        level = self.column(data, ("index", 0))
+        keys = {"unique": level.unique, "name": data.get("name")}
+        return self.pandera.Index(level.dtype, level.checks, **keys)
+
+    def column(self, data: Any, at: Location) -> Any:
         settings = decode(self._document, dict[str, Any], data, at)
         self._require_known(settings, [*_Column.__struct_fields__, *_CHECKS], at)
         flat = {key: settings.pop(key) for key in list(settings) if key in _CHECKS}
