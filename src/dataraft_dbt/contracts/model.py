@@ -187,6 +187,8 @@ class DbtTest(Struct, frozen=True, kw_only=True):
     warn_if: str = "!= 0"
     error_if: str = "!= 0"
     limit: int | None = None
+    at_build: str | None = None
+    unrepeatable: str = ""
 
 
 class GeneratedSql(Struct, frozen=True):
