@@ -11,9 +11,12 @@ from msgspec import Struct
 
 from dataraft_dbt.contracts.model import LIMITS, Column, Contract, to_data
 from dataraft_dbt.contracts.quantities import allowance, duration
+from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.contracts.widening import widens
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import Field, declared_types
+
+_HOLD_VALUES = ("min", "max", "above", "below", "values", "excluded")
 
 
 class ContractDiff(Struct, frozen=True, kw_only=True):
@@ -66,6 +69,7 @@ def _major(version: str | None) -> int:
 
 def _column_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
     now = {folded(name): (name, column) for name, column in new.columns.items()}
+    marks = Marks.of(old) | Marks.of(new)
     for name, before in old.columns.items():
         if folded(name) not in now:
             is_promised = before.required or not _allows_null(old, name, before)
@@ -83,7 +87,11 @@ def _column_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
             types = f"from {before.type or 'any type'} to {after.type or 'any type'}"
             yield weight, f"column {name} changed {types}"
         for key in (*LIMITS, "coerce", "unique", "nulls_collide", "nan", "references", "sensitive"):
-            yield from _setting(f"{name}.{key}", getattr(before, key), getattr(after, key))
+            label = f"{name}.{key}"
+            # These sentences reach notifications, and such a limit is made of the column's values.
+            is_secret = key in _HOLD_VALUES and marks.covers(name)
+            for weight, sentence in _setting(label, getattr(before, key), getattr(after, key)):
+                yield weight, f"{label} changed" if is_secret else sentence
     for name, _ in now.values():
         yield "other", f"column {name} was added"
 
