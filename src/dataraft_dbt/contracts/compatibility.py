@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from msgspec import Struct
 
+from dataraft_dbt.contracts.combining import Combined, parts_of, summed_up
 from dataraft_dbt.contracts.model import LIMITS, Column, Contract, to_data
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.contracts.sensitivity import Marks
@@ -39,6 +41,12 @@ class ContractDiff(Struct, frozen=True, kw_only=True):
 def compare_contracts(old: Contract, new: Contract | None) -> ContractDiff:
     if new is None:
         return ContractDiff(breaking=("the contract was dropped",))
+    if isinstance(old, Combined) or isinstance(new, Combined):
+        return _compare_lists(summed_up(parts_of(old)).parts, summed_up(parts_of(new)).parts)
+    return _compare(old, new)
+
+
+def _compare(old: Contract, new: Contract) -> ContractDiff:
     found: dict[str, list[str]] = {"breaking": [], "loosened": [], "other": []}
     for weight, sentence in [*_column_changes(old, new), *_table_changes(old, new)]:
         found[weight].append(sentence)
@@ -48,6 +56,41 @@ def compare_contracts(old: Contract, new: Contract | None) -> ContractDiff:
         other=tuple(found["other"]),
         major_version_rose=_major(new.version) > _major(old.version),
     )
+
+
+def _compare_lists(old: Sequence[Contract], new: Sequence[Contract]) -> ContractDiff:
+    """A promise is kept as long as any of the contracts makes it, in whatever order they stand."""
+    before, after = ([to_data(part) for part in parts] for parts in (old, new))
+    kept = [part for part in old if to_data(part) in after]
+    gone = [part for part in old if to_data(part) not in after]
+    come = [part for part in new if to_data(part) not in before]
+    heirs = [summed_up([part, *new]) for part in come or new]
+    losses = [
+        min((_compare(part, h) for h in heirs), key=lambda d: (len(d.breaking), len(d.loosened)))
+        for part in gone
+    ]
+    breakers = [part for part, loss in zip(gone, losses, strict=True) if loss.breaking]
+    return ContractDiff(
+        breaking=tuple(dict.fromkeys(change for loss in losses for change in loss.breaking)),
+        loosened=tuple(dict.fromkeys(change for loss in losses for change in loss.loosened)),
+        other=_compare(summed_up(gone + kept), summed_up(come + kept)).other,
+        major_version_rose=_versions_rose(old, new, breakers),
+    )
+
+
+def _versions_rose(
+    old: Sequence[Contract], new: Sequence[Contract], breakers: Sequence[Contract]
+) -> bool:
+    """A contract that has a version answers for its own breaks. Any rise covers the others'."""
+    lasting = {part.id for part in old} & {part.id for part in new}
+
+    def edition(part: Contract) -> tuple[str | None, int]:
+        return part.id if part.id in lasting else None, _major(part.version)
+
+    before, after = Counter(map(edition, old)), Counter(map(edition, new))
+    ended, begun = before - after, after - before
+    rose = any(name == same and now > was for name, was in ended for same, now in begun)
+    return rose and all(edition(part) in ended for part in breakers if part.version)
 
 
 def lost_or_retyped(old: Sequence[Field], new: Sequence[Field]) -> dict[str, str]:

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from dataraft_dbt.contracts.combining import Combined, parts_of
 from dataraft_dbt.contracts.foreign import refuse_foreign
 from dataraft_dbt.contracts.model import UNNAMED, Contract
 from dataraft_dbt.contracts.native import in_dialect, read_native, validate, write_native
@@ -62,6 +63,8 @@ def describes_table(path: str, table: str) -> bool:
 def convert_contract(source: Any, to: str = "native", *, table: str | None = None) -> str:
     """A contract of any format as `native` or `odcs` YAML with the same verdicts."""
     contract = load_contract(source, table=table or ())
+    if isinstance(contract, Combined):
+        raise ContractError("This is several contracts. Convert each of its `parts` by itself.")
     if to == "odcs":
         from dataraft_dbt.contracts.odcs.writing import write_odcs
 
@@ -103,9 +106,10 @@ def _is_odcs(document: Document) -> bool:
 
 def _from_object(source: Any, dialect: str) -> Contract:
     if isinstance(source, Contract):
-        source = in_dialect(source, dialect)
-        validate(source)
-        return source
+        contract = in_dialect(source, dialect)
+        for part in parts_of(contract):
+            validate(part)
+        return contract
     ancestry = (source if isinstance(source, type) else type(source)).__mro__
     if any(ancestor.__module__.startswith("pandera.") for ancestor in ancestry):
         from dataraft_dbt.contracts.pandera.reading import read_pandera

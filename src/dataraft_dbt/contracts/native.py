@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from dataraft_dbt.contracts.combining import Combined
 from dataraft_dbt.contracts.model import (
     LIMITS,
     UNNAMED,
@@ -41,6 +42,8 @@ def read_native(document: Document, dialect: str = UNNAMED) -> Contract:
 
 
 def write_native(contract: Contract) -> str:
+    if isinstance(contract, Combined):
+        return "---\n".join(map(write_native, contract.parts))
     is_named = not isinstance(contract.dialect, UnnamedDialect)
     return write_yaml(({"dialect": contract.dialect} if is_named else {}) | to_data(contract))
 
@@ -56,7 +59,8 @@ def in_dialect(contract: Contract, default: str) -> Contract:
 def stored_contract(data: dict[str, Any]) -> Contract:
     """The contract of a marker. It was validated when it was published."""
     data = {"dialect": "duckdb"} | data  # any other is stored
-    return decode(Document("a stored contract", ContractError), Contract, data)
+    kind = Combined if "parts" in data else Contract
+    return decode(Document("a stored contract", ContractError), kind, data)
 
 
 def validate(contract: Contract) -> None:
