@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from dataraft_dbt.checks.probe import Finding, Probe
-from dataraft_dbt.checks.query_samples import may_carry, sample_of_query
+from dataraft_dbt.checks.probe import Finding, Probe, UserQuery
+from dataraft_dbt.checks.query_samples import safe_sample
 from dataraft_dbt.checks.subject import Subject
 from dataraft_dbt.contracts.model import DbtTest, Rule
 from dataraft_dbt.contracts.rule_sql import parse_sql
@@ -25,8 +25,9 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
         raise ContractError("the test is not a plain SELECT. Rewrite it, or waive it.")
     sql, reads = _redirect(subject, test, tree)
     sql += "" if test.limit is None else f"\nlimit {int(test.limit)}"
-    sensitive = test.sensitive.union(*(table.sensitive for table in subject.frozen.values()))
     calculation = test.fail_calc
+    # A subquery in `fail_calc` reads what the tree doesn't show.
+    query = UserQuery(sql=sql, tree=None if "select" in calculation.lower() else tree)
 
     def judge() -> Finding:
         try:
@@ -46,7 +47,7 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
             status="failed" if failed else "warned" if warns else "passed",
             failed_rows=int(failures) if counts_rows else None,
             values="" if counts_rows else f"fail_calc gave {failures}.",
-            sample=sample_of_query(subject, sql, tree, sensitive) if failed or warns else None,
+            sample=safe_sample(subject, query) if failed or warns else None,
         )
 
     named = (subject.this.find(name.name) for name in tree.find_all(exp.Identifier))
@@ -54,7 +55,7 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
         judge=judge,
         columns=tuple({f.name: 0 for f in named if f}),
         reads=reads,
-        may_read_sensitive=may_carry(tree, sensitive),
+        query=query,
     )
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample, Status
 from dataraft_dbt.checks.planner import Planned, plan
 from dataraft_dbt.checks.probe import Finding, Probe, decided
-from dataraft_dbt.checks.samples import take_sample
+from dataraft_dbt.checks.samples import discreetly, sample_of
 from dataraft_dbt.checks.subject import Subject
 from dataraft_dbt.contracts.quantities import allowance
 from dataraft_dbt.engines.protocol import QueryError
@@ -28,7 +28,7 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
     values = _scan(subject, list({sql: 0 for probe in probes for sql in probe.aggregates}))
     results, samples = [], []
     for check, probe in zip(planned, probes, strict=True):
-        finding = _judge(probe, values)
+        finding = discreetly(subject, probe, _judge(probe, values))
         status = _status(check, finding, subject.this.rows)
         counts_own_rows = finding.failed_rows is not None and check.kind not in (
             "query",
@@ -48,10 +48,7 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
             )
         )
         if status in ("failed", "warned", "error"):
-            is_sensitive = _is_sensitive(subject, probe)
-            samples.append(
-                take_sample(subject.engine, check.name, finding, is_sensitive=is_sensitive)
-            )
+            samples.append(sample_of(subject, check.name, probe, finding))
     quality = Quality.of(results, has_contract=subject.contract is not None)
     return Checked(quality, tuple(filter(None, samples)))
 
@@ -95,7 +92,7 @@ def _judge(probe: Probe, values: Mapping[str, Any]) -> Finding:
 
 def _could_not_run(error: ContractError | QueryError) -> Finding:
     text = error.text if isinstance(error, QueryError) else ""
-    return Finding(status="error", detail=str(error), values="" if str(error) in text else text)
+    return Finding(status="error", detail=str(error), values=text)
 
 
 def _status(check: Planned, finding: Finding, rows: int) -> Status:
@@ -105,9 +102,3 @@ def _status(check: Planned, finding: Finding, rows: int) -> Status:
     if tolerance and finding.failed_rows and tolerance.covers(finding.failed_rows, rows):
         return "passed"
     return "warned" if check.severity == "warn" else "failed"
-
-
-def _is_sensitive(subject: Subject, probe: Probe) -> bool:
-    sensitive = subject.this.sensitive
-    named = {name.lower() for name in probe.columns} or sensitive
-    return probe.may_read_sensitive or not sensitive.isdisjoint(named)

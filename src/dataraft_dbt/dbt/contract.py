@@ -137,11 +137,9 @@ def _test_rule(manifest: Manifest, node: Node, label: str, test: Node) -> Rule:
     if not test.compiled_code:
         return Rule(name=label, unsupported="dbt has not compiled this test; `dbt compile` does")
     config = test.config
-    read = [manifest.nodes[key] for key in test.depends_on.nodes if key in manifest.nodes]
     code = DbtTest(
         sql=test.compiled_code,
         tested=_relation(node),
-        sensitive=frozenset(name.lower() for other in read for name in sensitive_columns(other)),
         fail_calc=config.get("fail_calc") or "count(*)",
         warn_if=config.get("warn_if") or "!= 0",
         error_if=config.get("error_if") or "!= 0",
