@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -12,12 +12,15 @@ from dataraft_dbt.contracts.model import Column, Contract, DbtTest, Rows, Rule
 from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.nodes import label_tests, owner, sensitive_columns, tests_of
 from dataraft_dbt.dbt.relations import relation_of
+from dataraft_dbt.dbt.run_results import NodeResult
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded, quote
 from dataraft_dbt.sql.types import declared_types
 
 
-def dbt_contract(manifest: Manifest, node: Node) -> Contract:
+def dbt_contract(
+    manifest: Manifest, node: Node, results: Mapping[str, NodeResult] | None = None
+) -> Contract:
     """dbt's defaults hold: NULLs and empty tables pass, and so do undeclared columns unless the
     model's contract is enforced."""
     constraints = list(declared_constraints(node))

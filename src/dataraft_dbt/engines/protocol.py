@@ -134,9 +134,15 @@ class Engine(ABC):
         """Close what we opened. A caller's connection stays open, and as it was."""
 
     def reach_sources(  # noqa: B027
-        self, project_dir: Path | None, profile: Mapping[str, Any] | None = None
+        self,
+        project_dir: Path | None,
+        profile: Mapping[str, Any] | None = None,
+        hooks: Sequence[str] = (),
     ) -> None:
-        """Learn what dbt's session had. `profile` counts if the lake wasn't opened by one."""
+        """Learn what dbt's session had: its folder, its profile and its `on-run-start` SQL.
+
+        `profile` counts only if the lake wasn't opened by one.
+        """
 
     def as_dbt(self, sql: str) -> AbstractContextManager[None]:
         """Meanwhile `rows` and `describe` use a session like dbt's, fit to run `sql`."""

@@ -115,12 +115,17 @@ class DuckDbEngine(Engine):
         return self.qualified(relation) if copy == _temporary_copy(relation) else copy
 
     def reach_sources(
-        self, project_dir: Path | None, profile: Mapping[str, Any] | None = None
+        self,
+        project_dir: Path | None,
+        profile: Mapping[str, Any] | None = None,
+        hooks: Sequence[str] = (),
     ) -> None:
         self._end_tests()
         profile = self.address.settings if isinstance(self.address, Profile) else profile or {}
         project = project_dir and project_dir.resolve()
-        self._dbt = LikeDbt(self.connection, is_ours=self.is_ours, profile=profile, project=project)
+        self._dbt = LikeDbt(
+            self.connection, is_ours=self.is_ours, profile=profile, project=project, hooks=hooks
+        )
         self._dbt.find_project_files(self.main)
         if profile and self.is_ours:
             self._dbt.load_extensions(self.main)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,10 @@ from dataraft_dbt.sql.text import literal, quote
 # Settings of the caller's session that a view's values can depend on.
 _INHERITED = ("TimeZone", "Calendar", "default_collation", "integer_division", "file_search_path")
 _START_OF_PATH = re.compile(r"""['"](?:\./)*([^'"/\\]+)""")
+_SETS_UP = re.compile(
+    r"(?is)(\s|--[^\n]*\n|/\*((?!\*/).)*\*/)*"
+    r"(set|load|attach|create\s+(or\s+replace\s+)?(temporary\s+)?secret)\b"
+)
 _working_directory = threading.RLock()
 
 
@@ -35,9 +39,10 @@ class LikeDbt:
         is_ours: bool,
         profile: Mapping[str, Any],
         project: Path | None = None,
+        hooks: Sequence[str] = (),
     ) -> None:
         self._connection, self._is_ours = connection, is_ours
-        self.profile, self._project = profile, project
+        self.profile, self._project, self._hooks = profile, project, hooks
         self._plugins: Plugins | None = None
         self._starts: set[str] | None = None
 
@@ -47,13 +52,27 @@ class LikeDbt:
 
     def prepare(self, session: Session) -> None:
         """What only views, tests and other databases need, in dbt's order."""
-        if self._is_ours and self.profile and not self._plugins:
-            with self.in_project(session):
+        if self._is_ours and not self._plugins:
+            with self.in_project(session, "\n".join(self._hooks)):
                 _set_up(session, steps.secrets(self.profile))
                 register_filesystems(self._connection, self.profile)
                 plugins = Plugins(self._connection, self.profile, self._project or Path.cwd())
                 _set_up(session, steps.attachments(self.profile))
+                self._repeat_hooks()
             self._plugins, self._starts = plugins, None
+
+    def _repeat_hooks(self) -> None:
+        """Those statements whose effect ended with dbt's process. As there, a cursor of their own
+        keeps session settings from the tests."""
+        with closing(self._connection.cursor()) as cursor:
+            statements = []
+            for hook in self._hooks:
+                with suppress(duckdb.Error):  # an extension's syntax
+                    statements += cursor.extract_statements(hook)
+            for statement in statements:
+                if _SETS_UP.match(statement.query):
+                    with suppress(duckdb.Error):  # such as an attachment that is there
+                        cursor.execute(statement.query)
 
     def configure(self, session: Session, *, is_test: bool = False) -> None:
         """On a caller's connection a view follows its settings, and a test the profile's."""
@@ -133,6 +152,7 @@ class LikeDbt:
             or any(path.startswith(("ducklake:", "sqlite:", "duckdb:")) for path in attached)
             or query_plugins(self.profile)
             or self.profile.get("filesystems")
+            or any(re.search(r"(?i)\b(attach|file_search_path)\b", hook) for hook in self._hooks)
         )
 
 
