@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from dataraft_dbt.checks.columns import conditions
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
-from dataraft_dbt.checks.subject import Baseline, Subject
+from dataraft_dbt.checks.subject import Baseline, Readable, Subject
 from dataraft_dbt.contracts.combining import parts_of
 from dataraft_dbt.contracts.compatibility import compare_contracts, lost_or_retyped
 from dataraft_dbt.contracts.model import Contract, Freshness, Rule
@@ -24,6 +25,9 @@ from dataraft_dbt.sql.types import TIMESTAMPS
 
 NOTHING_EARLIER = Finding(
     status="not_compared", detail="no earlier release has anything to compare with"
+)
+_NOTHING_LEFT = Finding(
+    status="not_compared", detail="the earlier release is pruned, and didn't store this figure"
 )
 
 
@@ -55,6 +59,27 @@ def moved(before: Any, after: Any, max_change: int | float | str) -> Finding:
     )
 
 
+def noting(finding: Finding, figure: str, value: Any) -> Finding:
+    """The finding, with the value to store under `figure`, which says what was measured."""
+    number = int(value) if isinstance(value, bool) else value
+    return replace(finding, figures={figure: None if number is None else str(number)})
+
+
+def since(
+    earlier: Readable | None,
+    figure: str,
+    measure: Callable[[Readable], Any],
+    compare: Callable[[Any], Finding],
+) -> Finding:
+    """Compare with the figure that the earlier release stored, or else measure its rows."""
+    if earlier is None:
+        return NOTHING_EARLIER
+    if figure in earlier.figures:
+        stored = earlier.figures[figure]
+        return compare(None if stored is None else Decimal(stored))
+    return _NOTHING_LEFT if earlier.sql is None else compare(measure(earlier))
+
+
 def row_change(subject: Subject, max_change: int | str) -> Probe:
     if subject.earlier is None:
         return decided(NOTHING_EARLIER)
@@ -66,22 +91,28 @@ def row_change(subject: Subject, max_change: int | str) -> Probe:
 
 def null_share(subject: Subject, rule: Rule) -> Probe:
     name = subject.this.field(rule.null_share or "").name
-    earlier = subject.earlier
-    if earlier is None or not earlier.find(name):
-        return decided(NOTHING_EARLIER, name)
-    nulls = f"count(case when {conditions(subject, name).missing()} then 1 end)"
-    as_before = (
-        f"select {quote(earlier.field(name).name)} as {quote(name)} from {earlier.table} as t"
-    )
+    earlier = subject.earlier if subject.earlier and subject.earlier.find(name) else None
+    missing = conditions(subject, name).missing()
+    nulls = f"count(case when {missing} then 1 end)"
+    what = "NULLs" if missing == f"{quote(name)} is null" else "NULLs and NaNs"
+    figure = f"{what} in {folded(name)}"
     allowed = allowance(rule.max_change or 0)
 
-    def judge(now: int) -> Finding:
-        [(then,)] = subject.engine.rows(f"select {nulls} from ({as_before}) as this")
-        old, new = Fraction(then, earlier.rows or 1), Fraction(now, subject.this.rows or 1)
+    def count_in(table: Readable) -> Any:
+        column = f"select {quote(table.field(name).name)} as {quote(name)} from {table.table} as t"
+        return subject.engine.rows(f"select {nulls} from ({column}) as this")[0][0]
+
+    def compare(now: int, then: Any) -> Finding:
+        assert earlier is not None
+        old, new = Fraction(int(then), earlier.rows or 1), Fraction(now, subject.this.rows or 1)
         shares = f"NULLs went from {float(old):.2%} to {float(new):.2%} of rows"
         return verdict(allowed.covers(abs(new - old), 1), f"{shares}; {rule.max_change} is allowed")
 
-    return Probe(aggregates=(nulls,), judge=judge, columns=(name,), reads=(earlier.label,))
+    def judge(now: int) -> Finding:
+        return noting(since(earlier, figure, count_in, partial(compare, now)), figure, now)
+
+    reads = (earlier.label,) if earlier else ()
+    return Probe(aggregates=(nulls,), judge=judge, columns=(name,), reads=reads)
 
 
 def freshness(subject: Subject, rule: Freshness) -> Probe:
