@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +15,7 @@ from dataraft_dbt.checks.nested import nested_rule
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
 from dataraft_dbt.checks.python_rules import python_check
 from dataraft_dbt.checks.subject import Subject, matching
+from dataraft_dbt.contracts.combining import Combined, free_name
 from dataraft_dbt.contracts.model import (
     LIMITS,
     Column,
@@ -28,13 +31,17 @@ from dataraft_dbt.sql.types import Field
 
 
 class Planned(Struct, frozen=True):
-    """`build` raises `ContractError` if the check can't be put to this table."""
+    """`build` raises `ContractError` if the check can't be put to this table.
+
+    `about` tells it from another contract's check of the same name and kind.
+    """
 
     name: str
     kind: str
     build: Callable[[], Probe]
     severity: str = "error"
     tolerate: int | str | None = None
+    about: object = None
 
 
 def plan(subject: Subject) -> list[Planned]:
@@ -48,7 +55,35 @@ def plan(subject: Subject) -> list[Planned]:
     return planned
 
 
+def _checks_of_all(subject: Subject, parts: Sequence[Contract]) -> Iterator[Planned]:
+    """Each part is judged as if it stood alone. What several ask for is one check."""
+    alike: dict[str, list[Planned]] = {}
+    for position, part in enumerate(parts, 1):
+        for check in _contract_checks(replace(subject, contract=part), part):
+            first = alike.get(folded(check.name), [check])[0]
+            if (first.kind, first.about) != (check.kind, check.about):
+                check = replace(check, name=free_name(check.name, position, alike))
+            alike.setdefault(folded(check.name), []).append(check)
+    for checks in alike.values():
+        yield replace(checks[0], build=partial(_worst_of, checks))
+
+
+def _worst_of(checks: Sequence[Planned]) -> Probe:
+    probes = [check.build() for check in checks]
+
+    def judge(*values: Any) -> Finding:
+        rest = iter(values)
+        findings = [probe.judge(*islice(rest, len(probe.aggregates))) for probe in probes]
+        return max(findings, key=lambda found: (found.status == "failed", found.failed_rows or 0))
+
+    aggregates = tuple(sql for probe in probes for sql in probe.aggregates)
+    return replace(probes[0], aggregates=aggregates, judge=judge)
+
+
 def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
+    if isinstance(contract, Combined):
+        yield from _checks_of_all(subject, contract.parts)
+        return
     declared = set(map(folded, contract.columns))
     for name, column in contract.columns.items():
         fields = matching(subject.this, name, column)
@@ -59,14 +94,16 @@ def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
         for field in fields:
             for kind, build in _column_checks(subject, field, column):
                 yield Planned(f"{field.name if column.regex else name}.{kind}", kind, build)
+    dated_by = contract.freshness and folded(contract.freshness.column)
+    about = {"key": set(map(folded, contract.key)), "freshness": dated_by}
     for kind, build in _table_checks(subject, contract):
-        yield Planned(kind, kind, build)
+        yield Planned(kind, kind, build, about=about.get(kind))
     optional = [name for name, column in contract.columns.items() if not column.required]
     absent = {folded(name) for name in optional if not subject.this.find(name)}
     for written in contract.rules:
         for rule in _on_present_columns(subject, written, absent):
             build = partial(_rule_probe, subject, rule)
-            yield Planned(rule.name, rule.kind, build, rule.severity, rule.tolerate)
+            yield Planned(rule.name, rule.kind, build, rule.severity, rule.tolerate, about=rule)
 
 
 def _on_present_columns(subject: Subject, rule: Rule, absent: set[str]) -> Iterator[Rule]:

@@ -20,6 +20,7 @@ from dataraft_dbt.errors import ContractError
 class Checked(Struct, frozen=True):
     quality: Quality
     samples: tuple[Sample, ...]
+    figures: dict[str, str | None] = {}
 
 
 def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
