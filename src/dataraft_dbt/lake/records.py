@@ -88,6 +88,8 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         view: The release's own view in its layer.
         previous: The release that was current when the run began.
         is_backfill: It was stored without becoming current.
+        figures: What its drift checks measured, as text. They are kept apart from `checks`, which
+            go into messages.
     """
 
     id: str
@@ -109,6 +111,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     view: Relation | None
     previous: str | None
     is_backfill: bool
+    figures: dict[str, str | None] = {}
 
     @property
     def asset(self) -> str:

@@ -88,6 +88,7 @@ def record(
             view=view if all_passed else None,
             previous=draft.current(one.asset),
             is_backfill=one.is_backfill,
+            figures=checked.figures if all_passed else {},
         )
         draft.add_run(run, candidate, checked.samples, request.idempotency_key)
         runs.append(run)

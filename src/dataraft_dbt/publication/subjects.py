@@ -89,6 +89,7 @@ def subjects(
             label=f"release {run.id} of {run.asset}",
             fields=run.fields,
             rows=run.rows,
+            figures=run.figures,
             marks=partial(project.of_release if project else marks_of_run, run),
         )
 
