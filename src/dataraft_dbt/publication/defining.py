@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.manifest import Manifest, Node
 from dataraft_dbt.dbt.provenance import Provenance, describe
 from dataraft_dbt.dbt.relations import relation_of
+from dataraft_dbt.dbt.run_results import NodeResult
 from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.lake.arguments import as_name
@@ -81,7 +82,7 @@ def require_whole_bundles(manifest: Manifest, models: Sequence[Model]) -> None:
 
 
 def define(build: BuildResult, model: Model, config: LakeConfig) -> Defined:
-    contract = contract_of(model, build.manifest, build.project_dir, config.dialect)
+    contract = contract_of(model, build.manifest, build.project_dir, config.dialect, build.results)
     code_version, provenance = describe(build, model.node)
     item = model.item
     definition = Definition(
@@ -112,7 +113,11 @@ def comparable(definition: Definition) -> dict[str, Any]:
 
 
 def contract_of(
-    model: Model, manifest: Manifest, project_dir: Path | None, dialect: str
+    model: Model,
+    manifest: Manifest,
+    project_dir: Path | None,
+    dialect: str,
+    results: Mapping[str, NodeResult] | None = None,
 ) -> Contract | None:
     source = model.item.contract
     if source is None and (source := model.marking.contract) and source != "dbt":
@@ -127,7 +132,7 @@ def contract_of(
     if isinstance(source, str) and source == "dbt":
         from dataraft_dbt.dbt.contract import dbt_contract
 
-        contract = dbt_contract(manifest, model.node)
+        contract = dbt_contract(manifest, model.node, results)
     else:
         if isinstance(source, str | os.PathLike) and project_dir and not _file(source).exists():
             source = project_dir / source if _file(project_dir / source).exists() else source

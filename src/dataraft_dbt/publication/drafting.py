@@ -16,6 +16,7 @@ from dataraft_dbt.dbt.portable import portable_contract
 from dataraft_dbt.display import cell
 from dataraft_dbt.documents.yaml_text import write_yaml
 from dataraft_dbt.lake.lake import opened
+from dataraft_dbt.publication.dbt_session import reach_sources
 from dataraft_dbt.publication.defining import resolve_models
 from dataraft_dbt.publication.dry_run import live_member, read_project, with_settings
 from dataraft_dbt.publication.request import Item
@@ -31,7 +32,7 @@ def draft_from_manifest(lake: Any, manifest: Manifest, project: Path | None, nam
     [model] = resolve_models(manifest, [Item(name)])
     node = model.node
     with opened(with_settings(lake, project)) as reading:
-        reading.engine.reach_sources(project)
+        reach_sources(reading, manifest, project)
         table = live_member(reading, manifest, model, None).readable()
         dialect = reading.engine.dialect.name
         observed = observe(reading.engine, table)

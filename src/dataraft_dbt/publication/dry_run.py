@@ -23,6 +23,7 @@ from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.errors import LakeError, PublicationRefused
 from dataraft_dbt.lake.config import LakeConfig
 from dataraft_dbt.lake.lake import Lake, log, opened
+from dataraft_dbt.publication.dbt_session import reach_sources
 from dataraft_dbt.publication.defining import Model, contract_of, resolve_models
 from dataraft_dbt.publication.request import Item, Request
 from dataraft_dbt.publication.subjects import Member, live_table, require_known_waivers, subjects
@@ -98,7 +99,7 @@ def check_models(
     with opened(with_settings(given, project)) as lake:
         dialect = lake.config.dialect
         contracts = [contract_of(model, manifest, project, dialect) for model in models]
-        lake.engine.reach_sources(project)
+        reach_sources(lake, manifest, project)
 
         def unpublished(asset: str) -> Readable | None:
             for node in chain.from_iterable(manifest.relations_by_name.values()):

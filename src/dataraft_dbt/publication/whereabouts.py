@@ -15,6 +15,7 @@ from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.lake.config import LakeConfig
 from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.publication.dbt_session import reach_sources
 from dataraft_dbt.publication.defining import Model
 from dataraft_dbt.publication.request import Request
 
@@ -42,7 +43,7 @@ def locate_sources(
         )
     if not isinstance(lake.config.location, Profile) and "origin" not in request.waive:
         _refuse_namesake(lake, build)
-    engine.reach_sources(build.project_dir)
+    reach_sources(lake, build.manifest, build.project_dir, build)
     databases = {model.built.database: model.built for model in models}
     here = {name: engine.locate(built).database for name, built in databases.items()}
     return [replace(model.built, database=here[model.built.database]) for model in models]
