@@ -45,6 +45,10 @@ def column(keys):
         (column("pattern: \u2018[a-z]+\u2019"), "line 3: .* curly quote"),
         (column("excluded:\n      - #N/A\n      - x"), "line 4: an item of 'excluded' is blank"),
         (column("values:\n      - x\n      -"), "line 5: an item of 'values' is blank"),
+        (column("excluded: [x,\u00a0test]"), "line 3: .* invisible space"),
+        ("id:\u00a0x\ncolumns: {}", "line 2: not valid YAML.* Line 1 has a no-break"),
+        (column("dtype: int64"), "line 3: `dtype` is pandera's"),
+        ("api: pandas\n" + column("{dtype: date, gt: 1/2/2024}"), "line 4: .* the year first"),
         (column("excluded: [NULL]"), "line 3: 'excluded' can't list null"),
         (column("{values: [x, null], nullable: false}"), "line 3: `values` lists null"),
         (column("min: 31/01/2024"), "line 3: .* the year first"),
@@ -108,10 +112,10 @@ def test_a_comment_that_hides_nothing_loads(shop, sql):
     assert shop.failures("select 9 as a", RULE + sql) == {"r": 1}
 
 
-WORDS = st.lists(st.sampled_from(["a", " ", "b" * 60, "\n", "--", "'", "\u201c", ","]), max_size=8)
+PIECES = st.sampled_from(["a", " ", "b" * 60, "\n", "--", "'", "\u201c", "\u00a0", ","])
 
 
-@given(WORDS.map("".join))
+@given(st.lists(PIECES, max_size=8).map("".join))
 def test_nothing_that_we_write_is_taken_for_a_slip(load, text):
     comment = text.replace("\n", "\n--").strip()
     rule = dr.Rule(name="r", check=f"a > 0 -- {comment}".strip())
@@ -147,6 +151,12 @@ def test_lint_finds_a_rules_bound_that_no_value_can_meet(load):
 def test_another_tools_file_is_named_with_the_way_to_a_contract(load, text, message):
     with pytest.raises(dr.ContractError, match=message):
         load(text)
+
+
+def test_a_column_that_was_pii_before_its_conversion_to_odcs_is_sensitive(load):
+    marked = ODCS + "        customProperties: [{property: pii, value: 'True'}]"
+    assert load(marked).columns["a"].sensitive
+    assert not load(marked.replace("True", "False")).columns["a"].sensitive
 
 
 def test_names_that_differ_beyond_ascii_are_two_columns(shop):

@@ -12,6 +12,10 @@ def refuse_foreign(document: Document) -> None:
     if found := _recognised(keys):
         name, remedy = found
         raise document.error((), f"this is {name}, which can't be read as a contract. {remedy}")
+    dtypes = [at for at in document.lines if at[:1] == ("columns",) and at[2:] == ("dtype",)]
+    if dtypes and not keys & {"schema_type", "api"}:
+        advice = "Write `type`, or for a pandera schema add the line `schema_type: dataframe`."
+        raise document.error(dtypes[0], f"`dtype` is pandera's key. {advice}")
 
 
 def _recognised(keys: set[str]) -> tuple[str, str] | None:
@@ -20,7 +24,7 @@ def _recognised(keys: set[str]) -> tuple[str, str] | None:
     if "dataContractSpecification" in keys or keys >= {"info", "models"}:
         return (
             "a Data Contract Specification file",
-            "Convert it to ODCS with datacontract-cli: "
+            "Convert it to ODCS with datacontract-cli 1.x: "
             "`datacontract export odcs FILE --output contract.odcs.yaml`.",
         )
     if any(key.startswith(("checks for ", "for each ")) for key in keys):

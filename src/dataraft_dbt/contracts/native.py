@@ -74,7 +74,7 @@ def validate(contract: Contract) -> None:
     for location, limits in _all_limits(contract):
         about = limits.column if isinstance(limits, Rule) else location[1]
         if folded(str(about)) not in texts and not _is_text(limits):
-            _require_plain_bounds(limits, location)
+            _require_plain_bounds(limits, str(about or "the measure"), location)
         for key in ("pattern", "search"):
             pattern = getattr(limits, key)
             if pattern is not None and (fault := pattern_fault(pattern)):
@@ -104,11 +104,11 @@ def _is_text(limits: Limits) -> bool:
     return any(kind.name in (*TEXTS, "string") for kind in declared_types(declared or "int"))
 
 
-def _require_plain_bounds(limits: Limits, location: Location) -> None:
+def _require_plain_bounds(limits: Limits, about: str, location: Location) -> None:
     for key in ("min", "max", "above", "below", "multiple_of"):
         if isinstance(bound := getattr(limits, key), str) and (advice := local_spelling(bound)):
-            problem = f"`{key}` is {bound!r}. {advice} If it is text, declare `type: string`."
-            raise Misplaced(problem, *location, key)
+            advice += " If it is text, declare the type `string`."
+            raise Misplaced(f"`{key}` of {about} is {bound!r}. {advice}", *location, key)
 
 
 def _all_limits(contract: Contract) -> Iterator[tuple[Location, Limits]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataraft_dbt.documents.yaml_text import CURLY_QUOTES, Document, Scalar
+from dataraft_dbt.documents.yaml_text import CURLY_QUOTES, INVISIBLE, Document, Scalar
 
 # The keys of every format, by what they hold.
 _SQL = {"check", "query", "measure"}
@@ -40,6 +40,8 @@ def _slip(key: str, scalar: Scalar, *, is_item: bool) -> str | None:
             f"{text[:60]} has a curly quote, which YAML takes as part of the value. "
             "Use straight quotes, around the curly ones if those are meant."
         )
+    if INVISIBLE.search(text):
+        return f"{text[:60]!r} has a no-break or invisible space. Retype it, or quote the value."
     if key in _LISTS and is_item and not text:
         return f"an item of {key!r} is blank. Remove it, or quote a value that starts with #."
     if key in _FORBIDDEN and not is_item and len(text.split()) > 1:

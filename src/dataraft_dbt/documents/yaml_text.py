@@ -19,6 +19,7 @@ MAX_VALUES = 200_000  # counted with aliases expanded
 MAX_CHARACTERS = 10 * MAX_BYTES  # likewise
 
 CURLY_QUOTES = tuple("\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb")
+INVISIBLE = re.compile("[\u00a0\u200b\u202f\u2060\ufeff]")  # what pasting brings along
 
 Location = tuple[str | int, ...]
 
@@ -87,6 +88,10 @@ def parse_yaml(content: str | bytes, name: str, error_type: type[DataraftError])
         # The library's own text quotes the line, which in a profile may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "Indent with spaces, and quote text that holds `: ` or starts with a symbol."
+        typed = getattr(error.problem_mark, "buffer", None) or ""
+        if pasted := INVISIBLE.search(typed, 1):  # past the byte-order mark
+            at = typed.count("\n", 0, pasted.start()) + 1
+            hint += f" Line {at} has a no-break or invisible space: retype it."
         raise error_type(f"{name}, line {line}: not valid YAML: {error.problem}. {hint}") from None
     except ReaderError as error:
         raise document.error((), f"not text ({error.reason}). Save it as UTF-8.") from None
@@ -115,7 +120,8 @@ def write_yaml(data: Any, *, block: bool = False, for_dbt: bool = False) -> str:
 def _text(representer: Any, text: str) -> Any:
     """Text in a style in which no reader suspects a slip of the pen."""
     is_curly = text.startswith(CURLY_QUOTES) or text.endswith(CURLY_QUOTES)
-    style = "|" if "--" in text and " " in text else '"' if is_curly else None
+    style = '"' if is_curly or INVISIBLE.search(text) else None
+    style = "|" if "--" in text and " " in text else style
     return representer.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 

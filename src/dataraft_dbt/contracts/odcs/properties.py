@@ -57,7 +57,11 @@ def read_column(draft: Draft, prop: Property, at: Location) -> None:
 
 def _read(draft: Draft, place: Place, at: Location) -> None:
     prop = place.prop
-    if (prop.classification or "public").strip().lower() != "public":
+    # datacontract-cli keeps the Data Contract Specification's `pii` as a custom property.
+    is_pii = any(
+        one.property == "pii" and str(one.value).lower() == "true" for one in prop.custom_properties
+    )
+    if is_pii or (prop.classification or "public").strip().lower() != "public":
         draft.columns[place.column]["sensitive"] = True
     declared = _read_type(draft, place)
     if place.path:

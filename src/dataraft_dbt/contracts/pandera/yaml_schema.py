@@ -19,6 +19,7 @@ from dataraft_dbt.contracts.pandera.builtin_checks import BUILT_INS
 from dataraft_dbt.contracts.pandera.dtypes import sql_type
 from dataraft_dbt.contracts.pandera.index import NO_INDEX
 from dataraft_dbt.contracts.pandera.reading import read_pandera
+from dataraft_dbt.contracts.quantities import local_spelling
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document, Location
 from dataraft_dbt.errors import ContractError, did_you_mean, import_extra
@@ -187,7 +188,8 @@ class _Reader:
             first = [arguments.pop("value")] if "value" in arguments else []
             check: Check = build(*first, **arguments)
         except (TypeError, ValueError, ArithmeticError, re.error) as error:
-            problem = f"`{kind}` can't take these arguments ({error}). Correct them."
+            cause = str(error).partition(" You might")[0]  # pandas advises on its own arguments
+            problem = f"`{kind}` can't take these arguments ({cause}). Correct them."
             raise self._document.error(at, problem) from None
         for key, value in options.items():
             if value is not None:
@@ -225,6 +227,8 @@ def _typed(value: Any, type_name: str | None) -> Any:
         return timedelta(microseconds=value / 1000)
     if not isinstance(value, str):
         return value
+    if type_name in (*NUMBERS, *TIMESTAMPS, "date") and (advice := local_spelling(value)):
+        raise ValueError(f"{value!r} is ambiguous. {advice.rstrip('.')}")
     if type_name in NUMBERS:
         if not _NUMBER.fullmatch(value):
             raise ValueError(f"{value!r} is not a number")
