@@ -27,7 +27,7 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
     planned = plan(subject)
     probes = [_build(check) for check in planned]
     values = _scan(subject, list({sql: 0 for probe in probes for sql in probe.aggregates}))
-    results, samples = [], []
+    results, samples, figures = [], [], {}
     for check, probe in zip(planned, probes, strict=True):
         finding = discreetly(subject, probe, _judge(probe, values))
         status = _status(check, finding, subject.this.rows)
@@ -35,6 +35,7 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
             "query",
             "dbt_test",
         )
+        figures |= finding.figures
         results.append(
             CheckResult(
                 name=check.name,
@@ -51,7 +52,7 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
         if status in ("failed", "warned", "error"):
             samples.append(sample_of(subject, check.name, probe, finding))
     quality = Quality.of(results, has_contract=subject.contract is not None)
-    return Checked(quality, tuple(filter(None, samples)))
+    return Checked(quality, tuple(filter(None, samples)), figures)
 
 
 def _build(check: Planned) -> Probe:
