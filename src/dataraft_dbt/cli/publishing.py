@@ -101,12 +101,19 @@ def reply_to(outcome: dr.RunResult | dr.BundleResult) -> Reply:
     runs = [outcome] if isinstance(outcome, dr.RunResult) else list(outcome.runs.values())
     built = max((run.provenance for run in runs), key=lambda provenance: provenance.built_at)
     lines = [f"dbt build {built.invocation_id} of {built.built_at:%F %T} UTC", str(outcome)]
-    lines += [
-        f"See the failing rows: dataraft show {shlex.quote(run.asset)} --rows"
-        for run in runs
-        if any(check.failed_rows or check.status == "error" for check in run.quality.failures)
-    ]
+    lines += filter(None, map(_where_to_look, runs))
     return Reply("\n".join(lines), outcome.to_dict(), _CODES[outcome.status])
+
+
+def _where_to_look(run: dr.RunResult) -> str | None:
+    """The command that shows why a run was stopped, if it has more to show."""
+    stopping = {check.name for check in run.quality.failures}
+    try:
+        samples = [s for s in run.samples() if s.check in stopping] if stopping else []
+    except dr.LakeError:  # the outcome stands, even if the lake is busy by now
+        return None
+    what = "the failing rows" if any(sample.rows for sample in samples) else "more"
+    return f"See {what}: dataraft show {shlex.quote(run.asset)} --rows" if samples else None
 
 
 def _run_dbt(arguments: Namespace) -> dr.BuildResult:

@@ -117,6 +117,7 @@ class Source(_Part, frozen=True):
     relation_name: str | None = None
     config: dict[str, Any] = {}
     own_meta: dict[str, Any] | None = field(default=None, name="meta")
+    columns: dict[str, Column] = {}
     source_meta: dict[str, Any] | None = None
     unrendered_database: str | UnsetType | None = UNSET  # dbt 1.9 and later
     unrendered_schema: str | UnsetType | None = UNSET

@@ -145,9 +145,6 @@ class Ledger:
             f"run not in ({pruned})", newest=None, order="seq", kind=kinds, **wanted
         )
 
-    def samples(self, run_id: str) -> list[Sample]:
-        return self.samples_by_run([run_id]).get(run_id, [])
-
     def samples_by_run(self, ids: Collection[str]) -> dict[str, list[Sample]]:
         rows = self._select("run, body", _where((), {"run": ids}), self.tables.samples)
         return {run: msgspec.json.decode(body, type=list[Sample]) for run, body in rows}

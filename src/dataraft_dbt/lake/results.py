@@ -14,6 +14,7 @@ from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.display import html_table
 from dataraft_dbt.lake.lake import LakeHandle, opened
 from dataraft_dbt.lake.records import Run, RunStatus
+from dataraft_dbt.lake.sensitivity import showable_samples
 
 
 class Outputs(Struct, frozen=True, kw_only=True):
@@ -94,7 +95,7 @@ class RunResult(Struct, frozen=True, kw_only=True):
     def samples(self) -> list[Sample]:
         """A few failing rows for each check that failed or warned."""
         with opened(self.lake) as lake:
-            return lake.ledger.samples(self.id)
+            return showable_samples(lake.ledger, [self.record]).get(self.id, [])
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-ready, with counts and no values."""

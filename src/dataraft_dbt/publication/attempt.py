@@ -18,6 +18,7 @@ from dataraft_dbt.lake.lake import log
 from dataraft_dbt.lake.records import Bundle, Run, RunStatus
 from dataraft_dbt.publication.admission import Admitted
 from dataraft_dbt.publication.request import Request
+from dataraft_dbt.publication.sensitivity import ProjectMarks
 from dataraft_dbt.publication.subjects import Member, live_table, require_known_waivers, subjects
 
 
@@ -80,7 +81,7 @@ def record(
             business_date=request.business_date,
             bundle=Bundle(id=bundle_id, name=name, assets=assets) if request.is_bundle else None,
             fields=candidate.fields,
-            sensitive=tuple(sorted(subject.this.sensitive)),
+            sensitive=subject.declared_sensitive,
             rows=candidate.rows,
             verdict=checked.quality.status,
             checks=checked.quality.checks,
@@ -98,6 +99,8 @@ def record(
 def _subjects(
     draft: Draft, admitted: Sequence[Admitted], tables: Sequence[Candidate], request: Request
 ) -> list[Subject]:
+    build = admitted[0].defined.build
+    project = ProjectMarks(draft.lake, build.manifest, build.project_dir)
     members = [
         Member(
             model=one.defined.model,
@@ -108,6 +111,7 @@ def _subjects(
             current=one.current,
             earlier=one.earlier,
             exposures=one.defined.provenance.exposures,
+            project=project,
         )
         for one, table in zip(admitted, tables, strict=True)
     ]

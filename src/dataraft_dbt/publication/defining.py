@@ -43,6 +43,7 @@ class Model(Struct, frozen=True, kw_only=True):
 
 
 class Defined(Struct, frozen=True, kw_only=True):
+    build: BuildResult
     model: Model
     definition: Definition
     version: str
@@ -94,6 +95,7 @@ def define(build: BuildResult, model: Model, config: LakeConfig) -> Defined:
     )
     digest = hashlib.sha256(msgspec.json.encode(comparable(definition), order="sorted"))
     return Defined(
+        build=build,
         model=model,
         definition=definition,
         version=item.version or digest.hexdigest()[:16],

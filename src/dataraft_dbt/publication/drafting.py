@@ -20,6 +20,7 @@ from dataraft_dbt.publication.dbt_session import reach_sources
 from dataraft_dbt.publication.defining import resolve_models
 from dataraft_dbt.publication.dry_run import live_member, read_project, with_settings
 from dataraft_dbt.publication.request import Item
+from dataraft_dbt.publication.sensitivity import ProjectMarks
 from dataraft_dbt.sql.text import folded, folded_among
 
 
@@ -33,7 +34,8 @@ def draft_from_manifest(lake: Any, manifest: Manifest, project: Path | None, nam
     node = model.node
     with opened(with_settings(lake, project)) as reading:
         reach_sources(reading, manifest, project)
-        table = live_member(reading, manifest, model, None).readable()
+        marks = ProjectMarks(reading, manifest, project)
+        table = live_member(reading, manifest, model, None, marks).readable()
         dialect = reading.engine.dialect.name
         observed = observe(reading.engine, table)
     declared = portable_contract(manifest, node)

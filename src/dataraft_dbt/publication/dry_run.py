@@ -26,6 +26,7 @@ from dataraft_dbt.lake.lake import Lake, log, opened
 from dataraft_dbt.publication.dbt_session import reach_sources
 from dataraft_dbt.publication.defining import Model, contract_of, resolve_models
 from dataraft_dbt.publication.request import Item, Request
+from dataraft_dbt.publication.sensitivity import ProjectMarks
 from dataraft_dbt.publication.subjects import Member, live_table, require_known_waivers, subjects
 
 
@@ -100,17 +101,18 @@ def check_models(
         dialect = lake.config.dialect
         contracts = [contract_of(model, manifest, project, dialect) for model in models]
         reach_sources(lake, manifest, project)
+        marks = ProjectMarks(lake, manifest, project)
 
         def unpublished(asset: str) -> Readable | None:
             for node in chain.from_iterable(manifest.relations_by_name.values()):
                 if nodes.asset_of(node).lower() == asset.lower():
                     [other] = resolve_models(manifest, [Item(node.unique_id)])
                     contract = contract_of(other, manifest, project, dialect)
-                    return live_member(lake, manifest, other, contract).readable()
+                    return live_member(lake, manifest, other, contract, marks).readable()
             return None
 
         members = [
-            live_member(lake, manifest, m, c) for m, c in zip(models, contracts, strict=True)
+            live_member(lake, manifest, m, c, marks) for m, c in zip(models, contracts, strict=True)
         ]
         checked = subjects(lake, members, datetime.now(timezone.utc), unpublished)
         require_known_waivers(request, [model.asset for model in models], checked)
@@ -129,7 +131,9 @@ def check_models(
         return reports
 
 
-def live_member(lake: Lake, manifest: Manifest, model: Model, contract: Contract | None) -> Member:
+def live_member(
+    lake: Lake, manifest: Manifest, model: Model, contract: Contract | None, marks: ProjectMarks
+) -> Member:
     if model.node.is_ephemeral:
         raise PublicationRefused(
             "ephemeral", f"{model.node.unique_id} is ephemeral. Materialize it to check it."
@@ -154,4 +158,5 @@ def live_member(lake: Lake, manifest: Manifest, model: Model, contract: Contract
         current=current,
         earlier=current,
         exposures=tuple(nodes.downstream_exposures(manifest, model.node)),
+        project=marks,
     )

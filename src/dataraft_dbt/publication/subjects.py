@@ -9,10 +9,9 @@ from functools import cache, partial
 from msgspec import Struct
 
 from dataraft_dbt.checks.planner import plan
-from dataraft_dbt.checks.subject import Baseline, Readable, Subject, Surroundings
+from dataraft_dbt.checks.subject import Baseline, Readable, Subject
 from dataraft_dbt.contracts.model import GATES, Contract
 from dataraft_dbt.contracts.sensitivity import Marks
-from dataraft_dbt.dbt.nodes import sensitive_columns
 from dataraft_dbt.engines.storage import Candidate, Relation
 from dataraft_dbt.errors import ConfigError, ContractError, did_you_mean
 from dataraft_dbt.lake.lake import Lake
@@ -34,7 +33,7 @@ class Member(Struct, frozen=True, kw_only=True):
     current: Run | None
     earlier: Run | None
     exposures: tuple[str, ...]
-    project: ProjectMarks | None = None
+    project: ProjectMarks
 
     def baseline(self) -> Baseline | None:
         if self.current is None:
@@ -52,16 +51,13 @@ class Member(Struct, frozen=True, kw_only=True):
         )
 
     def declared_marks(self) -> Marks:
-        if self.project is None:
-            return Marks.of(self.contract) | Marks.named(sensitive_columns(self.model.node))
         is_own = self.contract is not None and self.model.item.contract is None
         marks = self.project.declared(self.model.node, has_own_contract=is_own)
         return marks | Marks.of(self.contract)
 
     def marks(self) -> Marks:
         marks = self.declared_marks()
-        if self.project:
-            marks |= self.project.recorded(self.model.asset, self.model.node.unique_id)
+        marks |= self.project.recorded(self.model.asset, self.model.node.unique_id)
         return marks | marks_of_run(self.earlier) if self.earlier else marks
 
     def declared_sensitive(self) -> tuple[str, ...]:
@@ -90,7 +86,7 @@ def subjects(
             fields=run.fields,
             rows=run.rows,
             figures=run.figures,
-            marks=partial(project.of_release if project else marks_of_run, run),
+            marks=partial(project.of_release, run),
         )
 
     @cache
@@ -116,7 +112,7 @@ def subjects(
             now=now,
             current=member.baseline(),
             earlier=release(member.earlier) if member.earlier else None,
-            surroundings=project or Surroundings(),
+            surroundings=project,
             declared_sensitive=member.declared_sensitive(),
         )
         for member in members

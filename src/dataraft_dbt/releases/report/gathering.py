@@ -10,6 +10,7 @@ from msgspec import Struct
 from dataraft_dbt.checks.evidence import Sample
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
+from dataraft_dbt.lake.sensitivity import showable_samples
 from dataraft_dbt.releases.overview import AssetStatus, list_assets
 
 # A prune has an entry for each release, which would crowd out all else; it shows on the release.
@@ -66,7 +67,7 @@ def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
     shown += [entry for entries in always.values() for entry in entries]
     runs = ledger.runs(entry.run for entry in shown if entry.kind in RUN_KINDS)
     pruned = ledger.pruned(runs)
-    samples = ledger.samples_by_run(runs.keys()) if rows else {}
+    samples = showable_samples(ledger, runs.values()) if rows else {}
     tags = defaultdict(list)
     for entry in ledger.latest("tag", kind=("tag", "untag")):
         if entry.kind == "tag" and entry.tag:
