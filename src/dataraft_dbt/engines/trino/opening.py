@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -11,9 +14,16 @@ from dataraft_dbt.engines.protocol import Engine
 from dataraft_dbt.errors import ConfigError, LakeError, import_extra
 
 _FORM = "trino://user:password@host:port/catalog, with special characters percent-encoded"
-_URL_OPTIONS = ("http_scheme", "cert", "jwt_token", "timezone")
-_PASSED_ON = ("roles", "schema", "session_properties", "http_headers", "client_tags", "timezone")
-_KERBEROS = ("principal", "service_name", "force_preemptive", "hostname_override", "delegate")
+_COLLECTIONS = ("roles", "session_properties", "http_headers", "client_tags", "extra_credential")
+_PASSED_ON = ("schema", "timezone", "source", *_COLLECTIONS)
+_KERBEROS = (
+    *("principal", "service_name", "hostname_override", "mutual_authentication"),
+    *("force_preemptive", "sanitize_mutual_error_response", "delegate"),
+)
+_URL_OPTIONS = (
+    *("method", "http_scheme", "cert", "jwt_token", "impersonation_user", "client_certificate"),
+    *("client_private_key", "keytab", "krb5_config", *_KERBEROS, *_PASSED_ON),
+)
 
 
 def open_trino(location: Any, *, write: bool, timeout: float) -> Engine:
@@ -41,7 +51,7 @@ def _url_settings(url: str) -> dict[str, Any]:
         parts = None
     if parts is None or not parts.hostname or parts.fragment or "@" in parts.path + parts.query:
         raise ConfigError(f"Can't read the lake's URL. Write it as {_FORM}.")
-    options: dict[str, Any] = dict(parse_qsl(parts.query))
+    options = {key: _url_value(key, text) for key, text in parse_qsl(parts.query)}
     if options.keys() - set(_URL_OPTIONS):
         raise ConfigError(f"The lake's URL has an unknown option. Use: {', '.join(_URL_OPTIONS)}.")
     catalog, _, schema = parts.path.strip("/").partition("/")
@@ -58,10 +68,22 @@ def _url_settings(url: str) -> dict[str, Any]:
     }
 
 
+def _url_value(key: str, text: str) -> Any:
+    if key not in _COLLECTIONS:
+        return {"true": True, "false": False}.get(text.lower(), text)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise ConfigError(f"The option `{key}` of the lake's URL must be JSON.") from None
+
+
 def _connect(trino: Any, settings: Mapping[str, Any]) -> Any:
     method = settings.get("method") or "none"
     # As in dbt, credentials travel only over TLS.
     scheme = settings.get("http_scheme") if method == "none" else "https"
+    if method in ("kerberos", "gssapi") and not find_spec(f"requests_{method}"):
+        raise ConfigError(f"The method {method!r} needs `pip install 'trino[{method}]'`.")
+    options = {"source": "dataraft-dbt"} | {k: settings[k] for k in _PASSED_ON if settings.get(k)}
     try:
         return trino.dbapi.connect(
             host=settings["host"],
@@ -69,12 +91,14 @@ def _connect(trino: Any, settings: Mapping[str, Any]) -> Any:
             user=settings.get("impersonation_user") or settings.get("user"),
             catalog=settings.get("database") or settings.get("catalog"),
             http_scheme=scheme,
-            auth=_authentication(trino.auth, method, settings),
+            auth=authentication(trino.auth, method, settings),
             verify=True if settings.get("cert") is None else settings["cert"],
-            source="dataraft-dbt",
-            **{key: settings[key] for key in _PASSED_ON if settings.get(key)},
+            max_attempts=int(settings.get("retries") or trino.constants.DEFAULT_MAX_ATTEMPTS),
+            **options,
         )
-    except (KeyError, ValueError, TypeError, RuntimeError, trino.exceptions.Error) as error:
+    except ConfigError:
+        raise
+    except Exception as error:  # each method's library has errors of its own
         cause = type(error).__name__  # its text could quote a credential
     raise ConfigError(
         f"The Trino settings are incomplete or wrong ({cause}). Check the host, port, time zone "
@@ -82,7 +106,8 @@ def _connect(trino: Any, settings: Mapping[str, Any]) -> Any:
     )
 
 
-def _authentication(auth: Any, method: str, settings: Mapping[str, Any]) -> Any:
+def authentication(auth: Any, method: str, settings: Mapping[str, Any]) -> Any:
+    """As dbt-trino makes it, with its defaults."""
     if method == "none":
         return None
     if method == "ldap":
@@ -92,10 +117,21 @@ def _authentication(auth: Any, method: str, settings: Mapping[str, Any]) -> Any:
     if method == "certificate":
         keys = settings["client_certificate"], settings["client_private_key"]
         return auth.CertificateAuthentication(*keys)
-    if method in ("oauth", "oauth_console"):
+    if method == "oauth":
         return auth.OAuth2Authentication()
-    if method in ("kerberos", "gssapi"):
-        kind = auth.KerberosAuthentication if method == "kerberos" else auth.GSSAPIAuthentication
-        options = {"service_name": "trino", **{k: settings[k] for k in _KERBEROS if k in settings}}
-        return kind(config=settings.get("krb5_config"), ca_bundle=settings.get("cert"), **options)
+    if method == "oauth_console":
+        return auth.OAuth2Authentication(auth.ConsoleRedirectHandler())
+    options = {key: settings[key] for key in _KERBEROS if key in settings}
+    options |= {"config": settings.get("krb5_config"), "ca_bundle": settings.get("cert")}
+    if method == "kerberos":
+        if settings.get("keytab"):
+            os.environ["KRB5_CLIENT_KTNAME"] = settings["keytab"]  # the client takes no argument
+        defaults = {"service_name": "trino", "mutual_authentication": False}
+        return auth.KerberosAuthentication(**defaults | options)
+    if method == "gssapi":
+        mutual = str(options.get("mutual_authentication", "disabled")).upper()
+        if mutual not in ("REQUIRED", "OPTIONAL", "DISABLED"):
+            raise ConfigError("`mutual_authentication` must be REQUIRED, OPTIONAL or DISABLED.")
+        options["mutual_authentication"] = getattr(auth.GSSAPIAuthentication, f"MUTUAL_{mutual}")
+        return auth.GSSAPIAuthentication(**options)
     raise ConfigError(f"Trino has no method {method!r} here. Pass an open connection instead.")
