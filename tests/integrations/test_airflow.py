@@ -14,6 +14,7 @@ from support.documents import BIN, ROOT, examples
 from support.postgres_server import PostgresServer, binaries
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.trino.opening import _url_settings
 
 pytestmark = pytest.mark.xdist_group("airflow")
 
@@ -52,6 +53,20 @@ schedules:
 """,
 }
 SERVER = {"host": "127.0.0.1", "port": 1, "login": "a@b", "password": "p/w:1"}  # never opened
+TRINO = {"conn_type": "trino", "host": "127.0.0.1", "port": 1, "login": "me", "schema": "marts"}
+SAME_NAMES = {
+    "session_properties": {"query_max_run_time": "2h"},
+    "client_tags": ["etl"],
+    "roles": {"wh": "writer"},
+    "timezone": "Asia/Tokyo",
+}
+JWT_EXTRAS = {"catalog": "wh", "auth": "jwt", "verify": False, **SAME_NAMES}
+KERBEROS_EXTRAS = {
+    "catalog": "wh",
+    "auth": "kerberos",
+    "kerberos__ca_bundle": "/etc/ca.pem",
+    "kerberos__mutual_authentication": "true",
+}
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +113,10 @@ def airflow(built_shop, postgres, tmp_path_factory):
             },
             "TRINO": SERVER
             | {"conn_type": "trino", "extra": {"catalog": "wh", "protocol": "https"}},
+            "TRINO_JWT": TRINO | {"extra": JWT_EXTRAS | {"jwt__file": str(folder / "token")}},
+            "TRINO_KERBEROS": TRINO | {"extra": KERBEROS_EXTRAS},
         }
+        (folder / "token").write_text("a.b.c\n")
         env = {
             **{name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")},
             **{f"AIRFLOW_CONN_{name}": json.dumps(value) for name, value in connections.items()},
@@ -233,7 +251,28 @@ def test_a_postgresql_connection_is_a_lake_in_the_projects_namespace(airflow, po
 
 
 def test_a_servers_connection_becomes_a_url_with_its_credentials_escaped(airflow):
-    assert airflow.urls == {
-        "postgres": "postgresql://a%40b:p%2Fw%3A1@127.0.0.1:1/wh?sslmode=require",
-        "trino": "trino://a%40b:p%2Fw%3A1@127.0.0.1:1/wh?http_scheme=https",
-    }
+    server = "a%40b:p%2Fw%3A1@127.0.0.1:1/wh"
+    assert airflow.urls["postgres"] == f"postgresql://{server}?sslmode=require"
+    assert airflow.urls["trino"] == f"trino://{server}?http_scheme=https"
+
+
+def test_a_trino_connection_keeps_its_extras(airflow):
+    jwt = {"method": "jwt", "jwt_token": "a.b.c", "cert": False, "schema": "marts", **SAME_NAMES}
+    assert jwt.items() <= _url_settings(airflow.urls["trino_jwt"]).items()
+    kerberos = {"method": "kerberos", "cert": "/etc/ca.pem", "mutual_authentication": True}
+    kerberos["principal"] = "airflow"  # from Airflow's own configuration
+    assert kerberos.items() <= _url_settings(airflow.urls["trino_kerberos"]).items()
+
+
+@pytest.mark.parametrize("version", ["2.11.0", "3.0.0"])
+def test_the_manuals_dags_load_in_the_oldest_airflows(version, tmp_path):
+    if not (python := ROOT / f".venv-airflow/oldest/{version}/bin/python").exists():
+        pytest.skip(f"Airflow {version} is not installed: run .ci/install-airflow")
+    code = "\n".join([*examples("airflow.md", "python"), "print(*dag.task_ids)"])
+    env = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
+    env |= {"AIRFLOW_HOME": tmp_path, "SHOP": tmp_path, "CRM": ROOT / "examples/ingestion"}
+    done = subprocess.run(
+        [python, "-c", code], env=env | {"DBT": DBT}, cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert {"plan", "pipeline", "build", "publish"} <= set(done.stdout.split())

@@ -24,6 +24,7 @@ from support.documents import run_example
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
+from dataraft_dbt.dbt.cloud import client, transport
 from dataraft_dbt.dbt.cloud.client import DbtCloud
 from dataraft_dbt.dbt.cloud.errors import CloudError, CloudTimeout
 
@@ -192,6 +193,53 @@ def test_reads_are_retried_within_bounds(server, cloud):
         cloud.wait(run, timeout=5)
     with pytest.raises(CloudError, match="HTTP 404"):
         cloud.status(run)
+
+
+class Cooldown:
+    """A clock that only sleeping moves, and a server that answers HTTP 429 until `end`."""
+
+    def __init__(self, server, monkeypatch, end, **headers):
+        self.now, answer = 0.0, server.answer
+        refused = refusal(429, "rate limit", **headers)
+        server.answer = lambda *request: refused if self.now < end else answer(*request)
+        for module in (client, transport):
+            monkeypatch.setattr(module, "time", self)
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+@pytest.mark.parametrize("headers", [{}, *({"Retry-After": s} for s in ("0", "20", "300"))])
+@pytest.mark.parametrize("call", ["wait", "build_result"])
+def test_a_cooldown_of_five_minutes_is_waited_out(server, monkeypatch, call, headers):
+    server.statuses = [SUCCESS]
+    run = DbtCloud().trigger(5)
+    clock = Cooldown(server, monkeypatch, 300, **headers)
+    server.faults = [refusal(503, "down")] * 5
+    getattr(DbtCloud(), call)(run)
+    assert 300 <= clock.now <= 360
+    assert len(server.requests) < 30
+
+
+def test_a_rate_limit_that_outlasts_the_cooldown_or_the_timeout_is_an_error(server, monkeypatch):
+    clock = Cooldown(server, monkeypatch, float("inf"))
+    with pytest.raises(CloudError, match=r"HTTP 429.*Gave up at try 1;"):
+        DbtCloud(retries=0).status(700)
+    with pytest.raises(CloudTimeout, match="HTTP 429"):
+        DbtCloud().wait(700, timeout=100)
+    assert clock.now <= 100
+    with pytest.raises(CloudError, match=r"HTTP 429.*Gave up"):
+        DbtCloud(retry_delay=0).wait(700)
+    assert 300 < clock.now < 500
+
+
+def test_no_host_is_assumed(server, monkeypatch):
+    monkeypatch.delenv("DBT_CLOUD_HOST")
+    with pytest.raises(dr.ConfigError, match="set DBT_CLOUD_HOST"):
+        DbtCloud()
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,6 @@ from dataraft_dbt.errors import BuildFailed, ConfigError
 T = TypeVar("T")
 RunId = CloudRun | int | str
 
-DEFAULT_HOST = "cloud.getdbt.com"
 _LONGEST_CAUSE = 255
 
 
@@ -37,8 +36,9 @@ class DbtCloud:
     Args:
         account_id: By default, `DBT_CLOUD_ACCOUNT_ID`.
         token: By default, `DBT_CLOUD_API_TOKEN`.
-        host: By default, `DBT_CLOUD_HOST`, or else `cloud.getdbt.com`.
-        retries: How often a read is repeated after HTTP 429, 5xx or a lost connection.
+        host: The account's own, such as `ab123.us1.dbt.com`. By default, `DBT_CLOUD_HOST`.
+        retries: How often a read is repeated after HTTP 5xx or a lost connection. Unless it is 0,
+            the cooldown that follows HTTP 429 is waited out as well.
         retry_delay: Seconds before the first repeat. They double each time, up to a minute.
         proxy: A proxy's URL, instead of `HTTPS_PROXY`.
     """
@@ -59,7 +59,11 @@ class DbtCloud:
             raise ConfigError("There is no dbt Cloud token. Set DBT_CLOUD_API_TOKEN.")
         if not (0 <= retries <= 100 and retry_delay >= 0):
             raise ConfigError("`retries` must be from 0 to 100, and `retry_delay` 0 or more.")
-        host = host or os.environ.get("DBT_CLOUD_HOST") or DEFAULT_HOST
+        if not (host := host or os.environ.get("DBT_CLOUD_HOST")):
+            raise ConfigError(
+                "Give the dbt Cloud account's host, or set DBT_CLOUD_HOST. It is the one in your "
+                "browser's address bar, such as ab123.us1.dbt.com."
+            )
         self._api = Transport(
             host, _id("account id", account_id), token, retries, retry_delay, proxy
         )

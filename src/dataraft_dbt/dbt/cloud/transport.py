@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import time
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
 _LONGEST_PAUSE = 60.0
+_COOLDOWN = 330.0  # past its rate limit, an account gets only HTTP 429 for five minutes
 _REQUEST_TIMEOUT = 60.0
 _HOST = re.compile(r"(?:https://)?([a-z0-9_.-]+(?::\d{1,5})?)/?", re.IGNORECASE)
 _REMEDIES = {
@@ -31,6 +33,7 @@ _MAYBE_STARTED = "The run may have started all the same: look at the job before 
 
 class _Transient(CloudError):
     pause = 0.0  # that the server asked for
+    is_cooldown = False
 
 
 class Transport:
@@ -51,20 +54,31 @@ class Transport:
 
     def send(self, method: str, path: str, deadline: float | None = None, **query: Any) -> bytes:
         """For requests that are safe to repeat. No pause lasts beyond the monotonic `deadline`."""
-        attempt = 0
+        tries, outages, cooled = 0, 0, 0.0
         while True:
             try:
                 return self._request(method, path, params={k: v for k, v in query.items() if v})
-            except _Transient as failure:
-                pause = min(max(failure.pause, self._delay * 2**attempt), _LONGEST_PAUSE)
-                attempt += 1
-                if deadline and time.monotonic() + pause > deadline:
-                    raise CloudTimeout(
-                        f"{failure} No time is left for another try, and the run may still be "
-                        "going. Wait again, or cancel it."
-                    ) from None
-                if attempt > self._retries:
-                    raise CloudError(f"{failure} Gave up at try {attempt}; try later.") from None
+            except _Transient as error:
+                failure = error
+            tries += 1
+            if failure.is_cooldown:
+                # Each pause is as long as all before it, so they double.
+                pause = min(failure.pause, _COOLDOWN) or min(max(cooled, 1), _LONGEST_PAUSE)
+                is_last = cooled >= _COOLDOWN or not self._retries
+                cooled += pause
+            else:
+                pause = min(max(failure.pause, self._delay * 2**outages), _LONGEST_PAUSE)
+                is_last = outages >= self._retries
+                outages += 1
+            if deadline and time.monotonic() + pause > deadline:
+                raise CloudTimeout(
+                    f"{failure} No time is left for another try, and the run may still be "
+                    "going. Wait again, or cancel it."
+                )
+            if is_last:
+                raise CloudError(f"{failure} Gave up at try {tries}; try later.")
+            if pause >= _LONGEST_PAUSE:
+                logging.getLogger("dataraft_dbt").warning("%s Waiting %g s.", failure, pause)
             time.sleep(pause)
 
     def send_once(self, path: str, body: Mapping[str, Any]) -> bytes:
@@ -135,6 +149,7 @@ class Transport:
         if code != 429 and code < 500:
             return CloudError(f"{problem} {_REMEDIES.get(code, 'Check the host and the request.')}")
         failure = _Transient(problem)
+        failure.is_cooldown = code == 429
         if re.fullmatch(r"[0-9]{1,9}", asked := response.headers.get("Retry-After", "")):
             failure.pause = float(asked)
         return failure

@@ -6,7 +6,6 @@ if import_extra("airflow", "airflow").__version__.startswith("2."):
     from airflow import DAG
     from airflow.datasets import Dataset as Asset, DatasetAlias as AssetAlias
     from airflow.decorators import task
-    from airflow.hooks.base import BaseHook
     from airflow.models.baseoperator import BaseOperator
     from airflow.sensors.base import BaseSensorOperator, PokeReturnValue
 else:
@@ -14,12 +13,16 @@ else:
         DAG,
         Asset,
         AssetAlias,
-        BaseHook,
         BaseOperator,
         BaseSensorOperator,
         PokeReturnValue,
         task,
     )
+
+try:
+    from airflow.sdk import BaseHook
+except ImportError:  # before 3.1
+    from airflow.hooks.base import BaseHook
 
 try:
     from airflow.sdk.exceptions import AirflowFailException

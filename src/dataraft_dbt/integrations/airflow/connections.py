@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
+import os
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.integrations.airflow.compat import BaseHook
 from dataraft_dbt.lake.config import LakeConfig
@@ -15,6 +18,21 @@ if TYPE_CHECKING:
 
 # Extras that only Airflow's own PostgreSQL hook understands. The rest are libpq's.
 _HOOK_EXTRAS = frozenset({"cursor", "sqlalchemy_scheme", "sqlalchemy_query", "dialect"})
+# The extras of Airflow's Trino hook, and what a lake's URL calls each.
+_TRINO_EXTRAS = {
+    "protocol": "http_scheme",
+    "verify": "cert",
+    "kerberos__ca_bundle": "cert",
+    "kerberos__config": "krb5_config",
+    "certs__client_cert_path": "client_certificate",
+    "certs__client_key_path": "client_private_key",
+    **{key: key for key in ("source", "timezone", "roles")},
+    **{key: key for key in ("session_properties", "client_tags", "extra_credential")},
+    **{f"kerberos__{key}": key for key in ("principal", "service_name", "hostname_override")},
+    **{f"kerberos__{key}": key for key in ("mutual_authentication", "force_preemptive")},
+    **{f"kerberos__{key}": key for key in ("sanitize_mutual_error_response", "delegate")},
+}
+_TRINO_METHODS = {"jwt": "jwt", "certs": "certificate", "kerberos": "kerberos"}
 
 
 def find_lake(operator: Any, build: BuildResult | None = None) -> LakeConfig:
@@ -39,15 +57,38 @@ def lake_location(conn_id: str) -> str:
         options = {key: value for key, value in extra.items() if key not in _HOOK_EXTRAS}
         return _url("postgresql", connection, connection.schema, options)
     if kind == "trino":
-        certificate = extra["verify"] if isinstance(extra.get("verify"), str) else None
-        options = {"http_scheme": extra.get("protocol"), "cert": certificate}
-        return _url("trino", connection, extra.get("catalog"), options)
+        return _url("trino", connection, extra.get("catalog"), _trino_options(connection))
     if kind in ("duckdb", "fs", "generic") and (path := extra.get("path") or connection.host):
         return str(path)
     raise ConfigError(
         f"The connection {conn_id!r} names no lake. Give one of type postgres or trino, or one of "
         "type duckdb, fs or generic whose host is the path of a DuckDB file."
     )
+
+
+def _trino_options(connection: Any) -> dict[str, Any]:
+    """Read as the Trino provider reads them, so that one connection serves both."""
+    extra = connection.extra_dejson
+    options = {ours: extra[theirs] for theirs, ours in _TRINO_EXTRAS.items() if theirs in extra}
+    options |= {"method": _TRINO_METHODS.get(extra.get("auth")), "schema": connection.schema}
+    if str(extra.get("impersonate_as_owner")).lower() == "true":
+        options["impersonation_user"] = os.environ.get("AIRFLOW_CTX_DAG_OWNER")
+    if options["method"] == "jwt":
+        options["jwt_token"] = extra.get("jwt__token") or _jwt_in(extra.get("jwt__file"))
+    if options["method"] == "kerberos":
+        from airflow.configuration import conf
+
+        options.setdefault("principal", conf.get("kerberos", "principal"))
+    return {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in options.items()}
+
+
+def _jwt_in(file: str | None) -> str:
+    if not file:
+        raise ConfigError("The Trino connection has no token. Add `jwt__token` or `jwt__file`.")
+    try:
+        return user_path(file).read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeError):
+        raise ConfigError(f"Can't read a token from {file}. Check `jwt__file`.") from None
 
 
 def _url(scheme: str, connection: Any, database: str | None, options: dict[str, Any]) -> str:
@@ -65,17 +106,18 @@ def _url(scheme: str, connection: Any, database: str | None, options: dict[str, 
 
 def cloud_account(conn_id: str, account_id: int | str | None) -> DbtCloud:
     """Read as the dbt Cloud provider reads it, so that one connection serves both."""
-    from dataraft_dbt.dbt.cloud.client import DEFAULT_HOST, DbtCloud
+    from dataraft_dbt.dbt.cloud.client import DbtCloud
 
     connection = BaseHook.get_connection(conn_id)
-    if not (connection.password and (account_id := account_id or connection.login)):
+    account_id = account_id or connection.login
+    if not (connection.host and connection.password and account_id):
         raise ConfigError(
-            f"The connection {conn_id!r} needs the token as its password, and the account's id "
-            "as its login unless `account_id` is given."
+            f"The connection {conn_id!r} needs your account's host, such as ab123.us1.dbt.com, the "
+            "token as its password, and the account's id as its login unless `account_id` is given."
         )
     return DbtCloud(
         account_id,
         connection.password,
-        host=connection.host or DEFAULT_HOST,
+        host=connection.host,
         proxy=(connection.extra_dejson.get("proxies") or {}).get("https"),
     )
