@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.evidence import Sample
 from dataraft_dbt.checks.probe import Finding, Probe
 from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.contracts.sensitivity import without_labels
 from dataraft_dbt.engines.protocol import Engine, QueryError
 from dataraft_dbt.sql.text import quote
 
@@ -30,6 +31,13 @@ def may_quote(subject: Subject, probe: Probe) -> bool:
 
 def discreetly(subject: Subject, probe: Probe, finding: Finding) -> Finding:
     """The finding, less what it says of values unless all of them may be shown."""
+    finding = _without_values(subject, probe, finding)
+    detail = without_labels(finding.detail)
+    is_telling = detail != finding.detail and subject.has_marks()
+    return replace(finding, detail=detail) if is_telling else finding
+
+
+def _without_values(subject: Subject, probe: Probe, finding: Finding) -> Finding:
     if finding.status == "passed" or not finding.values:
         return finding
     quotes_engine = finding.status == "error" and finding.detail in finding.values
@@ -54,22 +62,6 @@ def sample_of(subject: Subject, check: str, probe: Probe, finding: Finding) -> S
     if not (sample and sample.rows) and not message:
         return None
     return replace(sample or Sample(check=check), check=check, message=message[:_MAX_MESSAGE])
-
-
-def take_sample(
-    engine: Engine, check: str, finding: Finding, *, is_sensitive: bool
-) -> Sample | None:
-    """`is_sensitive` withholds messages, since there is no telling which value they quote."""
-    sample, message = finding.sample, finding.values
-    if isinstance(sample, str):
-        try:
-            sample = _fetch(engine, sample)
-        except QueryError as error:
-            sample, message = None, error.text
-    message = "" if is_sensitive else message[:_MAX_MESSAGE]
-    if not (sample and sample.rows) and not message:
-        return None
-    return replace(sample or Sample(check=check), check=check, message=message)
 
 
 def _fetch(engine: Engine, sql: str) -> Sample:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from dataraft_dbt.contracts.model import Contract
 
 _NO = ("false", "no", "off", "0")
+_LABELS = re.compile(r"(?i)\b(enum)\s*\(\s*(?:'[^']*'?[\s,]*)+\)?")  # a message may be cut short
 
 
 class Marks(Struct, frozen=True, kw_only=True):
@@ -64,6 +65,11 @@ EVERY_COLUMN = Marks(patterns=frozenset({".*"}))
 def loosely(name: str) -> str:
     """A name without its letter case, quotes and spaces."""
     return re.sub(r"""[\s"'`\[\]]""", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def without_labels(text: str) -> str:
+    """A type, or a sentence that names one, less the labels of enums: they are its values."""
+    return _LABELS.sub(r"\1(...)", text)
 
 
 def says_sensitive(meta: Mapping[str, Any]) -> bool | None:

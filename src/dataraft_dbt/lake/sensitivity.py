@@ -6,13 +6,22 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from dataraft_dbt.checks.evidence import Sample
-from dataraft_dbt.contracts.sensitivity import Marks
+from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.lake.ledger import Ledger
 from dataraft_dbt.lake.records import RUN_KINDS, Run
+from dataraft_dbt.sql.types import Field
 
 
 def marks_of_run(run: Run) -> Marks:
     return Marks.named(run.sensitive) | Marks.of(run.declared_contract)
+
+
+def showable_fields(run: Run) -> list[Field]:
+    marks = marks_of_run(run)
+    return [
+        Field(field.name, without_labels(field.type)) if marks.covers(field.name) else field
+        for field in run.fields
+    ]
 
 
 def recorded_marks(ledger: Ledger) -> dict[str, Marks]:
