@@ -21,7 +21,7 @@ VALUES = {
     "1200.000::numeric": Decimal(1200),
     "0.000000000000000000000000000000000000000000::numeric": Decimal(0),
     "1234::numeric(3, -2)": Decimal(1200),
-    "1e40::numeric": "1" + "0" * 40,
+    "1e40::numeric": Decimal(10**40),
     "'\\x00ff'::bytea": b"\0\xff",
     "''::bytea": b"",
     "'a'::char(3)": "a  ",
@@ -37,8 +37,7 @@ VALUES = {
     "'{}'::int[]": [],
 }
 AS_TEXT = {
-    "'NaN'::numeric(9, 2)": "NaN",
-    "date '0044-03-15 BC'": "0044-03-15 BC",
+    "timestamp '294276-12-31'": "294276-12-31 00:00:00",
     "'[0:1]={1,2}'::int[]": "[0:1]={1,2}",
 }
 
@@ -71,14 +70,18 @@ def test_what_arrow_cannot_hold_arrives_as_text(postgres_warehouse):
     assert_holds(dr.source_release(postgres_warehouse.lake, "orders"), AS_TEXT)
 
 
-def test_infinite_times_arrive_as_they_do_from_duckdb(postgres_warehouse, shop):
+def test_infinite_and_distant_times_arrive_as_they_do_from_duckdb(postgres_warehouse, shop):
     select = (
         "select cast(s as date) as d, cast(s as timestamptz) as z "
-        "from (values ('infinity'), ('-infinity'), ('2025-03-01 12:00:00+00')) t(s)"
+        "from (values ('infinity'), ('-infinity'), ('2025-03-01 12:00:00+00'), (null), "
+        "('12345-03-01 12:00:00.5+00'), ({})) t(s)"
     )
     found = []
-    for warehouse in (postgres_warehouse, shop):
-        warehouse.publish(select)
+    for warehouse, ancient in [
+        (postgres_warehouse, "'0044-03-15 01:00:00+00 BC'"),
+        (shop, "'0044-03-15 (BC) 01:00:00+00'"),
+    ]:
+        getattr(warehouse, "put_as_written", warehouse.put)(select.format(ancient)).publish()
         days, times = dr.source_release(warehouse.lake, "orders").to_arrow().columns
         found.append([days.cast(pyarrow.int32()), times.cast(pyarrow.int64())])
     assert found[0] == found[1]

@@ -1,13 +1,18 @@
 import json
+import os
+import random
 import subprocess
 import sys
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow
 import pytest
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.mirror import reading
 from dataraft_dbt.engines.mirror.store import open_store
 from dataraft_dbt.lake import mirroring
 
@@ -16,12 +21,27 @@ ROWS = "select range as id from range({})"
 
 @pytest.fixture(scope="module")
 def s3_endpoint():
-    from moto.server import ThreadedMotoServer
+    """moto. Like AWS, it refuses a request for a bucket in Ireland that is signed for elsewhere."""
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug import Response
+    from werkzeug.serving import make_server
 
-    server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
+    moto = DomainDispatcherApplication(create_backend_app)
+    refusal = Response(
+        "<Error><Code>AuthorizationHeaderMalformed</Code><Region>eu-west-1</Region></Error>",
+        400,
+        {"x-amz-bucket-region": "eu-west-1", "connection": "close"},
+    )
+
+    def serve(request, respond):
+        is_signed = "/eu-west-1/" in request.get("HTTP_AUTHORIZATION", "")
+        is_refused = request["PATH_INFO"].startswith("/ireland") and not is_signed
+        return (refusal if is_refused else moto)(request, respond)
+
+    server = make_server("127.0.0.1", 0, serve, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.port}"
+    server.shutdown()
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -122,8 +142,8 @@ def test_verify_finds_a_changed_or_lost_file_and_a_sync_replaces_a_lost_one(
     dr.mirror(shop.lake, mirror)
     store = open_store(mirror)
     [path] = [path for path in store.paths() if path.startswith(folder)]
-    with store.open(path) as file:
-        (tmp_path / "changed").write_bytes(file.read().replace(b"DuckDB", b"DuckDb"))
+    with store.local(path) as file:
+        (tmp_path / "changed").write_bytes(file.read_bytes().replace(b"DuckDB", b"DuckDb"))
     store.put(tmp_path / "changed", path)
     assert not dr.verify(mirror).ok
     store.delete(path)
@@ -132,10 +152,154 @@ def test_verify_finds_a_changed_or_lost_file_and_a_sync_replaces_a_lost_one(
     assert dr.verify(mirror).ok
 
 
-def test_a_tampered_release_is_not_mirrored(shop, tmp_path):
-    shop.sql(f"update {shop.part(shop.publish())} set id = 9")
-    with pytest.raises(dr.LakeError, match="has been changed"):
+@pytest.mark.parametrize("mirror", ["s3"], indirect=True)
+def test_a_bucket_in_another_region_is_written_and_read(shop, mirror):
+    import boto3
+
+    boto3.Session(region_name="eu-west-1").client("s3").create_bucket(
+        Bucket="ireland", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"}
+    )
+    shop.publish()
+    dr.mirror(shop.lake, "s3://ireland/releases")
+    assert rows_of(dr.source_release("s3://ireland/releases", "orders")) == [(1,)]
+    assert dr.verify("s3://ireland/releases").ok
+
+
+def test_a_release_that_cannot_be_copied_holds_up_no_other(shop, tmp_path):
+    folder = tmp_path / "mirror"
+    first = shop.publish("select 1 as id")
+    dr.mirror(shop.lake, folder)
+    shop.put("select 2 as id")
+    bundle = dr.publish_bundle(shop.lake, shop.result, {"orders": None, "customers": None})
+    shop.sql(f"update {shop.part(bundle.runs['orders'])} set id = 9")
+    with pytest.raises(
+        dr.LakeError, match=r"has all else, but release .* of orders has been changed"
+    ):
+        dr.mirror(shop.lake, folder)
+    assert rows_of(dr.source_release(folder, "customers")) == [(1,)]
+    assert rows_of(dr.source_release(folder, "orders", first.id)) == [(1,)]
+    with pytest.raises(dr.LakeError, match="lacks rows"):
+        dr.source_release(folder, "orders").to_arrow()
+    assert {problem.asset for problem in dr.verify(folder).problems} == {"orders"}
+    assert [bool(asset.mirror_lag) for asset in dr.list_assets(shop.lake)] == [False, True]
+
+    lake = dr.LakeConfig(shop.lake, mirror=folder)
+    assert "of orders has been changed" in dr.publish(lake, shop.result, "orders").problems[0]
+    assert rows_of(dr.source_release(folder, "orders")) == [(2,)]
+    dr.prune(lake, release=bundle.runs["orders"].id, apply=True)
+    assert dr.verify(folder).ok
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, dr.LakeBusy])
+def test_what_ends_the_stream_of_rows_ends_the_sync(shop, tmp_path, monkeypatch, failure):
+    shop.publish()
+    with dr.Lake(shop.lake) as lake:
+        batches = lake.engine.batches
+
+        def breaking(sql):
+            def rows():
+                yield from reader
+                raise failure("stopped")
+
+            reader = batches(sql)
+            return pyarrow.RecordBatchReader.from_batches(reader.schema, rows())
+
+        monkeypatch.setattr(lake.engine, "batches", breaking)
+        with pytest.raises(failure):
+            dr.mirror(lake, tmp_path / "mirror")
+    assert dr.list_assets(tmp_path / "mirror") == []
+
+
+def test_a_sync_that_meets_a_prune_starts_again(shop, tmp_path, monkeypatch):
+    shop.publish("select 1 as id")
+    shop.publish("select 2 as id")
+    with dr.Lake(shop.lake) as lake:
+        measure = lake.engine.measure_part
+
+        def after_a_prune(store, part):
+            dr.prune(lake, keep=1, apply=True)
+            return measure(store, part)
+
+        monkeypatch.setattr(lake.engine, "measure_part", after_a_prune)
+        dr.mirror(lake, tmp_path / "mirror")
+    assert dr.verify(tmp_path / "mirror").releases == 1
+    assert rows_of(dr.source_release(tmp_path / "mirror", "orders")) == [(2,)]
+
+
+def test_an_open_mirror_carries_on_after_a_prune(shop, mirror):
+    gone, longer = shop.publish("select 'x' as id"), shop.publish(ROWS.format(3000))
+    shop.publish(ROWS.format(2900))
+    dr.mirror(shop.lake, mirror)
+    with dr.Lake(mirror, read_only=True) as lake:
+        dr.prune(shop.lake, keep=1, apply=True)
+        assert dr.mirror(shop.lake, mirror).files_removed == 2
+        assert len(rows_of(dr.source_release(lake, "orders"))) == 2900
+        for run in (gone, longer):
+            with pytest.raises(dr.ReleasePruned, match="since"):
+                dr.source_release(lake, "orders", run.id).to_arrow()
+        assert dr.verify(lake).ok
+
+
+def test_a_stream_outlasts_its_files(shop, mirror, monkeypatch):
+    monkeypatch.setattr(reading, "_MAX_OPEN_FILES", 2)
+    shop.publish(ROWS.format(400_000))
+    assert len(shop.publish(ROWS.format(700_000)).record.snapshot.slices) == 2
+    for model in ("customers", "payments"):
+        shop.publish(model=model)
+    dr.mirror(shop.lake, mirror)
+    with dr.Lake(mirror, read_only=True) as lake:
+        batches = dr.source_release(lake, "orders").to_batches()
+        first = next(batches)
+        dr.retire(shop.lake, "orders")
+        dr.prune(shop.lake, "orders", keep=0, apply=True)
+        assert dr.mirror(shop.lake, mirror).files_removed == 2
+        for model in ("customers", "payments"):
+            assert rows_of(dr.source_release(lake, model)) == [(1,)]
+        ids = pyarrow.Table.from_batches([first, *batches])["id"].to_numpy()
+    assert (len(ids), ids.sum()) == (700_000, sum(range(700_000)))
+
+
+def test_any_flipped_bit_is_an_error_or_changes_no_value(shop, tmp_path):
+    shop.publish(ROWS.format(3000))
+    rows = rows_of(dr.source_release(shop.lake, "orders"))
+    folder, pick = tmp_path / "mirror", random.Random(1)
+    dr.mirror(shop.lake, folder)
+    for file in (folder / "index.json", *folder.rglob("*.parquet")):
+        whole = file.read_bytes()
+        for _ in range(12):
+            damaged = bytearray(whole)
+            damaged[pick.randrange(len(whole))] ^= 1 << pick.randrange(8)
+            file.write_bytes(damaged)
+            try:
+                found = rows_of(dr.source_release(folder, "orders"))
+            except dr.LakeError:
+                continue
+            assert (file.name, found) == ("index.json", rows)
+        file.write_bytes(whole)
+
+
+def test_an_open_mirror_notices_damage_and_its_repair(shop, tmp_path):
+    shop.publish()
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    [file] = tmp_path.glob("mirror/data/orders/*")
+    with dr.Lake(tmp_path / "mirror", read_only=True) as lake:
+        source, times = dr.source_release(lake, "orders"), file.stat()
+        assert rows_of(source) == [(1,)]
+        file.write_bytes(file.read_bytes().replace(b"DuckDB", b"DuckDb"))
+        os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+        for read in (source.to_pandas, lambda: dr.export(source, tmp_path / "rows.csv")):
+            with pytest.raises(dr.LakeError, match=r"has changed.*Delete that file"):
+                read()
+        file.unlink()
         dr.mirror(shop.lake, tmp_path / "mirror")
+        assert rows_of(source) == [(1,)]
+
+
+def test_a_layer_may_have_any_name(shop, tmp_path):
+    lake = dr.LakeConfig(shop.lake, layers=("unpublished",))
+    dr.publish(lake, shop.result, "orders", layer="unpublished")
+    dr.mirror(lake, tmp_path / "mirror")
+    assert dr.verify(tmp_path / "mirror").ok
 
 
 def test_a_configured_mirror_follows_and_its_failure_leaves_the_release_standing(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import count
 from pathlib import Path
 
@@ -13,13 +13,14 @@ import pyarrow
 from msgspec import Struct
 
 from dataraft_dbt.engines.duckdb.files import write_parquet
+from dataraft_dbt.engines.forbidden import Forbidden
 from dataraft_dbt.engines.mirror.index import Current, File, Head, Index, decode_index, encode_index
 from dataraft_dbt.engines.mirror.store import Store, open_store, sha256_of
 from dataraft_dbt.engines.protocol import Conflict, QueryError, from_slice
 from dataraft_dbt.engines.storage import Slice
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.lake.lake import Lake, log
-from dataraft_dbt.lake.parts import require_parts
+from dataraft_dbt.lake.parts import has_parts
 from dataraft_dbt.lake.records import Entry, Run
 from dataraft_dbt.sql.text import literal, unused_name
 
@@ -29,13 +30,17 @@ _OUR_FILE = re.compile(r"(?:ledger/entries|data/[^/]+/(\w+))-[0-9a-f]{16}\.parqu
 
 
 class Synced(Struct, frozen=True, kw_only=True):
-    """What one sync did. `heads` is how far the mirror now is in each asset's history."""
+    """What one sync did. `heads` is how far the mirror now is in each asset's history.
+
+    `left_out` says which releases could not be copied, and why.
+    """
 
     mirror: str
     entries: int
     files_copied: int
     files_removed: int
     heads: dict[str, int]
+    left_out: tuple[str, ...] = ()
 
 
 def sync(lake: Lake, destination: str | os.PathLike[str]) -> Synced:
@@ -60,6 +65,10 @@ def sync(lake: Lake, destination: str | os.PathLike[str]) -> Synced:
     raise AssertionError("the loop returns or raises")
 
 
+class _Uncopyable(Exception):
+    """A fault of one release, which holds up no other. The text follows the release's name."""
+
+
 class _Sync:
     def __init__(self, lake: Lake, store: Store, scratch: Path) -> None:
         self._lake, self._ledger, self._store, self._scratch = lake, lake.ledger, store, scratch
@@ -74,12 +83,19 @@ class _Sync:
         present = set(self._store.paths())
         heads = self._ledger.heads()
         releases = self._ledger.kept_as_of(heads)
-        parts, copied = {}, 0
+        parts, copied, failed = {}, 0, {}
         for run, piece in _longest_slices(releases.values()):
             file = old.parts.get(piece.part.table)
             if file is None or file.path not in present or file.rows != piece.rows:
-                file, copied = self._copy(run, piece), copied + 1
-            parts[piece.part.table] = file
+                try:
+                    file, copied = self._copy(run, piece), copied + 1
+                except _Uncopyable as error:
+                    if self._ledger.pruned([run.id]):
+                        raise Conflict("Prunes keep overtaking the sync. Try again.") from None
+                    failed[run.id] = f"release {run.id} of {run.asset} {error}"
+            if file:
+                parts[piece.part.table] = file
+        whole = {run.id: run for run in releases.values() if _is_held(run, parts)}
         new = Index(
             lake_id=lake_id,
             heads={key: Head(head.seq, head.hash) for key, head in heads.items()},
@@ -87,9 +103,8 @@ class _Sync:
             parts=parts,
             current=tuple(
                 Current(run.asset, run.id, parts[piece.part.table].path, piece.rows)
-                for run in (
-                    releases[h.current_release] for h in heads.values() if h.current_release
-                )
+                for run in (whole.get(head.current_release or "") for head in heads.values())
+                if run
                 for piece in run.release_view.snapshot.slices
             ),
         )
@@ -100,7 +115,8 @@ class _Sync:
             entries=sum(h.seq for h in new.heads.values()) - sum(h.seq for h in old.heads.values()),
             files_copied=copied,
             files_removed=self._remove_unlisted(present, old, new),
-            heads={key: head.seq for key, head in new.heads.items()},
+            heads={key: _reached(head, whole) for key, head in heads.items()},
+            left_out=tuple(failed.values()),
         )
 
     def _require_same_lake(self, index: Index) -> None:
@@ -115,20 +131,27 @@ class _Sync:
 
     def _copy(self, run: Run, piece: Slice) -> File:
         log.info("Mirroring %s (%s rows)", run.asset, f"{piece.rows:,}")
-        require_parts(self._lake.engine, [run])
         part = piece.part
         engine, store = self._lake.engine, run.release_view.snapshot.store
-        if engine.measure_part(store, part) != (part.rows, part.digest):
-            raise LakeError(
-                f"Release {run.id} of {run.asset} has been changed since it was published, so it "
-                "was not mirrored. Run `dataraft verify`, and prune it."
-            )
-        sql = f"select * from {from_slice(piece, engine.database, store)}"
-        with engine.batches(sql) as reader:
-            rows = reader if part.row_column else _numbered(reader)
-            file = self._put(rows, f"data/{folder_of(run.asset)}/{part.table}")
+        advice = "Run `dataraft verify`, and prune it"
+        try:
+            if engine.measure_part(store, part) != (part.rows, part.digest):
+                raise _Uncopyable(f"has been changed since it was published. {advice}")
+            sql = f"select * from {from_slice(piece, engine.database, store)}"
+            with engine.batches(sql) as reader:
+                rows = reader if part.row_column else _numbered(reader)
+                file = self._put(rows, f"data/{folder_of(run.asset)}/{part.table}")
+        except Forbidden:
+            raise  # says nothing about this release
+        except (QueryError, pyarrow.ArrowException) as error:
+            if not has_parts(engine, run):
+                raise _Uncopyable(
+                    f"can't be read: its table is gone or altered. {advice}"
+                ) from None
+            cause = error if isinstance(error, QueryError) else "a value doesn't fit Parquet"
+            raise _Uncopyable(f"can't be read: {cause}") from None
         if file.rows != piece.rows:
-            raise OSError(f"{file.rows:,} of {piece.rows:,} rows of {run.asset} arrived")
+            raise _Uncopyable(f"gave {file.rows:,} of its {piece.rows:,} rows. {advice}")
         return file
 
     def _ledger_files(
@@ -153,8 +176,7 @@ class _Sync:
         prepared = self._scratch / "file"
         prepared.unlink(missing_ok=True)
         rows = write_parquet(reader, prepared)
-        with prepared.open("rb") as written:
-            digest = sha256_of(written)
+        digest = sha256_of(prepared)
         # A name that follows the content is never rewritten under a reader or another sync.
         file = File(f"{stem}-{digest[:16]}.parquet", digest, rows)
         self._store.put(prepared, file.path)
@@ -188,6 +210,18 @@ def folder_of(asset: str) -> str:
     return f"{re.sub(r'[^a-z0-9]+', '_', key)}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
 
 
+def _reached(head: Entry, whole: Collection[str]) -> int:
+    """A mirror that lacks the current release is behind, though it has every entry."""
+    return head.seq - bool(head.current_release and head.current_release not in whole)
+
+
+def _is_held(run: Run, parts: dict[str, File]) -> bool:
+    return all(
+        piece.part.table in parts and piece.rows <= parts[piece.part.table].rows
+        for piece in run.release_view.snapshot.slices
+    )
+
+
 def _longest_slices(releases: Iterable[Run]) -> Iterable[tuple[Run, Slice]]:
     """One for each part. Rows past it belong only to pruned releases, and stay out of mirrors."""
     slices = [(run, piece) for run in releases for piece in run.release_view.snapshot.slices]
@@ -205,7 +239,8 @@ def _numbered(reader: pyarrow.RecordBatchReader) -> pyarrow.RecordBatchReader:
     def batches() -> Iterable[pyarrow.RecordBatch]:
         done = 0
         for batch in reader:
-            numbers = numpy.arange(done + 1, (done := done + batch.num_rows) + 1, dtype="int64")
+            numbers = numpy.arange(1, batch.num_rows + 1, dtype="int64") + done
+            done += batch.num_rows
             yield pyarrow.record_batch([*batch.columns, pyarrow.array(numbers)], schema=schema)
 
     return pyarrow.RecordBatchReader.from_batches(schema, batches())

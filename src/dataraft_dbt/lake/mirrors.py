@@ -17,7 +17,10 @@ _EVENT = "mirror_synced"
 
 
 def mirror(lake: Any, destination: str | os.PathLike[str] | None = None) -> Synced:
-    """Bring a folder or `s3://bucket/prefix` up to date; by default the configured one."""
+    """Bring a folder or `s3://bucket/prefix` up to date; by default the configured one.
+
+    If a release can't be copied, all the rest is mirrored, and then `LakeError` names it.
+    """
     from dataraft_dbt.lake.mirroring import sync
 
     with opened(lake) as reading:
@@ -32,6 +35,7 @@ def mirror(lake: Any, destination: str | os.PathLike[str] | None = None) -> Sync
             _remember(writing, synced)
     except LakeError as error:
         log.warning("The mirror is up to date, but `list` and `prune` won't know: %s", error)
+    _require_whole(synced)
     return synced
 
 
@@ -40,7 +44,9 @@ def follow(lake: Lake, destination: str | os.PathLike[str]) -> None:
     try:
         from dataraft_dbt.lake.mirroring import sync
 
-        _remember(lake, sync(lake, destination))
+        synced = sync(lake, destination)
+        _remember(lake, synced)
+        _require_whole(synced)
     except Exception as error:
         cause = str(error) if isinstance(error, DataraftError) else type(error).__name__
         lake.problems.append(f"the mirror is behind: {cause}")
@@ -51,6 +57,11 @@ def progress(lake: Lake) -> dict[str, dict[str, int]]:
     """For each mirror, the last entry of each asset that it is known to have."""
     known = {where: json.loads(heads) for where, heads in lake.ledger.last_events(_EVENT).items()}
     return {label_of(lake.config.mirror): {}} | known if lake.config.mirror else known
+
+
+def _require_whole(synced: Synced) -> None:
+    if synced.left_out:
+        raise LakeError(f"{synced.mirror} has all else, but {'; and '.join(synced.left_out)}.")
 
 
 def _remember(lake: Lake, synced: Synced) -> None:

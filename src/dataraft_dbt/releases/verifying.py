@@ -12,7 +12,7 @@ from dataraft_dbt.engines.forbidden import Forbidden
 from dataraft_dbt.engines.mirror.index import DamagedMirror
 from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.engines.storage import Part, Relation, View
-from dataraft_dbt.errors import LakeBusy, LakeError, ReleaseNotFound
+from dataraft_dbt.errors import LakeBusy, LakeError, ReleaseNotFound, ReleasePruned
 from dataraft_dbt.lake.lake import Lake, log, opened
 from dataraft_dbt.lake.ledger import decode_run
 from dataraft_dbt.lake.records import Entry, Run
@@ -114,7 +114,7 @@ class _Audit:
             if fault := self._part_fault(store, part):
                 message = f"the rows of {', '.join(releases)} are not as published: {fault}"
                 self._report("part", head, message, *releases)
-        views = [(run.release_view, run.id) for run in kept.values()]
+        views = [(run.release_view, run.id) for run in kept.values() if self._engine.has_views]
         if current := kept.get(head.current_release or ""):
             views.append((self._lake.as_current(current), current.id))
         elif head.current_release:
@@ -159,6 +159,8 @@ class _Audit:
             rows, digest = self._engine.measure_part(store, part)
         except (Forbidden, LakeBusy):
             raise  # neither says anything about the rows
+        except ReleasePruned:
+            return None  # since we began, so the part should be gone
         except LakeError as error:
             return f"{part.table} can't be read ({error})"
         if rows != part.rows:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy
@@ -12,6 +13,7 @@ import pyarrow.compute as compute
 from pyarrow import types
 
 from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.sql.arrow_values import has_endless_time, is_text, leaves
 from dataraft_dbt.sql.types import INTEGERS, DataType, Field
 
 
@@ -30,12 +32,16 @@ def to_pandas(table: pyarrow.Table, fields: Sequence[Field]) -> pandas.DataFrame
 
 
 def _series(column: pyarrow.ChunkedArray, kind: DataType) -> Any:
+    if kind.name == "decimal" and is_text(column.type):
+        return _objects([_python(text, kind) for text in column.to_pylist()])
     if kind.name in INTEGERS and not types.is_integer(column.type):
         try:
             column = column.cast(pyarrow.int64())
         except pyarrow.ArrowInvalid:
             return _objects([None if n is None else int(n) for n in column.to_pylist()])
     if types.is_nested(column.type):
+        if any(_is_beyond_python(values) for values, _ in leaves(column, kind)):
+            raise OverflowError
         # pyarrow's own conversion makes floats of the integers in a list that holds a NULL.
         return _objects([_python(value, kind) for value in column.to_pylist()])
     if types.is_interval(column.type):
@@ -50,29 +56,34 @@ def _series(column: pyarrow.ChunkedArray, kind: DataType) -> Any:
         return pandas.Series(pandas.arrays.FloatingArray(numpy.array(column), absent))
     if types.is_dictionary(column.type):
         column = column.cast(pyarrow.dictionary(pyarrow.int32(), pyarrow.string()))
-    if types.is_time64(column.type) and (column.type.unit == "ns" or _has_midnight(column)):
-        return pandas.Series(pandas.arrays.ArrowExtensionArray(column))
-    if types.is_date32(column.type) or types.is_timestamp(column.type):
+    if types.is_time64(column.type) and _is_beyond_python(column):
+        return _clocks(column)
+    if has_endless_time(column):
         return _moments(column)
-    return column.to_pandas()
+    return column.to_pandas(date_as_object=False)
+
+
+def _is_beyond_python(values: Any) -> bool:
+    if values.type == pyarrow.time64("ns"):
+        ticks = values.cast(pyarrow.int64()).fill_null(0).to_numpy()
+        if (ticks % 1000).any():
+            return True
+    return has_endless_time(values)
 
 
 def _moments(column: pyarrow.ChunkedArray) -> Any:
-    """SQL's infinities arrive as the largest number of days or ticks, and pandas has none."""
+    """pandas has no infinite date or time, so those are text."""
     bits = column.type.bit_width
     ticks, end = column.cast(getattr(pyarrow, f"int{bits}")()), 2 ** (bits - 1) - 1
-    extremes = compute.min_max(ticks).as_py()
-    if extremes["max"] != end and (extremes["min"] or 0) > -end:
-        return column.to_pandas(date_as_object=False)
     numbers = ticks.fill_null(0).to_numpy()
     finite = compute.if_else((numbers < end) & (numbers > -end), column, None)
     series = finite.to_pandas(date_as_object=False).astype(object)
     return series.mask(numbers == end, "infinity").mask(numbers <= -end, "-infinity")
 
 
-def _has_midnight(column: pyarrow.ChunkedArray) -> bool:
-    """SQL has the time 24:00, and Python doesn't."""
-    return bool(compute.max(column.cast(pyarrow.int64())).as_py() == 86_400_000_000)
+def _clocks(column: pyarrow.ChunkedArray) -> Any:
+    """Python's times have neither 24:00 nor nanoseconds. The time since midnight has both."""
+    return column.cast(pyarrow.int64()).cast(pyarrow.duration(column.type.unit)).to_pandas()
 
 
 def _has_nan(column: pyarrow.ChunkedArray) -> bool:
@@ -80,17 +91,20 @@ def _has_nan(column: pyarrow.ChunkedArray) -> bool:
 
 
 def _python(value: Any, kind: DataType) -> Any:
-    """A nested value with its wide integers as `int`, and its maps as `dict` where they can be."""
+    """A nested value with its numbers as numbers, and its maps as `dict` where they can be."""
     if value is None or kind.name == "union":
         return value
     members = [member for _, member in kind.members]
-    if kind.name == "list" and members:
-        return [_python(item, members[0]) for item in value]
+    if isinstance(value, list) and kind.name != "map":
+        # A PostgreSQL array can be deeper than its type says.
+        return [_python(item, members[0] if members else kind) for item in value]
     if kind.name == "map" and members:
         pairs = [(_python(key, members[0]), _python(item, members[1])) for key, item in value]
         return pairs if members[0].members else dict(pairs)
     if isinstance(value, dict) and members:
         return {k: _python(v, m) for (k, v), m in zip(value.items(), members, strict=True)}
+    if kind.name == "decimal":
+        return Decimal(value)
     return int(value) if kind.name in INTEGERS else value
 
 

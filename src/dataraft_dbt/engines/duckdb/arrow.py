@@ -40,15 +40,25 @@ def lossless_query(session: Session, sql: str) -> str:
 def _too_wide(session: Session, sql: str, fields: Sequence[Field]) -> list[Field]:
     found = []
     for field in fields:
-        if field.data_type.name == "interval":
-            hours = f"select max(abs(hour({quote(field.name)}))) from ({sql})"
-            found += [field] * ((session.run(hours)[0][0] or 0) >= _HOURS_IN_NANOSECONDS)
-        elif any(leaf.name in _HUGE for leaf in field.data_type.leaves()):
+        names = {leaf.name for leaf in field.data_type.leaves()}
+        if "interval" in names and _most_hours(session, sql, field) >= _HOURS_IN_NANOSECONDS:
+            found.append(field)
+        elif names & _HUGE:
             try:
                 session.run(f"select max(hash({cast_leaves(field, _narrowly)})) from ({sql})")
             except QueryError:
                 found.append(field)
     return found
+
+
+def _most_hours(session: Session, sql: str, field: Field) -> int:
+    column = quote(field.name)
+    if field.data_type.members:
+        clocks = rf"regexp_extract_all(cast({column} as varchar), '(\d{{7,10}}):\d\d:', 1)"
+        hours = f"list_max(cast({clocks} as bigint[]))"
+    else:
+        hours = f"abs(hour({column}))"
+    return session.run(f"select max({hours}) from ({sql})")[0][0] or 0
 
 
 def _narrowly(leaf: DataType) -> DataType:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from secrets import token_hex
 
 import duckdb
 import pyarrow
+from msgspec.structs import replace
 
 from dataraft_dbt.engines.duckdb.arrow import TEXT
-from dataraft_dbt.engines.duckdb.errors import translated_errors
+from dataraft_dbt.engines.duckdb.errors import first_line, translated_errors
+from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.sql.arrow_values import DECIMAL128_DIGITS, number_types, require_types
 from dataraft_dbt.sql.text import literal, quote
-from dataraft_dbt.sql.types import DataType, Field, engine_type
+from dataraft_dbt.sql.types import INTEGERS, DataType, Field, engine_type
 
-# Types of other engines that DuckDB has no twin for. They stay as they arrive.
-_FOREIGN = frozenset({"jsonb", "inet", "cidr", "macaddr", "xml", "money"})
+# Types that a cast from text wouldn't bring back. They stay as they arrive.
+_NO_TWIN = frozenset({"jsonb", "inet", "cidr", "macaddr", "xml", "money", "variant"})
+_CALENDAR = frozenset({"date", "timestamp", "timestamptz"})
 
 
 def scratch_database() -> duckdb.DuckDBPyConnection:
@@ -27,22 +31,37 @@ def scratch_database() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def restored(field: Field) -> str:
+def restored(column: str, arrived: DataType, field: Field) -> str:
     """A column that came through Arrow or Parquet, back in the type that it has in its release."""
-    kind, column = field.data_type, quote(field.name)
-    if not all(map(_has_twin, kind.leaves())):
-        return column
-    return f"cast({column} as {kind.map_leaves(_without_precision)}) as {column}"
+    kind = field.data_type
+    if "varying" in field.type and any(leaf.name == "bit" for leaf in kind.leaves()):
+        return column  # DuckDB has no empty string of bits
+    if kind.name in _CALENDAR and arrived == TEXT:
+        column = rf"regexp_replace({column}, '^(\S+)(.*) BC$', '\1 (BC)\2')"
+    twin = _twin(kind, arrived)
+    return column if twin == arrived else f"cast({column} as {twin})"
+
+
+def _twin(kind: DataType, arrived: DataType) -> DataType:
+    """The type of a PostgreSQL array doesn't say how deep it is, or whether it came as text."""
+    if kind.name == "list":
+        if arrived.name != "list":
+            return arrived
+        item, found = kind.members[0][1], arrived.members[0][1]
+        if item.name in _CALENDAR and found == TEXT:
+            return arrived
+        is_deeper = found.name == "list" and item.name != "list"
+        return replace(kind, members=(("", _twin(kind if is_deeper else item, found)),))
+    if kind.name == "decimal" or not all(map(_has_twin, kind.leaves())):
+        return arrived
+    return kind.map_leaves(_without_precision)
 
 
 def _has_twin(leaf: DataType) -> bool:
-    if leaf.name == "decimal":
-        sizes = [int(size) for size in leaf.parameters]
-        return bool(sizes) and 0 <= sizes[1] <= sizes[0] <= 38
     if leaf.name == "enum":
         return bool(leaf.parameters)
     return (
-        leaf.is_known and leaf.name not in _FOREIGN and not (leaf.name == "bit" and leaf.parameters)
+        leaf.is_known and leaf.name not in _NO_TWIN and not (leaf.name == "bit" and leaf.parameters)
     )
 
 
@@ -56,14 +75,53 @@ def _without_precision(leaf: DataType) -> DataType:
 def write_parquet(reader: pyarrow.RecordBatchReader, path: Path) -> int:
     """Returns the rows written."""
     with scratch_database() as connection, translated_errors():
+        if any("decimal256" in str(kind) for kind in reader.schema.types):
+            return _write_with_arrow(connection, reader, path)
         # Asking about the reader itself would use it up.
-        shape, columns = connection.from_arrow(pyarrow.Table.from_batches([], reader.schema)), []
-        for name, kind in zip(shape.columns, map(str, shape.types), strict=True):
-            stored, column = _for_parquet(engine_type(kind)), quote(name)
-            is_cast = stored != engine_type(kind)
-            columns.append(f"cast({column} as {stored}) as {column}" if is_cast else column)
-        copy = _copy(columns, path, "format parquet, compression zstd")
+        shape = connection.from_arrow(pyarrow.Table.from_batches([], reader.schema))
+        copy = _copy(_storable(shape), path, "format parquet, compression zstd")
         return _consume(connection, reader, copy)
+
+
+def _write_with_arrow(
+    connection: duckdb.DuckDBPyConnection, reader: pyarrow.RecordBatchReader, path: Path
+) -> int:
+    """Slower than DuckDB, which has no decimals of over 38 digits."""
+    import pyarrow.parquet
+
+    def stored(rows: pyarrow.Table) -> pyarrow.Table:
+        for place, field in enumerate(rows.schema):
+            if "decimal256" not in str(field.type):
+                column = connection.from_arrow(rows.select([place]))
+                column = pyarrow.table(column.project(*_storable(column)))
+                rows = rows.set_column(place, field.name, column.column(0))
+        return rows
+
+    written, schema = 0, stored(pyarrow.Table.from_batches([], reader.schema)).schema
+    with pyarrow.parquet.ParquetWriter(path, schema, compression="zstd") as writer:
+        for batch in reader:
+            writer.write_table(stored(pyarrow.Table.from_batches([batch])))
+            written += batch.num_rows
+    return written
+
+
+def as_in_csv(column: pyarrow.Array) -> pyarrow.Array:
+    """The column as the text that `write_csv` would write."""
+    with scratch_database() as connection, translated_errors():
+        rows = connection.from_arrow(pyarrow.table({"value": column}))
+        return pyarrow.table(rows.project("cast(value as varchar)")).column(0).combine_chunks()
+
+
+def _storable(rows: duckdb.DuckDBPyRelation) -> list[str]:
+    columns = []
+    for name, kind in zip(rows.columns, _types_of(rows), strict=True):
+        stored, column = _for_parquet(kind), quote(name)
+        columns.append(column if stored == kind else f"cast({column} as {stored}) as {column}")
+    return columns
+
+
+def _types_of(rows: duckdb.DuckDBPyRelation) -> list[DataType]:
+    return [engine_type(str(kind)) for kind in rows.types]
 
 
 def _for_parquet(kind: DataType) -> DataType:
@@ -80,8 +138,20 @@ def write_csv(reader: pyarrow.RecordBatchReader, path: Path) -> int:
 
 
 def duckdb_relation(table: pyarrow.Table, fields: Sequence[Field]) -> duckdb.DuckDBPyRelation:
+    numbers = number_types(table.to_batches(), table.schema, fields, DECIMAL128_DIGITS)
+    # DuckDB has integers of any length, which it reads from their text.
+    kinds = [
+        arrived if any(leaf.name in INTEGERS for leaf in field.data_type.leaves()) else number
+        for field, number, arrived in zip(fields, numbers, table.schema.types, strict=True)
+    ]
+    schema = require_types(fields, kinds, "DuckDB")
     # Before DuckDB 2, a relation would outlive any connection but the default one.
-    return duckdb.from_arrow(table).project(", ".join(map(restored, fields)))
+    rows = duckdb.from_arrow(table if schema == table.schema else table.cast(schema))
+    columns = [
+        f"{restored(quote(name), kind, field)} as {quote(name)}"
+        for name, kind, field in zip(rows.columns, _types_of(rows), fields, strict=True)
+    ]
+    return rows.project(", ".join(columns))
 
 
 def _copy(columns: Sequence[str], path: Path, options: str) -> str:
@@ -91,8 +161,31 @@ def _copy(columns: Sequence[str], path: Path, options: str) -> str:
 def _consume(
     connection: duckdb.DuckDBPyConnection, reader: pyarrow.RecordBatchReader, statement: str
 ) -> int:
-    """Run the one statement that reads the stream, which it knows as `arriving`."""
-    connection.register("arriving", reader)
-    [(rows,)] = connection.execute(statement).fetchall()
+    """Run the one statement that reads the stream, which it knows as `arriving`.
+
+    Raises whatever the stream raises, Ctrl-C included, and `OSError` if the file can't be written.
+    """
+    failures: list[BaseException] = []
+
+    def batches() -> Iterator[pyarrow.RecordBatch]:
+        try:
+            yield from reader
+        except (Exception, KeyboardInterrupt) as error:
+            failures.append(error)  # DuckDB keeps only its text
+            raise
+
+    connection.register(
+        "arriving", pyarrow.RecordBatchReader.from_batches(reader.schema, batches())
+    )
+    try:
+        [(rows,)] = connection.execute(statement).fetchall()
+    except duckdb.Error as error:
+        if failures:
+            # DuckDB's own streams report their failures as OSError.
+            cause = failures[0]
+            raise (QueryError(first_line(cause)) if type(cause) is OSError else cause) from None
+        if isinstance(error, duckdb.IOException):
+            raise OSError(first_line(error)) from None
+        raise
     connection.unregister("arriving")
     return int(rows)

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
 
 from dataraft_dbt.engines.mirror.index import INDEX
 from dataraft_dbt.engines.mirror.store import Store
@@ -17,7 +16,7 @@ _RACES = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
 class S3Store(Store):
-    """boto3 writes, since pyarrow can't make a write conditional; pyarrow scans."""
+    """One client reads and writes, so both follow the same endpoint, region and credentials."""
 
     def __init__(self, url: str) -> None:
         self.label = url
@@ -26,8 +25,7 @@ class S3Store(Store):
         self._etag: str | None = None
         boto3 = import_extra("boto3", "s3")
         with _as_os_errors():
-            self._session = boto3.Session()
-            self._client = self._session.client("s3")
+            self._client = boto3.Session().client("s3")
 
     def read_index(self) -> bytes | None:
         try:
@@ -59,12 +57,6 @@ class S3Store(Store):
             self._client.upload_file(str(prepared), self._bucket, self._prefix + path)
         prepared.unlink()
 
-    def open(self, path: str) -> IO[bytes]:
-        with _as_os_errors():
-            found = self._client.get_object(Bucket=self._bucket, Key=self._prefix + path)
-        body: IO[bytes] = found["Body"]
-        return body
-
     def paths(self) -> list[str]:
         with _as_os_errors():
             pages = self._client.get_paginator("list_objects_v2")
@@ -79,20 +71,13 @@ class S3Store(Store):
         with _as_os_errors():
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + path)
 
-    def scannable(self, path: str) -> Any:
-        import pyarrow.dataset
-        import pyarrow.fs
-
-        keys = self._session.get_credentials().get_frozen_credentials()
-        endpoint = self._client.meta.endpoint_url
-        files = pyarrow.fs.S3FileSystem(
-            access_key=keys.access_key,
-            secret_key=keys.secret_key,
-            session_token=keys.token,
-            region=self._client.meta.region_name,
-            endpoint_override=None if endpoint.endswith(".amazonaws.com") else endpoint,
-        )
-        return pyarrow.dataset.dataset(f"{self._bucket}/{self._prefix}{path}", filesystem=files)
+    @contextmanager
+    def local(self, path: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="dataraft-") as folder:
+            copy = Path(folder) / "file.parquet"
+            with _as_os_errors():
+                self._client.download_file(self._bucket, self._prefix + path, str(copy))
+            yield copy
 
 
 @contextmanager
@@ -106,7 +91,7 @@ def _as_os_errors() -> Iterator[None]:
         code = error.response.get("Error", {}).get("Code", "an error")
         if code in _RACES:
             raise Conflict("Another sync changed the mirror first. Try again.") from None
-        raise (FileNotFoundError if code == "NoSuchKey" else OSError)(
+        raise (FileNotFoundError if code in ("NoSuchKey", "404") else OSError)(
             f"S3 answered {code}"
         ) from None
     except (BotoCoreError, Boto3Error) as error:

@@ -6,9 +6,8 @@ import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO, Any
 
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.mirror.index import INDEX
@@ -34,9 +33,6 @@ class Store(ABC):
         """The file appears whole, or not at all."""
 
     @abstractmethod
-    def open(self, path: str) -> IO[bytes]: ...
-
-    @abstractmethod
     def paths(self) -> list[str]:
         """The files under `data/` and `ledger/`."""
 
@@ -44,18 +40,16 @@ class Store(ABC):
     def delete(self, path: str) -> None: ...
 
     @abstractmethod
-    def scannable(self, path: str) -> Any:
-        """A local path, or else an Arrow dataset."""
-
-    def sha256(self, path: str) -> str:
-        with closing(self.open(path)) as file:
-            return sha256_of(file)
+    def local(self, path: str) -> AbstractContextManager[Path]:
+        """The file on this machine. It stays readable there if a sync removes it meanwhile."""
 
 
-def sha256_of(file: IO[bytes]) -> str:
+def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
-    while block := file.read(1 << 20):
-        digest.update(block)
+    with path.open("rb") as file:
+        file.seek(0)  # on macOS, a name in /dev/fd shares its position with the open file
+        while block := file.read(1 << 20):
+            digest.update(block)
     return digest.hexdigest()
 
 
@@ -118,9 +112,6 @@ class FolderStore(Store):
         target.parent.mkdir(parents=True, exist_ok=True)
         prepared.replace(target)
 
-    def open(self, path: str) -> IO[bytes]:
-        return (self._folder / path).open("rb")
-
     def paths(self) -> list[str]:
         found = [*self._folder.glob("data/*/*"), *self._folder.glob("ledger/*")]
         return [path.relative_to(self._folder).as_posix() for path in found]
@@ -128,5 +119,9 @@ class FolderStore(Store):
     def delete(self, path: str) -> None:
         (self._folder / path).unlink(missing_ok=True)
 
-    def scannable(self, path: str) -> Path:
-        return self._folder / path
+    @contextmanager
+    def local(self, path: str) -> Iterator[Path]:
+        with (self._folder / path).open("rb") as file:
+            # Windows has no such name for an open file, but doesn't let one be deleted.
+            while_open = Path(f"/dev/fd/{file.fileno()}")
+            yield while_open if while_open.exists() else self._folder / path

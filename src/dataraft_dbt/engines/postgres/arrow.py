@@ -16,6 +16,8 @@ from dataraft_dbt.engines.postgres.text_values import TEXT, TYPES, parsed
 from dataraft_dbt.sql.types import DataType
 
 _MAX_DIGITS = 38
+_LAST_YEAR = 294_247  # Arrow's microseconds run out in it
+_MAX_HOURS = 2**63 // 3_600_000_000_000  # and an interval's nanoseconds here
 # The text of a row is CSV in parentheses, with NULL as nothing and '' in quotes.
 _ROW_TEXT = csv.ParseOptions(escape_char="\\", newlines_in_values=True)
 
@@ -30,10 +32,11 @@ def stream(session: Session, cursors: Cursors, sql: str) -> pyarrow.RecordBatchR
     )
     # The two NULLs take the parentheses into columns of their own.
     pages = cursors.pages(f"select row(null, {cells}, null)::text from {source}")
-    return pyarrow.RecordBatchReader.from_batches(schema, _batches(pages, schema))
+    kinds = [column.field.data_type for column in columns]
+    return pyarrow.RecordBatchReader.from_batches(schema, _batches(pages, schema, kinds))
 
 
-def _batches(pages: Iterator[str], schema: Any) -> Iterator[Any]:
+def _batches(pages: Iterator[str], schema: Any, kinds: Sequence[DataType]) -> Iterator[Any]:
     names = [str(place) for place in range(len(schema) + 2)]
     as_text = csv.ConvertOptions(
         column_types=dict.fromkeys(names, TEXT),
@@ -47,27 +50,28 @@ def _batches(pages: Iterator[str], schema: Any) -> Iterator[Any]:
         whole = csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1)
         table = csv.read_csv(pyarrow.BufferReader(content), whole, _ROW_TEXT, as_text)
         for texts in table.to_batches():
-            arrays = list(map(_values, texts.columns, schema.types))
+            arrays = list(map(_values, texts.columns, schema.types, kinds))
             yield pyarrow.record_batch(arrays, schema=schema)
 
 
-def _values(texts: Any, kind: Any) -> Any:
+def _values(texts: Any, kind: Any, declared: DataType) -> Any:
     if not pyarrow.types.is_list(kind):
-        return parsed(texts, kind)
+        return parsed(texts, kind, declared)
     lists = [text and msgspec.json.decode(text) for text in texts.to_pylist()]
-    return _nested(lists, kind)
+    return _nested(lists, kind, declared.members[0][1])
 
 
-def _nested(values: list[Any], kind: Any) -> Any:
+def _nested(values: list[Any], kind: Any, item: DataType) -> Any:
     if not pyarrow.types.is_list(kind):
-        return parsed(pyarrow.array(values, TEXT), kind)
+        return parsed(pyarrow.array(values, TEXT), kind, item)
     items: list[Any] = []
     offsets = [0]
     for value in values:
         items += value or []
         offsets.append(len(items))
     absent = pyarrow.array([value is None for value in values], pyarrow.bool_())
-    return pyarrow.ListArray.from_arrays(offsets, _nested(items, kind.value_type), mask=absent)
+    inner = _nested(items, kind.value_type, item)
+    return pyarrow.ListArray.from_arrays(offsets, inner, mask=absent)
 
 
 def _arrow_types(session: Session, source: str, columns: Sequence[Column]) -> list[Any]:
@@ -94,9 +98,11 @@ def _survey(value: str, kind: DataType) -> list[str]:
         unfit = f"bool_or({value} in ('NaN', 'Infinity', '-Infinity'))::int"
         whole = f"length(trunc(max(abs({value})))::text)"
         return [unfit] if _is_sized(kind) else [unfit, whole, f"max(min_scale({value}))"]
-    if kind.name in ("date", "timestamp", "timestamptz"):
-        outside = f"{value} < '0001-01-01' or {value} >= '10000-01-01'"
-        return [f"bool_or(({outside}) and isfinite({value}))::int"]
+    if kind.name in ("timestamp", "timestamptz"):
+        return [f"bool_or({value} >= '{_LAST_YEAR}-01-01' and isfinite({value}))::int"]
+    if kind.name == "interval":
+        # An infinite interval has infinitely many.
+        return [f"bool_or(abs(extract(hour from {value})) >= {_MAX_HOURS})::int"]
     return []
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import numpy
 import pyarrow
 import pyarrow.compute as compute
 from pyarrow import types
 
-from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.sql.types import DataType
 
 TEXT = pyarrow.string()
 TYPES = {
@@ -28,9 +29,12 @@ TYPES = {
 }
 _CLOCK = re.compile(r"(-?)(\d+):(\d+):(\d+)\.?(\d*)")
 _UNITS = re.compile(r"(-?\d+) (year|mon|day)")
+_MOMENT = re.compile(r"(\d+)([^+B]*?)(?:\+00)?( BC)?")
 
 
-def parsed(texts: Any, kind: Any) -> Any:
+def parsed(texts: Any, kind: Any, declared: DataType) -> Any:
+    if kind == TEXT and declared.name == "interval":
+        return _respelled_intervals(texts)
     if types.is_boolean(kind):
         return compute.starts_with(texts, "t")
     if types.is_date(kind) or types.is_timestamp(kind):
@@ -49,15 +53,31 @@ def parsed(texts: Any, kind: Any) -> Any:
 
 
 def _moments(texts: Any, kind: Any) -> Any:
-    """The infinities become the largest and the least number, as they do from DuckDB."""
-    is_endless = compute.ends_with(texts, "infinity")
-    if not compute.any(is_endless).as_py():
+    # Arrow parses only years of four digits.
+    is_rare = compute.or_(
+        compute.not_equal(compute.find_substring(texts, "-"), 4), compute.ends_with(texts, "BC")
+    )
+    if not compute.any(is_rare).as_py():
         return texts.cast(kind)
-    number = pyarrow.int32() if types.is_date(kind) else pyarrow.int64()
-    end = 2 ** (number.bit_width - 1) - 1
-    ends = compute.if_else(compute.starts_with(texts, "-"), -end, end).cast(number).cast(kind)
-    finite = compute.if_else(is_endless, pyarrow.scalar(None, TEXT), texts)
-    return compute.if_else(is_endless, ends, finite.cast(kind))
+    number, unit = (pyarrow.int32(), "D") if types.is_date(kind) else (pyarrow.int64(), "us")
+    ticks = [_ticks(text, unit, number.bit_width) for text in texts.filter(is_rare).to_pylist()]
+    usual = compute.if_else(is_rare, pyarrow.scalar(None, TEXT), texts).cast(kind)
+    return compute.replace_with_mask(usual, is_rare, pyarrow.array(ticks, number).cast(kind))
+
+
+def _ticks(text: str, unit: str, bits: int) -> int:
+    """The infinities become the largest and the least number, as they do from DuckDB."""
+    if not (found := _MOMENT.fullmatch(text)):
+        return ((1 << bits - 1) - 1) * (-1 if text.startswith("-") else 1)
+    year = 1 - int(found[1]) if found[3] else int(found[1])
+    return int(numpy.array(f"{year:04}{found[2]}", f"datetime64[{unit}]").astype("int64"))
+
+
+def _respelled_intervals(texts: Any) -> Any:
+    """As DuckDB writes them, which is how a mirror gives them."""
+    for pattern, spelling in [(r"\+", ""), ("mon", "month"), (r"(-1 [a-z]+)s", r"\1")]:
+        texts = compute.replace_substring_regex(texts, pattern, spelling)
+    return texts
 
 
 def _microseconds(text: str) -> int:
@@ -70,8 +90,6 @@ def _microseconds(text: str) -> int:
 def _interval(text: str) -> tuple[int, int, int]:
     counts = {unit: int(count) for count, unit in _UNITS.findall(text)}
     nanoseconds = _microseconds(text) * 1000
-    if abs(nanoseconds) >= 2**63 or "infinity" in text:
-        raise QueryError("an interval is too long for Arrow. Leave its column out")
     return counts.get("year", 0) * 12 + counts.get("mon", 0), counts.get("day", 0), nanoseconds
 
 

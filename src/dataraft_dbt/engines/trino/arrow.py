@@ -43,7 +43,7 @@ def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:
             yield None
             size = 64
             while rows := cursor.fetchmany(size):
-                arrays = map(pyarrow.array, zip(*rows, strict=True), schema.types)
+                arrays = map(_array, zip(*rows, strict=True), schema.types)
                 batch = pyarrow.record_batch(list(arrays), schema=schema)
                 fitting = _MAX_BYTES * len(rows) // max(batch.nbytes, 1)
                 size = max(1, min(size * 8, fitting, _MAX_CELLS // len(fields)))
@@ -52,6 +52,19 @@ def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:
     started = batches()
     next(started)  # so that a query that can't start fails here
     return pyarrow.RecordBatchReader.from_batches(schema, started)
+
+
+def _array(values: tuple[Any, ...], kind: Any) -> Any:
+    return pyarrow.array(_in_order(values) if "map<" in str(kind) else values, kind)
+
+
+def _in_order(value: Any) -> Any:
+    """Trino's maps have no order, and Arrow's do, so equal maps must arrive in one order."""
+    if isinstance(value, dict):
+        return {key: _in_order(value[key]) for key in sorted(value, key=str)}
+    if isinstance(value, list):
+        return list(map(_in_order, value))
+    return tuple(map(_in_order, value)) if isinstance(value, tuple) else value
 
 
 def _column(field: Field, kind: DataType) -> str:

@@ -1,0 +1,143 @@
+"""The values that engines carry in Arrow by a convention: long numbers, and times with no end."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow
+import pyarrow.compute as compute
+from pyarrow import types
+
+from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.sql.types import NUMBERS, DataType, Field
+
+DECIMAL128_DIGITS, DECIMAL256_DIGITS = 38, 76
+_FLOAT_DIGITS, _FLOAT_EXPONENT = 15, 300  # within these, a double gives back the same digits
+_DAY_IN = {"us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+
+
+def leaves(column: Any, kind: DataType) -> Iterator[tuple[pyarrow.Array, DataType]]:
+    """The plain arrays inside a column, each with its SQL type."""
+    if isinstance(column, pyarrow.ChunkedArray):
+        for chunk in column.chunks:
+            yield from leaves(chunk, kind)
+    elif types.is_map(column.type):
+        pairs = pyarrow.list_(pyarrow.struct([column.type.key_field, column.type.item_field]))
+        yield from leaves(column.cast(pairs).flatten(), kind)
+    elif types.is_struct(column.type):
+        for member, (_, inner) in zip(column.flatten(), kind.members, strict=True):
+            yield from leaves(member, inner)
+    elif types.is_union(column.type):
+        for place, (_, inner) in enumerate(kind.members):
+            yield from leaves(column.field(place), inner)
+    elif types.is_nested(column.type):
+        yield from leaves(column.flatten(), _item(kind))
+    else:
+        yield column, kind
+
+
+def is_text(kind: pyarrow.DataType) -> bool:
+    return bool(types.is_string(kind) or types.is_large_string(kind))
+
+
+def has_endless_time(values: Any) -> bool:
+    """Whether there is an infinity, which arrives as the largest number of ticks, or a 24:00."""
+    kind = values.type
+    if not (types.is_date32(kind) or types.is_timestamp(kind) or types.is_time64(kind)):
+        return False
+    end = _DAY_IN[kind.unit] if types.is_time64(kind) else 2 ** (kind.bit_width - 1) - 1
+    ticks = compute.min_max(values.cast(getattr(pyarrow, f"int{kind.bit_width}")())).as_py()
+    return bool(ticks["max"] == end or (ticks["min"] or 0) <= -end)
+
+
+def has_number_as_text(arrived: pyarrow.DataType, field: Field) -> bool:
+    return bool(_retyped(arrived, field.data_type, pyarrow.float64()) != arrived)
+
+
+def number_types(
+    batches: Iterable[pyarrow.RecordBatch],
+    schema: pyarrow.Schema,
+    fields: Sequence[Field],
+    max_digits: int,
+) -> list[pyarrow.DataType | None]:
+    """Each column's type with numbers where they came as text; None if no type keeps them all."""
+    digits = {
+        place: _Digits()
+        for place, field in enumerate(fields)
+        if has_number_as_text(schema.types[place], field)
+    }
+    for batch in batches if digits else ():
+        for place, found in digits.items():
+            for values, kind in leaves(batch.column(place), fields[place].data_type):
+                if kind.name in NUMBERS and is_text(values.type):
+                    found.add(values)
+    chosen = list(schema.types)
+    for place, found in digits.items():
+        number = found.exact_type(max_digits)
+        chosen[place] = number and _retyped(chosen[place], fields[place].data_type, number)
+    return chosen
+
+
+def require_types(
+    fields: Sequence[Field], chosen: Collection[pyarrow.DataType | None], form: str
+) -> pyarrow.Schema:
+    if names := [field.name for field, kind in zip(fields, chosen, strict=True) if kind is None]:
+        raise ConfigError(
+            f"No type of {form} holds every number in {', '.join(names)} exactly. Use pandas, "
+            "polars or CSV, leave the column out with `select`, or round it in the model."
+        )
+    return pyarrow.schema(zip((field.name for field in fields), chosen, strict=True))
+
+
+class _Digits:
+    """How much room some numbers need, judged from their text."""
+
+    def __init__(self) -> None:
+        self._whole = self._fraction = self._significant = 0
+        self._is_finite = True
+
+    def add(self, texts: pyarrow.Array) -> None:
+        def longest(removed: str) -> int:
+            rest = compute.replace_substring_regex(texts, removed, "")
+            return compute.max(compute.binary_length(rest)).as_py() or 0
+
+        self._whole = max(self._whole, longest(r"^-|\..*"))
+        self._fraction = max(self._fraction, longest(r"^[^.]*\.?"))
+        self._significant = max(self._significant, longest(r"^[-0.]+|[0.]+$|\."))
+        self._is_finite &= not compute.any(compute.match_substring_regex(texts, "[NI]")).as_py()
+
+    def exact_type(self, max_digits: int) -> pyarrow.DataType | None:
+        width = self._whole + self._fraction
+        if self._is_finite and width <= DECIMAL128_DIGITS:
+            return pyarrow.decimal128(DECIMAL128_DIGITS, self._fraction)
+        if self._is_finite and width <= max_digits:
+            return pyarrow.decimal256(DECIMAL256_DIGITS, self._fraction)
+        is_short = self._significant <= _FLOAT_DIGITS and width <= _FLOAT_EXPONENT
+        return pyarrow.float64() if is_short else None
+
+
+def _retyped(arrived: Any, kind: DataType, number: pyarrow.DataType) -> Any:
+    members = [member for _, member in kind.members]
+    if types.is_map(arrived):
+        key, item = members
+        return pyarrow.map_(
+            arrived.key_field.with_type(_retyped(arrived.key_type, key, number)),
+            arrived.item_field.with_type(_retyped(arrived.item_type, item, number)),
+        )
+    if types.is_struct(arrived):
+        return pyarrow.struct(
+            field.with_type(_retyped(field.type, member, number))
+            for field, member in zip(arrived, members, strict=True)
+        )
+    if types.is_nested(arrived) and not types.is_union(arrived):
+        item = arrived.value_field.with_type(_retyped(arrived.value_type, _item(kind), number))
+        if types.is_large_list(arrived):
+            return pyarrow.large_list(item)
+        return pyarrow.list_(item, getattr(arrived, "list_size", -1))
+    return number if kind.name in NUMBERS and is_text(arrived) else arrived
+
+
+def _item(kind: DataType) -> DataType:
+    """A PostgreSQL array can be deeper than its type says."""
+    return kind.members[0][1] if kind.name == "list" else kind
