@@ -141,7 +141,7 @@ def test_exports_lose_no_digit(shop, tmp_path):
         assert tuple(list(csv.reader(file))[1][:17]) == live[:17]
     numbers = source.select(*source.columns[:4])
     exported = pyarrow.parquet.read_table(dr.export(numbers, tmp_path / "o.parquet").path)
-    assert tuple(str(column[0]) for column in exported.columns) == live[:4]
+    assert [column[0].as_py() for column in exported.columns] == list(map(Decimal, live[:4]))
 
 
 def test_text_in_a_csv_stays_text_in_a_spreadsheet(shop, tmp_path):
@@ -153,6 +153,12 @@ def test_text_in_a_csv_stays_text_in_a_spreadsheet(shop, tmp_path):
     assert (
         dr.export(source, tmp_path / "raw.csv", raw=True).path.read_text().startswith("@v,n\n=1+1")
     )
+
+
+def test_bytes_and_unions_stay_text_in_a_spreadsheet_too(shop, tmp_path):
+    shop.publish("select '=1+1'::blob as b, union_value(s := '@x') as u, '-inf'::double as f")
+    done = dr.export(dr.source_release(shop.lake, "orders"), tmp_path / "safe.csv")
+    assert (done.path.read_text().splitlines()[1], done.defused) == ("'=1+1,'@x,-inf", 2)
 
 
 def test_results_show_in_a_notebook_with_text_as_text(shop):

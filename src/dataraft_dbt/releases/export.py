@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow
@@ -12,13 +12,17 @@ import pyarrow.compute as compute
 from msgspec import Struct
 
 from dataraft_dbt.documents.paths import user_path
-from dataraft_dbt.engines.duckdb.files import write_csv, write_parquet
+from dataraft_dbt.engines.duckdb.files import as_in_csv, write_csv, write_parquet
 from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.errors import ConfigError, LakeError
 from dataraft_dbt.releases.source import Source
+from dataraft_dbt.sql.arrow_values import is_text
+from dataraft_dbt.sql.types import NUMBERS, TIMESTAMPS, Field
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+\-]?[\d.,]*$"
+# Types whose text a user can't choose the start of.
+_SAFE = NUMBERS | TIMESTAMPS | {"boolean", "date", "time", "interval", "list", "struct", "map"}
 
 
 class Export(Struct, frozen=True, kw_only=True):
@@ -38,11 +42,11 @@ def export(source: Source, path: str | os.PathLike[str], *, raw: bool = False) -
     kind = target.suffix.lower()
     if kind not in (".parquet", ".csv"):
         raise ConfigError(f"Can't tell the format of {target}. End its name in .parquet or .csv.")
-    defuser = _Defuser()
+    defuser = _Defuser(source.fields)
     try:
         with (
             tempfile.TemporaryDirectory(dir=target.parent, prefix=".dataraft-") as folder,
-            source.stream() as reader,
+            source.stream() if kind == ".parquet" else source.carried() as reader,
         ):
             unfinished = Path(folder) / "export"
             if kind == ".parquet":
@@ -53,35 +57,38 @@ def export(source: Source, path: str | os.PathLike[str], *, raw: bool = False) -
     except (OSError, QueryError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise LakeError(f"Can't write {target}: {cause}. Check its folder and disk.") from None
+    except pyarrow.ArrowException:
+        raise ConfigError(
+            f"Parquet can't hold these columns of {source.asset} in one file. Export to CSV, or "
+            "select fewer."
+        ) from None
     return Export(path=target, rows=rows, defused=defuser.count)
 
 
 class _Defuser:
-    def __init__(self) -> None:
+    def __init__(self, fields: Sequence[Field]) -> None:
         self.count = 0
+        self._is_free = [f.data_type.name not in _SAFE for f in fields]
 
     def reader(self, reader: pyarrow.RecordBatchReader) -> pyarrow.RecordBatchReader:
         names = self._defuse(pyarrow.array(reader.schema.names)).to_pylist()
-        types = [pyarrow.large_string() if _is_text(t) else t for t in reader.schema.types]
+        kinds = zip(reader.schema.types, self._is_free, strict=True)
+        types = [pyarrow.large_string() if is_free else kind for kind, is_free in kinds]
         schema = pyarrow.schema(zip(names, types, strict=True))
 
         def batches() -> Iterator[pyarrow.RecordBatch]:
             for batch in reader:
-                columns = [self._defuse(c) if _is_text(c.type) else c for c in batch.columns]
-                yield pyarrow.record_batch(columns, schema=schema)
+                columns = zip(batch.columns, self._is_free, strict=True)
+                safe = [self._defuse(column) if is_free else column for column, is_free in columns]
+                yield pyarrow.record_batch(safe, schema=schema)
 
         return pyarrow.RecordBatchReader.from_batches(schema, batches())
 
     def _defuse(self, column: pyarrow.Array) -> pyarrow.Array:
-        texts = column.cast(pyarrow.large_string())
+        texts = (column if is_text(column.type) else as_in_csv(column)).cast(pyarrow.large_string())
         is_number = compute.match_substring_regex(texts, _NUMBER)
         is_formula = compute.and_not(compute.match_substring_regex(texts, _FORMULA), is_number)
         if not (found := compute.sum(is_formula).as_py()):
             return texts
         self.count += found
         return compute.if_else(is_formula, compute.utf8_replace_slice(texts, 0, 0, "'"), texts)
-
-
-def _is_text(kind: pyarrow.DataType) -> bool:
-    types = pyarrow.types
-    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_dictionary(kind))

@@ -11,9 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.checks.evidence import CheckResult, Quality
-from dataraft_dbt.checks.literals import is_compared_as_text, member
 from dataraft_dbt.checks.subject import Readable
-from dataraft_dbt.contracts.model import Contract, Limits
+from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.display import html_table
 from dataraft_dbt.engines.protocol import QueryError
@@ -21,8 +20,9 @@ from dataraft_dbt.errors import ConfigError, ContractError, LakeError, import_ex
 from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
 from dataraft_dbt.lake.records import Run
 from dataraft_dbt.lake.results import Outputs, outputs_of
+from dataraft_dbt.releases.columns import by_position
+from dataraft_dbt.releases.filters import Condition, filtered
 from dataraft_dbt.releases.finding import require_rows
-from dataraft_dbt.sql.text import quote, quote_all
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Source(Struct, frozen=True, kw_only=True):
     lake: LakeHandle
     database: str
     fields: tuple[Field, ...]
-    conditions: tuple[str | tuple[str, Any], ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
     @property
     def asset(self) -> str:
@@ -115,18 +115,21 @@ class Source(Struct, frozen=True, kw_only=True):
         return replace(self, conditions=self.conditions + written + equal)
 
     def to_arrow(self) -> pyarrow.Table:
-        with self.stream() as reader:
-            return reader.read_all()
+        from dataraft_dbt.sql.arrow_values import DECIMAL256_DIGITS, number_types, require_types
+
+        table = self._carried_table()
+        kinds = number_types(table.to_batches(), table.schema, self.fields, DECIMAL256_DIGITS)
+        return _cast(table, require_types(self.fields, kinds, "Arrow"))
 
     def to_pandas(self) -> pandas.DataFrame:
         from dataraft_dbt.sql.frames import to_pandas
 
-        return to_pandas(self.to_arrow(), self.fields)
+        return to_pandas(self._carried_table(), self.fields)
 
     def to_polars(self) -> Any:
         from dataraft_dbt.releases.polars_frames import polars_frame
 
-        return polars_frame(import_extra("polars", "polars"), self.to_arrow())
+        return polars_frame(import_extra("polars", "polars"), self._carried_table(), self.fields)
 
     def to_batches(self) -> Iterator[pyarrow.RecordBatch]:
         """Stream the rows. The lake stays open until the iterator ends or is closed."""
@@ -137,21 +140,62 @@ class Source(Struct, frozen=True, kw_only=True):
         """The rows in memory, with their types, on DuckDB's default connection."""
         from dataraft_dbt.engines.duckdb.files import duckdb_relation
 
-        return duckdb_relation(self.to_arrow(), self.fields)
+        return duckdb_relation(self._carried_table(), self.fields)
 
     @contextmanager
     def stream(self, limit: int | None = None) -> Iterator[pyarrow.RecordBatchReader]:
         """The rows as an Arrow reader, for the length of a `with` block."""
+        import pyarrow
+
+        from dataraft_dbt.sql.arrow_values import DECIMAL256_DIGITS, number_types, require_types
+
+        def first_pass() -> Iterator[pyarrow.RecordBatch]:
+            with self.carried(limit) as again:
+                yield from again
+
+        with self.carried(limit) as reader:
+            # The first pass runs only if numbers came as text, to find the type that they need.
+            kinds = number_types(first_pass(), reader.schema, self.fields, DECIMAL256_DIGITS)
+            schema = require_types(self.fields, kinds, "Arrow or Parquet")
+            batches = (_cast(batch, schema) for batch in reader)
+            yield pyarrow.RecordBatchReader.from_batches(schema, batches)
+
+    @contextmanager
+    def carried(self, limit: int | None = None) -> Iterator[pyarrow.RecordBatchReader]:
+        """As `stream`, but numbers that fit no ordinary Arrow type are text."""
+        import pyarrow
+
+        def batches() -> Iterator[pyarrow.RecordBatch]:
+            with self._explaining():
+                for batch in reader:
+                    yield pyarrow.record_batch(batch.columns, schema=schema)
+
         with opened(self.lake) as lake:
             require_rows(lake.ledger, [self.record])
-            sql = self._query(lake) + ("" if limit is None else f" limit {int(limit)}")
-            try:
+            with self._explaining():
+                sql = self._query(lake) + ("" if limit is None else f" limit {int(limit)}")
                 reader = lake.engine.batches(sql)
-            except QueryError as error:
-                advice = "Check the condition" if self.conditions else "Run `dataraft verify`"
-                raise LakeError(f"Can't read {self!r}: {error}. {advice}.") from None
+            schema = pyarrow.schema(zip(self.columns, reader.schema.types, strict=True))
             with reader:
-                yield reader
+                yield pyarrow.RecordBatchReader.from_batches(schema, batches())
+
+    def _carried_table(self) -> pyarrow.Table:
+        with self.carried() as reader:
+            return reader.read_all()
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        import pyarrow
+
+        try:
+            yield
+        except (QueryError, OSError, pyarrow.ArrowException) as error:
+            if isinstance(error, pyarrow.ArrowCancelled) or "INTERRUPT Error" in str(error):
+                raise KeyboardInterrupt from None
+            # What a stream raises can quote data.
+            cause = error if isinstance(error, QueryError) else "the rows stopped arriving"
+            advice = "Check the condition" if self.conditions else "Run `dataraft verify`"
+            raise LakeError(f"Can't read {self!r}: {cause}. {advice}.") from None
 
     def __repr__(self) -> str:
         return f"Source({self.asset!r}, release={self.release!r}, rows={self.rows:,})"
@@ -183,35 +227,15 @@ class Source(Struct, frozen=True, kw_only=True):
 
     def _query(self, lake: Lake) -> str:
         table = self._table(lake.engine.readable(self.record.release_view))
+        if not self.conditions:
+            rows, aliases = by_position(table.table, table.fields)
+            alias_of = dict(zip(table.fields, aliases, strict=True))
+            return f"select {', '.join(alias_of[field] for field in self.fields)} from {rows} as t"
         try:
-            terms = [_condition(lake, table, condition) for condition in self.conditions]
+            return filtered(lake.engine, table, self.fields, self.conditions)
         except ContractError as error:
             raise ConfigError(f"Can't filter {self.asset}: {error}") from None
-        where = f" where ({') and ('.join(terms)})" if terms else ""
-        return f"select {quote_all(self.columns)} from {table.table} as this{where}"
 
 
-def _condition(lake: Lake, table: Readable, condition: str | tuple[str, Any]) -> str:
-    dialect = lake.engine.dialect
-    if isinstance(condition, str):
-        from dataraft_dbt.checks.user_sql import bind
-
-        def no_asset(name: str) -> Readable:
-            raise ContractError("a filter can't read another asset. Read that one separately.")
-
-        return bind(
-            condition,
-            "expression",
-            written_in="duckdb",
-            dialect=dialect,
-            this=table,
-            asset=no_asset,
-        ).sql
-    name, wanted = condition
-    listed = list(wanted) if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
-    values = tuple(Limits(values=[value for value in listed if value is not None]).values or ())
-    kind, column = table.field(name).data_type, quote(name)
-    operand = dialect.text(column, kind) if is_compared_as_text(kind) else column
-    return member(dialect, operand, kind, values, is_filter=True) + (
-        f" or {column} is null" if None in listed else ""
-    )
+def _cast(rows: Any, schema: pyarrow.Schema) -> Any:
+    return rows if rows.schema == schema else rows.cast(schema)

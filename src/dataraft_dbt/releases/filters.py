@@ -1,0 +1,120 @@
+"""`Source.where` as SQL that keeps the same rows in a lake and in its mirror."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from dataraft_dbt.checks.literals import is_compared_as_text, member, number
+from dataraft_dbt.checks.subject import Readable
+from dataraft_dbt.contracts.model import Limits
+from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.protocol import Engine
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.releases.columns import Column, columns_of, digits, not_comparable, unpadded
+from dataraft_dbt.sql.text import folded, literal, quote
+from dataraft_dbt.sql.types import Field
+
+Condition = str | tuple[str, Any]
+
+
+def filtered(
+    engine: Engine, release: Readable, wanted: Sequence[Field], conditions: Sequence[Condition]
+) -> str:
+    """A query of the wanted columns, in the rows that meet all the conditions."""
+    dialect = engine.dialect
+    rows, columns = columns_of(engine, release.table, release.fields)
+    named = {column.field.name: column for column in columns}
+    terms = [_equals(dialect, named[c[0]], c[1]) for c in conditions if not isinstance(c, str)]
+    rows = _where(rows, "*", terms)
+    written = [condition for condition in conditions if isinstance(condition, str)]
+    if not written:
+        return _where(f"({rows})", ", ".join(named[field.name].alias for field in wanted), [])
+    # A condition sees each column under its name, in the form to compare. If that isn't the form
+    # to read, the column comes along under its alias too.
+    spellings = Counter(folded(name) for name in named)
+    seen = {name: _compared(dialect, c) for name, c in named.items() if spellings[folded(name)] < 2}
+    apart = [named[f.name].alias for f in wanted if seen.get(f.name) != named[f.name].alias]
+    listed = ", ".join([*(f"{sql} as {quote(name)}" for name, sql in seen.items()), *apart])
+    this = replace(
+        release,
+        sql=f"(select {listed} from ({rows}) as t)",
+        fields=tuple(replace(f, type="varchar") if _is_padded(f) else f for f in release.fields),
+    )
+    outputs = ", ".join(
+        alias if (alias := named[f.name].alias) in apart else f"{quote(f.name)} as {alias}"
+        for f in wanted
+    )
+    twins = {name for name, count in spellings.items() if count > 1}
+    return _where(this.table, outputs, [_holds(dialect, this, named, twins, c) for c in written])
+
+
+def _where(rows: str, outputs: str, terms: Sequence[str]) -> str:
+    where = f" where ({') and ('.join(terms)})" if terms else ""
+    return f"select {outputs} from {rows} as this{where}"
+
+
+def _is_padded(field: Field) -> bool:
+    return field.data_type.name == "char"
+
+
+def _compared(dialect: Dialect, column: Column) -> str:
+    if _is_padded(column.field):
+        return unpadded(column.alias)
+    return dialect.uncollated(column.alias, column.held)
+
+
+def _holds(
+    dialect: Dialect, this: Readable, columns: dict[str, Column], twins: set[str], condition: str
+) -> str:
+    from sqlglot import exp
+
+    from dataraft_dbt.checks.user_sql import bind
+
+    def no_asset(name: str) -> Readable:
+        raise ContractError("a filter can't read another asset. Read that one separately.")
+
+    bound = bind(
+        condition, "expression", written_in="duckdb", dialect=dialect, this=this, asset=no_asset
+    )
+    for name in bound.tree.find_all(exp.Column):
+        if folded(name.name) in twins:
+            raise ContractError(
+                f"two columns are called {name.name}, but for case. Filter them by keyword."
+            )
+        if (field := this.find(name.name)) and (column := columns[field.name]).is_stand_in:
+            is_json = field.data_type.name == "jsonb" and isinstance(name.parent, exp.Func)
+            if not (is_json or isinstance(name.parent, exp.Is)):
+                raise not_comparable(column)
+    return bound.sql
+
+
+def _equals(dialect: Dialect, column: Column, wanted: Any) -> str:
+    listed = list(wanted) if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
+    values = tuple(Limits(values=[value for value in listed if value is not None]).values or ())
+    terms = [_among(dialect, column, values)] if values else []
+    return " or ".join(terms + [f"{column.alias} is null"] * (None in listed)) or "false"
+
+
+def _among(dialect: Dialect, column: Column, values: tuple[Any, ...]) -> str:
+    kind, operand = column.field.data_type, column.alias
+    if kind.name == "decimal" and kind != column.held:
+        wanted = ", ".join(literal(_digits_of(value)) for value in values)
+        return f"{digits(dialect, operand, column.held)} in ({wanted})"
+    if _is_padded(column.field):
+        operand, values = unpadded(operand), tuple(str(value).rstrip(" ") for value in values)
+    elif is_compared_as_text(kind):
+        operand = dialect.text(operand, column.held)
+    elif column.is_stand_in:
+        raise not_comparable(column)
+    return member(dialect, operand, kind, values, is_filter=True)
+
+
+def _digits_of(value: Any) -> str:
+    """What `digits` gives for this number."""
+    found = number(value)
+    text = format(found, "f").replace("-0.", "-.").lstrip("0") if found else ""
+    return text.rstrip("0").rstrip(".") if "." in text else text
