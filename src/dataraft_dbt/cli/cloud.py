@@ -69,7 +69,7 @@ def _add(
     parser = add_command(group, run.__name__, run, lake=lake)
     parser.add_argument("id", metavar=subject.upper(), help=f"the {subject}'s id")
     parser.add_argument("--account-id", help="instead of DBT_CLOUD_ACCOUNT_ID")
-    parser.add_argument("--host", help="instead of DBT_CLOUD_HOST, or cloud.getdbt.com")
+    parser.add_argument("--host", help="the account's own, instead of DBT_CLOUD_HOST")
     return parser
 
 
