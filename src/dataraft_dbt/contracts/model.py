@@ -176,19 +176,20 @@ class PythonCheck(Struct, frozen=True, kw_only=True):
 class DbtTest(Struct, frozen=True, kw_only=True):
     """A compiled dbt test. `tested` is the (database, schema, name) to swap for the candidate.
 
-    `sensitive` names such columns of the other relations that the test reads. `at_build` is dbt's
-    outcome, if known. `unrepeatable` says what of the test a second run of `sql` leaves out.
+    `at_build` is dbt's outcome, if known. `unrepeatable` says what of the test a second run of
+    `sql` leaves out. `lists_columns` means that its Jinja can ask for a relation's columns.
     """
 
     sql: str
     tested: tuple[str | None, str, str]
-    sensitive: frozenset[str] = frozenset()
     fail_calc: str = "count(*)"
     warn_if: str = "!= 0"
     error_if: str = "!= 0"
     limit: int | None = None
     at_build: str | None = None
     unrepeatable: str = ""
+    lists_columns: bool = False
+    has_header: bool = False
 
 
 class GeneratedSql(Struct, frozen=True):

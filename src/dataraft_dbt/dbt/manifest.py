@@ -104,6 +104,10 @@ class Node(_Part, frozen=True):
     def is_ephemeral(self) -> bool:
         return self.config.get("materialized") == "ephemeral"
 
+    @property
+    def is_function(self) -> bool:
+        return self.config.get("materialized") == "table_function"
+
     def __repr__(self) -> str:  # code and config can hold rendered secrets
         return f"Node({self.unique_id!r})"
 

@@ -99,9 +99,9 @@ def asset_of(node: Node) -> str:
 
 
 def marked_nodes(manifest: Manifest) -> list[Node]:
-    """By unique id. Ephemeral models are left out: a folder's marking reaches them too."""
+    """By unique id. A folder's marking also reaches models with no table; they are left out."""
     nodes = (node for named in manifest.relations_by_name.values() for node in named)
-    marked = [node for node in nodes if not node.is_ephemeral and marking(node)]
+    marked = [n for n in nodes if not (n.is_ephemeral or n.is_function) and marking(n)]
     return sorted(marked, key=lambda node: node.unique_id)
 
 

@@ -56,6 +56,12 @@ def resolve_models(manifest: Manifest, items: Sequence[Item]) -> list[Model]:
     models: dict[str, Model] = {}
     for item in items:
         node = nodes.resolve_node(manifest, item.model)
+        if node.is_function:
+            raise PublicationRefused(
+                "not_a_model",
+                f"{node.unique_id} is a table function, whose rows depend on how it is called. "
+                "Publish a model that selects from it.",
+            )
         marking = nodes.marking(node) or nodes.Marking()
         asset = nodes.asset_of(node) if item.asset is None else item.asset
         model = Model(
