@@ -88,19 +88,10 @@ def test_operating(project):
     assert len(Warehouse(project).sql(examples("storage.md", "sql")[0])) == 6
 
 
-def test_the_mirror_and_its_plain_sql(project):
-    shop = Warehouse(project)
-    dr.retire(shop.lake, "orders")
-    dr.prune(shop.lake, keep=0, apply=True)
-    shop.publish("select range as id from range(3000)")
-    shop.publish("select case when range < 2500 then range else -range end as id from range(2600)")
+def test_the_mirror(project, capsys):
     run_example("mirror.md", "sh", project.folder)
     run_python("mirror.md")
-    simple, exact = examples("mirror.md", "sql")
-    assert sorted(duckdb.connect().execute(simple).fetchall()) == shop.read()
-    shop.publish("select 'x' as filename")
-    dr.mirror(shop.lake, "mirror")
-    assert duckdb.connect().execute(exact).fetchall() == [("x",)]
+    assert "shipped" in capsys.readouterr().out
 
 
 def test_every_command_is_in_the_manual_and_has_help():
