@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dataraft_dbt.contracts.model import Column, Contract, Rows
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.types import INTEGERS, TEXTS, Field, declared_types
+from dataraft_dbt.sql.types import INTEGERS, TEXTS, DataType, Field, declared_types
 
 
 def infer_contract(asset: str, fields: Sequence[Field]) -> Contract:
@@ -16,7 +16,8 @@ def infer_contract(asset: str, fields: Sequence[Field]) -> Contract:
 
 def inferred_type(field: Field) -> str | None:
     """The type as a contract would declare it; None for one that contracts can't name."""
-    found = field.data_type
+    # An enum's labels may be the data itself.
+    found = field.data_type.map_leaves(lambda t: DataType("enum") if t.name == "enum" else t)
     text = "integer" if found.name in INTEGERS else "string" if found.name in TEXTS else str(found)
     try:
         declared_types(text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from dataraft_dbt.checks.evidence import Sample
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
@@ -24,10 +25,11 @@ def showable_fields(run: Run) -> list[Field]:
     ]
 
 
-def recorded_marks(ledger: Ledger) -> dict[str, Marks]:
+def recorded_marks(ledger: Ledger, assets: Collection[str] | None = None) -> dict[str, Marks]:
     """Those of each asset's current release and last run, by the asset's key and by its node."""
-    ids = [head.current_release for head in ledger.heads().values()]
-    ids += [entry.run for entry in ledger.latest(kind=RUN_KINDS)]
+    wanted: dict[str, Any] = {} if assets is None else {"asset_key": [a.lower() for a in assets]}
+    ids = [head.current_release for head in ledger.latest(**wanted)]
+    ids += [entry.run for entry in ledger.latest(kind=RUN_KINDS, **wanted)]
     found: dict[str, Marks] = defaultdict(Marks)
     for run in ledger.runs(ids, skip_damaged=True).values():
         for key in (run.asset.lower(), run.definition.node):
@@ -38,7 +40,7 @@ def recorded_marks(ledger: Ledger) -> dict[str, Marks]:
 def showable_samples(ledger: Ledger, runs: Collection[Run]) -> dict[str, list[Sample]]:
     """The runs' stored samples, less the columns that have been marked since."""
     stored = ledger.samples_by_run([run.id for run in runs])
-    marks = recorded_marks(ledger) if stored else {}
+    marks = recorded_marks(ledger, {run.asset for run in runs}) if stored else {}
     return {
         run.id: list(_without(run, stored[run.id], marks[run.asset.lower()]))
         for run in runs

@@ -12,6 +12,7 @@ from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import LakeError, ReleaseNotFound
 from dataraft_dbt.lake.lake import opened
 from dataraft_dbt.lake.records import Run
+from dataraft_dbt.lake.sensitivity import showable_fields
 from dataraft_dbt.releases.finding import current_releases, require_rows
 from dataraft_dbt.releases.lock_file import locked_release, read_lock
 from dataraft_dbt.sql.text import folded, folded_among
@@ -65,7 +66,7 @@ def _table(run: Run, view: Relation) -> dict[str, Any]:
     columns = [
         {"name": _inert(field.name), "data_type": _inert(field.type.lower())}
         | _description(described.get(folded_among(field.name, described)))
-        for field in run.fields
+        for field in showable_fields(run)
     ]
     names = {"name": _inert(run.asset), "identifier": _inert(view.name.replace('"', '""'))}
     return names | _description(run.contract.description) | {"columns": columns}
