@@ -128,22 +128,20 @@ def test_a_draft_holds_what_dbt_declares_and_offers_the_rest_as_comments(tested)
         "select range as id, 1 as customer, 'paid' as status, range + 1 as amount, "
         "'private' || range as email, 'x' as kind from range(20)"
     )
+    tested.publish(model="customers")
     text = dr.draft_contract(tested.lake, tested.project.target, "orders")
     contract = dr.load_contract(tested.contract(text))
-    assert contract.columns["id"] == dr.Column(
-        type="integer", unique=True, description="The order's number."
-    )
+    assert contract.columns["id"] == dr.Column(type="integer", description="The order's number.")
     assert contract.columns["status"].values == ("paid", "NO")
     assert contract.columns["customer"].references == "customers.id"
     assert contract.columns["kind"] == dr.Column(type="string", nullable=True)
-    assert (contract.key, [rule.severity for rule in contract.rules]) == ((), ["warn"])
+    assert (contract.key, [rule.severity for rule in contract.rules]) == (("id",), ["warn"])
     assert ['# values: ["x"]' in text, "# max: 20" in text, "private" in text] == [
         True,
         True,
         False,
     ]
     assert "# Not carried over: within_limits" in text
-    tested.publish(model="customers")
     adopted = text.replace("    # m", "    m").replace("    # values", "    values")
     assert tested.failures(None, adopted) == {}
 

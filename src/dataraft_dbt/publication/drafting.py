@@ -1,16 +1,22 @@
-"""A first contract for a model: what dbt declares, with what was merely observed as comments."""
+"""A first contract for a model: what dbt declares, with what the data suggests as comments."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.checks.observing import observe
+from dataraft_dbt.checks.runner import run_checks
+from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.inference import inferred_type
 from dataraft_dbt.contracts.model import Column, Contract, Rows, to_data
+from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.dbt.manifest import Manifest
 from dataraft_dbt.dbt.portable import portable_contract
 from dataraft_dbt.display import cell
@@ -21,35 +27,72 @@ from dataraft_dbt.publication.defining import resolve_models
 from dataraft_dbt.publication.dry_run import live_member, read_project, with_settings
 from dataraft_dbt.publication.request import Item
 from dataraft_dbt.publication.sensitivity import ProjectMarks
+from dataraft_dbt.publication.subjects import subjects
 from dataraft_dbt.sql.text import folded, folded_among
+from dataraft_dbt.sql.types import Field, accepts, declared_types
+
+# These can fail where dbt's test passes: it compares loosely, and reads live tables.
+_ON_TRIAL = ("values", "references")
 
 
 def draft_contract(lake: Any, result: Any, model: str) -> str:
-    """The YAML of a native contract for a model whose relation exists."""
+    """The contract as YAML. `result` needs only a manifest, and the model must have been built."""
     return draft_from_manifest(lake, *read_project(result), model)
 
 
 def draft_from_manifest(lake: Any, manifest: Manifest, project: Path | None, name: str) -> str:
     [model] = resolve_models(manifest, [Item(name)])
-    node = model.node
+    declared = portable_contract(manifest, model.node)
     with opened(with_settings(lake, project)) as reading:
         reach_sources(reading, manifest, project)
-        marks = ProjectMarks(reading, manifest, project)
-        table = live_member(reading, manifest, model, None, marks).readable()
-        dialect = reading.engine.dialect.name
+        known = ProjectMarks(reading, manifest, project)
+        member = live_member(reading, manifest, model, None, known)
+        [subject] = subjects(reading, [member], datetime.now(timezone.utc))
+        table, marks = subject.this, member.marks()
+        contract, left_out = _fitted(declared, table, marks, subject.dialect.name)
         observed = observe(reading.engine, table)
-    declared = portable_contract(manifest, node)
+        obstacles = _obstacles(subject, contract)
+    contract = _with_key(contract)
+    columns, comments = dict(contract.columns), {}
+    for name, column in contract.columns.items():
+        comments[name] = list(_offers(contract, name, observed.get(name, {})))
+        for key in _ON_TRIAL:
+            if check := obstacles.get(f"{name}.{key}"):
+                columns[name] = replace(columns[name], **{key: None})
+                setting = f"{key}: {json.dumps(to_data(getattr(column, key)))}"
+                comments[name].append(f"{setting}  # not yet: {cell(_cause(check))}")
+    left_out += [rule.name for rule in contract.rules if rule.name in obstacles]
+    rules = tuple(rule for rule in contract.rules if rule.name not in obstacles)
+    head = [
+        f"Drafted from {cell(model.node.unique_id)}, {table.rows:,} rows.",
+        "A commented key holds today, unless it says otherwise. Keep it only if it must.",
+    ]
+    if marks.is_incomplete:
+        head.append("The model's own contract can't be read, so mark sensitive columns by hand.")
+    foot = [f"Not carried over: {cell(item)}. `contract: dbt` runs it." for item in left_out]
+    return _as_yaml(replace(contract, columns=columns, rules=rules), head, comments, foot)
+
+
+def _fitted(
+    declared: Contract, table: Readable, marks: Marks, dialect: str
+) -> tuple[Contract, list[str]]:
+    """What dbt declares, on the table's own columns; and the tests that are about none of them."""
     present = {folded(field.name) for field in table.fields}
-    known = {folded_among(name, present): column for name, column in declared.columns.items()}
-    columns = {}
+    known = {folded_among(name, present): (name, c) for name, c in declared.columns.items()}
+    columns, left_out = {}, []
     for field in table.fields:
-        column = known.pop(folded(field.name), Column(nullable=True))
+        _, column = known.pop(folded(field.name), ("", Column(nullable=True)))
+        # dbt holds a table to its `data_type` only under an enforced contract.
+        fitting = (t for t in (column.type, inferred_type(field)) if t and _fits(t, field, dialect))
         columns[field.name] = replace(
-            column, type=column.type or inferred_type(field), required=True
+            column, type=next(fitting, None), required=True, sensitive=marks.covers(field.name)
         )
-    # dbt describes these, but the table lacks them.
-    columns |= {name: replace(column, required=False) for name, column in known.items()}
-    left_out = [rule.name for rule in declared.rules if rule.unsupported]
+    for name, column in known.values():
+        # dbt tests a member or an expression as a column. As an optional one it would always pass.
+        if column.unique or column.values or column.references or not column.nullable:
+            left_out.append(f"each test of {name}")
+        else:
+            columns[name] = replace(column, required=False)
     contract = replace(
         declared,
         version="1.0.0",
@@ -57,32 +100,67 @@ def draft_from_manifest(lake: Any, manifest: Manifest, project: Path | None, nam
         columns=columns,
         extra_columns="forbid",
         rows=Rows(min=min(table.rows, 1)),
-        rules=tuple(rule for rule in declared.rules if not rule.unsupported),
     )
-    return _with_comments(contract, observed, left_out, f"{node.unique_id}, {table.rows:,} rows")
+    return contract, left_out
 
 
-def _with_comments(
-    contract: Contract, observed: dict[str, dict[str, Any]], left_out: list[str], origin: str
+def _fits(declared: str, field: Field, dialect: str) -> bool:
+    return any(accepts(kind, field.data_type) for kind in declared_types(declared, dialect))
+
+
+def _obstacles(subject: Subject, contract: Contract) -> dict[str, CheckResult]:
+    """The checks on trial that would stop the model if it were published now, on its own."""
+    columns = {
+        name: Column(nullable=True, required=False, **{key: getattr(c, key) for key in _ON_TRIAL})
+        for name, c in contract.columns.items()
+    }
+    trial = replace(subject, contract=replace(contract, columns=columns, key=()), current=None)
+    failures = run_checks(trial, {}).quality.failures
+    return {c.name: c for c in failures if c.status == "error" or c.kind in _ON_TRIAL}
+
+
+def _cause(check: CheckResult) -> str:
+    return f"it fails on {check.failed_rows:,} of the rows" if check.failed_rows else check.detail
+
+
+def _with_key(contract: Contract) -> Contract:
+    """Without a primary key, the first columns that are unique and never NULL are the key."""
+    if contract.key:
+        return contract
+    for name, column in contract.columns.items():
+        if column.unique and not column.nullable:
+            columns = {**contract.columns, name: replace(column, unique=False)}
+            return replace(contract, key=(name,), columns=columns)
+    filled = {folded(name) for name, column in contract.columns.items() if not column.nullable}
+    for rule in contract.rules:
+        if rule.unique and rule.severity == "error" and filled.issuperset(map(folded, rule.unique)):
+            others = tuple(other for other in contract.rules if other is not rule)
+            return replace(contract, key=rule.unique, rules=others)
+    return contract
+
+
+def _offers(contract: Contract, name: str, observed: dict[str, Any]) -> Iterator[str]:
+    column = contract.columns[name]
+    is_key = [folded(part) for part in contract.key] == [folded(name)]
+    for key, value in observed.items():
+        if key == "nullable" and column.nullable:
+            yield "observed no NULL: remove `nullable` to forbid it"
+        elif key != "nullable" and key not in to_data(column) and not (key == "unique" and is_key):
+            yield f"{key}: {json.dumps(value)}"
+
+
+def _as_yaml(
+    contract: Contract, head: list[str], comments: dict[str, list[str]], foot: list[str]
 ) -> str:
     data = to_data(contract) | {"dialect": contract.dialect}
     columns = data.pop("columns")
-    head = {
-        key: data.pop(key) for key in ("version", "owner", "description", "dialect") if key in data
-    }
-    lines = [
-        f"# Drafted from {cell(origin)}.",
-        "# A commented key holds today. Keep it only if it must.",
-    ]
-    lines += [write_yaml(head, block=True).rstrip("\n"), "columns:"]
+    first = {k: data.pop(k) for k in ("version", "owner", "description", "dialect") if k in data}
+    lines = [f"# {comment}" for comment in head]
+    lines += [write_yaml(first, block=True).rstrip("\n"), "columns:"]
     for name, settings in columns.items():
         block = write_yaml({name: settings or None}, block=True).replace(": null\n", ":\n")
         lines += [f"  {line}" for line in block.rstrip("\n").split("\n")]
-        for key, value in observed.get(name, {}).items():
-            if key == "nullable" and settings.get(key):
-                lines.append("    # observed no NULL: remove `nullable` to forbid it")
-            elif key != "nullable" and key not in settings:
-                lines.append(f"    # {key}: {json.dumps(value)}")
+        lines += [f"    # {comment}" for comment in comments[name]]
     lines += [write_yaml(data, block=True).rstrip("\n")] if data else []
-    lines += [f"# Not carried over: {cell(item)}. `contract: dbt` runs it." for item in left_out]
+    lines += [f"# {comment}" for comment in foot]
     return "\n".join(lines) + "\n"
