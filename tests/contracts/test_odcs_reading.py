@@ -312,6 +312,30 @@ slaProperties:
     assert "freshness" in shop.failures(rows.format(5, 1), contract)
 
 
+@pytest.mark.parametrize(
+    ("element", "column", "kinds"),
+    [
+        ("t", "t", []),
+        ("shop.orders.id", "id", []),
+        ("ordres.Seen", "t", []),
+        ("shop.other.id", None, []),
+        ("other", None, []),
+        ("orders", None, ["note"]),
+        ("null", None, ["note"]),
+        ("ordres.id", None, ["unsupported"]),
+        ("sen", None, ["unsupported"]),
+    ],
+)
+def test_a_latency_whose_column_is_unclear_stops_a_publication(element, column, kinds):
+    text = f"""schema:
+- {{name: orders, properties: [{{name: id}}, {{name: Seen, physicalName: t}}]}}
+- {{name: other, properties: [{{name: id}}]}}
+slaProperties: [{{property: latency, value: 4, unit: h, element: {element}}}]"""
+    contract = read(HEAD.format(version="v3.1.0") + text, "orders")
+    assert (contract.freshness and contract.freshness.column) == column
+    assert [rule.kind for rule in contract.rules] == kinds
+
+
 def test_rules_with_one_name_can_each_be_waived():
     rule = "metric: nullValues, mustBe: 0"
     contract = quality(rule, rule, f"name: key, {rule}", f"name: id.exists, {rule}")

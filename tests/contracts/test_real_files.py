@@ -62,7 +62,7 @@ def column(keys):
         (RULE + "a > 0 -- paid\n      and a < 9", "line 4: .* hides the SQL"),
         (RULE + '"a > 0 -- paid\r\n      and a < 9"', "line 4: .* hides the SQL"),
         (ODCS + "        enum: [\u201cx\u201d]", "line 7: .* curly quote"),
-        (ODCS + "        logicalTypeOptions:\n          maximum: 1,500", ".* no separator"),
+        (ODCS + "        logicalTypeOptions:\n          maximum: 1,500", "line 6: .* no separator"),
         (
             ODCS + "        quality:\n          - metric: missingValues\n            mustBe: 0\n"
             "            arguments:\n              missingValues: N/A,none",
@@ -74,6 +74,16 @@ def column(keys):
             "              where a < 0",
             "line 10: .* hides the SQL",
         ),
+        (
+            ODCS + "        logicalTypeOptions:\n          maximum:",
+            "line 8: 'maximum' has no value",
+        ),
+        (ODCS + "        enum:", "line 7: 'enum' has no value"),
+        (
+            ODCS + "        quality: [{metric: rowCount, mustBeLessThan: 9, mustNotBe: null}]",
+            "line 7: 'mustNotBe' has no value",
+        ),
+        ("```yaml\ncolumns: {}\n```", "line 1: .* Markdown fence"),
         ("api: pandas\n" + column("notin: [\u201cx\u201d]"), "line 4: .* curly quote"),
     ],
 )
@@ -90,6 +100,7 @@ def test_a_slip_that_would_change_a_check_is_named(load, text, message):
         ("values:\n      - Washington, D.C.", {"values": ["Washington, D.C."]}),
         ("values: [l\u2019eau, '\u201cx\u201d']", {"values": ["l\u2019eau", "\u201cx\u201d"]}),
         ("values: [x, y, null]", {"values": ["x", "y"], "nullable": True}),
+        ("length: {max: 9.0}", {"length": dr.Length(max=9)}),
         ("description: \u201cPaid\u201d", {"description": "\u201cPaid\u201d"}),
         ("{type: string, max: '1,500'}", {"type": "string", "max": "1,500"}),
         ("{min: 2024/1/31, max: 2024-12}", {"min": "2024/1/31", "max": "2024-12"}),
@@ -145,6 +156,7 @@ def test_lint_finds_a_rules_bound_that_no_value_can_meet(load):
         ("dataset: a/b/orders\ncolumns:\n  - name: id", "Soda data contract.*contract draft"),
         ("version: 2\nmodels:\n  - name: orders", "dbt properties.*convert dbt:MODEL"),
         ('{"name": "orders", "expectations": []}', "Great Expectations.*contract draft"),
+        ("# to do", "is empty.*contract draft"),
         ("type: object\nproperties: {}", "JSON Schema.*contract draft"),
     ],
 )
@@ -236,6 +248,12 @@ def test_bounds_on_the_default_index_count_the_rows(shop, rows):
     if failures:
         with pytest.raises(pa.errors.SchemaError):
             pa.DataFrameSchema.from_yaml(text).validate(pandas.DataFrame({"a": range(rows)}))
+
+
+def test_a_python_file_is_known_in_capitals_and_its_syntax_error_has_a_line(tmp_path):
+    (tmp_path / "C.PY").write_text("import dataraft_dbt as dr\nC = dr.Contract(columns={)")
+    with pytest.raises(dr.ContractError, match=r"C.PY, line 2\). Fix the syntax"):
+        dr.load_contract(f"{tmp_path}/C.PY:C")
 
 
 MODEL = """

@@ -16,7 +16,7 @@ from dataraft_dbt.contracts.slips import refuse_slips
 from dataraft_dbt.documents.yaml_text import Document, read_yaml
 from dataraft_dbt.errors import ContractError
 
-_PYTHON_OBJECT = re.compile(r"(.+\.py)(?::(\w+))?")
+_PYTHON_OBJECT = re.compile(r"(.+\.py)(?::(\w+))?", re.IGNORECASE)
 
 
 def load_contract(
@@ -83,6 +83,9 @@ def convert_contract(source: Any, to: str = "native", *, table: str | None = Non
 
 def _read(path: Path) -> Document:
     document = read_yaml(path, ContractError)
+    if document.data is None:
+        advice = "Start a contract with `dataraft contract draft MODEL`."
+        raise document.error((), f"the file is empty. {advice}")
     refuse_foreign(document)
     refuse_slips(document)
     return document

@@ -27,6 +27,8 @@ def python_object(path: Path, name: str | None) -> Iterator[Any]:
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         except DataraftError:
             raise
+        except SyntaxError as error:  # its repr quotes the code
+            raise ContractError(f"{path} can't be run: {error}. Fix the syntax.") from error
         except (Exception, SystemExit) as error:  # the user's file may raise anything
             raise ContractError(f"Running {path} raised {error!r}. Fix that file.") from error
         if name not in vars(module):

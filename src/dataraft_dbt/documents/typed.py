@@ -74,6 +74,8 @@ def _scalar(hint: Any, data: str | int | float) -> Any:
         return next((word for word in typing.get_args(hint) if word.lower() == text.lower()), None)
     if hint is bool:
         return _FLAGS.get(text.lower())
+    if hint is int and isinstance(data, float) and data.is_integer():
+        return int(data)  # as JSON writers that know only floats spell it
     try:
         return hint(text) if hint in (str, int, float) else None
     except ValueError:

@@ -89,7 +89,9 @@ def parse_yaml(content: str | bytes, name: str, error_type: type[DataraftError])
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "Indent with spaces, and quote text that holds `: ` or starts with a symbol."
         typed = getattr(error.problem_mark, "buffer", None) or ""
-        if pasted := INVISIBLE.search(typed, 1):  # past the byte-order mark
+        if typed.lstrip("\ufeff \r\n").startswith("```"):
+            hint = "Remove the Markdown fence (```) around it."
+        elif pasted := INVISIBLE.search(typed, 1):  # past the byte-order mark
             at = typed.count("\n", 0, pasted.start()) + 1
             hint += f" Line {at} has a no-break or invisible space: retype it."
         raise error_type(f"{name}, line {line}: not valid YAML: {error.problem}. {hint}") from None

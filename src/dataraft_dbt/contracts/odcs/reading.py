@@ -8,17 +8,26 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from dataraft_dbt.contracts.model import UNNAMED, Column, Contract, Freshness, Rows
+from dataraft_dbt.contracts.model import UNNAMED, Column, Contract, Freshness, Misplaced, Rows
 from dataraft_dbt.contracts.native import validate
 from dataraft_dbt.contracts.odcs.draft import Draft
 from dataraft_dbt.contracts.odcs.properties import read_column
 from dataraft_dbt.contracts.odcs.quality import read_quality
 from dataraft_dbt.contracts.odcs.relationships import read_relationships
 from dataraft_dbt.contracts.odcs.service_levels import read_service_levels
-from dataraft_dbt.contracts.odcs.standard import Odcs, Table
+from dataraft_dbt.contracts.odcs.standard import Odcs, Options, Quality, Table
 from dataraft_dbt.documents.typed import decode
-from dataraft_dbt.documents.yaml_text import Document
+from dataraft_dbt.documents.yaml_text import Document, Location
 from dataraft_dbt.errors import did_you_mean
+
+_NEVER_BLANK = frozenset(
+    {"required", "unique", "primaryKey", "logicalType", "pattern", "enum", "validValues"}
+    | {
+        key
+        for key in (*Options.__struct_encode_fields__, *Quality.__struct_encode_fields__)
+        if key.startswith(("min", "max", "exclusive", "multipleOf", "uniqueItems", "must"))
+    }
+)
 
 
 class TableExtras(Struct, frozen=True, kw_only=True):
@@ -64,7 +73,7 @@ def _decode(document: Document) -> Odcs:
     version = document.data.get("apiVersion") if isinstance(document.data, dict) else None
     if version is not None and not re.fullmatch(r"v?3(\.\d+)*", str(version)):
         raise document.error(("apiVersion",), f"ODCS {version} can't be read. Convert it to v3.")
-    document.never_blank = frozenset({"required", "unique", "primaryKey", "logicalType", "pattern"})
+    document.never_blank = _NEVER_BLANK
     odcs = decode(document, Odcs, document.data)
     seen = set()
     for index, table in enumerate(odcs.schema):
@@ -128,7 +137,14 @@ def _contract(document: Document, odcs: Odcs, index: int, dialect: str = UNNAMED
             freshness=freshness or extras.freshness,
             rules=draft.rules,
         )
-        validate(contract)
+        try:
+            validate(contract)
+        except Misplaced as error:
+            places: dict[Location, Location] = {
+                ("columns", prop.stored_name): (*at, "properties", position)
+                for position, prop in enumerate(table.properties)
+            }
+            raise document.error(places.get(error.location[:2], at), str(error)) from None
     return contract
 
 

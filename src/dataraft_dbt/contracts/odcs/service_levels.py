@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from dataraft_dbt.contracts.model import Freshness
 from dataraft_dbt.contracts.odcs.draft import Draft
-from dataraft_dbt.contracts.odcs.standard import ServiceLevel
+from dataraft_dbt.contracts.odcs.standard import ServiceLevel, Table
 from dataraft_dbt.contracts.odcs.thresholds import as_decimal
 from dataraft_dbt.contracts.quantities import duration
 from dataraft_dbt.errors import ContractError, did_you_mean
@@ -33,7 +33,10 @@ def read_service_levels(draft: Draft) -> Freshness | None:
                     near = did_you_mean(word, ["latency", "freshness", "retention"])
                     draft.add(name, note=promise + (near and f".{near}") * (word != "frequency"))
                 elif column is None:
-                    draft.add(name, note=f"{promise}, but its `element` is in no table of the file")
+                    unclear = f"its element {element!r} is not one of the file's table.property"
+                    draft.add(name, unsupported=unclear)
+                elif not column:
+                    draft.add(name, note=f"{promise}, but no `element` names a column to check")
                 elif word in _FRESHNESS and freshness is None:
                     freshness = Freshness(column=column, max_age=_span(level))
                 else:
@@ -42,24 +45,36 @@ def read_service_levels(draft: Draft) -> Freshness | None:
 
 
 def _columns(draft: Draft, element: str) -> list[str | None]:
-    """The columns of this table that an element names; None for one that is in no table."""
+    """The columns of this table that an element names: "" for no column, None if it is unclear."""
     found: list[str | None] = []
     for target in map(str.strip, element.split(",")):
-        owners = [
-            (table, target[len(name) + 1 :])
-            for table in draft.odcs.schema
-            for name in (table.name, table.stored_name)
-            if target.lower().startswith(f"{name.lower()}.")
-        ] or [
-            (table, target)
-            for table in draft.odcs.schema
-            if any(folded(prop.name) == folded(target) for prop in table.properties)
-        ]
-        ours = [draft.column_named(name) for table, name in owners if table is draft.table]
-        found += ours[:1]
+        owners = _owners(draft, target) if target else [(draft.table, "")]
+        found += [draft.column_named(name) for table, name in owners if table is draft.table][:1]
         if not owners:
             found.append(None)
     return found
+
+
+def _owners(draft: Draft, target: str) -> list[tuple[Table, str]]:
+    tables = draft.odcs.schema
+    names = [(table, name.lower()) for table in tables for name in (table.name, table.stored_name)]
+    qualifier, _, column = target.rpartition(".")
+
+    def having(wanted: str) -> list[tuple[Table, str]]:
+        return [
+            (table, wanted)
+            for table in tables
+            if any(folded(wanted) in map(folded, (p.name, p.stored_name)) for p in table.properties)
+        ]
+
+    return (
+        [(t, target[len(name) + 1 :]) for t, name in names if target.lower().startswith(f"{name}.")]
+        or having(target)
+        or [(table, "") for table, name in names if target.lower() == name]
+        or [(table, column) for table, name in names if qualifier.lower().endswith(f".{name}")]
+        # The standard's own example calls its table by a name that it doesn't declare.
+        or (sole if len(sole := having(column)) == 1 else [])
+    )
 
 
 def _add_rule(draft: Draft, name: str, level: ServiceLevel, column: str) -> None:
