@@ -52,6 +52,7 @@ TYPES = {
         "share": ("(1 / 3.0) * (2 / 3.0)", "(10 / 2.0) * (4 / 2.0)"),
         "hundreds": ("1234::numeric(3,-2)", "1334::numeric(3,-2)"),
         "padded": ("'a'::char(3)", "'b'::char(3)"),
+        "codes": ("array['a'::char(3)]", "array['b'::char(3)]"),
         "span": ("interval '1 day 1 microsecond'", "interval '1 day'"),
         "bytes": ("'\\x00ff'::bytea", "'\\x00'::bytea"),
         "bits": ("''::varbit", "'0'::varbit"),
@@ -72,7 +73,7 @@ TYPES = {
     },
 }
 BEYOND_DUCKDB = {"share", "shares"}
-NOT_BY_KEYWORD = {"items", "record", "pairs", "fixed", "grid", "rates", "shares", "bytes", "span"}
+NESTED = {"items", "record", "pairs", "fixed", "grid", "rates", "shares", "codes"}
 
 
 def put(warehouse, rows):
@@ -176,7 +177,7 @@ def test_every_way_of_reading_gives_what_sql_gives(warehouse, tmp_path):
                 expected = truth | as_text if way == "parquet" else truth
                 assert columns == {name: expected[name] for name in columns}, (place, way)
 
-            for name in types.keys() - NOT_BY_KEYWORD - {"address"}:
+            for name in types.keys() - NESTED - {"bytes", "span", "address"}:
                 assert ids(source.where(**{name: [truth[name][0], None]})) == [1, 3], (place, name)
             narrowed = source.where("words is not null", id=[2, 3]).to_arrow()
             assert by_id(source.columns, arrow_rows(narrowed)) == {
@@ -341,3 +342,33 @@ def test_any_numeric_arrives_as_its_number_or_is_refused(postgres_warehouse, tmp
                     refused.add(name)
             assert "long" in refused
             assert all(int(name[1:]) > 38 for name in refused - {"long"})
+
+
+@pytest.mark.xdist_group("postgres")
+def test_money_is_a_number(postgres_warehouse, tmp_path):
+    for second in ("-2", "-2.25"):
+        prices = [f"'{amount}'::money" for amount in ("1234.5", second)]
+        put(postgres_warehouse, [{"price": p, "prices": f"array[{p}]"} for p in prices])
+    amounts = (Decimal("1234.5"), Decimal("-2.25"))
+    for place in both(postgres_warehouse, tmp_path):
+        source = dr.source_release(place, "orders")
+        for rows in (source.to_pandas().itertuples(index=False), source.to_polars().rows()):
+            found = by_id(source.columns, rows)
+            assert (found["price"], found["prices"]) == (amounts, tuple([n] for n in amounts))
+        assert ids(source.where(price=[1234.5, -2.251])) == ids(source.where("price > 0")) == [1]
+        assert dr.diff(place, "orders", key="id").rows.changed == 1
+
+
+def test_an_integer_of_any_length_is_found_by_its_value(shop, tmp_path):
+    numbers = [10**90 + 1, 10**90]
+    put(shop, [{"n": f"'{n}'::bignum"} for n in numbers])
+    for place in both(shop, tmp_path):
+        source = dr.source_release(place, "orders").where(n=numbers[0])
+        assert source.to_pandas().to_dict("list") == {"id": [1], "n": numbers[:1]}
+
+
+def test_a_release_that_has_lost_rows_is_not_read_as_whole(warehouse):
+    run = warehouse.publish("(values (1), (2), (3)) t(id)")
+    warehouse.sql(f"delete from {warehouse.part(run)} where id = 2")
+    with pytest.raises(dr.LakeError, match=r"gave 2 rows. Run `dataraft verify`"):
+        dr.source_release(warehouse.lake, "orders").to_pandas()

@@ -65,9 +65,13 @@ def test_each_type_arrives_whole_from_the_lake_and_a_mirror(postgres_warehouse, 
     assert dr.diff(pg.lake, "orders").rows.unchanged == 2
 
 
-def test_what_arrow_cannot_hold_arrives_as_text(postgres_warehouse):
+def test_what_arrow_cannot_hold_arrives_as_text(postgres_warehouse, tmp_path):
     postgres_warehouse.put_as_written(select_all(AS_TEXT)).publish()
-    assert_holds(dr.source_release(postgres_warehouse.lake, "orders"), AS_TEXT)
+    dr.mirror(postgres_warehouse.lake, tmp_path / "mirror")
+    for place in (postgres_warehouse.lake, tmp_path / "mirror"):
+        source = dr.source_release(place, "orders")
+        assert_holds(source, AS_TEXT)
+        assert tuple(AS_TEXT.values()) in source.to_duckdb().fetchall()
 
 
 def test_infinite_and_distant_times_arrive_as_they_do_from_duckdb(postgres_warehouse, shop):

@@ -20,6 +20,8 @@ from dataraft_dbt.sql.types import Field
 
 Condition = str | tuple[str, Any]
 
+_COMPARED_AS = {"char": "varchar", "money": "numeric"}
+
 
 def filtered(
     engine: Engine, release: Readable, wanted: Sequence[Field], conditions: Sequence[Condition]
@@ -42,7 +44,9 @@ def filtered(
     this = replace(
         release,
         sql=f"(select {listed} from ({rows}) as t)",
-        fields=tuple(replace(f, type="varchar") if _is_padded(f) else f for f in release.fields),
+        fields=tuple(
+            replace(f, type=_COMPARED_AS.get(f.data_type.name, f.type)) for f in release.fields
+        ),
     )
     outputs = ", ".join(
         alias if (alias := named[f.name].alias) in apart else f"{quote(f.name)} as {alias}"
@@ -57,13 +61,11 @@ def _where(rows: str, outputs: str, terms: Sequence[str]) -> str:
     return f"select {outputs} from {rows} as this{where}"
 
 
-def _is_padded(field: Field) -> bool:
-    return field.data_type.name == "char"
-
-
 def _compared(dialect: Dialect, column: Column) -> str:
-    if _is_padded(column.field):
+    if column.field.data_type.name == "char":
         return unpadded(column.alias)
+    if column.held.name == "money":
+        return f"cast({column.alias} as numeric)"
     return dialect.uncollated(column.alias, column.held)
 
 
@@ -101,10 +103,11 @@ def _equals(dialect: Dialect, column: Column, wanted: Any) -> str:
 
 def _among(dialect: Dialect, column: Column, values: tuple[Any, ...]) -> str:
     kind, operand = column.field.data_type, column.alias
-    if kind.name == "decimal" and kind != column.held:
+    is_money = kind.name == "money" and not column.is_stand_in
+    if is_money or kind.name == "bignum" or (kind.name == "decimal" and kind != column.held):
         wanted = ", ".join(literal(_digits_of(value)) for value in values)
-        return f"{digits(dialect, operand, column.held)} in ({wanted})"
-    if _is_padded(column.field):
+        return f"{digits(dialect, _compared(dialect, column), column.held)} in ({wanted})"
+    if kind.name == "char":
         operand, values = unpadded(operand), tuple(str(value).rstrip(" ") for value in values)
     elif is_compared_as_text(kind):
         operand = dialect.text(operand, column.held)

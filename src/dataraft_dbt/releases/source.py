@@ -166,9 +166,13 @@ class Source(Struct, frozen=True, kw_only=True):
         import pyarrow
 
         def batches() -> Iterator[pyarrow.RecordBatch]:
+            arrived = 0
             with self._explaining():
                 for batch in reader:
+                    arrived += batch.num_rows
                     yield pyarrow.record_batch(batch.columns, schema=schema)
+            if arrived != self.rows and not self.conditions and limit is None:
+                raise LakeError(f"{self!r} gave {arrived:,} rows. Run `dataraft verify`.")
 
         with opened(self.lake) as lake:
             require_rows(lake.ledger, [self.record])

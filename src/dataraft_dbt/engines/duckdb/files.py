@@ -31,13 +31,25 @@ def scratch_database() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def restored(column: str, arrived: DataType, field: Field) -> str:
-    """A column that came through Arrow or Parquet, back in the type that it has in its release."""
+def restored(rows: duckdb.DuckDBPyRelation, fields: Sequence[Field]) -> list[str]:
+    """Columns that came through Arrow or Parquet, back in the types of their release.
+
+    They go by position: DuckDB renames one whose name differs from another's only in case.
+    """
+    columns = zip(rows.columns, _types_of(rows), fields, strict=False)
+    return [_restored(rows, quote(name), arrived, field) for name, arrived, field in columns]
+
+
+def _restored(rows: duckdb.DuckDBPyRelation, column: str, arrived: DataType, field: Field) -> str:
     kind = field.data_type
     if "varying" in field.type and any(leaf.name == "bit" for leaf in kind.leaves()):
         return column  # DuckDB has no empty string of bits
     if kind.name in _CALENDAR and arrived == TEXT:
-        column = rf"regexp_replace({column}, '^(\S+)(.*) BC$', '\1 (BC)\2')"
+        text = rf"regexp_replace({column}, '^(\S+)(.*) BC$', '\1 (BC)\2')"
+        value = f"cast({text} as {kind.name})"
+        # PostgreSQL's calendar goes on for longer than DuckDB's.
+        [(fits,)] = rows.aggregate(f"count({column}) = count(try_{value})").fetchall()
+        return value if fits else column
     twin = _twin(kind, arrived)
     return column if twin == arrived else f"cast({column} as {twin})"
 
@@ -147,11 +159,8 @@ def duckdb_relation(table: pyarrow.Table, fields: Sequence[Field]) -> duckdb.Duc
     schema = require_types(fields, kinds, "DuckDB")
     # Before DuckDB 2, a relation would outlive any connection but the default one.
     rows = duckdb.from_arrow(table if schema == table.schema else table.cast(schema))
-    columns = [
-        f"{restored(quote(name), kind, field)} as {quote(name)}"
-        for name, kind, field in zip(rows.columns, _types_of(rows), fields, strict=True)
-    ]
-    return rows.project(", ".join(columns))
+    columns = zip(restored(rows, fields), rows.columns, strict=True)
+    return rows.project(", ".join(f"{value} as {quote(name)}" for value, name in columns))
 
 
 def _copy(columns: Sequence[str], path: Path, options: str) -> str:

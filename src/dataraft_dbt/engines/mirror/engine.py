@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pyarrow
 
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
+from dataraft_dbt.engines.duckdb.errors import translated_errors
 from dataraft_dbt.engines.duckdb.files import restored, scratch_database
 from dataraft_dbt.engines.mirror.index import DamagedMirror, Index, decode_index
 from dataraft_dbt.engines.mirror.reading import PartFiles, read_entries
@@ -16,7 +17,7 @@ from dataraft_dbt.engines.mirror.store import Store, open_store
 from dataraft_dbt.engines.protocol import Transaction
 from dataraft_dbt.engines.storage import Part, Relation, Slice, View
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.sql.text import literal, quote, quote_all
 from dataraft_dbt.sql.types import Field
 
 _READ_ATTEMPTS = 3
@@ -115,15 +116,13 @@ class MirrorEngine(DuckDbEngine):
         self._files.close()
 
     def _select(self, piece: Slice, fields: Sequence[Field]) -> str:
-        # Columns go by position: a file renames one whose name differs from another's only in case.
-        table = self._files.view(piece)
-        *stored, row = self.describe(f"select * from {table}")
-        columns = ", ".join(
-            f"{restored(quote('f', column.name), column.data_type, field)} as {quote(field.name)}"
-            for column, field in zip(stored, fields, strict=True)
-        )
-        cut = f" where {quote('f', row.name)} <= {piece.rows}" if piece.is_cut else ""
-        return f"select {columns} from {table} as f{cut}"
+        view = self._files.view(piece)
+        with translated_errors():
+            rows = self.main.cursor.view(view)
+            values, row = restored(rows, fields), rows.columns[-1]
+        cut = f" where {quote(row)} <= {piece.rows}" if piece.is_cut else ""
+        names = quote_all(field.name for field in fields)
+        return f"select * from (select {', '.join(values)} from {view}{cut}) as f({names})"
 
 
 def _read_only(store: Store) -> LakeError:

@@ -26,14 +26,20 @@ def stream(session: Session, cursors: Cursors, sql: str) -> pyarrow.RecordBatchR
     columns, source = columns_of(session, sql), f"(\n{sql}\n) as streamed"
     types = _arrow_types(session, source, columns)
     schema = pyarrow.schema(zip((column.field.name for column in columns), types, strict=True))
-    cells = ", ".join(
-        f"to_json({column.stored}::text[])" if pyarrow.types.is_list(kind) else column.stored
-        for column, kind in zip(columns, types, strict=True)
-    )
+    cells = ", ".join(map(_cell, columns, types))
     # The two NULLs take the parentheses into columns of their own.
     pages = cursors.pages(f"select row(null, {cells}, null)::text from {source}")
     kinds = [column.field.data_type for column in columns]
     return pyarrow.RecordBatchReader.from_batches(schema, _batches(pages, schema, kinds))
+
+
+def _cell(column: Column, arrives_as: Any) -> str:
+    value, leaves = column.stored, {leaf.name for leaf in column.field.data_type.leaves()}
+    if not pyarrow.types.is_list(arrives_as):
+        return f"{value}::numeric" if column.field.data_type.name == "money" else value
+    if "char" in leaves:
+        return f"to_json({value})"  # a cast to text would strip the padding
+    return f"to_json({value}{'::numeric[]' * ('money' in leaves)}::text[])"
 
 
 def _batches(pages: Iterator[str], schema: Any, kinds: Sequence[DataType]) -> Iterator[Any]:
@@ -98,6 +104,8 @@ def _survey(value: str, kind: DataType) -> list[str]:
         unfit = f"bool_or({value} in ('NaN', 'Infinity', '-Infinity'))::int"
         whole = f"length(trunc(max(abs({value})))::text)"
         return [unfit] if _is_sized(kind) else [unfit, whole, f"max(min_scale({value}))"]
+    if kind.name == "money":
+        return ["0", "0", f"max(scale({value}::numeric))"]
     if kind.name in ("timestamp", "timestamptz"):
         return [f"bool_or({value} >= '{_LAST_YEAR}-01-01' and isfinite({value}))::int"]
     if kind.name == "interval":
@@ -115,7 +123,7 @@ def _arrow_type(kind: DataType, survey: Sequence[int | None]) -> Any:
         for _ in range(sizes[0] or 1):
             found = pyarrow.list_(found)
         return found
-    if kind.name != "decimal":
+    if kind.name not in ("decimal", "money"):
         return TYPES.get(kind.name, TEXT)
     if _is_sized(kind):
         return pyarrow.decimal128(*map(int, kind.parameters))
