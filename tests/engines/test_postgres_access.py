@@ -144,29 +144,30 @@ def test_a_grant_to_an_unknown_role_publishes_nothing(pg):
     assert dr.list_assets(pg.lake) == []
 
 
-def test_the_stable_view_keeps_its_grants_and_its_dependents(pg):
+def test_the_stable_view_keeps_its_grants(pg):
     view = pg.name("published", "orders")
-    first = pg.publish("select 1 as id")
+    pg.publish("select 1 as id")
     pg.sql(f"grant usage on schema {pg.namespace}_published to analyst")
-    pg.sql(f"grant select on {view} to analyst; create view analytics.board as table {view}")
-    second = pg.publish("select 2 as id, 'a' as added")
-    assert pg.sql("table analytics.board") == [(2,)]
-
-    pg.put("select 'x' as id")
-    for change in (
-        pg.publish,
-        lambda: dr.rollback(pg.lake, "orders", first.id),
-        lambda: dr.retire(pg.lake, "orders"),
-    ):
-        with pytest.raises(dr.LakeError, match=r"analytics\.board depends on"):
-            change()
-    assert dr.source_release(pg.lake, "orders").release == second.id
-    assert pg.sql("table analytics.board") == [(2,)]
-
-    pg.sql("drop view analytics.board")
-    pg.publish()
+    pg.sql(f"grant select on {view} to analyst")
+    pg.publish("select 2 as id, 'a' as added")
+    pg.publish("select 'x' as id")
     assert pg.sql(f"table {view}", "analyst") == [("x",)]
     assert dr.verify(pg.lake).ok
+
+
+def test_samples_are_pruned_in_a_database_that_is_replicated(pg):
+    blocked = pg.publish("select -1 as id", POSITIVE)
+    pg.publish("select 1 as id")
+    pg.sql("create publication everything for all tables", "postgres")
+    try:
+        assert [entry.run for entry in dr.prune(pg.lake, keep=1, apply=True).samples] == [
+            blocked.id
+        ]
+        assert pg.publish("select 2 as id").status == "published"
+        assert len(dr.prune(pg.lake, keep=1, apply=True).releases) == 1
+    finally:
+        pg.sql("drop publication everything", "postgres")
+    assert pg.sql(f"table {pg.name('_dataraft_store', 'samples')}") == []
 
 
 def test_prune_never_takes_a_consumers_view_with_it(pg):

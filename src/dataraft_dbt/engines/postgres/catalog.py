@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Collection
 
 from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.engines.postgres.visibility import select_if_seen
+from dataraft_dbt.engines.protocol import select_snapshot
 from dataraft_dbt.engines.storage import Relation, View
 from dataraft_dbt.sql.text import literal
 
 RELATIONS = "pg_class c join pg_namespace n on n.oid = c.relnamespace"
 _MAX_BYTES = 63
 _RELEASE = re.compile(r"__r[0-9a-f]{12}\Z")
-_WORD = re.compile(r'"((?:[^"]|"")*)"|([^\s".,;]+|\S)')
+_WORD = re.compile(r'"((?:[^"]|"")*)"|(\w+|\S)')
 
 
 def object_name(name: str) -> str:
@@ -55,19 +58,26 @@ def names(session: Session, schema: str) -> set[str]:
 
 
 def shows(session: Session, view: View) -> bool:
-    store, part = view.snapshot.store, view.snapshot.slices[0].part.table
+    snapshot = view.snapshot
     found = session.rows(
         f"select pg_get_viewdef(c.oid) from {RELATIONS} "
-        f"where {named(view.relation)} and {is_over(store)}"
+        f"where {named(view.relation)} and {is_over(snapshot.store)}"
     )
+    qualifiers = snapshot.store, snapshot.slices[0].part.table
+    ours = select_snapshot(snapshot, None), select_if_seen(snapshot)
     definition = (found[0][0] if found else None) or ""
-    words = [plain or quoted.replace('""', '"') for quoted, plain in _WORD.findall(definition)]
-    # Whether the server qualifies names depends on its version and the search path.
-    for prefix in ([], [part, "."]):
-        listed = [word for f in view.snapshot.fields for word in (",", *prefix, f.name)][1:]
-        if words in [["SELECT", *listed, "FROM", *s, part, ";"] for s in ([], [store, "."])]:
-            return True
-    return False
+    return _words(definition, qualifiers) in [_words(query, qualifiers) for query in ours]
+
+
+def _words(query: str, qualifiers: Collection[str]) -> list[str]:
+    """Whether the server quotes and qualifies a name depends on its version and the search path."""
+    words: list[str] = []
+    for quoted, plain in _WORD.findall(query.removesuffix(";")):
+        if plain == "." and words and words[-1] in qualifiers:
+            words.pop()
+        else:
+            words.append(plain.lower() or quoted.replace('""', '"'))
+    return words
 
 
 def has_read_a_replaced_table(session: Session) -> bool:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import psycopg
 
 from dataraft_dbt.engines.forbidden import REMEDY, Forbidden
-from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.engines.protocol import Conflict, QueryError
 from dataraft_dbt.errors import LakeBusy, LakeError
 
 LOCK_STATES = ("55P03", "40P01")
+HAS_DEPENDENTS = "2BP01"
 _ABOUT_THE_SQL = ("42", "0A", "3F")
 _ABOUT_THE_SERVER = ("25", "53", "54", "57", "58", "2201B")
 
@@ -33,6 +34,8 @@ def translated(error: psycopg.Error, label: str) -> LakeError:
         )
     if isinstance(error, psycopg.OperationalError) and state[:3] in ("", "57P", "080"):
         return LakeError(f"The connection to {label} was lost. Check the server, and try again.")
+    if state == "40001":
+        return Conflict(f"What was being read in {label} changed meanwhile. Try again.")
     if state == _Denied.state:
         return _Denied(f"{text[:500]}. {REMEDY}", text)
     # Only an error with a place in the statement is known to come before any row is read.

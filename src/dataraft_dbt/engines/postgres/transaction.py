@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import hashlib
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from dataraft_dbt.engines import statements
-from dataraft_dbt.engines.postgres import catalog, grants, views
+from dataraft_dbt.engines.postgres import catalog, former_views, grants, views, visibility
 from dataraft_dbt.engines.postgres.columns import columns_of
 from dataraft_dbt.engines.postgres.digest import measure
 from dataraft_dbt.engines.postgres.errors import PostgresError
@@ -28,8 +28,14 @@ from dataraft_dbt.sql.types import Field
 if TYPE_CHECKING:
     from dataraft_dbt.engines.postgres.engine import PostgresEngine
 
-# A key, table or schema that is taken, or a row that changed after the snapshot.
-_RACES = ("23505", "42P06", "42P07", "42710", "40001")
+# A key, table, schema or function that is taken.
+_RACES = ("23505", "42P06", "42P07", "42710", "42723")
+_FUNCTIONS = {
+    "refuse_change()": "trigger as $$ begin "
+    "raise exception 'dataraft: releases and their ledger are immutable'; end $$",
+    **visibility.FUNCTIONS,
+    **former_views.FUNCTIONS,
+}
 
 
 class PostgresTransaction(Transaction):
@@ -58,7 +64,7 @@ class PostgresTransaction(Transaction):
                 self._session.rows(f"select pg_advisory_unlock(key) from {keys}")
 
     def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Candidate]:
-        if not self._has_store():
+        if self._missing_functions():
             # Made in this transaction, it would hold up every other publisher until we commit.
             self._roll_back()
             with self._storing(), self._session.atomically():
@@ -80,9 +86,11 @@ class PostgresTransaction(Transaction):
     def commit(self, change: Change) -> None:
         if catalog.has_read_a_replaced_table(self._session):
             raise Conflict("A table was rebuilt while it was being read. Try again.")
+        frozen = {c.id for c in change.keep if visibility.freeze_rows(self._session, c.sql)}
         with self._storing():
             self._session.patiently(
-                lambda: self._apply(change), "an open transaction that has read one of the views"
+                lambda: self._apply(change, frozen),
+                "an open transaction that has read one of the views",
             )
         try:
             self._open.close()
@@ -132,9 +140,9 @@ class PostgresTransaction(Transaction):
         )
         return Field(field.name, field.type + "[]" * ((depth or 1) - 1))
 
-    def _apply(self, change: Change) -> None:
+    def _apply(self, change: Change, frozen: Collection[str]) -> None:
         run, engine = self._session.run, self._engine
-        if change.create:
+        if change.create or change.views:
             self._make_store()
         made = [t.relation for t in change.create] + [v.relation for v in change.views]
         for schema in sorted({relation.schema for relation in made}):
@@ -148,12 +156,17 @@ class PostgresTransaction(Transaction):
                 self._protect(candidate.sql, "insert or update or delete or truncate")
             else:
                 run(f"drop table {candidate.sql}")
+        for table, (_, doomed) in change.delete.items():
+            # Without it, a table that is in a logical publication refuses to delete.
+            if doomed and catalog.matches(self._session, table.relation, "c.relreplident = 'd'"):
+                run(f"alter table {engine.qualified(table.relation)} replica identity full")
         for statement in statements.row_changes(engine, change):
             run(statement)
         for view in change.views:
-            views.put_view(self._session, view)
+            is_frozen = view.snapshot.slices[0].part.table in frozen
+            views.put_view(self._session, view, is_frozen=is_frozen)
         for relation in change.drop_views:
-            views.drop(self._session, "view", relation)
+            views.drop_view(self._session, relation, self._store)
         for relation in change.drop_parts:
             views.drop(self._session, "table", relation)
         public = [t.relation for t in change.insert if t.is_history]
@@ -167,21 +180,22 @@ class PostgresTransaction(Transaction):
             f"function {self._guard}; alter table {table} enable always trigger immutable"
         )
 
-    def _has_store(self) -> bool:
-        return bool(
-            self._session.rows(
-                "select 1 from pg_proc p join pg_namespace n on n.oid = p.pronamespace "
-                f"where n.nspname = {literal(self._store)} and p.proname = 'refuse_change'"
-            )
+    def _missing_functions(self) -> list[str]:
+        found = self._session.rows(
+            "select proname::text from pg_proc p join pg_namespace n on n.oid = p.pronamespace "
+            f"where n.nspname = {literal(self._store)}"
         )
+        return [name for name in _FUNCTIONS if (name.partition("(")[0],) not in found]
 
     def _make_store(self) -> None:
         if self._make_schema(self._store):
             grants.make_private(self._session, self._store)
-        if not self._has_store():
+        for name in self._missing_functions():
+            # Whoever reads a view runs its functions, whatever the default privileges are.
+            function = f"function {quote(self._store)}.{name}"
             self._session.run(
-                f"create function {self._guard} returns trigger language plpgsql as $$ begin "
-                "raise exception 'dataraft: releases and their ledger are immutable'; end $$"
+                f"create {function} returns {_FUNCTIONS[name]} language plpgsql parallel safe; "
+                f"grant execute on {function} to public"
             )
 
     def _make_schema(self, name: str) -> bool:

@@ -1,0 +1,80 @@
+"""Readers whose snapshot is older than the release that a view shows them.
+
+PostgreSQL resolves a view as of now, but reads rows as of the snapshot, so such a reader would find
+the release empty. Frozen rows are in every snapshot; where they cost too much, the view raises.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import psycopg
+
+from dataraft_dbt.engines.postgres.errors import translated
+from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.engines.protocol import QueryError, select_snapshot
+from dataraft_dbt.engines.storage import Snapshot
+from dataraft_dbt.sql.text import literal, quote
+
+# Only COPY FROM freezes rows, so they have to travel to the client and back.
+MAX_FROZEN_BYTES = 8 * 2**20
+
+# A part and its row in pg_class come from one transaction.
+_IS_SEEN = "exists (select from pg_catalog.pg_class where oid = $1)"
+FUNCTIONS = {
+    # Called immutable so that the planner folds it: a session that has seen a part goes on to.
+    "is_seen(regclass)": f"boolean immutable as $$ begin return nullif({_IS_SEEN}, false); end $$",
+    "require_seen(regclass)": f"""boolean stable as $$ begin
+      if {_IS_SEEN} then return true; end if;
+      raise serialization_failure using
+        message = 'dataraft: this release is newer than the snapshot of the query that reads it',
+        hint = 'Run the transaction again.';
+    end $$""",
+}
+
+
+def freeze_rows(session: Session, table: str) -> bool:
+    """Put a small table that this transaction made in every snapshot, if the server lets us."""
+    # A type may have no binary form, and an open cursor forbids FREEZE.
+    with suppress(QueryError), session.atomically():
+        [(is_small,)] = session.run(
+            f"select case when pg_table_size({literal(table)}) > {MAX_FROZEN_BYTES} then false "
+            f"else (select coalesce(sum(length(record_send(t.*))), 0) <= {MAX_FROZEN_BYTES} "
+            f"from {table} as t) end"
+        )
+        if is_small:
+            _copy_onto_itself(session, table)
+        return bool(is_small)
+    return False
+
+
+def _copy_onto_itself(session: Session, table: str) -> None:
+    try:
+        rows = bytearray()
+        with session.cursor.copy(f"copy {table} to stdout (format binary)".encode()) as copy:
+            for row in copy:
+                rows += row
+        session.run(f"truncate {table}")
+        statement = f"copy {table} from stdin (format binary, freeze)"
+        with session.cursor.copy(statement.encode()) as copy:
+            copy.write(rows)
+        return
+    except psycopg.Error as error:
+        failure = translated(error, session.label)
+    raise failure
+
+
+def select_if_seen(snapshot: Snapshot) -> str:
+    """The release's rows, or an error. It is spelled as the server gives it back.
+
+    In an outer join, PostgreSQL 16 and later test the WHERE of a lone table only for rows that they
+    find. The second item of FROM prevents that, and is folded away if the part is seen.
+    """
+    store, part = snapshot.store, snapshot.slices[0].part.table
+    argument, alias = f"({literal(quote(store, part))}::regclass)", quote(f"seen_{part}")
+    require = quote(store, "require_seen") + argument
+    return (
+        f"{select_snapshot(snapshot, None)}, "
+        f"coalesce({quote(store, 'is_seen')}{argument}, {require}) {alias}({alias}) "
+        f"where (select {require} as require_seen)"
+    )
