@@ -131,7 +131,7 @@ def freshness(subject: Subject, rule: Freshness) -> Probe:
 
 def breaking_change(subject: Subject, current: Baseline) -> Probe:
     assert current.contract is not None
-    changes = compare_contracts(current.contract, subject.contract)
+    changes = compare_contracts(current.contract, subject.contract, marks=subject.this.marks)
     if not changes.breaking:
         changes = replace(changes, breaking=tuple(_lossy_retypings(subject, current)))
     sentences = ["; ".join(changes.breaking)] if changes.breaking else []

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal, InvalidOperation
+from functools import cache, partial
 from typing import Any
 
 from msgspec import Struct
@@ -13,7 +14,7 @@ from msgspec import Struct
 from dataraft_dbt.contracts.combining import Combined, parts_of, summed_up
 from dataraft_dbt.contracts.model import LIMITS, Column, Contract, to_data
 from dataraft_dbt.contracts.quantities import allowance, duration
-from dataraft_dbt.contracts.sensitivity import Marks
+from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.contracts.widening import widens
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import Field, declared_types
@@ -38,17 +39,22 @@ class ContractDiff(Struct, frozen=True, kw_only=True):
         return [*labelled, *(f"loosened: {change}" for change in self.loosened), *self.other]
 
 
-def compare_contracts(old: Contract, new: Contract | None) -> ContractDiff:
+def compare_contracts(
+    old: Contract, new: Contract | None, *, marks: Callable[[], Marks] = Marks
+) -> ContractDiff:
+    """`marks` finds the columns that are sensitive though neither contract says so."""
     if new is None:
         return ContractDiff(breaking=("the contract was dropped",))
+    hidden = cache(lambda: marks() | Marks.of(old) | Marks.of(new))
     if isinstance(old, Combined) or isinstance(new, Combined):
-        return _compare_lists(summed_up(parts_of(old)).parts, summed_up(parts_of(new)).parts)
-    return _compare(old, new)
+        before, after = (summed_up(parts_of(contract)).parts for contract in (old, new))
+        return _compare_lists(before, after, hidden)
+    return _compare(old, new, hidden)
 
 
-def _compare(old: Contract, new: Contract) -> ContractDiff:
+def _compare(old: Contract, new: Contract, marks: Callable[[], Marks]) -> ContractDiff:
     found: dict[str, list[str]] = {"breaking": [], "loosened": [], "other": []}
-    for weight, sentence in [*_column_changes(old, new), *_table_changes(old, new)]:
+    for weight, sentence in [*_column_changes(old, new, marks), *_table_changes(old, new)]:
         found[weight].append(sentence)
     return ContractDiff(
         breaking=tuple(found["breaking"]),
@@ -58,22 +64,25 @@ def _compare(old: Contract, new: Contract) -> ContractDiff:
     )
 
 
-def _compare_lists(old: Sequence[Contract], new: Sequence[Contract]) -> ContractDiff:
+def _compare_lists(
+    old: Sequence[Contract], new: Sequence[Contract], marks: Callable[[], Marks]
+) -> ContractDiff:
     """A promise is kept as long as any of the contracts makes it, in whatever order they stand."""
     before, after = ([to_data(part) for part in parts] for parts in (old, new))
     kept = [part for part in old if to_data(part) in after]
     gone = [part for part in old if to_data(part) not in after]
     come = [part for part in new if to_data(part) not in before]
+    compare = partial(_compare, marks=marks)
     heirs = [summed_up([part, *new]) for part in come or new]
     losses = [
-        min((_compare(part, h) for h in heirs), key=lambda d: (len(d.breaking), len(d.loosened)))
+        min((compare(part, h) for h in heirs), key=lambda d: (len(d.breaking), len(d.loosened)))
         for part in gone
     ]
     breakers = [part for part, loss in zip(gone, losses, strict=True) if loss.breaking]
     return ContractDiff(
         breaking=tuple(dict.fromkeys(change for loss in losses for change in loss.breaking)),
         loosened=tuple(dict.fromkeys(change for loss in losses for change in loss.loosened)),
-        other=_compare(summed_up(gone + kept), summed_up(come + kept)).other,
+        other=compare(summed_up(gone + kept), summed_up(come + kept)).other,
         major_version_rose=_versions_rose(old, new, breakers),
     )
 
@@ -110,9 +119,10 @@ def _major(version: str | None) -> int:
     return int(found[0]) if found else 0
 
 
-def _column_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
+def _column_changes(
+    old: Contract, new: Contract, marks: Callable[[], Marks]
+) -> Iterator[tuple[str, str]]:
     now = {folded(name): (name, column) for name, column in new.columns.items()}
-    marks = Marks.of(old) | Marks.of(new)
     for name, before in old.columns.items():
         if folded(name) not in now:
             is_promised = before.required or not _allows_null(old, name, before)
@@ -128,12 +138,13 @@ def _column_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
             yield "breaking" if allows else "other", f"column {name} {change}"
         if weight := _type_change(before.type, old.dialect, after.type, new.dialect):
             types = f"from {before.type or 'any type'} to {after.type or 'any type'}"
+            types = without_labels(types) if marks().hides(name) else types
             yield weight, f"column {name} changed {types}"
         for key in (*LIMITS, "coerce", "unique", "nulls_collide", "nan", "references", "sensitive"):
             label = f"{name}.{key}"
-            # These sentences reach notifications, and such a limit is made of the column's values.
-            is_secret = key in _HOLD_VALUES and marks.covers(name)
             for weight, sentence in _setting(label, getattr(before, key), getattr(after, key)):
+                # The sentence reaches notifications, and such a limit holds the column's values.
+                is_secret = key in _HOLD_VALUES and marks().hides(name)
                 yield weight, f"{label} changed" if is_secret else sentence
     for name, _ in now.values():
         yield "other", f"column {name} was added"
