@@ -2,94 +2,121 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
+
+from msgspec.structs import replace
 from sqlglot import exp
 
-from dataraft_dbt.checks.probe import Finding, Probe, UserQuery
+from dataraft_dbt.checks.as_dbt import as_dbt
+from dataraft_dbt.checks.probe import Finding, Probe, UserQuery, decided
 from dataraft_dbt.checks.query_samples import safe_sample
+from dataraft_dbt.checks.redirecting import redirect
 from dataraft_dbt.checks.subject import Subject
 from dataraft_dbt.contracts.model import DbtTest, Rule
 from dataraft_dbt.contracts.rule_sql import parse_sql
 from dataraft_dbt.engines.protocol import QueryError
-from dataraft_dbt.engines.storage import Relation
-from dataraft_dbt.errors import ContractError, PublicationRefused
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.errors import ContractError
+
+_OUTCOMES = {"pass": "passed", "warn": "warned", "fail": "failed", "error": "failed"}
+_TABLE_IS_GONE = re.compile(r"(?i)\b(table|relation) (with name )?\S+ does not exist")
+_WRITES = re.compile(r"read-only (transaction|mode)")
 
 
 def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
-    try:
-        tree = parse_sql(test.sql, subject.dialect.name)
-    except ContractError:
-        # The message would quote the compiled SQL, which can hold secrets.
-        raise ContractError("the test's SQL can't be parsed. Simplify it, or waive it.") from None
-    if not isinstance(tree, exp.Query) or tree.find(exp.DML, exp.DDL, exp.Into):
-        raise ContractError("the test is not a plain SELECT. Rewrite it, or waive it.")
-    sql, reads = _redirect(subject, test, tree)
-    sql += "" if test.limit is None else f"\nlimit {int(test.limit)}"
-    calculation = test.fail_calc
-    # A subquery in `fail_calc` reads what the tree doesn't show.
-    query = UserQuery(sql=sql, tree=None if "select" in calculation.lower() else tree)
+    """Only a test that ran whole on the copy can pass. Any other is listed, unless it fails now."""
+    if test.has_header:
+        return decided(_listed(test, "it needs its `sql_header`"))
+    sql, subject = redirect(subject, test), as_dbt(subject)
+    names_model = subject.this.label in sql.reads
+    if sql.reads_catalog and not names_model:
+        return decided(_listed(test, "it reads the catalog"))
+    is_live = sql.reads_catalog or not names_model
+    query = UserQuery(sql=sql.live if is_live else sql.on_copy, tree=_tree(subject, test))
+
+    columns = tuple({field.name: 0 for field in map(subject.this.find, sql.names) if field})
+    unrepeatable = test.unrepeatable
+    if test.lists_columns and not columns:  # one that names them has only been written out
+        unrepeatable = "it looked at the columns while it was compiled"
 
     def judge() -> Finding:
+        if not names_model:
+            why = "its compiled SQL doesn't select from the model"
+            with suppress(QueryError):  # it may read a table that lasted only as long as the test
+                return _unless_it_fails(_run(subject, rule, test, query), test, why)
+            return _listed(test, why)
         try:
-            [(failures, warns, fails)] = subject.engine.rows(
-                f"select {calculation}, {calculation} {test.warn_if}, "
-                f"{calculation} {test.error_if} from (\n{sql}\n) as dbt_internal_test"
-            )
+            finding = _run(subject, rule, test, query)
+            why = "it reads the catalog" if is_live else unrepeatable
         except QueryError as error:
-            raise QueryError("the engine rejected the test", error.text) from None
-        except ValueError:
-            raise ContractError("`fail_calc` must give one value. Make it an aggregate.") from None
-        if failures is None:
-            raise ContractError("`fail_calc` gave NULL. Wrap it in coalesce(..., 0).")
-        counts_rows = "".join(calculation.lower().split()) == "count(*)"
-        failed = fails and rule.severity == "error"
-        return Finding(
-            status="failed" if failed else "warned" if warns else "passed",
-            failed_rows=int(failures) if counts_rows else None,
-            values="" if counts_rows else f"fail_calc gave {failures}.",
-            sample=safe_sample(subject, query) if failed or warns else None,
-        )
+            if _WRITES.search(error.text):
+                return _listed(test, "it writes to the database")
+            if test.unrepeatable and _TABLE_IS_GONE.search(error.text):
+                return _listed(test, test.unrepeatable)
+            if _binds(subject, query.sql) or not _binds(subject, sql.live):
+                raise
+            finding = _run(subject, rule, test, replace(query, sql=sql.live))
+            why = "it needs the table itself, and ran on the live relation"
+        return _unless_it_fails(finding, test, why) if why else finding
 
-    named = (subject.this.find(name.name) for name in tree.find_all(exp.Identifier))
     return Probe(
         judge=judge,
-        columns=tuple({f.name: 0 for f in named if f}),
-        reads=reads,
+        columns=columns,
+        reads=() if is_live else tuple(read for read in sql.reads if read != subject.this.label),
         query=query,
     )
 
 
-def _redirect(subject: Subject, test: DbtTest, tree: exp.Expression) -> tuple[str, tuple[str, ...]]:
-    """Edit the table names in the text, so that the rest runs exactly as dbt wrote it."""
-    frozen = {str(relation).lower(): table for relation, table in subject.frozen.items()}
-    edits: list[tuple[int, int, str]] = []
-    reads: dict[str, None] = {}
-    named: list[exp.Table | exp.Column] = [*tree.find_all(exp.Table), *tree.find_all(exp.Column)]
-    for node in named:
-        parts = node.parts if isinstance(node, exp.Table) else node.parts[:-1]
-        if len(parts) < 2 or not all(isinstance(part, exp.Identifier) for part in parts):
-            continue
-        *database, schema, name = (part.name for part in parts)
-        try:
-            here = subject.engine.locate(Relation(schema, name, *database or test.tested[:1]))
-        except PublicationRefused:
-            continue
-        table = frozen.get(str(here).lower())
-        if isinstance(node, exp.Column):
-            text = quote(name)
-        elif table:
-            text = table.table + ("" if node.alias else f" as {quote(name)}")
-        else:
-            text = subject.engine.qualified(here)
-        if table or isinstance(node, exp.Table):
-            reads[table.label if table else f"live relation {here}"] = None
-            edits.append((parts[0].meta["start"], parts[-1].meta["end"] + 1, text))
-    if subject.this.label not in reads:
-        raise ContractError(
-            "the test doesn't read the model through ref(), so it can't be pointed at the "
-            "candidate. Rewrite it, or waive it."
+def _run(subject: Subject, rule: Rule, test: DbtTest, query: UserQuery) -> Finding:
+    calculation = test.fail_calc
+    try:
+        [(failures, warns, fails)] = subject.engine.rows(
+            f"select {calculation}, {calculation} {test.warn_if}, "
+            f"{calculation} {test.error_if} from (\n{query.sql}\n) as dbt_internal_test"
         )
-    sql = test.sql
-    for start, end, text in sorted(edits, reverse=True):
-        sql = sql[:start] + text + sql[end:]
-    return sql.rstrip().rstrip(";"), tuple(read for read in reads if read != subject.this.label)
+    except QueryError as error:
+        raise QueryError("the engine rejected the test", error.text) from None
+    except ValueError:
+        raise ContractError("`fail_calc` must give one value. Make it an aggregate.") from None
+    if failures is None:
+        raise ContractError("`fail_calc` gave NULL. Wrap it in coalesce(..., 0).")
+    counts_rows = "".join(calculation.lower().split()) == "count(*)"
+    failed = fails and rule.severity == "error"
+    sample = None
+    if failed or warns:
+        with suppress(QueryError):  # the verdict stands without one
+            sample = safe_sample(subject, query)
+    return Finding(
+        status="failed" if failed else "warned" if warns else "passed",
+        failed_rows=int(failures) if counts_rows else None,
+        values="" if counts_rows else f"fail_calc gave {failures}.",
+        sample=sample,
+    )
+
+
+def _unless_it_fails(finding: Finding, test: DbtTest, why: str) -> Finding:
+    return _listed(test, why) if finding.status == "passed" else finding
+
+
+def _listed(test: DbtTest, why: str) -> Finding:
+    outcome = _OUTCOMES.get(test.at_build or "")
+    said = f"it {outcome} in dbt's build" if outcome else "`dbt test` judges it"
+    return Finding(
+        status="failed" if outcome == "failed" else "not_enforced", detail=f"{why}; {said}"
+    )
+
+
+def _binds(subject: Subject, sql: str) -> bool:
+    with suppress(QueryError):
+        subject.engine.describe(f"select 1 from (\n{sql}\n) as dbt_internal_test")
+        return True
+    return False
+
+
+def _tree(subject: Subject, test: DbtTest) -> exp.Expression | None:
+    """For telling which values may be shown. A subquery in `fail_calc` could read any."""
+    with suppress(ContractError):
+        tree = parse_sql(test.sql, subject.dialect.name)
+        if isinstance(tree, exp.Query) and "select" not in test.fail_calc.lower():
+            return tree
+    return None

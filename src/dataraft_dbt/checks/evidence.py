@@ -17,7 +17,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
 
     Attributes:
         status: `error` means that it could not run; `not_compared`, that there was no earlier
-            release; `not_enforced`, that it is prose.
+            release; `not_enforced`, that it is prose, or that only dbt could judge it.
         failed_rows: None for a check that doesn't count rows. Rows within a rule's tolerance
             count here though it passed.
         reads: The other tables that it read, and in which state.

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.checks import columns, drift, keys, sql_rules
+from dataraft_dbt.checks.members import find_member, member_checks
 from dataraft_dbt.checks.nested import nested_rule
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
 from dataraft_dbt.checks.python_rules import python_check
@@ -89,7 +90,10 @@ def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
         fields = matching(subject.this, name, column)
         if not column.regex:  # `ä` can't stand in for `Ä` if the contract asks for both
             fields = [f for f in fields if folded_among(f.name, declared) == folded(name)]
-        if column.required:
+        if not fields and not column.regex and (member := find_member(subject.this, name)):
+            for kind, build in member_checks(subject, member, column):
+                yield Planned(f"{name}.{kind}", kind, build)
+        elif column.required:
             yield Planned(f"{name}.exists", "exists", partial(columns.exists, name, fields))
         for field in fields:
             for kind, build in _column_checks(subject, field, column):

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from dataraft_dbt.checks.as_dbt import as_dbt
 from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample, Status
 from dataraft_dbt.checks.planner import Planned, plan
 from dataraft_dbt.checks.probe import Finding, Probe, decided
@@ -27,9 +28,11 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
     planned = plan(subject)
     probes = [_build(check) for check in planned]
     values = _scan(subject, list({sql: 0 for probe in probes for sql in probe.aggregates}))
-    results, samples, figures = [], [], {}
+    results, samples = [], []
+    figures: dict[str, str | None] = {}
     for check, probe in zip(planned, probes, strict=True):
-        finding = discreetly(subject, probe, _judge(probe, values))
+        sampled = as_dbt(subject) if check.kind == "dbt_test" else subject
+        finding = discreetly(sampled, probe, _judge(probe, values))
         status = _status(check, finding, subject.this.rows)
         counts_own_rows = finding.failed_rows is not None and check.kind not in (
             "query",
@@ -50,7 +53,7 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
             )
         )
         if status in ("failed", "warned", "error"):
-            samples.append(sample_of(subject, check.name, probe, finding))
+            samples.append(sample_of(sampled, check.name, probe, finding))
     quality = Quality.of(results, has_contract=subject.contract is not None)
     return Checked(quality, tuple(filter(None, samples)), figures)
 

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from dataraft_dbt.contracts.model import Column, Contract, DbtTest, Rows, Rule
+from dataraft_dbt.dbt.macros import jinja_words
 from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.nodes import label_tests, owner, sensitive_columns, tests_of
-from dataraft_dbt.dbt.relations import relation_of
+from dataraft_dbt.dbt.relations import relation_of, stored_name
 from dataraft_dbt.dbt.run_results import NodeResult
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded, quote
@@ -35,6 +36,8 @@ def dbt_contract(
     columns, rules = {}, []
     for name, column in node.columns.items():
         kind, is_known = declared_type(column.data_type, manifest.adapter)
+        if kind and node.contract.enforced and manifest.adapter == "postgres":
+            kind = _as_postgres_holds(kind, node)
         is_promised = node.contract.enforced or bool(kind) or folded(plain_name(name)) in required
         columns[plain_name(name)] = Column(
             type=kind,
@@ -43,8 +46,8 @@ def dbt_contract(
             sensitive=name in hidden,
         )
         if not is_known:
-            cause = f"the type {column.data_type!r} is not one that contracts know"
-            rules.append(Rule(name=f"{plain_name(name)}.type", unsupported=cause))
+            note = _only_ddl(node, f"only the database knows the type {column.data_type!r}")
+            rules.append(Rule(name=f"{plain_name(name)}.type", note=note))
     for name in required - set(map(folded, columns)):
         columns[name] = Column()
     rules += _constraint_rules(manifest, node, constraints)
@@ -53,7 +56,8 @@ def dbt_contract(
     others = [t for t in manifest.tests_by_node.get(node.unique_id, []) if t not in own]
     for label, test in label_tests([*own, *sorted(others, key=lambda t: t.unique_id)]).items():
         if test.compiled_code or test in own:
-            rules.append(_test_rule(manifest, node, label, test))
+            result = (results or {}).get(test.unique_id)
+            rules.append(_test_rule(manifest, node, label, test, result.status if result else None))
         else:
             rules.append(Rule(name=label, note="it also reads models that this build left out"))
     if not rules and not any(column.required for column in columns.values()):
@@ -91,6 +95,7 @@ def declared_type(text: str | None, adapter: str) -> tuple[str | None, bool]:
     if not text:
         return None, True
     # In dbt `integer` is the SQL type; as a list's item it is parsed as one, not as a family.
+    text = re.sub(r"(?i)\s+array\s*(\[\d*\])?\s*$", lambda found: found[1] or "[]", text)
     try:
         (as_list,) = declared_types(f"{text}[]", adapter)
     except (ContractError, ValueError):
@@ -100,13 +105,32 @@ def declared_type(text: str | None, adapter: str) -> tuple[str | None, bool]:
     return "varchar" if is_unbounded else str(kind), True
 
 
+def _as_postgres_holds(kind: str, node: Node) -> str:
+    """What is left of a declared type once dbt has enforced it.
+
+    PostgreSQL ignores an array's size and depth. dbt casts nothing in a view, and compares its
+    types without their sizes.
+    """
+    if "[" in kind:
+        return "list"
+    if node.config.get("materialized") in ("view", "materialized_view"):
+        kind = kind.partition("(")[0]
+        return "string" if kind in ("varchar", "char") else kind
+    return kind
+
+
+def _only_ddl(node: Node, why: str) -> str:
+    said = "dbt enforced the model's contract" if node.contract.enforced else "dbt doesn't check it"
+    return f"{why}; {said}"
+
+
 def _constraint_rules(
     manifest: Manifest, node: Node, constraints: list[tuple[Constraint, tuple[str, ...]]]
 ) -> Iterator[Rule]:
     this = quote(*_relation(node))
     for number, (constraint, names) in enumerate(constraints, 1):
         name = f"{constraint.name or constraint.type} constraint {number}"
-        if constraint.type == "unique":
+        if constraint.type == "unique" and names:
             yield Rule(name=name, unique=names)
         elif constraint.type == "check" and constraint.expression:
             sql = f"select * from {this} where not (\n{constraint.expression}\n)"
@@ -119,8 +143,8 @@ def _constraint_rules(
                 f"(select 1 from {target[0]} as parent where ({target[1]}) = ({ours}))"
             )
             yield _sql_rule(name, DbtTest(sql=sql, tested=_relation(node)))
-        elif constraint.type not in ("not_null", "primary_key"):
-            yield Rule(name=name, unsupported="the constraint has no meaning as a query")
+        elif constraint.type not in ("not_null", "primary_key") or not names:
+            yield Rule(name=name, note=_only_ddl(node, "the constraint can't be put as a query"))
 
 
 def _foreign_key(manifest: Manifest, constraint: Constraint) -> tuple[str, str] | None:
@@ -133,13 +157,16 @@ def _foreign_key(manifest: Manifest, constraint: Constraint) -> tuple[str, str] 
         table = named[0].relation_name if len(named) == 1 else None
     if not table or not columns or "(" in table or "{" in table:
         return None
-    return table, ", ".join(quote("parent", plain_name(column.strip())) for column in columns)
+    return table, ", ".join(quote("parent", stored_name(column.strip())) for column in columns)
 
 
-def _test_rule(manifest: Manifest, node: Node, label: str, test: Node) -> Rule:
+def _test_rule(
+    manifest: Manifest, node: Node, label: str, test: Node, at_build: str | None
+) -> Rule:
     if not test.compiled_code:
         return Rule(name=label, unsupported="dbt has not compiled this test; `dbt compile` does")
-    config = test.config
+    config, words = test.config, _jinja_words(manifest, test)
+    queries = not words.isdisjoint(("run_query", "load_result"))
     code = DbtTest(
         sql=test.compiled_code,
         tested=_relation(node),
@@ -147,6 +174,10 @@ def _test_rule(manifest: Manifest, node: Node, label: str, test: Node) -> Rule:
         warn_if=config.get("warn_if") or "!= 0",
         error_if=config.get("error_if") or "!= 0",
         limit=config.get("limit"),
+        at_build=at_build,
+        unrepeatable="it queried the database while it was compiled" if queries else "",
+        lists_columns="get_columns_in_relation" in words,
+        has_header=bool(config.get("sql_header")),
     )
     # Compiled SQL changes with the target, so the test is known by what was written.
     written = [test.raw_code, test.test_metadata, config.get("where")]
@@ -154,6 +185,22 @@ def _test_rule(manifest: Manifest, node: Node, label: str, test: Node) -> Rule:
     rule = _sql_rule(label, code, str(config.get("severity")).lower() == "warn", repr(written))
     forbids_null = is_plain(test) and test.test_metadata and test.test_metadata.name == "not_null"
     return replace(rule, not_null=plain_name(test.column_name or "")) if forbids_null else rule
+
+
+def _jinja_words(manifest: Manifest, test: Node) -> set[str]:
+    """Those of the test, and of the macros that it calls, but for dbt's own.
+
+    dbt adds its materialization's macros to `depends_on`, so only those that the test names count.
+    """
+    words = set(jinja_words(test.raw_code or ""))
+    waiting = [key for key in test.depends_on.macros if key.rpartition(".")[2] in words]
+    seen = set(waiting)
+    while waiting:
+        if (macro := manifest.macros.get(waiting.pop())) and macro.package_name != "dbt":
+            words.update(jinja_words(macro.macro_sql))
+            waiting += set(macro.depends_on.macros) - seen
+            seen.update(macro.depends_on.macros)
+    return words
 
 
 def is_plain(test: Node) -> bool:

@@ -53,6 +53,7 @@ class DuckDbEngine(Engine):
         self._timeout = timeout
         self._dbt = LikeDbt(connection, is_ours=is_ours, profile=profile or {})
         self._for_tests: Session | None = None
+        self._located: dict[str, catalog.Database] = {}
         self.lake = catalog.choose_lake(catalog.attached(connection))
         self.database = self.lake.name
         self._path = self.lake.path and str(Path(self.lake.path).resolve())
@@ -121,13 +122,14 @@ class DuckDbEngine(Engine):
         hooks: Sequence[str] = (),
     ) -> None:
         self._end_tests()
+        self._located.clear()
         profile = self.address.settings if isinstance(self.address, Profile) else profile or {}
         project = project_dir and project_dir.resolve()
         self._dbt = LikeDbt(
             self.connection, is_ours=self.is_ours, profile=profile, project=project, hooks=hooks
         )
         self._dbt.find_project_files(self.main)
-        if profile and self.is_ours:
+        if isinstance(self.address, Profile):
             self._dbt.load_extensions(self.main)
             self._session_like_dbts().close()  # some settings, such as memory_limit, are global
 
@@ -167,11 +169,12 @@ class DuckDbEngine(Engine):
 
     def locate(self, built: Relation) -> Relation:
         name = built.database or self.database
-        if not (found := self._known_to_dbt_as(name, self._dbt.profile)):
+        if not (found := self._located.get(name) or self._known_to_dbt_as(name, self._dbt.profile)):
             self._dbt.prepare(self.main)
             found = self._known_to_dbt_as(name, self._dbt.profile)
         if found is None:
             raise built_elsewhere(built, self)
+        self._located[name] = found
         return replace(built, database=None if found == self.lake else found.name)
 
     def namesake(self, profile: Mapping[str, Any]) -> str | None:

@@ -54,6 +54,7 @@ class LikeDbt:
         """What only views, tests and other databases need, in dbt's order."""
         if self._is_ours and not self._plugins:
             with self.in_project(session, "\n".join(self._hooks)):
+                self.load_extensions(session)
                 _set_up(session, steps.secrets(self.profile))
                 register_filesystems(self._connection, self.profile)
                 plugins = Plugins(self._connection, self.profile, self._project or Path.cwd())
@@ -75,20 +76,29 @@ class LikeDbt:
                         cursor.execute(statement.query)
 
     def configure(self, session: Session, *, is_test: bool = False) -> None:
-        """On a caller's connection a view follows its settings, and a test the profile's."""
+        """For a view, what a caller has set in their session comes before the profile."""
         if self._plugins and (path := steps.other_default(self.profile)):
             session.run(f"use {quote(steps.name_of_file(path))}")
-        if self._is_ours or (is_test and self.profile):
-            for what, assignment in steps.settings(self.profile):
-                self._set(session, what, assignment)
-        else:
-            for name in _INHERITED:
-                asked = self._connection.execute(f"select current_setting('{name}')")
-                session.run(f"set session {name} = {literal(asked.fetchall()[0][0])}")
+        inherits = not self._is_ours and not (is_test and self.profile)
+        inherited = self._set_by_caller(session) if inherits else {}
+        for assignment in steps.options(self.profile):
+            with suppress(QueryError):  # those of the whole database don't change a value
+                session.run(f"set session {assignment}")
+        for what, assignment in steps.settings(self.profile):
+            self._set(session, what, assignment)
+        for name, value in inherited.items():
+            session.run(f"set session {name} = {literal(value)}")
         if self._plugins:
             self._plugins.configure(session.cursor)
         self.find_project_files(session)
         session.run("set session enable_progress_bar = false")
+
+    def _set_by_caller(self, fresh: Session) -> dict[str, Any]:
+        asked = "select " + ", ".join(f"current_setting('{name}')" for name in _INHERITED)
+        [theirs], [defaults] = self._connection.execute(asked).fetchall(), fresh.run(asked)
+        return {
+            n: v for n, v, usual in zip(_INHERITED, theirs, defaults, strict=True) if v != usual
+        }
 
     def _set(self, session: Session, what: str, assignment: str) -> None:
         try:

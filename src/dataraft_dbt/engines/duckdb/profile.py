@@ -124,6 +124,12 @@ def settings(profile: Mapping[str, Any]) -> Iterator[Step]:
         yield f"the setting {name}", f"{quote(name)} = {literal(str(value))}"
 
 
+def options(profile: Mapping[str, Any]) -> Iterator[str]:
+    """What dbt opened the database with, each to follow SET SESSION."""
+    for name, value in (profile.get("config_options") or {}).items():
+        yield f"{quote(name)} = {literal(str(value))}"
+
+
 def cannot_set_up(what: str, advice: str = "Check it with `dbt debug`.") -> ConfigError:
     """The cause is left out, as it could repeat a password."""
     return ConfigError(f"Can't set up {what} of the dbt profile. {advice}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from dataraft_dbt.engines.postgres.session import Session
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.text import literal, quote
 from dataraft_dbt.sql.types import Field
 
 # Follows arrays and domains down to the type that holds the values.
@@ -26,6 +26,26 @@ end
 from chain join pg_type using (oid) where typtype <> 'd' and typinput <> 'array_in'::regproc
 order by place
 """
+# A domain gives way to its base type, since a view can hold NULL where the domain forbids it.
+_BUILT = """
+with recursive chain(attnum, oid, modifier) as (
+  select attnum, atttypid, atttypmod from pg_attribute
+  where attrelid = {0}::regclass and attnum > 0 and not attisdropped
+  union all
+  select attnum, typbasetype, typtypmod from chain join pg_type using (oid) where typtype = 'd'
+)
+select attname::text,
+  case when n.nspname = 'pg_catalog' then format_type(t.oid, modifier)
+    else format('%I.%I', n.nspname, t.typname) end,
+  (select format('%s.%I', collnamespace::regnamespace, collname) from pg_collation c
+    where c.oid = attcollation),
+  (with recursive inside(oid) as (
+      select t.oid union all
+      select greatest(typelem, typbasetype) from inside join pg_type using (oid))
+    select bool_or(typtype = 'c') from inside join pg_type using (oid))
+from chain join pg_type t using (oid) join pg_namespace n on n.oid = t.typnamespace
+join pg_attribute using (attnum) where attrelid = {0}::regclass and t.typtype <> 'd' order by attnum
+"""
 
 
 class Column(Struct, frozen=True):
@@ -45,6 +65,20 @@ def columns_of(session: Session, sql: str) -> list[Column]:
         given = ", ".join(f"({n}, {result.ftype(n)}, {result.fmod(n)})" for n in places)
         types = session.run(_TYPES.format(given)) if names else []
     return [_column(name, *kind) for name, kind in zip(names, types, strict=True)]
+
+
+def as_built(session: Session, live: str, copy: str) -> str:
+    """The copy of a live relation, with the types and collations that storing took away."""
+    listed = []
+    for name, kind, collation, is_row in session.rows(_BUILT.format(literal(live))):
+        value = f"cast({quote(name)} as {kind})"
+        if is_row:
+            value = (
+                f"(select v from jsonb_to_record(jsonb_build_object('v', copy.{quote(name)})) "
+                f"as r(v {kind}))"
+            )
+        listed.append(value + f" collate {collation}" * bool(collation) + f" as {quote(name)}")
+    return f"(select {', '.join(listed)} from {copy} as copy)"
 
 
 def _column(name: str, is_array: bool, is_wrapped: bool, is_text: bool, leaf: str | None) -> Column:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.postgres import catalog, opening
-from dataraft_dbt.engines.postgres.columns import columns_of
+from dataraft_dbt.engines.postgres.columns import as_built, columns_of
 from dataraft_dbt.engines.postgres.cursors import Cursors
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.digest import measure
@@ -39,6 +40,8 @@ class PostgresEngine(Engine):
         )
         self.label = self.session.label
         self._may_write, self._cursors = write, Cursors(self.session)
+        self._profile: Mapping[str, Any] | None = None
+        self._dbt_settings: dict[str, str] = {}
         # A pooler may know the database by another name.
         [(self.database,)] = self.rows("select current_database()::text")
 
@@ -74,6 +77,40 @@ class PostgresEngine(Engine):
             with closing(other.connection):
                 return other.label if other.rows(_SERVER) != self.rows(_SERVER) else None
         return None
+
+    def reach_sources(
+        self,
+        project_dir: Path | None,
+        profile: Mapping[str, Any] | None = None,
+        hooks: Sequence[str] = (),
+    ) -> None:
+        """dbt runs its hooks on a connection that no test uses."""
+        self._profile, self._dbt_settings = profile, self.session.meaning()
+        self.session.for_views = None
+        if profile and profile.get("user") != self.session.connection.info.user:
+            self.session.for_views = self._settings_of_dbt() | self.session.meaning(only_set=True)
+
+    def as_dbt(self, sql: str) -> AbstractContextManager[None]:
+        return self.session.reading_with(self._settings_of_dbt())
+
+    def _settings_of_dbt(self) -> dict[str, str]:
+        """A role can have settings of its own, so only dbt's own login shows them all."""
+        profile, self._profile = self._profile, None
+        if profile:
+            if path := profile.get("search_path"):
+                self._dbt_settings["search_path"] = str(path)
+            with suppress(LakeError):
+                other = opening.open_session(profile, min(self.session.timeout, 5))
+                with closing(other.connection):
+                    self._dbt_settings = other.meaning()
+        return self._dbt_settings
+
+    def as_built(self, relation: Relation, copy: str) -> str:
+        # In the snapshot that it was copied in, a plain table is its copy, with keys and indexes.
+        live, is_plain = self.qualified(relation), "c.relkind = 'r' and not c.relhassubclass"
+        if copy == live or catalog.matches(self.session, relation, is_plain):
+            return live
+        return as_built(self.session, live, copy)
 
     def foreign(self, relations: Sequence[Relation], store: str) -> list[Relation]:
         is_foreign = f"not ({catalog.is_over(store)})"

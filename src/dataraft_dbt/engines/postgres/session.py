@@ -15,7 +15,7 @@ from psycopg.rows import tuple_row
 from dataraft_dbt.engines.postgres.errors import translated
 from dataraft_dbt.engines.protocol import ConnectionClosed
 from dataraft_dbt.errors import LakeBusy, LakeError
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.text import literal, literals
 
 # All that the text of a value, or the meaning of a literal, depends on.
 PINNED = {
@@ -27,12 +27,26 @@ PINNED = {
     "lc_monetary": "C",
 }
 _ALWAYS = {"client_encoding": "UTF8", "standard_conforming_strings": "on", "jit": "off"}
+_MEANING = f"""
+select name, case name
+  when 'search_path' then array_to_string(array(
+    select quote_ident(found) from unnest(current_schemas(false)) as found), ', ')
+  else current_setting(name) end
+from pg_settings where context = 'user' and name in (
+  {literals(PINNED)}, 'search_path', 'lc_numeric', 'lc_time', 'timezone_abbreviations', 'xmloption',
+  'default_text_search_config', 'transform_null_equals', 'array_nulls')
+"""
 _LOADED = ("text", "varchar", "int8", "numeric", "float8", "date", "timestamp", "timestamptz")
 _FIRST_WAIT = 0.2
 
 
 def set_local(settings: Mapping[str, str]) -> str:
     return "; ".join(f"set local {name} = {literal(value)}" for name, value in settings.items())
+
+
+def _configure(settings: Mapping[str, str]) -> str:
+    """Unlike SET, this takes a list such as the search path as one text."""
+    return "select " + ", ".join(f"set_config({literals(pair)}, true)" for pair in settings.items())
 
 
 def _lock_timeout(seconds: float) -> dict[str, str]:
@@ -45,6 +59,7 @@ class Session:
     def __init__(self, connection: psycopg.Connection[Any], label: str, timeout: float) -> None:
         self.connection, self.label, self.timeout = connection, label, timeout
         self.in_use = threading.RLock()
+        self.for_views: dict[str, str] | None = None
         self._depth = 0
         self.require_idle()
         self.cursor = psycopg.Cursor(connection, row_factory=tuple_row)
@@ -74,12 +89,24 @@ class Session:
             return self.run(sql)
 
     def own_settings(self) -> dict[str, str]:
-        """What the connection has for those that we pin."""
+        """What views are read with, for those that we pin."""
+        found = self.for_views or self.meaning()
+        return {name: found[name] for name in PINNED}
+
+    def meaning(self, *, only_set: bool = False) -> dict[str, str]:
+        """The connection's settings that bear on what SQL means; or those set on it alone."""
         with self.in_use, self.atomically(pinned={}):
-            [values] = self.run(
-                f"select {', '.join(f'current_setting({name!r})' for name in PINNED)}"
-            )
-        return dict(zip(PINNED, values, strict=True))
+            return dict(self.run(_MEANING + "and source in ('client', 'session')" * only_set))
+
+    @contextmanager
+    def reading_with(self, settings: Mapping[str, str]) -> Iterator[None]:
+        """Local settings outlast a savepoint that is released, so they are put back."""
+        with self.reading():
+            names = f"unnest(array[{literals(settings)}]) as name"
+            ours = dict(self.run(f"select name, current_setting(name) from {names}"))
+            self.run(_configure(settings))
+            yield
+            self.run(_configure(ours))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
