@@ -14,7 +14,7 @@ from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.display import html_table
 from dataraft_dbt.lake.lake import LakeHandle, opened
 from dataraft_dbt.lake.records import Run, RunStatus
-from dataraft_dbt.lake.sensitivity import showable_samples
+from dataraft_dbt.lake.sensitivity import showable_fields, showable_samples
 
 
 class Outputs(Struct, frozen=True, kw_only=True):
@@ -196,7 +196,7 @@ def run_data(run: Run, database: str) -> dict[str, Any]:
         "version": run.version,
         "code_version": run.definition.code_version,
         "owner": run.owner,
-        "columns": run.fields,
+        "columns": showable_fields(run),
         "contract": run.definition.contract,
         "checks": run.checks,
         "provenance": run.provenance,

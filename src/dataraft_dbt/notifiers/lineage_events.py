@@ -22,6 +22,7 @@ from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.engines.connect import Profile
 from dataraft_dbt.lake.config import PUBLISHED
 from dataraft_dbt.lake.results import RunResult
+from dataraft_dbt.lake.sensitivity import showable_fields
 
 _PRODUCER = f"pkg:generic/dataraft-dbt@{version('dataraft-dbt')}"
 _BY: dict[str, Any] = {"producer": _PRODUCER}
@@ -99,7 +100,8 @@ def _assertion(check: CheckResult) -> assertions.Assertion:
 
 
 def _schema(result: RunResult) -> schemas.SchemaDatasetFacet:
-    fields = [schemas.SchemaDatasetFacetFields(f.name, f.type) for f in result.record.fields]
+    shown = showable_fields(result.record)
+    fields = [schemas.SchemaDatasetFacetFields(field.name, field.type) for field in shown]
     return schemas.SchemaDatasetFacet(fields, **_BY)
 
 

@@ -15,6 +15,7 @@ from dataraft_dbt.display import cell, printable
 from dataraft_dbt.documents.saving import write_text
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.lake import opened
+from dataraft_dbt.lake.sensitivity import showable_fields
 from dataraft_dbt.releases.report import lineage, plots
 from dataraft_dbt.releases.report.gathering import gather
 
@@ -59,6 +60,7 @@ def _render(facts: dict[str, Any]) -> str:
     environment.globals.update(facts, now=now, plots=plots, lineage=lineage)
     environment.filters.update(
         age=lambda moment: spoken(now - moment) if moment else None,
+        fields=showable_fields,
         yaml=lambda contract: escape(printable(write_native(contract))),
     )
     style = environment.get_template("style.css").render()
