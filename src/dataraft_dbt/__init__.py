@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from dataraft_dbt.dbt.cloud.client import DbtCloud as DbtCloud
     from dataraft_dbt.dbt.cloud.errors import CloudError as CloudError, CloudTimeout as CloudTimeout
     from dataraft_dbt.dbt.cloud.runs import CloudRun as CloudRun
-    from dataraft_dbt.dbt.runner import build as build
+    from dataraft_dbt.dbt.runner import build as build, run_dbt as run_dbt
     from dataraft_dbt.errors import (
         BuildFailed as BuildFailed,
         ConfigError as ConfigError,
@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     )
     from dataraft_dbt.integrations.schedules.running import run_schedule as run_schedule
     from dataraft_dbt.lake.config import LakeConfig as LakeConfig, Notice as Notice
+    from dataraft_dbt.lake.incidents import Hold as Hold, Incident as Incident, Switch as Switch
     from dataraft_dbt.lake.lake import Lake as Lake
     from dataraft_dbt.lake.mirrors import mirror as mirror
     from dataraft_dbt.lake.results import (
@@ -100,7 +101,7 @@ _MODULES = {
     "dbt.cloud.client": ["DbtCloud"],
     "dbt.cloud.errors": ["CloudError", "CloudTimeout"],
     "dbt.cloud.runs": ["CloudRun"],
-    "dbt.runner": ["build"],
+    "dbt.runner": ["build", "run_dbt"],
     "errors": [
         "BuildFailed",
         "ConfigError",
@@ -119,6 +120,7 @@ _MODULES = {
     "integrations.schedules.planning": ["SchedulePlan", "plan_schedule"],
     "integrations.schedules.running": ["run_schedule"],
     "lake.config": ["LakeConfig", "Notice"],
+    "lake.incidents": ["Hold", "Incident", "Switch"],
     "lake.lake": ["Lake"],
     "lake.mirrors": ["mirror"],
     "lake.results": ["BundleResult", "Outputs", "RunResult"],

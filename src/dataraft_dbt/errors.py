@@ -35,10 +35,13 @@ class BuildFailed(_ErrorWithResult):
 
 
 class PublicationRefused(DataraftError):
-    """The build or the request can't be published. Nothing was written.
+    """The build or the request can't be published. No release was made.
 
-    `reason` is a short, stable code for programs, such as ``"not_a_build"``.
+    `reason` is a short, stable code for programs, such as ``"not_a_build"``. `held` has a `Hold`
+    for each asset that a failed model or test keeps from release.
     """
+
+    held: tuple[Any, ...] = ()
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(reason, message)

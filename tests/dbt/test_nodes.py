@@ -53,7 +53,7 @@ def test_tests_of_one_kind_keep_distinct_labels(built, node):
 
 
 def test_markings_come_from_meta(built, node):
-    assert [n.name for n in nodes.built_marked_nodes(built)] == ["orders", "report"]
+    assert [n.name for n in nodes.marked_nodes(built.manifest)] == ["orders", "report"]
     assert nodes.marking(node("orders")) == nodes.Marking("contracts/orders.yml", bundle="sales")
     assert nodes.marking(node("report")) == nodes.Marking()
     assert nodes.marking(node("fct")) is None

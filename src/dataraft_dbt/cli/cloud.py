@@ -6,6 +6,7 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,11 @@ from dataraft_dbt.cli.command import Reply, add_command, lake_of, project_of
 from dataraft_dbt.cli.publishing import (
     add_definition_options,
     add_publication_options,
+    add_subject,
     definition_options,
     publication_options,
     reply_to,
+    require_one_subject,
 )
 
 if TYPE_CHECKING:
@@ -54,12 +57,11 @@ def register(commands: Commands) -> None:
     _add_step(parser, "the last")
     parser = _add(group, publish, lake=True)
     add = parser.add_argument
-    add("models", nargs="*", metavar="MODEL", help="a name or unique id; by default those marked")
-    add("--contract", metavar="FILE", help="a contract file, or `dbt` for dbt's own tests")
+    add_subject(parser)
     add("--bundle", metavar="NAME", help="a name by which consumers ask for these assets together")
     add_publication_options(parser)
     add_definition_options(parser)
-    _add_step(parser, "the last `dbt build`")
+    _add_step(parser, "all that build or test")
     _add_waiting(parser)
 
 
@@ -155,20 +157,19 @@ def download(arguments: Namespace) -> Reply:
 
 
 def publish(arguments: Namespace) -> Reply:
-    """Wait for a run, and publish one bundle from its `dbt build` step."""
+    """Wait for a run, and publish one bundle from the steps that built and tested."""
     if not (arguments.lake or arguments.target):
         # The default target here is likely a development database with the same table names.
         raise dr.ConfigError(
             "Say which database the job builds into: give --lake, or your profile's --target."
         )
-    if arguments.contract and not arguments.models:
-        raise dr.ConfigError("--contract needs the models that it is for. Name them.")
+    require_one_subject(arguments)
     cloud, project = _cloud(arguments), project_of(arguments)
     options = publication_options(arguments) | definition_options(arguments)
-    run = cloud.wait(arguments.id, **_waiting(arguments))
-    build = cloud.build_result(
-        run, step=arguments.step, project_dir=project, models=arguments.models
-    )
+    with suppress(dr.BuildFailed):  # its results say which assets the failure holds
+        cloud.wait(arguments.id, **_waiting(arguments))
+    build = cloud.build_result(arguments.id, step=arguments.step, project_dir=project)
     lake = lake_of(arguments, None if arguments.target else build)
     contracts = dict.fromkeys(arguments.models, arguments.contract) or None
-    return reply_to(dr.publish_bundle(lake, build, contracts, name=arguments.bundle, **options))
+    options |= {"name": arguments.bundle, "select": arguments.select}
+    return reply_to(dr.publish_bundle(lake, build, contracts, **options), arguments)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -44,7 +45,7 @@ def add_command(
         add("--namespace", help="the prefix of the lake's schemas, instead of dataraft.yml's")
         add("--project-dir", type=Path, help="the dbt project")
         add("--profiles-dir", type=Path, help="the folder of profiles.yml")
-        add("--target", help="the dbt target; by default the one that the last build used")
+        add("--target", help="the dbt target; by default DBT_TARGET, then that of the last build")
         add("--target-path", type=Path, help="the folder of dbt's artifacts")
     return parser
 
@@ -71,23 +72,36 @@ def artifacts_of(arguments: Namespace) -> Path:
     return Path(arguments.target_path).resolve()
 
 
+def asked_target(arguments: Namespace) -> str | None:
+    from dataraft_dbt.dbt.flags import dbt_variable
+
+    return arguments.target or dbt_variable("TARGET", os.environ)
+
+
+def where_again(arguments: Namespace) -> str:
+    """The options that lead a later command to the same lake. A URL may hold a password."""
+    keys = ["namespace", "project_dir", "profiles_dir", "target", "target_path"]
+    given = {key: getattr(arguments, key) for key in ("lake", *keys) if getattr(arguments, key)}
+    if "://" in given.get("lake", ""):
+        given["lake"] = "URL"
+    return "".join(f" --{k.replace('_', '-')} {shlex.quote(str(v))}" for k, v in given.items())
+
+
 def build_of(arguments: Namespace) -> dr.BuildResult:
     from dataraft_dbt.dbt.artifacts import load_build
 
-    return load_build(artifacts_of(arguments), project_of(arguments))
+    return load_build(artifacts_of(arguments), project_of(arguments), asked_target(arguments))
 
 
 def lake_of(arguments: Namespace, build: dr.BuildResult | None = None) -> dr.LakeConfig:
     """Without `build`, `--target` is free to name another target than the last run of dbt used."""
     from msgspec.structs import replace
 
-    if build is None and not arguments.target:
-        with suppress(dr.DataraftError):
-            build = build_of(arguments)
     config = dr.LakeConfig.from_project(
         project_of(arguments),
         target=arguments.target,
         profiles_dir=arguments.profiles_dir,
+        target_path=arguments.target_path,
         location=arguments.lake,
         build=build,
     )
@@ -115,7 +129,4 @@ def manifest_and_lake(arguments: Namespace) -> tuple[Manifest, dr.LakeConfig]:
     """For commands that read live relations, whatever dbt command ran last."""
     from dataraft_dbt.dbt.manifest import read_manifest
 
-    with suppress(dr.PublicationRefused):
-        build = build_of(arguments)
-        return build.manifest, lake_of(arguments, None if arguments.target else build)
     return read_manifest(artifacts_of(arguments)), lake_of(arguments)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from dataraft_dbt.cli import authoring, cloud, operating, publishing, reading, report, scheduling
 from dataraft_dbt.cli.command import REFUSED, Reply
+from dataraft_dbt.cli.dbt import run_dbt
 from dataraft_dbt.cli.progress import showing_progress
 from dataraft_dbt.display import printable
 from dataraft_dbt.errors import ConfigError, DataraftError, StaleRelease
@@ -43,20 +44,37 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for module in (publishing, reading, report, operating, authoring, scheduling, cloud):
         module.register(commands)
+    commands.add_parser("dbt", help="Run dbt as typed, and keep a receipt for `publish`.")
     return parser
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    arguments = build_parser().parse_args(ours(words))
+    arguments.for_dbt = words[len(ours(words)) + 1 :]
+    return arguments
+
+
+def ours(words: list[str]) -> list[str]:
+    """In `publish --build`, what follows `--` is for dbt."""
+    own = words[: words.index("--")] if "--" in words else words
+    return own if words[0] == "publish" and "--build" in own else words
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    progress = None
     try:
-        arguments = build_parser().parse_args(words)
-        with showing_progress():
+        if words[0] == "dbt":
+            return run_dbt(words[1:])
+        arguments = parse(words)
+        with showing_progress() as progress:
             reply: Reply = arguments.run(arguments)
     except DataraftError as error:
         print(f"dataraft: {printable(str(error))}", file=sys.stderr)
         facts = {"type": type(error).__name__, "reason": getattr(error, "reason", None)}
+        facts |= {"held": held} if (held := getattr(error, "held", ())) else {}
         code = 1 if isinstance(error, StaleRelease) else REFUSED
         reply = Reply("", {"error": facts | {"message": str(error)}}, code)
     except Exception as error:  # a fault of ours, which must not be taken for bad data
@@ -70,7 +88,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("dataraft: interrupted. A change is stored whole or not at all.", file=sys.stderr)
         return _INTERRUPTED
     try:
-        if "--json" in words:
+        is_json = "--json" in ours(words)
+        if progress and progress.place:
+            file = sys.stdout if reply.text and not is_json else sys.stderr
+            print(printable(f"Lake: {progress.place}"), file=file)
+        if is_json:
             print(_as_json(reply.data), flush=True)
         elif reply.text:
             print(printable(reply.text).rstrip("\n"), flush=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import dataraft_dbt as dr
-from dataraft_dbt.cli.command import DONE, FAILED, Reply, add_command, lake_of
+from dataraft_dbt.cli.command import DONE, FAILED, Reply, add_command, lake_of, where_again
 from dataraft_dbt.display import text_table
 
 if TYPE_CHECKING:
@@ -52,27 +52,37 @@ def register(commands: Commands) -> None:
 
 def rollback(arguments: Namespace) -> Reply:
     """Make an earlier release current again. Copies no data."""
-    name = arguments.asset
-    with dr.Lake(lake_of(arguments)) as lake:
-        if arguments.bundle:
-            switches = dr.rollback_bundle(lake, name, arguments.to, reason=arguments.reason)
-            left = switches[0].before and lake.ledger.run(switches[0].before).bundle
-            undo = left and f"--bundle --to {left.id}"
-        else:
-            switches = [dr.rollback(lake, name, arguments.to, reason=arguments.reason)]
-            undo = switches[0].before and f"--to {switches[0].before}"
-    lines = [f"{s.asset}: consumers see {s.after}; before, {s.before or 'none'}." for s in switches]
+    from msgspec.structs import replace
+
+    name, lake, undo = arguments.asset, lake_of(arguments), None
+    if arguments.bundle:
+        switches = dr.rollback_bundle(lake, name, arguments.to, reason=arguments.reason)
+        left = switches[0].before and dr.get_run(lake, switches[0].asset, switches[0].before)
+        undo = left and left.record.bundle and f"--bundle --to {left.record.bundle.id}"
+    else:
+        done = dr.rollback(lake, name, arguments.to, reason=arguments.reason)
+        switches = [replace(done, along=()), *done.along]
+        undo = done.before and f"--to {done.before}"
+    lines = list(map(str, switches))
     if undo and any(switch.before != switch.after for switch in switches):
         lines.append(
-            f"To undo this in {lake.engine.label}: dataraft rollback {shlex.quote(name)} {undo}"
+            f"To undo this: dataraft rollback {shlex.quote(name)} {undo}{_again(arguments, lake)}"
         )
     return Reply("\n".join(lines), switches)
 
 
+def _again(arguments: Namespace, lake: dr.LakeConfig) -> str:
+    """By the time of an undo, the last build may be on another target."""
+    return where_again(Namespace(**vars(arguments) | {"target": lake.target}))
+
+
 def retire(arguments: Namespace) -> Reply:
     """Drop an asset's view, on the record. Its releases may then be pruned."""
-    done = dr.retire(lake_of(arguments), arguments.asset, reason=arguments.reason)
-    undo = f"dataraft rollback {shlex.quote(done.asset)} --to {done.before}"
+    lake = lake_of(arguments)
+    done = dr.retire(lake, arguments.asset, reason=arguments.reason)
+    undo = (
+        f"dataraft rollback {shlex.quote(done.asset)} --to {done.before}{_again(arguments, lake)}"
+    )
     return Reply(f"{done.asset} is retired. To undo this: {undo}", done)
 
 

@@ -15,17 +15,21 @@ _PATIENCE = 1.0  # seconds
 _CLEAR_LINE = "\r\x1b[K"
 
 
-class _Progress(logging.Handler):
+class Progress(logging.Handler):
+    """`place` is the lake that the command has opened for writing, if any."""
+
     def __init__(self) -> None:
         super().__init__()
         self.finished = threading.Event()
         self._is_terminal = sys.stderr.isatty()
-        self._step = self._printed = ""
+        self._step = self._printed = self.place = ""
         self._since = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
         message = printable(record.getMessage())
-        if record.levelno >= logging.WARNING:
+        if place := getattr(record, "place", None):
+            self.place = place
+        elif record.levelno >= logging.WARNING:
             self._write(f"{_CLEAR_LINE * self._is_terminal}dataraft: {message}\n")
         else:
             self._step, self._since = message, time.monotonic()
@@ -47,14 +51,14 @@ class _Progress(logging.Handler):
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    logger, handler = logging.getLogger("dataraft_dbt"), _Progress()
+def showing_progress() -> Iterator[Progress]:
+    logger, handler = logging.getLogger("dataraft_dbt"), Progress()
     level, ticker = logger.level, threading.Thread(target=handler.tick, daemon=True)
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     ticker.start()
     try:
-        yield
+        yield handler
     finally:
         handler.finished.set()
         ticker.join()

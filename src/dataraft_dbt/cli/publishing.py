@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from contextlib import nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dataraft_dbt as dr
@@ -14,13 +16,17 @@ from dataraft_dbt.cli.reading import sample_tables
 if TYPE_CHECKING:
     from dataraft_dbt.cli.command import Commands
 
-_CODES = {"published": DONE, "blocked": FAILED, "failed": FAILED, "error": REFUSED}
+_CODES = {"published": DONE, "blocked": FAILED, "held": FAILED, "failed": FAILED, "error": REFUSED}
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "publish", publish)
-    _add_subject(parser)
-    parser.add_argument("--build", action="store_true", help="run `dbt build` for the models first")
+    add_subject(parser)
+    parser.add_argument(
+        "--build",
+        action="store_true",
+        help="run `dbt build` first, with any options that follow `--`",
+    )
     add_publication_options(parser)
     add = parser.add_argument
     add("--asset", help="the name to publish one model under")
@@ -28,15 +34,35 @@ def register(commands: Commands) -> None:
     add("--full-copy", action="store_true", help="share no storage with earlier releases")
     add_definition_options(parser)
     parser = add_command(commands, "check", check)
-    _add_subject(parser)
+    add_subject(parser)
     _add_waive(parser)
     parser.add_argument("--rows", action="store_true", help="show some failing rows")
 
 
-def _add_subject(parser: ArgumentParser) -> None:
+def add_subject(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help="a name or unique id; by default those marked")
-    add("--contract", metavar="FILE", help="a contract file, or `dbt` for dbt's own tests")
+    add(
+        "--select",
+        "-s",
+        nargs="+",
+        action="extend",
+        metavar="SELECTOR",
+        help="the marked models among those that dbt selects",
+    )
+    add(
+        "--contract",
+        action="append",
+        metavar="FILE",
+        help="a contract file, or `dbt` for dbt's own tests; all that are given apply",
+    )
+
+
+def require_one_subject(arguments: Namespace) -> None:
+    if arguments.models and arguments.select:
+        raise dr.ConfigError("Give either the models or --select, not both.")
+    if arguments.contract and not arguments.models:
+        raise dr.ConfigError("--contract needs the models that it is for. Name them.")
 
 
 def _add_waive(parser: ArgumentParser) -> None:
@@ -50,12 +76,18 @@ def add_publication_options(parser: ArgumentParser) -> None:
     add("--business-date", metavar="DATE", help="the day that the data is about")
     add("--backfill", action="store_true", help="store an earlier date without making it current")
     add("--idempotency-key", metavar="KEY", help="a key that has published returns that run")
+    add(
+        "--partial",
+        action=BooleanOptionalAction,
+        help="release what is sound, and hold what a failure affects",
+    )
     _add_waive(parser)
 
 
 def publication_options(arguments: Namespace) -> dict[str, Any]:
     options = {
-        key: getattr(arguments, key) for key in ("business_date", "backfill", "idempotency_key")
+        key: getattr(arguments, key)
+        for key in ("business_date", "backfill", "idempotency_key", "partial")
     }
     return options | {"waive": _waivers(arguments), "stop_on_failure": False}
 
@@ -77,32 +109,51 @@ def _waivers(arguments: Namespace) -> dict[str, str]:
 
 def publish(arguments: Namespace) -> Reply:
     """Publish models from the last dbt build; several go as one bundle."""
+    from msgspec.structs import replace
+
+    from dataraft_dbt.dbt.runner import failure_as_build_failed
+
     options = publication_options(arguments) | definition_options(arguments)
     models, contract = arguments.models, arguments.contract
     is_bundle = len(models) != 1 or arguments.bundle
     if is_bundle and arguments.asset:
         raise dr.ConfigError("--asset names one model's asset. Give one model, and no --bundle.")
-    if not models and contract:
-        raise dr.ConfigError("--contract needs the models that it is for. Name them.")
+    require_one_subject(arguments)
     build = _run_dbt(arguments) if arguments.build else command.build_of(arguments)
     lake = lake_of(arguments, build)
     if arguments.full_copy:
-        from msgspec.structs import replace
-
         lake = replace(lake, share_storage=False)
-    if not is_bundle:
-        run = dr.publish(lake, build, models[0], contract, asset=arguments.asset, **options)
-        return reply_to(run)
-    contracts = dict.fromkeys(models, contract) or None
-    return reply_to(dr.publish_bundle(lake, build, contracts, name=arguments.bundle, **options))
+    with failure_as_build_failed(build) if arguments.build else nullcontext():
+        if is_bundle:
+            # A build of our own has run just what was selected.
+            options["select"] = None if arguments.build else arguments.select
+            contracts = dict.fromkeys(models, contract) or None
+            outcome = dr.publish_bundle(lake, build, contracts, name=arguments.bundle, **options)
+            return reply_to(outcome, arguments)
+        try:
+            run = dr.publish(lake, build, models[0], contract, asset=arguments.asset, **options)
+        except dr.PublicationRefused as refusal:
+            if not refusal.held or not (
+                lake.partial if arguments.partial is None else arguments.partial
+            ):
+                raise
+            held = {hold.asset: hold for hold in refusal.held}
+            return reply_to(
+                dr.BundleResult(bundle=None, runs={}, held=held, is_partial=True), arguments
+            )
+        return reply_to(run, arguments)
 
 
-def reply_to(outcome: dr.RunResult | dr.BundleResult) -> Reply:
+def reply_to(outcome: dr.RunResult | dr.BundleResult, arguments: Namespace) -> Reply:
     runs = [outcome] if isinstance(outcome, dr.RunResult) else list(outcome.runs.values())
-    built = max((run.provenance for run in runs), key=lambda provenance: provenance.built_at)
-    lines = [f"dbt build {built.invocation_id} of {built.built_at:%F %T} UTC", str(outcome)]
-    lines += filter(None, map(_where_to_look, runs))
-    return Reply("\n".join(lines), outcome.to_dict(), _CODES[outcome.status])
+    built = max((run.provenance for run in runs), key=lambda one: one.built_at, default=None)
+    lines = [f"dbt build {built.invocation_id} of {built.built_at:%F %T} UTC"] if built else []
+    lines.append(str(outcome))
+    lines += [hint + command.where_again(arguments) for hint in map(_where_to_look, runs) if hint]
+    # 2 would say that nothing was released.
+    is_partial = isinstance(outcome, dr.BundleResult) and outcome.is_partial
+    code = min(_CODES[outcome.status], FAILED if is_partial else REFUSED)
+    return Reply("\n".join(lines), outcome.to_dict(), code)
 
 
 def _where_to_look(run: dr.RunResult) -> str | None:
@@ -117,6 +168,8 @@ def _where_to_look(run: dr.RunResult) -> str | None:
 
 
 def _run_dbt(arguments: Namespace) -> dr.BuildResult:
+    from dataraft_dbt.dbt.flags import read_flags
+    from dataraft_dbt.dbt.last_build import require_the_last_target
     from dataraft_dbt.dbt.runner import build_models
 
     if (project := command.project_of(arguments)) is None:
@@ -124,7 +177,14 @@ def _run_dbt(arguments: Namespace) -> dr.BuildResult:
             "--build needs a dbt project. Run it inside one, or give --project-dir."
         )
     options = {key: getattr(arguments, key) for key in ("target", "profiles_dir", "target_path")}
-    return build_models(project, arguments.models, **options)
+    passed = read_flags(["build", *arguments.for_dbt], {})
+    if passed.project_dir or passed.target_path:
+        raise dr.ConfigError("Give --project-dir and --target-path before `--`.")
+    if not (arguments.target or passed.target):
+        profiles_dir = passed.profiles_dir or arguments.profiles_dir
+        require_the_last_target(project, arguments.target_path, profiles_dir)
+    options |= {"args": arguments.for_dbt, "stop_on_failure": False}
+    return build_models(project, arguments.models, arguments.select or (), **options)
 
 
 def check(arguments: Namespace) -> Reply:
@@ -133,8 +193,19 @@ def check(arguments: Namespace) -> Reply:
     from dataraft_dbt.publication.dry_run import check_models
     from dataraft_dbt.publication.request import Item
 
+    if arguments.models and arguments.select:
+        raise dr.ConfigError("Give either the models or --select, not both.")
     manifest, lake = command.manifest_and_lake(arguments)
     models = arguments.models or [node.unique_id for node in marked_nodes(manifest)]
+    if arguments.select:
+        from dataraft_dbt.dbt.selection import selected_among
+
+        project = command.project_of(arguments) or Path.cwd()
+        where = {
+            "--target": lake.target,
+            "--profiles-dir": arguments.profiles_dir and arguments.profiles_dir.resolve(),
+        }
+        models = selected_among(marked_nodes(manifest), project, arguments.select, where)
     if not models:
         raise dr.ConfigError("No model is marked with `meta.dataraft`. Name the models to check.")
     items = [Item(model, arguments.contract) for model in models]

@@ -84,8 +84,12 @@ def show(arguments: Namespace) -> Reply:
         "contract": " ".join(filter(None, [run.contract.id, run.contract.version])),
         "version": f"{run.version} (code {run.code_version})",
         "dbt": f"{built.node}, dbt {built.dbt_version}, invocation {built.invocation_id}",
+        "target": built.target,
+        "tested by": ", ".join(built.tested_by),
         "dbt tests": f"{len(built.tests)} at build time" + (f"; {tests}" if tests else ""),
-        "git": built.git_commit,
+        "git": built.git_commit
+        or (built.git_note and f"no commit is known to hold this code: {built.git_note}"),
+        "sources": f"\n{'':<11}".join(f"{key}: {state}" for key, state in built.sources.items()),
         "pipelines": ", ".join(f"{p.name} at {cell(p.finished_at)}" for p in built.pipelines),
         **built.links,
     }

@@ -34,4 +34,6 @@ def run(arguments: Namespace) -> Reply:
     target = target_name(project, profiles_dir=arguments.profiles_dir, target=arguments.target)
     lake = lake_of(Namespace(**vars(arguments) | {"target": target}))
     options = publication_options(arguments)
-    return reply_to(run_schedule(project, arguments.schedule, lake=lake, **where, **options))
+    return reply_to(
+        run_schedule(project, arguments.schedule, lake=lake, **where, **options), arguments
+    )

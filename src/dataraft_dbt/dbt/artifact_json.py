@@ -15,9 +15,14 @@ from dataraft_dbt.errors import PublicationRefused
 MAX_BYTES = 2_000_000_000
 MANIFEST = "manifest.json"
 RUN_RESULTS = "run_results.json"
+SOURCES = "sources.json"
 
 # Each file's name in its schema URL, and the schema version that dbt 1.7 writes.
-_OLDEST_SCHEMAS = {MANIFEST: ("manifest", 11), RUN_RESULTS: ("run-results", 5)}
+_OLDEST_SCHEMAS = {
+    MANIFEST: ("manifest", 11),
+    RUN_RESULTS: ("run-results", 5),
+    SOURCES: ("sources", 3),
+}
 
 
 class Metadata(msgspec.Struct, frozen=True):
@@ -25,6 +30,7 @@ class Metadata(msgspec.Struct, frozen=True):
     dbt_version: str
     generated_at: datetime
     invocation_id: str | None = None
+    invocation_started_at: datetime | None = None  # dbt 1.10 and later
     adapter_type: str | None = None
     project_name: str | None = None
     env: dict[str, str] = {}

@@ -1,16 +1,16 @@
-"""One invocation of dbt: its manifest and results, and where they came from."""
+"""A build: the invocations of dbt that made it, from wherever a caller has them."""
 
 from __future__ import annotations
 
 import os
-import time
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import force_setattr, replace
 
 from dataraft_dbt.dbt.artifact_json import (
     MANIFEST,
@@ -19,6 +19,8 @@ from dataraft_dbt.dbt.artifact_json import (
     decode_artifact,
     read_artifact,
 )
+from dataraft_dbt.dbt.flags import JUDGED_COMMANDS
+from dataraft_dbt.dbt.invocation import Invocation, conditions_of, failures_of, left_no_results
 from dataraft_dbt.dbt.manifest import Manifest, read_manifest
 from dataraft_dbt.dbt.project import (
     PROFILES_FILE,
@@ -30,23 +32,40 @@ from dataraft_dbt.dbt.project import (
     project_setting,
 )
 from dataraft_dbt.dbt.provenance import PipelineRun
-from dataraft_dbt.dbt.run_results import GOOD_STATUSES, NodeResult, RunResults
+from dataraft_dbt.dbt.receipts import last_invocation, read_receipts
+from dataraft_dbt.dbt.run_results import NodeResult, RunResults
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 
 
 class BuildResult(Struct, frozen=True, eq=False, dict=True):
-    """The artifacts of one dbt invocation, held in memory. The gate decides if they will do."""
+    """What one or several invocations of dbt did on one target. The gate decides if it will do.
+
+    Attributes:
+        manifest: That of the last invocation that left artifacts, as is `run_results`.
+        invocations: All of them, oldest first.
+        from_receipts: They are all that the target folder knows of, however old.
+        links: Provenance that an orchestrator adds, such as its run's URL.
+        env: What `build()` added to dbt's environment; the profile may need it.
+        pipelines: What a schedule ran before the build.
+        git_commit: Of a build that ran elsewhere.
+    """
 
     manifest: Manifest
     run_results: RunResults
     target_path: Path | None = None
     project_dir: Path | None = None
-    links: dict[str, str] = {}  # provenance that an orchestrator adds, such as its run's URL
-    env: dict[str, str] = {}  # what `build()` added to dbt's environment; the profile may need it
-    exit_code: int | None = None  # known only if we ran dbt
-    loaded_at: float = field(default_factory=time.time)
-    pipelines: tuple[PipelineRun, ...] = ()  # what a schedule ran before the build
-    git_commit: str | None = None  # of a build that ran elsewhere
+    links: dict[str, str] = {}
+    env: dict[str, str] = {}
+    pipelines: tuple[PipelineRun, ...] = ()
+    git_commit: str | None = None
+    invocations: tuple[Invocation, ...] = ()
+    from_receipts: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.invocations:
+            only = Invocation(self.run_results, conditions_of(self.run_results), self.manifest)
+            force_setattr(self, "invocations", (only,))
 
     @classmethod
     def from_bytes(
@@ -66,15 +85,14 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
         )
 
     @cached_property
-    def results(self) -> dict[str, NodeResult]:
-        """Each node's outcome, by unique id."""
-        return {result.unique_id: result for result in self.run_results.results}
+    def last(self) -> Invocation:
+        """The invocation that `manifest` is of."""
+        return next(one for one in reversed(self.invocations) if one.source is not None)
 
     @cached_property
-    def failures(self) -> list[NodeResult]:
-        """The results that are not known to be good; skipped nodes come last."""
-        bad = [r for r in self.run_results.results if r.status not in GOOD_STATUSES]
-        return sorted(bad, key=lambda result: result.status == "skipped")
+    def results(self) -> dict[str, NodeResult]:
+        """Each node's latest outcome, by unique id."""
+        return {key: result for one in self.invocations for key, result in one.results.items()}
 
     @cached_property
     def memo(self) -> dict[str, Any]:
@@ -83,7 +101,9 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
 
     @property
     def success(self) -> bool:
-        return not self.failures and not self.exit_code
+        """Whether the last invocation succeeded."""
+        last = self.invocations[-1]
+        return not last.conditions.exit_code and not failures_of(last, self.manifest)
 
     @property
     def invocation_id(self) -> str:
@@ -94,26 +114,21 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
         return as_utc(self.run_results.metadata.generated_at)
 
     @property
-    def profile(self) -> str | None:
-        return self.run_results.args.profile
-
-    @property
     def target(self) -> str | None:
-        """As given to dbt: None if it took the profile's default."""
-        return self.run_results.args.target
+        """None if neither the artifacts, the log nor a receipt name it."""
+        return self.last.conditions.target
 
     @property
     def profiles_dir(self) -> Path | None:
         """The folder of the profile that dbt read. One inside the project moves with it."""
-        args = self.run_results.args
-        if not args.profiles_dir:
+        if not (named := self.last.conditions.profiles_dir):
             return None
-        recorded = Path(args.profiles_dir)
+        recorded, project = user_path(named), self.run_results.args.project_dir
         places = [recorded]
         if self.project_dir:
             places.insert(0, self.project_dir / recorded)
-            if args.project_dir and recorded.is_relative_to(args.project_dir):
-                places.insert(0, self.project_dir / recorded.relative_to(args.project_dir))
+            if project and recorded.is_relative_to(project):
+                places.insert(0, self.project_dir / recorded.relative_to(project))
         return next((absolute(p) for p in places if os.path.isfile(p / PROFILES_FILE)), None)  # noqa: PTH113
 
     def __repr__(self) -> str:
@@ -124,34 +139,111 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
         )
 
 
-def load_build(result: object, project_dir: StrPath | None = None) -> BuildResult:
-    """A `BuildResult` from one of its own kind, a target folder, or a `dbtRunnerResult`."""
+def load_build(
+    result: object, project_dir: StrPath | None = None, target: str | None = None
+) -> BuildResult:
+    """A `BuildResult` from one of its own kind, a target folder, a `dbtRunnerResult`, or a list.
+
+    A folder gives the invocations on `target` if it has receipts of any, else those on the last's.
+    """
     project = absolute(project_dir) if project_dir else None
     if isinstance(result, BuildResult):
         keep = project in (None, result.project_dir)
         return result if keep else replace(result, project_dir=project)
     if isinstance(result, str | os.PathLike):
-        return _from_folder(absolute(result), project)
+        return _from_folder(absolute(result), project, target)
+    if isinstance(result, list | tuple) and result:
+        return join([load_build(one, project, target) for one in result])
     if all(hasattr(result, name) for name in ("success", "result", "exception")):
         return _from_runner(result, project)
+    what = "an empty list" if result in ([], ()) else f"a {type(result).__name__}"
     raise ConfigError(
-        f"A build result can't be a {type(result).__name__}. Give what `build()` returned, "
-        "the path of dbt's target folder, or what `dbtRunner().invoke()` returned."
+        f"A build result can't be {what}. Give what `build()` returned, the path of dbt's target "
+        "folder, what `dbtRunner().invoke()` returned, or a list of those."
     )
 
 
-def _from_folder(folder: Path, project: Path | None) -> BuildResult:
+def build_of(invocations: Sequence[Invocation], **fields: Any) -> BuildResult:
+    last = next((one for one in reversed(invocations) if one.source is not None), None)
+    if last is None:
+        raise left_no_results(invocations[-1])
+    held = replace(last, source=last.manifest)  # its folder may be gone by the time it is used
+    kept = tuple(held if one is last else one for one in invocations)
+    return BuildResult(held.manifest, held.run_results, invocations=kept, **fields)
+
+
+def outline_of(invocation: Invocation, project: Path | None, **fields: Any) -> BuildResult:
+    """A build without its manifest, which is enough to find the database that it wrote to."""
+    blank = Manifest(invocation.run_results.metadata, {})
+    return build_of([replace(invocation, source=blank)], project_dir=project, **fields)
+
+
+def join(builds: Sequence[BuildResult]) -> BuildResult:
+    """One build from the invocations of several, in the order in which they finished."""
+    builds = sorted(builds, key=lambda build: build.generated_at)
+    found = {(one.finished_at, one.id): one for build in builds for one in build.invocations}
+    judged = [found[key] for key in sorted(found) if found[key].command in JUDGED_COMMANDS]
+    if len(builds) == 1 or not judged:
+        return builds[-1]
+    if strangers := [one for one in judged if not one.shares_target(judged[-1])]:
+        names = [repr(one.conditions.target or "default") for one in (strangers[0], judged[-1])]
+        where = "in different databases" if names[0] == names[1] else " and ".join(names)
+        raise PublicationRefused(
+            "target_mismatch",
+            f"These results come from different dbt targets ({where}). "
+            "Give each dbt command the same --target and environment.",
+        )
+    local = next((build for build in reversed(builds) if build.project_dir), builds[-1])
+    commits = {build.git_commit for build in builds}
+    return build_of(
+        judged,
+        target_path=local.target_path,
+        project_dir=local.project_dir,
+        links={key: link for build in builds for key, link in build.links.items()},
+        env={key: value for build in builds for key, value in build.env.items()},
+        pipelines=tuple(dict.fromkeys(run for build in builds for run in build.pipelines)),
+        git_commit=commits.pop() if len(commits) == 1 else None,
+    )
+
+
+def _from_folder(folder: Path, project: Path | None, target: str | None) -> BuildResult:
+    receipts = [one for one in read_receipts(folder) if one.command in JUDGED_COMMANDS]
+    if not receipts:
+        return _last_in(folder, project)
+    project = project or find_project(folder) or _recorded_project(receipts[-1].run_results)
+    if (folder / RUN_RESULTS).exists():
+        last = last_invocation(folder, project)
+        is_new = last.command in JUDGED_COMMANDS and last.finished_at > receipts[-1].finished_at
+        if is_new and last.command == "build" and not last.conditions.is_retry:
+            # Who knows what else ran without a receipt? A build needs nothing beside it.
+            if target in (None, last.conditions.target) or last.conditions.target is None:
+                return _last_in(folder, project)
+        elif is_new:
+            receipts.append(last)
+    newest = next((r for r in reversed(receipts) if r.conditions.target == target), receipts[-1])
+    newest = newest if target else receipts[-1]
+    chosen = [one for one in receipts if one.shares_target(newest)]
+    return build_of(chosen, target_path=folder, project_dir=project, from_receipts=True)
+
+
+def _last_in(folder: Path, project: Path | None) -> BuildResult:
     manifest = read_manifest(folder)
-    results = read_artifact(folder / RUN_RESULTS, RunResults)
-    return BuildResult(manifest, results, folder, project or _project(folder, manifest, results))
+    project = project or _project(folder, manifest, read_artifact(folder / RUN_RESULTS, RunResults))
+    last = replace(last_invocation(folder, project), source=manifest)
+    return build_of([last], target_path=folder, project_dir=project)
+
+
+def _recorded_project(results: RunResults) -> Path | None:
+    recorded = Path(results.args.project_dir or "")
+    # A relative path says nothing: dbt doesn't record its working directory.
+    is_there = recorded.is_absolute() and os.path.isfile(recorded / PROJECT_FILE)  # noqa: PTH113
+    return recorded if is_there else None
 
 
 def _project(folder: Path, manifest: Manifest, results: RunResults) -> Path | None:
     """Projects get moved and copied, so the one around the folder beats the recorded one."""
-    around = find_project(folder)
-    recorded = Path(results.args.project_dir or "")
-    # A relative path says nothing: dbt doesn't record its working directory.
-    if not recorded.is_absolute() or not os.path.isfile(recorded / PROJECT_FILE):  # noqa: PTH113
+    around, recorded = find_project(folder), _recorded_project(results)
+    if recorded is None:
         return around
     if around and (around == recorded or project_setting(around, "name") == manifest.project_name):
         return around
@@ -159,18 +251,18 @@ def _project(folder: Path, manifest: Manifest, results: RunResults) -> Path | No
 
 
 def _from_runner(outcome: Any, project: Path | None) -> BuildResult:
-    if not outcome.success:
+    args = getattr(outcome.result, "args", None)
+    finished = getattr(outcome.result, "generated_at", None)
+    if not outcome.success and not isinstance(args, dict):
         raise PublicationRefused(
             "build_failed", "dbtRunner reports a failure. Fix what dbt printed, and build again."
         )
-    args = getattr(outcome.result, "args", None)
-    finished = getattr(outcome.result, "generated_at", None)
     if not isinstance(args, dict) or not isinstance(finished, datetime):
         raise PublicationRefused(
             "not_a_build", 'This dbtRunner result is not of a build. Use `invoke(["build"])`.'
         )
     project = project or absolute(args.get("project_dir") or ".")
-    build = _from_folder(find_target_path(project, args.get("target_path")), project)
+    build = _last_in(find_target_path(project, args.get("target_path")), project)
     # The result holds no invocation id, but its time is written to the file to the microsecond.
     if build.generated_at > as_utc(finished):
         raise PublicationRefused(
@@ -184,9 +276,9 @@ def _from_runner(outcome: Any, project: Path | None) -> BuildResult:
             f"The artifacts in {build.target_path} are older than this dbtRunner result. "
             "Build again without --no-write-json.",
         )
-    metadata = build.manifest.metadata
+    manifest, metadata = build.manifest, build.manifest.metadata
     if as_utc(metadata.generated_at) < build.generated_at:
         # `dbtRunner(manifest=...)` writes that manifest back under the id of its parse.
-        metadata = replace(metadata, invocation_id=build.invocation_id)
-        return replace(build, manifest=replace(build.manifest, metadata=metadata))
-    return build
+        manifest = replace(manifest, metadata=replace(metadata, invocation_id=build.invocation_id))
+    last = replace(build.last.under(exit_code=0 if outcome.success else 1), source=manifest)
+    return build_of([last], target_path=build.target_path, project_dir=project)

@@ -1,4 +1,4 @@
-"""The gate: only a complete, successful `dbt build` that built a node and ran its tests."""
+"""The gate: a node must have been built whole, then tested, and not built again since."""
 
 from __future__ import annotations
 
@@ -6,98 +6,114 @@ import shlex
 from collections.abc import Sequence
 
 from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.dbt.later_runs import ran_since, rebuilt_since
-from dataraft_dbt.dbt.manifest import RELATION_TYPES, Node
+from dataraft_dbt.dbt.flags import BUILDING_COMMANDS
+from dataraft_dbt.dbt.flaws import KEEP_RECEIPTS, SHORTFALLS, spelled
+from dataraft_dbt.dbt.later_runs import was_built_again
+from dataraft_dbt.dbt.manifest import Node
 from dataraft_dbt.dbt.nodes import label_tests, selector_for, tests_of
+from dataraft_dbt.dbt.timeline import BUILT, Timeline, timeline_of
+from dataraft_dbt.dbt.traces import shortfall_left_in
 from dataraft_dbt.errors import PublicationRefused
 
 _MOST_NAMED = 5
 
 
-def admit_build(build: BuildResult) -> None:
-    """Refuse a build from which nothing may be published."""
-    args = build.run_results.args
-    if not build.invocation_id or build.manifest.invocation_id != build.invocation_id:
-        raise PublicationRefused(
-            "invocation_mismatch",
-            "manifest.json and run_results.json come from two invocations of dbt: a later "
-            "`dbt parse` or `dbt ls`, or a run that was killed or is still going, replaced the "
-            "manifest. Run `dbt build` again, and publish before any other dbt command.",
-        )
-    if args.which != "build":
-        command = "docs generate" if args.which == "generate" else args.which
+def admit_artifacts(build: BuildResult) -> None:
+    """Refuse a build from which nothing may be published, not even in part."""
+    timeline, last = timeline_of(build), build.last
+    flaw = timeline.flaw(last)
+    is_alone = len(build.invocations) == 1 and not build.from_receipts
+    if flaw and flaw.reason == "invocation_mismatch":
+        raise flaw.refusal()
+    if is_alone and last.command != "build":
+        what = "runs no tests" if last.command in BUILDING_COMMANDS else "overwrote any build's"
         raise PublicationRefused(
             "not_a_build",
-            f"These artifacts come from `dbt {command}`, and only `dbt build` both builds and "
-            "tests. Run `dbt build`, and publish before any other dbt command.",
+            f"These artifacts come from {spelled(last.command)}, which {what}. {KEEP_RECEIPTS}",
         )
-    if args.empty:
+    # A command that left no results may have been meant to build anything.
+    builders = [one for one in build.invocations if one.command in BUILDING_COMMANDS]
+    for newest in (*builders[-1:], build.invocations[-1]):
+        if newest.source is None and (failure := timeline.flaw(newest)):
+            raise failure.refusal()
+    if flaw and all(map(timeline.flaw, reversed(build.invocations))):
+        raise flaw.refusal()
+
+
+def admit_build(build: BuildResult, nodes: Sequence[Node] = ()) -> None:
+    """Also refuse it if anything failed in the invocations that built and tested these nodes."""
+    admit_artifacts(build)
+    timeline = timeline_of(build)
+    start = timeline.start(nodes)
+    if timeline.failures(start):
         raise PublicationRefused(
-            "empty_build",
-            "The build ran with --empty, so its tables hold no rows. "
-            "Build again without --empty or DBT_EMPTY.",
+            "build_failed",
+            f"{explain_failure(build, start)} To release the models that are sound, publish with "
+            "--partial (`partial=True`).",
         )
-    if args.sample:
-        raise PublicationRefused(
-            "sampled_build",
-            "The build ran with --sample, so its tables hold only some of their rows. "
-            "Build again without --sample or DBT_SAMPLE.",
-        )
-    if not build.success:
-        raise PublicationRefused("build_failed", explain_failure(build))
-    if _was_interrupted(build):
-        raise PublicationRefused(
-            "build_interrupted",
-            "The build was interrupted: its results list only the nodes that had finished. "
-            "Run `dbt build` again, and let it end.",
-        )
-    if rebuilt := rebuilt_since(build):
-        built = {key for key in build.results if key.partition(".")[0] in RELATION_TYPES}
-        if built and built <= rebuilt:
-            raise _superseded(build, "everything in it")
+    if (flaw := timeline.flaw(build.last)) and flaw.reason.startswith("build_"):
+        raise flaw.refusal()
 
 
 def admit_node(build: BuildResult, node: Node) -> None:
-    """Refuse a node that an admitted build did not build and test, or that was built again."""
+    """Refuse a node unless it, all that is upstream of it, and their tests are sound."""
     if node.is_ephemeral:
         raise PublicationRefused(
             "ephemeral",
             f"{node.unique_id} is ephemeral, so it has no table to publish. "
             "Materialize it as a table or a view, or publish a model that reads it.",
         )
-    command = f"`dbt build --select {shlex.quote(selector_for(node))}`"
-    result = build.results.get(node.unique_id)
-    if result is None or result.status != "success":
-        cause = f"its status is {result.status!r}" if result else "it was not selected"
+    timeline, key = timeline_of(build), node.unique_id
+    verb = "dataraft dbt build" if build.from_receipts else "dbt build"
+    command = f"`{verb} --select {shlex.quote(selector_for(node))}`"
+    if culprits := timeline.culprits(node):
+        causes = some_of(list(map(timeline.name, culprits)))
         raise PublicationRefused(
-            "not_built", f"This build did not build {node.unique_id}: {cause}. Run {command}."
+            "build_failed", f"{key} is held by {causes}. Fix what dbt reported, and run {command}."
         )
-    untested = [
-        label
-        for label, test in label_tests(tests_of(build.manifest, node)).items()
-        if not (outcome := build.results.get(test.unique_id))
-        or outcome.status not in ("pass", "warn")
-    ]
-    if untested:
+    made = timeline.last(key)
+    if made is None or made.status not in BUILT or made.invocation.command == "clone":
+        cause = "it was not selected" if made is None else f"its status is {made.status!r}"
+        cause = "it was cloned" if made and made.invocation.command == "clone" else cause
+        if made is None and build.last.conditions.is_retry and not build.from_receipts:
+            cause = "`dbt retry` overwrote the results of the build before it"
+            command += ", or run both commands as `dataraft dbt ...`"
         raise PublicationRefused(
-            "tests_not_run",
-            f"This build left out tests of {node.unique_id}: {some_of(untested)}. "
-            f"Run {command}, with no option that excludes tests.",
+            "not_built", f"This build did not build {key}: {cause}. Run {command}."
         )
-    if node.unique_id in rebuilt_since(build) or ran_since(build, node):
-        raise _superseded(build, node.unique_id)
+    if flaw := timeline.flaw(made.invocation):
+        raise flaw.refusal()
+    _refuse_hollow_inputs(build, timeline, node, command)
+    is_reused = build.results[key].status == "reused"
+    if not is_reused and not timeline.has_same_code(made.invocation, node):
+        raise PublicationRefused(
+            "code_changed",
+            f"The code or config of {key}, or of something upstream, changed between "
+            f"{spelled(made.invocation.command)} and the later {spelled(build.last.command)}. "
+            f"Run {command}.",
+        )
+    for tested in _needing_tests(build, timeline, node):
+        tests = label_tests(tests_of(build.manifest, tested))
+        if untested := [name for name in tests if not timeline.test_outcome(tests[name], tested)]:
+            raise PublicationRefused(
+                "tests_not_run",
+                f"These tests of {tested.unique_id} have not run since it was built: "
+                f"{some_of(untested)}. Run {command}, with no option that excludes tests.",
+            )
+    if was_built_again(build, node, made.invocation):
+        raise PublicationRefused(
+            "superseded",
+            f"The build of {made.invocation.finished_at:%Y-%m-%d %H:%M:%S} UTC is out of date: "
+            f"{build.target_path} shows a later run of {key}. "
+            "Publish the latest build, or build again.",
+        )
 
 
-def explain_failure(build: BuildResult) -> str:
+def explain_failure(build: BuildResult, start: int = 0) -> str:
     """Which nodes failed. dbt's messages stay in its log, as they can quote data."""
-    failed = []
-    for result in build.failures:
-        node, name = build.manifest.nodes.get(result.unique_id), result.unique_id
-        if node and node.resource_type == "test":
-            [label] = label_tests([node])
-            name = f"test {label}" + (f" on {node.attached_node}" if node.attached_node else "")
-        failed.append(f"{name} ({result.status})")
-    cause = some_of(failed) or f"dbt exited with code {build.exit_code}"
+    timeline = timeline_of(build)
+    cause = some_of(list(map(timeline.name, timeline.failures(start))))
+    cause = cause or f"dbt exited with code {build.last.conditions.exit_code}"
     return f"The build did not succeed: {cause}. Fix what dbt reported, and build again."
 
 
@@ -106,24 +122,30 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _was_interrupted(build: BuildResult) -> bool:
-    """After Ctrl-C every result is green, but the manifest is still as parsing left it."""
-    interrupted = False
-    for unique_id in build.results:
-        node = build.manifest.nodes.get(unique_id)
-        if node is None or node.resource_type == "operation":
-            continue
-        if node.compiled_code or node.build_path:
-            return False
-        # A microbatch model may have neither even in a finished build.
-        interrupted |= node.config.get("incremental_strategy") != "microbatch"
-    return interrupted
+def _needing_tests(build: BuildResult, timeline: Timeline, node: Node) -> list[Node]:
+    """The node, and the ancestors that this build made with a command that runs no tests."""
+    if len(build.invocations) == 1 and build.last.command == "build":
+        return [node]
+    start, nodes = timeline.start([node]), build.manifest.nodes
+    ancestors = sorted(build.manifest.lineage(node.unique_id) - {node.unique_id})
+    made = [outcome for key in ancestors if key in nodes and (outcome := timeline.last(key))]
+    untested = [o.key for o in made if o.place >= start and o.invocation.command != "build"]
+    return [node, *(nodes[key] for key in untested)]
 
 
-def _superseded(build: BuildResult, what: str) -> PublicationRefused:
-    return PublicationRefused(
-        "superseded",
-        f"The build of {build.generated_at:%Y-%m-%d %H:%M:%S} UTC is out of date: "
-        f"{build.target_path} shows a later run of {what}. "
-        "Publish the latest build, or build again.",
-    )
+def _refuse_hollow_inputs(build: BuildResult, timeline: Timeline, node: Node, command: str) -> None:
+    """A model that reads an empty or sampled table is no better, however it was built."""
+    manifest, left = build.manifest, build.memo.setdefault("shortfalls", {})
+    for key, made, _, _ in timeline.readings(node, through_unbuilt_tables=False):
+        reason = made and (flaw := timeline.flaw(made.invocation)) and flaw.reason
+        if made is None and build.target_path and key in manifest.nodes:
+            if key not in left:
+                left[key] = shortfall_left_in(build.target_path, manifest, manifest.nodes[key])
+            reason = left[key] and SHORTFALLS[left[key]][0]
+        for option, (hollow, _) in SHORTFALLS.items():
+            if reason == hollow:
+                raise PublicationRefused(
+                    hollow,
+                    f"{node.unique_id} reads {key}, which was built with --{option}. "
+                    f"Run {command}.",
+                )

@@ -2,61 +2,54 @@
 
 from __future__ import annotations
 
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from pathlib import Path
 
-from dataraft_dbt.dbt.artifact_json import MANIFEST, RUN_RESULTS, as_utc, read_artifact
+from dataraft_dbt.dbt.artifact_json import RUN_RESULTS
 from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.flags import BUILDING_COMMANDS
+from dataraft_dbt.dbt.invocation import Invocation
 from dataraft_dbt.dbt.manifest import Node
-from dataraft_dbt.dbt.run_results import RunResults
-
-WRITING_COMMANDS = frozenset({"build", "run", "seed", "snapshot", "clone", "retry"})
-
-_COPYING_SECONDS = 2
+from dataraft_dbt.dbt.receipts import FOLDER, last_invocation, read_receipts
+from dataraft_dbt.dbt.traces import run_file
 
 
-def rebuilt_since(build: BuildResult) -> frozenset[str]:
-    """The nodes that the folder's results show a later run building, or trying to."""
+def was_built_again(build: BuildResult, node: Node, builder: Invocation) -> bool:
+    """Whether a later run has built the node's table, or tried to."""
     if build.target_path is None:
-        return frozenset()
-    path = build.target_path / RUN_RESULTS
-    stamp = _stamp(path)
-    if stamp is None:
-        return frozenset()
-    known_stamp, rebuilt = build.memo.get("rebuilt", (None, frozenset()))
-    if stamp != known_stamp:
-        latest = read_artifact(path, RunResults)
-        if (
-            latest.metadata.invocation_id != build.invocation_id
-            and as_utc(latest.metadata.generated_at) >= build.generated_at
-            and latest.args.which in WRITING_COMMANDS
-        ):
-            rebuilt |= {r.unique_id for r in latest.results if r.status != "skipped"}
-        build.memo["rebuilt"] = (stamp, rebuilt)
-    return frozenset(rebuilt)
-
-
-def ran_since(build: BuildResult, node: Node) -> bool:
-    """Whether dbt has written the node's SQL under run/ since the build, or since we loaded it.
-
-    That is the only trace of a run that was killed, or whose results another has overwritten.
-    """
-    if build.target_path is None or not node.build_path:
         return False
-    parts = PurePosixPath(node.build_path.replace("\\", "/")).parts
-    starts = [i for i in range(len(parts)) if parts[i : i + 2] == ("run", node.package_name)]
-    if not starts:
-        return False
-    files = (build.target_path.joinpath(*parts[starts[-1] :]), build.target_path / MANIFEST)
-    # The margin is for a copied folder, whose files get new times in any order.
-    written, results = _stamp(files[0]), _stamp(build.target_path / RUN_RESULTS)
-    if written and results and written[0] > results[0] + _COPYING_SECONDS:
-        return True
-    return all((stamp := _stamp(file)) and stamp[0] > build.loaded_at for file in files)
+    settled_at = builder.settled_at
+    for later in _builders(build, build.target_path):
+        result = later.results.get(node.unique_id)
+        if later.finished_at <= builder.finished_at or later.is_same(builder):
+            continue
+        if result is None or result.status in ("skipped", "reused"):
+            continue
+        addresses = {one.conditions.connection for one in (builder, later)} - {None}
+        if len(addresses) < 2 and result.relation_name in (None, node.relation_name):
+            return True
+        settled_at = later.settled_at  # it built another target's table from the same file
+    # The node's SQL is the only trace of a run that was killed, or whose results are overwritten.
+    written = _stamp(run_file(build.target_path, node))
+    return bool(written and settled_at and written[0] > settled_at)
+
+
+def _builders(build: BuildResult, folder: Path) -> list[Invocation]:
+    stamps = [_stamp(folder / name) for name in (RUN_RESULTS, FOLDER)]
+    if build.memo.get("later stamps") != stamps:
+        found = read_receipts(folder) if stamps[1] else []
+        found += [last_invocation(folder, None)] if stamps[0] else []
+        known = {(one.finished_at, one.id): one for one in reversed(found)}
+        # Results that we have seen may be overwritten by the next look.
+        build.memo["later"] = known | build.memo.get("later", {})
+        build.memo["later stamps"] = stamps
+    seen: dict[object, Invocation] = build.memo["later"]
+    builders = (one for one in seen.values() if one.command in BUILDING_COMMANDS)
+    return sorted(builders, key=lambda one: one.finished_at)
 
 
 def _stamp(path: Path) -> tuple[float, int] | None:
-    try:
+    with suppress(OSError):
         status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime, status.st_size
+        return status.st_mtime, status.st_size
+    return None

@@ -90,6 +90,7 @@ class Node(_Part, frozen=True):
     compiled_code: str | None = None
     checksum: Checksum = Checksum()
     original_file_path: str = ""
+    patch_path: str | None = None
     root_path: str | None = None
     build_path: str | None = None
     test_metadata: GenericTest | None = None
@@ -107,6 +108,15 @@ class Node(_Part, frozen=True):
     @property
     def is_function(self) -> bool:
         return self.config.get("materialized") == "table_function"
+
+    @property
+    def is_live(self) -> bool:
+        """It has no rows of its own, and shows those that its parents have when it is read."""
+        return self.config.get("materialized") in ("view", "ephemeral")
+
+    @property
+    def is_microbatch(self) -> bool:
+        return self.config.get("incremental_strategy") == "microbatch"
 
     def __repr__(self) -> str:  # code and config can hold rendered secrets
         return f"Node({self.unique_id!r})"
@@ -138,11 +148,16 @@ class Macro(_Part, frozen=True):
     name: str
     package_name: str = ""
     macro_sql: str = ""
+    original_file_path: str = ""
     depends_on: DependsOn = DependsOn()
 
 
 class Exposure(_Part, frozen=True):
     name: str
+    depends_on: DependsOn = DependsOn()
+
+
+class UnitTest(_Part, frozen=True):
     depends_on: DependsOn = DependsOn()
 
 
@@ -163,6 +178,7 @@ class Manifest(Artifact, frozen=True, dict=True):
     macros: dict[str, Macro] = field(default_factory=dict)
     functions: dict[str, Node] = field(default_factory=dict)
     exposures: dict[str, Exposure] = field(default_factory=dict)
+    unit_tests: dict[str, UnitTest] = field(default_factory=dict)
     groups: dict[str, Group] = field(default_factory=dict)
     disabled: dict[str, list[Disabled]] | None = None
 
@@ -190,6 +206,17 @@ class Manifest(Artifact, frozen=True, dict=True):
             if node.resource_type in RELATION_TYPES:
                 found[node.name].append(node)
         return dict(found)
+
+    @property
+    def own_files(self) -> set[str]:
+        """The files of the project itself that its models and macros came from."""
+        nodes = [node for named in self.relations_by_name.values() for node in named]
+        found = [(n.package_name, n.original_file_path) for n in nodes]
+        found += [
+            (n.package_name, n.patch_path.rpartition("://")[2]) for n in nodes if n.patch_path
+        ]
+        found += [(m.package_name, m.original_file_path) for m in self.macros.values()]
+        return {path.replace("\\", "/") for package, path in found if package == self.project_name}
 
     @cached_property
     def parents(self) -> dict[str, tuple[str, ...]]:

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document
@@ -98,16 +97,15 @@ def asset_of(node: Node) -> str:
     return (marking(node) or Marking()).asset or default_asset(node)
 
 
+def bundle_of(node: Node) -> str | None:
+    return (marking(node) or Marking()).bundle
+
+
 def marked_nodes(manifest: Manifest) -> list[Node]:
     """By unique id. A folder's marking also reaches models with no table; they are left out."""
     nodes = (node for named in manifest.relations_by_name.values() for node in named)
     marked = [n for n in nodes if not (n.is_ephemeral or n.is_function) and marking(n)]
     return sorted(marked, key=lambda node: node.unique_id)
-
-
-def built_marked_nodes(build: BuildResult) -> list[Node]:
-    """The marked nodes that the build selected. The gate judges how they fared."""
-    return [node for node in marked_nodes(build.manifest) if node.unique_id in build.results]
 
 
 def sensitive_columns(node: Node) -> set[str]:

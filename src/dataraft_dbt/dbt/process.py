@@ -1,7 +1,9 @@
-"""Another program, run without a shell, with its output passed on as it comes."""
+"""Another program, run without a shell."""
 
 from __future__ import annotations
 
+import os
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +20,7 @@ def run_process(
     environ: Mapping[str, str],
     on_line: Callable[[str], None] = to_stderr,
 ) -> int:
-    """Its exit code. Raises `OSError` if it can't start."""
+    """Passes its output on, and returns its exit code. Raises `OSError` if it can't start."""
     with subprocess.Popen(
         command,
         cwd=folder,
@@ -37,3 +39,38 @@ def run_process(
             process.wait()
             raise
     return process.returncode
+
+
+def run_in_our_place(command: Sequence[str], environ: Mapping[str, str]) -> int:
+    """It gets our terminal and signals. Returns its exit code, or minus the signal it died of."""
+    early: list[int] = []
+    process: subprocess.Popen[bytes] | None = None
+
+    def pass_on(number: int, frame: object) -> None:
+        if process is None:
+            early.append(number)
+        elif number == signal.SIGTERM or not _has_the_terminal():  # which signals both of us
+            process.send_signal(number)
+
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, pass_on) for number in heeded}
+    try:
+        process = subprocess.Popen(command, env=environ, close_fds=False)
+        for number in early:
+            process.send_signal(number)
+        return process.wait()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _has_the_terminal() -> bool:
+    if sys.platform == "win32":
+        return True
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

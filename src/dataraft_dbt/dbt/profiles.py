@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import re
 from typing import Any
@@ -9,11 +11,13 @@ from typing import Any
 from msgspec import Struct
 
 from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.env_file import dbt_environ
+from dataraft_dbt.dbt.flags import dbt_variable
+from dataraft_dbt.dbt.invocation import Conditions, is_dbt_2
 from dataraft_dbt.dbt.project import (
     PROFILES_FILE,
     StrPath,
     absolute,
-    dbt_variable,
     find_profiles_dir,
     project_setting,
 )
@@ -24,6 +28,7 @@ from dataraft_dbt.errors import ConfigError, PublicationRefused, did_you_mean
 
 # `:memory:`, `md:name`, `s3://...` and the like. One letter before a colon is a Windows drive.
 _NOT_A_FILE = re.compile(r":|[A-Za-z][\w+]+:")
+_ADDRESS = ("type", "host", "port", "database", "dbname", "catalog")
 
 
 class Output(Struct, frozen=True):
@@ -32,6 +37,7 @@ class Output(Struct, frozen=True):
     target: str
     type: str
     settings: dict[str, Any]
+    connection: str = ""  # a digest of its address
 
     def __repr__(self) -> str:  # the settings hold passwords
         return f"Output(target={self.target!r}, type={self.type!r})"
@@ -61,7 +67,28 @@ def read_output(
             f"The build ran on {build.manifest.adapter}, but target {output.target!r} is now "
             f"{output.type}. Use the profile and the environment that the build had.",
         )
+    if build and build.last.conditions.connection not in (None, output.connection):
+        raise PublicationRefused(
+            "other_database",
+            f"The target {output.target!r} now leads to another database than when dbt ran. "
+            "Use the profile and the environment that the build had, or give --lake.",
+        )
     return output
+
+
+def output_of_this_run(build: BuildResult) -> Output:
+    """For a build that has only just run, with these options and in this environment."""
+    found = _Profile(None, build, None, None, has_options=True)
+    return found.output(build.target or found.named_target())
+
+
+def environ_of(project_dir: StrPath | None, build: BuildResult | None) -> dict[str, str]:
+    """The variables that the build's dbt would have now; without a build, the installed dbt."""
+    project = absolute(project_dir or (build and build.project_dir) or ".")
+    if build is None:
+        return dbt_environ(project, None, os.environ)
+    folder = absolute(project / build.last.conditions.working_dir)
+    return dbt_environ(folder, build.manifest.dbt_version, {**os.environ, **build.env})
 
 
 def target_name(
@@ -78,21 +105,36 @@ def target_name(
         try:
             found = _Profile(project_dir, build, profiles_dir, profile)
         except _NoProfile:
-            return target or (None if build else dbt_variable("TARGET"))
+            return target or (
+                None if build else dbt_variable("TARGET", environ_of(project_dir, None))
+            )
     return _choose_target(found, build, target)
 
 
 def _choose_target(profile: _Profile | None, build: BuildResult | None, asked: str | None) -> str:
-    # A build records a target that came from DBT_TARGET, so today's value has no say in it.
-    named = build.target if build else asked or dbt_variable("TARGET")
-    used = named or (profile.default_target() if profile else "")
-    if asked and asked != used:
+    if build is None:
+        return asked or (profile.named_target() if profile else "")
+    used = build.target or (profile.only_target_for(build) if profile else None)
+    if not (asked or used):
+        raise PublicationRefused(
+            "unknown_target",
+            "Neither dbt's artifacts nor its log say which target this build used. "
+            "Give --target, or run dbt as `dataraft dbt ...`.",
+        )
+    if asked and used and asked != used:
         raise PublicationRefused(
             "target_mismatch",
             f"The build used the dbt target {used!r}, not {asked!r}. "
             f"Build with `--target {asked}` first, or leave the target out.",
         )
-    return used
+    if profile and build.target and not asked and profile.has_rival(build.target):
+        raise PublicationRefused(
+            "unknown_target",
+            f"Several profiles have a target {used!r}, and dbt's log doesn't say which this "
+            f"build used. Give --target {used} if it was the project's, or run dbt as "
+            "`dataraft dbt ...`.",
+        )
+    return asked or used or ""
 
 
 class _Profile:
@@ -104,10 +146,18 @@ class _Profile:
         build: BuildResult | None,
         profiles_dir: StrPath | None,
         name: str | None,
+        *,
+        has_options: bool = False,
     ) -> None:
         project_dir = project_dir or (build.project_dir if build else None)
         self._project = absolute(project_dir or ".")
-        self._environ = {**os.environ, **(build.env if build else {})}
+        self._environ = environ_of(self._project, build)
+        ran = build.last.conditions if build else Conditions()
+        self._working_dir = ran.working_dir
+        # dbt 2 keeps its options to itself. A receipt's digest shows if they would have mattered.
+        is_silent = build is not None and is_dbt_2(build.run_results)
+        self._is_unrecorded = is_silent and not (has_options or ran.connection)
+        self._is_name_known = ran.profile is not None or not self._is_unrecorded
         given_vars = build.run_results.args.vars if build else None
         self._vars = given_vars if isinstance(given_vars, dict) else {}
 
@@ -118,7 +168,7 @@ class _Profile:
             raise _NoProfile(
                 f"There is no {PROFILES_FILE} in {places}. Give --profiles-dir, or --lake."
             )
-        used = build.profile if build else name or dbt_variable("PROFILE")
+        used = ran.profile if build else name or dbt_variable("PROFILE", self._environ)
         used = used or project_setting(self._project, "profile", self._environ) or name
         if not used:
             raise _NoProfile(
@@ -138,12 +188,26 @@ class _Profile:
             raise _NoProfile(f"{path} has no profile {used!r}.{advice}")
         self._data: dict[str, Any] = profiles[used]
 
-    def default_target(self) -> str:
-        return str(self._render(self._data.get("target", "default"), "target"))
+    def named_target(self) -> str:
+        """The one that dbt takes now, if it is given none."""
+        default = self._data.get("target", "default")
+        return dbt_variable("TARGET", self._environ) or str(self._render(default, "target"))
+
+    def only_target_for(self, build: BuildResult) -> str | None:
+        """The target of a build that doesn't name it, if it can be only one."""
+        default, outputs = str(self._data.get("target", "default")), _outputs(self._data)
+        # dbt 1 records any target but the default. One in Jinja may have been another then.
+        if not is_dbt_2(build.run_results) and "{" not in default:
+            return default
+        return next(iter(outputs)) if len(outputs) == 1 else None
+
+    def has_rival(self, target: str) -> bool:
+        """Whether the build may have used another profile's target of this name."""
+        others = (data for name, data in self._document.data.items() if name != self._name)
+        return not self._is_name_known and any(target in _outputs(data) for data in others)
 
     def output(self, target: str) -> Output:
-        outputs = self._data.get("outputs")
-        outputs = outputs if isinstance(outputs, dict) else {}
+        outputs = _outputs(self._data)
         if target not in outputs:
             raise self._document.error(
                 (self._name, "outputs"),
@@ -153,24 +217,38 @@ class _Profile:
         if not isinstance(settings, dict) or not isinstance(settings.get("type"), str):
             at = (self._name, "outputs", target)
             raise self._document.error(at, f"the target {target!r} has no `type`. Add it.")
+        address = [str(settings.get(key)) for key in _ADDRESS]
         if settings["type"] == "duckdb":
             attachments = settings.get("attach")
             for entry in [settings, *(attachments if isinstance(attachments, list) else [])]:
-                self._anchor_path(entry)
-        return Output(target, settings["type"], settings)
+                address.append(self._anchor_path(entry))
+        connection = hashlib.sha256(json.dumps(address).encode()).hexdigest()[:16]
+        return Output(target, settings["type"], settings, connection)
 
-    def _anchor_path(self, entry: Any) -> None:
+    def _anchor_path(self, entry: Any) -> str:
+        """Make a file's path absolute. Returns it in a form that moves with the project."""
         if not isinstance(entry, dict) or not isinstance(path := entry.get("path"), str):
-            return
+            return ""
         # The path of a PostgreSQL or MySQL attachment is a connection string.
         is_file = str(entry.get("type") or "duckdb").lower() in ("duckdb", "sqlite")
-        if path and is_file and not _NOT_A_FILE.match(path):
-            entry["path"] = str(self._project / user_path(path))
+        if not (path and is_file) or _NOT_A_FILE.match(path):
+            return ""
+        entry["path"] = str(self._project / self._working_dir / user_path(path))
+        return os.path.normpath(self._working_dir / user_path(path))
 
     def _render(self, data: Any, *at: str) -> Any:
         return render(self._document, data, (self._name, *at), {"var": self._var}, self._environ)
 
     def _var(self, name: str, *default: Any) -> Any:
+        if self._is_unrecorded:
+            raise ConfigError(
+                "dbt 2 doesn't record vars. Run it as `dataraft dbt`, or give --lake."
+            )
         if name not in self._vars and not default:
             raise ConfigError(f"the build had no var {name!r}. Give it a default, or give --lake.")
         return self._vars.get(name, *default)
+
+
+def _outputs(profile: Any) -> dict[str, Any]:
+    outputs = profile.get("outputs") if isinstance(profile, dict) else None
+    return outputs if isinstance(outputs, dict) else {}

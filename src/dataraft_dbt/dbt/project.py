@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
+from dataraft_dbt.dbt.artifact_json import RUN_RESULTS, Artifact, read_artifact
+from dataraft_dbt.dbt.env_file import READING_VERSIONS, dbt_environ
+from dataraft_dbt.dbt.flags import dbt_variable
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.yaml_text import read_yaml
-from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.errors import ConfigError, PublicationRefused
 
 PROJECT_FILE = "dbt_project.yml"
 PROFILES_FILE = "profiles.yml"
@@ -18,18 +22,13 @@ StrPath = str | os.PathLike[str]
 Environ = Mapping[str, str]
 
 
-def dbt_variable(name: str, environ: Environ = os.environ) -> str | None:
-    """One of dbt's options from the environment, where it has two spellings."""
-    return environ.get(f"DBT_ENGINE_{name}") or environ.get(f"DBT_{name}") or None
-
-
 def absolute(path: StrPath) -> Path:
     return user_path(path).resolve()
 
 
 def find_project(start: Path | None = None) -> Path | None:
     """The project that holds `start`: by default DBT_PROJECT_DIR, or the working directory."""
-    folder = absolute(start or dbt_variable("PROJECT_DIR") or ".")
+    folder = absolute(start or dbt_variable("PROJECT_DIR", os.environ) or ".")
     return next((f for f in (folder, *folder.parents) if (f / PROJECT_FILE).is_file()), None)
 
 
@@ -44,13 +43,29 @@ def require_project(project_dir: StrPath) -> Path:
 
 def project_setting(project_dir: Path, key: str, environ: Environ = os.environ) -> str | None:
     """A top-level value of dbt_project.yml, rendered."""
+    value = _project_values(project_dir, [key], environ)[key]
+    return None if value is None else str(value)
+
+
+def project_paths(project_dir: Path, defaults: Mapping[str, str]) -> dict[str, list[Path]]:
+    """The lists of paths under these keys of dbt_project.yml."""
+    environ = dbt_environ(project_dir, None, os.environ)
+    return {
+        key: [
+            (project_dir / str(path)).resolve()
+            for path in (value if isinstance(value, list) else [value or defaults[key]])
+        ]
+        for key, value in _project_values(project_dir, defaults, environ).items()
+    }
+
+
+def _project_values(project_dir: Path, keys: Iterable[str], environ: Environ) -> dict[str, Any]:
     if not (project_dir / PROJECT_FILE).is_file():
-        return None
+        return dict.fromkeys(keys)
     document = read_yaml(project_dir / PROJECT_FILE, ConfigError)
     if not isinstance(document.data, dict):
         raise document.error((), "this is not a dbt project file. Check it with `dbt debug`.")
-    value = render(document, document.data.get(key), (key,), environ=environ)
-    return None if value is None else str(value)
+    return {key: render(document, document.data.get(key), (key,), environ=environ) for key in keys}
 
 
 def find_target_path(
@@ -58,8 +73,22 @@ def find_target_path(
 ) -> Path:
     """The folder of dbt's artifacts. A relative path follows the project."""
     project = absolute(project_dir)
-    path = given or dbt_variable("TARGET_PATH", environ)
-    return project / (path or project_setting(project, "target-path", environ) or "target")
+    if path := given or dbt_variable("TARGET_PATH", environ):
+        return project / path
+    # A folder named in `.env` counts if the dbt that wrote to it reads that file.
+    for version in READING_VERSIONS:
+        if path := dbt_variable("TARGET_PATH", dbt_environ(project, version, environ)):
+            writer = _version_in(project / path)
+            if dbt_variable("TARGET_PATH", dbt_environ(project, writer, environ)) == path:
+                return project / path
+    return project / (project_setting(project, "target-path", environ) or "target")
+
+
+def _version_in(folder: Path) -> str | None:
+    try:
+        return read_artifact(folder / RUN_RESULTS, Artifact).metadata.dbt_version
+    except PublicationRefused:
+        return None
 
 
 def find_profiles_dir(project_dir: Path | None, environ: Environ = os.environ) -> Path | None:

@@ -21,6 +21,29 @@ class PipelineRun(Struct, frozen=True):
     finished_at: datetime
 
 
+class SourceState(Struct, frozen=True, omit_defaults=True):
+    """What is known, without reading it, of a source upstream of a node.
+
+    Attributes:
+        freshness: The status that `dbt source freshness` gave it, at `checked_at`.
+        loaded_at: The time of its newest row then, as dbt wrote it.
+        release: The release of `asset` that it showed, if it is one of our own views.
+    """
+
+    freshness: str | None = None
+    loaded_at: str | None = None
+    checked_at: datetime | None = None
+    asset: str | None = None
+    release: str | None = None
+
+    def __str__(self) -> str:
+        facts = [f"release {self.release} of {self.asset}"] if self.release else []
+        if self.freshness and self.checked_at:
+            loaded = f", loaded {self.loaded_at}" if self.loaded_at else ""
+            facts.append(f"freshness {self.freshness} at {self.checked_at:%F %T} UTC{loaded}")
+        return "; ".join(facts)
+
+
 class Provenance(Struct, frozen=True):
     """Names and digests only: dbt's SQL, config, vars and paths can all carry secrets."""
 
@@ -33,7 +56,8 @@ class Provenance(Struct, frozen=True):
     tests: dict[str, str] = {}  # outcomes at build time
     upstream: dict[str, str] = {}  # digests of the node, and of nodes, sources and macros behind it
     compiled_sql: str | None = None  # a digest
-    git_commit: str | None = None
+    git_commit: str | None = None  # only if the code that dbt built is this commit's
+    git_note: str | None = None  # else what is known
     deferred: bool = False
     not_built: tuple[str, ...] = ()
     parents: dict[str, tuple[str, ...]] = {}
@@ -41,6 +65,9 @@ class Provenance(Struct, frozen=True):
     links: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
     pipelines: tuple[PipelineRun, ...] = ()  # those upstream of the node
+    tested_by: tuple[str, ...] = ()  # the invocations that ran its tests, if not the same one
+    reused: tuple[str, ...] = ()  # the nodes that dbt found up to date, and left as they were
+    sources: dict[str, SourceState] = {}
 
 
 def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:

@@ -1,4 +1,4 @@
-"""`dbt build` as a subprocess, which leaves no lock or state behind in ours."""
+"""dbt as a subprocess, which leaves no lock or state behind in ours."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ import os
 import re
 import shutil
 import sys
-import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
-from dataraft_dbt.dbt.artifacts import BuildResult, load_build
+from dataraft_dbt.dbt.artifacts import BuildResult, build_of
+from dataraft_dbt.dbt.env_file import dbt_environ
+from dataraft_dbt.dbt.flags import JUDGED_COMMANDS, read_flags
 from dataraft_dbt.dbt.gate import explain_failure
-from dataraft_dbt.dbt.process import run_process, to_stderr
+from dataraft_dbt.dbt.process import run_in_our_place, run_process, to_stderr
 from dataraft_dbt.dbt.project import (
     StrPath,
     absolute,
@@ -24,6 +25,7 @@ from dataraft_dbt.dbt.project import (
     find_target_path,
     require_project,
 )
+from dataraft_dbt.dbt.recording import run_with_receipt
 from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
 
 # Left over in a shell, these would quietly make a build that can't be published.
@@ -32,8 +34,6 @@ _CLEARED = frozenset(
     for prefix in ("DBT_", "DBT_ENGINE_")
     for name in ("EMPTY", "SAMPLE", "INDIRECT_SELECTION", "EXCLUDE_RESOURCE_TYPES")
 )
-# dbt copies DBT_ENV_CUSTOM_ENV_* into its results, which proves that they are this call's.
-_TOKEN = "DATARAFT_BUILD"
 
 
 def build(
@@ -55,18 +55,21 @@ def build(
     env: Mapping[str, str] | None = None,
     executable: StrPath | None = None,
     quiet: bool = False,
+    stop_on_failure: bool = True,
 ) -> BuildResult:
     """Run `dbt build` in the project, with its output on stderr, and return its artifacts.
 
     `args` are further arguments for dbt, and `env` is added to its environment. With `quiet`, dbt
-    prints only errors. Raises `BuildFailed` unless dbt succeeds.
+    prints only errors. Raises `BuildFailed` unless dbt succeeds; without `stop_on_failure`, only if
+    dbt leaves no results.
     """
     project = require_project(project_dir)
     _check_arguments(select, exclude, selector, args)
     added = {name: str(value) for name, value in (env or {}).items()}
     environ = dbt_environment() | added
-    folder = find_target_path(project, target_path, environ)
-    profiles = absolute(profiles_dir) if profiles_dir else find_profiles_dir(project, environ)
+    seen = dbt_environ(project, None, environ)
+    folder = find_target_path(project, target_path, seen)
+    profiles = absolute(profiles_dir) if profiles_dir else find_profiles_dir(project, seen)
     options = {
         "--project-dir": project,
         "--target-path": folder,
@@ -87,21 +90,68 @@ def build(
         "--full-refresh": full_refresh,
         "--defer": defer,
         "--quiet": quiet,
-        "--no-use-colors": not sys.stderr.isatty(),
     }
-    command = [find_dbt(executable), "build"]
+    words = ["build"]
     for option, value in options.items():
-        command += [] if value in (None, "") else [option, str(value)]
-    command += [flag for flag, is_set in flags.items() if is_set and flag not in args]
-
-    token = uuid.uuid4().hex
-    environ |= {f"DBT_ENV_CUSTOM_ENV_{_TOKEN}": token, "PYTHONUNBUFFERED": "1"}
-    exit_code = run_dbt([*command, *args], project, environ)
-    return _outcome(folder, project, token, exit_code, added)
+        is_in_args = any(str(argument).partition("=")[0] == option for argument in args)
+        is_repeat = is_in_args and option in ("--profiles-dir", "--target")
+        words += [] if value in (None, "") or is_repeat else [option, str(value)]
+    words += [flag for flag, is_set in flags.items() if is_set and flag not in args]
+    return _run([*words, *map(str, args)], project, environ, added, executable, stop_on_failure)
 
 
-def build_models(project_dir: StrPath, models: Sequence[str], **options: Any) -> BuildResult:
-    """Build models, by name or unique id, with all upstream of them; with none, everything."""
+def run_dbt(
+    args: Sequence[str],
+    project_dir: StrPath = ".",
+    *,
+    env: Mapping[str, str] | None = None,
+    executable: StrPath | None = None,
+    stop_on_failure: bool = True,
+) -> BuildResult:
+    """Run a dbt command that builds or tests, such as `["run", "--select", "orders"]`.
+
+    It runs in the project, as written, and keeps a receipt. `publish` takes a list of the results,
+    or the target folder for all that have a receipt. The other arguments are those of `build`.
+    """
+    if (
+        isinstance(args, str)
+        or read_flags(words := list(map(str, args)), {}).command not in JUDGED_COMMANDS
+    ):
+        commands = ", ".join(sorted(JUDGED_COMMANDS))
+        raise ConfigError(f"`args` is a list of dbt's arguments, with one of: {commands}.")
+    added = {name: str(value) for name, value in (env or {}).items()}
+    project = require_project(project_dir)
+    return _run(words, project, {**os.environ, **added}, added, executable, stop_on_failure)
+
+
+def run_as_typed(words: Sequence[str], working_dir: Path) -> int:
+    """On our terminal. Returns dbt's exit code, or minus the signal that ended it."""
+    command = [find_dbt(as_typed=True), *words]
+
+    def run(environ: dict[str, str]) -> int:
+        try:
+            return run_in_our_place(command, environ)
+        except OSError as error:
+            raise cannot_start(command[0], error) from None
+
+    return run_with_receipt(words, working_dir, os.environ, run)[0]
+
+
+@contextmanager
+def failure_as_build_failed(result: BuildResult) -> Iterator[None]:
+    """For callers that both build and publish, to whom a failed build is not a mere refusal."""
+    try:
+        yield
+    except PublicationRefused as refusal:
+        if refusal.reason != "build_failed":
+            raise
+        raise BuildFailed(str(refusal), result) from None
+
+
+def build_models(
+    project_dir: StrPath, models: Sequence[str], select: Sequence[str] = (), **options: Any
+) -> BuildResult:
+    """Build models, by name or unique id, with all upstream of them; and `select`."""
     selectors = []
     for model in models:
         found = re.fullmatch(r"(?:model|seed|snapshot)\.\w+\.([\w.-]+)|([\w-]+)", model)
@@ -112,7 +162,7 @@ def build_models(project_dir: StrPath, models: Sequence[str], **options: Any) ->
                 "selection, and then publish.",
             )
         selectors.append(f"+{found[1] or found[2]}")
-    return build(project_dir, select=selectors or None, **options)
+    return build(project_dir, select=[*selectors, *select] or None, **options)
 
 
 def dbt_environment() -> dict[str, str]:
@@ -141,47 +191,62 @@ def _check_arguments(
             raise ConfigError(f"Give `{parameter}=` instead of {option} in `args`.")
 
 
-def find_dbt(executable: StrPath | None) -> str:
+def find_dbt(executable: StrPath | None = None, *, as_typed: bool = False) -> str:
+    """By default the dbt beside this Python; `as_typed` prefers the one that a shell would run."""
+    executable = executable or os.environ.get("DATARAFT_DBT")
     if executable:
         found = shutil.which(executable)
     else:
-        found = shutil.which("dbt", path=Path(sys.executable).parent) or shutil.which("dbt")
+        beside, on_path = shutil.which("dbt", path=Path(sys.executable).parent), shutil.which("dbt")
+        found = (on_path or beside) if as_typed else (beside or on_path)
     if not found:
         raise ConfigError(
             f"Can't find the program {str(executable or 'dbt')!r}. Install dbt with your adapter "
-            "(`pip install dbt-duckdb`), or give its path as `executable`."
+            "(`pip install dbt-duckdb`), or give its path as `executable` or in DATARAFT_DBT."
         )
     return str(Path(found).absolute())
 
 
-def run_dbt(
+def start_dbt(
     command: list[str],
     project: Path,
-    environ: dict[str, str],
+    environ: Mapping[str, str],
     on_line: Callable[[str], None] = to_stderr,
 ) -> int:
+    plain = {} if sys.stderr.isatty() else {"DBT_USE_COLORS": "false"}
     try:
         # In the project, since a relative DuckDB path follows the working directory.
-        return run_process(command, project, environ, on_line)
+        return run_process(command, project, {"PYTHONUNBUFFERED": "1", **plain, **environ}, on_line)
     except OSError as error:
-        message = f"Can't start {command[0]}: {error.strerror}. Check that `dbt --version` runs."
-        raise BuildFailed(message, None) from None
+        raise cannot_start(command[0], error) from None
 
 
-def _outcome(
-    folder: Path, project: Path, token: str, exit_code: int, env: dict[str, str]
-) -> BuildResult:
-    no_results = (
-        f"dbt exited with code {exit_code} and left no results of this run in {folder}. "
-        "Fix what dbt reported, and build again."
+def cannot_start(program: str, error: OSError) -> BuildFailed:
+    return BuildFailed(
+        f"Can't start {program}: {error.strerror}. Check that `dbt --version` runs.", None
     )
+
+
+def _run(
+    words: list[str],
+    project: Path,
+    environ: dict[str, str],
+    added: dict[str, str],
+    executable: StrPath | None,
+    stop_on_failure: bool,
+) -> BuildResult:
+    command = [find_dbt(executable), *words]
+    exit_code, ran = run_with_receipt(words, project, environ, partial(start_dbt, command, project))
+    if ran is None or not isinstance(ran.source, Path):
+        raise BuildFailed(
+            f"dbt exited with code {exit_code} and left no results of this run. "
+            "Fix what dbt reported, and build again.",
+            None,
+        )
     try:
-        result = replace(load_build(folder, project), exit_code=exit_code, env=env)
+        result = build_of([ran], target_path=ran.source, project_dir=project, env=added)
     except PublicationRefused as refusal:
-        is_missing = exit_code or refusal.reason == "artifacts_missing"
-        raise BuildFailed(no_results if is_missing else str(refusal), None) from None
-    if result.run_results.metadata.env.get(_TOKEN) != token:
-        raise BuildFailed(no_results, None)
-    if not result.success:
+        raise BuildFailed(str(refusal), None) from None
+    if stop_on_failure and not result.success:
         raise BuildFailed(explain_failure(result), result)
     return result

@@ -7,12 +7,12 @@ import hashlib
 from pathlib import Path
 
 from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.dbt.manifest import Node
+from dataraft_dbt.dbt.manifest import Manifest, Node
 
 
 def seed_digest(build: BuildResult, seed: Node) -> tuple[str, str | None]:
     """The digest, and a warning if it may not describe the rows that dbt loaded."""
-    content, modified_at = _read(build, seed)
+    content, modified_at = _read(build.project_dir, build.manifest, seed)
     if seed.checksum.name != "path":
         # A file that was edited after the build is not the one to describe.
         is_as_built = content is not None and _sha256(content) == seed.checksum.checksum
@@ -26,13 +26,19 @@ def seed_digest(build: BuildResult, seed: Node) -> tuple[str, str | None]:
     return _normalised(content), None
 
 
-def _read(build: BuildResult, seed: Node) -> tuple[bytes | None, float]:
-    if build.project_dir is None:
+def seed_has_rows(project: Path | None, manifest: Manifest, seed: Node) -> bool:
+    """False only if its file is at hand, and holds nothing but a header."""
+    content, _ = _read(project, manifest, seed)
+    return content is None or len(content.strip().splitlines()) > 1
+
+
+def _read(project: Path | None, manifest: Manifest, seed: Node) -> tuple[bytes | None, float]:
+    if project is None:
         return None, 0
-    roots = [build.project_dir]
-    if seed.package_name != build.manifest.project_name:
-        roots = [build.project_dir / "dbt_packages" / seed.package_name]
-        roots += [build.project_dir / Path(seed.root_path)] if seed.root_path else []
+    roots = [project]
+    if seed.package_name != manifest.project_name:
+        roots = [project / "dbt_packages" / seed.package_name]
+        roots += [project / Path(seed.root_path)] if seed.root_path else []
     for root in roots:
         path = root / seed.original_file_path.replace("\\", "/")
         try:

@@ -1,4 +1,4 @@
-"""What one of a project's selectors names, as dbt resolves it, and all that lies upstream."""
+"""What a selection names, as dbt itself resolves it."""
 
 from __future__ import annotations
 
@@ -6,19 +6,21 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from dataraft_dbt.dbt.artifact_json import MANIFEST, Artifact, read_artifact
+from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.env_file import dbt_environ
 from dataraft_dbt.dbt.manifest import Manifest, Node, Source, read_manifest
 from dataraft_dbt.dbt.nodes import selector_for
 from dataraft_dbt.dbt.process import to_stderr
 from dataraft_dbt.dbt.project import StrPath, absolute, find_profiles_dir, find_target_path
-from dataraft_dbt.dbt.runner import dbt_environment, find_dbt, run_dbt
-from dataraft_dbt.errors import BuildFailed
+from dataraft_dbt.dbt.runner import dbt_environment, find_dbt, start_dbt
+from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
 
 _PARSE_CACHE = "partial_parse.msgpack"
 
@@ -44,21 +46,10 @@ def select_with_parents(
     target_path: StrPath | None = None,
     executable: StrPath | None = None,
 ) -> Selection:
-    profiles = absolute(profiles_dir) if profiles_dir else find_profiles_dir(project)
-    # `dbt ls` writes a manifest, which in the usual folder would spoil the last build's.
-    with tempfile.TemporaryDirectory(prefix="dataraft-plan-") as scratch:
-        folder = Path(scratch)
-        with suppress(OSError):
-            shutil.copy(find_target_path(project, target_path) / _PARSE_CACHE, folder)
-        options = {
-            "--selector": selector,
-            "--project-dir": project,
-            "--target-path": folder,
-            "--profiles-dir": profiles,
-            "--target": target,
-        }
-        given = [f"{option}={value}" for option, value in options.items() if value]
-        named = _list([find_dbt(executable), "ls", *given], project, selector)
+    """For one of the selectors in selectors.yml."""
+    where = {"--target": target, "--profiles-dir": profiles_dir and absolute(profiles_dir)}
+    with _scratch_folder(project, target_path) as folder:
+        named = _list(project, folder, {"--selector": selector, **where}, executable)
         manifest = read_manifest(folder)
         parents = read_artifact(folder / MANIFEST, _Graph).parent_map
 
@@ -73,7 +64,52 @@ def select_with_parents(
     return Selection(manifest, unique_ids, tuple(_exactly(selectable[key]) for key in sorted(last)))
 
 
-def _list(command: list[str], project: Path, selector: str) -> list[str]:
+def selected_among(
+    marked: Sequence[Node],
+    project: Path,
+    select: str | Sequence[str],
+    where: BuildResult | Mapping[str, object],
+) -> list[str]:
+    """The ids of those that `dbt ls --select` names, with these options or with a build's."""
+    if not (words := (select if isinstance(select, str) else " ".join(select)).strip()):
+        raise ConfigError("`select` is empty. Name what to take, or leave it out.")
+    build = where if isinstance(where, BuildResult) else None
+    options = {"--select": words, **({} if isinstance(where, BuildResult) else where)}
+    if build:
+        given_vars = build.run_results.args.vars
+        options |= {
+            "--target": build.target,
+            "--profile": build.last.conditions.profile,
+            "--profiles-dir": build.profiles_dir,
+            "--vars": given_vars and json.dumps(given_vars, default=str),
+        }
+    with _scratch_folder(project, build.target_path if build else None) as folder:
+        named = set(_list(project, folder, options, None, build.env if build else {}))
+    if chosen := [node.unique_id for node in marked if node.unique_id in named]:
+        return chosen
+    raise PublicationRefused(
+        "nothing_marked",
+        f"{words!r} selects no model that is marked for publication. Check it with `dbt ls`, or "
+        "give the models `meta: {dataraft: true}` and build again.",
+    )
+
+
+@contextmanager
+def _scratch_folder(project: Path, target_path: StrPath | None) -> Iterator[Path]:
+    """`dbt ls` writes a manifest, which in the usual folder would spoil the last build's."""
+    with tempfile.TemporaryDirectory(prefix="dataraft-plan-") as scratch:
+        with suppress(OSError):
+            shutil.copy(find_target_path(project, target_path) / _PARSE_CACHE, scratch)
+        yield Path(scratch)
+
+
+def _list(
+    project: Path,
+    folder: Path,
+    options: Mapping[str, object],
+    executable: StrPath | None,
+    env: Mapping[str, str] | None = None,
+) -> list[str]:
     found = []
 
     def read(line: str) -> None:
@@ -82,13 +118,27 @@ def _list(command: list[str], project: Path, selector: str) -> list[str]:
         else:
             to_stderr(line)
 
+    environ = dbt_environment() | dict(env or {})
+    profiles = options.get("--profiles-dir") or find_profiles_dir(
+        project, dbt_environ(project, None, environ)
+    )
+    options = {
+        **options,
+        "--project-dir": project,
+        "--target-path": folder,
+        "--profiles-dir": profiles,
+    }
+    given = [f"{option}={value}" for option, value in options.items() if value]
     # Tests that only come along with a model must not pull in the other tables that they read.
     only_named = ["--indirect-selection=empty", "--output=json", "--output-keys=unique_id"]
-    plain = ["--quiet", "--write-json", "--no-use-colors", "--log-format=text"]
-    if code := run_dbt([*command, *only_named, *plain], project, dbt_environment(), read):
+    plain = ["--quiet", "--write-json", "--log-format=text"]
+    command = [find_dbt(executable), "ls", *given, *only_named, *plain]
+    if code := start_dbt(command, project, environ, read):
+        name = options.get("--selector")
+        advice = "Check that selectors.yml has it, and fix" if name else "Fix"
         raise BuildFailed(
-            f"dbt could not resolve the selector {selector!r} (exit code {code}). Check that "
-            "selectors.yml has it, and fix what dbt reported.",
+            f"dbt could not resolve the selector {name or options['--select']!r} "
+            f"(exit code {code}). {advice} what dbt reported.",
             None,
         )
     return found

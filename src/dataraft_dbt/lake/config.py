@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,15 @@ if TYPE_CHECKING:
     from dataraft_dbt.dbt.artifacts import BuildResult
 
 LEDGER, STORE, PUBLISHED = "_dataraft", "_dataraft_store", "published"
+ANNOUNCED = ("published", "blocked", "error", "held", "rolled_back")
+
+
+def statuses_in(on: Collection[str]) -> set[str]:
+    """Whoever wants to hear of data that fails its contract wants dbt's failures too."""
+    wanted = {on} if isinstance(on, str) else set(on)
+    if not wanted <= set(ANNOUNCED):
+        raise ConfigError(f"`on` may list only: {', '.join(ANNOUNCED)}.")
+    return wanted | {"held"} if "blocked" in wanted else wanted
 
 
 class Notice(Struct, frozen=True, kw_only=True):
@@ -25,13 +34,12 @@ class Notice(Struct, frozen=True, kw_only=True):
     webhook: str | None = None
     slack: str | None = None
     openlineage: str | None = None
-    on: Sequence[str] = ("published", "blocked", "error")
+    on: Sequence[str] = ANNOUNCED
 
     def __post_init__(self) -> None:
         if sum(url is not None for url in (self.webhook, self.slack, self.openlineage)) != 1:
             raise ConfigError("each `notify` entry needs one of: webhook, slack, openlineage.")
-        if not set(self.on) <= {"published", "blocked", "error"}:
-            raise ConfigError("`on` may list only published, blocked and error.")
+        statuses_in(self.on)
 
     def __repr__(self) -> str:
         return "Notice(...)"  # such a URL is a secret
@@ -49,6 +57,8 @@ class LakeConfig(Struct, frozen=True):
         lock_timeout: How many seconds to wait for others who hold the lake.
         share_storage: A release may share parts with the one before, on engines that can.
         dialect: Of the rules' SQL, in contracts that name none.
+        partial: A failure holds back only the assets that it affects.
+        target: The dbt target that this lake is for. Only a build on that target is published.
     """
 
     location: Any = None
@@ -60,6 +70,8 @@ class LakeConfig(Struct, frozen=True):
     lock_timeout: float = 30.0
     share_storage: bool = True
     dialect: str = "duckdb"
+    partial: bool = False
+    target: str | None = None
 
     def __post_init__(self) -> None:
         for key in ("layers", "grants"):
@@ -86,14 +98,19 @@ class LakeConfig(Struct, frozen=True):
         *,
         target: str | None = None,
         profiles_dir: str | os.PathLike[str] | None = None,
+        target_path: str | os.PathLike[str] | None = None,
         location: Any = None,
         build: BuildResult | None = None,
     ) -> LakeConfig:
-        """The settings in a dbt project's `dataraft.yml`, with the lake from its dbt profile."""
+        """The settings in a dbt project's `dataraft.yml`, with the lake from its dbt profile.
+
+        The dbt target is the first of: `target`, that of `build`, DBT_TARGET, that of the last
+        build in the project, and the profile's default.
+        """
         from dataraft_dbt.lake.project_file import project_config
 
         folder = Path(project_dir) if project_dir else None
-        return project_config(folder, target, profiles_dir, location, build)
+        return project_config(folder, target, profiles_dir, target_path, location, build)
 
     def schema(self, name: str) -> str:
         return f"{self.namespace.lower()}_{name}" if self.namespace else name

@@ -49,6 +49,15 @@ class Lake:
         self.problems: list[str] = []  # what failed after the last commit
         self.is_closed = False
         self.in_use = threading.RLock()
+        self._is_mirror_waiting = False
+        if not read_only:
+            log.info("Writing to %s", self.place, extra={"place": self.place})
+
+    @property
+    def place(self) -> str:
+        """Which lake this is, for people."""
+        more = {"dbt target": self.config.target, "namespace": self.config.namespace}
+        return ", ".join([self.engine.label, *(f"{k} {v}" for k, v in more.items() if v)])
 
     def schema(self, name: str) -> str:
         return self.engine.object_name(self.config.schema(name))
@@ -77,12 +86,26 @@ class Lake:
                 time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
             else:
                 self.problems += transaction.problems
-                if assets and self.config.mirror and self.ledger.lake_id:
-                    from dataraft_dbt.lake.mirrors import follow
-
-                    follow(self, self.config.mirror)
+                if assets and not self._is_mirror_waiting:
+                    self._follow_with_mirror()
                 return result
         raise LakeBusy(f"Other writers of {', '.join(keys)} won {_MAX_ATTEMPTS} times. Try again.")
+
+    @contextmanager
+    def mirroring_once(self) -> Iterator[None]:
+        """The mirror follows when the block ends. `problems` then holds only the mirror's."""
+        self._is_mirror_waiting = True
+        try:
+            yield
+        finally:
+            self._is_mirror_waiting, self.problems = False, []
+        self._follow_with_mirror()
+
+    def _follow_with_mirror(self) -> None:
+        if self.config.mirror and self.ledger.lake_id:
+            from dataraft_dbt.lake.mirrors import follow
+
+            follow(self, self.config.mirror)
 
     def close(self) -> None:
         with self.in_use:

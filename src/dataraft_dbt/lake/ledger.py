@@ -86,6 +86,13 @@ class Ledger:
         )
         return {entry.asset_key: entry for entry in self.latest(**wanted)}
 
+    def currents(self) -> list[Entry]:
+        """The entry that published each asset's current release."""
+        table = self._name(self.tables.entries)
+        lasts = f"select asset_key, max(seq) from {table} group by asset_key"
+        shown = f"select current_release from {table} where (asset_key, seq) in ({lasts})"
+        return self.entries(f"run in ({shown})", kind="published")
+
     def head(self, asset: str) -> Entry:
         if found := self.last(asset_key=asset.lower()):
             return found
@@ -138,6 +145,40 @@ class Ledger:
         """Those of the runs that have been pruned."""
         where = _where((), {"kind": "prune", "run": [run for run in ids if run]})
         return {run for (run,) in self._select("run", where)}
+
+    def rolled_back(self, *assets: str) -> set[str]:
+        """The releases that a rollback has gone back past, and that none has restored since."""
+        wanted = _where((), {"asset_key": [asset.lower() for asset in assets], "kind": "rollback"})
+        affected = (
+            f"asset_key in (select asset_key from {self._name(self.tables.entries)} {wanted})"
+        )
+        replaced: dict[str, str | None] = {}
+        tips: dict[str, str | None] = {}
+        gone: set[str] = set()
+
+        def line_of(release: str | None) -> set[str]:
+            line = set()
+            while release:
+                line.add(release)
+                release = replaced.get(release)
+            return line
+
+        for entry in self.entries(affected, kind=("published", "rollback")) if assets else ():
+            tip = tips.get(entry.asset_key)
+            if entry.kind == "rollback":
+                left, restored = line_of(tip), line_of(entry.run)
+                # A backfill has replaced nothing, so going to one leaves only the current release.
+                gone |= left if left & restored else left & {tip}
+                gone -= restored
+            elif entry.run and entry.run == entry.current_release:
+                replaced[entry.run] = tip
+            tips[entry.asset_key] = entry.current_release or tip
+        return gone
+
+    def bodies(self, entries: Iterable[Entry]) -> dict[Entry, str]:
+        by_hash = {entry.hash: entry for entry in entries}
+        rows = self._select("hash, body", _where((), {"hash": by_hash})) if by_hash else []
+        return {by_hash[key]: body for key, body in rows}
 
     def unpruned(self, kinds: Sequence[str], **wanted: Wanted) -> list[Entry]:
         pruned = f"select run from {self._name(self.tables.entries)} where kind = 'prune'"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +11,9 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.dbt.profiles import read_output, target_name
-from dataraft_dbt.dbt.project import absolute, find_project
+from dataraft_dbt.dbt.last_build import last_build
+from dataraft_dbt.dbt.profiles import environ_of, read_output, target_name
+from dataraft_dbt.dbt.project import StrPath, absolute, find_project
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.typed import decode
@@ -36,6 +36,7 @@ class _Settings(Struct, frozen=True):
     lock_timeout: float = _DEFAULTS.lock_timeout
     share_storage: bool = True
     dialect: str = _DEFAULTS.dialect
+    partial: bool = False
 
     def __post_init__(self) -> None:
         LakeConfig(**asdict(self))  # so that a fault is reported with its line
@@ -44,39 +45,47 @@ class _Settings(Struct, frozen=True):
 def project_config(
     folder: Path | None,
     target: str | None,
-    profiles_dir: str | os.PathLike[str] | None,
+    profiles_dir: StrPath | None,
+    target_path: StrPath | None,
     location: Any,
     build: BuildResult | None,
 ) -> LakeConfig:
     project = absolute(folder) if folder else build.project_dir if build else find_project()
+    if location is None and project is None and profiles_dir is None:
+        raise ConfigError(
+            "There is no dbt project here to find the lake from. Run this inside one, or give "
+            "--project-dir or --lake."
+        )
+    document = read_project_file(project)
+    has_targets = bool(document and document.data.get("targets"))
+    # A lake that is given by name needs no target, unless the settings differ between them.
+    with suppress(*[] if location is None or has_targets else [DataraftError]):
+        if project and not (build or target):
+            build = last_build(project, target_path, profiles_dir)
     which: dict[str, Any] = {"build": build, "profiles_dir": profiles_dir, "target": target}
     if location is None:
-        if project is None and profiles_dir is None:
-            raise ConfigError(
-                "There is no dbt project here to find the lake from. Run this inside one, or give "
-                "--project-dir or --lake."
-            )
         output = read_output(project, **which)
         location, target = Profile(output.type, output.settings), output.target
-    elif target and build:
-        target_name(project, **which)  # refuses a target that contradicts the build
-    elif build and engine_kind(location) == "duckdb":
+    elif has_targets or (target and build):
+        target = target_name(project, **which)
+    if build and not isinstance(location, Profile) and engine_kind(location) == "duckdb":
         location = _with_profile(location, project, which)
-    document = read_project_file(project)
     if not document or not project:
-        return LakeConfig(location)
-    if document.data.get("targets") and not (target := target or target_name(project, **which)):
+        return LakeConfig(location, target=target)
+    if has_targets and not target:
         raise document.error(("targets",), "no dbt profile says which target this is. Give one.")
-    settings = _settings(document, target, build.env if build else {})
+    settings = _settings(document, target, environ_of(project, build))
     if settings["mirror"] and "://" not in settings["mirror"]:
         settings["mirror"] = str(project / user_path(settings["mirror"]))
-    return LakeConfig(location, **settings)
+    return LakeConfig(location, target=target, **settings)
 
 
 def default_dialect(project: Path | None, target: str | None = None) -> str:
     """The `dialect` setting alone, which needs neither a profile nor the others' variables."""
     document = read_project_file(project)
-    return str(_settings(document, target, {}, "dialect")["dialect"] if document else "duckdb")
+    if document is None:
+        return _DEFAULTS.dialect
+    return str(_settings(document, target, environ_of(project, None), "dialect")["dialect"])
 
 
 def read_project_file(project: Path | None) -> Document | None:
@@ -92,7 +101,7 @@ def read_project_file(project: Path | None) -> Document | None:
 
 
 def _settings(
-    document: Document, target: str | None, env: dict[str, str], only: str | None = None
+    document: Document, target: str | None, environ: dict[str, str], only: str | None = None
 ) -> dict[str, Any]:
     sections = document.data.get("targets")
     targets = decode(document, dict[str, dict[str, Any]], sections, ("targets",))
@@ -111,7 +120,7 @@ def _settings(
     for key, at in used.items():
         if only not in (None, key):
             continue
-        value = render(document, {key: places[at][key]}, at, environ={**os.environ, **env})
+        value = render(document, {key: places[at][key]}, at, environ=environ)
         settings[key] = getattr(decode(document, _Settings, value, at), key)
     return settings
 

@@ -20,7 +20,9 @@ from dataraft_dbt.sql.text import Cell, literal
 from dataraft_dbt.sql.types import Field
 
 RunStatus = Literal["published", "blocked", "error"]
-Kind = Literal["published", "blocked", "error", "rollback", "retire", "tag", "untag", "prune"]
+Kind = Literal[
+    "published", "blocked", "error", "held", "rollback", "retire", "tag", "untag", "prune"
+]
 RUN_KINDS = ("published", "blocked", "error")
 
 
@@ -33,6 +35,7 @@ class Entry(Struct, frozen=True, kw_only=True):
         run: The run that this records, or acts on. A published run's id is its release's id.
         current_release: What consumers see once this entry is committed.
         origin: The node and relation that the run was frozen from.
+        reason: Why someone rolled back or retired it; or what held it.
         hash: Covers every other column, the body, and through `previous_hash` all before.
     """
 

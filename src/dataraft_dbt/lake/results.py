@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import date
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -12,6 +12,7 @@ from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.display import html_table
+from dataraft_dbt.lake.incidents import Hold
 from dataraft_dbt.lake.lake import LakeHandle, opened
 from dataraft_dbt.lake.records import Run, RunStatus
 from dataraft_dbt.lake.sensitivity import showable_fields, showable_samples
@@ -35,6 +36,7 @@ class RunResult(Struct, frozen=True, kw_only=True):
         current: The release that consumers saw when this call ended.
         is_replay: The idempotency key had published before, and this is that run.
         problems: What went wrong after the commit: a notification, or the mirror.
+        notes: What else in the lake needs attention, such as an asset whose model is gone.
     """
 
     record: Run
@@ -43,6 +45,7 @@ class RunResult(Struct, frozen=True, kw_only=True):
     lake: LakeHandle
     is_replay: bool = False
     problems: list[str] = []
+    notes: list[str] = []
 
     @property
     def id(self) -> str:
@@ -104,6 +107,7 @@ class RunResult(Struct, frozen=True, kw_only=True):
             "current": self.current,
             "is_replay": self.is_replay,
             "problems": list(self.problems),
+            "notes": list(self.notes),
         }
 
     def __str__(self) -> str:
@@ -113,7 +117,9 @@ class RunResult(Struct, frozen=True, kw_only=True):
         if not self.is_current:
             seen = f"still see release {self.current}" if self.current else "see no release yet"
             lines.append(f"  Consumers {seen}.")
-        return "\n".join(lines)
+        if self.quality.failures and self.record.owner:
+            lines.append(f"  Owner: {self.record.owner}")
+        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
 
     def __repr__(self) -> str:
         return f"RunResult({self.asset!r}, {self.status}, id={self.id!r}, quality={self.quality!r})"
@@ -141,36 +147,64 @@ class RunResult(Struct, frozen=True, kw_only=True):
 
 
 class BundleResult(Struct, frozen=True, kw_only=True):
-    """The outcome for several assets, which were published together or not at all.
+    """The outcome for several assets: published together or not at all, unless `is_partial`.
 
     Attributes:
-        bundle: The bundle's id.
+        bundle: The bundle's id. None if a partial publication made several, or none.
         runs: Each asset's run, by the asset's name.
+        held: The assets that a partial publication kept from their checks.
+        notes: As in `RunResult`.
     """
 
-    bundle: str
+    bundle: str | None
     runs: dict[str, RunResult]
+    held: dict[str, Hold] = {}
+    notes: list[str] = []
+    is_partial: bool = False
 
     @property
-    def status(self) -> RunStatus:
+    def status(self) -> RunStatus | Literal["held"]:
+        """`published` only if every asset was."""
         found = {run.status for run in self.runs.values()}
-        return "error" if "error" in found else "blocked" if "blocked" in found else "published"
+        if "error" in found or "blocked" in found:
+            return "error" if "error" in found else "blocked"
+        return "held" if self.held else "published"
+
+    @property
+    def released(self) -> list[str]:
+        return [asset for asset, run in self.runs.items() if run.status == "published"]
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in one line."""
+        if not self.is_partial:
+            return f"Bundle {self.bundle}: {'published' if self.released else 'not published'}."
+        held = [*(asset for asset in self.runs if asset not in self.released), *self.held]
+        lists = {"Released": self.released, "Held": sorted(held)}
+        return " ".join(f"{what}: {', '.join(names) or 'none'}." for what, names in lists.items())
 
     def to_dict(self) -> dict[str, Any]:
-        runs = [run.to_dict() for run in self.runs.values()]
-        return {"status": self.status, "bundle": self.bundle, "runs": runs}
+        return {
+            "status": self.status,
+            "bundle": self.bundle,
+            "runs": [run.to_dict() for run in self.runs.values()],
+            "held": msgspec.to_builtins(list(self.held.values())),
+            "notes": list(self.notes),
+        }
 
     def __str__(self) -> str:
-        outcome = "published" if self.status == "published" else "not published"
-        return "\n".join([*map(str, self.runs.values()), f"Bundle {self.bundle}: {outcome}."])
+        each = [*map(str, self.runs.values()), *map(str, self.held.values())]
+        return "\n".join([*each, *(f"note: {note}" for note in self.notes), self.verdict])
 
     def __repr__(self) -> str:
-        return f"BundleResult({self.bundle!r}, {self.status}, assets={list(self.runs)})"
+        return f"BundleResult({self.bundle!r}, {self.status}, assets={[*self.runs, *self.held]})"
 
     def _repr_html_(self) -> str:
-        rows = [(r.asset, r.status, r.id, r.rows, r.quality) for r in self.runs.values()]
-        headings = ("asset", "status", "run", "rows", "quality")
-        return html_table(f"Bundle {self.bundle}: {self.status}", headings, rows)
+        rows: list[tuple[Any, ...]] = [
+            *((r.asset, r.status, r.id, r.rows, r.quality) for r in self.runs.values()),
+            *((asset, f"held {hold.cause}", None, None, None) for asset, hold in self.held.items()),
+        ]
+        return html_table(self.verdict, ("asset", "status", "run", "rows", "quality"), rows)
 
 
 def outputs_of(run: Run, database: str) -> Outputs | None:

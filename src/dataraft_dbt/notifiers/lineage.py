@@ -7,20 +7,21 @@ from collections.abc import Collection
 from typing import Any
 
 from dataraft_dbt.errors import ConfigError, import_extra
-from dataraft_dbt.lake.records import RUN_KINDS
+from dataraft_dbt.lake.config import ANNOUNCED
+from dataraft_dbt.lake.incidents import Incident
 from dataraft_dbt.notifiers.endpoint import TIMEOUT, Endpoint
-from dataraft_dbt.notifiers.outcomes import NotificationFailed, Notify, Outcome, only_on, runs_of
+from dataraft_dbt.notifiers.outcomes import NotificationFailed, Notifier, Outcome, runs_of
 
 
 def openlineage(
     to: Any,
     *,
-    on: Collection[str] = RUN_KINDS,
+    on: Collection[str] = ANNOUNCED,
     namespace: str | None = None,
     dataset_namespace: str | None = None,
     api_key: str | None = None,
     timeout: float = TIMEOUT,
-) -> Notify:
+) -> Notifier:
     """A `notify` callback that emits each run as START, then COMPLETE or FAIL.
 
     Args:
@@ -31,7 +32,7 @@ def openlineage(
         timeout: Seconds for each request to a URL. A client keeps its own settings.
     """
     import_extra("openlineage.client", "openlineage")
-    from dataraft_dbt.notifiers.lineage_events import events_of
+    from dataraft_dbt.notifiers.lineage_events import events_of, events_of_incident
 
     client = _client(to, api_key, timeout) if isinstance(to, str) else to
     if not callable(getattr(client, "emit", None)):
@@ -40,6 +41,8 @@ def openlineage(
 
     def send(outcome: Outcome) -> None:
         events = [e for run in runs_of(outcome) for e in events_of(run, jobs, dataset_namespace)]
+        if isinstance(outcome, Incident):
+            events = events_of_incident(outcome, jobs, dataset_namespace)
         try:
             for event in events:
                 client.emit(event)
@@ -50,7 +53,7 @@ def openlineage(
             cause = type(error).__name__
         raise NotificationFailed(f"the OpenLineage client raised {cause}. Check its settings.")
 
-    return only_on(on, send)
+    return Notifier(on, send)
 
 
 def _client(url: str, api_key: str | None, timeout: float) -> Any:

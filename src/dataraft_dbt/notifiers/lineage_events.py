@@ -21,6 +21,7 @@ from openlineage.client.uuid import generate_static_uuid
 from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.engines.connect import Profile
 from dataraft_dbt.lake.config import PUBLISHED
+from dataraft_dbt.lake.incidents import Hold, Incident
 from dataraft_dbt.lake.results import RunResult
 from dataraft_dbt.lake.sensitivity import showable_fields
 
@@ -32,24 +33,52 @@ _UNJUDGED = ("not_compared", "not_enforced")
 
 def events_of(result: RunResult, jobs: str, datasets: str | None) -> list[RunEvent]:
     """START, then COMPLETE or FAIL. Only COMPLETE has an output."""
-    began, datasets = result.record.recorded_at, datasets or _namespace(result)
-    run_id = str(generate_static_uuid(began, result.id.encode()))
+    began = result.record.recorded_at
+    datasets = datasets or _namespace(result.lake.config.location, result.provenance.adapter)
     # Lakes that share a server differ in database or namespace, and so must their jobs.
     job = Job(namespace=jobs, name=f"publish.{_published(result)}.{result.asset}")
-    is_published = result.status == "published"
-    fault: dict[str, Any] = {
-        "errorMessage": errors.ErrorMessageRunFacet(str(result), "PYTHON", **_BY)
-    }
+    outputs = [_output(result, datasets)] if result.status == "published" else []
+    return _events(job, result.id, began, _inputs(result, datasets), outputs, str(result))
+
+
+def events_of_incident(incident: Incident, jobs: str, datasets: str | None) -> list[RunEvent]:
+    """A hold is a publication that fails. A rollback gives the asset an earlier version."""
+    now, events = datetime.now(timezone.utc), []
+    for one in incident.assets:
+        name = f"{_published(incident)}.{one.asset}"
+        if isinstance(one, Hold):
+            job, inputs = Job(jobs, f"publish.{name}"), [InputDataset("dbt", one.node)]
+            events += _events(job, name, now, inputs, [], str(one))
+        else:
+            facets = _identity(one.after or "", one.owner)
+            where = datasets or _namespace(incident.config.location, incident.adapter)
+            output = OutputDataset(
+                where, f"{_published(incident)}.{incident.views[one.asset]}", facets
+            )
+            events += _events(Job(jobs, f"rollback.{name}"), name, now, [], [output], "")
+    return events
+
+
+def _events(
+    job: Job,
+    key: str,
+    began: datetime,
+    inputs: list[InputDataset],
+    outputs: list[OutputDataset],
+    why_not: str,
+) -> list[RunEvent]:
+    run_id = str(generate_static_uuid(began, key.encode()))
+    fault: dict[str, Any] = {"errorMessage": errors.ErrorMessageRunFacet(why_not, "PYTHON", **_BY)}
     start = RunEvent(
         eventType=RunState.START, eventTime=began.isoformat(), run=Run(run_id), job=job, **_BY
     )
     end = RunEvent(
-        eventType=RunState.COMPLETE if is_published else RunState.FAIL,
+        eventType=RunState.COMPLETE if outputs else RunState.FAIL,
         eventTime=max(began, datetime.now(timezone.utc)).isoformat(),
-        run=Run(run_id, facets={} if is_published else fault),
+        run=Run(run_id, facets={} if outputs else fault),
         job=job,
-        inputs=_inputs(result, datasets),
-        outputs=[_output(result, datasets)] if is_published else [],
+        inputs=inputs,
+        outputs=outputs,
         **_BY,
     )
     return [start, end]
@@ -75,17 +104,18 @@ def _inputs(result: RunResult, namespace: str) -> list[InputDataset]:
 
 def _output(result: RunResult, namespace: str) -> OutputDataset:
     record = result.record
-    facets: dict[str, Any] = {
-        "schema": _schema(result),
-        "version": versions.DatasetVersionDatasetFacet(result.id, **_BY),
-    }
-    if record.owner:
-        owners = [ownership.Owner(record.owner)]
-        facets["ownership"] = ownership.OwnershipDatasetFacet(owners, **_BY)
+    facets = {"schema": _schema(result), **_identity(result.id, record.owner)}
     # A backfill leaves the stable view as it was, so it is a version of its own view alone.
     name = f"{result.database}.{record.view}" if record.is_backfill else _stable_name(result)
     rows = statistics.OutputStatisticsOutputDatasetFacet(rowCount=result.rows, **_BY)
     return OutputDataset(namespace, name, facets=facets, outputFacets={"outputStatistics": rows})
+
+
+def _identity(release: str, owner: str | None) -> dict[str, Any]:
+    facets: dict[str, Any] = {"version": versions.DatasetVersionDatasetFacet(release, **_BY)}
+    if owner:
+        facets["ownership"] = ownership.OwnershipDatasetFacet([ownership.Owner(owner)], **_BY)
+    return facets
 
 
 def _assertion(check: CheckResult) -> assertions.Assertion:
@@ -112,15 +142,15 @@ def _stable_name(result: RunResult) -> str:
     return f"{_published(result)}.{asset}"
 
 
-def _published(result: RunResult) -> str:
-    return f"{result.database}.{result.lake.config.schema(PUBLISHED)}"
+def _published(result: RunResult | Incident) -> str:
+    config = result.config if isinstance(result, Incident) else result.lake.config
+    return f"{result.database}.{config.schema(PUBLISHED)}"
 
 
-def _namespace(result: RunResult) -> str:
+def _namespace(address: Any, adapter: str) -> str:
     """The lake as OpenLineage's dbt integration names it, with no credentials."""
-    address, adapter = result.lake.config.location, result.provenance.adapter or "duckdb"
     settings = address.settings if isinstance(address, Profile) else {}
-    if adapter == "duckdb":
+    if adapter in ("duckdb", ""):
         path = str(settings.get("path") or (address if isinstance(address, str) else ":memory:"))
         return f"duckdb://{path.partition('?')[0]}"
     settings = settings.get("libpq") or settings  # a PostgreSQL URL keeps its parts there

@@ -7,10 +7,11 @@ import json
 from collections.abc import Collection, Mapping
 
 from dataraft_dbt.display import printable
-from dataraft_dbt.lake.records import RUN_KINDS
+from dataraft_dbt.lake.config import ANNOUNCED
+from dataraft_dbt.lake.incidents import Incident
 from dataraft_dbt.lake.results import BundleResult
 from dataraft_dbt.notifiers.endpoint import TIMEOUT, Endpoint
-from dataraft_dbt.notifiers.outcomes import Notify, Outcome, only_on, runs_of, summary
+from dataraft_dbt.notifiers.outcomes import Notifier, Outcome, runs_of, summary
 
 _MAX_SLACK_TEXT = 3000
 
@@ -18,11 +19,11 @@ _MAX_SLACK_TEXT = 3000
 def webhook(
     url: str,
     *,
-    on: Collection[str] = RUN_KINDS,
+    on: Collection[str] = ANNOUNCED,
     headers: Mapping[str, str] | None = None,
     timeout: float = TIMEOUT,
-) -> Notify:
-    """A `notify` callback that posts outcomes as JSON: `status`, `bundle`, `text` and `runs`.
+) -> Notifier:
+    """A `notify` callback that posts outcomes as JSON: `status`, `text`, `runs` and more.
 
     `on` lists the statuses to announce, and `timeout` bounds the whole request, in seconds.
     """
@@ -34,13 +35,14 @@ def webhook(
             "bundle": outcome.bundle if isinstance(outcome, BundleResult) else None,
             "text": summary(outcome),
             "runs": [run.to_dict() for run in runs_of(outcome)],
+            "assets": outcome.to_dict()["assets"] if isinstance(outcome, Incident) else [],
         }
         endpoint.post(json.dumps(message))
 
-    return only_on(on, send)
+    return Notifier(on, send)
 
 
-def slack(url: str, *, on: Collection[str] = RUN_KINDS, timeout: float = TIMEOUT) -> Notify:
+def slack(url: str, *, on: Collection[str] = ANNOUNCED, timeout: float = TIMEOUT) -> Notifier:
     """A `notify` callback that posts outcomes to a Slack incoming webhook, as plain text."""
     endpoint = Endpoint("Slack", url, timeout)
 
@@ -48,7 +50,7 @@ def slack(url: str, *, on: Collection[str] = RUN_KINDS, timeout: float = TIMEOUT
         plain = {"mrkdwn": False, "link_names": False, "unfurl_links": False, "unfurl_media": False}
         endpoint.post(json.dumps({"text": slack_text(summary(outcome)), **plain}))
 
-    return only_on(on, send)
+    return Notifier(on, send)
 
 
 def slack_text(text: str) -> str:

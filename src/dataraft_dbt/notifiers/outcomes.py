@@ -4,37 +4,53 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from dataraft_dbt.errors import ConfigError, DataraftError
-from dataraft_dbt.lake.records import RUN_KINDS
+from msgspec.structs import replace
+
+from dataraft_dbt.errors import DataraftError
+from dataraft_dbt.lake.config import statuses_in
+from dataraft_dbt.lake.incidents import Incident
 from dataraft_dbt.lake.results import BundleResult, RunResult
 
-Outcome = RunResult | BundleResult
-Notify = Callable[[Outcome], None]
+Outcome = RunResult | BundleResult | Incident
 
 
 class NotificationFailed(DataraftError):
     """The receiver did not confirm a notification. The message never holds its URL."""
 
 
-def only_on(statuses: Collection[str], send: Notify) -> Notify:
-    wanted = {statuses} if isinstance(statuses, str) else set(statuses)
-    if not wanted <= set(RUN_KINDS):
-        raise ConfigError("`on` may list only published, blocked and error.")
+class Notifier:
+    """Sends outcomes whose status is in `on`. Unlike a plain callback, it hears of incidents."""
 
-    def notify(outcome: Outcome) -> None:
-        if outcome.status in wanted:
-            send(outcome)
+    def __init__(self, on: Collection[str], send: Callable[[Outcome], None]) -> None:
+        self._wanted, self._send = statuses_in(on), send
 
-    return notify
+    def __call__(self, outcome: Outcome) -> None:
+        for one in _by_status(outcome):
+            if one.status in self._wanted:
+                self._send(one)
 
 
 def runs_of(outcome: Outcome) -> list[RunResult]:
-    return [outcome] if isinstance(outcome, RunResult) else list(outcome.runs.values())
+    if isinstance(outcome, BundleResult):
+        return list(outcome.runs.values())
+    return [outcome] if isinstance(outcome, RunResult) else []
 
 
 def summary(outcome: Outcome) -> str:
     """The outcome in words, with what stopped it first, since a receiver may cut the text."""
-    if isinstance(outcome, RunResult):
+    if not isinstance(outcome, BundleResult):
         return str(outcome)
     runs = sorted(runs_of(outcome), key=lambda run: not run.quality.failures)
-    return "\n".join([f"Bundle {outcome.bundle}: {outcome.status}.", *map(str, runs)])
+    what = ", ".join(outcome.runs) if outcome.is_partial else f"Bundle {outcome.bundle}"
+    title = f"{what}: {outcome.status}."
+    return "\n".join([title, *map(str, runs), *(f"note: {note}" for note in outcome.notes)])
+
+
+def _by_status(outcome: Outcome) -> list[Outcome]:
+    """A partial publication is one message for each status. Its holds come as an `Incident`."""
+    if not isinstance(outcome, BundleResult) or not outcome.is_partial:
+        return [outcome]
+    alike: dict[str, dict[str, RunResult]] = {}
+    for asset, run in outcome.runs.items():
+        alike.setdefault(run.status, {})[asset] = run
+    return [replace(outcome, runs=runs, held={}) for runs in alike.values()]

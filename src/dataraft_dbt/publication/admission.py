@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 
 from msgspec import Struct
 
@@ -15,6 +16,8 @@ from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run, origin_of
 from dataraft_dbt.publication.defining import Defined, Model, comparable
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.sql.text import literal
+
+_MOST_DAYS_AHEAD = 7
 
 
 class Admitted(Struct, frozen=True, kw_only=True):
@@ -62,7 +65,7 @@ def admit(
     admitted = []
     for one, asset, source in zip(defined, assets, sources, strict=True):
         current = currents.get(draft.current(asset) or "")
-        head = draft.heads.get(asset.lower())
+        head, waivers = draft.heads.get(asset.lower()), request.waivers(asset)
         admitted.append(
             Admitted(
                 defined=one,
@@ -71,28 +74,68 @@ def admit(
                 current=current,
                 earlier=_nearest_earlier(ledger, asset, request) if is_backfill else current,
                 is_backfill=is_backfill,
-                gates=_origin_gate(one, source, current, request.waivers(asset).get("origin")),
+                gates=(
+                    *_origin_gate(one, source, current, waivers),
+                    *_rollback_gate(ledger, one, source, waivers),
+                    *_date_gate(one, request.business_date, waivers),
+                ),
             )
         )
     return admitted
 
 
 def _origin_gate(
-    defined: Defined, source: Relation, current: Run | None, waiver: str | None
-) -> tuple[CheckResult, ...]:
+    defined: Defined, source: Relation, current: Run | None, waivers: Mapping[str, str]
+) -> Iterator[CheckResult]:
     origin = origin_of(defined.definition.node, source)
-    if current is None or current.origin == origin:
-        return ()
-    change = f"{current.asset} is published from {current.origin}, but this is {origin}"
-    if waiver is None:
-        raise PublicationRefused(
-            "other_origin",
-            f"{change}. If this is another dbt target, give it its own `namespace` in "
-            "dataraft.yml. If the model was renamed or moved, waive `origin`.",
+    if current and current.origin != origin:
+        yield _waived_or_refused(
+            "origin",
+            waivers,
+            f"{current.asset} is published from {current.origin}, but this is {origin}",
+            "If this is another dbt target, give it its own `namespace` in dataraft.yml. If the "
+            "model was renamed or moved, waive `origin`.",
         )
-    return (
-        CheckResult(name="origin", kind="origin", status="waived", detail=change, waiver=waiver),
+
+
+def _rollback_gate(
+    ledger: Ledger, defined: Defined, source: Relation, waivers: Mapping[str, str]
+) -> Iterator[CheckResult]:
+    asset, origin = defined.model.asset, origin_of(defined.definition.node, source)
+    alike = ledger.entries(
+        asset_key=asset.lower(),
+        kind="published",
+        origin=origin,
+        built_at=defined.provenance.built_at,
     )
+    if alike and (gone := ledger.rolled_back(asset).intersection(e.run for e in alike)):
+        yield _waived_or_refused(
+            "rolled_back",
+            waivers,
+            f"This build of {asset} was published as release {min(gone)}, which was rolled back",
+            "Build it again; or, if its data is right after all, waive `rolled_back`.",
+        )
+
+
+def _date_gate(
+    defined: Defined, day: date | None, waivers: Mapping[str, str]
+) -> Iterator[CheckResult]:
+    built = defined.provenance.built_at.date()
+    if day and (day - built).days > _MOST_DAYS_AHEAD:
+        yield _waived_or_refused(
+            "future_date",
+            waivers,
+            f"The business date {day} is {(day - built).days:,} days after the build, of {built}",
+            "Every earlier date would then be refused. Correct it, or waive `future_date`.",
+        )
+
+
+def _waived_or_refused(
+    name: str, waivers: Mapping[str, str], fact: str, remedy: str
+) -> CheckResult:
+    if name not in waivers:
+        raise PublicationRefused("other_origin" if name == "origin" else name, f"{fact}. {remedy}")
+    return CheckResult(name=name, kind=name, status="waived", detail=fact, waiver=waivers[name])
 
 
 def _refuse_superseded(

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
-from dataraft_dbt.dbt.artifacts import load_build
-from dataraft_dbt.dbt.gate import admit_build
-from dataraft_dbt.dbt.nodes import built_marked_nodes
-from dataraft_dbt.errors import ConfigError, PublicationRefused
+from dataraft_dbt.dbt.artifacts import BuildResult, load_build
+from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.results import BundleResult, RunResult
+from dataraft_dbt.publication.choosing import marked_models
 from dataraft_dbt.publication.request import Item, Request
 from dataraft_dbt.publication.steps import run_publication
+from dataraft_dbt.publication.whereabouts import settings_given
 
 
 def publish(
@@ -31,16 +31,19 @@ def publish(
     backfill: bool = False,
     waive: Mapping[str, str] | None = None,
     idempotency_key: str | None = None,
+    partial: bool | None = None,
 ) -> RunResult:
     """Freeze one dbt model, check the copy, and make it a release if it passes.
 
     Args:
         lake: A `Lake`, a `LakeConfig`, a connection, a path or a URL. None takes it from the dbt
             profile that the build used.
-        result: A `BuildResult`, the path of dbt's target folder, or a `dbtRunnerResult`.
+        result: A `BuildResult`, the path of dbt's target folder, a `dbtRunnerResult`, or a
+            list of those.
         model: A unique id, or a name that only one node has.
-        contract: A `Contract`, a YAML path, a pandera schema or model, or `"dbt"`. By default,
-            the model's `meta.dataraft.contract`; with neither, quality reads `unvalidated`.
+        contract: A `Contract`, a YAML path, a pandera schema or model, `"dbt"`, or a list of
+            those, which all apply. By default, the model's `meta.dataraft.contract`; with
+            neither, quality reads `unvalidated`.
         asset: The name to publish under. By default, the node's.
         code_version: By default, a hash of the node, all that is upstream, and dbt's version.
         version: By default, a hash of the definition. One version names one definition.
@@ -51,9 +54,11 @@ def publish(
         backfill: Store a release for a date before the current one's, without making it current.
         waive: Check names, each with the reason to let it by.
         idempotency_key: A key that has already published returns that run.
+        partial: A failure in the build counts only if it affects this model. By default, the
+            lake's `partial` setting.
 
     Raises:
-        PublicationRefused: The build or the request won't do. Nothing was written.
+        PublicationRefused: The build or the request won't do. No release was made.
         PublicationBlocked: A check failed or could not run. Its `result` is the stored run.
     """
     request = Request(
@@ -64,8 +69,9 @@ def publish(
         backfill=backfill,
         waive=waive,
         idempotency_key=idempotency_key,
+        partial=partial,
     )
-    outcome = run_publication(lake, load_build(result), request)
+    outcome = run_publication(lake, _build_for(lake, result), request)
     assert isinstance(outcome, RunResult)
     return outcome
 
@@ -75,6 +81,7 @@ def publish_bundle(
     result: Any,
     models: Mapping[str, Any] | Iterable[str] | None = None,
     *,
+    select: str | Sequence[str] | None = None,
     name: str | None = None,
     code_version: str | None = None,
     version: str | None = None,
@@ -85,24 +92,24 @@ def publish_bundle(
     backfill: bool = False,
     waive: Mapping[str, str] | None = None,
     idempotency_key: str | None = None,
+    partial: bool | None = None,
 ) -> BundleResult:
     """Publish several models from one consistent state: all of them, or none.
 
     `models` maps each model to its contract, or None for its own. By default it is the marked
-    models that the build built. `name` lets consumers ask for the bundle. A waiver applies to
-    every asset that has the check, or to one if written `asset:check`. The other arguments are
-    those of `publish`.
+    models that the build built, or that `select` names in dbt's syntax. `name` lets consumers ask
+    for the bundle. A waiver applies to every asset that has the check, or to one if written
+    `asset:check`.
+
+    With `partial`, each asset that is sound is released, and the result says which were held.
+    Named bundles, and assets whose contracts read each other, still go together. The other
+    arguments are those of `publish`.
     """
-    build = load_build(result)
+    if models is not None and select is not None:
+        raise ConfigError("Give either the models or `select`, not both.")
+    build = _build_for(lake, result)
     if models is None:
-        models = [node.unique_id for node in built_marked_nodes(build)]
-        if not models:
-            admit_build(build)
-            raise PublicationRefused(
-                "nothing_marked",
-                "This build built no model that is marked for publication. Name the models, or "
-                "give them `meta: {dataraft: true}` in dbt and build again.",
-            )
+        models = marked_models(lake, build, select, name, idempotency_key)
     listed = [models] if isinstance(models, str) else models
     contracts = listed if isinstance(listed, Mapping) else dict.fromkeys(listed)
     if not contracts:
@@ -117,7 +124,13 @@ def publish_bundle(
         backfill=backfill,
         waive=waive,
         idempotency_key=idempotency_key,
+        partial=partial,
     )
     outcome = run_publication(lake, build, request)
     assert isinstance(outcome, BundleResult)
     return outcome
+
+
+def _build_for(lake: Any, result: Any) -> BuildResult:
+    config = settings_given(lake)
+    return load_build(result, target=config.target if config else None)

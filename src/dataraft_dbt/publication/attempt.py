@@ -17,13 +17,14 @@ from dataraft_dbt.lake.draft import Draft
 from dataraft_dbt.lake.lake import log
 from dataraft_dbt.lake.records import Bundle, Run, RunStatus
 from dataraft_dbt.publication.admission import Admitted
+from dataraft_dbt.publication.inputs import with_releases_read
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.sensitivity import ProjectMarks
 from dataraft_dbt.publication.subjects import Member, live_table, require_known_waivers, subjects
 
 
 def freeze(draft: Draft, admitted: Sequence[Admitted], request: Request) -> list[Candidate]:
-    if request.waive:
+    if request.waive and not request.is_split:  # there, a waiver may be for another group
         shapes = [_shape(draft, one.source) for one in admitted]
         planned = _subjects(draft, admitted, shapes, request)
         require_known_waivers(request, [one.asset for one in admitted], planned)
@@ -68,6 +69,7 @@ def record(
             lake.schema(defined.definition.layer), lake.engine.object_name(f"{one.asset}__{run_id}")
         )
         name = request.bundle_name or defined.model.marking.bundle
+        is_alone = not request.is_bundle or (request.is_split and len(assets) == 1 and not name)
         stopped: RunStatus = "error" if checked.quality == "error" else "blocked"
         run = Run(
             id=run_id,
@@ -76,10 +78,10 @@ def record(
             version=defined.version,
             definition=replace(defined.definition, asset=one.asset),
             source=one.source,
-            provenance=defined.provenance,
+            provenance=with_releases_read(lake, defined),
             owner=defined.owner,
             business_date=request.business_date,
-            bundle=Bundle(id=bundle_id, name=name, assets=assets) if request.is_bundle else None,
+            bundle=None if is_alone else Bundle(id=bundle_id, name=name, assets=assets),
             fields=candidate.fields,
             sensitive=subject.declared_sensitive,
             rows=candidate.rows,

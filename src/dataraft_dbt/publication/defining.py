@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dataraft_dbt.contracts.combining import combine
 from dataraft_dbt.contracts.loading import load_contract
 from dataraft_dbt.contracts.model import Contract, to_data
 from dataraft_dbt.dbt import nodes
@@ -21,6 +22,7 @@ from dataraft_dbt.dbt.manifest import Manifest, Node
 from dataraft_dbt.dbt.provenance import Provenance, describe
 from dataraft_dbt.dbt.relations import relation_of
 from dataraft_dbt.dbt.run_results import NodeResult
+from dataraft_dbt.dbt.timeline import timeline_of
 from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.lake.arguments import as_name
@@ -40,6 +42,11 @@ class Model(Struct, frozen=True, kw_only=True):
     @property
     def built(self) -> Relation:
         return relation_of(self.node)
+
+    @property
+    def is_checked_as_in_dbt(self) -> bool:
+        given = self.marking.contract if self.item.contract is None else self.item.contract
+        return any(map(_is_dbt, _listed(given)))
 
 
 class Defined(Struct, frozen=True, kw_only=True):
@@ -79,7 +86,7 @@ def require_whole_bundles(manifest: Manifest, models: Sequence[Model]) -> None:
     names = {model.marking.bundle for model in models} - {None}
     present = {model.node.unique_id for model in models}
     for node in nodes.marked_nodes(manifest) if names else ():
-        bundle = (nodes.marking(node) or nodes.Marking()).bundle
+        bundle = nodes.bundle_of(node)
         if bundle in names and node.unique_id not in present:
             raise PublicationRefused(
                 "partial_bundle",
@@ -89,8 +96,10 @@ def require_whole_bundles(manifest: Manifest, models: Sequence[Model]) -> None:
 
 
 def define(build: BuildResult, model: Model, config: LakeConfig) -> Defined:
-    contract = contract_of(model, build.manifest, build.project_dir, config.dialect, build.results)
+    contract = built_contract(build, model, config)
     code_version, provenance = describe(build, model.node)
+    if build.target_path and not build.target:  # dbt doesn't record its default
+        provenance = replace(provenance, target=config.target)
     item = model.item
     definition = Definition(
         asset=model.asset,
@@ -107,8 +116,17 @@ def define(build: BuildResult, model: Model, config: LakeConfig) -> Defined:
         version=item.version or digest.hexdigest()[:16],
         contract=contract,
         provenance=provenance,
-        owner=(contract and contract.owner) or nodes.owner(build.manifest, model.node),
+        owner=owner_of(build, model, contract),
     )
+
+
+def owner_of(build: BuildResult, model: Model, contract: Contract | None) -> str | None:
+    return (contract and contract.owner) or nodes.owner(build.manifest, model.node)
+
+
+def built_contract(build: BuildResult, model: Model, config: LakeConfig) -> Contract | None:
+    manifest = timeline_of(build).tested_manifest if model.is_checked_as_in_dbt else build.manifest
+    return contract_of(model, manifest, build.project_dir, config.dialect, build.results)
 
 
 def comparable(definition: Definition) -> dict[str, Any]:
@@ -137,16 +155,27 @@ def contract_of(
         source = (project_dir or Path()) / source
     if source is None:
         return None
-    if isinstance(source, str) and source == "dbt":
-        from dataraft_dbt.dbt.contract import dbt_contract
 
-        contract = dbt_contract(manifest, model.node, results)
-    else:
-        if isinstance(source, str | os.PathLike) and project_dir and not _file(source).exists():
-            source = project_dir / source if _file(project_dir / source).exists() else source
+    def load(one: Any) -> Contract:
+        if _is_dbt(one):
+            from dataraft_dbt.dbt.contract import dbt_contract
+
+            return dbt_contract(manifest, model.node, results)
+        if isinstance(one, str | os.PathLike) and project_dir and not _file(one).exists():
+            one = project_dir / one if _file(project_dir / one).exists() else one
         names = (model.node.alias, model.asset, model.node.name)
-        contract = load_contract(source, table=names, dialect=dialect)
+        return load_contract(one, table=names, dialect=dialect)
+
+    contract = combine([load(one) for one in _listed(source)])
     return contract if contract.id else replace(contract, id=f"{model.asset}.contract")
+
+
+def _listed(contracts: Any) -> Sequence[Any]:
+    return contracts if isinstance(contracts, list | tuple) else [contracts]
+
+
+def _is_dbt(contract: Any) -> bool:
+    return isinstance(contract, str) and contract == "dbt"
 
 
 def _file(contract: str | os.PathLike[str]) -> Path:

@@ -16,7 +16,7 @@ from dataraft_dbt.checks.runner import run_checks
 from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.dbt import nodes
-from dataraft_dbt.dbt.artifacts import BuildResult, load_build
+from dataraft_dbt.dbt.artifacts import load_build
 from dataraft_dbt.dbt.manifest import Manifest, read_manifest
 from dataraft_dbt.dbt.project import absolute, find_project
 from dataraft_dbt.engines.protocol import QueryError
@@ -72,14 +72,27 @@ def check(
 ) -> CheckReport:
     """Check a model's live relation. This needs a manifest, but no green build and no ledger."""
     manifest, project = read_project(result)
-    return check_models(lake, manifest, project, [Item(model, contract)], waive)[0]
+    return check_models(lake_for(lake, result), manifest, project, [Item(model, contract)], waive)[
+        0
+    ]
 
 
 def read_project(result: Any) -> tuple[Manifest, Path | None]:
     if isinstance(result, str | Path):
         return read_manifest(absolute(result)), find_project(absolute(result))
-    build = result if isinstance(result, BuildResult) else load_build(result)
+    build = load_build(result)
     return build.manifest, build.project_dir
+
+
+def lake_for(given: Any, result: Any) -> Any:
+    """With the settings of the dbt target that the result is of."""
+    if isinstance(given, Lake | LakeConfig):
+        return given
+    if not isinstance(result, str | Path):
+        return LakeConfig.from_project(location=given, build=load_build(result))
+    if project := find_project(absolute(result)):
+        return LakeConfig.from_project(project, location=given, target_path=absolute(result))
+    return given
 
 
 def with_settings(given: Any, project: Path | None) -> Any:

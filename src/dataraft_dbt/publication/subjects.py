@@ -18,7 +18,7 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.lake.records import Run
 from dataraft_dbt.lake.sensitivity import marks_of_run
 from dataraft_dbt.publication.defining import Model
-from dataraft_dbt.publication.request import Request
+from dataraft_dbt.publication.request import SAFEGUARDS, Request
 from dataraft_dbt.publication.sensitivity import ProjectMarks
 
 
@@ -131,7 +131,7 @@ def require_known_waivers(
     """A misspelt waiver would otherwise go unnoticed until the day that it is needed."""
     known = set()
     for asset, subject in zip(assets, checked, strict=True):
-        names = [*(check.name for check in plan(subject)), *GATES]
+        names = [*(check.name for check in plan(subject)), *GATES, *SAFEGUARDS]
         known |= {*names, *(f"{asset.lower()}:{name}" for name in names)}
     for name in request.waive:
         asset, colon, check = name.partition(":")

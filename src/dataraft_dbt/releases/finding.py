@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from datetime import date
+from typing import Any
 
 from dataraft_dbt.errors import ReleaseNotFound, ReleasePruned, did_you_mean
 from dataraft_dbt.lake.arguments import as_date, as_time
@@ -31,9 +32,11 @@ def find_release(
             )
         return run
     if business_date is not None:
-        day = as_date(business_date)
-        entry = ledger.last(asset_key=head.asset_key, kind="published", business_date=day)
-        return _or_explain(ledger, head, entry.run if entry else None, f"no release for {day}")
+        day, gone = as_date(business_date), ledger.rolled_back(asset)
+        dated = ledger.entries(asset_key=head.asset_key, kind="published", business_date=day)
+        standing = next((entry.run for entry in reversed(dated) if entry.run not in gone), None)
+        but = f" but {dated[-1].run}, which was rolled back" if dated else ""
+        return _or_explain(ledger, head, standing, f"no release for {day}{but}")
     if at is not None:
         when = as_time(at)
         entry = ledger.last(f"recorded_at <= {literal(when)}", asset_key=head.asset_key)
@@ -61,6 +64,19 @@ def find_run(ledger: Ledger, head: Entry, name: str) -> Run:
     tags = ledger.tags(head.asset)
     absence = f"no release or tag {name!r}{did_you_mean(str(name), tags).replace(' Did', '. Did')}"
     return _or_explain(ledger, head, tags.get(name), absence)
+
+
+def bundle_members(ledger: Ledger, bundle: str) -> list[Entry]:
+    """The entries of the bundle with this id, or of the last current one with this name."""
+    if members := ledger.entries(kind="published", bundle=bundle):
+        return members
+    named: dict[str, Any] = {"order": "recorded_at", "bundle_name": bundle}
+    last = ledger.last("run = current_release", kind=("published", "rollback"), **named)
+    if last := last or ledger.last(kind="published", **named):
+        return ledger.entries(kind="published", bundle=last.bundle, bundle_name=bundle)
+    raise ReleaseNotFound(
+        f"No published bundle has the id or name {bundle!r}. `dataraft history` shows them."
+    )
 
 
 def require_rows(ledger: Ledger, runs: Iterable[Run]) -> None:

@@ -10,14 +10,16 @@ from msgspec import Struct
 
 from dataraft_dbt.contracts.quantities import spoken
 from dataraft_dbt.display import Listing
-from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.errors import ConfigError, ReleaseNotFound
 from dataraft_dbt.lake import mirrors
+from dataraft_dbt.lake.incidents import holds_of
 from dataraft_dbt.lake.lake import LakeHandle, opened
+from dataraft_dbt.lake.orphans import orphan_advice, recorded_orphans
 from dataraft_dbt.lake.records import RUN_KINDS
 from dataraft_dbt.lake.results import RunResult
 from dataraft_dbt.releases.finding import find_run
 
-_OUTCOMES = (*RUN_KINDS, "rollback", "retire")
+_OUTCOMES = (*RUN_KINDS, "held", "rollback", "retire")
 _STATUSES = {"rollback": "rolled back", "retire": "retired"}
 
 
@@ -25,7 +27,9 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
     """An asset and its current release, if it has one.
 
     Attributes:
-        status: What last happened: `published`, `blocked`, `error`, `rolled back` or `retired`.
+        status: What last happened: `published`, `blocked`, `error`, `held`, `rolled back` or
+            `retired`.
+        note: What holds it, the exposures that its rollback affects, or that its model is gone.
         mirror_lag: For each mirror that is behind, by how many ledger entries.
     """
 
@@ -39,6 +43,7 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
         "quality",
         "owner",
         "mirror",
+        "note",
     )
 
     asset: str
@@ -50,12 +55,13 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
     quality: str | None
     owner: str | None
     mirror_lag: dict[str, int]
+    note: str | None = None
 
     def cells(self) -> Sequence[Any]:
         age = spoken(datetime.now(timezone.utc) - self.published_at) if self.published_at else None
         lag = ", ".join(f"{n:,} behind in {mirror}" for mirror, n in self.mirror_lag.items())
         state = (self.asset, self.status, self.release, self.rows, self.business_date)
-        return (*state, age, self.quality, self.owner, lag)
+        return (*state, age, self.quality, self.owner, lag, self.note)
 
 
 class Step(Struct, frozen=True, kw_only=True):
@@ -86,9 +92,11 @@ class Step(Struct, frozen=True, kw_only=True):
     is_current: bool
     is_backfill: bool
     is_pruned: bool
+    is_rolled_back: bool
 
     def cells(self) -> Sequence[Any]:
         flags = {"current": self.is_current, "backfill": self.is_backfill, "pruned": self.is_pruned}
+        flags["rolled back"] = self.is_rolled_back
         notes = [*filter(flags.get, flags), *(f"tag {tag}" for tag in self.tags), self.reason]
         what = (self.seq, self.recorded_at, self.kind, self.run, self.rows, self.business_date)
         return (*what, self.bundle, self.actor, ", ".join(filter(None, notes)))
@@ -103,11 +111,17 @@ def list_assets(lake: Any) -> Listing[AssetStatus]:
             outcomes |= {e.asset_key: e for e in ledger.latest(asset_key=others, kind=_OUTCOMES)}
         subjects = {key: heads[key].current_release or e.run or "" for key, e in outcomes.items()}
         runs, reached = ledger.runs(subjects.values()), mirrors.progress(reading)
+        holds, orphans = holds_of(ledger, outcomes.values()), recorded_orphans(ledger)
     listing: Listing[AssetStatus] = Listing()
     for key, head in sorted(heads.items()):
-        run = runs[subjects[key]]
+        run, hold = runs.get(subjects[key]), holds.get(outcomes[key])
         current = run if head.current_release else None
         lags = {mirror: head.seq - seqs.get(key, 0) for mirror, seqs in reached.items()}
+        notes = [f"held {hold.cause}"] if hold else []
+        if current and outcomes[key].kind == "rollback" and current.provenance.exposures:
+            notes.append(f"exposures: {', '.join(current.provenance.exposures)}")
+        if current and orphans.get(key) == current.definition.node:
+            notes.append(orphan_advice(head.asset, orphans[key]))
         listing.append(
             AssetStatus(
                 asset=head.asset,
@@ -117,7 +131,8 @@ def list_assets(lake: Any) -> Listing[AssetStatus]:
                 business_date=current.business_date if current else None,
                 published_at=current.recorded_at if current else None,
                 quality=current.verdict if current else None,
-                owner=run.owner,
+                owner=hold.owner if hold else run.owner if run else None,
+                note="; ".join(notes) or None,
                 mirror_lag={mirror: lag for mirror, lag in lags.items() if lag > 0},
             )
         )
@@ -134,7 +149,7 @@ def history(lake: Any, asset: str, *, limit: int | None = 20) -> Listing[Step]:
         entries = ledger.entries(
             f"seq > {head.seq - (limit or head.seq)}", asset_key=head.asset_key
         )
-        tags = ledger.tags(asset)
+        tags, rolled_back = ledger.tags(asset), ledger.rolled_back(asset)
     pruned = {entry.run for entry in entries if entry.kind == "prune"}
     return Listing(
         Step(
@@ -153,6 +168,7 @@ def history(lake: Any, asset: str, *, limit: int | None = 20) -> Listing[Step]:
             is_current=is_release and entry.run == head.current_release,
             is_backfill=is_release and entry.run != entry.current_release,
             is_pruned=is_release and entry.run in pruned,
+            is_rolled_back=is_release and entry.run in rolled_back,
         )
         for entry in reversed(entries)
         for is_release in [entry.kind == "published"]
@@ -166,9 +182,17 @@ def get_run(lake: Any, asset: str, run: str | None = None) -> RunResult:
         head = ledger.head(asset)
         if run is None:
             latest = ledger.last(asset_key=head.asset_key, kind=RUN_KINDS)
-            run = latest.run if latest else None
+            if latest is None:
+                raise ReleaseNotFound(
+                    f"{head.asset} has had no run yet. It was {head.reason or head.kind}."
+                )
+            run = latest.run
         record = find_run(ledger, head, run or "")
         problems = list(ledger.last_events("notify_failed", subject=record.id).values())
+        if record.id in ledger.rolled_back(asset):
+            problems.append("it has been rolled back")
+        if head.kind == "held":
+            problems.append(f"a later build of {head.asset} was {head.reason}")
         if ledger.pruned([record.id]):
             problems.append("it has been pruned; its marker and evidence remain")
         return RunResult(

@@ -11,10 +11,14 @@ from dataraft_dbt.contracts.quantities import spoken
 from dataraft_dbt.errors import ConfigError, ReleaseNotFound, StaleRelease
 from dataraft_dbt.lake.arguments import as_span
 from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
-from dataraft_dbt.lake.ledger import Ledger
-from dataraft_dbt.lake.records import Entry, Run
+from dataraft_dbt.lake.records import Run
 from dataraft_dbt.lake.results import RunResult
-from dataraft_dbt.releases.finding import current_releases, find_release, require_rows
+from dataraft_dbt.releases.finding import (
+    bundle_members,
+    current_releases,
+    find_release,
+    require_rows,
+)
 from dataraft_dbt.releases.lock_file import locked_release
 from dataraft_dbt.releases.source import Source
 
@@ -94,17 +98,6 @@ def collect(source: RunResult | Source) -> pandas.DataFrame:
             "bundle's `runs`."
         )
     return source.to_pandas()
-
-
-def bundle_members(ledger: Ledger, bundle: str) -> list[Entry]:
-    """The entries of the bundle with this id, or of the latest one with this name."""
-    if members := ledger.entries(kind="published", bundle=bundle):
-        return members
-    if last := ledger.last(order="recorded_at", kind="published", bundle_name=bundle):
-        return ledger.entries(kind="published", bundle=last.bundle, bundle_name=bundle)
-    raise ReleaseNotFound(
-        f"No published bundle has the id or name {bundle!r}. `dataraft history` shows them."
-    )
 
 
 def pin(given: Any, lake: Lake, runs: list[Run], max_age: timedelta | str | None) -> list[Source]:

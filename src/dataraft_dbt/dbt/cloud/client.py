@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -128,19 +128,14 @@ class DbtCloud:
         *,
         step: int | None = None,
         project_dir: StrPath | None = None,
-        models: Iterable[str] = (),
     ) -> BuildResult:
-        """The last `dbt build` step of a successful run, or the one at `step`, for `publish`.
+        """The steps of a run that built and tested, or the `dbt build` at `step`, for `publish`.
 
         `project_dir` is a checkout in which to find `dataraft.yml` and the models' contracts.
-        If another step built one of `models`, the refusal names that step.
         """
         project = require_project(project_dir) if project_dir else None
         now = _data(self._api.send("GET", _path(run), include_related="run_steps"), CloudRun)
-        names = [models] if isinstance(models, str) else models
-        build = build_of_run(
-            now, lambda path, at: self.artifact(now, path, step=at), _step(step), names
-        )
+        build = build_of_run(now, lambda path, at: self.artifact(now, path, step=at), _step(step))
         links = {"dbt_cloud_run": now.url or self._api.url + _path(now)}
         return replace(build, project_dir=project, links=links, git_commit=now.git_sha)
 

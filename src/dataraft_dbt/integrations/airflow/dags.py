@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime, timezone
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -12,7 +13,9 @@ from msgspec.structs import replace
 import dataraft_dbt as dr
 from dataraft_dbt.dbt.project import StrPath
 from dataraft_dbt.dbt.provenance import PipelineRun
+from dataraft_dbt.dbt.runner import failure_as_build_failed
 from dataraft_dbt.integrations.airflow.compat import DAG, task
+from dataraft_dbt.integrations.airflow.connections import find_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
 from dataraft_dbt.integrations.airflow.operators import LOGICAL_DATE, DataraftPublishOperator
 from dataraft_dbt.integrations.schedules import running
@@ -66,6 +69,13 @@ def schedule_dag(
             result = running.build_selection(
                 project, planned["select"], executable=executable, **where
             )
+            place = SimpleNamespace(
+                lake=None, lake_conn_id=lake_conn_id, project_dir=project, **where
+            )
+            if not result.success and not (lake := find_lake(place, result)).partial:
+                # This is refused, which records the failure and fails the task.
+                with failure_as_build_failed(result):
+                    dr.publish_bundle(lake, result, planned["publish"], name=defined.bundle)
         return {
             "schedule": schedule,
             "invocation_id": result.invocation_id,

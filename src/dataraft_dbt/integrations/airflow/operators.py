@@ -27,7 +27,8 @@ class DataraftPublishOperator(BaseOperator):
 
     Args:
         models: As for `publish_bundle`: names, or names with contracts. By default, those marked.
-        target_path: The folder of dbt's artifacts. By default, that of `project_dir`.
+        target_path: The folder of dbt's artifacts, or a list of folders that make one build. By
+            default, that of `project_dir`.
         dbt_cloud_run_id: Instead of a folder: the output of a `DbtCloudRunJobOperator`.
         lake: A path, a URL or a `LakeConfig`. With neither this nor `lake_conn_id`, dbt's profile.
         business_date: By default, the logical date. An earlier one than the current release's is
@@ -37,6 +38,7 @@ class DataraftPublishOperator(BaseOperator):
 
     template_fields: Sequence[str] = (
         "models",
+        "select",
         "target_path",
         "project_dir",
         "profiles_dir",
@@ -58,7 +60,9 @@ class DataraftPublishOperator(BaseOperator):
         self,
         *,
         models: Mapping[str, Any] | Sequence[str] | None = None,
-        target_path: StrPath | None = None,
+        select: str | Sequence[str] | None = None,
+        partial: bool | None = None,
+        target_path: StrPath | list[StrPath] | None = None,
         project_dir: StrPath | None = None,
         profiles_dir: StrPath | None = None,
         target: str | None = None,
@@ -80,6 +84,7 @@ class DataraftPublishOperator(BaseOperator):
         super().__init__(**kwargs)
         self.outlets: list[Any] = [*self.outlets, RELEASES]
         self.models, self.bundle, self.layer = models, bundle, layer
+        self.select, self.is_partial = select, partial  # `partial` is a method of every operator
         self.target_path, self.project_dir = target_path, project_dir
         self.profiles_dir, self.target = profiles_dir, target
         self.dbt_cloud_run_id, self.dbt_cloud_conn_id = dbt_cloud_run_id, dbt_cloud_conn_id
@@ -103,6 +108,8 @@ class DataraftPublishOperator(BaseOperator):
                 lake,
                 replace(build, links=build.links | links),
                 self.models,
+                select=self.select,
+                partial=self.is_partial,
                 name=self.bundle,
                 layer=self.layer,
                 code_version=self.code_version,
@@ -126,12 +133,12 @@ class DataraftPublishOperator(BaseOperator):
 
         if self._is_cloud:
             return self._load_cloud_run()
-        if self.project_dir:
-            project = require_project(self.project_dir)
-            return load_build(find_target_path(project, self.target_path), project)
-        if not self.target_path:
+        if not (self.project_dir or self.target_path):
             raise dr.ConfigError("Give `project_dir`, `target_path` or `dbt_cloud_run_id`.")
-        return load_build(self.target_path)
+        project = require_project(self.project_dir) if self.project_dir else None
+        paths: list[Any] = self.target_path if isinstance(self.target_path, list) else [self.target_path]
+        folders = [find_target_path(project, path) if project else path for path in paths]
+        return load_build(folders, project, self.target)
 
     def _load_cloud_run(self) -> dr.BuildResult:
         if self.target_path:
@@ -142,10 +149,7 @@ class DataraftPublishOperator(BaseOperator):
             )
         cloud = cloud_account(self.dbt_cloud_conn_id, self.account_id)
         return cloud.build_result(
-            self.dbt_cloud_run_id,
-            step=self.step,
-            project_dir=self.project_dir,
-            models=self.models or (),
+            self.dbt_cloud_run_id, step=self.step, project_dir=self.project_dir
         )
 
 

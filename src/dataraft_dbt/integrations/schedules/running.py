@@ -11,9 +11,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.profiles import target_name
 from dataraft_dbt.dbt.project import StrPath
 from dataraft_dbt.dbt.run_results import RunResults
-from dataraft_dbt.dbt.runner import build
+from dataraft_dbt.dbt.runner import build, failure_as_build_failed
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.integrations.schedules.definitions import Definitions
 from dataraft_dbt.integrations.schedules.pipelines import run_pipelines
@@ -44,6 +45,7 @@ def run_schedule(
     backfill: bool = False,
     waive: Mapping[str, str] | None = None,
     idempotency_key: str | None = None,
+    partial: bool | None = None,
 ) -> BundleResult:
     """Run the pipelines that a schedule's sources map to, build, and publish one bundle.
 
@@ -70,11 +72,14 @@ def run_schedule(
         "backfill": backfill,
         "waive": waive,
         "idempotency_key": idempotency_key,
+        "partial": partial,
     }
     # What can be refused without the data is refused before hours of loading.
     if not isinstance(lake, Lake | LakeConfig):
+        # The lake is that of the build to come, whichever target the last build used.
+        coming = target_name(project, profiles_dir=profiles_dir, target=target)
         lake = LakeConfig.from_project(
-            project, target=target, profiles_dir=profiles_dir, location=lake
+            project, target=coming, profiles_dir=profiles_dir, location=lake
         )
     plan, manifest = make_plan(definitions, schedule, **dbt_options)
     items = [Item(model) for model in plan.publish]
@@ -90,7 +95,8 @@ def run_schedule(
     pipelines = run_pipelines(definitions, plan.pipelines, request.business_date)
     result = build_selection(project, plan.select, **dbt_options)
     result = replace(result, pipelines=pipelines, links={"schedule": schedule})
-    return publish_bundle(lake, result, plan.publish, name=plan.bundle, **options)
+    with failure_as_build_failed(result):
+        return publish_bundle(lake, result, plan.publish, name=plan.bundle, **options)
 
 
 def warn_of_unfilled_sources(plan: SchedulePlan) -> None:
@@ -104,7 +110,9 @@ def build_selection(project: Path, select: Sequence[str], **dbt_options: Any) ->
     # So would `buildable`, for those on sources. No test is lost, as all parents are selected.
     only_inside = "--indirect-selection=cautious"
     # One argument each: the system limits an argument's length far sooner than their number.
-    return build(project, args=[only_inside, "--select", *select], **dbt_options)
+    return build(
+        project, args=[only_inside, "--select", *select], stop_on_failure=False, **dbt_options
+    )
 
 
 def _refuse_an_earlier_date(given: Any, parsed: BuildResult, request: Request) -> None:

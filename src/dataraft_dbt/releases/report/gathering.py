@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from dataraft_dbt.checks.evidence import Sample
+from dataraft_dbt.lake.incidents import holds_of
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
 from dataraft_dbt.lake.sensitivity import showable_samples
 from dataraft_dbt.releases.overview import AssetStatus, list_assets
 
 # A prune has an entry for each release, which would crowd out all else; it shows on the release.
-_KINDS = (*RUN_KINDS, "rollback", "retire", "tag", "untag")
+_KINDS = (*RUN_KINDS, "held", "rollback", "retire", "tag", "untag")
 
 
 class Event(Struct, frozen=True, kw_only=True):
@@ -24,6 +25,8 @@ class Event(Struct, frozen=True, kw_only=True):
     run: Run | None
     tags: Sequence[str]
     is_pruned: bool
+    is_rolled_back: bool
+    exposures: Sequence[str]  # those that a hold or a rollback affects
     samples: Sequence[Sample]
 
 
@@ -46,13 +49,14 @@ class Asset(Struct, frozen=True, kw_only=True):
         return [event.run for event in (*self.recent, *self.earlier) if event.run]
 
     @property
-    def described(self) -> Run:
+    def described(self) -> Run | None:
         """The run whose contract and lineage are shown: the current release, else the last."""
-        return next((run for run in self.runs if run.id == self.state.release), self.runs[0])
+        current = (run for run in self.runs if run.id == self.state.release)
+        return next(current, self.runs[0] if self.runs else None)
 
     @property
     def is_stopped(self) -> bool:
-        return self.state.status in ("blocked", "error")
+        return self.state.status in ("blocked", "error", "held")
 
 
 def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
@@ -65,7 +69,10 @@ def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
     )
     shown = [entry for entries in recent.values() for entry in entries[:limit]]
     shown += [entry for entries in always.values() for entry in entries]
-    runs = ledger.runs(entry.run for entry in shown if entry.kind in RUN_KINDS)
+    runs = ledger.runs(entry.run for entry in shown if entry.kind in (*RUN_KINDS, "rollback"))
+    holds = holds_of(ledger, shown)
+    rollbacks = {entry.asset_key for entry in shown if entry.kind == "rollback"}
+    rolled_back = ledger.rolled_back(*rollbacks)
     pruned = ledger.pruned(runs)
     samples = showable_samples(ledger, runs.values()) if rows else {}
     tags = defaultdict(list)
@@ -75,11 +82,15 @@ def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
 
     def event(entry: Entry) -> Event:
         run = runs[entry.run] if entry.run and entry.kind in RUN_KINDS else None
+        restored = runs[entry.run or ""].provenance if entry.kind == "rollback" else None
+        affected = holds.get(entry) or restored
         return Event(
             entry=entry,
             run=run,
             tags=tags[run.id] if run else (),
             is_pruned=entry.kind == "published" and entry.run in pruned,
+            is_rolled_back=entry.kind == "published" and entry.run in rolled_back,
+            exposures=affected.exposures if affected else (),
             samples=samples.get(run.id, ()) if run else (),
         )
 

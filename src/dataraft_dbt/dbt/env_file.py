@@ -1,0 +1,98 @@
+"""The environment as dbt sees it. From 1.12 on, dbt adds the variables in a `.env` file."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from dataraft_dbt.errors import ConfigError
+
+FILE_NAME = ".env"
+READING_VERSIONS = ("2", "1.12")  # each reads the file in its own way
+
+# dbt 2's lines. A value is a run of quoted and unquoted pieces.
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
+_BARE = r"""\\.|[^\s'"\\]"""
+_PIECE = rf"{_QUOTED}|(?:{_BARE})+"
+_LINE = re.compile(
+    r"(?:\s|#[^\n]*\n)*(?:export[ \t]+)?(?P<name>[A-Za-z_][\w.]*)[ \t]*=[ \t]*"
+    rf"(?P<value>(?!#)(?:{_QUOTED}|{_BARE})*|)[ \t]*(?:#[^\n]*)?(?:\n|\Z)",
+    re.DOTALL,
+)
+
+
+def major_minor(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d{1,6}", version)[:2])
+
+
+def dbt_environ(folder: Path, version: str | None, given: Mapping[str, str]) -> dict[str, str]:
+    """What dbt has when it is started in `folder` with `given`. By default, the installed dbt."""
+    environ = dict(given)
+    nearest = next((f for f in (folder, *folder.parents) if os.path.isfile(f / FILE_NAME)), None)  # noqa: PTH113
+    if nearest is None:
+        return environ
+    release = major_minor(version or _installed_version())
+    if release >= (2,):
+        if nearest == folder:
+            _add_as_dbt_2(_text(folder / FILE_NAME), environ)
+    elif release >= (1, 12):
+        _add_as_dbt_1(_text(nearest / FILE_NAME), environ)
+    return environ
+
+
+def _installed_version() -> str:
+    from importlib.metadata import distributions
+
+    found = (one.version for name in ("dbt-core", "dbt") for one in distributions(name=name))
+    return next(found, "2")  # only dbt 2 is installed apart from Python
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except (OSError, UnicodeError):
+        raise ConfigError(f"Can't read {path}, which dbt reads too. Save it as UTF-8.") from None
+
+
+def _add_as_dbt_1(text: str, environ: dict[str, str]) -> None:
+    """python-dotenv's own loader would take `${NAME}` from this process, and not from `environ`."""
+    from io import StringIO
+
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    values: dict[str, str] = {}
+    for line in parse_stream(StringIO(text)):
+        if line.key and line.value is not None:
+            known = values | environ
+            values[line.key] = "".join(part.resolve(known) for part in parse_variables(line.value))
+    environ.update(values | environ)
+
+
+def _add_as_dbt_2(text: str, environ: dict[str, str]) -> None:
+    """A name's first value counts, `$NAME` needs no braces, and a faulty line ends the file."""
+    text, at = text.removeprefix("\ufeff"), 0
+    while line := _LINE.match(text, at):
+        pieces = [_unquoted(piece, environ) for piece in re.findall(_PIECE, line["value"], re.S)]
+        if None in pieces:
+            return
+        environ.setdefault(line["name"], "".join(filter(None, pieces)))
+        at = line.end()
+
+
+def _unquoted(piece: str, environ: Mapping[str, str]) -> str | None:
+    """None if it holds an escape that dbt 2 doesn't know."""
+    if piece.startswith("'"):
+        return piece[1:-1]
+    piece = piece[1:-1] if piece.startswith('"') else piece
+    if not set(re.findall(r"\\(.)", piece, re.S)) <= set("\\'\"$ n"):
+        return None
+
+    def meaning(found: re.Match[str]) -> str:
+        if found["escaped"]:
+            return found["escaped"].replace("n", "\n")
+        return environ.get(found["braced"] or found["bare"] or "", "")
+
+    return re.sub(r"\\(?P<escaped>.)|\$\{(?P<braced>[^}]*)\}|\$(?P<bare>[^\W_]*)", meaning, piece)

@@ -1,0 +1,60 @@
+"""Calling the notifiers: the caller's own, then those in the lake's settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from dataraft_dbt.errors import DataraftError
+from dataraft_dbt.lake.config import LakeConfig, Notice
+from dataraft_dbt.lake.draft import Draft
+from dataraft_dbt.lake.incidents import Incident
+from dataraft_dbt.lake.lake import log, opened
+from dataraft_dbt.notifiers.outcomes import Notifier, Outcome, runs_of
+
+
+def tell(outcome: Outcome, config: LakeConfig, own: Callable[[Any], object] | None = None) -> None:
+    """Call this with the lake released. A notifier that raises changes nothing."""
+    if isinstance(outcome, Incident) and not isinstance(own, Notifier):
+        own = None  # a plain callback expects the result of a publication
+    configured = [Notifier(notice.on, partial(_announce, notice)) for notice in config.notify]
+    notifiers: list[Callable[[Any], object]] = [own, *configured] if own else [*configured]
+    for notify in notifiers:
+        try:
+            notify(outcome)
+        except Exception as error:
+            # Another library's message may hold a URL that is a secret, or data.
+            cause = str(error) if isinstance(error, DataraftError) else type(error).__name__
+            _record_failure(outcome, f"a notification failed: {cause}")
+
+
+def _announce(notice: Notice, outcome: Outcome) -> None:
+    # Imported here, so that a publication that tells no one loads no HTTP or TLS.
+    from dataraft_dbt.notifiers.lineage import openlineage
+    from dataraft_dbt.notifiers.messages import slack, webhook
+
+    if notice.webhook is not None:
+        webhook(notice.webhook)(outcome)
+    elif notice.slack is not None:
+        slack(notice.slack)(outcome)
+    else:
+        openlineage(notice.openlineage)(outcome)
+
+
+def _record_failure(outcome: Outcome, problem: str) -> None:
+    log.warning("The outcome stands, but %s", problem)
+    if not (runs := runs_of(outcome)):
+        return
+
+    def compose(draft: Draft) -> None:
+        for run in runs:
+            draft.add_event("notify_failed", run.id, problem)
+
+    for run in runs:
+        run.problems.append(problem)
+    try:
+        with opened(runs[0].lake, write=True) as lake:
+            lake.write([], compose)
+    except DataraftError as error:
+        log.warning("That could not be recorded: %s", error)
