@@ -14,7 +14,7 @@ FILES = {
     "models/lines.sql": TABLE + "select 1 as order_id, 1 as line",
     "models/odd.sql": TABLE
     + """select range as id, range as parent, true as flag, 'a' collate nocase as letter,
-    {'zip': 'a'} as address, '1' as code from range(9)""",
+    {'zip': 'a'} as address, '1' as code, 'it''s' as said from range(9)""",
     "models/properties.yml": """
 models:
   - name: orders
@@ -38,6 +38,7 @@ models:
       - {name: flag, data_tests: [{accepted_values: {arguments: {values: [t]}}}]}
       - {name: letter, data_tests: [{accepted_values: {arguments: {values: [A]}}}]}
       - {name: code, data_tests: [{accepted_values: {arguments: {values: [1, 2]}}}]}
+      - {name: said, data_tests: [{accepted_values: {arguments: {values: ["it''s"]}}}]}
       - {name: address.zip, data_tests: [not_null]}
       - {name: id || code, data_tests: [unique, not_null]}
       - {name: absent, data_type: int}
@@ -90,7 +91,8 @@ def test_what_means_something_else_to_dbt_is_named_and_not_adopted(drafted):
     assert contract.columns["id"] == dr.Column(type="integer", nullable=True, unique=True)
     assert contract.columns["parent"].references == "odd.id"
     assert contract.columns["code"].values == (1, 2)
-    assert list(contract.columns)[6:] == ["absent"]
+    assert contract.columns["said"].values == ("it's",)
+    assert list(contract.columns)[7:] == ["absent"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt import nodes
+from dataraft_dbt.dbt.sensitivity import MetaMarks
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 
 
@@ -71,6 +72,6 @@ def test_a_wrong_marking_is_an_error_that_names_the_node(node, value, advice):
 def test_owners_sensitive_columns_and_exposures_are_read_not_guessed(built, node):
     owners = [nodes.owner(built.manifest, node(model)) for model in ("orders", "report", "fct")]
     assert owners == ["finance@example.com", "bi@example.com", None]
-    assert nodes.sensitive_columns(node("orders")) == {"status"}
+    assert MetaMarks(built.manifest).of(node("orders")).names == {"status"}
     assert nodes.downstream_exposures(built.manifest, node("people")) == ["board"]
     assert nodes.downstream_exposures(built.manifest, node("fct")) == []

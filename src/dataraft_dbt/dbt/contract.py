@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from dataraft_dbt.contracts.model import Column, Contract, DbtTest, Rows, Rule
+from dataraft_dbt.contracts.sensitivity import says_sensitive
 from dataraft_dbt.dbt.macros import jinja_words
 from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
-from dataraft_dbt.dbt.nodes import label_tests, owner, sensitive_columns, tests_of
+from dataraft_dbt.dbt.nodes import label_tests, owner, tests_of
 from dataraft_dbt.dbt.relations import relation_of, stored_name
 from dataraft_dbt.dbt.run_results import NodeResult
 from dataraft_dbt.errors import ContractError
@@ -32,7 +33,6 @@ def dbt_contract(
         for name in names
     }
     key = next((names for constraint, names in constraints if constraint.type == "primary_key"), ())
-    hidden = sensitive_columns(node)
     columns, rules = {}, []
     for name, column in node.columns.items():
         kind, is_known = declared_type(column.data_type, manifest.adapter)
@@ -43,7 +43,7 @@ def dbt_contract(
             type=kind,
             nullable=folded(plain_name(name)) not in required,
             required=is_promised,
-            sensitive=name in hidden,
+            sensitive=bool(says_sensitive(column.meta)),
         )
         if not is_known:
             note = _only_ddl(node, f"only the database knows the type {column.data_type!r}")

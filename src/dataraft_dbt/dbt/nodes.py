@@ -108,15 +108,6 @@ def marked_nodes(manifest: Manifest) -> list[Node]:
     return sorted(marked, key=lambda node: node.unique_id)
 
 
-def sensitive_columns(node: Node) -> set[str]:
-    """The columns whose `meta.sensitive` is anything but a plain no."""
-    return {
-        column.name or name
-        for name, column in node.columns.items()
-        if str(column.meta.get("sensitive")).lower() not in ("none", "false", "no", "off", "0")
-    }
-
-
 def owner(manifest: Manifest, node: Node) -> str | None:
     """`meta.owner`, else the owner of the node's group: the email if there is one."""
     found = node.meta.get("owner")

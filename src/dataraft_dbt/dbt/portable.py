@@ -9,17 +9,18 @@ from dataraft_dbt.contracts.model import Column, Contract, Reference, Rows, Rule
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.contract import declared_constraints, declared_type, is_plain, plain_name
 from dataraft_dbt.dbt.manifest import Manifest, Node
+from dataraft_dbt.dbt.sensitivity import MetaMarks
 from dataraft_dbt.sql.text import folded
 
 
 def portable_contract(manifest: Manifest, node: Node) -> Contract:
     """A test or constraint that has no native form becomes an `unsupported` rule."""
-    hidden = nodes.sensitive_columns(node)
+    marks = MetaMarks(manifest).of(node)
     columns: dict[str, dict[str, Any]] = {
         folded(plain_name(name)): {
             "type": declared_type(column.data_type, manifest.adapter)[0],
             "nullable": True,
-            "sensitive": name in hidden,
+            "sensitive": marks.covers(name),
             "description": (column.description or "").strip() or None,
         }
         for name, column in node.columns.items()
@@ -87,7 +88,9 @@ def _test_settings(manifest: Manifest, node: Node, test: Node) -> dict[str, Any]
         is_literal = all(value is not None and "{{" not in str(value) for value in values)
         if arguments.get("quote") is False:  # then dbt takes each value as SQL
             is_literal &= all(re.fullmatch(r"-?[\d.]+|True|False", str(value)) for value in values)
-        return {"values": values} if is_literal else None
+        # dbt puts a value between quotes as it is, so users double the quotes within it.
+        meant = [value.replace("''", "'") if isinstance(value, str) else value for value in values]
+        return {"values": meant} if is_literal else None
     parents = [key for key in test.depends_on.nodes if key != node.unique_id] or [node.unique_id]
     target = plain_name(str(arguments.get("field")))
     if (
