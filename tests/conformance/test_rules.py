@@ -256,7 +256,6 @@ FAILING_ON_DUCKDB = {
     "try_cast(n as int) in (12, 7, 2) and try_cast(s as int) is null": 0,
     "cast(f as varchar) in ('2.5', 'nan', '100.0')": 0,
     "cast(f / 1e7 as varchar) in ('2.5e-07', 'nan', '1e-05')": 0,
-    "cast(r as varchar) = '0.1'": 2,
     "cast(ts as varchar) in ('2024-01-07 23:30:00', '2024-02-01 00:10:00.5')": 1,
     "hour(ts) = 23 and minute(ts) = 30": 2,
     "quarter(dt) = 1": 1,

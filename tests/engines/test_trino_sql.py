@@ -1,4 +1,4 @@
-"""Patterns, rule SQL and nested rules give on Trino what they give on DuckDB."""
+"""Patterns and nested rules give on Trino what they give on DuckDB."""
 
 import random
 
@@ -13,29 +13,6 @@ from dataraft_dbt.contracts.model import ITEMS, VALUES
 from dataraft_dbt.sql.text import literal
 
 pytestmark = pytest.mark.xdist_group("trino")
-
-ROWS = """(select i, cast(f as double) as f, cast(d as decimal(9,2)) as d, s, l,
-  cast(day as date) as day from (values
-  (7, '2.5', 1.25, 'ab-12', array[1, 2], '2025-03-01'),
-  (-7, 'NaN', -0.5, 'B\\_c', array[3], '2024-02-29'),
-  (0, '-Infinity', 0, '', array[2, 2], '2025-12-31'),
-  (2, '-0.125', 3.01, 'É 1,2', null, null),
-  (null, null, null, null, null, null)) as v(i, f, d, s, l, day))"""
-ON_EACH_ROW = r"""
-isnan(f); isinf(f); isfinite(f); f > 1; f <= f; f = f; f <> 2.5; f between 0 and f; 1 < f * 2; i / 2
-7 / i > 3; i // 2; d // 2; i % 2; (i > 0) is true; (i > 0) is not false; d > '1.2'; i in ('7', '2')
-s like 'B\_c'; s ilike 'b%'; ends_with(s, '12'); starts_with(s, 'B'); contains(s, '-'); len(s)
-len(l); contains(l, 2); l[2]; l[-1]; split_part(s, '-', 2); left(s, -1); right(s, 9); right(s, 2)
-regexp_matches(s, 'AB', 'i'); regexp_matches(s, '\_', 'l'); regexp_full_match(s, '\w+-\d+')
-s not similar to '.*\d'; regexp_extract(s, '(\w+)-(\d+)', 2); regexp_extract_all(s, '\d')
-regexp_replace(s, '(\d)', '<\1$1>', 'g'); regexp_replace(s, '\W', ''); regexp_split_to_array(s, '-')
-day + 1; day - date '2025-01-01'; day >= '2025-03-01'; day + interval 1 hour; concat(s, i)
-cast('2025-01-01 00:00:00.000001' as timestamp); try_cast(right(s, 2) as int); greatest(i, 1)
-"""
-ON_ALL_ROWS = """
-median(i); avg(d); count_if(i > 0); sum(i > 0); max(f); min(f); count(distinct s)
-(select count(*) from (select i > 0 as up, count(*) as n from {{ this }} group by all having n > 1))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -70,16 +47,6 @@ def test_random_patterns_match_the_same_texts(differences, trino_server):
             f"{use}(s, {p})" for p in patterns for use in ("regexp_matches", "regexp_full_match")
         ]
         assert differences(uses, table, "ready.texts") == {}
-
-
-@pytest.mark.parametrize("rules", [ON_EACH_ROW, ON_ALL_ROWS], ids=["rows", "aggregates"])
-def test_rule_sql_gives_the_same_values(differences, rules):
-    assert differences(rules.strip().replace("\n", "; ").split("; "), ROWS) == {}
-
-
-def test_a_pattern_from_the_data_is_refused_by_name(differences):
-    with pytest.raises(dr.ContractError, match="computed from the data"):
-        differences(["regexp_matches(s, s)"], ROWS)
 
 
 def test_rules_inside_nested_values_and_with_huge_bounds_count_the_same(trino_warehouse, shop):

@@ -3,9 +3,9 @@
 import secrets
 
 import pytest
-import sqlglot
 from support.dbt_project import DbtProject
 from support.postgres_server import PostgresServer, binaries
+from support.spelling import spelled_for
 from support.warehouse import MODELS, Warehouse
 
 import dataraft_dbt as dr
@@ -33,8 +33,7 @@ class PostgresWarehouse(Warehouse):
         from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 
         select = f"select * from {select}" if select.startswith("(values") else select
-        tree = sqlglot.parse_one(select, read="duckdb")
-        return self.put_as_written(PostgresDialect().render(tree, "duckdb"), model)
+        return self.put_as_written(spelled_for(PostgresDialect(), select), model)
 
     def put_as_written(self, select, model="orders"):
         table = f"{self.schema}.{model}"

@@ -3,8 +3,8 @@
 import secrets
 
 import pytest
-import sqlglot
 from support.dbt_project import DbtProject
+from support.spelling import spelled_for
 from support.trino_server import TrinoServer, is_installed
 from support.warehouse import MODELS, Warehouse
 
@@ -30,9 +30,7 @@ class TrinoWarehouse(Warehouse):
         from dataraft_dbt.engines.trino.dialect import TrinoDialect
 
         select = f"select * from {select}" if select.startswith("(values") else select
-        return self.put_as_written(
-            TrinoDialect().render(sqlglot.parse_one(select, read="duckdb"), "duckdb"), model
-        )
+        return self.put_as_written(spelled_for(TrinoDialect(), select), model)
 
     def put_as_written(self, select, model="orders"):
         self.sql(f"create or replace table {self.schema}.{model} as {select}")

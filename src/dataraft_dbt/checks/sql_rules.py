@@ -8,7 +8,7 @@ from dataraft_dbt.checks.drift import NOTHING_EARLIER, as_fraction, moved
 from dataraft_dbt.checks.literals import exact
 from dataraft_dbt.checks.probe import Finding, Probe, counted, row_probe
 from dataraft_dbt.checks.subject import Readable, Subject
-from dataraft_dbt.contracts.model import Rule, Value, to_data
+from dataraft_dbt.contracts.model import GeneratedSql, Rule, Value, to_data
 from dataraft_dbt.errors import ContractError
 
 if TYPE_CHECKING:
@@ -92,10 +92,11 @@ def _bind(subject: Subject, rule: Rule, this: Readable) -> Bound:
     from dataraft_dbt.checks.user_sql import bind
     from dataraft_dbt.contracts.rule_sql import SHAPES
 
+    ours = rule._code.sql if isinstance(rule._code, GeneratedSql) else None
     return bind(
-        getattr(rule, rule.kind),
+        ours or getattr(rule, rule.kind),
         SHAPES[rule.kind],
-        written_in=subject.written_in,
+        written_in="duckdb" if ours else subject.written_in,
         dialect=subject.dialect,
         this=this,
         asset=subject.asset,

@@ -6,21 +6,22 @@ from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlglot import exp
+from sqlglot import TokenType, exp, tokenize
 
 from dataraft_dbt.checks.probe import Probe
 from dataraft_dbt.checks.query_samples import may_carry
 from dataraft_dbt.checks.subject import Readable
-from dataraft_dbt.contracts.rule_sql import THIS, Shape, parse_rule
+from dataraft_dbt.contracts.rule_sql import THIS, RuleSql, Shape, parse_rule
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.text import folded, literal, quote
 
 # Engines take these for functions when no column has the name, so a missing column would pass.
 _BARE_FUNCTIONS = frozenset(
     "user current_user current_role session_user current_schema current_catalog current_date "  # noqa: SIM905
     "current_time current_timestamp localtime localtimestamp".split()
 )
+_NOT_COLUMNS = (exp.DataType, exp.Anonymous, exp.Collate)
 
 
 class Bound(Struct, frozen=True, kw_only=True):
@@ -62,27 +63,14 @@ def bind(
     rule = parse_rule(text, written_in, shape)
     tables = {name: this if of == THIS else asset(of) for name, of in rule.tables.items()}
     read = (this, *(table for table in tables.values() if table is not this))
-    # Names are matched without regard to case on every engine, so each gets one spelling.
-    spelling = {f.name.lower(): f.name for table in reversed(read) for f in table.fields}
-    tree = rule.tree.copy()
-    _require_known_columns(tree, this, spelling)
-    named = [this.find(name.name) for name in tree.find_all(exp.Identifier, bfs=False)]
-    for table in tree.find_all(exp.Table):
-        if table.name in tables and not table.alias:
-            table.set("alias", exp.TableAlias(this=exp.to_identifier(table.name)))
-    for name in tree.find_all(exp.Identifier):
-        if isinstance(name.parent, exp.Table) and name.name in tables:
-            name.set("this", f"{name.name}_rows")
-            name.set("quoted", True)
-        elif not isinstance(name.parent, exp.DataType | exp.Anonymous | exp.Collate):
-            name.set("this", spelling.get(name.name.lower(), name.name))
-            name.set("quoted", name.quoted or name.name.lower() in spelling)
-    types = {f.name: f.data_type for table in reversed(read) for f in table.fields}
-    for column in tree.find_all(exp.Column):
-        column.meta["type"] = types.get(column.name)  # some translations depend on it
-    sql = dialect.render(tree, written_in)
-    for stand_in, target in tables.items():
-        sql = sql.replace(quote(f"{stand_in}_rows"), _respelled(target, spelling))
+    named = [this.find(name.name) for name in rule.tree.find_all(exp.Identifier, bfs=False)]
+    if written_in == dialect.name:
+        sql = _as_written(rule, dialect, tables, read)
+    else:
+        from dataraft_dbt.engines.translation.queries import translate
+
+        stored = {name: (table.table, table.fields) for name, table in tables.items()}
+        sql = translate(rule.text, written_in, dialect, this.fields, stored)
     return Bound(
         sql=sql,
         tree=rule.tree,
@@ -92,10 +80,47 @@ def bind(
     )
 
 
+def _as_written(
+    rule: RuleSql, dialect: Dialect, tables: dict[str, Readable], read: tuple[Readable, ...]
+) -> str:
+    """The user's own text, with the tables put in."""
+    # Names are matched without regard to case on every engine, so each gets one spelling.
+    spelling = {folded(f.name): f.name for table in reversed(read) for f in table.fields}
+    _require_known_columns(rule.tree, read[0], spelling)
+    edits = {}
+    for node in rule.tree.find_all(exp.Identifier, exp.Literal):
+        parent, name, new = node.parent, node.name, None
+        if isinstance(node, exp.Literal):
+            if _is_pattern(node) and (pattern := dialect.own_pattern(name)) != name:
+                new = literal(pattern)
+        elif isinstance(parent, exp.Table) and name in tables:
+            new = _respelled(tables[name], spelling) + f" as {name}" * (not parent.alias)
+        elif folded(name) in spelling and not isinstance(parent, _NOT_COLUMNS):
+            new = quote(spelling[folded(name)])
+        if new and "start" in node.meta:
+            edits[node.meta["start"], node.meta["end"] + 1] = new
+    # A semicolon or a comment at its end would cut short the statement that it becomes part of.
+    tokens = tokenize(rule.text, read=dialect.name)
+    tokens = [token for token in tokens if token.token_type != TokenType.SEMICOLON]
+    pieces, done = [], tokens[0].start
+    for (start, end), new in sorted(edits.items()):
+        pieces += [rule.text[done:start], new]
+        done = end
+    return "".join(pieces) + rule.text[done : tokens[-1].end + 1]
+
+
+def _is_pattern(node: exp.Literal) -> bool:
+    call = node.parent
+    if not call or node.arg_key != "expression" or not call.key.startswith(("regexp", "similar")):
+        return False
+    options = (call.text(key) for key in ("flag", "options", "modifiers", "parameters"))
+    return node.is_string and "l" not in "".join(options)
+
+
 def _require_known_columns(tree: exp.Expression, this: Readable, spelling: dict[str, str]) -> None:
-    aliases = {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
+    aliases = {folded(alias.alias) for alias in tree.find_all(exp.Alias)}
     for column in tree.find_all(exp.Column):
-        name = column.name.lower()
+        name = folded(column.name)
         is_bare = name in _BARE_FUNCTIONS and not column.table
         if is_bare and name not in spelling and name not in aliases:
             if name == "user" or column.this.quoted:
@@ -105,7 +130,7 @@ def _require_known_columns(tree: exp.Expression, this: Readable, spelling: dict[
 
 
 def _respelled(table: Readable, spelling: dict[str, str]) -> str:
-    if all(spelling[field.name.lower()] == field.name for field in table.fields):
+    if all(spelling[folded(field.name)] == field.name for field in table.fields):
         return table.table
-    columns = [f"{quote(f.name)} as {quote(spelling[f.name.lower()])}" for f in table.fields]
+    columns = [f"{quote(f.name)} as {quote(spelling[folded(f.name)])}" for f in table.fields]
     return f"(select {', '.join(columns)} from {table.table} as t)"

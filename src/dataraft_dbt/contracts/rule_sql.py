@@ -32,8 +32,9 @@ _OUTSIDE = re.compile(
 
 
 class RuleSql(Struct, frozen=True):
-    """`tree` names a stand-in table for each of `tables`: THIS, or an asset's name."""
+    """`text` and its `tree` name a stand-in for each of `tables`: THIS, or an asset's name."""
 
+    text: str
     tree: exp.Expression
     tables: dict[str, str]
 
@@ -57,7 +58,7 @@ def parse_rule(text: str, dialect: str, shape: Shape) -> RuleSql:
     if not is_query and isinstance(tree, exp.Alias | exp.Star):
         raise ContractError("the SQL must be one expression, such as `amount >= 0`.")
     _require_reading_only(tree, tables)
-    return RuleSql(tree, tables)
+    return RuleSql(text, tree, tables)
 
 
 def parse_sql(text: str, dialect: str) -> exp.Expression:

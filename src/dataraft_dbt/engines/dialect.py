@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.types import INTEGERS, TIMESTAMPS, DataType
 
 if TYPE_CHECKING:
-    from sqlglot import exp
+    from dataraft_dbt.engines.translation.values import Signature, Spelling
 
 
 EQUAL_IS_IDENTICAL = INTEGERS | TIMESTAMPS | {"decimal", "boolean", "date", "time", "uuid", "blob"}
@@ -86,14 +85,10 @@ class Dialect(ABC):
         """A type that isn't nested, for a cast."""
         return "double precision" if kind.name == "double" else str(kind)
 
-    def render(self, tree: exp.Expression, written_in: str) -> str:
-        """A user's SQL, in this dialect. The tree is the caller's copy, and may be changed."""
-        from sqlglot import ErrorLevel
-        from sqlglot.errors import SqlglotError
+    @abstractmethod
+    def spellings(self) -> Mapping[Signature, Spelling]:
+        """The constructs of translated rule SQL that this engine spells otherwise, or lacks."""
 
-        try:
-            return tree.sql(self.name, unsupported_level=ErrorLevel.RAISE, comments=False)
-        except (SqlglotError, RecursionError) as error:
-            raise ContractError(
-                f"the SQL has no translation from {written_in} to {self.name}: {error}. Rewrite it."
-            ) from None
+    def own_pattern(self, pattern: str) -> str:
+        """A pattern in SQL that was written for this engine, as it is best run."""
+        return pattern

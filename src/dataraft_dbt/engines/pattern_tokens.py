@@ -9,11 +9,11 @@ from __future__ import annotations
 import functools
 import re
 import secrets
-import threading
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import literal
 
@@ -22,8 +22,6 @@ Place = Literal["start", "end", "line_start", "line_end", "boundary", "no_bounda
 LAST_CODE_POINT = 0x10FFFF
 MAX_NESTING = 100
 _LAST_FOLDED_TO_LATIN = 0x212B  # the angstrom sign
-_OPENING = threading.Lock()
-_opened: list[Any] = []
 
 
 class Chars(Struct, frozen=True):
@@ -84,12 +82,29 @@ _LINE_ANCHORS: dict[str, Place] = {**_ANCHORS, "^": "line_start", "$": "line_end
 _REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 
+def with_branches_apart(pattern: str) -> str:
+    """The same pattern, safe from a fault in DuckDB's RE2.
+
+    It merges alternatives of one character into a class, and loses the `A` of `a|[aA]` on the way.
+    An alternative that ends in an empty repeat is not merged.
+    """
+    return _TOKEN.sub(lambda token: r"(?:\C{0})|" if token[0] == "|" else token[0], pattern)
+
+
 @functools.lru_cache(maxsize=1024)
 def parse_pattern(pattern: str) -> Group:
     """Raises `ContractError` for whatever RE2 rejects."""
     _ask_re2("select regexp_matches('', $pattern)", pattern)
     tokens = list(_TOKEN.finditer(pattern))[::-1]
     return _group(tokens, frozenset(), 0, captures=False)
+
+
+def can_be_empty(node: Node) -> bool:
+    if isinstance(node, Group):
+        return any(all(map(can_be_empty, branch)) for branch in node.branches)
+    if isinstance(node, Repeat):
+        return not node.least or can_be_empty(node.item)
+    return isinstance(node, Anchor)
 
 
 def _group(tokens: list[re.Match[str]], flags: frozenset[str], depth: int, captures: bool) -> Group:
@@ -151,8 +166,7 @@ def _ask_re2(sql: str, pattern: str) -> list[Any]:
     import duckdb
 
     try:
-        with _database().cursor() as cursor:
-            return list(cursor.execute(sql.replace("$pattern", literal(pattern))).fetchall())
+        return ask_duckdb(sql.replace("$pattern", literal(pattern)))
     except duckdb.Error as error:
         cause = str(error).partition("Error: ")[2].splitlines()[0]
         raise ContractError(f"{pattern[:200]!r} is not an RE2 pattern: {cause}. Fix it.") from None
@@ -162,19 +176,9 @@ def _ask_re2(sql: str, pattern: str) -> list[Any]:
 def _alphabet(last: int) -> str:
     """A table of the characters up to `last`, in order, on either side of the surrogates."""
     name = f"alphabet_{secrets.token_hex(4)}"  # two threads may get here at once
-    with _database().cursor() as cursor:
-        cursor.execute(
-            f"create table {name} as select string_agg(chr(range::int), '') as letters "
-            f"from range({last + 1}) where range not between {0xD800} and {0xDFFF} "
-            f"group by range < {0xD800}"
-        )
+    ask_duckdb(
+        f"create table {name} as select string_agg(chr(range::int), '') as letters "
+        f"from range({last + 1}) where range not between {0xD800} and {0xDFFF} "
+        f"group by range < {0xD800}"
+    )
     return name
-
-
-def _database() -> Any:
-    import duckdb
-
-    with _OPENING:
-        if not _opened:
-            _opened.append(duckdb.connect(config={"threads": 1}))
-    return _opened[0]

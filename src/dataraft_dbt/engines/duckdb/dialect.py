@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.pattern_tokens import with_branches_apart
+from dataraft_dbt.engines.translation.values import Signature, Spelling, table
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.text import literal
 from dataraft_dbt.sql.types import FLOATS, DataType
 
 _SHORT_LIST = 32
+_SPELLINGS = table({"//(int, int)": "{0} // {1}", "strlen(text)": "strlen({0})"})
 
 
 class DuckDbDialect(Dialect):
     name = "duckdb"
 
     def search(self, text: str, pattern: str) -> str:
-        return f"regexp_matches({text}, {literal(to_re2(pattern))})"
+        return f"regexp_matches({text}, {literal(self.own_pattern(to_re2(pattern)))})"
+
+    def own_pattern(self, pattern: str) -> str:
+        return with_branches_apart(pattern)
+
+    def spellings(self) -> Mapping[Signature, Spelling]:
+        return _SPELLINGS
 
     def is_nan(self, number: str) -> str:
         return f"isnan({number})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL, Dialect
@@ -12,7 +12,7 @@ from dataraft_dbt.sql.text import literal
 from dataraft_dbt.sql.types import FLOATS, DataType
 
 if TYPE_CHECKING:
-    from sqlglot import exp
+    from dataraft_dbt.engines.translation.values import Signature, Spelling
 
 _CAN_BE_GROUPED = EQUAL_IS_IDENTICAL | FLOATS | {"interval", "timetz", "jsonb"}
 _CACHED_PATTERNS = 32
@@ -52,7 +52,7 @@ class PostgresDialect(Dialect):
     def type_name(self, kind: DataType) -> str:
         return spelled(kind)
 
-    def render(self, tree: exp.Expression, written_in: str) -> str:
-        from dataraft_dbt.engines.postgres.rule_sql import translated
+    def spellings(self) -> Mapping[Signature, Spelling]:
+        from dataraft_dbt.engines.postgres.rule_sql import SPELLINGS
 
-        return super().render(tree if written_in == self.name else translated(tree), written_in)
+        return SPELLINGS

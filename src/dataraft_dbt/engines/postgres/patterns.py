@@ -7,7 +7,15 @@ from itertools import combinations, takewhile
 
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.pattern_tokens import Anchor, Chars, Group, Node, Repeat, parse_pattern
+from dataraft_dbt.engines.pattern_tokens import (
+    Anchor,
+    Chars,
+    Group,
+    Node,
+    Repeat,
+    can_be_empty,
+    parse_pattern,
+)
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.patterns import to_re2
 
@@ -32,7 +40,7 @@ def for_extracting(pattern: str, *, may_be_empty: bool = True) -> str:
     """Matches the same part of a text, with the same groups."""
     tree = parse_pattern(to_re2(pattern))
     _require_one_reading(tree, [])
-    if not may_be_empty and _can_be_empty(tree):
+    if not may_be_empty and can_be_empty(tree):
         raise _lacking("a way to match no characters")
     return _spelled(tree, captures=True)
 
@@ -134,14 +142,6 @@ def _leading(nodes: Sequence[Node]) -> list[Chars]:
         if all(firsts):
             return [*found, Chars(tuple(sorted(r for first in firsts for r in first[0].ranges)))]
     return found
-
-
-def _can_be_empty(node: Node) -> bool:
-    if isinstance(node, Group):
-        return any(all(map(_can_be_empty, branch)) for branch in node.branches)
-    if isinstance(node, Repeat):
-        return not node.least or _can_be_empty(node.item)
-    return isinstance(node, Anchor)
 
 
 def _holds_a_capture(node: Node) -> bool:

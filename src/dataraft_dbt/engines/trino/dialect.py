@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL, Dialect
@@ -12,7 +13,7 @@ from dataraft_dbt.sql.text import literal
 from dataraft_dbt.sql.types import FLOATS, DataType
 
 if TYPE_CHECKING:
-    from sqlglot import exp
+    from dataraft_dbt.engines.translation.values import Signature, Spelling
 
 _MAX_DIGITS = 38
 
@@ -62,10 +63,10 @@ class TrinoDialect(Dialect):
     def type_name(self, kind: DataType) -> str:
         return spelled(kind)
 
-    def render(self, tree: exp.Expression, written_in: str) -> str:
-        from dataraft_dbt.engines.trino.rule_sql import translated
+    def spellings(self) -> Mapping[Signature, Spelling]:
+        from dataraft_dbt.engines.trino.rule_sql import SPELLINGS
 
-        return super().render(tree if written_in == self.name else translated(tree), written_in)
+        return SPELLINGS
 
     def _json(self, value: str, kind: DataType) -> str:
         if any(leaf.name == "blob" for leaf in kind.leaves()):

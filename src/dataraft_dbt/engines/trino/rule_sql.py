@@ -1,213 +1,135 @@
-"""What sqlglot leaves to do, for a rule's SQL to mean on Trino what it means on DuckDB."""
+"""The constructs of rule SQL that Trino spells in its own way.
+
+An interval is its number of microseconds here, since Trino's own stop at milliseconds.
+"""
 
 from __future__ import annotations
 
 import re
-from functools import partial
-from typing import Any
 
-from sqlglot import exp
-
-from dataraft_dbt.engines.inference import type_of
-from dataraft_dbt.engines.rewriting import (
-    Rewrites,
-    constant,
-    filled,
-    name_of_date,
-    re2_pattern,
-    regex_options,
-    rewritten,
-    substring,
-)
-from dataraft_dbt.engines.trino.casts import cast
+from dataraft_dbt.engines.pattern_tokens import can_be_empty, parse_pattern
+from dataraft_dbt.engines.translation.calls import Call
+from dataraft_dbt.engines.translation.texts import re2_pattern
+from dataraft_dbt.engines.translation.values import Means, Unlisted, table
 from dataraft_dbt.engines.trino.patterns import to_java
-from dataraft_dbt.engines.trino.types import spelled
-from dataraft_dbt.sql.types import FLOATS, INTEGERS, NUMBERS, TEXTS, DataType
+from dataraft_dbt.sql.patterns import to_re2
+from dataraft_dbt.sql.text import literal
 
-_sql = partial(filled, "trino")
-_date_name = partial(name_of_date, function="date_format", day="%W", month="%M")
-_SIZED = {"decimal": DataType("decimal", ("38", "12"))}
-_SORTED = "array_sort(array_agg(cast(:a as double)) filter (where :a is not null))"
-_TEMPLATES: dict[type, str] = {
-    exp.EndsWith: "starts_with(reverse(:a), reverse(:b))",
-    exp.IsInf: "is_infinite(:a)",
-    exp.Mod: ":a % nullif(:b, 0)",
-    exp.Median: f"({_SORTED}[(count(:a) + 1) / 2] + {_SORTED}[count(:a) / 2 + 1]) / 2",
-    exp.Right: "reverse(substr(reverse(:a), 1, if(:b < 0, length(:a) + :b, :b)))",
-    exp.Left: "substr(:a, 1, if(:b < 0, length(:a) + :b, :b))",
+_FLOAT_TEXT = (
+    "case when is_nan({0}) then 'nan' when is_infinite({0}) then if({0} > 0, 'inf', '-inf') "
+    "when {0} = 0 then format('%s', {0}) when abs({0}) >= 0.0001 and abs({0}) < 1e16 "
+    r"then regexp_replace(cast(cast({0} as decimal(38,21)) as varchar), '(\.\d+?)0*$', '$1') "
+    "when {0} is not null then regexp_replace(replace(replace(replace(format('%s', {0}), "
+    r"'.0E', 'E'), 'E', 'e+'), '+-', '-'), 'e-(\d)$', 'e-0$1') end"
+)
+_IN_ORDER = "array_sort(filter(array[{all}], x -> x is not null))"
+_SORTED = "array_sort(filter(array_agg(cast({0} as double)){over}, x -> x is not null))"
+_HALF = f"element_at({_SORTED}, greatest(count({{0}}){{over}} / 2 + {{place}}, 1))"
+_STAMP = "cast(cast({0} as timestamp(6)) as varchar)"
+_READ = {
+    "boolean": "regexp_like({0}, '^[tTyY1]')",
+    "double": "try_cast(trim({0}) as double)",
+    "date": "try_cast(substr({0}, 1, 10) as date)",
+    "timestamp": "try_cast(replace({0}, 'T', ' ') as {type})",
+    "uuid": "try_cast({0} as uuid)",
+    "decimal": "try_cast(trim({0}) as {type})",
+    "int": "try_cast(try_cast(trim({0}) as decimal(38,0)) as {type})",
 }
-# DuckDB puts NaN above every number, and equal to itself. Only NaN differs from itself in Trino.
-_WITH_NAN: dict[type, str] = {
-    exp.EQ: ":a = :b or (:a <> :a and :b <> :b)",
-    exp.NEQ: ":a <> :b and (:a = :a or :b = :b)",
-    exp.GT: ":a > :b or (:a <> :a and :b = :b)",
-    exp.GTE: ":a >= :b or (:a <> :a and :b is not null)",
-    exp.LT: ":a < :b or (:b <> :b and :a = :a)",
-    exp.LTE: ":a <= :b or (:b <> :b and :a is not null)",
-}
 
 
-def translated(tree: exp.Expression) -> exp.Expression:
-    return rewritten(tree, _RULES)
+def _stored(call: Call) -> str:
+    if call.type.name == "interval":
+        raise Unlisted("a column of intervals")
+    return call.filled("cast({0} as varchar)" if call.type.name == "char" else "{0}")
 
 
-def _templated(node: Any) -> exp.Expression | None:
-    if isinstance(node.parent, exp.Window | exp.Filter) and isinstance(node, exp.AggFunc):
-        return None
-    sql = _TEMPLATES[type(node)]
-    if isinstance(node, exp.Median):
-        sql = f"if(count(:a) > 0, {sql})"
-    return _sql(sql, node.this, node.args.get("expression"))
-
-
-def _read_literals(sides: list[Any]) -> None:
-    """DuckDB reads a text literal as the type that it is compared with."""
-    kinds = [side.meta["type"] for side in sides if type_of(side) not in ("", *TEXTS)]
-    for side in sides if kinds else ():
-        if side.is_string:
-            kind = kinds[0] if kinds[0].parameters else _SIZED.get(kinds[0].name, kinds[0])
-            day = re.match(r"\s*(\d+-\d+-\d+)[ T]\d", side.name) if kind.name == "date" else None
-            text = exp.Literal.string(day[1]) if day else side
-            side.replace(_sql(f"cast(:a as {spelled(kind)})", text))
-
-
-def _comparison(node: Any) -> exp.Expression | None:
-    sides = [side for side in node.iter_expressions() if side.arg_key != "query"]
-    kinds = set(map(type_of, sides))
-    # The templates hold for any type, so they also guard what may be a float for all we know.
-    may_be_float = "" in kinds and kinds <= {"", *NUMBERS} and not any(s.is_string for s in sides)
-    is_guarded = kinds & FLOATS or (may_be_float and not isinstance(node, exp.EQ))
-    _read_literals(sides)
-    if not is_guarded or any(isinstance(side, exp.Any | exp.All | exp.Tuple) for side in sides):
-        return None
-    if isinstance(node, exp.Between):
-        ends = _WITH_NAN[exp.GTE], _WITH_NAN[exp.LTE].replace(":b", ":c")
-        return _sql("({}) and ({})".format(*ends), node.this, node.args["low"], node.args["high"])
-    return (
-        _sql(_WITH_NAN[type(node)], node.this, node.expression) if type(node) in _WITH_NAN else None
-    )
-
-
-def _truth(node: Any) -> exp.Expression | None:
-    if not isinstance(node.expression, exp.Boolean):
-        return None
-    return _sql(f"coalesce({'' if node.expression.this else 'not '}:a, false)", node.this)
-
-
-def _division(node: Any) -> exp.Expression:
-    if isinstance(node, exp.Div) and not node.args.get("typed"):
-        return _sql("cast(:a as double) / :b", node.this, node.expression)
-    is_fractional = {type_of(node.this), type_of(node.expression)} & {"decimal", *FLOATS}
-    dividend = "cast(:a as double)" if is_fractional else ":a"
-    return _sql(f"{dividend} / nullif(:b, 0)", node.this, node.expression)
-
-
-def _day_arithmetic(node: Any) -> exp.Expression | None:
-    if type_of(node.this) != "date":
-        return None
-    sign, other = "-" if isinstance(node, exp.Sub) else "+", node.expression
-    if type_of(other) == "date":
-        return _sql("date_diff('day', :b, :a)", node.this, other)
-    if type_of(other) in INTEGERS:
-        return _sql(f":a {sign} interval '1' day * :b", node.this, other)
-    return _sql(f"cast(:a as timestamp(6)) {sign} :b", node.this, other)
-
-
-def _total(node: Any) -> None:
-    """Trino would round the average of decimals to their own scale, and can't add up truths."""
-    values = node.this.expressions if isinstance(node.this, exp.Distinct) else [node.this]
-    if isinstance(node, exp.Avg):
-        values[0].replace(_sql("cast(:a as double)", values[0]))
-    elif isinstance(values[0].unnest(), exp.Predicate) or type_of(values[0]) == "boolean":
-        values[0].replace(_sql("cast(:a as integer)", values[0]))
-
-
-def _largest(node: Any) -> exp.Expression | None:
-    """Trino's max passes over NaN."""
-    if type_of(node.this) not in FLOATS or isinstance(node.parent, exp.Window | exp.Filter):
-        return None
-    return _sql("if(bool_or(is_nan(:a)), nan(), max(:a))", node.this)
-
-
-def _extreme(node: Any) -> exp.Expression:
-    """Sorting puts NaN above every number. Like DuckDB's, this passes over NULL."""
-    _read_literals(list(node.iter_expressions()))
-    values = exp.Array(expressions=[value.copy() for value in node.iter_expressions()])
-    ordered = _call("array_sort", _sql("filter(:a, item -> item is not null)", values))
-    return _call("element_at", ordered, -1 if isinstance(node, exp.Greatest) else 1)
-
-
-def _logarithm(node: Any) -> exp.Expression | None:
-    return None if node.expression else _call("log10", node.this)
-
-
-def _text_or_list(node: Any) -> exp.Expression | None:
-    is_list = type_of(node.this) == "list"
-    if isinstance(node, exp.Length):
-        return _sql("cardinality(:a)", node.this) if is_list else None
-    if isinstance(node, exp.Contains):
-        return None if is_list else _sql("strpos(:a, :b) > 0", node.this, node.expression)
-    if not node.find(exp.Slice):
-        node.set("safe", True)  # a missing item is NULL, and no error
-    return None
-
-
-def _split_part(node: Any) -> exp.Expression:
-    piece = "coalesce(element_at(split(:a, :b), :c), if(:a is not null, ''))"
-    return _sql(piece, node.this, node.args["delimiter"], node.args["part_index"])
-
-
-def _function(node: Any) -> exp.Expression | None:
-    name, arguments = node.name.lower(), node.expressions
-    if name in ("regexp_split_to_array", "string_split_regex", "str_split_regex"):
-        pattern = re2_pattern(arguments[1], "".join(map(constant, arguments[2:])))
-        return _call("regexp_split", arguments[0], to_java(pattern))
-    if name == "isfinite":
-        node.set("this", "is_finite")
-    return _date_name(node)
-
-
-def _regex(node: Any) -> exp.Expression:
-    options, is_whole = regex_options(node), isinstance(node, exp.RegexpFullMatch)
-    pattern = to_java(re2_pattern(node.expression, options, is_whole=is_whole))
-    group = node.args.get("group") or exp.Literal.number(0)
-    if isinstance(node, exp.RegexpExtract):
-        found = _call("regexp_extract", node.this.copy(), pattern, group)
-        return _sql("coalesce(:b, if(:a is not null, ''))", node.this, found)
-    if isinstance(node, exp.RegexpExtractAll):
-        return _call("regexp_extract_all", node.this, pattern, group)
-    if not isinstance(node, exp.RegexpReplace):
-        return _call("regexp_like", node.this, pattern)
+def _regex_part(call: Call) -> str:
+    text = call.sql[0]
+    pattern = to_java(re2_pattern(call, 3 if call.name == "regexp_replace" else None))
+    if call.name == "regexp_extract":
+        found = f"regexp_extract({text}, {literal(pattern)}, {call.text(2) or 0})"
+        return f"coalesce({found}, if({text} is not null, ''))"
+    is_repeated = call.name != "regexp_replace" or ("g" in call.text(3) and call.text(2))
+    if is_repeated and can_be_empty(parse_pattern(to_re2(call.text(1)))):
+        raise Unlisted(f"`{call.name}` with a pattern that can match no characters")
+    if call.name != "regexp_replace":
+        return f"{call.name.removesuffix('_to_array')}({text}, {literal(pattern)})"
     # Trino replaces every match, so tie the first to the start, and put back what precedes it.
-    before = "" if "g" in options else r"\A(?s:.*?)"
-    pieces = re.findall(r"(?s)\\\d|\\\\|.", constant(node.args["replacement"]))
+    before = "" if "g" in call.text(3) else r"\A(?s:.*?)"
     replacement = "$1" + "".join(
         f"${int(p[1]) + 2}" if p[1:].isdigit() else "\\" * (p[-1] in "\\$0123456789") + p[-1]
-        for p in pieces
+        for p in re.findall(r"(?s)\\\d|\\\\|.", call.text(2))
     )
-    return _call("regexp_replace", node.this, f"({before})({pattern})", replacement)
+    return f"regexp_replace({text}, {literal(f'({before})({pattern})')}, {literal(replacement)})"
 
 
-def _call(name: str, *arguments: Any) -> exp.Expression:
-    return exp.Anonymous(this=name, expressions=[exp.convert(value) for value in arguments])
-
-
-_RULES: Rewrites = [
-    (tuple(_TEMPLATES), _templated),
-    ((*_WITH_NAN, exp.Between, exp.In, exp.NullSafeEQ, exp.NullSafeNEQ), _comparison),
-    (exp.Is, _truth),
-    ((exp.Div, exp.IntDiv), _division),
-    ((exp.Add, exp.Sub), _day_arithmetic),
-    ((exp.Avg, exp.Sum), _total),
-    (exp.Max, _largest),
-    ((exp.Greatest, exp.Least), _extreme),
-    (exp.Log, _logarithm),
-    (exp.Substring, partial(substring, "trino")),
-    (exp.Cast, cast),
-    ((exp.Length, exp.Contains, exp.Bracket), _text_or_list),
-    (exp.SplitPart, _split_part),
-    (exp.Anonymous, _function),
-    ((exp.RegexpLike, exp.RegexpILike, exp.RegexpFullMatch, exp.RegexpReplace), _regex),
-    ((exp.RegexpExtract, exp.RegexpExtractAll), _regex),
-    (exp.Func, _date_name),
-]
+SPELLINGS = table(
+    {
+        "stored value(any)": _stored,
+        "result of(interval)": None,
+        # DuckDB has NaN above every number, and equal to itself. Only NaN differs from itself here.
+        "equality of(FLOAT)": "cast(cast({0} as double) + 0e0 as varchar)",
+        "order of(FLOAT)": "if({0} is not null, row(is_nan({0}), if(is_nan({0}), 0, {0} + 0)))",
+        ">(FLOAT, FLOAT)": "{0} > {1} or (is_nan({0}) and not is_nan({1}))",
+        ">=(FLOAT, FLOAT)": "{0} >= {1} or (is_nan({0}) and {1} is not null)",
+        "<(FLOAT, FLOAT)": Means("b > a"),
+        "<=(FLOAT, FLOAT)": Means("b >= a"),
+        "max(FLOAT)": "if(max(is_nan({0})){over}, cast(nan() as {type}), max({0}){over})",
+        "greatest(ORDERED, ORDERED)": f"element_at({_IN_ORDER}, -1)",
+        "least(ORDERED, ORDERED)": f"element_at({_IN_ORDER}, 1)",
+        "bitwise and(int, int)": "bitwise_and({all})",
+        "sqrt(double)": "if({0} < 0, fail('the square root of a negative number'), sqrt({0}))",
+        "ln|log10(double)": "if({0} <= 0, fail('the logarithm of zero or less'), {name}({0}))",
+        "isnan(double)": "is_nan({0})",
+        "isinf(double)": "is_infinite({0})",
+        "strlen(text)": "length(to_utf8({0}))",
+        "upper(text)": "replace(upper({0}), 'ß', 'ẞ')",
+        "md5(text)": "lower(to_hex(md5(to_utf8({0}))))",
+        "left(text, int)": "substr({0}, 1, if({1} < 0, length({0}) + {1}, {1}))",
+        "right(text, int)": Means(
+            "substr(a, if(b < 0, 1 - b, greatest(length(a) - b + 1, 1)) + 0 * b)"
+        ),
+        "regexp_extract|regexp_extract_all|regexp_split_to_array(text, ')": _regex_part,
+        "regexp_extract(text, ', #)": _regex_part,
+        "regexp_replace(text, ', ')": _regex_part,
+        "regexp_replace(text, ', ', ')": _regex_part,
+        "now()": "current_timestamp(6)",
+        "isodow(timestamp)": "day_of_week({0})",
+        "epoch_us(timestamp)": (
+            "date_diff('second', timestamp '1970-01-01', date_trunc('second', {0})) * 1000000 "
+            f"+ cast(substr({_STAMP}, -6) as bigint)"
+        ),
+        "epoch_us(interval)": "{0}",
+        "+|-(date, int)": "date_add('day', {name} {1}, {0})",
+        "-(date, date)": "date_diff('day', {1}, {0})",
+        "-(timestamp, timestamp)": Means("epoch_us(a) - epoch_us(b)"),
+        "+|-(timestamp, seconds)": "date_add('second', {name} {1}, {0})",
+        "+|-(timestamp, months)": "date_add('month', {name} {1}, {0})",
+        "item of(list, int)": "element_at({0}, nullif({1}, 0))",
+        "list_contains|array_contains|contains(list, item)": (
+            "if(cardinality({0}) = 0 or {1} is not null, "
+            "any_match({0}, x -> x is not distinct from {1}))"
+        ),
+        "items of(list)": "unnest(transform({0}, x -> row(x)))",  # or a row would be spread out
+        "->|->>|json_extract_string(json, '|#)": None,
+        "cast to int(FLOAT)": (
+            "cast(if(abs({0} - truncate({0})) = 0.5, 2 * round({0} / 2), {0}) as {type})"
+        ),
+        "clock in(timestamptz, ')": "cast(at_timezone({all}) as {type})",
+        "cast to timestamptz(timestamp)": "with_timezone(cast({0} as timestamp(6)), 'UTC')",
+        # Its own cast is a second off before 1970.
+        "cast to time(timestamp)": f"cast(substr({_STAMP}, -15) as {{type}})",
+        "cast to interval(seconds)": "{0} * 1000000",
+        "digits of(double)": _FLOAT_TEXT,
+        "cast to text(timestamp)": rf"regexp_replace({_STAMP}, '\.?0*$', '')",
+        "cast to text(time)": (
+            r"regexp_replace(cast(cast({0} as time(6)) as varchar), '\.?0*$', '')"
+        ),
+        "text as(text)": lambda call: call.filled(_READ.get(call.type.name, _READ["int"])),
+        "error with(text, ')": "cast(fail({1} || ': ' || substr({0}, 1, 80)) as {type})",
+        "quantile_cont(int|double, decimal)": None,
+        "median(int|double)": "({} + {}) / 2".format(
+            _HALF.replace("{place}", "count({0}){over} % 2"), _HALF.replace("{place}", "1")
+        ),
+    }
+)

@@ -1,0 +1,281 @@
+"""Looking a construct up by its name and its arguments' types, and spelling it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.scratch import ask_duckdb
+from dataraft_dbt.engines.translation.constructs import RESULTS, SPELLINGS
+from dataraft_dbt.engines.translation.sources import SAME, meanings
+from dataraft_dbt.engines.translation.values import Means, Signature, Unlisted, Value, kind_of
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.types import DataType
+
+MAX_CHARACTERS = 900_000
+NULL = Value("null", DataType("null"))
+# Nearest first. A time with a zone that nothing else fits is taken in UTC.
+_WIDENS = {
+    "int": ("decimal", "real", "double"),
+    "decimal": ("real", "double"),
+    "real": ("double",),
+    "date": ("timestamp", "timestamptz"),
+    "timestamp": ("timestamptz",),
+    "seconds": ("interval",),
+}
+_READ_FROM_TEXT = (
+    "boolean",
+    "int",
+    "decimal",
+    "real",
+    "double",
+    "date",
+    "timestamp",
+    "timestamptz",
+    "time",
+    "uuid",
+)
+_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?|\d{1,9}")
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    """One use of a construct. `type` is its result's, and `over` follows an aggregate."""
+
+    speller: Speller
+    name: str
+    parameters: tuple[str, ...]
+    arguments: Sequence[Value]
+    type: DataType
+    over: str
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.speller.dialect
+
+    @property
+    def sql(self) -> list[str]:
+        return [argument.sql for argument in self.arguments]
+
+    def text(self, place: int) -> str:
+        """A literal argument. One that was left out is empty."""
+        return "".join(str(value.constant) for value in self.arguments[place : place + 1])
+
+    def filled(self, template: str) -> str:
+        spelled = self.dialect.type_name(self.type) if "{type}" in template else ""
+        return template.format(
+            *self.sql, name=self.name, all=", ".join(self.sql), type=spelled, over=self.over
+        )
+
+    def means(self, sql: str) -> str:
+        return self.value(sql, *self.arguments).sql
+
+    def value(self, sql: str, *arguments: Value) -> Value:
+        return self.speller.define(self.speller.for_duckdb(), sql, arguments, self.over)
+
+    def other(self, name: str, *arguments: Value) -> str:
+        return self.speller.for_duckdb().apply(name, *arguments, to=self.type).sql
+
+    def failure(self, text: str, cause: str) -> str:
+        """Raises where it is reached. `text`, from the row, keeps a planner from raising early."""
+        kind = DataType("varchar")
+        return self.other("error with", Value(text, kind), Value(literal(cause), kind, cause))
+
+
+class Speller(Struct, frozen=True):
+    """`define` translates the SQL of a `Means`. `used` gathers each line used, with its dialect."""
+
+    dialect: Dialect
+    written_in: str
+    define: Callable[[Speller, str, Sequence[Value], str], Value]
+    used: set[tuple[str, Signature]]
+
+    def for_duckdb(self) -> Speller:
+        return Speller(self.dialect, "duckdb", self.define, self.used)
+
+    def apply(self, name: str, *given: Value, to: DataType | None = None, over: str = "") -> Value:
+        signature = _best_fit(name, given)
+        spelling = signature and self.dialect.spellings().get(signature, SPELLINGS[signature])
+        if signature and self.written_in != "duckdb":
+            meaning = meanings(self.written_in).get(signature)
+            spelling = spelling if meaning == SAME else meaning
+        if not signature or not spelling:
+            kinds = (
+                repr(v.constant[:20]) if isinstance(v.constant, str) else v.kind for v in given
+            )
+            raise Unlisted(f"`{name}({', '.join(kinds)})`")
+        self.used.add((self.written_in, signature))
+        arguments = [
+            self.widened(value, _wanted(parameter, value, given[0]))
+            for value, parameter in zip(given, signature.parameters, strict=True)
+        ]
+        is_whole = self.written_in != "duckdb" and signature == Signature("/", ("int", "int"))
+        kind = to or _result_type("int" if is_whole else RESULTS[signature], arguments)
+        call = Call(
+            speller=self,
+            name=name,
+            parameters=signature.parameters,
+            arguments=arguments,
+            type=kind,
+            over=over,
+        )
+        if isinstance(spelling, Means):
+            value = Value(call.means(spelling.sql), kind)
+        else:
+            sql = call.filled(spelling) if isinstance(spelling, str) else spelling(call)
+            value = Value(sql if sql in call.sql else f"({sql})", kind)
+        if len(value.sql) > MAX_CHARACTERS:
+            raise ContractError("the SQL grows too long when it is translated. Split the rule.")
+        is_zoned = not to and kind.name == "timestamp" and "timestamptz" in (v.kind for v in given)
+        return self.widened(value, "timestamptz") if is_zoned else value
+
+    def widened(self, value: Value, kind: str) -> Value:
+        """The cast that DuckDB would add by itself."""
+        to = _type(kind)
+        if value.kind == kind:
+            return value
+        if value.kind == "null":
+            is_typed = kind in ("text", *_READ_FROM_TEXT)
+            return Value(f"cast(null as {self.dialect.type_name(to)})" if is_typed else "null", to)
+        if isinstance(value.constant, str):
+            return self.widened(self._read(value.constant, to), kind)
+        if kind == "decimal":
+            return Value(value.sql, to)
+        is_small = isinstance(value.constant, int) and abs(value.constant) <= 2**24
+        cast = (self.for_duckdb() if is_small else self).apply(f"cast to {kind}", value, to=to)
+        return Value(cast.sql, to, value.constant)
+
+    def alike(self, values: Sequence[Value], what: str) -> list[Value]:
+        """The values in the one type that DuckDB would compare them in."""
+        typed = [v.kind for v in values if v.kind != "null" and not isinstance(v.constant, str)]
+        first = typed[0] if typed else "text" if any(v.kind == "text" for v in values) else "int"
+        for kind in (first, *_WIDENS.get(first, ())):
+            fits = all((cost := _cost(kind, value)) is not None and cost < 9 for value in values)
+            if fits and kind != "seconds":
+                return [self.widened(value, kind) for value in values]
+        kinds = dict.fromkeys(value.kind for value in values)
+        raise Unlisted(f"`{what}` on {' and '.join(kinds)}")
+
+    def cast(self, value: Value, to: DataType, *, is_try: bool = False) -> Value:
+        kind = kind_of(to)
+        is_sized = len(to.parameters) == 2 * (kind == "decimal")
+        if (
+            not is_sized
+            or to.name in ("char", "enum")
+            or kind not in ("text", "interval", *_READ_FROM_TEXT)
+        ):
+            raise Unlisted(f"a cast to {to}")
+        if value.kind == "null" or (value.kind == kind and kind in ("boolean", "time", "uuid")):
+            return self.widened(value, kind)
+        if isinstance(value.constant, str) and kind != "text" and not is_try:
+            return self._read(value.constant, to)
+        can_fail = value.kind == "text" != kind or kind in ("int", "decimal", "real")
+        return self.apply(f"{'try_' * (is_try and can_fail)}cast to {kind}", value, to=to)
+
+    def number(self, text: str) -> Value:
+        digits = text.lstrip("-")
+        if digits.isdigit() and len(digits) <= 38:
+            return Value(f"({self.dialect.number(text)})", DataType("int"), int(text))
+        if re.fullmatch(r"\d*\.\d*", digits) and len(digits) <= 39:
+            return Value(f"({self.dialect.number(text)})", DataType("decimal"))
+        if self.written_in != "duckdb":
+            raise Unlisted(f"the number {text[:40]}")
+        return self._read(text, DataType("double"))
+
+    def span(self, count: Value, unit: str) -> Value:
+        unit = unit.lower().removesuffix("s")
+        if count.kind != "int" or unit not in _UNITS | _MONTHS:
+            raise Unlisted("an interval other than a whole number of one unit, seconds or longer")
+        sql = f"(cast({count.sql} as bigint) * {(_UNITS | _MONTHS)[unit]})"
+        return Value(sql, DataType("seconds" if unit in _UNITS else "months"))
+
+    def _read(self, text: str, to: DataType) -> Value:
+        """A text literal as another type. DuckDB itself reads it."""
+        if to.name == "interval":
+            count, _, unit = text.strip().partition(" ")
+            is_whole = re.fullmatch(r"-?\d+", count)
+            return self.span(self.number(count) if is_whole else NULL, unit.strip())
+        if self.written_in != "duckdb" and not _ISO.fullmatch(text):
+            raise Unlisted(f"the text {text[:40]!r} as {to}")
+        if to == DataType("decimal"):  # its size would be that of the other side
+            if not re.fullmatch(r"-?\d{1,18}(\.\d{1,18})?", text):
+                raise Unlisted(f"the text {text[:40]!r} as a decimal")
+            return self.number(text)
+        read = f"try_cast({literal(text)} as {to})"
+        if to.name == "timestamptz":
+            read = f"cast({read} as timestamp)"
+        [(found,)] = ask_duckdb(f"select cast({read} as varchar)")
+        if found is None:
+            raise ContractError(f"the SQL has {text[:40]!r}, which is no {to}. Correct it.")
+        if kind_of(to) in ("real", "double"):
+            found = found.replace("inf", "Infinity").replace("nan", "NaN")
+        found += "+00:00" * (to.name == "timestamptz")
+        return Value(f"cast({literal(found)} as {self.dialect.type_name(to)})", to)
+
+
+@functools.cache
+def _named(name: str) -> list[Signature]:
+    return [signature for signature in RESULTS if signature.name == name]
+
+
+def _best_fit(name: str, given: Sequence[Value]) -> Signature | None:
+    fits = {}
+    for signature in (one for one in _named(name) if len(one.parameters) == len(given)):
+        costs = [
+            _cost(_wanted(parameter, value, given[0]) if parameter == "item" else parameter, value)
+            for parameter, value in zip(signature.parameters, given, strict=True)
+        ]
+        if None not in costs:
+            fits[signature] = sum(filter(None, costs))
+    return min(fits, key=fits.__getitem__, default=None)
+
+
+def _cost(parameter: str, value: Value) -> int | None:
+    """How far the value is from fitting the parameter. None if it can't."""
+    constant, wider = value.constant, _WIDENS.get(value.kind, ())
+    if parameter == "#":
+        return 0 if isinstance(constant, int) and constant >= 0 else None
+    if parameter.startswith("'"):
+        fits = isinstance(constant, str) and parameter in ("'", literal(constant.lower()))
+        return 0 if fits else None
+    if parameter == value.kind:
+        return 0
+    if parameter in wider:
+        return 1 + wider.index(parameter)
+    if parameter == "any" or value.kind == "null":
+        return 4
+    if isinstance(constant, str) and parameter in (*_READ_FROM_TEXT, "interval"):
+        return 5
+    return 9 if (value.kind, parameter) == ("timestamptz", "timestamp") else None
+
+
+def _wanted(parameter: str, value: Value, first: Value) -> str:
+    if parameter == "item" and first.type.members:
+        return kind_of(first.type.members[0][1])
+    return value.kind if parameter in ("any", "#") or parameter[0] == "'" else parameter
+
+
+def _type(kind: str) -> DataType:
+    return DataType({"text": "varchar", "int": "bigint"}.get(kind, kind))
+
+
+def _result_type(result: str, arguments: Sequence[Value]) -> DataType:
+    if result == "any":
+        return arguments[0].type
+    if result == "text[]":
+        return DataType("list", members=(("", _type("text")),))
+    if result not in ("item", "keys", "values"):
+        return _type(result)
+    if not (members := arguments[0].type.members):
+        raise Unlisted("a list or map whose items have no type")
+    return (
+        members[0][1]
+        if result == "item"
+        else DataType("list", members=(members[result == "values"],))
+    )

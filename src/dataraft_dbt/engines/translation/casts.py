@@ -1,0 +1,114 @@
+"""The casts and roundings that take more than a template, on any engine."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dataraft_dbt.engines.scratch import ask_duckdb
+from dataraft_dbt.engines.translation.values import Unlisted
+from dataraft_dbt.sql.patterns import whole_match
+from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES
+
+if TYPE_CHECKING:
+    from dataraft_dbt.engines.translation.calls import Call
+
+_MAX_PLACES = 11  # the digits of a higher power of ten don't fit into half a double
+_DECIMAL = r" *[-+]?(\d{1,38}\.?|\d{0,38}\.\d{1,38}){} *"
+_ANY_NUMBER = r"[-+]?(0[xb][\da-f_]+|[\d_]*\.?[\d_]*(e[-+]?[\d_.]*)?)"
+_DAY = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d-\d\d"
+_CLOCK = r"[ T]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?"
+_ANY_DAY = r"-?(\d+[-/\\ ]\d\d?[-/\\ ]\d\d?(\D.*)?|inf|infinity|epoch)"
+_EXACT = _DECIMAL.replace("{}", ""), _ANY_NUMBER
+_FLOAT = _DECIMAL.replace("{}", r"([eE][-+]?\d\d?)?") + "|NaN|-?Infinity"
+FORMS = {
+    "int": _EXACT,
+    "decimal": _EXACT,
+    "double": (_FLOAT, _ANY_NUMBER + r"|[-+]?(nan.*|inf|infinity)"),
+    "date": (f"{_DAY}({_CLOCK})?", _ANY_DAY),
+    "timestamp": (f"{_DAY}({_CLOCK})?", _ANY_DAY),
+    "boolean": ("(?i:true|false|t|f|0|1|yes|no|y|n)", "true|false|t|f|0|1|yes|no|y|n"),
+    "uuid": (r"(?i:[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12})", r"\{?-*([\da-f]-*){32}\}?"),
+}
+"""For each type, the texts that every engine reads alike, and all that DuckDB might read."""
+
+
+def parsed(call: Call) -> str:
+    """A text that only DuckDB might read, such as `0x1F`, raises: NULL would be another value."""
+    plain, loose = FORMS[call.type.name if call.type.name in FORMS else "int"]
+    [text] = call.arguments
+    failure = call.failure(text.sql, f"a text is in no usual form of {call.type}")
+    is_plain = call.dialect.search(text.sql, whole_match(plain))
+    value = f"case when {is_plain} then {call.other('text as', text)}"
+    if call.name.startswith("cast"):
+        return f"coalesce({value} end, case when {text.sql} is not null then {failure} end)"
+    is_odd = call.dialect.search(text.sql, whole_match(rf"(?is)[\s\v]*({loose})[\s\v]*"))
+    has_content = call.dialect.search(text.sql, r"[\dA-Za-z]")
+    return f"{value} when {is_odd} and {has_content} then {failure} end"
+
+
+def int_if_it_fits(call: Call) -> str:
+    low, high = INTEGER_RANGES[call.type.name]
+    fits = f"round(a) between {low} and {high}"
+    if call.arguments[0].kind in FLOATS:
+        fits = f"a >= {low}e0 and a < {high + 1}e0"
+    return call.means(f"if({fits}, cast(a as {call.type}), null)")
+
+
+def median_of_decimals(call: Call) -> str:
+    """DuckDB keeps their scale, and drops the half that it can't hold."""
+    if len(call.arguments[0].type.parameters) != 2:
+        raise Unlisted("`median` of a decimal that was not cast to a size such as decimal(12,2)")
+    scale = int(call.arguments[0].type.parameters[1])
+    steps = call.value(f"median(cast(a * {10**scale} as bigint))", *call.arguments)
+    return call.value(f"cast(trunc(a) as bigint) * {10**-scale:.{scale}f}", steps).sql
+
+
+def in_zone(call: Call) -> str:
+    """Engines read an abbreviation or an offset differently, and differ on times before 1972."""
+    zone = call.text(1)
+    if zone.lower() == "utc":
+        return call.means("cast(a as timestamp)")
+    known = f"select 1 from pg_timezone_names() where name = {literal(zone)}"
+    if "/" not in zone or not ask_duckdb(known):
+        raise Unlisted(f"the time zone {zone[:40]!r}, unlike a name such as 'Europe/Berlin',")
+    failure = call.failure(call.means("cast(a as text)"), "a time before 1972 has no sure zone")
+    clock = call.other("clock in", *call.arguments)
+    return f"case when {call.means('year(a) < 1972')} then {failure} else {clock} end"
+
+
+def float_as_decimal(call: Call) -> str:
+    scale = int(call.type.parameters[1])
+    steps = f"cast(round(a * 1e{scale}) as bigint)"
+    return call.means(f"cast({steps} * {10**-scale:.{scale}f} as {call.type})")
+
+
+def float_as_text(call: Call) -> str:
+    """Engines disagree on the last digits of some floats that they print with an exponent."""
+    text = call.other("digits of", *call.arguments)
+    is_unsure = call.dialect.search(text, r"\d{15}e|e-3\d\d")
+    failure = call.failure(text, "a very large or small float has no sure text")
+    return f"case when {is_unsure} then {failure} else {text} end"
+
+
+def decimal_as_text(call: Call) -> str:
+    if len(set(call.arguments[0].type.parameters)) != 2:  # decimal(2,2) has no 0 before its point
+        raise Unlisted("the text of a decimal that was not cast to a size such as decimal(12,2)")
+    return call.filled("cast({0} as {type})")
+
+
+def rounded(call: Call) -> str:
+    """DuckDB 1 rounds the product with a power of ten, and DuckDB 2 the exact value."""
+    if (places := int(call.text(1))) > _MAX_PLACES:
+        raise Unlisted(f"`round` of a float to over {_MAX_PLACES} places")
+    if ask_duckdb("select round(2.675::double, 2) = 2.68")[0][0]:
+        return call.means(f"round(a * 1e{places}) / 1e{places}")
+    size, scale = f"abs({call.sql[0]})", f"cast(1e{places} as double precision)"
+    product, spread = f"({size} * {scale})", f"({size} * 134217729)"
+    # Dekker's method gives what the product lost, which decides if it seems to end in a half.
+    high = f"({spread} - ({spread} - {size}))"
+    lost = f"{high} * {scale} - {product} + ({size} - {high}) * {scale}"
+    rest = f"{product} - floor({product})"
+    up = f"case when {rest} > 0.5 or ({rest} = 0.5 and {lost} >= 0) then 1 else 0 end"
+    result = f"sign({call.sql[0]}) * (floor({product}) + {up}) / {scale}"
+    return f"case when {size} < 1e290 then {result} else {call.sql[0]} end"

@@ -1,0 +1,244 @@
+"""The closed list: each construct of DuckDB's SQL that is translated, with its usual spelling.
+
+Arguments are widened to fit a line, as DuckDB widens them. A name with a space in it stands for
+syntax. The tests run every line on every engine, and compare its values with DuckDB's.
+"""
+
+from __future__ import annotations
+
+from dataraft_dbt.engines.translation import casts, texts
+from dataraft_dbt.engines.translation.values import Means, Spelling, signatures, table
+
+CALL, AGGREGATE, INFIX, CAST = (
+    "{name}({all})",
+    "{name}({all}){over}",
+    "{0} {name} {1}",
+    "cast({0} as {type})",
+)
+_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+_MONTHS = "January February March April May June July August September October November December"
+
+
+def _named(number: str, names: str) -> Means:
+    cases = (f"when {place} then '{name}'" for place, name in enumerate(names.split(), 1))
+    return Means(f"case {number} {' '.join(cases)} end")
+
+
+def _crossed(seconds: int, unit: str) -> Means:
+    start, end = (f"epoch_us(date_trunc('{unit}', {side}))" for side in "bc")
+    return Means(f"({end} - {start}) // {seconds}000000")
+
+
+def _full_years(end: str, start: str) -> str:
+    day, other = (f"month({side}) * 32 + day({side})" for side in (end, start))
+    earlier = f"cast({end} as time) < cast({start} as time)"
+    is_short = f"{day} < {other} or ({day} = {other} and {earlier})"
+    return f"(year({end}) - year({start}) - if({is_short}, 1, 0))"
+
+
+_LINES: dict[str, Spelling] = {
+    # A stored value as it is read, a value as it is compared or sorted, and as it is given out.
+    "stored value(any) any": "{0}",
+    "equality of(PLAIN) PLAIN": "{0}",
+    "equality of(interval) interval": "{0}",
+    "order of(PLAIN) PLAIN": "{0}",
+    "order of(interval) interval": "{0}",
+    "result of(any) any": "{0}",
+    "result of(SPAN) any": None,
+    "result of(interval) any": "{0}",
+    # Logic
+    "and|or(boolean, boolean) boolean": INFIX,
+    "not(boolean) boolean": "not {0}",
+    "is null(any) boolean": "{0} is null",
+    "is true(boolean) boolean": Means("coalesce(a, false)"),
+    "is false(boolean) boolean": Means("coalesce(not a, false)"),
+    "<|<=|>|>=(ORDERED, ORDERED) boolean": INFIX,
+    "greatest|least(ORDERED, ORDERED) ORDERED": CALL,
+    # Numbers
+    "+|-|*(NUMBER, NUMBER) NUMBER": INFIX,
+    "/(int, int) double": Means("cast(a as double) / b"),
+    "/(decimal, decimal) double": Means("cast(a as double) / b"),
+    "/(FLOAT, FLOAT) FLOAT": INFIX,
+    "//(int, int) int": "{0} / {1}",
+    "//(decimal, decimal) double": Means("a / b + 0 % b"),  # which raises for zero
+    "%|mod(EXACT, EXACT) EXACT": "{0} % {1}",
+    "%|mod(FLOAT, #) FLOAT": "{0} % {1}",
+    "bitwise and(int, int) int": "cast({0} as bigint) & cast({1} as bigint)",
+    "minus of(NUMBER) NUMBER": "- {0}",
+    "abs(NUMBER) NUMBER": CALL,
+    "sign(NUMBER) int": Means(
+        "case when a = 0 or isnan(a) then 0 when a > 0 then 1 when a < 0 then -1 end"
+    ),
+    "floor|ceil|ceiling(decimal) decimal": CALL,
+    "floor|ceil|ceiling(FLOAT) FLOAT": CALL,
+    "floor|ceil|ceiling(int) double": "cast({0} as {type})",
+    "trunc|round(int) int": "{0}",
+    "trunc(decimal) decimal": Means("if(a < 0, ceil(a), floor(a))"),
+    "trunc(FLOAT) FLOAT": Means("if(a < 0, ceil(a), floor(a))"),
+    "round(decimal) decimal": CALL,
+    "round(double) double": CALL,
+    "round(real) real": Means("cast(round(cast(a as double)) as real)"),
+    "round(int, #) int": "{0}",
+    "round(decimal, #) decimal": CALL,
+    "round(double, #) double": casts.rounded,
+    "round(real, #) real": Means("cast(round(cast(a as double), b) as real)"),
+    "sqrt|ln|log10|exp(double) double": CALL,
+    "log(double) double": Means("log10(a)"),
+    "power|pow(double, double) double": "power({0}, {1})",
+    "isnan|isinf(double) boolean": CALL,
+    "isfinite(double) boolean": Means("not (isnan(a) or isinf(a))"),
+    # Text
+    "||(text, text) text": INFIX,
+    "length|len|char_length(text) int": "length({0})",
+    "strlen(text) int": "octet_length({0})",
+    "lower|upper|md5(text) text": CALL,
+    "trim|ltrim|rtrim(text) text": texts.trimmed,
+    "trim|ltrim|rtrim(text, ') text": CALL,
+    "left(text, int) text": CALL,
+    "right(text, int) text": CALL,
+    "text from(text, int, int) text": "substr({0}, cast({1} as int), cast({2} as int))",
+    "substr|substring(text, int) text": texts.substring,
+    "substr|substring(text, int, int) text": texts.substring,
+    "replace(text, ', text) text": texts.unless_empty("replace({all})"),
+    "translate(text, ', ') text": CALL,
+    "lpad|rpad(text, #, ') text": texts.unless_empty(CALL),
+    "strpos|instr(text, text) int": "strpos({all})",
+    "contains(text, text) boolean": Means("strpos(a, b) > 0"),
+    "starts_with|prefix(text, text) boolean": "starts_with({all})",
+    "ends_with|suffix(text, text) boolean": Means("right(a, length(b)) = b"),
+    "string_split|str_split(text, ') text[]": texts.unless_empty("split({all})"),
+    "split_part(text, ', int) text": Means(
+        "if(a is not null and c is not null, coalesce(string_split(a, b)[c], ''), null)"
+    ),
+    "like(text, text) boolean": INFIX,
+    "like(text, ', ') boolean": "{0} like {1} escape {2}",
+    "ilike(text, text) boolean": Means("lower(a) like lower(b)"),
+    "regexp_matches|regexp_full_match(text, ') boolean": texts.matches,
+    "regexp_matches|regexp_full_match(text, ', ') boolean": texts.matches,
+    "regexp_extract(text, ') text": CALL,
+    "regexp_extract(text, ', #) text": CALL,
+    "regexp_extract_all|regexp_split_to_array(text, ') text[]": CALL,
+    "regexp_replace(text, ', ') text": CALL,
+    "regexp_replace(text, ', ', ') text": CALL,
+    # Times. One with a zone is taken in UTC.
+    "current date|today() date": Means("cast(now() as date)"),
+    "now() timestamptz": "current_timestamp",
+    "year|quarter|month|week|day|hour|minute(timestamp) int": (
+        "cast(extract({name} from {0}) as bigint)"
+    ),
+    "second(timestamp) int": "cast(floor(extract(second from {0})) as bigint)",
+    "dayofyear(timestamp) int": "cast(extract(doy from {0}) as bigint)",
+    "isodow(timestamp) int": "cast(extract(isodow from {0}) as bigint)",
+    "dayofweek|weekday(timestamp) int": Means("isodow(a) % 7"),
+    "dayofmonth(timestamp) int": Means("day(a)"),
+    "weekofyear(timestamp) int": Means("week(a)"),
+    "dayname(timestamp) text": _named("isodow(a)", _DAYS),
+    "monthname(timestamp) text": _named("month(a)", _MONTHS),
+    "strftime(timestamp, ') text": texts.formatted,
+    "epoch_us(timestamp|interval) int": "cast(extract(epoch from {0}) * 1000000 as bigint)",
+    "epoch(timestamp) double": Means("epoch_us(a) / 1000000"),
+    "epoch(interval) double": Means("epoch_us(a) // 1000000 + epoch_us(a) % 1000000 / 1000000"),
+    "date_trunc('year'|'quarter'|'month'|'week'|'day', timestamp) timestamp": CALL,
+    "date_trunc('hour'|'minute'|'second', timestamp) timestamp": CALL,
+    "make_date(int, int, int) date": Means(
+        "cast(if(a < 1000, lpad('' || a, 4, '0'), '' || a) "
+        "|| if(b < 10, '-0', '-') || b || if(c < 10, '-0', '-') || c as date)"
+    ),
+    "to_timestamp(int) timestamptz": Means("timestamptz '1970-01-01' + interval (a) second"),
+    "strptime|try_strptime(text, ') timestamp": texts.read_time,
+    "at time zone(timestamp, 'utc') timestamptz": Means("cast(a as timestamptz)"),
+    "at time zone(timestamptz, ') timestamp": casts.in_zone,
+    "clock in(timestamptz, ') timestamp": "{0} at time zone {1}",
+    "days of(interval) int": Means("epoch_us(a) // 86400000000"),
+    "years of age(timestamp, timestamp) int": Means(
+        f"if(a < b, -{_full_years('b', 'a')}, {_full_years('a', 'b')})"
+    ),
+    "last_day(timestamp) date": Means(
+        "cast(date_trunc('month', a) + interval 1 month as date) - 1"
+    ),
+    "date_diff|datediff('year', timestamp, timestamp) int": Means("year(c) - year(b)"),
+    "date_diff|datediff('quarter', timestamp, timestamp) int": Means(
+        "4 * (year(c) - year(b)) + quarter(c) - quarter(b)"
+    ),
+    "date_diff|datediff('month', timestamp, timestamp) int": Means(
+        "12 * (year(c) - year(b)) + month(c) - month(b)"
+    ),
+    "date_diff|datediff('day', timestamp, timestamp) int": Means(
+        "cast(c as date) - cast(b as date)"
+    ),
+    "date_diff|datediff('hour', timestamp, timestamp) int": _crossed(3600, "hour"),
+    "date_diff|datediff('minute', timestamp, timestamp) int": _crossed(60, "minute"),
+    "date_diff|datediff('second', timestamp, timestamp) int": _crossed(1, "second"),
+    "+|-(date, int) date": "{0} {name} cast({1} as int)",
+    "-(date, date) int": INFIX,
+    "-(timestamp, timestamp) interval": INFIX,
+    "+|-(timestamp, seconds) timestamp": "{0} {name} {1} * interval '1' second",
+    "+|-(timestamp, months) timestamp": "{0} {name} {1} * interval '1' month",
+    "date_add(timestamp, SPAN) timestamp": Means("a + b"),
+    "*(int, SPAN) SPAN": INFIX,
+    "*(SPAN, int) SPAN": INFIX,
+    # Lists, maps and JSON
+    "length|len|array_length(list) int": lambda call: call.dialect.items(call.sql[0]),
+    "item of(list, int) item": "{0}[{1}]",
+    "list_contains|array_contains|contains(list, item) boolean": CALL,
+    "items of(list) item": "unnest({0})",
+    "map_keys(map) keys": CALL,
+    "map_values(map) values": CALL,
+    "->(json, '|#) json": INFIX,
+    "->>(json, '|#) text": INFIX,
+    "json_extract_string(json, '|#) text": Means("a ->> b"),
+    # Casts
+    "cast to int(boolean|int|decimal) int": CAST,
+    "cast to int(FLOAT) int": CAST,
+    "cast to decimal(EXACT) decimal": CAST,
+    "cast to decimal(double) decimal": casts.float_as_decimal,
+    "cast to real(NUMBER) real": CAST,
+    "cast to double(NUMBER) double": CAST,
+    "cast to date(MOMENT) date": CAST,
+    "cast to timestamp(MOMENT) timestamp": CAST,
+    "cast to timestamptz(date) timestamptz": Means("cast(cast(a as timestamp) as timestamptz)"),
+    "cast to timestamptz(timestamp) timestamptz": "{0} at time zone 'UTC'",
+    "cast to timestamptz(timestamptz) timestamptz": "{0}",
+    "cast to date(timestamptz) date": Means("cast(cast(a as timestamp) as date)"),
+    "cast to timestamp(timestamptz) timestamp": "cast({0} at time zone 'UTC' as {type})",
+    "cast to time(timestamp) time": CAST,
+    "cast to interval(seconds) interval": "{0} * interval '1' second",
+    "cast to boolean(EXACT) boolean": Means("a <> 0"),
+    "cast to text(boolean|int|text|date|timestamp|time|uuid) text": CAST,
+    "cast to text(double) text": casts.float_as_text,
+    "cast to text(real) text": None,  # DuckDB gives some of them more digits than they need
+    "digits of(double) text": "cast({0} as {type})",
+    "cast to text(decimal) text": casts.decimal_as_text,
+    "cast to text(timestamptz) text": Means("cast(cast(a as timestamp) as text) || '+00'"),
+    **{f"cast to {kind}|try_cast to {kind}(text) {kind}": casts.parsed for kind in casts.FORMS},
+    "try_cast to int(NUMBER) int": casts.int_if_it_fits,
+    "text as(text) any": "try_cast({0} as {type})",
+    "error with(text, ') any": "cast(error({1}) as {type})",
+    # Aggregates and window functions
+    "count rows() int": "count(*){over}",
+    "count(any) int": AGGREGATE,
+    "count distinct(PLAIN) int": "count(distinct {0}){over}",
+    "count distinct(row) int": "count(distinct {0}){over}",
+    "count_if(boolean) int": "sum(cast({0} as int)){over}",
+    "sum(boolean) int": "sum(cast({0} as int)){over}",
+    "sum(EXACT) EXACT": AGGREGATE,
+    "sum(double) double": AGGREGATE,
+    "avg|stddev|stddev_samp|stddev_pop|variance|var_samp|var_pop(double) double": AGGREGATE,
+    "min|max(ORDERED) ORDERED": AGGREGATE,
+    "bool_and|bool_or(boolean) boolean": AGGREGATE,
+    "median(int|double) double": "percentile_cont(0.5) within group (order by {0}){over}",
+    "median(decimal) decimal": casts.median_of_decimals,
+    "median(real) any": None,
+    "quantile_cont(int|double, decimal) double": (
+        "percentile_cont({1}) within group (order by {0}){over}"
+    ),
+    "quantile_cont(decimal|real, decimal) any": None,
+    "row_number|rank|dense_rank() int": AGGREGATE,
+    "lag|lead|first_value|last_value(PLAIN) PLAIN": AGGREGATE,
+    "lag|lead(PLAIN, #) PLAIN": AGGREGATE,
+}
+SPELLINGS = table(_LINES)
+RESULTS = dict(found for line in _LINES for found in signatures(line))
+AGGREGATES = frozenset(
+    one.name.split()[0] for one, spelling in SPELLINGS.items() if "{over}" in str(spelling)
+)

@@ -1,0 +1,388 @@
+"""An expression, taken apart into the constructs on the list."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sqlglot
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlglot import TokenType, exp
+
+from dataraft_dbt.engines.scratch import ask_duckdb
+from dataraft_dbt.engines.translation.calls import NULL, Speller
+from dataraft_dbt.engines.translation.values import Unlisted, Value
+from dataraft_dbt.sql.text import folded, literal, quote
+from dataraft_dbt.sql.types import DataType, engine_type
+
+_BOOLEAN, _TEXT = DataType("boolean"), DataType("varchar")
+# By sqlglot's name for a node: the construct's, and where its arguments are.
+_OPERATORS = {"and": "and", "or": "or", "add": "+", "sub": "-", "mul": "*", "div": "/"}
+_OPERATORS |= {"intdiv": "//", "mod": "%", "pow": "power", "like": "like", "ilike": "ilike"}
+_OPERATORS |= {"jsonextract": "->", "jsonextractscalar": "->>", "dpipe": "concatenate"}
+_OPERATORS |= {"bitwiseand": "bitwise and", "percentilecont": "quantile_cont"}
+_COMPARISONS = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">=", "eq": "=", "neq": "<>"}
+_COMPARISONS |= {"nullsafeneq": "is distinct from", "nullsafeeq": "is not distinct from"}
+_CALLS = {
+    **{key: (name, "this", "expression") for key, name in (_OPERATORS | _COMPARISONS).items()},
+    **{key: (key, "this") for key in ("not", "min", "max", "floor", "ceil")},
+    "if": ("if", "this", "true", "false"),
+    "between": ("between", "this", "low", "high"),
+    "substring": ("substring", "this", "start", "length"),
+    "strposition": ("strpos", "this", "substr"),
+    "attimezone": ("at time zone", "this", "zone"),
+    "currentdate": ("current date",),
+    "currenttimestamp": ("now",),
+}
+_HINTS = ("safe", "typed", "negate", "only_json_types", "scalar_only", "big_int")
+_DEFINED = {
+    ("between", 3): "(a >= b) and (a <= c)",
+    ("if", 3): "case when a then b else c end",
+    ("nullif", 2): "case when a = b then null else a end",
+    ("ifnull", 2): "coalesce(a, b)",
+    ("date", 1): "cast(a as date)",
+}
+_PART = re.compile("year|quarter|month|week|day|hour|minute|second|isodow|epoch|dayof(week|year)")
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_plainly(text: str, dialect: str) -> Any:
+    """As it was written. sqlglot would merge functions, shift indexes and interpret JSON paths."""
+    reader: Any = sqlglot.Dialect.get_or_raise(dialect)
+    reader.INDEX_OFFSET, reader.to_json_path = 0, lambda path: path
+    tokens = reader.tokenize(text)
+    for token in tokens:
+        token.comments = [exp.SQLGLOT_ANONYMOUS] * (token.token_type == TokenType.R_PAREN)
+        if token.token_type == TokenType.STRING:
+            continue
+        if token.text in ("~*", "!~*") or token.token_type == TokenType.IRLIKE:
+            raise Unlisted(f"`{token.text}`")
+        if token.text == "~":  # whose node would depend on sqlglot's version
+            token.token_type = TokenType.IRLIKE
+    return next(filter(None, reader.parser().parse(tokens, text)))
+
+
+def only(node: Any, *known: str) -> None:
+    """Refuse a node that has more to it than its translation looks at."""
+    for key, value in node.args.items():
+        if value and key not in known and key not in _HINTS:
+            part = value[0] if isinstance(value, list) else value
+            is_clause = isinstance(node, exp.Query | exp.Group) and isinstance(part, exp.Expression)
+            raise unlisted(part if is_clause else node)
+
+
+def unlisted(node: Any) -> Unlisted:
+    return Unlisted(
+        f"`{node.sql('duckdb', comments=False, unsupported_level=sqlglot.ErrorLevel.IGNORE)[:80]}`"
+    )
+
+
+class Expressions(Struct, frozen=True):
+    """`column` finds a name's parts; `select` gives a subquery's SQL and its columns' types."""
+
+    speller: Speller
+    column: Callable[[Sequence[str]], tuple[Value, Sequence[str]]]
+    select: Callable[[Any], tuple[str, list[DataType]]] | None = None
+    over: str = ""
+
+    def __call__(self, node: Any) -> Value:
+        if node.key in _CALLS:
+            name, *keys = _CALLS[node.key]
+            only(node, *keys)
+            value = self._call(name, [self._operand(node, k) for k in keys if node.args.get(k)])
+        elif method := getattr(self, f"_on_{node.key}", None):
+            value = method(node)
+        else:
+            raise unlisted(node)
+        return self.speller.apply("not", value) if node.args.get("negate") else value
+
+    def condition(self, node: Any) -> str:
+        return self._truth(self(node))
+
+    def sort_key(self, value: Value, ordered: Any) -> str:
+        only(ordered, "this", "desc", "nulls_first")
+        direction = "desc" if ordered.args.get("desc") else "asc"
+        nulls = "first" if ordered.args.get("nulls_first") else "last"
+        return f"{self.speller.apply('order of', value).sql} {direction} nulls {nulls}"
+
+    def group_key(self, value: Value) -> str:
+        self.speller.apply("equality of", value)  # which refuses what engines group differently
+        return value.sql
+
+    def _truth(self, value: Value) -> str:
+        if value.kind not in ("boolean", "null"):
+            raise Unlisted(f"a condition of the type {value.kind}")
+        return self.speller.widened(value, "boolean").sql
+
+    def _operand(self, node: Any, key: str) -> Value:
+        """Parsers disagree on which comes first in `a = b is null` and `-a ^ b`."""
+        inner, tests = (
+            node.args[key],
+            (exp.Predicate, exp.Not, exp.RegexpILike, exp.RegexpFullMatch),
+        )
+        is_test = isinstance(node, tests) and not isinstance(node, exp.Not)
+        is_chained = is_test and isinstance(inner, tests)
+        is_chained &= not isinstance(inner, exp.SubqueryPredicate)
+        if isinstance(node, exp.Pow):
+            is_chained = any(isinstance(n, exp.Neg | exp.Pow) for n in (inner, node.parent))
+            is_chained |= isinstance(inner, exp.Binary)
+        if isinstance(node, exp.AtTimeZone):
+            is_chained = isinstance(inner, exp.Binary | exp.Neg)
+        if is_chained:
+            raise Unlisted(f"{unlisted(node)} without parentheses")
+        return self(inner)
+
+    def _call(self, name: str, values: list[Value]) -> Value:
+        speller = self.speller
+        if name in _COMPARISONS.values():
+            values = speller.alike(values, name)
+            if name in ("<", "<=", ">", ">="):
+                return speller.apply(name, *values)
+            left, right = (speller.apply("equality of", value).sql for value in values)
+            return Value(f"({left} {name} {right})", _BOOLEAN)
+        if definition := _DEFINED.get((name, len(values))):
+            if name == "between":
+                values = speller.alike(values, name)
+            return speller.define(speller, definition, values, "")
+        if name == "coalesce" and values:
+            values = speller.alike([*values, NULL], name)
+            return Value(f"coalesce({', '.join(v.sql for v in values)})", _unsized(values))
+        if name in ("greatest", "least") and values:
+            return functools.reduce(
+                functools.partial(speller.apply, name), speller.alike(values, name)
+            )
+        if name == "concatenate" and "text" in (value.kind for value in values):
+            return speller.apply("||", *(speller.cast(value, _TEXT) for value in values))
+        if name == "concat" and values and speller.written_in == "duckdb":
+            texts = [f"coalesce({speller.cast(value, _TEXT).sql}, '')" for value in values]
+            return Value(f"({' || '.join(texts)})", _TEXT)
+        if name == "concat_ws" and values[1:] and isinstance(values[0].constant, str):
+            led = [self._call("concatenate", [values[0], value]) for value in values[1:]]
+            start = speller.number(str(len(values[0].constant) + 1))
+            return speller.apply("substr", self._call("concat", led), start)
+        return speller.apply(name.replace("concatenate", "||"), *values, over=self.over)
+
+    def _part(self, part: str, node: Any) -> Value:
+        """An interval has parts only where it is plain how it is split into them."""
+        part, inner = part.lower(), node.unnest() if isinstance(node, exp.Paren) else node
+        part = {"dow": "dayofweek", "doy": "dayofyear"}.get(part, part)
+        if not _PART.fullmatch(part):
+            raise Unlisted(f"the part {part[:40]!r} of a time")
+        if part == "year" and inner.key == "anonymous" and inner.name.lower() == "age":
+            return self.speller.apply("years of age", *map(self, inner.expressions))
+        value = self(node)
+        is_days = (part, inner.key, value.kind) == ("day", "sub", "interval")
+        return self.speller.apply("days of" if is_days else part, value)
+
+    def _on_anonymous(self, node: Any) -> Value:
+        name, given = node.name.lower(), node.expressions
+        if not re.fullmatch(r"\w+", name) or name == "concatenate":
+            raise unlisted(node)
+        if name in ("date_part", "datepart") and len(given) == 2 and given[0].is_string:
+            return replace(self, over="")._part(given[0].name, given[1])
+        if name == "count" and [argument.key for argument in given] in ([], ["star"]):
+            name, given = "count rows", []
+        elif name == "count" and isinstance(given[0], exp.Distinct):
+            name, given = "count distinct", given[0].expressions
+        return self._call(name, [replace(self, over="")(argument) for argument in given])
+
+    def _on_column(self, node: Any) -> Value:
+        if node.is_star:
+            raise unlisted(node)
+        value, members = self.column([part.name for part in node.parts])
+        return functools.reduce(self._member, members, value)
+
+    def _on_dot(self, node: Any) -> Value:
+        if not isinstance(node.expression, exp.Identifier):
+            raise unlisted(node)
+        return self._member(self(node.this), node.expression.name)
+
+    def _member(self, value: Value, name: str) -> Value:
+        for member, kind in value.type.members if value.kind == "struct" else ():
+            if folded(member) == folded(name):
+                return self.speller.apply(
+                    "stored value", Value(f"({value.sql}).{quote(member)}", kind)
+                )
+        raise Unlisted(f"the member {name!r} of a {value.kind}")
+
+    def _on_bracket(self, node: Any) -> Value:
+        item = self.speller.apply("item of", self(node.this), *map(self, node.expressions))
+        return self.speller.for_duckdb().apply("stored value", item)
+
+    def _on_literal(self, node: Any) -> Value:
+        if node.is_string:
+            return Value(f"cast({literal(node.name)} as varchar)", _TEXT, node.name)
+        return self.speller.number(node.name)
+
+    def _on_null(self, node: Any) -> Value:
+        return NULL
+
+    def _on_boolean(self, node: Any) -> Value:
+        return Value(str(node.this).lower(), _BOOLEAN)
+
+    def _on_paren(self, node: Any) -> Value:
+        return self(node.this)
+
+    def _on_tuple(self, node: Any) -> Value:
+        if not isinstance(node.parent, exp.Distinct):
+            raise unlisted(node)
+        keys = [self.group_key(self(item)) for item in node.expressions]
+        return Value(f"row({', '.join(keys)})", DataType("row"))
+
+    def _on_neg(self, node: Any) -> Value:
+        if isinstance(node.this, exp.Literal) and not node.this.is_string:
+            return self.speller.number(f"-{node.this.name}")
+        return self.speller.apply("minus of", self(node.this))
+
+    def _on_is(self, node: Any) -> Value:
+        if not isinstance(node.expression, exp.Null | exp.Boolean):
+            raise unlisted(node)
+        return self.speller.apply(f"is {self(node.expression).sql}", self._operand(node, "this"))
+
+    def _on_in(self, node: Any) -> Value:
+        only(node, "this", "expressions", "query")
+        query = node.args.get("query")
+        sql, listed = self._one_column(query) if query else ("", list(map(self, node.expressions)))
+        values = self.speller.alike([self._operand(node, "this"), *listed], "in")
+        first, *keys = (self.speller.apply("equality of", value).sql for value in values)
+        among = f"select {keys[0]} from ({sql}) as _q(v)" if query else ", ".join(keys)
+        return Value(f"({first} in ({among}))", _BOOLEAN)
+
+    def _on_case(self, node: Any) -> Value:
+        branches, default = node.args["ifs"], node.args.get("default")
+        tests = [self(branch.this) for branch in branches]
+        if node.this:
+            subject, *tests = self.speller.alike([self(node.this), *tests], "case")
+            tests = [self._call("=", [subject, test]) for test in tests]
+        results = [*(self(b.args["true"]) for b in branches), self(default) if default else NULL]
+        results = self.speller.alike(results, "case")
+        cases = [
+            f"when {self._truth(t)} then {r.sql}" for t, r in zip(tests, results, strict=False)
+        ]
+        return Value(f"(case {' '.join(cases)} else {results[-1].sql} end)", _unsized(results))
+
+    def _on_cast(self, node: Any) -> Value:
+        only(node, "this", "to")
+        to = engine_type(node.to.sql("duckdb", comments=False))
+        value, source = self(node.this), self.speller.written_in
+        # Elsewhere such a cast may drop the microseconds.
+        is_rounded = to.name.startswith("time") and value.kind.startswith("time")
+        if to.name.startswith("time") and source != "duckdb" and value.constant:
+            to = DataType(to.name)  # only a literal in whole seconds is read
+        elif source != "duckdb" and (node.to.expressions or (is_rounded and source != "postgres")):
+            raise unlisted(node)
+        return self.speller.cast(value, to, is_try=node.key == "trycast")
+
+    _on_trycast = _on_cast
+
+    def _on_interval(self, node: Any) -> Value:
+        count, unit = self(node.this), node.text("unit")
+        if isinstance(count.constant, str):
+            return self.speller.cast(
+                replace(count, constant=f"{count.constant} {unit}"), DataType("interval")
+            )
+        return self.speller.span(count, unit)
+
+    def _on_extract(self, node: Any) -> Value:
+        return self._part(node.name, node.expression)
+
+    def _on_dayofweek(self, node: Any) -> Value:
+        if not node.args.get("zero_based"):
+            raise unlisted(node)
+        return self._part("dow", node.this)
+
+    def _on_trim(self, node: Any) -> Value:
+        only(node, "this", "expression", "position")
+        name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(
+            str(node.args.get("position")).upper(), "trim"
+        )
+        return self.speller.apply(name, *map(self, filter(None, [node.this, node.expression])))
+
+    def _on_escape(self, node: Any) -> Value:
+        like = node.this
+        if like.key != "like":
+            raise unlisted(node)
+        value = self.speller.apply(
+            "like", *map(self, [like.this, like.expression, node.expression])
+        )
+        return self.speller.apply("not", value) if like.args.get("negate") else value
+
+    def _on_similarto(self, node: Any, name: str = "regexp_full_match") -> Value:
+        only(node, "this", "expression")
+        return self.speller.apply(
+            name, self._operand(node, "this"), self._operand(node, "expression")
+        )
+
+    _on_regexpfullmatch = _on_similarto
+
+    def _on_regexpilike(self, node: Any) -> Value:
+        """`~`. Whether it must match the whole text depends on DuckDB's version."""
+        searches = self.speller.written_in != "duckdb" or ask_duckdb("select 'ab' ~ 'a'")[0][0]
+        return self._on_similarto(node, "regexp_matches" if searches else "regexp_full_match")
+
+    def _on_filter(self, node: Any) -> Value:
+        where = replace(self, over="").condition(node.expression.this)
+        return self._aggregate(node.this, f" filter (where {where}){self.over}")
+
+    def _on_window(self, node: Any) -> Value:
+        only(node, "this", "partition_by", "order", "spec", "over")
+        order, frame, clauses = node.args.get("order"), node.args.get("spec"), []
+        if keys := [self.group_key(self(key)) for key in node.args.get("partition_by") or ()]:
+            clauses.append(f"partition by {', '.join(keys)}")
+        if order:
+            clauses.append(
+                f"order by {', '.join(self.sort_key(self(o.this), o) for o in order.expressions)}"
+            )
+        if frame:
+            clauses.append(frame.sql(comments=False).lower())
+            if not re.fullmatch(
+                r"rows between(( \d+| unbounded) (preceding|following)| current row| and)+",
+                clauses[-1],
+            ):
+                raise unlisted(frame)
+        return self._aggregate(node.this, f" over ({' '.join(clauses)})")
+
+    def _aggregate(self, node: Any, over: str) -> Value:
+        if node.key in ("min", "max"):
+            only(node, "this")
+            value = self.speller.apply(node.key, replace(self, over="")(node.this), over=over)
+        elif node.key in ("anonymous", "filter"):
+            value = replace(self, over=over)(node)
+        else:
+            raise unlisted(node)
+        if over not in value.sql:
+            raise unlisted(node.parent)
+        return value
+
+    def _on_subquery(self, node: Any) -> Value:
+        sql, [value] = self._one_column(node)
+        return Value(f"({sql})", value.type)
+
+    def _on_exists(self, node: Any) -> Value:
+        assert self.select
+        return Value(f"(exists ({self.select(node.this)[0]}))", _BOOLEAN)
+
+    def _one_column(self, query: Any) -> tuple[str, list[Value]]:
+        assert self.select
+        sql, kinds = self.select(query)
+        if len(kinds) != 1:
+            raise Unlisted("a subquery of several columns as one value")
+        return sql, [Value("_q.v", kinds[0])]
+
+
+def defined(speller: Speller, sql: str, arguments: Sequence[Value], over: str) -> Value:
+    """Translate DuckDB's SQL over `a`, `b` and `c`."""
+    named = dict(zip("abc", arguments, strict=False))
+    expressions = Expressions(speller, lambda parts: (named[parts[0]], ()), over=over)
+    return expressions(parse_plainly(sql, "duckdb"))
+
+
+def _unsized(values: Sequence[Value]) -> DataType:
+    """The type of a choice between values. Engines differ on its size."""
+    kinds = {value.type for value in values if value.type.members}
+    if len(kinds) > 1:
+        raise Unlisted("a choice between nested values of different types")
+    return kinds.pop() if kinds else DataType(values[0].type.name)

@@ -1,0 +1,380 @@
+"""A rule's SELECTs: which clauses are translated, and what each name in them stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.translation.calls import Speller
+from dataraft_dbt.engines.translation.constructs import AGGREGATES
+from dataraft_dbt.engines.translation.expressions import (
+    Expressions,
+    defined,
+    only,
+    parse_plainly,
+    unlisted,
+)
+from dataraft_dbt.engines.translation.values import Signature, Unlisted, Value
+from dataraft_dbt.errors import ContractError, did_you_mean
+from dataraft_dbt.sql.text import folded, folded_among, quote
+from dataraft_dbt.sql.types import DataType, Field
+
+Stored = tuple[str, Sequence[Field]]
+"""A table's SQL and its columns."""
+
+_AROUND = ("with", "with_", "order", "limit", "offset")
+
+
+class Named(Struct, frozen=True):
+    """A column in reach. One that a join's USING has merged is found only by its table."""
+
+    table: str
+    name: str
+    value: Value
+    is_stored: bool = False
+    is_merged: bool = False
+
+
+class Query(Struct, frozen=True):
+    sql: str
+    names: list[str]
+    types: list[DataType]
+
+
+def translate(
+    text: str,
+    written_in: str,
+    dialect: Dialect,
+    this: Sequence[Field],
+    tables: Mapping[str, Stored],
+    used: set[tuple[str, Signature]] | None = None,
+) -> str:
+    """An expression on the table `this`, or a SELECT. `used` gathers its constructs."""
+    speller = Speller(dialect, written_in, defined, set() if used is None else used)
+    try:
+        tree, scope = parse_plainly(text, written_in), Scope(speller, tables, count(), {}, [], {})
+        if isinstance(tree, exp.Query):
+            query = scope.query(tree)
+            for kind in query.types:
+                speller.apply("result of", Value("", kind))
+            return query.sql
+        scope.columns.extend(_stored("this", "this", this))
+        return speller.apply("result of", scope.expressions(tree)).sql
+    except (Unlisted, SqlglotError, RecursionError) as error:
+        what = error if isinstance(error, Unlisted) else "this syntax, or this much nesting,"
+        raise ContractError(
+            f"{what} is not translated from {written_in} to {dialect.name}. Rewrite it. In a "
+            f"contract with `dialect: {dialect.name}`, SQL runs as written."
+        ) from None
+
+
+class Scope(Struct, frozen=True):
+    """What one SELECT can name. Its tables get aliases of ours, numbered through the whole rule."""
+
+    speller: Speller
+    tables: Mapping[str, Stored]
+    numbers: Iterator[int]
+    ctes: dict[str, Query]
+    columns: list[Named]
+    aliases: dict[str, Value]
+    outer: Scope | None = None
+
+    @property
+    def expressions(self) -> Expressions:
+        def select(node: Any) -> tuple[str, list[DataType]]:
+            query = self.query(node)
+            return query.sql, query.types
+
+        return Expressions(self.speller, self._find, select)
+
+    def read(self, column: Named) -> Value:
+        if column.is_stored:
+            return self.speller.for_duckdb().apply("stored value", column.value)
+        return column.value
+
+    def query(self, node: Any) -> Query:
+        if isinstance(node, exp.Subquery):
+            only(node, "this", "alias")
+            return self.query(node.this)
+        inner = replace(self, ctes=dict(self.ctes), columns=[], aliases={}, outer=self)
+        ctes = inner._with(node.args.get("with_") or node.args.get("with"))
+        if isinstance(node, exp.Select):
+            query = inner._select(node)
+        elif isinstance(node, exp.SetOperation):
+            query = inner._sorted(node, inner._combined(node), [])
+        else:
+            raise unlisted(node)
+        return replace(query, sql=ctes + query.sql)
+
+    def _find(self, parts: Sequence[str]) -> tuple[Value, Sequence[str]]:
+        """The value that the first parts of a name stand for, and the members that follow."""
+        scope: Scope | None = self
+        seen: list[str] = []
+        while scope:
+            if parts[1:] and (found := scope._column(parts[1], folded(parts[0]))):
+                return self.read(found), parts[2:]
+            if found := scope._column(parts[0]):
+                return self.read(found), parts[1:]
+            if value := scope.aliases.get(folded(parts[0])):
+                return value, parts[1:]
+            seen += [column.name for column in scope.columns]
+            scope = scope.outer
+        advice = did_you_mean(parts[-1], seen) or " Correct it."
+        raise ContractError(f"the SQL names {'.'.join(parts)!r}, which is not a column.{advice}")
+
+    def _column(self, name: str, table: str = "") -> Named | None:
+        reach = [c for c in self.columns if (c.table == table if table else not c.is_merged)]
+        key = folded_among(name, {folded(column.name) for column in reach})
+        found = [column for column in reach if folded(column.name) == key]
+        found = (
+            [column for column in found if column.name == name]
+            if len({c.table for c in found}) == 1 < len(found)
+            else found
+        )
+        if len(found) > 1:
+            raise ContractError(f"the SQL names {name!r}, which several tables have. Say which.")
+        return found[0] if found else None
+
+    def _with(self, node: Any) -> str:
+        listed = []
+        for cte in node.expressions if node else ():
+            only(node, "expressions")
+            only(cte, "this", "alias", "materialized")
+            query, name = _renamed(self.query(cte.this), cte), f"_w{next(self.numbers)}"
+            listed.append(f"{name}{_places(query)} as ({query.sql})")
+            self.ctes[folded(cte.alias)] = replace(query, sql=f"select * from {name}")
+        return f"with {', '.join(listed)} " * bool(listed)
+
+    def _source(self, node: Any) -> tuple[str, list[Named]]:
+        alias, name = f"_t{next(self.numbers)}", folded(node.alias or node.name)
+        if (
+            isinstance(node, exp.Unnest)
+            and len(node.expressions) == len(node.alias_column_names) == 1
+        ):
+            only(node, "expressions", "alias")
+            sql, item = self._unnested(node.expressions[0], alias)
+            return sql, [Named(name, node.alias_column_names[0], item)]
+        if not isinstance(node, exp.Table | exp.Subquery):
+            raise unlisted(node)
+        only(node, "this", "alias")
+        if isinstance(node, exp.Table) and node.name in self.tables:
+            sql, fields = self.tables[node.name]
+            columns = _stored(name, alias, fields)
+            for place, given in enumerate(node.alias_column_names[: len(columns)]):
+                columns[place] = replace(columns[place], name=given)
+            return f"{sql} as {alias}", columns
+        beside = replace(self, columns=[])  # the tables before it are out of its reach
+        query = self.ctes[folded(node.name)] if isinstance(node, exp.Table) else beside.query(node)
+        query = _renamed(query, node)
+        return f"({query.sql}) as {alias}{_places(query)}", [
+            Named(name, given, Value(f"{alias}.c{place}", kind))
+            for place, (given, kind) in enumerate(zip(query.names, query.types, strict=True))
+        ]
+
+    def _unnested(self, node: Any, alias: str) -> tuple[str, Value]:
+        items = self.speller.apply("items of", self.expressions(node))
+        item = self.speller.for_duckdb().apply("stored value", Value(f"{alias}.c0", items.type))
+        return f"{items.sql[1:-1]} as {alias}(c0)", item
+
+    def _join(self, node: Any) -> str:
+        only(node, "this", "side", "kind", "on", "using")
+        sql, added = self._source(node.this)
+        on, using = node.args.get("on"), node.args.get("using") or []
+        if node.kind not in ("", "INNER", "OUTER", "CROSS") or (
+            using and node.side in ("RIGHT", "FULL")
+        ):
+            raise Unlisted(
+                f"`{node.side} {node.kind} JOIN`".replace("` ", "`") + " with USING" * bool(using)
+            )
+        tests = []
+        for name in (key.name for key in using):
+            pair = [self._column(name), replace(self, columns=added)._column(name)]
+            if not (pair[0] and pair[1]):
+                raise ContractError(f"the SQL joins on {name!r}, which one side lacks. Correct it.")
+            tests.append(
+                defined(self.speller, "a = b", [self.read(pair[0]), self.read(pair[1])], "").sql
+            )
+            added[added.index(pair[1])] = replace(pair[1], is_merged=True)
+        self.columns.extend(added)
+        if tests := [self.expressions.condition(on)] if on else tests:
+            return f" {node.side.lower()} join {sql} on {' and '.join(tests)}"
+        return f" cross join {sql}" if node.kind else f", {sql}"
+
+    def _select(self, node: Any) -> Query:
+        clauses = ("from", "from_", "joins", "where", "group", "having", "qualify", "distinct")
+        only(node, "expressions", *clauses, *_AROUND)
+        sql, source = "", node.args.get("from_") or node.args.get("from")
+        if source:
+            sql, columns = self._source(source.this)
+            self.columns.extend(columns)
+        sql += "".join(map(self._join, node.args.get("joins") or ()))
+        outputs: list[tuple[str, Value, Any]] = []
+        for item in node.expressions:
+            if item.is_star and isinstance(item, exp.Star | exp.Column):
+                outputs += [
+                    (column.name, self.read(column), None) for column in self._starred(item)
+                ]
+                continue
+            inner = item.unalias()
+            if inner.key == "anonymous" and inner.name.lower() == "unnest" and source:
+                if (
+                    len(inner.expressions) != 1
+                    or _calls(node, "unnest") > 1
+                    or _calls(node, *AGGREGATES)
+                ):
+                    raise Unlisted("`unnest` beside another, an aggregate or a window")
+                items, value = self._unnested(inner.expressions[0], f"_t{next(self.numbers)}")
+                sql += f", {items}"
+            else:
+                value = self.expressions(inner)
+            if value.kind == "null":
+                value = self.speller.widened(value, "int")
+            value = replace(value, constant=None)
+            outputs.append(
+                (item.alias or (item.name if item.key in ("column", "dot") else ""), value, inner)
+            )
+            self.aliases.setdefault(folded(item.alias), value)
+        sql = f" from {sql}" * bool(source) + self._condition(node, "where")
+        sql += self._group_by(node.args.get("group"), outputs) + self._condition(node, "having")
+        names, values = [name for name, _, _ in outputs], [value for _, value, _ in outputs]
+        query = Query(sql, names, [value.type for value in values])
+        return self._sorted(node, query, values)
+
+    def _starred(self, item: Any) -> list[Named]:
+        only(item if isinstance(item, exp.Star) else item.this)
+        table = folded(item.text("table"))
+        found = [c for c in self.columns if (c.table == table if table else not c.is_merged)]
+        if not found:
+            raise unlisted(item)
+        return found
+
+    def _condition(self, node: Any, word: str) -> str:
+        clause = node.args.get(word)
+        return f" {word} {self.expressions.condition(clause.this)}" if clause else ""
+
+    def _group_by(self, group: Any, outputs: Sequence[tuple[str, Value, Any]]) -> str:
+        if not group:
+            return ""
+        only(group, "expressions", "all")
+        values = [value for _, value, _ in outputs]
+        keys = [_at(key, values) or self.expressions(key) for key in group.expressions]
+        if group.args.get("all"):
+            keys = [
+                v
+                for _, v, node in outputs
+                if not node or (node.find(exp.Column) and not _calls(node, *AGGREGATES))
+            ]
+        places = {value.sql: str(place) for place, value in enumerate(values, 1)}
+        listed = [places.get(sql, sql) for sql in map(self.expressions.group_key, keys)]
+        return f" group by {', '.join(listed)}" * bool(listed)
+
+    def _combined(self, node: Any) -> Query:
+        only(node, "this", "expression", "distinct", *_AROUND)
+        if isinstance(node, exp.Intersect) and isinstance(node.this, exp.Union | exp.Except):
+            raise Unlisted("`intersect` after `union` or `except` without parentheses")
+        left, right = self.query(node.this), self.query(node.expression)
+        if len(left.types) != len(right.types):
+            raise ContractError(f"the sides of `{node.key}` differ in their columns. Correct one.")
+        pairs = [
+            self.speller.alike([Value(f"_q.c{place}", kind) for kind in kinds], node.key)
+            for place, kinds in enumerate(zip(left.types, right.types, strict=True))
+        ]
+        if node.args.get("distinct") or node.key != "union":
+            for value, _ in pairs:
+                self.expressions.group_key(value)
+        first, second = (
+            f"select {', '.join(pair[side].sql for pair in pairs)} "
+            f"from ({query.sql}) as _q{_places(query)}"
+            for side, query in enumerate((left, right))
+        )
+        sql = f"{first} {node.key}{' all' * (not node.args.get('distinct'))} {second}"
+        kinds = [a.type if a.type == b.type else DataType(a.type.name) for a, b in pairs]
+        query = Query(sql, left.names, kinds)
+        values = [Value(f"_u.c{place}", kind) for place, kind in enumerate(kinds)]
+        self.columns.extend(
+            Named("", name, value) for name, value in zip(left.names, values, strict=True)
+        )
+        return replace(query, sql=f" from ({sql}) as _u{_places(query)}")
+
+    def _sorted(self, node: Any, query: Query, values: list[Value]) -> Query:
+        """Adds the select list to `query.sql`, and what is applied after it."""
+        values = values or [column.value for column in self.columns]
+        order, qualify, distinct = (node.args.get(key) for key in ("order", "qualify", "distinct"))
+        if distinct := distinct if isinstance(node, exp.Select) else None:
+            only(distinct)
+            for value in values:
+                self.expressions.group_key(value)
+        inner, keys = [value.sql for value in values], []
+
+        def place(sql: str) -> str:
+            if sql not in inner:
+                if distinct:
+                    raise Unlisted("`distinct` with `qualify`, or sorted by something else")
+                inner.append(sql)
+            return f"_s.c{inner.index(sql)}"
+
+        for key in order.expressions if order else ():
+            is_bare = key.this.key == "column" and not key.this.table
+            named = [
+                v
+                for n, v in zip(query.names, values, strict=True)
+                if is_bare and folded(n) == folded(key.this.name)
+            ]
+            if key.this.key == "var" or (is_bare and key.this.name.lower() == "all"):
+                raise unlisted(order)
+            value = _at(key.this, values) or (named[-1] if named else self.expressions(key.this))
+            keys.append(self.expressions.sort_key(Value(place(value.sql), value.type), key))
+        where = f" where {place(self.expressions.condition(qualify.this))}" if qualify else ""
+        select, shown = f"select {'distinct ' * bool(distinct)}", inner
+        sql = query.sql
+        if keys or where:
+            places = ", ".join(f"c{n}" for n in range(len(inner)))
+            sql = f" from ({select}{', '.join(inner)}{sql}) as _s({places}){where}"
+            sql += f" order by {', '.join(keys)}" * bool(keys)
+            select, shown = "select ", [f"_s.c{n}" for n in range(len(values))]
+        for word in ("offset", "limit"):
+            if clause := node.args.get(word):
+                only(clause, "expression")
+                if not clause.expression.is_int:
+                    raise unlisted(clause)
+                sql += f" {word} {clause.expression.to_py()}"
+        items = [
+            f"{item} as {quote(name or f'column_{n}')}"
+            for n, (item, name) in enumerate(zip(shown, query.names, strict=True), 1)
+        ]
+        return replace(query, sql=f"{select}{', '.join(items)}{sql}")
+
+
+def _stored(name: str, alias: str, fields: Sequence[Field]) -> list[Named]:
+    return [Named(name, f.name, Value(quote(alias, f.name), f.data_type), True) for f in fields]
+
+
+def _at(key: Any, values: Sequence[Value]) -> Value | None:
+    """The column that a number in GROUP BY or ORDER BY stands for."""
+    if not isinstance(key, exp.Literal):
+        return None
+    if not key.is_int or not 1 <= int(key.name) <= len(values):
+        raise ContractError(f"the SQL has no column at place {key.name[:40]}. Correct it.")
+    return values[int(key.name) - 1]
+
+
+def _calls(node: Any, *names: str) -> int:
+    """How often this SELECT or expression, and no subquery of it, calls one of these."""
+    inside = node.walk(prune=lambda one: one is not node and isinstance(one, exp.Query))
+    return sum((n.name.lower() if n.key == "anonymous" else n.key) in names for n in inside)
+
+
+def _renamed(query: Query, holder: Any) -> Query:
+    given = holder.alias_column_names[: len(query.names)]
+    return replace(query, names=[*given, *query.names[len(given) :]])
+
+
+def _places(query: Query) -> str:
+    return f"({', '.join(f'c{place}' for place in range(len(query.names)))})"

@@ -1,0 +1,102 @@
+"""What the constructs mean in other dialects than DuckDB's. Far fewer of them are translated."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import TYPE_CHECKING
+
+from dataraft_dbt.engines.translation.values import Means, Signature, Spelling, Unlisted, table
+from dataraft_dbt.sql.text import literal
+
+if TYPE_CHECKING:
+    from dataraft_dbt.engines.translation.calls import Call
+
+SAME = "as in DuckDB"
+_STANDARD = """
+    result of|is null|count(any); equality of(PLAIN); and|or(boolean, boolean)
+    not|is true|is false|bool_and|bool_or(boolean); count rows|now|current date()
+    count distinct(PLAIN); like(text, text)
+    <|<=|>|>=(NUMBER, NUMBER); <|<=|>|>=(MOMENT, MOMENT); order of|min|max(NUMBER)
+    order of|min|max(MOMENT); +|-|*(EXACT, EXACT); +|-|*(double, double); minus of|abs(NUMBER)
+    sum(int|decimal|double); row_number|rank|dense_rank(); length|char_length(text)
+    year|month|day(timestamp); +|-(timestamp, SPAN); cast to double(NUMBER); cast to text(int|text)
+    cast to date|cast to timestamp|cast to timestamptz(MOMENT)
+"""
+_ALSO = "||(text, text); %|mod(EXACT, EXACT); round(decimal, #); round(decimal); trim(text, ')"
+# Their text ignores case or trailing spaces, or is NULL when empty.
+_OTHER_TEXT = frozenset({"mysql", "tsql", "teradata", "oracle", "exasol"})
+_PLAIN_PATTERN = re.compile(
+    r"(?:[^\\\[({]|\\[-.+*?()|^$]|\((?![?*])|\{\d+(?:,\d*)?\}|\[\^?[^\\\[\]]+\])*"
+)
+
+
+def _like(call: Call) -> str:
+    pattern = call.arguments[1].constant
+    if not isinstance(pattern, str) or "\\" in pattern:
+        raise Unlisted("`like` with a backslash, or with a pattern from the data")
+    return call.means("a like b")
+
+
+def _division(call: Call) -> str:
+    """Integers give an integer, and zero raises."""
+    failure = call.failure(f"cast({call.sql[1]} as varchar)", "division by zero")
+    quotient = call.means("a // b" if call.parameters[0] == "int" else "a / b")
+    return f"case when {call.sql[1]} = 0 then {failure} else {quotient} end"
+
+
+def _recased(call: Call) -> str:
+    """Beyond ASCII, the result depends on the other engine's locale."""
+    failure = call.failure(call.sql[0], f"{call.name} of a text beyond ASCII has no sure value")
+    is_beyond, value = call.means("strlen(a) > length(a)"), call.means(f"{call.name}(a)")
+    return f"case when {is_beyond} then {failure} else {value} end"
+
+
+def _postgres_match(call: Call) -> str:
+    if not _PLAIN_PATTERN.fullmatch(call.text(1)):
+        raise Unlisted(r"`~` with an escape such as \d, a named class or `(?`")
+    return call.means(f"regexp_matches(a, {literal(call.text(1))}, 's')")
+
+
+_CHECKED: dict[str, Spelling] = {
+    "like(text, text)": _like,
+    "/(double, double)": _division,
+    "lower|upper(text)": _recased,
+}
+_OWN: dict[str, dict[str, Spelling]] = {
+    "postgres": {
+        "/(int, int)": _division,
+        "+|-(date, int)": SAME,
+        "-(date, date)": SAME,
+        "avg(double)": SAME,
+        "left|right(text, int)": SAME,
+        "strpos(text, text)": SAME,
+        "replace(text, ', text)": SAME,
+        "date_trunc('year'|'quarter'|'month'|'week'|'day', timestamp)": SAME,
+        "greatest|least(NUMBER, NUMBER)": SAME,
+        "trim(text)": Means("trim(a, ' ')"),
+        "regexp_matches(text, ')": _postgres_match,
+    },
+    "trino": {
+        "/(int, int)": _division,
+        "/(double, double)": SAME,
+        "count_if(boolean)": Means("count(case when a then 1 end)"),
+        "<|<=|>|>=(text, text)": SAME,
+        "order of|min|max(text)": SAME,
+        # NaN is neither equal to a number nor on either side of one.
+        "<|<=|>|>=(FLOAT, FLOAT)": lambda call: call.means(
+            f"if(cast(isnan(a) as int) + cast(isnan(b) as int) > 0, false, a {call.name} b)"
+        ),
+        "equality of|max(FLOAT)": None,
+    },
+}
+
+
+@functools.cache
+def meanings(dialect: str) -> dict[Signature, Spelling]:
+    """The constructs that are translated from a dialect."""
+    lines = re.split(r"[;\n]", _STANDARD + _ALSO * (dialect in _OWN))
+    listed: dict[str, Spelling] = {line.strip(): SAME for line in lines if line.strip()}
+    found = table(listed | _CHECKED | _OWN.get(dialect, {}))
+    is_left_out = dialect in _OTHER_TEXT
+    return {k: v for k, v in found.items() if v and not (is_left_out and "text" in k.parameters)}

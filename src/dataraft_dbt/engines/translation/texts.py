@@ -1,0 +1,109 @@
+"""The constructs on text that take more than a template, on any engine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from dataraft_dbt.engines.translation.values import Unlisted, Value
+from dataraft_dbt.sql.patterns import whole_match
+from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.types import DataType
+
+if TYPE_CHECKING:
+    from dataraft_dbt.engines.translation.calls import Call
+
+_SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_DIGITS = {"Y": ("year", 4), "m": ("month", 2), "d": ("day", 2), "j": ("dayofyear", 3)}
+_DIGITS |= {"H": ("hour", 2), "M": ("minute", 2), "S": ("second", 2)}
+_DIGITS |= {"u": ("isodow", 1), "w": ("dayofweek", 1)}
+_FORMATS = {
+    **{f"%{k}": f"lpad(cast({part}(a) as text), {n}, '0')" for k, (part, n) in _DIGITS.items()},
+    "%Y": "if(year(a) > 9999, '' || year(a), lpad(cast(year(a) as text), 4, '0'))",
+    "%y": "right('0' || year(a), 2)",
+    "%A": "dayname(a)",
+    "%a": "left(dayname(a), 3)",
+    "%B": "monthname(a)",
+    "%b": "left(monthname(a), 3)",
+    "%%": "'%'",
+}
+
+
+def trimmed(call: Call) -> str:
+    return call.means(f"{call.name}(a, '{_SPACES}')")
+
+
+def unless_empty(template: str) -> Callable[[Call], str]:
+    def spelled(call: Call) -> str:
+        if call.arguments[call.parameters.index("'")].constant == "":
+            raise Unlisted(f"`{call.name}` with an empty text")
+        return call.filled(template)
+
+    return spelled
+
+
+def substring(call: Call) -> str:
+    """DuckDB counts a negative start from the end, and a negative length backwards."""
+    text, start, *rest = call.arguments
+    length = rest[0] if rest else Value("1000000000", DataType("int"), 10**9)
+    if not all(isinstance(n.constant, int) and n.constant > 0 for n in (start, length)):
+        at = "(if(b < 0, length(a) + b + 1, b) + (c - abs(c)) // 2)"
+        first = f"greatest({at}, 1)"
+        count = f"if(c is not null and b is not null, greatest({at} + abs(c) - {first}, 0), null)"
+        start, length = (call.value(sql, text, start, length) for sql in (first, count))
+    return call.other("text from", text, start, length)
+
+
+def formatted(call: Call) -> str:
+    pieces = re.findall(r"(?s)%-?.?|[^%]+", call.text(1))
+    if unknown := [piece for piece in pieces if piece[0] == "%" and piece not in _FORMATS]:
+        raise Unlisted(f"`strftime` with {unknown[0]}")
+    joined = " || ".join(_FORMATS.get(piece) or literal(piece) for piece in pieces) or "''"
+    return call.means(f"if(a is not null, {joined}, null)")
+
+
+def time_forms(form: str) -> tuple[str, str]:
+    """The texts that every engine reads alike by a format, and all that DuckDB might read."""
+    pieces = re.findall("%?.", form)
+    short = r"(\d\d)" if re.search("%.%", form) else r"(\d\d?)"
+    usual = (r"(\d{4})" if p == "%Y" else short if p[1:] else f"[{p}]" for p in pieces)
+    loose = (r"\d+" if p[1:] else r"[\s\v]*" if p == " " else f"[{p}]" for p in pieces)
+    return f"^{''.join(usual)}$", rf"(?i)^[\s\v]*({''.join(loose)}|-?infinity|epoch)[\s\v]*$"
+
+
+def read_time(call: Call) -> str:
+    """A text that only DuckDB might read, such as one with a year of two digits, raises."""
+    form, is_try = call.text(1), call.name.startswith("try")
+    fields = re.findall("%.", form)
+    is_plain = re.fullmatch(r"%[YmdHMS]([-/.: T]?%[YmdHMS])*", form)
+    if not is_plain or len(set(fields)) < len(fields) or "%Y" not in fields:
+        raise Unlisted(f"`{call.name}` with the format {form[:40]!r}")
+    usual, loose = time_forms(form)
+    parts = {"%m": "1", "%d": "1"} | {field: rf"\{n}" for n, field in enumerate(fields, 1)}
+    iso = re.sub("%.", lambda field: parts.get(field[0], "0"), "%Y-%m-%d %H:%M:%S")
+    text = rf"regexp_replace(regexp_replace(a, '{usual}', '{iso}'), '\b(\d)\b', '0\1', 'g')"
+    value = f"cast({text} as timestamp)"
+    if is_try:
+        value = f"if(regexp_matches({text}, ' (2[4-9]|[3-9])|:[6-9]'), null, try_{value})"
+    is_usual, is_odd = (call.dialect.search(call.sql[0], p) for p in (usual, loose * is_try))
+    failure = call.failure(call.sql[0], "a text is not in the usual form of its format")
+    return f"case when {is_usual} then {call.means(value)} when {is_odd} then {failure} end"
+
+
+def matches(call: Call) -> str:
+    pattern = re2_pattern(call, options=2)
+    is_whole = call.name == "regexp_full_match"
+    return call.dialect.search(call.sql[0], whole_match(pattern) if is_whole else pattern)
+
+
+def re2_pattern(call: Call, options: int | None = None) -> str:
+    """The pattern of one of DuckDB's functions, with the options at that place put inside it."""
+    text, given = call.text(1), call.text(options) if options else ""
+    if not set(given) <= set("cilmnps" + "g" * (call.name == "regexp_replace")):
+        raise Unlisted(f"`{call.name}` with the options {given!r}")
+    if "l" in given:
+        text = "".join(rf"\x{{{ord(letter):x}}}" for letter in text)
+    flags = "i" * (given.rfind("i") > given.rfind("c"))
+    flags += "s" * (given.rfind("s") > max(map(given.rfind, "mnp")))
+    return f"(?{flags}:{text})"

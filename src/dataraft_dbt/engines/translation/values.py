@@ -1,0 +1,97 @@
+"""A translated expression with its type, and the notation of the tables of constructs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from itertools import product
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from dataraft_dbt.sql.types import INTEGERS, TEXTS, DataType
+
+if TYPE_CHECKING:
+    from dataraft_dbt.engines.translation.calls import Call
+
+_GROUPS = {
+    "EXACT": "int decimal",
+    "FLOAT": "real double",
+    "NUMBER": "int decimal real double",
+    "MOMENT": "date timestamp timestamptz",
+    "SPAN": "seconds months",
+    "PLAIN": "boolean int decimal real double text date timestamp timestamptz time uuid",
+    "ORDERED": "int decimal real double text date timestamp timestamptz time interval",
+}
+
+
+class Unlisted(Exception):
+    """Names a part of the SQL that isn't on the list."""
+
+
+class Value(Struct, frozen=True):
+    """`sql` needs no parentheses around it. `constant` is the text or integer of a literal.
+
+    `type` has a size only where it is certain. `seconds` and `months` are the types of
+    `interval 2 day` and its like, whose `sql` is the number of them.
+    """
+
+    sql: str
+    type: DataType
+    constant: str | int | None = None
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.type)
+
+
+class Means(Struct, frozen=True):
+    """A construct in terms of others: DuckDB's SQL over the arguments `a`, `b` and `c`."""
+
+    sql: str
+
+
+class Signature(Struct, frozen=True):
+    name: str
+    parameters: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(self.parameters)})"
+
+
+Spelling = str | Means | Callable[["Call"], str] | None
+"""Text is a template over `{0}`, `{1}`, `{name}` and `{type}`, with `{over}` after an aggregate.
+
+None refuses the construct.
+"""
+
+
+def kind_of(kind: DataType) -> str:
+    if kind.name in INTEGERS:
+        return "int"
+    return "text" if kind.name in TEXTS else "json" if kind.name == "jsonb" else kind.name
+
+
+def signatures(text: str) -> list[tuple[Signature, str]]:
+    """Each signature, with its result, that a line such as `min|max(NUMBER) NUMBER` stands for.
+
+    `|` separates choices, and a word in capitals is the same one of its group throughout. Besides
+    a type, a parameter may be `any`, `#` for a whole number from 0 that is written out, `'` for a
+    text that is, or that very text in quotes.
+    """
+    if group := next((word for word in _GROUPS if word in text), None):
+        kinds = _GROUPS[group].split()
+        return [found for kind in kinds for found in signatures(text.replace(group, kind))]
+    names, _, rest = text.partition("(")
+    inside, _, result = rest.partition(")")
+    choices = [parameter.split("|") for parameter in inside.split(", ") if parameter]
+    return [
+        (Signature(name, parameters), result.strip())
+        for name in re.findall(r"\|\||[^|]+", names)
+        for parameters in product(*choices)
+    ]
+
+
+def table(lines: Mapping[str, Spelling]) -> dict[Signature, Spelling]:
+    """A later line overrides an earlier one."""
+    return {one: spelling for line, spelling in lines.items() for one, _ in signatures(line)}

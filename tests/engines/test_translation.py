@@ -1,0 +1,311 @@
+"""Rule SQL gives, on each engine, the values that it gives on the engine it was written for."""
+
+import math
+import random
+import re
+import struct
+from collections import Counter
+from datetime import date, datetime, time, timezone
+
+import duckdb
+import pytest
+from support import rule_cases
+from support.rule_cases import cases
+
+import dataraft_dbt as dr
+from dataraft_dbt.contracts.rule_sql import parse_rule
+from dataraft_dbt.engines.postgres.dialect import PostgresDialect
+from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.engines.translation.casts import FORMS
+from dataraft_dbt.engines.translation.constructs import AGGREGATES, SPELLINGS
+from dataraft_dbt.engines.translation.queries import translate
+from dataraft_dbt.engines.translation.sources import meanings
+from dataraft_dbt.engines.translation.texts import time_forms
+from dataraft_dbt.engines.trino.dialect import TrinoDialect
+from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.types import engine_type
+
+SERVERS = [
+    pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("postgres", "trino")
+]
+# The last digit of these depends on the order of the rows, or on the machine's mathematics.
+ROUNDED = ("sum(", "avg(", "stddev", "var", "ln(", "log", "exp(", "pow", "quantile")
+# These raise for some of the table's values, and have cases of their own.
+PARTIAL = (
+    "quantile",
+    "make_date",
+    "sqrt(",
+    "ln(",
+    "log",
+    "exp(",
+    "pow",
+    "stddev",
+    "var",
+    "cast(s ",
+    "f % 2",
+    "mod(f,",
+)
+
+
+class Side:
+    """An engine with the table of awkward values."""
+
+    def __init__(self, engine, table, run, select=None):
+        self.engine, self.name, self.table, self.run = engine, engine.dialect.name, table, run
+        run(f"drop table if exists {table}")
+        run(f"create table {table} as {select or rule_cases.table_sql(engine.dialect)}")
+        self.fields = engine.describe(f"select * from {table}")
+
+    def with_texts(self, texts, kind):
+        """The engine with another table, whose column `v` holds these."""
+        rows = ", ".join(f"({place}, {literal(text)})" for place, text in enumerate(texts))
+        value = f"cast(v as {self.engine.dialect.type_name(engine_type(kind))})"
+        select = f"select id, {value} as v from (values {rows}) as t(id, v)"
+        return Side(self.engine, f"{self.table}_2", self.run, select)
+
+    def translated(self, sql, written_in, used=None):
+        rule = parse_rule(sql, written_in, "either")
+        tables = dict.fromkeys(rule.tables, (self.table, self.fields))
+        return translate(rule.text, written_in, self.engine.dialect, self.fields, tables, used)
+
+    def values(self, texts, shape):
+        """For each text its column or rows, or the error. Expressions share a statement."""
+        size = 1 if shape == "query" else 100
+        if len(texts) > size:
+            return self.values(texts[:size], shape) + self.values(texts[size:], shape)
+        listed = ", ".join(texts)
+        sql = f"select {listed} from {self.table} as this{' order by this.id' * (shape == 'rows')}"
+        sql = (listed if shape == "query" else sql).replace("{{ this }}", self.table)
+        try:
+            rows = self.engine.rows(sql)
+        except QueryError as error:
+            half = len(texts) // 2
+            return (
+                self.values(texts[:half], shape) + self.values(texts[half:], shape)
+                if half
+                else [error]
+            )
+        kinds = [field.data_type.name for field in self.engine.describe(sql)]
+        rows = [tuple(map(plain, row, kinds)) for row in rows]
+        return [Counter(rows)] if shape == "query" else list(zip(*rows, strict=True))
+
+
+def plain(value, kind):
+    if kind == "real" and value is not None:  # which some drivers give by its shortest digits
+        [value] = struct.unpack("f", struct.pack("f", value))
+    if isinstance(value, datetime):
+        return value.astimezone(timezone.utc).replace(tzinfo=None) if value.tzinfo else value
+    if isinstance(value, date):
+        return datetime.combine(value, time())
+    if isinstance(value, float):
+        return value + 0.0 if value == value else "NaN"
+    return value
+
+
+def shape_of(sql):
+    if sql.startswith(("select", "with", "from")):
+        return "query"
+    return (
+        "all"
+        if " over (" not in sql
+        and "select" not in sql
+        and any(f"{name}(" in sql for name in AGGREGATES)
+        else "rows"
+    )
+
+
+def agree(sql, expected, found):
+    if isinstance(found, QueryError):
+        return False
+    if shape_of(sql) == "query":
+        return expected == found
+    return all(
+        a == b
+        or (sql.startswith(ROUNDED) and None not in (a, b) and math.isclose(a, b, rel_tol=1e-12))
+        for a, b in zip(expected, found, strict=True)
+    )
+
+
+def compare(source, target, required, optional=()):
+    """The cases that differ, and the constructs that the others prove.
+
+    An optional case may be refused, or be no valid SQL at the source.
+    """
+    ours, uses, different, proved = {}, {}, {}, set()
+    for sql in [*required, *optional]:
+        try:
+            ours[sql] = target.translated(sql, source.name, uses.setdefault(sql, set()))
+        except dr.ContractError as error:
+            different |= {sql: error} if sql in required else {}
+    for shape in ("rows", "all", "query"):
+        listed = [sql for sql in ours if shape_of(sql) == shape]
+        expected = dict(zip(listed, source.values(listed, shape), strict=True)) if listed else {}
+        for sql in [sql for sql in listed if isinstance(expected[sql], QueryError)]:
+            different |= {sql: expected[sql]} if sql in required else {}
+            listed.remove(sql)
+        for sql, found in zip(
+            listed,
+            target.values([ours[sql] for sql in listed], shape) if listed else [],
+            strict=True,
+        ):
+            if not agree(sql, expected[sql], found):
+                pairs = (
+                    [] if isinstance(found, QueryError) else zip(expected[sql], found, strict=False)
+                )
+                different[sql] = [pair for pair in pairs if pair[0] != pair[1]][:4] or found
+            elif set(map(repr, found)) - {"None"}:
+                proved |= {signature for dialect, signature in uses[sql] if dialect == source.name}
+    return different, proved
+
+
+@pytest.fixture(scope="module")
+def duck():
+    with duckdb.connect() as connection, dr.Lake(connection) as lake:
+        yield Side(lake.engine, "awkward", connection.execute)
+
+
+@pytest.fixture(scope="module", params=SERVERS)
+def server(request):
+    running = request.getfixturevalue(f"{request.param}_server")
+    running.sql("create schema if not exists translation")
+    with dr.Lake(running.url() if request.param == "postgres" else running.url) as lake:
+        yield Side(lake.engine, "translation.awkward", running.sql)
+
+
+def test_every_construct_on_the_list_gives_duckdbs_values(duck, server):
+    required = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
+    required += rule_cases.ONLY_ON[server.name]
+    combinations = [sql for sql in rule_cases.every_combination() if not sql.startswith(PARTIAL)]
+    different, proved = compare(duck, server, required, combinations)
+    assert different == {}
+    listed = {one for one, how in (SPELLINGS | server.engine.dialect.spellings()).items() if how}
+    assert sorted(map(str, listed - proved)) == []
+
+
+def test_every_construct_from_a_servers_dialect_gives_that_servers_values(duck, server):
+    """What it becomes is made of the constructs above, so this also proves it on the others."""
+    required = rule_cases.STANDARD + rule_cases.WRITTEN_FOR[server.name]
+    combinations = [sql for sql in rule_cases.every_combination() if not sql.startswith(PARTIAL)]
+    combinations = [sql for sql in combinations if not sql.startswith(("lower", "upper"))]
+    different, proved = compare(server, duck, required, combinations)
+    assert different == {}
+    assert sorted(map(str, meanings(server.name).keys() - proved)) == []
+
+
+def test_constructs_keep_their_values_inside_each_other(duck, server):
+    pick = random.Random(1)
+    nested = [rule_cases.nested(pick, pick.choice("bisd"), 3) for _ in range(150)]
+    assert compare(duck, server, nested)[0] == {}
+
+
+def test_letters_change_case_as_in_duckdb(duck, server):
+    # Later blocks have letters that are newer than some servers' Unicode tables.
+    letters = literal(
+        "".join(map(chr, range(1, 0x1C80))) + "".join(map(chr, range(0x1E00, 0x2C00)))
+    )
+    assert (
+        compare(duck, server, [f"select {how}({letters})" for how in ("lower", "upper")])[0] == {}
+    )
+
+
+def test_floats_round_and_print_as_in_duckdb(duck, server):
+    pick = random.Random(2)
+    numbers = [pick.randint(-(10**n), 10**n) / 1000 for n in range(1, 16) for _ in range(40)]
+    numbers += [pick.random() * 10.0**n for n in range(17) for _ in range(9)]
+    numbers += [float(f"{pick.random():.14f}e{n}") for n in range(-40, 16)] + [1.5e20, 1e30]
+    numbers += [2.0**n for n in range(-13, 53)]
+    ours, theirs = (side.with_texts(map(repr, numbers), "double") for side in (duck, server))
+    uses = [
+        "round(v)",
+        "round(v, 1)",
+        "round(v, 2)",
+        "cast(v as varchar)",
+        "round(cast(v as real), 2)",
+    ]
+    assert compare(ours, theirs, [*uses, "if(abs(v) < 1e9, cast(v as decimal(12,2)), 0)"])[0] == {}
+
+
+@pytest.mark.parametrize("kind", list(rule_cases.NEARLY))
+def test_a_text_is_read_as_in_duckdb_or_is_of_a_form_that_raises(duck, server, kind):
+    pick, name = random.Random(3), engine_type(kind).name
+    usual, unusual = (re.compile(form, re.ASCII) for form in FORMS[name])
+    texts = {rule_cases.mangled(pick, pick.choice(rule_cases.NEARLY[kind])) for _ in range(600)}
+    odd = {t for t in texts if re.fullmatch(unusual.pattern, t.strip(), re.I | re.S)}
+    texts = sorted(texts - {text for text in odd if not usual.fullmatch(text)})
+    ours, theirs = (side.with_texts(texts, "varchar") for side in (duck, server))
+    different, proved = compare(ours, theirs, [f"try_cast(v as {kind})"])
+    assert different == {} and proved and len(texts) > 100
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%Y%m%d", "%Y-%m-%d %H:%M:%S"])
+def test_a_time_is_read_by_its_format_as_in_duckdb_or_is_of_a_form_that_raises(duck, server, form):
+    pick, moments = random.Random(4), [datetime(2024, 2, 29, 22, 59, 9), datetime(1999, 1, 3, 4)]
+    usual, unusual = (re.compile(pattern.replace("$", r"\Z")) for pattern in time_forms(form))
+    texts = {rule_cases.mangled(pick, f"{pick.choice(moments):{form}}") for _ in range(600)}
+    texts = sorted(text for text in texts if usual.match(text) or not unusual.match(text))
+    ours, theirs = (side.with_texts(texts, "varchar") for side in (duck, server))
+    different, proved = compare(ours, theirs, [f"try_strptime(v, '{form}')"])
+    assert different == {} and proved and len(texts) > 100
+
+
+def test_what_has_no_sure_value_raises(server):
+    for sql in cases("""
+        try_cast('0x1F' || left(s, 0) as int); try_cast('24/1/5' || left(s, 0) as date)
+        cast(s as int)
+        sqrt(i); ln(i); i // i2; i % i2; n // i; cast(i * 1e22 / 3 as varchar)
+        tz at time zone 'Europe/Oslo'; strptime(day, '%Y-%m-%d'); make_date(2023, 2, 29 + 0 * i)
+    """):
+        assert isinstance(server.values([server.translated(sql, "duckdb")], "rows")[0], QueryError)
+
+
+@pytest.mark.parametrize(
+    ("written_in", "sql", "name"),
+    [
+        ("duckdb", "reverse(s) = s", "`reverse(text)`"),
+        ("duckdb", "upper(i) = 'A'", "`upper(int)`"),
+        ("duckdb", "i << 1 = 0", "`i << 1`"),
+        ("duckdb", "i = any(l)", "`ANY(l)`"),
+        ("duckdb", "r || 'x'", "`cast to text(real)`"),
+        ("duckdb", "tz at time zone 'CET' > ts", "the time zone 'CET'"),
+        ("duckdb", "strptime(s, '%b %Y') > ts", "`strptime` with the format '%b %Y'"),
+        ("duckdb", "extract(day from iv) > 1", "`day(interval)`"),
+        ("duckdb", "s = i", "`=` on text and int"),
+        ("duckdb", "strftime(d, '%U') = '01'", "`strftime` with %U"),
+        ("duckdb", "date_diff('week', d, d2) > 0", "`date_diff('week', date, date)`"),
+        ("duckdb", "regexp_matches(s, s2)", "`regexp_matches(text, text)`"),
+        ("duckdb", "cast(n * n as varchar) = ''", "the text of a decimal"),
+        ("duckdb", "-i ^ 2 > 0", "without parentheses"),
+        ("duckdb", "case when i then true end", "a condition of the type int"),
+        ("duckdb", "d + interval '1 day 2 hours' > ts", "an interval other than"),
+        ("duckdb", "sum(distinct i)", "`DISTINCT i`"),
+        ("duckdb", "select * exclude (i) from {{ this }}", "EXCLUDE"),
+        ("duckdb", "select distinct on (i) * from {{ this }}", "`DISTINCT ON (i)`"),
+        ("duckdb", "select 1 from {{ this }} a anti join {{ this }} b using (i)", "ANTI JOIN"),
+        ("duckdb", "select i from {{ this }} group by rollup (i)", "ROLLUP"),
+        ("duckdb", "select i from {{ this }} order by all limit 1", "ORDER BY ALL"),
+        ("postgres", "s < 'a'", "`<(text, 'a')`"),
+        ("postgres", r"s ~ '\bx'", "`~` with an escape"),
+        ("postgres", "n / 3 > 1", "`/(decimal, int)`"),
+        ("trino", "f = f2", "`equality of(double)`"),
+        ("snowflake", "i / 2 > 1", "`/(int, int)`"),
+        ("mysql", "s = 'a'", "`equality of(text)`"),
+    ],
+)
+def test_anything_else_is_refused_by_name(duck, written_in, sql, name):
+    rule = parse_rule(sql, written_in, "either")
+    tables = dict.fromkeys(rule.tables, ("awkward", duck.fields))
+    engine = TrinoDialect() if written_in == "postgres" else PostgresDialect()
+    with pytest.raises(dr.ContractError) as refusal:
+        translate(rule.text, written_in, engine, duck.fields, tables)
+    assert name in str(refusal.value)
+    assert f"`dialect: {engine.name}`, SQL runs as written" in str(refusal.value)
+
+
+def test_a_change_of_case_that_would_depend_on_another_engines_locale_raises(duck):
+    [error] = duck.values([duck.translated("upper(s)", "postgres")], "rows")
+    assert "beyond ASCII" in error.text
+
+
+def test_a_rule_whose_translation_would_double_at_each_level_is_refused(duck):
+    with pytest.raises(dr.ContractError, match="too long"):
+        translate("round(" * 12 + "f" + ", 2)" * 12, "duckdb", PostgresDialect(), duck.fields, {})
