@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from dataraft_dbt.checks.drift import NOTHING_EARLIER, as_fraction, moved
+from dataraft_dbt.checks.drift import as_fraction, moved, noting, since
 from dataraft_dbt.checks.literals import exact
 from dataraft_dbt.checks.probe import Finding, Probe, counted, row_probe
+from dataraft_dbt.checks.samples import may_quote
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.model import GeneratedSql, Rule, Value, to_data
 from dataraft_dbt.errors import ContractError
@@ -42,23 +43,31 @@ def measure(subject: Subject, rule: Rule) -> Probe:
     earlier = subject.earlier if rule.max_change is not None else None
     if earlier and not all(map(earlier.find, bound.columns)):
         earlier = None  # a column is new
+    figure = f"{subject.written_in}: {rule.measure}"
 
     def judge(*fused: Any) -> Finding:
         value = fused[0] if fused else _measured(subject, bound, subject.this)
+        is_stored = rule.max_change is not None and may_quote(subject, probe)
+        return noting(held(value), figure, value) if is_stored else held(value)
+
+    def held(value: Any) -> Finding:
         if broken := [key for key in _BOUNDS if not _holds(rule, key, value)]:
             limits = ", ".join(f"{key} {to_data(getattr(rule, key))}" for key in broken)
             detail = f"the value breaks {limits}" if as_fraction(value) is not None else "no value"
             return Finding(status="failed", detail=detail, values=f"The value is {value}.")
-        if rule.max_change is None:
+        if (max_change := rule.max_change) is None:
             return Finding(status="passed")
-        if earlier is None:
-            return NOTHING_EARLIER
-        before = _measured(subject, _bind(subject, rule, earlier), earlier)
-        return moved(before, value, rule.max_change)
+        return since(
+            earlier,
+            figure,
+            measure=lambda table: _measured(subject, _bind(subject, rule, table), table),
+            compare=lambda before: moved(before, value, max_change),
+        )
 
     aggregates = () if bound.is_query else (bound.sql,)
     reads = (earlier.label,) if earlier else ()
-    return bound.describing(Probe(aggregates=aggregates, judge=judge, reads=reads))
+    probe = bound.describing(Probe(aggregates=aggregates, judge=judge, reads=reads))
+    return probe
 
 
 def _measured(subject: Subject, bound: Bound, table: Readable) -> Any:
