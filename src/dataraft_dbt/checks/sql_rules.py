@@ -26,14 +26,13 @@ def check(subject: Subject, rule: Rule) -> Probe:
 
 
 def query(subject: Subject, rule: Rule) -> Probe:
-    from dataraft_dbt.checks.query_samples import sample_of_query
+    from dataraft_dbt.checks.query_samples import safe_sample
 
     bound = _bind(subject, rule, subject.this)
 
     def judge() -> Finding:
         [(count,)] = subject.engine.rows(f"select count(*) from ({bound.sql}) as q")
-        sample = sample_of_query(subject, bound.sql, bound.tree, bound.sensitive) if count else None
-        return counted(count, sample)
+        return counted(count, safe_sample(subject, bound.query) if count else None)
 
     return bound.describing(Probe(judge=judge))
 

@@ -8,8 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlglot import TokenType, exp, tokenize
 
-from dataraft_dbt.checks.probe import Probe
-from dataraft_dbt.checks.query_samples import may_carry
+from dataraft_dbt.checks.probe import Probe, UserQuery
 from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.contracts.rule_sql import THIS, RuleSql, Shape, parse_rule
 from dataraft_dbt.engines.dialect import Dialect
@@ -28,7 +27,7 @@ class Bound(Struct, frozen=True, kw_only=True):
     """`columns` are those of `this` that the SQL names; `tables` all that it reads."""
 
     sql: str
-    tree: exp.Expression
+    query: UserQuery
     is_query: bool
     columns: tuple[str, ...]
     tables: tuple[Readable, ...]
@@ -37,17 +36,13 @@ class Bound(Struct, frozen=True, kw_only=True):
     def reads(self) -> tuple[str, ...]:
         return tuple(table.label for table in self.tables[1:])
 
-    @property
-    def sensitive(self) -> set[str]:
-        return {name for table in self.tables for name in table.sensitive}
-
     def describing(self, probe: Probe) -> Probe:
         """The probe, with what this SQL reads."""
         return replace(
             probe,
             columns=self.columns,
             reads=self.reads + probe.reads,
-            may_read_sensitive=may_carry(self.tree, self.sensitive),
+            query=self.query,
         )
 
 
@@ -73,7 +68,7 @@ def bind(
         sql = translate(rule.text, written_in, dialect, this.fields, stored)
     return Bound(
         sql=sql,
-        tree=rule.tree,
+        query=UserQuery(sql=sql, tree=rule.tree, tables=tables),
         is_query=rule.is_query,
         columns=tuple(dict.fromkeys(field.name for field in named if field)),
         tables=read,
