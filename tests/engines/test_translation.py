@@ -306,6 +306,19 @@ def test_a_change_of_case_that_would_depend_on_another_engines_locale_raises(duc
     assert "beyond ASCII" in error.text
 
 
+@pytest.mark.parametrize(
+    ("written_in", "sql"),
+    [
+        ("snowflake", "count_if(iff(nvl(i, 1) > 0, true, false))"),
+        ("bigquery", "countif(ifnull(i, 1) > 0)"),
+    ],
+)
+def test_other_dialects_have_their_own_names_for_the_common_core(duck, written_in, sql):
+    ours = [duck.translated(sql, written_in), "count(*) filter (where i > 0 or i is null)"]
+    found, expected = duck.values(ours, "all")
+    assert found == expected
+
+
 def test_a_rule_whose_translation_would_double_at_each_level_is_refused(duck):
     with pytest.raises(dr.ContractError, match="too long"):
         translate("round(" * 12 + "f" + ", 2)" * 12, "duckdb", PostgresDialect(), duck.fields, {})

@@ -14,6 +14,7 @@ from sqlglot import TokenType, exp
 
 from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.engines.translation.calls import NULL, Speller
+from dataraft_dbt.engines.translation.sources import OTHER_NAMES
 from dataraft_dbt.engines.translation.values import Unlisted, Value
 from dataraft_dbt.sql.text import folded, literal, quote
 from dataraft_dbt.sql.types import DataType, engine_type
@@ -179,6 +180,7 @@ class Expressions(Struct, frozen=True):
 
     def _on_anonymous(self, node: Any) -> Value:
         name, given = node.name.lower(), node.expressions
+        name = OTHER_NAMES.get((self.speller.written_in, name), name)
         if not re.fullmatch(r"\w+", name) or name == "concatenate":
             raise unlisted(node)
         if name in ("date_part", "datepart") and len(given) == 2 and given[0].is_string:

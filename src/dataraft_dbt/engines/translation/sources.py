@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from dataraft_dbt.engines.translation.calls import Call
 
 SAME = "as in DuckDB"
+OTHER_NAMES = {
+    ("snowflake", "iff"): "if",
+    ("snowflake", "nvl"): "ifnull",
+    ("bigquery", "countif"): "count_if",
+}
 _STANDARD = """
     result of|is null|count(any); equality of(PLAIN); and|or(boolean, boolean)
     not|is true|is false|bool_and|bool_or(boolean); count rows|now|current date()
@@ -63,6 +68,7 @@ _CHECKED: dict[str, Spelling] = {
     "/(double, double)": _division,
     "lower|upper(text)": _recased,
 }
+_COUNT_IF: dict[str, Spelling] = {"count_if(boolean)": Means("count(case when a then 1 end)")}
 _OWN: dict[str, dict[str, Spelling]] = {
     "postgres": {
         "/(int, int)": _division,
@@ -80,7 +86,7 @@ _OWN: dict[str, dict[str, Spelling]] = {
     "trino": {
         "/(int, int)": _division,
         "/(double, double)": SAME,
-        "count_if(boolean)": Means("count(case when a then 1 end)"),
+        **_COUNT_IF,
         "<|<=|>|>=(text, text)": SAME,
         "order of|min|max(text)": SAME,
         # NaN is neither equal to a number nor on either side of one.
@@ -97,6 +103,6 @@ def meanings(dialect: str) -> dict[Signature, Spelling]:
     """The constructs that are translated from a dialect."""
     lines = re.split(r"[;\n]", _STANDARD + _ALSO * (dialect in _OWN))
     listed: dict[str, Spelling] = {line.strip(): SAME for line in lines if line.strip()}
-    found = table(listed | _CHECKED | _OWN.get(dialect, {}))
+    found = table(listed | _CHECKED | _OWN.get(dialect, _COUNT_IF))
     is_left_out = dialect in _OTHER_TEXT
     return {k: v for k, v in found.items() if v and not (is_left_out and "text" in k.parameters)}
