@@ -298,7 +298,6 @@ def test_anything_else_is_refused_by_name(duck, written_in, sql, name):
     with pytest.raises(dr.ContractError) as refusal:
         translate(rule.text, written_in, engine, duck.fields, tables)
     assert name in str(refusal.value)
-    assert f"`dialect: {engine.name}`, SQL runs as written" in str(refusal.value)
 
 
 def test_a_change_of_case_that_would_depend_on_another_engines_locale_raises(duck):

@@ -10,6 +10,7 @@ from dataraft_dbt.checks.probe import Finding, Probe, counted, row_probe
 from dataraft_dbt.checks.samples import may_quote
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.model import GeneratedSql, Rule, Value, to_data
+from dataraft_dbt.engines.translation.values import Untranslated
 from dataraft_dbt.errors import ContractError
 
 if TYPE_CHECKING:
@@ -101,11 +102,15 @@ def _bind(subject: Subject, rule: Rule, this: Readable) -> Bound:
     from dataraft_dbt.contracts.rule_sql import SHAPES
 
     ours = rule._code.sql if isinstance(rule._code, GeneratedSql) else None
-    return bind(
-        ours or getattr(rule, rule.kind),
-        SHAPES[rule.kind],
-        written_in="duckdb" if ours else subject.written_in,
-        dialect=subject.dialect,
-        this=this,
-        asset=subject.asset,
-    )
+    try:
+        return bind(
+            ours or getattr(rule, rule.kind),
+            SHAPES[rule.kind],
+            written_in="duckdb" if ours else subject.written_in,
+            dialect=subject.dialect,
+            this=this,
+            asset=subject.asset,
+        )
+    except Untranslated as error:
+        advice = f" With `dialect: {subject.dialect.name}`, a contract's SQL runs as written."
+        raise ContractError(str(error) + advice * (not ours)) from None

@@ -33,6 +33,10 @@ class Bound(Struct, frozen=True, kw_only=True):
     tables: tuple[Readable, ...]
 
     @property
+    def tree(self) -> exp.Expression:
+        return self.query.tree
+
+    @property
     def reads(self) -> tuple[str, ...]:
         return tuple(table.label for table in self.tables[1:])
 

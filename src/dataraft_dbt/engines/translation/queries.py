@@ -21,7 +21,7 @@ from dataraft_dbt.engines.translation.expressions import (
     parse_plainly,
     unlisted,
 )
-from dataraft_dbt.engines.translation.values import Signature, Unlisted, Value
+from dataraft_dbt.engines.translation.values import Signature, Unlisted, Untranslated, Value
 from dataraft_dbt.errors import ContractError, did_you_mean
 from dataraft_dbt.sql.text import folded, folded_among, quote
 from dataraft_dbt.sql.types import DataType, Field
@@ -69,9 +69,8 @@ def translate(
         return speller.apply("result of", scope.expressions(tree)).sql
     except (Unlisted, SqlglotError, RecursionError) as error:
         what = error if isinstance(error, Unlisted) else "this syntax, or this much nesting,"
-        raise ContractError(
-            f"{what} is not translated from {written_in} to {dialect.name}. Rewrite it. In a "
-            f"contract with `dialect: {dialect.name}`, SQL runs as written."
+        raise Untranslated(
+            f"{what} is not translated from {written_in} to {dialect.name}. Rewrite it."
         ) from None
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.types import INTEGERS, TEXTS, DataType
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ _GROUPS = {
 
 class Unlisted(Exception):
     """Names a part of the SQL that isn't on the list."""
+
+
+class Untranslated(ContractError):
+    """The refusal of SQL that has such a part."""
 
 
 class Value(Struct, frozen=True):
