@@ -27,14 +27,11 @@ class Bound(Struct, frozen=True, kw_only=True):
     """`columns` are those of `this` that the SQL names; `tables` all that it reads."""
 
     sql: str
+    tree: exp.Expression
     query: UserQuery
     is_query: bool
     columns: tuple[str, ...]
     tables: tuple[Readable, ...]
-
-    @property
-    def tree(self) -> exp.Expression:
-        return self.query.tree
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -72,6 +69,7 @@ def bind(
         sql = translate(rule.text, written_in, dialect, this.fields, stored)
     return Bound(
         sql=sql,
+        tree=rule.tree,
         query=UserQuery(sql=sql, tree=rule.tree, tables=tables),
         is_query=rule.is_query,
         columns=tuple(dict.fromkeys(field.name for field in named if field)),
