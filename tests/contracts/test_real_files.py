@@ -299,3 +299,9 @@ def test_a_python_file_imports_its_own_neighbours(tmp_path, base, imports, packa
         columns = dr.load_contract(f"{root}/shop/schemas/orders.py:Orders").columns
         assert (list(columns), columns["amount"].min) == (["id", "amount"], least)
     assert sys.path == path
+
+
+@pytest.mark.parametrize("text", ["colums:", "columns: {}\nrules:\n  - nme:", column("nulable:")])
+def test_braces_are_blamed_only_inside_braces(load, text):
+    with pytest.raises(dr.ContractError, match=r"Did you mean '\w+'\?$"):
+        load(text)

@@ -90,7 +90,7 @@ def _struct(document: Document, struct: Any, data: dict[str, Any], at: Location)
             advice = did_you_mean(key, fields) or f" The keys here are: {', '.join(fields)}."
             if key.endswith(")"):
                 advice = ' Inside braces, quote a value that holds a comma: "decimal(12,2)".'
-            elif value is None and document.lines.get((*at, key), 0) == document.lines.get(at):
+            elif value is None and at in document.in_braces:
                 advice += " Inside braces, a comma ends a value: write 1500, and a list as [a, b]."
             raise document.error((*at, key), f"unknown key {key!r}.{advice}")
         if value is None and key in document.never_blank:

@@ -48,6 +48,7 @@ class Document:
     data: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
     scalars: dict[Location, Scalar] = field(default_factory=dict)
+    in_braces: set[Location] = field(default_factory=set)
     never_blank: frozenset[str] = frozenset()  # keys that would switch a check off if left blank
 
     def error(self, location: Location, message: str) -> DataraftError:
@@ -177,6 +178,8 @@ class _Builder:
             while _kind(item := next(self._events)) != "SequenceEnd":
                 data.append(self._value(item, (*at, len(data))))
         else:
+            if event.flow_style:
+                self._document.in_braces.add(at)
             data = self._mapping(at)
         if event.anchor:
             size = (self._values - values, self._characters - characters)
