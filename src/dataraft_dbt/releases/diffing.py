@@ -8,11 +8,13 @@ from typing import Any
 from msgspec import Struct
 
 from dataraft_dbt.contracts.compatibility import ContractDiff, compare_contracts, lost_or_retyped
+from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.display import html_table
 from dataraft_dbt.errors import ReleaseNotFound
 from dataraft_dbt.lake.lake import log, opened
 from dataraft_dbt.lake.parts import require_parts
 from dataraft_dbt.lake.records import Run
+from dataraft_dbt.lake.sensitivity import marks_of_run, recorded_marks
 from dataraft_dbt.releases.finding import find_release
 from dataraft_dbt.releases.row_diff import RowDiff, diff_rows
 from dataraft_dbt.sql.text import folded
@@ -96,14 +98,16 @@ def diff(
         names = [key] if isinstance(key, str) else key
         is_pruned = ledger.pruned([before.id, after.id])
         require_parts(reading.engine, [] if is_pruned else [before, after])
+        marks = marks_of_run(before) | marks_of_run(after)
+        marks |= recorded_marks(ledger, [after.asset])[after.asset.lower()]
         rows = None if is_pruned else diff_rows(reading.engine, before, after, names)
     was, now = before.provenance.upstream, after.provenance.upstream
     return Diff(
         asset=after.asset,
         old=before.id,
         new=after.id,
-        schema=_schema_changes(before, after),
-        contract=_contract_changes(before, after),
+        schema=_schema_changes(before, after, marks),
+        contract=_contract_changes(before, after, marks),
         upstream={
             node: "added" if node not in was else "removed" if node not in now else "changed"
             for node in sorted(was.keys() | now.keys())
@@ -114,7 +118,7 @@ def diff(
     )
 
 
-def _schema_changes(old: Run, new: Run) -> tuple[str, ...]:
+def _schema_changes(old: Run, new: Run, marks: Marks) -> tuple[str, ...]:
     changes = list(lost_or_retyped(old.fields, new.fields).values())
     known = {folded(field.name) for field in old.fields}
     changes += [
@@ -122,10 +126,10 @@ def _schema_changes(old: Run, new: Run) -> tuple[str, ...]:
     ]
     if not changes and [f.name for f in old.fields] != [f.name for f in new.fields]:
         changes.append("the columns changed order, or the case of their names")
-    return tuple(changes)
+    return tuple(map(without_labels, changes) if marks else changes)
 
 
-def _contract_changes(old: Run, new: Run) -> ContractDiff:
+def _contract_changes(old: Run, new: Run, marks: Marks) -> ContractDiff:
     if old.declared_contract:
-        return compare_contracts(old.declared_contract, new.declared_contract)
+        return compare_contracts(old.declared_contract, new.declared_contract, marks=lambda: marks)
     return ContractDiff(other=("a contract was added",) if new.declared_contract else ())
