@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.dbt_project import DbtProject
 from support.postgres import built_on_postgres, postgres_server, postgres_warehouse  # noqa: F401
+from support.team import team  # noqa: F401
 from support.trino import built_on_trino, trino_server, trino_warehouse  # noqa: F401
 from support.warehouse import MODELS, Warehouse
 

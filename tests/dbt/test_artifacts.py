@@ -13,7 +13,7 @@ from dataraft_dbt.errors import ConfigError, PublicationRefused
 
 
 def test_a_build_says_what_it_is_and_shows_no_secret(shop, built):
-    assert (built.success, built.target, built.manifest.adapter) == (True, None, "duckdb")
+    assert (built.success, built.target, built.manifest.adapter) == (True, "prod", "duckdb")
     assert built.generated_at.utcoffset() == timedelta(0)
     assert built.invocation_id in repr(built)
     shown = repr([built, built.manifest, built.run_results, built.manifest.nodes])

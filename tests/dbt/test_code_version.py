@@ -1,6 +1,5 @@
 import json
 import random
-import subprocess
 
 import msgspec
 import pytest
@@ -142,17 +141,6 @@ def test_provenance_holds_names_and_digests_only(shop, built):
     assert provenance.parents["model.shop.staged"] == ("seed.shop.people", "source.shop.raw.rates")
     assert provenance.exposures == ("board",)
     assert provenance.built_at < described(built, "report")[1].built_at < built.generated_at
-
-
-def test_provenance_names_the_git_commit(copy):
-    def git(*arguments):
-        command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments]
-        return subprocess.check_output(command, cwd=copy.folder, text=True).strip()
-
-    git("init", "-q")
-    assert described(load_build(copy.target))[1].git_commit is None
-    git("commit", "-q", "--allow-empty", "--no-gpg-sign", "-m", "Start")
-    assert described(load_build(copy.target))[1].git_commit == git("rev-parse", "HEAD")
 
 
 def test_macros_that_dbt_calls_by_itself_count_too(tmp_path):

@@ -79,12 +79,11 @@ def test_a_later_build_supersedes_even_once_its_results_are_overwritten(copy):
     assert [verdict(earlier, m) for m in ("orders", "report")] == ["superseded", "admitted"]
 
 
-def test_a_build_that_was_wholly_redone_is_refused_whole(copy):
+def test_a_microbatch_model_that_was_built_again_is_superseded(copy):
     first = load_build(copy.dbt("build", "-s", "batched"))
     assert verdict(first, "batched") == "admitted"
     copy.dbt("build", "-s", "batched")
-    with pytest.raises(PublicationRefused, match="later run of everything"):
-        admit_build(first)
+    assert verdict(first, "batched") == "superseded"
 
 
 def test_ctrl_c_is_refused_though_every_result_is_green(copy):
@@ -103,7 +102,7 @@ def test_ctrl_c_is_refused_though_every_result_is_green(copy):
     assert verdict(copy.target, "fct") == "build_interrupted"
 
 
-@pytest.mark.parametrize("status", ["partial success", "reused", "runtime error", "skipped"])
+@pytest.mark.parametrize("status", ["partial success", "unheard of", "runtime error", "skipped"])
 def test_only_statuses_known_to_be_good_pass(copy, status):
     results = json.loads((copy.target / "run_results.json").read_bytes())
     results["results"][0]["status"] = status

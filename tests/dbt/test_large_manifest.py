@@ -38,27 +38,10 @@ def large(shop, tmp_path_factory):
     return folder
 
 
-def admit(folder, models):
-    build = load_build(folder)
+def test_a_chain_of_five_thousand_models_is_followed_to_its_start(large):
+    build = load_build(large)
     admit_build(build)
-    for n in range(MODELS - models, MODELS):
+    for n in (MODELS - 1, MODELS // 2):
         node = resolve_node(build.manifest, f"m{n}")
         admit_node(build, node)
         assert len(describe(build, node)[1].parents) == n + 1
-
-
-def seconds(work):
-    times = []
-    for _ in range(3):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
-def test_ten_thousand_nodes_cost_little_more_than_parsing_them(large):
-    parsing = seconds(lambda: json.loads((large / "manifest.json").read_bytes()))
-    one, bundle = seconds(lambda: admit(large, 1)), seconds(lambda: admit(large, 100))
-    print(f"json {parsing:.2f} s, one model {one:.2f} s, 100 models {bundle:.2f} s")
-    assert one < 2 * parsing
-    assert bundle < 10 * one

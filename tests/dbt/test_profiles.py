@@ -62,13 +62,11 @@ def test_an_output_takes_the_environment_and_hides_its_settings(folder, monkeypa
 
 def test_the_build_decides_the_target(built, folder, monkeypatch):
     build = replace(built, project_dir=folder)
-    monkeypatch.setenv("DBT_TARGET", "prod")
-    assert read_output(folder, build=build).target == target_name(folder, build=build) == "dev"
-    assert read_output(folder, build=build, target="dev").target == "dev"
+    monkeypatch.setenv("DBT_TARGET", "dev")
+    assert target_name(folder, build=build) == "prod"
     for read in (read_output, target_name):
-        with pytest.raises(PublicationRefused, match="used the dbt target 'dev', not 'prod'"):
-            read(folder, build=build, target="prod")
-    monkeypatch.setenv("STAGE", "prod")
+        with pytest.raises(PublicationRefused, match="used the dbt target 'prod', not 'dev'"):
+            read(folder, build=build, target="dev")
     monkeypatch.setenv("SHOP_HOST", "localhost")
     with pytest.raises(PublicationRefused, match="ran on duckdb"):
         read_output(folder, build=build)

@@ -7,15 +7,25 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 DBT = str(Path(sys.executable).with_name("dbt"))
 DUCKDB_OUTPUTS = {"prod": {"type": "duckdb", "path": "shop.duckdb", "threads": 1}}
+
+
+def dbt_version(name):
+    """The executable of "1.11", or of "1.12", "2" or "fusion", which .ci/install-dbt installs."""
+    path = Path(DBT) if name == "1.11" else Path(__file__).parents[2] / f".venv-dbt/bin/dbt-{name}"
+    if not path.exists():
+        pytest.skip(f"dbt {name} is not installed; run .ci/install-dbt")
+    return str(path)
 
 
 class DbtProject:
     """The project `shop`, whose profile lies beside it and whose first output is the default."""
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, executable=DBT):
+        self.folder, self.executable = Path(folder), executable
         self.target = self.folder / "target"
         self.lake = self.folder / "shop.duckdb"
 
@@ -36,7 +46,7 @@ class DbtProject:
     def dbt(self, *arguments, check=True, env=None):
         """Run dbt here, and return the artifacts' folder."""
         done = subprocess.run(
-            [DBT, *arguments],
+            [self.executable, *arguments],
             cwd=self.folder,
             env={**os.environ, **(env or {})},
             capture_output=True,
@@ -48,4 +58,4 @@ class DbtProject:
     def copy(self, folder):
         """The project with its artifacts and DuckDB file: far quicker than building again."""
         shutil.copytree(self.folder, folder)
-        return type(self)(folder)
+        return type(self)(folder, self.executable)

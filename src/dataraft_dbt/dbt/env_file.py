@@ -18,7 +18,7 @@ _BARE = r"""\\.|[^\s'"\\]"""
 _PIECE = rf"{_QUOTED}|(?:{_BARE})+"
 _LINE = re.compile(
     r"(?:\s|#[^\n]*\n)*(?:export[ \t]+)?(?P<name>[A-Za-z_][\w.]*)[ \t]*=[ \t]*"
-    rf"(?P<value>(?!#)(?:{_QUOTED}|{_BARE})*|)[ \t]*(?:#[^\n]*)?(?:\n|\Z)",
+    rf"(?P<value>(?!#)(?:{_QUOTED}|{_BARE})*|)[ \t]*(?:#[^\n]*)?(?:\r?\n|\Z)",
     re.DOTALL,
 )
 
@@ -51,7 +51,7 @@ def _installed_version() -> str:
 
 def _text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8")
+        return path.read_bytes().decode()
     except (OSError, UnicodeError):
         raise ConfigError(f"Can't read {path}, which dbt reads too. Save it as UTF-8.") from None
 
@@ -64,7 +64,7 @@ def _add_as_dbt_1(text: str, environ: dict[str, str]) -> None:
     from dotenv.variables import parse_variables
 
     values: dict[str, str] = {}
-    for line in parse_stream(StringIO(text)):
+    for line in parse_stream(StringIO(text, newline=None)):
         if line.key and line.value is not None:
             known = values | environ
             values[line.key] = "".join(part.resolve(known) for part in parse_variables(line.value))

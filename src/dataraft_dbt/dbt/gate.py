@@ -34,7 +34,7 @@ def admit_artifacts(build: BuildResult) -> None:
     # A command that left no results may have been meant to build anything.
     builders = [one for one in build.invocations if one.command in BUILDING_COMMANDS]
     for newest in (*builders[-1:], build.invocations[-1]):
-        if newest.source is None and (failure := timeline.flaw(newest)):
+        if not newest.results and (failure := timeline.flaw(newest)):
             raise failure.refusal()
     if flaw and all(map(timeline.flaw, reversed(build.invocations))):
         raise flaw.refusal()

@@ -28,6 +28,7 @@ class NodeResult(Struct, frozen=True, gc=False):
     unique_id: str
     status: str
     timing: tuple[Timing, ...] = ()
+    thread_id: str | None = None
     relation_name: str | None = None
     adapter_response: Response | None = None
     max_loaded_at: str | None = None  # of a source, in sources.json

@@ -73,7 +73,9 @@ class Timeline:
         self._outcomes: dict[str, list[Outcome]] = defaultdict(list)
         for place, invocation in enumerate(build.invocations):
             for key, status in statuses_of(invocation, build.manifest).items():
-                is_gone = invocation is not build.last and not self._exists(key)
+                is_gone = invocation is not build.last and (
+                    not self._exists(key) or _stopped_parsing(invocation, key)
+                )
                 # dbt left a reused node alone, so what is known of it still holds.
                 if not is_gone and not (status == "reused" and key in self._outcomes):
                     self._outcomes[key].append(Outcome(key, place, invocation, status))
@@ -225,8 +227,10 @@ class Timeline:
                 if until is not None and (now := self.last(test)) and now.is_bad:
                     yield from [] if self._is_of_an_older_table(now) else [now]
         made = self.last(node.unique_id)
-        # There is no telling what a hook was for.
-        yield from (o for o in self.failures(made.place if made else 0) if _is_hook(o.key))
+        # There is no telling what a hook was for, or what a run that never began was to build.
+        for failure in self.failures(made.place if made else 0):
+            if _is_hook(failure.key) or _stopped_parsing(failure.invocation, failure.key):
+                yield failure
 
     @cached_property
     def _bad(self) -> list[Outcome]:
@@ -287,6 +291,12 @@ class Timeline:
     def _exists(self, key: str) -> bool:
         manifest = self._manifest
         return key in manifest.nodes or key in manifest.unit_tests or key in manifest.functions
+
+
+def _stopped_parsing(invocation: Invocation, key: str) -> bool:
+    """dbt 1 then writes no results. dbt 2 writes an error for this node, from its main thread."""
+    result = invocation.results[key]
+    return (result.status, result.thread_id) == ("error", "main") and not _is_hook(key)
 
 
 def _is_hook(key: str) -> bool:

@@ -136,9 +136,11 @@ class DataraftPublishOperator(BaseOperator):
         if not (self.project_dir or self.target_path):
             raise dr.ConfigError("Give `project_dir`, `target_path` or `dbt_cloud_run_id`.")
         project = require_project(self.project_dir) if self.project_dir else None
-        paths: list[Any] = self.target_path if isinstance(self.target_path, list) else [self.target_path]
-        folders = [find_target_path(project, path) if project else path for path in paths]
-        return load_build(folders, project, self.target)
+        given: Any = self.target_path
+        paths = given if isinstance(given, list) else [given]
+        if project:
+            paths = [find_target_path(project, path) for path in paths]
+        return load_build(paths, project, self.target)
 
     def _load_cloud_run(self) -> dr.BuildResult:
         if self.target_path:
