@@ -227,6 +227,27 @@ def test_a_later_mark_hides_the_samples_that_are_stored(people):
     assert {sample.columns for sample in first.samples()} == {("id",)}
 
 
+@pytest.mark.parametrize("was_published", [True, False])
+def test_and_those_of_other_assets_that_read_the_column(people, was_published):
+    def shown(run):
+        return {sample.check for sample in run.samples()}
+
+    if was_published:
+        people.publish(None, OPEN, "plain")
+    people.publish(None, None, "by_meta")
+    names = ["by_meta", "plain"] if was_published else ["by_meta"]
+    queries = [{"query": f"select id, pay from {{{{ asset('{name}') }}}}"} for name in names]
+    by_rules = people.publish(None, with_rules(OPEN, queries))
+    by_tests = people.publish("select 1 as id, 'open' as state", "dbt")
+    assert (has_marker(by_rules.samples()), has_marker(by_tests.samples())) == (was_published, True)
+    tests = shown(by_tests)
+    people.publish(None, Path("marked.yml"), "plain")
+    people.publish(PEOPLE + " limit 5", None, "by_meta")  # which marks nothing new
+    assert not has_marker(by_rules.samples(), by_tests.samples())
+    assert shown(by_rules) == {"rule 0"}
+    assert len(tests - shown(by_tests)) == 1
+
+
 def test_another_asset_keeps_its_marks_whether_released_or_live(people):
     people.publish(None, Path("marked.yml"), "plain")
     queries = [

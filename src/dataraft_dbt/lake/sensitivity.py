@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import reduce
+from operator import or_
 from typing import Any
 
-from dataraft_dbt.checks.evidence import Sample
+from dataraft_dbt.checks.evidence import CheckResult, Sample
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.lake.ledger import Ledger
 from dataraft_dbt.lake.records import RUN_KINDS, Run
+from dataraft_dbt.sql.text import literal
 from dataraft_dbt.sql.types import Field
 
 
@@ -27,38 +30,68 @@ def showable_fields(run: Run) -> list[Field]:
 
 def recorded_marks(ledger: Ledger, assets: Collection[str] | None = None) -> dict[str, Marks]:
     """Those of each asset's current release and last run, by the asset's key and by its node."""
-    wanted: dict[str, Any] = {} if assets is None else {"asset_key": [a.lower() for a in assets]}
-    ids = [head.current_release for head in ledger.latest(**wanted)]
-    ids += [entry.run for entry in ledger.latest(kind=RUN_KINDS, **wanted)]
     found: dict[str, Marks] = defaultdict(Marks)
-    for run in ledger.runs(ids, skip_damaged=True).values():
+    for run in _runs_in_force(ledger, assets):
         for key in (run.asset.lower(), run.definition.node):
             found[key] |= marks_of_run(run)
     return found
 
 
 def showable_samples(ledger: Ledger, runs: Collection[Run]) -> dict[str, list[Sample]]:
-    """The runs' stored samples, less the columns that have been marked since."""
+    """The runs' stored samples, less what may come from columns that have been marked since."""
     stored = ledger.samples_by_run([run.id for run in runs])
-    marks = recorded_marks(ledger, {run.asset for run in runs}) if stored else {}
-    return {
-        run.id: list(_without(run, stored[run.id], marks[run.asset.lower()]))
-        for run in runs
-        if run.id in stored
-    }
+    sampled = [run for run in runs if run.id in stored]
+    reads_others = any(check.reads for run in sampled for check in run.checks)
+    assets = None if reads_others else {run.asset for run in sampled}
+    in_force = _runs_in_force(ledger, assets) if sampled else []
+    marking = [run for run in in_force if marks_of_run(run)]
+    return {run.id: list(_showable(ledger, run, stored[run.id], marking)) for run in sampled}
 
 
-def _without(run: Run, samples: list[Sample], marks: Marks) -> Iterator[Sample]:
-    then = marks_of_run(run)
-    if not any(marks.covers(f.name) and not then.covers(f.name) for f in run.fields):
-        yield from samples
-        return
-    # What a message or a query's column was made of is no longer known.
-    queries = {check.name for check in run.checks if check.kind in ("query", "dbt_test")}
+def _runs_in_force(ledger: Ledger, assets: Collection[str] | None) -> list[Run]:
+    wanted: dict[str, Any] = {} if assets is None else {"asset_key": [a.lower() for a in assets]}
+    ids = [head.current_release for head in ledger.latest(**wanted)]
+    ids += [entry.run for entry in ledger.latest(kind=RUN_KINDS, **wanted)]
+    return list(ledger.runs(ids, skip_damaged=True).values())
+
+
+def _showable(
+    ledger: Ledger, run: Run, samples: list[Sample], marking: list[Run]
+) -> Iterator[Sample]:
+    own = [other for other in marking if other.asset.lower() == run.asset.lower()]
+    marks = reduce(or_, map(marks_of_run, own), Marks())
+    is_outdated = _marks_more(marks, marks_of_run(run), run)
+    checks = {check.name: check for check in run.checks}
     for sample in samples:
+        check = checks[sample.check]
+        read = (other for other in marking if other not in own and _reads(check, other))
+        if not is_outdated and not any(_marked_after(ledger, other, run) for other in read):
+            yield sample
+            continue
+        # What a message or a query's column was made of is no longer known.
         kept = [at for at, name in enumerate(sample.columns) if not marks.covers(name)]
-        if kept and sample.check not in queries:
+        if kept and check.kind not in ("query", "dbt_test"):
             columns, *rows = (
                 tuple(row[at] for at in kept) for row in (sample.columns, *sample.rows)
             )
             yield Sample(check=sample.check, columns=tuple(map(str, columns)), rows=tuple(rows))
+
+
+def _reads(check: CheckResult, other: Run) -> bool:
+    """The evidence names a release or a candidate by its asset, and a live table by its place."""
+    names = (f" of {other.asset}".lower(), f".{other.source.name}".lower())
+    return any(label.lower().endswith(names) for label in check.reads)
+
+
+def _marked_after(ledger: Ledger, other: Run, run: Run) -> bool:
+    """Whether `other` marks a column that its asset had not marked when `run` was recorded."""
+    if other.recorded_at <= run.recorded_at:
+        return False
+    before = f"recorded_at <= {literal(run.recorded_at)}"
+    entry = ledger.last(before, asset_key=other.asset.lower(), kind=RUN_KINDS)
+    then = ledger.runs([entry.run] if entry else [], skip_damaged=True).values()
+    return _marks_more(marks_of_run(other), next(map(marks_of_run, then), Marks()), other)
+
+
+def _marks_more(now: Marks, then: Marks, run: Run) -> bool:
+    return any(now.covers(field.name) and not then.covers(field.name) for field in run.fields)
