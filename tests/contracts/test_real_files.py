@@ -49,6 +49,8 @@ def column(keys):
         ("id:\u00a0x\ncolumns: {}", "line 2: not valid YAML.* Line 1 has a no-break"),
         (column("dtype: int64"), "line 3: `dtype` is pandera's"),
         ("api: pandas\n" + column("{dtype: date, gt: 1/2/2024}"), "line 4: .* the year first"),
+        ("api: pandas\n" + column("allow_duplicates: false"), "line 4: .* old .* `unique`"),
+        ("api: pandas\n" + column("pandas_dtype: int"), "line 4: .* old .* `dtype`"),
         (column("excluded: [NULL]"), "line 3: 'excluded' can't list null"),
         (column("{values: [x, null], nullable: false}"), "line 3: `values` lists null"),
         (column("min: 31/01/2024"), "line 3: .* the year first"),

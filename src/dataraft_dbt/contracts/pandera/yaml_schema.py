@@ -26,6 +26,8 @@ from dataraft_dbt.errors import ContractError, did_you_mean, import_extra
 from dataraft_dbt.sql.types import NUMBERS, TIMESTAMPS, declared_types
 
 _CHECKS = (*BUILT_INS, "eq", "ne", "gt", "ge", "lt", "le", "between")
+# pandera's own reader now ignores these, and the check goes with them.
+_RENAMED = {"allow_duplicates": "`unique`, which is its opposite", "pandas_dtype": "`dtype`"}
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf)", re.IGNORECASE)
 
 
@@ -216,6 +218,9 @@ class _Reader:
 
     def _require_known(self, data: dict[str, Any], known: Any, at: Location) -> None:
         for key in data:
+            if key in _RENAMED:
+                problem = f"`{key}` is from an old version of pandera. Write {_RENAMED[key]}."
+                raise self._document.error((*at, key), problem)
             if key not in known:
                 advice = did_you_mean(key, known) or f" The keys here are: {', '.join(known)}."
                 raise self._document.error((*at, key), f"unknown key {key!r}.{advice}")
