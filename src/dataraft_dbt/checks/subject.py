@@ -57,8 +57,7 @@ class Readable(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def table(self) -> str:
-        if self.sql is None:
-            raise ContractError(f"{self.label} has been pruned. Waive this check.")
+        assert self.sql is not None, "only drift reads a pruned release, and only its figures"
         return self.sql
 
 
