@@ -160,7 +160,7 @@ def _lossy_retypings(subject: Subject, current: Baseline) -> Iterator[str]:
 
 
 def _declared_types(contract: Contract | None) -> dict[str, set[str]]:
-    found = defaultdict(set)
+    found: dict[str, set[str]] = defaultdict(set)
     for part in parts_of(contract) if contract else ():
         for name, column in part.columns.items():
             found[folded(name)].update(filter(None, [column.type]))

@@ -109,8 +109,8 @@ def _columns(parts: Sequence[Contract]) -> dict[str, Column]:
             if column.type and part.dialect != parts[0].dialect:
                 kinds = declared_types(column.type, part.dialect)
                 column = replace(column, type=" | ".join(map(str, kinds)))
-            same = (name if column.regex else folded(name), column.regex)
-            declared.setdefault(same, []).append((name, column))
+            key = (name if column.regex else folded(name), column.regex)
+            declared.setdefault(key, []).append((name, column))
     keys = {folded(name) for part in parts for name in part.key}
     taken = {name for name, is_pattern in declared if not is_pattern}
     columns = {}
