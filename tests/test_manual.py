@@ -148,6 +148,20 @@ def test_notifications(project, monkeypatch):
     assert (names["run"].status, names["run"].problems) == ("published", [])
 
 
+def test_receipts(project):
+    dr.retire("shop.duckdb", "orders")
+    assert "orders: published" in run_example("receipts.md", "sh", project.folder).stdout
+    assert run_python("receipts.md")["run"].is_current
+
+
+def test_failures(team):
+    team.run("build").publish()
+    done = run_example("failures.md", "sh", team.folder, check=False, FAULTS="orders")
+    shown = re.sub(r"r[0-9a-f]{12}", "ID", examples("failures.md", "text")[0])
+    assert (done.returncode, shown in re.sub(r"r[0-9a-f]{12}", "ID", done.stdout)) == (1, True)
+    assert run_python("failures.md")["outcome"].released == ["customers", "orders"]
+
+
 def test_dbt(project, monkeypatch):
     dr.retire("shop.duckdb", "orders")
     project.write({"models/orders.yml": examples("dbt.md", "yaml")[0]})

@@ -4,7 +4,9 @@ Run it as `python demo.py [FOLDER]`. It works on a copy of the project in FOLDER
 for you to explore; by default that is a new temporary folder.
 """
 
+import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +14,8 @@ from pathlib import Path
 import dataraft_dbt as dr
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+COMMAND = Path(sys.executable).with_name("dataraft")
+WITH_THIS_DBT = {**os.environ, "DATARAFT_DBT": str(COMMAND.with_name("dbt"))}
 
 
 def main(folder: Path) -> None:
@@ -50,8 +54,14 @@ def main(folder: Path) -> None:
     print(f"\nThe first release reads back {verdict}: {len(after):,} flights.")
     print(dr.verify(lake))
 
-    command = Path(sys.executable).with_name("dataraft")
-    print(f"\nLook around: {command} list --project-dir {project}")
+    print("\n4. A nightly job runs `dbt run` and `dbt test`, and a model that no mart reads fails.")
+    (project / "models/scratch.sql").write_text("select no_such_column from {{ ref('planes') }}")
+    for line in ("dbt run --quiet", "dbt test --quiet", "publish --partial"):
+        print(f"\n$ dataraft {line}", flush=True)
+        done = subprocess.run([COMMAND, *line.split()], cwd=project, env=WITH_THIS_DBT)
+    done.check_returncode()
+
+    print(f"\nLook around: {COMMAND} list --project-dir {project}")
 
 
 def read(lake: Path, release: str):

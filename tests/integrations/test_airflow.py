@@ -31,6 +31,7 @@ RUNS = {
         for name in (
             "sensors",
             "failures",
+            "partly",
             "on_postgres",
             "dataraft_nightly",
             "dataraft_no_pipeline",
@@ -89,6 +90,10 @@ def airflow(built_shop, postgres, tmp_path_factory):
     leftovers = shutil.ignore_patterns("target", "logs", "*.duckdb")
     crm = shutil.copytree(ROOT / "examples/ingestion", folder / "crm", ignore=leftovers)
     small, certificate = DbtProject.create(folder / "small", SMALL), make_certificate(folder)
+    marked = "{{ config(meta={'dataraft': true}) }} select "
+    models = {"models/sound.sql": marked + "1 as id", "models/broken.sql": marked + "nosuch"}
+    partly = DbtProject.create(folder / "partly", models)
+    partly.dbt("build", check=False)
     output = postgres.output("analytics")
     files = {"models/orders.sql": "select 1 as id", "dataraft.yml": "namespace: prod"}
     on_postgres = DbtProject.create(folder / "on_postgres", files, {"prod": output})
@@ -134,6 +139,7 @@ def airflow(built_shop, postgres, tmp_path_factory):
             "LAKE": shop.lake,
             "CRM": crm,
             "ON_POSTGRES": on_postgres.folder,
+            "PARTLY": partly.folder,
             "SMALL": small.folder,
             "DBT": DBT,
         }
@@ -177,7 +183,7 @@ def test_an_asset_is_updated_only_by_a_release_and_starts_the_dag_that_waits_for
         (release(airflow.today, "orders"), True),
         (release(airflow.catch_up, "orders"), False),
     ]
-    assert {task for task, _, _ in airflow.events} == {"publish", "dies"}
+    assert {task for task, _, _ in airflow.events} == {"publish", "dies", "sound"}
     assert airflow.queued == [["on_each_release"]]
 
 
@@ -186,6 +192,15 @@ def test_only_a_failure_that_may_pass_is_retried(airflow):
     assert tasks["blocked"] == tasks["refused"] == tasks["no_run_id"] == ["failed", 1]
     assert tasks["no_lake"] == ["failed", 2]
     assert "customers: blocked by 1 of" in airflow.log
+
+
+def test_the_sound_part_of_a_failed_build_is_released(airflow):
+    assert airflow.partly["tasks"] == {"sound": ["success", 1], "held": ["failed", 1]}
+    listed = dr.list_assets(airflow.folder / "partly/shop.duckdb")
+    assert [(one.asset, one.status) for one in listed] == [
+        ("broken", "held"),
+        ("sound", "published"),
+    ]
 
 
 def test_a_retry_after_the_commit_does_not_publish_twice(airflow):

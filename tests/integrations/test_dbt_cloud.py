@@ -127,9 +127,9 @@ def test_a_run_that_did_not_succeed_is_never_published(server, cloud, status):
 @pytest.mark.parametrize(
     ("names", "step", "reason"),
     [
-        (["run", "docs"], None, "not_a_build"),
+        (["docs"], None, "not_a_build"),
         (["build", "docs"], 5, "not_a_build"),
-        (["build", "run"], None, "superseded"),
+        (["build", "run"], 4, "superseded"),
         (["build", "again"], 4, "superseded"),
     ],
 )
@@ -341,17 +341,25 @@ def test_an_outage_at_the_deadline_is_a_timeout(server):
         DbtCloud().wait(700, timeout=0.5)
 
 
-def test_other_build_steps_are_warned_of_and_named_for_their_models(
-    server, cloud, steps, shop, caplog, capsys
-):
-    server.steps = [steps["build"], steps["again"]]
-    run = finished(cloud)
-    cloud.build_result(run, step=5)
-    assert "--step" not in caplog.text
-    cloud.build_result(run, models=["orders"])
-    assert "Step 4 built model.shop." in caplog.text and "--step 4" in caplog.text
-    assert main(["cloud", "publish", str(run.id), "payments", "--lake", str(shop.lake)]) == 2
-    assert "step 5 did not. A bundle comes from one step: give --step 4" in capsys.readouterr().err
+def test_the_steps_of_a_job_are_one_build(server, cloud, team):
+    server.steps = [(f"dbt {v}", files_of(team.plain(v))) for v in ("seed", "run", "test")]
+    assert list(dr.publish_bundle(team.lake, cloud.build_result(finished(cloud))).runs) == [
+        "customers",
+        "orders",
+    ]
+    del server.steps[-1]
+    with pytest.raises(dr.PublicationRefused, match="have not run since it was built"):
+        dr.publish_bundle(team.lake, cloud.build_result(finished(cloud)))
+
+
+def test_a_run_that_a_test_failed_is_published_in_part(server, cloud, team):
+    server.steps = [("dbt build", files_of(team.plain("build", FAULTS="orders")))]
+    server.statuses = [ERROR]
+    line = f"cloud publish {cloud.trigger(5).id} --target dev"
+    assert team.dataraft(line)[0] == 2
+    assert [asset.status for asset in dr.list_assets(team.lake)] == ["held", "held"]
+    code, text = team.dataraft(f"{line} --partial")
+    assert (code, "Released: customers. Held: orders." in text) == (1, True)
 
 
 def test_a_step_that_built_nothing_is_ignored(server, cloud, steps, shop):

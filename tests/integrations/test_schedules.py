@@ -138,7 +138,15 @@ def test_a_missed_source_is_warned_of_and_a_failed_build_publishes_nothing(proje
     said = capsys.readouterr().err
     assert "no pipeline. The nearest is people: its schema is stage, the source's raw" in said
     assert "The build did not succeed: model.shop.customers (error)" in said
-    assert dr.list_assets(project.lake) == []
+    [held] = dr.list_assets(project.lake)
+    assert (held.asset, held.status, held.release) == ("customers", "held", None)
+
+
+def test_a_partial_run_releases_what_is_sound(team):
+    selectors = "selectors: [{name: all, definition: 'fqn:*'}]"
+    team.write({"selectors.yml": selectors, "dataraft.yml": "schedules: {all: {selector: all}}"})
+    code, text = team.dataraft("run all --partial", FAULTS="orders")
+    assert (code, "Released: customers. Held: orders." in text) == (1, True), text
 
 
 def test_a_missing_program_is_refused_before_any_pipeline_runs(project):

@@ -80,10 +80,11 @@ def test_a_failed_contract_stops_only_its_own_asset(team):
 )
 def test_bundles_and_contracts_that_read_each_other_go_together(team, markings):
     rule = "select id from {{ this }} except select id from {{ asset('orders') }}"
+    columns = "columns: {id: {}, n: {}}\n"
     team.write(
         {
             "refers.yml": "columns: {id: {references: orders.id}, n: {}}",
-            "reads.yml": f'{{columns: {{id: {{}}, n: {{}}}}, rules: [{{name: r, query: "{rule}"}}]}}',
+            "reads.yml": columns + f'rules: [{{name: r, query: "{rule}"}}]',
             "models/alone.sql": "{{ config(meta={'dataraft': true}) }} select 1 as id",
         }
     )

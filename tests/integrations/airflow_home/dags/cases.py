@@ -50,6 +50,10 @@ with DAG("failures", default_args=RETRIES):
         lake=LAKE,
     )
 
+with DAG("partly", default_args=RETRIES | {"project_dir": os.environ["PARTLY"], "partial": True}):
+    DataraftPublishOperator(task_id="sound", select="sound", target_path=["target"])
+    DataraftPublishOperator(task_id="held", models=["broken"])
+
 with DAG("sensors", default_args={"poke_interval": 0.1, "lake_conn_id": "lake"}):
     PublishesOnceItHasMissed(task_id="late", asset="late", timeout=120)
     DataraftReleaseSensor(
