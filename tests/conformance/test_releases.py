@@ -1,6 +1,7 @@
 """Publishing, reading and operating releases, on every engine."""
 
 import datetime as dt
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
@@ -174,3 +175,19 @@ def test_check_needs_no_ledger_and_writes_none(warehouse):
     report = dr.check(warehouse.lake, warehouse.project.target, "orders", warehouse.contract(KEYED))
     assert [(check.name, check.failed_rows) for check in report.quality.failures] == [("key", 2)]
     assert dr.list_assets(warehouse.lake) == []
+
+
+def test_a_half_read_stream_holds_up_no_thread_and_any_may_finish_it(warehouse):
+    ids = ", ".join(f"({n})" for n in range(100))
+    warehouse.publish(f"(values {ids}) t(id)")
+    with ThreadPoolExecutor(1) as other, dr.Lake(warehouse.lake) as lake:
+        source = dr.source_release(lake, "orders")
+        batches, cut_off = source.to_batches(), source.where("id >= 0").to_batches()
+        first = next(batches)
+        next(cut_off)
+        other.submit(dr.tag, lake, "orders", "q1").result(60)
+        rest = other.submit(list, batches).result(60)
+        assert sorted(n for b in [first, *rest] for n in b["id"].to_pylist()) == list(range(100))
+        assert other.submit(source.to_arrow).result(60).num_rows == 100
+    with pytest.raises(dr.LakeError, match="closed"):
+        list(cut_off)

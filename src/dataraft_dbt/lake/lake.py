@@ -7,7 +7,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -124,13 +124,16 @@ class Lake:
 
 
 @contextmanager
-def opened(lake: Any, *, write: bool = False) -> Iterator[Lake]:
-    """Whatever a caller passed as a lake, open. Only what this opens is closed afterwards."""
+def opened(lake: Any, *, write: bool = False, exclusive: bool = True) -> Iterator[Lake]:
+    """Whatever a caller passed as a lake, open. Only what this opens is closed afterwards.
+
+    Other threads wait for a caller's `Lake` meanwhile, if `exclusive`.
+    """
     if isinstance(lake, LakeHandle):
-        with lake.open(write) as reopened:
+        with lake.open(write, exclusive) as reopened:
             yield reopened
     elif isinstance(lake, Lake):
-        with lake.in_use:
+        with lake.in_use if exclusive else nullcontext():
             if lake.is_closed:
                 raise ConnectionClosed("This Lake is closed. Open it again.")
             yield lake
@@ -149,11 +152,11 @@ class LakeHandle:
         self.config: LakeConfig = replace(lake.config, location=lake.engine.address)
 
     @contextmanager
-    def open(self, write: bool) -> Iterator[Lake]:
+    def open(self, write: bool, exclusive: bool) -> Iterator[Lake]:
         is_open = False
         try:
             if self._borrowed is not None:
-                with opened(self._borrowed, write=write) as lake:
+                with opened(self._borrowed, write=write, exclusive=exclusive) as lake:
                     is_open = True
                     yield lake
         except ConnectionClosed:

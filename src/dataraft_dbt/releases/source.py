@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date, datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
 
@@ -165,20 +165,27 @@ class Source(Struct, frozen=True, kw_only=True):
         """As `stream`, but numbers that fit no ordinary Arrow type are text."""
         import pyarrow
 
+        def next_batch() -> pyarrow.RecordBatch | None:
+            with opened(lake), suppress(StopIteration):
+                return reader.read_next_batch()
+            return None
+
         def batches() -> Iterator[pyarrow.RecordBatch]:
             arrived = 0
             with self._explaining():
-                for batch in reader:
+                while (batch := next_batch()) is not None:
                     arrived += batch.num_rows
                     yield pyarrow.record_batch(batch.columns, schema=schema)
             if arrived != self.rows and not self.conditions and limit is None:
                 raise LakeError(f"{self!r} gave {arrived:,} rows. Run `dataraft verify`.")
 
-        with opened(self.lake) as lake:
-            require_rows(lake.ledger, [self.record])
-            with self._explaining():
-                sql = self._query(lake) + ("" if limit is None else f" limit {int(limit)}")
-                reader = lake.engine.batches(sql)
+        # Between batches the caller may do anything, on any thread, so no lock is held then.
+        with opened(self.lake, exclusive=False) as lake:
+            with opened(lake):
+                require_rows(lake.ledger, [self.record])
+                with self._explaining():
+                    sql = self._query(lake) + ("" if limit is None else f" limit {int(limit)}")
+                    reader = lake.engine.batches(sql)
             schema = pyarrow.schema(zip(self.columns, reader.schema.types, strict=True))
             with reader:
                 yield pyarrow.RecordBatchReader.from_batches(schema, batches())
