@@ -1,6 +1,7 @@
 """Files, locks and callers' connections."""
 
 import json
+import resource
 import shutil
 import subprocess
 import sys
@@ -228,3 +229,26 @@ def test_a_locked_configuration_is_named(shop):
         connection.execute("set lock_configuration = true")
         with pytest.raises(dr.LakeError, match="lock_configuration"):
             dr.publish(connection, shop.result, "orders")
+
+
+def test_a_read_only_lake_writes_nothing_though_its_connection_could(shop):
+    shop.publish()
+    with duckdb.connect(str(shop.lake)) as connection:
+        for location in (connection, shop.lake):
+            with dr.Lake(location, read_only=True) as lake:
+                with pytest.raises(dr.LakeError, match="read-only"):
+                    dr.tag(lake, "orders", "q1")
+                assert dr.source_release(lake, "orders").to_arrow().num_rows == 1
+        assert connection.sql("select count(*) from _dataraft.entries").fetchall() == [(1,)]
+
+
+def test_a_full_disk_is_no_lost_race_whatever_the_path_says(shop, tmp_path):
+    shop.publish()
+    lake = shutil.copy(shop.lake, tmp_path / "write-write conflict, duplicate key.duckdb")
+    done = subprocess.run(
+        [sys.executable, "-c", f"import dataraft_dbt as dr; dr.tag({str(lake)!r}, 'orders', 'q1')"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+        capture_output=True,
+        text=True,
+    )
+    assert "File too large" in done.stderr.splitlines()[-1]

@@ -46,11 +46,12 @@ class DuckDbEngine(Engine):
         connection: duckdb.DuckDBPyConnection,
         *,
         is_ours: bool,
+        write: bool,
         timeout: float,
         profile: Mapping[str, Any] | None = None,
     ) -> None:
         self.connection, self.is_ours = connection, is_ours
-        self._timeout = timeout
+        self._may_write, self._timeout = write, timeout
         self._dbt = LikeDbt(connection, is_ours=is_ours, profile=profile or {})
         self._for_tests: Session | None = None
         self._located: dict[str, catalog.Database] = {}
@@ -225,7 +226,7 @@ class DuckDbEngine(Engine):
     def transaction(
         self, store: str, assets: Sequence[str], sources: Sequence[Relation] = ()
     ) -> Iterator[Transaction]:
-        if self.lake.is_read_only:
+        if self.lake.is_read_only or not self._may_write:
             raise LakeError(f"{self.label} is open read-only. Open it for writing.")
         writer = _writers.setdefault(self._path, threading.Lock())
         if not writer.acquire(timeout=self._timeout):

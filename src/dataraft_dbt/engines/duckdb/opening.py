@@ -36,7 +36,7 @@ _opening = threading.Lock()
 def open_duckdb(location: Any, *, write: bool, timeout: float) -> DuckDbEngine:
     if isinstance(location, duckdb.DuckDBPyConnection):
         _refuse_open_transaction(location)
-        return DuckDbEngine(location, is_ours=False, timeout=timeout)
+        return DuckDbEngine(location, is_ours=False, write=write, timeout=timeout)
     settings: Mapping[str, Any] = {}
     if isinstance(location, Profile):
         settings = location.settings
@@ -46,7 +46,9 @@ def open_duckdb(location: Any, *, write: bool, timeout: float) -> DuckDbEngine:
     path = _existing_file(str(location))
     connection = _wait_for(path, write, settings, timeout)
     try:
-        return DuckDbEngine(connection, is_ours=True, timeout=timeout, profile=settings)
+        return DuckDbEngine(
+            connection, is_ours=True, write=write, timeout=timeout, profile=settings
+        )
     except BaseException:
         connection.close()
         raise

@@ -72,7 +72,7 @@ class DuckDbTransaction(Transaction):
                 if len(change.keep) < len(self._frozen) or not self._frozen:
                     self._drop_candidates(session)
         except QueryError as error:
-            if re.search(r"duplicate key|conflict", error.text, re.IGNORECASE):
+            if _is_lost_race(error):
                 raise Conflict("Another writer changed the lake first. Try again.") from None
             raise self._not_stored(error) from None
         self._is_settled = True
@@ -180,3 +180,9 @@ class DuckDbTransaction(Transaction):
 
 def _part_name(candidate: Part) -> str:
     return "part_" + candidate.table.removeprefix(CANDIDATE_PREFIX)
+
+
+def _is_lost_race(error: QueryError) -> bool:
+    """Only DuckDB's own words count: a path or a name, which it quotes, may hold any."""
+    words = re.split(r"[\"'\n]", error.text, maxsplit=1)[0]
+    return bool(re.search(r"duplicate key|conflict", words, re.IGNORECASE))

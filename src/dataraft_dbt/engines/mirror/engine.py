@@ -52,7 +52,7 @@ class MirrorEngine(DuckDbEngine):
 
     def __init__(self, store: Store, index: Index, entries: Sequence[pyarrow.Table]) -> None:
         self._store, self._index = store, index
-        super().__init__(scratch_database(), is_ours=True, timeout=0)
+        super().__init__(scratch_database(), is_ours=True, write=False, timeout=0)
         self.address = self.label = store.label
         self._files = PartFiles(store, index, self.main)
         if entries:
