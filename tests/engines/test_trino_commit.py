@@ -1,6 +1,7 @@
 """One compare-and-swap decides a change on Iceberg, whoever races, stalls or dies."""
 
 import itertools
+import json
 import multiprocessing
 import signal
 
@@ -296,3 +297,22 @@ def test_a_bundle_has_the_columns_of_today_and_not_of_the_last_snapshot(lake):
     lake.put("select 1 as id").put("select 1 as id", "customers")
     lake.sql(f"alter table {lake.schema}.orders rename column id to code")
     assert publish_pair(lake) == [{"code": [1]}, {"id": [1]}]
+
+
+def test_a_ledger_with_a_weaker_isolation_level_takes_no_commit(lake):
+    def set_level(level):
+        # Trino has no statement for it; Spark's would change the same file.
+        files = lake.server.folder.glob(f"warehouse/{lake.namespace}__dataraft/entries*/metadata/*")
+        latest = max(file for file in files if file.name.endswith(".metadata.json"))
+        metadata = json.loads(latest.read_text())
+        metadata["properties"]["write.delete.isolation-level"] = level
+        latest.write_text(json.dumps(metadata))
+        latest.with_name(f".{latest.name}.crc").unlink(missing_ok=True)
+
+    publish(lake, 1)
+    set_level("snapshot")
+    with pytest.raises(dr.LakeError, match=r"write\.delete\.isolation-level=snapshot"):
+        publish(lake, 2)
+    assert (lake.read(), lake.stored()) == ([(1,)], ["part", "shown"])
+    set_level("SERIALIZABLE")
+    assert publish(lake, 2).status == "published"

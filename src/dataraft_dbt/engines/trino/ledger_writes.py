@@ -6,6 +6,8 @@ import random
 import time
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from dataraft_dbt.engines.protocol import Conflict
 from dataraft_dbt.engines.statements import values
 from dataraft_dbt.engines.storage import Change, Table
@@ -36,6 +38,21 @@ def create_ledger(catalog: Catalog, change: Change, entries: Table) -> None:
     each(create, [table for table in change.create if table not in filled])
     for table in filled:
         create(table, change.insert[table])
+
+
+def require_serializable(catalog: Catalog, table: Table) -> None:
+    """At a weaker level, Iceberg would let two writers add the same key."""
+    properties = replace(table.relation, name=f"{table.relation.name}$properties")
+    weak = catalog.session.run(
+        f"select key, value from {catalog.qualified(properties)} "
+        "where key like 'write.%.isolation-level' and lower(value) <> 'serializable' order by key"
+    )
+    if weak:
+        raise LakeError(
+            f"The ledger {table.relation} has {', '.join(f'{k}={v}' for k, v in weak)}, so two "
+            "writers could both commit. Nothing was changed. Set that Iceberg table property to "
+            "`serializable`, or unset it."
+        )
 
 
 def append(catalog: Catalog, table: Table, rows: Sequence[Row], token: str) -> None:

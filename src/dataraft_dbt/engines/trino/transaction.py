@@ -89,6 +89,7 @@ class TrinoTransaction(Transaction):
                 catalog.create_schemas(relation.schema for relation in made)
             ledger_writes.create_ledger(catalog, change, self._entries)
             if note.claims:
+                ledger_writes.require_serializable(catalog, self._entries)
                 self._abandoned = note
                 self._stage(note, change)
             for table, rows in change.insert.items():
