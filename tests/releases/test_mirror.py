@@ -7,8 +7,10 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import duckdb
 import pyarrow
 import pytest
+from support.documents import examples
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
@@ -293,6 +295,27 @@ def test_an_open_mirror_notices_damage_and_its_repair(shop, tmp_path):
         file.unlink()
         dr.mirror(shop.lake, tmp_path / "mirror")
         assert rows_of(source) == [(1,)]
+
+
+def test_the_manuals_sql_reads_a_whole_release_or_fails(shop, tmp_path, monkeypatch):
+    def read(asset="orders"):
+        dr.mirror(shop.lake, "mirror")
+        return sorted(duckdb.connect().execute(recipe.replace("orders", asset)).fetchall())
+
+    [recipe] = examples("mirror.md", "sql")
+    monkeypatch.chdir(tmp_path)
+    shop.publish(ROWS.format(3000))
+    shop.publish("select case when range < 2500 then range else -range end as id from range(2600)")
+    assert read() == shop.read()
+    shop.publish("select 0.5::double as id")
+    shop.publish("select 9007199254740993 as id, 'x' as filename")
+    assert read() == [(9007199254740993, "x")]
+    with pytest.raises(duckdb.Error):
+        read("absent")
+    for file in tmp_path.glob("mirror/data/orders/*"):
+        file.write_bytes(file.read_bytes().replace(b"DuckDB", b"DuckDb"))
+    with pytest.raises(duckdb.Error, match="is damaged"):
+        read()
 
 
 def test_a_layer_may_have_any_name(shop, tmp_path):
