@@ -170,3 +170,10 @@ def test_dbt(project, monkeypatch):
     exec(examples("dbt.md", "python")[0], names)
     [run] = dr.publish_bundle(None, names["result"]).runs.values()
     assert (run.record.bundle.name, run.contract.id) == ("sales", "shop.orders")
+
+
+def test_dbt_tests(built, tmp_path):
+    tests = "models: [{name: orders, columns: [{name: order_id, data_tests: [unique]}]}]"
+    project = built.copy(tmp_path / "shop").write({"models/orders.yml": tests})
+    run_example("dbt-tests.md", "sh", project.folder)
+    assert dr.get_run(project.lake, "orders").quality.check("unique(order_id)").status == "passed"

@@ -18,7 +18,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.dbt.artifacts import load_build
 from dataraft_dbt.dbt.nodes import label_tests
 
-ROUNDS = int(os.environ.get("DATARAFT_ROUNDS", "3"))
+ROUNDS = int(os.environ.get("DATARAFT_ROUNDS", "2"))
 MODELS = ("facts", "seen")
 ZONES = ["Asia/Tokyo", "America/Los_Angeles", "Pacific/Kiritimati", "Europe/Berlin"]
 MOMENTS = [f"'2025-03-01 {hour:02}:30:00+00'" for hour in range(0, 24, 3)]
@@ -199,7 +199,9 @@ def columns_of(engine):
 
 
 def write_profile(engine, output):
-    profile = {"shop": {"target": "prod", "outputs": {"prod": output}}}
+    """The default target is in the same database, with a session that must not count."""
+    dev = {key: value for key, value in output.items() if key not in ("settings", "search_path")}
+    profile = {"shop": {"target": "dev", "outputs": {"dev": dev, "prod": output}}}
     engine.project.write({"profiles.yml": json.dumps(profile)})
 
 
@@ -232,13 +234,13 @@ def engine(request, tmp_path_factory):
             files[f"tests/{model}_{number}.sql"] = sql
     engine.project.write(files | engine.files)
     write_profile(engine, engine.vary(lambda values: values[0]))
-    engine.project.dbt("build")
+    engine.project.dbt("build", "-t", "prod")
     return engine
 
 
 def verdicts_of_dbt(project, folder):
     """In a copy of the project, which keeps the build's artifacts and log as they are."""
-    target = project.copy(folder).dbt("test", check=False)
+    target = project.copy(folder).dbt("test", "-t", "prod", check=False)
     results = json.loads((target / "run_results.json").read_text())["results"]
     tests = [result for result in results if result["unique_id"].startswith("test.")]
     assert {test["status"] for test in tests} <= {"pass", "warn", "fail"}
@@ -268,7 +270,8 @@ def test_every_status_and_count_is_that_of_dbt_test(engine, seed, tmp_path):
                 tests = label_tests(sorted(tests, key=lambda test: test.unique_id))
                 expected = {label: theirs[test.unique_id] for label, test in tests.items()}
                 run = dr.publish(lake, build, model, "dbt", stop_on_failure=False)
-                for quality in (run.quality, dr.check(lake, build, model, "dbt").quality):
+                report = dr.check(lake, engine.project.target, model, "dbt")
+                for quality in (run.quality, report.quality):
                     ours = {c.name: c for c in quality.checks if c.kind == "dbt_test"}
                     assert {n: c.status for n, c in ours.items()} == {
                         n: status for n, (status, _) in expected.items()

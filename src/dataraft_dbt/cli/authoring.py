@@ -49,8 +49,7 @@ def draft(arguments: Namespace) -> Reply:
     from dataraft_dbt.publication.drafting import draft_from_manifest
 
     _refuse_to_overwrite(arguments.output)
-    manifest, lake = command.manifest_and_lake(arguments)
-    text = draft_from_manifest(lake, manifest, command.project_of(arguments), arguments.model)
+    text = draft_from_manifest(*command.lake_and_project(arguments), arguments.model)
     return deliver(text, arguments.output, "yaml")
 
 

@@ -14,7 +14,7 @@ import dataraft_dbt as dr
 if TYPE_CHECKING:
     from argparse import _SubParsersAction
 
-    from dataraft_dbt.dbt.manifest import Manifest
+    from dataraft_dbt.dbt.compiled import Compiled
 
     Commands = _SubParsersAction[Any]
 
@@ -125,8 +125,11 @@ def deliver(text: str, output: Path | None, key: str) -> Reply:
     return Reply(f"Wrote {output}.", {"path": write_text(output, text), key: text})
 
 
-def manifest_and_lake(arguments: Namespace) -> tuple[Manifest, dr.LakeConfig]:
+def lake_and_project(arguments: Namespace) -> tuple[dr.LakeConfig, Compiled]:
     """For commands that read live relations, whatever dbt command ran last."""
-    from dataraft_dbt.dbt.manifest import read_manifest
+    from dataraft_dbt.dbt.compiled import compiled_in
 
-    return read_manifest(artifacts_of(arguments)), lake_of(arguments)
+    folder, project = artifacts_of(arguments), project_of(arguments)
+    target = lake_of(arguments).target or asked_target(arguments)
+    compiled = compiled_in(folder, project, target, arguments.profiles_dir)
+    return lake_of(Namespace(**vars(arguments) | {"target": target}), compiled.build), compiled

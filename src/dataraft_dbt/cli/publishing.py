@@ -195,7 +195,8 @@ def check(arguments: Namespace) -> Reply:
 
     if arguments.models and arguments.select:
         raise dr.ConfigError("Give either the models or --select, not both.")
-    manifest, lake = command.manifest_and_lake(arguments)
+    lake, compiled = command.lake_and_project(arguments)
+    manifest = compiled.manifest
     models = arguments.models or [node.unique_id for node in marked_nodes(manifest)]
     if arguments.select:
         from dataraft_dbt.dbt.selection import selected_among
@@ -209,9 +210,7 @@ def check(arguments: Namespace) -> Reply:
     if not models:
         raise dr.ConfigError("No model is marked with `meta.dataraft`. Name the models to check.")
     items = [Item(model, arguments.contract) for model in models]
-    reports = check_models(
-        lake, manifest, command.project_of(arguments), items, _waivers(arguments)
-    )
+    reports = check_models(lake, compiled, items, _waivers(arguments))
     lines, data = [], []
     for report in reports:
         lines += [str(report), *sample_tables(report.samples if arguments.rows else ())]

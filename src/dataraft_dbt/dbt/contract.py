@@ -14,17 +14,16 @@ from dataraft_dbt.dbt.macros import jinja_words
 from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.nodes import label_tests, owner, tests_of
 from dataraft_dbt.dbt.relations import relation_of, stored_name
-from dataraft_dbt.dbt.run_results import NodeResult
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded, quote
 from dataraft_dbt.sql.types import declared_types
 
 
 def dbt_contract(
-    manifest: Manifest, node: Node, results: Mapping[str, NodeResult] | None = None
+    manifest: Manifest, node: Node, statuses: Mapping[str, str] | None = None
 ) -> Contract:
     """dbt's defaults hold: NULLs and empty tables pass, and so do undeclared columns unless the
-    model's contract is enforced."""
+    model's contract is enforced. `statuses` are the tests' outcomes in the build, if any."""
     constraints = list(declared_constraints(node))
     required = {
         folded(name)
@@ -55,9 +54,10 @@ def dbt_contract(
     # The gate needs only those; `dbt test` also runs singular tests that read unrelated models.
     others = [t for t in manifest.tests_by_node.get(node.unique_id, []) if t not in own]
     for label, test in label_tests([*own, *sorted(others, key=lambda t: t.unique_id)]).items():
-        if test.compiled_code or test in own:
-            result = (results or {}).get(test.unique_id)
-            rules.append(_test_rule(manifest, node, label, test, result.status if result else None))
+        # SQL from before the model was last built can hold that day's dates and figures.
+        if test in own or (test.compiled_code and (statuses is None or test.unique_id in statuses)):
+            at_build = (statuses or {}).get(test.unique_id)
+            rules.append(_test_rule(manifest, node, label, test, at_build))
         else:
             rules.append(Rule(name=label, note="it also reads models that this build left out"))
     if not rules and not any(column.required for column in columns.values()):

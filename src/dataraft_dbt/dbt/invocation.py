@@ -103,6 +103,11 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
     def finished_at(self) -> datetime:
         return as_utc(self.run_results.metadata.generated_at)
 
+    @property
+    def began_at(self) -> datetime:
+        began = self.finished_at - timedelta(seconds=self.run_results.elapsed_time)
+        return as_utc(self.manifest.metadata.invocation_started_at or began)
+
     def under(self, **conditions: Any) -> Invocation:
         return replace(self, conditions=replace(self.conditions, **conditions))
 
@@ -110,10 +115,7 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
         """As its receipt has it; else as far as the project's files can show it now."""
         if self.conditions.git is not None:
             return self.conditions.git
-        manifest = self.manifest
-        began = self.finished_at - timedelta(seconds=self.run_results.elapsed_time)
-        began = as_utc(manifest.metadata.invocation_started_at or began)
-        return git_state(project, began.timestamp(), manifest.own_files)
+        return git_state(project, self.began_at.timestamp(), self.manifest.own_files)
 
     def is_same(self, other: Invocation) -> bool:
         return (self.id, self.finished_at) == (other.id, other.finished_at)

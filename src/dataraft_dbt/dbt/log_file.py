@@ -38,9 +38,10 @@ def read_log(folders: Iterable[Path], invocation_id: str | None) -> Logged | Non
     for folder in dict.fromkeys(folders) if invocation_id else ():
         if text := _section(folder, str(invocation_id).encode()):
             profiles_dir = _only(_PROFILES_DIR, text)
+            flags = read_flags((_only(_COMMAND, text) or "").split(), {})
             return Logged(
-                command=read_flags((_only(_COMMAND, text) or "").split(), {}).command or None,
-                target=_only(_TARGET, text),
+                command=flags.command or None,
+                target=_only(_TARGET, text) or flags.target,
                 profile=_only(_PROFILE, text),
                 profiles_dir=profiles_dir if profiles_dir is None else profiles_dir or ".",
                 is_deferred="Started deferring state" in text,

@@ -29,6 +29,11 @@ from dataraft_dbt.errors import ConfigError, PublicationRefused, did_you_mean
 # `:memory:`, `md:name`, `s3://...` and the like. One letter before a colon is a Windows drive.
 _NOT_A_FILE = re.compile(r":|[A-Za-z][\w+]+:")
 _ADDRESS = ("type", "host", "port", "database", "dbname", "catalog")
+# DuckDB's settings that last only as long as the connection that sets them.
+_OF_A_SESSION = (
+    "timezone", "calendar", "schema", "search_path", "file_search_path", "integer_division",
+    "ieee_floating_point_ops", "scalar_subquery_error_on_multiple_rows",
+)  # fmt: skip
 
 
 class Output(Struct, frozen=True):
@@ -73,7 +78,16 @@ def read_output(
             f"The target {output.target!r} now leads to another database than when dbt ran. "
             "Use the profile and the environment that the build had, or give --lake.",
         )
+    if build and is_dbt_2(build.run_results) and output.type == "duckdb":
+        _drop_what_dbt_2_loses(output.settings)
     return output
+
+
+def _drop_what_dbt_2_loses(settings: dict[str, Any]) -> None:
+    """It ignores `config_options`, and applies `settings` on a connection that it then closes."""
+    settings.pop("config_options", None)
+    if isinstance(given := settings.get("settings"), dict):
+        settings["settings"] = {k: v for k, v in given.items() if k.lower() not in _OF_A_SESSION}
 
 
 def output_of_this_run(build: BuildResult) -> Output:

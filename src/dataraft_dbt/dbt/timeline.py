@@ -139,6 +139,11 @@ class Timeline:
                 return None
         return outcome
 
+    def test_statuses(self, node: Node) -> dict[str, str]:
+        """Of the tests that read the node, those that were run on its table as that is now."""
+        tests = self._manifest.tests_by_node.get(node.unique_id, [])
+        return {o.key: o.status for test in tests if (o := self.test_outcome(test, node))}
+
     def has_same_code(self, invocation: Invocation, node: Node) -> bool:
         """Whether that invocation had the node, and all upstream of it, as the last one has."""
         if invocation is self._build.last:
@@ -159,7 +164,8 @@ class Timeline:
     @cached_property
     def tested_manifest(self) -> Manifest:
         """The last manifest, in which each test has the SQL that it was last run with."""
-        if len(self._build.invocations) == 1 and not is_dbt_2(self._build.run_results):
+        is_only = len(self._build.invocations) == 1 and not self.flaw(self._build.last)
+        if is_only and not is_dbt_2(self._build.run_results):
             return self._manifest
         # dbt 2 fills in SQL that any earlier command compiled, whatever its target and options.
         nodes = dict(self._manifest.nodes)

@@ -21,7 +21,6 @@ from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.manifest import Manifest, Node
 from dataraft_dbt.dbt.provenance import Provenance, describe
 from dataraft_dbt.dbt.relations import relation_of
-from dataraft_dbt.dbt.run_results import NodeResult
 from dataraft_dbt.dbt.timeline import timeline_of
 from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import ConfigError, PublicationRefused
@@ -125,8 +124,11 @@ def owner_of(build: BuildResult, model: Model, contract: Contract | None) -> str
 
 
 def built_contract(build: BuildResult, model: Model, config: LakeConfig) -> Contract | None:
-    manifest = timeline_of(build).tested_manifest if model.is_checked_as_in_dbt else build.manifest
-    return contract_of(model, manifest, build.project_dir, config.dialect, build.results)
+    if not model.is_checked_as_in_dbt:
+        return contract_of(model, build.manifest, build.project_dir, config.dialect)
+    timeline = timeline_of(build)
+    statuses = timeline.test_statuses(model.node)
+    return contract_of(model, timeline.tested_manifest, build.project_dir, config.dialect, statuses)
 
 
 def comparable(definition: Definition) -> dict[str, Any]:
@@ -143,7 +145,7 @@ def contract_of(
     manifest: Manifest,
     project_dir: Path | None,
     dialect: str,
-    results: Mapping[str, NodeResult] | None = None,
+    statuses: Mapping[str, str] | None = None,
 ) -> Contract | None:
     source = model.item.contract
     if source is None and (source := model.marking.contract) and source != "dbt":
@@ -160,7 +162,7 @@ def contract_of(
         if _is_dbt(one):
             from dataraft_dbt.dbt.contract import dbt_contract
 
-            return dbt_contract(manifest, model.node, results)
+            return dbt_contract(manifest, model.node, statuses)
         if isinstance(one, str | os.PathLike) and project_dir and not _file(one).exists():
             one = project_dir / one if _file(project_dir / one).exists() else one
         names = (model.node.alias, model.asset, model.node.name)

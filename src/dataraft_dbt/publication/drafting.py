@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from datetime import datetime, timezone
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,14 +16,14 @@ from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.inference import inferred_type
 from dataraft_dbt.contracts.model import Column, Contract, Rows, to_data
 from dataraft_dbt.contracts.sensitivity import Marks
-from dataraft_dbt.dbt.manifest import Manifest
+from dataraft_dbt.dbt.compiled import Compiled
 from dataraft_dbt.dbt.portable import portable_contract
 from dataraft_dbt.display import cell
 from dataraft_dbt.documents.yaml_text import write_yaml
 from dataraft_dbt.lake.lake import opened
 from dataraft_dbt.publication.dbt_session import reach_sources
 from dataraft_dbt.publication.defining import resolve_models
-from dataraft_dbt.publication.dry_run import live_member, read_project, with_settings
+from dataraft_dbt.publication.dry_run import lake_and_project, live_member
 from dataraft_dbt.publication.request import Item
 from dataraft_dbt.publication.sensitivity import ProjectMarks
 from dataraft_dbt.publication.subjects import subjects
@@ -37,14 +36,15 @@ _ON_TRIAL = ("values", "references")
 
 def draft_contract(lake: Any, result: Any, model: str) -> str:
     """The contract as YAML. `result` needs only a manifest, and the model must have been built."""
-    return draft_from_manifest(lake, *read_project(result), model)
+    return draft_from_manifest(*lake_and_project(lake, result), model)
 
 
-def draft_from_manifest(lake: Any, manifest: Manifest, project: Path | None, name: str) -> str:
+def draft_from_manifest(lake: Any, compiled: Compiled, name: str) -> str:
+    manifest, project, _ = compiled
     [model] = resolve_models(manifest, [Item(name)])
     declared = portable_contract(manifest, model.node)
-    with opened(with_settings(lake, project)) as reading:
-        reach_sources(reading, manifest, project)
+    with opened(lake) as reading:
+        reach_sources(reading, compiled)
         known = ProjectMarks(reading, manifest, project)
         member = live_member(reading, manifest, model, None, known)
         [subject] = subjects(reading, [member], datetime.now(timezone.utc))

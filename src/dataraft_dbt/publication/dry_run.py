@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,17 +18,20 @@ from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.artifacts import load_build
-from dataraft_dbt.dbt.manifest import Manifest, read_manifest
+from dataraft_dbt.dbt.compiled import Compiled, compiled_in
+from dataraft_dbt.dbt.manifest import Manifest
+from dataraft_dbt.dbt.profiles import target_name
 from dataraft_dbt.dbt.project import absolute, find_project
 from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.errors import LakeError, PublicationRefused
 from dataraft_dbt.lake.config import LakeConfig
 from dataraft_dbt.lake.lake import Lake, log, opened
 from dataraft_dbt.publication.dbt_session import reach_sources
-from dataraft_dbt.publication.defining import Model, contract_of, resolve_models
+from dataraft_dbt.publication.defining import Model, built_contract, contract_of, resolve_models
 from dataraft_dbt.publication.request import Item, Request
 from dataraft_dbt.publication.sensitivity import ProjectMarks
 from dataraft_dbt.publication.subjects import Member, live_table, require_known_waivers, subjects
+from dataraft_dbt.publication.whereabouts import settings_given, with_project_settings
 
 
 class CheckReport(Struct, frozen=True, kw_only=True):
@@ -71,49 +75,42 @@ def check(
     waive: Mapping[str, str] | None = None,
 ) -> CheckReport:
     """Check a model's live relation. This needs a manifest, but no green build and no ledger."""
-    manifest, project = read_project(result)
-    return check_models(lake_for(lake, result), manifest, project, [Item(model, contract)], waive)[
-        0
-    ]
+    return check_models(*lake_and_project(lake, result), [Item(model, contract)], waive)[0]
 
 
-def read_project(result: Any) -> tuple[Manifest, Path | None]:
-    if isinstance(result, str | Path):
-        return read_manifest(absolute(result)), find_project(absolute(result))
-    build = load_build(result)
-    return build.manifest, build.project_dir
-
-
-def lake_for(given: Any, result: Any) -> Any:
-    """With the settings of the dbt target that the result is of."""
-    if isinstance(given, Lake | LakeConfig):
-        return given
+def lake_and_project(given: Any, result: Any) -> tuple[Any, Compiled]:
+    """The lake with the settings of its dbt target, and the manifest for that target."""
+    config = settings_given(given)
     if not isinstance(result, str | Path):
-        return LakeConfig.from_project(location=given, build=load_build(result))
-    if project := find_project(absolute(result)):
-        return LakeConfig.from_project(project, location=given, target_path=absolute(result))
-    return given
-
-
-def with_settings(given: Any, project: Path | None) -> Any:
-    if isinstance(given, Lake | LakeConfig) or (project is None and given is not None):
-        return given
-    return LakeConfig.from_project(project, location=given)
+        build = load_build(result)
+        if config and config.target and build.target_path:
+            target_name(build.project_dir, build=build, target=config.target)  # refuses another
+        return with_project_settings(given, build)[0], Compiled.of(build)
+    folder = absolute(result)
+    project = find_project(folder)
+    if config or (project is None and given is not None):
+        return given, compiled_in(folder, project, config.target if config else None)
+    settings = partial(LakeConfig.from_project, project, location=given, target_path=folder)
+    target = settings().target
+    compiled = compiled_in(folder, project, target)
+    return settings(target=target, build=compiled.build), compiled
 
 
 def check_models(
-    given: Any,
-    manifest: Manifest,
-    project: Path | None,
-    items: Iterable[Item],
-    waive: Mapping[str, str] | None = None,
+    given: Any, compiled: Compiled, items: Iterable[Item], waive: Mapping[str, str] | None = None
 ) -> list[CheckReport]:
     request = Request(list(items), waive=waive)
+    manifest, project, build = compiled.manifest, compiled.project, compiled.tested_build
     models = resolve_models(manifest, request.items)
-    with opened(with_settings(given, project)) as lake:
+    with opened(given) as lake:
         dialect = lake.config.dialect
-        contracts = [contract_of(model, manifest, project, dialect) for model in models]
-        reach_sources(lake, manifest, project)
+        contracts = [
+            built_contract(build, model, lake.config)
+            if build and model.is_checked_as_in_dbt
+            else contract_of(model, manifest, project, dialect)
+            for model in models
+        ]
+        reach_sources(lake, compiled)
         marks = ProjectMarks(lake, manifest, project)
 
         def unpublished(asset: str) -> Readable | None:

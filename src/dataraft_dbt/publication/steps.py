@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.compiled import Compiled
 from dataraft_dbt.dbt.gate import admit_artifacts
 from dataraft_dbt.errors import DataraftError, PublicationBlocked, PublicationRefused
 from dataraft_dbt.lake.draft import Draft
@@ -46,7 +47,7 @@ def run_publication(given: Any, build: BuildResult, request: Request) -> RunResu
     results: list[RunResult] = []
     with opened(given, write=True) as lake:
         require_the_builds_lake(lake, build, request)
-        reach_sources(lake, build.manifest, build.project_dir, build)
+        reach_sources(lake, Compiled.of(build))
         with lake.mirroring_once():
             for group in groups:
                 try:

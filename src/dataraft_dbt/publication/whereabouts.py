@@ -110,6 +110,7 @@ def _wrote_to(build: BuildResult, invocation: Invocation, database: str) -> bool
     return any(
         node.database == database and node.config.get("materialized") in ("table", "view", "seed")
         for node in filter(None, map(build.manifest.nodes.get, done))
+        if node.resource_type != "operation"  # a hook goes by the default, "view"
     )
 
 
