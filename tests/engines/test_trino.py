@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 
 import pytest
+from support.dbt_project import DbtProject
 from support.trino import TrinoWarehouse, build_on
 from support.trino_server import TrinoServer
 from support.warehouse import rows_of
@@ -67,6 +68,28 @@ def test_the_command_finds_the_lake_in_dbts_profile(lake, monkeypatch):
     assert main(["publish", "orders"]) == 0
     assert main(["verify"]) == 0
     assert lake.rows("published", "orders") == [(5,)]
+
+
+def test_dbts_tests_and_views_have_the_time_zone_and_schema_of_its_profile(lake, tmp_path):
+    evening = "timestamp '2025-03-01 20:00:00 UTC'"
+    files = {
+        "dataraft.yml": f"namespace: {lake.namespace}",
+        "models/times.sql": f"{{{{ config(materialized='table') }}}} select {evening} as moment",
+        "models/zone.sql": "select current_timezone() as zone",
+        "tests/early.sql": "select 1 from {{ ref('times') }} t, zone "
+        "where moment < with_timezone(timestamp '2025-03-02 00:00:00', current_timezone())",
+    }
+    output = lake.server.output("zoned") | {"timezone": "Asia/Tokyo"}
+    project = DbtProject.create(tmp_path / "zoned", files, {"prod": output})
+    project.dbt("run", "-s", "zone")
+    project.dbt("build")
+    for given in (None, lake.server.url):
+        assert dr.publish(given, project.target, "times", "dbt").quality == "passed"
+        run = dr.publish(given, project.target, "zone")
+        assert list(dr.collect(run)["zone"]) == ["Asia/Tokyo"]
+    lake.sql(f"insert into zoned.times values ({evening} - interval '9' hour)")
+    report = dr.check(None, project.target, "times", "dbt")
+    assert report.quality.check("early").failed_rows == 1
 
 
 def test_a_callers_connection_stays_as_it_was_and_checks_run_in_utc(lake):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -41,6 +42,29 @@ class TrinoEngine(Engine):
         self.label = f"trino://{connection.host}:{connection.port}/{self.database}"
         self._session = Session(connection, self.label, timeout, "UTC")
         self._catalog = Catalog(self._session, self.database)
+        self._for_tests = self._for_views = Session(connection, self.label, timeout, None)
+
+    def reach_sources(
+        self,
+        project_dir: Path | None,
+        profile: Mapping[str, Any] | None = None,
+        hooks: Sequence[str] = (),
+    ) -> None:
+        """For a view, the time zone of a caller's connection comes before the profile's."""
+        self._for_tests = self._for_views = Session(
+            self._connection, self.label, self._timeout, None
+        )
+        if profile:
+            self._for_tests = self._for_tests.like(profile)
+            self._for_views = self._for_tests if self.is_ours else self._for_views
+
+    @contextmanager
+    def as_dbt(self, sql: str) -> Iterator[None]:
+        pinned, self._session = self._session, self._for_tests
+        try:
+            yield
+        finally:
+            self._session = pinned
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return self._session.run(sql)
@@ -110,7 +134,7 @@ class TrinoEngine(Engine):
     ) -> Iterator[Transaction]:
         if not self._write:
             raise LakeError(f"{self.label} is open read-only. Open it for writing.")
-        as_dbt = Catalog(Session(self._connection, self.label, self._timeout, None), self.database)
+        as_dbt = Catalog(self._for_views, self.database)
         transaction = TrinoTransaction(self._catalog, as_dbt, store, self._timeout)
         try:
             yield transaction

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from trino import exceptions
+from trino.client import ClientSession
 from trino.transaction import IsolationLevel
 
 from dataraft_dbt.engines.forbidden import REMEDY, Forbidden
@@ -62,6 +63,13 @@ class Session:
         twin._http_session.headers = connection._http_session.headers.copy()
         twin._isolation_level = IsolationLevel.AUTOCOMMIT
         twin.request_timeout = self._timeout
+
+    def like(self, profile: Mapping[str, Any]) -> Session:
+        """With these credentials, and the time zone and schema that dbt's profile gives."""
+        zone = ClientSession("", timezone=profile.get("timezone")).timezone  # or the machine's
+        session = Session(self._connection, self._label, self._timeout, zone)
+        session._connection._client_session.schema = profile.get("schema")
+        return session
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         with self.cursor(sql) as cursor:
