@@ -96,6 +96,7 @@ def test_a_callers_connection_stays_as_it_was_and_checks_run_in_utc(lake):
     connection = lake.server.connect(timezone="Asia/Tokyo")
     lake.lake = dr.LakeConfig(connection, namespace=lake.namespace)
     contract = """
+    dialect: trino
     columns: {zone: {values: [Asia/Tokyo]}}
     rules: [{name: utc, check: current_timezone() = 'UTC'}]
     """
