@@ -1,6 +1,7 @@
 """The same contract on the same data gives the same verdict and counts on every engine."""
 
 import pytest
+from support.documents import examples
 
 import dataraft_dbt as dr
 from dataraft_dbt import Column, Contract, Length, Rule
@@ -256,6 +257,7 @@ FAILING_ON_DUCKDB = {
     "try_cast(n as int) in (12, 7, 2) and try_cast(s as int) is null": 0,
     "cast(f as varchar) in ('2.5', 'nan', '100.0')": 0,
     "cast(f / 1e7 as varchar) in ('2.5e-07', 'nan', '1e-05')": 0,
+    "cast(r as varchar) = '0.1'": 2,
     "cast(ts as varchar) in ('2024-01-07 23:30:00', '2024-02-01 00:10:00.5')": 1,
     "hour(ts) = 23 and minute(ts) = 30": 2,
     "quarter(dt) = 1": 1,
@@ -276,3 +278,32 @@ def test_rule_sql_counts_what_it_counts_on_duckdb(warehouse):
     found = counts(warehouse, AWKWARD_ROWS, {}, rules)
     by_sql = {sql: found.get(name, 0) for name, sql in zip(rules, FAILING_ON_DUCKDB, strict=True)}
     assert by_sql == FAILING_ON_DUCKDB
+
+
+def test_the_manuals_rules_count_the_same(warehouse):
+    select = (
+        "(values (1, 'a', 5, 2, timestamp '2024-03-03 13:00:00'), "
+        "(2, 'a', -6, 3, timestamp '2024-03-04 00:00:00')) "
+        "t(order_id, customer, amount, items, ordered_at)"
+    )
+    assert warehouse.failures(select, examples("rule-sql.md", "yaml")[0]) == dict.fromkeys(
+        ["on_a_weekday", "parts_are_whole", "no_customer_is_negative"], 1
+    )
+
+
+@pytest.mark.xdist_group("postgres")
+def test_the_advised_dialect_runs_what_was_refused(postgres_warehouse):
+    warehouse = postgres_warehouse.put("select 'ab' as s")
+    rules = "columns: {s: {}}\nrules: [{name: own, check: reverse(s) = 'ba' and 1 / 2 = 0}]\n"
+
+    def own(contract):
+        path = warehouse.contract(contract)
+        return dr.check(None, warehouse.project.target, "orders", path).check("own")
+
+    [refusal] = examples("rule-sql.md", "text")
+    assert own(rules).status == "error" and refusal.strip() in own(rules).detail
+    assert own(rules + "dialect: postgres").status == "passed"
+    warehouse.project.write({"dataraft.yml": examples("rule-sql.md", "yaml")[1]})
+    assert own(rules).status == "passed"
+    assert own(rules + "dialect: duckdb").status == "error"
+    assert "\ndialect: postgres\n" in dr.draft_contract(None, warehouse.project.target, "orders")

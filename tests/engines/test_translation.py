@@ -10,12 +10,14 @@ from datetime import date, datetime, time, timezone
 import duckdb
 import pytest
 from support import rule_cases
+from support.documents import ROOT
 from support.rule_cases import cases
 
 import dataraft_dbt as dr
 from dataraft_dbt.contracts.rule_sql import parse_rule
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.engines.translation import expressions
 from dataraft_dbt.engines.translation.casts import FORMS
 from dataraft_dbt.engines.translation.constructs import AGGREGATES, SPELLINGS
 from dataraft_dbt.engines.translation.queries import translate
@@ -29,7 +31,7 @@ SERVERS = [
     pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("postgres", "trino")
 ]
 # The last digit of these depends on the order of the rows, or on the machine's mathematics.
-ROUNDED = ("sum(", "avg(", "stddev", "var", "ln(", "log", "exp(", "pow", "quantile")
+ROUNDED = ("sum(", "avg(", "stddev", "var", "ln(", "log", "exp(", "pow", "quantile", "perc")
 # These raise for some of the table's values, and have cases of their own.
 PARTIAL = (
     "quantile",
@@ -45,6 +47,8 @@ PARTIAL = (
     "f % 2",
     "mod(f,",
 )
+# So do the text of a real, and a remainder by zero, which is NULL in DuckDB 1.
+RAISING = re.compile(r"^r \|\||\|\| r2|cast\(r as varchar|(%|//|^mod.*,) [in]2")
 
 
 class Side:
@@ -176,6 +180,7 @@ def test_every_construct_on_the_list_gives_duckdbs_values(duck, server):
     required = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
     required += rule_cases.ONLY_ON[server.name]
     combinations = [sql for sql in rule_cases.every_combination() if not sql.startswith(PARTIAL)]
+    combinations = [sql for sql in combinations if not RAISING.search(sql)]
     different, proved = compare(duck, server, required, combinations)
     assert different == {}
     listed = {one for one, how in (SPELLINGS | server.engine.dialect.spellings()).items() if how}
@@ -192,10 +197,39 @@ def test_every_construct_from_a_servers_dialect_gives_that_servers_values(duck, 
     assert sorted(map(str, meanings(server.name).keys() - proved)) == []
 
 
+def test_all_syntax_that_is_translated_has_a_case():
+    """Syntax has no line on the list, so nothing above would miss it."""
+    tried = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
+    tried += rule_cases.ONLY_ON["postgres"] + rule_cases.ONLY_ON["trino"]
+    texts = [parse_rule(sql, "duckdb", "either").text for sql in tried]
+    texts += [sql for sql in rule_cases.every_combination() if re.search(r"\b[bi]\b", sql)]
+    nodes = [node for text in texts for node in expressions.parse_plainly(text, "duckdb").walk()]
+    seen = {node.name.lower() for node in nodes if node.key in ("anonymous", "column")}
+    seen |= {node.key for node in nodes}
+    known = {name[4:] for name in dir(expressions.Expressions) if name.startswith("_on_")}
+    known |= {*expressions._CALLS, *(name for name, _ in expressions._DEFINED)}
+    # Which node these are depends on sqlglot's version.
+    assert known - seen < {"similarto", "regexpfullmatch", "percentilecont", "percentiledisc"}
+
+
+def test_the_manual_names_every_function_on_the_list():
+    page = (ROOT / "docs/rule-sql.md").read_text().partition("## What is translated")[2]
+    named = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", page))))
+    listed = {one.name for one, how in SPELLINGS.items() if how and one.name.isidentifier()}
+    assert listed - named == set()
+
+
 def test_constructs_keep_their_values_inside_each_other(duck, server):
     pick = random.Random(1)
     nested = [rule_cases.nested(pick, pick.choice("bisd"), 3) for _ in range(150)]
     assert compare(duck, server, nested)[0] == {}
+
+
+def test_operators_bind_as_in_duckdb(duck, server):
+    pick = random.Random(6)
+    chains = sorted({rule_cases.chained(pick) for _ in range(400)})
+    different, proved = compare(duck, server, [], chains)
+    assert different == {} and len(proved) > 20
 
 
 def test_letters_change_case_as_in_duckdb(duck, server):
@@ -223,6 +257,14 @@ def test_floats_round_and_print_as_in_duckdb(duck, server):
         "round(cast(v as real), 2)",
     ]
     assert compare(ours, theirs, [*uses, "if(abs(v) < 1e9, cast(v as decimal(12,2)), 0)"])[0] == {}
+
+
+def test_reals_of_up_to_seven_digits_print_as_in_duckdb(duck, server):
+    pick = random.Random(5)
+    texts = [f"{pick.randint(-(10**n), 10**n)}e-{s}" for n in range(6) for s in range(5)]
+    texts += [f"{pick.randrange(10**7)}e-{scale}" for scale in (0, 2, 4) for _ in range(99)]
+    ours, theirs = (side.with_texts(texts, "real") for side in (duck, server))
+    assert compare(ours, theirs, ["cast(v as varchar)"])[0] == {}
 
 
 @pytest.mark.parametrize("kind", list(rule_cases.NEARLY))
@@ -253,6 +295,7 @@ def test_what_has_no_sure_value_raises(server):
         try_cast('0x1F' || left(s, 0) as int); try_cast('24/1/5' || left(s, 0) as date)
         cast(s as int)
         sqrt(i); ln(i); i // i2; i % i2; n // i; cast(i * 1e22 / 3 as varchar)
+        r || 'x'
         tz at time zone 'Europe/Oslo'; strptime(day, '%Y-%m-%d'); make_date(2023, 2, 29 + 0 * i)
     """):
         assert isinstance(server.values([server.translated(sql, "duckdb")], "rows")[0], QueryError)
@@ -265,7 +308,7 @@ def test_what_has_no_sure_value_raises(server):
         ("duckdb", "upper(i) = 'A'", "`upper(int)`"),
         ("duckdb", "i << 1 = 0", "`i << 1`"),
         ("duckdb", "i = any(l)", "`ANY(l)`"),
-        ("duckdb", "r || 'x'", "`cast to text(real)`"),
+        ("duckdb", "i > all(select 1)", "`ALL (SELECT 1)`"),
         ("duckdb", "tz at time zone 'CET' > ts", "the time zone 'CET'"),
         ("duckdb", "strptime(s, '%b %Y') > ts", "`strptime` with the format '%b %Y'"),
         ("duckdb", "extract(day from iv) > 1", "`day(interval)`"),
@@ -276,8 +319,8 @@ def test_what_has_no_sure_value_raises(server):
         ("duckdb", "cast(n * n as varchar) = ''", "the text of a decimal"),
         ("duckdb", "-i ^ 2 > 0", "without parentheses"),
         ("duckdb", "case when i then true end", "a condition of the type int"),
-        ("duckdb", "d + interval '1 day 2 hours' > ts", "an interval other than"),
-        ("duckdb", "sum(distinct i)", "`DISTINCT i`"),
+        ("duckdb", "d + interval '1 month 2 hours' > ts", "the interval '1 month 2 hours'"),
+        ("duckdb", "avg(distinct i)", "`avg distinct(int)`"),
         ("duckdb", "select * exclude (i) from {{ this }}", "EXCLUDE"),
         ("duckdb", "select distinct on (i) * from {{ this }}", "`DISTINCT ON (i)`"),
         ("duckdb", "select 1 from {{ this }} a anti join {{ this }} b using (i)", "ANTI JOIN"),

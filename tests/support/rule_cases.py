@@ -183,6 +183,7 @@ def cases(text):
 
 ON_EACH_ROW = cases(r"""
 i = null; coalesce(null, i, 5); greatest(i, null, i2); least(s, 'a', s2); nullif(i, 0)
+i + 7 % 3; i % 3 * 2; i - 8 // 3; s || i + 1; s || 'x' like '%ox'; b or b2 and not b; not i > 0
 nullif(f, f2); ifnull(s, 'x'); i in (1, 7, null); i not in (1, 2.5); f in (2.5, f2, 0)
 r in (0.1, 100); s in ('', s2); d in ('2024-01-07', ts); i in ('7', '2'); n > '1.2'; f = 'NaN'
 f < 'inf'; b = 'true'; u = '01234567-89AB-cdef-0123-456789abcdef'; t < '10:00'
@@ -240,6 +241,26 @@ date_part('year', age(ts + interval 4 year, d)); extract(year from age(d - inter
 try_cast(f as int); try_cast(r as smallint); try_cast(f as bigint); try_cast(g - 32768 as smallint)
 try_cast(32767 - abs(g) as smallint); len(l); length(l); array_length(l); l[1]; l[-1]; l[0]; l[i]
 l is null; list_contains(l, 7); array_contains(l, i); contains(l, 99)
+strptime('2020-01-31', '%Y-%m-%d') = d; make_date(2020, 1, 31) = d; cast('1' || '2' as int)
+round(i * 5, -1); round(big, -3); log2(abs(g) + 1)
+floor(log2(power(2, i))); ceil(log2(power(2, i)))
+replace(s, chr(10), ''); array_length(l, 1)
+s || chr(10); chr(128512); repeat(s, 0); s ilike 'A$_B' escape '$'; s not ilike '%É!%' escape '!'
+d < current_date(); ts < localtimestamp; timezone('UTC', tz); timezone('UTC', ts)
+extract(hour from t); extract(milliseconds from ts); extract(century from d)
+date_trunc('months', d)
+date_diff('Days', d, ts); extract(hour from ts - ts2); extract(minute from ts - ts2)
+extract(year from age(d)); strftime(ts, '%-d.%-m. %f'); ts + interval '1 day 12 hours'
+ts - interval '1.5 hours'; ts - ts2 >= interval '0 days 0 hours'; d - interval '01:30:00'
+ts + i * interval 15 day - ts <= interval 1 month; ts + interval 360 day - ts < interval '1 year'
+ts - ts2 between interval 1 day and interval 4 year; i = any([1, 7, null]); s = any(array['a', ''])
+cast(round(g) as varchar); i = any(select i2 from {{ this }} where b)
+f <> all(select n from {{ this }})
+if(r = 0.49999997::real, null, r) || ''; cast(cast(n * 10 as real) as varchar)
+ntile(7) over (order by id); percent_rank() over (order by f); cume_dist() over (order by s)
+lag(i, 1, 0) over (order by id); lead(i, 2, 9) over (order by id); lag(n, 1, 0) over (order by id)
+lead(n, 1, 0) over (order by id); lag(f, 1, 0) over (order by id); lead(f, 0, 1) over (order by id)
+sum(i) over (order by s range between current row and unbounded following)
 row_number() over (order by s, id); dense_rank() over (partition by b order by f nulls first)
 sum(i) over (order by d); sum(n) over (order by id rows between 2 preceding and current row)
 max(f) over (partition by i); min(s) over (partition by b)
@@ -251,7 +272,8 @@ ON_ALL_ROWS = cases("""
 median(n) filter (where id < 9); median(n) filter (where n in (0, 2.675))
 median(cast(-n as decimal(9,3))) filter (where n in (0, 2.675)); count(*); count(); count(l)
 count(distinct (i, b)); count(distinct lower(s)); count_if(i > 1000); sum(i > 0); sum(big)
-sum(wide); sum(g); avg(g); stddev(g); stddev_samp(g); stddev_pop(g); variance(g); var_samp(g)
+sum(distinct i); sum(distinct n); sum(wide); sum(g); avg(g)
+stddev(g); stddev_samp(g); stddev_pop(g); variance(g); var_samp(g)
 var_pop(g); median(g); sum(i) / count(i); max(f) filter (where f < 3); max(s) filter (where s < 'a')
 median(i) filter (where i > 1); median(i) filter (where i > 1000)
 100.0 * count(case when b then 1 end) / nullif(count(*), 0)
@@ -282,6 +304,22 @@ select i from {{ this }} union select n from {{ this }}
 select f from {{ this }} except select g from {{ this }}
 select s from {{ this }} intersect select s2 from {{ this }} where b
 select d from {{ this }} union all select ts from {{ this }} order by d desc limit 9
+select s, sum(i) as i from {{ this }} group by s having i > 2 and max(i) > 3
+select b, count(*) as n from {{ this }} group by all having n > count(*) filter (where n > 0)
+select i + 1 as i from {{ this }} group by i + 1 having i + 1 > 3
+select -i as i from {{ this }} group by i having i > 1
+select -i as i, i as k from {{ this }} group by 2 having i > 1
+select -i as i from {{ this }} group by 1 having i > 1
+select -i as i from {{ this }} group by all having i > 1
+select -i as i from {{ this }} where i > 1 order by -i, id limit 3
+select -i as i, i + 1 from {{ this }}
+select -i as i from {{ this }} qualify row_number() over (order by i, id) < 9
+select * from (select id, i from {{ this }} where b) a full join (select id as k, i2 as i
+  from {{ this }} where i2 > 0) c using (i)
+select i, a.i, c.* from (select i from {{ this }} where i < 3) a right join (select i, s
+  from {{ this }} where i > 0) c using (i)
+select id, x from {{ this }} join (values (7, 'a'), (1, null)) as v(i, x) using (i)
+select id from {{ this }} where s not in (select col0 from (values ('a'), ('')))
 select id, x from {{ this }}, unnest(l) as u(x) where x > 2
 select id, unnest(l) as x from {{ this }} where b
 select id from {{ this }} a where not exists (select 1 from {{ this }} c where c.s = a.s2 and c.b)
@@ -290,6 +328,8 @@ ONLY_ON = {
     "postgres": cases("""
 js->>'a'; js->>'a.b'; js->>'$.b.c'; js->'l'->>1; (js->0) is null; js->>0; (js->'a') is null
 json_extract_string(js, '$.l[0]'); quantile_cont(g, 0.9); quantile_cont(i, 0.25)
+percentile_cont(0.9) within group (order by i); quantile_disc(i, 0.5); quantile_disc(n, 0.0)
+percentile_disc(1.0) within group (order by f); quantile_disc(id, 0.55); quantile_disc(id, 0.1)
 json_extract_string(js, 0); iv > interval 24 hour; iv = ts - ts2
 count(*) filter (where i > 0) over (); epoch(iv); ts - ts2
 """),
@@ -310,6 +350,7 @@ row_number() over (order by id); dense_rank() over (order by i desc); (i + 1) is
 cast(f as double precision); length(s || 'é')
 select i, count(*) from {{ this }} group by 1 having sum(n) > 2
 select id from {{ this }} order by i desc, id limit 9
+select i + 1 as i from {{ this }} group by i + 1 having i + 1 > 3
 select count(*) from {{ this }} a where not exists (select 1 from {{ this }} c where c.i = a.i2 + 1)
 """)
 WRITTEN_FOR = {
@@ -352,6 +393,17 @@ _GRAMMAR = {
     "d": "d; D + cast(I % 9 as int); last_day(D); coalesce(D, D); "
     "cast(D - interval 1 hour as date)",
 }
+
+
+def chained(pick):
+    """Operators with no parentheses, so that the parser must know which comes first."""
+    numbers = ["+", "-", "*", "/", "//", "%", "%", "&", "||"]
+    tests = ["=", "<", "<>", "and", "or", "and not", "between 1 and", "is distinct from", "like"]
+    ends = ["", "", "", "", "::text", " is null", " is not null", " in (1, 7)", " is true"]
+    text = pick.choice(["i", "-i", "not i", "n"])
+    for _ in range(pick.randint(2, 3)):
+        text += f" {pick.choice(numbers * 3 + tests)} {pick.choice(['2', '3', '-5', '7'])}"
+    return text + pick.choice(ends)
 
 
 def nested(pick, kind, depth):

@@ -22,6 +22,7 @@ SHAPES: dict[str, Shape] = {"check": "expression", "query": "query", "measure": 
 THIS = ""
 MAX_CHARACTERS = 100_000
 MAX_BRACKETS = 6
+_OTHER_EXPRESSIONS = exp.Filter | exp.Unary | exp.AtTimeZone | exp.WithinGroup
 _STAND_IN = "dataraft_table_"
 _PLACEHOLDER = re.compile(r"""\{\{\s*(?:this|asset\(\s*(?:'([^']+)'|"([^"]+)")\s*\))\s*\}\}""")
 # Scalar functions that reach past the tables: into files, settings, sequences or other SQL.
@@ -122,7 +123,7 @@ def _swap_placeholders(text: str, dialect: str) -> tuple[str, dict[str, str]]:
 
 def _require_reading_only(tree: exp.Expression, tables: dict[str, str]) -> None:
     advice = "A rule reads only `{{ this }}` and `{{ asset('name') }}`."
-    if not isinstance(tree, exp.Query | exp.Condition | exp.Filter | exp.Unary | exp.AtTimeZone):
+    if not isinstance(tree, exp.Query | exp.Condition | _OTHER_EXPRESSIONS):
         raise ContractError("the SQL must be one expression or SELECT, not a statement.")
     if tree.find(exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.Describe, exp.Summarize):
         raise ContractError(f"the SQL may only read. {advice}")

@@ -19,7 +19,8 @@ _FLOAT_TEXT = (
     """else replace(lower({0}::text collate "C"), 'infinity', 'inf') end, """
     r"'^(-?[0-9]+)$', '\1.0')"
 )
-_ERROR = "cast(cast({1} || ': ' || left({0}, 80) as int)::text as {type})"
+# `concat` isn't immutable, so the planner doesn't raise this ahead of time for a literal.
+_ERROR = "cast(cast(concat({1}) || ': ' || left({0}, 80) as int)::text as {type})"
 _JSON_PATH = re.compile(r"\$(?:\.\w+|\[\d+\])+|[^$/][^*]*")
 
 
@@ -108,6 +109,13 @@ def _remainder(call: Call) -> str:
     return call.means(f"cast(if(isfinite(a) and b > 0, {rest}, a * 0 / 0) as {call.type})")
 
 
+def _discrete_quantile(call: Call) -> str:
+    """As a float, 0.07 of 100 rows is a little over 7, which would be the 8th."""
+    if not re.fullmatch(r"\([01]?\.\d{0,4}\)", call.sql[1]):
+        raise Unlisted("`quantile_disc` with other than a number of up to four places")
+    return call.filled("percentile_disc({1} * 0.99999999999999) within group (order by {0}){over}")
+
+
 SPELLINGS = table(
     {
         "stored value(any)": lambda call: call.filled(
@@ -123,7 +131,7 @@ SPELLINGS = table(
         "floor|ceil|ceiling(real)": "cast({name}({0}) as real)",
         "trunc(decimal|double)": "trunc({0})",
         "floor|ceil|ceiling|trunc|round(decimal)": "{name}(cast({0} as numeric))",
-        "round(double)": "trunc({0} + sign({0}) * 0.49999999999999994::float8)",
+        "round(double)": "trunc({0} - sign(- {0}) * 0.49999999999999994::float8)",
         "isnan(double)": "{0} = 'NaN'",
         "isinf(double)": "abs({0}) = 'Infinity'",
         "lower|upper(text)": _recased,
@@ -141,11 +149,13 @@ SPELLINGS = table(
             "({0})[cast({1} + case when {1} < 0 then array_upper({0}, 1) + 1 "
             "else array_lower({0}, 1) - 1 end as int)]"
         ),
-        "list_contains|array_contains|contains(list, item)": (
+        "item in(list, item)": (
             "case when cardinality({0}) = 0 then false "
             "when {0} is not null and {1} is not null then coalesce({1} = any({0}), false) end"
         ),
         "map_keys|map_values(map)": None,
+        "quantile_disc(EXACT, decimal)": _discrete_quantile,
+        "quantile_disc(double, decimal)": _discrete_quantile,
         "->|->>(json, '|#)": _json_part,
         "cast to int(boolean)": "cast(cast({0} as int) as {type})",
         "digits of(double)": _FLOAT_TEXT,

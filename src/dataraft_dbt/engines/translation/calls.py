@@ -42,6 +42,7 @@ _READ_FROM_TEXT = (
 )
 _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_ORDERING = ("<", "<=", ">", ">=", "between")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?|\d{1,9}")
 
 
@@ -153,6 +154,13 @@ class Speller(Struct, frozen=True):
 
     def alike(self, values: Sequence[Value], what: str) -> list[Value]:
         """The values in the one type that DuckDB would compare them in."""
+        if what in _ORDERING and any(value.kind == "interval" for value in values):
+            values = [  # in a comparison, a month has 30 days
+                self.span(Value(f"({v.sql} * 30)", _type("int")), "day")
+                if v.kind == "months"
+                else v
+                for v in values
+            ]
         typed = [v.kind for v in values if v.kind != "null" and not isinstance(v.constant, str)]
         first = typed[0] if typed else "text" if any(v.kind == "text" for v in values) else "int"
         for kind in (first, *_WIDENS.get(first, ())):
@@ -191,16 +199,26 @@ class Speller(Struct, frozen=True):
     def span(self, count: Value, unit: str) -> Value:
         unit = unit.lower().removesuffix("s")
         if count.kind != "int" or unit not in _UNITS | _MONTHS:
-            raise Unlisted("an interval other than a whole number of one unit, seconds or longer")
+            raise Unlisted("an interval other than a whole number of seconds or a longer unit")
         sql = f"(cast({count.sql} as bigint) * {(_UNITS | _MONTHS)[unit]})"
         return Value(sql, DataType("seconds" if unit in _UNITS else "months"))
+
+    def _read_span(self, text: str) -> Value:
+        count, _, unit = text.strip().partition(" ")
+        if re.fullmatch(r"-?\d+", count) and unit.lower().removesuffix("s") in _UNITS | _MONTHS:
+            return self.span(self.number(count), unit)
+        parts = "year(v) * 12 + month(v), epoch_us(v)"
+        [(months, micros)] = ask_duckdb(
+            f"select {parts} from (select try_cast({literal(text)} as interval) as v)"
+        )
+        if self.written_in != "duckdb" or months != 0 or micros % 1_000_000:
+            raise Unlisted(f"the interval {text.strip()[:40]!r}")
+        return self.span(self.number(str(micros // 1_000_000)), "second")
 
     def _read(self, text: str, to: DataType) -> Value:
         """A text literal as another type. DuckDB itself reads it."""
         if to.name == "interval":
-            count, _, unit = text.strip().partition(" ")
-            is_whole = re.fullmatch(r"-?\d+", count)
-            return self.span(self.number(count) if is_whole else NULL, unit.strip())
+            return self._read_span(text)
         if self.written_in != "duckdb" and not _ISO.fullmatch(text):
             raise Unlisted(f"the text {text[:40]!r} as {to}")
         if to == DataType("decimal"):  # its size would be that of the other side

@@ -61,7 +61,9 @@ def median_of_decimals(call: Call) -> str:
         raise Unlisted("`median` of a decimal that was not cast to a size such as decimal(12,2)")
     scale = int(call.arguments[0].type.parameters[1])
     steps = call.value(f"median(cast(a * {10**scale} as bigint))", *call.arguments)
-    return call.value(f"cast(trunc(a) as bigint) * {10**-scale:.{scale}f}", steps).sql
+    [(is_down,)] = ask_duckdb("select median(x) < -0.1 from unnest([-0.3, 0.0]) as t(x)")
+    drop = "floor" if is_down else "trunc"  # DuckDB 1, or 2
+    return call.value(f"cast({drop}(a) as bigint) * {10**-scale:.{scale}f}", steps).sql
 
 
 def in_zone(call: Call) -> str:
@@ -91,10 +93,29 @@ def float_as_text(call: Call) -> str:
     return f"case when {is_unsure} then {failure} else {text} end"
 
 
+def real_as_text(call: Call) -> str:
+    """DuckDB gives some more digits than they need, but none that seven digits stand for."""
+    scale = "if(abs(a) < 1000, 10000, if(abs(a) < 100000, 100, 1))"
+    short = call.value(f"round(cast(a as double) * {scale}) / {scale}", *call.arguments)
+    is_sure = "not isfinite(a) or (abs(a) < 10000000 and cast(b as real) = a)"
+    is_unsure = call.value(f"not ({is_sure})", *call.arguments, short).sql
+    text = call.value("cast(a as text)", short).sql
+    failure = call.failure(text, "a real of many digits has no sure text")
+    return f"case when {is_unsure} then {failure} else {text} end"
+
+
 def decimal_as_text(call: Call) -> str:
     if len(set(call.arguments[0].type.parameters)) != 2:  # decimal(2,2) has no 0 before its point
         raise Unlisted("the text of a decimal that was not cast to a size such as decimal(12,2)")
     return call.filled("cast({0} as {type})")
+
+
+def rounded_to_tens(call: Call) -> str:
+    places = call.arguments[1].constant
+    if not isinstance(places, int) or places < -9:
+        raise Unlisted("`round` to places from the data, or to over 9 zeros")
+    step = 10**-places
+    return call.means(f"(cast(a as bigint) + sign(a) * {step // 2}) // {step} * {step}")
 
 
 def rounded(call: Call) -> str:

@@ -6,8 +6,14 @@ syntax. The tests run every line on every engine, and compare its values with Du
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.engines.translation import casts, texts
-from dataraft_dbt.engines.translation.values import Means, Spelling, signatures, table
+from dataraft_dbt.engines.translation.values import Means, Spelling, Unlisted, signatures, table
+
+if TYPE_CHECKING:
+    from dataraft_dbt.engines.translation.calls import Call
 
 CALL, AGGREGATE, INFIX, CAST = (
     "{name}({all})",
@@ -34,6 +40,20 @@ def _full_years(end: str, start: str) -> str:
     earlier = f"cast({end} as time) < cast({start} as time)"
     is_short = f"{day} < {other} or ({day} = {other} and {earlier})"
     return f"(year({end}) - year({start}) - if({is_short}, 1, 0))"
+
+
+def _first_dimension(call: Call) -> str:
+    if call.text(1) != "1":
+        raise Unlisted("`array_length` of another dimension than 1")
+    return call.means("len(a)")
+
+
+def _membership(call: Call) -> str:
+    """Whether an empty list holds NULL is false in DuckDB 2, and unknown in DuckDB 1."""
+    found = call.other("item in", *call.arguments)
+    row = "select []::int[] as l, null::int as i"
+    [(is_unknown,)] = ask_duckdb(f"select list_contains(l, i) is null from ({row})")
+    return f"case when {call.sql[1]} is not null then {found} end" if is_unknown else found
 
 
 _LINES: dict[str, Spelling] = {
@@ -64,6 +84,7 @@ _LINES: dict[str, Spelling] = {
     "%|mod(EXACT, EXACT) EXACT": "{0} % {1}",
     "%|mod(FLOAT, #) FLOAT": "{0} % {1}",
     "bitwise and(int, int) int": "cast({0} as bigint) & cast({1} as bigint)",
+    "xor(int, int) int": "cast({0} as bigint) # cast({1} as bigint)",
     "minus of(NUMBER) NUMBER": "- {0}",
     "abs(NUMBER) NUMBER": CALL,
     "sign(NUMBER) int": Means(
@@ -79,18 +100,26 @@ _LINES: dict[str, Spelling] = {
     "round(double) double": CALL,
     "round(real) real": Means("cast(round(cast(a as double)) as real)"),
     "round(int, #) int": "{0}",
+    "round(int, int) int": casts.rounded_to_tens,
     "round(decimal, #) decimal": CALL,
     "round(double, #) double": casts.rounded,
     "round(real, #) real": Means("cast(round(cast(a as double), b) as real)"),
     "sqrt|ln|log10|exp(double) double": CALL,
     "log(double) double": Means("log10(a)"),
+    # The quotient can miss a power of two by a last digit, which `floor` would magnify.
+    "log2(double) double": Means(
+        "if(power(2, round(ln(a) / ln(2))) = a, round(ln(a) / ln(2)), ln(a) / ln(2))"
+    ),
     "power|pow(double, double) double": "power({0}, {1})",
     "isnan|isinf(double) boolean": CALL,
     "isfinite(double) boolean": Means("not (isnan(a) or isinf(a))"),
     # Text
     "||(text, text) text": INFIX,
-    "length|len|char_length(text) int": "length({0})",
+    "length|len|char_length|character_length(text) int": "length({0})",
     "strlen(text) int": "octet_length({0})",
+    "ascii(text) int": CALL,
+    "chr(#) text": CALL,
+    "repeat(text, #) text": CALL,
     "lower|upper|md5(text) text": CALL,
     "trim|ltrim|rtrim(text) text": texts.trimmed,
     "trim|ltrim|rtrim(text, ') text": CALL,
@@ -100,6 +129,9 @@ _LINES: dict[str, Spelling] = {
     "substr|substring(text, int) text": texts.substring,
     "substr|substring(text, int, int) text": texts.substring,
     "replace(text, ', text) text": texts.unless_empty("replace({all})"),
+    "replace(text, text, text) text": (
+        "case when {1} = '' and {2} is not null then {0} else replace({all}) end"
+    ),
     "translate(text, ', ') text": CALL,
     "lpad|rpad(text, #, ') text": texts.unless_empty(CALL),
     "strpos|instr(text, text) int": "strpos({all})",
@@ -113,6 +145,7 @@ _LINES: dict[str, Spelling] = {
     "like(text, text) boolean": INFIX,
     "like(text, ', ') boolean": "{0} like {1} escape {2}",
     "ilike(text, text) boolean": Means("lower(a) like lower(b)"),
+    "ilike(text, ', ') boolean": texts.like_in_any_case,
     "regexp_matches|regexp_full_match(text, ') boolean": texts.matches,
     "regexp_matches|regexp_full_match(text, ', ') boolean": texts.matches,
     "regexp_extract(text, ') text": CALL,
@@ -121,12 +154,19 @@ _LINES: dict[str, Spelling] = {
     "regexp_replace(text, ', ') text": CALL,
     "regexp_replace(text, ', ', ') text": CALL,
     # Times. One with a zone is taken in UTC.
-    "current date|today() date": Means("cast(now() as date)"),
+    "current date|current_date|today() date": Means("cast(now() as date)"),
     "now() timestamptz": "current_timestamp",
+    "local timestamp() timestamp": Means("cast(now() as timestamp)"),
     "year|quarter|month|week|day|hour|minute(timestamp) int": (
         "cast(extract({name} from {0}) as bigint)"
     ),
     "second(timestamp) int": "cast(floor(extract(second from {0})) as bigint)",
+    "hour|minute(time) int": "cast(extract({name} from {0}) as bigint)",
+    "microsecond(timestamp) int": Means("epoch_us(a) - epoch_us(date_trunc('minute', a))"),
+    "millisecond(timestamp) int": Means("microsecond(a) // 1000"),
+    "decade(timestamp) int": Means("year(a) // 10"),
+    "century(timestamp) int": Means("(year(a) + 99) // 100"),
+    "isoyear(timestamp) int": "cast(extract(isoyear from {0}) as bigint)",
     "dayofyear(timestamp) int": "cast(extract(doy from {0}) as bigint)",
     "isodow(timestamp) int": "cast(extract(isodow from {0}) as bigint)",
     "dayofweek|weekday(timestamp) int": Means("isodow(a) % 7"),
@@ -150,6 +190,9 @@ _LINES: dict[str, Spelling] = {
     "at time zone(timestamptz, ') timestamp": casts.in_zone,
     "clock in(timestamptz, ') timestamp": "{0} at time zone {1}",
     "days of(interval) int": Means("epoch_us(a) // 86400000000"),
+    "hours of(interval) int": Means("epoch_us(a) // 3600000000 % 24"),
+    "minutes of(interval) int": Means("epoch_us(a) // 60000000 % 60"),
+    "years of age(timestamp) int": Means("extract(year from age(current_date, a))"),
     "years of age(timestamp, timestamp) int": Means(
         f"if(a < b, -{_full_years('b', 'a')}, {_full_years('a', 'b')})"
     ),
@@ -179,8 +222,10 @@ _LINES: dict[str, Spelling] = {
     "*(SPAN, int) SPAN": INFIX,
     # Lists, maps and JSON
     "length|len|array_length(list) int": lambda call: call.dialect.items(call.sql[0]),
+    "array_length(list, #) int": _first_dimension,
     "item of(list, int) item": "{0}[{1}]",
-    "list_contains|array_contains|contains(list, item) boolean": CALL,
+    "list_contains|array_contains|contains(list, item) boolean": _membership,
+    "item in(list, item) boolean": "list_contains({all})",
     "items of(list) item": "unnest({0})",
     "map_keys(map) keys": CALL,
     "map_values(map) values": CALL,
@@ -206,7 +251,7 @@ _LINES: dict[str, Spelling] = {
     "cast to boolean(EXACT) boolean": Means("a <> 0"),
     "cast to text(boolean|int|text|date|timestamp|time|uuid) text": CAST,
     "cast to text(double) text": casts.float_as_text,
-    "cast to text(real) text": None,  # DuckDB gives some of them more digits than they need
+    "cast to text(real) text": casts.real_as_text,
     "digits of(double) text": "cast({0} as {type})",
     "cast to text(decimal) text": casts.decimal_as_text,
     "cast to text(timestamptz) text": Means("cast(cast(a as timestamp) as text) || '+00'"),
@@ -222,10 +267,13 @@ _LINES: dict[str, Spelling] = {
     "count_if(boolean) int": "sum(cast({0} as int)){over}",
     "sum(boolean) int": "sum(cast({0} as int)){over}",
     "sum(EXACT) EXACT": AGGREGATE,
+    "sum distinct(EXACT) EXACT": "sum(distinct {0}){over}",
     "sum(double) double": AGGREGATE,
     "avg|stddev|stddev_samp|stddev_pop|variance|var_samp|var_pop(double) double": AGGREGATE,
     "min|max(ORDERED) ORDERED": AGGREGATE,
     "bool_and|bool_or(boolean) boolean": AGGREGATE,
+    "min(boolean) boolean": "bool_and({0}){over}",
+    "max(boolean) boolean": "bool_or({0}){over}",
     "median(int|double) double": "percentile_cont(0.5) within group (order by {0}){over}",
     "median(decimal) decimal": casts.median_of_decimals,
     "median(real) any": None,
@@ -233,12 +281,18 @@ _LINES: dict[str, Spelling] = {
         "percentile_cont({1}) within group (order by {0}){over}"
     ),
     "quantile_cont(decimal|real, decimal) any": None,
+    "quantile_disc(EXACT, decimal) EXACT": None,
+    "quantile_disc(double, decimal) double": None,
     "row_number|rank|dense_rank() int": AGGREGATE,
+    "percent_rank|cume_dist() double": AGGREGATE,
+    "ntile(#) int": AGGREGATE,
     "lag|lead|first_value|last_value(PLAIN) PLAIN": AGGREGATE,
     "lag|lead(PLAIN, #) PLAIN": AGGREGATE,
+    "lag|lead(EXACT, #, #) EXACT": AGGREGATE,
+    "lag|lead(double, #, #) double": AGGREGATE,
 }
 SPELLINGS = table(_LINES)
 RESULTS = dict(found for line in _LINES for found in signatures(line))
 AGGREGATES = frozenset(
     one.name.split()[0] for one, spelling in SPELLINGS.items() if "{over}" in str(spelling)
-)
+) | {"quantile_disc", "percentile_cont", "percentile_disc", "percentilecont", "percentiledisc"}

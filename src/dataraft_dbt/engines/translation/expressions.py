@@ -25,6 +25,7 @@ _OPERATORS = {"and": "and", "or": "or", "add": "+", "sub": "-", "mul": "*", "div
 _OPERATORS |= {"intdiv": "//", "mod": "%", "pow": "power", "like": "like", "ilike": "ilike"}
 _OPERATORS |= {"jsonextract": "->", "jsonextractscalar": "->>", "dpipe": "concatenate"}
 _OPERATORS |= {"bitwiseand": "bitwise and", "percentilecont": "quantile_cont"}
+_OPERATORS |= {"percentiledisc": "quantile_disc"}
 _COMPARISONS = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">=", "eq": "=", "neq": "<>"}
 _COMPARISONS |= {"nullsafeneq": "is distinct from", "nullsafeeq": "is not distinct from"}
 _CALLS = {
@@ -37,6 +38,7 @@ _CALLS = {
     "attimezone": ("at time zone", "this", "zone"),
     "currentdate": ("current date",),
     "currenttimestamp": ("now",),
+    "localtimestamp": ("local timestamp",),
 }
 _HINTS = ("safe", "typed", "negate", "only_json_types", "scalar_only", "big_int")
 _DEFINED = {
@@ -44,9 +46,13 @@ _DEFINED = {
     ("if", 3): "case when a then b else c end",
     ("nullif", 2): "case when a = b then null else a end",
     ("ifnull", 2): "coalesce(a, b)",
+    ("timezone", 2): "b at time zone a",
     ("date", 1): "cast(a as date)",
 }
-_PART = re.compile("year|quarter|month|week|day|hour|minute|second|isodow|epoch|dayof(week|year)")
+_PART = re.compile(
+    "century|decade|(iso)?year|quarter|month|week|day|hour|minute|(milli|micro)?second"
+    "|isodow|epoch|dayof(week|year)"
+)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -63,7 +69,11 @@ def parse_plainly(text: str, dialect: str) -> Any:
             raise Unlisted(f"`{token.text}`")
         if token.text == "~":  # whose node would depend on sqlglot's version
             token.token_type = TokenType.IRLIKE
-    return next(filter(None, reader.parser().parse(tokens, text)))
+    parser = reader.parser()
+    if TokenType.MOD in parser.TERM:  # an older sqlglot reads `a + b % c` as `(a + b) % c`
+        parser.TERM = {key: node for key, node in parser.TERM.items() if key != TokenType.MOD}
+        parser.FACTOR = {**parser.FACTOR, TokenType.MOD: exp.Mod}
+    return next(filter(None, parser.parse(tokens, text)))
 
 
 def only(node: Any, *known: str) -> None:
@@ -90,7 +100,9 @@ class Expressions(Struct, frozen=True):
     over: str = ""
 
     def __call__(self, node: Any) -> Value:
-        if node.key in _CALLS:
+        if node.key in ("eq", "neq") and node.expression.key in ("any", "all"):
+            value = self._quantified(node)
+        elif node.key in _CALLS:
             name, *keys = _CALLS[node.key]
             only(node, *keys)
             value = self._call(name, [self._operand(node, k) for k in keys if node.args.get(k)])
@@ -148,9 +160,12 @@ class Expressions(Struct, frozen=True):
             if name == "between":
                 values = speller.alike(values, name)
             return speller.define(speller, definition, values, "")
+        unit = values[0].constant if values else None
+        if name in ("date_trunc", "date_diff", "datediff") and isinstance(unit, str):
+            values[0] = self(exp.Literal.string(unit.lower().removesuffix("s")))
         if name == "coalesce" and values:
             values = speller.alike([*values, NULL], name)
-            return Value(f"coalesce({', '.join(v.sql for v in values)})", _unsized(values))
+            return Value(f"coalesce({', '.join(v.sql for v in values)})", unsized(values))
         if name in ("greatest", "least") and values:
             return functools.reduce(
                 functools.partial(speller.apply, name), speller.alike(values, name)
@@ -169,14 +184,15 @@ class Expressions(Struct, frozen=True):
     def _part(self, part: str, node: Any) -> Value:
         """An interval has parts only where it is plain how it is split into them."""
         part, inner = part.lower(), node.unnest() if isinstance(node, exp.Paren) else node
-        part = {"dow": "dayofweek", "doy": "dayofyear"}.get(part, part)
+        part = {"dow": "dayofweek", "doy": "dayofyear"}.get(part, part.removesuffix("s"))
         if not _PART.fullmatch(part):
             raise Unlisted(f"the part {part[:40]!r} of a time")
         if part == "year" and inner.key == "anonymous" and inner.name.lower() == "age":
             return self.speller.apply("years of age", *map(self, inner.expressions))
         value = self(node)
-        is_days = (part, inner.key, value.kind) == ("day", "sub", "interval")
-        return self.speller.apply("days of" if is_days else part, value)
+        is_difference = (inner.key, value.kind) == ("sub", "interval")
+        is_split = is_difference and part in ("day", "hour", "minute")
+        return self.speller.apply(f"{part}s of" if is_split else part, value)
 
     def _on_anonymous(self, node: Any) -> Value:
         name, given = node.name.lower(), node.expressions
@@ -187,13 +203,28 @@ class Expressions(Struct, frozen=True):
             return replace(self, over="")._part(given[0].name, given[1])
         if name == "count" and [argument.key for argument in given] in ([], ["star"]):
             name, given = "count rows", []
-        elif name == "count" and isinstance(given[0], exp.Distinct):
-            name, given = "count distinct", given[0].expressions
+        elif len(given) == 1 and isinstance(given[0], exp.Distinct):
+            name, given = f"{name} distinct", given[0].expressions
         return self._call(name, [replace(self, over="")(argument) for argument in given])
+
+    def _on_chr(self, node: Any) -> Value:
+        only(node, "expressions")
+        return self.speller.apply("chr", *map(self, node.expressions))
+
+    def _on_withingroup(self, node: Any) -> Value:
+        name, [key, *others] = node.this.name.lower(), node.expression.expressions
+        if name not in ("percentile_cont", "percentile_disc") or others or key.args.get("desc"):
+            raise unlisted(node)
+        given = map(self, [key.this, *node.this.expressions])
+        return self.speller.apply(name.replace("percentile", "quantile"), *given)
 
     def _on_column(self, node: Any) -> Value:
         if node.is_star:
             raise unlisted(node)
+        if node.name.lower() == "localtimestamp" and not (
+            node.table or node.this.quoted
+        ):  # to an older sqlglot
+            return self.speller.apply("local timestamp")
         value, members = self.column([part.name for part in node.parts])
         return functools.reduce(self._member, members, value)
 
@@ -246,8 +277,25 @@ class Expressions(Struct, frozen=True):
 
     def _on_in(self, node: Any) -> Value:
         only(node, "this", "expressions", "query")
-        query = node.args.get("query")
-        sql, listed = self._one_column(query) if query else ("", list(map(self, node.expressions)))
+        return self._among(node, node.args.get("query"), node.expressions)
+
+    def _quantified(self, node: Any) -> Value:
+        """`= any` is `in`, and `<> all` is `not in`."""
+        inner = node.expression.this
+        inner = inner.this if isinstance(inner, exp.Paren) else inner
+        is_list = isinstance(inner, exp.Array) and inner.expressions
+        is_membership = (node.key == "eq") == (node.expression.key == "any")
+        if not is_membership or not (is_list or isinstance(inner, exp.Query)):
+            raise unlisted(node.expression)
+        # A list has its own type, so `d = any(['2024-01-31'])` compares a date with text.
+        has_text = is_list and any(item.is_string for item in inner.expressions)
+        if has_text and self._operand(node, "this").kind != "text":
+            raise unlisted(node.expression)
+        value = self._among(node, None if is_list else inner, inner.expressions)
+        return value if node.key == "eq" else self.speller.apply("not", value)
+
+    def _among(self, node: Any, query: Any, items: Sequence[Any]) -> Value:
+        sql, listed = self._one_column(query) if query else ("", list(map(self, items)))
         values = self.speller.alike([self._operand(node, "this"), *listed], "in")
         first, *keys = (self.speller.apply("equality of", value).sql for value in values)
         among = f"select {keys[0]} from ({sql}) as _q(v)" if query else ", ".join(keys)
@@ -264,7 +312,7 @@ class Expressions(Struct, frozen=True):
         cases = [
             f"when {self._truth(t)} then {r.sql}" for t, r in zip(tests, results, strict=False)
         ]
-        return Value(f"(case {' '.join(cases)} else {results[-1].sql} end)", _unsized(results))
+        return Value(f"(case {' '.join(cases)} else {results[-1].sql} end)", unsized(results))
 
     def _on_cast(self, node: Any) -> Value:
         only(node, "this", "to")
@@ -305,10 +353,10 @@ class Expressions(Struct, frozen=True):
 
     def _on_escape(self, node: Any) -> Value:
         like = node.this
-        if like.key != "like":
+        if like.key not in ("like", "ilike"):
             raise unlisted(node)
         value = self.speller.apply(
-            "like", *map(self, [like.this, like.expression, node.expression])
+            like.key, *map(self, [like.this, like.expression, node.expression])
         )
         return self.speller.apply("not", value) if like.args.get("negate") else value
 
@@ -341,7 +389,8 @@ class Expressions(Struct, frozen=True):
         if frame:
             clauses.append(frame.sql(comments=False).lower())
             if not re.fullmatch(
-                r"rows between(( \d+| unbounded) (preceding|following)| current row| and)+",
+                r"rows between(( \d+| unbounded) (preceding|following)| current row| and)+"
+                r"|range between( unbounded (preceding|following)| current row| and)+",
                 clauses[-1],
             ):
                 raise unlisted(frame)
@@ -382,7 +431,7 @@ def defined(speller: Speller, sql: str, arguments: Sequence[Value], over: str) -
     return expressions(parse_plainly(sql, "duckdb"))
 
 
-def _unsized(values: Sequence[Value]) -> DataType:
+def unsized(values: Sequence[Value]) -> DataType:
     """The type of a choice between values. Engines differ on its size."""
     kinds = {value.type for value in values if value.type.members}
     if len(kinds) > 1:

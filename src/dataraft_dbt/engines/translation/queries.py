@@ -20,6 +20,7 @@ from dataraft_dbt.engines.translation.expressions import (
     only,
     parse_plainly,
     unlisted,
+    unsized,
 )
 from dataraft_dbt.engines.translation.values import Signature, Unlisted, Untranslated, Value
 from dataraft_dbt.errors import ContractError, did_you_mean
@@ -29,6 +30,7 @@ from dataraft_dbt.sql.types import DataType, Field
 Stored = tuple[str, Sequence[Field]]
 """A table's SQL and its columns."""
 
+_ENCLOSING = (exp.Query, exp.Filter, exp.WithinGroup)
 _AROUND = ("with", "with_", "order", "limit", "offset")
 
 
@@ -102,6 +104,8 @@ class Scope(Struct, frozen=True):
         if isinstance(node, exp.Subquery):
             only(node, "this", "alias")
             return self.query(node.this)
+        if isinstance(node, exp.Values):
+            return self._values(node)
         inner = replace(self, ctes=dict(self.ctes), columns=[], aliases={}, outer=self)
         ctes = inner._with(node.args.get("with_") or node.args.get("with"))
         if isinstance(node, exp.Select):
@@ -141,6 +145,17 @@ class Scope(Struct, frozen=True):
             raise ContractError(f"the SQL names {name!r}, which several tables have. Say which.")
         return found[0] if found else None
 
+    def _values(self, node: Any) -> Query:
+        rows = [list(map(self.expressions, row.expressions)) for row in node.expressions]
+        if len(set(map(len, rows))) != 1:
+            raise ContractError("the rows of `values` differ in their length. Correct them.")
+        if any(len({v.kind for v in column} - {"null"}) > 1 for column in zip(*rows, strict=True)):
+            raise Unlisted("`values` with several types in a column")
+        columns = [self.speller.alike(column, "values") for column in zip(*rows, strict=True)]
+        listed = (f"({', '.join(v.sql for v in row)})" for row in zip(*columns, strict=True))
+        names = [f"col{place}" for place in range(len(columns))]
+        return Query(f"values {', '.join(listed)}", names, list(map(unsized, columns)))
+
     def _with(self, node: Any) -> str:
         listed = []
         for cte in node.expressions if node else ():
@@ -160,9 +175,9 @@ class Scope(Struct, frozen=True):
             only(node, "expressions", "alias")
             sql, item = self._unnested(node.expressions[0], alias)
             return sql, [Named(name, node.alias_column_names[0], item)]
-        if not isinstance(node, exp.Table | exp.Subquery):
+        if not isinstance(node, exp.Table | exp.Subquery | exp.Values):
             raise unlisted(node)
-        only(node, "this", "alias")
+        only(node, "expressions" if isinstance(node, exp.Values) else "this", "alias")
         if isinstance(node, exp.Table) and node.name in self.tables:
             sql, fields = self.tables[node.name]
             columns = _stored(name, alias, fields)
@@ -186,21 +201,21 @@ class Scope(Struct, frozen=True):
         only(node, "this", "side", "kind", "on", "using")
         sql, added = self._source(node.this)
         on, using = node.args.get("on"), node.args.get("using") or []
-        if node.kind not in ("", "INNER", "OUTER", "CROSS") or (
-            using and node.side in ("RIGHT", "FULL")
-        ):
-            raise Unlisted(
-                f"`{node.side} {node.kind} JOIN`".replace("` ", "`") + " with USING" * bool(using)
-            )
+        if node.kind not in ("", "INNER", "OUTER", "CROSS"):
+            raise Unlisted(f"`{node.side} {node.kind} JOIN`".replace("` ", "`"))
         tests = []
         for name in (key.name for key in using):
             pair = [self._column(name), replace(self, columns=added)._column(name)]
             if not (pair[0] and pair[1]):
                 raise ContractError(f"the SQL joins on {name!r}, which one side lacks. Correct it.")
-            tests.append(
-                defined(self.speller, "a = b", [self.read(pair[0]), self.read(pair[1])], "").sql
-            )
+            sides = [self.read(pair[0]), self.read(pair[1])]
+            tests.append(defined(self.speller, "a = b", sides, "").sql)
             added[added.index(pair[1])] = replace(pair[1], is_merged=True)
+            if node.side in ("RIGHT", "FULL"):
+                key = "b" if node.side == "RIGHT" else "coalesce(a, b)"
+                merged = Named("", pair[0].name, defined(self.speller, key, sides, ""))
+                at = self.columns.index(pair[0])
+                self.columns[at : at + 1] = [merged, replace(pair[0], is_merged=True)]
         self.columns.extend(added)
         if tests := [self.expressions.condition(on)] if on else tests:
             return f" {node.side.lower()} join {sql} on {' and '.join(tests)}"
@@ -241,7 +256,10 @@ class Scope(Struct, frozen=True):
             )
             self.aliases.setdefault(folded(item.alias), value)
         sql = f" from {sql}" * bool(source) + self._condition(node, "where")
-        sql += self._group_by(node.args.get("group"), outputs) + self._condition(node, "having")
+        keys = self._group_keys(node.args.get("group"), outputs)
+        places = {value.sql: str(place) for place, (_, value, _) in enumerate(outputs, 1)}
+        sql += f" group by {', '.join(places.get(key, key) for key in keys)}" * bool(keys)
+        sql += self._having(node, keys)
         names, values = [name for name, _, _ in outputs], [value for _, value, _ in outputs]
         query = Query(sql, names, [value.type for value in values])
         return self._sorted(node, query, values)
@@ -258,9 +276,26 @@ class Scope(Struct, frozen=True):
         clause = node.args.get(word)
         return f" {word} {self.expressions.condition(clause.this)}" if clause else ""
 
-    def _group_by(self, group: Any, outputs: Sequence[tuple[str, Value, Any]]) -> str:
+    def _having(self, select: Any, keys: Sequence[str]) -> str:
+        """Outside an aggregate, DuckDB lets an alias hide a column that is no key of the groups."""
+        clause = select.args.get("having")
+        if not clause or self.speller.written_in != "duckdb":
+            return self._condition(select, "having")
+        condition, aliases = clause.copy(), dict(self.aliases)
+        outside = condition.walk(
+            prune=lambda n: isinstance(n, _ENCLOSING) or _name(n) in AGGREGATES
+        )
+        for node in [n for n in outside if isinstance(n, exp.Column) and not n.table]:
+            name = folded(node.name)
+            hidden = [column for column in self.columns if folded(column.name) == name]
+            if name in aliases and not any(self.read(column).sql in keys for column in hidden):
+                aliases[f"\0{name}"] = aliases[name]  # a name that no column has
+                node.set("this", exp.to_identifier(f"\0{name}"))
+        return f" having {replace(self, aliases=aliases).expressions.condition(condition.this)}"
+
+    def _group_keys(self, group: Any, outputs: Sequence[tuple[str, Value, Any]]) -> list[str]:
         if not group:
-            return ""
+            return []
         only(group, "expressions", "all")
         values = [value for _, value, _ in outputs]
         keys = [_at(key, values) or self.expressions(key) for key in group.expressions]
@@ -270,9 +305,7 @@ class Scope(Struct, frozen=True):
                 for _, v, node in outputs
                 if not node or (node.find(exp.Column) and not _calls(node, *AGGREGATES))
             ]
-        places = {value.sql: str(place) for place, value in enumerate(values, 1)}
-        listed = [places.get(sql, sql) for sql in map(self.expressions.group_key, keys)]
-        return f" group by {', '.join(listed)}" * bool(listed)
+        return list(map(self.expressions.group_key, keys))
 
     def _combined(self, node: Any) -> Query:
         only(node, "this", "expression", "distinct", *_AROUND)
@@ -367,7 +400,11 @@ def _at(key: Any, values: Sequence[Value]) -> Value | None:
 def _calls(node: Any, *names: str) -> int:
     """How often this SELECT or expression, and no subquery of it, calls one of these."""
     inside = node.walk(prune=lambda one: one is not node and isinstance(one, exp.Query))
-    return sum((n.name.lower() if n.key == "anonymous" else n.key) in names for n in inside)
+    return sum(_name(one) in names for one in inside)
+
+
+def _name(node: Any) -> str:
+    return str(node.name.lower() if node.key == "anonymous" else node.key)
 
 
 def _renamed(query: Query, holder: Any) -> Query:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.engines.translation.values import Unlisted, Value
 from dataraft_dbt.sql.patterns import whole_match
 from dataraft_dbt.sql.text import literal
@@ -26,6 +27,9 @@ _FORMATS = {
     "%a": "left(dayname(a), 3)",
     "%B": "monthname(a)",
     "%b": "left(monthname(a), 3)",
+    "%-d": "cast(day(a) as text)",
+    "%-m": "cast(month(a) as text)",
+    "%f": "lpad(cast(microsecond(a) % 1000000 as text), 6, '0')",
     "%%": "'%'",
 }
 
@@ -41,6 +45,13 @@ def unless_empty(template: str) -> Callable[[Call], str]:
         return call.filled(template)
 
     return spelled
+
+
+def like_in_any_case(call: Call) -> str:
+    if call.text(2).lower() != call.text(2).upper():
+        raise Unlisted("`ilike` with a letter as its escape")
+    [(pattern,)] = ask_duckdb(f"select lower({literal(call.text(1))})")
+    return call.means(f"lower(a) like {literal(pattern)} escape {literal(call.text(2))}")
 
 
 def substring(call: Call) -> str:

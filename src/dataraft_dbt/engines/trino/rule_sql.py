@@ -78,6 +78,9 @@ SPELLINGS = table(
         "greatest(ORDERED, ORDERED)": f"element_at({_IN_ORDER}, -1)",
         "least(ORDERED, ORDERED)": f"element_at({_IN_ORDER}, 1)",
         "bitwise and(int, int)": "bitwise_and({all})",
+        "xor(int, int)": "bitwise_xor({all})",
+        "repeat(text, #)": "if({0} is not null, array_join(repeat({all}), ''))",
+        "ascii(text)": "if({0} = '', 0, codepoint(cast(substr({0}, 1, 1) as varchar(1))))",
         "sqrt(double)": "if({0} < 0, fail('the square root of a negative number'), sqrt({0}))",
         "ln|log10(double)": "if({0} <= 0, fail('the logarithm of zero or less'), {name}({0}))",
         "isnan(double)": "is_nan({0})",
@@ -95,6 +98,7 @@ SPELLINGS = table(
         "regexp_replace(text, ', ', ')": _regex_part,
         "now()": "current_timestamp(6)",
         "isodow(timestamp)": "day_of_week({0})",
+        "isoyear(timestamp)": "year_of_week({0})",
         "epoch_us(timestamp)": (
             "date_diff('second', timestamp '1970-01-01', date_trunc('second', {0})) * 1000000 "
             f"+ cast(substr({_STAMP}, -6) as bigint)"
@@ -106,7 +110,7 @@ SPELLINGS = table(
         "+|-(timestamp, seconds)": "date_add('second', {name} {1}, {0})",
         "+|-(timestamp, months)": "date_add('month', {name} {1}, {0})",
         "item of(list, int)": "element_at({0}, nullif({1}, 0))",
-        "list_contains|array_contains|contains(list, item)": (
+        "item in(list, item)": (
             "if(cardinality({0}) = 0 or {1} is not null, "
             "any_match({0}, x -> x is not distinct from {1}))"
         ),
