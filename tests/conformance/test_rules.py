@@ -298,7 +298,7 @@ def test_the_advised_dialect_runs_what_was_refused(postgres_warehouse):
 
     def own(contract):
         path = warehouse.contract(contract)
-        return dr.check(None, warehouse.project.target, "orders", path).check("own")
+        return dr.check(None, warehouse.project.target, "orders", path).quality.check("own")
 
     [refusal] = examples("rule-sql.md", "text")
     assert own(rules).status == "error" and refusal.strip() in own(rules).detail
