@@ -110,3 +110,10 @@ def test_a_blocked_run_points_to_rows_only_if_it_has_some(drafted, capsys, colum
     printed = "".join(capsys.readouterr())
     assert "not published" in printed or "blocked" in printed
     assert [line for line in printed.splitlines() if "--rows" in line] == advice
+
+
+def test_a_draft_reads_the_lake_of_its_builds_target(drafted):
+    outputs = "{dev: {type: duckdb, path: dev.duckdb}, prod: {type: duckdb, path: shop.duckdb}}"
+    drafted.project.write({"profiles.yml": f"shop: {{target: dev, outputs: {outputs}}}"})
+    built = drafted.project.target.rename("elsewhere")
+    assert "orders, 9 rows." in dr.draft_contract(None, built, "orders")
