@@ -21,7 +21,7 @@ def analyst(pg, statement):
 
 
 def release(pg, columns):
-    return pg.put_as_written(f"select {columns}").publish()
+    return pg.put_as_written(f"select {columns}").publish(waive={"rolled_back": "new rows"})
 
 
 def formers(pg):

@@ -93,7 +93,7 @@ def test_by_tag_date_and_point_in_time(shop):
     assert [shop.read(at=at) for at in times] == [[(1,)], [(2,)], [(2,)], [(1,)]]
     east = dt.timezone(dt.timedelta(hours=9))
     assert shop.read(at=times[1].astimezone(east).isoformat()) == [(2,)]
-    assert (shop.read(tag="audit"), shop.read(business_date=day)) == ([(1,)], [(2,)])
+    assert (shop.read(tag="audit"), shop.read(business_date=day)) == ([(1,)], [(1,)])
     assert shop.read(release=second.id) == [(2,)]
     for options, message in [
         ({"at": "2020-01-01"}, "no release that was current"),

@@ -28,7 +28,10 @@ def test_it_opens_whole_and_verifies(stored, name):
     assert rows_of(current) == [(n, None if n % 2 else f"é{n}") for n in range(1600)]
     assert current.contract.rules == (dr.Rule(name="small", check="id < 1000", severity="warn"),)
     assert current.quality.warnings[0].failed_rows == 600
-    assert len(rows_of(dr.source_release(lake, "orders", business_date="2025-03-04"))) == 1200
+    [undone] = [e.run for e in dr.history(lake, "orders") if str(e.business_date) == "2025-03-04"]
+    assert len(rows_of(dr.source_release(lake, "orders", undone))) == 1200
+    with pytest.raises(dr.ReleaseNotFound, match="rolled back"):
+        dr.source_release(lake, "orders", business_date="2025-03-04")
     assert dr.source_release(lake, "orders", lock=stored / "dataraft.lock").rows == 1500
     with pytest.raises(dr.ReleasePruned):
         dr.source_release(lake, "orders", business_date="2025-03-01")
