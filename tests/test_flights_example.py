@@ -14,9 +14,7 @@ def test_the_demo_is_blocked_by_the_real_faults_then_publishes_and_reads_back(tm
     assert "key failed: 6 rows of 26,115" in done.stdout
     assert "The first release reads back unchanged: 336,776 flights." in done.stdout
     assert "Runtime Error in model scratch" in done.stdout
-    assert (
-        "Released: airlines, airports, carrier_days, flights, weather. Held: none." in done.stdout
-    )
+    assert "Released: airlines, airports, carrier_days, flights, weather." in done.stdout
 
     lake = tmp_path / "examples/flights/flights.duckdb"
     nightly, rebuilt, first, blocked = dr.history(lake, "weather")

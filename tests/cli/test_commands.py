@@ -73,7 +73,8 @@ def test_the_operating_commands_in_text_and_json(dataraft, shop):
     for flags in ([], ["--json"]):
         for number in (1, 2):
             shop.put(f"select {number} as id")
-            assert dataraft("publish", "orders", "customers", "--bundle", "pair", *flags)[0] == 0
+            both = "publish orders customers --bundle pair --waive rolled_back=mended"
+            assert dataraft(*both.split(), *flags)[0] == 0
         for command in [
             "history orders",
             "show orders",

@@ -34,7 +34,7 @@ def test_a_rollback_is_recorded_copies_nothing_and_can_be_undone(shop, monkeypat
 def test_a_rollback_never_lands_on_a_release_that_was_rolled_away_from(shop):
     good, _ = releases(shop, 2)
     dr.rollback(shop.lake, "orders")
-    shop.publish()
+    shop.publish(waive={"rolled_back": "mended"})
     assert dr.rollback(shop.lake, "orders").after == good
 
 

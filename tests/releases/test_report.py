@@ -46,6 +46,7 @@ def story(built_shop, tmp_path_factory):
     dr.rollback(shop.lake, "orders", reason="it was a typo")
     dr.tag(shop.lake, "orders", "audited")
     dr.prune(shop.lake, release=shop.runs["pruned"].id, apply=True)
+    shop.result = shop.project.dbt("build")
     shop.runs["blocked"] = shop.publish(orders(40, "mislaid", "confidential"), ORDERS)
     shop.bundle = dr.publish_bundle(shop.lake, shop.result, ["customers", "payments"], name="core")
     dr.retire(shop.lake, "payments", reason="moved to billing")
