@@ -202,7 +202,7 @@ CONDITIONS = {
         "rate = 1.2345": [1],
         "padded = 'a' and length(padded) = 1 and padded like 'a'": [1],
         "share is not null and address is not null": [1, 2],
-        "cast(document as varchar) like '%b%'": [2],
+        "(document ->> 'k') = 'b'": [2],
         "ancient < date '0001-01-01'": [1],
     },
     "trino": {"big > 9007199254740992": [1], "words = ''": [2]},
@@ -227,6 +227,8 @@ def test_a_condition_keeps_the_same_rows_in_a_mirror_or_is_refused(warehouse, tm
         for refused in (mirrored.where("share = 10"), mirrored.where(address="10.0.0.10")):
             with pytest.raises(dr.ConfigError, match="as text, so it can't compare"):
                 ids(refused)
+        with pytest.raises(dr.ConfigError, match="not translated"):
+            ids(direct.where("cast(document as varchar) like '%b%'"))
         for source in (direct, mirrored):
             with pytest.raises(dr.ConfigError, match="two columns are called Twin"):
                 ids(source.where('"Twin" > 0'))
