@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from dataraft_dbt.engines.scratch import ask_duckdb
-from dataraft_dbt.engines.translation.values import Unlisted
+from dataraft_dbt.engines.translation.values import Unlisted, Value
 from dataraft_dbt.sql.patterns import whole_match
 from dataraft_dbt.sql.text import literal
-from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES
+from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, DataType
 
 if TYPE_CHECKING:
     from dataraft_dbt.engines.translation.calls import Call
@@ -95,13 +95,13 @@ def float_as_text(call: Call) -> str:
 
 def real_as_text(call: Call) -> str:
     """DuckDB gives some more digits than they need, but none that seven digits stand for."""
-    scale = "if(abs(a) < 1000, 10000, if(abs(a) < 100000, 100, 1))"
-    short = call.value(f"round(cast(a as double) * {scale}) / {scale}", *call.arguments)
-    is_sure = "not isfinite(a) or (abs(a) < 10000000 and cast(b as real) = a)"
-    is_unsure = call.value(f"not ({is_sure})", *call.arguments, short).sql
-    text = call.value("cast(a as text)", short).sql
-    failure = call.failure(text, "a real of many digits has no sure text")
-    return f"case when {is_unsure} then {failure} else {text} end"
+    [real] = call.sql
+    scale = f"case when abs({real}) < 1000 then 10000 when abs({real}) < 100000 then 100 else 1 end"
+    short = f"(round(cast({real} as double precision) * {scale}) / {scale})"
+    differs = f"abs({real}) >= 10000000 or cast({short} as real) <> {real}"
+    text = call.other("digits of", Value(short, DataType("double")))
+    failure = call.failure(f"cast({real} as varchar)", "a real of many digits has no sure text")
+    return f"case when {call.means('isfinite(a)')} and ({differs}) then {failure} else {text} end"
 
 
 def decimal_as_text(call: Call) -> str:

@@ -94,6 +94,11 @@ _OWN: dict[str, dict[str, Spelling]] = {
             f"if(cast(isnan(a) as int) + cast(isnan(b) as int) > 0, false, a {call.name} b)"
         ),
         "equality of|max(FLOAT)": None,
+        # Trino lacks the first three, and its casts drop microseconds.
+        "is true|is false(boolean)": None,
+        "char_length(text)": None,
+        "cast to timestamp(timestamp)": None,
+        "cast to timestamptz(timestamptz)": None,
     },
 }
 
