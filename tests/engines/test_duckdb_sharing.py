@@ -166,7 +166,7 @@ def test_every_surviving_release_equals_a_plain_copy(shop, seed, monkeypatch, tm
                     ]
                 )
             )
-            run = dr.publish(connection, shop.result, "orders")
+            run = dr.publish(connection, shop.result, "orders", waive={"rolled_back": "changed"})
             connection.execute(f"create table copy_{run.id} as from orders")
             copies[run.id] = run.outputs.table
             shared += len(layout(run)) > 1

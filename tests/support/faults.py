@@ -42,7 +42,8 @@ def operate(path, result, mirror, pick, journal, operations=OPERATIONS):
                 )
             contracts = dict.fromkeys(assets, CONTRACT)
             name = "pair" if assets == ASSETS else None
-            done = dr.publish_bundle(lake, result, contracts, name=name, stop_on_failure=False)
+            options = {"stop_on_failure": False, "waive": {"rolled_back": "the rows are new"}}
+            done = dr.publish_bundle(lake, result, contracts, name=name, **options)
             assert (done.status == "blocked") == (operation == "blocked")
             for run in done.runs.values() if operation != "blocked" else ():
                 note(journal, asset=run.asset, release=run.id, rows=rows)
