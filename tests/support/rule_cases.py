@@ -254,7 +254,7 @@ extract(year from age(d)); strftime(ts, '%-d.%-m. %f'); ts + interval '1 day 12 
 ts - interval '1.5 hours'; ts - ts2 >= interval '0 days 0 hours'; d - interval '01:30:00'
 ts + i * interval 15 day - ts <= interval 1 month; ts + interval 360 day - ts < interval '1 year'
 ts - ts2 between interval 1 day and interval 4 year; i = any([1, 7, null]); s = any(array['a', ''])
-cast(round(g) as varchar); i = any(select i2 from {{ this }} where b)
+cast(round(g / 9) as varchar); i = any(select i2 from {{ this }} where b)
 f <> all(select n from {{ this }})
 if(r = 0.49999997::real, null, r) || ''; cast(cast(n * 10 as real) as varchar)
 ntile(7) over (order by id); percent_rank() over (order by f); cume_dist() over (order by s)

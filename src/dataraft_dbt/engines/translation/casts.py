@@ -97,7 +97,8 @@ def real_as_text(call: Call) -> str:
     """DuckDB gives some more digits than they need, but none that seven digits stand for."""
     [real] = call.sql
     scale = f"case when abs({real}) < 1000 then 10000 when abs({real}) < 100000 then 100 else 1 end"
-    short = f"(round(cast({real} as double precision) * {scale}) / {scale})"
+    wide = f"cast({real} as double precision)"
+    short = f"(case when {real} = 0 then {wide} else round({wide} * {scale}) / {scale} end)"
     differs = f"abs({real}) >= 10000000 or cast({short} as real) <> {real}"
     text = call.other("digits of", Value(short, DataType("double")))
     failure = call.failure(f"cast({real} as varchar)", "a real of many digits has no sure text")

@@ -78,6 +78,7 @@ SPELLINGS = table(
         "greatest(ORDERED, ORDERED)": f"element_at({_IN_ORDER}, -1)",
         "least(ORDERED, ORDERED)": f"element_at({_IN_ORDER}, 1)",
         "bitwise and(int, int)": "bitwise_and({all})",
+        "round(double)": "sign({0}) * round(abs({0}))",  # its own drops the sign of a zero
         "xor(int, int)": "bitwise_xor({all})",
         "repeat(text, #)": "if({0} is not null, array_join(repeat({all}), ''))",
         "ascii(text)": "if({0} = '', 0, codepoint(cast(substr({0}, 1, 1) as varchar(1))))",
