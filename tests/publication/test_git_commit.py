@@ -64,6 +64,16 @@ def test_a_later_commit_is_never_named(team, build, request):
     assert recorded(team)[0] == (first if has_receipt else None)
 
 
+def test_no_commit_is_named_if_a_table_upstream_came_from_other_code(team):
+    git("init", "-q")
+    head = commit()
+    team.run("build").write({"models/stg.sql": "select 1 as id, now() as day, 0 as batch"})
+    team.run("build -s stg")
+    git("checkout", "-q", "models")
+    team.run("build -s orders")
+    assert recorded(team) == (None, f"{head}, but model.shop.stg had been built from other code")
+
+
 def test_a_repository_without_a_commit(team, build):
     build()
     assert recorded(team) == (None, "the repository had no commit")

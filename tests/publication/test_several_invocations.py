@@ -97,6 +97,74 @@ def test_yesterdays_failure_does_not_hold_todays_build(team):
     assert team.publish("orders") == ["orders"]
 
 
+def test_a_seed_from_long_ago_brings_no_old_failure_with_it(team):
+    team.run("seed").run("run", FAULTS="scratch").run("run --exclude scratch", "test")
+    assert team.publish() == BOTH
+
+
+def test_a_failure_that_a_retry_leaves_still_counts(team):
+    team.run("build", "retry", FAULTS="scratch")
+    assert team.publish() == team.publish() == "build_failed"
+
+
+@pytest.mark.parametrize("fault", ["customers", "scratch"])
+def test_what_another_job_left_held_does_not_stop_this_one(team, fault):
+    assert team.run("build", FAULTS=fault).publish() == "build_failed"
+    code, text = team.run("build -s +orders").dataraft("publish")
+    assert (code, "orders: published" in text, "customers is left out" in text) == (0, True, True)
+
+
+def test_a_retry_releases_what_its_build_had_held(team):
+    assert team.run("build", FAULTS="scratch").publish() == "build_failed"
+    assert team.run("retry").publish() == BOTH
+
+
+def test_a_model_that_was_edited_since_another_job_built_it_is_left_out(team):
+    team.run("build").write({"models/customers.sql": "select 1 as id"})
+    assert team.run("build -s +orders").publish() == ["orders"]
+
+
+@pytest.mark.parametrize("option", ["--sample '3 days'", "--empty"])
+def test_an_incremental_model_stays_hollow_until_a_full_refresh(team, option):
+    newer = "{% if is_incremental() %}where day > (select max(day) from {{ this }}){% endif %}"
+    model = "{{ config(materialized='incremental') }} select * from {{ ref('stg') }} " + newer
+    team.write({"models/log.sql": model}).run("build", "run -s log --empty", "build")
+    assert team.publish("log") == ["log"]
+    team.run(f"run -s log --full-refresh {option}", "build")
+    assert team.sql("select count(*) < 40 from log") == [(True,)]
+    assert "no full refresh since" in team.dataraft("publish log")[1]
+    assert team.run("build -s log --full-refresh", "build", "build").publish("log") == ["log"]
+
+
+def test_a_view_is_out_of_date_once_its_table_is_built_again(team):
+    view = "{{ config(materialized='view') }} select * from {{ ref('orders') }}"
+    team.write({"models/shown.sql": view}).run("build")
+    team.plain("run -s orders --empty")
+    team.plain("compile")
+    assert team.publish("shown") == "superseded"
+
+
+@pytest.mark.parametrize("last", ["run", "plain"])
+def test_a_build_on_another_target_hides_no_unrecorded_run(team, last):
+    team.run("build -t prod")
+    team.plain("run -s orders -t prod --empty")
+    team.plain("compile")
+    getattr(team, last)("build")
+    assert team.publish("orders --target prod") == "superseded"
+
+
+def test_a_build_that_left_out_its_tests_counts_as_a_run(team):
+    team.run("build --exclude-resource-type test", "test -s orders", FAULTS="stg")
+    assert team.publish("orders") == "tests_not_run"
+
+
+def test_a_hook_that_differs_at_each_command_is_no_change_of_code(team):
+    model = '{{ config(post_hook="select \'" ~ invocation_id ~ "\'") }} select 1 as id'
+    assert team.write({"models/hooked.sql": model}).run("build", "test").publish("hooked") == [
+        "hooked"
+    ]
+
+
 def test_a_later_build_of_some_models_publishes_only_those(team):
     assert team.run("build").publish() == BOTH
     assert team.run("build -s +orders").publish() == ["orders"]

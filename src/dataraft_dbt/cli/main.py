@@ -64,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    progress = None
+    progress = complaint = None
     try:
         if words[0] == "dbt":
             return run_dbt(words[1:])
@@ -72,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with showing_progress() as progress:
             reply: Reply = arguments.run(arguments)
     except DataraftError as error:
-        print(f"dataraft: {printable(str(error))}", file=sys.stderr)
+        complaint = f"dataraft: {printable(str(error))}"
         facts = {"type": type(error).__name__, "reason": getattr(error, "reason", None)}
         facts |= {"held": held} if (held := getattr(error, "held", ())) else {}
         code = 1 if isinstance(error, StaleRelease) else REFUSED
@@ -92,6 +92,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if progress and progress.place:
             file = sys.stdout if reply.text and not is_json else sys.stderr
             print(printable(f"Lake: {progress.place}"), file=file)
+        if complaint:
+            print(complaint, file=sys.stderr)
         if is_json:
             print(_as_json(reply.data), flush=True)
         elif reply.text:

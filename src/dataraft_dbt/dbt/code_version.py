@@ -20,6 +20,8 @@ _NOT_CODE = frozenset({
     "persist_docs", "schema", "static_analysis", "tags", "target_database", "target_schema",
 })  # fmt: skip
 
+_HOOKS = frozenset({"pre-hook", "post-hook", "pre_hook", "post_hook"})
+
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -40,18 +42,19 @@ def version_of(build: BuildResult, upstream: dict[str, str]) -> str:
     return digest([RECIPE, build.manifest.dbt_version, list(upstream), list(upstream.values())])
 
 
-def code_index(build: BuildResult) -> CodeIndex:
-    if "code" not in build.memo:
-        build.memo["code"] = CodeIndex(build)
-    index: CodeIndex = build.memo["code"]
+def code_index(build: BuildResult, *, with_hooks: bool = True) -> CodeIndex:
+    key = "code" if with_hooks else "code less hooks"
+    if key not in build.memo:
+        build.memo[key] = CodeIndex(build, _NOT_CODE if with_hooks else _NOT_CODE | _HOOKS)
+    index: CodeIndex = build.memo[key]
     return index
 
 
 class CodeIndex:
     """Digests of a build's nodes, sources and macros, each computed once."""
 
-    def __init__(self, build: BuildResult) -> None:
-        self._build = build
+    def __init__(self, build: BuildResult, ignored_config: frozenset[str]) -> None:
+        self._build, self._ignored_config = build, ignored_config
         self._manifest = build.manifest
         self._macro_index = MacroIndex(build.manifest)
         self._digests: dict[str, str] = {}
@@ -84,7 +87,7 @@ class CodeIndex:
         config = {
             key: value
             for key, value in node.config.items()
-            if (value or value == 0) and key not in _NOT_CODE
+            if (value or value == 0) and key not in self._ignored_config
         }
         enforced = _enforced(node) if node.contract.enforced else None
         return code, node.language, manifest.parents.get(unique_id), config, enforced

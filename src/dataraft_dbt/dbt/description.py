@@ -20,9 +20,11 @@ from dataraft_dbt.errors import PublicationRefused
 
 
 def describe_node(build: BuildResult, node: Node) -> tuple[str, Provenance]:
-    manifest, index, timeline = build.manifest, code_index(build), timeline_of(build)
+    manifest, timeline = build.manifest, timeline_of(build)
     made = timeline.last(node.unique_id)
     builder = made.invocation if made else build.last
+    is_reused = made is not None and build.results[node.unique_id].status == "reused"
+    index = code_index(build if is_reused else timeline.as_of(builder))
     upstream = index.upstream(node)
     all_parents = manifest.parents
     parents = {key: all_parents[key] for key in upstream if key in all_parents}
@@ -54,6 +56,10 @@ def describe_node(build: BuildResult, node: Node) -> tuple[str, Provenance]:
 
     sql = timeline.manifest_of(builder).nodes[node.unique_id].compiled_code
     git = _git_state(build, builder)
+    if other := _built_from_other_code(build, timeline, node):
+        fact = f"{some_of(other)} had been built from other code"
+        warnings.append(f"Upstream, {fact}.")
+        git = GitState(note=f"{git.commit}, but {fact}") if git.commit else git
     return version_of(build, upstream), Provenance(
         dbt_version=builder.run_results.metadata.dbt_version,
         adapter=manifest.adapter,
@@ -83,17 +89,31 @@ def _built_along(
     build: BuildResult, timeline: Timeline, node: Node, tables: list[str]
 ) -> dict[str, Outcome]:
     """Those of the tables that this build made, from the code that the node's provenance names."""
-    start = timeline.start([node])
+    places = timeline.places_of([node])
     return {
         key: made
         for key in tables
         if (made := timeline.last(key))
-        and made.place >= start
+        and made.place in places
         and (
             key == node.unique_id
             or timeline.has_same_code(made.invocation, build.manifest.nodes[key])
         )
     }
+
+
+def _built_from_other_code(build: BuildResult, timeline: Timeline, node: Node) -> list[str]:
+    """The tables whose rows reached the node, and which an earlier command built otherwise."""
+    nodes = build.manifest.nodes
+    readings = timeline.readings(node) if len(build.invocations) > 1 else ()
+    return sorted(
+        {
+            key
+            for key, made, _, _ in readings
+            if made and key in nodes and not timeline.has_same_code(made.invocation, nodes[key])
+        }
+        - {node.unique_id}
+    )
 
 
 def _is_deferred(timeline: Timeline, made: Outcome, not_built: tuple[str, ...]) -> bool:

@@ -36,6 +36,7 @@ class Flags(Struct, frozen=True, kw_only=True):
     empty: bool = False
     sample: bool = False
     defer: bool = False
+    full_refresh: bool = False
 
     def __repr__(self) -> str:  # vars can hold secrets
         return f"Flags(dbt {self.command})"
@@ -66,6 +67,7 @@ def read_flags(words: Sequence[str], environ: Mapping[str, str]) -> Flags:
         empty=switch("empty"),
         sample=bool(given.sample or dbt_variable("SAMPLE", environ)),
         defer=switch("defer"),
+        full_refresh=switch("full_refresh"),
         **{key: getattr(given, key) or dbt_variable(key.upper(), environ) for key in _PLACES},
     )
 
@@ -92,5 +94,6 @@ def _parser() -> ArgumentParser:
         add(f"--no-{name}", dest=name, action="store_false", default=None)
     add(*_WITH_A_VALUE, dest="other")
     add("--select", "-s", "--models", "-m", "--exclude", dest="other")
-    add("-d", "-f", "-q", "-x", dest="other", action="store_true")  # as in `-ft prod`
+    add("--full-refresh", "-f", action="store_true", default=None)
+    add("-d", "-q", "-x", dest="other", action="store_true")  # as in `-qt prod`
     return parser

@@ -44,11 +44,10 @@ def admit_build(build: BuildResult, nodes: Sequence[Node] = ()) -> None:
     """Also refuse it if anything failed in the invocations that built and tested these nodes."""
     admit_artifacts(build)
     timeline = timeline_of(build)
-    start = timeline.start(nodes)
-    if timeline.failures(start):
+    if timeline.failures_in_build_of(nodes):
         raise PublicationRefused(
             "build_failed",
-            f"{explain_failure(build, start)} To release the models that are sound, publish with "
+            f"{explain_failure(build, nodes)} To release the models that are sound, publish with "
             "--partial (`partial=True`).",
         )
     if (flaw := timeline.flaw(build.last)) and flaw.reason.startswith("build_"):
@@ -100,19 +99,22 @@ def admit_node(build: BuildResult, node: Node) -> None:
                 f"These tests of {tested.unique_id} have not run since it was built: "
                 f"{some_of(untested)}. Run {command}, with no option that excludes tests.",
             )
-    if was_built_again(build, node, made.invocation):
-        raise PublicationRefused(
-            "superseded",
-            f"The build of {made.invocation.finished_at:%Y-%m-%d %H:%M:%S} UTC is out of date: "
-            f"{build.target_path} shows a later run of {key}. "
-            "Publish the latest build, or build again.",
-        )
+    # A view shows whatever its tables hold now.
+    for shown in timeline.shown_by(node):
+        builder = last.invocation if (last := timeline.last(shown.unique_id)) else build.last
+        if was_built_again(build, shown, builder):
+            raise PublicationRefused(
+                "superseded",
+                f"The build of {builder.finished_at:%Y-%m-%d %H:%M:%S} UTC is out of date: "
+                f"{build.target_path} shows a later run of {shown.unique_id}. "
+                "Publish the latest build, or build again.",
+            )
 
 
-def explain_failure(build: BuildResult, start: int = 0) -> str:
+def explain_failure(build: BuildResult, nodes: Sequence[Node] = ()) -> str:
     """Which nodes failed. dbt's messages stay in its log, as they can quote data."""
     timeline = timeline_of(build)
-    cause = some_of(list(map(timeline.name, timeline.failures(start))))
+    cause = some_of(list(map(timeline.name, timeline.failures_in_build_of(nodes))))
     cause = cause or f"dbt exited with code {build.last.conditions.exit_code}"
     return f"The build did not succeed: {cause}. Fix what dbt reported, and build again."
 
@@ -123,13 +125,13 @@ def some_of(names: Sequence[str]) -> str:
 
 
 def _needing_tests(build: BuildResult, timeline: Timeline, node: Node) -> list[Node]:
-    """The node, and the ancestors that this build made with a command that runs no tests."""
+    """The node, and the ancestors that this build made with a command that ran no tests."""
     if len(build.invocations) == 1 and build.last.command == "build":
         return [node]
-    start, nodes = timeline.start([node]), build.manifest.nodes
+    places, nodes = timeline.places_of([node]), build.manifest.nodes
     ancestors = sorted(build.manifest.lineage(node.unique_id) - {node.unique_id})
     made = [outcome for key in ancestors if key in nodes and (outcome := timeline.last(key))]
-    untested = [o.key for o in made if o.place >= start and o.invocation.command != "build"]
+    untested = [o.key for o in made if o.place in places and not o.invocation.ran_tests]
     return [node, *(nodes[key] for key in untested)]
 
 
@@ -137,6 +139,15 @@ def _refuse_hollow_inputs(build: BuildResult, timeline: Timeline, node: Node, co
     """A model that reads an empty or sampled table is no better, however it was built."""
     manifest, left = build.manifest, build.memo.setdefault("shortfalls", {})
     for key, made, _, _ in timeline.readings(node, through_unbuilt_tables=False):
+        for kept in timeline.rows_kept_from(made)[1:] if made else ():
+            conditions = kept.invocation.conditions
+            for option in [name for name in SHORTFALLS if getattr(conditions, name)]:
+                raise PublicationRefused(
+                    SHORTFALLS[option][0],
+                    f"{key} is incremental, and has had no full refresh since it was built with "
+                    f"--{option}. Run `dataraft dbt build --full-refresh --select "
+                    f"{shlex.quote(selector_for(manifest.nodes[key]))}+`.",
+                )
         reason = made and (flaw := timeline.flaw(made.invocation)) and flaw.reason
         if made is None and build.target_path and key in manifest.nodes:
             if key not in left:

@@ -24,6 +24,7 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     Attributes:
         working_dir: Where dbt was started, from the project's folder.
+        follows_unseen_run: Something else had run here since the last `dataraft dbt`.
         connection: A digest of the address that the profile led to.
     """
 
@@ -35,7 +36,9 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     empty: bool | None = None
     sample: bool | None = None
     defer: bool | None = None
+    full_refresh: bool = False
     is_retry: bool = False
+    follows_unseen_run: bool = False
     exit_code: int | None = None
     git: GitState | None = None
 
@@ -60,6 +63,7 @@ def conditions_of(results: RunResults, logged: Logged | None = None) -> Conditio
         empty=bool(args.empty),
         sample=bool(args.sample),
         defer=bool(args.defer),
+        full_refresh=bool(args.full_refresh),
         is_retry="retry" in (args.invocation_command or "").split(),
     )
 
@@ -89,6 +93,10 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
     @cached_property
     def results(self) -> dict[str, NodeResult]:
         return {result.unique_id: result for result in self.run_results.results}
+
+    @cached_property
+    def ran_tests(self) -> bool:
+        return any(key.startswith("test.") for key in self.results)
 
     @property
     def id(self) -> str:

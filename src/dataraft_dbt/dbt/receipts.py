@@ -93,6 +93,15 @@ def keep_receipt(target_path: Path, invocation: Invocation) -> None:
     _drop_old(target_path, invocation)
 
 
+def last_recorded_at(target_path: Path) -> float | None:
+    """When the last command that we ran ourselves, and that built or tested, had ended."""
+    for folder in reversed(_folders(target_path)):
+        one = _read(folder)
+        if one.conditions.exit_code is not None and one.command != FRESHNESS and one.settled_at:
+            return one.settled_at
+    return None
+
+
 def has_receipt(target_path: Path, invocation: Invocation) -> bool:
     return (target_path / FOLDER / _name(invocation)).is_dir()
 
@@ -145,16 +154,19 @@ def _read(folder: Path) -> Invocation:
 def _drop_old(target_path: Path, newest: Invocation) -> None:
     """Those past the limit, and those of which nothing is left to tell."""
     redone = {key for key, r in newest.results.items() if r.status not in ("skipped", "reused")}
-    kept = _folders(target_path)
-    for folder in (target_path / FOLDER).iterdir():
+    kept, precedes_empty = _folders(target_path), False
+    for folder in sorted((target_path / FOLDER).iterdir(), reverse=True):
         with suppress(OSError, PublicationRefused):
             if folder.name.startswith("."):
                 is_dropped = folder.stat().st_mtime < time.time() - _ABANDONED_SECONDS
             elif folder not in kept:
                 is_dropped = True
             else:
-                is_older = folder.name < _name(newest)
-                is_dropped = is_older and _is_replaced(_read(folder), newest, redone)
+                old = _read(folder)
+                # What came before an empty run shows that its incremental tables had rows.
+                precedes_empty |= bool(old.conditions.empty)
+                is_older = folder.name < _name(newest) and not precedes_empty
+                is_dropped = is_older and _is_replaced(old, newest, redone)
             if is_dropped:
                 doomed = folder.rename(folder.with_name(f".{folder.name}"))
                 shutil.rmtree(doomed)
@@ -167,4 +179,8 @@ def _is_replaced(old: Invocation, new: Invocation, redone: set[str]) -> bool:
     is_green = all(old.results[key].status in GOOD_STATUSES for key in ran)
     ended_well = not old.conditions.exit_code and not new.conditions.exit_code
     is_alike = old.shares_target(new) and (old.command == FRESHNESS) == (new.command == FRESHNESS)
+    if old.conditions.full_refresh and not new.conditions.full_refresh:
+        return False  # it may be what mended an incremental table
+    if old.conditions.follows_unseen_run:
+        return False  # it casts doubt on other targets' receipts
     return is_whole and is_green and ended_well and is_alike and ran <= redone

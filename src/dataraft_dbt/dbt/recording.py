@@ -31,6 +31,7 @@ from dataraft_dbt.dbt.receipts import (
     has_receipt,
     keep_receipt,
     last_invocation,
+    last_recorded_at,
     without_results,
 )
 from dataraft_dbt.documents.paths import user_path
@@ -56,7 +57,10 @@ def run_with_receipt(
     """
     command = read_flags(words, environ).command
     places = _places(words, working_dir, environ) if command else {}
+    is_unseen = False
     for folder, project in places.items():
+        with suppress(DataraftError, OSError):
+            is_unseen |= command in JUDGED_COMMANDS and _has_an_unseen_run(folder)
         with suppress(DataraftError, OSError):
             _adopt(folder, project)
     token, started = uuid.uuid4().hex, time.time()
@@ -70,7 +74,7 @@ def run_with_receipt(
         return exit_code, None
     nothing = without_results(command, datetime.now(timezone.utc), Conditions())
     folder, ran = found or (next(iter(places)), nothing)
-    ran = ran.under(exit_code=exit_code)
+    ran = ran.under(exit_code=exit_code, follows_unseen_run=is_unseen)
     try:
         ran = _described(ran, places[folder], words, working_dir, environ)
         ran = ran.under(git=git_state(places[folder], started))
@@ -94,6 +98,13 @@ def _places(
             if project := find_project(working_dir / (flags.project_dir or ".")):
                 places[find_target_path(project, flags.target_path, seen)] = project
     return places
+
+
+def _has_an_unseen_run(folder: Path) -> bool:
+    """Its only trace may be the SQL that it ran, which this run is about to overwrite."""
+    seen = last_recorded_at(folder)
+    files = (f"{at}/{name}" for at, _, names in os.walk(folder / "run") for name in names)
+    return seen is not None and any(os.stat(file).st_mtime > seen for file in files)  # noqa: PTH116
 
 
 def _adopt(folder: Path, project: Path) -> None:
@@ -135,6 +146,7 @@ def _described(
             profiles_dir=ran.conditions.profiles_dir or (folder and _from(project, folder)),
             empty=flags.empty,
             sample=flags.sample,
+            full_refresh=flags.full_refresh,
             defer=flags.defer or bool(ran.conditions.defer),
             is_retry=flags.command == "retry",
         )

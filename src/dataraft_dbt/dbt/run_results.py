@@ -47,6 +47,7 @@ class Arguments(Struct, frozen=True):
     empty: Any = None
     sample: Any = None
     defer: Any = None
+    full_refresh: Any = None
     target: str | None = None
     profile: str | None = None
     project_dir: str | None = None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.dbt.code_version import CodeIndex, code_index
+from dataraft_dbt.dbt.code_version import code_index
 from dataraft_dbt.dbt.flaws import Flaw, flaw_of
 from dataraft_dbt.dbt.invocation import Invocation, is_dbt_2, statuses_of
 from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node
@@ -69,7 +69,7 @@ class Timeline:
     def __init__(self, build: BuildResult) -> None:
         self._build, self._manifest = build, build.manifest
         self._flaws: dict[Invocation, Flaw | None] = {}
-        self._indexes: dict[Invocation, CodeIndex] = {}
+        self._builds = {build.last: build}
         self._outcomes: dict[str, list[Outcome]] = defaultdict(list)
         for place, invocation in enumerate(build.invocations):
             for key, status in statuses_of(invocation, build.manifest).items():
@@ -91,19 +91,36 @@ class Timeline:
             self._flaws[invocation] = flaw_of(self._build, invocation)
         return self._flaws[invocation]
 
-    def start(self, nodes: Iterable[Node]) -> int:
-        """The place at which the build of these nodes began.
+    def places_of(self, nodes: Iterable[Node]) -> set[int]:
+        """The places of the invocations that make up the build of these nodes.
 
         Receipts reach back to earlier days. Of those, an invocation belongs to this build if it
-        built one of the nodes, or built something upstream and has not been redone in any part.
+        built one of the nodes or came after one that did; or if it built something upstream, and
+        has not been redone in any part.
         """
-        keys = [node.unique_id for node in nodes]
+        keys, count = [node.unique_id for node in nodes], len(self._build.invocations)
         if not self._build.from_receipts or not keys:
-            return 0
+            return set(range(count))
         upstream = frozenset().union(*map(self._manifest.lineage, keys))
-        own = {made.place for key in keys if (made := self.last(key))}
+        first = min((made.place for key in keys if (made := self.last(key))), default=count - 1)
         feeding = {made.place for key in upstream if (made := self.last(key))}
-        return min(own | (feeding - self._redone), default=len(self._build.invocations) - 1)
+        return {*range(first, count), *(feeding - self._redone)}
+
+    def failures_in_build_of(self, nodes: Iterable[Node]) -> list[Outcome]:
+        places = self.places_of(nodes)
+        failed = {outcome.key for outcome in self._bad if outcome.place in places}
+        return [outcome for outcome in self.failures() if outcome.key in failed]
+
+    def rows_kept_from(self, made: Outcome) -> list[Outcome]:
+        """The runs whose rows a table may hold after this one: an incremental model keeps them."""
+        node, runs = self._manifest.nodes.get(made.key), [made]
+        if node and node.config.get("materialized") == "incremental":
+            earlier = [o for o in self._outcomes[made.key] if o.place < made.place and not o.is_bad]
+            while earlier and not (node.config.get("full_refresh") or _refreshed(runs[-1])):
+                runs.append(earlier.pop())
+            # An empty run that adds to an existing table changes nothing.
+            runs[1:-1] = [run for run in runs[1:-1] if not run.invocation.conditions.empty]
+        return runs
 
     def failures(self, start: int = 0) -> list[Outcome]:
         """Those from `start` on that nothing has mended since; skipped nodes come last."""
@@ -122,7 +139,8 @@ class Timeline:
         if outcome is None:
             return None
         ran = outcome.invocation
-        for shown in filter(None, map(self.last, self._shown_by(node))):
+        tables = self.shown_by(node) if len(self._build.invocations) > 1 else []
+        for shown in filter(None, (self.last(table.unique_id) for table in tables)):
             if shown.invocation is ran:
                 continue
             began, built = outcome.result.started_at, shown.result.completed_at
@@ -153,10 +171,17 @@ class Timeline:
             node.resource_type != "test" and then.relation_name != node.relation_name
         ):
             return False
-        if invocation not in self._indexes:
-            earlier = replace(self._build, manifest=invocation.manifest)
-            self._indexes[invocation] = CodeIndex(earlier)
-        return self._indexes[invocation].upstream(then) == code_index(self._build).upstream(node)
+        # A hook's text may hold a var or the invocation's id. An edit to it shows in `raw_code`.
+        before, now = (
+            code_index(b, with_hooks=False) for b in (self.as_of(invocation), self._build)
+        )
+        return before.upstream(then) == now.upstream(node)
+
+    def as_of(self, invocation: Invocation) -> BuildResult:
+        """The build, with the manifest that this invocation had."""
+        if invocation not in self._builds:
+            self._builds[invocation] = replace(self._build, manifest=invocation.manifest)
+        return self._builds[invocation]
 
     def manifest_of(self, invocation: Invocation) -> Manifest:
         return self._manifest if invocation is self._build.last else invocation.manifest
@@ -194,6 +219,19 @@ class Timeline:
             fresh = {(parent, read_at) for parent in self._manifest.parents.get(key, ())} - seen
             seen |= fresh
             waiting += sorted(fresh, key=str)
+
+    def shown_by(self, node: Node) -> list[Node]:
+        """The node and, if it is a view, the views and tables whose rows it shows."""
+        found, waiting = {node.unique_id: node}, [node]
+        while waiting:
+            if (one := waiting.pop()).is_live:
+                keys = [
+                    key for key in self._manifest.parents.get(one.unique_id, ()) if key not in found
+                ]
+                parents = list(filter(None, map(self._manifest.nodes.get, keys)))
+                found |= {parent.unique_id: parent for parent in parents}
+                waiting += parents
+        return [one for one in found.values() if not one.is_ephemeral]
 
     def culprits(self, node: Node) -> list[Outcome]:
         """The failures of the node, of what is upstream of it, and of their tests."""
@@ -283,13 +321,6 @@ class Timeline:
         rebuilt = filter(None, map(self.last, self._tested_by(test.key)))
         return any(made.place > test.place for made in rebuilt)
 
-    def _shown_by(self, node: Node) -> list[str]:
-        """The node and, if it is a view, the tables whose rows it shows."""
-        if len(self._build.invocations) == 1:
-            return []
-        readings = self.readings(node, through_unbuilt_tables=False)
-        return [reading.key for reading in readings if reading.read_at is None]
-
     def _is_live(self, key: str) -> bool:
         node = self._manifest.nodes.get(key)
         return node is not None and node.is_live
@@ -297,6 +328,10 @@ class Timeline:
     def _exists(self, key: str) -> bool:
         manifest = self._manifest
         return key in manifest.nodes or key in manifest.unit_tests or key in manifest.functions
+
+
+def _refreshed(run: Outcome) -> bool:
+    return run.invocation.conditions.full_refresh
 
 
 def _stopped_parsing(invocation: Invocation, key: str) -> bool:

@@ -15,7 +15,7 @@ from dataraft_dbt.engines.storage import Table
 from dataraft_dbt.errors import LakeError, ReleaseNotFound, did_you_mean
 from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
 from dataraft_dbt.lake.tables import FORMAT, Tables
-from dataraft_dbt.sql.text import Cell, literals, quote, quote_all
+from dataraft_dbt.sql.text import Cell, literal, literals, quote, quote_all
 
 Wanted = Cell | Collection[Cell]
 
@@ -92,6 +92,10 @@ class Ledger:
         lasts = f"select asset_key, max(seq) from {table} group by asset_key"
         shown = f"select current_release from {table} where (asset_key, seq) in ({lasts})"
         return self.entries(f"run in ({shown})", kind="published")
+
+    def built_since(self, when: datetime) -> list[Entry]:
+        """The runs and holds of what dbt built then or later."""
+        return self.entries(f"built_at >= {literal(when)}")
 
     def head(self, asset: str) -> Entry:
         if found := self.last(asset_key=asset.lower()):

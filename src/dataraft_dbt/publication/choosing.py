@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,7 +14,8 @@ from dataraft_dbt.dbt.manifest import Node
 from dataraft_dbt.dbt.nodes import asset_of, bundle_of, marked_nodes
 from dataraft_dbt.dbt.timeline import timeline_of
 from dataraft_dbt.errors import ConfigError, LakeMissing, PublicationRefused
-from dataraft_dbt.lake.lake import opened
+from dataraft_dbt.lake.lake import log, opened
+from dataraft_dbt.lake.records import Entry
 from dataraft_dbt.publication.whereabouts import with_project_settings
 
 
@@ -61,18 +63,46 @@ def _selected(build: BuildResult, marked: list[Node], select: str | Sequence[str
 def _not_yet_released(
     given: Any, build: BuildResult, ran: list[Node], key: str | None
 ) -> list[Node]:
-    """Receipts reach back past the last publication, whose models need no second release."""
+    """Receipts reach back past the last publication, and into other jobs' builds."""
     builders = [one for one in build.invocations if one.command in BUILDING_COMMANDS]
+    timeline = timeline_of(build)
     earlier = {
-        (asset_of(node).lower(), made.finished_at): node.unique_id
+        node.unique_id: made
         for node in (ran if build.from_receipts and builders else ())
-        if (made := timeline_of(build).last(node.unique_id)) and made.invocation is not builders[-1]
+        if (made := timeline.last(node.unique_id)) and made.invocation is not builders[-1]
     }
-    released = set()
-    if earlier:
-        with suppress(LakeMissing), opened(with_project_settings(given, build)[0]) as lake:
-            for entry in lake.ledger.entries(kind="published", built_at={at for _, at in earlier}):
-                if entry.built_at and not (key and entry.idempotency_key == key):
-                    released.add(earlier.get((entry.asset_key, entry.built_at)))
-    bundles = {bundle_of(node) for node in ran if node.unique_id not in released} - {None}
-    return [node for node in ran if node.unique_id not in released or bundle_of(node) in bundles]
+    if not earlier:
+        return ran
+    entries: list[Entry] = []
+    with suppress(LakeMissing), opened(with_project_settings(given, build)[0]) as lake:
+        entries = lake.ledger.built_since(min(made.finished_at for made in earlier.values()))
+    history = defaultdict(list)
+    for entry in entries:
+        history[entry.asset_key].append(entry)
+
+    def is_left(node: Node) -> bool:
+        if (made := earlier.get(node.unique_id)) is None:
+            return False
+        since = [
+            entry
+            for entry in history[asset_of(node).lower()]
+            if entry.built_at and entry.built_at >= made.finished_at
+        ]
+        if released := [entry for entry in since if entry.kind == "published"]:
+            return not (key and released[-1].idempotency_key == key)
+        if not timeline.has_same_code(made.invocation, node):
+            log.warning("%s is left out: its code has changed since it was built.", node.unique_id)
+            return True
+        # What stopped it was reported before the last command began, and that mended nothing.
+        began = builders[-1].began_at
+        causes = timeline.culprits(node) or timeline.failures_in_build_of([node])
+        reported = {entry.kind for entry in since if entry.recorded_at < began}
+        is_standing = causes and all(cause.finished_at < began for cause in causes)
+        if "blocked" in reported or ("held" in reported and is_standing):
+            log.warning("%s is left out: an earlier build of it is still held.", node.unique_id)
+            return True
+        return False
+
+    wanted = {node.unique_id: node for node in ran if not is_left(node)}
+    bundles = set(map(bundle_of, wanted.values())) - {None}
+    return [node for node in ran if node.unique_id in wanted or bundle_of(node) in bundles]

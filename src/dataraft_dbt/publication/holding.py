@@ -43,7 +43,7 @@ def holds_for(
     shared = [culprit for culprits in own.values() for culprit in culprits]
     mates = some_of([asset for asset in own if own[asset] or (not shared and asset in faults)])
     if reason == "build_failed" and not shared and not faults:
-        failures = timeline.failures(timeline.start(model.node for model in group))
+        failures = timeline.failures_in_build_of(model.node for model in group)
         shared, mates = [one for one in failures if one.status != "skipped"], "the whole build"
     shared_names = list(dict.fromkeys(map(timeline.name, shared)))
     holds = []
