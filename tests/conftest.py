@@ -49,6 +49,15 @@ def warehouse(request):
     return request.getfixturevalue(f"{request.param}_warehouse")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The later versions of dbt write their files with the newest DuckDB."""
+    for item in items:
+        version = getattr(item, "callspec", None) and item.callspec.params.get("team")
+        if "team" in item.fixturenames and version != "1.11":
+            item.add_marker(pytest.mark.new_duckdb)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return _no_skips_in_ci((yield))

@@ -72,6 +72,7 @@ class TrinoServer:
             *settings,
             f"http-server.http.port={port}",
             "http-server.log.enabled=false",
+            "query.min-expire-age=90s",  # or a quarter of an hour of queries would fill the heap
             f"discovery.uri=http://127.0.0.1:{self.port}",
             f"plugin.dir={node / 'plugin'}",
             f"node.id={name}",
@@ -81,7 +82,7 @@ class TrinoServer:
         ]
         (node / "etc/config.properties").write_text("\n".join(lines))
         command = [
-            *("java", "-cp", f"{HOME}/lib/*", "-Xmx3G", "-XX:ReservedCodeCacheSize=512M"),
+            *("java", "-cp", f"{HOME}/lib/*", "-Xmx5G", "-XX:ReservedCodeCacheSize=512M"),
             *self._jvm,
             *("-Djdk.attach.allowAttachSelf=true", "-Duser.timezone=UTC"),
             *("-Dconfig=etc/config.properties", "io.trino.server.TrinoServer"),
