@@ -179,3 +179,24 @@ def test_the_published_json_schema_is_current_and_tells_good_from_bad():
 )
 def test_types(declared, actual, fits):
     assert any(accepts(kind, engine_type(actual)) for kind in declared_types(declared)) == fits
+
+
+def load(folder, text):
+    (folder / "c.yml").write_bytes(text.encode())
+    return dr.load_contract(folder / "c.yml")
+
+
+@pytest.mark.parametrize("key", ["excluded", "values"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("items", [" [zzz\n      Abc]", "\n      - zzz\n        - Abc"])
+def test_values_that_yaml_joins_over_lines_are_refused(tmp_path, key, end, items):
+    with pytest.raises(dr.ContractError, match=r"line [34]: YAML joins these lines"):
+        load(tmp_path, f"columns:\n  a:\n    {key}:{items}\n".replace("\n", end))
+
+
+def test_what_a_program_folded_still_loads(tmp_path):
+    names = tuple(f"name {n}, " + "of many words " * n + "end" for n in range(12))
+    contract = dr.Contract(columns={"a": dr.Column(excluded=names), "b": dr.Column(values=names)})
+    assert load(tmp_path, write_native(contract)).columns == contract.columns
+    folded = load(tmp_path, f"columns:\n  a:\n    values:\n    - {'long ' * 15}\n      name")
+    assert folded.columns["a"].values == ("long " * 15 + "name",)

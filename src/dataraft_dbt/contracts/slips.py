@@ -14,6 +14,7 @@ _COMPARED = {
     *("value", "eq", "ne", "equal_to", "not_equal_to", "unique_values_eq", "string"),
     *("str_matches", "str_contains", "str_startswith", "str_endswith"),
 }
+_FOLDED_AT = 80
 _FREE_FORM = {"customProperties", "metadata", "implementation", "servers"}
 
 
@@ -46,6 +47,13 @@ def _slip(key: str, scalar: Scalar, *, is_item: bool) -> str | None:
         return f"an item of {key!r} is blank. Remove it, or quote a value that starts with #."
     if key in _FORBIDDEN and not is_item and len(text.split()) > 1:
         return f"{text[:60]!r} reads as one value. Write a list as [a, b], or quote the one value."
+    # Programs fold a line that is too long. Where a value is forbidden, we can't rely on that.
+    first, *more = scalar.typed.splitlines() or [""]
+    if more and (key in _FORBIDDEN or scalar.column + len(first) < _FOLDED_AT):
+        return (
+            f"YAML joins these lines into the one value {text[:60]!r}. Put a comma between "
+            "values in [ ], line up the dashes of a list, or quote the one value."
+        )
     return None
 
 

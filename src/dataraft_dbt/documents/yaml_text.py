@@ -33,6 +33,7 @@ class Scalar(NamedTuple):
     text: str
     typed: str
     is_plain: bool
+    column: int
 
 
 @dataclass
@@ -114,7 +115,8 @@ def write_yaml(data: Any, *, block: bool = False, for_dbt: bool = False) -> str:
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda data: True
-    yaml.representer.yaml_representers = yaml.representer.yaml_representers | {str: _text}
+    ours = {str: _text, list: _items, tuple: _items}
+    yaml.representer.yaml_representers = yaml.representer.yaml_representers | ours
     text = io.StringIO()
     yaml.dump(data, text)
     return text.getvalue().removeprefix("%YAML 1.1\n---\n")
@@ -126,6 +128,15 @@ def _text(representer: Any, text: str) -> Any:
     style = '"' if is_curly or INVISIBLE.search(text) else None
     style = "|" if "--" in text and " " in text else style
     return representer.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+def _items(representer: Any, items: Any) -> Any:
+    """With quotes around what could be folded at a space."""
+    node = representer.represent_list(items)
+    for item in node.value:
+        if isinstance(item.value, str) and " " in item.value:
+            item.style = item.style or "'"
+    return node
 
 
 def _plain_scalar(text: str) -> Any:
@@ -172,7 +183,9 @@ class _Builder:
             is_plain = event.style is None and not str(event.tag).endswith(":str")
             data = _plain_scalar(event.value) if is_plain else _whole_characters(event.value)
             typed = event.start_mark.buffer[event.start_mark.pointer : event.end_mark.pointer]
-            self._document.scalars[at] = Scalar(event.value, typed, is_plain)
+            self._document.scalars[at] = Scalar(
+                event.value, typed, is_plain, event.start_mark.column
+            )
         elif _kind(event) == "SequenceStart":
             data = []
             while _kind(item := next(self._events)) != "SequenceEnd":
