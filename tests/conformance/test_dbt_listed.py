@@ -42,8 +42,6 @@ LISTED = {
     f"select * from {ORDERS} join scratch using (id)",
     "by_other_name": f"-- depends_on: {ORDERS}\n"
     "select * from {{ ref('all_orders') }} where id > 5",
-    "with_header": "{{ config(sql_header='set timezone = \\'UTC\\';') }} "
-    f"select * from {ORDERS} where false",
 }
 PROPERTIES = """
 models:

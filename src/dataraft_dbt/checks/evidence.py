@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
+
+from dataraft_dbt.contracts.model import GATES
 
 Status = Literal["passed", "warned", "failed", "error", "waived", "not_compared", "not_enforced"]
 
@@ -108,6 +111,16 @@ class Quality(str):
     @property
     def warnings(self) -> list[CheckResult]:
         return [check for check in self.checks if check.status == "warned"]
+
+    @property
+    def tally(self) -> str:
+        """Such as `2 of 3 checks passed, 1 warned`."""
+        counts = Counter(check.status.replace("_", " ") for check in self.checks)
+        passed = f"{counts.pop('passed', 0)} of {len(self.checks)} checks passed"
+        counts["could not run"] = counts.pop("error", 0)
+        tally = ", ".join([passed, *(f"{n} {word}" for word, n in counts.items() if n)])
+        of_data = {c.status for c in self.checks if c.kind not in GATES} - {"waived"}
+        return f"nothing was checked on the data: {tally}" if of_data == {"not_enforced"} else tally
 
     @property
     def worst_first(self) -> list[CheckResult]:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from dataraft_dbt.contracts.model import Column, Contract, DbtTest, Rows, Rule
 from dataraft_dbt.contracts.sensitivity import says_sensitive
+from dataraft_dbt.dbt.env_file import major_minor
 from dataraft_dbt.dbt.macros import jinja_words
 from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.nodes import label_tests, owner, tests_of
+from dataraft_dbt.dbt.project import project_flag
 from dataraft_dbt.dbt.relations import relation_of, stored_name
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded, quote
@@ -20,7 +23,10 @@ from dataraft_dbt.sql.types import declared_types
 
 
 def dbt_contract(
-    manifest: Manifest, node: Node, statuses: Mapping[str, str] | None = None
+    manifest: Manifest,
+    node: Node,
+    statuses: Mapping[str, str] | None = None,
+    project: Path | None = None,
 ) -> Contract:
     """dbt's defaults hold: NULLs and empty tables pass, and so do undeclared columns unless the
     model's contract is enforced. `statuses` are the tests' outcomes in the build, if any."""
@@ -57,7 +63,7 @@ def dbt_contract(
         # SQL from before the model was last built can hold that day's dates and figures.
         if test in own or (test.compiled_code and (statuses is None or test.unique_id in statuses)):
             at_build = (statuses or {}).get(test.unique_id)
-            rules.append(_test_rule(manifest, node, label, test, at_build))
+            rules.append(_test_rule(manifest, node, label, test, at_build, project))
         else:
             rules.append(Rule(name=label, note="it also reads models that this build left out"))
     if not rules and not any(column.required for column in columns.values()):
@@ -161,7 +167,12 @@ def _foreign_key(manifest: Manifest, constraint: Constraint) -> tuple[str, str] 
 
 
 def _test_rule(
-    manifest: Manifest, node: Node, label: str, test: Node, at_build: str | None
+    manifest: Manifest,
+    node: Node,
+    label: str,
+    test: Node,
+    at_build: str | None,
+    project: Path | None,
 ) -> Rule:
     if not test.compiled_code:
         return Rule(name=label, unsupported="dbt has not compiled this test; `dbt compile` does")
@@ -177,7 +188,7 @@ def _test_rule(
         at_build=at_build,
         unrepeatable="it queried the database while it was compiled" if queries else "",
         lists_columns="get_columns_in_relation" in words,
-        has_header=bool(config.get("sql_header")),
+        has_header=bool(config.get("sql_header")) and _runs_headers(manifest, project),
     )
     # Compiled SQL changes with the target, so the test is known by what was written.
     written = [test.raw_code, test.test_metadata, config.get("where")]
@@ -185,6 +196,13 @@ def _test_rule(
     rule = _sql_rule(label, code, str(config.get("severity")).lower() == "warn", repr(written))
     forbids_null = is_plain(test) and test.test_metadata and test.test_metadata.name == "not_null"
     return replace(rule, not_null=plain_name(test.column_name or "")) if forbids_null else rule
+
+
+def _runs_headers(manifest: Manifest, project: Path | None) -> bool:
+    """Other versions ignore a test's `sql_header`, whatever the flag says."""
+    if not project or not (1, 12) <= major_minor(manifest.dbt_version) < (2,):
+        return False
+    return project_flag(project, "require_sql_header_in_test_configs")
 
 
 def _jinja_words(manifest: Manifest, test: Node) -> set[str]:

@@ -26,6 +26,7 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
         working_dir: Where dbt was started, from the project's folder.
         follows_unseen_run: Something else had run here since the last `dataraft dbt`.
         connection: A digest of the address that the profile led to.
+        time_zone: The machine's, which a session has where nothing sets another.
     """
 
     target: str | None = None
@@ -33,6 +34,7 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     profiles_dir: str | None = None
     working_dir: str = "."
     connection: str | None = None
+    time_zone: str | None = None
     empty: bool | None = None
     sample: bool | None = None
     defer: bool | None = None

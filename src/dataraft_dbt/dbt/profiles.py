@@ -14,6 +14,7 @@ from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.env_file import dbt_environ
 from dataraft_dbt.dbt.flags import dbt_variable
 from dataraft_dbt.dbt.invocation import Conditions, is_dbt_2
+from dataraft_dbt.dbt.manifest import Manifest
 from dataraft_dbt.dbt.project import (
     PROFILES_FILE,
     StrPath,
@@ -28,6 +29,7 @@ from dataraft_dbt.errors import ConfigError, PublicationRefused, did_you_mean
 
 # `:memory:`, `md:name`, `s3://...` and the like. One letter before a colon is a Windows drive.
 _NOT_A_FILE = re.compile(r":|[A-Za-z][\w+]+:")
+_SETS_ZONE = re.compile(r"(?i)\bset\s+global\s+\W?timezone\b")
 _ADDRESS = ("type", "host", "port", "database", "dbname", "catalog")
 # DuckDB's settings that last only as long as the connection that sets them.
 _OF_A_SESSION = (
@@ -80,7 +82,23 @@ def read_output(
         )
     if build and is_dbt_2(build.run_results) and output.type == "duckdb":
         _drop_what_dbt_2_loses(output.settings)
+    if build and (zone := build.last.conditions.time_zone):
+        _default_zone(output, zone, build.manifest)
     return output
+
+
+def _default_zone(output: Output, zone: str, manifest: Manifest) -> None:
+    """Where dbt's session took its machine's zone. PostgreSQL's takes the server's."""
+    settings = output.settings
+    if output.type == "trino":
+        settings["timezone"] = settings.get("timezone") or zone
+    elif output.type == "duckdb" and isinstance(given := settings.get("settings") or {}, dict):
+        hooks = (n for n in manifest.nodes.values() if n.resource_type == "operation")
+        code = [hook.compiled_code or hook.raw_code or "" for hook in hooks]
+        code += [macro.macro_sql for macro in manifest.macros.values()] if code else []
+        names = {str(name).lower() for name in (*given, *(settings.get("config_options") or ()))}
+        if "timezone" not in names and not any(map(_SETS_ZONE.search, code)):
+            settings["settings"] = given | {"TimeZone": zone}
 
 
 def _drop_what_dbt_2_loses(settings: dict[str, Any]) -> None:

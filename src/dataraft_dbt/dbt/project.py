@@ -47,6 +47,12 @@ def project_setting(project_dir: Path, key: str, environ: Environ = os.environ) 
     return None if value is None else str(value)
 
 
+def project_flag(project_dir: Path, name: str) -> bool:
+    """One of the `flags` of dbt_project.yml, which dbt reads as YAML 1.1."""
+    flags = _project_values(project_dir, ["flags"], os.environ)["flags"]
+    return isinstance(flags, dict) and str(flags.get(name)).lower() in ("true", "yes", "on")
+
+
 def project_paths(project_dir: Path, defaults: Mapping[str, str]) -> dict[str, list[Path]]:
     """The lists of paths under these keys of dbt_project.yml."""
     environ = dbt_environ(project_dir, None, os.environ)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from msgspec.structs import replace
 
@@ -134,7 +135,7 @@ def _described(
     """With what only the command line and the environment can say."""
     environ = dbt_environ(working_dir, ran.run_results.metadata.dbt_version or None, given)
     flags = read_flags(words, environ)
-    ran = ran.under(working_dir=os.path.relpath(working_dir, project))
+    ran = ran.under(working_dir=os.path.relpath(working_dir, project), time_zone=_zone(environ))
     if flags.profiles_dir:
         named = user_path(flags.profiles_dir)
         ran = ran.under(profiles_dir=_from(project, working_dir / named))
@@ -160,6 +161,16 @@ def _described(
         output = output_of_this_run(outline_of(ran, project, env=environ))
         ran = ran.under(target=output.target, connection=output.connection)
     return ran
+
+
+def _zone(environ: Mapping[str, str]) -> str | None:
+    """None if it has no name in the time zone database."""
+    name = environ.get("TZ", "/etc/localtime").removeprefix(":") or "UTC"
+    if name.startswith("/"):
+        name = os.path.realpath(name).rpartition("zoneinfo/")[2]
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+        return ZoneInfo(name.removeprefix("posix/")).key
+    return None
 
 
 def _from(project: Path, folder: Path) -> str:

@@ -139,8 +139,7 @@ class RunResult(Struct, frozen=True, kw_only=True):
         verb = "backfilled" if self.record.is_backfill else "published"
         verb = f"already {verb}" if self.is_replay else verb
         day = f" for {self.business_date}" if self.business_date else ""
-        passed = sum(check.status == "passed" for check in self.quality.checks)
-        checks = f"{passed} of {total} checks passed"
+        checks = self.quality.tally
         checks = "unvalidated: it has no contract" if self.quality == "unvalidated" else checks
         rows = f"{self.rows:,} {'row' if self.rows == 1 else 'rows'}"
         return f"{self.asset}: {verb} release {self.id}{day} ({rows}, {checks})"

@@ -162,7 +162,7 @@ def contract_of(
         if _is_dbt(one):
             from dataraft_dbt.dbt.contract import dbt_contract
 
-            return dbt_contract(manifest, model.node, statuses)
+            return dbt_contract(manifest, model.node, statuses, project_dir)
         if isinstance(one, str | os.PathLike) and project_dir and not _file(one).exists():
             one = project_dir / one if _file(project_dir / one).exists() else one
         names = (model.node.alias, model.asset, model.node.name)

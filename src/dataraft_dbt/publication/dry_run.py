@@ -56,9 +56,7 @@ class CheckReport(Struct, frozen=True, kw_only=True):
         }
 
     def __str__(self) -> str:
-        passed = sum(check.status == "passed" for check in self.quality.checks)
-        checks = f"{passed} of {len(self.quality.checks)} checks passed"
-        checks = "it has no contract" if self.quality == "unvalidated" else checks
+        checks = "it has no contract" if self.quality == "unvalidated" else self.quality.tally
         lines = [f"  {check}" for check in self.quality.worst_first if check.is_notable]
         return "\n".join([f"{self.asset}: {self.quality} ({self.rows:,} rows, {checks})", *lines])
 
