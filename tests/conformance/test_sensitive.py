@@ -27,6 +27,13 @@ FILES = {
     "dbt_project.yml": "{name: shop, profile: shop, on-run-start: ['{{ load() }}']}",
     **{f"models/{name}.sql": TABLE + PEOPLE for name in ("plain", "by_meta", "whole", "by_file")},
     "models/downstream.sql": TABLE + "select * from {{ source('landing', 'raw') }}",
+    "seeds/hr.csv": "id,mail,wage\n" + f"1,{WORD},{NUMBER}\n" * 10,
+    "models/of_seed.sql": TABLE + "select id, 'Leeds' as city, mail as \"E Mail\", wage as pay, "
+    "{'zip': mail} as home from {{ ref('hr') }}",
+    "models/of_file.sql": TABLE + "select * from {{ ref('by_file') }}",
+    "models/aliased.sql": "select id, city, \"E Mail\" as a, pay as b from {{ ref('of_file') }}",
+    "models/renamed.sql": TABLE + 'select id, city, upper(a) as "E Mail", b + 0 as pay, '
+    "{'zip': a} as home from {{ ref('aliased') }}",
     "models/cleared.sql": TABLE + "select 7 as pay from {{ ref('by_meta') }}",
     "models/inlined.sql": "{{ config(materialized='ephemeral') }} " + PEOPLE,
     "models/orders.sql": TABLE + "select 0 as id, 'open' as state",
@@ -40,6 +47,7 @@ sources:
           - {name: '"e mail"', config: {meta: {sensitive: true}}}
           - {name: PAY, config: {meta: {Sensitive: pii}}}
           - {name: home.zip, config: {meta: {sensitive: true}}}
+seeds: [{name: hr, config: {meta: {sensitive: true}}}]
 models:
   - {name: by_meta, columns: *marks}
   - {name: inlined, columns: *marks}
@@ -177,8 +185,9 @@ def outputs(shop, model, contract, listener):
         ("plain", "marked.odcs.yml"),
         ("plain", PANDERA),
         *[(model, OPEN) for model in ("by_meta", "whole", "by_file", "downstream")],
+        *[(model, OPEN) for model in ("of_seed", "of_file", "renamed")],
     ],
-    ids=["native", "odcs", "pandera", "meta", "whole", "own contract", "upstream"],
+    ids=lambda given: given if isinstance(given, str) else type(given).__name__,
 )
 def test_a_planted_value_is_in_nothing_that_we_write(people, model, marked_by, request, written):
     rules = random.Random(request.node.name).sample(RULES[:-1], 7) + RULES[-1:]

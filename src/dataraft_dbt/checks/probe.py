@@ -58,7 +58,6 @@ class Probe(Struct, frozen=True, kw_only=True):
     columns: tuple[str, ...] = ()
     reads: tuple[str, ...] = ()
     query: UserQuery | None = None
-    may_read_sensitive: bool = False
 
 
 def verdict(holds: bool, otherwise: str) -> Finding:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import compress
 
 from sqlglot import exp
 
 from dataraft_dbt.checks import tracing
 from dataraft_dbt.checks.probe import UserQuery
-from dataraft_dbt.checks.subject import Readable, Subject
+from dataraft_dbt.checks.subject import Readable, Subject, Surroundings
+from dataraft_dbt.contracts.rule_sql import parse_sql
 from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import quote_all
 
 _THIS = "dataraft_this"
@@ -39,7 +42,27 @@ def traced(subject: Subject, query: UserQuery) -> tracing.Trace:
     if not isinstance(tree, exp.Query):
         tree = exp.select(tree.copy()).from_(f"{_THIS} as this")
     frozen = {str(relation).lower(): table for relation, table in subject.frozen.items()}
-    live_table = cache(subject.surroundings.live_table)
+    found = _trace(tree, subject.surroundings, tables, frozen)
+    return found if not found.touches_unsafe or subject.has_marks() else tracing.SAFE
+
+
+def safe_columns(sql: str, dialect: str, surroundings: Surroundings) -> list[str]:
+    """Those of a model's SQL. They go by name, as its table may hold them in another order."""
+    try:
+        shape = _trace(parse_sql(sql, dialect), surroundings, {}, {}).result
+    except ContractError:
+        return []
+    names = [column.name for column in shape.columns if column.name]
+    return list(compress(names, shape._replace(is_exact=False).proves(names)))
+
+
+def _trace(
+    tree: exp.Expression,
+    surroundings: Surroundings,
+    tables: Mapping[str, Readable],
+    frozen: Mapping[str, Readable],
+) -> tracing.Trace:
+    live_table = cache(surroundings.live_table)
 
     def find_table(node: exp.Table) -> Readable | None:
         if not node.db:
@@ -47,8 +70,7 @@ def traced(subject: Subject, query: UserQuery) -> tracing.Trace:
         live = live_table(Relation(node.db, node.name, node.catalog or None))
         return live and frozen.get(live.label.lower(), live)
 
-    found = tracing.trace(tree, find_table, subject.surroundings.ephemeral_model)
-    return found if not found.touches_unsafe or subject.has_marks() else tracing.SAFE
+    return tracing.trace(tree, find_table, surroundings.ephemeral_model)
 
 
 def fault_without_rows(subject: Subject, query: UserQuery, aggregates: Sequence[str]) -> str | None:
@@ -61,46 +83,3 @@ def fault_without_rows(subject: Subject, query: UserQuery, aggregates: Sequence[
     except QueryError as error:
         return str(error)
     return None
-
-
-def sample_of_query(
-    subject: Subject, sql: str, tree: exp.Expression, sensitive: Collection[str]
-) -> str | None:
-    """The query, cut down to the key and what it names, with nothing made of sensitive columns."""
-    named = {name.name.lower() for name in tree.find_all(exp.Identifier)}
-    named |= {name.lower() for name in subject.shown([])}
-    returned = [field.name for field in subject.engine.describe(sql)]
-    has_star = any(select.is_star for select in tree.find_all(exp.Select))
-    shown = [name for name in returned if name.lower() in named or not has_star]
-    if may_carry(tree, sensitive):
-        plain = _plain_columns(tree, subject)
-        shown = [name for name in shown if name.lower() in plain]
-    lowered = [name.lower() for name in returned]
-    shown = [n for n in shown if n.lower() not in sensitive and lowered.count(n.lower()) == 1]
-    return f"select {quote_all(shown)} from (\n{sql}\n) as q" if shown else None
-
-
-def may_carry(tree: exp.Expression, sensitive: Collection[str]) -> bool:
-    """Whether a sensitive value could reach the result under another name."""
-    tables = {t.alias_or_name.lower() for t in tree.find_all(exp.Table, exp.Subquery)}
-    return bool(sensitive) and (
-        any(name.name.lower() in sensitive for name in tree.find_all(exp.Identifier))
-        or any(not isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star))
-        or any(column.name.lower() in tables for column in tree.find_all(exp.Column))
-        or any(alias.columns for alias in tree.find_all(exp.TableAlias))
-        or tree.find(exp.Columns, exp.PositionalColumn, exp.Pivot) is not None
-    )
-
-
-def _plain_columns(tree: exp.Expression, subject: Subject) -> set[str]:
-    """The table's own columns, where a simple SELECT returns them unchanged."""
-    renames = tree.find(exp.CTE, exp.Pivot, exp.Lateral, exp.Unnest, exp.Columns) or any(
-        alias.columns for alias in tree.find_all(exp.TableAlias)
-    )
-    nests = any(isinstance(s.parent, exp.From | exp.Join) for s in tree.find_all(exp.Subquery))
-    if renames or nests or not isinstance(tree, exp.Select):
-        return set()
-    if any(any(star.args.values()) for star in tree.find_all(exp.Star)):
-        return set()
-    computed = {e.alias.lower() for e in tree.expressions if isinstance(e, exp.Alias)}
-    return {field.name.lower() for field in subject.this.fields} - computed

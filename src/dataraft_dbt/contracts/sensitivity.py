@@ -39,6 +39,10 @@ class Marks(Struct, frozen=True, kw_only=True):
         patterns = frozenset(name for name in marked if columns[name].regex)
         return cls.named(set(marked) - patterns) | cls(patterns=patterns)
 
+    @classmethod
+    def all_but(cls, names: Iterable[str]) -> Marks:
+        return cls(patterns=frozenset({rf"(?i)(?!(?:{'|'.join(map(re.escape, names))})\Z)"}))
+
     def __or__(self, other: Marks) -> Marks:
         return Marks(
             names=self.names | other.names,

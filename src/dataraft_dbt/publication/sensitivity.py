@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import or_
 from pathlib import Path
 
 from dataraft_dbt.checks.subject import Readable, Surroundings
 from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node, Source
-from dataraft_dbt.dbt.sensitivity import MetaMarks
+from dataraft_dbt.dbt.sensitivity import InheritedMarks, MetaMarks
 from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import DataraftError
 from dataraft_dbt.lake.lake import Lake
@@ -27,6 +28,8 @@ class ProjectMarks(Surroundings):
         self._lake, self._manifest, self._folder = lake, manifest, folder
         self._meta = MetaMarks(manifest)
         self._contracts: dict[str, Marks] = {}
+        self.given: dict[str, Marks] = {}  # by the contracts that are being checked, by node
+        self.inherited = InheritedMarks(manifest, self._own, self._safe_columns).of
 
     def declared(self, node: Node | Source, *, has_own_contract: bool = False) -> Marks:
         """By the project. A caller that `has_own_contract` saves us from reading it again."""
@@ -42,7 +45,7 @@ class ProjectMarks(Surroundings):
     def of_release(self, run: Run) -> Marks:
         node = self._manifest.nodes.get(run.definition.node)
         marks = marks_of_run(run) | self.recorded(run.asset, run.definition.node)
-        return marks | self.declared(node) if node else marks
+        return marks | self._of_nodes([node]) if node else marks
 
     def live_table(self, relation: Relation) -> Readable | None:
         built = [node for node in self._tables() if _is_at(node, relation)]
@@ -60,7 +63,8 @@ class ProjectMarks(Surroundings):
 
     def ephemeral_model(self, name: str) -> Marks:
         models = (node for node in self._tables() if isinstance(node, Node) and node.is_ephemeral)
-        return self._of_nodes([node for node in models if name in (node.name, node.alias)])
+        named = (node for node in models if name in (node.name, node.alias))
+        return reduce(or_, map(self._own, named), Marks())  # its SQL is traced where it is used
 
     def has_marks(self) -> bool:
         return any(self._recorded.values()) or any(map(self.declared, self._tables()))
@@ -74,10 +78,16 @@ class ProjectMarks(Surroundings):
         yield from (n for n in self._manifest.nodes.values() if n.resource_type in RELATION_TYPES)
 
     def _of_nodes(self, found: list[Node | Source]) -> Marks:
-        marks = Marks()
-        for node in found:
-            marks |= self.declared(node) | self._recorded[node.unique_id]
-        return marks
+        return reduce(or_, (self._own(node) | self.inherited(node) for node in found))
+
+    def _own(self, node: Node | Source) -> Marks:
+        key = node.unique_id
+        return self.declared(node) | self._recorded[key] | self.given.get(key, Marks())
+
+    def _safe_columns(self, sql: str) -> list[str]:
+        from dataraft_dbt.checks.query_samples import safe_columns
+
+        return safe_columns(sql, self._lake.engine.dialect.name, self)
 
     def _of_own_contract(self, node: Node) -> Marks:
         """Of the contract that the model is marked with, even if it is checked by another."""

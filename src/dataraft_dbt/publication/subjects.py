@@ -11,7 +11,7 @@ from msgspec import Struct
 from dataraft_dbt.checks.planner import plan
 from dataraft_dbt.checks.subject import Baseline, Readable, Subject
 from dataraft_dbt.contracts.model import GATES, Contract
-from dataraft_dbt.contracts.sensitivity import Marks
+from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.engines.storage import Candidate, Relation
 from dataraft_dbt.errors import ConfigError, ContractError, did_you_mean
 from dataraft_dbt.lake.lake import Lake
@@ -56,12 +56,14 @@ class Member(Struct, frozen=True, kw_only=True):
         return marks | Marks.of(self.contract)
 
     def marks(self) -> Marks:
-        marks = self.declared_marks()
+        marks = self.declared_marks() | self.project.inherited(self.model.node)
         marks |= self.project.recorded(self.model.asset, self.model.node.unique_id)
         return marks | marks_of_run(self.earlier) if self.earlier else marks
 
     def declared_sensitive(self) -> tuple[str, ...]:
         marks = self.declared_marks()
+        if any(without_labels(f.type) != f.type for f in self.table.fields):  # reports show those
+            marks |= self.project.inherited(self.model.node)
         return tuple(sorted({f.name.lower() for f in self.table.fields if marks.covers(f.name)}))
 
 
@@ -78,6 +80,7 @@ def subjects(
     )
 
     project = members[0].project
+    project.given |= {m.model.node.unique_id: Marks.of(m.contract) for m in members}
 
     def release(run: Run) -> Readable:
         return Readable(
