@@ -5,7 +5,10 @@ import random
 import re
 import struct
 from collections import Counter
+from contextlib import suppress
 from datetime import date, datetime, time, timezone
+from decimal import Decimal
+from itertools import count
 
 import duckdb
 import pytest
@@ -18,11 +21,13 @@ from dataraft_dbt.contracts.rule_sql import parse_rule
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.engines.translation import expressions
+from dataraft_dbt.engines.translation.calls import Speller
 from dataraft_dbt.engines.translation.casts import FORMS
 from dataraft_dbt.engines.translation.constructs import AGGREGATES, SPELLINGS
-from dataraft_dbt.engines.translation.queries import translate
+from dataraft_dbt.engines.translation.queries import Scope, translate
 from dataraft_dbt.engines.translation.sources import meanings
 from dataraft_dbt.engines.translation.texts import time_forms
+from dataraft_dbt.engines.translation.values import Unlisted, kind_of
 from dataraft_dbt.engines.trino.dialect import TrinoDialect
 from dataraft_dbt.sql.text import literal
 from dataraft_dbt.sql.types import engine_type
@@ -31,12 +36,15 @@ SERVERS = [
     pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("postgres", "trino")
 ]
 # The last digit of these depends on the order of the rows, or on the machine's mathematics.
-ROUNDED = ("sum(", "avg(", "stddev", "var", "ln(", "log", "exp(", "pow", "quantile", "perc")
+ROUNDED = ("sum(", "avg(", "stddev", "var", "ln(", "log", "exp(", "pow", "corr")
+ROUNDED += ("quantile_cont(g", "quantile_cont(i", "percentile_cont(0.9)", "pi(")
 # These raise for some of the table's values, and have cases of their own.
 PARTIAL = (
     "quantile",
     "make_date",
     "sqrt(",
+    "reverse",
+    "corr",
     "ln(",
     "log",
     "exp(",
@@ -75,6 +83,8 @@ class Side:
     def values(self, texts, shape):
         """For each text its column or rows, or the error. Expressions share a statement."""
         size = 1 if shape == "query" else 100
+        while size > 1 and sum(map(len, texts[:size])) > 40_000:  # more chokes Trino's parser
+            size //= 2
         if len(texts) > size:
             return self.values(texts[:size], shape) + self.values(texts[size:], shape)
         listed = ", ".join(texts)
@@ -89,7 +99,7 @@ class Side:
                 if half
                 else [error]
             )
-        kinds = [field.data_type.name for field in self.engine.describe(sql)]
+        kinds = [str(field.data_type) for field in self.engine.describe(sql)]
         rows = [tuple(map(plain, row, kinds)) for row in rows]
         return [Counter(rows)] if shape == "query" else list(zip(*rows, strict=True))
 
@@ -97,6 +107,8 @@ class Side:
 def plain(value, kind):
     if kind == "real" and value is not None:  # which some drivers give by its shortest digits
         [value] = struct.unpack("f", struct.pack("f", value))
+    if isinstance(value, list):
+        return tuple(plain(item, kind.removesuffix("[]")) for item in value)
     if isinstance(value, datetime):
         return value.astimezone(timezone.utc).replace(tzinfo=None) if value.tzinfo else value
     if isinstance(value, date):
@@ -125,7 +137,11 @@ def agree(sql, expected, found):
         return expected == found
     return all(
         a == b
-        or (sql.startswith(ROUNDED) and None not in (a, b) and math.isclose(a, b, rel_tol=1e-12))
+        or (
+            sql.startswith(ROUNDED)
+            and {type(a), type(b)} <= {float, Decimal}
+            and math.isclose(a, b, rel_tol=1e-12)
+        )
         for a, b in zip(expected, found, strict=True)
     )
 
@@ -179,6 +195,7 @@ def server(request):
 def test_every_construct_on_the_list_gives_duckdbs_values(duck, server):
     required = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
     required += rule_cases.ONLY_ON[server.name]
+    required += rule_cases.NEW_IN_DUCKDB_2 * (duckdb.__version__ >= "2")
     combinations = [sql for sql in rule_cases.every_combination() if not sql.startswith(PARTIAL)]
     combinations = [sql for sql in combinations if not RAISING.search(sql)]
     different, proved = compare(duck, server, required, combinations)
@@ -187,11 +204,43 @@ def test_every_construct_on_the_list_gives_duckdbs_values(duck, server):
     assert sorted(map(str, listed - proved)) == []
 
 
+def variations():
+    listed = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.ONLY_ON["postgres"]]
+    found = {other for sql in listed for other in rule_cases.widened(sql)} - set(listed)
+    return sorted(found | set(rule_cases.quoted()))
+
+
+@pytest.mark.parametrize("server", SERVERS[:1], indirect=True)
+def test_an_argument_that_is_widened_or_quoted_gives_duckdbs_values(duck, server):
+    """The casts are chosen alike for every engine, and Trino would take minutes to plan these."""
+    different, proved = compare(duck, server, [], variations())
+    stops = re.compile("no sure|no usual form|overflow")  # a swap can undo a case's own guard
+    wrong = {k: v for k, v in different.items() if not stops.search(getattr(v, "text", ""))}
+    assert wrong == {} and len(proved) > 150
+
+
+def test_every_expression_has_duckdbs_type(duck):
+    """Equal values can hide another type, which would change what the next construct gives."""
+    different = {}
+    for sql in [*rule_cases.ON_EACH_ROW, *variations(), *rule_cases.every_combination()]:
+        with suppress(dr.ContractError, QueryError):
+            rule = parse_rule(f"select {sql} from {{{{ this }}}} as this", "duckdb", "query")
+            tables = dict.fromkeys(rule.tables, (duck.table, duck.fields))
+            speller = Speller(PostgresDialect(), "duckdb", expressions.defined, set())
+            with suppress(Unlisted):
+                scope = Scope(speller, tables, count(), {}, [], {})
+                [ours] = scope.query(expressions.parse_plainly(rule.text, "duckdb")).types
+                [field] = duck.engine.describe(rule.text.replace(*tables, duck.table))
+                if kind_of(ours).replace("age", "interval") != kind_of(field.data_type):
+                    different[sql] = ours.name, field.type
+    assert different == {}
+
+
 def test_every_construct_from_a_servers_dialect_gives_that_servers_values(duck, server):
     """What it becomes is made of the constructs above, so this also proves it on the others."""
     required = rule_cases.STANDARD + rule_cases.WRITTEN_FOR[server.name]
     combinations = [sql for sql in rule_cases.every_combination() if not sql.startswith(PARTIAL)]
-    combinations = [sql for sql in combinations if not sql.startswith(("lower", "upper"))]
+    combinations = [sql for sql in combinations if not re.search("^lower|^upper|ilike", sql)]
     different, proved = compare(server, duck, required, combinations)
     assert different == {}
     assert sorted(map(str, meanings(server.name).keys() - proved)) == []
@@ -200,7 +249,9 @@ def test_every_construct_from_a_servers_dialect_gives_that_servers_values(duck, 
 def test_all_syntax_that_is_translated_has_a_case():
     """Syntax has no line on the list, so nothing above would miss it."""
     tried = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
-    tried += rule_cases.ONLY_ON["postgres"] + rule_cases.ONLY_ON["trino"]
+    tried += (
+        rule_cases.ONLY_ON["postgres"] + rule_cases.ONLY_ON["trino"] + rule_cases.NEW_IN_DUCKDB_2
+    )
     texts = [parse_rule(sql, "duckdb", "either").text for sql in tried]
     texts += [sql for sql in rule_cases.every_combination() if re.search(r"\b[bi]\b", sql)]
     nodes = [node for text in texts for node in expressions.parse_plainly(text, "duckdb").walk()]
@@ -259,6 +310,16 @@ def test_floats_round_and_print_as_in_duckdb(duck, server):
     assert compare(ours, theirs, [*uses, "if(abs(v) < 1e9, cast(v as decimal(12,2)), 0)"])[0] == {}
 
 
+@pytest.mark.parametrize("server", SERVERS[:1], indirect=True)
+def test_quantiles_of_decimals_lose_the_digits_that_duckdbs_lose(duck, server):
+    pick = random.Random(7)
+    texts = [str(pick.randint(-99, 99) * 1000 ** (n // 50) / 10) for n in range(200)]
+    ours, theirs = (side.with_texts(texts, "decimal(14,2)") for side in (duck, server))
+    listed = ", ".join(f"quantile_cont(v, {share})" for share in (0.1, 0.7, 0.95))
+    query = f"select id // 2 as k, {listed} from {{{{ this }}}} group by 1"
+    assert compare(ours, theirs, [query])[0] == {}
+
+
 def test_reals_of_up_to_seven_digits_print_as_in_duckdb(duck, server):
     pick = random.Random(5)
     texts = [f"{pick.randint(-(10**n), 10**n)}e-{s}" for n in range(6) for s in range(5)]
@@ -295,7 +356,7 @@ def test_what_has_no_sure_value_raises(server):
         try_cast('0x1F' || left(s, 0) as int); try_cast('24/1/5' || left(s, 0) as date)
         cast(s as int)
         sqrt(i); ln(i); i // i2; i % i2; n // i; cast(i * 1e22 / 3 as varchar)
-        r || 'x'
+        r || 'x'; reverse(s); i << 1; log(1, abs(g) + 1); ts at time zone 'Asia/Tokyo'
         tz at time zone 'Europe/Oslo'; strptime(day, '%Y-%m-%d'); make_date(2023, 2, 29 + 0 * i)
     """):
         assert isinstance(server.values([server.translated(sql, "duckdb")], "rows")[0], QueryError)
@@ -304,34 +365,41 @@ def test_what_has_no_sure_value_raises(server):
 @pytest.mark.parametrize(
     ("written_in", "sql", "name"),
     [
-        ("duckdb", "reverse(s) = s", "`reverse(text)`"),
-        ("duckdb", "upper(i) = 'A'", "`upper(int)`"),
-        ("duckdb", "i << 1 = 0", "`i << 1`"),
-        ("duckdb", "i = any(l)", "`ANY(l)`"),
-        ("duckdb", "i > all(select 1)", "`ALL (SELECT 1)`"),
+        ("duckdb", "b and Soundex( s ) = s", "`Soundex( s )` on text"),
+        ("duckdb", "upper(i) = 'A'", "`upper(i)` on int"),
+        ("duckdb", "i >> 1 = 0", "`i >> 1`"),
+        ("duckdb", "i > any(l)", "`any(l)`"),
+        ("duckdb", "i > all(select 1 from {{ this }})", "`all(select 1 from {{ ... }})`"),
+        ("duckdb", "s[1] = 'a'", "`s[1]` on text and int"),
+        ("duckdb", "b or js = js", "`js = js` on json"),
+        ("duckdb", "string_agg(s, s2)", "`string_agg(s, s2)`"),
+        ("duckdb", "f::decimal(9,1)::boolean and d::int > 0", "`d::int` on date"),
+        ("duckdb", "s ~* s2", "`s ~* s2`, whose pattern is no literal,"),
         ("duckdb", "tz at time zone 'CET' > ts", "the time zone 'CET'"),
         ("duckdb", "strptime(s, '%b %Y') > ts", "`strptime` with the format '%b %Y'"),
-        ("duckdb", "extract(day from iv) > 1", "`day(interval)`"),
-        ("duckdb", "s = i", "`=` on text and int"),
+        ("duckdb", "extract(day from iv) > 1", "`extract(day from iv)` on interval"),
+        ("duckdb", "s = i", "`s = i` on text and int"),
+        ("duckdb", "n * 2 > '1.5'", "the number '1.5' in quotes"),
+        ("duckdb", "n + '0.0004' > n", "`n + '0.0004'` on decimal and text"),
         ("duckdb", "strftime(d, '%U') = '01'", "`strftime` with %U"),
-        ("duckdb", "date_diff('week', d, d2) > 0", "`date_diff('week', date, date)`"),
-        ("duckdb", "regexp_matches(s, s2)", "`regexp_matches(text, text)`"),
+        ("duckdb", "epoch(age(d)) > 0", "`epoch(age(d))`"),
+        ("duckdb", "f % 0.1 = 0", "a float's remainder"),
+        ("duckdb", "regexp_matches(s, s2)", "`regexp_matches(s, s2)`"),
         ("duckdb", "cast(n * n as varchar) = ''", "the text of a decimal"),
-        ("duckdb", "-i ^ 2 > 0", "without parentheses"),
+        ("duckdb", "-i ^ 2 > 0", "i ^ 2` without parentheses"),
         ("duckdb", "case when i then true end", "a condition of the type int"),
         ("duckdb", "d + interval '1 month 2 hours' > ts", "the interval '1 month 2 hours'"),
-        ("duckdb", "avg(distinct i)", "`avg distinct(int)`"),
-        ("duckdb", "select * exclude (i) from {{ this }}", "EXCLUDE"),
-        ("duckdb", "select distinct on (i) * from {{ this }}", "`DISTINCT ON (i)`"),
-        ("duckdb", "select 1 from {{ this }} a anti join {{ this }} b using (i)", "ANTI JOIN"),
-        ("duckdb", "select i from {{ this }} group by rollup (i)", "ROLLUP"),
-        ("duckdb", "select i from {{ this }} order by all limit 1", "ORDER BY ALL"),
-        ("postgres", "s < 'a'", "`<(text, 'a')`"),
+        ("duckdb", "avg(distinct i)", "`avg(distinct i)`"),
+        ("duckdb", "select 1 from {{ this }} group by js", "grouping on json"),
+        ("duckdb", "select * exclude (i) from {{ this }}", "exclude (i)"),
+        ("duckdb", "select i from {{ this }} group by rollup (i)", "rollup (i)"),
+        ("duckdb", "select i from {{ this }} order by all limit 1", "order by all"),
+        ("postgres", "s < 'a'", "`s < 'a'` on text"),
         ("postgres", r"s ~ '\bx'", "`~` with an escape"),
-        ("postgres", "n / 3 > 1", "`/(decimal, int)`"),
-        ("trino", "f = f2", "`equality of(double)`"),
-        ("snowflake", "i / 2 > 1", "`/(int, int)`"),
-        ("mysql", "s = 'a'", "`equality of(text)`"),
+        ("postgres", "n / 3 > 1", "dividing a decimal"),
+        ("trino", "f = f2", "`f = f2` on double"),
+        ("snowflake", "i / 2 > 1", "`i / 2` on int"),
+        ("mysql", "s = 'a'", "`s = 'a'` on text"),
     ],
 )
 def test_anything_else_is_refused_by_name(duck, written_in, sql, name):
@@ -340,12 +408,17 @@ def test_anything_else_is_refused_by_name(duck, written_in, sql, name):
     engine = TrinoDialect() if written_in == "postgres" else PostgresDialect()
     with pytest.raises(dr.ContractError) as refusal:
         translate(rule.text, written_in, engine, duck.fields, tables)
-    assert name in str(refusal.value)
+    assert name.lower() in str(refusal.value).lower()
 
 
 def test_a_change_of_case_that_would_depend_on_another_engines_locale_raises(duck):
     [error] = duck.values([duck.translated("upper(s)", "postgres")], "rows")
     assert "beyond ASCII" in error.text
+
+
+def test_a_quotient_that_postgres_might_round_raises(duck):
+    [error] = duck.values([duck.translated("wide / 2", "postgres")], "rows")
+    assert "over 16 digits" in error.text
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 import csv
 import datetime as dt
 import math
+import uuid
 from decimal import Decimal
 
 import duckdb
+import numpy
 import pandas
 import pyarrow.parquet
 import pytest
@@ -120,10 +122,28 @@ def test_filters_and_columns(shop):
     assert rows_of(source.where(**{"the v": "x' or 1=1 --"}).select("ID")) == [(2,)]
     assert rows_of(source.where("id > 1").where(**{"The V": ["a", None]})) == [(3, None)]
     assert rows_of(source.where(id=[])) == []
+    for ids in (
+        numpy.array([1, 3]),
+        pandas.Series([3, 1], dtype="Int64"),
+        pyarrow.array([1, 3]),
+        range(1, 4, 2),
+    ):
+        assert sorted(rows_of(source.where(id=ids).select("id"))) == [(1,), (3,)]
+    with pytest.raises(dr.ConfigError, match="one of its columns"):
+        source.where(id=pandas.DataFrame({1: [3]})).to_arrow()
+    assert rows_of(source.where(id=numpy.int64(2)).select("id")) == [(2,)]
     with pytest.raises(dr.ConfigError, match="reads"):
         source.where("id in (select id from main.customers)").to_arrow()
     with pytest.raises(dr.ConfigError, match="Did you mean 'id'"):
         source.select("idd")
+
+
+def test_a_filter_takes_uuids(shop):
+    ids = [uuid.UUID(int=n * 0xABC) for n in range(3)]
+    shop.publish(f"select unnest({[str(one) for one in ids]})::uuid as u, unnest([0, 1, 2]) as id")
+    source = dr.source_release(shop.lake, "orders")
+    assert rows_of(source.where(u=ids[1]).select("id")) == [(1,)]
+    assert sorted(rows_of(source.where(u=ids[::2]).select("id"))) == [(0,), (2,)]
 
 
 def test_batches_stream_every_row(shop):

@@ -167,13 +167,50 @@ def every_combination():
             continue
         if one.name in _SYNTAX:
             shapes.add(_SYNTAX[one.name].format(*given))
-        elif " " not in one.name and given:
+        elif one.name in ("array_agg", "list"):
+            shapes.add(f"{one.name}({{0}} order by id)")
+        elif one.name.isidentifier() and given:
             shapes.add(
                 f"{one.name}({', '.join(given)})"
                 + " over (partition by b order by id)" * (one.name in _IN_ORDER)
             )
     seconds = [f"{name}2" if name.isalpha() else "(ts - d)" for name in _OF_KIND]
     return sorted({shape.format(*pair) for shape in shapes for pair in product(_OF_KIND, seconds)})
+
+
+_NARROWER = {"n": "i", "r": "i n", "f": "i n r", "g": "i n cast(g)", "ts": "d tz", "tz": "d ts"}
+
+
+def widened(sql):
+    """The case with each column in turn, and all of a type, swapped for one that fits there too."""
+    for name, others in _NARROWER.items():
+        column = re.compile(rf"(?<![\w'%.-]){name}(2?)(?![\w'(])")
+        for other in others.split():
+            swap = rf"{other}\1" if other.isalpha() else r"cast(g\1 as real)"
+            yield column.sub(swap, sql)
+            for found in column.finditer(sql):
+                yield sql[: found.start()] + found.expand(swap) + sql[found.end() :]
+    yield re.sub(r"(?<=.)ts - ts2|ts - ts2(?=.)", "iv", sql)
+
+
+def quoted():
+    """Numbers and times in quotes, which take a type from what stands beside them."""
+    shapes = cases("""
+        X = Q; X > Q; Q <= X; X is distinct from Q; X in (Q, '7'); X in (Q, Y); X between Q and Y
+        X not between Q and Q; coalesce(X, Q); coalesce(X, Q, Y); greatest(X, Q); nullif(X, Q)
+        if(b, Q, X); case when b then X when b2 then Y else Q end; X + Q; X - Q; Q - X; X * Q; X / Q
+        case X when Q then 1 when Y then 2 end; Q in (select X from {{ this }}); abs(Q) > X
+        date_diff('hour', X, Q); date_diff('day', Q, X); (X, b) in ((Q, true), (Y, b2))
+        (X, b) in ((Q, true), (Q, false)); (X, b) = (Q, true); X = any([Q])
+        list_contains([X, Y], Q)
+    """)
+    numbers = ["i", "n", "r", "f", "(n * 2)", "cast(n as decimal(9,1))"], ["2.6749", "2.5", "-0.5"]
+    times = ["d", "ts", "tz"], ["2024-01-07 01:00:00+05:30", "2024-01-07 12:00", "2024-01-07"]
+    return [
+        shape.replace("X", column).replace("Y", other).replace("Q", literal(text))
+        for (columns, texts), other in ((numbers, "n2"), (numbers, "2.67"), (times, "ts2"))
+        for shape, column, text in product(shapes, columns, texts)
+    ]
 
 
 def cases(text):
@@ -226,8 +263,8 @@ date_part('Year', d); date_trunc('MONTH', d) = d; d + 1; d + interval 1 month
 ts - interval '1 year'; tz + interval '36 hours'; tz - interval 1 quarter; d + interval (i) day
 ts - i * interval '2' week; date_add(d, interval 2 day); date_add(ts, interval 1 month)
 ts + interval 1 minute * i; d + i * interval 1 month; d - interval 1 month * i
-ts - d > interval '1000 days'; ts - ts2 <= '1 hour'; epoch(greatest(ts - ts2, ts - d))
-epoch(least(ts - ts2, ts - d)); epoch(max(ts - ts2) over ()); epoch(min(ts - ts2) over ())
+ts - d > interval '1000 days'; ts - ts2 <= '1 hour'
+epoch(max(ts - ts2) over ()); epoch(min(ts - ts2) over ())
 d - date '2020-01-01'; ts > timestamptz '2024-01-07 00:00:00+01'; strftime(ts, '%Y-%m-%dT%H:%M:%S')
 strftime(d, '%A %a %B %b %j %y Q%%'); strftime(tz, '%u %w'); strftime(ts, '%u') not in ('6', '7')
 concat_ws(', ', s, i, null, s2); concat_ws('', s, s2); translate(s, 'lolé', '012'); i & 5 = 5
@@ -236,6 +273,14 @@ to_timestamp(i * 1000000); strptime(strftime(ts, '%d.%m.%Y %H:%M'), '%d.%m.%Y %H
 try_strptime(day, '%d/%m/%Y'); ts at time zone 'UTC'; tz at time zone 'utc'
 ts at time zone 'UTC' > tz; if(year(tz) > 1971, tz, null) at time zone 'Europe/Berlin'
 (if(year(ts) > 1971, ts, null) at time zone 'UTC') at time zone 'America/St_Johns'
+if(year(ts) > 1971, ts, null) at time zone 'America/New_York'; (tz at time zone 'UTC') || ''
+timezone('Asia/Tokyo', if(year(d) > 1971, d, null)); timezone('UTC', timezone('UTC', tz)) || ''
+timezone('Asia/Tokyo', timezone('Europe/Oslo', if(year(tz) > 1971, tz, null)))
+timezone('America/New_York', timestamp '2024-11-02' + id * interval 45 minute)
+timezone('America/New_York', timestamp '2024-03-09' + id * interval 45 minute)
+timezone('Australia/Lord_Howe', timestamp '2024-04-07' + id * interval 5 minute)
+timezone('America/Sao_Paulo', date '2017-10-01' + id); n <> '2.6749'; n in ('2.4999', '1e-1')
+n between '2.5004' and '7'; coalesce(n, '0.0005'); n * 2 > '5'; i = '6.5'; r = '0.1'
 extract(day from ts - ts2); date_part('day', (tz - d)); extract(year from age(ts, ts2))
 date_part('year', age(ts + interval 4 year, d)); extract(year from age(d - interval 1 year, ts))
 try_cast(f as int); try_cast(r as smallint); try_cast(f as bigint); try_cast(g - 32768 as smallint)
@@ -248,7 +293,7 @@ replace(s, chr(10), ''); array_length(l, 1)
 s || chr(10); chr(128512); repeat(s, 0); s ilike 'A$_B' escape '$'; s not ilike '%É!%' escape '!'
 d < current_date(); ts < localtimestamp; timezone('UTC', tz); timezone('UTC', ts)
 extract(hour from t); extract(milliseconds from ts); extract(century from d)
-date_trunc('months', d)
+date_trunc('months', d); date_trunc('day', d) || ''
 date_diff('Days', d, ts); extract(hour from ts - ts2); extract(minute from ts - ts2)
 extract(year from age(d)); strftime(ts, '%-d.%-m. %f'); ts + interval '1 day 12 hours'
 ts - interval '1.5 hours'; ts - ts2 >= interval '0 days 0 hours'; d - interval '01:30:00'
@@ -257,6 +302,24 @@ ts - ts2 between interval 1 day and interval 4 year; i = any([1, 7, null]); s = 
 cast(round(g / 9) as varchar); i = any(select i2 from {{ this }} where b)
 f <> all(select n from {{ this }})
 if(r = 0.49999997::real, null, r) || ''; cast(cast(n * 10 as real) as varchar)
+2 = any(l); i = any(l); i <> all(l); s = any(string_split(s2, ',')); f = any(([f2, g]))
+(i, b) in ((7, true), (0, null)); (i, s) not in ((i2, s2), (1, 'a')); (f, b) = (f2, b2)
+(d, i) <> (ts, n); (d, b) in (('2024-01-07', true))
+(i, b) in ((1, b2), (2, b2), (3, null),
+  (7, true), (0, false), (null, true), (20, b))
+age(ts, ts2) >= interval '4 years'; age(current_date, d) >= interval '18 years'
+age(d) < '9 years'
+age(date '2024-03-30', date '2023-01-20' + id) >= interval '1 year 2 months'
+age(date '2023-01-31', date '2024-02-01' + id) < interval '-390 days'
+age(timestamp '2024-02-27' + id * interval 2 hour, timestamp '2023-02-28 09:00') < interval 361 day
+age(timestamp '2024-02-27' + id * interval 2 hour, timestamp '2023-12-31 09:00') <= interval 60 day
+date_diff('week', ts, ts2); date_diff('weeks', d, date '2024-01-01' + id); trunc(n, 1); trunc(n, 0)
+trunc(g, 2); trunc(g, 3); g % 0.5; mod(g, 0.25); mod(cast(g as real), 0.5); cast(g as real) % 0.5
+d + interval '1 year 1 month'; ts + interval '500 milliseconds'; tz - interval '1.25 seconds'
+ts + interval (i) millisecond - ts > interval '2 milliseconds'; array_to_string(l, '-')
+array_to_string([s, s2], ''); l @> [7]; l @> [i, null]; [s, 'a', 'o'] @> [s2]; [i, n][2]; i | 5
+list_contains(['a', 'o'], s); big | i; abs(i) << 2; 1 << abs(i) % 9; pi() * g; reverse(day || 'é')
+log(2, abs(g) + 1); lag(r, 1, 0) over (order by id); lead(r, 1, 2) over (order by id)
 ntile(7) over (order by id); percent_rank() over (order by f); cume_dist() over (order by s)
 lag(i, 1, 0) over (order by id); lead(i, 2, 9) over (order by id); lag(n, 1, 0) over (order by id)
 lead(n, 1, 0) over (order by id); lag(f, 1, 0) over (order by id); lead(f, 0, 1) over (order by id)
@@ -276,6 +339,14 @@ sum(distinct i); sum(distinct n); sum(wide); sum(g); avg(g)
 stddev(g); stddev_samp(g); stddev_pop(g); variance(g); var_samp(g)
 var_pop(g); median(g); sum(i) / count(i); max(f) filter (where f < 3); max(s) filter (where s < 'a')
 median(i) filter (where i > 1); median(i) filter (where i > 1000)
+string_agg(s, ',' order by id); string_agg(i order by s desc, id) filter (where b); corr(g, n)
+string_agg(distinct s, '' order by s); string_agg(d, ' ' order by id)
+string_agg(s, ',') filter (where id = 3)
+string_agg(s, ',') filter (where s is null); array_agg(n order by f, id); len(array_agg(distinct f))
+array_agg(distinct i order by i desc); array_agg(i) filter (where id < 0); corr(1, g)
+epoch_us(avg(tz - ts)); epoch_us(avg(ts - d) filter (where id % 3 = 0))
+avg(d - ts) > interval 1 day
+epoch_us(avg(ts - ts2) filter (where id < 0))
 100.0 * count(case when b then 1 end) / nullif(count(*), 0)
 max(tz) >= current_timestamp - interval '86400' second
 """)
@@ -321,6 +392,16 @@ select i, a.i, c.* from (select i from {{ this }} where i < 3) a right join (sel
 select id, x from {{ this }} join (values (7, 'a'), (1, null)) as v(i, x) using (i)
 select id from {{ this }} where s not in (select col0 from (values ('a'), ('')))
 select id, x from {{ this }}, unnest(l) as u(x) where x > 2
+select i, len(array_agg(id)), length(string_agg(s, ',')) from {{ this }}
+  group by all having count(*) > 5
+select distinct on (b) id, s from {{ this }} order by b, s desc, id
+select distinct on (k, 2) i % 2 as k, b, id from {{ this }} order by f, id limit 5
+select distinct on (f) f from {{ this }}
+select * from (select id, i from {{ this }}) a anti join {{ this }} c on a.i = c.i2 + 1 where id > 5
+select id, s from {{ this }} semi join (select i, s from {{ this }} where b) c using (i, s)
+select id, count(*) over w, sum(i) over (v rows between 1 preceding and current row) from {{ this }}
+  window w as (partition by b), v as (partition by b order by id)
+select id from {{ this }} window w as (partition by b order by id) qualify row_number() over w = 1
 select id, unnest(l) as x from {{ this }} where b
 select id from {{ this }} a where not exists (select 1 from {{ this }} c where c.s = a.s2 and c.b)
 """)
@@ -330,6 +411,11 @@ js->>'a'; js->>'a.b'; js->>'$.b.c'; js->'l'->>1; (js->0) is null; js->>0; (js->'
 json_extract_string(js, '$.l[0]'); quantile_cont(g, 0.9); quantile_cont(i, 0.25)
 percentile_cont(0.9) within group (order by i); quantile_disc(i, 0.5); quantile_disc(n, 0.0)
 percentile_disc(1.0) within group (order by f); quantile_disc(id, 0.55); quantile_disc(id, 0.1)
+json_extract(js, '$.b')->>'c'; json_extract(js, 0) is null; epoch_us(iv); iv > ts - d
+percentile_disc(0.5) within group (order by r); quantile_cont(n, 0.33); quantile_cont(n, 1.0)
+percentile_cont(0.95) within group (order by cast(-n - id as decimal(9,2)))
+select id, (i, b) in (select i2 + 1, b2 from {{ this }} where i2 > 0) from {{ this }}
+select id from {{ this }} where (f, s) not in (select n, s2 from {{ this }} where n > 0 and s2 > '')
 json_extract_string(js, 0); iv > interval 24 hour; iv = ts - ts2
 count(*) filter (where i > 0) over (); epoch(iv); ts - ts2
 """),
@@ -337,6 +423,9 @@ count(*) filter (where i > 0) over (); epoch(iv); ts - ts2
         "st.x; (this.st).y; st is null; len(map_keys(m)); list_contains(map_values(m), 1)"
     ),
 }
+NEW_IN_DUCKDB_2 = cases(
+    "s ~* '^h'; s !~* 'ELLO'; s ~* 'é'; s ~* 'h' and s ~ '.*H.*'; cardinality(l)"
+)
 # What means the same in each server's dialect, and what is particular to one.
 STANDARD = cases("""
 lower(flag); upper(flag)
@@ -357,6 +446,13 @@ WRITTEN_FOR = {
     "postgres": cases(
         r"s ~ '^x.y$'; s !~ '^[a-z]{2,}(-[0-9]+|\.)?$'; d < '2024-01-07 12:00'; f = f2"
         r"; avg(g); replace(s, 'l', s2)"
+        "; day ilike '%t2_:%'; flag not ilike 'n%'; substring(s, 1, 1); substring(s from i for 4)"
+        "; substr(s, i, 2); n / 2; n / -0.08; i / 100.0; n::int; g::int"
+        "; cast(nullif(least(r, 9), -9) as int)"
+        "; round(g); extract(dow from d); extract(isodow from ts); extract(doy from tz)"
+        "; extract(year from d) / 10; extract(hour from ts) / 2; date_part('minute', ts)"
+        "; extract(quarter from d); extract(week from d); extract(isoyear from d)::text"
+        "; (i, b) in ((7, true), (0, null))"
     ),
     "trino": cases("s < 'a'; not f > 1; count_if(i > 1000); f / g"),
 }
@@ -397,7 +493,7 @@ _GRAMMAR = {
 
 def chained(pick):
     """Operators with no parentheses, so that the parser must know which comes first."""
-    numbers = ["+", "-", "*", "/", "//", "%", "%", "&", "||"]
+    numbers = ["+", "-", "*", "/", "//", "%", "%", "&", "|", "||"]
     tests = ["=", "<", "<>", "and", "or", "and not", "between 1 and", "is distinct from", "like"]
     ends = ["", "", "", "", "::text", " is null", " is not null", " in (1, 7)", " is true"]
     text = pick.choice(["i", "-i", "not i", "n"])

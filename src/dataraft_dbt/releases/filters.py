@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
+from uuid import UUID
 
 from msgspec.structs import replace
 
@@ -95,10 +96,24 @@ def _holds(
 
 
 def _equals(dialect: Dialect, column: Column, wanted: Any) -> str:
-    listed = list(wanted) if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
-    values = tuple(Limits(values=[value for value in listed if value is not None]).values or ())
+    listed = _listed(wanted)
+    present = [value for value in listed if value is not None]
+    values = tuple(Limits(values=present).values or ())
     terms = [_among(dialect, column, values)] if values else []
-    return " or ".join(terms + [f"{column.alias} is null"] * (None in listed)) or "false"
+    return (
+        " or ".join(terms + [f"{column.alias} is null"] * (len(present) < len(listed))) or "false"
+    )
+
+
+def _listed(wanted: Any) -> list[Any]:
+    """The values of a list, a range, an array or a series; or the one value."""
+    if hasattr(wanted, "to_pylist"):  # Arrow's items are scalars of its own
+        wanted = wanted.to_pylist()
+    if (dimensions := getattr(wanted, "ndim", 1)) > 1:
+        raise ContractError("a table is no list of values. Pass one of its columns.")
+    is_one = isinstance(wanted, str | bytes | Mapping) or not dimensions
+    items = [wanted] if is_one or not isinstance(wanted, Collection) else wanted
+    return [str(item) if isinstance(item, UUID) else item for item in items]
 
 
 def _among(dialect: Dialect, column: Column, values: tuple[Any, ...]) -> str:

@@ -112,7 +112,7 @@ def _remainder(call: Call) -> str:
 def _discrete_quantile(call: Call) -> str:
     """As a float, 0.07 of 100 rows is a little over 7, which would be the 8th."""
     if not re.fullmatch(r"\([01]?\.\d{0,4}\)", call.sql[1]):
-        raise Unlisted("`quantile_disc` with other than a number of up to four places")
+        raise Unlisted("a quantile other than a number of up to four places")
     return call.filled("percentile_disc({1} * 0.99999999999999) within group (order by {0}){over}")
 
 
@@ -145,6 +145,7 @@ SPELLINGS = table(
         "regexp_extract(text, ', #)": _regex_part,
         "regexp_replace(text, ', ')": _regex_part,
         "regexp_replace(text, ', ', ')": _regex_part,
+        "epoch(interval)": "cast(extract(epoch from {0}) as {type})",
         "item of(list, int)": (
             "({0})[cast({1} + case when {1} < 0 then array_upper({0}, 1) + 1 "
             "else array_lower({0}, 1) - 1 end as int)]"
@@ -155,7 +156,7 @@ SPELLINGS = table(
         ),
         "map_keys|map_values(map)": None,
         "quantile_disc(EXACT, decimal)": _discrete_quantile,
-        "quantile_disc(double, decimal)": _discrete_quantile,
+        "quantile_disc(FLOAT, decimal)": _discrete_quantile,
         "->|->>(json, '|#)": _json_part,
         "cast to int(boolean)": "cast(cast({0} as int) as {type})",
         "digits of(double)": _FLOAT_TEXT,

@@ -12,7 +12,14 @@ from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.engines.translation.constructs import RESULTS, SPELLINGS
 from dataraft_dbt.engines.translation.sources import SAME, meanings
-from dataraft_dbt.engines.translation.values import Means, Signature, Unlisted, Value, kind_of
+from dataraft_dbt.engines.translation.values import (
+    Means,
+    Signature,
+    Unfit,
+    Unlisted,
+    Value,
+    kind_of,
+)
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import literal
 from dataraft_dbt.sql.types import DataType
@@ -27,19 +34,10 @@ _WIDENS = {
     "date": ("timestamp", "timestamptz"),
     "timestamp": ("timestamptz",),
     "seconds": ("interval",),
+    "milliseconds": ("interval",),
 }
-_READ_FROM_TEXT = (
-    "boolean",
-    "int",
-    "decimal",
-    "real",
-    "double",
-    "date",
-    "timestamp",
-    "timestamptz",
-    "time",
-    "uuid",
-)
+_NUMBERS = ("int", "decimal", "real", "double")
+_READ_FROM_TEXT = ("boolean", *_NUMBERS, "date", "timestamp", "timestamptz", "time", "uuid")
 _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _ORDERING = ("<", "<=", ">", ">=", "between")
@@ -107,17 +105,15 @@ class Speller(Struct, frozen=True):
             meaning = meanings(self.written_in).get(signature)
             spelling = spelling if meaning == SAME else meaning
         if not signature or not spelling:
-            kinds = (
-                repr(v.constant[:20]) if isinstance(v.constant, str) else v.kind for v in given
-            )
-            raise Unlisted(f"`{name}({', '.join(kinds)})`")
+            raise Unfit(name, *given)
         self.used.add((self.written_in, signature))
         arguments = [
-            self.widened(value, _wanted(parameter, value, given[0]))
+            self._argument(value, _wanted(parameter, value, given[0]), given)
             for value, parameter in zip(given, signature.parameters, strict=True)
         ]
-        is_whole = self.written_in != "duckdb" and signature == Signature("/", ("int", "int"))
-        kind = to or _result_type("int" if is_whole else RESULTS[signature], arguments)
+        keeps_type = self.written_in != "duckdb" and name == "/"
+        result = signature.parameters[0] if keeps_type else RESULTS[signature]
+        kind = to or _result_type(result, arguments)
         call = Call(
             speller=self,
             name=name,
@@ -133,8 +129,19 @@ class Speller(Struct, frozen=True):
             value = Value(sql if sql in call.sql else f"({sql})", kind)
         if len(value.sql) > MAX_CHARACTERS:
             raise ContractError("the SQL grows too long when it is translated. Split the rule.")
-        is_zoned = not to and kind.name == "timestamp" and "timestamptz" in (v.kind for v in given)
+        pairs = zip((v.kind for v in given), signature.parameters, strict=True)
+        is_zoned = not to and kind.name == "timestamp" and ("timestamptz", "timestamp") in pairs
         return self.widened(value, "timestamptz") if is_zoned else value
+
+    def _argument(self, value: Value, kind: str, given: Sequence[Value]) -> Value:
+        """DuckDB reads a quoted time as the kind of time that is beside it."""
+        if isinstance(text := value.constant, str) and kind == "timestamp":
+            kinds = {other.kind for other in given} - {"text"}
+            if "timestamptz" in kinds:
+                value = self.widened(value, "timestamptz")
+            elif kinds == {"date"} and ":" in text:
+                raise Unlisted(f"the text {text[:40]!r} beside a date, without a cast,")
+        return self.widened(value, kind)
 
     def widened(self, value: Value, kind: str) -> Value:
         """The cast that DuckDB would add by itself."""
@@ -154,7 +161,9 @@ class Speller(Struct, frozen=True):
 
     def alike(self, values: Sequence[Value], what: str) -> list[Value]:
         """The values in the one type that DuckDB would compare them in."""
-        if what in _ORDERING and any(value.kind == "interval" for value in values):
+        if what in _ORDERING and any(value.kind in ("interval", "age") for value in values):
+            values = [self._read_span(t) if isinstance(t := v.constant, str) else v for v in values]
+            values = [Value(v.sql, _type("interval")) if v.kind == "age" else v for v in values]
             values = [  # in a comparison, a month has 30 days
                 self.span(Value(f"({v.sql} * 30)", _type("int")), "day")
                 if v.kind == "months"
@@ -165,10 +174,11 @@ class Speller(Struct, frozen=True):
         first = typed[0] if typed else "text" if any(v.kind == "text" for v in values) else "int"
         for kind in (first, *_WIDENS.get(first, ())):
             fits = all((cost := _cost(kind, value)) is not None and cost < 9 for value in values)
-            if fits and kind != "seconds":
+            if fits and kind == "decimal":
+                values = [self._at_scale_of(values, value) for value in values]
+            if fits and not kind.endswith("seconds"):
                 return [self.widened(value, kind) for value in values]
-        kinds = dict.fromkeys(value.kind for value in values)
-        raise Unlisted(f"`{what}` on {' and '.join(kinds)}")
+        raise Unfit(what, *values)
 
     def cast(self, value: Value, to: DataType, *, is_try: bool = False) -> Value:
         kind = kind_of(to)
@@ -198,22 +208,39 @@ class Speller(Struct, frozen=True):
 
     def span(self, count: Value, unit: str) -> Value:
         unit = unit.lower().removesuffix("s")
+        if count.kind == "int" and unit == "millisecond":
+            return Value(f"cast({count.sql} as bigint)", DataType("milliseconds"))
         if count.kind != "int" or unit not in _UNITS | _MONTHS:
-            raise Unlisted("an interval other than a whole number of seconds or a longer unit")
+            raise Unlisted("an interval other than whole milliseconds or a longer unit")
         sql = f"(cast({count.sql} as bigint) * {(_UNITS | _MONTHS)[unit]})"
         return Value(sql, DataType("seconds" if unit in _UNITS else "months"))
+
+    def _at_scale_of(self, others: Sequence[Value], value: Value) -> Value:
+        """DuckDB rounds a quoted number to the scale of the decimals beside it."""
+        if not isinstance(text := value.constant, str):
+            return value
+        sizes = [other.type.parameters for other in others if other.kind == "decimal"]
+        scale = max([0, *(int(size[1]) for size in sizes if size)])
+        is_kept = re.fullmatch(rf"-?\d+(\.\d{{0,{scale}}}0*)?", text)
+        if not is_kept and not (all(sizes) and self.written_in == "duckdb"):
+            raise Unlisted(f"the number {text[:40]!r} in quotes, beside a decimal of no sure size,")
+        return self.number(text if is_kept else _as_read(text, f"decimal(38,{scale})"))
 
     def _read_span(self, text: str) -> Value:
         count, _, unit = text.strip().partition(" ")
         if re.fullmatch(r"-?\d+", count) and unit.lower().removesuffix("s") in _UNITS | _MONTHS:
             return self.span(self.number(count), unit)
-        parts = "year(v) * 12 + month(v), epoch_us(v)"
-        [(months, micros)] = ask_duckdb(
+        parts = "year(v) * 12 + month(v) as months, epoch_us(v - to_months(months)), day(v)"
+        [(months, micros, days)] = ask_duckdb(
             f"select {parts} from (select try_cast({literal(text)} as interval) as v)"
         )
-        if self.written_in != "duckdb" or months != 0 or micros % 1_000_000:
+        is_mixed = months is None or (months and (micros or days))
+        if self.written_in != "duckdb" or is_mixed or micros % 1000:
             raise Unlisted(f"the interval {text.strip()[:40]!r}")
-        return self.span(self.number(str(micros // 1_000_000)), "second")
+        if months:
+            return self.span(self.number(str(months)), "month")
+        size, unit = (1000, "millisecond") if micros % 1_000_000 else (1_000_000, "second")
+        return self.span(self.number(str(micros // size)), unit)
 
     def _read(self, text: str, to: DataType) -> Value:
         """A text literal as another type. DuckDB itself reads it."""
@@ -221,20 +248,21 @@ class Speller(Struct, frozen=True):
             return self._read_span(text)
         if self.written_in != "duckdb" and not _ISO.fullmatch(text):
             raise Unlisted(f"the text {text[:40]!r} as {to}")
-        if to == DataType("decimal"):  # its size would be that of the other side
-            if not re.fullmatch(r"-?\d{1,18}(\.\d{1,18})?", text):
-                raise Unlisted(f"the text {text[:40]!r} as a decimal")
-            return self.number(text)
-        read = f"try_cast({literal(text)} as {to})"
-        if to.name == "timestamptz":
-            read = f"cast({read} as timestamp)"
-        [(found,)] = ask_duckdb(f"select cast({read} as varchar)")
-        if found is None:
-            raise ContractError(f"the SQL has {text[:40]!r}, which is no {to}. Correct it.")
+        found = _as_read(text, str(to))
         if kind_of(to) in ("real", "double"):
             found = found.replace("inf", "Infinity").replace("nan", "NaN")
         found += "+00:00" * (to.name == "timestamptz")
         return Value(f"cast({literal(found)} as {self.dialect.type_name(to)})", to)
+
+
+def _as_read(text: str, kind: str) -> str:
+    read = f"try_cast({literal(text)} as {kind})"
+    if kind.startswith("timestamptz"):
+        read = f"cast({read} as timestamp)"
+    [(found,)] = ask_duckdb(f"select cast({read} as varchar)")
+    if found is None:
+        raise ContractError(f"the SQL has {text[:40]!r}, which is no {kind}. Correct it.")
+    return str(found)
 
 
 @functools.cache
@@ -249,7 +277,12 @@ def _best_fit(name: str, given: Sequence[Value]) -> Signature | None:
             _cost(_wanted(parameter, value, given[0]) if parameter == "item" else parameter, value)
             for parameter, value in zip(signature.parameters, given, strict=True)
         ]
-        if None not in costs:
+        # Which type of number a function reads a quoted one as differs from function to function.
+        is_quoted = any(
+            isinstance(value.constant, str) and _wanted(parameter, value, given[0]) in _NUMBERS
+            for parameter, value in zip(signature.parameters, given, strict=True)
+        )
+        if None not in costs and not is_quoted:
             fits[signature] = sum(filter(None, costs))
     return min(fits, key=fits.__getitem__, default=None)
 
@@ -286,8 +319,8 @@ def _type(kind: str) -> DataType:
 def _result_type(result: str, arguments: Sequence[Value]) -> DataType:
     if result == "any":
         return arguments[0].type
-    if result == "text[]":
-        return DataType("list", members=(("", _type("text")),))
+    if result.endswith("[]"):
+        return DataType("list", members=(("", _type(result[:-2])),))
     if result not in ("item", "keys", "values"):
         return _type(result)
     if not (members := arguments[0].type.members):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from dataraft_dbt.engines.scratch import ask_duckdb
@@ -14,6 +16,12 @@ if TYPE_CHECKING:
     from dataraft_dbt.engines.translation.calls import Call
 
 _MAX_PLACES = 11  # the digits of a higher power of ten don't fit into half a double
+# `a + b * c`, rounded once. The products of the halves of `b` and `c` are exact.
+_B, _C = "(b // 67108864 * 67108864)", "(floor(c * 67108864) / 67108864)"
+_FUSED = (
+    f"(a + round(b * c)) + ({_B} * {_C} - round(b * c) + {_B} * (c - {_C}) "
+    f"+ (b - {_B}) * {_C} + (b - {_B}) * (c - {_C}))"
+)
 _DECIMAL = r" *[-+]?(\d{1,38}\.?|\d{0,38}\.\d{1,38}){} *"
 _ANY_NUMBER = r"[-+]?(0[xb][\da-f_]+|[\d_]*\.?[\d_]*(e[-+]?[\d_.]*)?)"
 _DAY = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d-\d\d"
@@ -66,16 +74,60 @@ def median_of_decimals(call: Call) -> str:
     return call.value(f"cast({drop}(a) as bigint) * {10**-scale:.{scale}f}", steps).sql
 
 
+def quantile_of_decimals(call: Call) -> str:
+    """DuckDB keeps their scale, and drops the digits that it can't hold."""
+    number, share = call.arguments
+    if len(number.type.parameters) != 2:
+        raise Unlisted("a quantile of a decimal that was not cast to a size such as decimal(12,2)")
+    scale = int(number.type.parameters[1])
+    steps = call.value(f"cast(a * {10**scale} as bigint)", number)
+    place = call.value("(count(a) - 1) * cast(b as double)", steps, share)
+    low, high = (
+        call.value(f"array_agg(a order by a)[cast({end}(b) as bigint) + 1]", steps, place)
+        for end in ("floor", "ceil")
+    )
+    [(is_down,)] = ask_duckdb("select median(x) < -0.1 from unnest([-0.3, 0.0]) as t(x)")
+    gap, part = call.value("b - a", low, high), call.value("a - floor(a)", place)
+    # Whether the sum is rounded once depends on the processor that DuckDB was built for.
+    [(is_fused,)] = ask_duckdb("select quantile_cont(x, 0.95) < 0.3 from unnest([-1.6, 0.4]) t(x)")
+    whole = f"cast(trunc({_FUSED if is_fused else 'a + b * c'}) as bigint)"
+    found = "a + cast(trunc(b * c) as bigint)" if is_down else whole
+    return call.value(f"({found}) * {10**-scale:.{scale}f}", low, gap, part).sql
+
+
+def truncated(call: Call) -> str:
+    if (places := int(call.text(1))) > _MAX_PLACES:
+        raise Unlisted(f"`trunc` to over {_MAX_PLACES} places")
+    if call.type.name == "decimal":
+        return call.means(f"trunc(a * {10**places}) * {10**-places:.{places}f}")
+    return call.means(f"cast(trunc(a * 1e{places}) / 1e{places} as {call.type})")
+
+
+def fractional_remainder(call: Call) -> str:
+    """Only a power of two scales a float exactly."""
+    parts = 1 / (written_out(call.arguments[1]) or 3)
+    if parts not in [2**n for n in range(11)]:
+        raise Unlisted("a float's remainder by other than a whole number, 0.5, 0.25 or their like")
+    return call.means(f"a * {parts} % 1 / {parts}")
+
+
+def written_out(number: Value) -> Fraction | None:
+    found = re.fullmatch(r"\((-?[\d.]+)\)", number.sql)
+    return Fraction(found[1]) if found else None
+
+
 def in_zone(call: Call) -> str:
     """Engines read an abbreviation or an offset differently, and differ on times before 1972."""
     zone = call.text(1)
     if zone.lower() == "utc":
-        return call.means("cast(a as timestamp)")
+        return call.means(f"cast(a as {call.type})")
     known = f"select 1 from pg_timezone_names() where name = {literal(zone)}"
     if "/" not in zone or not ask_duckdb(known):
         raise Unlisted(f"the time zone {zone[:40]!r}, unlike a name such as 'Europe/Berlin',")
     failure = call.failure(call.means("cast(a as text)"), "a time before 1972 has no sure zone")
-    clock = call.other("clock in", *call.arguments)
+    clock = call.other(
+        "clock in" if call.type.name == "timestamp" else "moment in", *call.arguments
+    )
     return f"case when {call.means('year(a) < 1972')} then {failure} else {clock} end"
 
 

@@ -42,6 +42,30 @@ def _full_years(end: str, start: str) -> str:
     return f"(year({end}) - year({start}) - if({is_short}, 1, 0))"
 
 
+def _mean_interval(call: Call) -> str:
+    """DuckDB divides the days and the microseconds apart, and adds the latter's remainder whole."""
+    day = 86_400_000_000
+    sums = f"sum(epoch_us(a) // {day})", f"sum(epoch_us(a) % {day})", "count(a)"
+    mean = f"a // c * {day} + a % c * {day} // c + b // c + b % c"
+    return call.other(
+        "interval of", call.value(mean, *(call.value(sql, *call.arguments) for sql in sums))
+    )
+
+
+def _shifted(call: Call) -> str:
+    failure = call.failure(call.means("cast(b as text)"), "`<<` has a negative number")
+    value = call.means("a * cast(power(2, b) as bigint)")
+    return f"case when {call.means('a < 0 or b < 0')} then {failure} else {value} end"
+
+
+def _joined(call: Call) -> str:
+    """An empty list gives an empty text in DuckDB 2, and NULL in DuckDB 1."""
+    [(empty,)] = ask_duckdb("select array_to_string([]::int[], '')")
+    found = call.other("joined by", *call.arguments)
+    is_empty = call.means("len(a) = 0")
+    return found if empty is None else f"case when {is_empty} then '' else {found} end"
+
+
 def _first_dimension(call: Call) -> str:
     if call.text(1) != "1":
         raise Unlisted("`array_length` of another dimension than 1")
@@ -65,6 +89,7 @@ _LINES: dict[str, Spelling] = {
     "order of(interval) interval": "{0}",
     "result of(any) any": "{0}",
     "result of(SPAN) any": None,
+    "result of(milliseconds|age) any": None,
     "result of(interval) any": "{0}",
     # Logic
     "and|or(boolean, boolean) boolean": INFIX,
@@ -74,6 +99,7 @@ _LINES: dict[str, Spelling] = {
     "is false(boolean) boolean": Means("coalesce(not a, false)"),
     "<|<=|>|>=(ORDERED, ORDERED) boolean": INFIX,
     "greatest|least(ORDERED, ORDERED) ORDERED": CALL,
+    "greatest|least(interval, interval) interval": None,  # DuckDB 2 has a month above 90 days here
     # Numbers
     "+|-|*(NUMBER, NUMBER) NUMBER": INFIX,
     "/(int, int) double": Means("cast(a as double) / b"),
@@ -83,6 +109,9 @@ _LINES: dict[str, Spelling] = {
     "//(decimal, decimal) double": Means("a / b + 0 % b"),  # which raises for zero
     "%|mod(EXACT, EXACT) EXACT": "{0} % {1}",
     "%|mod(FLOAT, #) FLOAT": "{0} % {1}",
+    "%|mod(FLOAT, decimal) FLOAT": casts.fractional_remainder,
+    "bitwise or(int, int) int": Means("xor(a, b) + (a & b)"),
+    "<<(int, int) int": _shifted,
     "bitwise and(int, int) int": "cast({0} as bigint) & cast({1} as bigint)",
     "xor(int, int) int": "cast({0} as bigint) # cast({1} as bigint)",
     "minus of(NUMBER) NUMBER": "- {0}",
@@ -96,6 +125,9 @@ _LINES: dict[str, Spelling] = {
     "trunc|round(int) int": "{0}",
     "trunc(decimal) decimal": Means("if(a < 0, ceil(a), floor(a))"),
     "trunc(FLOAT) FLOAT": Means("if(a < 0, ceil(a), floor(a))"),
+    "trunc(int, #) int": "{0}",
+    "trunc(decimal, #) decimal": casts.truncated,
+    "trunc(FLOAT, #) FLOAT": casts.truncated,
     "round(decimal) decimal": CALL,
     "round(double) double": CALL,
     "round(real) real": Means("cast(round(cast(a as double)) as real)"),
@@ -106,6 +138,9 @@ _LINES: dict[str, Spelling] = {
     "round(real, #) real": Means("cast(round(cast(a as double), b) as real)"),
     "sqrt|ln|log10|exp(double) double": CALL,
     "log(double) double": Means("log10(a)"),
+    # The last term is zero, and raises for the base 1.
+    "log(double, double) double": Means("log10(b) / log10(a) + ln(abs(sign(a - 1)))"),
+    "pi() double": CALL,
     # The quotient can miss a power of two by a last digit, which `floor` would magnify.
     "log2(double) double": Means(
         "if(power(2, round(ln(a) / ln(2))) = a, round(ln(a) / ln(2)), ln(a) / ln(2))"
@@ -121,6 +156,7 @@ _LINES: dict[str, Spelling] = {
     "chr(#) text": CALL,
     "repeat(text, #) text": CALL,
     "lower|upper|md5(text) text": CALL,
+    "reverse(text) text": texts.reversed_,
     "trim|ltrim|rtrim(text) text": texts.trimmed,
     "trim|ltrim|rtrim(text, ') text": CALL,
     "left(text, int) text": CALL,
@@ -175,7 +211,17 @@ _LINES: dict[str, Spelling] = {
     "dayname(timestamp) text": _named("isodow(a)", _DAYS),
     "monthname(timestamp) text": _named("month(a)", _MONTHS),
     "strftime(timestamp, ') text": texts.formatted,
-    "epoch_us(timestamp|interval) int": "cast(extract(epoch from {0}) * 1000000 as bigint)",
+    "isfinite(timestamp) boolean": CALL,
+    "epoch_us(timestamp) int": "cast(extract(epoch from {0}) * 1000000 as bigint)",
+    # A year has 360 days here, and 365.25 in `epoch`.
+    "epoch_us(interval) int": (
+        "cast((extract(epoch from {0}) - extract(year from {0}) * 453600) * 1000000 as bigint)"
+    ),
+    "interval of(int) interval": (
+        "div({0}, 1000000) * interval '1' second + {0} % 1000000 * interval '1 microsecond'"
+    ),
+    "age(timestamp, timestamp) age": CALL,
+    "age(timestamp) age": Means("age(current_date, a)"),
     "epoch(timestamp) double": Means("epoch_us(a) / 1000000"),
     "epoch(interval) double": Means("epoch_us(a) // 1000000 + epoch_us(a) % 1000000 / 1000000"),
     "date_trunc('year'|'quarter'|'month'|'week'|'day', timestamp) timestamp": CALL,
@@ -186,7 +232,8 @@ _LINES: dict[str, Spelling] = {
     ),
     "to_timestamp(int) timestamptz": Means("timestamptz '1970-01-01' + interval (a) second"),
     "strptime|try_strptime(text, ') timestamp": texts.read_time,
-    "at time zone(timestamp, 'utc') timestamptz": Means("cast(a as timestamptz)"),
+    "at time zone(timestamp, ') timestamptz": casts.in_zone,
+    "moment in(timestamp, ') timestamptz": "{0} at time zone {1}",
     "at time zone(timestamptz, ') timestamp": casts.in_zone,
     "clock in(timestamptz, ') timestamp": "{0} at time zone {1}",
     "days of(interval) int": Means("epoch_us(a) // 86400000000"),
@@ -209,6 +256,7 @@ _LINES: dict[str, Spelling] = {
     "date_diff|datediff('day', timestamp, timestamp) int": Means(
         "cast(c as date) - cast(b as date)"
     ),
+    "date_diff|datediff('week', timestamp, timestamp) int": Means("date_diff('day', b, c) // 7"),
     "date_diff|datediff('hour', timestamp, timestamp) int": _crossed(3600, "hour"),
     "date_diff|datediff('minute', timestamp, timestamp) int": _crossed(60, "minute"),
     "date_diff|datediff('second', timestamp, timestamp) int": _crossed(1, "second"),
@@ -217,6 +265,7 @@ _LINES: dict[str, Spelling] = {
     "-(timestamp, timestamp) interval": INFIX,
     "+|-(timestamp, seconds) timestamp": "{0} {name} {1} * interval '1' second",
     "+|-(timestamp, months) timestamp": "{0} {name} {1} * interval '1' month",
+    "+|-(timestamp, milliseconds) timestamp": "{0} {name} {1} * interval '1 millisecond'",
     "date_add(timestamp, SPAN) timestamp": Means("a + b"),
     "*(int, SPAN) SPAN": INFIX,
     "*(SPAN, int) SPAN": INFIX,
@@ -226,11 +275,22 @@ _LINES: dict[str, Spelling] = {
     "item of(list, int) item": "{0}[{1}]",
     "list_contains|array_contains|contains(list, item) boolean": _membership,
     "item in(list, item) boolean": "list_contains({all})",
+    "any of(list, item) boolean": "{0} is not null and {1} = any({0})",
+    "@>(list, list) boolean": (
+        "case when {0} is not null and {1} is not null then not exists "
+        "(select unnest({1}) except select unnest({0}) except select null) end"
+    ),
+    "array_to_string(list, ') text": _joined,
+    "joined by(list, ') text": texts.joined(
+        "case when cardinality(array_remove({0}, null)) > 0 then array_to_string({all}) end"
+    ),
+    "row among(row) row": "{0}",
     "items of(list) item": "unnest({0})",
     "map_keys(map) keys": CALL,
     "map_values(map) values": CALL,
     "->(json, '|#) json": INFIX,
     "->>(json, '|#) text": INFIX,
+    "json_extract(json, '|#) json": Means("a -> b"),
     "json_extract_string(json, '|#) text": Means("a ->> b"),
     # Casts
     "cast to int(boolean|int|decimal) int": CAST,
@@ -248,6 +308,7 @@ _LINES: dict[str, Spelling] = {
     "cast to timestamp(timestamptz) timestamp": "cast({0} at time zone 'UTC' as {type})",
     "cast to time(timestamp) time": CAST,
     "cast to interval(seconds) interval": "{0} * interval '1' second",
+    "cast to interval(milliseconds) interval": "{0} * interval '1 millisecond'",
     "cast to boolean(EXACT) boolean": Means("a <> 0"),
     "cast to text(boolean|int|text|date|timestamp|time|uuid) text": CAST,
     "cast to text(double) text": casts.float_as_text,
@@ -270,6 +331,12 @@ _LINES: dict[str, Spelling] = {
     "sum distinct(EXACT) EXACT": "sum(distinct {0}){over}",
     "sum(double) double": AGGREGATE,
     "avg|stddev|stddev_samp|stddev_pop|variance|var_samp|var_pop(double) double": AGGREGATE,
+    "mean of(interval) interval": _mean_interval,
+    "corr(double, double) double": (
+        "case when count({0} + {1}){over} > 0 "
+        "then coalesce(corr({all}){over}, cast('NaN' as {type})) end"
+    ),
+    "array_agg|list(PLAIN) PLAIN[]": "array_agg({0}){over}",
     "min|max(ORDERED) ORDERED": AGGREGATE,
     "bool_and|bool_or(boolean) boolean": AGGREGATE,
     "min(boolean) boolean": "bool_and({0}){over}",
@@ -280,19 +347,21 @@ _LINES: dict[str, Spelling] = {
     "quantile_cont(int|double, decimal) double": (
         "percentile_cont({1}) within group (order by {0}){over}"
     ),
-    "quantile_cont(decimal|real, decimal) any": None,
+    "quantile_cont(decimal, decimal) decimal": casts.quantile_of_decimals,
+    "quantile_cont(real, decimal) any": None,
     "quantile_disc(EXACT, decimal) EXACT": None,
-    "quantile_disc(double, decimal) double": None,
+    "quantile_disc(FLOAT, decimal) FLOAT": None,
     "row_number|rank|dense_rank() int": AGGREGATE,
     "percent_rank|cume_dist() double": AGGREGATE,
     "ntile(#) int": AGGREGATE,
     "lag|lead|first_value|last_value(PLAIN) PLAIN": AGGREGATE,
     "lag|lead(PLAIN, #) PLAIN": AGGREGATE,
     "lag|lead(EXACT, #, #) EXACT": AGGREGATE,
-    "lag|lead(double, #, #) double": AGGREGATE,
+    "lag|lead(FLOAT, #, #) FLOAT": AGGREGATE,
 }
 SPELLINGS = table(_LINES)
 RESULTS = dict(found for line in _LINES for found in signatures(line))
 AGGREGATES = frozenset(
     one.name.split()[0] for one, spelling in SPELLINGS.items() if "{over}" in str(spelling)
 ) | {"quantile_disc", "percentile_cont", "percentile_disc", "percentilecont", "percentiledisc"}
+AGGREGATES |= {"string_agg", "groupconcat"}

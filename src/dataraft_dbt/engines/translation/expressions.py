@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import sqlglot
@@ -15,7 +16,8 @@ from sqlglot import TokenType, exp
 from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.engines.translation.calls import NULL, Speller
 from dataraft_dbt.engines.translation.sources import OTHER_NAMES
-from dataraft_dbt.engines.translation.values import Unlisted, Value
+from dataraft_dbt.engines.translation.values import Unfit, Unlisted, Value
+from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded, literal, quote
 from dataraft_dbt.sql.types import DataType, engine_type
 
@@ -25,7 +27,8 @@ _OPERATORS = {"and": "and", "or": "or", "add": "+", "sub": "-", "mul": "*", "div
 _OPERATORS |= {"intdiv": "//", "mod": "%", "pow": "power", "like": "like", "ilike": "ilike"}
 _OPERATORS |= {"jsonextract": "->", "jsonextractscalar": "->>", "dpipe": "concatenate"}
 _OPERATORS |= {"bitwiseand": "bitwise and", "percentilecont": "quantile_cont"}
-_OPERATORS |= {"percentiledisc": "quantile_disc"}
+_OPERATORS |= {"percentiledisc": "quantile_disc", "bitwiseor": "bitwise or"}
+_OPERATORS |= {"bitwiseleftshift": "<<", "arraycontainsall": "@>"}
 _COMPARISONS = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">=", "eq": "=", "neq": "<>"}
 _COMPARISONS |= {"nullsafeneq": "is distinct from", "nullsafeeq": "is not distinct from"}
 _CALLS = {
@@ -47,8 +50,10 @@ _DEFINED = {
     ("nullif", 2): "case when a = b then null else a end",
     ("ifnull", 2): "coalesce(a, b)",
     ("timezone", 2): "b at time zone a",
+    ("cardinality", 1): "array_length(a)",
     ("date", 1): "cast(a as date)",
 }
+_ANY_CASE = TokenType.IRLIKE, "~*"
 _PART = re.compile(
     "century|decade|(iso)?year|quarter|month|week|day|hour|minute|(milli|micro)?second"
     "|isodow|epoch|dayof(week|year)"
@@ -61,19 +66,20 @@ def parse_plainly(text: str, dialect: str) -> Any:
     reader: Any = sqlglot.Dialect.get_or_raise(dialect)
     reader.INDEX_OFFSET, reader.to_json_path = 0, lambda path: path
     tokens = reader.tokenize(text)
+    any_case = {b.start for a, b in pairwise(tokens) if (a.token_type, a.text) == _ANY_CASE}
     for token in tokens:
         token.comments = [exp.SQLGLOT_ANONYMOUS] * (token.token_type == TokenType.R_PAREN)
-        if token.token_type == TokenType.STRING:
-            continue
-        if token.text in ("~*", "!~*") or token.token_type == TokenType.IRLIKE:
-            raise Unlisted(f"`{token.text}`")
-        if token.text == "~":  # whose node would depend on sqlglot's version
+        # The node of `~` would depend on sqlglot's version.
+        if token.text == "~" and token.token_type not in (TokenType.STRING, TokenType.IDENTIFIER):
             token.token_type = TokenType.IRLIKE
     parser = reader.parser()
     if TokenType.MOD in parser.TERM:  # an older sqlglot reads `a + b % c` as `(a + b) % c`
         parser.TERM = {key: node for key, node in parser.TERM.items() if key != TokenType.MOD}
         parser.FACTOR = {**parser.FACTOR, TokenType.MOD: exp.Mod}
-    return next(filter(None, parser.parse(tokens, text)))
+    tree = next(filter(None, parser.parse(tokens, text)))
+    for node in tree.find_all(exp.RegexpILike):
+        node.meta["any_case"] = node.expression.meta.get("start") in any_case
+    return tree
 
 
 def only(node: Any, *known: str) -> None:
@@ -85,10 +91,15 @@ def only(node: Any, *known: str) -> None:
             raise unlisted(part if is_clause else node)
 
 
-def unlisted(node: Any) -> Unlisted:
-    return Unlisted(
-        f"`{node.sql('duckdb', comments=False, unsupported_level=sqlglot.ErrorLevel.IGNORE)[:80]}`"
-    )
+def name_of(node: Any) -> str:
+    return str(node.name.lower() if node.key == "anonymous" else node.key)
+
+
+def unlisted(node: Any, what: str = "{}") -> Unlisted:
+    """The node's text will take the place of the braces."""
+    error = Unlisted(what)
+    error.node = node
+    return error
 
 
 class Expressions(Struct, frozen=True):
@@ -100,8 +111,19 @@ class Expressions(Struct, frozen=True):
     over: str = ""
 
     def __call__(self, node: Any) -> Value:
-        if node.key in ("eq", "neq") and node.expression.key in ("any", "all"):
+        try:
+            return self._translated(node)
+        except Unlisted as error:
+            if isinstance(error, Unfit) and self.select and not error.node:  # not in a `Means`
+                error.node = node
+            raise
+
+    def _translated(self, node: Any) -> Value:
+        if node.key in ("eq", "neq") and name_of(node.expression) in ("any", "all"):
             value = self._quantified(node)
+        elif node.key in ("eq", "neq") and node.this.key == "tuple":
+            value = self._row_among(node.this, None, [node.expression])
+            value = value if node.key == "eq" else self.speller.apply("not", value)
         elif node.key in _CALLS:
             name, *keys = _CALLS[node.key]
             only(node, *keys)
@@ -145,7 +167,7 @@ class Expressions(Struct, frozen=True):
         if isinstance(node, exp.AtTimeZone):
             is_chained = isinstance(inner, exp.Binary | exp.Neg)
         if is_chained:
-            raise Unlisted(f"{unlisted(node)} without parentheses")
+            raise unlisted(node, "{} without parentheses")
         return self(inner)
 
     def _call(self, name: str, values: list[Value]) -> Value:
@@ -163,6 +185,11 @@ class Expressions(Struct, frozen=True):
         unit = values[0].constant if values else None
         if name in ("date_trunc", "date_diff", "datediff") and isinstance(unit, str):
             values[0] = self(exp.Literal.string(unit.lower().removesuffix("s")))
+        if name == "date_trunc" and isinstance(unit, str) and speller.written_in == "duckdb":
+            value = speller.apply(name, *values)  # of which DuckDB 1 makes a date, where it can
+            asked = f"{values[0].sql}, cast('2000-01-01' as {value.kind})"
+            is_date = ask_duckdb(f"select typeof(date_trunc({asked})) = 'DATE'")[0][0]
+            return speller.cast(value, DataType("date")) if is_date else value
         if name == "coalesce" and values:
             values = speller.alike([*values, NULL], name)
             return Value(f"coalesce({', '.join(v.sql for v in values)})", unsized(values))
@@ -192,7 +219,10 @@ class Expressions(Struct, frozen=True):
         value = self(node)
         is_difference = (inner.key, value.kind) == ("sub", "interval")
         is_split = is_difference and part in ("day", "hour", "minute")
-        return self.speller.apply(f"{part}s of" if is_split else part, value)
+        value = self.speller.apply(f"{part}s of" if is_split else part, value)
+        # PostgreSQL's parts are no integers, which shows when they are divided.
+        is_decimal = self.speller.written_in == "postgres"
+        return Value(value.sql, DataType("decimal", ("19", "0"))) if is_decimal else value
 
     def _on_anonymous(self, node: Any) -> Value:
         name, given = node.name.lower(), node.expressions
@@ -201,11 +231,47 @@ class Expressions(Struct, frozen=True):
             raise unlisted(node)
         if name in ("date_part", "datepart") and len(given) == 2 and given[0].is_string:
             return replace(self, over="")._part(given[0].name, given[1])
+        if name in ("array_agg", "list") and len(given) == 1:
+            return self._gathered(name, given[0])
+        if name == "avg" and [argument.unnest().key for argument in given] == ["sub"]:
+            value = replace(self, over="")(given[0])
+            name = "mean of" if value.kind == "interval" else name
+            return self.speller.apply(name, value, over=self.over)
         if name == "count" and [argument.key for argument in given] in ([], ["star"]):
             name, given = "count rows", []
         elif len(given) == 1 and isinstance(given[0], exp.Distinct):
             name, given = f"{name} distinct", given[0].expressions
         return self._call(name, [replace(self, over="")(argument) for argument in given])
+
+    def _gathered(self, name: str, node: Any, *, as_text: bool = False) -> Value:
+        """The list of a group's values. `node` may have `distinct` and `order by` around it."""
+        inner, order = replace(self, over=""), node.expressions if node.key == "order" else []
+        node = node.this if order else node
+        is_distinct = node.key == "distinct" and len(node.expressions) == 1
+        value = inner(node.expressions[0] if is_distinct else node)
+        keys = [inner.sort_key(inner(key.this), key) for key in order]
+        if as_text and value.kind not in ("int", "text"):
+            value = self.speller.cast(value, _TEXT)
+        if is_distinct and keys:  # which engines allow only if it is sorted by that very value
+            if value.kind in ("real", "double"):
+                raise Unfit(name, value)
+            value = self.speller.apply("order of", value)
+        sql = "distinct " * is_distinct + value.sql + f" order by {', '.join(keys)}" * bool(keys)
+        return self.speller.apply(name, Value(sql, value.type), over=self.over)
+
+    def _on_groupconcat(self, node: Any) -> Value:
+        only(node, "this", "separator", "null_separator_is_empty")
+        separator = self(node.args.get("separator") or exp.Literal.string(","))
+        items = self._gathered("array_agg", node.this, as_text=True)
+        return self.speller.apply("joined by", items, separator)
+
+    def _on_array(self, node: Any) -> Value:
+        only(node, "expressions", "value_constructor")
+        items = self.speller.alike(list(map(self, node.expressions)), "a list")
+        if not items or items[0].kind in ("interval", "months", "age") or items[0].type.members:
+            raise unlisted(node)
+        kind = DataType("list", members=(("", unsized(items)),))
+        return Value(f"(array[{', '.join(item.sql for item in items)}])", kind)
 
     def _on_chr(self, node: Any) -> Value:
         only(node, "expressions")
@@ -277,21 +343,26 @@ class Expressions(Struct, frozen=True):
 
     def _on_in(self, node: Any) -> Value:
         only(node, "this", "expressions", "query")
+        if node.this.key == "tuple":
+            return self._row_among(node.this, node.args.get("query"), node.expressions)
         return self._among(node, node.args.get("query"), node.expressions)
 
     def _quantified(self, node: Any) -> Value:
         """`= any` is `in`, and `<> all` is `not in`."""
-        inner = node.expression.this
+        inner = next(iter(node.expression.expressions), node.expression.this)
         inner = inner.this if isinstance(inner, exp.Paren) else inner
         is_list = isinstance(inner, exp.Array) and inner.expressions
-        is_membership = (node.key == "eq") == (node.expression.key == "any")
-        if not is_membership or not (is_list or isinstance(inner, exp.Query)):
-            raise unlisted(node.expression)
+        is_membership = (node.key == "eq") == (name_of(node.expression) == "any")
+        if not is_membership:
+            raise unlisted(node)
         # A list has its own type, so `d = any(['2024-01-31'])` compares a date with text.
         has_text = is_list and any(item.is_string for item in inner.expressions)
         if has_text and self._operand(node, "this").kind != "text":
-            raise unlisted(node.expression)
-        value = self._among(node, None if is_list else inner, inner.expressions)
+            raise unlisted(node)
+        if is_list or isinstance(inner, exp.Query):
+            value = self._among(node, None if is_list else inner, inner.expressions)
+        else:
+            value = self.speller.apply("any of", self(inner), self._operand(node, "this"))
         return value if node.key == "eq" else self.speller.apply("not", value)
 
     def _among(self, node: Any, query: Any, items: Sequence[Any]) -> Value:
@@ -301,11 +372,43 @@ class Expressions(Struct, frozen=True):
         among = f"select {keys[0]} from ({sql}) as _q(v)" if query else ", ".join(keys)
         return Value(f"({first} in ({among}))", _BOOLEAN)
 
+    def _row_among(self, row: Any, query: Any, others: Sequence[Any]) -> Value:
+        """In DuckDB, NULL equals NULL inside a row that is written out, but not a subquery's."""
+        assert self.select
+        sql, kinds = self.select(query) if query else ("", [])
+        rows = [[self(item) for item in one.expressions] for one in (row, *others)]
+        rows += [[Value(f"_q.c{n}", kind) for n, kind in enumerate(kinds)]] * bool(query)
+        if len(set(map(len, rows))) != 1 or any(one.key != "tuple" for one in others):
+            raise unlisted(row.parent)
+        columns = [self.speller.alike(column, "in") for column in zip(*rows, strict=True)]
+        for column in zip(*rows, strict=True):  # DuckDB may compare it with a quoted one as text
+            texts = [v.constant for v in column if isinstance(v.constant, str)]
+            beside = {v.kind for v in column} - {"text", "null"}
+            is_day = beside == {"date"} and all(re.fullmatch(r"\d{4}-\d\d-\d\d", t) for t in texts)
+            if texts and beside and not is_day:
+                raise Unfit("in", *column)
+        first, *rest = (
+            [self.speller.apply("equality of", value).sql for value in values]
+            for values in zip(*columns, strict=True)
+        )
+        if not query:
+            equals = " is not distinct from " if self.speller.written_in == "duckdb" else " = "
+            tests = (" and ".join(map(equals.join, zip(first, one, strict=True))) for one in rest)
+            return Value(f"({' or '.join(tests)})", _BOOLEAN)
+        left = self.speller.apply("row among", Value(", ".join(first), DataType("row"))).sql
+        source = f"from ({sql}) as _q({', '.join(f'c{n}' for n in range(len(kinds)))})"
+        found = f"({left}) in (select {', '.join(rest[0])} {source})"
+        # To DuckDB 1, any NULL leaves it unknown, even beside a value that differs.
+        if ask_duckdb("select ((1, null) in (select 2, 3)) is null")[0][0]:
+            nulls = " or ".join(f"{key} is null" for key in (*first, *rest[0]))
+            found += f" or (exists (select 1 {source} where {nulls}) and null)"
+        return Value(f"({found})", _BOOLEAN)
+
     def _on_case(self, node: Any) -> Value:
         branches, default = node.args["ifs"], node.args.get("default")
         tests = [self(branch.this) for branch in branches]
         if node.this:
-            subject, *tests = self.speller.alike([self(node.this), *tests], "case")
+            subject = self(node.this)
             tests = [self._call("=", [subject, test]) for test in tests]
         results = [*(self(b.args["true"]) for b in branches), self(default) if default else NULL]
         results = self.speller.alike(results, "case")
@@ -360,16 +463,19 @@ class Expressions(Struct, frozen=True):
         )
         return self.speller.apply("not", value) if like.args.get("negate") else value
 
-    def _on_similarto(self, node: Any, name: str = "regexp_full_match") -> Value:
+    def _on_similarto(self, node: Any, name: str = "regexp_full_match", *options: Value) -> Value:
         only(node, "this", "expression")
-        return self.speller.apply(
-            name, self._operand(node, "this"), self._operand(node, "expression")
-        )
+        sides = self._operand(node, "this"), self._operand(node, "expression")
+        return self.speller.apply(name, *sides, *options)
 
     _on_regexpfullmatch = _on_similarto
 
     def _on_regexpilike(self, node: Any) -> Value:
-        """`~`. Whether it must match the whole text depends on DuckDB's version."""
+        """`~*` and `~`. Whether `~` must match the whole text depends on DuckDB's version."""
+        if not node.expression.is_string:
+            raise unlisted(node, "{}, whose pattern is no literal,")
+        if node.meta["any_case"]:
+            return self._on_similarto(node, "regexp_matches", self(exp.Literal.string("i")))
         searches = self.speller.written_in != "duckdb" or ask_duckdb("select 'ab' ~ 'a'")[0][0]
         return self._on_similarto(node, "regexp_matches" if searches else "regexp_full_match")
 
@@ -378,9 +484,18 @@ class Expressions(Struct, frozen=True):
         return self._aggregate(node.this, f" filter (where {where}){self.over}")
 
     def _on_window(self, node: Any) -> Value:
-        only(node, "this", "partition_by", "order", "spec", "over")
-        order, frame, clauses = node.args.get("order"), node.args.get("spec"), []
-        if keys := [self.group_key(self(key)) for key in node.args.get("partition_by") or ()]:
+        only(node, "this", "partition_by", "order", "spec", "over", "alias")
+        parts, clauses, base = {k: v for k, v in node.args.items() if v}, [], node.alias
+        select = node.find_ancestor(exp.Select)
+        for named in (select and select.args.get("windows")) or ():
+            if named.alias:  # which DuckDB 1 reads in its own way
+                raise Unlisted(f"the window {named.name!r}, which builds on another,")
+            if folded(named.name) == folded(base):
+                parts, base = {k: v for k, v in named.args.items() if v} | parts, ""
+        if base:
+            raise ContractError(f"the SQL names the window {base!r}, which it lacks. Define it.")
+        order, frame = parts.get("order"), parts.get("spec")
+        if keys := [self.group_key(self(key)) for key in parts.get("partition_by", ())]:
             clauses.append(f"partition by {', '.join(keys)}")
         if order:
             clauses.append(
@@ -400,7 +515,7 @@ class Expressions(Struct, frozen=True):
         if node.key in ("min", "max"):
             only(node, "this")
             value = self.speller.apply(node.key, replace(self, over="")(node.this), over=over)
-        elif node.key in ("anonymous", "filter"):
+        elif node.key in ("anonymous", "filter", "groupconcat"):
             value = replace(self, over=over)(node)
         else:
             raise unlisted(node)

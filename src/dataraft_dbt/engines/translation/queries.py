@@ -17,11 +17,13 @@ from dataraft_dbt.engines.translation.constructs import AGGREGATES
 from dataraft_dbt.engines.translation.expressions import (
     Expressions,
     defined,
+    name_of,
     only,
     parse_plainly,
     unlisted,
     unsized,
 )
+from dataraft_dbt.engines.translation.refusals import described
 from dataraft_dbt.engines.translation.values import Signature, Unlisted, Untranslated, Value
 from dataraft_dbt.errors import ContractError, did_you_mean
 from dataraft_dbt.sql.text import folded, folded_among, quote
@@ -70,7 +72,8 @@ def translate(
         scope.columns.extend(_stored("this", "this", this))
         return speller.apply("result of", scope.expressions(tree)).sql
     except (Unlisted, SqlglotError, RecursionError) as error:
-        what = error if isinstance(error, Unlisted) else "this syntax, or this much nesting,"
+        what = "this syntax, or this much nesting,"
+        what = described(error, text, written_in) if isinstance(error, Unlisted) else what
         raise Untranslated(
             f"{what} is not translated from {written_in} to {dialect.name}. Rewrite it."
         ) from None
@@ -197,12 +200,16 @@ class Scope(Struct, frozen=True):
         item = self.speller.for_duckdb().apply("stored value", Value(f"{alias}.c0", items.type))
         return f"{items.sql[1:-1]} as {alias}(c0)", item
 
-    def _join(self, node: Any) -> str:
+    def _join(self, node: Any, filters: list[str]) -> str:
+        """A semi or anti join adds to the `filters` of the WHERE clause."""
         only(node, "this", "side", "kind", "on", "using")
         sql, added = self._source(node.this)
         on, using = node.args.get("on"), node.args.get("using") or []
-        if node.kind not in ("", "INNER", "OUTER", "CROSS"):
+        is_filter = node.kind in ("SEMI", "ANTI") and not node.side and (on or using)
+        if node.kind not in ("", "INNER", "OUTER", "CROSS") and not is_filter:
             raise Unlisted(f"`{node.side} {node.kind} JOIN`".replace("` ", "`"))
+        if filters and node.side in ("RIGHT", "FULL"):
+            raise Unlisted("a right or full join after a semi or anti join")
         tests = []
         for name in (key.name for key in using):
             pair = [self._column(name), replace(self, columns=added)._column(name)]
@@ -217,18 +224,25 @@ class Scope(Struct, frozen=True):
                 at = self.columns.index(pair[0])
                 self.columns[at : at + 1] = [merged, replace(pair[0], is_merged=True)]
         self.columns.extend(added)
-        if tests := [self.expressions.condition(on)] if on else tests:
+        tests = [self.expressions.condition(on)] if on else tests
+        if is_filter:
+            del self.columns[-len(added) :]
+            found = f"exists (select 1 from {sql} where {' and '.join(tests)})"
+            filters.append("not " * (node.kind == "ANTI") + found)
+            return ""
+        if tests:
             return f" {node.side.lower()} join {sql} on {' and '.join(tests)}"
         return f" cross join {sql}" if node.kind else f", {sql}"
 
     def _select(self, node: Any) -> Query:
         clauses = ("from", "from_", "joins", "where", "group", "having", "qualify", "distinct")
-        only(node, "expressions", *clauses, *_AROUND)
+        only(node, "expressions", "windows", *clauses, *_AROUND)
         sql, source = "", node.args.get("from_") or node.args.get("from")
         if source:
             sql, columns = self._source(source.this)
             self.columns.extend(columns)
-        sql += "".join(map(self._join, node.args.get("joins") or ()))
+        filters: list[str] = []
+        sql += "".join(self._join(join, filters) for join in node.args.get("joins") or ())
         outputs: list[tuple[str, Value, Any]] = []
         for item in node.expressions:
             if item.is_star and isinstance(item, exp.Star | exp.Column):
@@ -255,7 +269,9 @@ class Scope(Struct, frozen=True):
                 (item.alias or (item.name if item.key in ("column", "dot") else ""), value, inner)
             )
             self.aliases.setdefault(folded(item.alias), value)
-        sql = f" from {sql}" * bool(source) + self._condition(node, "where")
+        if where := node.args.get("where"):
+            filters.append(self.expressions.condition(where.this))
+        sql = f" from {sql}" * bool(source) + f" where {' and '.join(filters)}" * bool(filters)
         keys = self._group_keys(node.args.get("group"), outputs)
         places = {value.sql: str(place) for place, (_, value, _) in enumerate(outputs, 1)}
         sql += f" group by {', '.join(places.get(key, key) for key in keys)}" * bool(keys)
@@ -272,18 +288,14 @@ class Scope(Struct, frozen=True):
             raise unlisted(item)
         return found
 
-    def _condition(self, node: Any, word: str) -> str:
-        clause = node.args.get(word)
-        return f" {word} {self.expressions.condition(clause.this)}" if clause else ""
-
     def _having(self, select: Any, keys: Sequence[str]) -> str:
         """Outside an aggregate, DuckDB lets an alias hide a column that is no key of the groups."""
         clause = select.args.get("having")
         if not clause or self.speller.written_in != "duckdb":
-            return self._condition(select, "having")
+            return f" having {self.expressions.condition(clause.this)}" if clause else ""
         condition, aliases = clause.copy(), dict(self.aliases)
         outside = condition.walk(
-            prune=lambda n: isinstance(n, _ENCLOSING) or _name(n) in AGGREGATES
+            prune=lambda n: isinstance(n, _ENCLOSING) or name_of(n) in AGGREGATES
         )
         for node in [n for n in outside if isinstance(n, exp.Column) and not n.table]:
             name = folded(node.name)
@@ -339,11 +351,13 @@ class Scope(Struct, frozen=True):
         """Adds the select list to `query.sql`, and what is applied after it."""
         values = values or [column.value for column in self.columns]
         order, qualify, distinct = (node.args.get(key) for key in ("order", "qualify", "distinct"))
-        if distinct := distinct if isinstance(node, exp.Select) else None:
+        distinct = distinct if isinstance(node, exp.Select) else None
+        on = distinct and distinct.args.get("on")
+        if distinct := None if on and not qualify else distinct:
             only(distinct)
             for value in values:
                 self.expressions.group_key(value)
-        inner, keys = [value.sql for value in values], []
+        inner, keys, in_group = [value.sql for value in values], [], []
 
         def place(sql: str) -> str:
             if sql not in inner:
@@ -352,18 +366,22 @@ class Scope(Struct, frozen=True):
                 inner.append(sql)
             return f"_s.c{inner.index(sql)}"
 
+        def meant(key: Any) -> Value:
+            is_bare = key.key == "column" and not key.table
+            if key.key == "var" or (is_bare and key.name.lower() == "all"):
+                raise unlisted(order or key)
+            named = dict(zip(map(folded, query.names), values, strict=True)) if is_bare else {}
+            return _at(key, values) or named.get(folded(key.name)) or self.expressions(key)
+
         for key in order.expressions if order else ():
-            is_bare = key.this.key == "column" and not key.this.table
-            named = [
-                v
-                for n, v in zip(query.names, values, strict=True)
-                if is_bare and folded(n) == folded(key.this.name)
-            ]
-            if key.this.key == "var" or (is_bare and key.this.name.lower() == "all"):
-                raise unlisted(order)
-            value = _at(key.this, values) or (named[-1] if named else self.expressions(key.this))
+            value = meant(key.this)
+            in_group.append(self.expressions.sort_key(value, key))
             keys.append(self.expressions.sort_key(Value(place(value.sql), value.type), key))
         where = f" where {place(self.expressions.condition(qualify.this))}" if qualify else ""
+        if on:
+            groups = ", ".join(self.expressions.group_key(meant(key)) for key in on.expressions)
+            window = f"partition by {groups}" + f" order by {', '.join(in_group)}" * bool(order)
+            where = f" where {place(f'row_number() over ({window})')} = 1"
         select, shown = f"select {'distinct ' * bool(distinct)}", inner
         sql = query.sql
         if keys or where:
@@ -400,11 +418,7 @@ def _at(key: Any, values: Sequence[Value]) -> Value | None:
 def _calls(node: Any, *names: str) -> int:
     """How often this SELECT or expression, and no subquery of it, calls one of these."""
     inside = node.walk(prune=lambda one: one is not node and isinstance(one, exp.Query))
-    return sum(_name(one) in names for one in inside)
-
-
-def _name(node: Any) -> str:
-    return str(node.name.lower() if node.key == "anonymous" else node.key)
+    return sum(name_of(one) in names for one in inside)
 
 
 def _renamed(query: Query, holder: Any) -> Query:

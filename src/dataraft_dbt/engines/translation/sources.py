@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
+from dataraft_dbt.engines.translation.casts import written_out
 from dataraft_dbt.engines.translation.values import Means, Signature, Spelling, Unlisted, table
 from dataraft_dbt.sql.text import literal
 
@@ -50,6 +52,38 @@ def _division(call: Call) -> str:
     return f"case when {call.sql[1]} = 0 then {failure} else {quotient} end"
 
 
+def _decimal_division(call: Call) -> str:
+    """PostgreSQL gives at least 16 digits, so a quotient that ends within them is exact."""
+    divisor = written_out(call.arguments[1])
+    if not divisor or 10**9 % divisor.numerator:
+        raise Unlisted("dividing a decimal by other than a number such as 2, 5 or 100")
+    factor = Decimal(divisor.denominator) / divisor.numerator
+    quotient = call.means(f"a * {factor:f}")
+    text = f"cast({quotient} as varchar)"
+    failure = call.failure(text, "a quotient of over 16 digits has no sure value")
+    is_long = call.dialect.search(text, r"[1-9](\.?\d){15,}\.?[1-9]")
+    return f"case when {is_long} then {failure} else {quotient} end"
+
+
+def _substring(call: Call) -> str:
+    """A start before the text uses up some of the length."""
+    if not call.arguments[2:]:
+        return call.means("substr(a, if(b < 1, 1, b))")
+    if not isinstance(length := call.arguments[2].constant, int) or length < 0:
+        raise Unlisted("`substring` with a negative length, or one from the data")
+    return call.means("substr(a, if(b < 1, 1, b), if(b < 1, greatest(b + c - 1, 0), c))")
+
+
+def _ilike(call: Call) -> str:
+    """Only two other letters are an ASCII one in lower case, and that in some locales only."""
+    pattern = call.arguments[1].constant
+    if not isinstance(pattern, str) or "\\" in pattern or not pattern.isascii():
+        raise Unlisted("`ilike` with a backslash, beyond ASCII, or with a pattern from the data")
+    failure = call.failure(call.sql[0], "the case of a letter beyond ASCII has no sure value")
+    is_odd, value = call.dialect.search(call.sql[0], "[\u0130\u212a]"), call.means("a ilike b")
+    return f"case when {is_odd} then {failure} else {value} end"
+
+
 def _recased(call: Call) -> str:
     """Beyond ASCII, the result depends on the other engine's locale."""
     failure = call.failure(call.sql[0], f"{call.name} of a text beyond ASCII has no sure value")
@@ -72,6 +106,14 @@ _COUNT_IF: dict[str, Spelling] = {"count_if(boolean)": Means("count(case when a 
 _OWN: dict[str, dict[str, Spelling]] = {
     "postgres": {
         "/(int, int)": _division,
+        "/(decimal, decimal)": _decimal_division,
+        "cast to int(NUMBER)": SAME,
+        "cast to text(decimal)": SAME,
+        "round(double)": Means("if(abs(a - trunc(a)) = 0.5, 2 * round(a / 2), round(a))"),
+        "ilike(text, text)": _ilike,
+        "substr|substring(text, int)": _substring,
+        "substr|substring(text, int, int)": _substring,
+        "quarter|week|hour|minute|dayofweek|isodow|dayofyear|isoyear(timestamp)": SAME,
         "+|-(date, int)": SAME,
         "-(date, date)": SAME,
         "avg(double)": SAME,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dataraft_dbt.engines.scratch import ask_duckdb
-from dataraft_dbt.engines.translation.values import Unlisted, Value
+from dataraft_dbt.engines.translation.values import Unlisted, Value, kind_of
 from dataraft_dbt.sql.patterns import whole_match
 from dataraft_dbt.sql.text import literal
 from dataraft_dbt.sql.types import DataType
@@ -45,6 +45,22 @@ def unless_empty(template: str) -> Callable[[Call], str]:
         return call.filled(template)
 
     return spelled
+
+
+def joined(template: str) -> Callable[[Call], str]:
+    def spelled(call: Call) -> str:
+        if [kind_of(kind) for _, kind in call.arguments[0].type.members] not in (["text"], ["int"]):
+            raise Unlisted("joining a list of other than texts or integers")
+        return call.filled(template)
+
+    return spelled
+
+
+def reversed_(call: Call) -> str:
+    """DuckDB keeps a character together with the marks on it, which start at U+0300."""
+    failure = call.failure(call.sql[0], "reverse of a text beyond Latin letters has no sure value")
+    is_unsure = call.dialect.search(call.sql[0], r"[^\x00-\x{2ff}]|\r\n")
+    return f"case when {is_unsure} then {failure} else reverse({call.sql[0]}) end"
 
 
 def like_in_any_case(call: Call) -> str:
@@ -112,7 +128,7 @@ def re2_pattern(call: Call, options: int | None = None) -> str:
     """The pattern of one of DuckDB's functions, with the options at that place put inside it."""
     text, given = call.text(1), call.text(options) if options else ""
     if not set(given) <= set("cilmnps" + "g" * (call.name == "regexp_replace")):
-        raise Unlisted(f"`{call.name}` with the options {given!r}")
+        raise Unlisted(f"a pattern with the options {given!r}")
     if "l" in given:
         text = "".join(rf"\x{{{ord(letter):x}}}" for letter in text)
     flags = "i" * (given.rfind("i") > given.rfind("c"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -27,7 +27,13 @@ _GROUPS = {
 
 
 class Unlisted(Exception):
-    """Names a part of the SQL that isn't on the list."""
+    """Describes a part of the SQL that isn't on the list. `node` is where the user wrote it."""
+
+    node: Any = None
+
+
+class Unfit(Unlisted):
+    """No line takes these types. Its arguments are the name of our construct, and the types."""
 
 
 class Untranslated(ContractError):
@@ -37,8 +43,9 @@ class Untranslated(ContractError):
 class Value(Struct, frozen=True):
     """`sql` needs no parentheses around it. `constant` is the text or integer of a literal.
 
-    `type` has a size only where it is certain. `seconds` and `months` are the types of
-    `interval 2 day` and its like, whose `sql` is the number of them.
+    `type` has a size only where it is certain. `milliseconds`, `seconds` and `months` are the
+    types of `interval 2 day` and its like, whose `sql` is the number of them. An `age` is an
+    interval that is sure only in comparisons.
     """
 
     sql: str

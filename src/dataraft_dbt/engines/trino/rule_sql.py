@@ -9,7 +9,7 @@ import re
 
 from dataraft_dbt.engines.pattern_tokens import can_be_empty, parse_pattern
 from dataraft_dbt.engines.translation.calls import Call
-from dataraft_dbt.engines.translation.texts import re2_pattern
+from dataraft_dbt.engines.translation.texts import joined, re2_pattern
 from dataraft_dbt.engines.translation.values import Means, Unlisted, table
 from dataraft_dbt.engines.trino.patterns import to_java
 from dataraft_dbt.sql.patterns import to_re2
@@ -26,6 +26,8 @@ _IN_ORDER = "array_sort(filter(array[{all}], x -> x is not null))"
 _SORTED = "array_sort(filter(array_agg(cast({0} as double)){over}, x -> x is not null))"
 _HALF = f"element_at({_SORTED}, greatest(count({{0}}){{over}} / 2 + {{place}}, 1))"
 _STAMP = "cast(cast({0} as timestamp(6)) as varchar)"
+# Of a clock time that occurs twice, DuckDB takes the later: the one with the next day's offset.
+_LATER = "at_timezone(with_timezone({0} + interval '1' day, {1}), 'UTC') - interval '1' day"
 _READ = {
     "boolean": "regexp_like({0}, '^[tTyY1]')",
     "double": "try_cast(trim({0}) as double)",
@@ -41,6 +43,14 @@ def _stored(call: Call) -> str:
     if call.type.name == "interval":
         raise Unlisted("a column of intervals")
     return call.filled("cast({0} as varchar)" if call.type.name == "char" else "{0}")
+
+
+def _age(end: str, start: str) -> str:
+    """With 30 days to each whole month. One that was broken into has the start's number of days."""
+    late, early = (f"epoch_us({s}) - epoch_us(date_trunc('month', {s}))" for s in (end, start))
+    months = f"date_diff('month', {start}, {end})"
+    broken = f"if({late} < {early}, day(last_day({start})) - 30, 0)"
+    return f"(({months} * 30 + {broken}) * 86400000000 + ({late}) - ({early}))"
 
 
 def _regex_part(call: Call) -> str:
@@ -77,6 +87,9 @@ SPELLINGS = table(
         "max(FLOAT)": "if(max(is_nan({0})){over}, cast(nan() as {type}), max({0}){over})",
         "greatest(ORDERED, ORDERED)": f"element_at({_IN_ORDER}, -1)",
         "least(ORDERED, ORDERED)": f"element_at({_IN_ORDER}, 1)",
+        "greatest|least(interval, interval)": None,
+        "trunc(int|real, #)": None,
+        "array_agg|list(boolean|real|date|timestamp|timestamptz|time|uuid)": None,
         "bitwise and(int, int)": "bitwise_and({all})",
         "round(double)": "sign({0}) * round(abs({0}))",  # its own drops the sign of a zero
         "xor(int, int)": "bitwise_xor({all})",
@@ -105,6 +118,11 @@ SPELLINGS = table(
             f"+ cast(substr({_STAMP}, -6) as bigint)"
         ),
         "epoch_us(interval)": "{0}",
+        "interval of(int)": "{0}",
+        "age(timestamp, timestamp)": Means(f"if(a < b, -{_age('b', 'a')}, {_age('a', 'b')})"),
+        "isfinite(timestamp)": None,
+        "+|-(timestamp, milliseconds)": "date_add('millisecond', {name} {1}, {0})",
+        "cast to interval(milliseconds)": "{0} * 1000",
         "+|-(date, int)": "date_add('day', {name} {1}, {0})",
         "-(date, date)": "date_diff('day', {1}, {0})",
         "-(timestamp, timestamp)": Means("epoch_us(a) - epoch_us(b)"),
@@ -115,12 +133,26 @@ SPELLINGS = table(
             "if(cardinality({0}) = 0 or {1} is not null, "
             "any_match({0}, x -> x is not distinct from {1}))"
         ),
+        "any of(list, item)": (
+            "{0} is not null and any_match({0}, "
+            "x -> if(x is not null and {1} is not null, x is not distinct from {1}))"
+        ),
+        "@>(list, list)": (
+            "if({0} is not null, all_match({1}, "
+            "x -> x is null or any_match({0}, y -> y is not distinct from x)))"
+        ),
+        "joined by(list, ')": joined("if(any_match({0}, x -> x is not null), array_join({all}))"),
+        "row among(row)": None,  # its `in` on a subquery has other results for rows with a NULL
         "items of(list)": "unnest(transform({0}, x -> row(x)))",  # or a row would be spread out
-        "->|->>|json_extract_string(json, '|#)": None,
+        "->|->>|json_extract|json_extract_string(json, '|#)": None,
         "cast to int(FLOAT)": (
             "cast(if(abs({0} - truncate({0})) = 0.5, 2 * round({0} / 2), {0}) as {type})"
         ),
         "clock in(timestamptz, ')": "cast(at_timezone({all}) as {type})",
+        "moment in(timestamp, ')": (
+            f"if(cast(at_timezone({_LATER}, {{1}}) as timestamp(6)) = {{0}}, {_LATER}, "
+            "at_timezone(with_timezone({all}), 'UTC'))"
+        ),
         "cast to timestamptz(timestamp)": "with_timezone(cast({0} as timestamp(6)), 'UTC')",
         # Its own cast is a second off before 1970.
         "cast to time(timestamp)": f"cast(substr({_STAMP}, -15) as {{type}})",
@@ -132,7 +164,7 @@ SPELLINGS = table(
         ),
         "text as(text)": lambda call: call.filled(_READ.get(call.type.name, _READ["int"])),
         "error with(text, ')": "cast(fail({1} || ': ' || substr({0}, 1, 80)) as {type})",
-        "quantile_cont(int|double, decimal)": None,
+        "quantile_cont(int|decimal|double, decimal)": None,
         "median(int|double)": "({} + {}) / 2".format(
             _HALF.replace("{place}", "count({0}){over} % 2"), _HALF.replace("{place}", "1")
         ),
