@@ -18,7 +18,7 @@ SWAP = (
     "create {0} analytics.new as select 2 as id; alter {0} analytics.{1} rename to old; "
     "alter {0} analytics.new rename to {1}; drop {0} analytics.old cascade"
 )
-PAUSING = "{columns: {id: {}}, rules: [{name: pause, check: analytics.pause()}]}"
+PAUSING = "{dialect: postgres, columns: {id: {}}, rules: [{name: pause, check: analytics.pause()}]}"
 FORK = multiprocessing.get_context("forkserver")
 
 

@@ -5,6 +5,7 @@ import http.server
 import json
 import threading
 import traceback
+import uuid
 from contextlib import contextmanager
 from decimal import Decimal
 
@@ -215,12 +216,14 @@ def test_a_wide_table_is_checked_and_digested(lake):
 
 
 def test_a_read_streams_and_is_cancelled_when_left(lake):
-    endless = "select a, b from unnest(sequence(1, 9999)) t(a), unnest(sequence(1, 9999)) u(b)"
+    left = f"left_{uuid.uuid4().hex}"  # the server remembers the queries of other tests too
+    numbers = "unnest(sequence(1, 9999))"
+    endless = f"select a, b from {numbers} {left}(a), {numbers} u(b)"
     with dr.Lake(lake.lake) as opened:
         reader = opened.engine.batches(endless)
         assert max(reader.read_next_batch().num_rows for _ in range(6)) <= 100_000
         del reader
-    states = "select state from system.runtime.queries where query like '%9999%) as ' || 'streamed'"
+    states = f"select state from system.runtime.queries where query like '%{left}%streamed'"
     assert lake.sql(states) in ([("FAILED",)], [("FINISHING",)])
 
 
