@@ -116,7 +116,8 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
     @property
     def began_at(self) -> datetime:
         began = self.finished_at - timedelta(seconds=self.run_results.elapsed_time)
-        return as_utc(self.manifest.metadata.invocation_started_at or began)
+        noted = self.manifest.metadata.invocation_started_at if self.source else None
+        return as_utc(noted or began)
 
     def under(self, **conditions: Any) -> Invocation:
         return replace(self, conditions=replace(self.conditions, **conditions))
