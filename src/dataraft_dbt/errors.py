@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import logging
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
+
+log = logging.getLogger("dataraft_dbt")
 
 
 class DataraftError(Exception):
@@ -14,9 +17,9 @@ class DataraftError(Exception):
 
 
 class _ErrorWithResult(DataraftError):
-    def __init__(self, message: str, result: Any) -> None:
+    def __init__(self, message: str, result: object) -> None:
         super().__init__(message, result)  # pickle rebuilds an error from its args
-        self.result = result
+        self.result: Any = result
 
     def __str__(self) -> str:
         return str(self.args[0])
@@ -95,3 +98,11 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs {module}, which is not installed. It comes with the {extra!r} extra: "
             f'run `pip install ".[{extra}]"` in a clone of dataraft-dbt.'
         ) from error
+
+
+class CloudError(DataraftError):
+    """dbt Cloud could not be reached, refused a request, or has not finished a run."""
+
+
+class CloudTimeout(CloudError):
+    """The run did not end in time. It goes on until it is cancelled."""

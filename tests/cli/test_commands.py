@@ -176,6 +176,6 @@ def test_it_builds_and_publishes_from_another_folder_without_pandas(tmp_path):
 
 
 def test_a_crash_is_not_taken_for_bad_data(dataraft, monkeypatch):
-    monkeypatch.setattr("dataraft_dbt.releases.overview.list_assets", lambda lake: 1 / 0)
+    monkeypatch.setattr("dataraft_dbt.list_assets", lambda lake: 1 / 0)
     code, printed = dataraft("list", "--json")
     assert (code, printed["error"]["type"]) == (2, "ZeroDivisionError")

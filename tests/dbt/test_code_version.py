@@ -6,9 +6,10 @@ import pytest
 from support.dbt_project import DbtProject
 
 from dataraft_dbt.dbt.artifacts import BuildResult, load_build
+from dataraft_dbt.dbt.description import describe
 from dataraft_dbt.dbt.macros import jinja_words
 from dataraft_dbt.dbt.nodes import resolve_node
-from dataraft_dbt.dbt.provenance import Provenance, describe
+from dataraft_dbt.dbt.provenance import Provenance
 
 
 def described(build, model="orders"):

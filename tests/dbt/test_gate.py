@@ -11,9 +11,9 @@ import pytest
 from support.dbt_project import DBT
 
 from dataraft_dbt.dbt.artifacts import BuildResult, load_build
+from dataraft_dbt.dbt.description import describe
 from dataraft_dbt.dbt.gate import admit_build, admit_node
 from dataraft_dbt.dbt.nodes import resolve_node
-from dataraft_dbt.dbt.provenance import describe
 from dataraft_dbt.errors import PublicationRefused
 
 CASES = Path(__file__).parents[3] / "shared" / "cases" / "dbt-artifacts"

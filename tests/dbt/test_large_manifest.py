@@ -4,9 +4,9 @@ import random
 import pytest
 
 from dataraft_dbt.dbt.artifacts import load_build
+from dataraft_dbt.dbt.description import describe
 from dataraft_dbt.dbt.gate import admit_build, admit_node
 from dataraft_dbt.dbt.nodes import resolve_node
-from dataraft_dbt.dbt.provenance import describe
 
 MODELS = 5_000  # each with a test
 

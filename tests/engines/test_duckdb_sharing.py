@@ -7,7 +7,7 @@ import pytest
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.duckdb import copying, sharing
+from dataraft_dbt.engines.duckdb import freezing, sharing
 
 ROWS = "select range as id, 'v' || range % 7 as v from range({}, {})"
 
@@ -92,7 +92,7 @@ def test_values_that_only_look_equal_are_never_shared(shop, before, after):
 def test_a_release_compares_text_as_the_table_does(
     shop, monkeypatch, collations, value, text, large_rows
 ):
-    monkeypatch.setattr(copying, "_LARGE_ROWS", large_rows)
+    monkeypatch.setattr(freezing, "_LARGE_ROWS", large_rows)
     for collation in collations:
         shop.publish(f"select {value.format(collation)} as v from range(2000)")
         probe = f"select count(*) filter ({text} = 'A') from {{}}"
@@ -144,7 +144,7 @@ def test_every_surviving_release_equals_a_plain_copy(shop, seed, monkeypatch, tm
     monkeypatch.setattr(sharing, "MIN_SHARED_ROWS", 1)
     monkeypatch.setattr(sharing, "_GLANCE_ROWS", 2)
     monkeypatch.setattr(sharing, "MAX_PARTS", 4)
-    monkeypatch.setattr(copying, "_LARGE_ROWS", 1 if seed % 2 else 10**9)
+    monkeypatch.setattr(freezing, "_LARGE_ROWS", 1 if seed % 2 else 10**9)
     pick = random.Random(seed)
     shop.put("select range::int as id, range % 3 as v, md5(id::text) as t from range(60)")
     copies, shared = {}, 0

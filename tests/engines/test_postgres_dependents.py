@@ -1,6 +1,7 @@
 """Users' views on `published.*`, which belong to a role that the publisher is no member of."""
 
 import pytest
+from support.interception import at_step
 
 import dataraft_dbt as dr
 
@@ -108,18 +109,15 @@ def test_a_view_is_protected_after_a_change_of_columns_too_and_leaves_nothing(pg
 
 
 def test_a_view_made_midway_on_a_column_that_goes_raises_and_gives_no_nulls(pg, monkeypatch):
-    from dataraft_dbt.publication import attempt
 
     release(pg, "1 as id, 'a' as s")
-    check = attempt.check
 
-    def check_after_new_views(*arguments):
+    def make_views():
         for column in ("id", "s"):
             analyst(pg, f"create view analytics.{column} as select {column} from {{}}")
-        return check(*arguments)
 
-    monkeypatch.setattr(attempt, "check", check_after_new_views)
-    release(pg, "2 as id")
+    with at_step("Checking", make_views):
+        release(pg, "2 as id")
     assert analyst(pg, "table analytics.id") == [(2,)]
     with pytest.raises(psycopg.errors.RaiseException, match="no longer has the text column s"):
         analyst(pg, "table analytics.s")

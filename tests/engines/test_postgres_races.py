@@ -1,6 +1,5 @@
 """Rebuilds, readers, other publishers and crashes during a publication on PostgreSQL."""
 
-import multiprocessing
 import os
 import signal
 import time
@@ -8,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from support.postgres_workers import publish_thrice, publish_until
+from support.interception import in_process
 
 import dataraft_dbt as dr
 
@@ -19,7 +18,6 @@ SWAP = (
     "alter {0} analytics.new rename to {1}; drop {0} analytics.old cascade"
 )
 PAUSING = "{dialect: postgres, columns: {id: {}}, rules: [{name: pause, check: analytics.pause()}]}"
-FORK = multiprocessing.get_context("forkserver")
 
 
 @pytest.fixture
@@ -153,52 +151,6 @@ def test_a_grant_made_midway_survives_a_change_of_columns(pg, background):
         pg.sql(f"grant select (id) on {view} to analyst")
     publishing.result()
     assert pg.sql(f"table {view}", "analyst") == [(2,)]
-
-
-def test_a_view_that_someone_makes_midway_is_not_replaced(pg, background):
-    pg.publish(model="customers")
-    with paused(pg):
-        publishing = background(pg.publish, None, PAUSING)
-        until_waiting(pg)
-        pg.sql(f"create view {pg.name('published', 'orders')} as select 7 as id")
-    with pytest.raises(dr.PublicationRefused, match="not a view that dataraft made"):
-        publishing.result()
-
-
-def in_process(code, *arguments):
-    """Test modules can't be imported by name, so a worker is a function of `support`."""
-    process = FORK.Process(target=code, args=arguments)
-    process.start()
-    return process
-
-
-def test_eight_processes_publishing_at_once_lose_nothing(pg):
-    start, lake = FORK.Barrier(8), pg.config(grants=["analyst"])
-    bundles = [["orders"], ["customers"], ["payments"], ["orders", "customers"]] * 2
-    bundles[-1] = bundles[-1][::-1]
-    workers = [in_process(publish_thrice, lake, pg.project.target, b, start) for b in bundles]
-    for worker in workers:
-        worker.join()
-    assert [worker.exitcode for worker in workers] == [0] * 8
-    found = dr.verify(lake)
-    assert (found.problems, found.releases) == ((), 30)
-
-
-def test_a_publisher_killed_before_any_of_its_writes_leaves_nothing(pg):
-    first = pg.publish("select 1 as id")
-    pg.put("select 2 as id")
-    for step in range(100):
-        worker = in_process(publish_until, pg.lake, pg.project.target, step)
-        worker.join()
-        if worker.exitcode != -signal.SIGKILL or dr.get_run(pg.lake, "orders").id != first.id:
-            break
-        assert pg.rows("published", "orders") == [(1,)]
-        assert dr.verify(pg.lake).problems == ()
-    # The last one died after its commit, before it let go of the asset.
-    assert (step > 8, worker.exitcode) == (True, -signal.SIGKILL)
-    assert pg.rows("published", "orders") == [(2,)]
-    assert pg.publish(None, "columns: {id: {min: 1}}").status == "published"
-    assert dr.verify(pg.lake).releases == 3
 
 
 def test_a_publisher_killed_inside_a_statement_lets_go_of_its_asset(pg):

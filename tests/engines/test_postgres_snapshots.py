@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.interception import at_step
 from support.postgres_server import PASSWORD
 
 import dataraft_dbt as dr
@@ -78,7 +79,7 @@ def test_a_transaction_that_began_before_the_release_that_is_rolled_back_to(pg, 
 
 
 def test_readers_at_the_default_isolation_that_wait_for_the_commit(pg, expected, monkeypatch):
-    from dataraft_dbt.engines.postgres.transaction import PostgresTransaction
+    from dataraft_dbt.engines.postgres.writer import PostgresWriter
 
     pg.publish(OLD)
     view, server = pg.name("published", "orders"), f"{pg.namespace}_self"
@@ -100,7 +101,7 @@ def test_readers_at_the_default_isolation_that_wait_for_the_commit(pg, expected,
         "select analytics.counted()",
         "refresh materialized view analytics.kept; table analytics.kept",
     ]
-    plain, apply, reads = [query.format(view) for query in QUERIES], PostgresTransaction._apply, []
+    plain, apply, reads = [query.format(view) for query in QUERIES], PostgresWriter._apply, []
 
     def read(query):
         with pg.server.connect("postgres") as reader:
@@ -119,7 +120,7 @@ def test_readers_at_the_default_isolation_that_wait_for_the_commit(pg, expected,
             assert time.monotonic() < deadline
             time.sleep(0.02)
 
-    monkeypatch.setattr(PostgresTransaction, "_apply", apply_and_let_readers_queue)
+    monkeypatch.setattr(PostgresWriter, "_apply", apply_and_let_readers_queue)
     with ThreadPoolExecutor(len(older + plain)) as pool:
         pg.publish(NEW)
     assert [read.result() for read in reads] == [expected] * len(older) + [3] * len(plain)
@@ -157,24 +158,16 @@ def test_what_cannot_be_frozen_is_guarded(pg):
 
 
 def test_a_check_that_meets_a_newer_release_starts_again(pg, large, monkeypatch):
-    from dataraft_dbt.publication import attempt
 
     pg.publish(OLD, model="customers")
     pg.sql(
         "create function analytics.customer_count() returns bigint stable language plpgsql as "
         f"$$ begin return ({QUERIES[0].format(pg.name('published', 'customers'))}); end $$"
     )
-    check = attempt.check
-
-    def check_after_another_publication(*arguments):
-        monkeypatch.setattr(attempt, "check", check)
-        pg.publish(NEW, model="customers")
-        return check(*arguments)
-
-    monkeypatch.setattr(attempt, "check", check_after_another_publication)
     rule = "{name: three, check: analytics.customer_count() = 3}"
     contract = f"{{dialect: postgres, columns: {{id: {{}}}}, rules: [{rule}]}}"
-    assert pg.publish(OLD, contract).status == "published"
+    with at_step("Checking", lambda: pg.publish(NEW, model="customers")):
+        assert pg.publish(OLD, contract).status == "published"
 
 
 @pytest.mark.parametrize("edit", [("WHERE", "WHERE false AND"), ("COALESCE", "GREATEST")])

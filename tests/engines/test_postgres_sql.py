@@ -11,7 +11,7 @@ from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.checks.user_sql import bind
 from dataraft_dbt.contracts.model import ITEMS, KEYS, VALUES
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 
 pytestmark = pytest.mark.xdist_group("postgres")
 

@@ -8,7 +8,7 @@ import pyarrow
 import pytest
 
 import dataraft_dbt as dr
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 
 pytestmark = pytest.mark.xdist_group("postgres")
 

@@ -6,8 +6,8 @@ from support.warehouse import rows_of
 
 import dataraft_dbt as dr
 from dataraft_dbt.dbt.manifest import Node
-from dataraft_dbt.dbt.relations import relation_of
-from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.dbt.nodes import relation_of
+from dataraft_dbt.engines.relations import Relation
 
 UNQUOTED = {
     "dbt_project.yml": """

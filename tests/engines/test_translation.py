@@ -18,8 +18,8 @@ from support.rule_cases import cases
 
 import dataraft_dbt as dr
 from dataraft_dbt.contracts.rule_sql import parse_rule
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
-from dataraft_dbt.engines.protocol import QueryError
 from dataraft_dbt.engines.translation import expressions
 from dataraft_dbt.engines.translation.calls import Speller
 from dataraft_dbt.engines.translation.casts import FORMS
@@ -29,7 +29,7 @@ from dataraft_dbt.engines.translation.sources import meanings
 from dataraft_dbt.engines.translation.texts import time_forms
 from dataraft_dbt.engines.translation.values import Unlisted, kind_of
 from dataraft_dbt.engines.trino.dialect import TrinoDialect
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import engine_type
 
 SERVERS = [

@@ -17,8 +17,8 @@ from support.warehouse import rows_of
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
-from dataraft_dbt.engines.connect import Profile
-from dataraft_dbt.engines.storage import Part
+from dataraft_dbt.engines.location import Profile
+from dataraft_dbt.engines.relations import Relation
 
 pytestmark = pytest.mark.xdist_group("trino")
 
@@ -199,7 +199,7 @@ def test_a_digest_tells_values_apart_and_ignores_row_order(lake):
 
         def digest(select):
             lake.put_as_written(select)
-            return opened.engine.measure_part("analytics", Part(table="orders", rows=0, digest=""))
+            return opened.engine.measure(Relation("analytics", "orders"))
 
         digests = [digest(f"select * from ({rows}) as t(a, b)") for rows in tables]
         digests.append(digest(f"select * from ({tables[0]}) as t(a, c)"))

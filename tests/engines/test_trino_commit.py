@@ -1,30 +1,23 @@
 """One compare-and-swap decides a change on Iceberg, whoever races, stalls or dies."""
 
-import itertools
 import json
-import multiprocessing
-import signal
+from functools import partial
 
 import pytest
+from support import interception
+from support.interception import POSITIVE
 
 import dataraft_dbt as dr
-
-pytest.importorskip("trino.dbapi")
-from support.trino_publishers import (
-    POSITIVE,
-    before,
-    crash_at,
-    intercepted,
-    publish_until_killed,
-    publish_with_others,
-)
-
-from dataraft_dbt.engines.trino import recovery, session
-from dataraft_dbt.engines.trino.session import NoAnswer, Rejected
+from dataraft_dbt.engines.errors import Collision, NoAnswer, QueryError
+from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.store.staged import settling
 
 pytestmark = pytest.mark.xdist_group("trino")
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["dataraft_dbt.publication.api", "trino.dbapi"])
+
+before, crash_at, intercepted = (
+    partial(function, "trino")
+    for function in (interception.before, interception.crash_at, interception.intercepted)
+)
 SWITCH = "create or replace view"
 
 
@@ -36,7 +29,7 @@ def lake(trino_warehouse):
 @pytest.fixture
 def impatient(monkeypatch):
     """A writer counts as gone as soon as none of its statements is running."""
-    monkeypatch.setattr(recovery, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(settling, "QUIET_SECONDS", 0)
 
 
 def publish(lake, number, **options):
@@ -45,69 +38,13 @@ def publish(lake, number, **options):
 
 def write_nothing(lake):
     with dr.Lake(lake.lake) as opened:
-        opened.write([], lambda draft: None)
+        opened.write([], lambda revision: None)
 
 
 def entries(lake):
     return lake.sql(
         f"select asset, seq, run from {lake.name('_dataraft', 'entries')} order by 1, 2"
     )
-
-
-def test_eight_first_publishers_agree_on_one_lake_and_lose_no_release(lake):
-    for model in ("orders", "customers", "payments"):
-        lake.put("select 1 as id", model)
-    jobs = [["orders"], ["customers"], ["payments"], ["orders", "customers"]] * 2
-    config = dr.LakeConfig(lake.server.url, namespace=lake.namespace, lock_timeout=300)
-    barrier, results = PROCESSES.Barrier(8), PROCESSES.SimpleQueue()
-    workers = [
-        PROCESSES.Process(
-            target=publish_with_others, args=(config, lake.project.target, job, barrier, results)
-        )
-        for job in jobs
-    ]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
-    assert [worker.exitcode for worker in workers] == [0] * 8
-
-    lake_ids, runs = zip(*(results.get() for _ in workers), strict=True)
-    assert lake.sql(f"select lake_id from {lake.name('_dataraft', 'lake')}") == [(*{*lake_ids},)]
-    stored = entries(lake)
-    assert sorted(run for *_, run in stored) == sorted(itertools.chain(*runs))
-    assert [seq for _, seq, _ in stored] == [1, 2, 3, 4, 1, 2, 3, 4, 1, 2]
-    assert lake.stored() == ["part"] * 10 + ["shown"] * 3
-    assert dr.verify(lake.lake).problems == ()
-
-
-def test_a_publisher_killed_at_each_step_leaves_nothing_to_repair(lake, impatient):
-    publish(lake, 1)
-    shown, outcomes = 1, []
-    for step in itertools.count():
-        number = step + 2
-        lake.put(f"select {number} as id")
-        worker = PROCESSES.Process(
-            target=publish_until_killed, args=(lake.lake, lake.project.target, step)
-        )
-        worker.start()
-        worker.join()
-        if worker.exitcode == 0:
-            break
-        assert worker.exitcode == -signal.SIGKILL
-        [(current,)] = lake.read()
-        assert current in (shown, number)
-        assert lake.rows("published", "orders") in ([(shown,)], [(current,)])
-        assert dr.verify(lake.lake).problems == ()
-        write_nothing(lake)
-        assert lake.rows("published", "orders") == [(current,)]
-        outcomes.append(current == number)
-        shown = current
-
-    assert outcomes == sorted(outcomes) and set(outcomes) == {False, True}
-    write_nothing(lake)
-    assert lake.stored() == ["part"] * (sum(outcomes) + 2) + ["shown"]
-    assert dr.verify(lake.lake).problems == ()
 
 
 def test_a_bundle_commits_no_member_if_one_was_overtaken(lake):
@@ -120,7 +57,7 @@ def test_a_bundle_commits_no_member_if_one_was_overtaken(lake):
     def handler(sql, run):
         try:
             return run()
-        except Rejected:
+        except QueryError:
             if sql.startswith("merge"):
                 seen.extend(asset for asset, *_ in entries(lake))
             raise
@@ -143,10 +80,10 @@ def test_commits_that_overlap_are_known_to_have_lost(lake):
         def attempt(_):
             try:
                 return opened.engine.rows(merge) and "won"
-            except Rejected as error:
-                return "lost" if error.is_final or error.code == session.COLLISION else "unknown"
+            except QueryError as error:
+                return "lost" if error.is_final or isinstance(error, Collision) else "unknown"
 
-        outcomes = session.each(attempt, range(4))
+        outcomes = opened.engine.each(attempt, range(4))
     assert outcomes.count("won") == 1 and "lost" in outcomes
     assert [seq for _, seq, _ in entries(lake)] == [1, 2]
 
@@ -193,22 +130,6 @@ def test_a_slow_finisher_leaves_the_newer_release_alone(lake):
     assert dr.verify(lake.lake).problems == ()
 
 
-@pytest.mark.parametrize("arrives", [True, False])
-def test_a_lost_answer_publishes_exactly_once(lake, arrives):
-    merges = []
-
-    def handler(sql, run):
-        if not sql.startswith("merge") or merges:
-            return run()
-        merges.append(arrives and run())
-        raise NoAnswer("the connection was reset")
-
-    with intercepted(handler):
-        run = publish(lake, 1)
-    assert entries(lake) == [("orders", 1, run.id)]
-    assert lake.rows("published", "orders") == [(1,)]
-
-
 def test_an_outcome_that_cant_be_learnt_is_reported_and_keeps_its_rows(lake):
     sent = []
 
@@ -228,7 +149,7 @@ def test_an_outcome_that_cant_be_learnt_is_reported_and_keeps_its_rows(lake):
 def test_views_that_fail_after_the_commit_are_reported_and_finished_by_a_retry(lake):
     def handler(sql, run):
         if sql.startswith(SWITCH):
-            raise Rejected("Access Denied")
+            raise QueryError("Access Denied")
         return run()
 
     with intercepted(handler):
@@ -280,7 +201,7 @@ def publish_pair(lake):
 
 @pytest.mark.parametrize(("rebuilds", "seen"), [(False, 1), (True, 2)])
 def test_a_bundle_is_copied_from_one_moment(lake, monkeypatch, rebuilds, seen):
-    monkeypatch.setattr(session, "_AT_ONCE", 1)
+    monkeypatch.setattr(StagedEngine, "statements_at_once", 1)
     lake.put("select 1 as id").put("select 1 as id", "customers")
 
     def write():

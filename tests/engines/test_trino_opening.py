@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.connect import Profile
+from dataraft_dbt.engines.location import Profile
 from dataraft_dbt.engines.trino.opening import authentication
 
 auth = pytest.importorskip("trino.auth", reason="Install the `trino` extra.")

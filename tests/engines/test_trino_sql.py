@@ -10,7 +10,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.checks.user_sql import bind
 from dataraft_dbt.contracts.model import ITEMS, VALUES
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 
 pytestmark = pytest.mark.xdist_group("trino")
 

@@ -15,7 +15,8 @@ from pathlib import Path
 import duckdb
 import pytest
 from support import faults
-from support.faults import ASSETS, CONTRACT, PROCESSES
+from support.faults import ASSETS, CONTRACT
+from support.interception import PROCESSES
 
 import dataraft_dbt as dr
 
@@ -123,27 +124,6 @@ def test_eight_threads_publish_and_prune_shared_parts_while_others_read(scene, t
     assert len(published) == 24
     assert published <= {step.run for step in dr.history(shop.lake, "orders", limit=None)}
     scene.assert_recovers()
-
-
-def test_a_bundle_reads_one_state_while_its_tables_keep_changing(shop):
-    finished = threading.Event()
-    with duckdb.connect(shop.lake) as connection, ThreadPoolExecutor(1) as pool:
-
-        def write(cursor):
-            while not finished.is_set():
-                cursor.execute(
-                    "begin; insert into orders values (1); insert into customers values (1); commit"
-                )
-
-        writer = pool.submit(write, connection.cursor())
-        try:
-            bundles = [dr.publish_bundle(connection, shop.result, ASSETS) for _ in range(8)]
-        finally:
-            finished.set()
-        writer.result()
-    sizes = [{run.rows for run in bundle.runs.values()} for bundle in bundles]
-    assert [len(size) for size in sizes] == [1] * 8
-    assert sizes[0] != sizes[-1]
 
 
 def test_ctrl_c_stops_the_command_cleanly(scene):

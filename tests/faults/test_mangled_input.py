@@ -11,9 +11,9 @@ from support.documents import BIN
 
 import dataraft_dbt as dr
 from dataraft_dbt.dbt.artifacts import load_build
+from dataraft_dbt.dbt.description import describe
 from dataraft_dbt.dbt.gate import admit_build, admit_node
 from dataraft_dbt.dbt.nodes import resolve_node
-from dataraft_dbt.dbt.provenance import describe
 from dataraft_dbt.documents.yaml_text import read_yaml
 
 JUNK = [

@@ -26,7 +26,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
 from dataraft_dbt.dbt.cloud import client, transport
 from dataraft_dbt.dbt.cloud.client import DbtCloud
-from dataraft_dbt.dbt.cloud.errors import CloudError, CloudTimeout
+from dataraft_dbt.errors import CloudError, CloudTimeout
 
 
 @pytest.fixture(scope="module")

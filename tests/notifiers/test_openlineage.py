@@ -1,4 +1,3 @@
-import copy
 import datetime as dt
 import enum
 import types
@@ -12,7 +11,8 @@ from openlineage.client.event_v2 import RunEvent
 from openlineage.client.generated.base import BaseFacet
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.connect import Profile
+from dataraft_dbt.engines.location import Profile
+from dataraft_dbt.engines.registry import label_of
 from dataraft_dbt.notifiers.lineage import openlineage
 from dataraft_dbt.notifiers.outcomes import NotificationFailed
 
@@ -123,21 +123,15 @@ def test_the_dbt_parents_are_inputs(receiver, outcomes):
     ("adapter", "settings", "namespace"),
     [
         ("postgres", {"host": "db", "password": "s3cret"}, "postgres://db:5432"),
-        (
-            "postgres",
-            {"libpq": {"host": "db", "port": "6", "password": "s3cret"}},
-            "postgres://db:6",
-        ),
+        ("postgres", {"host": "db", "port": "6"}, "postgres://db:6"),
         ("trino", {"host": "db", "port": 443, "password": "s3cret"}, "trino://db:443"),
-        ("duckdb", {"path": "md:shop?token=s3cret"}, "duckdb://md:shop"),
+        ("duckdb", {"path": "/data/shop.duckdb"}, "duckdb:///data/shop.duckdb"),
     ],
 )
 def test_datasets_are_named_by_address_alone(adapter, settings, namespace, receiver, outcomes):
     server, run = receiver(), outcomes["published"]
-    handle = copy.copy(run.lake)
-    handle.config = dr.LakeConfig(Profile(adapter, settings))
-    record = replace(run.record, provenance=replace(run.provenance, adapter=adapter))
-    openlineage(server.base)(replace(run, record=record, lake=handle))
+    handle = replace(run.lake, adapter=adapter, label=label_of(Profile(adapter, settings)))
+    openlineage(server.base)(replace(run, lake=handle))
     assert server.bodies[1]["outputs"][0]["namespace"] == namespace
     assert "s3cret" not in str(server.bodies)
 

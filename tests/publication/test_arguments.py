@@ -2,6 +2,7 @@
 
 import datetime as dt
 import pickle
+import shutil
 
 import pytest
 
@@ -186,3 +187,13 @@ def test_an_idempotency_key_publishes_once_but_a_blocked_run_does_not_use_it_up(
     bundle = ["orders", "customers"]
     refused = refusal(dr.publish_bundle, shop.lake, shop.result, bundle, idempotency_key="k")
     assert refused.reason == "key_reused"
+
+
+@pytest.mark.parametrize("waiver", ["origin", "orders:origin", "ORDERS:origin"])
+def test_a_copied_lake_takes_either_form_of_a_waiver(shop, tmp_path, waiver):
+    copy = shutil.copy(shop.lake, tmp_path / "shop.duckdb")
+    for waive in ({}, {"customers:origin": "a copy"}):
+        assert refusal(dr.publish, copy, shop.result, "orders", waive=waive).reason == (
+            "other_database"
+        )
+    assert dr.publish(copy, shop.result, "orders", waive={waiver: "a copy"}).status == "published"

@@ -14,9 +14,8 @@ from support.documents import examples
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.mirror import reading
-from dataraft_dbt.engines.mirror.store import open_store
-from dataraft_dbt.lake import mirroring
+from dataraft_dbt.mirrors import reading, syncing
+from dataraft_dbt.mirrors.opening import open_destination
 
 ROWS = "select range as id from range({})"
 
@@ -67,7 +66,7 @@ def mirror(request, tmp_path, monkeypatch):
 
 
 def data_files(mirror):
-    return sorted(path for path in open_store(mirror).paths() if path.startswith("data/"))
+    return sorted(path for path in open_destination(mirror).paths() if path.startswith("data/"))
 
 
 def test_it_replays_the_ledger_and_copies_only_what_is_new(shop, mirror):
@@ -119,7 +118,7 @@ def test_a_half_finished_sync_is_never_visible(shop, mirror, monkeypatch):
     dr.mirror(shop.lake, mirror)
     shop.publish("select 2 as id")
     with monkeypatch.context() as patch:
-        patch.setattr(mirroring, "encode_index", lambda index: open("/no/such/folder"))  # noqa: PTH123, SIM115
+        patch.setattr(syncing, "encode_index", lambda index: open("/no/such/folder"))  # noqa: PTH123, SIM115
         with pytest.raises(dr.LakeError, match="see what they saw before"):
             dr.mirror(shop.lake, mirror)
     assert (len(data_files(mirror)), rows_of(dr.source_release(mirror, "orders"))) == (2, [(1,)])
@@ -142,7 +141,7 @@ def test_verify_finds_a_changed_or_lost_file_and_a_sync_replaces_a_lost_one(
 ):
     shop.publish()
     dr.mirror(shop.lake, mirror)
-    store = open_store(mirror)
+    store = open_destination(mirror)
     [path] = [path for path in store.paths() if path.startswith(folder)]
     with store.local(path) as file:
         (tmp_path / "changed").write_bytes(file.read_bytes().replace(b"DuckDB", b"DuckDb"))
@@ -216,13 +215,13 @@ def test_a_sync_that_meets_a_prune_starts_again(shop, tmp_path, monkeypatch):
     shop.publish("select 1 as id")
     shop.publish("select 2 as id")
     with dr.Lake(shop.lake) as lake:
-        measure = lake.engine.measure_part
+        measure = lake.store.measure
 
         def after_a_prune(store, part):
             dr.prune(lake, keep=1, apply=True)
             return measure(store, part)
 
-        monkeypatch.setattr(lake.engine, "measure_part", after_a_prune)
+        monkeypatch.setattr(lake.store, "measure", after_a_prune)
         dr.mirror(lake, tmp_path / "mirror")
     assert dr.verify(tmp_path / "mirror").releases == 1
     assert rows_of(dr.source_release(tmp_path / "mirror", "orders")) == [(2,)]
@@ -342,7 +341,7 @@ def test_a_configured_mirror_follows_and_its_failure_leaves_the_release_standing
 
 
 def test_many_syncs_leave_few_ledger_files_and_a_users_files_alone(shop, tmp_path, monkeypatch):
-    monkeypatch.setattr(mirroring, "_MAX_LEDGER_FILES", 3)
+    monkeypatch.setattr(syncing, "_MAX_LEDGER_FILES", 3)
     mine = tmp_path / "mirror/data/orders/mine.parquet"
     mine.parent.mkdir(parents=True)
     mine.write_text("mine")

@@ -247,3 +247,23 @@ def test_verify_finds_a_retired_view_put_back_and_a_dropped_ledger(shop):
     assert [problem.kind for problem in dr.verify(shop.lake).problems] == ["orphan"]
     shop.sql("drop table _dataraft.entries")
     assert [problem.kind for problem in dr.verify(shop.lake).problems] == ["ledger"]
+
+
+def test_a_rule_named_like_the_key_is_a_check_of_its_own(shop):
+    contract = "{columns: {id: {}, v: {}}, key: [id], rules: [{name: key, check: v > 0}]}"
+    twice = "select 1 as id, {} as v from range(2)"
+    shop.publish("select 1 as id, 1 as v", contract)
+    blocked = shop.publish(twice.format(0), contract, waive={"key": "known"}, stop_on_failure=False)
+    assert [check.name for check in blocked.quality.failures] == ["key@rule"]
+    shop.publish(twice.format(2), contract, waive={"key": "known"})
+    rows = dr.diff(shop.lake, "orders").rows
+    assert (rows.added, rows.removed, rows.unchanged) == (2, 1, 0)
+
+
+def test_a_bundle_goes_back_to_a_wider_one_without_its_other_members(shop):
+    wide = dr.publish_bundle(shop.lake, shop.result, ["orders", "customers"])
+    later = shop.publish(model="customers")
+    dr.publish_bundle(shop.lake, shop.result, ["orders"], name="sales")
+    [switch] = dr.rollback_bundle(shop.lake, "sales", to=wide.bundle)
+    assert (switch.asset, switch.after) == ("orders", wide.runs["orders"].id)
+    assert dr.source_release(shop.lake, "customers").release == later.id

@@ -10,7 +10,7 @@ from support.warehouse import Warehouse
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
-from dataraft_dbt.releases.report import lineage
+from dataraft_dbt.releases.report import geometry
 from dataraft_dbt.releases.report.page import report
 
 QUIET = [
@@ -247,12 +247,12 @@ def test_old_runs_of_a_wide_contract_list_their_worst_checks_and_count_the_rest(
 def test_lineage_runs_left_to_right_with_no_overlap(story, jumps):
     parents = {f"model.p.m{n}": [f"model.p.m{n + j}" for j in js] for n, js in enumerate(jumps)}
     built = replace(story.runs["current"].provenance, node="model.p.m0", parents=parents)
-    graph = lineage.graph(built)
+    graph = geometry.graph(built)
     boxes = {box.id: box for box in graph.boxes}
     assert len({(box.x, box.y) for box in graph.boxes}) == len(boxes) <= 25
     for box in graph.boxes:
-        assert box.x + lineage.BOX_WIDTH <= graph.width
-        assert box.y + lineage.BOX_HEIGHT <= graph.height
+        assert box.x + geometry.BOX_WIDTH <= graph.width
+        assert box.y + geometry.BOX_HEIGHT <= graph.height
         for parent in parents.get(box.id, ()):
             assert boxes[parent].x < box.x if parent in boxes else graph.left_out
 

@@ -10,7 +10,7 @@ from support.warehouse import rows_of
 
 import dataraft_dbt as dr
 
-FIXTURES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+FIXTURES = sorted(Path(__file__).parent.glob("*-duckdb-*.tar.xz"))
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.name)

@@ -1,7 +1,6 @@
 """Workers that change a lake at random, and what must hold whenever they stop."""
 
 import json
-import multiprocessing
 import os
 import random
 
@@ -12,10 +11,6 @@ import dataraft_dbt as dr
 ASSETS = ["orders", "customers"]
 CONTRACT = dr.Contract(columns={"id": dr.Column(min=0), "batch": dr.Column()}, key=["id"])
 OPERATIONS = ["bundle"] * 4 + ["publish"] * 2 + ["blocked", "rollback", "prune", "prune", "mirror"]
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["dataraft_dbt.publication.api", "dataraft_dbt.engines.duckdb.digest", "pyarrow.parquet"]
-)
 
 
 def fill(connection, asset, rows, is_bad=False):

@@ -1,6 +1,6 @@
 """Seeded RE2 patterns, and texts to try them on."""
 
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 
 ATOMS = (
     r"a b k K é 😀 1 - \. \n . \d \D \w \W \s \S \pL \p{Greek} \P{Lu} [ab] [^a] []a] [a-] [^\d\s] "

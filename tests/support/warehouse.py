@@ -42,6 +42,10 @@ class Warehouse:
     def put(self, select, model="orders"):
         """Replace a model's live table with a DuckDB query, or a bare `(values ...) t(...)`."""
         select = f"select * from {select}" if select.startswith("(values") else select
+        return self.put_as_written(select, model)
+
+    def put_as_written(self, select, model="orders"):
+        """The same with a query in the engine's own SQL."""
         self.sql(f"drop table if exists {self.schema}.{model}")
         self.sql(f"create table {self.schema}.{model} as {select}")
         return self

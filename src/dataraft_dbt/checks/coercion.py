@@ -9,9 +9,7 @@ from msgspec import Struct
 
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.literals import is_compared_as_text
-from dataraft_dbt.contracts.widening import widens
 from dataraft_dbt.engines.dialect import Dialect
-from dataraft_dbt.sql.text import quote
 from dataraft_dbt.sql.types import (
     FLOATS,
     INTEGER_RANGES,
@@ -23,6 +21,7 @@ from dataraft_dbt.sql.types import (
     accepts,
     second_digits,
 )
+from dataraft_dbt.sql.widening import widens
 
 _MOMENTS = TIMESTAMPS | {"date"}
 _NANOSECOND_RANGE = {"min": "1677-09-21 00:12:44", "max": "2262-04-11 23:47:16"}
@@ -52,7 +51,7 @@ def coercion(
 
 
 def _to(dialect: Dialect, stored: ColumnConditions, field: Field, to: DataType) -> Coercion | None:
-    column, kind = quote(field.name), field.data_type
+    column, kind = dialect.quote(field.name), field.data_type
     if kind.name in NUMBERS and to.name in (*NUMBERS, "integer"):
         if to.name in FLOATS:
             return _to_float(dialect, column, kind, to)

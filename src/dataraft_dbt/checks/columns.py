@@ -9,7 +9,6 @@ from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.probe import Finding, Probe, counted, decided, row_probe, verdict
 from dataraft_dbt.checks.subject import Subject, matching
 from dataraft_dbt.contracts.model import LIMITS, Contract, Length, Rule
-from dataraft_dbt.sql.text import quote
 from dataraft_dbt.sql.types import DataType, Field, accepts, declared_types
 
 
@@ -58,7 +57,7 @@ def has_type(subject: Subject, field: Field, declared: str) -> Probe:
 
 
 def not_null(subject: Subject, name: str) -> Probe:
-    column, missing = quote(name), conditions(subject, name).missing()
+    column, missing = subject.dialect.quote(name), conditions(subject, name).missing()
     if missing != f"{column} is null":
         return row_probe(subject, missing, [name])
 

@@ -8,14 +8,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 from sqlglot import exp
 
-from dataraft_dbt.checks.as_dbt import as_dbt
 from dataraft_dbt.checks.probe import Finding, Probe, UserQuery, decided
 from dataraft_dbt.checks.query_samples import safe_sample
 from dataraft_dbt.checks.redirecting import redirect
-from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.checks.subject import Subject, as_dbt
 from dataraft_dbt.contracts.model import DbtTest, Rule
 from dataraft_dbt.contracts.rule_sql import parse_sql
-from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import ContractError
 
 _OUTCOMES = {"pass": "passed", "warn": "warned", "fail": "failed", "error": "failed"}

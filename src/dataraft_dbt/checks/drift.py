@@ -18,10 +18,10 @@ from dataraft_dbt.contracts.combining import parts_of
 from dataraft_dbt.contracts.compatibility import compare_contracts, lost_or_retyped
 from dataraft_dbt.contracts.model import Contract, Freshness, Rule
 from dataraft_dbt.contracts.quantities import allowance, duration
-from dataraft_dbt.contracts.widening import widens
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import folded, literal, quote
+from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import TIMESTAMPS
+from dataraft_dbt.sql.widening import widens
 
 NOTHING_EARLIER = Finding(
     status="not_compared", detail="no earlier release has anything to compare with"
@@ -94,11 +94,12 @@ def null_share(subject: Subject, rule: Rule) -> Probe:
     earlier = subject.earlier if subject.earlier and subject.earlier.find(name) else None
     missing = conditions(subject, name).missing()
     nulls = f"count(case when {missing} then 1 end)"
-    what = "NULLs" if missing == f"{quote(name)} is null" else "NULLs and NaNs"
+    what = "NULLs" if missing == f"{subject.dialect.quote(name)} is null" else "NULLs and NaNs"
     figure = f"{what} in {folded(name)}"
     allowed = allowance(rule.max_change or 0)
 
     def count_in(table: Readable) -> Any:
+        quote = subject.dialect.quote
         column = f"select {quote(table.field(name).name)} as {quote(name)} from {table.table} as t"
         return subject.engine.rows(f"select {nulls} from ({column}) as this")[0][0]
 
@@ -119,9 +120,9 @@ def freshness(subject: Subject, rule: Freshness) -> Probe:
     field = subject.this.field(rule.column)
     if field.data_type.name not in TIMESTAMPS | {"date"}:
         raise ContractError(f"{field.name} is {field.type}. Name a date or timestamp column.")
-    oldest_allowed = literal(subject.now - duration(rule.max_age))
+    oldest_allowed = subject.dialect.literal(subject.now - duration(rule.max_age))
     return Probe(
-        aggregates=(f"max({quote(field.name)}) >= {oldest_allowed}",),
+        aggregates=(f"max({subject.dialect.quote(field.name)}) >= {oldest_allowed}",),
         judge=lambda is_fresh: verdict(
             bool(is_fresh), f"no {field.name} within {rule.max_age} of {subject.now:%F %T} UTC"
         ),

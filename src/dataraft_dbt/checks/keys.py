@@ -9,7 +9,7 @@ from dataraft_dbt.checks.probe import Finding, Probe, counted
 from dataraft_dbt.checks.subject import Subject
 from dataraft_dbt.contracts.model import Reference
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import quote, quote_all, unused_name
+from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import NUMBERS, TEXTS, TIMESTAMPS, Field
 
 _FEW_ROWS = 10_000
@@ -40,7 +40,7 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
     def sample(are_repeats: bool) -> str | None:
         if not are_repeats:
             return subject.sample_sql(columns, has_null)
-        shown = quote_all(subject.shown(columns))
+        shown = subject.dialect.quote_all(subject.shown(columns))
         times = unused_name("times", subject.shown(columns))
         numbered = f"select {shown}, count(*) over (partition by {key}) as {times} from {compared}"
         return f"select {shown} from ({numbered}) as k where {times} > 1" if shown else None
@@ -76,5 +76,6 @@ def _equal(subject: Subject, ours: Field, theirs: Field) -> str:
         raise ContractError(
             f"{ours.name} is {ours.type}, but {theirs.name} is {theirs.type}. Give them one type."
         )
-    left = subject.dialect.identity(quote("this", ours.name), ours.data_type)
-    return f"{left} = {subject.dialect.identity(quote('other', theirs.name), theirs.data_type)}"
+    dialect = subject.dialect
+    left = dialect.identity(dialect.quote("this", ours.name), ours.data_type)
+    return f"{left} = {dialect.identity(dialect.quote('other', theirs.name), theirs.data_type)}"

@@ -9,7 +9,6 @@ from dataraft_dbt.contracts.model import Length
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.patterns import whole_match
-from dataraft_dbt.sql.text import quote
 from dataraft_dbt.sql.types import FLOATS, NUMBERS, DataType, Field
 
 _FAILS_IF = {"min": "<", "max": ">", "above": "<=", "below": ">="}
@@ -19,7 +18,7 @@ class ColumnConditions:
     def __init__(self, dialect: Dialect, field: Field, nan: str, sql: str | None = None) -> None:
         """`sql` stands in for the column, where the values lie inside one."""
         self._dialect, self._field, self._nan = dialect, field, nan
-        self._kind, self._column = field.data_type, sql or quote(field.name)
+        self._kind, self._column = field.data_type, sql or dialect.quote(field.name)
         self._is_nan = dialect.is_nan(self._column) if dialect.can_be_nan(self._kind) else None
         is_text = is_compared_as_text(self._kind)
         self._operand = dialect.text(self._column, self._kind) if is_text else self._column

@@ -9,9 +9,9 @@ from sqlglot import exp
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.contracts.model import LIMITS, Contract, Limits
 from dataraft_dbt.contracts.rule_sql import SHAPES, parse_rule
-from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
+from dataraft_dbt.engines.registry import dialect_of
 from dataraft_dbt.errors import ContractError, did_you_mean
-from dataraft_dbt.sql.text import folded
+from dataraft_dbt.sql.text import PORTABLE, folded
 from dataraft_dbt.sql.types import DataType, Field, declared_types
 
 _STANDS_FOR = {"integer": "bigint", "number": "double", "string": "varchar"}
@@ -47,7 +47,7 @@ def _limit_faults(
 def _limit_fault(name: str, kind: DataType, key: str, limit: object) -> str | None:
     field = Field(name, _STANDS_FOR.get(kind.name, str(kind)))
     try:
-        ColumnConditions(DuckDbDialect(), field, "invalid").breaks(key, limit)
+        ColumnConditions(dialect_of(PORTABLE), field, "invalid").breaks(key, limit)
     except ContractError as error:
         return str(error)
     return None

@@ -13,7 +13,6 @@ from dataraft_dbt.contracts.model import Value
 from dataraft_dbt.contracts.quantities import moment
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import literal
 from dataraft_dbt.sql.types import FLOATS, NUMBERS, TEXTS, TIMESTAMPS, DataType
 
 _TRUTHS = {"true": "true", "1": "true", "false": "false", "0": "false"}
@@ -95,7 +94,7 @@ def _decimal(dialect: Dialect, steps: int, scale: int) -> str:
 def _literal(dialect: Dialect, kind: DataType, value: Value) -> str:
     text = str(value).lower() if isinstance(value, bool) else str(value)
     if is_compared_as_text(kind):
-        return literal(text.lower() if kind.name == "uuid" else text)
+        return dialect.literal(text.lower() if kind.name == "uuid" else text)
     if kind.name == "boolean":
         if text.lower() not in _TRUTHS:
             raise ContractError(f"{value!r} is not a boolean. Write true or false.")
@@ -104,7 +103,9 @@ def _literal(dialect: Dialect, kind: DataType, value: Value) -> str:
         text = str(number(value))
     elif kind.name in TIMESTAMPS or kind.name == "date":
         when = moment(text)
-        return literal(when.date() if kind.name == "date" and when.time() == time() else when)
+        return dialect.literal(
+            when.date() if kind.name == "date" and when.time() == time() else when
+        )
     elif kind.members or kind.name == "blob":
         raise ContractError(f"values can't be compared with a {kind.name}. Write a `check` rule.")
-    return f"cast({literal(text)} as {dialect.type_name(DataType(kind.name))})"
+    return f"cast({dialect.literal(text)} as {dialect.type_name(DataType(kind.name))})"

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from dataraft_dbt.checks.columns import allowed_types
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.literals import is_compared_as_text, number
 from dataraft_dbt.checks.probe import Probe, decided, row_probe, verdict
-from dataraft_dbt.checks.subject import Subject
-from dataraft_dbt.contracts.model import ITEMS, KEYS, LIMITS, VALUES, Length, Rule
+from dataraft_dbt.checks.subject import Readable, Subject
+from dataraft_dbt.contracts.model import ITEMS, KEYS, LIMITS, VALUES, Column, Length, Rule
 from dataraft_dbt.contracts.quantities import moment
-from dataraft_dbt.engines.json_sql import json_sql
+from dataraft_dbt.engines.dialect import JsonSql
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import folded, literal, quote, unused_name
+from dataraft_dbt.sql.text import folded, unused_name
 from dataraft_dbt.sql.types import (
     INTEGERS,
     NUMBERS,
@@ -35,7 +36,7 @@ def nested_rule(subject: Subject, rule: Rule) -> Probe:
     field = subject.this.field(rule.column or "")
     try:
         failing = _Descent(subject, rule).failing(
-            quote(field.name), field.data_type, rule.path or ()
+            subject.dialect.quote(field.name), field.data_type, rule.path or ()
         )
     except _WrongShape as fault:
         return decided(verdict(False, str(fault)), field.name)
@@ -62,11 +63,17 @@ class _Descent:
         failing = self.failing(item, inner_kind, path[1:])
         return failing and self._dialect.any_item(inner, item, failing)
 
+    def _json(self) -> JsonSql:
+        if self._dialect.json is None:
+            name = self._dialect.name
+            raise ContractError(f"a rule can't look inside JSON on {name}. Write it as a SQL rule.")
+        return self._dialect.json
+
     def _step(self, value: str, kind: DataType, step: str) -> tuple[str, DataType, str]:
         """A member or a list of items, its type, and when there is a parent to hold it."""
         present = f"{value} is not null"
         if kind.name in _JSON:
-            json = json_sql(self._dialect.name)
+            json = self._json()
             many = {ITEMS: json.items, KEYS: json.keys, VALUES: json.values}.get(step)
             inner = many.format(value) if many else json.member_named(value, step)
             return inner, kind, f"{json.kind.format(value)} is not null"
@@ -76,10 +83,14 @@ class _Descent:
             function = "map_keys" if step == KEYS else "map_values"
             return f"{function}({value})", kind.members[step == VALUES][1], present
         if kind.name == "map" and step != ITEMS:
-            return self._dialect.map_value(value, literal(step)), kind.members[1][1], present
+            return (
+                self._dialect.map_value(value, self._dialect.literal(step)),
+                kind.members[1][1],
+                present,
+            )
         for name, member in kind.members if kind.name == "struct" else ():
             if folded(name) == folded(step):
-                return f"({value}).{quote(name)}", member, present
+                return f"({value}).{self._dialect.quote(name)}", member, present
         raise _WrongShape(f"{kind} has no {'items' if step == ITEMS else repr(step)}")
 
     def _faults(self, value: str, kind: DataType) -> Iterator[str]:
@@ -104,7 +115,7 @@ class _Descent:
                 yield self._breaks(value, str(kind), key, limit)
 
     def _json_faults(self, value: str) -> Iterator[str]:
-        json = json_sql(self._dialect.name)
+        json = self._json()
         kind, items = json.kind.format(value), json.items.format(value)
         if self._rule.type:
             fits = dict.fromkeys(self._json_fits(value, one) for one in self._declared())
@@ -129,7 +140,7 @@ class _Descent:
                     yield f"({kind} is not null and {scalar} is null)"
 
     def _json_fits(self, value: str, declared: DataType) -> str:
-        json, name = json_sql(self._dialect.name), declared.name
+        json, name = self._json(), declared.name
         kind = json.kind.format(value)
         if name in _JSON:
             return "true"
@@ -163,7 +174,8 @@ class _Descent:
             return f"cardinality({value})"
         # A struct always has every member, so NULL is its only way to leave one out.
         held = [
-            f"case when ({value}).{quote(n)} is null then 0 else 1 end" for n, _ in kind.members
+            f"case when ({value}).{self._dialect.quote(n)} is null then 0 else 1 end"
+            for n, _ in kind.members
         ]
         return f"case when {value} is not null then {' + '.join(held)} end"
 
@@ -187,3 +199,42 @@ def _json_comparison(key: str, limit: Any) -> str:
             continue
         return as_type
     return "varchar"
+
+
+def find_member(table: Readable, name: str) -> tuple[str, list[str]] | None:
+    """The column and the path inside it. Lists are passed through, and JSON may hold anything."""
+    first, *steps = name.split(".")
+    if not steps or not (field := table.find(first)):
+        return None
+    kind, path = field.data_type, []
+    for position, step in enumerate(steps):
+        while kind.name == "list":
+            kind = kind.members[0][1]
+            path.append(ITEMS)
+        if kind.name in ("json", "jsonb"):
+            return field.name, path + steps[position:]
+        members = {folded(label): member for label, member in kind.members}
+        if kind.name != "struct" or folded(step) not in members:
+            return None
+        kind = members[folded(step)]
+        path.append(step)
+    return field.name, path
+
+
+def member_checks(
+    subject: Subject, member: tuple[str, list[str]], column: Column
+) -> Iterator[tuple[str, Callable[[], Probe]]]:
+    name, path = member
+    if column.required:
+        yield "exists", partial(decided, verdict(True, ""), name)
+    asked = {key: getattr(column, key) for key in ("type", *LIMITS)}
+    keys = {key: {key: value} for key, value in asked.items() if value is not None}
+    keys |= {} if column.nullable else {"not_null": {"nullable": False}}
+    for kind, options in keys.items():
+        rule = Rule(name=kind, column=name, path=path, **options)
+        yield kind, partial(nested_rule, subject, rule)
+    yield from ((kind, _refuse) for kind in ("unique", "references") if getattr(column, kind))
+
+
+def _refuse() -> Probe:
+    raise ContractError("this needs a whole column. For a member, write a `query` rule.")

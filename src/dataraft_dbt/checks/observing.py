@@ -6,8 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from dataraft_dbt.checks.subject import Readable
-from dataraft_dbt.engines.protocol import Engine
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.sql.types import INTEGERS, NUMBERS, TEXTS, Field
 
 _FEW_VALUES = 12
@@ -21,7 +20,11 @@ def observe(engine: Engine, table: Readable) -> dict[str, dict[str, Any]]:
 
 
 def _observe(engine: Engine, table: Readable, field: Field) -> dict[str, Any]:
-    column, kind, source = quote(field.name), field.data_type, f"{table.table} as this"
+    column, kind, source = (
+        engine.dialect.quote(field.name),
+        field.data_type,
+        f"{table.table} as this",
+    )
     [(present,)] = engine.rows(f"select count({column}) from {source}")
     found: dict[str, Any] = {"nullable": False} if present == table.rows else {}
     may_show = present and field.name.lower() not in table.sensitive

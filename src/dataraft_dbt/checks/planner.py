@@ -11,14 +11,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.checks import columns, drift, keys, sql_rules
-from dataraft_dbt.checks.members import find_member, member_checks
-from dataraft_dbt.checks.nested import nested_rule
+from dataraft_dbt.checks.nested import find_member, member_checks, nested_rule
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
 from dataraft_dbt.checks.python_rules import python_check
 from dataraft_dbt.checks.subject import Subject, matching
 from dataraft_dbt.contracts.combining import Combined, free_name
 from dataraft_dbt.contracts.model import (
     LIMITS,
+    SAFEGUARDS,
     Column,
     Contract,
     DbtTest,
@@ -46,7 +46,14 @@ class Planned(Struct, frozen=True):
 
 
 def plan(subject: Subject) -> list[Planned]:
-    planned = list(_contract_checks(subject, subject.contract)) if subject.contract else []
+    planned, taken = [], set(SAFEGUARDS)
+    for check in _contract_checks(subject, subject.contract) if subject.contract else ():
+        # A rule may be named like a built-in check, such as `key`. A waiver must find just one.
+        is_rule = isinstance(check.about, Rule)
+        planned.append(
+            replace(check, name=free_name(check.name, "rule", taken)) if is_rule else check
+        )
+        taken.add(folded(planned[-1].name))
     if current := subject.current:
         if current.contract:
             gate = partial(drift.breaking_change, subject, current)

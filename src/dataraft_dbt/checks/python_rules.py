@@ -7,8 +7,7 @@ from dataraft_dbt.checks.probe import Finding, Probe, counted, verdict
 from dataraft_dbt.checks.samples import MAX_CHARACTERS, MAX_ROWS
 from dataraft_dbt.checks.subject import Subject
 from dataraft_dbt.contracts.model import PythonCheck
-from dataraft_dbt.engines.protocol import QueryError
-from dataraft_dbt.sql.text import quote_all
+from dataraft_dbt.engines.errors import QueryError
 
 
 def python_check(subject: Subject, code: PythonCheck) -> Probe:
@@ -19,7 +18,7 @@ def python_check(subject: Subject, code: PythonCheck) -> Probe:
     shown = subject.shown(columns)
 
     def judge() -> Finding:
-        loaded = quote_all(dict.fromkeys([*names, *shown]))
+        loaded = subject.dialect.quote_all(dict.fromkeys([*names, *shown]))
         table = subject.engine.batches(f"select {loaded} from {subject.source}").read_all()
         try:
             outcome = code.run(table.select(names), fields)

@@ -13,10 +13,9 @@ from dataraft_dbt.checks import tracing
 from dataraft_dbt.checks.probe import UserQuery
 from dataraft_dbt.checks.subject import Readable, Subject, Surroundings
 from dataraft_dbt.contracts.rule_sql import parse_sql
-from dataraft_dbt.engines.protocol import QueryError
-from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import quote_all
 
 _THIS = "dataraft_this"
 
@@ -32,7 +31,9 @@ def safe_sample(subject: Subject, query: UserQuery) -> str | None:
         shown = [name for name in shown if name.lower() in named]
     uses = Counter(map(str.lower, returned))
     shown = [name for name in shown if uses[name.lower()] == 1]
-    return f"select {quote_all(shown)} from (\n{query.sql}\n) as q" if shown else None
+    return (
+        f"select {subject.dialect.quote_all(shown)} from (\n{query.sql}\n) as q" if shown else None
+    )
 
 
 def traced(subject: Subject, query: UserQuery) -> tracing.Trace:

@@ -17,9 +17,8 @@ from sqlglot.errors import SqlglotError
 
 from dataraft_dbt.checks.subject import Subject
 from dataraft_dbt.contracts.model import DbtTest
-from dataraft_dbt.engines.storage import Relation
-from dataraft_dbt.errors import ContractError, PublicationRefused
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.errors import ContractError
 
 _WORD = re.compile(r"[^\W\d][\w$]*")
 _CATALOG = re.compile(
@@ -68,10 +67,8 @@ def redirect(subject: Subject, test: DbtTest) -> Redirected:
 
     @cache
     def database_of(built: str | None) -> str | None:
-        try:
-            return engine.locate(Relation("", "", built)).database or engine.database
-        except PublicationRefused:
-            return None
+        here = engine.locate(Relation("", "", built))
+        return (here.database or engine.database) if here else None
 
     def key(database: str | None, *names: str) -> tuple[str, ...]:
         return (database or engine.database).lower(), *(_stored(n, True, dialect) for n in names)
@@ -87,21 +84,21 @@ def redirect(subject: Subject, test: DbtTest) -> Redirected:
         elif len(parts) > 2 and (database := database_of(names[0])):
             schema, name = names[1:3]
             if database.lower() != names[0].lower():
-                renames.append((parts[0].start, parts[0].end, quote(database)))
+                renames.append((parts[0].start, parts[0].end, engine.dialect.quote(database)))
         elif len(parts) > 2 and key(None, *names[:2]) in frozen:  # schema.table.column
-            copies.append((parts[0].start, parts[1].end, quote(names[1])))
+            copies.append((parts[0].start, parts[1].end, engine.dialect.quote(names[1])))
             continue
         else:
             continue
         relation, table = frozen.get(key(database, schema, name), (None, None))
         if len(parts) > 3:
             if table:
-                copies.append((parts[0].start, parts[2].end, quote(name)))
+                copies.append((parts[0].start, parts[2].end, engine.dialect.quote(name)))
         elif relation and table:
             has_alias = before == ":" or (after.name is not None and after.word not in _AFTER_TABLE)
             text = engine.as_built(relation, table.table)
             if text != engine.qualified(relation):
-                text += "" if has_alias else f" as {quote(name)}"
+                text += "" if has_alias else f" as {engine.dialect.quote(name)}"
             copies.append((parts[0].start, parts[-1].end, text))
             reads[table.label] = None
         elif after.word != "(" and (len(parts) == 3 or before != ","):

@@ -7,14 +7,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from dataraft_dbt.checks.as_dbt import as_dbt
 from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample, Status
 from dataraft_dbt.checks.planner import Planned, plan
 from dataraft_dbt.checks.probe import Finding, Probe, decided
 from dataraft_dbt.checks.samples import discreetly, sample_of
-from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.checks.subject import Subject, as_dbt
 from dataraft_dbt.contracts.quantities import allowance
-from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import ContractError
 
 

@@ -8,8 +8,8 @@ from dataraft_dbt.checks.evidence import Sample
 from dataraft_dbt.checks.probe import Finding, Probe
 from dataraft_dbt.checks.subject import Subject
 from dataraft_dbt.contracts.sensitivity import without_labels
-from dataraft_dbt.engines.protocol import Engine, QueryError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.engines.engine import Engine
+from dataraft_dbt.engines.errors import QueryError
 
 MAX_ROWS = 20
 MAX_CHARACTERS = 200
@@ -66,7 +66,9 @@ def sample_of(subject: Subject, check: str, probe: Probe, finding: Finding) -> S
 
 def _fetch(engine: Engine, sql: str) -> Sample:
     fields = engine.describe(sql)
-    texts = [engine.dialect.text(quote(field.name), field.data_type) for field in fields]
+    texts = [
+        engine.dialect.text(engine.dialect.quote(field.name), field.data_type) for field in fields
+    ]
     cells = ", ".join(f"substr({text}, 1, {MAX_CHARACTERS})" for text in texts)
     rows = engine.rows(f"select {cells} from (select * from ({sql}) as f limit {MAX_ROWS}) as s")
     return Sample(check="", columns=tuple(f.name for f in fields), rows=tuple(map(tuple, rows)))

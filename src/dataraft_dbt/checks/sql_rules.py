@@ -12,6 +12,7 @@ from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.model import GeneratedSql, Rule, Value, to_data
 from dataraft_dbt.engines.translation.values import Untranslated
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.text import PORTABLE
 
 if TYPE_CHECKING:
     from dataraft_dbt.checks.user_sql import Bound
@@ -106,7 +107,7 @@ def _bind(subject: Subject, rule: Rule, this: Readable) -> Bound:
         return bind(
             ours or getattr(rule, rule.kind),
             SHAPES[rule.kind],
-            written_in="duckdb" if ours else subject.written_in,
+            written_in=PORTABLE if ours else subject.written_in,
             dialect=subject.dialect,
             this=this,
             asset=subject.asset,

@@ -6,16 +6,18 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
+from typing import Any, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataraft_dbt.contracts.model import Column, Contract
 from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.engines.dialect import Dialect
-from dataraft_dbt.engines.protocol import Engine
-from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.engines.engine import Engine
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ContractError, did_you_mean
-from dataraft_dbt.sql.text import folded, folded_among, quote_all
+from dataraft_dbt.sql.text import PORTABLE, folded, folded_among
 from dataraft_dbt.sql.types import Field
 
 
@@ -92,8 +94,6 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
         frozen: The candidates of the bundle, by the relation that each was copied from.
         now: The moment that freshness is measured at.
         earlier: The release that drift is measured from.
-        declared_sensitive: The columns that the project and the contract mark now, for the
-            record. Were the ledger's own marks recorded again, none could ever be lifted.
     """
 
     engine: Engine
@@ -105,7 +105,6 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
     current: Baseline | None = None
     earlier: Readable | None = None
     surroundings: Surroundings = Surroundings()
-    declared_sensitive: tuple[str, ...] = ()
 
     @property
     def dialect(self) -> Dialect:
@@ -113,7 +112,7 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def written_in(self) -> str:
-        return self.contract.dialect if self.contract else "duckdb"
+        return self.contract.dialect if self.contract else PORTABLE
 
     @property
     def source(self) -> str:
@@ -138,7 +137,11 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
 
     def sample_sql(self, columns: Iterable[str], failing: str) -> str | None:
         shown = self.shown(columns)
-        return f"select {quote_all(shown)} from {self.source} where {failing}" if shown else None
+        return (
+            f"select {self.dialect.quote_all(shown)} from {self.source} where {failing}"
+            if shown
+            else None
+        )
 
 
 def matching(table: Readable, name: str, column: Column) -> list[Field]:
@@ -146,3 +149,25 @@ def matching(table: Readable, name: str, column: Column) -> list[Field]:
     if not column.regex:
         return [found] if (found := table.find(name)) else []
     return [field for field in table.fields if re.match(name, field.name)]
+
+
+def as_dbt(subject: Subject) -> Subject:
+    return replace(subject, engine=cast(Engine, _InDbtsSession(subject.engine)))
+
+
+class _InDbtsSession:
+    """One statement at a time: the ledger may be read in between, and needs our own settings."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        with self._engine.as_dbt(sql):
+            return self._engine.rows(sql)
+
+    def describe(self, sql: str) -> tuple[Field, ...]:
+        with self._engine.as_dbt(sql):
+            return self._engine.describe(sql)

@@ -13,7 +13,7 @@ from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.contracts.rule_sql import THIS, RuleSql, Shape, parse_rule
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import folded, literal, quote
+from dataraft_dbt.sql.text import folded
 
 # Engines take these for functions when no column has the name, so a missing column would pass.
 _BARE_FUNCTIONS = frozenset(
@@ -89,11 +89,13 @@ def _as_written(
         parent, name, new = node.parent, node.name, None
         if isinstance(node, exp.Literal):
             if _is_pattern(node) and (pattern := dialect.own_pattern(name)) != name:
-                new = literal(pattern)
+                new = dialect.literal(pattern)
         elif isinstance(parent, exp.Table) and name in tables:
-            new = _respelled(tables[name], spelling) + f" as {name}" * (not parent.alias)
+            new = _respelled(dialect, tables[name], spelling) + (
+                "" if parent.alias else f" as {name}"
+            )
         elif folded(name) in spelling and not isinstance(parent, _NOT_COLUMNS):
-            new = quote(spelling[folded(name)])
+            new = dialect.quote(spelling[folded(name)])
         if new and "start" in node.meta:
             edits[node.meta["start"], node.meta["end"] + 1] = new
     # A semicolon or a comment at its end would cut short the statement that it becomes part of.
@@ -126,8 +128,11 @@ def _require_known_columns(tree: exp.Expression, this: Readable, spelling: dict[
             raise ContractError("the SQL names a column `this`. For the table write `{{ this }}`.")
 
 
-def _respelled(table: Readable, spelling: dict[str, str]) -> str:
+def _respelled(dialect: Dialect, table: Readable, spelling: dict[str, str]) -> str:
     if all(spelling[folded(field.name)] == field.name for field in table.fields):
         return table.table
-    columns = [f"{quote(f.name)} as {quote(spelling[folded(f.name)])}" for f in table.fields]
+    columns = [
+        f"{dialect.quote(f.name)} as {dialect.quote(spelling[folded(f.name)])}"
+        for f in table.fields
+    ]
     return f"(select {', '.join(columns)} from {table.table} as t)"

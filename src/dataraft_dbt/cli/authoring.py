@@ -5,14 +5,10 @@ from __future__ import annotations
 import json
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli import command
-from dataraft_dbt.cli.command import DONE, FAILED, Reply, add_command, deliver
-
-if TYPE_CHECKING:
-    from dataraft_dbt.cli.command import Commands
+from dataraft_dbt.cli.command import DONE, FAILED, Commands, Reply, add_command, deliver
 
 _FILE = "native, ODCS or pandera YAML, or schemas.py:NAME for a pandera schema"
 _TABLE = "which table, in an ODCS file with several"

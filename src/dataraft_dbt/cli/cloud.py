@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dataraft_dbt as dr
-from dataraft_dbt.cli.command import Reply, add_command, lake_of, project_of
+from dataraft_dbt.cli.command import Commands, Reply, add_command, lake_of, project_of
 from dataraft_dbt.cli.publishing import (
     add_definition_options,
     add_publication_options,
@@ -23,7 +23,6 @@ from dataraft_dbt.cli.publishing import (
 )
 
 if TYPE_CHECKING:
-    from dataraft_dbt.cli.command import Commands
     from dataraft_dbt.dbt.cloud.client import DbtCloud
     from dataraft_dbt.dbt.cloud.runs import CloudRun
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import os
 import shlex
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import dataraft_dbt as dr
 
 if TYPE_CHECKING:
-    from argparse import _SubParsersAction
-
     from dataraft_dbt.dbt.compiled import Compiled
 
-    Commands = _SubParsersAction[Any]
-
+Commands: TypeAlias = "_SubParsersAction[Any]"
 DONE, FAILED, REFUSED = 0, 1, 2
 
 
@@ -93,13 +91,18 @@ def build_of(arguments: Namespace) -> dr.BuildResult:
     return load_build(artifacts_of(arguments), project_of(arguments), asked_target(arguments))
 
 
-def lake_of(arguments: Namespace, build: dr.BuildResult | None = None) -> dr.LakeConfig:
+def lake_of(
+    arguments: Namespace, build: dr.BuildResult | None = None, target: str | None = None
+) -> dr.LakeConfig:
     """Without `build`, `--target` is free to name another target than the last run of dbt used."""
     from msgspec.structs import replace
 
+    from dataraft_dbt.lake.locate import project_owning
+
+    is_open = arguments.lake and not (build or arguments.project_dir)
     config = dr.LakeConfig.from_project(
-        project_of(arguments),
-        target=arguments.target,
+        (project_owning(arguments.lake) if is_open else None) or project_of(arguments),
+        target=target or arguments.target,
         profiles_dir=arguments.profiles_dir,
         target_path=arguments.target_path,
         location=arguments.lake,
@@ -118,7 +121,7 @@ def pairs(items: list[str] | None, example: str) -> dict[str, str]:
 
 def deliver(text: str, output: Path | None, key: str) -> Reply:
     """A document, printed or written to a file."""
-    from dataraft_dbt.documents.saving import write_text
+    from dataraft_dbt.documents.paths import write_text
 
     if output is None:
         return Reply(text, {key: text})
@@ -127,9 +130,7 @@ def deliver(text: str, output: Path | None, key: str) -> Reply:
 
 def lake_and_project(arguments: Namespace) -> tuple[dr.LakeConfig, Compiled]:
     """For commands that read live relations, whatever dbt command ran last."""
-    from dataraft_dbt.dbt.compiled import compiled_in
+    from dataraft_dbt.publication.whereabouts import with_manifest
 
     folder, project = artifacts_of(arguments), project_of(arguments)
-    target = lake_of(arguments).target or asked_target(arguments)
-    compiled = compiled_in(folder, project, target, arguments.profiles_dir)
-    return lake_of(Namespace(**vars(arguments) | {"target": target}), compiled.build), compiled
+    return with_manifest(partial(lake_of, arguments), folder, project, arguments.profiles_dir)

@@ -7,13 +7,14 @@ import gc
 import io
 import json
 import os
+import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
-from dataraft_dbt.cli import authoring, cloud, operating, publishing, reading, report, scheduling
+from dataraft_dbt.cli import authoring, cloud, operating, publishing, reading
 from dataraft_dbt.cli.command import REFUSED, Reply
-from dataraft_dbt.cli.dbt import run_dbt
 from dataraft_dbt.cli.progress import showing_progress
 from dataraft_dbt.display import printable
 from dataraft_dbt.errors import ConfigError, DataraftError, StaleRelease
@@ -42,7 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (publishing, reading, report, operating, authoring, scheduling, cloud):
+    for module in (publishing, reading, operating, authoring, cloud):
         module.register(commands)
     commands.add_parser("dbt", help="Run dbt as typed, and keep a receipt for `publish`.")
     return parser
@@ -116,3 +117,15 @@ def _as_json(data: Any) -> str:
 
     plain = msgspec.to_builtins(data, enc_hook=lambda v: list(v) if isinstance(v, list) else str(v))
     return json.dumps(plain, indent=2)
+
+
+def run_dbt(words: Sequence[str]) -> int:
+    """dbt's exit code. If a signal ended dbt, it ends us too, as our caller would expect of dbt."""
+    from dataraft_dbt.dbt.runner import run_as_typed
+
+    code = run_as_typed(words, Path.cwd())
+    if code < 0:
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    return code

@@ -5,14 +5,18 @@ from __future__ import annotations
 import shlex
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import dataraft_dbt as dr
-from dataraft_dbt.cli.command import DONE, FAILED, Reply, add_command, lake_of, where_again
+from dataraft_dbt.cli.command import (
+    DONE,
+    FAILED,
+    Commands,
+    Reply,
+    add_command,
+    lake_of,
+    where_again,
+)
 from dataraft_dbt.display import text_table
-
-if TYPE_CHECKING:
-    from dataraft_dbt.cli.command import Commands
 
 
 def register(commands: Commands) -> None:

@@ -1,4 +1,4 @@
-"""`publish` and `check`."""
+"""`publish`, `check` and `run`."""
 
 from __future__ import annotations
 
@@ -6,15 +6,22 @@ import shlex
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli import command
-from dataraft_dbt.cli.command import DONE, FAILED, REFUSED, Reply, add_command, lake_of, pairs
+from dataraft_dbt.cli.command import (
+    DONE,
+    FAILED,
+    REFUSED,
+    Commands,
+    Reply,
+    add_command,
+    lake_of,
+    pairs,
+    project_of,
+)
 from dataraft_dbt.cli.reading import sample_tables
-
-if TYPE_CHECKING:
-    from dataraft_dbt.cli.command import Commands
 
 _CODES = {"published": DONE, "blocked": FAILED, "held": FAILED, "failed": FAILED, "error": REFUSED}
 
@@ -37,6 +44,10 @@ def register(commands: Commands) -> None:
     add_subject(parser)
     _add_waive(parser)
     parser.add_argument("--rows", action="store_true", help="show some failing rows")
+    parser = add_command(commands, "run", run)
+    parser.add_argument("schedule", metavar="SCHEDULE", help="its name in dataraft.yml")
+    parser.add_argument("--plan", action="store_true", help="show the steps, and run nothing")
+    add_publication_options(parser)
 
 
 def add_subject(parser: ArgumentParser) -> None:
@@ -190,8 +201,8 @@ def _run_dbt(arguments: Namespace) -> dr.BuildResult:
 def check(arguments: Namespace) -> Reply:
     """Check live relations against their contracts. Needs no green build, and writes nothing."""
     from dataraft_dbt.dbt.nodes import marked_nodes
-    from dataraft_dbt.publication.dry_run import check_models
-    from dataraft_dbt.publication.request import Item
+    from dataraft_dbt.publication.checking import check_models
+    from dataraft_dbt.publication.request import Request
 
     if arguments.models and arguments.select:
         raise dr.ConfigError("Give either the models or --select, not both.")
@@ -209,11 +220,31 @@ def check(arguments: Namespace) -> Reply:
         models = selected_among(marked_nodes(manifest), project, arguments.select, where)
     if not models:
         raise dr.ConfigError("No model is marked with `meta.dataraft`. Name the models to check.")
-    items = [Item(model, arguments.contract) for model in models]
-    reports = check_models(lake, compiled, items, _waivers(arguments))
+    request = Request(models=dict.fromkeys(models, arguments.contract), waive=_waivers(arguments))
+    reports = check_models(lake, compiled, request)
     lines, data = [], []
     for report in reports:
         lines += [str(report), *sample_tables(report.samples if arguments.rows else ())]
         data.append(report.to_dict() | ({"samples": report.samples} if arguments.rows else {}))
     code = max(_CODES.get(report.quality, DONE) for report in reports)
     return Reply("\n".join(lines), data[0] if len(arguments.models) == 1 else data, code)
+
+
+def run(arguments: Namespace) -> Reply:
+    """Run a schedule: its pipelines, then `dbt build`, then one publication."""
+    from dataraft_dbt.dbt.profiles import target_name
+    from dataraft_dbt.integrations.schedules.planning import plan_schedule
+    from dataraft_dbt.integrations.schedules.running import run_schedule
+
+    project = project_of(arguments) or "."
+    where = {key: getattr(arguments, key) for key in ("target", "profiles_dir", "target_path")}
+    if arguments.plan:
+        plan = plan_schedule(project, arguments.schedule, **where)
+        return Reply(str(plan), plan.to_dict())
+    # The lake is that of the build to come, whichever target the last build used.
+    target = target_name(project, profiles_dir=arguments.profiles_dir, target=arguments.target)
+    lake = lake_of(Namespace(**vars(arguments) | {"target": target}))
+    options = publication_options(arguments)
+    return reply_to(
+        run_schedule(project, arguments.schedule, lake=lake, **where, **options), arguments
+    )

@@ -5,14 +5,10 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import dataraft_dbt as dr
-from dataraft_dbt.cli.command import Reply, add_command, deliver, lake_of
+from dataraft_dbt.cli.command import Commands, Reply, add_command, deliver, lake_of
 from dataraft_dbt.display import cell, text_table
-
-if TYPE_CHECKING:
-    from dataraft_dbt.cli.command import Commands
 
 
 def register(commands: Commands) -> None:
@@ -50,6 +46,17 @@ def register(commands: Commands) -> None:
     add("--lock", type=Path, metavar="FILE", help="pin to the releases in a lock file")
     add("--name", default="releases", help="the dbt source's name (default: releases)")
     add("--output", "-o", type=Path, metavar="FILE", help="write here instead of printing")
+
+    add = add_command(commands, "report", report).add_argument
+    add("file", type=Path, help="ends in .html")
+    add("--rows", action="store_true", help="include the failing rows that were sampled")
+    add("--limit", type=int, default=20, help="how many entries for each asset (default: 20)")
+
+
+def report(arguments: Namespace) -> Reply:
+    """Write the assets, their history and their evidence as one HTML file."""
+    path = dr.report(lake_of(arguments), arguments.file, rows=arguments.rows, limit=arguments.limit)
+    return Reply(f"Wrote {arguments.file}.", {"path": path})
 
 
 def list_assets(arguments: Namespace) -> Reply:

@@ -66,7 +66,7 @@ def summed_up(parts: Sequence[Contract]) -> Combined:
     )
 
 
-def free_name(name: str, position: int, taken: Container[str]) -> str:
+def free_name(name: str, position: int | str, taken: Container[str]) -> str:
     """What a check of the contract at `position` is called: `name`, or else as in `name@2`."""
     while folded(name) in taken:
         name = f"{name}@{position}"

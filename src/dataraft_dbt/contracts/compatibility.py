@@ -15,9 +15,9 @@ from dataraft_dbt.contracts.combining import Combined, parts_of, summed_up
 from dataraft_dbt.contracts.model import LIMITS, Column, Contract, to_data
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
-from dataraft_dbt.contracts.widening import widens
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import Field, declared_types
+from dataraft_dbt.sql.widening import widens
 
 _HOLD_VALUES = ("min", "max", "above", "below", "values", "excluded")
 

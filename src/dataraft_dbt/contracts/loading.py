@@ -4,23 +4,36 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from dataraft_dbt.contracts.combining import Combined, parts_of
-from dataraft_dbt.contracts.foreign import refuse_foreign
 from dataraft_dbt.contracts.model import UNNAMED, Contract
 from dataraft_dbt.contracts.native import in_dialect, read_native, validate, write_native
 from dataraft_dbt.contracts.python_file import python_object
-from dataraft_dbt.contracts.slips import refuse_slips
+from dataraft_dbt.contracts.slips import refuse_foreign, refuse_slips
+from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.documents.yaml_text import Document, read_yaml
 from dataraft_dbt.errors import ContractError
 
 _PYTHON_OBJECT = re.compile(r"(.+\.py)(?::(\w+))?", re.IGNORECASE)
 
 
+class PanderaSchema(Protocol):
+    """A pandera `DataFrameSchema`, or a `DataFrameModel` class."""
+
+    @property
+    def validate(self) -> object: ...
+
+
+ContractSource: TypeAlias = "Contract | StrPath | PanderaSchema | Mapping[str, object]"
+ContractLike: TypeAlias = "ContractSource | Sequence[ContractSource] | None"
+"""A contract, its file, `"file.py:NAME"`, `"dbt"`, or a list of those, which all apply."""
+
+
 def load_contract(
-    source: Any, *, table: str | tuple[str, ...] = (), dialect: str = UNNAMED
+    source: ContractLike, *, table: str | tuple[str, ...] = (), dialect: str = UNNAMED
 ) -> Contract:
     """Read a contract of any format.
 
@@ -60,7 +73,7 @@ def describes_table(path: str, table: str) -> bool:
     return table.lower() in table_names(document)
 
 
-def convert_contract(source: Any, to: str = "native", *, table: str | None = None) -> str:
+def convert_contract(source: ContractLike, to: str = "native", *, table: str | None = None) -> str:
     """A contract of any format as `native` or `odcs` YAML with the same verdicts."""
     contract = load_contract(source, table=table or ())
     if isinstance(contract, Combined):
@@ -68,8 +81,9 @@ def convert_contract(source: Any, to: str = "native", *, table: str | None = Non
     if to == "odcs":
         from dataraft_dbt.contracts.odcs.writing import write_odcs
 
-        is_file = isinstance(source, str | os.PathLike)
-        stem = Path(source).name.partition(".")[0] if is_file else contract.id
+        stem = contract.id
+        if isinstance(source, str | os.PathLike):
+            stem = Path(source).name.partition(".")[0]
         return write_odcs(contract, table or stem or "table")
     if to != "native":
         raise ContractError(f"Can't write the format {to!r}. Choose native or odcs.")

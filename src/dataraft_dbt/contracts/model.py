@@ -17,25 +17,15 @@ from msgspec.structs import force_setattr
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.documents.typed import unbracketed
 from dataraft_dbt.errors import ContractError, did_you_mean
-from dataraft_dbt.sql.text import folded
+from dataraft_dbt.sql.text import PORTABLE, folded
 from dataraft_dbt.sql.types import declared_types
 
 Value = bool | int | float | str | Decimal | date | time
 """A value to compare with. The column's type decides what it means: `"1.10"` may be a number."""
 
-RULE_KINDS = (
-    "check",
-    "query",
-    "column",
-    "unique",
-    "references",
-    "measure",
-    "null_share",
-    "python",
-    "dbt_test",
-    "unsupported",
-    "note",
-)
+_COUNTING_ROWS = ("check", "query", "column", "unique", "references")
+_WRITTEN_BY_HAND = (*_COUNTING_ROWS, "measure", "null_share")
+RULE_KINDS = (*_WRITTEN_BY_HAND, "python", "dbt_test", "unsupported", "note")
 _BOUNDS = ("min", "max", "above", "below", "values", "excluded")
 LIMITS = (*_BOUNDS, "pattern", "search", "length", "multiple_of")
 _RULE_OPTIONS = {
@@ -47,6 +37,8 @@ _RULE_OPTIONS = {
 }
 ITEMS, KEYS, VALUES = "[]", "[key]", "[value]"
 GATES = ("origin", "breaking_change", "schema_change")
+# Refusals that can be waived, besides the checks and `GATES`.
+SAFEGUARDS = ("rolled_back", "future_date")
 
 
 class Misplaced(ContractError):
@@ -63,7 +55,7 @@ class UnnamedDialect(str):
     __slots__ = ()
 
 
-UNNAMED = UnnamedDialect("duckdb")
+UNNAMED = UnnamedDialect(PORTABLE)
 
 
 class Length(Struct, frozen=True, kw_only=True):
@@ -256,7 +248,7 @@ class Rule(Limits, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         if sum(getattr(self, kind) is not None for kind in RULE_KINDS) != 1:
-            kinds = ", ".join(RULE_KINDS[:7])
+            kinds = ", ".join(_WRITTEN_BY_HAND)
             raise ContractError(f"the rule {self.name!r} needs exactly one of: {kinds}.")
         if not self.name.strip() or self.name in GATES:
             raise Misplaced(f"a rule can't be named {self.name!r}. Choose another name.", "name")
@@ -294,7 +286,7 @@ class Rule(Limits, frozen=True, kw_only=True):
     def _check_options(self) -> None:
         allowed = _RULE_OPTIONS.get(self.kind, ())
         given = [key for key in to_data(self) if any(key in o for o in _RULE_OPTIONS.values())]
-        if self.tolerate is not None and self.kind not in RULE_KINDS[:5]:
+        if self.tolerate is not None and self.kind not in _COUNTING_ROWS:
             given.append("tolerate")
         if self.regex and self.kind not in ("column", "python"):
             given.append("regex")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import force_setattr, replace
@@ -25,8 +25,6 @@ from dataraft_dbt.dbt.manifest import Manifest, read_manifest
 from dataraft_dbt.dbt.project import (
     PROFILES_FILE,
     PROJECT_FILE,
-    StrPath,
-    absolute,
     find_project,
     find_target_path,
     project_setting,
@@ -34,7 +32,7 @@ from dataraft_dbt.dbt.project import (
 from dataraft_dbt.dbt.provenance import PipelineRun
 from dataraft_dbt.dbt.receipts import last_invocation, read_receipts
 from dataraft_dbt.dbt.run_results import NodeResult, RunResults
-from dataraft_dbt.documents.paths import user_path
+from dataraft_dbt.documents.paths import StrPath, absolute, user_path
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 
 
@@ -139,8 +137,17 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
         )
 
 
+class RunnerResult(Protocol):
+    """What dbt's `dbtRunner().invoke()` returns."""
+
+    success: bool
+
+
+BuildLike: TypeAlias = "BuildResult | StrPath | RunnerResult | Sequence[BuildLike]"
+
+
 def load_build(
-    result: object, project_dir: StrPath | None = None, target: str | None = None
+    result: BuildLike, project_dir: StrPath | None = None, target: str | None = None
 ) -> BuildResult:
     """A `BuildResult` from one of its own kind, a target folder, a `dbtRunnerResult`, or a list.
 

@@ -14,11 +14,12 @@ from dataraft_dbt.contracts.sensitivity import says_sensitive
 from dataraft_dbt.dbt.env_file import major_minor
 from dataraft_dbt.dbt.macros import jinja_words
 from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
-from dataraft_dbt.dbt.nodes import label_tests, owner, tests_of
+from dataraft_dbt.dbt.nodes import label_tests, owner, relation_of, stored_name, tests_of
 from dataraft_dbt.dbt.project import project_flag
-from dataraft_dbt.dbt.relations import relation_of, stored_name
+from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.registry import dialect_of
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import folded, quote
+from dataraft_dbt.sql.text import PORTABLE, folded
 from dataraft_dbt.sql.types import declared_types
 
 
@@ -41,8 +42,9 @@ def dbt_contract(
     columns, rules = {}, []
     for name, column in node.columns.items():
         kind, is_known = declared_type(column.data_type, manifest.adapter)
-        if kind and node.contract.enforced and manifest.adapter == "postgres":
-            kind = _as_postgres_holds(kind, node)
+        if kind and node.contract.enforced:
+            is_view = node.config.get("materialized") in ("view", "materialized_view")
+            kind = dialect_of(manifest.adapter).enforced_type(kind, is_view=is_view)
         is_promised = node.contract.enforced or bool(kind) or folded(plain_name(name)) in required
         columns[plain_name(name)] = Column(
             type=kind,
@@ -74,7 +76,7 @@ def dbt_contract(
     return Contract(
         version=None if node.version is None else str(node.version),
         owner=owner(manifest, node),
-        dialect=manifest.adapter or "duckdb",
+        dialect=manifest.adapter or PORTABLE,
         columns=columns,
         key=key,
         extra_columns="forbid" if node.contract.enforced else "allow",
@@ -107,22 +109,8 @@ def declared_type(text: str | None, adapter: str) -> tuple[str | None, bool]:
     except (ContractError, ValueError):
         return None, False
     kind = as_list.members[0][1]
-    is_unbounded = adapter == "duckdb" and kind.name in ("varchar", "char")
+    is_unbounded = kind.name in ("varchar", "char") and not dialect_of(adapter).has_text_lengths
     return "varchar" if is_unbounded else str(kind), True
-
-
-def _as_postgres_holds(kind: str, node: Node) -> str:
-    """What is left of a declared type once dbt has enforced it.
-
-    PostgreSQL ignores an array's size and depth. dbt casts nothing in a view, and compares its
-    types without their sizes.
-    """
-    if "[" in kind:
-        return "list"
-    if node.config.get("materialized") in ("view", "materialized_view"):
-        kind = kind.partition("(")[0]
-        return "string" if kind in ("varchar", "char") else kind
-    return kind
 
 
 def _only_ddl(node: Node, why: str) -> str:
@@ -133,6 +121,7 @@ def _only_ddl(node: Node, why: str) -> str:
 def _constraint_rules(
     manifest: Manifest, node: Node, constraints: list[tuple[Constraint, tuple[str, ...]]]
 ) -> Iterator[Rule]:
+    quote = dialect_of(manifest.adapter).quote
     this = quote(*_relation(node))
     for number, (constraint, names) in enumerate(constraints, 1):
         name = f"{constraint.name or constraint.type} constraint {number}"
@@ -163,6 +152,7 @@ def _foreign_key(manifest: Manifest, constraint: Constraint) -> tuple[str, str] 
         table = named[0].relation_name if len(named) == 1 else None
     if not table or not columns or "(" in table or "{" in table:
         return None
+    quote = dialect_of(manifest.adapter).quote
     return table, ", ".join(quote("parent", stored_name(column.strip())) for column in columns)
 
 
@@ -231,7 +221,7 @@ def is_plain(test: Node) -> bool:
 
 def _sql_rule(name: str, code: DbtTest, warns: bool = False, written: str | None = None) -> Rule:
     # dbt's SQL can hold rendered secrets, so only a digest of it is stored.
-    text = written or code.sql.replace(quote(*code.tested), "")
+    text = written or code.sql.replace(Dialect().quote(*code.tested), "")
     digest = hashlib.sha256(text.replace("\\r\\n", "\\n").encode()).hexdigest()[:16]
     return Rule(name=name, dbt_test=digest, severity="warn" if warns else "error", _code=code)
 

@@ -19,7 +19,8 @@ from dataraft_dbt.dbt.traces import reads_elsewhere
 from dataraft_dbt.errors import PublicationRefused
 
 
-def describe_node(build: BuildResult, node: Node) -> tuple[str, Provenance]:
+def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
+    """A node's default `code_version`, and its provenance."""
     manifest, timeline = build.manifest, timeline_of(build)
     made = timeline.last(node.unique_id)
     builder = made.invocation if made else build.last

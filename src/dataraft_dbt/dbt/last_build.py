@@ -10,8 +10,9 @@ from dataraft_dbt.dbt.flags import JUDGED_COMMANDS, dbt_variable
 from dataraft_dbt.dbt.flaws import spelled
 from dataraft_dbt.dbt.invocation import Invocation
 from dataraft_dbt.dbt.profiles import target_name
-from dataraft_dbt.dbt.project import StrPath, find_target_path
+from dataraft_dbt.dbt.project import find_target_path
 from dataraft_dbt.dbt.receipts import last_invocation, read_receipts
+from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 
 

@@ -11,7 +11,9 @@ from msgspec import Struct
 from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ConfigError, PublicationRefused, did_you_mean
+from dataraft_dbt.sql.text import folded
 
 
 class Marking(Struct, frozen=True):
@@ -152,3 +154,21 @@ def downstream_exposures(manifest: Manifest, node: Node) -> list[str]:
     """The names of the exposures that read a node, directly or through other nodes."""
     exposures = manifest.exposures.items()
     return sorted(e.name for key, e in exposures if node.unique_id in manifest.lineage(key))
+
+
+_NAME = r'("(?:[^"]|"")+"|[^".\s]+)'
+_RELATION = re.compile(rf"{_NAME}\.{_NAME}\.{_NAME}")
+
+
+def relation_of(node: Node) -> Relation:
+    """Only `relation_name` shows which parts dbt quoted. The database has folded the others."""
+    if not (found := _RELATION.fullmatch(node.relation_name or "")):
+        return Relation(node.schema or "", node.alias, node.database)
+    database, schema, name = map(stored_name, found.groups())
+    return Relation(schema, name, database)
+
+
+def stored_name(written: str) -> str:
+    """What a name in SQL stands for: `"Orders"` for Orders, and `Orders` for orders."""
+    is_quoted = len(written) > 2 and written[0] == written[-1] == '"'
+    return written[1:-1].replace('""', '"') if is_quoted else folded(written)

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -15,16 +16,11 @@ from dataraft_dbt.dbt.env_file import dbt_environ
 from dataraft_dbt.dbt.flags import dbt_variable
 from dataraft_dbt.dbt.invocation import Conditions, is_dbt_2
 from dataraft_dbt.dbt.manifest import Manifest
-from dataraft_dbt.dbt.project import (
-    PROFILES_FILE,
-    StrPath,
-    absolute,
-    find_profiles_dir,
-    project_setting,
-)
-from dataraft_dbt.documents.paths import user_path
+from dataraft_dbt.dbt.project import PROFILES_FILE, find_profiles_dir, project_setting
+from dataraft_dbt.documents.paths import StrPath, absolute, user_path
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.yaml_text import read_yaml
+from dataraft_dbt.engines.registry import is_file_based
 from dataraft_dbt.errors import ConfigError, PublicationRefused, did_you_mean
 
 # `:memory:`, `md:name`, `s3://...` and the like. One letter before a colon is a Windows drive.
@@ -80,7 +76,7 @@ def read_output(
             f"The target {output.target!r} now leads to another database than when dbt ran. "
             "Use the profile and the environment that the build had, or give --lake.",
         )
-    if build and is_dbt_2(build.run_results) and output.type == "duckdb":
+    if build and is_dbt_2(build.run_results) and is_file_based(output.type):
         _drop_what_dbt_2_loses(output.settings)
     if build and (zone := build.last.conditions.time_zone):
         _default_zone(output, zone, build.manifest)
@@ -141,6 +137,14 @@ def target_name(
                 None if build else dbt_variable("TARGET", environ_of(project_dir, None))
             )
     return _choose_target(found, build, target)
+
+
+def targets_of(project: Path, profiles_dir: StrPath | None) -> list[str]:
+    """Those of its profile; none if that isn't at hand."""
+    try:
+        return _Profile(project, None, profiles_dir, None).targets
+    except ConfigError:
+        return []
 
 
 def _choose_target(profile: _Profile | None, build: BuildResult | None, asked: str | None) -> str:
@@ -219,6 +223,7 @@ class _Profile:
             advice = did_you_mean(used, set(profiles) - {used}) or " Add it, or give --lake."
             raise _NoProfile(f"{path} has no profile {used!r}.{advice}")
         self._data: dict[str, Any] = profiles[used]
+        self.targets = list(_outputs(self._data))
 
     def named_target(self) -> str:
         """The one that dbt takes now, if it is given none."""
@@ -250,7 +255,7 @@ class _Profile:
             at = (self._name, "outputs", target)
             raise self._document.error(at, f"the target {target!r} has no `type`. Add it.")
         address = [str(settings.get(key)) for key in _ADDRESS]
-        if settings["type"] == "duckdb":
+        if is_file_based(settings["type"]):
             attachments = settings.get("attach")
             for entry in [settings, *(attachments if isinstance(attachments, list) else [])]:
                 address.append(self._anchor_path(entry))

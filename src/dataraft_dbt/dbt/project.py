@@ -10,7 +10,7 @@ from typing import Any
 from dataraft_dbt.dbt.artifact_json import RUN_RESULTS, Artifact, read_artifact
 from dataraft_dbt.dbt.env_file import READING_VERSIONS, dbt_environ
 from dataraft_dbt.dbt.flags import dbt_variable
-from dataraft_dbt.documents.paths import user_path
+from dataraft_dbt.documents.paths import StrPath, absolute
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.yaml_text import read_yaml
 from dataraft_dbt.errors import ConfigError, PublicationRefused
@@ -18,12 +18,7 @@ from dataraft_dbt.errors import ConfigError, PublicationRefused
 PROJECT_FILE = "dbt_project.yml"
 PROFILES_FILE = "profiles.yml"
 
-StrPath = str | os.PathLike[str]
 Environ = Mapping[str, str]
-
-
-def absolute(path: StrPath) -> Path:
-    return user_path(path).resolve()
 
 
 def find_project(start: Path | None = None) -> Path | None:

@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
-
-if TYPE_CHECKING:
-    from dataraft_dbt.dbt.artifacts import BuildResult
-    from dataraft_dbt.dbt.manifest import Node
 
 
 class PipelineRun(Struct, frozen=True):
@@ -68,11 +63,3 @@ class Provenance(Struct, frozen=True):
     tested_by: tuple[str, ...] = ()  # the invocations that ran its tests, if not the same one
     reused: tuple[str, ...] = ()  # the nodes that dbt found up to date, and left as they were
     sources: dict[str, SourceState] = {}
-
-
-def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
-    """A node's default `code_version`, and its provenance."""
-    # Consumers read markers too, and need none of the code that reads artifacts.
-    from dataraft_dbt.dbt.description import describe_node
-
-    return describe_node(build, node)

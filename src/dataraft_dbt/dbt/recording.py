@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import time
 import uuid
@@ -37,12 +36,10 @@ from dataraft_dbt.dbt.receipts import (
 )
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.documents.yaml_text import parse_yaml
-from dataraft_dbt.errors import ConfigError, DataraftError
+from dataraft_dbt.errors import ConfigError, DataraftError, log
 
 # dbt copies DBT_ENV_CUSTOM_ENV_* into its results, which proves that they are this call's.
 _TOKEN = "DATARAFT_BUILD"
-
-log = logging.getLogger("dataraft_dbt")
 
 
 def run_with_receipt(

@@ -18,14 +18,9 @@ from dataraft_dbt.dbt.env_file import dbt_environ
 from dataraft_dbt.dbt.flags import JUDGED_COMMANDS, read_flags
 from dataraft_dbt.dbt.gate import explain_failure
 from dataraft_dbt.dbt.process import run_in_our_place, run_process, to_stderr
-from dataraft_dbt.dbt.project import (
-    StrPath,
-    absolute,
-    find_profiles_dir,
-    find_target_path,
-    require_project,
-)
+from dataraft_dbt.dbt.project import find_profiles_dir, find_target_path, require_project
 from dataraft_dbt.dbt.recording import run_with_receipt
+from dataraft_dbt.documents.paths import StrPath, absolute
 from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
 
 # Left over in a shell, these would quietly make a build that can't be published.
@@ -46,7 +41,7 @@ def build(
     profile: str | None = None,
     profiles_dir: StrPath | None = None,
     target_path: StrPath | None = None,
-    vars: Mapping[str, Any] | str | None = None,
+    vars: Mapping[str, object] | str | None = None,
     full_refresh: bool = False,
     threads: int | None = None,
     defer: bool = False,

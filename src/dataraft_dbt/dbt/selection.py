@@ -18,8 +18,9 @@ from dataraft_dbt.dbt.env_file import dbt_environ
 from dataraft_dbt.dbt.manifest import Manifest, Node, Source, read_manifest
 from dataraft_dbt.dbt.nodes import selector_for
 from dataraft_dbt.dbt.process import to_stderr
-from dataraft_dbt.dbt.project import StrPath, absolute, find_profiles_dir, find_target_path
+from dataraft_dbt.dbt.project import find_profiles_dir, find_target_path
 from dataraft_dbt.dbt.runner import dbt_environment, find_dbt, start_dbt
+from dataraft_dbt.documents.paths import StrPath, absolute
 from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
 
 _PARSE_CACHE = "partial_parse.msgpack"

@@ -1,4 +1,4 @@
-"""Paths as users write them."""
+"""Paths as users write them, and writing a file there."""
 
 from __future__ import annotations
 
@@ -7,9 +7,37 @@ from pathlib import Path
 
 from dataraft_dbt.errors import ConfigError
 
+StrPath = str | os.PathLike[str]
+
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     if "\0" in str(path):
         raise ConfigError("A path can't hold a NUL character. Remove it.")
     # Unlike pathlib's, this leaves `~name` alone where there is no such user.
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def absolute(path: StrPath) -> Path:
+    return user_path(path).resolve()
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> Path:
+    return write_bytes(path, text.encode())
+
+
+def write_bytes(path: str | os.PathLike[str], content: bytes) -> Path:
+    """The file appears whole, or stays as it was."""
+    target = user_path(path).resolve()
+    unfinished = target.parent / f".{target.name}.{os.getpid()}.unfinished"
+    try:
+        if target.exists() and not target.is_file():
+            raise ConfigError(f"{path} is not a file. Name one.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            unfinished.write_bytes(content)
+            unfinished.replace(target)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise ConfigError(f"Can't write {path}: {error.strerror}. Choose another place.") from None
+    return target

@@ -1,38 +1,131 @@
-"""The few expressions that engines spell differently. The defaults are standard SQL."""
+"""How an engine spells names, literals, types and expressions. The defaults are standard SQL."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-from dataraft_dbt.sql.types import INTEGERS, TIMESTAMPS, DataType
+from msgspec import Struct
 
-if TYPE_CHECKING:
-    from dataraft_dbt.engines.translation.values import Signature, Spelling
+from dataraft_dbt.engines.relations import Slice, Snapshot
+from dataraft_dbt.sql import standard
+from dataraft_dbt.sql.text import Cell, Row
+from dataraft_dbt.sql.types import INTEGERS, TIMESTAMPS, DataType, Field
+
+
+class JsonSql(Struct, frozen=True, kw_only=True):
+    """Templates in which `{0}` is the JSON value.
+
+    Attributes:
+        member: The member at the JSON pointer `{1}`.
+        kind: One of string, number, boolean, array and object; NULL for either sort of null.
+        items: An array's items as a SQL list; `keys` and `values` likewise for an object.
+        convert: A scalar as the SQL type `{1}`, or NULL if it isn't one.
+    """
+
+    member: str
+    kind: str
+    items: str
+    keys: str
+    values: str
+    convert: str
+
+    def converted(self, value: str, as_type: str) -> str:
+        return self.convert.format(value, as_type)
+
+    def member_named(self, value: str, name: str) -> str:
+        return self.member.format(
+            value, standard.literal("/" + name.replace("~", "~0").replace("/", "~1"))
+        )
 
 
 EQUAL_IS_IDENTICAL = INTEGERS | TIMESTAMPS | {"decimal", "boolean", "date", "time", "uuid", "blob"}
 
 
-class Dialect(ABC):
-    """Methods take and give SQL text. One that an engine can't offer raises `ContractError`."""
+class Dialect:
+    """Methods take and give SQL text. One that an engine can't offer raises `ContractError`.
+
+    Each engine has a subclass. That must give what raises `NotImplementedError` here.
+    """
 
     name: str
-    """sqlglot's name for the dialect, which is also dbt's for the adapter."""
-
+    """dbt's name for the adapter, which is also sqlglot's for the dialect."""
     max_aggregates = 1500
     """How many aggregates one scan may compute."""
+    is_case_sensitive = False
+    """Whether two quoted names that differ only in case name two tables."""
+    has_text_lengths = True
+    """Whether `varchar(10)` is another type than `varchar`."""
+    json: JsonSql | None = None
+    """How to look inside a JSON value, if rules can."""
+    hash_method: str
+    """Names what `hash_sums` computes, in each digest. Another computation needs another name."""
+
+    # Names and literals. All of a user's text reaches SQL through `quote` or `literal`.
+
+    def quote(self, *names: str | None) -> str:
+        """A dotted, quoted name. Absent levels are left out."""
+        return standard.quote(*names)
+
+    def literal(self, value: Cell) -> str:
+        return standard.literal(value)
+
+    def object_name(self, name: str) -> str:
+        """A name for a schema or view of ours, folded and cut as the engine needs.
+
+        Names that differ by more than case stay apart.
+        """
+        return name
+
+    def quote_all(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self.quote, names))
+
+    def literals(self, values: Iterable[Cell]) -> str:
+        return ", ".join(map(self.literal, values))
+
+    def values(self, rows: Iterable[Row]) -> str:
+        return "values " + ", ".join(f"({self.literals(row)})" for row in rows)
+
+    def is_in(self, column: str, values: Collection[Cell]) -> str:
+        return f"{self.quote(column)} in ({self.literals(values)})" if values else "false"
+
+    # Stored rows
+
+    def select(self, snapshot: Snapshot, database: str | None) -> str:
+        columns = self.quote_all(field.name for field in snapshot.fields)
+        return " union all ".join(
+            f"select {columns} from {self.slice(piece, database, snapshot.store)}"
+            for piece in snapshot.slices
+        )
+
+    def slice(self, piece: Slice, database: str | None, store: str) -> str:
+        table = self.quote(database, store, piece.part.table)
+        if not piece.is_cut:
+            return table
+        return f"{table} where {self.quote(piece.part.row_column)} <= {piece.rows}"
+
+    def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
+        """A query of the count of rows, and then of whole numbers that sum their SHA-256 hashes.
+
+        Required unless the engine has a `measure` of its own.
+        """
+        raise NotImplementedError
+
+    def hashed_type(self, field: Field) -> str:
+        """A column's type as it enters the digest."""
+        return str(field.data_type)
+
+    # Expressions
 
     def fits_one_scan(self, aggregates: Sequence[str]) -> bool:
         return len(aggregates) <= self.max_aggregates
 
-    @abstractmethod
     def search(self, text: str, pattern: str) -> str:
         """True where some part of `text` matches `pattern`, which is RE2."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def is_nan(self, number: str) -> str: ...
+    def is_nan(self, number: str) -> str:
+        raise NotImplementedError
 
     def can_be_nan(self, kind: DataType) -> bool:
         return kind.name in ("real", "double")
@@ -85,9 +178,13 @@ class Dialect(ABC):
         """A type that isn't nested, for a cast."""
         return "double precision" if kind.name == "double" else str(kind)
 
-    @abstractmethod
-    def spellings(self) -> Mapping[Signature, Spelling]:
-        """The constructs of translated rule SQL that this engine spells otherwise, or lacks."""
+    def enforced_type(self, declared: str, *, is_view: bool) -> str:
+        """What is left of a type in a dbt model's contract once dbt has enforced it."""
+        return declared
+
+    def spellings(self) -> Mapping[Any, Any]:
+        """A `translation.values.table` of the constructs that it spells otherwise, or lacks."""
+        raise NotImplementedError
 
     def own_pattern(self, pattern: str) -> str:
         """A pattern in SQL that was written for this engine, as it is best run."""

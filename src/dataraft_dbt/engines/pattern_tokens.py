@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 
 Ranges = tuple[tuple[int, int], ...]
 Place = Literal["start", "end", "line_start", "line_end", "boundary", "no_boundary"]
@@ -79,7 +79,53 @@ _ANCHORS: dict[str, Place] = {
     r"\B": "no_boundary",
 }
 _LINE_ANCHORS: dict[str, Place] = {**_ANCHORS, "^": "line_start", "$": "line_end"}
+_WORD = "[0-9A-Z_a-z]"
+_EDGES = ("start", "end", "line_start", "line_end")
+_BOUNDARIES = {
+    "boundary": f"(?:(?<={_WORD})(?!{_WORD})|(?<!{_WORD})(?={_WORD}))",
+    "no_boundary": f"(?:(?<={_WORD})(?={_WORD})|(?<!{_WORD})(?!{_WORD}))",
+}
 _REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+
+
+class Flavour:
+    """Prints a pattern in another syntax, with nothing left to a locale or to flags.
+
+    A subclass gives `anchors` for the start and end of the text and of a line, and the `escape`
+    of a character by its code.
+    """
+
+    anchors: tuple[str, str, str, str]
+    escape: str
+
+    def spell(self, node: Node, *, captures: bool = True) -> str:
+        if isinstance(node, Anchor):
+            return (dict(zip(_EDGES, self.anchors, strict=True)) | _BOUNDARIES)[node.place]
+        if isinstance(node, Chars):
+            return self._class(node)
+        if isinstance(node, Repeat):
+            item = self.spell(node.item, captures=captures)
+            return self.repeat(item if isinstance(node.item, Chars) else f"(?:{item})", node)
+        body = "|".join("".join(self.spell(n, captures=captures) for n in b) for b in node.branches)
+        return f"({body})" if captures and node.captures else f"(?:{body})"
+
+    def repeat(self, item: str, node: Repeat) -> str:
+        lazy = "" if node.is_greedy or node.most == node.least else "?"
+        return f"{item}{{{node.least},{'' if node.most is None else node.most}}}{lazy}"
+
+    def _class(self, chars: Chars) -> str:
+        """A class that reaches the last character is shorter, and cheaper, as its opposite."""
+        if not chars.others:
+            return "[\\s\\S]"
+        is_negated = not chars.ranges or chars.ranges[-1][1] > chars.others[-1][1]
+        spans = "".join(
+            self._character(low) + (f"-{self._character(high)}" if high > low else "")
+            for low, high in (chars.others if is_negated else chars.ranges)
+        )
+        return f"[^{spans}]" if is_negated else f"[{spans}]"
+
+    def _character(self, code: int) -> str:
+        return chr(code) if code < 128 and chr(code).isalnum() else self.escape.format(code)
 
 
 def with_branches_apart(pattern: str) -> str:

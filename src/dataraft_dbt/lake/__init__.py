@@ -1,1 +1,1 @@
-"""A database with our ledger in it."""
+"""A lake: its settings, finding it, opening it, and changing it."""

@@ -1,91 +1,109 @@
-"""An open lake."""
+"""An open lake, and the one way to change it."""
 
 from __future__ import annotations
 
-import logging
 import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any, TypeVar
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from dataraft_dbt.engines.connect import connect
-from dataraft_dbt.engines.protocol import Conflict, ConnectionClosed
-from dataraft_dbt.engines.storage import Relation, View
-from dataraft_dbt.errors import ConfigError, LakeBusy
-from dataraft_dbt.lake.config import LEDGER, PUBLISHED, STORE, LakeConfig
-from dataraft_dbt.lake.draft import Draft
-from dataraft_dbt.lake.ledger import Ledger
-from dataraft_dbt.lake.records import Run
-from dataraft_dbt.lake.tables import Tables
+from dataraft_dbt.documents.paths import StrPath
+from dataraft_dbt.engines.engine import Engine
+from dataraft_dbt.engines.errors import Conflict, ConnectionClosed
+from dataraft_dbt.engines.location import Location
+from dataraft_dbt.engines.registry import connect
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.errors import ConfigError, DataraftError, LakeBusy, log
+from dataraft_dbt.lake.locate import LakeConfig, locate
+from dataraft_dbt.lake.settings import LEDGER, PUBLISHED, STORE
+from dataraft_dbt.ledger.entries import Tables
+from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.revision import Revision
+from dataraft_dbt.mirrors import progress
+from dataraft_dbt.mirrors.destination import is_mirror
+from dataraft_dbt.store.store import Store
+
+if TYPE_CHECKING:
+    from dataraft_dbt.dbt.artifacts import BuildResult
+    from dataraft_dbt.mirrors.syncing import Synced
 
 T = TypeVar("T")
-
-log = logging.getLogger("dataraft_dbt")
 _MAX_ATTEMPTS = 50
 
 
 class Lake:
     """A lake that stays open across calls, until `close()` or the end of a `with` block.
 
-    `lake` is a path, a URL, a connection or a `LakeConfig`; `settings` are those of `LakeConfig`.
+    Threads may share it. `settings` replace those of the `LakeConfig` that `lake` is or leads to.
     """
 
-    def __init__(self, lake: Any, *, read_only: bool = False, **settings: Any) -> None:
-        config = lake if isinstance(lake, LakeConfig) else LakeConfig(lake)
+    def __init__(
+        self, lake: Location | LakeConfig | None, *, read_only: bool = False, **settings: object
+    ) -> None:
         if unknown := settings.keys() - set(LakeConfig.__struct_fields__):
             raise ConfigError(f"A lake has no setting {min(unknown)!r}. See LakeConfig.")
-        self.config = replace(config, **settings)
-        self.config.__post_init__()
-        if self.config.location is None:
-            raise ConfigError("The lake has no location. Give a path, a URL or a connection.")
-        timeout = self.config.lock_timeout
-        self.engine = connect(self.config.location, write=not read_only, timeout=timeout)
-        self.store, self.published = self.schema(STORE), self.schema(PUBLISHED)
-        self.ledger = Ledger(self.engine, Tables(self.schema(LEDGER), self.store))
+        self.config = config = replace(locate(lake, write=not read_only), **settings)
+        config.__post_init__()
+        assert config.location is not None
+        self.engine: Engine
+        if is_mirror(config.location):
+            from dataraft_dbt.mirrors.engine import MirrorStore, open_mirror
+
+            self.engine = open_mirror(str(config.location), write=not read_only)
+            self.store: Store = MirrorStore(self.engine, self.schema(STORE), self.schema(PUBLISHED))
+        else:
+            self.engine = connect(config.location, write=not read_only, timeout=config.lock_timeout)
+            self.store = Store(self.engine, self.schema(STORE), self.schema(PUBLISHED))
+        self.ledger = Ledger(self.engine, Tables(self.schema(LEDGER), self.store.schema))
         self.problems: list[str] = []  # what failed after the last commit
         self.is_closed = False
+        self.is_callers = True  # and not opened for the length of one call
         self.in_use = threading.RLock()
         self._is_mirror_waiting = False
         if not read_only:
-            log.info("Writing to %s", self.place, extra={"place": self.place})
-
-    @property
-    def place(self) -> str:
-        """Which lake this is, for people."""
-        more = {"dbt target": self.config.target, "namespace": self.config.namespace}
-        return ", ".join([self.engine.label, *(f"{k} {v}" for k, v in more.items() if v)])
+            more = {"dbt target": config.target, "namespace": config.namespace}
+            place = ", ".join([self.engine.label, *(f"{k} {v}" for k, v in more.items() if v)])
+            log.info("Writing to %s", place, extra={"place": place})
 
     def schema(self, name: str) -> str:
-        return self.engine.object_name(self.config.schema(name))
+        return self.engine.dialect.object_name(self.config.schema(name))
 
-    def stable_view(self, asset: str) -> Relation:
-        return Relation(self.published, self.engine.object_name(asset))
-
-    def as_current(self, run: Run) -> View:
-        """The asset's stable view as it is while this release is current."""
-        return View(self.stable_view(run.asset), run.release_view.snapshot)
+    def handle(self) -> LakeHandle:
+        """What finds this lake again, through the caller's `Lake` or connection while it lasts."""
+        engine, borrowed = self.engine, None if self.engine.is_ours else self.config
+        return LakeHandle(
+            config=replace(self.config, location=engine.address),
+            label=engine.label,
+            adapter=engine.dialect.name,
+            borrowed=self if self.is_callers else borrowed,
+        )
 
     def write(
-        self, assets: Sequence[str], compose: Callable[[Draft], T], sources: Sequence[Relation] = ()
+        self,
+        assets: Sequence[str],
+        compose: Callable[[Revision], T],
+        sources: Sequence[Relation] = (),
     ) -> T:
-        """Commit what `compose` puts in a draft. The loser of a race composes it afresh."""
+        """Commit all that `compose` puts in a revision, or none. A race's loser composes afresh."""
         keys = sorted({asset.lower() for asset in assets})
         self.problems = []
         for attempt in range(_MAX_ATTEMPTS):
             try:
-                with self.engine.transaction(self.store, keys, sources) as transaction:
-                    draft = Draft(self, transaction, keys)
-                    result = compose(draft)
-                    draft.commit()
+                with self.store.changing(keys, sources) as committer:
+                    revision = Revision(self.ledger, self.store, committer, keys)
+                    result = compose(revision)
+                    revision.commit(self.config.grants)
             except Conflict:
                 log.info("Another writer committed first; starting again")
                 time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
             else:
-                self.problems += transaction.problems
+                self.problems += committer.problems
                 if assets and not self._is_mirror_waiting:
                     self._follow_with_mirror()
                 return result
@@ -101,11 +119,28 @@ class Lake:
             self._is_mirror_waiting, self.problems = False, []
         self._follow_with_mirror()
 
-    def _follow_with_mirror(self) -> None:
-        if self.config.mirror and self.ledger.lake_id:
-            from dataraft_dbt.lake.mirrors import follow
+    def sync(self, destination: StrPath) -> Synced:
+        from dataraft_dbt.mirrors.syncing import sync
 
-            follow(self, self.config.mirror)
+        return sync(self.ledger, self.store, destination, self.config.lock_timeout)
+
+    def remember(self, synced: Synced) -> None:
+        """Record how far a mirror has got, for `list` and `prune`."""
+        if progress.reached(self.ledger).get(synced.mirror) != synced.heads:
+            self.write([], lambda revision: progress.record(revision, synced.mirror, synced.heads))
+
+    def _follow_with_mirror(self) -> None:
+        """The change stands, whatever happens here."""
+        if not (self.config.mirror and self.ledger.lake_id):
+            return
+        try:
+            synced = self.sync(self.config.mirror)
+            self.remember(synced)
+            synced.require_whole()
+        except Exception as error:
+            cause = str(error) if isinstance(error, DataraftError) else type(error).__name__
+            self.problems.append(f"the mirror is behind: {cause}")
+            log.warning("The change stands, but %s", self.problems[-1])
 
     def close(self) -> None:
         with self.in_use:
@@ -123,48 +158,63 @@ class Lake:
         return f"Lake({self.engine.label!r})"
 
 
+class LakeHandle(Struct, frozen=True, kw_only=True):
+    """Finds a lake again later, and holds no lock meanwhile."""
+
+    config: LakeConfig
+    label: str
+    adapter: str
+    borrowed: Lake | LakeConfig | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(LakeHandle, **asdict(self) | {"borrowed": None}), ()
+
+    def __repr__(self) -> str:
+        return f"LakeHandle({self.label!r})"
+
+
+LakeLike: TypeAlias = "Location | LakeConfig | Lake | LakeHandle | None"
+"""A path, URL, connection, `LakeConfig` or open `Lake`; or None for the dbt project's lake."""
+
+
+def located(lake: LakeLike, build: BuildResult | None) -> tuple[LakeLike, LakeConfig]:
+    """What to open for a build, and its settings."""
+    if isinstance(lake, Lake | LakeHandle):
+        return lake, lake.config
+    config = locate(lake, build)
+    return config, config
+
+
+def given_settings(lake: LakeLike) -> LakeConfig | None:
+    """Those that the caller chose, if they gave more than a location."""
+    config = lake.config if isinstance(lake, Lake | LakeHandle) else lake
+    return config if isinstance(config, LakeConfig) else None
+
+
 @contextmanager
-def opened(lake: Any, *, write: bool = False, exclusive: bool = True) -> Iterator[Lake]:
+def opened(lake: LakeLike, *, write: bool = False, exclusive: bool = True) -> Iterator[Lake]:
     """Whatever a caller passed as a lake, open. Only what this opens is closed afterwards.
 
     Other threads wait for a caller's `Lake` meanwhile, if `exclusive`.
     """
+    with ExitStack() as stack:
+        yield _enter(stack, lake, write, exclusive)
+
+
+def _enter(stack: ExitStack, lake: LakeLike, write: bool, exclusive: bool) -> Lake:
     if isinstance(lake, LakeHandle):
-        with lake.open(write, exclusive) as reopened:
-            yield reopened
-    elif isinstance(lake, Lake):
-        with lake.in_use if exclusive else nullcontext():
-            if lake.is_closed:
-                raise ConnectionClosed("This Lake is closed. Open it again.")
-            yield lake
-    else:
-        with Lake(lake, read_only=not write) as ours:
-            yield ours
-
-
-class LakeHandle:
-    """Finds a lake again later, and holds no lock meanwhile."""
-
-    def __init__(self, given: Any, lake: Lake) -> None:
-        self._borrowed: Any = given._borrowed if isinstance(given, LakeHandle) else None
-        if isinstance(given, Lake) or not lake.engine.is_ours:
-            self._borrowed = given if isinstance(given, Lake) else lake.config
-        self.config: LakeConfig = replace(lake.config, location=lake.engine.address)
-
-    @contextmanager
-    def open(self, write: bool, exclusive: bool) -> Iterator[Lake]:
-        is_open = False
-        try:
-            if self._borrowed is not None:
-                with opened(self._borrowed, write=write, exclusive=exclusive) as lake:
-                    is_open = True
-                    yield lake
-        except ConnectionClosed:
-            if is_open or self.config.location is None:
-                raise
-        if not is_open:
-            with opened(self.config, write=write) as lake:
-                yield lake
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_borrowed": None, "config": self.config}
+        if lake.borrowed is not None:
+            with suppress(ConnectionClosed):
+                return _enter(stack, lake.borrowed, write, exclusive)
+        if lake.config.location is None:
+            raise ConnectionClosed("The lake's connection is closed. Open the lake again.")
+        lake = lake.config
+    if not isinstance(lake, Lake):
+        ours = stack.enter_context(Lake(lake, read_only=not write))
+        ours.is_callers = False
+        return ours
+    if exclusive:
+        stack.enter_context(lake.in_use)
+    if lake.is_closed:
+        raise ConnectionClosed("This Lake is closed. Open it again.")
+    return lake

@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable
 
-from dataraft_dbt.lake.draft import Draft
 from dataraft_dbt.lake.lake import Lake
-from dataraft_dbt.lake.ledger import Ledger
+from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.revision import Revision
 
 _EVENT = "model_gone"
 
@@ -16,15 +16,15 @@ def note_orphans(lake: Lake, is_gone: Callable[[str], bool | None]) -> list[str]
     """Record them, for `list`. `is_gone` gives None for a node that it knows nothing of."""
     recorded, changes, notes = recorded_orphans(lake.ledger), {}, []
     for entry in lake.ledger.currents():
-        node = (entry.origin or "").partition(" in ")[0]
+        node = entry.origin.partition(" in ")[0]
         if gone := is_gone(node):
             notes.append(f"{entry.asset}: {orphan_advice(entry.asset, node)}")
         if gone is not None and recorded.get(entry.asset_key, "") != (node if gone else ""):
             changes[entry.asset_key] = node if gone else ""
 
-    def compose(draft: Draft) -> None:
+    def compose(revision: Revision) -> None:
         for key, node in changes.items():
-            draft.add_event(_EVENT, key, node)
+            revision.add_event(_EVENT, key, node)
 
     if changes:
         lake.write([], compose)

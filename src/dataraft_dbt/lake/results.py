@@ -1,21 +1,25 @@
-"""What a publication returns."""
+"""What a publication returns, and what notifiers are told."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import date
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.display import html_table
-from dataraft_dbt.lake.incidents import Hold
-from dataraft_dbt.lake.lake import LakeHandle, opened
-from dataraft_dbt.lake.records import Run, RunStatus
-from dataraft_dbt.lake.sensitivity import showable_fields, showable_samples
+from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
+from dataraft_dbt.lake.locate import LakeConfig
+from dataraft_dbt.ledger.entries import RunStatus
+from dataraft_dbt.ledger.incidents import Hold, Switch
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.sensitivity import showable_fields, showable_samples
 
 
 class Outputs(Struct, frozen=True, kw_only=True):
@@ -28,48 +32,20 @@ class Outputs(Struct, frozen=True, kw_only=True):
     release: str
 
 
-class RunResult(Struct, frozen=True, kw_only=True):
-    """The stored outcome of one attempt to publish one asset.
-
-    Attributes:
-        record: The run as the ledger holds it.
-        current: The release that consumers saw when this call ended.
-        is_replay: The idempotency key had published before, and this is that run.
-        problems: What went wrong after the commit: a notification, or the mirror.
-        notes: What else in the lake needs attention, such as an asset whose model is gone.
-    """
+class AboutARun(Struct, frozen=True, kw_only=True):
+    """`record` is the run as the ledger holds it, and `rows` counts all of its rows."""
 
     record: Run
     database: str
-    current: str | None
     lake: LakeHandle
-    is_replay: bool = False
-    problems: list[str] = []
-    notes: list[str] = []
-
-    @property
-    def id(self) -> str:
-        return self.record.id
 
     @property
     def asset(self) -> str:
         return self.record.asset
 
     @property
-    def status(self) -> RunStatus:
-        return self.record.status
-
-    @property
     def quality(self) -> Quality:
         return self.record.quality
-
-    @property
-    def code_version(self) -> str:
-        return self.record.definition.code_version
-
-    @property
-    def version(self) -> str:
-        return self.record.version
 
     @property
     def contract(self) -> Contract:
@@ -86,6 +62,38 @@ class RunResult(Struct, frozen=True, kw_only=True):
     @property
     def rows(self) -> int:
         return self.record.rows
+
+
+class RunResult(AboutARun, frozen=True, kw_only=True):
+    """The stored outcome of one attempt to publish one asset.
+
+    Attributes:
+        current: The release that consumers saw when this call ended.
+        is_replay: The idempotency key had published before, and this is that run.
+        problems: What went wrong after the commit: a notification, or the mirror.
+        notes: What else in the lake needs attention, such as an asset whose model is gone.
+    """
+
+    current: str | None
+    is_replay: bool = False
+    problems: list[str] = []
+    notes: list[str] = []
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def status(self) -> RunStatus:
+        return self.record.status
+
+    @property
+    def code_version(self) -> str:
+        return self.record.definition.code_version
+
+    @property
+    def version(self) -> str:
+        return self.record.version
 
     @property
     def is_current(self) -> bool:
@@ -204,6 +212,38 @@ class BundleResult(Struct, frozen=True, kw_only=True):
             *((asset, f"held {hold.cause}", None, None, None) for asset, hold in self.held.items()),
         ]
         return html_table(self.verdict, ("asset", "status", "run", "rows", "quality"), rows)
+
+
+class Incident(Struct, frozen=True, kw_only=True):
+    """What notifiers are told of holds, or of a rollback. It has names, and no values."""
+
+    status: Literal["held", "rolled_back"]
+    assets: Sequence[Hold | Switch]
+    database: str
+    adapter: str
+    label: str
+    config: LakeConfig
+    views: dict[str, str] = {}  # each asset's name as the engine spells its view
+
+    @classmethod
+    def of(cls, assets: Sequence[Hold] | Sequence[Switch], lake: Lake) -> Incident:
+        return cls(
+            status="held" if isinstance(assets[0], Hold) else "rolled_back",
+            assets=assets,
+            database=lake.engine.database,
+            adapter=lake.engine.dialect.name,
+            label=lake.engine.label,
+            config=replace(lake.config, location=None),
+            views={one.asset: lake.store.stable_view(one.asset).name for one in assets},
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"status": self.status, "assets": msgspec.to_builtins(list(self.assets))}
+
+    def __str__(self) -> str:
+        count = "1 asset" if len(self.assets) == 1 else f"{len(self.assets):,} assets"
+        what = "dbt failed, which holds back" if self.status == "held" else "Rolled back"
+        return "\n".join([f"{what} {count} in {self.database}.", *map(str, self.assets)])
 
 
 def outputs_of(run: Run, database: str) -> Outputs | None:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dataraft_dbt.errors import ConfigError, import_extra
-from dataraft_dbt.lake.config import ANNOUNCED
-from dataraft_dbt.lake.incidents import Incident
+from dataraft_dbt.lake.results import Incident
+from dataraft_dbt.lake.settings import ANNOUNCED
 from dataraft_dbt.notifiers.endpoint import TIMEOUT, Endpoint
 from dataraft_dbt.notifiers.outcomes import NotificationFailed, Notifier, Outcome, runs_of
 
+if TYPE_CHECKING:
+    from openlineage.client import OpenLineageClient
+
 
 def openlineage(
-    to: Any,
+    to: str | OpenLineageClient,
     *,
     on: Collection[str] = ANNOUNCED,
     namespace: str | None = None,

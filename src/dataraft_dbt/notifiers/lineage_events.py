@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import datetime, timezone
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import urlsplit
 
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
 from openlineage.client.facet_v2 import (
@@ -19,22 +20,21 @@ from openlineage.client.facet_v2 import (
 from openlineage.client.uuid import generate_static_uuid
 
 from dataraft_dbt.checks.evidence import CheckResult
-from dataraft_dbt.engines.connect import Profile
-from dataraft_dbt.lake.config import PUBLISHED
-from dataraft_dbt.lake.incidents import Hold, Incident
-from dataraft_dbt.lake.results import RunResult
-from dataraft_dbt.lake.sensitivity import showable_fields
+from dataraft_dbt.engines.location import scheme_of
+from dataraft_dbt.lake.results import Incident, RunResult
+from dataraft_dbt.lake.settings import PUBLISHED
+from dataraft_dbt.ledger.incidents import Hold
+from dataraft_dbt.ledger.sensitivity import showable_fields
 
 _PRODUCER = f"pkg:generic/dataraft-dbt@{version('dataraft-dbt')}"
 _BY: dict[str, Any] = {"producer": _PRODUCER}
-_PORTS = {"postgres": 5432, "trino": 8080}
 _UNJUDGED = ("not_compared", "not_enforced")
 
 
 def events_of(result: RunResult, jobs: str, datasets: str | None) -> list[RunEvent]:
     """START, then COMPLETE or FAIL. Only COMPLETE has an output."""
     began = result.record.recorded_at
-    datasets = datasets or _namespace(result.lake.config.location, result.provenance.adapter)
+    datasets = datasets or _namespace(result.lake.label, result.lake.adapter)
     # Lakes that share a server differ in database or namespace, and so must their jobs.
     job = Job(namespace=jobs, name=f"publish.{_published(result)}.{result.asset}")
     outputs = [_output(result, datasets)] if result.status == "published" else []
@@ -51,7 +51,7 @@ def events_of_incident(incident: Incident, jobs: str, datasets: str | None) -> l
             events += _events(job, name, now, inputs, [], str(one))
         else:
             facets = _identity(one.after or "", one.owner)
-            where = datasets or _namespace(incident.config.location, incident.adapter)
+            where = datasets or _namespace(incident.label, incident.adapter)
             output = OutputDataset(
                 where, f"{_published(incident)}.{incident.views[one.asset]}", facets
             )
@@ -147,12 +147,6 @@ def _published(result: RunResult | Incident) -> str:
     return f"{result.database}.{config.schema(PUBLISHED)}"
 
 
-def _namespace(address: Any, adapter: str) -> str:
-    """The lake as OpenLineage's dbt integration names it, with no credentials."""
-    settings = address.settings if isinstance(address, Profile) else {}
-    if adapter in ("duckdb", ""):
-        path = str(settings.get("path") or (address if isinstance(address, str) else ":memory:"))
-        return f"duckdb://{path.partition('?')[0]}"
-    settings = settings.get("libpq") or settings  # a PostgreSQL URL keeps its parts there
-    host, port = settings.get("host"), settings.get("port") or _PORTS.get(adapter)
-    return f"{adapter}://{host}:{port}" if host else adapter
+def _namespace(label: str, adapter: str) -> str:
+    """The lake as OpenLineage's dbt integration names it: a file's path, or a host and port."""
+    return f"{adapter}://{urlsplit(label).netloc if scheme_of(label) else label}"

@@ -7,9 +7,8 @@ import json
 from collections.abc import Collection, Mapping
 
 from dataraft_dbt.display import printable
-from dataraft_dbt.lake.config import ANNOUNCED
-from dataraft_dbt.lake.incidents import Incident
-from dataraft_dbt.lake.results import BundleResult
+from dataraft_dbt.lake.results import BundleResult, Incident
+from dataraft_dbt.lake.settings import ANNOUNCED
 from dataraft_dbt.notifiers.endpoint import TIMEOUT, Endpoint
 from dataraft_dbt.notifiers.outcomes import Notifier, Outcome, runs_of, summary
 

@@ -7,9 +7,8 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from dataraft_dbt.errors import DataraftError
-from dataraft_dbt.lake.config import statuses_in
-from dataraft_dbt.lake.incidents import Incident
-from dataraft_dbt.lake.results import BundleResult, RunResult
+from dataraft_dbt.lake.results import BundleResult, Incident, RunResult
+from dataraft_dbt.lake.settings import statuses_in
 
 Outcome = RunResult | BundleResult | Incident
 

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dataraft_dbt.errors import DataraftError
-from dataraft_dbt.lake.config import LakeConfig, Notice
-from dataraft_dbt.lake.draft import Draft
-from dataraft_dbt.lake.incidents import Incident
-from dataraft_dbt.lake.lake import log, opened
+from dataraft_dbt.errors import DataraftError, log
+from dataraft_dbt.lake.lake import opened
+from dataraft_dbt.lake.locate import LakeConfig
+from dataraft_dbt.lake.results import Incident
+from dataraft_dbt.lake.settings import Notice
+from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.notifiers.outcomes import Notifier, Outcome, runs_of
 
 
@@ -38,7 +39,7 @@ def _announce(notice: Notice, outcome: Outcome) -> None:
         webhook(notice.webhook)(outcome)
     elif notice.slack is not None:
         slack(notice.slack)(outcome)
-    else:
+    elif notice.openlineage is not None:
         openlineage(notice.openlineage)(outcome)
 
 
@@ -47,9 +48,9 @@ def _record_failure(outcome: Outcome, problem: str) -> None:
     if not (runs := runs_of(outcome)):
         return
 
-    def compose(draft: Draft) -> None:
+    def compose(revision: Revision) -> None:
         for run in runs:
-            draft.add_event("notify_failed", run.id, problem)
+            revision.add_event("notify_failed", run.id, problem)
 
     for run in runs:
         run.problems.append(problem)

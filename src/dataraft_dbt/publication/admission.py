@@ -5,150 +5,97 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 
-from msgspec import Struct
-
 from dataraft_dbt.checks.evidence import CheckResult
-from dataraft_dbt.engines.storage import Relation
 from dataraft_dbt.errors import PublicationRefused
-from dataraft_dbt.lake.draft import Draft
-from dataraft_dbt.lake.ledger import Ledger
-from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run, origin_of
-from dataraft_dbt.publication.defining import Defined, Model, comparable
+from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.ledger.entries import Entry
+from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.revision import Revision
+from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.defining import comparable
 from dataraft_dbt.publication.request import Request
-from dataraft_dbt.sql.text import literal
 
 _MOST_DAYS_AHEAD = 7
 
 
-class Admitted(Struct, frozen=True, kw_only=True):
-    """`earlier` is the release that drift is measured from; `gates` are the waived ones."""
+def admit(lake: Lake, revision: Revision, assets: Sequence[Asset], request: Request) -> bool:
+    """Refuse, or note on each asset where it stands. Returns whether they are a backfill."""
+    ledger, day = lake.ledger, request.business_date
+    currents = ledger.runs(revision.current(asset.name) for asset in assets)
+    _refuse_superseded(ledger, assets)
+    for asset in assets if request.version else ():
+        _refuse_a_reused_version(ledger, asset)
+    is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in revision.heads.values())
+    rolled_back = ledger.rolled_back(*(asset.name for asset in assets))
+    for asset in assets:
+        if head := revision.heads.get(asset.key):
+            asset.name = head.asset
+        asset.current = asset.earlier = currents.get(revision.current(asset.name) or "")
+        if is_backfill and day:
+            entry = ledger.release_before(asset.name, day)
+            asset.earlier = ledger.run(entry.run) if entry else None
+        waivers = request.waivers(asset.name)
+        objections = _objections(ledger, asset, rolled_back, day)
+        asset.gates = tuple(_waived_or_refused(waivers, *objection) for objection in objections)
+    return is_backfill
 
-    defined: Defined
-    asset: str
-    source: Relation
-    current: Run | None
-    earlier: Run | None
-    is_backfill: bool
-    gates: tuple[CheckResult, ...]
 
-
-def already_published(ledger: Ledger, models: Sequence[Model], key: str | None) -> list[Run] | None:
-    if key is None:
-        return None
-    keys = [model.asset.lower() for model in models]
-    found = {
-        e.asset_key: e.run
-        for e in ledger.entries(asset_key=keys, kind="published", idempotency_key=key)
-    }
-    if not found:
-        return None
-    if len(found) < len(keys):
+def is_for_an_earlier_date(ledger: Ledger, head: Entry, request: Request) -> bool:
+    """Whether this is a backfill of the asset. Refuses an earlier date that wasn't meant as one."""
+    day = request.business_date
+    if day is None or head.current_release is None:
+        return False
+    reached = ledger.date_reached(head.asset, head.current_release)
+    if reached is None or day >= reached:
+        return False
+    if not request.backfill:
         raise PublicationRefused(
-            "key_reused",
-            f"The idempotency key has published {', '.join(found)}, but not the rest of this "
-            "bundle. Use a new key for a different bundle.",
+            "earlier_date",
+            f"The business date {day} is before {reached}, which {head.asset} has reached. "
+            "To store it without making it current, make it a backfill.",
         )
-    runs = ledger.runs(found.values())
-    return [runs[found[key] or ""] for key in keys]
+    return True
 
 
-def admit(
-    draft: Draft, defined: Sequence[Defined], sources: Sequence[Relation], request: Request
-) -> list[Admitted]:
-    ledger = draft.lake.ledger
-    assets = [one.model.asset for one in defined]
-    currents = ledger.runs(map(draft.current, assets))
-    _refuse_superseded(ledger, defined, sources)
-    _refuse_reused_versions(ledger, defined)
-    is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in draft.heads.values())
-    draft.require_ours([] if is_backfill else [draft.lake.stable_view(asset) for asset in assets])
-    admitted = []
-    for one, asset, source in zip(defined, assets, sources, strict=True):
-        current = currents.get(draft.current(asset) or "")
-        head, waivers = draft.heads.get(asset.lower()), request.waivers(asset)
-        admitted.append(
-            Admitted(
-                defined=one,
-                asset=head.asset if head else asset,
-                source=source,
-                current=current,
-                earlier=_nearest_earlier(ledger, asset, request) if is_backfill else current,
-                is_backfill=is_backfill,
-                gates=(
-                    *_origin_gate(one, source, current, waivers),
-                    *_rollback_gate(ledger, one, source, waivers),
-                    *_date_gate(one, request.business_date, waivers),
-                ),
-            )
-        )
-    return admitted
-
-
-def _origin_gate(
-    defined: Defined, source: Relation, current: Run | None, waivers: Mapping[str, str]
-) -> Iterator[CheckResult]:
-    origin = origin_of(defined.definition.node, source)
-    if current and current.origin != origin:
-        yield _waived_or_refused(
+def _objections(
+    ledger: Ledger, asset: Asset, rolled_back: set[str], day: date | None
+) -> Iterator[tuple[str, str, str]]:
+    """Those that can be waived: each one's name, fact and remedy."""
+    built_at = asset.provenance.built_at
+    if asset.current and asset.current.origin != asset.origin:
+        yield (
             "origin",
-            waivers,
-            f"{current.asset} is published from {current.origin}, but this is {origin}",
+            f"{asset.name} is published from {asset.current.origin}, but this is {asset.origin}",
             "If this is another dbt target, give it its own `namespace` in dataraft.yml. If the "
             "model was renamed or moved, waive `origin`.",
         )
-
-
-def _rollback_gate(
-    ledger: Ledger, defined: Defined, source: Relation, waivers: Mapping[str, str]
-) -> Iterator[CheckResult]:
-    asset, origin = defined.model.asset, origin_of(defined.definition.node, source)
-    alike = ledger.entries(
-        asset_key=asset.lower(),
-        kind="published",
-        origin=origin,
-        built_at=defined.provenance.built_at,
+    alike = (
+        ledger.releases(asset.name, origin=asset.origin, built_at=built_at) if rolled_back else []
     )
-    if alike and (gone := ledger.rolled_back(asset).intersection(e.run for e in alike)):
-        yield _waived_or_refused(
+    if gone := rolled_back.intersection(entry.run for entry in alike):
+        yield (
             "rolled_back",
-            waivers,
-            f"This build of {asset} was published as release {min(gone)}, which was rolled back",
+            f"This build of {asset.name} was published as {min(gone)}, which was rolled back",
             "Build it again; or, if its data is right after all, waive `rolled_back`.",
         )
-
-
-def _date_gate(
-    defined: Defined, day: date | None, waivers: Mapping[str, str]
-) -> Iterator[CheckResult]:
-    built = defined.provenance.built_at.date()
-    if day and (day - built).days > _MOST_DAYS_AHEAD:
-        yield _waived_or_refused(
+    if day and (ahead := (day - built_at.date()).days) > _MOST_DAYS_AHEAD:
+        yield (
             "future_date",
-            waivers,
-            f"The business date {day} is {(day - built).days:,} days after the build, of {built}",
+            f"The business date {day} is {ahead:,} days after the build, of {built_at.date()}",
             "Every earlier date would then be refused. Correct it, or waive `future_date`.",
         )
 
 
 def _waived_or_refused(
-    name: str, waivers: Mapping[str, str], fact: str, remedy: str
+    waivers: Mapping[str, str], name: str, fact: str, remedy: str
 ) -> CheckResult:
     if name not in waivers:
         raise PublicationRefused("other_origin" if name == "origin" else name, f"{fact}. {remedy}")
     return CheckResult(name=name, kind=name, status="waived", detail=fact, waiver=waivers[name])
 
 
-def _refuse_superseded(
-    ledger: Ledger, defined: Sequence[Defined], sources: Sequence[Relation]
-) -> None:
-    built = {
-        origin_of(one.definition.node, source): one.provenance.built_at
-        for one, source in zip(defined, sources, strict=True)
-    }
-    later = " or ".join(
-        f"(origin = {literal(origin)} and built_at > {literal(at)})" for origin, at in built.items()
-    )
-    if entry := ledger.last(f"({later})", kind=RUN_KINDS):
+def _refuse_superseded(ledger: Ledger, assets: Sequence[Asset]) -> None:
+    if entry := ledger.run_of_a_later_build({a.origin: a.provenance.built_at for a in assets}):
         raise PublicationRefused(
             "superseded",
             f"This build is out of date: run {entry.run} came from a later build of "
@@ -156,16 +103,9 @@ def _refuse_superseded(
         )
 
 
-def _refuse_reused_versions(ledger: Ledger, defined: Sequence[Defined]) -> None:
-    for one in defined:
-        if one.model.item.version is None:
-            continue
-        entry = ledger.last(
-            asset_key=one.model.asset.lower(), kind="published", version=one.version
-        )
-        if entry is None:
-            continue
-        old, new = comparable(_run(ledger, entry).definition), comparable(one.definition)
+def _refuse_a_reused_version(ledger: Ledger, asset: Asset) -> None:
+    for entry in ledger.releases(asset.name, version=asset.version)[-1:]:
+        old, new = comparable(ledger.run(entry.run).definition), comparable(asset.definition)
         changes = [
             "the contract" if key == "contract" else f"{key} ({old[key]}, now {new[key]})"
             for key in new
@@ -174,37 +114,6 @@ def _refuse_reused_versions(ledger: Ledger, defined: Sequence[Defined]) -> None:
         if changes:
             raise PublicationRefused(
                 "version_reused",
-                f"Version {one.version!r} of {entry.asset} was published as release {entry.run} "
+                f"Version {asset.version!r} of {entry.asset} was published as release {entry.run} "
                 f"with another definition. What differs: {', '.join(changes)}. Give a new version.",
             )
-
-
-def is_for_an_earlier_date(ledger: Ledger, head: Entry, request: Request) -> bool:
-    """Whether this is a backfill of the asset. Refuses an earlier date that wasn't meant as one."""
-    day = request.business_date
-    if day is None or head.current_release is None:
-        return False
-    dated = ledger.last(asset_key=head.asset_key, kind="published", run=head.current_release)
-    if dated and dated.business_date is None:
-        # An undated release in between doesn't make an old day new again.
-        was_current = f"run = current_release and business_date is not null and seq < {dated.seq}"
-        dated = ledger.last(was_current, asset_key=head.asset_key, kind="published")
-    if dated is None or dated.business_date is None or day >= dated.business_date:
-        return False
-    if not request.backfill:
-        raise PublicationRefused(
-            "earlier_date",
-            f"The business date {day} is before {dated.business_date}, which {head.asset} has "
-            "reached. To store it without making it current, make it a backfill.",
-        )
-    return True
-
-
-def _nearest_earlier(ledger: Ledger, asset: str, request: Request) -> Run | None:
-    earlier = f"business_date < {literal(request.business_date)}"
-    entry = ledger.last(earlier, order="business_date", asset_key=asset.lower(), kind="published")
-    return _run(ledger, entry) if entry else None
-
-
-def _run(ledger: Ledger, entry: Entry) -> Run:
-    return ledger.run(entry.run or "")

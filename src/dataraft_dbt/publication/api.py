@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
-from typing import Any
 
-from dataraft_dbt.dbt.artifacts import BuildResult, load_build
+from dataraft_dbt.contracts.loading import ContractLike
+from dataraft_dbt.dbt.artifacts import BuildLike, BuildResult, load_build
 from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.lake.arguments import as_date
+from dataraft_dbt.lake.lake import LakeLike, given_settings
 from dataraft_dbt.lake.results import BundleResult, RunResult
 from dataraft_dbt.publication.choosing import marked_models
-from dataraft_dbt.publication.request import Item, Request
+from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.steps import run_publication
-from dataraft_dbt.publication.whereabouts import settings_given
 
 
 def publish(
-    lake: Any,
-    result: Any,
+    lake: LakeLike,
+    result: BuildLike,
     model: str,
-    contract: Any = None,
+    contract: ContractLike = None,
     *,
     asset: str | None = None,
     code_version: str | None = None,
@@ -62,12 +63,16 @@ def publish(
         PublicationBlocked: A check failed or could not run. Its `result` is the stored run.
     """
     request = Request(
-        items=[Item(model, contract, asset, layer, code_version, version)],
-        business_date=business_date,
+        models={model: contract},
+        asset=asset,
+        layer=layer,
+        code_version=code_version,
+        version=version,
+        business_date=as_date(business_date),
         notify=notify,
         stop_on_failure=stop_on_failure,
         backfill=backfill,
-        waive=waive,
+        waive=waive or {},
         idempotency_key=idempotency_key,
         partial=partial,
     )
@@ -77,9 +82,9 @@ def publish(
 
 
 def publish_bundle(
-    lake: Any,
-    result: Any,
-    models: Mapping[str, Any] | Iterable[str] | None = None,
+    lake: LakeLike,
+    result: BuildLike,
+    models: Mapping[str, ContractLike] | Iterable[str] | None = None,
     *,
     select: str | Sequence[str] | None = None,
     name: str | None = None,
@@ -115,14 +120,17 @@ def publish_bundle(
     if not contracts:
         raise ConfigError("The bundle is empty. Name at least one model.")
     request = Request(
-        items=[Item(m, c, None, layer, code_version, version) for m, c in contracts.items()],
+        models=contracts,
+        layer=layer,
+        code_version=code_version,
+        version=version,
         is_bundle=True,
         bundle_name=name,
-        business_date=business_date,
+        business_date=as_date(business_date),
         notify=notify,
         stop_on_failure=stop_on_failure,
         backfill=backfill,
-        waive=waive,
+        waive=waive or {},
         idempotency_key=idempotency_key,
         partial=partial,
     )
@@ -131,6 +139,6 @@ def publish_bundle(
     return outcome
 
 
-def _build_for(lake: Any, result: Any) -> BuildResult:
-    config = settings_given(lake)
+def _build_for(lake: LakeLike, result: BuildLike) -> BuildResult:
+    config = given_settings(lake)
     return load_build(result, target=config.target if config else None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.flags import BUILDING_COMMANDS
@@ -13,14 +12,13 @@ from dataraft_dbt.dbt.gate import admit_artifacts, admit_build
 from dataraft_dbt.dbt.manifest import Node
 from dataraft_dbt.dbt.nodes import asset_of, bundle_of, marked_nodes
 from dataraft_dbt.dbt.timeline import timeline_of
-from dataraft_dbt.errors import ConfigError, LakeMissing, PublicationRefused
-from dataraft_dbt.lake.lake import log, opened
-from dataraft_dbt.lake.records import Entry
-from dataraft_dbt.publication.whereabouts import with_project_settings
+from dataraft_dbt.errors import ConfigError, LakeMissing, PublicationRefused, log
+from dataraft_dbt.lake.lake import LakeLike, located, opened
+from dataraft_dbt.ledger.entries import HoldEntry, RunEntry
 
 
 def marked_models(
-    given: Any,
+    given: LakeLike,
     build: BuildResult,
     select: str | Sequence[str] | None,
     bundle: str | None,
@@ -61,7 +59,7 @@ def _selected(build: BuildResult, marked: list[Node], select: str | Sequence[str
 
 
 def _not_yet_released(
-    given: Any, build: BuildResult, ran: list[Node], key: str | None
+    given: LakeLike, build: BuildResult, ran: list[Node], key: str | None
 ) -> list[Node]:
     """Receipts reach back past the last publication, and into other jobs' builds."""
     builders = [one for one in build.invocations if one.command in BUILDING_COMMANDS]
@@ -73,8 +71,8 @@ def _not_yet_released(
     }
     if not earlier:
         return ran
-    entries: list[Entry] = []
-    with suppress(LakeMissing), opened(with_project_settings(given, build)[0]) as lake:
+    entries: list[RunEntry | HoldEntry] = []
+    with suppress(LakeMissing), opened(located(given, build)[0]) as lake:
         entries = lake.ledger.built_since(min(made.finished_at for made in earlier.values()))
     history = defaultdict(list)
     for entry in entries:
@@ -84,11 +82,9 @@ def _not_yet_released(
         if (made := earlier.get(node.unique_id)) is None:
             return False
         since = [
-            entry
-            for entry in history[asset_of(node).lower()]
-            if entry.built_at and entry.built_at >= made.finished_at
+            entry for entry in history[asset_of(node).lower()] if entry.built_at >= made.finished_at
         ]
-        if released := [entry for entry in since if entry.kind == "published"]:
+        if released := [e for e in since if isinstance(e, RunEntry) and e.kind == "published"]:
             return not (key and released[-1].idempotency_key == key)
         if not timeline.has_same_code(made.invocation, node):
             log.warning("%s is left out: its code has changed since it was built.", node.unique_id)

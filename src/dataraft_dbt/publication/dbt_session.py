@@ -12,14 +12,14 @@ from dataraft_dbt.dbt.manifest import Node
 from dataraft_dbt.dbt.profiles import read_output
 from dataraft_dbt.dbt.project import PROJECT_FILE
 from dataraft_dbt.dbt.receipts import last_invocation
-from dataraft_dbt.engines.connect import Profile
+from dataraft_dbt.engines.location import Profile
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.lake.lake import Lake
 
 _START_HOOK = re.compile(r".*-on-run-start-(\d+)")
 
 
-def reach_sources(lake: Lake, compiled: Compiled) -> None:
+def share_dbt_session(lake: Lake, compiled: Compiled) -> None:
     _, project, build = compiled
     profile = None
     if project and not isinstance(lake.config.location, Profile):
@@ -28,7 +28,7 @@ def reach_sources(lake: Lake, compiled: Compiled) -> None:
         with suppress(ConfigError, PublicationRefused):  # then the lake's own connection counts
             output = read_output(project, build=build, target=target)
             profile = output.settings if output.type == lake.engine.dialect.name else None
-    lake.engine.reach_sources(project, profile, _start_hooks(compiled))
+    lake.engine.learn_dbt_session(project, profile, _start_hooks(compiled))
 
 
 def _start_hooks(compiled: Compiled) -> list[str]:

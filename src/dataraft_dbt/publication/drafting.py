@@ -16,17 +16,17 @@ from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.inference import inferred_type
 from dataraft_dbt.contracts.model import Column, Contract, Rows, to_data
 from dataraft_dbt.contracts.sensitivity import Marks
+from dataraft_dbt.dbt.artifacts import BuildLike
 from dataraft_dbt.dbt.compiled import Compiled
 from dataraft_dbt.dbt.portable import portable_contract
 from dataraft_dbt.display import cell
 from dataraft_dbt.documents.yaml_text import write_yaml
-from dataraft_dbt.lake.lake import opened
-from dataraft_dbt.publication.dbt_session import reach_sources
-from dataraft_dbt.publication.defining import resolve_models
-from dataraft_dbt.publication.dry_run import lake_and_project, live_member
-from dataraft_dbt.publication.request import Item
-from dataraft_dbt.publication.sensitivity import ProjectMarks
-from dataraft_dbt.publication.subjects import subjects
+from dataraft_dbt.lake.lake import LakeLike, opened
+from dataraft_dbt.publication.asset import assets_for
+from dataraft_dbt.publication.dbt_session import share_dbt_session
+from dataraft_dbt.publication.request import Request
+from dataraft_dbt.publication.subjects import Examiner
+from dataraft_dbt.publication.whereabouts import locate_compiled
 from dataraft_dbt.sql.text import folded, folded_among
 from dataraft_dbt.sql.types import Field, accepts, declared_types
 
@@ -34,21 +34,24 @@ from dataraft_dbt.sql.types import Field, accepts, declared_types
 _ON_TRIAL = ("values", "references")
 
 
-def draft_contract(lake: Any, result: Any, model: str) -> str:
-    """The contract as YAML. `result` needs only a manifest, and the model must have been built."""
-    return draft_from_manifest(*lake_and_project(lake, result), model)
+def draft_contract(lake: LakeLike, result: BuildLike, model: str) -> str:
+    """A contract as YAML, under which the model's table as it is now would be published.
+
+    `result` needs only a manifest, and the model must have been built. No sensitive value is in it.
+    """
+    return draft_from_manifest(*locate_compiled(lake, result), model)
 
 
-def draft_from_manifest(lake: Any, compiled: Compiled, name: str) -> str:
+def draft_from_manifest(lake: LakeLike, compiled: Compiled, name: str) -> str:
     manifest, project, _ = compiled
-    [model] = resolve_models(manifest, [Item(name)])
-    declared = portable_contract(manifest, model.node)
+    [asset] = assets_for(manifest, Request(models={name: None}))
+    declared = portable_contract(manifest, asset.node)
     with opened(lake) as reading:
-        reach_sources(reading, compiled)
-        known = ProjectMarks(reading, manifest, project)
-        member = live_member(reading, manifest, model, None, known)
-        [subject] = subjects(reading, [member], datetime.now(timezone.utc))
-        table, marks = subject.this, member.marks()
+        share_dbt_session(reading, compiled)
+        examiner = Examiner(reading, manifest, project)
+        table = examiner.live(asset)
+        subject = examiner.subjects({asset: table}, datetime.now(timezone.utc))[asset]
+        marks = table.marks()
         contract, left_out = _fitted(declared, table, marks, subject.dialect.name)
         observed = observe(reading.engine, table)
         obstacles = _obstacles(subject, contract)
@@ -64,7 +67,7 @@ def draft_from_manifest(lake: Any, compiled: Compiled, name: str) -> str:
     left_out += [rule.name for rule in contract.rules if rule.name in obstacles]
     rules = tuple(rule for rule in contract.rules if rule.name not in obstacles)
     head = [
-        f"Drafted from {cell(model.node.unique_id)}, {table.rows:,} rows.",
+        f"Drafted from {cell(asset.node.unique_id)}, {table.rows:,} rows.",
         "A commented key holds today, unless it says otherwise. Keep it only if it must.",
     ]
     if marks.is_incomplete:

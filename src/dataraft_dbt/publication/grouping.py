@@ -2,51 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from dataraft_dbt.contracts.combining import parts_of
 from dataraft_dbt.contracts.model import Contract
+from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.gate import admit_build, admit_node
+from dataraft_dbt.dbt.manifest import Manifest
 from dataraft_dbt.dbt.nodes import tests_of
 from dataraft_dbt.errors import ContractError, DataraftError, PublicationRefused
-from dataraft_dbt.lake.config import LakeConfig
-from dataraft_dbt.lake.incidents import Hold
-from dataraft_dbt.publication.defining import Defined, Model, define, require_whole_bundles
-from dataraft_dbt.publication.holding import contract_if_any, holds_for
+from dataraft_dbt.lake.locate import LakeConfig
+from dataraft_dbt.ledger.incidents import Hold
+from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.defining import define
+from dataraft_dbt.publication.holding import holds_for, try_contract
 from dataraft_dbt.publication.request import Request
 
 _MOST_CAUSES = 30
 
 
 def sort_out(
-    build: BuildResult, models: Sequence[Model], config: LakeConfig, request: Request
-) -> tuple[list[list[Defined]], list[Hold]]:
+    build: BuildResult, assets: Sequence[Asset], request: Request, config: LakeConfig
+) -> tuple[list[list[Asset]], list[Hold]]:
     """The groups to check, and the assets that are held. An unsplit request is one or refused."""
     if not request.partial:
-        admit_build(build, [model.node for model in models])
-    defined: dict[str, Defined] = {}
+        admit_build(build, [asset.node for asset in assets])
     faults: dict[str, DataraftError] = {}
-    for model in models:
+    for asset in assets:
         try:
-            admit_node(build, model.node)
-            defined[model.asset] = define(build, model, config)
+            admit_node(build, asset.node)
+            define(asset, build, request, config)
         except DataraftError as fault:
-            faults[model.asset] = fault
+            faults[asset.name] = fault
+            try_contract(asset, build, config)
 
     groups, held = [], []
     is_one = request.bundle_name or not request.is_split
-    for group in [models] if is_one else _groups(build, models, defined, config):
+    for group in [list(assets)] if is_one else _groups(build, assets):
         try:
-            _raise_all([faults[model.asset] for model in group if model.asset in faults])
+            _raise_all([faults[asset.name] for asset in group if asset.name in faults])
             require_whole_bundles(build.manifest, group)
-            groups.append([defined[model.asset] for model in group])
+            groups.append(group)
         except DataraftError as fault:
             if not request.is_split:
                 raise
-            held += holds_for(build, group, config, fault, faults)
+            held += holds_for(build, group, fault, faults)
     return groups, held
+
+
+def require_whole_bundles(manifest: Manifest, assets: Sequence[Asset]) -> None:
+    names = {asset.marking.bundle for asset in assets} - {None}
+    present = {asset.node.unique_id for asset in assets}
+    for node in nodes.marked_nodes(manifest) if names else ():
+        bundle = nodes.bundle_of(node)
+        if bundle in names and node.unique_id not in present:
+            raise PublicationRefused(
+                "partial_bundle",
+                f"The bundle {bundle!r} is published whole, and {node.unique_id} is missing. "
+                "Build all of its models, and publish them together.",
+            )
 
 
 def _raise_all(faults: Sequence[DataraftError]) -> None:
@@ -65,30 +81,26 @@ def _raise_all(faults: Sequence[DataraftError]) -> None:
         raise faults[0]
 
 
-def _groups(
-    build: BuildResult, models: Sequence[Model], defined: Mapping[str, Defined], config: LakeConfig
-) -> list[list[Model]]:
+def _groups(build: BuildResult, assets: Sequence[Asset]) -> list[list[Asset]]:
     """The members of a named bundle go together, and so does an asset with those that it reads."""
-    by_name = {name: m.asset for m in models for name in (m.asset.lower(), m.node.unique_id)}
-    together = {model.asset: [model.asset] for model in models}
-    first_of_bundle: dict[str, str] = {}
-    for model in models:
-        known = defined.get(model.asset)
-        contract = known.contract if known else contract_if_any(build, model, config)
-        others = [by_name.get(name.lower()) for name in _assets_read(contract)]
-        if model.is_checked_as_in_dbt:
-            tests = tests_of(build.manifest, model.node)
+    by_name = {name: asset for asset in assets for name in (asset.key, asset.node.unique_id)}
+    together = {asset: [asset] for asset in assets}
+    first_of_bundle: dict[str, Asset] = {}
+    for asset in assets:
+        others = [by_name.get(name.lower()) for name in _assets_read(asset.contract)]
+        if asset.is_checked_as_in_dbt:
+            tests = tests_of(build.manifest, asset.node)
             others += [by_name.get(key) for test in tests for key in test.depends_on.nodes]
-        if model.marking.bundle:
-            others.append(first_of_bundle.setdefault(model.marking.bundle, model.asset))
+        if asset.marking.bundle:
+            others.append(first_of_bundle.setdefault(asset.marking.bundle, asset))
         for other in filter(None, others):
-            smaller, larger = sorted([together[model.asset], together[other]], key=len)
+            smaller, larger = sorted([together[asset], together[other]], key=len)
             if smaller is not larger:
                 larger += smaller
                 together |= dict.fromkeys(smaller, larger)
-    groups: dict[int, list[Model]] = {}
-    for model in models:
-        groups.setdefault(id(together[model.asset]), []).append(model)
+    groups: dict[int, list[Asset]] = {}
+    for asset in assets:
+        groups.setdefault(id(together[asset]), []).append(asset)
     return list(groups.values())
 
 

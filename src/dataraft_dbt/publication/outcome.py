@@ -3,64 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
-from dataraft_dbt.contracts.model import GATES
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.errors import LakeError, PublicationRefused
-from dataraft_dbt.lake.incidents import Hold
-from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
+from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.lake.orphans import note_orphans
-from dataraft_dbt.lake.records import Run
 from dataraft_dbt.lake.results import BundleResult, RunResult
-from dataraft_dbt.publication.admission import already_published
-from dataraft_dbt.publication.defining import resolve_models
-from dataraft_dbt.publication.request import SAFEGUARDS, Request
-from dataraft_dbt.publication.whereabouts import with_project_settings
+from dataraft_dbt.ledger.incidents import Hold
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.request import Request
 
 Outcome = RunResult | BundleResult
 
 
-def replayed(given: Any, build: BuildResult, request: Request) -> Outcome | None:
-    models = resolve_models(build.manifest, request.items)
-    given, config = with_project_settings(given, build)
-    request.follow(config)
+def replayed(given: LakeLike, assets: Sequence[Asset], request: Request) -> Outcome | None:
+    """What an earlier call with the request's idempotency key published, if that is all of it."""
     with opened(given, write=True) as lake:
         try:
-            runs = already_published(lake.ledger, models, request.idempotency_key)
+            results = earlier_results(lake, assets, request.idempotency_key)
         except PublicationRefused:
             if not request.is_split:
                 raise
             return None  # the groups that were held get another try
-        if not runs:
+        if not results:
             return None
         # The first call may have died after its commit; an empty change finishes what it left.
-        lake.write([model.asset for model in models], lambda draft: None)
-        return outcome_of(results_of(given, lake, runs, is_replay=True), request)
+        lake.write([asset.name for asset in assets], lambda revision: None)
+        for result in results:
+            result.problems.extend(lake.problems)
+        return outcome_of(results, request)
 
 
-def results_of(given: Any, lake: Lake, runs: Sequence[Run], *, is_replay: bool) -> list[RunResult]:
-    if is_replay:
-        heads = lake.ledger.heads(run.asset for run in runs)
-        current = [heads[run.asset.lower()].current_release for run in runs]
-    else:
-        current = [
-            r.id if r.status == "published" and not r.is_backfill else r.previous for r in runs
-        ]
-    handle = LakeHandle(given, lake)
-    return [
-        RunResult(
-            record=run,
-            database=lake.engine.database,
-            current=seen,
-            lake=handle,
-            is_replay=is_replay,
-            problems=list(lake.problems),
+def earlier_results(lake: Lake, assets: Sequence[Asset], key: str | None) -> list[RunResult]:
+    """The releases that the key has published; none, or one for each asset."""
+    names = [asset.name for asset in assets]
+    entries = lake.ledger.releases(*names, idempotency_key=key) if key else []
+    if not (found := {entry.asset_key: entry.run for entry in entries}):
+        return []
+    if len(found) < len(assets):
+        raise PublicationRefused(
+            "key_reused",
+            f"The idempotency key has published {', '.join(found)}, but not the rest of this "
+            "bundle. Use a new key for a different bundle.",
         )
-        for run, seen in zip(runs, current, strict=True)
+    runs, heads = lake.ledger.runs(found.values()), lake.ledger.heads(names)
+    return [
+        replace(
+            result_of(lake, runs[found[a.key]]),
+            current=heads[a.key].current_release,
+            is_replay=True,
+        )
+        for a in assets
     ]
+
+
+def result_of(lake: Lake, run: Run) -> RunResult:
+    current = run.id if run.status == "published" and not run.is_backfill else run.previous
+    return RunResult(record=run, database=lake.engine.database, current=current, lake=lake.handle())
 
 
 def outcome_of(
@@ -106,15 +108,7 @@ def notes_on(
     except LakeError as error:  # the outcome stands
         notes = [f"assets whose model is gone could not be noted: {error}"]
     if request.is_split:  # an unsplit request has been refused by now
-        notes += [
-            f"no asset that was checked has a check {name!r} to waive."
-            for name in request.waive
-            if not any(_has_check(result, name) for result in results)
-        ]
+        checks = {run.asset: [check.name for check in run.quality.checks] for run in results}
+        unknown = request.unknown_waivers(checks)
+        notes += [f"no asset that was checked has a check {name!r} to waive." for name in unknown]
     return notes
-
-
-def _has_check(result: RunResult, waived: str) -> bool:
-    prefix = f"{result.asset.lower()}:"
-    name = waived[len(prefix) :] if waived.lower().startswith(prefix) else waived
-    return name in (*GATES, *SAFEGUARDS, *(check.name for check in result.quality.checks))

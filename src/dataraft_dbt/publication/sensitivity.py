@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial, reduce
 from operator import or_
 from pathlib import Path
 
 from dataraft_dbt.checks.subject import Readable, Surroundings
-from dataraft_dbt.contracts.sensitivity import Marks
-from dataraft_dbt.dbt import nodes
+from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node, Source
 from dataraft_dbt.dbt.sensitivity import InheritedMarks, MetaMarks
-from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import DataraftError
 from dataraft_dbt.lake.lake import Lake
-from dataraft_dbt.lake.records import Run
-from dataraft_dbt.lake.sensitivity import marks_of_run, recorded_marks
-from dataraft_dbt.publication.defining import Model, contract_of
-from dataraft_dbt.publication.request import Item
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.sensitivity import marks_of_run, recorded_marks
+from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.defining import contract_of, file_of
+from dataraft_dbt.sql.types import Field
 
 
 class ProjectMarks(Surroundings):
@@ -39,6 +39,23 @@ class ProjectMarks(Surroundings):
             self._contracts[node.unique_id] = self._of_own_contract(node)
         return self._meta.of(node) | self._contracts[node.unique_id]
 
+    def declared_for(self, asset: Asset) -> Marks:
+        """By the project, and by the contract that the asset is checked with."""
+        is_own = asset.contract is not None and asset.given_contract is None
+        return self.declared(asset.node, has_own_contract=is_own) | Marks.of(asset.contract)
+
+    def to_record(self, asset: Asset, fields: Sequence[Field]) -> tuple[str, ...]:
+        """Were the ledger's own marks recorded again, none could ever be lifted."""
+        marks = self.declared_for(asset)
+        if any(without_labels(field.type) != field.type for field in fields):  # reports show those
+            marks |= self.inherited(asset.node)
+        return tuple(sorted({field.name.lower() for field in fields if marks.covers(field.name)}))
+
+    def of_asset(self, asset: Asset) -> Marks:
+        marks = self.declared_for(asset) | self.recorded(asset.name, asset.node.unique_id)
+        marks |= self.inherited(asset.node)
+        return marks | marks_of_run(asset.earlier) if asset.earlier else marks
+
     def recorded(self, asset: str, node: str) -> Marks:
         return self._recorded[asset.lower()] | self._recorded[node]
 
@@ -53,9 +70,9 @@ class ProjectMarks(Surroundings):
             return None
         engine = self._lake.engine
         try:
-            here = engine.locate(relation)
-            sql = engine.qualified(here)
-            fields = engine.describe(f"select * from {sql} as t")
+            if (here := engine.locate(relation)) is None:
+                return None
+            sql, fields = engine.qualified(here), engine.fields(here)
         except DataraftError:
             return None
         marks = partial(self._of_nodes, built)
@@ -92,23 +109,15 @@ class ProjectMarks(Surroundings):
     def _of_own_contract(self, node: Node) -> Marks:
         """Of the contract that the model is marked with, even if it is checked by another."""
         try:
-            marking = nodes.marking(node)
-            if not marking or not marking.contract or marking.contract == "dbt":
+            asset = Asset(node)
+            if not (path := asset.marking.contract) or path == "dbt":
                 return Marks()
-            if self._folder and not (self._folder / _file(marking.contract)).exists():
+            if self._folder and not file_of(self._folder / path).exists():
                 return Marks()  # it is yet to be drafted
-            asset, item = nodes.asset_of(node), Item(node.unique_id)
-            model = Model(node=node, asset=asset, marking=marking, item=item)
-            return Marks.of(
-                contract_of(model, self._manifest, self._folder, self._lake.config.dialect)
-            )
+            dialect = self._lake.config.dialect
+            return Marks.of(contract_of(asset, self._manifest, self._folder, dialect))
         except DataraftError:
             return Marks(is_incomplete=True)
-
-
-def _file(contract: str) -> str:
-    path, is_python, _ = contract.partition(".py:")
-    return f"{path}.py" if is_python else path
 
 
 def _is_at(node: Node | Source, relation: Relation) -> bool:

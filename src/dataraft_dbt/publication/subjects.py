@@ -2,142 +2,145 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cache, partial
-
-from msgspec import Struct
+from itertools import chain
+from pathlib import Path
 
 from dataraft_dbt.checks.planner import plan
 from dataraft_dbt.checks.subject import Baseline, Readable, Subject
-from dataraft_dbt.contracts.model import GATES, Contract
-from dataraft_dbt.contracts.sensitivity import Marks, without_labels
-from dataraft_dbt.engines.storage import Candidate, Relation
-from dataraft_dbt.errors import ConfigError, ContractError, did_you_mean
+from dataraft_dbt.contracts.model import GATES, SAFEGUARDS
+from dataraft_dbt.contracts.sensitivity import Marks
+from dataraft_dbt.dbt import nodes
+from dataraft_dbt.dbt.manifest import Manifest
+from dataraft_dbt.engines.errors import QueryError, unreadable
+from dataraft_dbt.errors import (
+    ConfigError,
+    ContractError,
+    LakeError,
+    PublicationRefused,
+    did_you_mean,
+)
 from dataraft_dbt.lake.lake import Lake
-from dataraft_dbt.lake.records import Run
-from dataraft_dbt.lake.sensitivity import marks_of_run
-from dataraft_dbt.publication.defining import Model
-from dataraft_dbt.publication.request import SAFEGUARDS, Request
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.sensitivity import ProjectMarks
+from dataraft_dbt.publication.whereabouts import locate_sources
+from dataraft_dbt.sql.types import Field
 
 
-class Member(Struct, frozen=True, kw_only=True):
-    """One of the tables that are checked together. `state` says what `table` is."""
+class Examiner:
+    """Knows what checks may read besides their own table: the lake, and the dbt project."""
 
-    model: Model
-    contract: Contract | None
-    source: Relation
-    table: Candidate
-    state: str
-    current: Run | None
-    earlier: Run | None
-    exposures: tuple[str, ...]
-    project: ProjectMarks
+    def __init__(self, lake: Lake, manifest: Manifest, project: Path | None) -> None:
+        self._lake, self._manifest = lake, manifest
+        self.marks = ProjectMarks(lake, manifest, project)
 
-    def baseline(self) -> Baseline | None:
-        if self.current is None:
+    def candidate(self, asset: Asset) -> Readable:
+        sql, snapshot = asset.candidate.sql, asset.candidate.snapshot
+        return self._table(asset, "the candidate", sql, snapshot.fields, snapshot.rows)
+
+    def shape(self, asset: Asset) -> Readable:
+        """The live relation's columns, which are enough to plan its checks."""
+        engine = self._lake.engine
+        try:
+            fields = engine.fields(asset.source)
+        except QueryError as error:
+            raise unreadable(asset.source, error) from None
+        return self._table(asset, "the live relation", engine.qualified(asset.source), fields, 0)
+
+    def live(self, asset: Asset) -> Readable:
+        """The live relation, for what is never published. It also finds the current release."""
+        node, engine = asset.node, self._lake.engine
+        if node.is_ephemeral:
+            raise PublicationRefused(
+                "ephemeral", f"{node.unique_id} is ephemeral. Materialize it to check it."
+            )
+        locate_sources(self._lake, [asset])
+        try:
+            sql = engine.as_frozen(asset.source)
+            [(rows,)] = engine.rows(f"select count(*) from {sql} as t")
+        except QueryError as error:
+            raise LakeError(
+                f"Can't read {asset.source}: {str(error).rstrip('.')}. "
+                f"Run `dbt run --select {nodes.selector_for(node)}` first."
+            ) from None
+        asset.current = asset.earlier = self._lake.ledger.current(asset.name)
+        fields = engine.describe(f"select * from {sql} as t")
+        return self._table(asset, "the live relation", sql, fields, rows)
+
+    def subjects(
+        self,
+        tables: Mapping[Asset, Readable],
+        now: datetime,
+        unpublished: Callable[[str], Readable | None] = lambda asset: None,
+    ) -> dict[Asset, Subject]:
+        """For tables that are checked together, and so may read each other."""
+        ledger, by_name = self._lake.ledger, {asset.key: table for asset, table in tables.items()}
+        self.marks.given |= {asset.node.unique_id: Marks.of(asset.contract) for asset in tables}
+        frozen = {asset.source: table for asset, table in tables.items()}
+        pruned = ledger.prunes(
+            [a.earlier.id for a in tables if a.earlier and a.earlier is not a.current]
+        )
+
+        def release(run: Run) -> Readable:
+            return Readable(
+                sql=None if run.id in pruned else self._lake.engine.readable(run.release_view),
+                label=f"release {run.id} of {run.asset}",
+                fields=run.fields,
+                rows=run.rows,
+                figures=run.figures,
+                marks=partial(self.marks.of_release, run),
+            )
+
+        @cache
+        def other(name: str) -> Readable:
+            if name.lower() in by_name:
+                return by_name[name.lower()]
+            if current := ledger.current(name):
+                return release(current)
+            if found := unpublished(name):
+                return found
+            raise ContractError(
+                f"the asset {name!r} has no current release. "
+                "Publish it first, or in the same bundle."
+            )
+
+        return {
+            asset: Subject(
+                engine=self._lake.engine,
+                this=table,
+                contract=asset.contract,
+                asset=other,
+                frozen=frozen,
+                now=now,
+                current=self._baseline(asset),
+                earlier=release(asset.earlier) if asset.earlier else None,
+                surroundings=self.marks,
+            )
+            for asset, table in tables.items()
+        }
+
+    def _table(
+        self, asset: Asset, what: str, sql: str, fields: tuple[Field, ...], rows: int
+    ) -> Readable:
+        label, marks = f"{what} of {asset.name}", partial(self.marks.of_asset, asset)
+        return Readable(sql=sql, label=label, fields=fields, rows=rows, marks=marks)
+
+    def _baseline(self, asset: Asset) -> Baseline | None:
+        if (run := asset.current) is None:
             return None
-        contract, fields = self.current.declared_contract, self.current.fields
-        return Baseline(contract=contract, fields=fields, exposures=self.exposures)
-
-    def readable(self) -> Readable:
-        return Readable(
-            sql=self.table.sql,
-            label=f"{self.state} of {self.model.asset}",
-            fields=self.table.fields,
-            rows=self.table.rows,
-            marks=self.marks,
-        )
-
-    def declared_marks(self) -> Marks:
-        is_own = self.contract is not None and self.model.item.contract is None
-        marks = self.project.declared(self.model.node, has_own_contract=is_own)
-        return marks | Marks.of(self.contract)
-
-    def marks(self) -> Marks:
-        marks = self.declared_marks() | self.project.inherited(self.model.node)
-        marks |= self.project.recorded(self.model.asset, self.model.node.unique_id)
-        return marks | marks_of_run(self.earlier) if self.earlier else marks
-
-    def declared_sensitive(self) -> tuple[str, ...]:
-        marks = self.declared_marks()
-        if any(without_labels(f.type) != f.type for f in self.table.fields):  # reports show those
-            marks |= self.project.inherited(self.model.node)
-        return tuple(sorted({f.name.lower() for f in self.table.fields if marks.covers(f.name)}))
+        exposures = tuple(nodes.downstream_exposures(self._manifest, asset.node))
+        return Baseline(contract=run.declared_contract, fields=run.fields, exposures=exposures)
 
 
-def subjects(
-    lake: Lake,
-    members: Sequence[Member],
-    now: datetime,
-    unpublished: Callable[[str], Readable | None] = lambda asset: None,
-) -> list[Subject]:
-    tables = {member.model.asset.lower(): member.readable() for member in members}
-    frozen = {member.source: tables[member.model.asset.lower()] for member in members}
-    pruned = lake.ledger.pruned(
-        m.earlier.id for m in members if m.earlier and m.earlier is not m.current
-    )
-
-    project = members[0].project
-    project.given |= {m.model.node.unique_id: Marks.of(m.contract) for m in members}
-
-    def release(run: Run) -> Readable:
-        return Readable(
-            sql=None if run.id in pruned else lake.engine.readable(run.release_view),
-            label=f"release {run.id} of {run.asset}",
-            fields=run.fields,
-            rows=run.rows,
-            figures=run.figures,
-            marks=partial(project.of_release, run),
-        )
-
-    @cache
-    def asset(name: str) -> Readable:
-        if name.lower() in tables:
-            return tables[name.lower()]
-        head = lake.ledger.last(asset_key=name.lower())
-        if head and head.current_release:
-            return release(lake.ledger.run(head.current_release))
-        if found := unpublished(name):
-            return found
-        raise ContractError(
-            f"the asset {name!r} has no current release. Publish it first, or in the same bundle."
-        )
-
-    return [
-        Subject(
-            engine=lake.engine,
-            this=tables[member.model.asset.lower()],
-            contract=member.contract,
-            asset=asset,
-            frozen=frozen,
-            now=now,
-            current=member.baseline(),
-            earlier=release(member.earlier) if member.earlier else None,
-            surroundings=project,
-            declared_sensitive=member.declared_sensitive(),
-        )
-        for member in members
-    ]
-
-
-def live_table(lake: Lake, sql: str, rows: int = 0) -> Candidate:
-    """A live relation in the shape of a candidate, for what is never published."""
-    fields = lake.engine.describe(f"select * from {sql} as t")
-    return Candidate(id="", sql=sql, fields=fields, rows=rows)
-
-
-def require_known_waivers(
-    request: Request, assets: Sequence[str], checked: Sequence[Subject]
-) -> None:
+def require_known_waivers(request: Request, subjects: Mapping[Asset, Subject]) -> None:
     """A misspelt waiver would otherwise go unnoticed until the day that it is needed."""
-    known = set()
-    for asset, subject in zip(assets, checked, strict=True):
-        names = [*(check.name for check in plan(subject)), *GATES, *SAFEGUARDS]
-        known |= {*names, *(f"{asset.lower()}:{name}" for name in names)}
-    for name in request.waive:
-        asset, colon, check = name.partition(":")
-        if name not in known and f"{asset.lower()}{colon}{check}" not in known:
-            advice = did_you_mean(name, known) or " `dataraft check` lists the checks by name."
-            raise ConfigError(f"There is no check {name!r} to waive.{advice}")
+    checks = {a.key: [check.name for check in plan(subject)] for a, subject in subjects.items()}
+    for name in request.unknown_waivers(checks):
+        known = [*chain(*checks.values()), *GATES, *SAFEGUARDS]
+        known += [f"{asset}:{check}" for asset, names in checks.items() for check in names]
+        advice = did_you_mean(name, known) or " `dataraft check` lists the checks by name."
+        raise ConfigError(f"There is no check {name!r} to waive.{advice}")

@@ -1,47 +1,63 @@
-"""Which lake a build belongs to, and where its relations are in it."""
+"""Whether the lake is the database that dbt wrote to, and where its relations are in it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
-from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.artifacts import BuildLike, BuildResult, load_build
+from dataraft_dbt.dbt.compiled import Compiled, compiled_in
+from dataraft_dbt.dbt.flags import dbt_variable
 from dataraft_dbt.dbt.invocation import Invocation
 from dataraft_dbt.dbt.profiles import read_output, target_name
-from dataraft_dbt.dbt.project import project_paths
-from dataraft_dbt.engines.connect import Profile
-from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.dbt.project import find_project, project_paths
+from dataraft_dbt.documents.paths import absolute
+from dataraft_dbt.engines.location import Profile
 from dataraft_dbt.errors import ConfigError, PublicationRefused
-from dataraft_dbt.lake.config import LakeConfig
-from dataraft_dbt.lake.lake import Lake
-from dataraft_dbt.publication.defining import Model
+from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, given_settings, located
+from dataraft_dbt.lake.locate import LakeConfig
+from dataraft_dbt.publication.asset import Asset
 from dataraft_dbt.publication.request import Request
 
 _CLOCK_SECONDS = 10
 
 
-def settings_given(given: Any) -> LakeConfig | None:
-    config = given.config if isinstance(given, Lake) else given
-    return config if isinstance(config, LakeConfig) else None
+def locate_compiled(given: LakeLike, result: BuildLike) -> tuple[LakeLike, Compiled]:
+    """For reading live relations: the lake, and the manifest of its dbt target."""
+    config = given_settings(given)
+    if not isinstance(result, str | Path):
+        build = load_build(result)
+        if config and config.target and build.target_path:
+            target_name(build.project_dir, build=build, target=config.target)  # refuses another
+        return located(given, build)[0], Compiled.of(build)
+    folder = absolute(result)
+    project = find_project(folder)
+    if isinstance(given, Lake | LakeHandle | LakeConfig) or (given and not project):
+        return given, compiled_in(folder, project, config.target if config else None)
+    settings = partial(LakeConfig.from_project, project, location=given, target_path=folder)
+    return with_manifest(settings, folder, project)
 
 
-def with_project_settings(given: Any, build: BuildResult) -> tuple[Any, LakeConfig]:
-    """The lake and its settings: those that the caller passed, else the project's."""
-    if isinstance(given, Lake):
-        return given, given.config
-    if not isinstance(given, LakeConfig):
-        given = LakeConfig.from_project(location=given, build=build)
-    elif given.location is None:
-        found = LakeConfig.from_project(build=build, target=given.target)
-        given = replace(given, location=found.location, target=found.target)
-    return given, given
+def with_manifest(
+    settings: Callable[..., LakeConfig],
+    folder: Path,
+    project: Path | None,
+    profiles_dir: Path | None = None,
+) -> tuple[LakeConfig, Compiled]:
+    """`settings` picks the target first, and then follows the last build on that target."""
+    target = settings().target or dbt_variable("TARGET", os.environ)
+    compiled = compiled_in(folder, project, target, profiles_dir)
+    return settings(target=target, build=compiled.build), compiled
 
 
-def require_the_builds_lake(lake: Lake, build: BuildResult, request: Request) -> None:
+def require_the_builds_lake(
+    lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request
+) -> None:
     engine = lake.engine
     if build.manifest.adapter not in ("", engine.dialect.name):
         raise PublicationRefused(
@@ -50,7 +66,7 @@ def require_the_builds_lake(lake: Lake, build: BuildResult, request: Request) ->
             f"({engine.label}). Publish into the database that this build wrote to.",
         )
     file = _file_of(lake)
-    if "origin" not in request.waive:
+    if not all("origin" in request.waivers(asset.name) for asset in assets):
         _refuse_another_target(lake, build)
         if file:
             _refuse_untouched(file, lake, build)
@@ -58,10 +74,19 @@ def require_the_builds_lake(lake: Lake, build: BuildResult, request: Request) ->
         _refuse_what_dbt_cleans(file, lake.config, build.project_dir, build.target_path)
 
 
-def locate_sources(lake: Lake, models: Sequence[Model]) -> list[Relation]:
-    databases = {model.built.database: model.built for model in models}
-    here = {name: lake.engine.locate(built).database for name, built in databases.items()}
-    return [replace(model.built, database=here[model.built.database]) for model in models]
+def locate_sources(lake: Lake, assets: Sequence[Asset]) -> None:
+    engine = lake.engine
+    one_of_each = {asset.built.database: asset.built for asset in assets}
+    here = {database: engine.locate(built) for database, built in one_of_each.items()}
+    for asset in assets:
+        if (found := here[asset.built.database]) is None:
+            raise PublicationRefused(
+                "other_database",
+                f"dbt built {asset.built} in the database {asset.built.database!r}, but the lake "
+                f"is {engine.database!r} ({engine.label}). Publish into the database that this "
+                "build wrote to, or build again with the target for this lake.",
+            )
+        asset.source = replace(asset.built, database=found.database)
 
 
 def _refuse_another_target(lake: Lake, build: BuildResult) -> None:
@@ -73,7 +98,7 @@ def _refuse_another_target(lake: Lake, build: BuildResult) -> None:
             target_name(build.project_dir, build=build, target=target)
         if not isinstance(lake.config.location, Profile):
             output = read_output(build.project_dir, build=build, target=target)
-            other = lake.engine.namesake(output.settings)
+            other = lake.engine.namesake(Profile(output.type, output.settings))
     except ConfigError:
         pass  # without the profile there is no telling
     except PublicationRefused as refusal:

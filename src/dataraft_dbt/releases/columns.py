@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from dataraft_dbt.engines.dialect import Dialect
-from dataraft_dbt.engines.protocol import Engine
+from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.sql.types import DataType, Field
 

@@ -8,18 +8,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from dataraft_dbt.documents.yaml_text import write_yaml
-from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError, ReleaseNotFound
-from dataraft_dbt.lake.lake import opened
-from dataraft_dbt.lake.records import Run
-from dataraft_dbt.lake.sensitivity import showable_fields
+from dataraft_dbt.lake.lake import LakeLike, opened
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.sensitivity import showable_fields
 from dataraft_dbt.releases.finding import current_releases, require_rows
 from dataraft_dbt.releases.lock_file import locked_release, read_lock
 from dataraft_dbt.sql.text import folded, folded_among
 
 
 def dbt_sources(
-    lake: Any,
+    lake: LakeLike,
     assets: Iterable[str] = (),
     *,
     lock: str | os.PathLike[str] | None = None,
@@ -31,12 +31,12 @@ def dbt_sources(
     """
     with opened(lake) as reading:
         ledger, names = reading.ledger, [assets] if isinstance(assets, str) else list(assets)
-        if not reading.engine.has_views:
+        if not reading.store.has_release_views:
             raise LakeError("A mirror has no views for dbt to read. Use the lake itself.")
         if lock is None:
             names = names or [h.asset for h in ledger.heads().values() if h.current_release]
             runs = current_releases(ledger, names)
-            views = [reading.stable_view(run.asset) for run in runs]
+            views = [reading.store.stable_view(run.asset) for run in runs]
         else:
             runs = [
                 locked_release(reading, lock, a) for a in names or read_lock(lock, reading).assets

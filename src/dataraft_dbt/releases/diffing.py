@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec import Struct
 
 from dataraft_dbt.contracts.compatibility import ContractDiff, compare_contracts, lost_or_retyped
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.display import html_table
-from dataraft_dbt.errors import ReleaseNotFound
-from dataraft_dbt.lake.lake import log, opened
-from dataraft_dbt.lake.parts import require_parts
-from dataraft_dbt.lake.records import Run
-from dataraft_dbt.lake.sensitivity import marks_of_run, recorded_marks
-from dataraft_dbt.releases.finding import find_release
+from dataraft_dbt.errors import ReleaseNotFound, log
+from dataraft_dbt.lake.lake import LakeLike, opened
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.sensitivity import marks_of_run, recorded_marks
+from dataraft_dbt.releases.finding import find_release, require_parts
 from dataraft_dbt.releases.row_diff import RowDiff, diff_rows
 from dataraft_dbt.sql.text import folded
 
@@ -56,7 +54,8 @@ class Diff(Struct, frozen=True, kw_only=True):
         return html_table(self._title(), (), self._facts())
 
     def _title(self) -> str:
-        return f"{self.asset}: from {self.old} to {self.new}" + ", the same data" * self.is_equal
+        same = ", the same data" if self.is_equal else ""
+        return f"{self.asset}: from {self.old} to {self.new}{same}"
 
     def _facts(self) -> list[tuple[str, str]]:
         facts = [("schema", change) for change in self.schema]
@@ -75,7 +74,7 @@ class Diff(Struct, frozen=True, kw_only=True):
 
 
 def diff(
-    lake: Any,
+    lake: LakeLike,
     asset: str,
     old: str | None = None,
     new: str | None = None,
@@ -96,8 +95,8 @@ def diff(
         before = find_release(ledger, asset, old or after.previous)
         log.info("Comparing the rows of %s", after.asset)
         names = [key] if isinstance(key, str) else key
-        is_pruned = ledger.pruned([before.id, after.id])
-        require_parts(reading.engine, [] if is_pruned else [before, after])
+        is_pruned = ledger.prunes([before.id, after.id])
+        require_parts(reading.store, [] if is_pruned else [before, after])
         marks = marks_of_run(before) | marks_of_run(after)
         marks |= recorded_marks(ledger, [after.asset])[after.asset.lower()]
         rows = None if is_pruned else diff_rows(reading.engine, before, after, names)

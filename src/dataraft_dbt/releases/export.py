@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.duckdb.files import as_in_csv, write_csv, write_parquet
-from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import ConfigError, LakeError
 from dataraft_dbt.releases.source import Source
 from dataraft_dbt.sql.arrow_values import is_text

@@ -13,10 +13,10 @@ from dataraft_dbt.checks.literals import is_compared_as_text, member, number
 from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.contracts.model import Limits
 from dataraft_dbt.engines.dialect import Dialect
-from dataraft_dbt.engines.protocol import Engine
+from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.releases.columns import Column, columns_of, digits, not_comparable, unpadded
-from dataraft_dbt.sql.text import folded, literal, quote
+from dataraft_dbt.sql.text import PORTABLE, folded
 from dataraft_dbt.sql.types import Field
 
 Condition = str | tuple[str, Any]
@@ -41,7 +41,7 @@ def filtered(
     spellings = Counter(folded(name) for name in named)
     seen = {name: _compared(dialect, c) for name, c in named.items() if spellings[folded(name)] < 2}
     apart = [named[f.name].alias for f in wanted if seen.get(f.name) != named[f.name].alias]
-    listed = ", ".join([*(f"{sql} as {quote(name)}" for name, sql in seen.items()), *apart])
+    listed = ", ".join([*(f"{sql} as {dialect.quote(name)}" for name, sql in seen.items()), *apart])
     this = replace(
         release,
         sql=f"(select {listed} from ({rows}) as t)",
@@ -50,7 +50,7 @@ def filtered(
         ),
     )
     outputs = ", ".join(
-        alias if (alias := named[f.name].alias) in apart else f"{quote(f.name)} as {alias}"
+        alias if (alias := named[f.name].alias) in apart else f"{dialect.quote(f.name)} as {alias}"
         for f in wanted
     )
     twins = {name for name, count in spellings.items() if count > 1}
@@ -81,7 +81,7 @@ def _holds(
         raise ContractError("a filter can't read another asset. Read that one separately.")
 
     bound = bind(
-        condition, "expression", written_in="duckdb", dialect=dialect, this=this, asset=no_asset
+        condition, "expression", written_in=PORTABLE, dialect=dialect, this=this, asset=no_asset
     )
     for name in bound.tree.find_all(exp.Column):
         if folded(name.name) in twins:
@@ -120,7 +120,7 @@ def _among(dialect: Dialect, column: Column, values: tuple[Any, ...]) -> str:
     kind, operand = column.field.data_type, column.alias
     is_money = kind.name == "money" and not column.is_stand_in
     if is_money or kind.name == "bignum" or (kind.name == "decimal" and kind != column.held):
-        wanted = ", ".join(literal(_digits_of(value)) for value in values)
+        wanted = ", ".join(dialect.literal(_digits_of(value)) for value in values)
         return f"{digits(dialect, _compared(dialect, column), column.held)} in ({wanted})"
     if kind.name == "char":
         operand, values = unpadded(operand), tuple(str(value).rstrip(" ") for value in values)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from datetime import date
-from typing import Any
 
-from dataraft_dbt.errors import ReleaseNotFound, ReleasePruned, did_you_mean
+from dataraft_dbt.errors import LakeError, ReleaseNotFound, ReleasePruned, did_you_mean
 from dataraft_dbt.lake.arguments import as_date, as_time
-from dataraft_dbt.lake.ledger import Ledger
-from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.ledger.entries import Entry, RunEntry
+from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.store.store import Store
 
 
 def find_release(
@@ -33,13 +33,13 @@ def find_release(
         return run
     if business_date is not None:
         day, gone = as_date(business_date), ledger.rolled_back(asset)
-        dated = ledger.entries(asset_key=head.asset_key, kind="published", business_date=day)
+        dated = ledger.releases(asset, business_date=day)
         standing = next((entry.run for entry in reversed(dated) if entry.run not in gone), None)
         but = f" but {dated[-1].run}, which was rolled back" if dated else ""
         return _or_explain(ledger, head, standing, f"no release for {day}{but}")
     if at is not None:
         when = as_time(at)
-        entry = ledger.last(f"recorded_at <= {literal(when)}", asset_key=head.asset_key)
+        entry = ledger.as_of(asset, when)
         absence = f"no release that was current at {when:%F %T} UTC"
         return _or_explain(ledger, head, entry.current_release if entry else None, absence)
     return current_release(ledger, head)
@@ -59,33 +59,40 @@ def current_releases(ledger: Ledger, assets: Sequence[str]) -> list[Run]:
 
 def find_run(ledger: Ledger, head: Entry, name: str) -> Run:
     """A run of the asset, published or not, by its id or a tag."""
-    if ledger.last(asset_key=head.asset_key, kind=RUN_KINDS, run=str(name)):
+    if ledger.has_run(head.asset, str(name)):
         return ledger.run(name)
-    tags = ledger.tags(head.asset)
+    tags = ledger.tagged(head.asset)
     absence = f"no release or tag {name!r}{did_you_mean(str(name), tags).replace(' Did', '. Did')}"
     return _or_explain(ledger, head, tags.get(name), absence)
 
 
-def bundle_members(ledger: Ledger, bundle: str) -> list[Entry]:
+def bundle_members(ledger: Ledger, bundle: str) -> list[RunEntry]:
     """The entries of the bundle with this id, or of the last current one with this name."""
-    if members := ledger.entries(kind="published", bundle=bundle):
+    if members := ledger.releases(bundle=bundle):
         return members
-    named: dict[str, Any] = {"order": "recorded_at", "bundle_name": bundle}
-    last = ledger.last("run = current_release", kind=("published", "rollback"), **named)
-    if last := last or ledger.last(kind="published", **named):
-        return ledger.entries(kind="published", bundle=last.bundle, bundle_name=bundle)
+    if last := ledger.bundle_named(bundle):
+        return ledger.releases(bundle=last, bundle_name=bundle)
     raise ReleaseNotFound(
         f"No published bundle has the id or name {bundle!r}. `dataraft history` shows them."
     )
 
 
 def require_rows(ledger: Ledger, runs: Iterable[Run]) -> None:
-    if entry := ledger.last(kind="prune", run=[run.id for run in runs]):
+    for entry in ledger.prunes([run.id for run in runs]).values():
         raise ReleasePruned(
             f"Release {entry.run} of {entry.asset} was pruned on {entry.recorded_at:%F} by "
             f"{entry.actor}; its marker and evidence remain. Read another release, and tag those "
             "that must be kept."
         )
+
+
+def require_parts(store: Store, runs: Iterable[Run]) -> None:
+    for run in runs:
+        if not store.has_parts(run.release_view):
+            raise LakeError(
+                f"The rows of release {run.id} of {run.asset} can't be read: its table may have "
+                "been dropped or altered. Run `dataraft verify`, and prune the release."
+            )
 
 
 def _or_explain(ledger: Ledger, head: Entry, run_id: str | None, absence: str) -> Run:

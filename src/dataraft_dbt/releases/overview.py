@@ -11,12 +11,12 @@ from msgspec import Struct
 from dataraft_dbt.contracts.quantities import spoken
 from dataraft_dbt.display import Listing
 from dataraft_dbt.errors import ConfigError, ReleaseNotFound
-from dataraft_dbt.lake import mirrors
-from dataraft_dbt.lake.incidents import holds_of
-from dataraft_dbt.lake.lake import LakeHandle, opened
+from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.lake.orphans import orphan_advice, recorded_orphans
-from dataraft_dbt.lake.records import RUN_KINDS
 from dataraft_dbt.lake.results import RunResult
+from dataraft_dbt.ledger.entries import RUN_KINDS, Entry, HoldEntry, PruneEntry, TagEntry, cells_of
+from dataraft_dbt.ledger.incidents import holds_of
+from dataraft_dbt.mirrors import progress
 from dataraft_dbt.releases.finding import find_run
 
 _OUTCOMES = (*RUN_KINDS, "held", "rollback", "retire")
@@ -102,15 +102,21 @@ class Step(Struct, frozen=True, kw_only=True):
         return (*what, self.bundle, self.actor, ", ".join(filter(None, notes)))
 
 
-def list_assets(lake: Any) -> Listing[AssetStatus]:
+def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
+    """Each asset that the ledger knows, with its current release and its latest outcome."""
     with opened(lake) as reading:
         ledger = reading.ledger
         heads = ledger.heads()
         outcomes = {key: head for key, head in heads.items() if head.kind in _OUTCOMES}
         if others := heads.keys() - outcomes.keys():
-            outcomes |= {e.asset_key: e for e in ledger.latest(asset_key=others, kind=_OUTCOMES)}
-        subjects = {key: heads[key].current_release or e.run or "" for key, e in outcomes.items()}
-        runs, reached = ledger.runs(subjects.values()), mirrors.progress(reading)
+            outcomes |= {e.asset_key: e for e in ledger.recent(1, _OUTCOMES, others)}
+        subjects = {
+            key: heads[key].current_release or cells_of(e)["run"] for key, e in outcomes.items()
+        }
+        runs, reached = (
+            ledger.runs(subjects.values()),
+            progress.reached(ledger, reading.config.mirror),
+        )
         holds, orphans = holds_of(ledger, outcomes.values()), recorded_orphans(ledger)
     listing: Listing[AssetStatus] = Listing()
     for key, head in sorted(heads.items()):
@@ -139,66 +145,57 @@ def list_assets(lake: Any) -> Listing[AssetStatus]:
     return listing
 
 
-def history(lake: Any, asset: str, *, limit: int | None = 20) -> Listing[Step]:
+def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[Step]:
     """An asset's last `limit` entries, or all for None; newest first."""
     if limit is not None and limit < 1:
         raise ConfigError("The limit must be at least 1.")
     with opened(lake) as reading:
         ledger = reading.ledger
         head = ledger.head(asset)
-        entries = ledger.entries(
-            f"seq > {head.seq - (limit or head.seq)}", asset_key=head.asset_key
+        entries = ledger.since(asset, head.seq - limit + 1 if limit else 1)
+        tags, rolled_back = ledger.tagged(asset), ledger.rolled_back(asset)
+    pruned = {entry.run for entry in entries if isinstance(entry, PruneEntry)}
+
+    def step(entry: Entry) -> Step:
+        cells = cells_of(entry)
+        release = cells["run"] if entry.kind == "published" else None
+        own_tags = [tag for tag, run in tags.items() if run == release]
+        shared = {name: cells[name] for name in Step.__struct_fields__ if name in cells}
+        return Step(
+            **shared,
+            rows=cells["row_count"],
+            tags=(entry.tag,) if isinstance(entry, TagEntry) else tuple(own_tags),
+            is_current=release is not None and release == head.current_release,
+            is_backfill=release not in (None, entry.current_release),
+            is_pruned=release in pruned,
+            is_rolled_back=release in rolled_back,
         )
-        tags, rolled_back = ledger.tags(asset), ledger.rolled_back(asset)
-    pruned = {entry.run for entry in entries if entry.kind == "prune"}
-    return Listing(
-        Step(
-            seq=entry.seq,
-            recorded_at=entry.recorded_at,
-            kind=entry.kind,
-            run=entry.run,
-            rows=entry.row_count,
-            business_date=entry.business_date,
-            bundle=entry.bundle,
-            actor=entry.actor,
-            reason=entry.reason,
-            tags=(entry.tag,)
-            if entry.tag
-            else tuple(tag for tag, run in tags.items() if run == entry.run and is_release),
-            is_current=is_release and entry.run == head.current_release,
-            is_backfill=is_release and entry.run != entry.current_release,
-            is_pruned=is_release and entry.run in pruned,
-            is_rolled_back=is_release and entry.run in rolled_back,
-        )
-        for entry in reversed(entries)
-        for is_release in [entry.kind == "published"]
-    )
+
+    return Listing(map(step, reversed(entries)))
 
 
-def get_run(lake: Any, asset: str, run: str | None = None) -> RunResult:
+def get_run(lake: LakeLike, asset: str, run: str | None = None) -> RunResult:
     """A stored run with its evidence, by id or tag; by default the latest, published or not."""
     with opened(lake) as reading:
         ledger = reading.ledger
         head = ledger.head(asset)
         if run is None:
-            latest = ledger.last(asset_key=head.asset_key, kind=RUN_KINDS)
-            if latest is None:
-                raise ReleaseNotFound(
-                    f"{head.asset} has had no run yet. It was {head.reason or head.kind}."
-                )
-            run = latest.run
-        record = find_run(ledger, head, run or "")
-        problems = list(ledger.last_events("notify_failed", subject=record.id).values())
+            run = next((entry.run for entry in ledger.last_runs([asset])), None)
+        if run is None:
+            cause = head.reason if isinstance(head, HoldEntry) else head.kind
+            raise ReleaseNotFound(f"{head.asset} has had no run yet. It was {cause}.")
+        record = find_run(ledger, head, run)
+        problems = list(ledger.last_events("notify_failed", record.id).values())
         if record.id in ledger.rolled_back(asset):
             problems.append("it has been rolled back")
-        if head.kind == "held":
+        if isinstance(head, HoldEntry):
             problems.append(f"a later build of {head.asset} was {head.reason}")
-        if ledger.pruned([record.id]):
+        if ledger.prunes([record.id]):
             problems.append("it has been pruned; its marker and evidence remain")
         return RunResult(
             record=record,
             database=reading.engine.database,
             current=head.current_release,
-            lake=LakeHandle(lake, reading),
+            lake=reading.handle(),
             problems=problems,
         )

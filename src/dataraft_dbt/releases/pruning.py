@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ConfigError
-from dataraft_dbt.lake import mirrors
 from dataraft_dbt.lake.arguments import as_span
-from dataraft_dbt.lake.draft import Draft
-from dataraft_dbt.lake.lake import Lake, opened
-from dataraft_dbt.lake.parts import has_parts
-from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
+from dataraft_dbt.lake.lake import Lake, LakeLike, opened
+from dataraft_dbt.ledger.entries import PruneEntry, RunEntry
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.revision import Revision
+from dataraft_dbt.mirrors import progress
 from dataraft_dbt.releases.finding import find_run, require_rows
 from dataraft_dbt.releases.row_diff import overlap
 
@@ -33,8 +32,8 @@ class PrunePlan(Struct, frozen=True, kw_only=True):
         mirrors: The mirrors that still hold a release that goes.
     """
 
-    releases: tuple[Entry, ...]
-    samples: tuple[Entry, ...]
+    releases: tuple[RunEntry, ...]
+    samples: tuple[RunEntry, ...]
     parts: tuple[Relation, ...]
     views: tuple[Relation, ...]
     held_by: tuple[str, ...] = ()
@@ -44,7 +43,7 @@ class PrunePlan(Struct, frozen=True, kw_only=True):
 
 
 def prune(
-    lake: Any,
+    lake: LakeLike,
     asset: str | None = None,
     *,
     keep: int | None = None,
@@ -66,13 +65,14 @@ def prune(
     with opened(lake, write=apply) as open_lake:
         assets = _assets(open_lake, asset, release)
 
-        def compose(draft: Draft) -> PrunePlan:
+        def compose(revision: Revision) -> PrunePlan:
             plan = _plan(open_lake, assets, keep, cutoff, release)
             for entry in dict.fromkeys((*plan.releases, *plan.samples)):
-                draft.append(entry.asset, "prune", run=entry.run)
-            draft.drop(
-                views=plan.views, parts=plan.parts, samples=[e.run or "" for e in plan.samples]
-            )
+                current = revision.current(entry.asset)
+                revision.append(
+                    PruneEntry(asset=entry.asset, run=entry.run, current_release=current)
+                )
+            revision.drop(views=plan.views, parts=plan.parts, samples=[e.run for e in plan.samples])
             return replace(plan, is_applied=True)
 
         if apply:
@@ -99,13 +99,13 @@ def _plan(
 ) -> PrunePlan:
     ledger = lake.ledger
     heads, sampled = ledger.heads(assets), ledger.sampled()
-    histories: defaultdict[str, list[Entry]] = defaultdict(list)
-    for entry in ledger.unpruned(RUN_KINDS, asset_key=assets):
+    histories: defaultdict[str, list[RunEntry]] = defaultdict(list)
+    for entry in ledger.unpruned_runs(assets):
         histories[entry.asset_key].append(entry)
-    doomed: list[Entry] = []
+    doomed: list[RunEntry] = []
     for key, entries in histories.items():
         protected = {
-            run: f"has the tag {tag!r}. Remove the tag" for tag, run in ledger.tags(key).items()
+            run: f"has the tag {tag!r}. Remove the tag" for tag, run in ledger.tagged(key).items()
         }
         protected[heads[key].current_release or ""] = "is current. Roll back or retire the asset"
         if release is None:
@@ -119,12 +119,12 @@ def _plan(
     releases = [entry for entry in doomed if entry.kind == "published"]
     touched = {entry.asset_key for entry in releases}
     runs = ledger.runs(e.run for key in touched for e in histories[key] if e.kind == "published")
-    going = [runs.pop(entry.run or "") for entry in releases]
+    going = [runs.pop(entry.run) for entry in releases]
     staying = {part for run in runs.values() for part in _parts(run)}
     return PrunePlan(
         releases=tuple(releases),
         samples=tuple(entry for entry in doomed if entry.run in sampled),
-        parts=tuple({part: 0 for run in going for part in _parts(run) if part not in staying}),
+        parts=tuple(dict.fromkeys(p for run in going for p in _parts(run) if p not in staying)),
         views=tuple(run.release_view.relation for run in going),
         held_by=_holders(lake, going[0], runs.values()) if release and going else (),
         hidden_rows=sum(_hidden_rows(run, runs.values()) for run in going if release),
@@ -133,23 +133,23 @@ def _plan(
 
 def _holders(lake: Lake, going: Run, others: Iterable[Run]) -> tuple[str, ...]:
     """If the release's own rows are lost, any other might hold them."""
-    engine, is_lost = lake.engine, not has_parts(lake.engine, going)
-    readable = [other for other in others if has_parts(engine, other)]
+    engine, is_lost = lake.engine, not lake.store.has_parts(going.release_view)
+    readable = [other for other in others if lake.store.has_parts(other.release_view)]
     return tuple(other.id for other in readable if is_lost or overlap(engine, going, other))
 
 
 def _hidden_rows(going: Run, others: Iterable[Run]) -> int:
-    slices = [piece for run in others for piece in run.release_view.snapshot.slices]
+    slices = [piece for run in others for piece in run.slices]
     shown = {piece.part: piece.rows for piece in sorted(slices, key=lambda piece: piece.rows)}
-    own = going.release_view.snapshot.slices
+    own = going.slices
     return sum(max(piece.rows - shown.get(piece.part, piece.rows), 0) for piece in own)
 
 
-def _expired(runs: Sequence[Entry], keep: int | None, cutoff: datetime | None) -> list[Entry]:
+def _expired(runs: Sequence[RunEntry], keep: int | None, cutoff: datetime | None) -> list[RunEntry]:
     """A run that was not published expires with the releases around it."""
     if keep:
         # Backfills don't count, or a batch of them would push out the release to roll back to.
-        kept = [entry.seq for entry in runs if entry.run == entry.current_release][-keep:]
+        kept = [entry.seq for entry in runs if entry.became_current][-keep:]
         runs = [entry for entry in runs if kept and entry.seq < kept[0]]
     return [entry for entry in runs if cutoff is None or entry.recorded_at < cutoff]
 
@@ -160,12 +160,12 @@ def _parts(run: Run) -> list[Relation]:
 
 
 def _mirrors_holding(lake: Lake, plan: PrunePlan) -> tuple[str, ...]:
-    prunes = lake.ledger.entries(kind="prune", run=[entry.run for entry in plan.releases])
-    ends = {entry.run: entry.seq for entry in prunes}
-    holders = lake.ledger.entries(kind="published", run=plan.held_by)
+    prunes = lake.ledger.prunes([entry.run for entry in plan.releases])
+    ends = {run: entry.seq for run, entry in prunes.items()}
+    holders = lake.ledger.releases(run=plan.held_by)
     return tuple(
         mirror
-        for mirror, reached in mirrors.progress(lake).items()
+        for mirror, reached in progress.reached(lake.ledger, lake.config.mirror).items()
         if any(
             entry.seq <= reached.get(entry.asset_key, 0) < ends.get(entry.run, float("inf"))
             for entry in (*plan.releases, *holders)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from datetime import date, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dataraft_dbt.contracts.quantities import spoken
 from dataraft_dbt.errors import ConfigError, ReleaseNotFound, StaleRelease
 from dataraft_dbt.lake.arguments import as_span
-from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
-from dataraft_dbt.lake.records import Run
+from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.lake.results import RunResult
+from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.releases.finding import (
     bundle_members,
     current_releases,
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def source_release(
-    lake: Any,
+    lake: LakeLike,
     asset: str,
     release: str | None = None,
     *,
@@ -57,11 +57,11 @@ def source_release(
         else:
             name = tag if release is None else release
             run = find_release(open_lake.ledger, asset, name, business_date=business_date, at=at)
-        return pin(lake, open_lake, [run], max_age)[0]
+        return pin(open_lake, [run], max_age)[0]
 
 
 def source_bundle(
-    lake: Any, bundle: str | Iterable[str], *, max_age: timedelta | str | None = None
+    lake: LakeLike, bundle: str | Iterable[str], *, max_age: timedelta | str | None = None
 ) -> dict[str, Source]:
     """Pin several releases as of one moment, by asset.
 
@@ -74,10 +74,10 @@ def source_bundle(
             members = bundle_members(ledger, bundle)
             if members[0].bundle == bundle:
                 runs = ledger.runs(member.run for member in members).values()
-                return {s.asset: s for s in pin(lake, open_lake, list(runs), max_age)}
+                return {s.asset: s for s in pin(open_lake, list(runs), max_age)}
             bundle = [member.asset for member in members]
         current = current_releases(ledger, list(bundle))
-        return {source.asset: source for source in pin(lake, open_lake, current, max_age)}
+        return {source.asset: source for source in pin(open_lake, current, max_age)}
 
 
 def collect(source: RunResult | Source) -> pandas.DataFrame:
@@ -100,9 +100,9 @@ def collect(source: RunResult | Source) -> pandas.DataFrame:
     return source.to_pandas()
 
 
-def pin(given: Any, lake: Lake, runs: list[Run], max_age: timedelta | str | None) -> list[Source]:
+def pin(lake: Lake, runs: list[Run], max_age: timedelta | str | None) -> list[Source]:
     require_rows(lake.ledger, runs)
-    handle, database = LakeHandle(given, lake), lake.engine.database
+    handle, database = lake.handle(), lake.engine.database
     sources = [Source(record=r, lake=handle, database=database, fields=r.fields) for r in runs]
     for source in sources:
         if max_age is not None and source.age > as_span(max_age):

@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.dialect import Dialect
-from dataraft_dbt.engines.protocol import Engine
+from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.errors import ConfigError
-from dataraft_dbt.lake.records import Run
+from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.releases.columns import (
     Column,
     by_position,
@@ -72,7 +72,7 @@ def diff_rows(engine: Engine, old: Run, new: Run, key: Sequence[str] | None) -> 
 
 def overlap(engine: Engine, one: Run, other: Run) -> bool:
     """Whether two releases have a row in common: by `one`'s key, or else by all common columns."""
-    parts = [{p.part for p in run.release_view.snapshot.slices if p.rows} for run in (one, other)]
+    parts = [{p.part for p in run.slices if p.rows} for run in (one, other)]
     if parts[0] & parts[1]:
         return True
     tables, pairs = _side_by_side(engine, one, other)
@@ -113,7 +113,8 @@ def _proven_key(old: Run, new: Run) -> Sequence[str]:
     keys = [{folded(name) for name in run.contract.key} for run in (old, new)]
     if not keys[0] or keys[0] != keys[1]:
         return ()
-    is_proven = all(run.quality.check("key").failed_rows == 0 for run in (old, new))
+    checks = [check for run in (old, new) for check in run.checks if check.kind == "key"]
+    is_proven = bool(checks) and all(check.failed_rows == 0 for check in checks)
     return new.contract.key if is_proven else ()
 
 
@@ -131,7 +132,7 @@ def _require_key(engine: Engine, run: Run, table: str, key: Sequence[Pair], side
 
 def _unshared(engine: Engine, old: Run, new: Run, tables: Sequence[str]) -> Sequence[str]:
     """Both releases, less the slices that they share, which would cancel out."""
-    shared = set(old.release_view.snapshot.slices) & set(new.release_view.snapshot.slices)
+    shared = set(old.slices) & set(new.slices)
 
     def rest(run: Run, table: str) -> str:
         view = run.release_view

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import date, datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.checks.evidence import CheckResult, Quality
+from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.checks.subject import Readable
-from dataraft_dbt.contracts.model import Contract
-from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.display import html_table
-from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import ConfigError, ContractError, LakeError, import_extra
-from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
-from dataraft_dbt.lake.records import Run
-from dataraft_dbt.lake.results import Outputs, outputs_of
+from dataraft_dbt.lake.lake import Lake, opened
+from dataraft_dbt.lake.results import AboutARun, Outputs, outputs_of
 from dataraft_dbt.releases.columns import by_position
 from dataraft_dbt.releases.filters import Condition, filtered
 from dataraft_dbt.releases.finding import require_rows
@@ -31,21 +27,14 @@ if TYPE_CHECKING:
     import pyarrow
 
 
-class Source(Struct, frozen=True, kw_only=True):
+class Source(AboutARun, frozen=True, kw_only=True):
     """A release to read. Each read opens the lake, and lets go of it when done.
 
     `select` and `where` give narrower sources, which the engine evaluates. Rows have no order.
     """
 
-    record: Run
-    lake: LakeHandle
-    database: str
     fields: tuple[Field, ...]
     conditions: tuple[Condition, ...] = ()
-
-    @property
-    def asset(self) -> str:
-        return self.record.asset
 
     @property
     def release(self) -> str:
@@ -56,33 +45,12 @@ class Source(Struct, frozen=True, kw_only=True):
         return [field.name for field in self.fields]
 
     @property
-    def rows(self) -> int:
-        """Of the whole release."""
-        return self.record.rows
-
-    @property
     def digest(self) -> str:
         return self.record.release_view.snapshot.digest
 
     @property
-    def contract(self) -> Contract:
-        return self.record.contract
-
-    @property
-    def quality(self) -> Quality:
-        return self.record.quality
-
-    @property
     def evidence(self) -> tuple[CheckResult, ...]:
         return self.record.checks
-
-    @property
-    def provenance(self) -> Provenance:
-        return self.record.provenance
-
-    @property
-    def business_date(self) -> date | None:
-        return self.record.business_date
 
     @property
     def published_at(self) -> datetime:
@@ -104,7 +72,7 @@ class Source(Struct, frozen=True, kw_only=True):
             raise ConfigError("Name at least one column to select.")
         return replace(self, fields=tuple(dict.fromkeys(map(self._field, names))))
 
-    def where(self, condition: str | None = None, /, **values: Any) -> Source:
+    def where(self, condition: str | None = None, /, **values: object) -> Source:
         """Keep the rows where a SQL condition holds, and where each column has its value.
 
         A value may be a list of values, or None for NULL. Pass users' input as values: those are

@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.storage import View
+from dataraft_dbt.engines.relations import View
 from dataraft_dbt.errors import ConfigError, ReleaseNotFound
 from dataraft_dbt.lake.arguments import as_reason
-from dataraft_dbt.lake.draft import Draft
-from dataraft_dbt.lake.incidents import Incident, Switch
-from dataraft_dbt.lake.lake import Lake, opened
-from dataraft_dbt.lake.ledger import Ledger
-from dataraft_dbt.lake.parts import require_parts
-from dataraft_dbt.lake.records import Entry, Run
+from dataraft_dbt.lake.lake import Lake, LakeLike, opened
+from dataraft_dbt.lake.results import Incident
+from dataraft_dbt.ledger.entries import RunEntry, SwitchEntry
+from dataraft_dbt.ledger.incidents import Switch
+from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.notifiers.telling import tell
 from dataraft_dbt.releases.finding import (
     bundle_members,
     current_release,
     find_release,
+    require_parts,
     require_rows,
 )
-from dataraft_dbt.sql.text import literal
 
 
-def rollback(lake: Any, asset: str, to: str | None = None, *, reason: str | None = None) -> Switch:
+def rollback(
+    lake: LakeLike, asset: str, to: str | None = None, *, reason: str | None = None
+) -> Switch:
     """Make another release current: `to`, an id or tag; else the one that the current replaced.
 
     The other assets of a named bundle go with it, to what they showed beside that release.
@@ -35,15 +37,17 @@ def rollback(lake: Any, asset: str, to: str | None = None, *, reason: str | None
         ledger = writing.ledger
         mates = _mates(ledger, asset)
 
-        def compose(draft: Draft) -> list[Switch]:
+        def compose(revision: Revision) -> list[Switch]:
             if to is not None:
                 target = find_release(ledger, asset, to)
-            elif draft.current(asset) is None:
+            elif revision.current(asset) is None:
                 raise ReleaseNotFound(f"{asset} has no current release. Name the release to go to.")
             else:
                 target = _replaced(ledger, current_release(ledger, ledger.head(asset)))
-            along = [_beside(ledger, m, target) for m in mates if draft.current(m.asset) == m.run]
-            return _switch(draft, [target, *filter(None, along)], reason)
+            along = [
+                _beside(ledger, m, target) for m in mates if revision.current(m.asset) == m.run
+            ]
+            return _switch(writing, revision, [target, *filter(None, along)], reason)
 
         switches = writing.write([asset, *(mate.asset for mate in mates)], compose)
         incident = _incident(writing, switches)
@@ -53,7 +57,7 @@ def rollback(lake: Any, asset: str, to: str | None = None, *, reason: str | None
 
 
 def rollback_bundle(
-    lake: Any, bundle: str, to: str | None = None, *, reason: str | None = None
+    lake: LakeLike, bundle: str, to: str | None = None, *, reason: str | None = None
 ) -> list[Switch]:
     """Roll back all the assets of a bundle in one step.
 
@@ -67,18 +71,18 @@ def rollback_bundle(
         if missing := [member.asset for member in members if member.asset_key not in wanted]:
             raise ConfigError(f"The bundle {to} has no release of {missing[0]}. Choose another.")
 
-        def compose(draft: Draft) -> list[Switch]:
+        def compose(revision: Revision) -> list[Switch]:
             if to is not None:
                 targets = ledger.runs(wanted[member.asset_key].run for member in members)
-                return _switch(draft, targets.values(), reason)
-            currents = [current_release(ledger, draft.heads[m.asset_key]) for m in members]
+                return _switch(writing, revision, targets.values(), reason)
+            currents = [current_release(ledger, revision.heads[m.asset_key]) for m in members]
             ids = {run.bundle.id if run.bundle else run.id for run in currents}
             if len(ids) > 1 or (members[0].bundle == bundle and ids != {bundle}):
                 raise ConfigError(
                     f"The current releases are not all of the bundle {bundle!r}, so there is no "
                     "one step back. Name the bundle to go to."
                 )
-            return _switch(draft, [_replaced(ledger, run) for run in currents], reason)
+            return _switch(writing, revision, [_replaced(ledger, run) for run in currents], reason)
 
         switches = writing.write([member.asset for member in members], compose)
         incident = _incident(writing, switches)
@@ -87,25 +91,29 @@ def rollback_bundle(
     return switches
 
 
-def retire(lake: Any, asset: str, *, reason: str | None = None) -> Switch:
+def retire(lake: LakeLike, asset: str, *, reason: str | None = None) -> Switch:
     """Drop an asset's stable view. Its releases stay readable by id until they are pruned."""
 
-    def compose(draft: Draft) -> Switch:
-        run = current_release(draft.lake.ledger, draft.lake.ledger.head(asset))
-        draft.append(asset, "retire", run=run.id, current_release=None, reason=_why(reason))
-        draft.drop(views=[draft.lake.stable_view(run.asset)])
+    def compose(revision: Revision) -> Switch:
+        run = current_release(writing.ledger, writing.ledger.head(asset))
+        revision.append(
+            SwitchEntry(
+                asset=asset, kind="retire", run=run.id, current_release=None, reason=_why(reason)
+            )
+        )
+        revision.drop(views=[writing.store.stable_view(run.asset)])
         return Switch(asset=run.asset, before=run.id, after=None)
 
     with opened(lake, write=True) as writing:
         return writing.write([asset], compose)
 
 
-def _mates(ledger: Ledger, asset: str) -> list[Entry]:
+def _mates(ledger: Ledger, asset: str) -> list[RunEntry]:
     """The other releases of the named bundle that the asset's current, or last, release is in."""
-    head = ledger.head(asset)
-    shown = head if head.current_release else ledger.last(asset_key=head.asset_key, kind="retire")
-    release = shown and (shown.current_release or shown.run)
-    own = ledger.last(asset_key=head.asset_key, kind="published", run=release) if release else None
+    shown = [ledger.head(asset).current_release]
+    if shown == [None]:
+        shown = [e.run for e in ledger.recent(1, ["retire"], [asset]) if isinstance(e, SwitchEntry)]
+    own = next(iter(ledger.releases(asset, run=shown)), None)
     if own is None or own.bundle_name is None:
         return []
     members = bundle_members(ledger, own.bundle_name)
@@ -113,12 +121,11 @@ def _mates(ledger: Ledger, asset: str) -> list[Entry]:
     return others if len(others) < len(members) else []
 
 
-def _beside(ledger: Ledger, mate: Entry, target: Run) -> Run | None:
+def _beside(ledger: Ledger, mate: RunEntry, target: Run) -> Run | None:
     """The mate's release in the target's bundle; else the one that it showed at that time."""
-    key, bundle = mate.asset_key, target.bundle
-    if bundle and (entry := ledger.last(asset_key=key, kind="published", bundle=bundle.id)):
-        return ledger.run(entry.run or "")
-    then = ledger.last(f"recorded_at <= {literal(target.recorded_at)}", asset_key=key)
+    for entry in ledger.releases(mate.asset, bundle=target.bundle.id) if target.bundle else ():
+        return ledger.run(entry.run)
+    then = ledger.as_of(mate.asset, target.recorded_at)
     return ledger.run(then.current_release) if then and then.current_release else None
 
 
@@ -136,17 +143,19 @@ def _replaced(ledger: Ledger, run: Run) -> Run:
     return ledger.run(run.previous)
 
 
-def _switch(draft: Draft, targets: Iterable[Run], reason: str | None) -> list[Switch]:
-    lake, runs = draft.lake, list(targets)
+def _switch(
+    lake: Lake, revision: Revision, targets: Iterable[Run], reason: str | None
+) -> list[Switch]:
+    runs = list(targets)
     require_rows(lake.ledger, runs)
-    require_parts(lake.engine, runs)
-    befores, switches = lake.ledger.runs(draft.current(run.asset) for run in runs), []
+    require_parts(lake.store, runs)
+    befores, switches = lake.ledger.runs(revision.current(run.asset) for run in runs), []
     for run in runs:
-        latest = befores.get(draft.current(run.asset) or "", run)
+        latest = befores.get(revision.current(run.asset) or "", run)
         switches.append(
             Switch(
                 asset=run.asset,
-                before=draft.current(run.asset),
+                before=revision.current(run.asset),
                 after=run.id,
                 reason=_why(reason),
                 owner=latest.owner,
@@ -156,21 +165,22 @@ def _switch(draft: Draft, targets: Iterable[Run], reason: str | None) -> list[Sw
         lost = [] if lake.engine.exists(run.release_view.relation) else _lost_views(lake, run)
         # Going to the current release is a change only if views need putting back.
         if (
-            draft.current(run.asset) != run.id
+            revision.current(run.asset) != run.id
             or lost
-            or not lake.engine.shows(lake.as_current(run))
+            or not lake.store.shows(lake.store.as_current(run.asset, run.release_view))
         ):
-            draft.restore(lost)
-            draft.append(
-                run.asset,
-                "rollback",
+            revision.restore(lost)
+            entry = SwitchEntry(
+                asset=run.asset,
+                kind="rollback",
                 run=run.id,
                 current_release=run.id,
-                bundle=run.bundle and run.bundle.id,
-                bundle_name=run.bundle and run.bundle.name,
+                bundle=run.bundle.id if run.bundle else None,
+                bundle_name=run.bundle.name if run.bundle else None,
                 reason=_why(reason),
             )
-            draft.show(run)
+            revision.append(entry)
+            revision.show(run)
     return switches
 
 

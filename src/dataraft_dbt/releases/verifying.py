@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection
+from typing import cast
 
 from msgspec import Struct
 
-from dataraft_dbt.engines.forbidden import Forbidden
-from dataraft_dbt.engines.mirror.index import DamagedMirror
-from dataraft_dbt.engines.protocol import QueryError
-from dataraft_dbt.engines.storage import Part, Relation, View
-from dataraft_dbt.errors import LakeBusy, LakeError, ReleaseNotFound, ReleasePruned
-from dataraft_dbt.lake.lake import Lake, log, opened
-from dataraft_dbt.lake.ledger import decode_run
-from dataraft_dbt.lake.records import Entry, Run
+from dataraft_dbt.engines.errors import Forbidden, QueryError
+from dataraft_dbt.engines.names import PART, RELEASE_SUFFIX
+from dataraft_dbt.engines.relations import Part, Relation, View
+from dataraft_dbt.errors import LakeBusy, LakeError, ReleaseNotFound, ReleasePruned, log
+from dataraft_dbt.lake.lake import Lake, LakeLike, opened
+from dataraft_dbt.ledger.entries import Entry, PruneEntry, cells_of, entry_of, hash_of
+from dataraft_dbt.ledger.records import Run, decode_run
+from dataraft_dbt.mirrors.index import DamagedMirror
 
-_PAGE = 1000
 _ATTEMPTS = 3
-_RELEASE_VIEW = re.compile(r".*__r[0-9a-f]{12}", re.DOTALL)
 
 
 class Problem(Struct, frozen=True, kw_only=True):
@@ -55,7 +52,7 @@ class Verification(Struct, frozen=True, kw_only=True):
         return "\n".join([*lines, f"{verdict} ({counts})."])
 
 
-def verify(lake: Any, asset: str | None = None) -> Verification:
+def verify(lake: LakeLike, asset: str | None = None) -> Verification:
     """Check that releases, their views and the ledger are as they were committed."""
     try:
         with opened(lake) as reading:
@@ -76,7 +73,7 @@ def verify(lake: Any, asset: str | None = None) -> Verification:
 
 class _Audit:
     def __init__(self, lake: Lake, heads: dict[str, Entry]) -> None:
-        self._lake, self._engine, self._heads = lake, lake.engine, heads
+        self._lake, self._store, self._heads = lake, lake.store, heads
         self._problems: list[Problem] = []
         self._kept: dict[str, Run] = {}
         self._entries = self._releases = self._parts = 0
@@ -92,7 +89,8 @@ class _Audit:
         self._problems += self._orphans()
         if not self._heads and not self._problems:
             raise ReleaseNotFound(
-                f"{self._engine.label} has no releases to verify. Check the lake and its namespace."
+                f"{self._lake.engine.label} has no releases to verify. "
+                "Check the lake and its namespace."
             )
         return Verification(
             problems=tuple(self._problems),
@@ -107,16 +105,18 @@ class _Audit:
         self._releases += len(kept)
         users: dict[tuple[str, Part], list[str]] = {}
         for run in kept.values():
-            for piece in run.release_view.snapshot.slices:
+            for piece in run.slices:
                 users.setdefault((run.release_view.snapshot.store, piece.part), []).append(run.id)
         self._parts += len(users)
         for (store, part), releases in users.items():
             if fault := self._part_fault(store, part):
                 message = f"the rows of {', '.join(releases)} are not as published: {fault}"
                 self._report("part", head, message, *releases)
-        views = [(run.release_view, run.id) for run in kept.values() if self._engine.has_views]
+        views = [
+            (run.release_view, run.id) for run in kept.values() if self._store.has_release_views
+        ]
         if current := kept.get(head.current_release or ""):
-            views.append((self._lake.as_current(current), current.id))
+            views.append((self._store.as_current(current.asset, current.release_view), current.id))
         elif head.current_release:
             self._report(
                 "ledger", head, f"its current release {head.current_release} has no marker"
@@ -128,35 +128,29 @@ class _Audit:
         """Follow the chain of hashes, and return the releases that should have rows."""
         kept: dict[str, Run] = {}
         previous: Entry | None = None
-        for entry, body in self._history(head):
+        for row in self._lake.ledger.rows_up_to(head):
+            entry, body = entry_of(row), cast("str | None", row[-1])
+            run = cells_of(entry)["run"]
             self._entries += 1
-            if entry.hash != entry.expected_hash(body):
-                self._report("ledger", head, f"entry {entry.seq} has been edited", entry.run)
+            if entry.hash != hash_of(row):
+                self._report("ledger", head, f"entry {entry.seq} has been edited", run)
             if entry.seq != (previous.seq if previous else 0) + 1:
                 self._report("ledger", head, f"entries before {entry.seq} have been deleted")
             elif entry.previous_hash != (previous.hash if previous else None):
                 self._report("ledger", head, f"the entry before {entry.seq} has been replaced")
-            if entry.kind == "published" and entry.run:
+            if entry.kind == "published":
                 try:
-                    kept[entry.run] = decode_run(entry.run, body)
+                    kept[run] = decode_run(run, body)
                 except LakeError:
-                    self._report(
-                        "ledger", head, f"entry {entry.seq} has no readable marker", entry.run
-                    )
-            elif entry.kind == "prune":
-                kept.pop(entry.run or "", None)
+                    self._report("ledger", head, f"entry {entry.seq} has no readable marker", run)
+            elif isinstance(entry, PruneEntry):
+                kept.pop(entry.run, None)
             previous = entry
         return {key: run for key, run in kept.items() if run.view and run.snapshot}
 
-    def _history(self, head: Entry) -> Iterator[tuple[Entry, str | None]]:
-        after = 0
-        while page := self._lake.ledger.with_bodies(head, after, _PAGE):
-            yield from page
-            after = page[-1][0].seq
-
     def _part_fault(self, store: str, part: Part) -> str | None:
         try:
-            rows, digest = self._engine.measure_part(store, part)
+            rows, digest = self._store.measure(store, part)
         except (Forbidden, LakeBusy):
             raise  # neither says anything about the rows
         except ReleasePruned:
@@ -168,63 +162,59 @@ class _Audit:
         return None if digest == part.digest else f"a value or a column of {part.table} has changed"
 
     def _audit_view(self, head: Entry, view: View, release: str) -> None:
-        if not self._engine.shows(view) and not self._is_changing(head, view, release):
-            state = "does not show" if self._engine.exists(view.relation) else "is gone, and showed"
+        if not self._store.shows(view) and not self._is_changing(head, view, release):
+            state = (
+                "does not show"
+                if self._lake.engine.exists(view.relation)
+                else "is gone, and showed"
+            )
             self._report(
                 "view", head, f"the view {view.relation} {state} release {release}", release
             )
 
     def _is_changing(self, head: Entry, view: View, release: str) -> bool:
         """Whether a commit explains the view. It may finish meanwhile, so the order matters."""
-        if view.relation in self._unfinished() or self._engine.shows(view):
+        if view.relation in self._unfinished() or self._store.shows(view):
             return True
-        later = self._lake.ledger.entries(f"seq > {head.seq}", asset_key=head.asset_key)
-        if view.relation == self._lake.stable_view(head.asset):
+        later = self._lake.ledger.since(head.asset, head.seq + 1)
+        if view.relation == self._store.stable_view(head.asset):
             return any(entry.current_release != release for entry in later)
-        return any(entry.kind == "prune" and entry.run == release for entry in later)
+        return any(isinstance(entry, PruneEntry) and entry.run == release for entry in later)
 
     def _unfinished(self) -> Collection[Relation]:
-        return self._engine.unfinished(self._lake.store, self._lake.ledger.tables.entries)
+        return self._store.unfinished(self._lake.ledger.tables.entries)
 
     def _orphans(self) -> list[Problem]:
-        found = self._unexplained(self._kept.values()) | self._unexplained_stable_views(self._heads)
-        if found:
-            # Writers may be at work, so keep only what a second, later look can't explain either.
-            found -= {(r.schema, r.name) for r in self._unfinished()}
-            ledger = self._lake.ledger
-            if (heads := ledger.heads()) != self._heads:
-                later = self._unexplained(ledger.kept_as_of(heads, skip_damaged=True).values())
-                found &= later | self._unexplained_stable_views(heads)
-            found &= self._unexplained(self._kept.values()) | self._unexplained_stable_views(heads)
-        fault = "belongs to no release: its marker may have been deleted"
-        return [Problem(kind="orphan", message=f"{s}.{name} {fault}") for s, name in sorted(found)]
-
-    def _unexplained(self, runs: Collection[Run]) -> set[tuple[str, str]]:
         """A chain can't show that its last entries are gone, but what they made is still there."""
-        lake = self._lake
-        known = {
-            (r.release_view.relation.schema, r.release_view.relation.name.lower()) for r in runs
-        }
-        known |= {(lake.store, p.part.table) for r in runs for p in r.release_view.snapshot.slices}
-        layers = {
-            *map(lake.schema, lake.config.layers),
-            *(r.release_view.relation.schema for r in runs),
-        }
-        found = [(lake.store, n) for n in self._engine.names(lake.store) if n.startswith("part_")]
-        found += [
-            (s, n) for s in layers for n in self._engine.names(s) if _RELEASE_VIEW.fullmatch(n)
-        ]
-        return {(schema, name) for schema, name in found if (schema, name.lower()) not in known}
+        ledger, kept = self._lake.ledger, self._kept
+        if found := self._unexplained(kept.values(), self._heads):
+            # Writers may be at work, so keep only what a second, later look can't explain either.
+            found -= set(self._unfinished())
+            if (heads := ledger.heads()) != self._heads:
+                kept = kept | ledger.kept_as_of(heads, skip_damaged=True)
+            found &= self._unexplained(kept.values(), heads)
+        fault = "belongs to no release: its marker may have been deleted"
+        return [Problem(kind="orphan", message=f"{one} {fault}") for one in sorted(found, key=str)]
 
-    def _unexplained_stable_views(self, heads: dict[str, Entry]) -> set[tuple[str, str]]:
-        lake = self._lake
-        known = {
-            lake.stable_view(h.asset).name.lower() for h in heads.values() if h.current_release
+    def _unexplained(self, runs: Collection[Run], heads: dict[str, Entry]) -> set[Relation]:
+        """Our parts and views that neither these releases nor these heads account for."""
+        store = self._store
+        known = [run.release_view.relation for run in runs]
+        layers = {*map(self._lake.schema, self._lake.config.layers), *(v.schema for v in known)}
+        known += [Relation(store.schema, piece.part.table) for run in runs for piece in run.slices]
+        known += [store.stable_view(head.asset) for head in heads.values() if head.current_release]
+        names = {(relation.schema, relation.name.lower()) for relation in known}
+
+        def unknown_in(schema: str) -> list[Relation]:
+            listed = store.names(schema)
+            return [Relation(schema, n) for n in listed if (schema, n.lower()) not in names]
+
+        stable = unknown_in(store.published)
+        return {
+            *(part for part in unknown_in(store.schema) if part.name.lower().startswith(PART)),
+            *(v for layer in layers for v in unknown_in(layer) if RELEASE_SUFFIX.search(v.name)),
+            *set(stable).difference(store.foreign(stable)),
         }
-        names = [name for name in self._engine.names(lake.published) if name.lower() not in known]
-        views = [Relation(lake.published, name) for name in names]
-        foreign = self._engine.foreign(views, lake.store) if views else []
-        return {(view.schema, view.name) for view in views if view not in foreign}
 
     def _report(self, kind: str, head: Entry, message: str, *releases: str | None) -> None:
         ids = tuple(filter(None, releases))

@@ -1,4 +1,4 @@
-"""Users' text as SQL names and literals."""
+"""Users' names, as contracts and checks compare them."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import string
 from collections.abc import Collection, Iterable
 from datetime import date, datetime
 
-from dataraft_dbt.errors import ConfigError
-
 Cell = str | int | date | datetime | None
+Row = tuple[Cell, ...]
+
+PORTABLE = "duckdb"
+"""The dialect of SQL that runs on any engine: filters, and rules whose contract names no other."""
 
 _LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -28,41 +30,9 @@ def folded_among(name: str, known: Collection[str]) -> str:
     return next((other for other in known if other.lower() == name.lower()), folded(name))
 
 
-def quote(*names: str | None) -> str:
-    """A dotted, quoted name. Absent levels are left out."""
-    return ".".join('"' + _whole(name).replace('"', '""') + '"' for name in names if name)
-
-
-def quote_all(names: Iterable[str]) -> str:
-    return ", ".join(map(quote, names))
-
-
-def literal(value: Cell) -> str:
-    if value is None:
-        return "null"
-    if isinstance(value, datetime):
-        return f"timestamp '{value.replace(tzinfo=None).isoformat(' ', 'microseconds')}'"
-    if isinstance(value, date):
-        return f"date '{value.isoformat()}'"
-    if isinstance(value, int):
-        return str(value)
-    return "'" + _whole(value).replace("'", "''") + "'"
-
-
-def literals(values: Iterable[Cell]) -> str:
-    return ", ".join(map(literal, values))
-
-
 def unused_name(name: str, taken: Iterable[str]) -> str:
     """`name`, lengthened until none of a user's columns has it."""
     lowered = {other.lower() for other in taken}
     while name in lowered:
         name += "_"
     return name
-
-
-def _whole(text: str) -> str:
-    # Drivers end a statement at a NUL.
-    if "\0" in text:
-        raise ConfigError(f"{text[:40]!r} holds a NUL character, which SQL can't. Remove it.")
-    return text

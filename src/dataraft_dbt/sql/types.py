@@ -13,7 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.errors import ContractError, did_you_mean
-from dataraft_dbt.sql.text import folded, quote
+from dataraft_dbt.sql.standard import quote
+from dataraft_dbt.sql.text import PORTABLE, folded
 
 _SIGNED = {"tinyint": 8, "smallint": 16, "int": 32, "bigint": 64, "hugeint": 128}
 _UNSIGNED = {"utinyint": 8, "usmallint": 16, "uinteger": 32, "ubigint": 64, "uhugeint": 128}
@@ -121,7 +122,7 @@ def engine_type(text: str) -> DataType:
 
 
 @functools.lru_cache(maxsize=4096)
-def declared_types(text: str, dialect: str = "duckdb") -> tuple[DataType, ...]:
+def declared_types(text: str, dialect: str = PORTABLE) -> tuple[DataType, ...]:
     """The alternatives of a contract's type, such as `date | timestamp`. Families stay families."""
     return tuple(_Parser(text, dialect, families=True).alternatives())
 
@@ -158,7 +159,7 @@ def second_digits(time: DataType) -> int:
 
 
 class _Parser:
-    def __init__(self, text: str, dialect: str = "duckdb", *, families: bool = False) -> None:
+    def __init__(self, text: str, dialect: str = PORTABLE, *, families: bool = False) -> None:
         self._text, self._dialect, self._families = text, dialect, families
         self._tokens: list[str] = ["", *reversed(_TOKEN.findall(text))]
 
@@ -209,7 +210,7 @@ class _Parser:
 
     def _name(self, words: list[str]) -> str:
         name = " ".join(words)
-        if name == "float" and self._dialect != "duckdb":
+        if name == "float" and self._dialect != PORTABLE:
             return "double"
         if name not in _NAMES:
             advice = did_you_mean(name, [*FAMILIES, *_NAMES])

@@ -11,7 +11,7 @@ from dataraft_dbt.contracts.odcs.standard import Quality, Scalar
 from dataraft_dbt.contracts.odcs.thresholds import as_decimal, tolerance
 from dataraft_dbt.contracts.odcs.types import physical_type, standard_type
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.standard import quote
 
 _ARGUMENTS = {
     "missingValues": {"missing_values"},

@@ -80,7 +80,7 @@ def placeholder(table: str) -> str:
 
 def values_at(place: Place, *, numbered: bool = False) -> str:
     """In DuckDB's SQL, a table with the property's values as `v`, and their row's number as `r`."""
-    number = ", row_number() over () as r" * numbered
+    number = ", row_number() over () as r" if numbered else ""
     source = f"(select {identifier(place.column)} as v{number} from {{{{ this }}}}) as t"
     each = {ITEMS: "unnest(t.v)", KEYS: "unnest(map_keys(t.v))", VALUES: "unnest(map_values(t.v))"}
     for step in place.path:

@@ -97,7 +97,7 @@ def _match(document: Document, tables: Sequence[Table], names: tuple[str, ...]) 
             if name in spellings:
                 return spellings.index(name)
     known = [table.stored_name for table in tables]
-    listed = ", ".join(known[:20]) + ", ..." * (len(known) > 20)
+    listed = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
     if not names:
         raise document.error(
             ("schema",), f"the contract has several tables. Name one of: {listed}."

@@ -11,7 +11,8 @@ from dataraft_dbt.contracts.odcs.standard import ServiceLevel, Table
 from dataraft_dbt.contracts.odcs.thresholds import as_decimal
 from dataraft_dbt.contracts.quantities import duration
 from dataraft_dbt.errors import ContractError, did_you_mean
-from dataraft_dbt.sql.text import folded, quote
+from dataraft_dbt.sql.standard import quote
+from dataraft_dbt.sql.text import folded
 
 _FRESHNESS = ("latency", "ly", "freshness")
 _RETENTION = ("retention", "re")

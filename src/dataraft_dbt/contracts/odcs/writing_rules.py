@@ -180,4 +180,4 @@ def _sql(text: str, dialect: str) -> str:
         return "{object}" if (found[2] or THIS) == THIS else identifier(found[2], dialect)
 
     text = _TABLE.sub(swap, text).strip().rstrip(";")
-    return text + "\n" * ("--" in text.rpartition("\n")[2])
+    return f"{text}\n" if "--" in text.rpartition("\n")[2] else text

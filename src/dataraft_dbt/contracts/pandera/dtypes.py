@@ -10,7 +10,7 @@ from pandera import dtypes
 from pyarrow import types
 
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.standard import quote
 
 _SCALARS = {
     "bool": "boolean",

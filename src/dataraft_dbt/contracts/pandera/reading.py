@@ -12,8 +12,7 @@ from dataraft_dbt.contracts.pandera.dtypes import (
     is_categorical,
     sql_type,
 )
-from dataraft_dbt.contracts.pandera.index import most_rows
-from dataraft_dbt.contracts.pandera.refusals import refuse_unsupported
+from dataraft_dbt.contracts.pandera.refusals import most_rows, refuse_unsupported
 from dataraft_dbt.contracts.pandera.rules import EVERY_COLUMN, Rules
 from dataraft_dbt.contracts.pandera.running import Runner
 from dataraft_dbt.errors import ContractError

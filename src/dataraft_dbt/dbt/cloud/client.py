@@ -15,14 +15,11 @@ import msgspec
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.dbt.cloud.build_step import build_of_run
-from dataraft_dbt.dbt.cloud.errors import CloudError, CloudTimeout
-from dataraft_dbt.dbt.cloud.runs import CloudRun
+from dataraft_dbt.dbt.cloud.runs import CloudRun, build_of_run
 from dataraft_dbt.dbt.cloud.transport import Transport
-from dataraft_dbt.dbt.project import StrPath, require_project
-from dataraft_dbt.documents.paths import user_path
-from dataraft_dbt.documents.saving import write_bytes
-from dataraft_dbt.errors import BuildFailed, ConfigError
+from dataraft_dbt.dbt.project import require_project
+from dataraft_dbt.documents.paths import StrPath, user_path, write_bytes
+from dataraft_dbt.errors import BuildFailed, CloudError, CloudTimeout, ConfigError
 
 T = TypeVar("T")
 RunId = CloudRun | int | str
@@ -75,7 +72,7 @@ class DbtCloud:
         cause: str = "Triggered by dataraft",
         schema_override: str | None = None,
         steps_override: Sequence[str] | None = None,
-        run_config: Mapping[str, Any] | None = None,
+        run_config: Mapping[str, object] | None = None,
     ) -> CloudRun:
         """Start a job and return at once. `run_config` holds further fields, like `git_branch`."""
         body = {"cause": cause[:_LONGEST_CAUSE], **_as_json_object(run_config or {})}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import time
 from collections.abc import Mapping
@@ -13,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from dataraft_dbt.dbt.artifact_json import MAX_BYTES
-from dataraft_dbt.dbt.cloud.errors import CloudError, CloudTimeout
-from dataraft_dbt.errors import ConfigError, import_extra
+from dataraft_dbt.errors import CloudError, CloudTimeout, ConfigError, import_extra, log
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -78,7 +76,7 @@ class Transport:
             if is_last:
                 raise CloudError(f"{failure} Gave up at try {tries}; try later.")
             if pause >= _LONGEST_PAUSE:
-                logging.getLogger("dataraft_dbt").warning("%s Waiting %g s.", failure, pause)
+                log.warning("%s Waiting %g s.", failure, pause)
             time.sleep(pause)
 
     def send_once(self, path: str, body: Mapping[str, Any]) -> bytes:

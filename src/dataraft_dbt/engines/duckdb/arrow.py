@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from dataraft_dbt.engines.duckdb.session import Session
-from dataraft_dbt.engines.protocol import QueryError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, TIMESTAMPS, DataType, Field
 
 TEXT = DataType("varchar")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from string import ascii_lowercase, ascii_uppercase
 
 import duckdb
 from msgspec import Struct
@@ -12,11 +11,10 @@ from msgspec import Struct
 from dataraft_dbt.engines.duckdb.errors import translated_errors
 from dataraft_dbt.engines.duckdb.profile import name_of_file
 from dataraft_dbt.engines.duckdb.session import Session
-from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.text import literal
-
-_FOLD = str.maketrans(ascii_uppercase, ascii_lowercase)  # DuckDB folds no other letters
+from dataraft_dbt.sql.standard import literal
+from dataraft_dbt.sql.text import folded
 
 
 class Database(Struct, frozen=True):
@@ -101,4 +99,4 @@ def names(session: Session, kind: str, database: str, schema: str) -> set[str]:
 
 
 def _key(database: str | None, schema: str, name: str) -> tuple[str, str, str]:
-    return (database or "").translate(_FOLD), schema.translate(_FOLD), name.translate(_FOLD)
+    return folded(database or ""), folded(schema), folded(name)

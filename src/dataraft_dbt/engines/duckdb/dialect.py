@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.dialect import Dialect, JsonSql
 from dataraft_dbt.engines.pattern_tokens import with_branches_apart
 from dataraft_dbt.engines.translation.values import Signature, Spelling, table
 from dataraft_dbt.sql.patterns import to_re2
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import FLOATS, DataType
 
 _SHORT_LIST = 32
@@ -17,6 +17,16 @@ _SPELLINGS = table({"//(int, int)": "{0} // {1}", "strlen(text)": "strlen({0})"}
 
 class DuckDbDialect(Dialect):
     name = "duckdb"
+    has_text_lengths = False
+    json = JsonSql(
+        member="json_extract({0}, {1})",
+        kind="nullif(regexp_replace(replace(lower(json_type({0})), 'varchar', 'string'), "
+        "'u?bigint|double', 'number'), 'null')",
+        items="json_extract({0}, '$[*]')",
+        keys="json_extract(to_json(json_keys({0})), '$[*]')",
+        values="json_extract({0}, '$.*')",
+        convert="try_cast(json_extract_string({0}, '$') as {1})",
+    )
 
     def search(self, text: str, pattern: str) -> str:
         return f"regexp_matches({text}, {literal(self.own_pattern(to_re2(pattern)))})"
@@ -43,7 +53,8 @@ class DuckDbDialect(Dialect):
         if kind.name == "variant":
             return [self.text(value, kind), f"variant_typeof({value})"]
         # The text of a union leaves out its tag.
-        return super().distinguishing(value, kind) + [value] * ("union(" in str(kind))
+        usual = super().distinguishing(value, kind)
+        return [*usual, value] if "union(" in str(kind) else usual
 
     def is_among(self, text: str, literals: Sequence[str]) -> str:
         if len(literals) > _SHORT_LIST:

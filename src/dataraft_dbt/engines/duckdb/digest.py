@@ -16,7 +16,7 @@ import pyarrow
 from dataraft_dbt.engines.duckdb.arrow import EXACT_IN_ARROW, TEXT, cast_leaves
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import Field
 
 METHOD = "sha256-columns-1"

@@ -1,72 +1,86 @@
-"""The engine protocol on a DuckDB connection."""
+"""A DuckDB file, or a connection to one."""
 
 from __future__ import annotations
 
+import os
+import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import duckdb
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.connect import Profile
+from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.arrow import lossless_query
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.like_dbt import LikeDbt
+from dataraft_dbt.engines.duckdb.opening import open_connection
 from dataraft_dbt.engines.duckdb.profile import lake_file, lake_name, name_of_file
 from dataraft_dbt.engines.duckdb.session import Session
-from dataraft_dbt.engines.duckdb.transaction import GUARD, DuckDbTransaction
-from dataraft_dbt.engines.duckdb.uniqueness import proves_unique
-from dataraft_dbt.engines.protocol import (
-    Engine,
-    QueryError,
-    Transaction,
-    built_elsewhere,
-    select_snapshot,
-)
-from dataraft_dbt.engines.storage import Part, Relation, View
-from dataraft_dbt.errors import LakeBusy, LakeError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.engines.duckdb.writer import GUARD, DuckDbWriter
+from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.location import Location, Profile
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.writing import AtomicEngine, Writer
+from dataraft_dbt.errors import LakeBusy
+from dataraft_dbt.sql.standard import quote, quote_all
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
 
+
 _writers: dict[str | None, threading.Lock] = {}
 
 
-class DuckDbEngine(Engine):
+# What comes before the query, in the statement that DuckDB gives back for a view.
+_CREATE_VIEW = re.compile(r'CREATE (?:"[^"]*"|[^"])*? AS ')
+_BITMAP_TYPES = ("tinyint", "smallint", "int", "bigint", "utinyint", "usmallint", "uinteger")
+_MAX_BITS = 999_999_999  # DuckDB's limit
+_MAX_BITS_PER_ROW = 64
+
+
+class DuckDbEngine(AtomicEngine):
     dialect = DuckDbDialect()
 
-    def __init__(
-        self,
-        connection: duckdb.DuckDBPyConnection,
-        *,
-        is_ours: bool,
-        write: bool,
-        timeout: float,
-        profile: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.connection, self.is_ours = connection, is_ours
-        self._may_write, self._timeout = write, timeout
-        self._dbt = LikeDbt(connection, is_ours=is_ours, profile=profile or {})
+    def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
+        super().__init__(location, write=write, timeout=timeout)
+        self.connection = open_connection(location, write=write, timeout=timeout)
+        self.is_ours = self.connection is not location
+        profile = location.settings if isinstance(location, Profile) else {}
+        try:
+            self._dbt = LikeDbt(self.connection, is_ours=self.is_ours, profile=profile)
+            self.lake = catalog.choose_lake(catalog.attached(self.connection))
+            self.database = self.lake.name
+            self.main = self.session()
+        except BaseException:
+            if self.is_ours:
+                self.connection.close()
+            raise
+        self.may_write &= not self.lake.is_read_only
         self._for_tests: Session | None = None
         self._located: dict[str, catalog.Database] = {}
-        self.lake = catalog.choose_lake(catalog.attached(connection))
-        self.database = self.lake.name
         self._path = self.lake.path and str(Path(self.lake.path).resolve())
-        self.address = Profile("duckdb", profile) if profile else self._path
-        self.label = self._path or "the in-memory database"
-        self.main = self.session()
+        self.address = location if isinstance(location, Profile) else self._path
+        self.label = self._path or ":memory:"
+
+    @classmethod
+    def label_of(cls, location: Location) -> str:
+        if isinstance(location, Profile):
+            file = Path(lake_file(location.settings))
+            return str(file.resolve() if file.is_absolute() else file)
+        if isinstance(location, str | os.PathLike):
+            return str(user_path(str(location).removeprefix("duckdb://")).resolve())
+        return super().label_of(location)
 
     def session(self) -> Session:
         return Session(self.connection, self.database, pin=True)
 
     @contextmanager
-    def source_session(self, relations: Sequence[Relation]) -> Iterator[Session]:
+    def _source_session(self, relations: Sequence[Relation]) -> Iterator[Session]:
         """A session that sees these live relations as dbt, or the caller, sees them."""
         with ExitStack() as stack:
             if len(self._definitions("table", relations)) < len(set(relations)):
@@ -96,7 +110,7 @@ class DuckDbEngine(Engine):
             raise
         return session
 
-    def as_it_reads(self, relation: Relation) -> str:
+    def as_frozen(self, relation: Relation) -> str:
         if self._definitions("table", [relation]):
             return self.qualified(relation)
         # A view's values can depend on settings, and checks run under our own.
@@ -116,16 +130,13 @@ class DuckDbEngine(Engine):
     def as_built(self, relation: Relation, copy: str) -> str:
         return self.qualified(relation) if copy == _temporary_copy(relation) else copy
 
-    def reach_sources(
-        self,
-        project_dir: Path | None,
-        profile: Mapping[str, Any] | None = None,
-        hooks: Sequence[str] = (),
+    def learn_dbt_session(
+        self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
     ) -> None:
         self._end_tests()
         self._located.clear()
         profile = self.address.settings if isinstance(self.address, Profile) else profile or {}
-        project = project_dir and project_dir.resolve()
+        project = project and project.resolve()
         self._dbt = LikeDbt(
             self.connection, is_ours=self.is_ours, profile=profile, project=project, hooks=hooks
         )
@@ -168,19 +179,19 @@ class DuckDbEngine(Engine):
         )
         return (tables | views) - {GUARD}
 
-    def locate(self, built: Relation) -> Relation:
+    def locate(self, built: Relation) -> Relation | None:
         name = built.database or self.database
         if not (found := self._located.get(name) or self._known_to_dbt_as(name, self._dbt.profile)):
             self._dbt.prepare(self.main)
             found = self._known_to_dbt_as(name, self._dbt.profile)
         if found is None:
-            raise built_elsewhere(built, self)
+            return None
         self._located[name] = found
         return replace(built, database=None if found == self.lake else found.name)
 
-    def namesake(self, profile: Mapping[str, Any]) -> str | None:
-        other = Path(lake_file(profile))
-        here = self._known_to_dbt_as(lake_name(profile), profile) if other.is_file() else None
+    def namesake(self, profile: Profile) -> str | None:
+        other, name = Path(lake_file(profile.settings)), lake_name(profile.settings)
+        here = self._known_to_dbt_as(name, profile.settings) if other.is_file() else None
         return str(other) if here and here.path and not other.samefile(here.path) else None
 
     def _known_to_dbt_as(self, name: str, profile: Mapping[str, Any]) -> catalog.Database | None:
@@ -192,56 +203,51 @@ class DuckDbEngine(Engine):
         by_file = [d for d in databases if d.built_as.lower() == file.lower()]
         return next(iter(by_alias + by_file if self.is_ours else by_file + by_alias), None)
 
-    def foreign(self, relations: Sequence[Relation], store: str) -> list[Relation]:
-        tables, views = (self._definitions(kind, relations) for kind in ("table", "view"))
-        marks = (f"{store}.part_", f'{store}".part_')
-        return [*tables, *(r for r, sql in views.items() if not any(m in sql for m in marks))]
+    def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
+        views = self._definitions("view", relations)
+        tables = self._definitions("table", [one for one in relations if one not in views])
+        queries = {view: _CREATE_VIEW.sub("", sql, count=1) for view, sql in views.items()}
+        return dict.fromkeys(tables, "") | queries
 
-    def shows(self, view: View) -> bool:
-        definition = self._definitions("view", [view.relation]).get(view.relation)
-        if definition is None:
-            return False
-        # A temporary twin is printed by the same DuckDB, so equal views have equal text.
-        twin = Relation("main", "dataraft_twin", "temp")
-        select = select_snapshot(view.snapshot, None)
-        try:
-            self.rows(f"create or replace temp view {twin.name} as {select}")
-        except QueryError:
-            return False
-        body = catalog.definitions(self.main, "view", [twin])[twin].partition(" AS ")[2]
-        return definition.endswith(f" AS {body}") and (
-            [field.name for field in self.fields(view.relation)]
-            == [field.name for field in view.snapshot.fields]
-        )
-
-    def measure_part(self, store: str, part: Part) -> tuple[int, str]:
+    def measure(self, table: Relation) -> tuple[int, str]:
         from dataraft_dbt.engines.duckdb.digest import measure
 
-        return measure(self.main, self.qualified(Relation(store, part.table)))
+        return measure(self.main, self.qualified(table))
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
-        return proves_unique(self.main, table, key)
+        if len(key) == 1 and key[0].data_type.name in _BITMAP_TYPES:
+            column = quote(key[0].name)
+            [(low, high, rows)] = self.main.run(
+                f"select min({column}), max({column}), count(*) from {table} as t"
+            )
+            if low is not None and high - low < min(_MAX_BITS, _MAX_BITS_PER_ROW * rows):
+                bounds = ", ".join(f"cast({bound} as {key[0].type})" for bound in (low, high))
+                bitmap = f"bitstring_agg({column}, {bounds})"
+                return self.main.run(f"select bit_count({bitmap}) from {table} as t") == [(rows,)]
+            return False
+        # Values with different hashes differ, and hashes are far smaller to group than text.
+        hashes = f"hash({quote_all(field.name for field in key)})"
+        return not self.main.run(
+            f"select 1 from {table} as t group by {hashes} having count(*) > 1 limit 1"
+        )
 
     @contextmanager
-    def transaction(
-        self, store: str, assets: Sequence[str], sources: Sequence[Relation] = ()
-    ) -> Iterator[Transaction]:
-        if self.lake.is_read_only or not self._may_write:
-            raise LakeError(f"{self.label} is open read-only. Open it for writing.")
-        writer = _writers.setdefault(self._path, threading.Lock())
-        if not writer.acquire(timeout=self._timeout):
+    def writer(
+        self, store: str, assets: Sequence[str], sources: Sequence[Relation]
+    ) -> Iterator[Writer]:
+        """DuckDB keeps other processes out, and a lock the other threads of this one."""
+        lock = _writers.setdefault(self._path, threading.Lock())
+        if not lock.acquire(timeout=self.timeout):
             raise LakeBusy(
-                f"Waited {self._timeout:g} s for another thread of this process to finish writing "
+                f"Waited {self.timeout:g} s for another thread of this process to finish writing "
                 f"to {self.label}. Try again, or raise `lock_timeout`."
             )
         try:
-            transaction = DuckDbTransaction(self, store)
-            try:
-                yield transaction
-            finally:
-                transaction.end()
+            writer = DuckDbWriter(self.lake, store, self.main, self.session(), self._source_session)
+            with closing(writer):
+                yield writer
         finally:
-            writer.release()
+            lock.release()
 
     def close(self) -> None:
         self._end_tests()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import duckdb
 
-from dataraft_dbt.engines.protocol import ConnectionClosed, QueryError
+from dataraft_dbt.engines.errors import ConnectionClosed, QueryError
 
 # Raised before any row is read.
 _ABOUT_THE_SQL = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.duckdb.arrow import TEXT
 from dataraft_dbt.engines.duckdb.errors import first_line, translated_errors
-from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.sql.arrow_values import DECIMAL128_DIGITS, number_types, require_types
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import INTEGERS, DataType, Field, engine_type
 
 # Types that a cast from text wouldn't bring back. They stay as they arrive.

@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Sequence
 from functools import cached_property
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.duckdb import catalog
-from dataraft_dbt.engines.duckdb.copying import Copy
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.duckdb.sharing import Shared, Stable, shared_prefix
-from dataraft_dbt.engines.protocol import QueryError, unreadable
-from dataraft_dbt.engines.storage import Part, Relation, Slice, Snapshot
+from dataraft_dbt.engines.errors import QueryError, unreadable
+from dataraft_dbt.engines.names import new_candidate
+from dataraft_dbt.engines.relations import Part, Relation, Slice, Snapshot
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.text import literal, quote, unused_name
-from dataraft_dbt.sql.types import Field
-
-CANDIDATE_PREFIX = "candidate_"
-
-
-class Frozen(Struct, frozen=True):
-    """Slices of older parts, and then a new table, which is not yet a part and has no digest."""
-
-    fields: tuple[Field, ...]
-    shared: tuple[Slice, ...]
-    new: Part | None
+from dataraft_dbt.sql.standard import literal, quote, quote_all
+from dataraft_dbt.sql.text import unused_name
+from dataraft_dbt.sql.types import TIMESTAMPS, Field
 
 
 class Freezer:
@@ -39,7 +28,7 @@ class Freezer:
         self._session, self._reader, self._lake, self._store = session, reader, lake, store
         self._definitions: dict[Relation, str] = {}
 
-    def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Frozen]:
+    def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
         sources = [(replace(r, database=r.database or self._lake.name), s) for r, s in sources]
         parts = [self._in_store(p.part) for _, old in sources if old for p in old.slices]
         self._definitions = catalog.definitions(
@@ -53,7 +42,7 @@ class Freezer:
                 raise unreadable(relation, error) from None
         return frozen
 
-    def _freeze(self, relation: Relation, previous: Snapshot | None) -> Frozen:
+    def _freeze(self, relation: Relation, previous: Snapshot | None) -> Snapshot:
         live = quote(relation.database, relation.schema, relation.name)
         fields = self._session.describe(f"select * from {live}")
         definition = self._definitions.get(relation)
@@ -73,11 +62,11 @@ class Freezer:
         shared = self._share(source, fields, previous) if previous else None
         if shared is None:
             whole = whole or self._copy(source, fields)
-            return Frozen(self._fields(whole), (), whole)
+            return Snapshot(store=self._store, fields=self._fields(whole), slices=_whole(whole))
         tail = None if shared.rest is None else self._copy(source, fields, shared.rest)
         if whole:
             self._session.run(f"drop table {self._table(whole)}")
-        return Frozen(fields, shared.slices, tail)
+        return Snapshot(store=self._store, fields=fields, slices=shared.slices + _whole(tail))
 
     def _share(self, source: Stable, fields: tuple[Field, ...], old: Snapshot) -> Shared | None:
         # Values of other types can't be proved the same: a variant's text hides its own type.
@@ -119,8 +108,7 @@ class Freezer:
 
     def _copy(self, source: Stable | str, fields: Sequence[Field], start: int = 0) -> Part:
         row_column = unused_name("_dataraft_row", [field.name for field in fields])
-        name = CANDIDATE_PREFIX + secrets.token_hex(8)
-        part = Part(table=name, rows=0, digest="", row_column=row_column)
+        part = Part(table=new_candidate(), rows=0, digest="", row_column=row_column)
         copy = Copy(self._session, self._table(part), fields, row_column)
         if isinstance(source, Stable):
             return replace(part, rows=copy.of_table(source, start, self._lake))
@@ -134,3 +122,70 @@ class Freezer:
 
     def _table(self, part: Part) -> str:
         return quote(self._lake.name, self._store, part.table)
+
+
+def _whole(part: Part | None) -> tuple[Slice, ...]:
+    return (Slice(part, part.rows),) if part else ()
+
+
+_LARGE_ROWS = 500_000
+_SAMPLE_ROWS = 30_000
+_IN_ORDER = "row_number() over ()"
+# What DuckDB would pick for values that rarely repeat, or for text something as small and faster.
+_FOR_DIVERSE = dict.fromkeys(("int", "bigint", "decimal", *TIMESTAMPS), "bitpacking") | {
+    "varchar": "zstd"
+}
+
+
+class Copy:
+    """Fills `table` with `fields` and, last, the `row_column`. Each method returns its rows."""
+
+    def __init__(
+        self, session: Session, table: str, fields: Sequence[Field], row_column: str
+    ) -> None:
+        self._session, self._table = session, table
+        self._fields, self._row_column = fields, row_column
+
+    def of_anything(self, rows: str) -> int:
+        """Reads `rows` just once."""
+        return self._write(f"create table {self._table} as", rows, _IN_ORDER)
+
+    def of_table(self, source: Stable, start: int, lake: catalog.Database) -> int:
+        """The rows from the position `start` on. Looking at a large table first saves time."""
+        rows = source.rows_from(start)
+        [(count,)] = self._session.run(f"select count(*) from {rows}")
+        if count < _LARGE_ROWS:
+            return self.of_anything(rows)
+        [(first, last)] = self._session.run(
+            f"select min({source.position}), max({source.position}) from {rows}"
+        )
+        # row_number() reads on one thread. Positions with no gaps give the same numbers.
+        number = f"{source.position} - {first} + 1" if last - first + 1 == count else _IN_ORDER
+        # A nested type's text, and any collation, would not survive being written out.
+        is_nested = any(field.data_type.members for field in self._fields)
+        if is_nested or not lake.has_zstd or catalog.may_collate(self._session, source.table):
+            return self._write(f"create table {self._table} as", rows, number)
+        sample = f"{rows} using sample {min(100, 100 * _SAMPLE_ROWS / count):f} percent (system, 1)"
+        self._session.run(f"create table {self._table} ({', '.join(self._columns(sample))})")
+        return self._write(f"insert into {self._table}", rows, number)
+
+    def _columns(self, sample: str) -> list[str]:
+        """Naming a column's compression spares DuckDB trying each method on it."""
+        known = [f for f in self._fields if f.data_type.name in _FOR_DIVERSE]
+        counts = "".join(f"approx_count_distinct({quote(field.name)}), " for field in known)
+        [(*distinct, sampled)] = self._session.run(f"select {counts} count(*) from {sample}")
+        diverse = [field for field, n in zip(known, distinct, strict=True) if 2 * n > sampled]
+        numbers = Field(self._row_column, "BIGINT")
+        compression = {
+            f: f" using compression {_FOR_DIVERSE[f.data_type.name]}" for f in (*diverse, numbers)
+        }
+        return [
+            f"{quote(f.name)} {f.type}{compression.get(f, '')}" for f in (*self._fields, numbers)
+        ]
+
+    def _write(self, into: str, rows: str, number: str) -> int:
+        columns = quote_all(field.name for field in self._fields)
+        [(count,)] = self._session.run_long(
+            f"{into} select {columns}, {number} as {quote(self._row_column)} from {rows}"
+        )
+        return int(count)

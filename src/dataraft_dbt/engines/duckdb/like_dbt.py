@@ -16,8 +16,8 @@ import duckdb
 from dataraft_dbt.engines.duckdb import profile as steps
 from dataraft_dbt.engines.duckdb.plugins import Plugins, query_plugins, register_filesystems
 from dataraft_dbt.engines.duckdb.session import Session
-from dataraft_dbt.engines.protocol import QueryError
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.sql.standard import literal, quote
 
 # Settings of the caller's session that a view's values can depend on.
 _INHERITED = ("TimeZone", "Calendar", "default_collation", "integer_division", "file_search_path")

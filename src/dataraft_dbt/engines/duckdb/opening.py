@@ -15,12 +15,11 @@ from typing import Any
 import duckdb
 
 from dataraft_dbt.documents.paths import user_path
-from dataraft_dbt.engines.connect import Profile
-from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.duckdb.errors import first_line, translated_errors
 from dataraft_dbt.engines.duckdb.profile import lake_file, lake_name, name_of_file
+from dataraft_dbt.engines.location import Location, Profile
 from dataraft_dbt.errors import ConfigError, LakeBusy, LakeError, LakeMissing
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.sql.standard import literal, quote
 
 _HELD = re.compile(
     r"could not set lock|conflicting lock|another process|file handle conflict", re.I
@@ -33,25 +32,19 @@ _waiting_writers: Counter[Path] = Counter()
 _opening = threading.Lock()
 
 
-def open_duckdb(location: Any, *, write: bool, timeout: float) -> DuckDbEngine:
+def open_connection(
+    location: Location, *, write: bool, timeout: float
+) -> duckdb.DuckDBPyConnection:
     if isinstance(location, duckdb.DuckDBPyConnection):
         _refuse_open_transaction(location)
-        return DuckDbEngine(location, is_ours=False, write=write, timeout=timeout)
+        return location
     settings: Mapping[str, Any] = {}
     if isinstance(location, Profile):
         settings = location.settings
         location = lake_file(settings)
     if not isinstance(location, str | os.PathLike):
         raise ConfigError(f"A {type(location).__name__} is not a lake. Pass its connection.")
-    path = _existing_file(str(location))
-    connection = _wait_for(path, write, settings, timeout)
-    try:
-        return DuckDbEngine(
-            connection, is_ours=True, write=write, timeout=timeout, profile=settings
-        )
-    except BaseException:
-        connection.close()
-        raise
+    return _wait_for(_existing_file(str(location)), write, settings, timeout)
 
 
 def _existing_file(location: str) -> Path:

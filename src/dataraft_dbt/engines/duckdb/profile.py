@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from dataraft_dbt.errors import ConfigError
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.sql.standard import literal, quote
 
 Step = tuple[str, str]
 """What to call a step in a message, and its statement, which may hold secrets."""

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from dataraft_dbt.engines.duckdb.errors import translated_errors
-from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:

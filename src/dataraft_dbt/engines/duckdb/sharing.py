@@ -9,9 +9,9 @@ from msgspec import Struct
 from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.session import Session
-from dataraft_dbt.engines.protocol import from_slice
-from dataraft_dbt.engines.storage import Part, Slice, Snapshot
-from dataraft_dbt.sql.text import quote, unused_name
+from dataraft_dbt.engines.relations import Part, Slice, Snapshot
+from dataraft_dbt.sql.standard import quote
+from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import Field
 
 MAX_PARTS = 8
@@ -125,7 +125,7 @@ class _Comparison:
         return f"select {source.position} as {self._place}, * from {source.rows_from(start)}"
 
     def _stored(self, piece: Slice) -> str:
-        return f"select * from {from_slice(piece, None, self._previous.store)}"
+        return f"select * from {DuckDbDialect().slice(piece, None, self._previous.store)}"
 
     def _count(self, sql: str) -> int:
         return int(self._session.run(f"select count(*) from ({sql})")[0][0])

@@ -39,7 +39,8 @@ def _cell(column: Column, arrives_as: Any) -> str:
         return f"{value}::numeric" if column.field.data_type.name == "money" else value
     if "char" in leaves:
         return f"to_json({value})"  # a cast to text would strip the padding
-    return f"to_json({value}{'::numeric[]' * ('money' in leaves)}::text[])"
+    numbers = f"{value}::numeric[]" if "money" in leaves else value
+    return f"to_json({numbers}::text[])"
 
 
 def _batches(pages: Iterator[str], schema: Any, kinds: Sequence[DataType]) -> Iterator[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, TEXTS, TIMESTAMPS, DataType
 
 _SPELLINGS = {

@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
-from collections.abc import Collection
-
+from dataraft_dbt.engines.names import PART
 from dataraft_dbt.engines.postgres.session import Session
-from dataraft_dbt.engines.postgres.visibility import select_if_seen
-from dataraft_dbt.engines.protocol import select_snapshot
-from dataraft_dbt.engines.storage import Relation, View
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.sql.standard import literal, quote
 
 RELATIONS = "pg_class c join pg_namespace n on n.oid = c.relnamespace"
-_MAX_BYTES = 63
-_RELEASE = re.compile(r"__r[0-9a-f]{12}\Z")
-_WORD = re.compile(r'"((?:[^"]|"")*)"|(\w+|\S)')
 
 
-def object_name(name: str) -> str:
-    """In lower case, as unquoted SQL finds it. The server would cut a long name silently."""
-    name = name.lower()
-    if len(name.encode()) <= _MAX_BYTES:
-        return name
-    release = "".join(_RELEASE.findall(name))
-    stem = name.removesuffix(release).encode()
-    tail = f"_{hashlib.sha256(stem).hexdigest()[:12]}{release}"
-    return stem[: _MAX_BYTES - len(tail)].decode(errors="ignore") + tail
+def name_of(relation: Relation) -> str:
+    return quote(relation.schema, relation.name)
 
 
 def named(relation: Relation) -> str:
@@ -41,43 +26,12 @@ def is_over(store: str) -> str:
       join pg_depend d on d.classid = 'pg_rewrite'::regclass and d.objid = r.oid
       join pg_class p on d.refclassid = 'pg_class'::regclass and p.oid = d.refobjid
       join pg_namespace s on s.oid = p.relnamespace
-      where r.ev_class = c.oid and s.nspname = {literal(store)} and p.relname ~ '^part_')"""
+      where r.ev_class = c.oid and s.nspname = {literal(store)} and p.relname ~ '^{PART}')"""
 
 
 def matches(session: Session, relation: Relation, condition: str = "true") -> bool:
     """Whether the relation exists and meets a condition on `RELATIONS`."""
     return bool(session.rows(f"select 1 from {RELATIONS} where {named(relation)} and {condition}"))
-
-
-def names(session: Session, schema: str) -> set[str]:
-    rows = session.rows(
-        f"select c.relname::text from {RELATIONS} "
-        f"where n.nspname = {literal(schema)} and c.relkind in ('r', 'p', 'v', 'm', 'f')"
-    )
-    return {name for (name,) in rows}
-
-
-def shows(session: Session, view: View) -> bool:
-    snapshot = view.snapshot
-    found = session.rows(
-        f"select pg_get_viewdef(c.oid) from {RELATIONS} "
-        f"where {named(view.relation)} and {is_over(snapshot.store)}"
-    )
-    qualifiers = snapshot.store, snapshot.slices[0].part.table
-    ours = select_snapshot(snapshot, None), select_if_seen(snapshot)
-    definition = (found[0][0] if found else None) or ""
-    return _words(definition, qualifiers) in [_words(query, qualifiers) for query in ours]
-
-
-def _words(query: str, qualifiers: Collection[str]) -> list[str]:
-    """Whether the server quotes and qualifies a name depends on its version and the search path."""
-    words: list[str] = []
-    for quoted, plain in _WORD.findall(query.removesuffix(";")):
-        if plain == "." and words and words[-1] in qualifiers:
-            words.pop()
-        else:
-            words.append(plain.lower() or quoted.replace('""', '"'))
-    return words
 
 
 def has_read_a_replaced_table(session: Session) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from dataraft_dbt.engines.postgres.session import Session
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import Field
 
 # Follows arrays and domains down to the type that holds the values.
@@ -77,14 +77,17 @@ def as_built(session: Session, live: str, copy: str) -> str:
                 f"(select v from jsonb_to_record(jsonb_build_object('v', copy.{quote(name)})) "
                 f"as r(v {kind}))"
             )
-        listed.append(value + f" collate {collation}" * bool(collation) + f" as {quote(name)}")
+        collated = f"{value} collate {collation}" if collation else value
+        listed.append(f"{collated} as {quote(name)}")
     return f"(select {', '.join(listed)} from {copy} as copy)"
 
 
 def _column(name: str, is_array: bool, is_wrapped: bool, is_text: bool, leaf: str | None) -> Column:
     if leaf == "row":
         return Column(Field(name, "jsonb"), f"to_jsonb({quote(name)})")
-    kind = (leaf or "text") + "[]" * is_array
+    kind = (leaf or "text") + ("[]" if is_array else "")
     is_kept = leaf and not is_wrapped
     stored = quote(name) if is_kept else f"cast({quote(name)} as {kind})"
-    return Column(Field(name, kind), stored + ' collate pg_catalog."default"' * is_text)
+    return Column(
+        Field(name, kind), f'{stored} collate pg_catalog."default"' if is_text else stored
+    )

@@ -4,23 +4,87 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
-from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL, Dialect
-from dataraft_dbt.engines.postgres.casts import spelled
-from dataraft_dbt.sql.text import literal
-from dataraft_dbt.sql.types import FLOATS, DataType
+from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL, Dialect, JsonSql
+from dataraft_dbt.engines.names import split_for_shortening
+from dataraft_dbt.engines.postgres.casts import spelled, try_cast
+from dataraft_dbt.sql.standard import literal, quote
+from dataraft_dbt.sql.types import FLOATS, DataType, Field, engine_type
 
-if TYPE_CHECKING:
-    from dataraft_dbt.engines.translation.values import Signature, Spelling
+
+class _PostgresJson(JsonSql, frozen=True, kw_only=True):
+    def member_named(self, value: str, name: str) -> str:
+        return self.member.format(value, literal(name))
+
+    def converted(self, value: str, as_type: str) -> str:
+        text = self.convert.format(value)
+        if as_type == "double":  # as a decimal, since floats have no `%`
+            return f"cast({try_cast(text, DataType('double'))} as text)::numeric"
+        return try_cast(text, engine_type(as_type))
+
+
+def _all(path: str) -> str:
+    return f"array(select jsonb_path_query(to_jsonb({{0}}), 'strict {path}', silent => true))"
+
+
+JSON = _PostgresJson(
+    member="(to_jsonb({0}) -> {1})",
+    kind="nullif(jsonb_typeof(to_jsonb({0})), 'null')",
+    items=_all("$[*]"),
+    keys=_all("$.keyvalue().key"),
+    values=_all("$.*"),
+    convert="(to_jsonb({0}) #>> array[]::text[])",
+)
+
 
 _CAN_BE_GROUPED = EQUAL_IS_IDENTICAL | FLOATS | {"interval", "timetz", "jsonb"}
+# Their wire format is quicker to make than text, and as fixed across versions and restores.
+_SENT_AS_BINARY = frozenset(
+    {"boolean", "smallint", "int", "bigint", "decimal", "varchar", "char", "blob", "uuid"}
+    | {"date", "time", "timestamp", "timestamptz", "interval"}
+)
+_MAX_NAME_BYTES = 63
 _CACHED_PATTERNS = 32
 _PATTERN = re.compile(r"~\*? ('(?:[^']|'')*')")
 
 
 class PostgresDialect(Dialect):
     name = "postgres"
+    is_case_sensitive = True
+    json = JSON
+    hash_method = "sha256-sum-pg1"
+
+    def object_name(self, name: str) -> str:
+        """In lower case, as unquoted SQL finds it. The server would cut a long name silently."""
+        if len(name.lower().encode()) <= _MAX_NAME_BYTES:
+            return name.lower()
+        stem, ending = split_for_shortening(name.lower())
+        return stem.encode()[: _MAX_NAME_BYTES - len(ending)].decode(errors="ignore") + ending
+
+    def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
+        cells = ", ".join(
+            quote("t", f.name) + ("" if f.data_type.name in _SENT_AS_BINARY else "::text")
+            for f in fields
+        )
+        hashed = f"'x' || encode(substr(sha256(record_send(row({cells}))), 1, 16), 'hex')"
+        # Without the OFFSET, each row would be hashed once for each sum.
+        return (
+            "select count(*), sum(bits::bit(64)::bigint), sum((bits << 64)::bit(64)::bigint) "
+            f"from (select ({hashed})::bit(128) as bits from {table} as t offset 0) as hashes"
+        )
+
+    def hashed_type(self, field: Field) -> str:
+        return field.type
+
+    def enforced_type(self, declared: str, *, is_view: bool) -> str:
+        """An array's size and depth are ignored. In a view, dbt compares types without sizes."""
+        if "[" in declared:
+            return "list"
+        if not is_view:
+            return declared
+        name = declared.partition("(")[0]
+        return "string" if name in ("varchar", "char") else name
 
     def fits_one_scan(self, aggregates: Sequence[str]) -> bool:
         # With more patterns than the server keeps compiled, it compiles each anew for every row.
@@ -52,7 +116,7 @@ class PostgresDialect(Dialect):
     def type_name(self, kind: DataType) -> str:
         return spelled(kind)
 
-    def spellings(self) -> Mapping[Signature, Spelling]:
+    def spellings(self) -> Mapping[Any, Any]:
         from dataraft_dbt.engines.postgres.rule_sql import SPELLINGS
 
         return SPELLINGS

@@ -1,45 +1,39 @@
-"""The engine protocol on a PostgreSQL connection."""
+"""A PostgreSQL database."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
+from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.postgres import catalog, opening
 from dataraft_dbt.engines.postgres.columns import as_built, columns_of
 from dataraft_dbt.engines.postgres.cursors import Cursors
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
-from dataraft_dbt.engines.postgres.digest import measure
-from dataraft_dbt.engines.postgres.transaction import PostgresTransaction
-from dataraft_dbt.engines.protocol import Engine, Transaction, built_elsewhere
-from dataraft_dbt.engines.storage import Part, Relation, View
+from dataraft_dbt.engines.postgres.visibility import select_if_seen
+from dataraft_dbt.engines.postgres.writer import PostgresWriter
+from dataraft_dbt.engines.relations import Relation, Snapshot, View
+from dataraft_dbt.engines.writing import AtomicEngine, Writer
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
 
-_SERVER = "select pg_postmaster_start_time(), current_setting('port')"
 
-
-class PostgresEngine(Engine):
+class PostgresEngine(AtomicEngine):
     dialect = PostgresDialect()
+    scheme, default_port = "postgresql", 5432
+    identity = "select pg_postmaster_start_time(), current_setting('port')"
 
-    def __init__(self, location: Any, *, write: bool, timeout: float) -> None:
-        self.address = opening.address_of(location)
-        self.is_ours = self.address is not None
-        self.session = (
-            opening.open_session(self.address.settings, timeout)
-            if self.address
-            else opening.borrow_session(location, timeout)
-        )
-        self.label = self.session.label
-        self._may_write, self._cursors = write, Cursors(self.session)
+    def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
+        super().__init__(location, write=write, timeout=timeout)
+        self.session, self.address = opening.session_for(location, timeout)
+        self.is_ours, self.label = self.address is not None, self.session.label
+        self._cursors = Cursors(self.session)
         self._profile: Mapping[str, Any] | None = None
         self._dbt_settings: dict[str, str] = {}
         # A pooler may know the database by another name.
@@ -60,29 +54,24 @@ class PostgresEngine(Engine):
         return catalog.matches(self.session, relation)
 
     def names(self, schema: str) -> set[str]:
-        return catalog.names(self.session, schema)
+        rows = self.session.rows(
+            f"select c.relname::text from {catalog.RELATIONS} "
+            f"where n.nspname = {literal(schema)} and c.relkind in ('r', 'p', 'v', 'm', 'f')"
+        )
+        return {name for (name,) in rows}
 
-    def locate(self, built: Relation) -> Relation:
-        if (built.database or self.database).lower() != self.database.lower():
-            raise built_elsewhere(built, self)
-        return replace(built, database=None)
+    def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
+        # The server leaves out the schemas that are in the search path.
+        with self.session.reading_with({"search_path": ""}):
+            rows = self.session.run(
+                "select n.nspname::text, c.relname::text, "
+                "case when c.relkind = 'v' then pg_get_viewdef(c.oid) end "
+                f"from {catalog.RELATIONS} where {' or '.join(map(catalog.named, relations))}"
+            )
+        return {Relation(schema, name): query or "" for schema, name, query in rows}
 
-    def namesake(self, profile: Mapping[str, Any]) -> str | None:
-        theirs, info = opening.connection_parameters(profile), self.session.connection.info
-        if (theirs.get("host"), str(theirs.get("port"))) == (info.host, str(info.port)):
-            return None
-        # One server can have many addresses, so only it can say whether it is the same.
-        with suppress(LakeError):
-            other = opening.open_session(profile, min(self.session.timeout, 5))
-            with closing(other.connection):
-                return other.label if other.rows(_SERVER) != self.rows(_SERVER) else None
-        return None
-
-    def reach_sources(
-        self,
-        project_dir: Path | None,
-        profile: Mapping[str, Any] | None = None,
-        hooks: Sequence[str] = (),
+    def learn_dbt_session(
+        self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
     ) -> None:
         """dbt runs its hooks on a connection that no test uses."""
         self._profile, self._dbt_settings = profile, self.session.meaning()
@@ -112,12 +101,8 @@ class PostgresEngine(Engine):
             return live
         return as_built(self.session, live, copy)
 
-    def foreign(self, relations: Sequence[Relation], store: str) -> list[Relation]:
-        is_foreign = f"not ({catalog.is_over(store)})"
-        return [r for r in relations if catalog.matches(self.session, r, is_foreign)]
-
-    def shows(self, view: View) -> bool:
-        return catalog.shows(self.session, view)
+    def view_queries(self, snapshot: Snapshot) -> list[str]:
+        return [*super().view_queries(snapshot), select_if_seen(snapshot)]
 
     def readable(self, view: View) -> str:
         """A consumer may not read the store, and gets the release's own view."""
@@ -126,12 +111,6 @@ class PostgresEngine(Engine):
         if catalog.matches(self.session, part, f"not ({may_read})"):
             return self.qualified(view.relation)
         return super().readable(view)
-
-    def measure_part(self, store: str, part: Part) -> tuple[int, str]:
-        return measure(self.session, quote(store, part.table))
-
-    def object_name(self, name: str) -> str:
-        return catalog.object_name(name)
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
         if len(key) > 1 or key[0].data_type.name not in ("smallint", "int", "bigint"):
@@ -143,15 +122,10 @@ class PostgresEngine(Engine):
             f"select 1 from {table} as t group by {value} >> 6 having {bits} < count(*) limit 1"
         )
 
-    @contextmanager
-    def transaction(
-        self, store: str, assets: Sequence[str], sources: Sequence[Relation] = ()
-    ) -> Iterator[Transaction]:
-        if not self._may_write:
-            raise LakeError(f"{self.label} is open read-only. Open it for writing.")
-        transaction = PostgresTransaction(self, store, sources)
-        with transaction.holding(assets):
-            yield transaction
+    def writer(
+        self, store: str, assets: Sequence[str], sources: Sequence[Relation]
+    ) -> AbstractContextManager[Writer]:
+        return PostgresWriter(self.session, store, sources, self.measure).holding(assets)
 
     def close(self) -> None:
         if self.is_ours:

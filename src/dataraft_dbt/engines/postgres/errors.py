@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import psycopg
 
-from dataraft_dbt.engines.forbidden import REMEDY, Forbidden
-from dataraft_dbt.engines.protocol import Conflict, QueryError
+from dataraft_dbt.engines.errors import REMEDY, Conflict, Forbidden, QueryError
 from dataraft_dbt.errors import LakeBusy, LakeError
 
 LOCK_STATES = ("55P03", "40P01")

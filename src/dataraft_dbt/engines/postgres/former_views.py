@@ -6,17 +6,18 @@ to ours by its id, so it moves into the store, keeps its columns, and reads its 
 
 from __future__ import annotations
 
+import re
 import secrets
 from collections.abc import Sequence
 
 from dataraft_dbt.engines.postgres import grants
-from dataraft_dbt.engines.postgres.catalog import RELATIONS, named
+from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
 from dataraft_dbt.engines.postgres.columns import columns_of
 from dataraft_dbt.engines.postgres.errors import HAS_DEPENDENTS, PostgresError
 from dataraft_dbt.engines.postgres.session import Session
-from dataraft_dbt.engines.storage import Relation
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import DataType, Field, engine_type
 from dataraft_dbt.sql.widening import widens
 
@@ -44,20 +45,20 @@ def find(session: Session, view: Relation, store: str) -> list[Relation]:
 
 def require_fit(session: Session, view: Relation, store: str, fields: Sequence[Field]) -> None:
     """Refuse to give the view these columns if that would break what reads it."""
-    new, faults = {field.name: field for field in fields}, {}
+    new, faults = {field.name: field for field in fields}, []
     for old in [view, *find(session, view, store)]:
         had = _fields(session, old)
         is_prefix = _shape(had) == _shape(fields[: len(had)])
         for reader, column, is_typed in _uses(session, old, store):
             if is_typed and not is_prefix:
-                faults[f"{reader} uses its row type"] = 0
+                faults.append(f"{reader} uses its row type")
             for field in had:
                 if column in (None, field.name) and not _fits(now := new.get(field.name), field):
                     change = f"changes from {field.type} to {now.type}" if now else "goes"
-                    faults[f"{reader} uses the column {field.name}, which {change}"] = 0
-    if faults:
+                    faults.append(f"{reader} uses the column {field.name}, which {change}")
+    if faults := list(dict.fromkeys(faults)):
         raise LakeError(
-            f"{view} can't get this release's columns: {'; '.join(list(faults)[:10])}. Nothing was "
+            f"{view} can't get this release's columns: {'; '.join(faults[:10])}. Nothing was "
             "changed, and the current release stays. Change or drop what uses it, then try again."
         )
 
@@ -65,9 +66,9 @@ def require_fit(session: Session, view: Relation, store: str, fields: Sequence[F
 def set_aside(session: Session, view: Relation, store: str) -> Relation:
     former = Relation(store, f"former_{secrets.token_hex(8)}")
     session.run(
-        f"alter view {_name(view)} rename to {former.name}; "
+        f"alter view {name_of(view)} rename to {former.name}; "
         f"alter view {quote(view.schema, former.name)} set schema {quote(store)}; "
-        f"comment on view {_name(former)} is {literal(f'The columns that {view} once had')}"
+        f"comment on view {name_of(former)} is {literal(f'The columns that {view} once had')}"
     )
     return former
 
@@ -75,7 +76,7 @@ def set_aside(session: Session, view: Relation, store: str) -> Relation:
 def drop_if_unused(session: Session, former: Relation) -> bool:
     try:
         with session.atomically():
-            session.run(f"drop view {_name(former)} restrict")
+            session.run(f"drop view {name_of(former)} restrict")
     except PostgresError as error:
         if error.state != HAS_DEPENDENTS:
             raise
@@ -94,14 +95,14 @@ def follow(session: Session, former: Relation, view: Relation, fields: Sequence[
         value = quote(field.name) if is_kept else f"{refuse}({literal(gone)})"
         listed.append(f"cast({value} as {field.type}) as {quote(field.name)}")
     session.run(
-        f"create or replace view {_name(former)} {grants.options(session, former)} as "
-        f"select {', '.join(listed)} from {_name(view)} where {_none_revoked(former, view)}"
+        f"create or replace view {name_of(former)} {grants.options(session, former)} as "
+        f"select {', '.join(listed)} from {name_of(view)} where {_none_revoked(former, view)}"
     )
 
 
 def _none_revoked(former: Relation, view: Relation) -> str:
     """A former view keeps its grants, which mustn't outlast a REVOKE on its successor."""
-    ours, theirs = (f"{literal(_name(relation))}::regclass" for relation in (former, view))
+    ours, theirs = (f"{literal(name_of(relation))}::regclass" for relation in (former, view))
     advice = (
         f" reads {view} for a role that no longer may. Drop it, or grant that again. Any other "
         "view that this stops works once it is created again."
@@ -145,7 +146,7 @@ def _is_former(store: str) -> str:
 
 
 def _fields(session: Session, view: Relation) -> list[Field]:
-    return [column.field for column in columns_of(session, f"select * from {_name(view)}")]
+    return [column.field for column in columns_of(session, f"select * from {name_of(view)}")]
 
 
 def _fits(new: Field | None, old: Field) -> bool:
@@ -158,8 +159,4 @@ def _shape(fields: Sequence[Field]) -> list[tuple[str, DataType]]:
 
 def _kind(field: Field) -> DataType:
     """An array's depth is no part of its type."""
-    return engine_type(field.type.replace("[]", "") + "[]" * field.type.endswith("[]"))
-
-
-def _name(relation: Relation) -> str:
-    return quote(relation.schema, relation.name)
+    return engine_type(re.sub(r"(\[\])+", "[]", field.type))

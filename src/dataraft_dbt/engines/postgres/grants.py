@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from dataraft_dbt.engines.errors import Conflict
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, is_over, named
 from dataraft_dbt.engines.postgres.session import Session
-from dataraft_dbt.engines.protocol import Conflict
-from dataraft_dbt.engines.storage import Relation
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.sql.standard import literal, quote
 
 VIEW_COMMENT = "Published by dataraft"
 _COLUMNS = f"{RELATIONS} join pg_attribute t on t.attrelid = c.oid"
@@ -27,7 +27,7 @@ def let_read(session: Session, role: str, relations: Sequence[Relation], store: 
         f"{is_over(store)})) and c.relkind in ('r', 'v') order by 1, 2"
     )
     to = "public" if role.lower() == "public" else quote(role)
-    if schemas := {quote(schema): 0 for schema, _, can_use, _ in lacking if can_use is False}:
+    if schemas := sorted({quote(schema) for schema, _, can_use, _ in lacking if can_use is False}):
         session.run(f"grant usage on schema {', '.join(schemas)} to {to}")
     if tables := [quote(schema, name) for schema, name, _, can in lacking if can is False]:
         session.run(f"grant select on {', '.join(tables)} to {to}")
@@ -77,7 +77,7 @@ def regrants(session: Session, view: Relation, columns: Sequence[str]) -> list[s
     )
     return [
         f"grant {privilege} {f'({quote(column)})' if column else ''} on {name} to {grantee}"
-        + " with grant option" * is_grantable
+        + (" with grant option" if is_grantable else "")
         for column, grantee, privilege, is_grantable in granted
         if column is None or column in columns
     ] + [f"alter view {name} owner to {owner}"]

@@ -9,10 +9,10 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from dataraft_dbt.engines.connect import Profile
+from dataraft_dbt.engines.location import Location, Profile
 from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.errors import ConfigError, LakeError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.standard import quote
 
 _OLDEST_SERVER = 14
 _ALIASES = {"database": "dbname", "pass": "password"}
@@ -22,13 +22,15 @@ _PASSED_ON = (
 )
 
 
-def address_of(location: Any) -> Profile | None:
-    """What opens the lake, in a form whose repr has no password. None for a connection."""
+def session_for(location: Location, timeout: float) -> tuple[Session, Profile | None]:
+    """With what opens the lake again, in a form whose repr has no password."""
     if isinstance(location, str):
-        return Profile("postgres", {"libpq": _url_parameters(location)})
-    if not isinstance(location, Profile | psycopg.Connection):
+        location = Profile("postgres", {"libpq": _url_parameters(location)})
+    if isinstance(location, Profile):
+        return open_session(location.settings, timeout), location
+    if not isinstance(location, psycopg.Connection):
         raise ConfigError("A PostgreSQL lake is a URL, or a `Connection` of psycopg 3. Give one.")
-    return location if isinstance(location, Profile) else None
+    return borrow_session(location, timeout), None
 
 
 def borrow_session(connection: psycopg.Connection[Any], timeout: float) -> Session:

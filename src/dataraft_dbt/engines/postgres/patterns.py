@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import combinations, takewhile
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from dataraft_dbt.engines.pattern_tokens import (
     Anchor,
     Chars,
+    Flavour,
     Group,
     Node,
     Repeat,
@@ -20,15 +22,24 @@ from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.patterns import to_re2
 
 _MAX_REPEAT = 255
-_WORD = "[0-9A-Z_a-z]"
-_ANCHORS = {
-    "start": "^",
-    "end": "$",
-    "line_start": r"(?<![^\n])",
-    "line_end": r"(?![^\n])",
-    "boundary": f"(?:(?<!{_WORD})(?={_WORD})|(?<={_WORD})(?!{_WORD}))",
-    "no_boundary": f"(?:(?<!{_WORD})(?!{_WORD})|(?<={_WORD})(?={_WORD}))",
-}
+
+
+class _Postgres(Flavour):
+    anchors = ("^", "$", r"(?<![^\n])", r"(?![^\n])")
+    escape = r"\U{:08x}"
+
+    def repeat(self, item: str, node: Repeat) -> str:
+        least, most = node.least, node.most
+        if max(least, most or 0) <= _MAX_REPEAT:
+            return super().repeat(item, replace(node, is_greedy=True))
+        if re.search(r"\((?!\?)", item):
+            raise _lacking(f"a group that repeats over {_MAX_REPEAT} times")
+        full, rest = divmod(least, _MAX_REPEAT)
+        required = f"{item}{{{_MAX_REPEAT}}}" * full + f"{item}{{{rest}}}"
+        return required + (f"{item}*" if most is None else _up_to(item, most - least))
+
+
+_spelled = _Postgres().spell
 
 
 def for_testing(pattern: str) -> str:
@@ -45,47 +56,12 @@ def for_extracting(pattern: str, *, may_be_empty: bool = True) -> str:
     return _spelled(tree, captures=True)
 
 
-def _spelled(node: Node, *, captures: bool) -> str:
-    if isinstance(node, Anchor):
-        return _ANCHORS[node.place]
-    if isinstance(node, Chars):
-        return _class(node)
-    if isinstance(node, Group):
-        body = "|".join("".join(_spelled(n, captures=captures) for n in b) for b in node.branches)
-        return f"({body})" if captures and node.captures else f"(?:{body})"
-    item = _spelled(node.item, captures=captures)
-    item = item if isinstance(node.item, Chars | Group) else f"(?:{item})"
-    least, most = node.least, node.most
-    if max(least, most or 0) <= _MAX_REPEAT:
-        return f"{item}{{{least},{'' if most is None else most}}}"
-    bare = _spelled(node.item, captures=False)
-    if captures and _spelled(node.item, captures=True) != bare:
-        raise _lacking(f"a group that repeats over {_MAX_REPEAT} times")
-    full, rest = divmod(least, _MAX_REPEAT)
-    required = f"{item}{{{_MAX_REPEAT}}}" * full + f"{item}{{{rest}}}"
-    return required + (f"{item}*" if most is None else _up_to(item, most - least))
-
-
 def _up_to(item: str, count: int) -> str:
     """Full runs and then a short one: optional runs in a row are too much for its compiler."""
     if count <= _MAX_REPEAT:
         return f"{item}{{0,{count}}}"
     longer = f"{item}{{{_MAX_REPEAT}}}{_up_to(item, count - _MAX_REPEAT)}"
     return f"(?:{longer}|{item}{{0,{_MAX_REPEAT - 1}}})"
-
-
-def _class(chars: Chars) -> str:
-    others = chars.others
-    if not others:
-        return "."
-    is_negated = not chars.ranges or chars.ranges[-1][1] > others[-1][1]
-    ranges = others if is_negated else chars.ranges
-    inside = "".join(_char(a) if a == b else f"{_char(a)}-{_char(b)}" for a, b in ranges)
-    return f"[{'^' * is_negated}{inside}]"
-
-
-def _char(code: int) -> str:
-    return chr(code) if code < 128 and chr(code).isalnum() else f"\\U{code:08x}"
 
 
 def _require_one_reading(node: Node, loose: list[Chars]) -> None:

@@ -8,10 +8,9 @@ import re
 from dataraft_dbt.engines.postgres.casts import try_cast
 from dataraft_dbt.engines.postgres.patterns import for_extracting
 from dataraft_dbt.engines.scratch import ask_duckdb
-from dataraft_dbt.engines.translation.calls import Call
 from dataraft_dbt.engines.translation.texts import re2_pattern, unless_empty
-from dataraft_dbt.engines.translation.values import Unlisted, table
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.engines.translation.values import Call, Unlisted, table
+from dataraft_dbt.sql.standard import literal
 
 _BY_CODE_POINT = '({0} collate "C")'
 _FLOAT_TEXT = (

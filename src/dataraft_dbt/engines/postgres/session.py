@@ -12,10 +12,10 @@ import psycopg
 from psycopg.pq import Format, TransactionStatus
 from psycopg.rows import tuple_row
 
+from dataraft_dbt.engines.errors import ConnectionClosed
 from dataraft_dbt.engines.postgres.errors import translated
-from dataraft_dbt.engines.protocol import ConnectionClosed
 from dataraft_dbt.errors import LakeBusy, LakeError
-from dataraft_dbt.sql.text import literal, literals
+from dataraft_dbt.sql.standard import literal, literals
 
 # All that the text of a value, or the meaning of a literal, depends on.
 PINNED = {
@@ -95,8 +95,9 @@ class Session:
 
     def meaning(self, *, only_set: bool = False) -> dict[str, str]:
         """The connection's settings that bear on what SQL means; or those set on it alone."""
+        condition = "and source in ('client', 'session')" if only_set else ""
         with self.in_use, self.atomically(pinned={}):
-            return dict(self.run(_MEANING + "and source in ('client', 'session')" * only_set))
+            return dict(self.run(_MEANING + condition))
 
     @contextmanager
     def reading_with(self, settings: Mapping[str, str]) -> Iterator[None]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataraft_dbt.engines.postgres import catalog, former_views, grants
+from dataraft_dbt.engines.postgres.catalog import name_of
+from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.errors import HAS_DEPENDENTS, PostgresError
 from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.engines.postgres.visibility import select_if_seen
-from dataraft_dbt.engines.protocol import select_snapshot
-from dataraft_dbt.engines.storage import Relation, View
+from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.sql.standard import literal, quote
 
 _COLUMNS_DIFFER = "42P16"
 
@@ -18,7 +19,7 @@ def put_view(session: Session, view: View, *, is_frozen: bool) -> None:
     relation, snapshot = view.relation, view.snapshot
     name, exists = quote(relation.schema, relation.name), catalog.matches(session, relation)
     options = grants.options(session, relation) if exists else ""
-    query = select_snapshot(snapshot, None) if is_frozen else select_if_seen(snapshot)
+    query = PostgresDialect().select(snapshot, None) if is_frozen else select_if_seen(snapshot)
     definition = f"view {name} {options} as {query}"
     restore, formers = [], []
     if exists:
@@ -41,21 +42,17 @@ def put_view(session: Session, view: View, *, is_frozen: bool) -> None:
             former_views.follow(session, former, relation, snapshot.fields)
 
 
-def drop_view(session: Session, view: Relation, store: str) -> None:
-    for former in former_views.find(session, view, store):
-        drop(session, "view", former, view)
-    drop(session, "view", view)
-
-
-def drop(session: Session, kind: str, relation: Relation, known_as: Relation | None = None) -> None:
+def drop(session: Session, kind: str, relation: Relation, store: str) -> None:
+    formers = former_views.find(session, relation, store) if kind == "view" else []
     try:
-        session.run(f"drop {kind} if exists {quote(relation.schema, relation.name)} restrict")
+        for doomed in (*formers, relation):
+            session.run(f"drop {kind} if exists {name_of(doomed)} restrict")
     except PostgresError as error:
         if error.state != HAS_DEPENDENTS:
             raise
         dependents = "; ".join(error.detail.splitlines()[:10])
         raise LakeError(
-            f"{known_as or relation} would have to be dropped, but {dependents}. Nothing was "
+            f"{relation} would have to be dropped, but {dependents}. Nothing was "
             "changed, and the current release stays. Drop what depends on it, or point that "
             "elsewhere, then try again."
         ) from None

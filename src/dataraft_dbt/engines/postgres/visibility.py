@@ -10,11 +10,12 @@ from contextlib import suppress
 
 import psycopg
 
+from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.errors import translated
 from dataraft_dbt.engines.postgres.session import Session
-from dataraft_dbt.engines.protocol import QueryError, select_snapshot
-from dataraft_dbt.engines.storage import Snapshot
-from dataraft_dbt.sql.text import literal, quote
+from dataraft_dbt.engines.relations import Snapshot
+from dataraft_dbt.sql.standard import literal, quote
 
 # Only COPY FROM freezes rows, so they have to travel to the client and back.
 MAX_FROZEN_BYTES = 8 * 2**20
@@ -74,7 +75,7 @@ def select_if_seen(snapshot: Snapshot) -> str:
     argument, alias = f"({literal(quote(store, part))}::regclass)", quote(f"seen_{part}")
     require = quote(store, "require_seen") + argument
     return (
-        f"{select_snapshot(snapshot, None)}, "
+        f"{PostgresDialect().select(snapshot, None)}, "
         f"coalesce({quote(store, 'is_seen')}{argument}, {require}) {alias}({alias}) "
         f"where (select {require} as require_seen)"
     )

@@ -13,6 +13,7 @@ from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.engines.translation.constructs import RESULTS, SPELLINGS
 from dataraft_dbt.engines.translation.sources import SAME, meanings
 from dataraft_dbt.engines.translation.values import (
+    Call,
     Means,
     Signature,
     Unfit,
@@ -21,7 +22,7 @@ from dataraft_dbt.engines.translation.values import (
     kind_of,
 )
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import DataType
 
 MAX_CHARACTERS = 900_000
@@ -42,49 +43,6 @@ _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 864
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _ORDERING = ("<", "<=", ">", ">=", "between")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?|\d{1,9}")
-
-
-class Call(Struct, frozen=True, kw_only=True):
-    """One use of a construct. `type` is its result's, and `over` follows an aggregate."""
-
-    speller: Speller
-    name: str
-    parameters: tuple[str, ...]
-    arguments: Sequence[Value]
-    type: DataType
-    over: str
-
-    @property
-    def dialect(self) -> Dialect:
-        return self.speller.dialect
-
-    @property
-    def sql(self) -> list[str]:
-        return [argument.sql for argument in self.arguments]
-
-    def text(self, place: int) -> str:
-        """A literal argument. One that was left out is empty."""
-        return "".join(str(value.constant) for value in self.arguments[place : place + 1])
-
-    def filled(self, template: str) -> str:
-        spelled = self.dialect.type_name(self.type) if "{type}" in template else ""
-        return template.format(
-            *self.sql, name=self.name, all=", ".join(self.sql), type=spelled, over=self.over
-        )
-
-    def means(self, sql: str) -> str:
-        return self.value(sql, *self.arguments).sql
-
-    def value(self, sql: str, *arguments: Value) -> Value:
-        return self.speller.define(self.speller.for_duckdb(), sql, arguments, self.over)
-
-    def other(self, name: str, *arguments: Value) -> str:
-        return self.speller.for_duckdb().apply(name, *arguments, to=self.type).sql
-
-    def failure(self, text: str, cause: str) -> str:
-        """Raises where it is reached. `text`, from the row, keeps a planner from raising early."""
-        kind = DataType("varchar")
-        return self.other("error with", Value(text, kind), Value(literal(cause), kind, cause))
 
 
 class Speller(Struct, frozen=True):
@@ -115,7 +73,9 @@ class Speller(Struct, frozen=True):
         result = signature.parameters[0] if keeps_type else RESULTS[signature]
         kind = to or _result_type(result, arguments)
         call = Call(
-            speller=self,
+            dialect=self.dialect,
+            define=functools.partial(self.define, self.for_duckdb()),
+            apply=self.for_duckdb().apply,
             name=name,
             parameters=signature.parameters,
             arguments=arguments,
@@ -252,7 +212,7 @@ class Speller(Struct, frozen=True):
         if kind_of(to) in ("real", "double"):
             found = found.replace("inf", "Infinity").replace("nan", "NaN")
         found += "+00:00" * (to.name == "timestamptz")
-        return Value(f"cast({literal(found)} as {self.dialect.type_name(to)})", to)
+        return Value(f"cast({self.dialect.literal(found)} as {self.dialect.type_name(to)})", to)
 
 
 def _as_read(text: str, kind: str) -> str:

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import re
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 from dataraft_dbt.engines.scratch import ask_duckdb
-from dataraft_dbt.engines.translation.values import Unlisted, Value
+from dataraft_dbt.engines.translation.values import Call, Unlisted, Value
 from dataraft_dbt.sql.patterns import whole_match
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, DataType
-
-if TYPE_CHECKING:
-    from dataraft_dbt.engines.translation.calls import Call
 
 _MAX_PLACES = 11  # the digits of a higher power of ten don't fit into half a double
 # `a + b * c`, rounded once. The products of the halves of `b` and `c` are exact.

@@ -6,14 +6,16 @@ syntax. The tests run every line on every engine, and compare its values with Du
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.engines.translation import casts, texts
-from dataraft_dbt.engines.translation.values import Means, Spelling, Unlisted, signatures, table
-
-if TYPE_CHECKING:
-    from dataraft_dbt.engines.translation.calls import Call
+from dataraft_dbt.engines.translation.values import (
+    Call,
+    Means,
+    Spelling,
+    Unlisted,
+    signatures,
+    table,
+)
 
 CALL, AGGREGATE, INFIX, CAST = (
     "{name}({all})",

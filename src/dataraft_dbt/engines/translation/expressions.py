@@ -18,7 +18,7 @@ from dataraft_dbt.engines.translation.calls import NULL, Speller
 from dataraft_dbt.engines.translation.sources import OTHER_NAMES
 from dataraft_dbt.engines.translation.values import Unfit, Unlisted, Value
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import folded, literal, quote
+from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import DataType, engine_type
 
 _BOOLEAN, _TEXT = DataType("boolean"), DataType("varchar")
@@ -303,7 +303,8 @@ class Expressions(Struct, frozen=True):
         for member, kind in value.type.members if value.kind == "struct" else ():
             if folded(member) == folded(name):
                 return self.speller.apply(
-                    "stored value", Value(f"({value.sql}).{quote(member)}", kind)
+                    "stored value",
+                    Value(f"({value.sql}).{self.speller.dialect.quote(member)}", kind),
                 )
         raise Unlisted(f"the member {name!r} of a {value.kind}")
 
@@ -313,7 +314,9 @@ class Expressions(Struct, frozen=True):
 
     def _on_literal(self, node: Any) -> Value:
         if node.is_string:
-            return Value(f"cast({literal(node.name)} as varchar)", _TEXT, node.name)
+            return Value(
+                f"cast({self.speller.dialect.literal(node.name)} as varchar)", _TEXT, node.name
+            )
         return self.speller.number(node.name)
 
     def _on_null(self, node: Any) -> Value:

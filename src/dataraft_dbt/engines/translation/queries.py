@@ -26,7 +26,7 @@ from dataraft_dbt.engines.translation.expressions import (
 from dataraft_dbt.engines.translation.refusals import described
 from dataraft_dbt.engines.translation.values import Signature, Unlisted, Untranslated, Value
 from dataraft_dbt.errors import ContractError, did_you_mean
-from dataraft_dbt.sql.text import folded, folded_among, quote
+from dataraft_dbt.sql.text import folded, folded_among
 from dataraft_dbt.sql.types import DataType, Field
 
 Stored = tuple[str, Sequence[Field]]
@@ -69,7 +69,7 @@ def translate(
             for kind in query.types:
                 speller.apply("result of", Value("", kind))
             return query.sql
-        scope.columns.extend(_stored("this", "this", this))
+        scope.columns.extend(_stored(dialect, "this", "this", this))
         return speller.apply("result of", scope.expressions(tree)).sql
     except (Unlisted, SqlglotError, RecursionError) as error:
         what = "this syntax, or this much nesting,"
@@ -183,7 +183,7 @@ class Scope(Struct, frozen=True):
         only(node, "expressions" if isinstance(node, exp.Values) else "this", "alias")
         if isinstance(node, exp.Table) and node.name in self.tables:
             sql, fields = self.tables[node.name]
-            columns = _stored(name, alias, fields)
+            columns = _stored(self.speller.dialect, name, alias, fields)
             for place, given in enumerate(node.alias_column_names[: len(columns)]):
                 columns[place] = replace(columns[place], name=given)
             return f"{sql} as {alias}", columns
@@ -396,14 +396,16 @@ class Scope(Struct, frozen=True):
                     raise unlisted(clause)
                 sql += f" {word} {clause.expression.to_py()}"
         items = [
-            f"{item} as {quote(name or f'column_{n}')}"
+            f"{item} as {self.speller.dialect.quote(name or f'column_{n}')}"
             for n, (item, name) in enumerate(zip(shown, query.names, strict=True), 1)
         ]
         return replace(query, sql=f"{select}{', '.join(items)}{sql}")
 
 
-def _stored(name: str, alias: str, fields: Sequence[Field]) -> list[Named]:
-    return [Named(name, f.name, Value(quote(alias, f.name), f.data_type), True) for f in fields]
+def _stored(dialect: Dialect, name: str, alias: str, fields: Sequence[Field]) -> list[Named]:
+    return [
+        Named(name, f.name, Value(dialect.quote(alias, f.name), f.data_type), True) for f in fields
+    ]
 
 
 def _at(key: Any, values: Sequence[Value]) -> Value | None:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import re
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
 from dataraft_dbt.engines.translation.casts import written_out
-from dataraft_dbt.engines.translation.values import Means, Signature, Spelling, Unlisted, table
-from dataraft_dbt.sql.text import literal
-
-if TYPE_CHECKING:
-    from dataraft_dbt.engines.translation.calls import Call
+from dataraft_dbt.engines.translation.values import (
+    Call,
+    Means,
+    Signature,
+    Spelling,
+    Unlisted,
+    table,
+)
+from dataraft_dbt.sql.standard import literal
 
 SAME = "as in DuckDB"
 OTHER_NAMES = {

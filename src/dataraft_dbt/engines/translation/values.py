@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
+from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.types import INTEGERS, TEXTS, DataType
-
-if TYPE_CHECKING:
-    from dataraft_dbt.engines.translation.calls import Call
 
 _GROUPS = {
     "EXACT": "int decimal",
@@ -71,7 +69,53 @@ class Signature(Struct, frozen=True):
         return f"{self.name}({', '.join(self.parameters)})"
 
 
-Spelling = str | Means | Callable[["Call"], str] | None
+class Call(Struct, frozen=True, kw_only=True):
+    """One use of a construct. `type` is its result's, and `over` follows an aggregate.
+
+    `define` and `apply` translate from DuckDB, for a spelling that builds on other constructs.
+    """
+
+    dialect: Dialect
+    define: Callable[[str, Sequence[Value], str], Value]
+    apply: Callable[..., Value]
+    name: str
+    parameters: tuple[str, ...]
+    arguments: Sequence[Value]
+    type: DataType
+    over: str
+
+    @property
+    def sql(self) -> list[str]:
+        return [argument.sql for argument in self.arguments]
+
+    def text(self, place: int) -> str:
+        """A literal argument. One that was left out is empty."""
+        return "".join(str(value.constant) for value in self.arguments[place : place + 1])
+
+    def filled(self, template: str) -> str:
+        spelled = self.dialect.type_name(self.type) if "{type}" in template else ""
+        return template.format(
+            *self.sql, name=self.name, all=", ".join(self.sql), type=spelled, over=self.over
+        )
+
+    def means(self, sql: str) -> str:
+        return self.value(sql, *self.arguments).sql
+
+    def value(self, sql: str, *arguments: Value) -> Value:
+        return self.define(sql, arguments, self.over)
+
+    def other(self, name: str, *arguments: Value) -> str:
+        return self.apply(name, *arguments, to=self.type).sql
+
+    def failure(self, text: str, cause: str) -> str:
+        """Raises where it is reached. `text`, from the row, keeps a planner from raising early."""
+        kind = DataType("varchar")
+        return self.other(
+            "error with", Value(text, kind), Value(self.dialect.literal(cause), kind, cause)
+        )
+
+
+Spelling = str | Means | Callable[[Call], str] | None
 """Text is a template over `{0}`, `{1}`, `{name}` and `{type}`, with `{over}` after an aggregate.
 
 None refuses the construct.

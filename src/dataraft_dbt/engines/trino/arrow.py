@@ -9,7 +9,7 @@ import pyarrow
 
 from dataraft_dbt.engines.trino.session import Session
 from dataraft_dbt.engines.trino.types import spelled
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import DataType, Field, second_digits
 
 _MAX_CELLS = 200_000

@@ -2,25 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL, Dialect
-from dataraft_dbt.engines.trino.digest import encoded
+from dataraft_dbt.engines.names import split_for_shortening
 from dataraft_dbt.engines.trino.patterns import to_java
 from dataraft_dbt.engines.trino.types import spelled
-from dataraft_dbt.sql.text import literal
-from dataraft_dbt.sql.types import FLOATS, DataType
-
-if TYPE_CHECKING:
-    from dataraft_dbt.engines.translation.values import Signature, Spelling
+from dataraft_dbt.sql.standard import literal, quote
+from dataraft_dbt.sql.types import FLOATS, DataType, Field
 
 _MAX_DIGITS = 38
+_MAX_PIECES = 40  # concat takes only so many arguments
+_FIXED_WIDTH = {
+    "boolean": "if({}, X'01', X'00')",
+    "int": "to_big_endian_32({})",
+    "bigint": "to_big_endian_64({})",
+    "real": "to_ieee754_32({})",
+    "double": "to_ieee754_64({})",
+    "date": "to_big_endian_64(date_diff('day', date '1970-01-01', {}))",
+    "uuid": "cast({} as varbinary)",
+}
+# No UTF-8 text holds this byte, so it marks where a value ends.
+_END = "X'ff'"
 
 
 class TrinoDialect(Dialect):
     name = "trino"
     max_aggregates = 200  # each scan is compiled into one Java class, which has a size limit
+    hash_method = "sha256-trino-rows-1"
+
+    def object_name(self, name: str) -> str:
+        """Catalogs fold case, and most take only plain characters."""
+        if re.fullmatch(r"[a-z0-9_-]{1,128}", name.lower()):
+            return name.lower()
+        stem, ending = split_for_shortening(name.lower())
+        return re.sub(r"[^a-z0-9_]+", "_", stem)[:100] + ending
+
+    def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
+        """Trino's own `checksum` can't tell swapped values apart."""
+        row = _joined([encoded(quote(field.name), field.data_type) for field in fields])
+        words = (f"from_big_endian_64(substr(h, {start}, 8))" for start in (1, 9, 17, 25))
+        sums = ", ".join(f"sum(cast({word} as decimal(19, 0)))" for word in words)
+        return f"select count(*), {sums} from (select sha256({row}) as h from {table}) as hashed"
 
     def search(self, text: str, pattern: str) -> str:
         return f"regexp_like({text}, {literal(to_java(pattern))})"
@@ -63,7 +88,7 @@ class TrinoDialect(Dialect):
     def type_name(self, kind: DataType) -> str:
         return spelled(kind)
 
-    def spellings(self) -> Mapping[Signature, Spelling]:
+    def spellings(self) -> Mapping[Any, Any]:
         from dataraft_dbt.engines.trino.rule_sql import SPELLINGS
 
         return SPELLINGS
@@ -74,3 +99,38 @@ class TrinoDialect(Dialect):
         plain = ("boolean", "int", "bigint", "real", "double", "decimal", "json")
         texts = kind.map_leaves(lambda leaf: leaf if leaf.name in plain else DataType("varchar"))
         return f"cast(cast({value} as {spelled(texts)}) as json)"
+
+
+def encoded(value: str, kind: DataType, depth: int = 0) -> str:
+    """Bytes that are equal just for the very same value. None is the start of another's."""
+    return f"coalesce(concat(X'01', {_present(value, kind, depth)}), X'00')"
+
+
+def _present(value: str, kind: DataType, depth: int) -> str:
+    item, members = f"item{depth}", [member for _, member in kind.members]
+    if kind.name in _FIXED_WIDTH:
+        return _FIXED_WIDTH[kind.name].format(value)
+    if kind.name == "blob":
+        return f"sha256({value})"
+    if kind.name == "struct":
+        pieces = [encoded(f"{value}[{n}]", m, depth) for n, m in enumerate(members, 1)]
+        return f"if({value} is not null, {_joined(pieces)})"
+    if kind.name == "list":
+        items = f"transform({value}, {item} -> to_hex({encoded(item, members[0], depth + 1)}))"
+        text = f"array_join({items}, ',')"
+    elif kind.name == "map":
+        pair = _joined([encoded(f"{item}[{n}]", m, depth + 1) for n, m in enumerate(members, 1)])
+        items = f"transform(map_entries({value}), {item} -> to_hex({pair}))"
+        text = f"array_join(array_sort({items}), ',')"
+    elif kind.name == "timestamptz":
+        text = f"cast({value} at time zone 'UTC' as varchar)"
+    else:
+        text = f"json_format({value})" if kind.name == "json" else f"cast({value} as varchar)"
+    return f"to_utf8({text}), {_END}"
+
+
+def _joined(pieces: Sequence[str]) -> str:
+    if len(pieces) > _MAX_PIECES:
+        starts = range(0, len(pieces), _MAX_PIECES)
+        return _joined([_joined(pieces[start : start + _MAX_PIECES]) for start in starts])
+    return f"concat({', '.join(pieces)})" if len(pieces) > 1 else pieces[0]

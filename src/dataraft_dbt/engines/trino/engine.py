@@ -1,70 +1,52 @@
-"""The engine protocol on a Trino connection."""
+"""An Iceberg catalog in Trino."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.connect import Profile
-from dataraft_dbt.engines.protocol import Engine, Transaction, built_elsewhere, select_snapshot
-from dataraft_dbt.engines.storage import Part, Relation, Table, View
-from dataraft_dbt.engines.trino import digest, names, recovery
-from dataraft_dbt.engines.trino.catalog import Catalog, tokens
+from dataraft_dbt.engines.errors import BrokenView, Forbidden, NotFound, QueryError
+from dataraft_dbt.engines.location import Location
+from dataraft_dbt.engines.relations import Relation, Snapshot, Table
 from dataraft_dbt.engines.trino.dialect import TrinoDialect
-from dataraft_dbt.engines.trino.opening import open_trino
-from dataraft_dbt.engines.trino.session import Rejected, Session, each
-from dataraft_dbt.engines.trino.transaction import TrinoTransaction
+from dataraft_dbt.engines.trino.freezing import Freezer
+from dataraft_dbt.engines.trino.opening import connection_for
+from dataraft_dbt.engines.trino.session import Session, StaleView
+from dataraft_dbt.engines.writing import StagedEngine
 from dataraft_dbt.errors import ConfigError, LakeError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.standard import literal, quote, quote_all
+from dataraft_dbt.sql.text import Row
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
 
-_CLUSTER = "select node_id, http_uri from system.runtime.nodes where coordinator order by 1"
 
-
-class TrinoEngine(Engine):
+class TrinoEngine(StagedEngine):
     dialect = TrinoDialect()
+    scheme, default_port = "trino", 8080
+    identity = "select node_id, http_uri from system.runtime.nodes where coordinator order by 1"
 
-    def __init__(
-        self, connection: Any, *, address: Profile | None, write: bool, timeout: float
-    ) -> None:
+    def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
+        super().__init__(location, write=write, timeout=timeout)
+        connection, self.address = connection_for(location)
         if not connection.catalog:
             raise ConfigError("The Trino connection names no catalog. Name the Iceberg catalog.")
-        self._connection, self._write, self._timeout = connection, write, timeout
-        self.address, self.is_ours = address, address is not None
+        self._connection, self.is_ours = connection, self.address is not None
         self.database = connection.catalog.lower()
         self.label = f"trino://{connection.host}:{connection.port}/{self.database}"
-        self._session = Session(connection, self.label, timeout, "UTC")
-        self._catalog = Catalog(self._session, self.database)
-        self._for_tests = self._for_views = Session(connection, self.label, timeout, None)
+        self._pinned = Session(connection, self.label, timeout, "UTC")
+        self._testing_thread: int | None = None
+        self.learn_dbt_session(None, None, ())
 
-    def reach_sources(
-        self,
-        project_dir: Path | None,
-        profile: Mapping[str, Any] | None = None,
-        hooks: Sequence[str] = (),
-    ) -> None:
-        """For a view, the time zone of a caller's connection comes before the profile's."""
-        self._for_tests = self._for_views = Session(
-            self._connection, self.label, self._timeout, None
-        )
-        if profile:
-            self._for_tests = self._for_tests.like(profile)
-            self._for_views = self._for_tests if self.is_ours else self._for_views
-
-    @contextmanager
-    def as_dbt(self, sql: str) -> Iterator[None]:
-        pinned, self._session = self._session, self._for_tests
-        try:
-            yield
-        finally:
-            self._session = pinned
+    @property
+    def _session(self) -> Session:
+        return self._for_tests if self._testing_thread == threading.get_ident() else self._pinned
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return self._session.run(sql)
@@ -79,68 +61,98 @@ class TrinoEngine(Engine):
 
     def exists(self, relation: Relation) -> bool:
         try:
-            return self._catalog.exists(relation)
-        except Rejected as error:
+            self.rows(f"select 1 from {self.qualified(relation)} limit 0")
+        except NotFound:
+            return False
+        except (BrokenView, StaleView, Forbidden):
+            pass
+        except QueryError as error:
             raise LakeError(
                 f"Can't look into {self.label}: {error}. Check the catalog's name and your rights."
             ) from None
+        return True
 
     def names(self, schema: str) -> set[str]:
-        return self._catalog.names(schema)
+        return {name for (name,) in self.rows(f"select table_name {self._in('tables', schema)}")}
 
-    def locate(self, built: Relation) -> Relation:
-        catalog = (built.database or self.database).lower()
-        if catalog == self.database:
-            return replace(built, database=None)
-        if (catalog,) not in self.rows("show catalogs"):
-            raise built_elsewhere(built, self)
-        return replace(built, database=catalog)
+    def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
+        def query_of(view: Relation) -> str:
+            named = (
+                f"{self._in('views', view.schema)} and table_name = {literal(view.name.lower())}"
+            )
+            return "".join(query for (query,) in self.rows(f"select view_definition {named}"))
 
-    def namesake(self, profile: Mapping[str, Any]) -> str | None:
-        ours = self._connection.host, str(self._connection.port)
-        if (profile.get("host"), str(profile.get("port"))) == ours:
-            return None
-        # One cluster can have many addresses, so only it can say whether it is the same.
-        with suppress(LakeError):
-            other = open_trino(Profile("trino", profile), write=False, timeout=0)
-            with closing(other):
-                return other.label if other.rows(_CLUSTER) != self.rows(_CLUSTER) else None
-        return None
+        def definition(relation: Relation) -> str | None:
+            # A publisher may make the view between the first two looks.
+            return query_of(relation) or (query_of(relation) if self.exists(relation) else None)
 
-    def object_name(self, name: str) -> str:
-        return names.object_name(name)
-
-    def foreign(self, relations: Sequence[Relation], store: str) -> list[Relation]:
-        verdicts = each(lambda relation: self._catalog.is_foreign(relation, store), relations)
-        return [r for r, is_foreign in zip(relations, verdicts, strict=True) if is_foreign]
-
-    def shows(self, view: View) -> bool:
-        found, store = self._catalog.definition(view.relation), view.snapshot.store
-        relay = names.RELAY.search("".join(found or ()))
-        if relay and found == tokens(f"select * from {quote(self.database, store, relay[0])}"):
-            found = self._catalog.definition(Relation(store, relay[0]))
-        return found == tokens(select_snapshot(view.snapshot, self.database))
-
-    def measure_part(self, store: str, part: Part) -> tuple[int, str]:
-        table = Relation(store, part.table)
-        return digest.measure(self._session, self.qualified(table), self.fields(table))
-
-    def unfinished(self, store: str, entries: Table) -> Collection[Relation]:
-        return recovery.unfinished(self._catalog, store, entries.relation)
-
-    @contextmanager
-    def transaction(
-        self, store: str, assets: Sequence[str], sources: Sequence[Relation] = ()
-    ) -> Iterator[Transaction]:
-        if not self._write:
-            raise LakeError(f"{self.label} is open read-only. Open it for writing.")
-        as_dbt = Catalog(self._for_views, self.database)
-        transaction = TrinoTransaction(self._catalog, as_dbt, store, self._timeout)
-        try:
-            yield transaction
-        finally:
-            transaction.end()
+        found = zip(relations, self.each(definition, relations), strict=True)
+        return {relation: query for relation, query in found if query is not None}
 
     def close(self) -> None:
         if self.is_ours:
             self._connection.close()
+
+    def locate(self, built: Relation) -> Relation | None:
+        if here := super().locate(built):
+            return here
+        catalog = str(built.database).lower()
+        return (
+            replace(built, database=catalog) if (catalog,) in self.rows("show catalogs") else None
+        )
+
+    def learn_dbt_session(
+        self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
+    ) -> None:
+        """For a view, the time zone of a caller's connection comes before the profile's."""
+        own = Session(self._connection, self.label, self.timeout, None)
+        self._for_tests = own.like(profile) if profile else own
+        self._for_views = self._for_tests if self.is_ours else own
+
+    @contextmanager
+    def as_dbt(self, sql: str) -> Iterator[None]:
+        self._testing_thread = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._testing_thread = None
+
+    def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
+        return Freezer(self, self._for_views).freeze(sources, targets)
+
+    def require_fit(self, table: Table) -> None:
+        properties = replace(table.relation, name=f"{table.relation.name}$properties")
+        if weak := self.rows(
+            f"select key, value from {self.qualified(properties)} where key like "
+            "'write.%.isolation-level' and lower(value) <> 'serializable' order by key"
+        ):
+            raise LakeError(
+                f"The ledger {table.relation} has {', '.join(f'{k}={v}' for k, v in weak)}, so two "
+                "writers could both commit. Nothing was changed. Set that Iceberg table property "
+                "to `serializable`, or unset it."
+            )
+
+    def append_once(self, table: Table, rows: Sequence[Row]) -> None:
+        """It fails on a key that was taken before it began; and Iceberg, on any row added since."""
+        same_key = " and ".join(f"old.{quote(name)} = new.{quote(name)}" for name in table.key)
+        names = [column.name for column in table.columns]
+        self.rows(
+            f"merge into {self.qualified(table.relation)} as old "
+            f"using ({self.typed_rows(table, rows)}) as new "
+            f"on {same_key} when matched then update set {quote(table.key[0])} = fail('taken') "
+            f"when not matched then insert ({quote_all(names)}) "
+            f"values ({', '.join(quote('new', name) for name in names)})"
+        )
+
+    def recently_mentioned(self, tokens: Collection[str], seconds: int) -> set[str]:
+        # Each token is written in halves, so that this statement doesn't mention it.
+        pattern = " || '|' || ".join(f"'{token[:6]}' || '{token[6:]}'" for token in tokens)
+        rows = self.rows(
+            f"select distinct regexp_extract(query, {pattern}) from system.runtime.queries "
+            f"""where "end" is null or "end" > now() - interval '{seconds}' second"""
+        )
+        return {token for (token,) in rows}
+
+    def _in(self, listing: str, schema: str) -> str:
+        table = quote(self.database, "information_schema", listing)
+        return f"from {table} where table_schema = {literal(schema.lower())}"

@@ -9,9 +9,10 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from dataraft_dbt.engines.connect import Profile
-from dataraft_dbt.engines.protocol import Engine
-from dataraft_dbt.errors import ConfigError, LakeError, import_extra
+import trino
+
+from dataraft_dbt.engines.location import Location, Profile
+from dataraft_dbt.errors import ConfigError, LakeError
 
 _FORM = "trino://user:password@host:port/catalog, with special characters percent-encoded"
 _COLLECTIONS = ("roles", "session_properties", "http_headers", "client_tags", "extra_credential")
@@ -26,20 +27,17 @@ _URL_OPTIONS = (
 )
 
 
-def open_trino(location: Any, *, write: bool, timeout: float) -> Engine:
-    trino = import_extra("trino", "trino")
-    from dataraft_dbt.engines.trino.engine import TrinoEngine
-
+def connection_for(location: Location) -> tuple[Any, Profile | None]:
+    """With what opens the lake again, in a form whose repr has no password."""
     if isinstance(location, str):
         location = Profile("trino", _url_settings(location))
     if isinstance(location, Profile):
-        connection = _connect(trino, location.settings)
-        return TrinoEngine(connection, address=location, write=write, timeout=timeout)
+        return _connect(location.settings), location
     if not isinstance(location, trino.dbapi.Connection):
         raise ConfigError(f"A {type(location).__name__} is not a lake. Give its connection.")
     if location.transaction is not None:
         raise LakeError("The Trino connection is inside a transaction. Commit or roll back first.")
-    return TrinoEngine(location, address=None, write=write, timeout=timeout)
+    return location, None
 
 
 def _url_settings(url: str) -> dict[str, Any]:
@@ -77,7 +75,7 @@ def _url_value(key: str, text: str) -> Any:
         raise ConfigError(f"The option `{key}` of the lake's URL must be JSON.") from None
 
 
-def _connect(trino: Any, settings: Mapping[str, Any]) -> Any:
+def _connect(settings: Mapping[str, Any]) -> Any:
     method = settings.get("method") or "none"
     # As in dbt, credentials travel only over TLS.
     scheme = settings.get("http_scheme") if method == "none" else "https"
@@ -85,7 +83,7 @@ def _connect(trino: Any, settings: Mapping[str, Any]) -> Any:
         raise ConfigError(f"The method {method!r} needs `pip install 'trino[{method}]'`.")
     options = {"source": "dataraft-dbt"} | {k: settings[k] for k in _PASSED_ON if settings.get(k)}
     try:
-        return trino.dbapi.connect(
+        return trino.dbapi.connect(  # type: ignore[no-untyped-call]
             host=settings["host"],
             port=int(settings["port"]) if settings.get("port") else None,
             user=settings.get("impersonation_user") or settings.get("user"),

@@ -8,12 +8,11 @@ from __future__ import annotations
 import re
 
 from dataraft_dbt.engines.pattern_tokens import can_be_empty, parse_pattern
-from dataraft_dbt.engines.translation.calls import Call
 from dataraft_dbt.engines.translation.texts import joined, re2_pattern
-from dataraft_dbt.engines.translation.values import Means, Unlisted, table
+from dataraft_dbt.engines.translation.values import Call, Means, Unlisted, table
 from dataraft_dbt.engines.trino.patterns import to_java
 from dataraft_dbt.sql.patterns import to_re2
-from dataraft_dbt.sql.text import literal
+from dataraft_dbt.sql.standard import literal
 
 _FLOAT_TEXT = (
     "case when is_nan({0}) then 'nan' when is_infinite({0}) then if({0} > 0, 'inf', '-inf') "

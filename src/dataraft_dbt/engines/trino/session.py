@@ -4,50 +4,45 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from trino import exceptions
 from trino.client import ClientSession
 from trino.transaction import IsolationLevel
 
-from dataraft_dbt.engines.forbidden import REMEDY, Forbidden
-from dataraft_dbt.engines.protocol import QueryError
+from dataraft_dbt.engines.errors import (
+    REMEDY,
+    BrokenView,
+    Collision,
+    Forbidden,
+    NoAnswer,
+    NotFound,
+    QueryError,
+)
 from dataraft_dbt.errors import LakeBusy, LakeError
 from dataraft_dbt.sql.types import Field
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-COLLISION = "ICEBERG_COMMIT_CONFLICT"  # ours: the server's code also covers unknown outcomes
-MISSING = frozenset({"TABLE_NOT_FOUND", "SCHEMA_NOT_FOUND", "NOT_FOUND"})
-# Raised before any row is read, so their text quotes none.
-_ABOUT_THE_SQL = MISSING | set(
-    "CATALOG_NOT_FOUND COLUMN_NOT_FOUND FUNCTION_NOT_FOUND TYPE_NOT_FOUND TYPE_MISMATCH "  # noqa: SIM905
-    "SYNTAX_ERROR AMBIGUOUS_NAME EXPRESSION_NOT_AGGREGATE INVALID_VIEW VIEW_IS_STALE "
-    "NOT_SUPPORTED PERMISSION_DENIED QUERY_TEXT_TOO_LARGE".split()
-)
+class StaleView(QueryError):
+    """The columns under a view have changed."""
+
+
+# These are raised before any row is read, so their text quotes none.
+_ABOUT_THE_SQL: dict[str, type[QueryError]] = {
+    **dict.fromkeys(("TABLE_NOT_FOUND", "SCHEMA_NOT_FOUND", "NOT_FOUND"), NotFound),
+    "INVALID_VIEW": BrokenView,
+    "VIEW_IS_STALE": StaleView,
+    **dict.fromkeys(
+        "CATALOG_NOT_FOUND COLUMN_NOT_FOUND FUNCTION_NOT_FOUND TYPE_NOT_FOUND TYPE_MISMATCH "  # noqa: SIM905
+        "SYNTAX_ERROR AMBIGUOUS_NAME EXPRESSION_NOT_AGGREGATE NOT_SUPPORTED "
+        "QUERY_TEXT_TOO_LARGE".split(),
+        QueryError,
+    ),
+}
 _CLIENT_ERRORS = (exceptions.Error, exceptions.HttpError, OSError, ValueError, OverflowError)
 _LEAST_WAIT = 5.0  # a healthy server holds each poll for a second or so
-_AT_ONCE = 4
-
-
-class Rejected(QueryError):
-    """The server ended a statement with the error `code`; `is_final` if a retry can't help."""
-
-    def __init__(self, message: str, text: str = "", code: str = "", is_final: bool = True) -> None:
-        super().__init__(message, text)
-        self.code, self.is_final = code, is_final
-
-
-class _Denied(Rejected, Forbidden):
-    pass
-
-
-class NoAnswer(LakeError):
-    """The connection failed, so the statement may have run, or may still."""
 
 
 class Session:
@@ -74,15 +69,6 @@ class Session:
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         with self.cursor(sql) as cursor:
             return [tuple(row) for row in cursor]
-
-    def run_unless(self, sql: str, codes: Iterable[str]) -> list[tuple[Any, ...]] | None:
-        """None if the statement fails in one of the expected ways."""
-        try:
-            return self.run(sql)
-        except Rejected as error:
-            if error.code not in codes:
-                raise
-            return None
 
     def describe(self, sql: str) -> tuple[Field, ...]:
         with self.cursor(f"select * from (\n{sql}\n) as described limit 0") as cursor:
@@ -115,12 +101,15 @@ class Session:
     def _translated(self, error: Exception) -> LakeError:
         if isinstance(error, exceptions.TrinoQueryError):
             code, text = error.error_name or "ERROR", error.message
+            is_final = error.error_type == "USER_ERROR"
             if code == "PERMISSION_DENIED":
-                return _Denied(f"{text[:500]}. {REMEDY}", text, code, is_final=True)
-            if "Found conflicting files" in str(error.failure_info):
-                code = COLLISION
-            message = text[:500] if code in _ABOUT_THE_SQL else f"Trino reported {code}"
-            return Rejected(message, text, code, is_final=error.error_type == "USER_ERROR")
+                return Forbidden(f"{text[:500]}. {REMEDY}", text)
+            if code in _ABOUT_THE_SQL:
+                return _ABOUT_THE_SQL[code](text[:500], text, is_final)
+            # The server's code for this also covers outcomes that are unknown.
+            is_collision = "Found conflicting files" in str(error.failure_info)
+            kind = Collision if is_collision else QueryError
+            return kind(f"Trino reported {code}", text, is_final)
         if isinstance(error, exceptions.TrinoDataError | OverflowError):
             return QueryError("a value lies outside what Python can hold", str(error))
         is_denied = isinstance(error, exceptions.HttpError) and str(error).startswith("error 40")
@@ -129,12 +118,3 @@ class Session:
             f"Can't reach {self._label} ({cause}). Check its address, certificate and your "
             "credentials, and that it is running."
         )
-
-
-def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Statements mostly wait for the server, so independent ones run side by side."""
-    listed = list(items)
-    if len(listed) < 2:
-        return list(map(work, listed))
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(pool.map(work, listed))

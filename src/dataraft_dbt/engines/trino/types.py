@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.text import quote
+from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import DataType, Field, second_digits
 
 _SPELLINGS = {"list": "array", "struct": "row", "blob": "varbinary", "int": "integer"}
@@ -15,9 +15,10 @@ _WIDENED = {"tinyint": "int", "smallint": "int", "char": "varchar", "varchar": "
 
 def spelled(kind: DataType) -> str:
     members = [f"{quote(name)} {spelled(member)}".strip() for name, member in kind.members]
-    inside = ", ".join(members or kind.parameters or ["6"] * (kind.name in _TIMES))
+    inside = ", ".join(members or kind.parameters or (["6"] if kind.name in _TIMES else []))
     name = _ZONED.get(kind.name) or _SPELLINGS.get(kind.name, kind.name)
-    return name + f"({inside})" * bool(inside) + " with time zone" * (kind.name in _ZONED)
+    sized = f"{name}({inside})" if inside else name
+    return f"{sized} with time zone" if kind.name in _ZONED else sized
 
 
 def storable(field: Field) -> str:

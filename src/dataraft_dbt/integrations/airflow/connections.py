@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.integrations.airflow.compat import BaseHook
-from dataraft_dbt.lake.config import LakeConfig
+from dataraft_dbt.lake.locate import LakeConfig
 
 if TYPE_CHECKING:
     from dataraft_dbt.dbt.artifacts import BuildResult

@@ -11,9 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.project import StrPath
 from dataraft_dbt.dbt.provenance import PipelineRun
 from dataraft_dbt.dbt.runner import failure_as_build_failed
+from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.integrations.airflow.compat import DAG, task
 from dataraft_dbt.integrations.airflow.connections import find_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries

@@ -1,4 +1,4 @@
-"""The operator that publishes a build."""
+"""The operator that publishes a build, and the Airflow assets that it updates."""
 
 from __future__ import annotations
 
@@ -6,18 +6,27 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from urllib.parse import quote
 
 from msgspec.structs import asdict, replace
 
 import dataraft_dbt as dr
-from dataraft_dbt.integrations.airflow.assets import RELEASES, release_asset
-from dataraft_dbt.integrations.airflow.compat import BaseOperator
+from dataraft_dbt.documents.paths import StrPath
+from dataraft_dbt.engines.location import Location
+from dataraft_dbt.integrations.airflow.compat import Asset, AssetAlias, BaseOperator
 from dataraft_dbt.integrations.airflow.connections import cloud_account, find_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
 
-if TYPE_CHECKING:
-    from dataraft_dbt.dbt.project import StrPath
+# Which assets a task publishes is known only once it has read the build. An alias allows for that.
+RELEASES = AssetAlias("dataraft_releases")
+
+
+def release_asset(asset: str, namespace: str | None = None) -> Asset:
+    """The Airflow asset that each release of `asset` updates. Give it as a DAG's `schedule`."""
+    names = [namespace, asset] if namespace else [asset]
+    return Asset("dataraft://releases/" + "/".join(quote(name.lower(), safe="") for name in names))
+
 
 LOGICAL_DATE = "{{ ds | default('') }}"  # in Airflow 3, a run may have no logical date
 
@@ -70,7 +79,7 @@ class DataraftPublishOperator(BaseOperator):
         dbt_cloud_conn_id: str = "dbt_cloud_default",
         account_id: int | str | None = None,
         step: int | None = None,
-        lake: Any = None,
+        lake: Location | dr.LakeConfig | None = None,
         lake_conn_id: str | None = None,
         bundle: str | None = None,
         layer: str | None = None,

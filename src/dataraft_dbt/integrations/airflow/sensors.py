@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import asdict
 
 import dataraft_dbt as dr
+from dataraft_dbt.documents.paths import StrPath
+from dataraft_dbt.engines.location import Location
 from dataraft_dbt.integrations.airflow.compat import BaseSensorOperator, PokeReturnValue
 from dataraft_dbt.integrations.airflow.connections import find_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
 from dataraft_dbt.integrations.airflow.operators import LOGICAL_DATE
-
-if TYPE_CHECKING:
-    from dataraft_dbt.dbt.project import StrPath
 
 
 class DataraftReleaseSensor(BaseSensorOperator):
@@ -39,7 +38,7 @@ class DataraftReleaseSensor(BaseSensorOperator):
         *,
         asset: str,
         business_date: date | str | None = LOGICAL_DATE,
-        lake: Any = None,
+        lake: Location | dr.LakeConfig | None = None,
         lake_conn_id: str | None = None,
         project_dir: StrPath | None = None,
         profiles_dir: StrPath | None = None,

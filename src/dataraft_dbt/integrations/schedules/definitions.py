@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from dataraft_dbt.dbt.project import StrPath, require_project
+from dataraft_dbt.dbt.env_file import FILE_NAME
+from dataraft_dbt.dbt.project import require_project
+from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Location
 from dataraft_dbt.errors import ConfigError, did_you_mean
-from dataraft_dbt.lake.project_file import FILE_NAME, read_project_file
+from dataraft_dbt.lake.project_file import read_project_file
 
 T = TypeVar("T")
 

@@ -10,7 +10,8 @@ from msgspec import Struct
 from dataraft_dbt.dbt.manifest import Source
 from dataraft_dbt.dbt.profiles import Output
 from dataraft_dbt.documents.paths import user_path
-from dataraft_dbt.engines.duckdb.profile import lake_file
+from dataraft_dbt.engines.location import Profile
+from dataraft_dbt.engines.registry import dialect_of, is_file_based, label_of
 from dataraft_dbt.integrations.schedules.definitions import Destination
 
 # The right table in the wrong place is likelier to be meant than its neighbour in the right one.
@@ -82,7 +83,7 @@ def _differences(
         for part, (ours, theirs) in names.items()
         if not _is_same_name(ours or "", theirs, source, output)
     ]
-    if output.type == "duckdb":
+    if is_file_based(output.type):
         ours = _file_of(source, output)
         path = destination.path and str((project / user_path(destination.path)).resolve())
         if not ours or ours != path:
@@ -96,7 +97,7 @@ def _differences(
 
 
 def _is_same_name(ours: str, theirs: str, source: Source, output: Output) -> bool:
-    if output.type != "postgres":
+    if not dialect_of(output.type).is_case_sensitive:
         return ours.lower() == theirs.lower()
     return (ours if f'"{ours}"' in (source.relation_name or "") else ours.lower()) == theirs
 
@@ -104,9 +105,9 @@ def _is_same_name(ours: str, theirs: str, source: Source, output: Output) -> boo
 def _file_of(source: Source, output: Output) -> str | None:
     """The file that holds the source's database: the profile's own, or an attachment."""
     database, own = source.database or "", Path(output.settings.get("path") or "")
-    file = Path(lake_file({**output.settings, "database": database}))
+    file = Path(label_of(Profile(output.type, {**output.settings, "database": database})))
     own_names = {own.stem.lower(), str(output.settings.get("database") or own.stem).lower()}
     # The profile's files are absolute by now. Anything else is a connection string, maybe secret.
-    if not file.is_absolute() or (file == own and database.lower() not in own_names):
+    if not file.is_absolute() or (file == own.resolve() and database.lower() not in own_names):
         return None
     return str(file.resolve())

@@ -12,9 +12,8 @@ from pathlib import Path
 from dataraft_dbt.dbt.process import run_process
 from dataraft_dbt.dbt.provenance import PipelineRun
 from dataraft_dbt.documents.paths import user_path
-from dataraft_dbt.errors import DataraftError
+from dataraft_dbt.errors import DataraftError, log
 from dataraft_dbt.integrations.schedules.definitions import Command, Definitions
-from dataraft_dbt.lake.lake import log
 
 
 class PipelineFailed(DataraftError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct
@@ -11,19 +11,16 @@ from dataraft_dbt.dbt.gate import some_of
 from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest
 from dataraft_dbt.dbt.nodes import label_tests, marked_nodes, tests_of
 from dataraft_dbt.dbt.profiles import read_output
-from dataraft_dbt.dbt.project import StrPath
 from dataraft_dbt.dbt.selection import Selection, select_with_parents
+from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.integrations.schedules.definitions import Definitions, Schedule
 from dataraft_dbt.integrations.schedules.mapping import SourceMapping, map_source
 from dataraft_dbt.lake.project_file import default_dialect
-from dataraft_dbt.publication.defining import (
-    Model,
-    contract_of,
-    require_whole_bundles,
-    resolve_models,
-)
-from dataraft_dbt.publication.request import Item
+from dataraft_dbt.publication.asset import Asset, assets_for
+from dataraft_dbt.publication.defining import contract_of
+from dataraft_dbt.publication.grouping import require_whole_bundles
+from dataraft_dbt.publication.request import Request
 
 
 class SchedulePlan(Struct, frozen=True, kw_only=True):
@@ -97,7 +94,7 @@ def make_plan(
         raise definitions.document.error(("schedules", name, "publish"), str(error)) from None
     dialect = default_dialect(project, output.target)
     for model in models:
-        if (model.item.contract or model.marking.contract) != "dbt":  # that needs compiled tests
+        if not model.is_checked_as_in_dbt:  # that needs compiled tests
             contract_of(model, manifest, project, dialect)
     sources = tuple(
         map_source(manifest.sources[key], output, destinations, project)
@@ -114,13 +111,15 @@ def make_plan(
         pipelines={pipeline: keys for pipeline, keys in filled.items() if keys},
         builds=builds,
         select=selection.select,
-        publish={model.node.unique_id: model.item.contract for model in models},
+        publish={
+            model.node.unique_id: cast("str | None", model.given_contract) for model in models
+        },
         bundle=schedule.bundle,
     )
     return plan, manifest
 
 
-def _models_to_publish(schedule: Schedule, selection: Selection) -> list[Model]:
+def _models_to_publish(schedule: Schedule, selection: Selection) -> list[Asset]:
     manifest = selection.manifest
     marked = [n.unique_id for n in marked_nodes(manifest) if n.unique_id in selection.unique_ids]
     listed = schedule.publish or marked
@@ -130,7 +129,7 @@ def _models_to_publish(schedule: Schedule, selection: Selection) -> list[Model]:
             "List the models under `publish`."
         )
     contracts = listed if isinstance(listed, dict) else dict.fromkeys(listed)
-    models = resolve_models(manifest, [Item(*pair) for pair in contracts.items()])
+    models = assets_for(manifest, Request(models=contracts))
     for model in models:
         if model.node.is_ephemeral:
             raise ConfigError(f"{model.node.unique_id} is ephemeral. Materialize it to publish it.")

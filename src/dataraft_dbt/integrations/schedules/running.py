@@ -12,29 +12,29 @@ from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.profiles import target_name
-from dataraft_dbt.dbt.project import StrPath
 from dataraft_dbt.dbt.run_results import RunResults
 from dataraft_dbt.dbt.runner import build, failure_as_build_failed
-from dataraft_dbt.errors import LakeError
+from dataraft_dbt.documents.paths import StrPath
+from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.integrations.schedules.definitions import Definitions
 from dataraft_dbt.integrations.schedules.pipelines import run_pipelines
 from dataraft_dbt.integrations.schedules.planning import SchedulePlan, make_plan
-from dataraft_dbt.lake.config import LakeConfig
-from dataraft_dbt.lake.lake import Lake, log, opened
+from dataraft_dbt.lake.arguments import as_date
+from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, located, opened
+from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.lake.results import BundleResult
 from dataraft_dbt.publication.admission import is_for_an_earlier_date
 from dataraft_dbt.publication.api import publish_bundle
-from dataraft_dbt.publication.defining import resolve_models
+from dataraft_dbt.publication.asset import assets_for
 from dataraft_dbt.publication.outcome import replayed
-from dataraft_dbt.publication.request import Item, Request
-from dataraft_dbt.publication.whereabouts import with_project_settings
+from dataraft_dbt.publication.request import Request
 
 
 def run_schedule(
     project_dir: StrPath,
     schedule: str,
     *,
-    lake: Any = None,
+    lake: LakeLike = None,
     target: str | None = None,
     profiles_dir: StrPath | None = None,
     target_path: StrPath | None = None,
@@ -66,30 +66,33 @@ def run_schedule(
         "executable": executable,
     }
     options: dict[str, Any] = {
-        "business_date": business_date,
+        "business_date": as_date(business_date),
         "notify": notify,
         "stop_on_failure": stop_on_failure,
         "backfill": backfill,
-        "waive": waive,
+        "waive": waive or {},
         "idempotency_key": idempotency_key,
         "partial": partial,
     }
     # What can be refused without the data is refused before hours of loading.
-    if not isinstance(lake, Lake | LakeConfig):
+    if not isinstance(lake, Lake | LakeHandle | LakeConfig):
         # The lake is that of the build to come, whichever target the last build used.
         coming = target_name(project, profiles_dir=profiles_dir, target=target)
         lake = LakeConfig.from_project(
             project, target=coming, profiles_dir=profiles_dir, location=lake
         )
     plan, manifest = make_plan(definitions, schedule, **dbt_options)
-    items = [Item(model) for model in plan.publish]
-    request = Request(items, is_bundle=True, bundle_name=plan.bundle, **options)
+    request = Request(models=plan.publish, is_bundle=True, bundle_name=plan.bundle, **options)
     parsed = BuildResult(manifest, RunResults(manifest.metadata, []), project_dir=project)
+    assets, (lake, config) = assets_for(manifest, request), located(lake, parsed)
+    request.follow(config)
     with suppress(LakeError):  # the first pipeline may be what creates the database
-        if idempotency_key and isinstance(earlier := replayed(lake, parsed, request), BundleResult):
+        if idempotency_key and isinstance(earlier := replayed(lake, assets, request), BundleResult):
             return earlier
         if request.business_date and not backfill:
-            _refuse_an_earlier_date(lake, parsed, request)
+            with opened(lake) as reading:
+                for head in reading.ledger.heads(asset.name for asset in assets).values():
+                    is_for_an_earlier_date(reading.ledger, head, request)
 
     warn_of_unfilled_sources(plan)
     pipelines = run_pipelines(definitions, plan.pipelines, request.business_date)
@@ -113,10 +116,3 @@ def build_selection(project: Path, select: Sequence[str], **dbt_options: Any) ->
     return build(
         project, args=[only_inside, "--select", *select], stop_on_failure=False, **dbt_options
     )
-
-
-def _refuse_an_earlier_date(given: Any, parsed: BuildResult, request: Request) -> None:
-    assets = [model.asset for model in resolve_models(parsed.manifest, request.items)]
-    with opened(with_project_settings(given, parsed)[0]) as lake:
-        for head in lake.ledger.heads(assets).values():
-            is_for_an_earlier_date(lake.ledger, head, request)

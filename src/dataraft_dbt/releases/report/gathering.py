@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from dataraft_dbt.checks.evidence import Sample
-from dataraft_dbt.lake.incidents import holds_of
 from dataraft_dbt.lake.lake import Lake
-from dataraft_dbt.lake.records import RUN_KINDS, Entry, Run
-from dataraft_dbt.lake.sensitivity import showable_samples
+from dataraft_dbt.ledger.entries import RUN_KINDS, Entry, RunEntry, SwitchEntry
+from dataraft_dbt.ledger.incidents import holds_of
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.sensitivity import showable_samples
 from dataraft_dbt.releases.overview import AssetStatus, list_assets
 
 # A prune has an entry for each release, which would crowd out all else; it shows on the release.
@@ -62,34 +63,34 @@ class Asset(Struct, frozen=True, kw_only=True):
 def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
     """The assets, those whose last run was stopped first."""
     ledger, states = lake.ledger, list_assets(lake)
-    recent = _by_asset(ledger.recent(limit + 1, kind=_KINDS))
+    recent = _by_asset(ledger.recent(limit + 1, _KINDS))
     currents = [state.release for state in states if state.release]
-    always = _by_asset(
-        [*ledger.entries(kind="published", run=currents), *ledger.latest(kind=RUN_KINDS)]
-    )
+    always = _by_asset([*ledger.releases(run=currents), *ledger.last_runs()])
     shown = [entry for entries in recent.values() for entry in entries[:limit]]
     shown += [entry for entries in always.values() for entry in entries]
-    runs = ledger.runs(entry.run for entry in shown if entry.kind in (*RUN_KINDS, "rollback"))
+    runs = ledger.runs(entry.run for entry in shown if isinstance(entry, RunEntry | SwitchEntry))
     holds = holds_of(ledger, shown)
     rollbacks = {entry.asset_key for entry in shown if entry.kind == "rollback"}
     rolled_back = ledger.rolled_back(*rollbacks)
-    pruned = ledger.pruned(runs)
+    pruned = ledger.prunes(runs)
     samples = showable_samples(ledger, runs.values()) if rows else {}
     tags = defaultdict(list)
-    for entry in ledger.latest("tag", kind=("tag", "untag")):
-        if entry.kind == "tag" and entry.tag:
-            tags[entry.run].append(entry.tag)
+    for tag in ledger.tags():
+        tags[tag.run].append(tag.tag)
 
     def event(entry: Entry) -> Event:
-        run = runs[entry.run] if entry.run and entry.kind in RUN_KINDS else None
-        restored = runs[entry.run or ""].provenance if entry.kind == "rollback" else None
+        run = runs[entry.run] if isinstance(entry, RunEntry) else None
+        release = run.id if run and run.status == "published" else None
+        restored = (
+            runs[entry.current_release or ""].provenance if entry.kind == "rollback" else None
+        )
         affected = holds.get(entry) or restored
         return Event(
             entry=entry,
             run=run,
             tags=tags[run.id] if run else (),
-            is_pruned=entry.kind == "published" and entry.run in pruned,
-            is_rolled_back=entry.kind == "published" and entry.run in rolled_back,
+            is_pruned=release in pruned,
+            is_rolled_back=release in rolled_back,
             exposures=affected.exposures if affected else (),
             samples=samples.get(run.id, ()) if run else (),
         )

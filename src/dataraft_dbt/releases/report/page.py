@@ -12,17 +12,19 @@ from typing import Any
 from dataraft_dbt.contracts.native import write_native
 from dataraft_dbt.contracts.quantities import spoken
 from dataraft_dbt.display import cell, printable
-from dataraft_dbt.documents.saving import write_text
+from dataraft_dbt.documents.paths import write_text
 from dataraft_dbt.errors import ConfigError
-from dataraft_dbt.lake.lake import opened
-from dataraft_dbt.lake.sensitivity import showable_fields
-from dataraft_dbt.releases.report import lineage, plots
+from dataraft_dbt.lake.lake import LakeLike, opened
+from dataraft_dbt.ledger.sensitivity import showable_fields
+from dataraft_dbt.releases.report import geometry
 from dataraft_dbt.releases.report.gathering import gather
 
 _MAX_LIMIT = 1_000_000
 
 
-def report(lake: Any, path: str | os.PathLike[str], *, rows: bool = False, limit: int = 20) -> Path:
+def report(
+    lake: LakeLike, path: str | os.PathLike[str], *, rows: bool = False, limit: int = 20
+) -> Path:
     """Write a lake or a mirror as one HTML file that loads nothing, and return its path.
 
     Args:
@@ -39,7 +41,7 @@ def report(lake: Any, path: str | os.PathLike[str], *, rows: bool = False, limit
             "assets": gather(reading, limit, rows=rows),
             "name": PurePath(reading.engine.label).name,  # the file gets passed around
             "namespace": reading.config.namespace,
-            "is_mirror": not reading.engine.has_views,
+            "is_mirror": not reading.store.has_release_views,
         }
     return write_text(path, _render(facts | {"rows": rows}))
 
@@ -57,7 +59,7 @@ def _render(facts: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     now = datetime.now(timezone.utc)
-    environment.globals.update(facts, now=now, plots=plots, lineage=lineage)
+    environment.globals.update(facts, now=now, geometry=geometry)
     environment.filters.update(
         age=lambda moment: spoken(now - moment) if moment else None,
         fields=showable_fields,

@@ -1,0 +1,88 @@
+from .checks.evidence import CheckResult as CheckResult, Quality as Quality, Sample as Sample
+from .contracts.compatibility import (
+    ContractDiff as ContractDiff,
+    compare_contracts as compare_contracts,
+)
+from .contracts.loading import convert_contract as convert_contract, load_contract as load_contract
+from .contracts.model import (
+    Column as Column,
+    Contract as Contract,
+    Freshness as Freshness,
+    Length as Length,
+    Reference as Reference,
+    Rows as Rows,
+    Rule as Rule,
+)
+from .dbt.artifacts import BuildResult as BuildResult
+from .dbt.cloud.client import DbtCloud as DbtCloud
+from .dbt.cloud.runs import CloudRun as CloudRun
+from .dbt.provenance import Provenance as Provenance
+from .dbt.runner import build as build, run_dbt as run_dbt
+from .display import Listing as Listing
+from .errors import (
+    BuildFailed as BuildFailed,
+    CloudError as CloudError,
+    CloudTimeout as CloudTimeout,
+    ConfigError as ConfigError,
+    ContractError as ContractError,
+    DataraftError as DataraftError,
+    LakeBusy as LakeBusy,
+    LakeError as LakeError,
+    LakeMissing as LakeMissing,
+    PublicationBlocked as PublicationBlocked,
+    PublicationRefused as PublicationRefused,
+    ReleaseNotFound as ReleaseNotFound,
+    ReleasePruned as ReleasePruned,
+    StaleRelease as StaleRelease,
+)
+from .integrations.schedules.pipelines import PipelineFailed as PipelineFailed
+from .integrations.schedules.planning import (
+    SchedulePlan as SchedulePlan,
+    plan_schedule as plan_schedule,
+)
+from .integrations.schedules.running import run_schedule as run_schedule
+from .lake.lake import Lake as Lake
+from .lake.locate import LakeConfig as LakeConfig
+from .lake.results import (
+    BundleResult as BundleResult,
+    Incident as Incident,
+    Outputs as Outputs,
+    RunResult as RunResult,
+)
+from .lake.settings import Notice as Notice
+from .ledger.incidents import Hold as Hold, Switch as Switch
+from .mirrors.syncing import Synced as Synced
+from .notifiers.lineage import openlineage as openlineage
+from .notifiers.messages import slack as slack, webhook as webhook
+from .notifiers.outcomes import NotificationFailed as NotificationFailed, Notifier as Notifier
+from .publication.api import publish as publish, publish_bundle as publish_bundle
+from .publication.checking import CheckReport as CheckReport, check as check
+from .publication.drafting import draft_contract as draft_contract
+from .releases.dbt_sources import dbt_sources as dbt_sources
+from .releases.diffing import Diff as Diff, diff as diff
+from .releases.export import Export as Export, export as export
+from .releases.lock_file import Locked as Locked, lock as lock
+from .releases.mirroring import mirror as mirror
+from .releases.overview import (
+    AssetStatus as AssetStatus,
+    Step as Step,
+    get_run as get_run,
+    history as history,
+    list_assets as list_assets,
+)
+from .releases.pruning import PrunePlan as PrunePlan, prune as prune
+from .releases.reading import (
+    collect as collect,
+    source_bundle as source_bundle,
+    source_release as source_release,
+)
+from .releases.report.page import report as report
+from .releases.row_diff import RowDiff as RowDiff
+from .releases.source import Source as Source
+from .releases.switching import (
+    retire as retire,
+    rollback as rollback,
+    rollback_bundle as rollback_bundle,
+)
+from .releases.tagging import tag as tag, untag as untag
+from .releases.verifying import Problem as Problem, Verification as Verification, verify as verify

@@ -1,0 +1,155 @@
+"""A change to a DuckDB lake.
+
+Freezing and committing are two DuckDB transactions. Any error aborts one, with no savepoints, so
+checks run between them, where one that raises costs nothing and the digest can run beside them.
+A crash in between leaves only a candidate, which no view shows and the next writer drops.
+"""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Literal
+
+from dataraft_dbt.engines.duckdb import catalog
+from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
+from dataraft_dbt.engines.duckdb.freezing import Freezer
+from dataraft_dbt.engines.duckdb.session import Session
+from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored
+from dataraft_dbt.engines.names import CANDIDATE
+from dataraft_dbt.engines.relations import Change, Relation, Snapshot, View
+from dataraft_dbt.engines.writing import Measuring, Writer
+from dataraft_dbt.errors import LakeError, log
+from dataraft_dbt.sql.standard import quote
+
+GUARD = "write_guard"
+_OUR_CANDIDATE = re.compile(CANDIDATE + "[0-9a-f]{16}")
+
+
+class DuckDbWriter(Writer):
+    """`main` commits, `reader` computes digests, and `like_dbt` opens a session to freeze in."""
+
+    def __init__(
+        self,
+        lake: catalog.Database,
+        store: str,
+        main: Session,
+        reader: Session,
+        like_dbt: Callable[[Sequence[Relation]], AbstractContextManager[Session]],
+    ) -> None:
+        self._lake, self._store = lake, store
+        self._main, self._reader, self._like_dbt = main, reader, like_dbt
+        self._worker = ThreadPoolExecutor(1)
+        self._digests: list[Future[tuple[int, str]]] = []
+        self._candidates: set[str] | None = None  # None until a freeze has dropped any leftovers
+
+    def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
+        if any(previous is None for _, previous in sources):
+            # A digest is sure to be needed. Its libraries load while DuckDB copies.
+            self._worker.submit(importlib.import_module, "dataraft_dbt.engines.duckdb.digest")
+        live = [relation for relation, _ in sources]
+        with self._like_dbt(live) as session, self._atomically(session):
+            session.run(f"create schema if not exists {quote(self._lake.name, self._store)}")
+            self._drop_candidates(session)
+            frozen = Freezer(session, self._reader, self._lake, self._store).freeze(sources)
+        self._candidates = {one.new_part.table for one in frozen if one.new_part}
+        return frozen
+
+    def start_measuring(self, table: Relation) -> Measuring:
+        def work() -> tuple[int, str]:
+            from dataraft_dbt.engines.duckdb.digest import measure
+
+            return measure(self._reader, self._name(table))
+
+        self._digests.append(self._worker.submit(work))
+        return self._digests[-1].result
+
+    def commit(self, change: Change, apply: Callable[[], None]) -> None:
+        self._stop_digests()
+        try:
+            with self._atomically(self._main):
+                self.create_schema(self._store)
+                guard = self._name(Relation(self._store, GUARD))
+                self.run(f"create table if not exists {guard} (nothing integer)")
+                apply()
+                if self._candidates != set(change.keep):
+                    self._drop_candidates(self._main)
+        except QueryError as error:
+            raise Conflict() if _is_lost_race(error) else self._not_stored(error) from None
+        self._candidates = set()
+        for schema in change.schemas if change.create else ():
+            if schema.lower() == self._lake.name.lower():
+                log.warning(
+                    "The database is also named %s, so in SQL write %s.%s.<view>", *[schema] * 3
+                )
+
+    def run(self, statement: str) -> None:
+        self._main.run(statement)
+
+    def create_schema(self, name: str) -> None:
+        self.run(f"create schema if not exists {quote(self._lake.name, name)}")
+
+    def protect(self, table: Relation, events: Sequence[str]) -> None:
+        for event in events if self._lake.has_triggers else ():
+            self.run(
+                f"create trigger no_{event} before {event} on {self._name(table)} for each "
+                f"statement insert into {quote(self._store, GUARD)} "
+                "select error('dataraft: releases and their ledger are immutable')"
+            )
+
+    def put_view(self, view: View) -> None:
+        # The file may be renamed or attached under an alias, so views name no catalog.
+        select = DuckDbDialect().select(view.snapshot, None)
+        self.run(f"create or replace view {self._name(view.relation)} as {select}")
+
+    def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:
+        self.run(f"drop {kind} if exists {self._name(relation)}")
+
+    def close(self) -> None:
+        self._stop_digests()
+        self._reader.close()
+        if self._candidates:
+            with suppress(LakeError):  # the next writer drops them
+                self._drop_candidates(self._main)
+
+    def _stop_digests(self) -> None:
+        self._worker.shutdown(wait=False, cancel_futures=True)
+        if not all(digest.done() for digest in self._digests):
+            self._reader.cursor.interrupt()
+        self._worker.shutdown()
+
+    def _drop_candidates(self, session: Session) -> None:
+        for name in catalog.names(session, "table", self._lake.name, self._store):
+            if _OUR_CANDIDATE.fullmatch(name):
+                session.run(f"drop table {self._name(Relation(self._store, name))}")
+
+    @contextmanager
+    def _atomically(self, session: Session) -> Iterator[None]:
+        session.run("begin")
+        try:
+            yield
+            try:
+                session.run("commit")
+            except QueryError as error:
+                raise error if "onflict" in error.text else self._not_stored(error) from None
+        except BaseException:
+            with suppress(LakeError):  # a failed COMMIT has rolled back already
+                session.run("rollback")
+            raise
+
+    def _not_stored(self, error: QueryError) -> LakeError:
+        # These statements hold no user data but samples, and DuckDB puts SQL on later lines.
+        cause = error.text.partition("\n")[0][:500]
+        return not_stored(self._lake.path or self._lake.name, cause, "a full disk")
+
+    def _name(self, relation: Relation) -> str:
+        return quote(self._lake.name, relation.schema, relation.name)
+
+
+def _is_lost_race(error: QueryError) -> bool:
+    """Only DuckDB's own words count: a path or a name, which it quotes, may hold any."""
+    words = re.split(r"[\"'\n]", error.text, maxsplit=1)[0]
+    return bool(re.search(r"duplicate key|conflict", words, re.IGNORECASE))

@@ -1,0 +1,176 @@
+"""What the rest of the library asks of a database. `writing.py` adds what a change needs."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import unquote, urlsplit
+
+from msgspec.structs import replace
+
+from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.location import Location, Profile
+from dataraft_dbt.engines.relations import Relation, Snapshot, View
+from dataraft_dbt.errors import LakeError
+from dataraft_dbt.sql.types import Field
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class Engine(ABC):
+    """An open database. Its queries run in UTC, and one that fails spoils no later one.
+
+    The abstract methods are required. The others have defaults that suit a plain server. Every
+    method raises the kinds in `errors.py`, and never a driver's own error.
+
+    Attributes:
+        scheme, default_port: Of its URLs, on a server.
+        identity: A query whose rows tell one server from another that has the same databases.
+        database: The name of the lake's database or catalog.
+        label: Names the lake in messages, with no secret in it. It equals `label_of`.
+        address: Opens the lake again once this connection is gone; None if nothing can.
+        is_ours: We opened the connection, rather than borrowed it.
+    """
+
+    dialect: Dialect
+    scheme: ClassVar[str]
+    default_port: ClassVar[int]
+    identity: ClassVar[str]
+    database: str
+    label: str
+    address: Location | None
+    is_ours: bool
+
+    @abstractmethod
+    def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
+        """Connect, or borrow a connection that is in no transaction. No wait outlasts `timeout`."""
+        self.may_write, self.timeout = write, timeout
+
+    @abstractmethod
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run a query with a small result."""
+
+    @abstractmethod
+    def batches(self, sql: str) -> pyarrow.RecordBatchReader:
+        """Stream a query's result, in Arrow types that lose nothing."""
+
+    @abstractmethod
+    def describe(self, sql: str) -> tuple[Field, ...]:
+        """The columns of a query, without running it.
+
+        Markers store these types, and are read without the engine. So give each a spelling that
+        `sql/types.py` reads rightly: a 64-bit float is `double`, whatever the database calls it.
+        """
+
+    @abstractmethod
+    def exists(self, relation: Relation) -> bool:
+        """Whether a table or view has the name, even one that is broken or closed to us."""
+
+    @abstractmethod
+    def names(self, schema: str) -> set[str]:
+        """The tables and views of one of the lake's schemas; none if there is no such schema."""
+
+    @abstractmethod
+    def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
+        """For each that exists: a view's query, with its tables' schemas, or "" if it is no view.
+
+        The database may have changed the query's case, spaces, quotes and parentheses.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close what we opened. A caller's connection stays open, and as it was."""
+
+    # Which database it is
+
+    @classmethod
+    def label_of(cls, location: Location) -> str:
+        if isinstance(location, Profile):
+            given = location.settings
+            host, port = given.get("host"), given.get("port")
+            database = given.get("database") or given.get("dbname") or given.get("catalog")
+        elif isinstance(location, str):
+            url = urlsplit(location)
+            host, port = url.hostname, url.port
+            database = unquote(url.path.strip("/").partition("/")[0])
+        else:
+            with closing(cls(location, write=False, timeout=0)) as borrowed:
+                return borrowed.label
+        return f"{cls.scheme}://{host}:{port or cls.default_port}/{database}"
+
+    def namesake(self, profile: Profile) -> str | None:
+        """The label of another database of this one's name, if the profile clearly leads to one."""
+        if self.label_of(profile) == self.label:
+            return None
+        # One server can have many addresses, so only it can say whether it is the same.
+        with suppress(LakeError):
+            other = type(self)(profile, write=False, timeout=min(self.timeout, 5))
+            with closing(other):
+                if other.rows(self.identity) != self.rows(self.identity):
+                    return other.label
+        return None
+
+    def locate(self, built: Relation) -> Relation | None:
+        """Where a relation that dbt built is on this connection; None if that can't reach it."""
+        is_here = (built.database or self.database).lower() == self.database.lower()
+        return replace(built, database=None) if is_here else None
+
+    # Seeing dbt's relations as dbt does
+
+    def learn_dbt_session(  # noqa: B027
+        self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
+    ) -> None:
+        """What dbt's session had: its folder, its profile and its `on-run-start` SQL.
+
+        `profile` is None if the lake was opened by it, or if it isn't at hand.
+        """
+
+    def as_dbt(self, sql: str) -> AbstractContextManager[None]:
+        """Meanwhile `rows` and `describe` use a session like dbt's, fit to run `sql`."""
+        return nullcontext()
+
+    def as_built(self, relation: Relation, copy: str) -> str:
+        """What that session puts after FROM for a copy's rows, in the types that dbt built."""
+        return copy
+
+    def as_frozen(self, relation: Relation) -> str:
+        """What to put after FROM to read a live relation with the values that a freeze gives."""
+        return self.qualified(relation)
+
+    # Stored rows
+
+    def measure(self, table: Relation) -> tuple[int, str]:
+        """A table's rows and digest, `<method>:<hex>`. Stored digests must hold for ever.
+
+        It may be called from another thread. By default it rests on `Dialect.hash_sums`.
+        """
+        fields = self.fields(table)
+        [(rows, *sums)] = self.rows(self.dialect.hash_sums(self.qualified(table), fields))
+        columns = [(field.name, self.dialect.hashed_type(field)) for field in fields]
+        summary = json.dumps([columns, rows, [int(total or 0) for total in sums]])
+        return rows, f"{self.dialect.hash_method}:{hashlib.sha256(summary.encode()).hexdigest()}"
+
+    def readable(self, view: View) -> str:
+        """What to put after FROM to read a release: its parts, which outlast its view."""
+        return f"({self.dialect.select(view.snapshot, self.database)})"
+
+    def view_queries(self, snapshot: Snapshot) -> list[str]:
+        """Each query that this engine may have given a view of the snapshot."""
+        return [self.dialect.select(snapshot, None)]
+
+    def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
+        """True if a shortcut shows that no key repeats. False only means that it can't tell."""
+        return False
+
+    def qualified(self, relation: Relation) -> str:
+        database = relation.database or self.database
+        return self.dialect.quote(database, relation.schema, relation.name)
+
+    def fields(self, relation: Relation) -> tuple[Field, ...]:
+        return self.describe(f"select * from {self.qualified(relation)}")

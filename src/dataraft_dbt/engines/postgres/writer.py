@@ -1,0 +1,215 @@
+"""A change to a PostgreSQL lake: one transaction, from one snapshot.
+
+The order matters. The assets are locked before the transaction, so that a publisher who queued
+reads the ledger as the one before left it. The sources are locked before any query takes the
+snapshot, since a table that dbt swaps in after that would be copied as empty.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Literal
+
+from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored, unreadable
+from dataraft_dbt.engines.names import new_candidate, part_name
+from dataraft_dbt.engines.postgres import catalog, former_views, grants, views, visibility
+from dataraft_dbt.engines.postgres.catalog import name_of
+from dataraft_dbt.engines.postgres.columns import columns_of
+from dataraft_dbt.engines.postgres.errors import PostgresError
+from dataraft_dbt.engines.postgres.session import PINNED, Session, set_local
+from dataraft_dbt.engines.relations import Change, Relation, Snapshot, View, copied
+from dataraft_dbt.engines.writing import Measuring, Writer
+from dataraft_dbt.errors import LakeBusy, LakeError
+from dataraft_dbt.sql.standard import literal, literals, quote
+from dataraft_dbt.sql.types import Field
+
+# A key, table, schema or function that is taken.
+_RACES = ("23505", "42P06", "42P07", "42710", "42723")
+_FUNCTIONS = {
+    "refuse_change()": "trigger as $$ begin "
+    "raise exception 'dataraft: releases and their ledger are immutable'; end $$",
+    **visibility.FUNCTIONS,
+    **former_views.FUNCTIONS,
+}
+
+
+class PostgresWriter(Writer):
+    def __init__(
+        self,
+        session: Session,
+        store: str,
+        sources: Sequence[Relation],
+        measure: Callable[[Relation], tuple[int, str]],
+    ) -> None:
+        self._session, self._store, self._sources, self._measure = session, store, sources, measure
+        self._candidates: set[str] = set()
+        self._seen_by_all: set[str] = set()  # the parts whose rows are in every snapshot
+        self._open = ExitStack()
+        self._own_settings: dict[str, str] = {}
+
+    @contextmanager
+    def holding(self, assets: Sequence[str]) -> Iterator[Writer]:
+        keys = f"unnest(array[{literals(self._key(a) for a in sorted(assets))}]::bigint[]) as key"
+        try:
+            try:
+                self._session.rows(f"select pg_advisory_lock(key) from {keys}")
+            except LakeBusy:
+                raise self._session.busy(f"another writer of {', '.join(assets)}") from None
+            self._own_settings = self._session.own_settings()
+            self._begin()
+            yield self
+        finally:
+            self._roll_back()
+            with suppress(LakeError):  # a lost connection has let go of them
+                self._session.rows(f"select pg_advisory_unlock(key) from {keys}")
+
+    def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
+        if self._missing_functions():
+            # Made in this transaction, it would hold up every other publisher until we commit.
+            self._roll_back()
+            with self._storing(), self._session.atomically():
+                self._session.run(f"select pg_advisory_xact_lock({self._key('')})")
+                self._make_store()
+            self._begin()
+        # A view's values can depend on the session's time zone, so it is read as dbt reads it.
+        self._session.run(set_local(self._own_settings))
+        frozen = [self._copy(source) for source, _ in sources]
+        self._session.run(set_local(PINNED))
+        return frozen
+
+    def start_measuring(self, table: Relation) -> Measuring:
+        return partial(self._measure, table)  # no other connection can see the table
+
+    def commit(self, change: Change, apply: Callable[[], None]) -> None:
+        if catalog.has_read_a_replaced_table(self._session):
+            raise Conflict("A table was rebuilt while it was being read. Try again.")
+        for table in change.keep:
+            if visibility.freeze_rows(self._session, quote(self._store, table)):
+                self._seen_by_all.add(part_name(table))
+        with self._storing():
+            self._session.patiently(
+                partial(self._apply, change, apply),
+                "an open transaction that has read one of the views",
+            )
+        try:
+            self._open.close()
+        except LakeError as error:
+            raise LakeError(
+                f"{self._session.label} did not confirm the commit: {str(error).rstrip('.')}. It "
+                "is stored whole or not at all, and `dataraft history` shows which."
+            ) from None
+
+    def run(self, statement: str) -> None:
+        self._session.run(statement)
+
+    def create_schema(self, name: str) -> None:
+        # IF NOT EXISTS would need the right to create it even where it exists.
+        if not self._session.run(f"select 1 from pg_namespace where nspname = {literal(name)}"):
+            self.run(f"create schema {quote(name)}")
+            if name == self._store:
+                grants.make_private(self._session, name)
+
+    def protect(self, table: Relation, events: Sequence[str]) -> None:
+        name, guard = name_of(table), quote(self._store, "refuse_change")
+        self.run(
+            f"create trigger immutable before {' or '.join(events)} or truncate on {name} "
+            f"for each statement execute function {guard}(); "
+            f"alter table {name} enable always trigger immutable"
+        )
+
+    def put_view(self, view: View) -> None:
+        is_frozen = view.snapshot.slices[0].part.table in self._seen_by_all
+        views.put_view(self._session, view, is_frozen=is_frozen)
+
+    def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:
+        views.drop(self._session, kind, relation, self._store)
+
+    def _begin(self) -> None:
+        self._open.enter_context(self._session.atomically("repeatable read"))
+        # Else a killed client keeps its locks until its statement ends. Windows servers refuse it.
+        with suppress(QueryError), self._session.atomically():
+            self._session.run(set_local({"client_connection_check_interval": "1s"}))
+        self._session.patiently(self._lock_sources, "a transaction that is rebuilding a model")
+
+    def _lock_sources(self) -> None:
+        for source in self._sources:
+            # Copying says why one can't be read, and the commit checks those that take no lock.
+            with suppress(QueryError), self._session.atomically():
+                self._session.run(f"lock {name_of(source)} in access share mode")
+
+    def _roll_back(self) -> None:
+        self._open.__exit__(LakeError, LakeError(), None)
+
+    def _copy(self, source: Relation) -> Snapshot:
+        name, live = new_candidate(), name_of(source)
+        table = quote(self._store, name)
+        try:
+            columns = columns_of(self._session, f"select * from {live}")
+            listed = ", ".join(f"{c.stored} as {quote(c.field.name)}" for c in columns)
+            with self._session.atomically():
+                self._session.run(f"create table {table} as select {listed} from {live}")
+                rows = self._session.cursor.rowcount
+        except QueryError as error:
+            raise unreadable(source, error) from None
+        self._candidates.add(name)
+        fields = (self._with_dimensions(table, column.field) for column in columns)
+        return copied(self._store, name, fields, rows)
+
+    def _with_dimensions(self, table: str, field: Field) -> Field:
+        """An array's type doesn't say how deep it is, so its values have to."""
+        if not field.type.endswith("[]"):
+            return field
+        [(depth,)] = self._session.rows(
+            f"select max(array_ndims({quote(field.name)})) from {table}"
+        )
+        return Field(field.name, field.type + "[]" * ((depth or 1) - 1))
+
+    def _apply(self, change: Change, apply: Callable[[], None]) -> None:
+        if change.schemas:
+            self._make_store()
+        for table in self._candidates.difference(change.keep):
+            self.run(f"drop table {quote(self._store, table)}")
+        for deletion in change.delete:
+            # Without it, a table that is in a logical publication refuses to delete.
+            if catalog.matches(self._session, deletion.table, "c.relreplident = 'd'"):
+                self.run(f"alter table {name_of(deletion.table)} replica identity full")
+        apply()
+        public = [table.relation for table in change.insert if table.is_history]
+        public += [view.relation for view in change.views]
+        for role in change.grants:
+            grants.let_read(self._session, role, public, self._store)
+
+    def _missing_functions(self) -> list[str]:
+        found = self._session.rows(
+            "select proname::text from pg_proc p join pg_namespace n on n.oid = p.pronamespace "
+            f"where n.nspname = {literal(self._store)}"
+        )
+        return [name for name in _FUNCTIONS if (name.partition("(")[0],) not in found]
+
+    def _make_store(self) -> None:
+        self.create_schema(self._store)
+        for name in self._missing_functions():
+            # Whoever reads a view runs its functions, whatever the default privileges are.
+            function = f"function {quote(self._store)}.{name}"
+            self._session.run(
+                f"create {function} returns {_FUNCTIONS[name]} language plpgsql parallel safe; "
+                f"grant execute on {function} to public"
+            )
+
+    @contextmanager
+    def _storing(self) -> Iterator[None]:
+        try:
+            yield
+        except PostgresError as error:
+            if error.state in _RACES or error.text.startswith("tuple concurrently"):
+                raise Conflict from None
+            # The first line of an error in these statements quotes no data.
+            cause = error.text[:500]
+            raise not_stored(self._session.label, cause, "a missing privilege or role") from None
+
+    def _key(self, asset: str) -> int:
+        hashed = hashlib.sha256(f"dataraft {self._store} {asset}".encode()).digest()
+        return int.from_bytes(hashed[:8], "big", signed=True)

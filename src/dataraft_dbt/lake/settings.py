@@ -1,0 +1,108 @@
+"""A lake's settings, from Python or from `dataraft.yml`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from dataraft_dbt.documents.paths import StrPath
+from dataraft_dbt.engines.registry import KINDS
+from dataraft_dbt.errors import ConfigError, did_you_mean
+from dataraft_dbt.sql.text import PORTABLE
+
+if TYPE_CHECKING:
+    _Folder = StrPath
+else:
+    _Folder = str  # all that a file can hold
+
+SETTINGS_FILE = "dataraft.yml"
+LEDGER, STORE, PUBLISHED = "_dataraft", "_dataraft_store", "published"
+ANNOUNCED = ("published", "blocked", "error", "held", "rolled_back")
+
+
+def statuses_in(on: Collection[str]) -> set[str]:
+    """Whoever wants to hear of data that fails its contract wants dbt's failures too."""
+    wanted = {on} if isinstance(on, str) else set(on)
+    if not wanted <= set(ANNOUNCED):
+        raise ConfigError(f"`on` may list only: {', '.join(ANNOUNCED)}.")
+    return wanted | {"held"} if "blocked" in wanted else wanted
+
+
+class Notice(Struct, frozen=True, kw_only=True):
+    """Where to announce outcomes. Give one of the three URLs; `on` lists the statuses."""
+
+    webhook: str | None = None
+    slack: str | None = None
+    openlineage: str | None = None
+    on: Sequence[str] = ANNOUNCED
+
+    def __post_init__(self) -> None:
+        if sum(url is not None for url in (self.webhook, self.slack, self.openlineage)) != 1:
+            raise ConfigError("each `notify` entry needs one of: webhook, slack, openlineage.")
+        statuses_in(self.on)
+
+    def __repr__(self) -> str:
+        return "Notice(...)"  # such a URL is a secret
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """How releases are laid out in a lake, and who hears of them. The keys of `dataraft.yml`.
+
+    Attributes:
+        layers: The schemas in which releases may appear.
+        namespace: Prefixes all our schemas, so that several targets can share a database.
+        grants: Roles that may read releases and markers, on engines that have roles.
+        mirror: A folder or `s3://` URL that follows every change of the ledger.
+        lock_timeout: How many seconds to wait for others who hold the lake.
+        share_storage: A release may share parts with the one before, on engines that can.
+        dialect: Of the rules' SQL, in contracts that name none.
+        partial: A failure holds back only the assets that it affects.
+    """
+
+    layers: Sequence[str] = ("raw", "validated", "products")
+    namespace: str | None = None
+    grants: Sequence[str] = ()
+    mirror: _Folder | None = None
+    notify: Sequence[Notice] = ()
+    lock_timeout: float = 30.0
+    share_storage: bool = True
+    dialect: str = PORTABLE
+    partial: bool = False
+
+    def __post_init__(self) -> None:
+        for key in ("layers", "grants"):
+            listed = getattr(self, key)
+            force_setattr(self, key, (listed,) if isinstance(listed, str) else tuple(listed))
+        notices = self.notify if isinstance(self.notify, list | tuple) else [self.notify]
+        if not all(isinstance(notice, Notice) for notice in notices):
+            raise ConfigError("A lake's `notify` lists Notices. Pass a callback to `publish`.")
+        force_setattr(self, "notify", tuple(notices))
+        if self.namespace and not re.fullmatch(r"[\w-]{1,40}", self.namespace):
+            raise ConfigError("`namespace` must be up to 40 letters, digits, `_` and `-`.")
+        for layer in self.layers:
+            if not layer.strip() or layer.lower() in (LEDGER, STORE, PUBLISHED):
+                raise ConfigError(f"a layer can't be named {layer!r}. Choose another name.")
+        if not 0 <= self.lock_timeout <= 86_400:
+            raise ConfigError("`lock_timeout` must be from 0 to 86400 seconds.")
+        *others, last = dialects = [kind.adapter for kind in KINDS]
+        if self.dialect not in dialects:
+            raise ConfigError(f"`dialect` must be {', '.join(others)} or {last}.")
+
+    def schema(self, name: str) -> str:
+        return f"{self.namespace.lower()}_{name}" if self.namespace else name
+
+    def layer(self, asked: str | None) -> str:
+        listed = {layer.lower(): layer for layer in self.layers}
+        choices = ", ".join(self.layers) or "none"
+        if asked is None:
+            if default := listed.get("marts") or listed.get("products"):
+                return default
+            raise ConfigError(f"No layer is the default. Give `layer`; the layers are: {choices}.")
+        if str(asked).lower() not in listed:
+            advice = did_you_mean(str(asked), self.layers) or " Add it to `layers`."
+            raise ConfigError(f"There is no layer {asked!r}; the layers are: {choices}.{advice}")
+        return listed[asked.lower()]

@@ -1,0 +1,1 @@
+"""The record of all that happened to each asset: its entries, reading them, and adding more."""

@@ -1,0 +1,166 @@
+"""The ledger's tables, and the steps in an asset's history that their rows hold."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime, timezone
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from dataraft_dbt.engines.relations import Relation, Table
+from dataraft_dbt.sql.text import Cell, Row
+from dataraft_dbt.sql.types import Field
+
+RunStatus = Literal["published", "blocked", "error"]
+RUN_KINDS = ("published", "blocked", "error")
+COLUMNS = (
+    "asset_key", "seq", "asset", "kind", "recorded_at", "actor", "run", "current_release",
+    "row_count", "business_date", "bundle", "bundle_name", "version", "idempotency_key", "origin",
+    "built_at", "tag", "reason", "previous_hash", "hash", "body",
+)  # fmt: skip
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """What every kind of entry has. A `Revision` fills in the fields that have defaults here.
+
+    Attributes:
+        asset_key: The asset's name in lower case.
+        seq: The place in the asset's history, from 1. Order comes from this, never from clocks.
+        current_release: What consumers see once this entry is committed.
+        hash: Covers every other column, and through `previous_hash` all before.
+    """
+
+    asset: str
+    kind: str
+    current_release: str | None
+    asset_key: str = ""
+    seq: int = 0
+    recorded_at: datetime = datetime.min.replace(tzinfo=timezone.utc)
+    actor: str = ""
+    previous_hash: str | None = None
+    hash: str = ""
+
+
+class RunEntry(Entry, frozen=True, kw_only=True):
+    """Its body is the run's marker. `origin` is the node and relation that were frozen."""
+
+    kind: RunStatus
+    run: str
+    row_count: int
+    business_date: date | None
+    bundle: str | None
+    bundle_name: str | None
+    version: str
+    idempotency_key: str | None
+    origin: str
+    built_at: datetime
+
+    @property
+    def became_current(self) -> bool:
+        return self.run == self.current_release
+
+
+class HoldEntry(Entry, frozen=True, kw_only=True):
+    """A failure of dbt kept the asset from its checks. Its body is the `Hold`."""
+
+    kind: Literal["held"] = "held"
+    origin: str
+    built_at: datetime
+    reason: str
+
+
+class SwitchEntry(Entry, frozen=True, kw_only=True):
+    """`run` is the release that a rollback went to, or that was retired."""
+
+    kind: Literal["rollback", "retire"]
+    run: str
+    reason: str | None
+    bundle: str | None = None
+    bundle_name: str | None = None
+
+
+class TagEntry(Entry, frozen=True, kw_only=True):
+    kind: Literal["tag", "untag"]
+    run: str
+    tag: str
+
+
+class PruneEntry(Entry, frozen=True, kw_only=True):
+    kind: Literal["prune"] = "prune"
+    run: str
+
+
+_CLASSES: dict[str, type[Entry]] = {
+    **dict.fromkeys(RUN_KINDS, RunEntry),
+    **dict.fromkeys(("rollback", "retire"), SwitchEntry),
+    **dict.fromkeys(("tag", "untag"), TagEntry),
+    "held": HoldEntry,
+    "prune": PruneEntry,
+}
+
+
+def entry_of(row: Sequence[Any]) -> Entry:
+    """From a row of `entries`, with or without its body."""
+    cells = dict(zip(COLUMNS, row, strict=False))
+    for name in ("recorded_at", "built_at"):
+        cells[name] = cells[name] and cells[name].replace(tzinfo=timezone.utc)
+    kind = _CLASSES.get(cells["kind"], Entry)
+    return kind(**{name: cells[name] for name in kind.__struct_fields__})
+
+
+def cells_of(entry: Entry, body: str | None = None) -> dict[str, Any]:
+    """Every column. Those that its kind lacks are None."""
+    return dict.fromkeys(COLUMNS) | asdict(entry) | {"body": body}
+
+
+def hash_of(row: Row) -> str:
+    """What the row's `hash` should be. Stored hashes depend on each character of this spelling."""
+
+    def spelled(cell: Cell) -> Cell:
+        if isinstance(cell, datetime):
+            return f"timestamp '{cell.replace(tzinfo=None).isoformat(' ', 'microseconds')}'"
+        return f"date '{cell.isoformat()}'" if isinstance(cell, date) else cell
+
+    covered = [spelled(cell) for name, cell in zip(COLUMNS, row, strict=True) if name != "hash"]
+    return hashlib.sha256(json.dumps(covered).encode()).hexdigest()
+
+
+FORMAT = 1
+
+_NOT_TEXT = {
+    "format": "bigint",
+    "seq": "bigint",
+    "row_count": "bigint",
+    "business_date": "date",
+    "created_at": "timestamp",
+    "recorded_at": "timestamp",
+    "built_at": "timestamp",
+}
+
+
+class Tables:
+    """`events` holds what happened outside the ledger: failed notifications, and mirror syncs."""
+
+    def __init__(self, ledger: str, store: str) -> None:
+        self.lake = _table(ledger, "lake", ["format", "lake_id", "created_at"], key=("format",))
+        self.entries = _table(ledger, "entries", COLUMNS, key=("asset_key", "seq"))
+        self.events = _table(ledger, "events", ["recorded_at", "kind", "subject", "detail"])
+        self.samples = _table(store, "samples", ["run", "body"], is_history=False)
+
+    def __iter__(self) -> Iterator[Table]:
+        return iter([self.lake, self.entries, self.events, self.samples])
+
+
+def _table(
+    schema: str,
+    name: str,
+    columns: Sequence[str],
+    key: tuple[str, ...] = (),
+    is_history: bool = True,
+) -> Table:
+    fields = tuple(Field(column, _NOT_TEXT.get(column, "varchar")) for column in columns)
+    return Table(relation=Relation(schema, name), columns=fields, key=key, is_history=is_history)

@@ -1,0 +1,79 @@
+"""What keeps data from consumers without a run: an asset that is held, or rolled back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.errors import LakeError
+from dataraft_dbt.ledger.entries import Entry, HoldEntry
+from dataraft_dbt.ledger.queries import Ledger
+
+
+class Hold(Struct, frozen=True, kw_only=True):
+    """An asset that never reached its checks. One with `culprits` is recorded in the ledger.
+
+    Attributes:
+        reason: A short, stable code, as in `PublicationRefused`.
+        cause: The same in words.
+        culprits: The dbt models and tests whose failure holds it.
+        built_at: When dbt finished with the model, or with the last of its own culprits.
+        current: The release that consumers still see.
+    """
+
+    asset: str
+    node: str
+    reason: str
+    cause: str
+    culprits: tuple[str, ...] = ()
+    owner: str | None = None
+    exposures: tuple[str, ...] = ()
+    invocation_id: str
+    built_at: datetime
+    current: str | None = None
+
+    def __str__(self) -> str:
+        seen = f"still see release {self.current}" if self.current else "see no release yet"
+        lines = [f"{self.asset}: held {self.cause}", f"Consumers {seen}."]
+        return "\n  ".join([*lines, *_concerned(self.owner, self.exposures)])
+
+
+class Switch(Struct, frozen=True, kw_only=True):
+    """An asset's current release, before and after. None is no release.
+
+    Attributes:
+        exposures: The dbt exposures that read the asset's model.
+        along: The other assets of its named bundle, which went with it.
+    """
+
+    asset: str
+    before: str | None
+    after: str | None
+    reason: str | None = None
+    owner: str | None = None
+    exposures: tuple[str, ...] = ()
+    along: tuple[Switch, ...] = ()
+
+    def __str__(self) -> str:
+        line = (
+            f"{self.asset}: consumers see {self.after or 'none'}; before, {self.before or 'none'}."
+        )
+        reason = [f"Reason: {self.reason}"] if self.reason else []
+        return "\n  ".join([line, *reason, *_concerned(self.owner, self.exposures)])
+
+
+def holds_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Hold]:
+    """For those of the entries that record one."""
+    bodies = ledger.bodies(entry for entry in entries if isinstance(entry, HoldEntry))
+    try:
+        return {entry: msgspec.json.decode(body or "", type=Hold) for entry, body in bodies.items()}
+    except msgspec.DecodeError:
+        raise LakeError("The record of a held asset is damaged. Run `dataraft verify`.") from None
+
+
+def _concerned(owner: str | None, exposures: Sequence[str]) -> list[str]:
+    facts = {"Owner": owner, "Exposures": ", ".join(exposures)}
+    return [f"{name}: {value}" for name, value in facts.items() if value]

@@ -1,0 +1,383 @@
+"""Every question that is asked of the ledger. No other code writes SQL against it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import msgspec
+
+from dataraft_dbt.checks.evidence import Sample
+from dataraft_dbt.engines.engine import Engine
+from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.relations import Table
+from dataraft_dbt.errors import LakeError, ReleaseNotFound, did_you_mean
+from dataraft_dbt.ledger.entries import (
+    COLUMNS,
+    FORMAT,
+    RUN_KINDS,
+    Entry,
+    HoldEntry,
+    PruneEntry,
+    RunEntry,
+    SwitchEntry,
+    Tables,
+    TagEntry,
+    entry_of,
+)
+from dataraft_dbt.ledger.records import Run, decode_run
+from dataraft_dbt.sql.text import Cell, Row
+
+if TYPE_CHECKING:
+    import pyarrow
+
+E = TypeVar("E", bound=Entry)
+_PAGE = 1000
+
+
+class Ledger:
+    """Entries never change once committed, so reads need no transaction to agree.
+
+    Lists of entries are oldest first, unless a method says otherwise. An asset's name may be in
+    any case.
+    """
+
+    def __init__(self, engine: Engine, tables: Tables) -> None:
+        self._engine, self._dialect, self.tables = engine, engine.dialect, tables
+        self._lake_id: str | None = None
+
+    @property
+    def lake_id(self) -> str | None:
+        """None until something has been recorded. Refuses a ledger that we can't read."""
+        if self._lake_id is None and self._engine.exists(self.tables.lake.relation):
+            try:
+                columns = self._dialect.quote_all(["format", "lake_id"])
+                rows = self._engine.rows(f"select {columns} from {self._name(self.tables.lake)}")
+            except QueryError as error:
+                raise LakeError(
+                    f"Can't read {self.tables.lake.relation} as a ledger: {error}. If that table "
+                    "is someone else's, set a `namespace`; if it is ours, ask for access to it."
+                ) from None
+            found, lake_id = max(rows, default=(FORMAT, None))
+            if found != FORMAT:
+                raise LakeError(
+                    f"The ledger in {self._engine.label} has format {found}, and this version "
+                    f"reads format {FORMAT}. Upgrade dataraft-dbt. The lake was left untouched."
+                )
+            self._lake_id = lake_id
+        return self._lake_id
+
+    # Where assets stand
+
+    def heads(self, assets: Iterable[str] | None = None) -> dict[str, Entry]:
+        """Each asset's last entry, by its key, all as of one moment."""
+        return {entry.asset_key: entry for entry in self.recent(1, assets=assets)}
+
+    def head(self, asset: str) -> Entry:
+        """Raises `ReleaseNotFound`, with advice, for an asset that has no entry."""
+        if found := self._last(Entry, self._of(asset)):
+            return found
+        known = [entry.asset for entry in self.heads().values()]
+        advice = did_you_mean(asset, known) or (
+            " `dataraft list` shows those that it has."
+            if known
+            else " Nothing has been published there; check the lake and its namespace."
+        )
+        raise ReleaseNotFound(f"{self._engine.label} has no asset {asset!r}.{advice}")
+
+    def current(self, asset: str) -> Run | None:
+        head = self._last(Entry, self._of(asset))
+        return self.run(head.current_release) if head and head.current_release else None
+
+    def currents(self) -> list[RunEntry]:
+        """The entry that published each asset's current release."""
+        shown = [head.current_release for head in self.heads().values()]
+        return self.releases(run=[release for release in shown if release])
+
+    def as_of(self, asset: str, when: datetime) -> Entry | None:
+        """The asset's last entry at that time."""
+        return self._last(Entry, self._of(asset), self._compare("recorded_at", "<=", when))
+
+    # Histories
+
+    def recent(
+        self, count: int, kinds: Sequence[str] | None = None, assets: Iterable[str] | None = None
+    ) -> list[Entry]:
+        """The last `count` entries of each asset, among those of the kinds."""
+        conditions = [] if kinds is None else [self._dialect.is_in("kind", kinds)]
+        conditions += [] if assets is None else [self._of(*assets)]
+        return self._lasts(Entry, count, ["asset_key"], conditions)
+
+    def since(self, asset: str, first: int, last: int | None = None) -> list[Entry]:
+        """The asset's entries from the place `first` on, up to and including `last`."""
+        end = [] if last is None else [self._compare("seq", "<=", last)]
+        return self._all(Entry, self._of(asset), self._compare("seq", ">=", first), *end)
+
+    def rows_up_to(self, head: Entry) -> Iterator[Row]:
+        """An asset's history as it is stored, bodies and all."""
+        after, end = 0, self._compare("seq", "<=", head.seq)
+        while page := self._select(
+            COLUMNS,
+            [self._of(head.asset_key), self._compare("seq", ">", after), end],
+            f"order by {self._dialect.quote('seq')} limit {_PAGE}",
+        ):
+            yield from page
+            after = entry_of(page[-1]).seq
+
+    def stream(self, spans: Mapping[str, tuple[int, int]]) -> pyarrow.RecordBatchReader:
+        """The stored rows from each asset's first place to its last."""
+        seq = self._dialect.quote("seq")
+        wanted = " or ".join(
+            f"({self._of(key)} and {seq} between {first} and {last})"
+            for key, (first, last) in spans.items()
+        )
+        return self._engine.batches(
+            f"select * from {self._name(self.tables.entries)} where {wanted}"
+        )
+
+    def has_hashes(self, hashes: Collection[str]) -> bool:
+        return len(self._select(["hash"], [self._dialect.is_in("hash", hashes)])) >= len(hashes)
+
+    def bodies(self, entries: Iterable[Entry]) -> dict[Entry, str]:
+        by_hash = {entry.hash: entry for entry in entries}
+        wanted = self._dialect.is_in("hash", by_hash)
+        rows = self._select(["hash", "body"], [wanted]) if by_hash else []
+        return {by_hash[key]: body for key, body in rows}
+
+    # Runs and releases
+
+    def run(self, run_id: str) -> Run:
+        if found := self.runs([run_id]).get(run_id):
+            return found
+        raise ReleaseNotFound(f"The ledger has no run {run_id!r}. `dataraft history` lists them.")
+
+    def runs(self, ids: Iterable[str | None], *, skip_damaged: bool = False) -> dict[str, Run]:
+        wanted = {run for run in ids if run}
+        conditions = [self._dialect.is_in("run", wanted), self._is(*RUN_KINDS)]
+        runs = {}
+        for run, body in self._select(["run", "body"], conditions) if wanted else ():
+            try:
+                runs[run] = decode_run(run, body)
+            except LakeError:
+                if not skip_damaged:
+                    raise
+        return runs
+
+    def releases(self, *assets: str, **columns: Cell | Collection[Cell]) -> list[RunEntry]:
+        """The entries that published, of these assets or all, whose columns have the values."""
+        conditions = [self._is("published"), *([self._of(*assets)] if assets else [])]
+        for column, wanted in columns.items():
+            is_one = isinstance(wanted, str) or not isinstance(wanted, Collection)
+            conditions.append(self._dialect.is_in(column, [wanted] if is_one else wanted))  # type: ignore[list-item,arg-type]
+        return self._all(RunEntry, *conditions)
+
+    def last_runs(self, assets: Iterable[str] | None = None) -> list[RunEntry]:
+        """Each asset's last run, published or not."""
+        return cast(list[RunEntry], self.recent(1, RUN_KINDS, assets))
+
+    def last_run_as_of(self, asset: str, when: datetime) -> RunEntry | None:
+        before = self._compare("recorded_at", "<=", when)
+        return self._last(RunEntry, self._of(asset), self._is(*RUN_KINDS), before)
+
+    def has_run(self, asset: str, run_id: str) -> bool:
+        return bool(self._last(Entry, self._of(asset), self._compare("run", "=", run_id)))
+
+    def run_of_a_later_build(self, built: Mapping[str, datetime]) -> RunEntry | None:
+        """One that came from any of the origins, as dbt built it after the time given."""
+        later = " or ".join(
+            f"({self._compare('origin', '=', origin)} and {self._compare('built_at', '>', at)})"
+            for origin, at in built.items()
+        )
+        return self._last(RunEntry, f"({later})", self._is(*RUN_KINDS))
+
+    def built_since(self, when: datetime) -> list[RunEntry | HoldEntry]:
+        """The runs and holds of what dbt built then or later."""
+        found = self._all(Entry, self._compare("built_at", ">=", when))
+        return cast("list[RunEntry | HoldEntry]", found)
+
+    def has_seen_build(self, asset: str, origin: str, built_at: datetime) -> bool:
+        """Whether a run or a hold came from this build of the origin, or from a later one."""
+        alike = self._compare("origin", "=", origin), self._compare("built_at", ">=", built_at)
+        return bool(self._last(Entry, self._of(asset), *alike))
+
+    def date_reached(self, asset: str, current: str) -> date | None:
+        """The current release's business date; or else the last one that was current before it."""
+        [entry] = self.releases(asset, run=current)
+        if entry.business_date is not None:
+            return entry.business_date
+        dated = f"{self._dialect.quote('business_date')} is not null"
+        conditions = self._of(asset), self._is("published"), self._was_current(), dated
+        earlier = self._last(RunEntry, *conditions, self._compare("seq", "<", entry.seq))
+        return earlier.business_date if earlier else None
+
+    def release_before(self, asset: str, day: date) -> RunEntry | None:
+        """The one for the nearest earlier business date."""
+        conditions = (
+            self._of(asset),
+            self._is("published"),
+            self._compare("business_date", "<", day),
+        )
+        return self._last(RunEntry, *conditions, by="business_date")
+
+    def bundle_named(self, name: str) -> str | None:
+        """The id of the last one that became current; or else of the last backfill."""
+        named = self._compare("bundle_name", "=", name)
+        for condition in (self._was_current(), self._is("published")):
+            if last := self._last(Entry, named, condition, by="recorded_at"):
+                return cast(RunEntry | SwitchEntry, last).bundle
+        return None
+
+    def rolled_back(self, *assets: str) -> set[str]:
+        """The releases that a rollback has gone back past, and that none has restored since."""
+        affected = {entry.asset_key for entry in self.recent(1, ["rollback"], assets)}
+        replaced: dict[str, str | None] = {}
+        tips: dict[str, str | None] = {}
+        gone: set[str] = set()
+
+        def line_of(release: str | None) -> set[str]:
+            line = set()
+            while release:
+                line.add(release)
+                release = replaced.get(release)
+            return line
+
+        steps = self._is("published", "rollback")
+        for entry in self._all(Entry, self._of(*affected), steps) if affected else ():
+            tip = tips.get(entry.asset_key)
+            if isinstance(entry, SwitchEntry):
+                left, restored = line_of(tip), line_of(entry.run)
+                # A backfill has replaced nothing, so going to one leaves only the current release.
+                gone |= left if left & restored else left & {tip}
+                gone -= restored
+            elif isinstance(entry, RunEntry) and entry.became_current:
+                replaced[entry.run] = tip
+            tips[entry.asset_key] = entry.current_release or tip
+        return gone
+
+    def tags(self, assets: Iterable[str] | None = None) -> list[TagEntry]:
+        """Those that stand."""
+        conditions = [self._is("tag", "untag"), *([] if assets is None else [self._of(*assets)])]
+        lasts = self._lasts(TagEntry, 1, ["asset_key", "tag"], conditions)
+        return [entry for entry in lasts if entry.kind == "tag"]
+
+    def tagged(self, asset: str) -> dict[str, str]:
+        """Each tag's release."""
+        return {entry.tag: entry.run for entry in self.tags([asset])}
+
+    # What has been pruned, and what is left
+
+    def prunes(self, ids: Collection[str]) -> dict[str, PruneEntry]:
+        """For those of the runs that have been pruned."""
+        wanted = self._is("prune"), self._dialect.is_in("run", ids)
+        return {entry.run: entry for entry in self._all(PruneEntry, *wanted)} if ids else {}
+
+    def unpruned_runs(self, assets: Iterable[str]) -> list[RunEntry]:
+        run, table = self._dialect.quote("run"), self._name(self.tables.entries)
+        is_kept = f"{run} not in (select {run} from {table} where {self._is('prune')})"
+        return self._all(RunEntry, self._of(*assets), self._is(*RUN_KINDS), is_kept)
+
+    def kept_as_of(
+        self, heads: Mapping[str, Entry], *, skip_damaged: bool = False
+    ) -> dict[str, Run]:
+        """The releases that had rows when these were the heads."""
+        ids: dict[str, set[str]] = {"published": set(), "prune": set()}
+        for key, seq, kind, run in self._select(
+            ["asset_key", "seq", "kind", "run"], [self._is(*ids)]
+        ):
+            if key in heads and seq <= heads[key].seq:
+                ids[kind].add(run)
+        return self.runs(ids["published"] - ids["prune"], skip_damaged=skip_damaged)
+
+    # Samples and events
+
+    def samples_by_run(self, ids: Collection[str]) -> dict[str, list[Sample]]:
+        wanted = [self._dialect.is_in("run", ids)]
+        rows = self._select(["run", "body"], wanted, table=self.tables.samples)
+        return {run: msgspec.json.decode(body, type=list[Sample]) for run, body in rows}
+
+    def sampled(self) -> set[str]:
+        """The runs that have samples."""
+        return {run for (run,) in self._select(["run"], [], table=self.tables.samples)}
+
+    def last_events(self, kind: str, subject: str | None = None) -> dict[str, str]:
+        """The detail of the latest event of a kind, for each subject or for one."""
+        conditions = [
+            self._is(kind),
+            *([self._compare("subject", "=", subject)] if subject else []),
+        ]
+        table = self.tables.events
+        return dict(
+            self._ranked(["subject", "detail"], table, 1, ["subject"], "recorded_at", conditions)
+        )
+
+    def _of(self, *assets: str) -> str:
+        return self._dialect.is_in("asset_key", [asset.lower() for asset in assets])
+
+    def _is(self, *kinds: str) -> str:
+        return self._dialect.is_in("kind", kinds)
+
+    def _was_current(self) -> str:
+        return f"{self._dialect.quote('run')} = {self._dialect.quote('current_release')}"
+
+    def _compare(self, column: str, operator: str, value: Cell) -> str:
+        return f"{self._dialect.quote(column)} {operator} {self._dialect.literal(value)}"
+
+    def _all(self, kind: type[E], *conditions: str) -> list[E]:
+        return _in_order(kind, self._select(COLUMNS[:-1], conditions))
+
+    def _last(self, kind: type[E], *conditions: str, by: str = "seq") -> E | None:
+        keys = ", ".join(f"{self._dialect.quote(key)} desc" for key in dict.fromkeys([by, "seq"]))
+        rows = self._select(COLUMNS[:-1], conditions, f"order by {keys} limit 1")
+        return next(iter(_in_order(kind, rows)), None)
+
+    def _lasts(self, kind: type[E], count: int, of: list[str], conditions: list[str]) -> list[E]:
+        return _in_order(
+            kind, self._ranked(COLUMNS[:-1], self.tables.entries, count, of, "seq", conditions)
+        )
+
+    def _ranked(
+        self,
+        columns: Sequence[str],
+        table: Table,
+        count: int,
+        groups: Sequence[str],
+        order: str,
+        conditions: Sequence[str],
+    ) -> list[Any]:
+        """The last `count` rows of each group. Only their keys are ranked, which is quicker."""
+        quote, name = self._dialect.quote, self._name(table)
+        group, keys = self._dialect.quote_all(groups), [*groups, order]
+        place = f"row_number() over (partition by {group} order by {quote(order)} desc)"
+        ranked = f"select {self._dialect.quote_all(keys)}, {place} as place from {name}"
+        lasts = (
+            f"select * from ({ranked} {_where(conditions)}) as ranked where place <= {int(count)}"
+        )
+        joined = f"{name} as t join ({lasts}) as lasts using ({self._dialect.quote_all(keys)})"
+        sql = f"select {self._dialect.quote_all(columns)} from {joined} {_where(conditions)}"
+        return self._engine.rows(sql) if self.lake_id else []
+
+    def _select(
+        self,
+        columns: Sequence[str],
+        conditions: Sequence[str],
+        tail: str = "",
+        table: Table | None = None,
+    ) -> list[Any]:
+        if self.lake_id is None:
+            return []
+        listed, name = self._dialect.quote_all(columns), self._name(table or self.tables.entries)
+        return self._engine.rows(f"select {listed} from {name} {_where(conditions)} {tail}")
+
+    def _name(self, table: Table) -> str:
+        return self._engine.qualified(table.relation)
+
+
+def _where(conditions: Sequence[str]) -> str:
+    return f"where {' and '.join(conditions)}" if conditions else ""
+
+
+def _in_order(kind: type[E], rows: Iterable[Row]) -> list[E]:
+    """The query has chosen rows of that kind."""
+    entries = sorted(map(entry_of, rows), key=lambda entry: (entry.seq, entry.asset_key))
+    return cast(list[E], entries)

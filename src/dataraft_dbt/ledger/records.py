@@ -1,0 +1,114 @@
+"""The marker of a run."""
+
+from __future__ import annotations
+
+from datetime import date, datetime
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.checks.evidence import CheckResult, Quality
+from dataraft_dbt.contracts.model import Contract
+from dataraft_dbt.contracts.native import stored_contract
+from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.engines.relations import Relation, Slice, Snapshot, View
+from dataraft_dbt.errors import LakeError
+from dataraft_dbt.ledger.entries import RunStatus
+from dataraft_dbt.sql.types import Field
+
+
+class Definition(Struct, frozen=True, kw_only=True):
+    """All that `version` names. `contract` is in the native format, or None if there was none."""
+
+    asset: str
+    node: str
+    layer: str
+    code_version: str
+    contract: dict[str, Any] | None
+
+
+class Bundle(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str | None
+    assets: tuple[str, ...]
+
+
+class Run(Struct, frozen=True, kw_only=True, dict=True):
+    """One attempt that reached the checks. A published run is its release's marker.
+
+    Attributes:
+        source: The live relation that was frozen.
+        verdict: The word of `quality`.
+        view: The release's own view in its layer.
+        previous: The release that was current when the run began.
+        is_backfill: It was stored without becoming current.
+        figures: What its drift checks measured, as text. They are kept apart from `checks`, which
+            go into messages.
+    """
+
+    id: str
+    status: RunStatus
+    recorded_at: datetime
+    version: str
+    definition: Definition
+    source: Relation
+    provenance: Provenance
+    owner: str | None
+    business_date: date | None
+    bundle: Bundle | None
+    fields: tuple[Field, ...]
+    sensitive: tuple[str, ...]
+    rows: int
+    verdict: str
+    checks: tuple[CheckResult, ...]
+    snapshot: Snapshot | None
+    view: Relation | None
+    previous: str | None
+    is_backfill: bool
+    figures: dict[str, str | None] = {}
+
+    @property
+    def asset(self) -> str:
+        return self.definition.asset
+
+    @property
+    def origin(self) -> str:
+        return origin_of(self.definition.node, self.source)
+
+    @cached_property
+    def quality(self) -> Quality:
+        return Quality(self.verdict, self.checks)
+
+    @cached_property
+    def declared_contract(self) -> Contract | None:
+        data = self.definition.contract
+        return None if data is None else stored_contract(data)
+
+    @cached_property
+    def contract(self) -> Contract:
+        """The contract that was checked, or else the one that the columns imply."""
+        from dataraft_dbt.contracts.inference import infer_contract
+
+        return self.declared_contract or infer_contract(self.asset, self.fields)
+
+    @property
+    def slices(self) -> tuple[Slice, ...]:
+        return self.snapshot.slices if self.snapshot else ()
+
+    @property
+    def release_view(self) -> View:
+        assert self.view and self.snapshot, "only a published run has rows"
+        return View(self.view, self.snapshot)
+
+
+def origin_of(node: str, source: Relation) -> str:
+    return f"{node} in {str(source).lower()}"
+
+
+def decode_run(run_id: str, body: str | None) -> Run:
+    try:
+        return msgspec.json.decode(body or "", type=Run)
+    except msgspec.DecodeError:
+        raise LakeError(f"The marker of {run_id} is damaged. Run `dataraft verify`.") from None

@@ -1,0 +1,136 @@
+"""A change to the lake, as it is put together."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import secrets
+from collections.abc import Sequence
+from datetime import datetime, timedelta, timezone
+from functools import cached_property
+
+import msgspec
+from msgspec.structs import replace
+
+from dataraft_dbt.checks.evidence import Sample
+from dataraft_dbt.engines.relations import Change, Deletion, Relation, View
+from dataraft_dbt.errors import PublicationRefused
+from dataraft_dbt.ledger.entries import FORMAT, Entry, RunEntry, cells_of, hash_of
+from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.store.committer import Candidate, Committer
+from dataraft_dbt.store.store import Store
+
+
+class Revision:
+    """Each entry takes the number after its asset's head, so a commit fails if the head moved."""
+
+    def __init__(
+        self, ledger: Ledger, store: Store, committer: Committer, assets: Sequence[str]
+    ) -> None:
+        self._ledger, self._tables, self._store = ledger, ledger.tables, store
+        self.committer = committer
+        self.heads = ledger.heads(assets) if assets else {}
+        seqs = {asset: self.heads[asset].seq if asset in self.heads else 0 for asset in assets}
+        committer.resume(ledger.tables.entries, seqs)
+        self._is_first = ledger.lake_id is None
+        self._change = Change(insert={table: [] for table in ledger.tables})
+
+    @cached_property
+    def now(self) -> datetime:
+        """One time for the whole change. It never runs backwards, though a clock may."""
+        after_heads = (h.recorded_at + timedelta(microseconds=1) for h in self.heads.values())
+        return max([datetime.now(timezone.utc), *after_heads])
+
+    def current(self, asset: str) -> str | None:
+        head = self.heads.get(asset.lower())
+        return head.current_release if head else None
+
+    def append(self, entry: Entry, body: str | None = None) -> None:
+        """Give the entry its place in its asset's history."""
+        key = entry.asset.lower()
+        entry = replace(entry, asset_key=key, seq=1, recorded_at=self.now, actor=_actor())
+        if head := self.heads.get(key):
+            entry = replace(entry, asset=head.asset, seq=head.seq + 1, previous_hash=head.hash)
+        entry = replace(entry, hash=hash_of(tuple(cells_of(entry, body).values())))
+        self.heads[key] = entry
+        self._change.insert[self._tables.entries].append(tuple(cells_of(entry, body).values()))
+        self._change.stable[self._store.stable_view(entry.asset)] = entry.seq
+
+    def add_run(
+        self, run: Run, candidate: Candidate, samples: Sequence[Sample], key: str | None
+    ) -> None:
+        becomes_current = run.status == "published" and not run.is_backfill
+        entry = RunEntry(
+            asset=run.asset,
+            kind=run.status,
+            run=run.id,
+            current_release=run.id if becomes_current else self.current(run.asset),
+            row_count=run.rows,
+            business_date=run.business_date,
+            bundle=run.bundle.id if run.bundle else None,
+            bundle_name=run.bundle.name if run.bundle else None,
+            version=run.version,
+            idempotency_key=key,
+            origin=run.origin,
+            built_at=run.provenance.built_at.astimezone(timezone.utc),
+        )
+        self.append(entry, msgspec.json.encode(run).decode())
+        if samples:
+            body = msgspec.json.encode(samples).decode()
+            self._change.insert[self._tables.samples].append((run.id, body))
+        if run.status == "published":
+            new = candidate.snapshot.new_part
+            self._change.keep += [new.table] if new else []
+            self.restore([run.release_view])
+        if becomes_current:
+            self.show(run)
+
+    def add_event(self, kind: str, subject: str, detail: str) -> None:
+        self._change.insert[self._tables.events].append((self.now, kind, subject, detail))
+
+    def show(self, run: Run) -> None:
+        """Point the asset's stable view at a release."""
+        self.restore([self._store.as_current(run.asset, run.release_view)])
+
+    def restore(self, views: Sequence[View]) -> None:
+        self._change.views += views
+
+    def drop(
+        self,
+        *,
+        views: Sequence[Relation] = (),
+        parts: Sequence[Relation] = (),
+        samples: Sequence[str] = (),
+    ) -> None:
+        foreign = self._store.foreign(views)
+        self._change.drop_views += [view for view in views if view not in foreign]
+        self._change.drop_parts += parts
+        if samples:
+            table = self._tables.samples.relation
+            self._change.delete.append(Deletion(table, "run", tuple(samples)))
+
+    def commit(self, grants: Sequence[str]) -> None:
+        change = self._change
+        if not any(change.insert.values()):
+            return
+        # A release's own view has a new random name; only the stable ones can be taken.
+        stable = [view.relation for view in change.views if view.relation in change.stable]
+        if taken := self._store.foreign(stable):
+            raise PublicationRefused(
+                "name_taken",
+                f"{taken[0]} exists, and is not a view that dataraft made. Rename or drop it, or "
+                "choose another asset name or `namespace`.",
+            )
+        if self._is_first:
+            change.create = list(self._tables)
+            change.insert[self._tables.lake].append((FORMAT, secrets.token_hex(16), self.now))
+        change.grants = grants
+        self.committer.commit(change)
+
+
+def _actor() -> str:
+    try:
+        return os.environ.get("DATARAFT_ACTOR") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"

@@ -1,0 +1,125 @@
+"""Where a mirror's files are kept. Every method raises `OSError` for what goes wrong there."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from dataraft_dbt.documents.paths import user_path
+from dataraft_dbt.engines.location import scheme_of
+from dataraft_dbt.errors import ConfigError, LakeBusy
+from dataraft_dbt.mirrors.index import INDEX
+
+
+class Destination(ABC):
+    label: str
+
+    @abstractmethod
+    def read_index(self) -> bytes | None: ...
+
+    @abstractmethod
+    def syncing(self, timeout: float) -> AbstractContextManager[Path]:
+        """Begin a sync. Gives a folder in which to prepare files."""
+
+    @abstractmethod
+    def replace_index(self, prepared: Path) -> None:
+        """Raises `Conflict` if the index changed since `read_index`."""
+
+    @abstractmethod
+    def put(self, prepared: Path, path: str) -> None:
+        """The file appears whole, or not at all."""
+
+    @abstractmethod
+    def paths(self) -> list[str]:
+        """The files under `data/` and `ledger/`."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None: ...
+
+    @abstractmethod
+    def local(self, path: str) -> AbstractContextManager[Path]:
+        """The file on this machine. It stays readable there if a sync removes it meanwhile."""
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        file.seek(0)  # on macOS, a name in /dev/fd shares its position with the open file
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def mirror_label(destination: str | os.PathLike[str]) -> str:
+    text = str(destination)
+    if "://" not in text:
+        return str(user_path(text).resolve())
+    if not text.startswith("s3://") or set(text) & set("@?"):
+        raise ConfigError(
+            "A mirror is a folder or s3://bucket/prefix. Credentials come from AWS's settings."
+        )
+    return text.rstrip("/")
+
+
+def is_mirror(location: object) -> bool:
+    if isinstance(location, str) and scheme_of(location):
+        return scheme_of(location) == "s3"
+    return isinstance(location, str | os.PathLike) and os.path.isdir(user_path(location))  # noqa: PTH112
+
+
+class FolderDestination(Destination):
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.label = folder, str(folder)
+
+    def read_index(self) -> bytes | None:
+        try:
+            return (self._folder / INDEX).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    @contextmanager
+    def syncing(self, timeout: float) -> Iterator[Path]:
+        import filelock
+
+        unfinished = self._folder / ".dataraft-unfinished"
+        unfinished.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self._folder / ".dataraft-lock").acquire(timeout)
+        except filelock.Timeout:
+            raise LakeBusy(
+                f"Another sync has held {self.label} for {timeout:g} s. Try again."
+            ) from None
+        with lock:
+            try:
+                yield unfinished
+            finally:
+                for leftover in unfinished.iterdir():
+                    leftover.unlink()
+
+    def replace_index(self, prepared: Path) -> None:
+        self.put(prepared, INDEX)  # the lock keeps other syncs out
+
+    def put(self, prepared: Path, path: str) -> None:
+        with prepared.open("r+b") as file:
+            os.fsync(file.fileno())
+        target = self._folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        prepared.replace(target)
+
+    def paths(self) -> list[str]:
+        found = [*self._folder.glob("data/*/*"), *self._folder.glob("ledger/*")]
+        return [path.relative_to(self._folder).as_posix() for path in found]
+
+    def delete(self, path: str) -> None:
+        (self._folder / path).unlink(missing_ok=True)
+
+    @contextmanager
+    def local(self, path: str) -> Iterator[Path]:
+        with (self._folder / path).open("rb") as file:
+            # Windows has no such name for an open file, but doesn't let one be deleted.
+            while_open = Path(f"/dev/fd/{file.fileno()}")
+            yield while_open if while_open.exists() else self._folder / path

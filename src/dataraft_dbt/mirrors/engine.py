@@ -1,0 +1,135 @@
+"""A mirror as a lake that can only be read. An in-memory DuckDB scans the files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+import pyarrow
+
+from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
+from dataraft_dbt.engines.duckdb.errors import translated_errors
+from dataraft_dbt.engines.duckdb.files import restored, scratch_database
+from dataraft_dbt.engines.relations import Part, Relation, Slice, View
+from dataraft_dbt.errors import LakeError
+from dataraft_dbt.mirrors.destination import Destination
+from dataraft_dbt.mirrors.index import DamagedMirror, Index, decode_index
+from dataraft_dbt.mirrors.opening import open_destination
+from dataraft_dbt.mirrors.reading import PartFiles, read_entries
+from dataraft_dbt.sql.standard import literal, quote, quote_all
+from dataraft_dbt.sql.types import Field
+from dataraft_dbt.store.store import Store
+
+_READ_ATTEMPTS = 3
+
+
+def open_mirror(location: str | os.PathLike[str], *, write: bool) -> MirrorEngine:
+    destination = open_destination(location)
+    if write:
+        raise _read_only(destination.label)
+    failure: OSError | None = None
+    # A sync may merge the ledger's files between our reading the index and reading them.
+    for _ in range(_READ_ATTEMPTS):
+        try:
+            if (content := destination.read_index()) is None:
+                raise LakeError(
+                    f"{destination.label} is neither a database nor a mirror. Check the path; "
+                    "`dataraft mirror` makes one."
+                )
+            index = decode_index(content, destination.label)
+            entries = [read_entries(destination, file) for file in index.ledger]
+            if sum(map(len, entries)) != sum(head.seq for head in index.heads.values()):
+                raise DamagedMirror(
+                    f"The ledger in {destination.label} is not whole. Mirror again."
+                )
+            return MirrorEngine(destination, index, entries)
+        except OSError as error:
+            failure = error
+    kind = DamagedMirror if isinstance(failure, FileNotFoundError) else LakeError
+    raise kind(
+        f"Can't read the mirror {destination.label}: {failure}. Check access, or mirror again."
+    )
+
+
+class MirrorEngine(DuckDbEngine):
+    def __init__(
+        self, destination: Destination, index: Index, entries: Sequence[pyarrow.Table]
+    ) -> None:
+        super().__init__(scratch_database(), write=False, timeout=0)
+        self.index, self.is_ours = index, True
+        self.address = self.label = destination.label
+        self.files = PartFiles(destination, index, self.main)
+        if entries:
+            self.connection.register("arriving", pyarrow.concat_tables(entries))
+            self.connection.execute(
+                "create table entries as from arriving; "
+                f"create table lake as select 1 as format, {literal(index.lake_id)} as lake_id; "
+                "create table samples (run text, body text); "
+                "create table events (recorded_at timestamp, kind text, subject text, detail text)"
+            )
+            self.connection.unregister("arriving")
+
+    def batches(self, sql: str) -> pyarrow.RecordBatchReader:
+        reader, files = super().batches(sql), self.files.in_use()
+
+        def batches() -> Iterator[pyarrow.RecordBatch]:
+            yield from reader
+            files.clear()  # only now may they be closed
+
+        return pyarrow.RecordBatchReader.from_batches(reader.schema, batches())
+
+    def qualified(self, relation: Relation) -> str:
+        return quote(relation.name)  # a mirror holds one namespace, whatever the reader's is
+
+    def readable(self, view: View) -> str:
+        selects = [self._select(piece, view.snapshot.fields) for piece in view.snapshot.slices]
+        return f"({' union all '.join(selects)})"
+
+    def locate(self, built: Relation) -> NoReturn:
+        raise _read_only(self.label)
+
+    def close(self) -> None:
+        super().close()
+        self.files.close()
+
+    def _select(self, piece: Slice, fields: Sequence[Field]) -> str:
+        view = self.files.view(piece)
+        with translated_errors():
+            rows = self.main.cursor.view(view)
+            values, row = restored(rows, fields), rows.columns[-1]
+        cut = f" where {quote(row)} <= {piece.rows}" if piece.is_cut else ""
+        names = quote_all(field.name for field in fields)
+        return f"select * from (select {', '.join(values)} from {view}{cut}) as f({names})"
+
+
+class MirrorStore(Store):
+    """The index's `current` stands for the stable views. Releases have no views here."""
+
+    engine: MirrorEngine
+    has_release_views = False
+
+    def changing(self, assets: Sequence[str], sources: Sequence[Relation]) -> NoReturn:
+        raise _read_only(self.engine.label)
+
+    def names(self, schema: str) -> set[str]:
+        if schema == self.published:
+            return {current.asset for current in self.engine.index.current}
+        return set(self.engine.index.parts) if schema == self.schema else set()
+
+    def foreign(self, relations: Sequence[Relation]) -> list[Relation]:
+        return []
+
+    def shows(self, view: View) -> bool:
+        index = self.engine.index
+        paths = {table: file.path for table, file in index.parts.items()}
+        listed = [(c.file, c.rows) for c in index.current if c.asset == view.relation.name]
+        return listed == [(paths.get(p.part.table), p.rows) for p in view.snapshot.slices]
+
+    def measure(self, schema: str, part: Part) -> tuple[int, str]:
+        """The part's digest was checked when its file was written; the file's own stands for it."""
+        return part.rows - self.engine.files.lost_rows(part), part.digest
+
+
+def _read_only(mirror: str) -> LakeError:
+    return LakeError(f"{mirror} is a mirror, and can only be read. Use the lake itself.")

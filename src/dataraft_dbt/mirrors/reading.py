@@ -1,0 +1,128 @@
+"""A mirror's files for a reader: checked against their hashes, and safe from a later sync."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from contextlib import ExitStack, suppress
+from secrets import token_hex
+
+import pyarrow
+import pyarrow.parquet
+
+from dataraft_dbt.engines.duckdb.session import Session
+from dataraft_dbt.engines.relations import Part, Slice
+from dataraft_dbt.errors import LakeError, ReleasePruned
+from dataraft_dbt.mirrors.destination import Destination, sha256_of
+from dataraft_dbt.mirrors.index import DamagedMirror, File, Index, decode_index
+from dataraft_dbt.sql.standard import literal
+
+_MAX_OPEN_FILES = 64
+
+
+def read_entries(destination: Destination, file: File) -> pyarrow.Table:
+    with destination.local(file.path) as path:
+        if sha256_of(path) != file.sha256:
+            raise _changed(destination, file)
+        with pyarrow.parquet.ParquetFile(path) as entries:
+            return entries.read()
+
+
+class OpenFile:
+    """A part's file, which stays at `path` until it is closed or nothing refers to it."""
+
+    def __init__(self, destination: Destination, file: File) -> None:
+        held = ExitStack()
+        self.file, self.path = file, held.enter_context(destination.local(file.path))
+        self.close = weakref.finalize(self, held.close)
+        self.view = f"file_{token_hex(8)}"
+        exactly = re.sub(r"[*?\[]", r"[\g<0>]", str(self.path))
+        self.scan = f"read_parquet({literal(exactly)}, hive_partitioning = false)"
+
+
+class PartFiles:
+    """The files that were read last, each behind a view in `session`."""
+
+    def __init__(self, destination: Destination, index: Index, session: Session) -> None:
+        self._destination, self._session = destination, session
+        self._first = self._latest = index
+        self._open: dict[str, OpenFile] = {}
+        # One name in /dev/fd stands for different files in turn.
+        session.run("set enable_external_file_cache = false")
+
+    def view(self, piece: Slice) -> str:
+        """The name of a view that has at least the slice's rows, as they were mirrored."""
+        table = piece.part.table
+        if (known := self._open.pop(table, None)) and sha256_of(known.path) == known.file.sha256:
+            found = known
+        else:
+            if known:
+                self._forget(known)
+            found = self._checked(piece.part)
+            self._session.run(f"create view {found.view} as from {found.scan}")
+        self._open[table] = found
+        if len(self._open) > _MAX_OPEN_FILES:
+            self._forget(self._open.pop(next(iter(self._open))))
+        if found.file.rows < piece.rows:
+            self._forget(self._open.pop(table))
+            raise self._absent(piece.part, piece.rows)
+        return found.view
+
+    def lost_rows(self, part: Part) -> int:
+        """How many rows the part's file has fewer than the index says."""
+        found = self._checked(part)
+        [(rows,)] = self._session.run(f"select count(*) from {found.scan}")
+        found.close()
+        return found.file.rows - int(rows)
+
+    def in_use(self) -> list[OpenFile]:
+        return list(self._open.values())
+
+    def close(self) -> None:
+        self._open.clear()
+
+    def _forget(self, file: OpenFile) -> None:
+        self._session.run(f"drop view {file.view}")
+
+    def _checked(self, part: Part) -> OpenFile:
+        try:
+            found = self._opened(part)
+            if sha256_of(found.path) == found.file.sha256:
+                return found
+        except OSError as error:
+            raise LakeError(
+                f"Can't read {self._destination.label}: {error}. Check access."
+            ) from None
+        found.close()
+        raise _changed(self._destination, found.file)
+
+    def _opened(self, part: Part) -> OpenFile:
+        """After a prune, a sync replaces a file with one that has fewer rows."""
+        while True:
+            if file := self._latest.parts.get(part.table):
+                with suppress(FileNotFoundError):
+                    return OpenFile(self._destination, file)
+            self._latest = decode_index(
+                self._destination.read_index() or b"", self._destination.label
+            )
+            if self._latest.parts.get(part.table) == file:
+                raise self._absent(part, 0)
+
+    def _absent(self, part: Part, rows: int) -> Exception:
+        first, latest = (index.parts.get(part.table) for index in (self._first, self._latest))
+        if first and first.rows >= rows and (latest is None or latest.rows < rows):
+            return ReleasePruned(
+                f"The release has been pruned since {self._destination.label} was opened. Open the "
+                "mirror again, and read another."
+            )
+        return DamagedMirror(
+            f"{self._destination.label} lacks rows of this release ({part.table}). Run "
+            "`dataraft mirror`, which copies them or says why it can't."
+        )
+
+
+def _changed(destination: Destination, file: File) -> DamagedMirror:
+    return DamagedMirror(
+        f"{file.path} in {destination.label} has changed since it was mirrored. "
+        "Delete that file, and run `dataraft mirror`."
+    )

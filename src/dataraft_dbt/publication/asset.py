@@ -1,0 +1,99 @@
+"""The one record that follows an asset from the request to its run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import cast
+
+from dataraft_dbt.checks.evidence import CheckResult
+from dataraft_dbt.checks.runner import Checked
+from dataraft_dbt.contracts.loading import ContractLike, ContractSource
+from dataraft_dbt.contracts.model import Contract
+from dataraft_dbt.dbt import nodes
+from dataraft_dbt.dbt.manifest import Manifest, Node
+from dataraft_dbt.dbt.nodes import relation_of
+from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.errors import ConfigError, PublicationRefused
+from dataraft_dbt.lake.arguments import as_name
+from dataraft_dbt.ledger.records import Definition, Run, origin_of
+from dataraft_dbt.publication.request import Request
+from dataraft_dbt.store.committer import Candidate
+
+
+class Asset:
+    """A dbt node, and the name that it is published under. Each step adds what it has found.
+
+    Attributes:
+        given_contract: The caller's, in place of the one that the node is marked with.
+        source: The live relation, where the lake's connection has it.
+        earlier: The release that drift is measured from: the current one, but for a backfill.
+        gates: The refusals that were waived, which join the evidence.
+    """
+
+    # defining
+    contract: Contract | None = None
+    definition: Definition
+    version: str
+    provenance: Provenance
+    # admission
+    source: Relation
+    current: Run | None = None
+    earlier: Run | None = None
+    gates: tuple[CheckResult, ...] = ()
+    # freezing and checking
+    candidate: Candidate
+    checked: Checked
+
+    def __init__(
+        self, node: Node, given_contract: ContractLike = None, name: str | None = None
+    ) -> None:
+        self.node, self.given_contract = node, given_contract
+        self.marking = nodes.marking(node) or nodes.Marking()
+        self.name = as_name("An asset's name", nodes.asset_of(node) if name is None else name)
+
+    @property
+    def key(self) -> str:
+        return self.name.lower()
+
+    @property
+    def built(self) -> Relation:
+        """The relation as dbt names it."""
+        return relation_of(self.node)
+
+    @property
+    def origin(self) -> str:
+        return origin_of(self.node.unique_id, self.source)
+
+    @property
+    def contract_sources(self) -> Sequence[ContractSource]:
+        given = self.marking.contract if self.given_contract is None else self.given_contract
+        if isinstance(given, list | tuple):
+            return given
+        return [] if given is None else [cast("ContractSource", given)]
+
+    @property
+    def is_checked_as_in_dbt(self) -> bool:
+        return any(isinstance(one, str) and one == "dbt" for one in self.contract_sources)
+
+    def owner(self, manifest: Manifest) -> str | None:
+        return (self.contract and self.contract.owner) or nodes.owner(manifest, self.node)
+
+
+def assets_for(manifest: Manifest, request: Request) -> list[Asset]:
+    assets: dict[str, Asset] = {}
+    for model, contract in request.models.items():
+        node = nodes.resolve_node(manifest, model)
+        if node.is_function:
+            raise PublicationRefused(
+                "not_a_model",
+                f"{node.unique_id} is a table function, whose rows depend on how it is called. "
+                "Publish a model that selects from it.",
+            )
+        asset = Asset(node, contract, request.asset)
+        if (other := assets.setdefault(asset.key, asset)) is not asset:
+            raise ConfigError(
+                f"{other.node.unique_id} and {node.unique_id} would both be the asset "
+                f"{asset.name!r}. Name each model once, and give one its own `meta.dataraft.asset`."
+            )
+    return list(assets.values())

@@ -1,0 +1,111 @@
+"""`check`: a contract against live relations, for development. It writes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from itertools import chain
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.checks.evidence import Quality, Sample
+from dataraft_dbt.checks.runner import run_checks
+from dataraft_dbt.checks.subject import Readable
+from dataraft_dbt.contracts.loading import ContractLike
+from dataraft_dbt.dbt import nodes
+from dataraft_dbt.dbt.artifacts import BuildLike
+from dataraft_dbt.dbt.compiled import Compiled
+from dataraft_dbt.errors import log
+from dataraft_dbt.lake.lake import LakeLike, opened
+from dataraft_dbt.publication.asset import Asset, assets_for
+from dataraft_dbt.publication.dbt_session import share_dbt_session
+from dataraft_dbt.publication.defining import built_contract, contract_of
+from dataraft_dbt.publication.request import Request
+from dataraft_dbt.publication.subjects import Examiner, require_known_waivers
+from dataraft_dbt.publication.whereabouts import locate_compiled
+
+
+class CheckReport(Struct, frozen=True, kw_only=True):
+    """What a publication of the live relation would find now."""
+
+    asset: str
+    rows: int
+    quality: Quality
+    samples: tuple[Sample, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.quality.failures
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = msgspec.to_builtins(self.quality.checks)
+        return {
+            "asset": self.asset,
+            "rows": self.rows,
+            "quality": self.quality.status,
+            "checks": checks,
+        }
+
+    def __str__(self) -> str:
+        checks = "it has no contract" if self.quality == "unvalidated" else self.quality.tally
+        lines = [f"  {check}" for check in self.quality.worst_first if check.is_notable]
+        return "\n".join([f"{self.asset}: {self.quality} ({self.rows:,} rows, {checks})", *lines])
+
+    def __repr__(self) -> str:
+        return f"CheckReport({self.asset!r}, quality={self.quality!r})"  # samples hold values
+
+
+def check(
+    lake: LakeLike,
+    result: BuildLike,
+    model: str,
+    contract: ContractLike = None,
+    *,
+    waive: Mapping[str, str] | None = None,
+) -> CheckReport:
+    """Check a model's live relation, in the lake that `publish` would use, and write nothing.
+
+    This needs a manifest, but no green build and no ledger.
+    """
+    request = Request(models={model: contract}, waive=waive or {})
+    return check_models(*locate_compiled(lake, result), request)[0]
+
+
+def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[CheckReport]:
+    manifest, project, build = compiled.manifest, compiled.project, compiled.tested_build
+    assets = assets_for(manifest, request)
+    with opened(given) as lake:
+        dialect, examiner = lake.config.dialect, Examiner(lake, manifest, project)
+        for asset in assets:
+            if build:
+                asset.contract = built_contract(asset, build, dialect)
+            else:
+                asset.contract = contract_of(asset, manifest, project, dialect)
+        share_dbt_session(lake, compiled)
+
+        def unpublished(name: str) -> Readable | None:
+            for node in chain.from_iterable(manifest.relations_by_name.values()):
+                if nodes.asset_of(node).lower() == name.lower():
+                    other = Asset(node)
+                    other.contract = contract_of(other, manifest, project, dialect)
+                    return examiner.live(other)
+            return None
+
+        tables = {asset: examiner.live(asset) for asset in assets}
+        subjects = examiner.subjects(tables, datetime.now(timezone.utc), unpublished)
+        require_known_waivers(request, subjects)
+        reports = []
+        for asset, subject in subjects.items():
+            log.info("Checking %s (%s rows)", asset.name, f"{subject.this.rows:,}")
+            found = run_checks(subject, request.waivers(asset.name))
+            reports.append(
+                CheckReport(
+                    asset=asset.name,
+                    rows=subject.this.rows,
+                    quality=found.quality,
+                    samples=found.samples,
+                )
+            )
+        return reports

@@ -1,0 +1,33 @@
+"""`mirror`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dataraft_dbt.documents.paths import StrPath
+from dataraft_dbt.errors import ConfigError, LakeError, log
+from dataraft_dbt.lake.lake import LakeLike, opened
+
+if TYPE_CHECKING:
+    from dataraft_dbt.mirrors.syncing import Synced
+
+
+def mirror(lake: LakeLike, destination: StrPath | None = None) -> Synced:
+    """Bring a folder or `s3://bucket/prefix` up to date; by default the configured one.
+
+    Its readers see the old state or the new, never a mixture. If a release can't be copied, all
+    the rest is mirrored, and then `LakeError` names it.
+    """
+    with opened(lake) as reading:
+        if not (destination := destination or reading.config.mirror):
+            raise ConfigError(
+                "Name the mirror's folder or S3 URL, or set `mirror` in dataraft.yml."
+            )
+        synced, handle = reading.sync(destination), reading.handle()
+    try:
+        with opened(handle, write=True) as writing:
+            writing.remember(synced)
+    except LakeError as error:
+        log.warning("The mirror is up to date, but `list` and `prune` won't know: %s", error)
+    synced.require_whole()
+    return synced

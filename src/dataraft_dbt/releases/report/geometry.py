@@ -1,0 +1,150 @@
+"""The geometry of the report's drawings: bar plots of the runs, and the lineage graph."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from graphlib import TopologicalSorter
+
+from msgspec import Struct
+
+from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.display import cell
+from dataraft_dbt.ledger.records import Run
+
+WIDTH, HEIGHT = 360.0, 70.0
+_WIDEST_SLOT = 36.0
+_FINDINGS = ("failed", "error", "warned", "waived")
+
+
+class Bar(Struct, frozen=True, kw_only=True):
+    x: float
+    y: float
+    width: float
+    height: float
+    status: str
+    title: str
+
+
+class Plot(Struct, frozen=True, kw_only=True):
+    """Bars rise from zero, and the tallest stack is `peak`."""
+
+    title: str
+    peak: int
+    bars: Sequence[Bar]
+
+
+def plots(runs: Sequence[Run]) -> list[Plot]:
+    """Rows and failures, for runs given oldest first."""
+    counts = [Counter[str](check.status for check in run.checks) for run in runs]
+    failures = [{status: found[status] for status in _FINDINGS} for found in counts]
+    return [
+        _plot("Rows", runs, [{run.status: run.rows} for run in runs]),
+        _plot("Checks that did not pass", runs, failures),
+    ]
+
+
+def _plot(title: str, runs: Sequence[Run], stacks: Sequence[dict[str, int]]) -> Plot:
+    peak = max(sum(stack.values()) for stack in stacks)
+    slot = min(WIDTH / len(runs), _WIDEST_SLOT)
+    bars = []
+    for place, (run, stack) in enumerate(zip(runs, stacks, strict=True), start=-len(runs)):
+        top = HEIGHT
+        # A run with no rows still gets a sliver, as it may be the one that matters.
+        for status, count in [(s, n) for s, n in stack.items() if n or len(stack) == 1]:
+            height = max(HEIGHT * count / (peak or 1), 1.5)
+            top -= height
+            bars.append(
+                Bar(
+                    x=round(WIDTH + (place + 0.15) * slot, 2),
+                    y=round(top, 1),
+                    width=round(slot * 0.7, 2),
+                    height=round(height, 1),
+                    status=status,
+                    title=f"{cell(run.recorded_at)} {run.id}: {count:,} {status}",
+                )
+            )
+    return Plot(title=title, peak=peak, bars=bars)
+
+
+BOX_WIDTH, BOX_HEIGHT = 168.0, 38.0
+_COLUMN, _ROW = BOX_WIDTH + 40, BOX_HEIGHT + 12
+_MAX_NODES, _MAX_EXPOSURES, _MAX_LABEL = 24, 6, 21
+
+
+class Box(Struct, frozen=True, kw_only=True):
+    id: str
+    kind: str
+    label: str
+    x: float
+    y: float
+
+
+class Graph(Struct, frozen=True, kw_only=True):
+    """`edges` is an SVG path. Only the nearest nodes are drawn; `left_out` counts the others."""
+
+    boxes: Sequence[Box]
+    edges: str
+    width: float
+    height: float
+    left_out: int
+
+
+def graph(built: Provenance) -> Graph:
+    nodes = _nearest(built.node, built.parents)
+    drawn = nodes[:_MAX_NODES]
+    parents = {n: [p for p in built.parents.get(n, ()) if p in drawn] for n in drawn}
+    parents |= {f"exposure..{name}": [built.node] for name in built.exposures[:_MAX_EXPOSURES]}
+    columns = _columns(parents)
+    tallest = max(map(len, columns))
+    boxes = {
+        node: _box(node, across * _COLUMN, (down + (tallest - len(column)) / 2) * _ROW)
+        for across, column in enumerate(columns)
+        for down, node in enumerate(column)
+    }
+    return Graph(
+        boxes=list(boxes.values()),
+        edges="".join(_edge(boxes[p], boxes[node]) for node in parents for p in parents[node]),
+        width=(len(columns) - 1) * _COLUMN + BOX_WIDTH + 2,
+        height=tallest * _ROW,
+        left_out=len(nodes) + len(built.exposures) - len(boxes),
+    )
+
+
+def _nearest(node: str, parents: Mapping[str, Sequence[str]]) -> list[str]:
+    found, seen = [node], {node}
+    for child in found:
+        new = sorted(set(parents.get(child, ())) - seen)
+        found += new
+        seen.update(new)
+    return found
+
+
+def _columns(parents: Mapping[str, Sequence[str]]) -> list[list[str]]:
+    """Left to right, with each node just left of its leftmost child."""
+    depths = dict.fromkeys(parents, 0)
+    for node in reversed(list(TopologicalSorter(parents).static_order())):
+        for parent in parents[node]:
+            depths[parent] = max(depths[parent], depths[node] + 1)
+    columns = defaultdict(list)
+    for node, depth in depths.items():
+        columns[depth].append(node)
+    return [columns[depth] for depth in sorted(columns, reverse=True)]
+
+
+def _box(node: str, x: float, y: float) -> Box:
+    kind, *_, name = node.split(".", 2)
+    label = name if len(name) <= _MAX_LABEL else f"{name[:10]}…{name[-10:]}"
+    return Box(id=node.removeprefix("exposure.."), kind=kind, label=label, x=x + 1, y=y + 10)
+
+
+def _edge(start: Box, end: Box) -> str:
+    x, y1, y2 = start.x + BOX_WIDTH, start.y + BOX_HEIGHT / 2, end.y + BOX_HEIGHT / 2
+    bend = (_COLUMN - BOX_WIDTH) / 2
+    if end.x - start.x <= _COLUMN:
+        return f"M{x:g} {y1:g}C{x + bend:g} {y1:g} {x + bend:g} {y2:g} {end.x:g} {y2:g}"
+    # An edge that skips columns runs along the top, so as not to seem to join the boxes between.
+    return (
+        f"M{x:g} {y1:g}C{x + bend:g} {y1:g} {x:g} 3 {x + 2 * bend:g} 3H{end.x - 2 * bend:g}"
+        f"C{end.x:g} 3 {end.x - bend:g} {y2:g} {end.x:g} {y2:g}"
+    )

@@ -1,0 +1,1 @@
+"""Parts and views in any engine, and the two ways to commit a change to them."""

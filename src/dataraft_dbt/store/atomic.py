@@ -1,0 +1,57 @@
+"""Committing where one transaction can hold the whole change. The ledger's key is its guard."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from dataraft_dbt.engines.names import part_name
+from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table
+from dataraft_dbt.engines.writing import AtomicEngine, Measuring, Writer
+from dataraft_dbt.store.committer import Committer, deleting, inserting, keeping
+
+
+class AtomicCommitter(Committer):
+    def __init__(self, engine: AtomicEngine, store: str, writer: Writer) -> None:
+        super().__init__(engine, store)
+        self._engine, self._writer = engine, writer
+
+    def commit(self, change: Change) -> None:
+        self._writer.commit(change, partial(self._apply, change))
+
+    def _apply(self, change: Change) -> None:
+        engine, writer = self._engine, self._writer
+        for schema in change.schemas:
+            writer.create_schema(schema)
+        for table in change.create:
+            writer.run(self._creating(table))
+            if table.is_history:
+                writer.protect(table.relation, ["update", "delete"])
+        for candidate in change.keep:
+            writer.run(keeping(engine, self._store, candidate))
+            part = Relation(self._store, part_name(candidate))
+            writer.protect(part, ["insert", "update", "delete"])
+        for table, rows in change.insert.items():
+            if rows:
+                writer.run(inserting(engine, table, rows))
+        for deletion in change.delete:
+            writer.run(deleting(engine, deletion))
+        for view in change.views:
+            writer.put_view(view)
+        for relation in change.drop_views:
+            writer.drop("view", relation)
+        for relation in change.drop_parts:
+            writer.drop("table", relation)
+
+    def _creating(self, table: Table) -> str:
+        dialect = self._dialect
+        lines = [f"{dialect.quote(c.name)} {dialect.type_name(c.data_type)}" for c in table.columns]
+        if table.key:
+            lines.append(f"primary key ({dialect.quote_all(table.key)})")
+        return f"create table {self._engine.qualified(table.relation)} ({', '.join(lines)})"
+
+    def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
+        return self._writer.freeze(sources)
+
+    def _start_measuring(self, table: Relation) -> Measuring:
+        return self._writer.start_measuring(table)

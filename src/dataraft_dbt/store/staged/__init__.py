@@ -1,0 +1,1 @@
+"""Committing where each statement stands alone: prepare, commit, then settle the views."""

@@ -1,0 +1,190 @@
+"""A change around one statement that either takes the ledger's next places or fails.
+
+Before it: candidates, a note of what is to follow, parts and relays, all inside the store.
+After it: the views and drops in the note, done by this writer or else by the next.
+"""
+
+from __future__ import annotations
+
+import random
+import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from dataraft_dbt.engines.errors import (
+    Collision,
+    Conflict,
+    NoAnswer,
+    NotFound,
+    QueryError,
+    not_stored,
+)
+from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table
+from dataraft_dbt.engines.writing import Measuring, StagedEngine
+from dataraft_dbt.errors import LakeBusy, LakeError, log
+from dataraft_dbt.sql.text import Row
+from dataraft_dbt.store.committer import Candidate, Committer, inserting, keeping
+from dataraft_dbt.store.staged.notes import (
+    Fate,
+    Note,
+    Shown,
+    candidate_name,
+    claims_at,
+    fate,
+    note_of,
+    write_note,
+)
+from dataraft_dbt.store.staged.settling import Settler, recover, unfinished_message
+
+_LEAST_TRIES = 3
+
+
+class StagedCommitter(Committer):
+    _entries: Table
+
+    def __init__(self, engine: StagedEngine, store: str) -> None:
+        super().__init__(engine, store)
+        self._engine, self._settler = engine, Settler(engine, store)
+        self._token = secrets.token_hex(6)
+        self._heads: Mapping[str, int] = {}
+        self._listed: set[str] = set()
+        self._candidates: list[str] = []
+        self._worker = ThreadPoolExecutor(1)
+        self._to_undo: Note | None = None
+
+    def resume(self, entries: Table, heads: Mapping[str, int]) -> None:
+        self._entries, self._heads = entries, heads
+        self._listed = self._engine.names(self._store)
+        recover(self._engine, self._store, entries.relation, self._listed, heads)
+
+    def seal(self, candidate: Candidate) -> Snapshot:
+        with self._writing():
+            return super().seal(candidate)
+
+    def commit(self, change: Change) -> None:
+        engine, note = self._engine, note_of(change, self._entries, self._token)
+        if change.grants:
+            log.warning("`grants` is not applied in %s. Use its access control.", engine.label)
+        with self._writing():
+            self._create(change)
+            if note.claims:
+                engine.require_fit(self._entries)
+                self._stage(note, change)
+            for table, rows in change.insert.items():
+                if rows and not table.key:
+                    engine.rows(f"{inserting(engine, table, rows)} -- {self._token}")
+        if not note.claims:
+            return
+        self._claim(note, change.insert[self._entries])
+        try:
+            self._settler.finish(note, self._listed)
+        except LakeError as error:
+            self.problems.append(unfinished_message(note, error))
+            log.warning("%s", self.problems[-1])
+
+    def close(self) -> None:
+        self._worker.shutdown(wait=False, cancel_futures=True)
+        with suppress(LakeError):  # a later writer clears them away
+            self._settler.discard(self._candidates)
+            if self._to_undo:
+                self._settler.undo(self._to_undo)
+
+    def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
+        asset, first = min(self._heads), len(self._candidates)
+        for number in range(first, first + len(sources)):
+            self._candidates.append(
+                candidate_name(asset, self._heads[asset] + 1, self._token, number)
+            )
+        with self._writing():
+            if not self._listed:
+                self._engine.create_schema(self._store)
+            targets = [Relation(self._store, table) for table in self._candidates[first:]]
+            return self._engine.freeze([live for live, _ in sources], targets)
+
+    def _start_measuring(self, table: Relation) -> Measuring:
+        return self._worker.submit(self._engine.measure, table).result
+
+    def _create(self, change: Change) -> None:
+        """The table with the lake's id is made whole, and last: of racing writers, one makes it."""
+        engine = self._engine
+        for schema in change.schemas:
+            engine.create_schema(schema)
+        filled = [table for table in change.create if table.key and table != self._entries]
+        engine.each(engine.create_table, [table for table in change.create if table not in filled])
+        for table in filled:
+            engine.create_table(table, change.insert[table])
+
+    def _stage(self, note: Note, change: Change) -> None:
+        engine, settler = self._engine, self._settler
+        self._to_undo = note
+        write_note(engine, self._store, note)
+        engine.each(engine.rows, (keeping(engine, self._store, name) for name in note.candidates))
+        self._candidates = [name for name in self._candidates if name not in note.candidates]
+        selects = {view.relation: settler.select(Shown.of(view)) for view in change.views}
+        relays = (
+            f"create view {settler.qualified(switch.relay)} as {selects[switch.view]}"
+            for switch in note.switches
+            if switch.relay
+        )
+        engine.each(engine.rows, relays)
+
+    def _claim(self, note: Note, rows: Sequence[Row]) -> None:
+        """After a failure or silence, the ledger says who won.
+
+        Sending the rows again is safe, as at most one copy can succeed.
+        """
+        # From here on, even Ctrl-C must not drop the parts: the commit may land all the same.
+        self._to_undo = None
+        deadline, tries, may_land = time.monotonic() + self._engine.timeout, 0, False
+        while True:
+            tries += 1
+            try:
+                self._engine.append_once(self._entries, rows)
+                return
+            except (QueryError, NoAnswer, LakeBusy) as error:
+                failure = error
+            is_final = isinstance(failure, QueryError) and failure.is_final
+            may_land |= not (is_final or isinstance(failure, Collision))
+            state: Fate = "open"
+            with suppress(LakeError):
+                state = fate(self._engine, self._entries.relation, note)
+            if state == "won":
+                return
+            if state == "lost":
+                self._to_undo = note
+                raise Conflict
+            if tries >= _LEAST_TRIES and (is_final or time.monotonic() > deadline):
+                self._to_undo = None if may_land else note
+                raise _given_up(failure, may_land)
+            time.sleep(random.uniform(0, min(0.1 * tries, 1)))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except QueryError as error:
+            # A writer that was overtaken and then stalled can find its tables cleared away.
+            if self._is_overtaken():
+                raise Conflict from None
+            example = "a catalog without views, or no right to create schemas and tables"
+            raise not_stored(self._engine.label, str(error), example) from None
+
+    def _is_overtaken(self) -> bool:
+        following = {asset: seq + 1 for asset, seq in self._heads.items()}
+        with suppress(NotFound):
+            return bool(claims_at(self._engine, self._entries.relation, following.items()))
+        return False
+
+
+def _given_up(failure: LakeError, may_land: bool) -> LakeError:
+    cause = str(failure).rstrip(".")
+    if may_land:
+        return LakeError(
+            f"There is no telling yet whether the commit happened: {cause}. `dataraft history` "
+            "will show it. If it did, the next write to the lake finishes it."
+        )
+    if isinstance(failure, Collision):
+        return LakeBusy("Other writers kept the ledger busy. Try again, or raise `lock_timeout`.")
+    return LakeError(f"Can't write to the ledger: {cause}. Consumers see what they saw before.")

@@ -1,0 +1,147 @@
+"""What a commit has to do once it has won, written down first so that anyone can do it.
+
+The names of a writer's things in the store say whose they are, and for which entry.
+"""
+
+from __future__ import annotations
+
+import base64
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.engines.engine import Engine
+from dataraft_dbt.engines.errors import NotFound
+from dataraft_dbt.engines.names import CANDIDATE, RELAY, short_hash
+from dataraft_dbt.engines.relations import Change, Deletion, Relation, Table, View
+from dataraft_dbt.errors import LakeError
+
+Fate = Literal["open", "won", "lost"]
+
+STAGED_CANDIDATE = re.compile(
+    CANDIDATE + r"(?P<asset>\w{12})_(?P<seq>\d+)_(?P<token>[0-9a-f]{12})\w+"
+)
+RELAY_NAME = re.compile(RELAY + r"(?P<view>\w{12})_(?P<seq>\d+)_[0-9a-f]{12}")
+_NOTE_NAME = re.compile(r"pending_[0-9a-f]{12}")
+
+
+class Claim(Struct, frozen=True):
+    """An entry's place in the ledger, and the hash that shows the entry there to be ours."""
+
+    asset: str
+    seq: int
+    hash: str
+
+
+class Handover(Struct, frozen=True):
+    """An asset's stable view as of its entry `seq`. With no `relay`, the view goes."""
+
+    view: Relation
+    seq: int
+    relay: str | None
+
+
+class Shown(Struct, frozen=True):
+    """A view over one whole part."""
+
+    view: Relation
+    part: str
+    columns: tuple[str, ...]
+
+    @classmethod
+    def of(cls, view: View) -> Shown:
+        [piece] = view.snapshot.slices
+        return cls(view.relation, piece.part.table, tuple(f.name for f in view.snapshot.fields))
+
+
+class Note(Struct, frozen=True, kw_only=True):
+    """Kept in the store as the view `pending_<token>`, until all of it is done or undone.
+
+    Attributes:
+        added: Rows that were inserted ahead of the commit, and go if it loses.
+    """
+
+    token: str
+    claims: tuple[Claim, ...]
+    candidates: tuple[str, ...]
+    added: tuple[Deletion, ...]
+    switches: tuple[Handover, ...]
+    views: tuple[Shown, ...]
+    drop_views: tuple[Relation, ...]
+    drop_parts: tuple[Relation, ...]
+    deleted: tuple[Deletion, ...]
+
+    @property
+    def name(self) -> str:
+        return f"pending_{self.token}"
+
+
+def candidate_name(asset: str, seq: int, token: str, number: int) -> str:
+    """It can be committed only as the entry `seq` of `asset`, by the writer `token`."""
+    return f"{CANDIDATE}{short_hash(asset)}_{seq}_{token}{number:04x}"
+
+
+def note_of(change: Change, entries: Table, token: str) -> Note:
+    columns = [column.name for column in entries.columns]
+    rows: list[dict[str, Any]] = [
+        dict(zip(columns, r, strict=True)) for r in change.insert[entries]
+    ]
+    views = {view.relation: view for view in change.views}
+    switches = {}
+    for view, seq in change.stable.items():
+        if view in views:
+            switches[view] = Handover(view, seq, f"{RELAY}{short_hash(view.name)}_{seq}_{token}")
+        elif view in change.drop_views:
+            switches[view] = Handover(view, seq, None)
+    return Note(
+        token=token,
+        claims=tuple(Claim(row["asset_key"], row["seq"], row["hash"]) for row in rows),
+        candidates=tuple(change.keep),
+        added=tuple(
+            Deletion(table.relation, table.columns[0].name, tuple(str(row[0]) for row in added))
+            for table, added in change.insert.items()
+            if added and not table.is_history
+        ),
+        switches=tuple(switches.values()),
+        views=tuple(Shown.of(view) for view in views.values() if view.relation not in switches),
+        drop_views=tuple(view for view in change.drop_views if view not in switches),
+        drop_parts=tuple(change.drop_parts),
+        deleted=tuple(change.delete),
+    )
+
+
+def write_note(engine: Engine, store: str, note: Note) -> None:
+    text = base64.b64encode(zlib.compress(msgspec.json.encode(note))).decode()
+    view = engine.qualified(Relation(store, note.name))
+    engine.rows(f"create view {view} as select {engine.dialect.literal(text)} as note")
+
+
+def read_notes(engine: Engine, store: str, listed: Iterable[str]) -> Iterator[Note]:
+    for name in sorted(filter(_NOTE_NAME.fullmatch, listed)):
+        view = Relation(store, name)
+        try:
+            [(text,)] = engine.rows(f"select note from {engine.qualified(view)}")
+            yield msgspec.json.decode(zlib.decompress(base64.b64decode(text)), type=Note)
+        except NotFound:  # its writer has finished
+            continue
+        except (ValueError, zlib.error, msgspec.DecodeError):
+            raise LakeError(f"{view} is damaged. Drop it, and run `dataraft verify`.") from None
+
+
+def claims_at(engine: Engine, entries: Relation, places: Iterable[tuple[str, int]]) -> set[Claim]:
+    """The ledger's entries at these places, each an asset and a `seq`."""
+    is_in, columns = engine.dialect.is_in, engine.dialect.quote_all(["asset_key", "seq", "hash"])
+    wanted = " or ".join(f"{is_in('asset_key', [a])} and {is_in('seq', [n])}" for a, n in places)
+    sql = f"select {columns} from {engine.qualified(entries)} where {wanted or 'false'}"
+    return {Claim(*row) for row in engine.rows(sql)}
+
+
+def fate(engine: Engine, entries: Relation, note: Note) -> Fate:
+    found = claims_at(engine, entries, ((claim.asset, claim.seq) for claim in note.claims))
+    if not found:
+        return "open"
+    return "won" if found & set(note.claims) else "lost"

@@ -1,0 +1,197 @@
+"""What follows a commit, won or lost. Any number of processes may do each step, at any time.
+
+Replacing a view has no precondition, so a slow finisher could put an older release back. A stable
+view therefore reads through a relay view, made before the commit. The next commit drops that
+relay, and the database refuses to create a view over one that is gone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from dataraft_dbt.engines.errors import BrokenView, NotFound, QueryError
+from dataraft_dbt.engines.names import part_name, short_hash
+from dataraft_dbt.engines.relations import Deletion, Relation
+from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.errors import LakeError, log
+from dataraft_dbt.store import views
+from dataraft_dbt.store.committer import deleting
+from dataraft_dbt.store.staged.notes import (
+    RELAY_NAME,
+    STAGED_CANDIDATE,
+    Handover,
+    Note,
+    Shown,
+    fate,
+    read_notes,
+)
+
+_TRIES = 4
+
+
+class Settler:
+    def __init__(self, engine: StagedEngine, store: str) -> None:
+        self._engine, self._store = engine, store
+
+    def finish(self, note: Note, listed: Collection[str]) -> None:
+        """`listed` is the store's names, at any time since the commit's heads were read."""
+        each = self._engine.each
+        each(self._point, note.switches)
+        each(lambda shown: self._replace(shown.view, self.select(shown)), note.views)
+        each(lambda switch: self._fence(switch, listed), note.switches)
+        # Parts go first, so that no slow finisher can make their views again.
+        self._drop("table", note.drop_parts)
+        self._drop("view", note.drop_views)
+        self._delete(note.deleted)
+        self._drop("view", self._stored([note.name]))
+
+    def undo(self, note: Note) -> None:
+        self.discard(note.candidates)  # first, in case a rename is still on its way
+        self.discard(map(part_name, note.candidates))
+        self._drop("view", self._stored(switch.relay for switch in note.switches if switch.relay))
+        self._delete(note.added)
+        self._drop("view", self._stored([note.name]))
+
+    def discard(self, tables: Iterable[str]) -> None:
+        self._drop("table", self._stored(tables))
+
+    def select(self, shown: Shown) -> str:
+        columns = self._engine.dialect.quote_all(shown.columns)
+        return f"select {columns} from {self.qualified(shown.part)}"
+
+    def qualified(self, name: str) -> str:
+        return self._engine.qualified(Relation(self._store, name))
+
+    def _point(self, switch: Handover) -> None:
+        if switch.relay and not views.foreign(self._engine, self._store, [switch.view]):
+            self._replace(switch.view, f"select * from {self.qualified(switch.relay)}")
+
+    def _fence(self, switch: Handover, listed: Collection[str]) -> None:
+        """Shut out the finishers of earlier commits, then undo what one did just before that."""
+        earlier = [
+            relay[0]
+            for relay in filter(None, map(RELAY_NAME.fullmatch, listed))
+            if relay["view"] == short_hash(switch.view.name) and int(relay["seq"]) < switch.seq
+        ]
+        self._drop("view", self._stored(earlier))
+        if switch.relay is None:
+            self._retire(switch)
+        elif earlier:
+            query = views.query_of(self._engine, switch.view)
+            if views.relay_in(self._engine, self._store, query) != switch.relay:
+                self._point(switch)
+
+    def _retire(self, switch: Handover) -> None:
+        # A late DROP could hit a newer release's view. A rename to one name succeeds only once.
+        view, grave = switch.view, f"retired_{short_hash(switch.view.name)}_{switch.seq}"
+        read = views.read_from(self._store, views.query_of(self._engine, view))
+        if read is None:  # it is gone, or is someone else's
+            return
+        if (relay := RELAY_NAME.fullmatch(read)) and int(relay["seq"]) > switch.seq:
+            return
+        try:
+            with suppress(NotFound):
+                old, new = self._engine.qualified(view), self.qualified(grave)
+                self._engine.rows(f"alter view {old} rename to {new}")
+        except QueryError:
+            if not self._engine.exists(Relation(self._store, grave)):
+                raise
+
+    def _replace(self, view: Relation, select: str) -> None:
+        statement = f"create or replace view {self._engine.qualified(view)} as {select}"
+        self._run(statement, NotFound, BrokenView)  # a later commit has dropped what it reads
+
+    def _drop(self, kind: str, relations: Iterable[Relation]) -> None:
+        names = map(self._engine.qualified, relations)
+        self._engine.each(lambda name: self._run(f"drop {kind} if exists {name}", NotFound), names)
+
+    def _delete(self, doomed: Iterable[Deletion]) -> None:
+        for rows in doomed:
+            self._run(deleting(self._engine, rows))
+
+    def _run(self, statement: str, *needless: type[QueryError]) -> None:
+        """Two finishers that run a statement at once can fail each other."""
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                with suppress(*needless):
+                    self._engine.rows(statement)
+                return
+            except QueryError:
+                if not tries_left:
+                    raise
+
+    def _stored(self, names: Iterable[str]) -> list[Relation]:
+        return [Relation(self._store, name) for name in names]
+
+
+QUIET_SECONDS = 60
+
+
+def recover(
+    engine: StagedEngine,
+    store: str,
+    entries: Relation,
+    listed: Collection[str],
+    assets: Collection[str],
+) -> None:
+    """Raises only if a commit of one of `assets` can't be finished, as the next may not pass it."""
+    settler, lost = Settler(engine, store), []
+    for note in read_notes(engine, store, listed):
+        state = fate(engine, entries, note)
+        if state == "lost":
+            lost.append(note)
+        try:
+            if state == "won":
+                settler.finish(note, listed)
+        except LakeError as error:
+            if any(claim.asset in assets for claim in note.claims):
+                raise LakeError(unfinished_message(note, error)) from None
+            log.warning("%s", unfinished_message(note, error))
+    try:
+        _clear_away(engine, settler, entries, listed, lost)
+    except LakeError as error:
+        log.warning("Can't clear away what an earlier publisher left in %s: %s", store, error)
+
+
+def unfinished_message(note: Note, error: LakeError) -> str:
+    assets = ", ".join(dict.fromkeys(claim.asset for claim in note.claims))
+    return (
+        f"The last change of {assets} is committed, but its views may be behind: "
+        f"{str(error).rstrip('.')}. Remove the cause; the next write to the lake finishes it."
+    )
+
+
+def unfinished(engine: StagedEngine, store: str, entries: Relation) -> set[Relation]:
+    found = set()
+    for note in read_notes(engine, store, engine.names(store)):
+        found |= {Relation(store, part_name(name)) for name in note.candidates}
+        if fate(engine, entries, note) == "won":
+            found |= {switch.view for switch in note.switches} | {s.view for s in note.views}
+            found |= {*note.drop_views, *note.drop_parts}
+    return found
+
+
+def _clear_away(
+    engine: StagedEngine,
+    settler: Settler,
+    entries: Relation,
+    listed: Collection[str],
+    lost: list[Note],
+) -> None:
+    """Only what can never be committed goes, and only once its writer has gone quiet."""
+    candidates = [found for name in listed if (found := STAGED_CANDIDATE.fullmatch(name))]
+    if candidates:
+        key, place = map(engine.dialect.quote, ("asset_key", "seq"))
+        sql = f"select {key}, max({place}) from {engine.qualified(entries)} group by 1"
+        heads = {}
+        with suppress(NotFound):
+            heads = {short_hash(asset): seq for asset, seq in engine.rows(sql)}
+        candidates = [c for c in candidates if int(c["seq"]) <= heads.get(c["asset"], 0)]
+    # A dead client's statement can still be running.
+    writers = {*(c["token"] for c in candidates), *(note.token for note in lost)}
+    busy = engine.recently_mentioned(writers, QUIET_SECONDS) if writers else set()
+    settler.discard(c[0] for c in candidates if c["token"] not in busy)
+    for note in lost:
+        if note.token not in busy:
+            settler.undo(note)

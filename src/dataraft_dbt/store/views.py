@@ -1,0 +1,77 @@
+"""Whose a view is, and what it shows, from the query that the database gives back for it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+
+from dataraft_dbt.engines.engine import Engine
+from dataraft_dbt.engines.errors import Forbidden, QueryError
+from dataraft_dbt.engines.names import PART, RELAY
+from dataraft_dbt.engines.relations import Relation, View
+
+_WORD = re.compile(r'"((?:[^"]|"")*)"|`((?:[^`]|``)*)`|(\w+)|([^\s();])')
+_TEXT = re.compile(r"""("[^"]*"|`[^`]*`)|'[^']*'""")  # a quoted name may hold an apostrophe
+_DOT = " ."
+
+
+def foreign(engine: Engine, store: str, relations: Sequence[Relation]) -> list[Relation]:
+    """Those of the relations that exist and are not views over the store."""
+    found = engine.definitions(relations) if relations else {}
+    return [relation for relation, query in found.items() if not read_from(store, query)]
+
+
+def shows(engine: Engine, view: View) -> bool:
+    """Whether the view exists and is defined as we would define it."""
+    store, query = view.snapshot.store, query_of(engine, view.relation)
+    if relay := relay_in(engine, store, query):
+        query = query_of(engine, Relation(store, relay))
+    # Whether the database qualifies a table or a column depends on its version.
+    optional = {engine.database.lower(), *(piece.part.table for piece in view.snapshot.slices)}
+    if _words(query, optional) not in [
+        _words(q, optional) for q in engine.view_queries(view.snapshot)
+    ]:
+        return False
+    try:
+        names = [field.name for field in engine.fields(view.relation)]
+    except Forbidden:
+        return True
+    except QueryError:  # a part is gone or altered
+        return False
+    return names == [field.name for field in view.snapshot.fields]
+
+
+def query_of(engine: Engine, view: Relation) -> str:
+    return engine.definitions([view]).get(view, "")
+
+
+def relay_in(engine: Engine, store: str, query: str) -> str | None:
+    """The relay, if the query does nothing but read one."""
+    name = read_from(store, query)
+    if name and name.startswith(RELAY):
+        is_plain = _words(query) == _words(
+            f"select * from {engine.qualified(Relation(store, name))}"
+        )
+        return name if is_plain else None
+    return None
+
+
+def read_from(store: str, query: str) -> str | None:
+    """The first part or relay that the query reads."""
+    words = _words(_TEXT.sub(r"\1", query))
+    for schema, dot, name in zip(words, words[1:], words[2:], strict=False):
+        if (schema, dot) == (store.lower(), _DOT) and name.startswith((PART, RELAY)):
+            return name
+    return None
+
+
+def _words(query: str, qualifiers: Collection[str] = ()) -> list[str]:
+    """In lower case, less quotes, parentheses and those qualifiers. A sign starts with a space."""
+    words: list[str] = []
+    for double_quoted, backticked, plain, sign in _WORD.findall(query.lower()):
+        word = f" {sign}" if sign else double_quoted or backticked or plain
+        if word == _DOT and words and words[-1] in qualifiers:
+            words.pop()
+        else:
+            words.append(word)
+    return words

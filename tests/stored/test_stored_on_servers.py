@@ -1,0 +1,46 @@
+"""What earlier versions wrote on a server opens whole, and takes new releases."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+from support.interception import POSITIVE
+from support.warehouse import rows_of
+
+import dataraft_dbt as dr
+
+SERVERS = [pytest.param(e, marks=pytest.mark.xdist_group(e)) for e in ("postgres", "trino")]
+
+
+@pytest.mark.parametrize("warehouse", SERVERS, indirect=True)
+def test_format_1_opens_whole_and_goes_on(warehouse, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name(f"format-1-{warehouse.engine}.tar.xz"), tmp_path)
+    connection = warehouse.server.connect()
+    for statement in json.loads((tmp_path / "statements.json").read_text()):
+        cursor = connection.cursor().execute(statement)
+        if warehouse.engine == "trino":
+            cursor.fetchall()
+    connection.close()
+    warehouse.namespace = "stored"
+    lake = warehouse.lake = replace(warehouse.lake, namespace="stored")
+
+    for place, releases in ((lake, 4), (tmp_path / "mirror", 3)):
+        found = dr.verify(place)
+        assert (found.problems, found.releases) == ((), releases)
+        assert rows_of(dr.source_release(place, "orders", lock=tmp_path / "dataraft.lock")) == [
+            (2,)
+        ]
+        assert rows_of(dr.source_release(place, "customers"))[0][3] == "é\\n"
+        assert "a \\ in it" in [step.reason for step in dr.history(place, "orders")]
+    assert dr.get_run(lake, "orders").samples()[0].rows == (("-4",),)
+
+    warehouse.publish("select 6 as id", POSITIVE)
+    assert warehouse.rows("published", "orders") == [(6,)]
+    assert warehouse.rows("published", "payments") == [(5,)]
+    dr.rollback(lake, "orders")
+    assert warehouse.rows("published", "orders") == [(2,)]
+    assert len(dr.prune(lake, keep=0, apply=True).releases) == 2
+    dr.mirror(lake, tmp_path / "mirror")
+    assert (dr.verify(lake).problems, dr.verify(tmp_path / "mirror").problems) == ((), ())

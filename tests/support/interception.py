@@ -1,0 +1,117 @@
+"""Stepping into a publication on any engine: to act meanwhile, to lose an answer, or to die."""
+
+import importlib
+import itertools
+import logging
+import multiprocessing
+import os
+import re
+import signal
+from contextlib import contextmanager
+from unittest import mock
+
+import dataraft_dbt as dr
+
+POSITIVE = dr.Contract(columns={"id": dr.Column(min=1)})
+COMMIT_POINT = ("commit", "merge")
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(
+    ["dataraft_dbt.publication.api", "dataraft_dbt.engines.duckdb.digest", "pyarrow.parquet"]
+)
+_WRITE = re.compile(r"create |alter |drop |insert |merge |delete |commit|select pg_advisory_unlock")
+
+
+def intercepted(engine, handler):
+    """Every statement goes through `handler(sql, run)`."""
+    session = importlib.import_module(f"dataraft_dbt.engines.{engine}.session").Session
+    run = session.run
+    return mock.patch.object(session, "run", lambda self, sql: handler(sql, lambda: run(self, sql)))
+
+
+@contextmanager
+def before(engine, start, action, *, skip=0):
+    """Do something, such as a whole other publication, just before one statement is sent."""
+    seen = itertools.count()
+    done = []
+
+    def handler(sql, run):
+        if sql.startswith(start) and next(seen) == skip:
+            done.append(sql)
+            action()
+        return run()
+
+    with intercepted(engine, handler):
+        yield
+    assert done, f"no statement began with {start!r}"
+
+
+@contextmanager
+def at_step(word, action):
+    """Do something once, as a publication begins Freezing, Checking or Committing."""
+    logger, done = logging.getLogger("dataraft_dbt"), []
+
+    def watch(record):
+        if record.msg.startswith(word) and not done:
+            done.append(word)
+            action()
+        return True
+
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addFilter(watch)
+    try:
+        yield
+    finally:
+        logger.removeFilter(watch)
+        logger.setLevel(level)
+    assert done, f"the step {word} never came"
+
+
+class Crash(BaseException):
+    pass
+
+
+def crash_at(engine, start, publish):
+    """Send nothing from this statement on, and return it: a dead client's may yet arrive."""
+    unsent = []
+
+    def handler(sql, run):
+        if unsent or sql.startswith(start):
+            unsent.append(sql)
+            raise Crash
+        return run()
+
+    with intercepted(engine, handler):
+        try:
+            publish()
+        except Crash:
+            return unsent[0]
+    raise AssertionError(f"no statement began with {start!r}")
+
+
+def in_process(work, *arguments):
+    """Test modules can't be imported by name, so `work` is a function of `support`."""
+    process = PROCESSES.Process(target=work, args=arguments)
+    process.start()
+    return process
+
+
+def publish_until_killed(engine, lake, target, step):
+    """Die just before that one of the statements that write, counted from the first copy."""
+    writes = []
+
+    def handler(sql, run):
+        if sql.startswith("create") or (writes and _WRITE.match(sql) and sql != writes[-1]):
+            if len(writes) == step:
+                os.kill(os.getpid(), signal.SIGKILL)
+            writes.append(sql)
+        return run()
+
+    with intercepted(engine, handler):
+        dr.publish(lake, target, "orders", POSITIVE)
+
+
+def publish_with_others(lake, target, assets, barrier, results):
+    barrier.wait()
+    runs = dr.publish_bundle(lake, target, dict.fromkeys(assets, POSITIVE)).runs
+    results.put([run.id for run in runs.values()])
