@@ -54,7 +54,7 @@ def test_every_kind_of_drift_is_judged_against_a_pruned_release(warehouse):
 def test_a_stored_figure_gives_the_verdict_that_the_rows_give(shop):
     pairs = [
         ("0.1::double", "0.11::double"),
-        ("0.1::double", "0.11000000000000001::double"),
+        ("0.1::double", "'0.11000000000000001'::double"),
         ("1e300::double", "1.05e300::double"),
         ("1.10::decimal(38,20)", "1.21000000000000000001::decimal(38,20)"),
         (f"{10**32}::hugeint", f"{11 * 10**31}::hugeint"),

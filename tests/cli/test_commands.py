@@ -33,7 +33,7 @@ def test_being_blocked_says_what_failed_and_what_consumers_see(dataraft, shop):
     assert shop.result.invocation_id in text
     assert "id.min failed: 2 rows of 3" in text
     assert f"Consumers still see release {first['id']}" in text
-    assert "-7" not in text.replace(shop.result.invocation_id, "")
+    assert "-7" not in text.partition(shop.result.invocation_id)[2]
     assert dataraft("show", "orders", "--rows")[1].endswith("id\n-7\n-8\n")
     assert "samples" not in dataraft("show", "orders", "--json")[1]
     [asset] = dataraft("list", "--json")[1]

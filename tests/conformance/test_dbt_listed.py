@@ -8,6 +8,7 @@ from support.dbt_project import DUCKDB_OUTPUTS, DbtProject
 
 import dataraft_dbt as dr
 
+pytestmark = pytest.mark.new_duckdb
 EVERYWHERE = (
     "integer; int8; smallint; bool; text; varchar(3); char(2); char; numeric; numeric(10); "
     "decimal(12, 2); float; float(10); real; double precision; date; time; timetz; timestamp; "

@@ -292,7 +292,7 @@ def test_the_manuals_rules_count_the_same(warehouse):
 
 
 @pytest.mark.xdist_group("postgres")
-def test_the_advised_dialect_runs_what_was_refused(postgres_warehouse):
+def test_on_postgres_the_advised_dialect_runs_what_was_refused(postgres_warehouse):
     warehouse = postgres_warehouse.put("select 'ab' as s")
     rules = "columns: {s: {}}\nrules: [{name: own, check: initcap(s) = 'Ab' and 1 / 2 = 0}]\n"
 

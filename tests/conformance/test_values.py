@@ -274,6 +274,7 @@ def with_endless_times(request):
     return request.getfixturevalue(f"{request.param}_warehouse")
 
 
+@pytest.mark.new_duckdb
 def test_times_that_python_lacks_are_never_turned_into_others(with_endless_times, tmp_path):
     warehouse = with_endless_times
     seconds = "timestamp_s" if warehouse.engine == "duckdb" else "timestamp(0)"
@@ -305,7 +306,7 @@ def test_times_that_python_lacks_are_never_turned_into_others(with_endless_times
 
 
 @pytest.mark.xdist_group("postgres")
-def test_any_numeric_arrives_as_its_number_or_is_refused(postgres_warehouse, tmp_path):
+def test_any_postgres_numeric_arrives_as_its_number_or_is_refused(postgres_warehouse, tmp_path):
     pick = random.Random(5)
 
     def numeric(size):
@@ -347,7 +348,7 @@ def test_any_numeric_arrives_as_its_number_or_is_refused(postgres_warehouse, tmp
 
 
 @pytest.mark.xdist_group("postgres")
-def test_money_is_a_number(postgres_warehouse, tmp_path):
+def test_postgres_money_is_a_number(postgres_warehouse, tmp_path):
     for second in ("-2", "-2.25"):
         prices = [f"'{amount}'::money" for amount in ("1234.5", second)]
         put(postgres_warehouse, [{"price": p, "prices": f"array[{p}]"} for p in prices])

@@ -239,6 +239,7 @@ def changes_a_value(schema, table, flavour):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.new_duckdb
 @pytest.mark.parametrize("flavour", FLAVOURS)
 def test_under_coercion_it_is_panderas_unless_a_value_would_change(ours, flavour):
     seen = set()

@@ -14,7 +14,7 @@ FILES = {
     "dbt_project.yml": "name: shop\nprofile: shop\nmodels: {+materialized: table}\n"
     "model-paths: [marts]\n"
     "on-run-start: [\"attach if not exists 'limits_{{ target.name }}.duckdb' as l (read_only)\"]",
-    "marts/orders.sql": "select 1 as id, timestamptz '2025-03-01 12:00+00' as moment, "
+    "marts/orders.sql": "select 1 as id, timestamptz '2025-03-01 12:00:00+00' as moment, "
     "0 as from_{{ target.name }}",
     "marts/other.sql": "select 1 as id",
     "macros/top.sql": "{% macro top(table) %}"

@@ -402,7 +402,7 @@ def to_data(value: Any) -> Any:
         }
     if isinstance(value, dict):
         return {key: to_data(item) for key, item in value.items()}
-    return [to_data(item) for item in value] if isinstance(value, tuple) else value
+    return [to_data(item) for item in value] if isinstance(value, tuple | list) else value
 
 
 @functools.cache
