@@ -96,8 +96,11 @@ class Engine(ABC):
             host, port = given.get("host"), given.get("port")
             database = given.get("database") or given.get("dbname") or given.get("catalog")
         elif isinstance(location, str):
-            url = urlsplit(location)
-            host, port = url.hostname, url.port
+            try:
+                url = urlsplit(location)
+                host, port = url.hostname, url.port
+            except ValueError:  # its text may quote a password, and connecting says what is wrong
+                return f"{cls.scheme}://"
             database = unquote(url.path.strip("/").partition("/")[0])
         else:
             with closing(cls(location, write=False, timeout=0)) as borrowed:
