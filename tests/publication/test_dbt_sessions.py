@@ -25,8 +25,9 @@ FILES = {
 }
 # Each zone puts another number of these on another day, and each limit cuts off another number.
 LATE_ROWS = (
-    "insert into prod.orders values (2, '2025-03-01 20:00:00+00', 0), (3, '2025-02-28 20:00:00+00', 0), "
-    "(4, '2025-02-28 20:00:00+00', 0), (5, '2025-03-01 02:00+00', 0)"
+    "insert into prod.orders values "
+    "(2, '2025-03-01 20:00:00+00', 0), (3, '2025-02-28 20:00:00+00', 0), "
+    "(4, '2025-02-28 20:00:00+00', 0), (5, '2025-03-01 02:00:00+00', 0)"
 )
 
 
