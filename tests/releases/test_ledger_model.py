@@ -4,7 +4,7 @@ import shutil
 
 import duckdb
 import pytest
-from hypothesis import settings, strategies as st
+from hypothesis import Phase, settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from support.warehouse import rows_of
 
@@ -17,7 +17,7 @@ ASSETS = st.sampled_from(["orders", "customers"])
 class Expected:
     def __init__(self):
         self.values, self.days, self.replaced, self.tags = {}, {}, {}, {}
-        self.pruned, self.current = set(), None
+        self.pruned, self.backfills, self.current = set(), set(), None
 
     def pick(self, number):
         return list(self.values)[number % len(self.values)]
@@ -63,6 +63,7 @@ def test_the_ledger_follows_the_model(shop, tmp_path):
                 if bundle.status == "published":
                     model.values[run.id], model.days[run.id] = values[asset], day
                     model.replaced[run.id] = None if is_late else model.current
+                    model.backfills |= {run.id} if is_late else set()
                     model.current = model.current if is_late else run.id
 
         @rule(asset=ASSETS, number=st.none() | st.integers(0, 9))
@@ -96,7 +97,10 @@ def test_the_ledger_follows_the_model(shop, tmp_path):
             doomed = set()
             for model in self.model.values():
                 kept = [release for release in model.values if release not in model.pruned]
-                old = set(kept[: max(len(kept) - keep, 0)]) - {model.current, *model.tags.values()}
+                counted = [release for release in kept if release not in model.backfills]
+                if keep:
+                    kept = kept[: kept.index(counted[-keep:][0])] if counted else []
+                old = set(kept) - {model.current, *model.tags.values()}
                 model.pruned |= old
                 doomed |= old
             assert {e.run for e in dr.prune(self.lake, keep=keep, apply=True).releases} == doomed
@@ -122,4 +126,6 @@ def test_the_ledger_follows_the_model(shop, tmp_path):
                         source = dr.source_release(self.lake, asset, release)
                         assert rows_of(source) == [(model.values[release],)]
 
-    run_state_machine_as_test(Machine, settings=settings(max_examples=12, stateful_step_count=25))
+    # Shrinking a failure here takes minutes.
+    quick = settings(max_examples=12, stateful_step_count=25, phases=[Phase.generate])
+    run_state_machine_as_test(Machine, settings=quick)
