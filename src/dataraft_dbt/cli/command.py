@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.location import scheme_of
 
 if TYPE_CHECKING:
     from dataraft_dbt.dbt.compiled import Compiled
@@ -80,7 +81,7 @@ def where_again(arguments: Namespace) -> str:
     """The options that lead a later command to the same lake. A URL may hold a password."""
     keys = ["namespace", "project_dir", "profiles_dir", "target", "target_path"]
     given = {key: getattr(arguments, key) for key in ("lake", *keys) if getattr(arguments, key)}
-    if "://" in given.get("lake", ""):
+    if scheme_of(given.get("lake", "")):
         given["lake"] = "URL"
     return "".join(f" --{k.replace('_', '-')} {shlex.quote(str(v))}" for k, v in given.items())
 

@@ -114,10 +114,14 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
         return as_utc(self.run_results.metadata.generated_at)
 
     @property
+    def ran_from(self) -> datetime:
+        """When dbt had parsed the project, and began to run nodes."""
+        return self.finished_at - timedelta(seconds=self.run_results.elapsed_time)
+
+    @property
     def began_at(self) -> datetime:
-        began = self.finished_at - timedelta(seconds=self.run_results.elapsed_time)
         noted = self.manifest.metadata.invocation_started_at if self.source else None
-        return as_utc(noted or began)
+        return as_utc(noted or self.ran_from)
 
     def under(self, **conditions: Any) -> Invocation:
         return replace(self, conditions=replace(self.conditions, **conditions))

@@ -9,8 +9,8 @@ from typing import NoReturn
 import pyarrow
 
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
-from dataraft_dbt.engines.duckdb.errors import translated_errors
 from dataraft_dbt.engines.duckdb.files import restored, scratch_database
+from dataraft_dbt.engines.duckdb.session import translated_errors
 from dataraft_dbt.engines.relations import Part, Relation, Slice, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.mirrors.destination import Destination

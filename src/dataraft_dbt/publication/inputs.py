@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -23,10 +23,7 @@ def with_releases_read(lake: Lake, build: BuildResult, asset: Asset) -> Provenan
     layers = {lake.schema(layer).lower() for layer in lake.config.layers}
     for source in filter(None, map(manifest.sources.get, provenance.upstream)):
         schema, name = (source.schema or "").lower(), source.identifier.lower()
-        if (source.database or "").lower() not in (
-            "",
-            (asset.built.database or "").lower(),
-        ):
+        if (source.database or "").lower() not in ("", (asset.built.database or "").lower()):
             continue
         shown: Entry | None = None
         if schema == lake.store.published.lower():
@@ -54,8 +51,7 @@ def _times_read(build: BuildResult, model: Node, source: str) -> list[datetime |
             times.append(None)
         elif reading.key == source and reading.read_at is not None:
             ran = build.invocations[reading.read_at]
-            elapsed = timedelta(seconds=ran.run_results.elapsed_time)
-            times += [ran.finished_at - elapsed, ran.finished_at]
+            times += [ran.ran_from, ran.finished_at]
     return times
 
 

@@ -17,7 +17,7 @@ from dataraft_dbt.dbt.invocation import Invocation
 from dataraft_dbt.dbt.profiles import read_output, target_name
 from dataraft_dbt.dbt.project import find_project, project_paths
 from dataraft_dbt.documents.paths import absolute
-from dataraft_dbt.engines.location import Profile
+from dataraft_dbt.engines.location import Profile, scheme_of
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, given_settings, located
 from dataraft_dbt.lake.locate import LakeConfig
@@ -119,7 +119,7 @@ def _refuse_untouched(file: Path, lake: Lake, build: BuildResult) -> None:
         # Times are comparable only where the artifacts still lie as dbt wrote them.
         if abs((invocation.settled_at or 0) - ended) > _CLOCK_SECONDS:
             continue
-        began = ended - invocation.run_results.elapsed_time
+        began = invocation.ran_from.timestamp()
         files = [file, file.with_name(f"{file.name}.wal")]
         written = max(one.stat().st_mtime for one in files if one.exists())
         if written < began - 2 and _wrote_to(build, invocation, lake.engine.database):
@@ -150,7 +150,7 @@ def _refuse_what_dbt_cleans(
         return any(path.resolve().is_relative_to(folder.resolve()) for folder in cleaned)
 
     mirror = str(config.mirror or "")
-    if doomed(file) and not ("://" in mirror or (mirror and not doomed(Path(mirror)))):
+    if doomed(file) and not (scheme_of(mirror) or (mirror and not doomed(Path(mirror)))):
         raise PublicationRefused(
             "lake_in_target",
             f"`dbt clean` would delete {file}, and every release in it. Move the file out of "

@@ -13,6 +13,19 @@ from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.sql.types import NUMBERS, DataType, Field
 
 DECIMAL128_DIGITS, DECIMAL256_DIGITS = 38, 76
+ARROW_TYPES = {
+    "boolean": pyarrow.bool_(),
+    "tinyint": pyarrow.int8(),
+    "smallint": pyarrow.int16(),
+    "int": pyarrow.int32(),
+    "bigint": pyarrow.int64(),
+    "real": pyarrow.float32(),
+    "double": pyarrow.float64(),
+    "date": pyarrow.date32(),
+    "time": pyarrow.time64("us"),
+    "timestamp": pyarrow.timestamp("us"),
+    "timestamptz": pyarrow.timestamp("us", "UTC"),
+}
 _FLOAT_DIGITS, _FLOAT_EXPONENT = 15, 300  # within these, a double gives back the same digits
 _DAY_IN = {"us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 

@@ -8,9 +8,8 @@ from collections.abc import Iterable
 import duckdb
 from msgspec import Struct
 
-from dataraft_dbt.engines.duckdb.errors import translated_errors
 from dataraft_dbt.engines.duckdb.profile import name_of_file
-from dataraft_dbt.engines.duckdb.session import Session
+from dataraft_dbt.engines.duckdb.session import Session, translated_errors
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal

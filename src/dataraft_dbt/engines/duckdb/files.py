@@ -12,7 +12,7 @@ import pyarrow
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.duckdb.arrow import TEXT
-from dataraft_dbt.engines.duckdb.errors import first_line, translated_errors
+from dataraft_dbt.engines.duckdb.session import first_line, translated_errors
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.sql.arrow_values import DECIMAL128_DIGITS, number_types, require_types
 from dataraft_dbt.sql.standard import literal, quote

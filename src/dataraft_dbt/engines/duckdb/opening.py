@@ -15,8 +15,8 @@ from typing import Any
 import duckdb
 
 from dataraft_dbt.documents.paths import user_path
-from dataraft_dbt.engines.duckdb.errors import first_line, translated_errors
 from dataraft_dbt.engines.duckdb.profile import lake_file, lake_name, name_of_file
+from dataraft_dbt.engines.duckdb.session import first_line, translated_errors
 from dataraft_dbt.engines.location import Location, Profile
 from dataraft_dbt.errors import ConfigError, LakeBusy, LakeError, LakeMissing
 from dataraft_dbt.sql.standard import literal, quote

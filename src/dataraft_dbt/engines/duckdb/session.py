@@ -1,21 +1,58 @@
-"""A cursor of our own, so that the caller's settings neither reach us nor change."""
+"""A cursor of our own, so that the caller's settings neither reach us nor change.
+
+DuckDB's errors become ours, without the data that they may quote.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from dataraft_dbt.engines.duckdb.errors import translated_errors
-from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.errors import ConnectionClosed, QueryError
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
+
+
+# Raised before any row is read.
+_ABOUT_THE_SQL = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
+_ABOUT_THE_MACHINE = (
+    duckdb.IOException,
+    duckdb.FatalException,
+    duckdb.OutOfMemoryException,
+    duckdb.PermissionException,
+)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:500]
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
+    except duckdb.ConnectionException:
+        raise ConnectionClosed("The DuckDB connection is closed. Open the lake again.") from None
+    except (*_ABOUT_THE_SQL, *_ABOUT_THE_MACHINE) as error:
+        raise QueryError(first_line(error), str(error)) from None
+    except duckdb.Error as error:
+        kind = type(error).__name__.replace("Exception", " error")
+        raise QueryError(f"{kind} on some value", str(error)) from None
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
+            raise KeyboardInterrupt from None
+        raise
+
 
 BATCH_ROWS = 61_440
 _SETTINGS = {

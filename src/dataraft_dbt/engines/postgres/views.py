@@ -1,16 +1,27 @@
-"""Making and dropping views, never at the cost of a grant or of someone else's view."""
+"""Making and dropping views, never at the cost of a grant or of someone else's view.
+
+PostgreSQL can only append columns to a view, and users' views aren't ours to make again. They refer
+to ours by its id, so when its columns change it becomes a former view: it moves into the store,
+keeps its columns, and reads its successor.
+"""
 
 from __future__ import annotations
 
-from dataraft_dbt.engines.postgres import catalog, former_views, grants
-from dataraft_dbt.engines.postgres.catalog import name_of
+import re
+import secrets
+from collections.abc import Sequence
+
+from dataraft_dbt.engines.postgres import catalog, grants
+from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
+from dataraft_dbt.engines.postgres.columns import columns_of
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
-from dataraft_dbt.engines.postgres.errors import HAS_DEPENDENTS, PostgresError
-from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.engines.postgres.session import HAS_DEPENDENTS, PostgresError, Session
 from dataraft_dbt.engines.postgres.visibility import select_if_seen
 from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal, quote
+from dataraft_dbt.sql.types import DataType, Field, engine_type
+from dataraft_dbt.sql.widening import widens
 
 _COLUMNS_DIFFER = "42P16"
 
@@ -30,20 +41,20 @@ def put_view(session: Session, view: View, *, is_frozen: bool) -> None:
         except PostgresError as error:
             if error.state != _COLUMNS_DIFFER:
                 raise
-        former_views.require_fit(session, relation, snapshot.store, snapshot.fields)
+        _require_fit(session, relation, snapshot.store, snapshot.fields)
         restore = grants.regrants(session, relation, [field.name for field in snapshot.fields])
         # The earlier ones come first, since they read the last.
-        formers = former_views.find(session, relation, snapshot.store)
-        formers.append(former_views.set_aside(session, relation, snapshot.store))
+        formers = _formers(session, relation, snapshot.store)
+        formers.append(_set_aside(session, relation, snapshot.store))
     comment = f"comment on view {name} is {literal(grants.VIEW_COMMENT)}"
     session.run("; ".join([f"create {definition}", comment, *restore]))
     for former in formers:
-        if not former_views.drop_if_unused(session, former):
-            former_views.follow(session, former, relation, snapshot.fields)
+        if not _drop_if_unused(session, former):
+            _follow(session, former, relation, snapshot.fields)
 
 
 def drop(session: Session, kind: str, relation: Relation, store: str) -> None:
-    formers = former_views.find(session, relation, store) if kind == "view" else []
+    formers = _formers(session, relation, store) if kind == "view" else []
     try:
         for doomed in (*formers, relation):
             session.run(f"drop {kind} if exists {name_of(doomed)} restrict")
@@ -56,3 +67,144 @@ def drop(session: Session, kind: str, relation: Relation, store: str) -> None:
             "changed, and the current release stays. Drop what depends on it, or point that "
             "elsewhere, then try again."
         ) from None
+
+
+FUNCTIONS = {
+    "refuse(text)": "text stable strict as $$ begin raise exception 'dataraft: %', $1; end $$"
+}
+
+# What reads the view `c`: `d` is the dependency, and `r` its rule if it is another view.
+_READERS = """
+join pg_depend d on d.refclassid = 'pg_class'::regclass and d.refobjid = c.oid and d.deptype = 'n'
+left join pg_rewrite r on d.classid = 'pg_rewrite'::regclass and r.oid = d.objid
+left join pg_class v on v.oid = r.ev_class
+"""
+_READER = """case when v.oid is null then pg_describe_object(d.classid, d.objid, 0)
+  else format('%s.%I', v.relnamespace::regnamespace, v.relname) end"""
+
+
+def _formers(session: Session, view: Relation, store: str) -> list[Relation]:
+    found = session.rows(
+        f"select distinct v.relname::text from {RELATIONS} {_READERS} "
+        f"where {named(view)} and {_is_former(store)} order by 1"
+    )
+    return [Relation(store, name) for (name,) in found]
+
+
+def _require_fit(session: Session, view: Relation, store: str, fields: Sequence[Field]) -> None:
+    """Refuse to give the view these columns if that would break what reads it."""
+    new, faults = {field.name: field for field in fields}, []
+    for old in [view, *_formers(session, view, store)]:
+        had = _fields(session, old)
+        is_prefix = _shape(had) == _shape(fields[: len(had)])
+        for reader, column, is_typed in _uses(session, old, store):
+            if is_typed and not is_prefix:
+                faults.append(f"{reader} uses its row type")
+            for field in had:
+                if column in (None, field.name) and not _fits(now := new.get(field.name), field):
+                    change = f"changes from {field.type} to {now.type}" if now else "goes"
+                    faults.append(f"{reader} uses the column {field.name}, which {change}")
+    if faults := list(dict.fromkeys(faults)):
+        raise LakeError(
+            f"{view} can't get this release's columns: {'; '.join(faults[:10])}. Nothing was "
+            "changed, and the current release stays. Change or drop what uses it, then try again."
+        )
+
+
+def _set_aside(session: Session, view: Relation, store: str) -> Relation:
+    former = Relation(store, f"former_{secrets.token_hex(8)}")
+    session.run(
+        f"alter view {name_of(view)} rename to {former.name}; "
+        f"alter view {quote(view.schema, former.name)} set schema {quote(store)}; "
+        f"comment on view {name_of(former)} is {literal(f'The columns that {view} once had')}"
+    )
+    return former
+
+
+def _drop_if_unused(session: Session, former: Relation) -> bool:
+    try:
+        with session.atomically():
+            session.run(f"drop view {name_of(former)} restrict")
+    except PostgresError as error:
+        if error.state != HAS_DEPENDENTS:
+            raise
+        return False
+    return True
+
+
+def _follow(session: Session, former: Relation, view: Relation, fields: Sequence[Field]) -> None:
+    """Let a former view read its successor, which has `fields`."""
+    new, refuse = {field.name: field for field in fields}, quote(former.schema, "refuse")
+    listed = []
+    for field in _fields(session, former):
+        # A view made since our snapshot may use what goes, and must not find NULL there.
+        gone = f"{view} no longer has the {field.type} column {field.name}. Create your view again."
+        is_kept = _fits(new.get(field.name), field)
+        value = quote(field.name) if is_kept else f"{refuse}({literal(gone)})"
+        listed.append(f"cast({value} as {field.type}) as {quote(field.name)}")
+    session.run(
+        f"create or replace view {name_of(former)} {grants.options(session, former)} as "
+        f"select {', '.join(listed)} from {name_of(view)} where {_none_revoked(former, view)}"
+    )
+
+
+def _none_revoked(former: Relation, view: Relation) -> str:
+    """A former view keeps its grants, which mustn't outlast a REVOKE on its successor."""
+    ours, theirs = (f"{literal(name_of(relation))}::regclass" for relation in (former, view))
+    advice = (
+        f" reads {view} for a role that no longer may. Drop it, or grant that again. Any other "
+        "view that this stops works once it is created again."
+    )
+    return f"""(select {quote(former.schema, "refuse")}(min({_READER}) || {literal(advice)}) is null
+      from pg_class c {_READERS}, lateral (select case when v.oid is null or exists (
+          select from pg_options_to_table(v.reloptions) where case
+            when option_name = 'security_invoker' then option_value::boolean end)
+        then current_user else pg_get_userbyid(v.relowner) end as who) as reader
+      where c.oid = {ours} and v.oid is distinct from c.oid and exists (
+        select from pg_attribute was join pg_attribute now using (attname)
+        where was.attrelid = c.oid and now.attrelid = {theirs}
+        and has_column_privilege(who, c.oid, was.attnum, 'select')
+        and not has_column_privilege(who, now.attrelid, now.attnum, 'select')))"""
+
+
+def _uses(session: Session, view: Relation, store: str) -> list[tuple[str, str | None, bool]]:
+    """Each reader, a column that it uses or None for all, and whether it needs the row's type."""
+    readers = f"""{RELATIONS} {_READERS}
+      left join pg_proc f on d.classid = 'pg_proc'::regclass and f.oid = d.objid
+      left join pg_policy p on d.classid = 'pg_policy'::regclass and p.oid = d.objid
+      left join pg_attribute a on a.attrelid = c.oid and a.attnum = d.refobjsubid
+      where {named(view)} and v.oid is distinct from c.oid and ({_is_former(store)}) is not true"""
+    # The use of a whole row, as in to_json(t), is recorded only in the parsed query.
+    parsed = "concat(r.ev_action, f.prosqlbody, p.polqual, p.polwithcheck)"
+    return session.rows(
+        f"""select {_READER}, a.attname::text, false from {readers} and a.attnum > 0
+        union select {_READER}, null, false from {readers}
+          and strpos({parsed}, ':varattno 0 :vartype ' || c.reltype || ' ') > 0
+        union select pg_describe_object(d.classid, d.objid, d.objsubid), null, true
+          from {RELATIONS} join pg_type t on t.oid = c.reltype join pg_depend d
+            on d.refclassid = 'pg_type'::regclass and d.refobjid in (t.oid, t.typarray)
+          where {named(view)} and d.deptype = 'n' and d.classid <> 'pg_rewrite'::regclass
+        order by 1, 2"""
+    )
+
+
+def _is_former(store: str) -> str:
+    in_store = f"v.relnamespace = (select oid from pg_namespace where nspname = {literal(store)})"
+    return f"{in_store} and v.relname ~ '^former_'"
+
+
+def _fields(session: Session, view: Relation) -> list[Field]:
+    return [column.field for column in columns_of(session, f"select * from {name_of(view)}")]
+
+
+def _fits(new: Field | None, old: Field) -> bool:
+    return new is not None and widens(_kind(new), _kind(old))
+
+
+def _shape(fields: Sequence[Field]) -> list[tuple[str, DataType]]:
+    return [(field.name, _kind(field)) for field in fields]
+
+
+def _kind(field: Field) -> DataType:
+    """An array's depth is no part of its type."""
+    return engine_type(re.sub(r"(\[\])+", "[]", field.type))

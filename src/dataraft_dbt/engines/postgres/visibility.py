@@ -12,8 +12,7 @@ import psycopg
 
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
-from dataraft_dbt.engines.postgres.errors import translated
-from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.engines.postgres.session import Session, translated
 from dataraft_dbt.engines.relations import Snapshot
 from dataraft_dbt.sql.standard import literal, quote
 

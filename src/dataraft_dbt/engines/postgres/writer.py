@@ -15,11 +15,10 @@ from typing import Literal
 
 from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored, unreadable
 from dataraft_dbt.engines.names import new_candidate, part_name
-from dataraft_dbt.engines.postgres import catalog, former_views, grants, views, visibility
+from dataraft_dbt.engines.postgres import catalog, grants, views, visibility
 from dataraft_dbt.engines.postgres.catalog import name_of
 from dataraft_dbt.engines.postgres.columns import columns_of
-from dataraft_dbt.engines.postgres.errors import PostgresError
-from dataraft_dbt.engines.postgres.session import PINNED, Session, set_local
+from dataraft_dbt.engines.postgres.session import PINNED, PostgresError, Session, set_local
 from dataraft_dbt.engines.relations import Change, Relation, Snapshot, View, copied
 from dataraft_dbt.engines.writing import Measuring, Writer
 from dataraft_dbt.errors import LakeBusy, LakeError
@@ -32,7 +31,7 @@ _FUNCTIONS = {
     "refuse_change()": "trigger as $$ begin "
     "raise exception 'dataraft: releases and their ledger are immutable'; end $$",
     **visibility.FUNCTIONS,
-    **former_views.FUNCTIONS,
+    **views.FUNCTIONS,
 }
 
 

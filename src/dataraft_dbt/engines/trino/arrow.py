@@ -8,28 +8,15 @@ from typing import Any
 import pyarrow
 
 from dataraft_dbt.engines.trino.session import Session
-from dataraft_dbt.engines.trino.types import spelled
+from dataraft_dbt.engines.trino.spelling import spelled
+from dataraft_dbt.sql.arrow_values import ARROW_TYPES
 from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import DataType, Field, second_digits
 
 _MAX_CELLS = 200_000
 _MAX_BYTES = 16 * 2**20
-_TYPES = {
-    "boolean": pyarrow.bool_(),
-    "tinyint": pyarrow.int8(),
-    "smallint": pyarrow.int16(),
-    "int": pyarrow.int32(),
-    "bigint": pyarrow.int64(),
-    "real": pyarrow.float32(),
-    "double": pyarrow.float64(),
-    "varchar": pyarrow.large_string(),
-    "json": pyarrow.large_string(),
-    "blob": pyarrow.large_binary(),
-    "date": pyarrow.date32(),
-    "time": pyarrow.time64("us"),
-    "timestamp": pyarrow.timestamp("us"),
-    "timestamptz": pyarrow.timestamp("us", "UTC"),
-}
+_TEXT = pyarrow.large_string()
+_TYPES = ARROW_TYPES | {"varchar": _TEXT, "json": _TEXT, "blob": pyarrow.large_binary()}
 
 
 def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:

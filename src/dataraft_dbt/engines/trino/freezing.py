@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from dataraft_dbt.engines.errors import Conflict, NotFound, QueryError, unreadable
 from dataraft_dbt.engines.relations import Relation, Snapshot, copied
 from dataraft_dbt.engines.trino.session import Session
-from dataraft_dbt.engines.trino.types import storable
+from dataraft_dbt.engines.trino.spelling import storable
 from dataraft_dbt.engines.writing import StagedEngine
 from dataraft_dbt.errors import LakeBusy
 from dataraft_dbt.sql.types import Field

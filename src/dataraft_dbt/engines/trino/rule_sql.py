@@ -10,7 +10,7 @@ import re
 from dataraft_dbt.engines.pattern_tokens import can_be_empty, parse_pattern
 from dataraft_dbt.engines.translation.texts import joined, re2_pattern
 from dataraft_dbt.engines.translation.values import Call, Means, Unlisted, table
-from dataraft_dbt.engines.trino.patterns import to_java
+from dataraft_dbt.engines.trino.spelling import to_java
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.standard import literal
 

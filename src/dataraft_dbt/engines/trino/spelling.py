@@ -1,8 +1,10 @@
-"""Trino's types: how to spell them, and which of them Iceberg stores."""
+"""Trino's types and patterns: how to spell them, and which types Iceberg stores."""
 
 from __future__ import annotations
 
+from dataraft_dbt.engines.pattern_tokens import Flavour, parse_pattern
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import DataType, Field, second_digits
 
@@ -38,3 +40,12 @@ def storable(field: Field) -> str:
 
     kind, column = field.data_type.map_leaves(stored), quote(field.name)
     return column if kind == field.data_type else f"cast({column} as {spelled(kind)}) as {column}"
+
+
+class _Java(Flavour):
+    anchors = (r"\A", r"\z", r"(?:\A|(?<=\n))", r"(?=\n|\z)")
+    escape = r"\x{{{:x}}}"
+
+
+def to_java(pattern: str) -> str:
+    return _Java().spell(parse_pattern(to_re2(pattern)))
