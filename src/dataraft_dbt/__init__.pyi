@@ -1,3 +1,6 @@
+from .changes.diffing import Diff as Diff, diff as diff
+from .changes.preview import AssetPreview as AssetPreview, Preview as Preview
+from .changes.previewing import check_against as check_against
 from .checks.evidence import CheckResult as CheckResult, Quality as Quality, Sample as Sample
 from .contracts.compatibility import (
     ContractDiff as ContractDiff,
@@ -58,8 +61,8 @@ from .notifiers.outcomes import NotificationFailed as NotificationFailed, Notifi
 from .publication.api import publish as publish, publish_bundle as publish_bundle
 from .publication.checking import CheckReport as CheckReport, check as check
 from .publication.drafting import draft_contract as draft_contract
+from .publication.foreseeing import Refusal as Refusal
 from .releases.dbt_sources import dbt_sources as dbt_sources
-from .releases.diffing import Diff as Diff, diff as diff
 from .releases.export import Export as Export, export as export
 from .releases.lock_file import Locked as Locked, lock as lock
 from .releases.mirroring import mirror as mirror

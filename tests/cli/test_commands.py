@@ -55,7 +55,8 @@ def test_check_needs_no_green_build_and_writes_nothing(dataraft, shop):
     (shop.project.target / "run_results.json").unlink()
     before = shop.lake.read_bytes()
     code, text = dataraft("check", "orders", "--contract", "c.yml", "--rows")
-    assert (code, "id.min failed: 1 row of 1" in text, text.endswith("id\n0\n")) == (1, True, True)
+    assert (code, "id.min failed: 1 row of 1" in text, "\nid\n0\n" in text) == (1, True, True)
+    assert "`publish` would refuse: There are no results of a build" in text
     referring = shop.contract("columns: {id: {references: customers.id}}")
     code, report = dataraft("check", "payments", "--contract", referring, "--json")
     assert (code, report["checks"][2]["reads"]) == (0, ["the live relation of customers"])

@@ -24,6 +24,8 @@ _WRITES = re.compile(r"read-only (transaction|mode)")
 
 def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
     """Only a test that ran whole on the copy can pass. Any other is listed, unless it fails now."""
+    if test.sql.isspace():
+        return decided(_listed(test, "this build did not compile it"))
     if test.has_header:
         return decided(_listed(test, "it needs its `sql_header`"))
     sql, subject = redirect(subject, test), as_dbt(subject)

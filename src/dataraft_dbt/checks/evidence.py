@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 
 from dataraft_dbt.contracts.model import GATES
+from dataraft_dbt.display import text_table
 
 Status = Literal["passed", "warned", "failed", "error", "waived", "not_compared", "not_enforced"]
 
@@ -69,6 +70,12 @@ class Sample(Struct, frozen=True, kw_only=True):
     columns: tuple[str, ...] = ()
     rows: tuple[tuple[str | None, ...], ...] = ()
     message: str = ""
+
+    def __str__(self) -> str:
+        rows = [["NULL" if v is None else v or "''" for v in row] for row in self.rows]
+        shown = f", {len(rows)} shown" if rows else ""
+        parts = [f"{self.check}{shown}:", self.message, text_table(self.columns, rows)]
+        return "\n".join(filter(None, parts))
 
 
 class Quality(str):

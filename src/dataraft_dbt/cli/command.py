@@ -93,7 +93,11 @@ def build_of(arguments: Namespace) -> dr.BuildResult:
 
 
 def lake_of(
-    arguments: Namespace, build: dr.BuildResult | None = None, target: str | None = None
+    arguments: Namespace,
+    build: dr.BuildResult | None = None,
+    target: str | None = None,
+    *,
+    write: bool = True,
 ) -> dr.LakeConfig:
     """Without `build`, `--target` is free to name another target than the last run of dbt used."""
     from msgspec.structs import replace
@@ -108,6 +112,7 @@ def lake_of(
         target_path=arguments.target_path,
         location=arguments.lake,
         build=build,
+        write=write,
     )
     return config if arguments.namespace is None else replace(config, namespace=arguments.namespace)
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from dataraft_dbt.cli import authoring, cloud, operating, publishing, reading
+from dataraft_dbt.cli import authoring, cloud, operating, publishing, reading, reviewing
 from dataraft_dbt.cli.command import REFUSED, Reply
 from dataraft_dbt.cli.progress import showing_progress
 from dataraft_dbt.display import printable
@@ -43,7 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (publishing, reading, operating, authoring, cloud):
+    for module in (publishing, reviewing, reading, operating, authoring, cloud):
         module.register(commands)
     commands.add_parser("dbt", help="Run dbt as typed, and keep a receipt for `publish`.")
     return parser

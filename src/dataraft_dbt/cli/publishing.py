@@ -1,11 +1,10 @@
-"""`publish`, `check` and `run`."""
+"""`publish` and `run`."""
 
 from __future__ import annotations
 
 import shlex
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 import dataraft_dbt as dr
@@ -21,7 +20,6 @@ from dataraft_dbt.cli.command import (
     pairs,
     project_of,
 )
-from dataraft_dbt.cli.reading import sample_tables
 
 _CODES = {"published": DONE, "blocked": FAILED, "held": FAILED, "failed": FAILED, "error": REFUSED}
 
@@ -40,10 +38,6 @@ def register(commands: Commands) -> None:
     add("--bundle", metavar="NAME", help="a name by which consumers ask for these assets together")
     add("--full-copy", action="store_true", help="share no storage with earlier releases")
     add_definition_options(parser)
-    parser = add_command(commands, "check", check)
-    add_subject(parser)
-    _add_waive(parser)
-    parser.add_argument("--rows", action="store_true", help="show some failing rows")
     parser = add_command(commands, "run", run)
     parser.add_argument("schedule", metavar="SCHEDULE", help="its name in dataraft.yml")
     parser.add_argument("--plan", action="store_true", help="show the steps, and run nothing")
@@ -76,7 +70,7 @@ def require_one_subject(arguments: Namespace) -> None:
         raise dr.ConfigError("--contract needs the models that it is for. Name them.")
 
 
-def _add_waive(parser: ArgumentParser) -> None:
+def add_waive(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--waive", action="append", metavar="CHECK=REASON", help="let a check by, on the record"
     )
@@ -92,7 +86,7 @@ def add_publication_options(parser: ArgumentParser) -> None:
         action=BooleanOptionalAction,
         help="release what is sound, and hold what a failure affects",
     )
-    _add_waive(parser)
+    add_waive(parser)
 
 
 def publication_options(arguments: Namespace) -> dict[str, Any]:
@@ -100,7 +94,7 @@ def publication_options(arguments: Namespace) -> dict[str, Any]:
         key: getattr(arguments, key)
         for key in ("business_date", "backfill", "idempotency_key", "partial")
     }
-    return options | {"waive": _waivers(arguments), "stop_on_failure": False}
+    return options | {"waive": waivers(arguments), "stop_on_failure": False}
 
 
 def add_definition_options(parser: ArgumentParser) -> None:
@@ -114,7 +108,7 @@ def definition_options(arguments: Namespace) -> dict[str, Any]:
     return {key: getattr(arguments, key) for key in ("layer", "code_version", "version")}
 
 
-def _waivers(arguments: Namespace) -> dict[str, str]:
+def waivers(arguments: Namespace) -> dict[str, str]:
     return pairs(arguments.waive, '--waive "key=the reason"')
 
 
@@ -196,38 +190,6 @@ def _run_dbt(arguments: Namespace) -> dr.BuildResult:
         require_the_last_target(project, arguments.target_path, profiles_dir)
     options |= {"args": arguments.for_dbt, "stop_on_failure": False}
     return build_models(project, arguments.models, arguments.select or (), **options)
-
-
-def check(arguments: Namespace) -> Reply:
-    """Check live relations against their contracts. Needs no green build, and writes nothing."""
-    from dataraft_dbt.dbt.nodes import marked_nodes
-    from dataraft_dbt.publication.checking import check_models
-    from dataraft_dbt.publication.request import Request
-
-    if arguments.models and arguments.select:
-        raise dr.ConfigError("Give either the models or --select, not both.")
-    lake, compiled = command.lake_and_project(arguments)
-    manifest = compiled.manifest
-    models = arguments.models or [node.unique_id for node in marked_nodes(manifest)]
-    if arguments.select:
-        from dataraft_dbt.dbt.selection import selected_among
-
-        project = command.project_of(arguments) or Path.cwd()
-        where = {
-            "--target": lake.target,
-            "--profiles-dir": arguments.profiles_dir and arguments.profiles_dir.resolve(),
-        }
-        models = selected_among(marked_nodes(manifest), project, arguments.select, where)
-    if not models:
-        raise dr.ConfigError("No model is marked with `meta.dataraft`. Name the models to check.")
-    request = Request(models=dict.fromkeys(models, arguments.contract), waive=_waivers(arguments))
-    reports = check_models(lake, compiled, request)
-    lines, data = [], []
-    for report in reports:
-        lines += [str(report), *sample_tables(report.samples if arguments.rows else ())]
-        data.append(report.to_dict() | ({"samples": report.samples} if arguments.rows else {}))
-    code = max(_CODES.get(report.quality, DONE) for report in reports)
-    return Reply("\n".join(lines), data[0] if len(arguments.models) == 1 else data, code)
 
 
 def run(arguments: Namespace) -> Reply:

@@ -1,4 +1,4 @@
-"""Commands that only read: `list`, `history`, `show`, `diff`, `export`, `sources`."""
+"""Commands that only read: `list`, `history`, `show`, `export`, `sources`."""
 
 from __future__ import annotations
 
@@ -22,12 +22,6 @@ def register(commands: Commands) -> None:
     add("asset")
     add("run_id", nargs="?", metavar="RUN", help="an id or a tag; by default the latest run")
     add("--rows", action="store_true", help="show the failing rows that were sampled")
-
-    add = add_command(commands, "diff", diff).add_argument
-    add("asset")
-    add("old", nargs="?", help="an id or a tag; by default the release that NEW replaced")
-    add("new", nargs="?", help="by default the current release")
-    add("--key", action="append", metavar="COLUMN", help="instead of the contract's key")
 
     add = add_command(commands, "export", export).add_argument
     add("asset")
@@ -112,23 +106,7 @@ def show(arguments: Namespace) -> Reply:
 
 
 def sample_tables(samples: Iterable[dr.Sample]) -> list[str]:
-    lines = []
-    for sample in samples:
-        rows = [["NULL" if v is None else v or "''" for v in row] for row in sample.rows]
-        shown = f", {len(rows)} shown" if rows else ""
-        parts = [f"{sample.check}{shown}:", sample.message, text_table(sample.columns, rows)]
-        lines += ["", *filter(None, parts)]
-    return lines
-
-
-def diff(arguments: Namespace) -> Reply:
-    """Compare two releases: schema, contract, dbt code and rows."""
-    import msgspec
-
-    found = dr.diff(
-        lake_of(arguments), arguments.asset, arguments.old, arguments.new, key=arguments.key
-    )
-    return Reply(str(found), msgspec.structs.asdict(found) | {"is_equal": found.is_equal})
+    return [line for sample in samples for line in ("", str(sample))]
 
 
 def export(arguments: Namespace) -> Reply:

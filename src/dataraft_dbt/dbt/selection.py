@@ -76,14 +76,7 @@ def selected_among(
         raise ConfigError("`select` is empty. Name what to take, or leave it out.")
     build = where if isinstance(where, BuildResult) else None
     options = {"--select": words, **({} if isinstance(where, BuildResult) else where)}
-    if build:
-        given_vars = build.run_results.args.vars
-        options |= {
-            "--target": build.target,
-            "--profile": build.last.conditions.profile,
-            "--profiles-dir": build.profiles_dir,
-            "--vars": given_vars and json.dumps(given_vars, default=str),
-        }
+    options |= _options_of(build) if build else {}
     with _scratch_folder(project, build.target_path if build else None) as folder:
         named = set(_list(project, folder, options, None, build.env if build else {}))
     if chosen := [node.unique_id for node in marked if node.unique_id in named]:
@@ -93,6 +86,24 @@ def selected_among(
         f"{words!r} selects no model that is marked for publication. Check it with `dbt ls`, or "
         "give the models `meta: {dataraft: true}` and build again.",
     )
+
+
+def manifest_on(target: str, build: BuildResult, project: Path) -> Manifest:
+    """The project as dbt parses it for another target, whose tables only dbt can name."""
+    options = _options_of(build) | {"--target": target, "--select": "resource_type:model"}
+    with _scratch_folder(project, build.target_path) as folder:
+        _list(project, folder, options, None, build.env)
+        return read_manifest(folder)
+
+
+def _options_of(build: BuildResult) -> dict[str, object]:
+    given_vars = build.run_results.args.vars
+    return {
+        "--target": build.target,
+        "--profile": build.last.conditions.profile,
+        "--profiles-dir": build.profiles_dir,
+        "--vars": given_vars and json.dumps(given_vars, default=str),
+    }
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.location import Location, Profile
 from dataraft_dbt.engines.relations import Relation, Snapshot, View
 from dataraft_dbt.errors import LakeError
@@ -162,6 +163,31 @@ class Engine(ABC):
     def readable(self, view: View) -> str:
         """What to put after FROM to read a release: its parts, which outlast its view."""
         return f"({self.dialect.select(view.snapshot, self.database)})"
+
+    def beside(self, location: Location) -> AbstractContextManager[Location]:
+        """Meanwhile, how to open another lake so that this connection can reach its tables."""
+        return nullcontext(location)
+
+    def reading_from(self, other: Engine, view: View) -> AbstractContextManager[str]:
+        """Meanwhile, what to put after FROM here to read a release of another lake.
+
+        That lake is only read. By default this connection must reach the same tables.
+        """
+        if (sql := self._shared_with(other, view)) is None:
+            raise LakeError(
+                f"The releases in {other.label} can't be read from {self.label}. Build where "
+                "they can, with a role that may read them."
+            )
+        return nullcontext(sql)
+
+    def _shared_with(self, other: Engine, view: View) -> str | None:
+        """Stored tables have random names, so one that is found here is the same table."""
+        if type(other) is type(self):
+            sql = other.readable(view)
+            with suppress(QueryError):
+                self.rows(f"select * from {sql} as t limit 0")
+                return sql
+        return None
 
     def view_queries(self, snapshot: Snapshot) -> list[str]:
         """Each query that this engine may have given a view of the snapshot."""

@@ -23,7 +23,7 @@ from dataraft_dbt.mirrors.destination import is_mirror
 if TYPE_CHECKING:
     from dataraft_dbt.dbt.artifacts import BuildResult
 
-_FOR_READERS = ("namespace", "layers", "dialect", "lock_timeout")
+_FOR_READERS = ("namespace", "layers", "dialect", "lock_timeout", "partial", "waivers")
 
 
 class _ForATarget(Settings, frozen=True, kw_only=True):
@@ -50,17 +50,21 @@ class LakeConfig(_ForATarget, frozen=True):
         target_path: StrPath | None = None,
         location: Location | None = None,
         build: BuildResult | None = None,
+        write: bool = True,
     ) -> LakeConfig:
         """The settings in a dbt project's `dataraft.yml`, with the lake from its dbt profile.
 
         The dbt target is the first of: `target`, that of `build`, the one that leads to
         `location`, DBT_TARGET, that of the last build in the project, and the profile's default.
+        Without `write`, the variables of its mirror and notifiers need not be set.
         """
         from dataraft_dbt.dbt.project import find_project
 
         project = absolute(project_dir) if project_dir else None
         project = project or (build.project_dir if build else find_project())
-        return _from_project(project, location, build, target, profiles_dir, target_path)
+        return _from_project(
+            project, location, build, target, profiles_dir, target_path, write=write
+        )
 
     def __repr__(self) -> str:  # a location can hold a password
         return f"LakeConfig(layers={self.layers!r}, namespace={self.namespace!r})"
@@ -76,7 +80,7 @@ def locate(
         found = LakeConfig.from_project(build=build, target=lake.target)
         return replace(lake, location=found.location, target=found.target)
     if build or lake is None:
-        return LakeConfig.from_project(location=lake, build=build)
+        return LakeConfig.from_project(location=lake, build=build, write=write)
     if project := project_owning(lake):
         return _from_project(project, lake, None, None, is_bare=True, write=write)
     return LakeConfig(lake)

@@ -116,17 +116,21 @@ class Revision:
             return
         # A release's own view has a new random name; only the stable ones can be taken.
         stable = [view.relation for view in change.views if view.relation in change.stable]
-        if taken := self._store.foreign(stable):
-            raise PublicationRefused(
-                "name_taken",
-                f"{taken[0]} exists, and is not a view that dataraft made. Rename or drop it, or "
-                "choose another asset name or `namespace`.",
-            )
+        require_free_names(self._store, stable)
         if self._is_first:
             change.create = list(self._tables)
             change.insert[self._tables.lake].append((FORMAT, secrets.token_hex(16), self.now))
         change.grants = grants
         self.committer.commit(change)
+
+
+def require_free_names(store: Store, views: Sequence[Relation]) -> None:
+    if taken := store.foreign(views):
+        raise PublicationRefused(
+            "name_taken",
+            f"{taken[0]} exists, and is not a view that dataraft made. Rename or drop it, or "
+            "choose another asset name or `namespace`.",
+        )
 
 
 def _actor() -> str:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import date
+from datetime import date, datetime, time, timedelta, timezone
 
 from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.errors import PublicationRefused
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import Entry
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.publication.asset import Asset
 from dataraft_dbt.publication.defining import comparable
 from dataraft_dbt.publication.request import Request
@@ -18,19 +17,24 @@ from dataraft_dbt.publication.request import Request
 _MOST_DAYS_AHEAD = 7
 
 
-def admit(lake: Lake, revision: Revision, assets: Sequence[Asset], request: Request) -> bool:
-    """Refuse, or note on each asset where it stands. Returns whether they are a backfill."""
+def admit(
+    lake: Lake, heads: Mapping[str, Entry], assets: Sequence[Asset], request: Request
+) -> bool:
+    """Refuse, or note on each asset where it stands. Returns whether they are a backfill.
+
+    `heads` has the last entry of those that have any.
+    """
     ledger, day = lake.ledger, request.business_date
-    currents = ledger.runs(revision.current(asset.name) for asset in assets)
+    currents = ledger.runs(head.current_release for head in heads.values())
     _refuse_superseded(ledger, assets)
     for asset in assets if request.version else ():
         _refuse_a_reused_version(ledger, asset)
-    is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in revision.heads.values())
+    is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in heads.values())
     rolled_back = ledger.rolled_back(*(asset.name for asset in assets))
     for asset in assets:
-        if head := revision.heads.get(asset.key):
+        if head := heads.get(asset.key):
             asset.name = head.asset
-        asset.current = asset.earlier = currents.get(revision.current(asset.name) or "")
+        asset.current = asset.earlier = currents.get((head and head.current_release) or "")
         if is_backfill and day:
             entry = ledger.release_before(asset.name, day)
             asset.earlier = ledger.run(entry.run) if entry else None
@@ -38,6 +42,13 @@ def admit(lake: Lake, revision: Revision, assets: Sequence[Asset], request: Requ
         objections = _objections(ledger, asset, rolled_back, day)
         asset.gates = tuple(_waived_or_refused(waivers, *objection) for objection in objections)
     return is_backfill
+
+
+def judged_at(request: Request, is_backfill: bool) -> datetime:
+    """Data about a past day is fresh if it reaches the end of that day."""
+    if is_backfill and (day := request.business_date):
+        return datetime.combine(day, time(), timezone.utc) + timedelta(days=1)
+    return datetime.now(timezone.utc)
 
 
 def is_for_an_earlier_date(ledger: Ledger, head: Entry, request: Request) -> bool:

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Sequence
-from datetime import datetime, time, timedelta, timezone
 
 from msgspec.structs import replace
 
-from dataraft_dbt.checks.evidence import Quality
-from dataraft_dbt.checks.runner import run_checks
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.engines.names import release_view_name
@@ -19,11 +16,11 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.ledger.records import Bundle, Run
 from dataraft_dbt.ledger.revision import Revision
-from dataraft_dbt.publication.admission import admit
+from dataraft_dbt.publication.admission import admit, judged_at
 from dataraft_dbt.publication.asset import Asset
 from dataraft_dbt.publication.inputs import with_releases_read
 from dataraft_dbt.publication.request import Request
-from dataraft_dbt.publication.subjects import Examiner, require_known_waivers
+from dataraft_dbt.publication.subjects import Examiner, judge, require_known_waivers
 
 
 class Attempt:
@@ -44,7 +41,7 @@ class Attempt:
         self._is_backfill = False
 
     def run(self) -> list[Run]:
-        self._is_backfill = admit(self._lake, self._revision, self._assets, self._request)
+        self._is_backfill = admit(self._lake, self._revision.heads, self._assets, self._request)
         self._freeze()
         self._check()
         return self._record()
@@ -64,11 +61,7 @@ class Attempt:
 
     def _check(self) -> None:
         for asset, subject in self._subjects(self._examiner.candidate).items():
-            log.info("Checking %s (%s rows)", asset.name, f"{subject.this.rows:,}")
-            checked = run_checks(subject, self._request.waivers(asset.name))
-            checks = (*checked.quality.checks, *asset.gates)
-            quality = Quality.of(checks, has_contract=asset.contract is not None)
-            asset.checked = replace(checked, quality=quality)
+            asset.checked = judge(asset, subject, self._request)
 
     def _record(self) -> list[Run]:
         request, assets = self._request, self._assets
@@ -115,8 +108,5 @@ class Attempt:
         )
 
     def _subjects(self, table_of: Callable[[Asset], Readable]) -> dict[Asset, Subject]:
-        now, day = datetime.now(timezone.utc), self._request.business_date
-        if self._is_backfill and day:
-            # Data about a past day is fresh if it reaches the end of that day.
-            now = datetime.combine(day, time(), timezone.utc) + timedelta(days=1)
+        now = judged_at(self._request, self._is_backfill)
         return self._examiner.subjects({asset: table_of(asset) for asset in self._assets}, now)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from itertools import chain
 from typing import Any
@@ -11,29 +11,32 @@ import msgspec
 from msgspec import Struct
 
 from dataraft_dbt.checks.evidence import Quality, Sample
-from dataraft_dbt.checks.runner import run_checks
 from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.contracts.loading import ContractLike
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.artifacts import BuildLike
 from dataraft_dbt.dbt.compiled import Compiled
-from dataraft_dbt.errors import log
-from dataraft_dbt.lake.lake import LakeLike, opened
+from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.publication.asset import Asset, assets_for
 from dataraft_dbt.publication.dbt_session import share_dbt_session
 from dataraft_dbt.publication.defining import built_contract, contract_of
+from dataraft_dbt.publication.foreseeing import Refusal, foresee
 from dataraft_dbt.publication.request import Request
-from dataraft_dbt.publication.subjects import Examiner, require_known_waivers
+from dataraft_dbt.publication.subjects import Examiner, judge, require_known_waivers
 from dataraft_dbt.publication.whereabouts import locate_compiled
 
 
 class CheckReport(Struct, frozen=True, kw_only=True):
-    """What a publication of the live relation would find now."""
+    """What a publication of the live relation would find now.
+
+    `ok` is about the data. `refusals` are what would stop `publish` before it came to that.
+    """
 
     asset: str
     rows: int
     quality: Quality
     samples: tuple[Sample, ...]
+    refusals: tuple[Refusal, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -46,9 +49,13 @@ class CheckReport(Struct, frozen=True, kw_only=True):
             "rows": self.rows,
             "quality": self.quality.status,
             "checks": checks,
+            "refusals": msgspec.to_builtins(self.refusals),
         }
 
     def __str__(self) -> str:
+        return "\n".join([self.findings(), *map(str, self.refusals)])
+
+    def findings(self) -> str:
         checks = "it has no contract" if self.quality == "unvalidated" else self.quality.tally
         lines = [f"  {check}" for check in self.quality.worst_first if check.is_notable]
         return "\n".join([f"{self.asset}: {self.quality} ({self.rows:,} rows, {checks})", *lines])
@@ -83,6 +90,7 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
                 asset.contract = built_contract(asset, build, dialect)
             else:
                 asset.contract = contract_of(asset, manifest, project, dialect)
+        request.follow(lake.config)
         share_dbt_session(lake, compiled)
 
         def unpublished(name: str) -> Readable | None:
@@ -96,16 +104,33 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
         tables = {asset: examiner.live(asset) for asset in assets}
         subjects = examiner.subjects(tables, datetime.now(timezone.utc), unpublished)
         require_known_waivers(request, subjects)
-        reports = []
+        refusals, reports = _refusals(lake, compiled, assets, request), []
         for asset, subject in subjects.items():
-            log.info("Checking %s (%s rows)", asset.name, f"{subject.this.rows:,}")
-            found = run_checks(subject, request.waivers(asset.name))
+            found = judge(asset, subject, request)
             reports.append(
                 CheckReport(
                     asset=asset.name,
                     rows=subject.this.rows,
                     quality=found.quality,
                     samples=found.samples,
+                    refusals=tuple(refusals[asset.key]),
                 )
             )
         return reports
+
+
+def _refusals(
+    lake: Lake, compiled: Compiled, assets: Sequence[Asset], request: Request
+) -> dict[str, list[Refusal]]:
+    """`publish` goes by the build's manifest, which may be older than the one that is checked."""
+    build = compiled.build
+    unbuilt = Refusal("not_built", "There are no results of a build of it here. Run `dbt build`.")
+    found = {asset.key: [unbuilt] for asset in assets}
+    if build is None:
+        return found
+    known = build.manifest.nodes
+    twins = [
+        Asset(known[key], a.contract, a.name) for a in assets if (key := a.node.unique_id) in known
+    ]
+    refusals = foresee(lake, build, twins, request)
+    return found | {twin.key: refusals[twin] for twin in twins}

@@ -39,8 +39,7 @@ def sort_out(
             try_contract(asset, build, config)
 
     groups, held = [], []
-    is_one = request.bundle_name or not request.is_split
-    for group in [list(assets)] if is_one else _groups(build, assets):
+    for group in groups_of(build, assets, request):
         try:
             _raise_all([faults[asset.name] for asset in group if asset.name in faults])
             require_whole_bundles(build.manifest, group)
@@ -81,8 +80,10 @@ def _raise_all(faults: Sequence[DataraftError]) -> None:
         raise faults[0]
 
 
-def _groups(build: BuildResult, assets: Sequence[Asset]) -> list[list[Asset]]:
+def groups_of(build: BuildResult, assets: Sequence[Asset], request: Request) -> list[list[Asset]]:
     """The members of a named bundle go together, and so does an asset with those that it reads."""
+    if request.bundle_name or not request.is_split:
+        return [list(assets)]
     by_name = {name: asset for asset in assets for name in (asset.key, asset.node.unique_id)}
     together = {asset: [asset] for asset in assets}
     first_of_bundle: dict[str, Asset] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial, reduce
+from itertools import chain
 from operator import or_
 from pathlib import Path
 
@@ -24,8 +25,11 @@ from dataraft_dbt.sql.types import Field
 class ProjectMarks(Surroundings):
     """What a dbt project and its lake mark. Each place is read once, when it is first needed."""
 
-    def __init__(self, lake: Lake, manifest: Manifest, folder: Path | None) -> None:
-        self._lake, self._manifest, self._folder = lake, manifest, folder
+    def __init__(
+        self, lake: Lake, manifest: Manifest, folder: Path | None, other: Lake | None = None
+    ) -> None:
+        """What the `other` lake has recorded counts too."""
+        self._lake, self._manifest, self._folder, self._other = lake, manifest, folder, other
         self._meta = MetaMarks(manifest)
         self._contracts: dict[str, Marks] = {}
         self.given: dict[str, Marks] = {}  # by the contracts that are being checked, by node
@@ -64,6 +68,12 @@ class ProjectMarks(Surroundings):
         marks = marks_of_run(run) | self.recorded(run.asset, run.definition.node)
         return marks | self._of_nodes([node]) if node else marks
 
+    def reach(self, run: Run) -> bool:
+        """Whether anything that was upstream of the release has a mark, or may have had."""
+        manifest, read = self._manifest, chain.from_iterable(run.provenance.parents.values())
+        found = (manifest.nodes.get(key) or manifest.sources.get(key) for key in set(read))
+        return any(self._own(node) if node else self.has_marks() for node in found)
+
     def live_table(self, relation: Relation) -> Readable | None:
         built = [node for node in self._tables() if _is_at(node, relation)]
         if not built:
@@ -88,7 +98,10 @@ class ProjectMarks(Surroundings):
 
     @cached_property
     def _recorded(self) -> dict[str, Marks]:
-        return recorded_marks(self._lake.ledger)
+        found = recorded_marks(self._lake.ledger)
+        for key, marks in recorded_marks(self._other.ledger).items() if self._other else ():
+            found[key] |= marks
+        return found
 
     def _tables(self) -> Iterator[Node | Source]:
         yield from self._manifest.sources.values()

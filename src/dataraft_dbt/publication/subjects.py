@@ -8,19 +8,25 @@ from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from dataraft_dbt.checks.evidence import Quality
 from dataraft_dbt.checks.planner import plan
+from dataraft_dbt.checks.runner import Checked, run_checks
 from dataraft_dbt.checks.subject import Baseline, Readable, Subject
 from dataraft_dbt.contracts.model import GATES, SAFEGUARDS
 from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.manifest import Manifest
 from dataraft_dbt.engines.errors import QueryError, unreadable
+from dataraft_dbt.engines.relations import View
 from dataraft_dbt.errors import (
     ConfigError,
     ContractError,
     LakeError,
     PublicationRefused,
     did_you_mean,
+    log,
 )
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.records import Run
@@ -32,11 +38,32 @@ from dataraft_dbt.sql.types import Field
 
 
 class Examiner:
-    """Knows what checks may read besides their own table: the lake, and the dbt project."""
+    """Knows what checks may read besides their own table: the lake, and the dbt project.
 
-    def __init__(self, lake: Lake, manifest: Manifest, project: Path | None) -> None:
+    The releases may be those of another lake, `released`. `readable` then brings their rows here.
+    """
+
+    def __init__(
+        self,
+        lake: Lake,
+        manifest: Manifest,
+        project: Path | None,
+        released: Lake | None = None,
+        readable: Callable[[View], str] | None = None,
+    ) -> None:
         self._lake, self._manifest = lake, manifest
-        self.marks = ProjectMarks(lake, manifest, project)
+        self._ledger, self._readable = (released or lake).ledger, readable or lake.engine.readable
+        self.marks = ProjectMarks(lake, manifest, project, released)
+
+    def release(self, run: Run, *, is_pruned: bool = False) -> Readable:
+        return Readable(
+            sql=None if is_pruned else self._readable(run.release_view),
+            label=f"release {run.id} of {run.asset}",
+            fields=run.fields,
+            rows=run.rows,
+            figures=run.figures,
+            marks=partial(self.marks.of_release, run),
+        )
 
     def candidate(self, asset: Asset) -> Readable:
         sql, snapshot = asset.candidate.sql, asset.candidate.snapshot
@@ -67,7 +94,7 @@ class Examiner:
                 f"Can't read {asset.source}: {str(error).rstrip('.')}. "
                 f"Run `dbt run --select {nodes.selector_for(node)}` first."
             ) from None
-        asset.current = asset.earlier = self._lake.ledger.current(asset.name)
+        asset.current = asset.earlier = self._ledger.current(asset.name)
         fields = engine.describe(f"select * from {sql} as t")
         return self._table(asset, "the live relation", sql, fields, rows)
 
@@ -78,7 +105,7 @@ class Examiner:
         unpublished: Callable[[str], Readable | None] = lambda asset: None,
     ) -> dict[Asset, Subject]:
         """For tables that are checked together, and so may read each other."""
-        ledger, by_name = self._lake.ledger, {asset.key: table for asset, table in tables.items()}
+        ledger, by_name = self._ledger, {asset.key: table for asset, table in tables.items()}
         self.marks.given |= {asset.node.unique_id: Marks.of(asset.contract) for asset in tables}
         frozen = {asset.source: table for asset, table in tables.items()}
         pruned = ledger.prunes(
@@ -86,14 +113,7 @@ class Examiner:
         )
 
         def release(run: Run) -> Readable:
-            return Readable(
-                sql=None if run.id in pruned else self._lake.engine.readable(run.release_view),
-                label=f"release {run.id} of {run.asset}",
-                fields=run.fields,
-                rows=run.rows,
-                figures=run.figures,
-                marks=partial(self.marks.of_release, run),
-            )
+            return self.release(run, is_pruned=run.id in pruned)
 
         @cache
         def other(name: str) -> Readable:
@@ -134,6 +154,14 @@ class Examiner:
             return None
         exposures = tuple(nodes.downstream_exposures(self._manifest, asset.node))
         return Baseline(contract=run.declared_contract, fields=run.fields, exposures=exposures)
+
+
+def judge(asset: Asset, subject: Subject, request: Request) -> Checked:
+    """Run the checks. The refusals that were waived join the evidence."""
+    log.info("Checking %s (%s rows)", asset.name, f"{subject.this.rows:,}")
+    checked = run_checks(subject, request.waivers(asset.name))
+    checks = (*checked.quality.checks, *asset.gates)
+    return replace(checked, quality=Quality.of(checks, has_contract=asset.contract is not None))
 
 
 def require_known_waivers(request: Request, subjects: Mapping[Asset, Subject]) -> None:

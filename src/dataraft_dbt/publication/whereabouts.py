@@ -58,6 +58,13 @@ def with_manifest(
 def require_the_builds_lake(
     lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request
 ) -> None:
+    require_built_here(lake, build, assets, request)
+    require_out_of_dbts_way(lake, build)
+
+
+def require_built_here(
+    lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request
+) -> None:
     engine = lake.engine
     if build.manifest.adapter not in ("", engine.dialect.name):
         raise PublicationRefused(
@@ -70,7 +77,10 @@ def require_the_builds_lake(
         _refuse_another_target(lake, build)
         if file:
             _refuse_untouched(file, lake, build)
-    if file and build.project_dir:
+
+
+def require_out_of_dbts_way(lake: Lake, build: BuildResult) -> None:
+    if (file := _file_of(lake)) and build.project_dir:
         _refuse_what_dbt_cleans(file, lake.config, build.project_dir, build.target_path)
 
 

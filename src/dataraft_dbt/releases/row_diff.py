@@ -1,4 +1,4 @@
-"""Which rows differ between two releases, counted exactly by the engine."""
+"""Which rows differ between two tables, counted exactly by the engine."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dataraft_dbt.checks.evidence import CheckResult
+from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.errors import ConfigError
@@ -26,6 +28,8 @@ Pair = tuple[Column, Column]
 
 _SPELLED_ALIKE = TEXTS | INTEGERS | {"boolean", "date", "uuid", "json", "jsonb"}
 _FLOAT_DIGITS = 15
+# Engines limit the width of a join, and take ever longer to plan each further column of it.
+_COLUMNS_AT_ONCE = 100
 
 
 class RowDiff(Struct, frozen=True, kw_only=True):
@@ -43,31 +47,157 @@ class RowDiff(Struct, frozen=True, kw_only=True):
     changed_by_column: dict[str, int] = {}
 
 
-def diff_rows(engine: Engine, old: Run, new: Run, key: Sequence[str] | None) -> RowDiff:
-    tables, pairs = _side_by_side(engine, old, new)
-    names = [_name_in(pairs, name) for name in (_proven_key(old, new) if key is None else key)]
-    if unknown := set(names) - pairs.keys():
-        raise ConfigError(f"The key column {min(unknown)!r} is not in both releases. Name another.")
-    keyed = [pairs[name] for name in names]
-    if key:
-        for side, run in enumerate((old, new)):
-            _require_key(engine, run, tables[side], keyed, side)
-    if not pairs:
-        return RowDiff(key=(), added=new.rows, removed=old.rows, changed=0, unchanged=0)
-    before, after = _unshared(engine, old, new, tables)
-    if not keyed:
-        added, removed = _as_multisets(engine, before, after, list(pairs.values()))
-        return RowDiff(key=(), added=added, removed=removed, changed=0, unchanged=new.rows - added)
-    others = {name: pair for name, pair in pairs.items() if name not in names}
-    added, removed, changed, *counts = _by_key(engine, before, after, keyed, list(others.values()))
-    return RowDiff(
-        key=tuple(names),
-        added=added,
-        removed=removed,
-        changed=changed,
-        unchanged=new.rows - added - changed,
-        changed_by_column={name: n for name, n in zip(others, counts, strict=True) if n},
+class Comparison:
+    """An old table beside a new one. Side 0 is the old, and columns go by their new names.
+
+    Attributes:
+        tables: The rows of each side, for FROM.
+        pairs: The columns that both have.
+    """
+
+    def __init__(self, engine: Engine, old: Readable, new: Readable) -> None:
+        self.engine, self.sides = engine, (old, new)
+        (old_rows, before), (new_rows, after) = (
+            columns_of(engine, side.table, side.fields) for side in self.sides
+        )
+        self.tables: Sequence[str] = [old_rows, new_rows]
+        same = {column.field.name: column for column in before}
+        kept = {column.field.name for column in after}
+        recased = {folded(name): column for name, column in same.items() if name not in kept}
+        self.pairs: dict[str, Pair] = {}
+        for column in after:
+            name = column.field.name
+            if partner := same.get(name) or recased.pop(folded(name), None):
+                self.pairs[name] = (partner, column)
+
+    def named(self, written: Sequence[str]) -> list[str]:
+        """The names as `pairs` has them, of those that it has."""
+        names = {folded(name): name for name in self.pairs}
+        return [w if w in self.pairs else names.get(folded_among(w, names), w) for w in written]
+
+    def values(self, names: Sequence[str], side: int, table: str = "t") -> list[str]:
+        """Expressions that are equal on both sides just if the columns' values are the same."""
+        return [v for name in names for v in _values(self.engine, self.pairs[name], side, table)]
+
+    def match(self, key: Sequence[str]) -> str:
+        """True where the old row `o` and the new row `n` have the same key."""
+        return " and ".join(f"{old} = {new}" for old, new in self._both(key))
+
+    def differ(self, names: Sequence[str]) -> str:
+        return " or ".join(f"{old} is distinct from {new}" for old, new in self._both(names))
+
+    def joined(self, key: Sequence[str]) -> str:
+        return f"{self.tables[0]} as o join {self.tables[1]} as n on {self.match(key)}"
+
+    def netted(self, selected: str, more: Sequence[str] = ("", "")) -> str:
+        """A query of each distinct row, where `weight` is -1 for an old copy and 1 for a new one.
+
+        `more` is what each side adds to its columns.
+        """
+        sides = []
+        for side, weight in enumerate((-1, 1)):
+            values = self.values(list(self.pairs), side)
+            columns = ", ".join(f"{value} as c{n}" for n, value in enumerate(values))
+            sides.append(
+                f"select {columns}, {weight} as weight{more[side]} from {self.tables[side]} as t"
+            )
+        group = ", ".join(f"c{n}" for n in range(len(values)))
+        return f"select {selected} from ({' union all '.join(sides)}) as u group by {group}"
+
+    def is_key(self, key: Sequence[str], side: int) -> bool:
+        values = self.values(key, side)
+        nulls = " or ".join(f"{value} is null" for value in values)
+        return not self.engine.rows(
+            f"select 1 from {self.tables[side]} as t group by {', '.join(values)} "
+            f"having count(*) > 1 or {nulls} limit 1"
+        )
+
+    def count(self, key: Sequence[str]) -> RowDiff:
+        """`key` is known to be one on both sides, or is empty."""
+        old, new = (side.rows for side in self.sides)
+        if not self.pairs:
+            return RowDiff(key=(), added=new, removed=old, changed=0, unchanged=0)
+        if not key:
+            [(more, fewer)] = self.engine.rows(
+                "select sum(case when net > 0 then net end), sum(case when net < 0 then -net end) "
+                f"from ({self.netted('sum(weight) as net')}) as g"
+            )
+            added, removed = int(more or 0), int(fewer or 0)
+            return RowDiff(key=(), added=added, removed=removed, changed=0, unchanged=new - added)
+        matched, changed, by_column = self._changes(key)
+        # Keys are unique, so the rows that find no partner follow from the number that do.
+        counts = ", ".join(f"(select count(*) from {table} as t)" for table in self.tables)
+        [(before, after)] = self.engine.rows(f"select {counts}")
+        return RowDiff(
+            key=tuple(key),
+            added=after - matched,
+            removed=before - matched,
+            changed=changed,
+            unchanged=new - (after - matched) - changed,
+            changed_by_column=by_column,
+        )
+
+    def _changes(self, key: Sequence[str]) -> tuple[int, int, dict[str, int]]:
+        """How many rows have a partner, how many differ from it, and how many in each column."""
+        by_column: dict[str, int] = {}
+        by_group = []
+        for names in _groups([name for name in self.pairs if name not in key]) or [[]]:
+            each = [f"d{n}" for n in range(len(names))]
+            flags = [f"({self.differ([name])}) as {d}" for name, d in zip(names, each, strict=True)]
+            in_any = " or ".join(each) or "false"
+            counted = [f"count(case when {d} then 1 end)" for d in (in_any, *each)]
+            [(matched, changed, *counts)] = self.engine.rows(
+                f"select count(*), {', '.join(counted)} "
+                f"from (select {', '.join(['1 as one', *flags])} from {self.joined(key)}) as j"
+            )
+            by_column |= {name: n for name, n in zip(names, counts, strict=True) if n}
+            by_group.append(changed)
+        if sum(by_group) == max(by_group) or max(by_group) == matched:
+            return matched, max(by_group), by_column
+        # A row may have changed in several groups, and counts once.
+        keys = ", ".join(f"{value} as k{n}" for n, value in enumerate(self.values(key, 1, "n")))
+        selects = [
+            f"select {keys} from {self.joined(key)} where {self.differ(names)}"
+            for names in _groups(list(by_column))
+        ]
+        [(changed,)] = self.engine.rows(f"select count(*) from ({' union '.join(selects)}) as c")
+        return matched, changed, by_column
+
+    def _both(self, names: Sequence[str]) -> list[tuple[str, str]]:
+        return list(zip(self.values(names, 0, "o"), self.values(names, 1, "n"), strict=True))
+
+
+def compare_releases(engine: Engine, old: Run, new: Run) -> Comparison:
+    before, after = (
+        Readable(
+            sql=engine.readable(run.release_view),
+            label=f"release {run.id}",
+            fields=run.fields,
+            rows=run.rows,
+        )
+        for run in (old, new)
     )
+    return Comparison(engine, before, after)
+
+
+def diff_rows(both: Comparison, old: Run, new: Run, key: Sequence[str] | None) -> RowDiff:
+    """For the `compare_releases` of the two."""
+    names = both.named(_proven_key(old, new) if key is None else key)
+    if unknown := set(names) - both.pairs.keys():
+        raise ConfigError(f"The key column {min(unknown)!r} is not in both releases. Name another.")
+    for side, run in enumerate((old, new) if key else ()):
+        if not both.is_key(names, side):
+            raise ConfigError(
+                f"That key repeats or is NULL in release {run.id}. Name another, or leave it out."
+            )
+    both.tables = _unshared(both.engine, old, new, both.tables)
+    return both.count(names)
+
+
+def proves_key(checks: Sequence[CheckResult]) -> bool:
+    """Whether these checks found the contract's key to be one."""
+    found = [check.failed_rows for check in checks if check.kind == "key"]
+    return bool(found) and all(failed == 0 for failed in found)
 
 
 def overlap(engine: Engine, one: Run, other: Run) -> bool:
@@ -75,59 +205,27 @@ def overlap(engine: Engine, one: Run, other: Run) -> bool:
     parts = [{p.part for p in run.slices if p.rows} for run in (one, other)]
     if parts[0] & parts[1]:
         return True
-    tables, pairs = _side_by_side(engine, one, other)
-    key = [_name_in(pairs, name) for name in one.contract.key]
-    compared = [pairs[name] for name in key] if key and pairs.keys() >= set(key) else pairs.values()
+    both = compare_releases(engine, one, other)
+    key, pairs = both.named(one.contract.key), both.pairs
+    compared = key if key and pairs.keys() >= set(key) else list(pairs)
     selects = [
-        f"select {', '.join(v for pair in compared for v in _values(engine, pair, side))} "
-        f"from {table} as t"
-        for side, table in enumerate(tables)
+        f"select {', '.join(both.values(compared, side))} from {table} as t"
+        for side, table in enumerate(both.tables)
     ]
     return bool(
         pairs and engine.rows(f"select 1 from ({' intersect '.join(selects)}) as i limit 1")
     )
 
 
-def _side_by_side(engine: Engine, old: Run, new: Run) -> tuple[list[str], dict[str, Pair]]:
-    """Both releases' rows, and the columns that both have, by their name in the new one."""
-    (old_rows, before), (new_rows, after) = (
-        columns_of(engine, engine.readable(run.release_view), run.fields) for run in (old, new)
-    )
-    same = {column.field.name: column for column in before}
-    kept = {column.field.name for column in after}
-    recased = {folded(name): column for name, column in same.items() if name not in kept}
-    pairs = {}
-    for column in after:
-        name = column.field.name
-        if partner := same.get(name) or recased.pop(folded(name), None):
-            pairs[name] = (partner, column)
-    return [old_rows, new_rows], pairs
-
-
-def _name_in(pairs: dict[str, Pair], written: str) -> str:
-    names = {folded(name): name for name in pairs}
-    return written if written in pairs else names.get(folded_among(written, names), written)
+def _groups(names: list[str]) -> list[list[str]]:
+    return [names[at : at + _COLUMNS_AT_ONCE] for at in range(0, len(names), _COLUMNS_AT_ONCE)]
 
 
 def _proven_key(old: Run, new: Run) -> Sequence[str]:
     keys = [{folded(name) for name in run.contract.key} for run in (old, new)]
     if not keys[0] or keys[0] != keys[1]:
         return ()
-    checks = [check for run in (old, new) for check in run.checks if check.kind == "key"]
-    is_proven = bool(checks) and all(check.failed_rows == 0 for check in checks)
-    return new.contract.key if is_proven else ()
-
-
-def _require_key(engine: Engine, run: Run, table: str, key: Sequence[Pair], side: int) -> None:
-    values = [value for pair in key for value in _values(engine, pair, side)]
-    nulls = " or ".join(f"{value} is null" for value in values)
-    if engine.rows(
-        f"select 1 from {table} as t group by {', '.join(values)} "
-        f"having count(*) > 1 or {nulls} limit 1"
-    ):
-        raise ConfigError(
-            f"That key repeats or is NULL in release {run.id}. Name another, or leave it out."
-        )
+    return new.contract.key if proves_key(old.checks) and proves_key(new.checks) else ()
 
 
 def _unshared(engine: Engine, old: Run, new: Run, tables: Sequence[str]) -> Sequence[str]:
@@ -145,8 +243,7 @@ def _unshared(engine: Engine, old: Run, new: Run, tables: Sequence[str]) -> Sequ
     return list(map(rest, (old, new), tables)) if shared else tables
 
 
-def _values(engine: Engine, pair: Pair, side: int, table: str = "t") -> list[str]:
-    """Expressions that are equal on both sides just if the column's value is the same."""
+def _values(engine: Engine, pair: Pair, side: int, table: str) -> list[str]:
     dialect, own = engine.dialect, pair[side]
     value, kinds = f"{table}.{own.alias}", [column.field.data_type for column in pair]
     names = {kind.name for kind in kinds}
@@ -190,43 +287,3 @@ def _is_unsized(kind: DataType) -> bool:
 def _is_spelled_alike(kind: DataType) -> bool:
     """Whether every engine gives a value the same text. Only then can it equal a text."""
     return kind.name in _SPELLED_ALIKE or (kind.name == "decimal" and not _is_unsized(kind))
-
-
-def _as_multisets(engine: Engine, old: str, new: str, pairs: Sequence[Pair]) -> tuple[int, int]:
-    sides = []
-    for side, (table, weight) in enumerate([(old, -1), (new, 1)]):
-        values = [value for pair in pairs for value in _values(engine, pair, side)]
-        columns = ", ".join(f"{value} as c{n}" for n, value in enumerate(values))
-        sides.append(f"select {columns}, {weight} as weight from {table} as t")
-    group = ", ".join(f"c{n}" for n in range(len(values)))
-    nets = f"select sum(weight) as net from ({' union all '.join(sides)}) as u group by {group}"
-    [(added, removed)] = engine.rows(
-        "select sum(case when net > 0 then net end), sum(case when net < 0 then -net end) "
-        f"from ({nets}) as g"
-    )
-    return int(added or 0), int(removed or 0)
-
-
-def _by_key(
-    engine: Engine, old: str, new: str, key: Sequence[Pair], others: Sequence[Pair]
-) -> tuple[int, ...]:
-    def terms(pair: Pair, operator: str) -> list[str]:
-        sides = zip(_values(engine, pair, 0, "o"), _values(engine, pair, 1, "n"), strict=True)
-        return [f"{before} {operator} {after}" for before, after in sides]
-
-    on = " and ".join(term for pair in key for term in terms(pair, "="))
-    differences = [" or ".join(terms(pair, "is distinct from")) for pair in others]
-    flags = ", ".join(["1 as one", *(f"({sql}) as d{n}" for n, sql in enumerate(differences))])
-    each = [f"d{n}" for n in range(len(others))]
-    counts = ", ".join(
-        f"count(case when {d} then 1 end)" for d in [" or ".join(each) or "false", *each]
-    )
-    # Keys are unique, so the rows that find no partner follow from the number that do.
-    [(matched, *changes)] = engine.rows(
-        f"select count(*), {counts} "
-        f"from (select {flags} from {old} as o join {new} as n on {on}) as j"
-    )
-    [(before, after)] = engine.rows(
-        f"select (select count(*) from {old} as o), (select count(*) from {new} as n)"
-    )
-    return after - matched, before - matched, *changes

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from secrets import token_hex
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -26,7 +27,7 @@ from dataraft_dbt.engines.location import Location, Profile
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.writing import AtomicEngine, Writer
 from dataraft_dbt.errors import LakeBusy
-from dataraft_dbt.sql.standard import quote, quote_all
+from dataraft_dbt.sql.standard import literal, quote, quote_all
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
@@ -213,6 +214,30 @@ class DuckDbEngine(AtomicEngine):
         from dataraft_dbt.engines.duckdb.digest import measure
 
         return measure(self.main, self.qualified(table))
+
+    @contextmanager
+    def beside(self, location: Location) -> Iterator[Location]:
+        """The file is attached read-only, unless the profile does that: it can be only once."""
+        is_file = (
+            isinstance(location, str | os.PathLike) and Path(self.label_of(location)).is_file()
+        )
+        if not (is_file or (isinstance(location, Profile) and location.type == self.dialect.name)):
+            yield location
+            return
+        path = self.label_of(location)
+        with ExitStack() as stack:
+            if not self._name_of(path):
+                open_connection(path, write=False, timeout=self.timeout).close()  # waits its turn
+                self._dbt.prepare(self.main)
+            if not (name := self._name_of(path)):
+                name = f"dataraft_{token_hex(4)}"
+                self.main.run(f"attach {literal(path)} as {name} (read_only)")
+                stack.callback(self.main.run, f"detach {name}")
+            yield stack.enter_context(closing(Session(self.connection, name, pin=False))).cursor
+
+    def _name_of(self, path: str) -> str | None:
+        files = (database for database in catalog.attached(self.main.cursor) if database.path)
+        return next((d.name for d in files if str(Path(str(d.path)).resolve()) == path), None)
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
         if len(key) == 1 and key[0].data_type.name in _BITMAP_TYPES:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.postgres import catalog, opening
 from dataraft_dbt.engines.postgres.columns import as_built, columns_of
@@ -111,6 +112,13 @@ class PostgresEngine(AtomicEngine):
         if catalog.matches(self.session, part, f"not ({may_read})"):
             return self.qualified(view.relation)
         return super().readable(view)
+
+    def reading_from(self, other: Engine, view: View) -> AbstractContextManager[str]:
+        if isinstance(other, PostgresEngine) and not self._shared_with(other, view):
+            from dataraft_dbt.engines.postgres.borrowing import temporary_copy
+
+            return temporary_copy(other.session, other.readable(view), self.session)
+        return super().reading_from(other, view)
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
         if len(key) > 1 or key[0].data_type.name not in ("smallint", "int", "bigint"):

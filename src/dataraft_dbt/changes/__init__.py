@@ -1,0 +1,1 @@
+"""What changed between two releases, and what a build would change if it were published."""

@@ -1,0 +1,228 @@
+"""What `check_against` found, as text, as data and as a comment on a pull request."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.changes.diffing import Diff
+from dataraft_dbt.checks.evidence import Quality, Sample
+from dataraft_dbt.contracts.sensitivity import without_labels
+from dataraft_dbt.display import printable
+from dataraft_dbt.publication.foreseeing import Refusal
+
+Verdict = Literal["refused", "error", "blocked", "held", "published"]
+VERDICTS: dict[Verdict, str] = {  # worst first
+    "refused": "would be refused",
+    "error": "would be stopped by a check that can't run",
+    "blocked": "would be blocked",
+    "held": "would be held",
+    "published": "would be published",
+}
+
+_MOST_BYTES = 60_000  # GitHub takes a comment of up to 65,536 characters
+_MOST_ASSETS = 50
+_MOST_FACTS = 12  # on one topic
+_MOST_LINES = 120
+_LONGEST_FACT = 500
+
+
+class AssetPreview(Struct, frozen=True, kw_only=True):
+    """What publishing one asset would do.
+
+    Attributes:
+        verdict: `held` is for an asset that is sound, but goes together with those in `held_with`.
+        is_built: If not, its contract was judged on the rows of its current release.
+        quality: None if it was refused before it had rows or a contract to check. So is `rows`.
+        drift: The names of the checks that compared it with a release.
+        diff: From the current release; None if there is none, or `quality` is None.
+        samples: Of failing rows, if they were asked for. `diff` has those of changed ones.
+    """
+
+    asset: str
+    verdict: Verdict
+    refusals: tuple[Refusal, ...] = ()
+    held_with: tuple[str, ...] = ()
+    is_built: bool = True
+    quality: Quality | None = None
+    rows: int | None = None
+    released_rows: int | None = None
+    drift: tuple[str, ...] = ()
+    diff: Diff | None = None
+    exposures: tuple[str, ...] = ()
+    samples: tuple[Sample, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        quality = self.quality
+        data: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, quality=None))
+        checks = msgspec.to_builtins(quality.checks if quality else ())
+        return data | {"quality": quality and quality.status, "checks": checks}
+
+    def __repr__(self) -> str:
+        return f"AssetPreview({self.asset!r}, {self.verdict!r})"  # samples hold values
+
+    def __str__(self) -> str:
+        return "\n".join([f"{self.asset}: {VERDICTS[self.verdict]}", *self._lines(80, "  ")])
+
+    def _lines(self, width: int, indent: str = "", *, is_brief: bool = False) -> Iterator[str]:
+        facts = list(self._facts())
+        totals, seen = Counter(topic for topic, _ in facts), Counter[str]()
+        for topic, fact in facts:
+            seen[topic] += 1
+            if is_brief and seen[topic] > _MOST_FACTS + 1:
+                continue
+            if is_brief and seen[topic] > _MOST_FACTS:
+                fact = f"and {totals[topic] - _MOST_FACTS:,} more"
+            yield from textwrap.wrap(
+                _cut(without_labels(fact), _LONGEST_FACT) if is_brief else fact,
+                width,
+                initial_indent=f"{indent}{topic + ':':<11}",
+                subsequent_indent=f"{indent}{'':<11}",
+                break_on_hyphens=False,
+                break_long_words=False,
+            )
+        for sample in (*self.samples, *(self.diff.samples if self.diff else ())):
+            yield from (f"{indent}{line}".rstrip() for line in f"\n{sample}".split("\n"))
+
+    def _facts(self) -> Iterator[tuple[str, str]]:
+        yield from (("refused", refusal.message) for refusal in self.refusals)
+        if self.held_with:
+            yield "held", f"with {', '.join(self.held_with)}"
+        if quality := self.quality:
+            yield "checks", "it has no contract" if quality == "unvalidated" else quality.tally
+            for check in quality.worst_first:
+                if check.name in self.drift:
+                    yield "drift", str(check)
+                elif check.is_notable and check.status not in ("not_enforced", "not_compared"):
+                    yield "check", str(check)
+            yield "size", self._size()
+        if self.diff:
+            # A release that was not built again is not compared with itself.
+            yield from (fact for fact in self.diff.facts() if self.is_built or fact[0] != "rows")
+        if self.exposures:
+            yield "exposures", ", ".join(self.exposures)
+
+    def _size(self) -> str:
+        old, new = self.released_rows, self.rows or 0
+        rows = f"{new:,} {'row' if new == 1 else 'rows'}"
+        if not self.is_built:
+            return f"{rows} in the current release, which was checked: this build left it alone"
+        if old is None or old == new:
+            return f"{rows}, in its first release" if old is None else f"{rows}, as before"
+        return f"{rows}, from {old:,}" + (f" ({(new - old) / old:+.1%})" if old else "")
+
+    def _cells(self) -> list[str]:
+        rows = self.diff.rows if self.diff else None
+        counts = (rows.added, rows.removed, rows.changed if rows.key else None) if rows else None
+        is_first = self.released_rows is None
+        numbers = [*(counts or (self.rows if is_first else None, None, None)), len(self.exposures)]
+        verdict = self.verdict if self.verdict == "published" else f"**{self.verdict}**"
+        verdict += f", {self.quality}" if self.quality in ("warned", "waived") else ""
+        breaking = len(self.diff.contract.breaking) if self.diff else None
+        shown = ("" if n is None else f"{n:,}" for n in (breaking, *numbers))
+        return [_code(self.asset), verdict, *shown]
+
+
+class Preview(Struct, frozen=True, kw_only=True):
+    """This build beside the current releases of the target `against`.
+
+    Attributes:
+        assets: By name, worst first.
+        notes: What else a reviewer should know, such as a released asset whose model is gone.
+        refusals: Of a failed build in which no asset had a part.
+        is_partial: That target releases what is sound, whatever becomes of the rest.
+    """
+
+    against: str
+    assets: dict[str, AssetPreview]
+    notes: tuple[str, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+    is_partial: bool = False
+
+    @property
+    def verdict(self) -> Verdict:
+        """The worst of them."""
+        found = {asset.verdict for asset in self.assets.values()}
+        worst: Verdict = next((verdict for verdict in VERDICTS if verdict in found), "published")
+        return "refused" if self.refusals else worst
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "published"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "against": self.against,
+            "verdict": self.verdict,
+            "assets": [asset.to_dict() for asset in self.assets.values()],
+            "notes": list(self.notes),
+            "refusals": msgspec.to_builtins(self.refusals),
+        }
+
+    def __str__(self) -> str:
+        headline = f"Against {self.against}: {self._summary()}."
+        notes = (textwrap.fill(note, 80, break_long_words=False) for note in self._remarks())
+        return "\n\n".join([headline, *map(str, self.assets.values()), *notes])
+
+    def to_markdown(self) -> str:
+        """At most 60,000 bytes. All that the project or its data named is set as code."""
+        assets = list(self.assets.values())
+        parts = [f"### Against {_code(self.against)}: {self._summary()}"]
+        if assets:
+            rows = [
+                ["Asset", "Verdict", "Breaking", "Added", "Removed", "Changed", "Exposures"],
+                ["---", "---", *["--:"] * 5],
+                *(asset._cells() for asset in assets[:_MOST_ASSETS]),
+            ]
+            parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+        if remarks := self._remarks():
+            more = [f"And {len(remarks) - _MOST_FACTS:,} more."] * (len(remarks) > _MOST_FACTS)
+            cut = [_cut(remark, _LONGEST_FACT) for remark in remarks[:_MOST_FACTS]]
+            parts.append(_block([line for text in cut + more for line in textwrap.wrap(text, 96)]))
+        room, left = _MOST_BYTES - 200 - len("\n\n".join(parts).encode()), len(assets)
+        for asset in assets[:_MOST_ASSETS]:
+            lines = list(asset._lines(96, is_brief=True))
+            section = f"#### {_code(asset.asset)} {VERDICTS[asset.verdict]}\n\n{_block(lines)}"
+            if (room := room - len(section.encode()) - 2) < 0:
+                break
+            parts.append(section)
+            left -= 1
+        if left:
+            parts.append(f"Assets left out: {left:,}. Without `--markdown` the command shows all.")
+        return "\n\n".join(parts) + "\n"
+
+    def _repr_markdown_(self) -> str:
+        return self.to_markdown()
+
+    def _remarks(self) -> list[str]:
+        return [*(refusal.message for refusal in self.refusals), *self.notes]
+
+    def _summary(self) -> str:
+        counts = Counter(asset.verdict for asset in self.assets.values())
+        found = [f"{counts[v]:,} {words}" for v, words in VERDICTS.items() if counts[v]]
+        nothing = "the build would be refused" if self.refusals else "no asset changes"
+        return ", ".join(found) or nothing
+
+
+def _cut(text: str, most_bytes: int) -> str:
+    whole = printable(text).encode()
+    return whole[:most_bytes].decode(errors="ignore") + "..." * (len(whole) > most_bytes)
+
+
+def _code(name: str) -> str:
+    """Nothing in it can end the span or a table's cell, so those signs are spelled out."""
+    return "`{}`".format(re.sub(r"[`|\n]", lambda sign: f"\\x{ord(sign[0]):02x}", _cut(name, 100)))
+
+
+def _block(lines: list[str]) -> str:
+    """The fence is longer than any run of backticks inside it."""
+    more = [f"... and {len(lines) - _MOST_LINES:,} more lines"] * (len(lines) > _MOST_LINES)
+    text = "\n".join(_cut(line, 240) for line in lines[:_MOST_LINES] + more)
+    fence = "`" * (max([2, *map(len, re.findall("`+", text))]) + 1)
+    return f"{fence}text\n{text}\n{fence}"
