@@ -22,6 +22,7 @@ lint: $(VENV)/.dev
 benchmark: $(VENV)/.demo
 	$(BIN)/python benchmarks/compare.py --chart docs/performance.svg
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/operations.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
