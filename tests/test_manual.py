@@ -177,3 +177,17 @@ def test_dbt_tests(built, tmp_path):
     project = built.copy(tmp_path / "shop").write({"models/orders.yml": tests})
     run_example("dbt-tests.md", "sh", project.folder)
     assert dr.get_run(project.lake, "orders").quality.check("unique(order_id)").status == "passed"
+
+
+def test_policy(tmp_path):
+    dbt_project, shared, settings = examples("policy.md", "yaml")
+    files = {name.replace("models/", "models/marts/"): sql for name, sql in MODELS.items()}
+    files |= {"contracts/all_marts.yml": shared, "dataraft.yml": settings}
+    project = DbtProject.create(tmp_path / "shop", files).write({"dbt_project.yml": dbt_project})
+    assert "orders: published" in run_example("policy.md", "sh", project.folder).stdout
+    run = dr.get_run(project.lake, "orders")
+    assert run.quality.check("rows.max_change").status == "not_compared"
+    assert (run.quality.check("amount.type").status, run.record.owner) == (
+        "passed",
+        "analytics@example.com",
+    )

@@ -52,7 +52,7 @@ from .lake.results import (
     Outputs as Outputs,
     RunResult as RunResult,
 )
-from .lake.settings import Notice as Notice
+from .lake.settings import Notice as Notice, Retention as Retention, Waiver as Waiver
 from .ledger.incidents import Hold as Hold, Switch as Switch
 from .mirrors.syncing import Synced as Synced
 from .notifiers.lineage import openlineage as openlineage
@@ -60,7 +60,10 @@ from .notifiers.messages import slack as slack, webhook as webhook
 from .notifiers.outcomes import NotificationFailed as NotificationFailed, Notifier as Notifier
 from .publication.api import publish as publish, publish_bundle as publish_bundle
 from .publication.checking import CheckReport as CheckReport, check as check
-from .publication.drafting import draft_contract as draft_contract
+from .publication.drafting import (
+    draft_contract as draft_contract,
+    draft_contracts as draft_contracts,
+)
 from .publication.foreseeing import Refusal as Refusal
 from .releases.dbt_sources import dbt_sources as dbt_sources
 from .releases.export import Export as Export, export as export

@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 import html
+import os
+import shutil
+import sys
+import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import accumulate
 from typing import Any, ClassVar, Protocol, TypeVar
 
 Cells = Iterable[Sequence[Any]]
+
+_GAP, _INDENT, _NARROWEST, _SHORT_NOTE = "  ", "    ", 40, 15
+_NOTES, _STATUSES = ("note", "notes"), ("status", "what", "quality")
+_BOLD = "1"
+_COLOURS = {
+    **dict.fromkeys(["blocked", "failed", "error"], "1;31"),
+    **dict.fromkeys(["held", "warned", "rolled back", "rollback"], "33"),
+    **dict.fromkeys(["published", "passed"], "32"),
+    "waived": "35",
+}
 
 
 def printable(text: str) -> str:
@@ -23,15 +38,111 @@ def cell(value: Any) -> str:
     return "" if value is None else printable(str(value)).replace("\n", r"\n")
 
 
-def text_table(headings: Sequence[str], rows: Cells) -> str:
-    """Columns with nothing in them are left out, and numbers stand to the right."""
-    columns = []
-    for heading, *values in zip(headings, *rows, strict=True):
-        texts = [cell(heading), *map(cell, values)]
-        if any(texts[1:]):
-            width, is_number = max(map(len, texts)), any(type(v) is int for v in values)
-            columns.append([t.rjust(width) if is_number else t.ljust(width) for t in texts])
-    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+class Styled(str):
+    """Text that is printable already. Any escape codes in it are ours."""
+
+    __slots__ = ()
+
+
+def styled(lines: Iterable[str]) -> Styled:
+    return Styled("\n".join(one if isinstance(one, Styled) else printable(one) for one in lines))
+
+
+def wants_colour() -> bool:
+    is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return not is_refused and sys.stdout.isatty()
+
+
+def text_table(
+    headings: Sequence[str], rows: Cells, *, spare: Sequence[str] = (), colour: bool = False
+) -> str:
+    """A table as wide as the terminal at most, or 80 columns without one. No value is cut.
+
+    Empty columns are left out, and so are the `spare` ones if room is short. What still doesn't
+    fit goes under its row. `colour` is for our own tables, whose headings say what is a status.
+    """
+    room = screen_width()
+    columns = [_Column(cell(h), values) for h, *values in zip(headings, *rows, strict=True)]
+    if not (columns := [column for column in columns if any(column.texts)]):
+        return ""
+    note = columns.pop() if len(columns) > 1 and columns[-1].heading in _NOTES else None
+    if _span(columns) > room:  # one long name must not push everything else out
+        lengths = (n for n in map(_width, columns[0].texts) if n <= room // 2)
+        columns[0].width = max([_width(columns[0].heading), *lengths])
+    left_out, for_notes = [], min(note.width, _SHORT_NOTE) + len(_GAP) if note else 0
+    for column in [column for name in spare for column in columns if column.heading == name]:
+        if _span(columns) + for_notes > room:
+            columns.remove(column)
+            left_out.append(column.heading)
+    fitting = max(n for n in range(1, len(columns) + 1) if n == 1 or _span(columns[:n]) <= room)
+    beside, under = columns[:fitting], columns[fitting:]
+    rest = room - _span(beside) - len(_GAP)
+    is_beside = [note and 0 < _width(text) <= rest for text in (note or columns[0]).texts]
+
+    heading = [column.padded(column.heading) for column in beside]
+    heading += [note.heading] if note and any(is_beside) and len(note.heading) <= rest else []
+    lines = [_painted(one, _BOLD * colour) for one in wrapped(_GAP.join(heading).rstrip(), room)]
+    for at, is_note_beside in enumerate(is_beside):
+        texts = [column.texts[at] for column in beside]
+        if _width(texts[0]) > min(beside[0].width, room):
+            lines += wrapped(texts[0], room)
+            texts[0] = ""
+        cells = [c.padded(text, colour) for c, text in zip(beside, texts, strict=True)]
+        below = "; ".join(f"{c.heading}: {c.texts[at]}" for c in under if c.texts[at])
+        said = note.texts[at] if note else ""
+        cells += [_painted(said, _COLOURS.get(said, "") * colour)] if is_note_beside else []
+        if line := _GAP.join(cells).rstrip():
+            lines.append(line)
+        for text in filter(None, ["" if is_note_beside else said, below]):
+            lines += [_INDENT + line for line in wrapped(text, room - len(_INDENT))]
+    if left_out:
+        lines += wrapped(f"Left out to fit: {', '.join(left_out)}. See --json.", room)
+    return Styled("\n".join(lines))
+
+
+def screen_width() -> int:
+    return max(shutil.get_terminal_size().columns, _NARROWEST)
+
+
+def wrapped(text: str, room: int) -> list[str]:
+    """Broken at spaces where it can be. Unlike `textwrap`, this knows wide characters."""
+    lines = []
+    while _width(text) > room:
+        end = sum(used <= room for used in accumulate(map(_width, text[: 2 * room])))
+        space = text.rfind(" ", 1, end + 1)
+        if text.count("`", 0, max(space, 0)) % 2:  # a command stays whole, to be copied
+            before = text.rfind(" `", 1, space)
+            space = before if before > 0 else space
+        lines.append(text[: space if space > 0 else end].rstrip(" "))
+        text = text[space + 1 if space > 0 else end :]
+    return [*lines, text]
+
+
+class _Column:
+    def __init__(self, heading: str, values: Sequence[Any]) -> None:
+        self.heading, self.texts = heading, list(map(cell, values))
+        self.width = max(map(_width, [heading, *self.texts]))
+        self._is_number = any(type(value) is int for value in values)
+
+    def padded(self, text: str, colour: bool = False) -> str:
+        code = _COLOURS.get(text, "") if colour and self.heading in _STATUSES else ""
+        padding, text = " " * (self.width - _width(text)), _painted(text, code)
+        return padding + text if self._is_number else text + padding
+
+
+def _span(columns: Sequence[_Column]) -> int:
+    return sum(column.width for column in columns) + len(_GAP) * (len(columns) - 1)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    spacing = (c for c in text if not unicodedata.combining(c))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
+
+
+def _painted(text: str, code: str) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m" if code else text
 
 
 def html_table(title: str, headings: Sequence[str], rows: Cells) -> str:
@@ -57,7 +168,13 @@ class Listing(list[R]):
     """A list that prints as a table."""
 
     def __str__(self) -> str:
-        return text_table(self[0].HEADINGS, [row.cells() for row in self]) if self else ""
+        return str.__str__(self.table())
+
+    def table(self, *, colour: bool = False) -> str:
+        if not self:
+            return ""
+        rows, spare = [row.cells() for row in self], getattr(self[0], "SPARE", ())
+        return text_table(self[0].HEADINGS, rows, spare=spare, colour=colour)
 
     def _repr_html_(self) -> str:
         return html_table("", self[0].HEADINGS if self else (), [row.cells() for row in self])

@@ -84,7 +84,6 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "the key 'columns' is missing"),
         (CLEAN[:30], "not valid YAML"),
         ("#" * 3_000_000, "over the limit"),
         ("columns: " + "[" * 100_000, "levels deep"),

@@ -84,7 +84,7 @@ def visit(browser, tmp_path):
 
 
 def table(page, selector):
-    rows = page.locator(f"{selector} tr:has(td)").all()
+    rows = page.locator(f"{selector} tr:has(td):not(.cause)").all()
     return [row.locator("td").all_text_contents() for row in rows]
 
 
@@ -270,3 +270,54 @@ def test_the_command_writes_the_file_and_never_over_the_lake(story, tmp_path, ca
     assert "must end in .html" in capsys.readouterr().err
     assert main(["report", str(path), "--limit", "0", *lake]) == 2
     assert len(story.read()) == 20
+
+
+def test_the_culprit_leads_with_its_cause_and_its_bundle_is_held(shop, visit):
+    models = {"customers": None, "payments": shop.contract("columns: {id: {min: 5}}")}
+    dr.publish_bundle(shop.lake, shop.result, models, stop_on_failure=False)
+    page = visit(shop.lake)
+    assert "1 failed, 1 held" in page.inner_text("header")
+    assert [row[:2] for row in table(page, "#assets")] == [
+        ["payments", "blocked"],
+        ["customers", "held"],
+    ]
+    assert page.locator(".cause").all_inner_texts() == [
+        "id.min failed: 1 row of 1; must be at least 5",
+        "held with payments",
+    ]
+    assert page.inner_text("#asset-customers .step .badge") == "held"
+
+
+def test_a_rolled_back_release_is_marked_in_the_plot(story, visit):
+    bars = visit(story.lake).locator("#asset-orders figure").first.locator("rect").all()
+    fates = [bar.get_attribute("class") for bar in bars]
+    assert fates == ["published", "published", "rolled_back", "blocked"]
+
+
+MEASURED = """
+columns: {pay: {nullable: true, sensitive: %s}}
+rules:
+  - {name: gaps, null_share: pay, max_change: 100%%}
+  - {name: total, measure: sum(pay), min: 0}
+"""
+
+
+def test_measures_are_plotted_with_values_on_request_and_not_once_sensitive(shop, visit):
+    for pay in (20_001, 40_002, -20_001):
+        shop.publish(f"(values ({pay}), (null)) t(pay)", MEASURED % "false")
+    page = visit(shop.lake)
+    assert page.locator("figcaption b").all_text_contents()[2:] == ["total", "gaps"]
+    total = page.locator("figure").nth(2)
+    first, second, third = (bar.bounding_box() for bar in total.locator("rect").all())
+    sizes = [second["height"], third["height"], third["y"] - first["y"]]
+    assert [size / first["height"] for size in sizes] == pytest.approx([2, 1, 1], rel=0.03)
+    assert total.locator("rect").last.get_attribute("class") == "failed"
+    assert "-150.0%" in total.text_content()
+    assert "50.00% NULL" in page.content()
+    assert "40,002" not in page.content()
+    assert "40,002" in visit(shop.lake, rows=True).content()
+
+    shop.publish(None, MEASURED % "true")
+    page = visit(shop.lake, rows=True)
+    assert page.locator("figcaption b").all_text_contents()[2:] == ["gaps"]
+    assert "40,002" not in page.content()

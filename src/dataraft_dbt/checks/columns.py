@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from dataraft_dbt.checks import bounds
 from dataraft_dbt.checks.coercion import Coercion, coercion
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.probe import Finding, Probe, counted, decided, row_probe, verdict
@@ -69,7 +70,8 @@ def not_null(subject: Subject, name: str) -> Probe:
 
 
 def within(subject: Subject, name: str, key: str, limit: object) -> Probe:
-    return row_probe(subject, conditions(subject, name).breaks(key, limit), [name])
+    probe = row_probe(subject, conditions(subject, name).breaks(key, limit), [name])
+    return bounds.stating(probe, lambda: bounds.of_limits(subject, name, {key: limit}))
 
 
 def column_rule(subject: Subject, rule: Rule) -> Probe:

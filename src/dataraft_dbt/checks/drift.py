@@ -65,6 +65,22 @@ def noting(finding: Finding, figure: str, value: Any) -> Finding:
     return replace(finding, figures={figure: None if number is None else str(number)})
 
 
+def measure_figure(sql: str, dialect: str) -> str:
+    return f"{dialect}: {sql}"
+
+
+def _nulls_figure(column: str, *, with_nans: bool) -> str:
+    return f"{'NULLs and NaNs' if with_nans else 'NULLs'} in {folded(column)}"
+
+
+def figures_of(rule: Rule, contract: Contract) -> list[str]:
+    """The names under which a run may have stored what the rule measured."""
+    if rule.null_share:
+        return [_nulls_figure(rule.null_share, with_nans=nans) for nans in (False, True)]
+    dialects = [part.dialect for part in parts_of(contract)] if rule.measure else []
+    return [measure_figure(rule.measure or "", dialect) for dialect in dialects]
+
+
 def since(
     earlier: Readable | None,
     figure: str,
@@ -89,13 +105,18 @@ def row_change(subject: Subject, max_change: int | str) -> Probe:
     return Probe(judge=lambda: finding, reads=(subject.earlier.label,))
 
 
+def emptied(earlier: Readable) -> Probe:
+    """Most checks pass on no rows, so this one doesn't wait for a contract to ask."""
+    finding = verdict(False, f"no rows, where the earlier release has {earlier.rows:,}")
+    return Probe(judge=lambda: finding, reads=(earlier.label,))
+
+
 def null_share(subject: Subject, rule: Rule) -> Probe:
     name = subject.this.field(rule.null_share or "").name
     earlier = subject.earlier if subject.earlier and subject.earlier.find(name) else None
     missing = conditions(subject, name).missing()
     nulls = f"count(case when {missing} then 1 end)"
-    what = "NULLs" if missing == f"{subject.dialect.quote(name)} is null" else "NULLs and NaNs"
-    figure = f"{what} in {folded(name)}"
+    figure = _nulls_figure(name, with_nans=missing != f"{subject.dialect.quote(name)} is null")
     allowed = allowance(rule.max_change or 0)
 
     def count_in(table: Readable) -> Any:

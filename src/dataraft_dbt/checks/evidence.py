@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from dataraft_dbt.contracts.model import GATES
+from dataraft_dbt.contracts.model import GATES, SAFEGUARDS
 from dataraft_dbt.display import text_table
 
 Status = Literal["passed", "warned", "failed", "error", "waived", "not_compared", "not_enforced"]
@@ -126,7 +126,7 @@ class Quality(str):
         passed = f"{counts.pop('passed', 0)} of {len(self.checks)} checks passed"
         counts["could not run"] = counts.pop("error", 0)
         tally = ", ".join([passed, *(f"{n} {word}" for word, n in counts.items() if n)])
-        of_data = {c.status for c in self.checks if c.kind not in GATES} - {"waived"}
+        of_data = {c.status for c in self.checks if c.kind not in GATES + SAFEGUARDS} - {"waived"}
         return f"nothing was checked on the data: {tally}" if of_data == {"not_enforced"} else tally
 
     @property

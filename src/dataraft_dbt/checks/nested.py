@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from dataraft_dbt.checks import bounds
 from dataraft_dbt.checks.columns import allowed_types
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.literals import is_compared_as_text, number
@@ -232,8 +233,12 @@ def member_checks(
     keys |= {} if column.nullable else {"not_null": {"nullable": False}}
     for kind, options in keys.items():
         rule = Rule(name=kind, column=name, path=path, **options)
-        yield kind, partial(nested_rule, subject, rule)
+        yield kind, partial(_member_check, subject, rule)
     yield from ((kind, _refuse) for kind in ("unique", "references") if getattr(column, kind))
+
+
+def _member_check(subject: Subject, rule: Rule) -> Probe:
+    return bounds.stating(nested_rule(subject, rule), partial(bounds.of_values, subject, rule))
 
 
 def _refuse() -> Probe:

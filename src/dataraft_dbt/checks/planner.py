@@ -10,13 +10,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.checks import columns, drift, keys, sql_rules
+from dataraft_dbt.checks import bounds, columns, drift, keys, sql_rules
 from dataraft_dbt.checks.nested import find_member, member_checks, nested_rule
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
 from dataraft_dbt.checks.python_rules import python_check
 from dataraft_dbt.checks.subject import Subject, matching
 from dataraft_dbt.contracts.combining import Combined, free_name
 from dataraft_dbt.contracts.model import (
+    EMPTIED,
     LIMITS,
     SAFEGUARDS,
     Column,
@@ -60,6 +61,8 @@ def plan(subject: Subject) -> list[Planned]:
             planned.append(Planned("breaking_change", "breaking_change", gate))
         gate = partial(drift.schema_change, subject, current)
         planned.append(Planned("schema_change", "schema_change", gate, "warn"))
+    if subject.earlier and subject.earlier.rows and not subject.this.rows:
+        planned.append(Planned(EMPTIED, EMPTIED, partial(drift.emptied, subject.earlier), "warn"))
     return planned
 
 
@@ -113,7 +116,7 @@ def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
     absent = {folded(name) for name in optional if not subject.this.find(name)}
     for written in contract.rules:
         for rule in _on_present_columns(subject, written, absent):
-            build = partial(_rule_probe, subject, rule)
+            build = partial(_stated_rule, subject, rule)
             yield Planned(rule.name, rule.kind, build, rule.severity, rule.tolerate, about=rule)
 
 
@@ -158,23 +161,33 @@ def _column_checks(subject: Subject, field: Field, column: Column) -> Builders:
 
 
 def _table_checks(subject: Subject, contract: Contract) -> Builders:
-    rows, bounds = subject.this.rows, contract.rows
+    rows, limits = subject.this.rows, contract.rows
     if contract.extra_columns == "forbid":
         yield "extra_columns", partial(columns.no_extra_columns, subject)
     if contract.ordered:
         yield "ordered", partial(columns.in_order, subject, contract)
     if contract.key:
-        yield "key", partial(keys.unique, subject, contract.key, nulls="fail")
-    if bounds.min > 0:
-        enough = verdict(rows >= bounds.min, f"{rows:,} rows, and the least is {bounds.min:,}")
+        yield "key", partial(_key, subject, contract.key)
+    if limits.min > 0:
+        enough = verdict(rows >= limits.min, f"{rows:,} rows, and the least is {limits.min:,}")
         yield "rows.min", partial(decided, enough)
-    if bounds.max is not None:
-        few = verdict(rows <= bounds.max, f"{rows:,} rows, and the most is {bounds.max:,}")
+    if limits.max is not None:
+        few = verdict(rows <= limits.max, f"{rows:,} rows, and the most is {limits.max:,}")
         yield "rows.max", partial(decided, few)
-    if bounds.max_change is not None:
-        yield "rows.max_change", partial(drift.row_change, subject, bounds.max_change)
+    if limits.max_change is not None:
+        yield "rows.max_change", partial(drift.row_change, subject, limits.max_change)
     if contract.freshness:
         yield "freshness", partial(drift.freshness, subject, contract.freshness)
+
+
+def _key(subject: Subject, key: Sequence[str]) -> Probe:
+    probe = keys.unique(subject, key, nulls="fail")
+    return bounds.stating(probe, lambda: f"the key is ({', '.join(key)})")
+
+
+def _stated_rule(subject: Subject, rule: Rule) -> Probe:
+    probe = _rule_probe(subject, rule)
+    return bounds.stating(probe, partial(bounds.of_rule, subject, rule, probe))
 
 
 def _rule_probe(subject: Subject, rule: Rule) -> Probe:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from dataraft_dbt.checks.drift import as_fraction, moved, noting, since
+from dataraft_dbt.checks.drift import as_fraction, measure_figure, moved, noting, since
 from dataraft_dbt.checks.literals import exact
 from dataraft_dbt.checks.probe import Finding, Probe, counted, row_probe
 from dataraft_dbt.checks.samples import may_quote
@@ -44,17 +44,18 @@ def measure(subject: Subject, rule: Rule) -> Probe:
     earlier = subject.earlier if rule.max_change is not None else None
     if earlier and not all(map(earlier.find, bound.columns)):
         earlier = None  # a column is new
-    figure = f"{subject.written_in}: {rule.measure}"
+    figure = measure_figure(rule.measure or "", subject.written_in)
 
     def judge(*fused: Any) -> Finding:
         value = fused[0] if fused else _measured(subject, bound, subject.this)
-        is_stored = rule.max_change is not None and may_quote(subject, probe)
-        return noting(held(value), figure, value) if is_stored else held(value)
+        finding = held(value)
+        return noting(finding, figure, value) if may_quote(subject, probe) else finding
 
     def held(value: Any) -> Finding:
         if broken := [key for key in _BOUNDS if not _holds(rule, key, value)]:
             limits = ", ".join(f"{key} {to_data(getattr(rule, key))}" for key in broken)
-            detail = f"the value breaks {limits}" if as_fraction(value) is not None else "no value"
+            is_number = as_fraction(value) is not None
+            detail = f"the value breaks {limits}" if is_number else f"no value to hold to {limits}"
             return Finding(status="failed", detail=detail, values=f"The value is {value}.")
         if (max_change := rule.max_change) is None:
             return Finding(status="passed")

@@ -20,8 +20,9 @@ def register(commands: Commands) -> None:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     add = add_command(commands, "draft", draft).add_argument
-    add("model")
-    add("--output", "-o", type=Path, metavar="FILE", help=_OUTPUT)
+    add("models", nargs="*", metavar="MODEL", help="a name or unique id; by default those marked")
+    add("--select", "-s", nargs="+", action="extend", metavar="SELECTOR", help="as in dbt")
+    add("--output", "-o", metavar="PATH", help="a file for one model, or a folder for any number")
 
     add = add_command(commands, "lint", lint, lake=False).add_argument
     add("files", nargs="+", metavar="FILE", help=_FILE)
@@ -41,12 +42,31 @@ def register(commands: Commands) -> None:
 
 
 def draft(arguments: Namespace) -> Reply:
-    """Write a first contract from a model's columns and dbt's descriptions and tests."""
-    from dataraft_dbt.publication.drafting import draft_from_manifest
+    """Write first contracts from models' columns and dbt's descriptions and tests."""
+    from dataraft_dbt.documents.paths import user_path, write_text
+    from dataraft_dbt.publication.drafting import chosen, drafts_of
 
-    _refuse_to_overwrite(arguments.output)
-    text = draft_from_manifest(*command.lake_and_project(arguments), arguments.model)
-    return deliver(text, arguments.output, "yaml")
+    output = user_path(arguments.output) if arguments.output else None
+    is_folder = output and (output.is_dir() or not output.suffix or arguments.output.endswith("/"))
+    if not is_folder:
+        if len(arguments.models) != 1:
+            raise dr.ConfigError("Name one model, or give --output a folder for several drafts.")
+        _refuse_to_overwrite(output)
+    lake, compiled = command.lake_and_project(arguments)
+    profiles = arguments.profiles_dir and arguments.profiles_dir.resolve()
+    where = {"--target": lake.target, "--profiles-dir": profiles}
+    models = chosen(compiled, arguments.models or None, arguments.select, where)
+    if not (output and is_folder):
+        [text] = drafts_of(lake, compiled, models).values()
+        return deliver(text, output, "yaml")
+    files = {name: output / f"{name}.yml" for name in models}
+    kept = [file for file in files.values() if file.exists()]
+    new = {name: node for name, node in models.items() if files[name] not in kept}
+    drafts = drafts_of(lake, compiled, new)
+    written = [write_text(files[name], text) for name, text in drafts.items()]
+    lines = [f"Wrote {files[name]}." for name in drafts]
+    lines += [f"Left {file} as it is." for file in kept]
+    return Reply("\n".join(lines), {"written": written, "kept": [f.resolve() for f in kept]})
 
 
 def lint(arguments: Namespace) -> Reply:

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from dataraft_dbt.cli import authoring, cloud, operating, publishing, reading, reviewing
 from dataraft_dbt.cli.command import REFUSED, Reply
 from dataraft_dbt.cli.progress import showing_progress
-from dataraft_dbt.display import printable
+from dataraft_dbt.display import printable, styled
 from dataraft_dbt.errors import ConfigError, DataraftError, StaleRelease
 
 _INTERRUPTED = 130
@@ -98,7 +98,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if is_json:
             print(_as_json(reply.data), flush=True)
         elif reply.text:
-            print(printable(reply.text).rstrip("\n"), flush=True)
+            print(styled([reply.text]).rstrip("\n"), flush=True)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return reply.code

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.command import Commands, Reply, add_command, deliver, lake_of
-from dataraft_dbt.display import cell, text_table
+from dataraft_dbt.display import cell, screen_width, styled, text_table, wants_colour, wrapped
 
 
 def register(commands: Commands) -> None:
@@ -56,16 +56,15 @@ def report(arguments: Namespace) -> Reply:
 def list_assets(arguments: Namespace) -> Reply:
     """List the assets, each with its current release."""
     assets = dr.list_assets(lake_of(arguments))
-    return Reply(
-        str(assets) or "Nothing has been published in this lake and namespace.", list(assets)
-    )
+    table = assets.table(colour=wants_colour())
+    return Reply(table or "Nothing has been published in this lake and namespace.", list(assets))
 
 
 def history(arguments: Namespace) -> Reply:
     """Show an asset's history, newest first."""
     steps = dr.history(lake_of(arguments), arguments.asset, limit=arguments.limit or None)
-    more = f"\n{steps[-1].seq - 1:,} earlier; --limit 0 shows all." if steps[-1].seq > 1 else ""
-    return Reply(f"{steps}{more}", list(steps))
+    more = [f"{steps[-1].seq - 1:,} earlier; --limit 0 shows all."] * (steps[-1].seq > 1)
+    return Reply(styled([steps.table(colour=wants_colour()), *more]), list(steps))
 
 
 def show(arguments: Namespace) -> Reply:
@@ -90,19 +89,21 @@ def show(arguments: Namespace) -> Reply:
         "dbt tests": f"{len(built.tests)} at build time" + (f"; {tests}" if tests else ""),
         "git": built.git_commit
         or (built.git_note and f"no commit is known to hold this code: {built.git_note}"),
-        "sources": f"\n{'':<11}".join(f"{key}: {state}" for key, state in built.sources.items()),
+        "sources": "\n".join(f"{key}: {state}" for key, state in built.sources.items()),
         "pipelines": ", ".join(f"{p.name} at {cell(p.finished_at)}" for p in built.pipelines),
         **built.links,
     }
-    lines = [str(run), "", *(f"{name:<11}{value}" for name, value in facts.items() if value)]
+    lines = [str(run), ""]
+    for name, value in facts.items():
+        parts = str(value).split("\n") if value else []
+        folded = [line for part in parts for line in wrapped(part, screen_width() - 11)]
+        lines += [f"{'' if at else name:<11}{line}" for at, line in enumerate(folded)]
     if samples is None:
         checks = [check.cells() for check in run.quality.worst_first]
-        lines += ["", text_table(dr.CheckResult.HEADINGS, checks)]
+        lines += ["", text_table(dr.CheckResult.HEADINGS, checks, colour=wants_colour())]
     else:
         lines += sample_tables(samples) or ["", "No failing rows are stored for this run."]
-    return Reply(
-        "\n".join(lines), run.to_dict() | ({} if samples is None else {"samples": samples})
-    )
+    return Reply(styled(lines), run.to_dict() | ({} if samples is None else {"samples": samples}))
 
 
 def sample_tables(samples: Iterable[dr.Sample]) -> list[str]:

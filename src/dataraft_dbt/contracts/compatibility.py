@@ -12,14 +12,12 @@ from typing import Any
 from msgspec import Struct
 
 from dataraft_dbt.contracts.combining import Combined, parts_of, summed_up
-from dataraft_dbt.contracts.model import LIMITS, Column, Contract, to_data
+from dataraft_dbt.contracts.model import BOUNDS, LIMITS, Column, Contract, to_data
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import Field, declared_types
 from dataraft_dbt.sql.widening import widens
-
-_HOLD_VALUES = ("min", "max", "above", "below", "values", "excluded")
 
 
 class ContractDiff(Struct, frozen=True, kw_only=True):
@@ -144,7 +142,7 @@ def _column_changes(
             label = f"{name}.{key}"
             for weight, sentence in _setting(label, getattr(before, key), getattr(after, key)):
                 # The sentence reaches notifications, and such a limit holds the column's values.
-                is_secret = key in _HOLD_VALUES and marks().hides(name)
+                is_secret = key in BOUNDS and marks().hides(name)
                 yield weight, f"{label} changed" if is_secret else sentence
     for name, _ in now.values():
         yield "other", f"column {name} was added"

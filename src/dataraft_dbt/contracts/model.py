@@ -26,19 +26,20 @@ Value = bool | int | float | str | Decimal | date | time
 _COUNTING_ROWS = ("check", "query", "column", "unique", "references")
 _WRITTEN_BY_HAND = (*_COUNTING_ROWS, "measure", "null_share")
 RULE_KINDS = (*_WRITTEN_BY_HAND, "python", "dbt_test", "unsupported", "note")
-_BOUNDS = ("min", "max", "above", "below", "values", "excluded")
-LIMITS = (*_BOUNDS, "pattern", "search", "length", "multiple_of")
+BOUNDS = ("min", "max", "above", "below", "values", "excluded")
+LIMITS = (*BOUNDS, "pattern", "search", "length", "multiple_of")
 _RULE_OPTIONS = {
     "column": (*LIMITS, "nullable", "path", "type", "unique_items"),
     "unique": ("nulls_collide",),
-    "measure": (*_BOUNDS, "outside", "max_change"),
+    "measure": (*BOUNDS, "outside", "max_change"),
     "null_share": ("max_change",),
     "dbt_test": ("not_null",),
 }
 ITEMS, KEYS, VALUES = "[]", "[key]", "[value]"
 GATES = ("origin", "breaking_change", "schema_change")
-# Refusals that can be waived, besides the checks and `GATES`.
-SAFEGUARDS = ("rolled_back", "future_date")
+# What can be waived besides the checks and `GATES`, and is in the evidence only when it strikes.
+EMPTIED = "rows.emptied"
+SAFEGUARDS = ("rolled_back", "future_date", EMPTIED)
 
 
 class Misplaced(ContractError):
@@ -56,6 +57,16 @@ class UnnamedDialect(str):
 
 
 UNNAMED = UnnamedDialect(PORTABLE)
+
+
+class _Unsaid(str):
+    """A default that can be told from the same word, written out."""
+
+    __slots__ = ()
+
+
+_NO_COLUMNS: Any = _Unsaid()
+_FORBID: Any = _Unsaid("forbid")
 
 
 class Length(Struct, frozen=True, kw_only=True):
@@ -331,7 +342,7 @@ class Contract(Struct, frozen=True, kw_only=True):
     """What a table must be like to become a release.
 
     The defaults are strict: declared columns exist and hold no NULL, no others exist, and the
-    table has rows.
+    table has rows. A contract without `columns` says nothing about columns.
 
     Attributes:
         version: The contract's own. A breaking change needs a higher major version.
@@ -344,15 +355,18 @@ class Contract(Struct, frozen=True, kw_only=True):
     owner: str | None = None
     description: str | None = None
     dialect: str = UNNAMED
-    columns: Mapping[str, Column]
+    columns: Mapping[str, Column] = _NO_COLUMNS
     key: Sequence[str] = ()
-    extra_columns: Literal["forbid", "allow"] = "forbid"
+    extra_columns: Literal["forbid", "allow"] = _FORBID
     ordered: bool = False
     rows: Rows = msgspec.field(default_factory=Rows)
     freshness: Freshness | None = None
     rules: Sequence[Rule] = ()
 
     def __post_init__(self) -> None:
+        if self.columns is _NO_COLUMNS:
+            self._allow_any_columns()
+        force_setattr(self, "extra_columns", str(self.extra_columns))
         force_setattr(self, "columns", dict(self.columns))
         force_setattr(self, "key", _as_tuple(self.key))
         force_setattr(self, "rules", tuple(self.rules))
@@ -375,6 +389,14 @@ class Contract(Struct, frozen=True, kw_only=True):
         if (repeat := _first_repeat(self.key)) is not None:
             raise Misplaced(f"the key names {self.key[repeat]!r} twice. Keep one.", "key")
         self._require_declared_columns()
+
+    def _allow_any_columns(self) -> None:
+        forbids = self.extra_columns == "forbid" and self.extra_columns is not _FORBID
+        if forbids or self.ordered:
+            key = "ordered" if self.ordered else "extra_columns"
+            raise Misplaced(f"`{key}` needs `columns`. Declare them, or remove it.", key)
+        if self.extra_columns is _FORBID:
+            force_setattr(self, "extra_columns", "allow")
 
     def _require_declared_columns(self) -> None:
         if self.extra_columns == "allow" or any(c.regex for c in self.columns.values()):

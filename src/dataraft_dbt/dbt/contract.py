@@ -68,11 +68,6 @@ def dbt_contract(
             rules.append(_test_rule(manifest, node, label, test, at_build, project))
         else:
             rules.append(Rule(name=label, note="it also reads models that this build left out"))
-    if not rules and not any(column.required for column in columns.values()):
-        raise ContractError(
-            f"{node.unique_id} has no tests, types or constraints in dbt, so `dbt` as its contract "
-            "would check nothing. Add some, or publish it without a contract."
-        )
     return Contract(
         version=None if node.version is None else str(node.version),
         owner=owner(manifest, node),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -19,7 +19,7 @@ from dataraft_dbt.sql.text import folded
 class Marking(Struct, frozen=True):
     """A node's `meta.dataraft`."""
 
-    contract: str | None = None
+    contract: str | Sequence[str] | None = None
     asset: str | None = None
     layer: str | None = None
     bundle: str | None = None

@@ -48,4 +48,7 @@ def as_name(what: str, value: Any, longest: int = MAX_NAME) -> str:
 
 
 def as_reason(what: str, value: Any) -> str:
-    return as_name(what, " ".join(value.split()) if isinstance(value, str) else value, MAX_TEXT)
+    """Prose, so it may hold the joiners that emoji and some scripts are written with."""
+    text = " ".join(value.split()) if isinstance(value, str) else value
+    as_name(what, re.sub("[\u200c\u200d]", "", text) if isinstance(text, str) else text, MAX_TEXT)
+    return str(text)

@@ -37,6 +37,7 @@ def read_project_file(project: Path | None) -> Document | None:
             )
         return None
     document = read_yaml(project / SETTINGS_FILE, ConfigError)
+    document.never_blank = frozenset({"keep", "older_than", "asset", "check", "reason", "until"})
     document.data = decode(document, dict[str, Any], document.data)
     return document
 

@@ -70,13 +70,15 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
     Attributes:
         current: The release that consumers saw when this call ended.
         is_replay: The idempotency key had published before, and this is that run.
-        problems: What went wrong after the commit: a notification, or the mirror.
+        problems: What went wrong after the commit: a notification, retention, or the mirror.
+        pruned: The releases of this asset that the `retention` setting then pruned.
         notes: What else in the lake needs attention, such as an asset whose model is gone.
     """
 
     current: str | None
     is_replay: bool = False
     problems: list[str] = []
+    pruned: list[str] = []
     notes: list[str] = []
 
     @property
@@ -115,6 +117,7 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
             "current": self.current,
             "is_replay": self.is_replay,
             "problems": list(self.problems),
+            "pruned": list(self.pruned),
             "notes": list(self.notes),
         }
 
@@ -122,6 +125,8 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
         lines = [self._headline()]
         lines += [f"  {check}" for check in self.quality.worst_first if check.is_notable]
         lines += [f"  note: {note}" for note in (*self.provenance.warnings, *self.problems)]
+        if count := len(self.pruned):
+            lines.append(f"  Retention pruned {count:,} {'release' if count == 1 else 'releases'}.")
         if not self.is_current:
             seen = f"still see release {self.current}" if self.current else "see no release yet"
             lines.append(f"  Consumers {seen}.")
@@ -186,8 +191,10 @@ class BundleResult(Struct, frozen=True, kw_only=True):
         """The outcome in one line."""
         if not self.is_partial:
             return f"Bundle {self.bundle}: {'published' if self.released else 'not published'}."
-        held = [*(asset for asset in self.runs if asset not in self.released), *self.held]
-        lists = {"Released": self.released, "Held": sorted(held)}
+        failed = [asset for asset, run in self.runs.items() if run.quality.failures]
+        held = {*self.runs, *self.held} - {*self.released, *failed}
+        lists = {"Released": self.released, **({"Failed": failed} if failed else {})}
+        lists["Held"] = sorted(held)
         return " ".join(f"{what}: {', '.join(names) or 'none'}." for what, names in lists.items())
 
     def to_dict(self) -> dict[str, Any]:
@@ -200,15 +207,17 @@ class BundleResult(Struct, frozen=True, kw_only=True):
         }
 
     def __str__(self) -> str:
-        each = [*map(str, self.runs.values()), *map(str, self.held.values())]
+        runs = sorted(self.runs.values(), key=lambda run: not run.quality.failures)
+        each = [*map(str, runs), *map(str, self.held.values())]
         return "\n".join([*each, *(f"note: {note}" for note in self.notes), self.verdict])
 
     def __repr__(self) -> str:
         return f"BundleResult({self.bundle!r}, {self.status}, assets={[*self.runs, *self.held]})"
 
     def _repr_html_(self) -> str:
+        runs = sorted(self.runs.values(), key=lambda run: not run.quality.failures)
         rows: list[tuple[Any, ...]] = [
-            *((r.asset, r.status, r.id, r.rows, r.quality) for r in self.runs.values()),
+            *((r.asset, shown_status(r.record), r.id, r.rows, r.quality) for r in runs),
             *((asset, f"held {hold.cause}", None, None, None) for asset, hold in self.held.items()),
         ]
         return html_table(self.verdict, ("asset", "status", "run", "rows", "quality"), rows)
@@ -244,6 +253,11 @@ class Incident(Struct, frozen=True, kw_only=True):
         count = "1 asset" if len(self.assets) == 1 else f"{len(self.assets):,} assets"
         what = "dbt failed, which holds back" if self.status == "held" else "Rolled back"
         return "\n".join([f"{what} {count} in {self.database}.", *map(str, self.assets)])
+
+
+def shown_status(run: Run) -> str:
+    """`held` for a run that only its bundle stopped, which the ledger has as `blocked`."""
+    return run.status if run.status == "published" or run.quality.failures else "held"
 
 
 def outputs_of(run: Run, database: str) -> Outputs | None:

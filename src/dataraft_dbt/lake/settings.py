@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from msgspec.structs import force_setattr
 from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.engines.registry import KINDS
 from dataraft_dbt.errors import ConfigError, did_you_mean
+from dataraft_dbt.lake.arguments import MAX_TEXT, as_date, as_name, as_reason, as_span
 from dataraft_dbt.sql.text import PORTABLE
 
 if TYPE_CHECKING:
@@ -49,6 +51,41 @@ class Notice(Struct, frozen=True, kw_only=True):
         return "Notice(...)"  # such a URL is a secret
 
 
+class Waiver(Struct, frozen=True, kw_only=True):
+    """Lets one check of one asset by, on the record, to the end of the day `until`, in UTC."""
+
+    asset: str
+    check: str
+    reason: str
+    until: date | str
+
+    def __post_init__(self) -> None:
+        as_name("a waiver's `asset`", self.asset)
+        as_name("a waiver's `check`", self.check, MAX_TEXT)
+        force_setattr(self, "reason", as_reason("a waiver's `reason`", self.reason))
+        force_setattr(self, "until", as_date(self.until or ""))
+
+    def days_left(self, today: date) -> int:
+        """0 on its last day."""
+        assert isinstance(self.until, date)
+        return (self.until - today).days
+
+
+class Retention(Struct, frozen=True, kw_only=True):
+    """A release goes if it is not among the `keep` newest and is `older_than` the age."""
+
+    keep: int | None = None
+    older_than: timedelta | str | None = None
+
+    def __post_init__(self) -> None:
+        if self.keep is None and self.older_than is None:
+            raise ConfigError("`retention` needs `keep`, `older_than`, or both.")
+        if self.keep is not None and (type(self.keep) is not int or self.keep < 1):
+            raise ConfigError("`keep` must be a whole number, 1 or more.")
+        if self.older_than is not None and as_span(self.older_than) <= timedelta():
+            raise ConfigError("`older_than` must be above zero. Write it as 90d.")
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     """How releases are laid out in a lake, and who hears of them. The keys of `dataraft.yml`.
 
@@ -61,6 +98,8 @@ class Settings(Struct, frozen=True, kw_only=True):
         share_storage: A release may share parts with the one before, on engines that can.
         dialect: Of the rules' SQL, in contracts that name none.
         partial: A failure holds back only the assets that it affects.
+        retention: Prunes each asset after it is released.
+        waivers: Those that stand until a date.
     """
 
     layers: Sequence[str] = ("raw", "validated", "products")
@@ -72,6 +111,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     share_storage: bool = True
     dialect: str = PORTABLE
     partial: bool = False
+    retention: Retention | None = None
+    waivers: Sequence[Waiver] = ()
 
     def __post_init__(self) -> None:
         for key in ("layers", "grants"):
@@ -81,6 +122,12 @@ class Settings(Struct, frozen=True, kw_only=True):
         if not all(isinstance(notice, Notice) for notice in notices):
             raise ConfigError("A lake's `notify` lists Notices. Pass a callback to `publish`.")
         force_setattr(self, "notify", tuple(notices))
+        waivers = self.waivers if isinstance(self.waivers, list | tuple) else [self.waivers]
+        if not all(isinstance(waiver, Waiver) for waiver in waivers):
+            raise ConfigError("Each of a lake's `waivers` must be a `dataraft_dbt.Waiver(...)`.")
+        force_setattr(self, "waivers", tuple(waivers))
+        if not isinstance(self.retention, Retention | None):
+            raise ConfigError("A lake's `retention` must be a `dataraft_dbt.Retention(...)`.")
         if self.namespace and not re.fullmatch(r"[\w-]{1,40}", self.namespace):
             raise ConfigError("`namespace` must be up to 40 letters, digits, `_` and `-`.")
         for layer in self.layers:

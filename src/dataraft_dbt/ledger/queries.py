@@ -176,6 +176,9 @@ class Ledger:
         """Each asset's last run, published or not."""
         return cast(list[RunEntry], self.recent(1, RUN_KINDS, assets))
 
+    def runs_of_bundles(self, ids: Collection[str]) -> list[RunEntry]:
+        return self._all(RunEntry, self._is(*RUN_KINDS), self._dialect.is_in("bundle", ids))
+
     def last_run_as_of(self, asset: str, when: datetime) -> RunEntry | None:
         before = self._compare("recorded_at", "<=", when)
         return self._last(RunEntry, self._of(asset), self._is(*RUN_KINDS), before)

@@ -104,7 +104,7 @@ class Attempt:
             view=Relation(lake.schema(asset.definition.layer), view) if passed else None,
             previous=self._revision.current(asset.name),
             is_backfill=self._is_backfill,
-            figures=asset.checked.figures if passed else {},
+            figures=asset.checked.figures,
         )
 
     def _subjects(self, table_of: Callable[[Asset], Readable]) -> dict[Asset, Subject]:

@@ -16,6 +16,7 @@ from dataraft_dbt.contracts.loading import ContractLike
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.artifacts import BuildLike
 from dataraft_dbt.dbt.compiled import Compiled
+from dataraft_dbt.errors import log
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.publication.asset import Asset, assets_for
 from dataraft_dbt.publication.dbt_session import share_dbt_session
@@ -107,6 +108,8 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
         refusals, reports = _refusals(lake, compiled, assets, request), []
         for asset, subject in subjects.items():
             found = judge(asset, subject, request)
+            for note in request.standing.notes(asset.name, [c.name for c in found.quality.checks]):
+                log.warning("%s", note)
             reports.append(
                 CheckReport(
                     asset=asset.name,

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,17 +12,19 @@ from msgspec.structs import replace
 
 from dataraft_dbt.contracts.combining import combine
 from dataraft_dbt.contracts.loading import ContractSource, load_contract
-from dataraft_dbt.contracts.model import Contract, to_data
+from dataraft_dbt.contracts.model import Contract, Rows, to_data
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.description import describe
 from dataraft_dbt.dbt.manifest import Manifest
 from dataraft_dbt.dbt.timeline import timeline_of
-from dataraft_dbt.documents.paths import StrPath
-from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.errors import ContractError
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.ledger.records import Definition
 from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.contract_files import sources_of
 from dataraft_dbt.publication.request import Request
+
+_ONLY_SAID = ("description", "sensitive")
 
 
 def define(asset: Asset, build: BuildResult, request: Request, config: LakeConfig) -> None:
@@ -73,30 +73,32 @@ def contract_of(
             from dataraft_dbt.dbt.contract import dbt_contract
 
             return dbt_contract(manifest, asset.node, statuses, project)
-        if isinstance(source, str | os.PathLike):
-            source = _path(asset, source, project)
-        names = (asset.node.alias, asset.name, asset.node.name)
-        return load_contract(source, table=names, dialect=dialect)
+        return load_for(asset, source, dialect)
 
-    if asset.given_contract is None and not asset.marking.contract:
+    sources = sources_of(asset, project)
+    if not sources and (asset.contract_sources or asset.given_contract is None):
         return None
-    contract = combine([load(source) for source in asset.contract_sources])
+    parts = list(map(load, sources))
+    if asset.is_checked_as_in_dbt and not any(map(_checks_anything, parts)):
+        raise ContractError(
+            f"{asset.node.unique_id} has no tests, types or constraints in dbt, so `dbt` as its "
+            "contract would check nothing. Add some, list another contract beside `dbt`, or "
+            "publish it without a contract."
+        )
+    contract = combine(parts)
     return contract if contract.id else replace(contract, id=f"{asset.name}.contract")
 
 
-def file_of(contract: StrPath) -> Path:
-    """The path without the `:NAME` of an object in a Python file."""
-    return Path(re.sub(r"(?<=\.py):\w+$", "", str(contract)))
+def load_for(asset: Asset, source: ContractSource, dialect: str) -> Contract:
+    names = (asset.node.alias, asset.name, asset.node.name)
+    return load_contract(source, table=names, dialect=dialect)
 
 
-def _path(asset: Asset, path: StrPath, project: Path | None) -> StrPath:
-    """A marking's is in the project. A caller's is, unless the working directory has it."""
-    if asset.given_contract is not None:
-        is_in_project = project and not file_of(path).exists() and file_of(project / path).exists()
-        return project / path if project and is_in_project else path
-    if project is None and not Path(path).is_absolute():
-        raise ConfigError(
-            f"{asset.node.unique_id} names the contract {path}, but its dbt project isn't at "
-            "hand. Give the project's folder, or pass the contract."
-        )
-    return (project or Path()) / path
+def _checks_anything(contract: Contract) -> bool:
+    columns = contract.columns.values()
+    has_columns = any(
+        column.required or to_data(column).keys() - {"required", "nullable", *_ONLY_SAID}
+        for column in columns
+    ) or not all(column.nullable for column in columns)
+    is_bounded = contract.rows != Rows(min=0)
+    return bool(has_columns or is_bounded or contract.rules or contract.key or contract.freshness)

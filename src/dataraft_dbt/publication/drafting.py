@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,13 +17,16 @@ from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.inference import inferred_type
 from dataraft_dbt.contracts.model import Column, Contract, Rows, to_data
 from dataraft_dbt.contracts.sensitivity import Marks
-from dataraft_dbt.dbt.artifacts import BuildLike
+from dataraft_dbt.dbt import nodes
+from dataraft_dbt.dbt.artifacts import BuildLike, BuildResult
 from dataraft_dbt.dbt.compiled import Compiled
+from dataraft_dbt.dbt.manifest import Node
 from dataraft_dbt.dbt.portable import portable_contract
 from dataraft_dbt.display import cell
 from dataraft_dbt.documents.yaml_text import write_yaml
-from dataraft_dbt.lake.lake import LakeLike, opened
-from dataraft_dbt.publication.asset import assets_for
+from dataraft_dbt.errors import ConfigError, PublicationRefused, log
+from dataraft_dbt.lake.lake import LakeLike, given_settings, opened
+from dataraft_dbt.publication.asset import Asset, assets_for
 from dataraft_dbt.publication.dbt_session import share_dbt_session
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.subjects import Examiner
@@ -39,22 +43,85 @@ def draft_contract(lake: LakeLike, result: BuildLike, model: str) -> str:
 
     `result` needs only a manifest, and the model must have been built. No sensitive value is in it.
     """
-    return draft_from_manifest(*locate_compiled(lake, result), model)
+    [text] = draft_contracts(lake, result, [model]).values()
+    return text
 
 
-def draft_from_manifest(lake: LakeLike, compiled: Compiled, name: str) -> str:
-    manifest, project, _ = compiled
-    [asset] = assets_for(manifest, Request(models={name: None}))
-    declared = portable_contract(manifest, asset.node)
+def draft_contracts(
+    lake: LakeLike,
+    result: BuildLike,
+    models: Iterable[str] | None = None,
+    *,
+    select: str | Sequence[str] | None = None,
+) -> dict[str, str]:
+    """A draft for each of several models, by what `{name}` stands for in a contract's path.
+
+    They are `models`, or those that `select` names in dbt's syntax, or else the marked ones.
+    """
+    lake, compiled = locate_compiled(lake, result)
+    config = given_settings(lake)
+    where = compiled.build or {"--target": config and config.target}
+    return drafts_of(lake, compiled, chosen(compiled, models, select, where))
+
+
+def chosen(
+    compiled: Compiled,
+    models: Iterable[str] | None,
+    select: str | Sequence[str] | None,
+    where: BuildResult | Mapping[str, object],
+) -> dict[str, Node]:
+    """The nodes to draft, by `{name}`. A selector isn't held to marked ones: drafts come first."""
+    manifest = compiled.manifest
+    if models is not None and select is not None:
+        raise ConfigError("Give either the models or a selector, not both.")
+    if select is not None:
+        models = _selected(compiled, select, where)
+    elif models is None:
+        models = [node.unique_id for node in nodes.marked_nodes(manifest)]
+    found: dict[str, Node] = {}
+    listed = dict.fromkeys([models] if isinstance(models, str) else models)
+    for asset in assets_for(manifest, Request(models=listed)):
+        name = nodes.default_asset(asset.node)
+        if (other := found.setdefault(name, asset.node)) is not asset.node:
+            raise ConfigError(
+                f"{other.unique_id} and {asset.node.unique_id} would share a file. Draft one."
+            )
+    if not found:
+        raise ConfigError("There is no model to draft. Name some, or mark them in `meta.dataraft`.")
+    return found
+
+
+def _selected(
+    compiled: Compiled, select: str | Sequence[str], where: BuildResult | Mapping[str, object]
+) -> list[str]:
+    from dataraft_dbt.dbt.selection import selected_among
+
+    if compiled.project is None:
+        raise ConfigError("dbt resolves a selector, and needs its project. Give its folder.")
+    every = chain.from_iterable(compiled.manifest.relations_by_name.values())
+    tables = [node for node in every if not (node.is_ephemeral or node.is_function)]
+    try:
+        return sorted(selected_among(tables, compiled.project, select, where))
+    except PublicationRefused:
+        raise ConfigError("The selector names no table or view. Check it with `dbt ls`.") from None
+
+
+def drafts_of(lake: LakeLike, compiled: Compiled, models: Mapping[str, Node]) -> dict[str, str]:
     with opened(lake) as reading:
         share_dbt_session(reading, compiled)
-        examiner = Examiner(reading, manifest, project)
-        table = examiner.live(asset)
-        subject = examiner.subjects({asset: table}, datetime.now(timezone.utc))[asset]
-        marks = table.marks()
-        contract, left_out = _fitted(declared, table, marks, subject.dialect.name)
-        observed = observe(reading.engine, table)
-        obstacles = _obstacles(subject, contract)
+        examiner = Examiner(reading, compiled.manifest, compiled.project)
+        return {name: _draft(examiner, compiled, Asset(node)) for name, node in models.items()}
+
+
+def _draft(examiner: Examiner, compiled: Compiled, asset: Asset) -> str:
+    log.info("Drafting %s", asset.name)
+    declared = portable_contract(compiled.manifest, asset.node)
+    table = examiner.live(asset)
+    subject = examiner.subjects({asset: table}, datetime.now(timezone.utc))[asset]
+    marks = table.marks()
+    contract, left_out = _fitted(declared, table, marks, subject.dialect.name)
+    observed = observe(subject.engine, table)
+    obstacles = _obstacles(subject, contract)
     contract = _with_key(contract)
     columns, comments = dict(contract.columns), {}
     for name, column in contract.columns.items():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.errors import LakeError, PublicationRefused
+from dataraft_dbt.errors import LakeError, PublicationRefused, did_you_mean
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.lake.orphans import note_orphans
 from dataraft_dbt.lake.results import BundleResult, RunResult
@@ -107,8 +107,24 @@ def notes_on(
         notes = note_orphans(lake, is_gone) if results else []
     except LakeError as error:  # the outcome stands
         notes = [f"assets whose model is gone could not be noted: {error}"]
+    checks = {run.asset: [check.name for check in run.quality.checks] for run in results}
+    notes += [note for asset in checks for note in request.standing.notes(asset, checks[asset])]
+    notes += _waivers_of_no_asset(lake, build, request)
     if request.is_split:  # an unsplit request has been refused by now
-        checks = {run.asset: [check.name for check in run.quality.checks] for run in results}
         unknown = request.unknown_waivers(checks)
         notes += [f"no asset that was checked has a check {name!r} to waive." for name in unknown]
     return notes
+
+
+def _waivers_of_no_asset(lake: Lake, build: BuildResult, request: Request) -> list[str]:
+    if not request.standing.by_asset:
+        return []
+    known = {name.lower() for name in build.manifest.relations_by_name}
+    try:
+        known |= lake.ledger.heads().keys()
+    except LakeError:  # the outcome stands
+        return []
+    return [
+        f"a waiver names {asset!r}, which is no model or asset.{did_you_mean(asset, known)}"
+        for asset in sorted(request.standing.by_asset.keys() - known)
+    ]

@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import date
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from dataraft_dbt.contracts.loading import ContractLike
 from dataraft_dbt.contracts.model import GATES, SAFEGUARDS
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.arguments import as_name, as_reason
 from dataraft_dbt.lake.settings import Settings
+from dataraft_dbt.publication.waivers import StandingWaivers
 
 _MAX_KEY = 500
 
@@ -34,6 +35,7 @@ class Request(Struct, kw_only=True):
     waive: Mapping[str, str] = {}
     idempotency_key: str | None = None
     partial: bool | None = None
+    standing: StandingWaivers = field(default_factory=StandingWaivers)
 
     def __post_init__(self) -> None:
         if self.backfill and self.business_date is None:
@@ -55,6 +57,7 @@ class Request(Struct, kw_only=True):
     def follow(self, config: Settings) -> None:
         """Take from the lake's settings what the caller left open."""
         self.partial = config.partial if self.partial is None else self.partial
+        self.standing = StandingWaivers(config.waivers)
 
     @property
     def is_split(self) -> bool:
@@ -63,7 +66,8 @@ class Request(Struct, kw_only=True):
 
     def waivers(self, asset: str) -> dict[str, str]:
         """The waivers that may apply to an asset, by check name."""
-        return {_check_in(name, asset): reason for name, reason in self.waive.items()}
+        given = {_check_in(name, asset): reason for name, reason in self.waive.items()}
+        return self.standing.reasons(asset) | given
 
     def unknown_waivers(self, checks: Mapping[str, Collection[str]]) -> list[str]:
         """Those that name none of these assets' checks, and no refusal that can be waived."""

@@ -18,7 +18,8 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.ledger.sensitivity import marks_of_run, recorded_marks
 from dataraft_dbt.publication.asset import Asset
-from dataraft_dbt.publication.defining import contract_of, file_of
+from dataraft_dbt.publication.contract_files import file_of, sources_of
+from dataraft_dbt.publication.defining import load_for
 from dataraft_dbt.sql.types import Field
 
 
@@ -120,15 +121,14 @@ class ProjectMarks(Surroundings):
         return safe_columns(sql, self._lake.engine.dialect.name, self)
 
     def _of_own_contract(self, node: Node) -> Marks:
-        """Of the contract that the model is marked with, even if it is checked by another."""
+        """Of the contracts that the model is marked with, even if it is checked by another."""
         try:
-            asset = Asset(node)
-            if not (path := asset.marking.contract) or path == "dbt":
-                return Marks()
-            if self._folder and not file_of(self._folder / path).exists():
-                return Marks()  # it is yet to be drafted
-            dialect = self._lake.config.dialect
-            return Marks.of(contract_of(asset, self._manifest, self._folder, dialect))
+            asset, marks = Asset(node), Marks()
+            for source in sources_of(asset, self._folder) if asset.marking.contract else ():
+                # A file that is missing is yet to be drafted.
+                if isinstance(source, Path) and file_of(source).exists():
+                    marks |= Marks.of(load_for(asset, source, self._lake.config.dialect))
+            return marks
         except DataraftError:
             return Marks(is_incomplete=True)
 

@@ -1,4 +1,4 @@
-"""One publication: gate, define, freeze, check, commit, tell."""
+"""One publication: gate, define, freeze, check, commit, prune, tell."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ from dataraft_dbt.publication.outcome import (
     result_of,
 )
 from dataraft_dbt.publication.request import Request
+from dataraft_dbt.publication.retention import apply_retention
 from dataraft_dbt.publication.whereabouts import locate_sources, require_the_builds_lake
 
 
@@ -62,6 +63,7 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
                         raise
                     held += holds_for(build, group, fault, {})
             held, incident = record_holds(lake, assets, held)
+            apply_retention(lake, results)
         for result in results:
             result.problems.extend(lake.problems)
         outcome = outcome_of(results, request, held, notes_on(lake, build, results, request))

@@ -2,34 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timezone
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 from msgspec import Struct
 
+from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.contracts.quantities import spoken
 from dataraft_dbt.display import Listing
 from dataraft_dbt.errors import ConfigError, ReleaseNotFound
 from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.lake.orphans import orphan_advice, recorded_orphans
-from dataraft_dbt.lake.results import RunResult
-from dataraft_dbt.ledger.entries import RUN_KINDS, Entry, HoldEntry, PruneEntry, TagEntry, cells_of
+from dataraft_dbt.lake.results import RunResult, shown_status
+from dataraft_dbt.ledger.entries import (
+    RUN_KINDS,
+    Entry,
+    HoldEntry,
+    PruneEntry,
+    RunEntry,
+    TagEntry,
+    cells_of,
+)
 from dataraft_dbt.ledger.incidents import holds_of
+from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.releases.finding import find_run
 
 _OUTCOMES = (*RUN_KINDS, "held", "rollback", "retire")
 _STATUSES = {"rollback": "rolled back", "retire": "retired"}
+_MOST_NAMES = 3
 
 
 class AssetStatus(Struct, frozen=True, kw_only=True):
     """An asset and its current release, if it has one.
 
     Attributes:
-        status: What last happened: `published`, `blocked`, `error`, `held`, `rolled back` or
-            `retired`.
-        note: What holds it, the exposures that its rollback affects, or that its model is gone.
+        status: What last happened: `published`, `blocked` or `error` by its own checks, `held` by
+            dbt or with its bundle, `rolled back` or `retired`.
+        quality: That of the current release.
+        failed_checks: Those that stopped its last run.
+        held_with: The assets whose checks stopped its bundle.
+        note: What stopped it, what its rollback left and affects, or that its model is gone.
         mirror_lag: For each mirror that is behind, by how many ledger entries.
     """
 
@@ -45,6 +61,7 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
         "mirror",
         "note",
     )
+    SPARE: ClassVar[tuple[str, ...]] = ("owner",)
 
     asset: str
     status: str
@@ -56,16 +73,31 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
     owner: str | None
     mirror_lag: dict[str, int]
     note: str | None = None
+    failed_checks: tuple[str, ...] = ()
+    held_with: tuple[str, ...] = ()
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in ("blocked", "error")
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.has_failed or self.status == "held"
 
     def cells(self) -> Sequence[Any]:
         age = spoken(datetime.now(timezone.utc) - self.published_at) if self.published_at else None
         lag = ", ".join(f"{n:,} behind in {mirror}" for mirror, n in self.mirror_lag.items())
         state = (self.asset, self.status, self.release, self.rows, self.business_date)
-        return (*state, age, self.quality, self.owner, lag, self.note)
+        # Beside `blocked`, the `passed` of an earlier release reads as this run's.
+        quality = None if self.is_stopped else self.quality
+        return (*state, age, quality, self.owner, lag, self.note)
 
 
 class Step(Struct, frozen=True, kw_only=True):
-    """One entry of an asset's history. `run` is the run that it records, or acts on."""
+    """One entry of an asset's history. `run` is the run that it records, or acts on.
+
+    A `blocked` run `is_held` if its own checks passed, and its bundle stopped it.
+    """
 
     HEADINGS: ClassVar[tuple[str, ...]] = (
         "#",
@@ -78,6 +110,7 @@ class Step(Struct, frozen=True, kw_only=True):
         "who",
         "notes",
     )
+    SPARE: ClassVar[tuple[str, ...]] = ("bundle",)
 
     seq: int
     recorded_at: datetime
@@ -93,17 +126,27 @@ class Step(Struct, frozen=True, kw_only=True):
     is_backfill: bool
     is_pruned: bool
     is_rolled_back: bool
+    failed_checks: tuple[str, ...] = ()
+    is_held: bool = False
 
     def cells(self) -> Sequence[Any]:
         flags = {"current": self.is_current, "backfill": self.is_backfill, "pruned": self.is_pruned}
         flags["rolled back"] = self.is_rolled_back
         notes = [*filter(flags.get, flags), *(f"tag {tag}" for tag in self.tags), self.reason]
-        what = (self.seq, self.recorded_at, self.kind, self.run, self.rows, self.business_date)
+        kind = self.kind
+        if self.failed_checks:
+            notes.insert(0, f"by {_some(self.failed_checks)}")
+        elif self.is_held:
+            kind, notes = "held", ["with its bundle", *notes]
+        what = (self.seq, self.recorded_at, kind, self.run, self.rows, self.business_date)
         return (*what, self.bundle, self.actor, ", ".join(filter(None, notes)))
 
 
 def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
-    """Each asset that the ledger knows, with its current release and its latest outcome."""
+    """Each asset that the ledger knows, with its current release and its latest outcome.
+
+    Those that failed come first, then those that are held, and then the others by name.
+    """
     with opened(lake) as reading:
         ledger = reading.ledger
         heads = ledger.heads()
@@ -113,10 +156,11 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         subjects = {
             key: heads[key].current_release or cells_of(e)["run"] for key, e in outcomes.items()
         }
-        runs, reached = (
-            ledger.runs(subjects.values()),
-            progress.reached(ledger, reading.config.mirror),
-        )
+        stopped = {key: e.run for key, e in outcomes.items() if _is_stopped_run(e)}
+        runs = ledger.runs([*subjects.values(), *stopped.values()])
+        culprits = _culprits(ledger, [runs[run] for run in stopped.values()])
+        reached = progress.reached(ledger, reading.config.mirror)
+        left = _left_by_rollbacks(ledger, outcomes)
         holds, orphans = holds_of(ledger, outcomes.values()), recorded_orphans(ledger)
     listing: Listing[AssetStatus] = Listing()
     for key, head in sorted(heads.items()):
@@ -124,6 +168,15 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         current = run if head.current_release else None
         lags = {mirror: head.seq - seqs.get(key, 0) for mirror, seqs in reached.items()}
         notes = [f"held {hold.cause}"] if hold else []
+        status = _STATUSES.get(outcomes[key].kind, outcomes[key].kind)
+        failures: list[CheckResult] = []
+        held_with: Sequence[str] = ()
+        if last := runs.get(stopped.get(key, "")):
+            status, failures = shown_status(last), last.quality.failures
+            held_with = culprits[last.bundle.id] if last.bundle and not failures else ()
+            notes.append(_cause(failures) if failures else f"held with {_some(held_with)}")
+        if key in left:
+            notes.append(left[key])
         if current and outcomes[key].kind == "rollback" and current.provenance.exposures:
             notes.append(f"exposures: {', '.join(current.provenance.exposures)}")
         if current and orphans.get(key) == current.definition.node:
@@ -131,18 +184,69 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         listing.append(
             AssetStatus(
                 asset=head.asset,
-                status=_STATUSES.get(outcomes[key].kind, outcomes[key].kind),
+                status=status,
                 release=head.current_release,
                 rows=current.rows if current else None,
                 business_date=current.business_date if current else None,
                 published_at=current.recorded_at if current else None,
                 quality=current.verdict if current else None,
-                owner=hold.owner if hold else run.owner if run else None,
+                owner=concerned.owner if (concerned := hold or last or run) else None,
+                failed_checks=tuple(check.name for check in failures),
+                held_with=tuple(held_with),
                 note="; ".join(notes) or None,
                 mirror_lag={mirror: lag for mirror, lag in lags.items() if lag > 0},
             )
         )
+    listing.sort(key=_urgency)
     return listing
+
+
+def _urgency(state: AssetStatus) -> tuple[bool, ...]:
+    is_bystander = (state.note or "").startswith("held with")
+    return not state.has_failed, not state.is_stopped, is_bystander
+
+
+def _is_stopped_run(entry: Entry) -> TypeGuard[RunEntry]:
+    return isinstance(entry, RunEntry) and entry.kind != "published"
+
+
+def _culprits(ledger: Ledger, stopped: Sequence[Run]) -> dict[str, list[str]]:
+    """For each bundle that holds one of these, the assets that failed. They may have run since."""
+    bundles = {run.bundle.id for run in stopped if run.bundle and not run.quality.failures}
+    known = {run.id: run for run in stopped}
+    members = [entry.run for entry in ledger.runs_of_bundles(bundles)] if bundles else []
+    known |= ledger.runs(run for run in members if run not in known)
+    found = defaultdict(list)
+    for run in sorted(known.values(), key=lambda run: run.asset):
+        if run.bundle and run.quality.failures:
+            found[run.bundle.id].append(run.asset)
+    return found
+
+
+def _left_by_rollbacks(ledger: Ledger, outcomes: Mapping[str, Entry]) -> dict[str, str]:
+    """For each asset that was last rolled back: from which release, and why."""
+    rollbacks = {key: entry for key, entry in outcomes.items() if entry.kind == "rollback"}
+    recent = ledger.recent(2, _OUTCOMES, rollbacks) if rollbacks else []
+    before = {e.asset_key: e.current_release for e in recent if e.seq < rollbacks[e.asset_key].seq}
+    notes = {}
+    for key, entry in rollbacks.items():
+        has_moved = before.get(key) not in (None, entry.current_release)
+        left = f"rolled back from {before[key]}" if has_moved else None
+        if said := ": ".join(filter(None, [left, cells_of(entry)["reason"]])):
+            notes[key] = said
+    return notes
+
+
+def _cause(failures: Sequence[CheckResult]) -> str:
+    # A missing column is the cause of the checks that then can't run.
+    first, *others = sorted(failures, key=lambda check: check.status == "error")
+    also = f"; also {_some([check.name for check in others])}" if others else ""
+    return f"{first}{also}"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[Step]:
@@ -154,12 +258,15 @@ def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[St
         head = ledger.head(asset)
         entries = ledger.since(asset, head.seq - limit + 1 if limit else 1)
         tags, rolled_back = ledger.tagged(asset), ledger.rolled_back(asset)
+        ids = [entry.run for entry in entries if _is_stopped_run(entry)]
+        stopped = ledger.runs(ids, skip_damaged=True)
     pruned = {entry.run for entry in entries if isinstance(entry, PruneEntry)}
 
     def step(entry: Entry) -> Step:
         cells = cells_of(entry)
         release = cells["run"] if entry.kind == "published" else None
         own_tags = [tag for tag, run in tags.items() if run == release]
+        run = stopped.get(entry.run) if _is_stopped_run(entry) else None
         shared = {name: cells[name] for name in Step.__struct_fields__ if name in cells}
         return Step(
             **shared,
@@ -169,6 +276,8 @@ def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[St
             is_backfill=release not in (None, entry.current_release),
             is_pruned=release in pruned,
             is_rolled_back=release in rolled_back,
+            failed_checks=tuple(check.name for check in run.quality.failures) if run else (),
+            is_held=run is not None and shown_status(run) == "held",
         )
 
     return Listing(map(step, reversed(entries)))

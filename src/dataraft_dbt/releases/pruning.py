@@ -44,14 +44,14 @@ class PrunePlan(Struct, frozen=True, kw_only=True):
 
 def prune(
     lake: LakeLike,
-    asset: str | None = None,
+    asset: str | Sequence[str] | None = None,
     *,
     keep: int | None = None,
     older_than: timedelta | str | None = None,
     release: str | None = None,
     apply: bool = False,
 ) -> PrunePlan:
-    """Plan, and with `apply` carry out, the removal of releases from one asset or all.
+    """Plan, and with `apply` carry out, the removal of releases from some assets or all.
 
     A release goes if it is not among the `keep` newest and is `older_than` the age; give either or
     both. Or name one `release`. Current and tagged releases never go.
@@ -82,9 +82,12 @@ def prune(
         return replace(plan, mirrors=_mirrors_holding(open_lake, plan))
 
 
-def _assets(lake: Lake, asset: str | None, release: str | None) -> list[str]:
+def _assets(lake: Lake, asset: str | Sequence[str] | None, release: str | None) -> list[str]:
     if asset is not None:
-        return [lake.ledger.head(asset).asset_key]
+        names = [asset] if isinstance(asset, str) else asset
+        heads = lake.ledger.heads(names)
+        found = (heads.get(name.lower()) or lake.ledger.head(name) for name in names)
+        return list(dict.fromkeys(head.asset_key for head in found))
     if release is not None:
         return [lake.ledger.run(release).asset.lower()]
     return list(lake.ledger.heads())

@@ -18,7 +18,8 @@ from dataraft_dbt.integrations.schedules.definitions import Definitions, Schedul
 from dataraft_dbt.integrations.schedules.mapping import SourceMapping, map_source
 from dataraft_dbt.lake.project_file import default_dialect
 from dataraft_dbt.publication.asset import Asset, assets_for
-from dataraft_dbt.publication.defining import contract_of
+from dataraft_dbt.publication.contract_files import sources_of
+from dataraft_dbt.publication.defining import contract_of, load_for
 from dataraft_dbt.publication.grouping import require_whole_bundles
 from dataraft_dbt.publication.request import Request
 
@@ -96,6 +97,10 @@ def make_plan(
     for model in models:
         if not model.is_checked_as_in_dbt:  # that needs compiled tests
             contract_of(model, manifest, project, dialect)
+            continue
+        for source in sources_of(model, project):
+            if source != "dbt":
+                load_for(model, source, dialect)
     sources = tuple(
         map_source(manifest.sources[key], output, destinations, project)
         for key in unique_ids

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from dataraft_dbt.checks.evidence import Sample
 from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.lake.results import shown_status
 from dataraft_dbt.ledger.entries import RUN_KINDS, Entry, RunEntry, SwitchEntry
 from dataraft_dbt.ledger.incidents import holds_of
 from dataraft_dbt.ledger.records import Run
@@ -29,6 +30,14 @@ class Event(Struct, frozen=True, kw_only=True):
     is_rolled_back: bool
     exposures: Sequence[str]  # those that a hold or a rollback affects
     samples: Sequence[Sample]
+
+    @property
+    def status(self) -> str:
+        return shown_status(self.run) if self.run else self.entry.kind
+
+    @property
+    def fate(self) -> str:
+        return "rolled back" if self.is_rolled_back else self.status
 
 
 class Asset(Struct, frozen=True, kw_only=True):
@@ -56,12 +65,13 @@ class Asset(Struct, frozen=True, kw_only=True):
         return next(current, self.runs[0] if self.runs else None)
 
     @property
-    def is_stopped(self) -> bool:
-        return self.state.status in ("blocked", "error", "held")
+    def plotted(self) -> list[tuple[Run, str]]:
+        """The recent runs, oldest first, each with what became of it."""
+        return [(event.run, event.fate) for event in reversed(self.recent) if event.run]
 
 
 def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
-    """The assets, those whose last run was stopped first."""
+    """The assets, in the order of `list_assets`."""
     ledger, states = lake.ledger, list_assets(lake)
     recent = _by_asset(ledger.recent(limit + 1, _KINDS))
     currents = [state.release for state in states if state.release]
@@ -95,7 +105,7 @@ def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
             samples=samples.get(run.id, ()) if run else (),
         )
 
-    assets = [
+    return [
         Asset(
             state=state,
             recent=[event(entry) for entry in recent[key][:limit]],
@@ -105,7 +115,6 @@ def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
         for state in states
         for key in [state.asset.lower()]
     ]
-    return sorted(assets, key=lambda asset: not asset.is_stopped)
 
 
 def _by_asset(entries: Sequence[Entry]) -> dict[str, list[Entry]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from graphlib import TopologicalSorter
 
 from msgspec import Struct
@@ -11,9 +12,10 @@ from msgspec import Struct
 from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.display import cell
 from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.releases.report.measures import Measure
 
 WIDTH, HEIGHT = 360.0, 70.0
-_WIDEST_SLOT = 36.0
+_WIDEST_SLOT, _SLIVER = 36.0, 1.5
 _FINDINGS = ("failed", "error", "warned", "waived")
 
 
@@ -27,44 +29,62 @@ class Bar(Struct, frozen=True, kw_only=True):
 
 
 class Plot(Struct, frozen=True, kw_only=True):
-    """Bars rise from zero, and the tallest stack is `peak`."""
+    """Bars start from the line at `zero`. `scale` says how tall they are, unless all are zero."""
 
     title: str
-    peak: int
+    scale: str
     bars: Sequence[Bar]
+    zero: float = HEIGHT
 
 
-def plots(runs: Sequence[Run]) -> list[Plot]:
-    """Rows and failures, for runs given oldest first."""
+def plots(fates: Sequence[tuple[Run, str]], measures: Sequence[Measure] = ()) -> list[Plot]:
+    """Rows, failures and measures, for runs given oldest first, each with what became of it."""
+    runs = [run for run, _ in fates]
     counts = [Counter[str](check.status for check in run.checks) for run in runs]
     failures = [{status: found[status] for status in _FINDINGS} for found in counts]
     return [
-        _plot("Rows", runs, [{run.status: run.rows} for run in runs]),
+        _plot("Rows", runs, [{fate: run.rows} for run, fate in fates]),
         _plot("Checks that did not pass", runs, failures),
+        *(_measure_plot(measure, runs) for measure in measures),
     ]
 
 
 def _plot(title: str, runs: Sequence[Run], stacks: Sequence[dict[str, int]]) -> Plot:
     peak = max(sum(stack.values()) for stack in stacks)
-    slot = min(WIDTH / len(runs), _WIDEST_SLOT)
     bars = []
-    for place, (run, stack) in enumerate(zip(runs, stacks, strict=True), start=-len(runs)):
+    for at, stack in enumerate(stacks):
         top = HEIGHT
         # A run with no rows still gets a sliver, as it may be the one that matters.
         for status, count in [(s, n) for s, n in stack.items() if n or len(stack) == 1]:
-            height = max(HEIGHT * count / (peak or 1), 1.5)
+            height = max(HEIGHT * count / (peak or 1), _SLIVER)
             top -= height
-            bars.append(
-                Bar(
-                    x=round(WIDTH + (place + 0.15) * slot, 2),
-                    y=round(top, 1),
-                    width=round(slot * 0.7, 2),
-                    height=round(height, 1),
-                    status=status,
-                    title=f"{cell(run.recorded_at)} {run.id}: {count:,} {status}",
-                )
-            )
-    return Plot(title=title, peak=peak, bars=bars)
+            bars.append(_bar(runs, at, top, height, status, f"{count:,} {status}"))
+    return Plot(title=title, scale=f"max {peak:,}" if peak else "", bars=bars)
+
+
+def _measure_plot(measure: Measure, runs: Sequence[Run]) -> Plot:
+    values = [Fraction(), *(point.value for point in measure.points.values())]
+    high, low = max(values), min(values)
+    unit = Fraction(HEIGHT) / (high - low or 1)
+    zero = HEIGHT + float(low * unit)
+    bars = []
+    for at, point in measure.points.items():
+        height = max(float(abs(point.value) * unit), _SLIVER)
+        top = zero if point.value < 0 else zero - height
+        bars.append(_bar(runs, at, top, height, point.status, f"{point.words}, {point.status}"))
+    return Plot(title=measure.name, scale=measure.summary, bars=bars, zero=round(zero, 1))
+
+
+def _bar(runs: Sequence[Run], at: int, top: float, height: float, status: str, words: str) -> Bar:
+    slot = min(WIDTH / len(runs), _WIDEST_SLOT)
+    return Bar(
+        x=round(WIDTH + (at - len(runs) + 0.15) * slot, 2),
+        y=round(top, 1),
+        width=round(slot * 0.7, 2),
+        height=round(height, 1),
+        status=status,
+        title=f"{cell(runs[at].recorded_at)} {runs[at].id}: {words}",
+    )
 
 
 BOX_WIDTH, BOX_HEIGHT = 168.0, 38.0

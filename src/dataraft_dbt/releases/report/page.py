@@ -16,7 +16,7 @@ from dataraft_dbt.documents.paths import write_text
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.ledger.sensitivity import showable_fields
-from dataraft_dbt.releases.report import geometry
+from dataraft_dbt.releases.report import geometry, measures
 from dataraft_dbt.releases.report.gathering import gather
 
 _MAX_LIMIT = 1_000_000
@@ -28,7 +28,8 @@ def report(
     """Write a lake or a mirror as one HTML file that loads nothing, and return its path.
 
     Args:
-        rows: Include the samples of failing rows. Without it the file holds counts and no data.
+        rows: Include the samples of failing rows, and the values of measures. Without it the
+            file holds counts and proportions, and no data.
         limit: How many entries of each asset's history to show. The current release and the last
             run are shown however old they are.
     """
@@ -59,7 +60,7 @@ def _render(facts: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     now = datetime.now(timezone.utc)
-    environment.globals.update(facts, now=now, geometry=geometry)
+    environment.globals.update(facts, now=now, geometry=geometry, measures=measures)
     environment.filters.update(
         age=lambda moment: spoken(now - moment) if moment else None,
         fields=showable_fields,

@@ -1,0 +1,75 @@
+"""Which files an asset's contracts are in."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from dataraft_dbt.contracts.loading import ContractSource
+from dataraft_dbt.dbt.nodes import default_asset
+from dataraft_dbt.documents.paths import StrPath
+from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.publication.asset import Asset
+
+_NAME = "{name}"
+
+
+def sources_of(asset: Asset, project: Path | None) -> list[ContractSource]:
+    """Its contracts, with each path in full, and without the `{name}` files that it lacks."""
+    sources: list[ContractSource] = []
+    absent: list[Path] = []
+    for source in asset.contract_sources:
+        if not isinstance(source, str | os.PathLike) or source == "dbt":
+            sources.append(source)
+        elif _NAME not in str(source):
+            sources.append(_places(asset, source, project)[0])
+        else:
+            # Each version of a model may have a file of its own.
+            names = dict.fromkeys([default_asset(asset.node), asset.node.name])
+            named = (str(source).replace(_NAME, name) for name in names)
+            places = [place for path in named for place in _places(asset, path, project)]
+            if found := [place for place in places if os.path.lexists(file_of(place))]:
+                sources.append(found[0])
+            else:
+                absent += map(file_of, places)
+    read = [file_of(one).resolve() for one in sources if isinstance(one, str | os.PathLike)]
+    for file in absent:
+        _refuse_a_near_miss(file, read)
+    return sources
+
+
+def file_of(contract: StrPath) -> Path:
+    """The path without the `:NAME` of an object in a Python file."""
+    return Path(re.sub(r"(?<=\.py):\w+$", "", str(contract)))
+
+
+def _places(asset: Asset, path: StrPath, project: Path | None) -> list[StrPath]:
+    """The best first. A marking's is in the project; a caller's may be in the working directory."""
+    if asset.given_contract is not None:
+        places = [path, project / path] if project else [path]
+        return sorted(places, key=lambda place: not file_of(place).exists())
+    if project is None and not Path(path).is_absolute():
+        raise ConfigError(
+            f"{asset.node.unique_id} names the contract {path}, but its dbt project isn't at "
+            "hand. Give the project's folder, or pass the contract."
+        )
+    return [(project or Path()) / path]
+
+
+def _refuse_a_near_miss(wanted: Path, read: Sequence[Path]) -> None:
+    """A file that may be absent must not go unread for its capitals, or for `.yaml`."""
+
+    def loosely(name: str) -> str:
+        return re.sub(r"\.yaml$", ".yml", name.lower())
+
+    try:
+        names = os.listdir(wanted.parent)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        raise ConfigError(f"Can't read {wanted.parent}: {error.strerror}. Check it.") from None
+    for name in names:
+        if loosely(name) == loosely(wanted.name) and (wanted.parent / name).resolve() not in read:
+            raise ConfigError(f"{wanted.parent / name} is not read. Rename it {wanted.name}.")

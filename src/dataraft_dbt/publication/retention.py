@@ -1,0 +1,32 @@
+"""The `retention` setting: pruning the assets that a publication has just released."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dataraft_dbt.errors import DataraftError, log
+from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.lake.results import RunResult
+
+
+def apply_retention(lake: Lake, results: Sequence[RunResult]) -> None:
+    """A change of its own, after the commit: the releases stand whatever happens here."""
+    released = {run.asset.lower(): run for run in results if run.status == "published"}
+    if not (released and (retention := lake.config.retention)):
+        return
+    from dataraft_dbt.releases.pruning import prune
+
+    log.info("Pruning old releases")
+    try:
+        keep, age = retention.keep, retention.older_than
+        plan = prune(lake, list(released), keep=keep, older_than=age, apply=True)
+    except Exception as error:
+        cause = str(error) if isinstance(error, DataraftError) else type(error).__name__
+        problems = [f"old releases were not pruned: {cause}"]
+        log.warning("The release stands, but %s", problems[0])
+    else:
+        problems = lake.problems
+        for entry in plan.releases:
+            released[entry.asset_key].pruned.append(entry.run)
+    for run in released.values():
+        run.problems.extend(problems)

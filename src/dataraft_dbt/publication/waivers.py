@@ -1,0 +1,47 @@
+"""The waivers in a lake's settings: which of them apply today, and what to say of the others."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime, timezone
+
+from dataraft_dbt.contracts.model import GATES, SAFEGUARDS
+from dataraft_dbt.errors import did_you_mean
+from dataraft_dbt.lake.settings import Waiver
+
+_NOTICE_DAYS = 14
+
+
+class StandingWaivers:
+    """As of one day, so that a publication that runs past midnight judges all its assets alike."""
+
+    def __init__(self, waivers: Iterable[Waiver] = ()) -> None:
+        self._today = datetime.now(timezone.utc).date()
+        self.by_asset: dict[str, dict[str, Waiver]] = {}
+        for waiver in sorted(waivers, key=self._days_left):  # of two for one check, the later
+            self.by_asset.setdefault(waiver.asset.lower(), {})[waiver.check] = waiver
+
+    def reasons(self, asset: str) -> dict[str, str]:
+        """For the evidence, by check name."""
+        standing = (one for one in self._of(asset) if self._days_left(one) >= 0)
+        return {one.check: f"{one.reason} (until {one.until})" for one in standing}
+
+    def notes(self, asset: str, checks: Collection[str]) -> Iterator[str]:
+        """One that is stale stops nothing: the check that it was meant for is in force."""
+        known = [*checks, *GATES, *SAFEGUARDS]
+        for waiver in self._of(asset):
+            what, left = f"the waiver of {waiver.check} on {asset}", self._days_left(waiver)
+            if left < 0:
+                yield f"{what} ended on {waiver.until}, and no longer applies. Remove or renew it."
+            elif waiver.check not in known:
+                advice = did_you_mean(waiver.check, known) or " Correct or remove it."
+                yield f"{what} names none of its checks.{advice}"
+            elif left <= _NOTICE_DAYS:
+                when = {0: "today", 1: "tomorrow"}.get(left, f"in {left} days")
+                yield f"{what} ends {when}, on {waiver.until}."
+
+    def _of(self, asset: str) -> Iterable[Waiver]:
+        return self.by_asset.get(asset.lower(), {}).values()
+
+    def _days_left(self, waiver: Waiver) -> int:
+        return waiver.days_left(self._today)
