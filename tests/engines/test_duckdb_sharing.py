@@ -1,47 +1,59 @@
-"""Releases share parts, and still equal the live relation exactly."""
-
-import random
+"""What DuckDB's own values, collations and fast paths could get wrong in a shared release."""
 
 import duckdb
 import pytest
-from support.warehouse import rows_of
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.duckdb import freezing, sharing
+from dataraft_dbt.engines.duckdb import freezing
+from dataraft_dbt.store import matching, sharing
 
 ROWS = "select range as id, 'v' || range % 7 as v from range({}, {})"
 
 
+@pytest.fixture(autouse=True)
+def small_tables_share(monkeypatch):
+    monkeypatch.setattr(sharing, "MIN_ROWS", 1)
+
+
 def layout(run):
-    return [(piece.part.table, piece.rows) for piece in run.record.snapshot.slices]
+    return [(piece.part.table, piece.shown) for piece in run.record.snapshot.slices]
 
 
-def test_unchanged_appended_and_recently_replaced_rows_are_not_copied_again(shop):
+@pytest.mark.parametrize(
+    ("change", "joins"),
+    [
+        ("select 1", []),
+        (f"insert into orders {ROWS.format(-3000, 0)}", []),
+        ("update orders set v = 'new' where id % 100 = 7", [1]),
+        ("delete from orders where id % 100 = 7; insert into orders values (7, 'new')", [3, 1]),
+        ("create or replace table orders as from orders order by hash(id)", [1]),
+    ],
+)
+def test_rows_that_keep_their_order_need_no_large_join(shop, monkeypatch, change, joins):
+    found, join = [], matching.Matcher._join
+
+    def counting(self, pairs, **options):
+        found.append(len(pairs))
+        return join(self, pairs, **options)
+
+    monkeypatch.setattr(matching.Matcher, "_join", counting)
     first = shop.publish(ROWS.format(0, 300_000))
-    [(base, _)] = layout(first)
-    assert layout(shop.publish()) == [(base, 300_000)]
-    shop.sql(f"insert into orders {ROWS.format(300_000, 303_000)}")
-    appended = shop.publish()
-    assert [rows for _, rows in layout(appended)] == [300_000, 3000]
-    shop.sql("delete from orders where id >= 299000; insert into orders values (-1, 'new')")
-    replaced = shop.publish()
-    assert (layout(replaced)[0], layout(replaced)[1][1]) == ((base, 299_000), 1)
+    shop.sql(change)
+    assert layout(shop.publish())[0][0] == layout(first)[0][0]
+    assert found == joins
+    for one, other in [("orders", "published.orders"), ("published.orders", "orders")]:
+        assert shop.sql(f"from {one} except all from {other}") == []
+
+
+def test_ids_whose_hashes_collide_stay_apart(shop):
+    ids = "select format('ORDER-0{}-ITEM-0{}', range // 10, range % 10) as id from range(100)"
+    shop.sql(f"create table ids as {ids}")
+    twins = shop.sql("select min(id), max(id) from ids group by hash(id) having count(*) > 1")
+    one, other = twins[0] if twins else ("ORDER-00-ITEM-01", "ORDER-01-ITEM-00")
+    shop.publish(f"from ids where id <> '{one}'")
+    run = shop.publish(f"from ids where id <> '{other}' order by id desc")
+    assert [rows for _, rows in layout(run)] == [98, 1]
     assert shop.read() == sorted(shop.sql("from orders"))
-    rows = dr.diff(shop.lake, "orders", key=["id"]).rows
-    assert (rows.added, rows.removed, rows.changed, rows.unchanged) == (1, 4000, 0, 299_000)
-
-    plan = dr.prune(shop.lake, keep=1, apply=True)
-    assert [part.name for part in plan.parts] == [layout(appended)[1][0]]
-    assert len(shop.read()) == 299_001
-    assert dr.verify(shop.lake).ok
-
-
-def test_the_whole_contract_runs_on_shared_rows(shop):
-    contract = "{columns: {id: {min: %d}, v: {}}, key: [id]}"
-    shop.publish(ROWS.format(0, 5000), contract % 0)
-    assert shop.failures(None, contract % 10) == {"id.min": 10}
-    shop.sql("insert into orders values (7, 'again')")
-    assert shop.failures(None, contract % 0) == {"key": 2}
 
 
 def test_a_release_has_few_parts_however_many_appends(shop):
@@ -51,7 +63,7 @@ def test_a_release_has_few_parts_however_many_appends(shop):
         for day in range(40):
             connection.execute(f"insert into orders {ROWS.format(day * 100, day * 100 + 100)}")
             slices = dr.publish(connection, shop.result, "orders").record.snapshot.slices
-            assert len(slices) <= sharing.MAX_PARTS
+            assert len(slices) <= freezing.DuckDbFreezer.max_parts
             parts |= {piece.part.table: piece.part.rows for piece in slices}
     assert sum(parts.values()) < 20_000 + 4 * 4000
 
@@ -75,9 +87,9 @@ def test_a_release_has_few_parts_however_many_appends(shop):
     ],
 )
 def test_values_that_only_look_equal_are_never_shared(shop, before, after):
-    first = shop.publish(f"select {before} as v from range(3)")
-    second = shop.publish(f"select {after} as v from range(3)")
-    assert layout(first) != layout(second)
+    first = shop.publish(f"select range as id, {before} as v from range(3)")
+    second = shop.publish(f"select range as id, {after} as v from range(3)")
+    assert first.record.snapshot != second.record.snapshot
     probe = "select typeof(v), v::text, v::text = upper(v::text) from {}"
     assert shop.sql(probe.format("published.orders")) == shop.sql(probe.format("orders"))
     assert dr.verify(shop.lake).ok
@@ -133,64 +145,12 @@ def test_a_view_is_read_once_and_shared_only_if_it_gave_the_same_rows(shop):
 
 
 def test_columns_named_like_ours_are_the_users(shop):
-    select = "select -range as rowid, 1 as _dataraft_row, 2 as _dataraft_place from range({})"
+    select = (
+        "select -range as rowid, 1 as _dataraft_row, 2 as _dataraft_place, 3 as word from range({})"
+    )
     shop.publish(select.format(2000))
-    assert len(layout(shop.publish(select.format(2500)))) == 2
+    assert len(layout(shop.publish(select.format(2500) + " where range <> 9"))) == 2
     assert shop.read() == sorted(shop.sql("from orders"))
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_every_surviving_release_equals_a_plain_copy(shop, seed, monkeypatch, tmp_path):
-    monkeypatch.setattr(sharing, "MIN_SHARED_ROWS", 1)
-    monkeypatch.setattr(sharing, "_GLANCE_ROWS", 2)
-    monkeypatch.setattr(sharing, "MAX_PARTS", 4)
-    monkeypatch.setattr(freezing, "_LARGE_ROWS", 1 if seed % 2 else 10**9)
-    pick = random.Random(seed)
-    shop.put("select range::int as id, range % 3 as v, md5(id::text) as t from range(60)")
-    copies, shared = {}, 0
-    with duckdb.connect(shop.lake) as connection:
-        for step in range(40):
-            n = pick.randrange(70 + step)
-            append = f"insert into orders (id) select {60 + step} from range({pick.randrange(9)})"
-            connection.execute(
-                pick.choice(
-                    [append] * 12
-                    + ["select 1", f"delete from orders where id >= {57 + step}"] * 2
-                    + [
-                        f"update orders set v = {pick.choice(['null', '9'])} where id = {n}",
-                        f"update orders set t = upper(t) where id = {n}",
-                        f"delete from orders where id = {n}",
-                        "create or replace table orders as from orders order by id desc",
-                        f"alter table orders add column c{step} double default 0.5",
-                        f"alter table orders alter id type {pick.choice(['int', 'bigint'])}",
-                    ]
-                )
-            )
-            run = dr.publish(connection, shop.result, "orders", waive={"rolled_back": "changed"})
-            connection.execute(f"create table copy_{run.id} as from orders")
-            copies[run.id] = run.outputs.table
-            shared += len(layout(run)) > 1
-            if pick.random() < 0.1 and step:
-                dr.rollback(connection, "orders", pick.choice(list(copies)))
-            if pick.random() < 0.2:
-                for entry in dr.prune(connection, keep=pick.randrange(1, 6), apply=True).releases:
-                    del copies[entry.run]
-                dr.mirror(connection, tmp_path / "mirror")
-        dr.mirror(connection, tmp_path / "mirror")
-        for release, view in copies.items():
-            found, copy = (
-                connection.sql(f"from products.{view}"),
-                connection.table(f"copy_{release}"),
-            )
-            assert (found.columns, found.types) == (copy.columns, copy.types)
-            assert found.order("all").fetchall() == copy.order("all").fetchall()
-            sources = [
-                dr.source_release(x, "orders", release) for x in (connection, tmp_path / "mirror")
-            ]
-            assert rows_of(sources[0]) == rows_of(sources[1])
-        assert dr.verify(connection).ok
-    assert shared > 10
-    assert dr.verify(tmp_path / "mirror").ok
 
 
 @pytest.mark.new_duckdb

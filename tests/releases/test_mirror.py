@@ -16,8 +16,14 @@ from support.warehouse import rows_of
 import dataraft_dbt as dr
 from dataraft_dbt.mirrors import reading, syncing
 from dataraft_dbt.mirrors.opening import open_destination
+from dataraft_dbt.store import sharing
 
 ROWS = "select range as id from range({})"
+
+
+@pytest.fixture(autouse=True)
+def small_tables_share(monkeypatch):
+    monkeypatch.setattr(sharing, "MIN_ROWS", 1000)
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +141,7 @@ def test_syncs_that_race_all_finish(shop, mirror):
     assert dr.verify(mirror).ok
 
 
-@pytest.mark.parametrize("folder", ["data", "ledger"])
+@pytest.mark.parametrize("folder", ["data", "ledger", "current"])
 def test_verify_finds_a_changed_or_lost_file_and_a_sync_replaces_a_lost_one(
     shop, mirror, folder, tmp_path
 ):
@@ -265,7 +271,7 @@ def test_any_flipped_bit_is_an_error_or_changes_no_value(shop, tmp_path):
     rows = rows_of(dr.source_release(shop.lake, "orders"))
     folder, pick = tmp_path / "mirror", random.Random(1)
     dr.mirror(shop.lake, folder)
-    for file in (folder / "index.json", *folder.rglob("*.parquet")):
+    for file in (folder / "index.json", *folder.glob("[dl]*/**/*.parquet")):
         whole = file.read_bytes()
         for _ in range(12):
             damaged = bytearray(whole)
@@ -311,7 +317,7 @@ def test_the_manuals_sql_reads_a_whole_release_or_fails(shop, tmp_path, monkeypa
     assert read() == [(9007199254740993, "x")]
     with pytest.raises(duckdb.Error):
         read("absent")
-    for file in tmp_path.glob("mirror/data/orders/*"):
+    for file in tmp_path.glob("mirror/current/*"):
         file.write_bytes(file.read_bytes().replace(b"DuckDB", b"DuckDb"))
     with pytest.raises(duckdb.Error, match="is damaged"):
         read()
@@ -351,8 +357,8 @@ def test_many_syncs_leave_few_ledger_files_and_a_users_files_alone(shop, tmp_pat
     assert len(list((tmp_path / "mirror/ledger").iterdir())) <= 3
     assert dr.verify(tmp_path / "mirror").entries == 8
     assert mine.read_text() == "mine"
-    [current] = json.loads((tmp_path / "mirror/index.json").read_text())["current"]
-    assert ".." not in current["file"]
+    [current] = (tmp_path / "mirror/current").iterdir()
+    assert ".." not in current.name
 
 
 def test_it_is_read_while_another_process_holds_the_database(shop, tmp_path):
@@ -374,10 +380,11 @@ def test_rows_that_only_a_pruned_release_had_leave_the_mirror(shop, tmp_path):
     dr.mirror(shop.lake, tmp_path / "mirror")
     assert dr.prune(shop.lake, release=first.id, apply=True).hidden_rows == 1
     dr.mirror(shop.lake, tmp_path / "mirror")
-    assert shop.sql(f"select max(id) from '{tmp_path}/mirror/data/orders/*.parquet'") == [(4999,)]
+    [base] = tmp_path.glob(f"mirror/data/orders/{first.record.parts[0].table}-*")
+    assert shop.sql(f"select max(id) from '{base}'") == [(4999,)]
     assert dr.verify(tmp_path / "mirror").ok
     dr.publish(dr.LakeConfig(shop.lake, share_storage=False), shop.result, "orders")
-    assert len(dr.prune(shop.lake, keep=1, apply=True).parts) == 1
+    assert len(dr.prune(shop.lake, keep=1, apply=True).parts) == 2
 
 
 @pytest.mark.parametrize("edit", ["current", "ledger"])
@@ -387,7 +394,7 @@ def test_an_edited_index_is_found_and_the_next_sync_mends_it(shop, tmp_path, edi
         dr.mirror(shop.lake, tmp_path / "mirror")
     index = json.loads((tmp_path / "mirror/index.json").read_text())
     if edit == "current":
-        index["current"][0]["rows"] = 2
+        index["current"]["orders"]["file"]["rows"] = 2
     else:
         index["ledger"].pop()
     (tmp_path / "mirror/index.json").write_text(json.dumps(index))

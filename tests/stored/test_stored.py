@@ -55,15 +55,15 @@ def test_a_newer_format_is_refused_untouched(shop, tmp_path):
     shop.publish()
     dr.mirror(shop.lake, tmp_path / "mirror")
     index = tmp_path / "mirror/index.json"
-    index.write_text(json.dumps({"format": 2}))
+    index.write_text(json.dumps({"format": 3}))
     for call in (dr.verify, lambda mirror: dr.mirror(shop.lake, mirror)):
-        with pytest.raises(dr.LakeError, match=r"format 2.*Upgrade"):
+        with pytest.raises(dr.LakeError, match=r"format 3.*Upgrade"):
             call(tmp_path / "mirror")
-    assert json.loads(index.read_text()) == {"format": 2}
+    assert json.loads(index.read_text()) == {"format": 3}
 
-    shop.sql("insert into _dataraft.lake select 2, lake_id, created_at from _dataraft.lake")
+    shop.sql("insert into _dataraft.lake select 3, lake_id, created_at from _dataraft.lake")
     before = shop.lake.read_bytes()
     for call in (shop.publish, shop.read, lambda: dr.prune(shop.lake, keep=0, apply=True)):
-        with pytest.raises(dr.LakeError, match=r"format 2.*Upgrade"):
+        with pytest.raises(dr.LakeError, match=r"format 3.*Upgrade"):
             call()
     assert shop.lake.read_bytes() == before

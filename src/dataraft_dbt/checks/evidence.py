@@ -24,6 +24,8 @@ class CheckResult(Struct, frozen=True, kw_only=True):
             release; `not_enforced`, that it is prose, or that only dbt could judge it.
         failed_rows: None for a check that doesn't count rows. Rows within a rule's tolerance
             count here though it passed.
+        carried_rows: Of the tested rows, those that it didn't run on again: the release before
+            has the very same rows, and they passed the very same check then.
         reads: The other tables that it read, and in which state.
         waiver: The reason given for waiving it.
     """
@@ -36,6 +38,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     columns: tuple[str, ...] = ()
     tested_rows: int | None = None
     failed_rows: int | None = None
+    carried_rows: int = 0
     detail: str = ""
     reads: tuple[str, ...] = ()
     waiver: str | None = None
@@ -50,6 +53,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
 
     def cells(self) -> tuple[Any, ...]:
         notes = [self.detail, *(f"read {table}" for table in self.reads), self.waiver]
+        notes += [f"{self.carried_rows:,} carried over"] if self.carried_rows else []
         counts = (self.failed_rows, self.tested_rows)
         return self.name, self.status.replace("_", " "), *counts, "; ".join(filter(None, notes))
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from dataraft_dbt.checks.carrying import Proofs
 from dataraft_dbt.checks.columns import conditions
 from dataraft_dbt.checks.probe import Finding, Probe, counted
-from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.checks.subject import SharedRows, Subject
 from dataraft_dbt.contracts.model import Reference
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import unused_name
@@ -26,7 +29,12 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
     compared = subject.source + ("" if nulls == "collide" else f" where not ({has_null})")
 
     def judge(with_null: int) -> Finding:
-        repeated = 0
+        repeated, proofs = 0, Proofs(subject)
+        proof = None if with_null else proofs.of(f"unique: {key}", key)
+        if subject.shared and proofs.holds(proof) and _adds_no_repeat(subject, subject.shared, key):
+            return Finding(
+                status="passed", failed_rows=0, proof=proof, carried_rows=subject.shared.rows
+            )
         is_worth_a_shortcut = not with_null and subject.this.rows > _FEW_ROWS
         if not (is_worth_a_shortcut and subject.engine.proves_unique(subject.this.table, fields)):
             # Unlike count(distinct), grouping spills to disk.
@@ -35,7 +43,8 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
         missing = with_null if nulls == "fail" else 0
         counts = [(repeated, "under a repeated key"), (missing, "with a NULL in the key")]
         detail = ", ".join(f"{int(count):,} {what}" for count, what in counts if count)
-        return counted(repeated + missing, sample(bool(repeated)), detail)
+        found = counted(repeated + missing, sample(bool(repeated)), detail)
+        return found if repeated else replace(found, proof=proof)
 
     def sample(are_repeats: bool) -> str | None:
         if not are_repeats:
@@ -46,7 +55,20 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
         return f"select {shown} from ({numbered}) as k where {times} > 1" if shown else None
 
     return Probe(
-        aggregates=(f"count(case when {has_null} then 1 end)",), judge=judge, columns=columns
+        aggregates=(f"count(case when {has_null} then 1 end)",),
+        judge=judge,
+        columns=columns,
+        across_rows=True,
+    )
+
+
+def _adds_no_repeat(subject: Subject, shared: SharedRows, key: str) -> bool:
+    """Where the shared rows have no key twice. False if there are too many others to try."""
+    if shared.others is None:
+        return True
+    return shared.rows > 0.8 * subject.this.rows and not subject.engine.rows(
+        f"select 1 from {subject.source} where ({key}) in (select {key} from {shared.others} as t) "
+        f"group by {key} having count(*) > 1 limit 1"
     )
 
 

@@ -22,6 +22,7 @@ class Finding(Struct, frozen=True, kw_only=True):
         values: A message that holds data, and so is stored as a sample.
         discreet_detail: Stands in for a `detail` that tells of values which may not be shown.
         figures: What it measured, for later releases to be compared with.
+        proof: Of a claim across rows that it found true; see `carrying.py`.
     """
 
     status: Status
@@ -31,6 +32,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     values: str = ""
     discreet_detail: str = ""
     figures: dict[str, str | None] = {}
+    proof: str | None = None
+    carried_rows: int = 0
 
 
 class UserQuery(Struct, frozen=True, kw_only=True):
@@ -51,6 +54,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     """`aggregates` join the one scan of the table; `judge` gets their values, and may query more.
 
     A probe that runs a user's SQL gives it as `query`. Any other reads just `columns` and `reads`.
+    One that is `across_rows` compares rows with each other, beyond what its aggregates count.
     """
 
     judge: Callable[..., Finding]
@@ -58,6 +62,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     columns: tuple[str, ...] = ()
     reads: tuple[str, ...] = ()
     query: UserQuery | None = None
+    across_rows: bool = False
 
 
 def verdict(holds: bool, otherwise: str) -> Finding:

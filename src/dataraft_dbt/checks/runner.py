@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from dataraft_dbt.checks.carrying import Proofs, when_all_pass
 from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample, Status
 from dataraft_dbt.checks.planner import Planned, plan
 from dataraft_dbt.checks.probe import Finding, Probe, decided
@@ -21,12 +22,13 @@ class Checked(Struct, frozen=True):
     quality: Quality
     samples: tuple[Sample, ...]
     figures: dict[str, str | None] = {}
+    proofs: tuple[str, ...] = ()
 
 
 def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
     planned = plan(subject)
     probes = [_build(check) for check in planned]
-    values = _scan(subject, list({sql: 0 for probe in probes for sql in probe.aggregates}))
+    values, carried, proofs = _aggregate(subject, probes)
     results, samples = [], []
     figures: dict[str, str | None] = {}
     for check, probe in zip(planned, probes, strict=True):
@@ -38,6 +40,11 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
             "dbt_test",
         )
         figures |= finding.figures
+        proofs += [finding.proof] if finding.proof else []
+        is_spared = probe.aggregates and carried.issuperset(probe.aggregates) and counts_own_rows
+        spared = (
+            subject.shared.rows if subject.shared and is_spared and not probe.across_rows else 0
+        )
         results.append(
             CheckResult(
                 name=check.name,
@@ -46,6 +53,7 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
                 columns=probe.columns,
                 tested_rows=subject.this.rows if counts_own_rows else None,
                 failed_rows=finding.failed_rows,
+                carried_rows=finding.carried_rows or spared,
                 detail=finding.detail,
                 reads=probe.reads,
                 waiver=waive.get(check.name),
@@ -54,7 +62,7 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
         if status in ("failed", "warned", "error"):
             samples.append(sample_of(sampled, check.name, probe, finding))
     quality = Quality.of(results, has_contract=subject.contract is not None)
-    return Checked(quality, tuple(filter(None, samples)), figures)
+    return Checked(quality, tuple(filter(None, samples)), figures, tuple(dict.fromkeys(proofs)))
 
 
 def _build(check: Planned) -> Probe:
@@ -64,13 +72,33 @@ def _build(check: Planned) -> Probe:
         return decided(_could_not_run(error))
 
 
-def _scan(subject: Subject, aggregates: Sequence[str]) -> dict[str, Any]:
+def _aggregate(
+    subject: Subject, probes: Sequence[Probe]
+) -> tuple[dict[str, Any], set[str], list[str]]:
+    """Each aggregate's value; those that left the shared rows out; and the proofs of them."""
+    known, shared = Proofs(subject), subject.shared
+    proofs = {sql: known.of_count(sql, bool(p.query)) for p in probes for sql in p.aggregates}
+    carried = [sql for sql, proof in proofs.items() if known.holds(proof)]
+    afresh = [sql for sql, proof in proofs.items() if not known.holds(proof)]
+    values = _scan(subject, subject.source, afresh)
+    if shared:
+        found = _scan(subject, f"{shared.others} as this", carried) if shared.others else {}
+        for sql in carried:
+            count = found.get(sql, 0)
+            is_error = isinstance(count, QueryError)
+            values[sql] = count if is_error else count + when_all_pass(sql, shared.rows)
+    rows = subject.this.rows
+    proved = [p for sql, p in proofs.items() if p and values[sql] == when_all_pass(sql, rows)]
+    return values, set(carried), proved
+
+
+def _scan(subject: Subject, source: str, aggregates: Sequence[str]) -> dict[str, Any]:
     """Each aggregate's value, or the error that it raises. Halving finds the ones that do."""
     if not aggregates:
         return {}
     if subject.dialect.fits_one_scan(aggregates):
         # count(*) makes an engine reject a "measure" that is no aggregate.
-        sql = f"select {', '.join(aggregates)}, count(*) from {subject.source}"
+        sql = f"select {', '.join(aggregates)}, count(*) from {source}"
         try:
             rows = subject.engine.rows(sql)
             if len(rows) != 1 or len(rows[0]) != len(aggregates) + 1:
@@ -80,7 +108,7 @@ def _scan(subject: Subject, aggregates: Sequence[str]) -> dict[str, Any]:
             if len(aggregates) == 1:
                 return {aggregates[0]: error}
     half = len(aggregates) // 2
-    return _scan(subject, aggregates[:half]) | _scan(subject, aggregates[half:])
+    return _scan(subject, source, aggregates[:half]) | _scan(subject, source, aggregates[half:])
 
 
 def _judge(probe: Probe, values: Mapping[str, Any]) -> Finding:

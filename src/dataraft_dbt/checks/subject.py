@@ -71,6 +71,20 @@ class Baseline(Struct, frozen=True, kw_only=True):
     exposures: tuple[str, ...] = ()
 
 
+class SharedRows(Struct, frozen=True, kw_only=True):
+    """The rows that a candidate has from the release before, and what that proved of them.
+
+    Attributes:
+        others: Can follow FROM: the rest of the candidate's rows. None if there are none.
+        constant_columns: Those for which the candidate has one value that the rows don't hold.
+    """
+
+    rows: int
+    proofs: frozenset[str]
+    others: str | None
+    constant_columns: tuple[str, ...]
+
+
 class Surroundings:
     """What is known of the other tables that SQL may reach. By default, nothing."""
 
@@ -94,6 +108,7 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
         frozen: The candidates of the bundle, by the relation that each was copied from.
         now: The moment that freshness is measured at.
         earlier: The release that drift is measured from.
+        shared: Of a candidate whose proofs are worth keeping.
     """
 
     engine: Engine
@@ -105,6 +120,7 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
     current: Baseline | None = None
     earlier: Readable | None = None
     surroundings: Surroundings = Surroundings()
+    shared: SharedRows | None = None
 
     @property
     def dialect(self) -> Dialect:

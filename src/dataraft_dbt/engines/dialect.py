@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from dataraft_dbt.engines.relations import Slice, Snapshot
 from dataraft_dbt.sql import standard
 from dataraft_dbt.sql.text import Cell, Row
 from dataraft_dbt.sql.types import INTEGERS, TIMESTAMPS, DataType, Field
@@ -58,6 +57,8 @@ class Dialect:
     """Whether `varchar(10)` is another type than `varchar`."""
     json: JsonSql | None = None
     """How to look inside a JSON value, if rules can."""
+    joins_on_any_condition = True
+    """Whether a full join on `same_row` is quick. If not, it gets an equality of `row_hash` too."""
     hash_method: str
     """Names what `hash_sums` computes, in each digest. Another computation needs another name."""
 
@@ -91,18 +92,21 @@ class Dialect:
 
     # Stored rows
 
-    def select(self, snapshot: Snapshot, database: str | None) -> str:
-        columns = self.quote_all(field.name for field in snapshot.fields)
-        return " union all ".join(
-            f"select {columns} from {self.slice(piece, database, snapshot.store)}"
-            for piece in snapshot.slices
-        )
+    def bit_of(self, bits: str, number: str) -> str:
+        """Of a signed 64-bit integer, the bit at the number's remainder by 64: 0 or 1."""
+        return f"({bits} >> ({number} & 63)) & 1"
 
-    def slice(self, piece: Slice, database: str | None, store: str) -> str:
-        table = self.quote(database, store, piece.part.table)
-        if not piece.is_cut:
-            return table
-        return f"{table} where {self.quote(piece.part.row_column)} <= {piece.rows}"
+    def same_row(self, one: str, other: str, fields: Sequence[Field]) -> str:
+        """Whether the rows of two aliases have the very same values. It is never NULL."""
+        sides = (
+            [v for f in fields for v in self.distinguishing(self.quote(alias, f.name), f.data_type)]
+            for alias in (one, other)
+        )
+        return " and ".join(f"{a} is not distinct from {b}" for a, b in zip(*sides, strict=True))
+
+    def row_hash(self, fields: Sequence[Field]) -> str:
+        """A quick hash that is equal wherever `same_row` holds. Required to share rows."""
+        raise NotImplementedError
 
     def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
         """A query of the count of rows, and then of whole numbers that sum their SHA-256 hashes.

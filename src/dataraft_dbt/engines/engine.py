@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.location import Location, Profile
 from dataraft_dbt.engines.relations import Relation, Snapshot, View
 from dataraft_dbt.errors import LakeError
@@ -162,7 +163,7 @@ class Engine(ABC):
 
     def readable(self, view: View) -> str:
         """What to put after FROM to read a release: its parts, which outlast its view."""
-        return f"({self.dialect.select(view.snapshot, self.database)})"
+        return f"({Layout(self.dialect, view.snapshot, self.database).select()})"
 
     def beside(self, location: Location) -> AbstractContextManager[Location]:
         """Meanwhile, how to open another lake so that this connection can reach its tables."""
@@ -191,7 +192,15 @@ class Engine(ABC):
 
     def view_queries(self, snapshot: Snapshot) -> list[str]:
         """Each query that this engine may have given a view of the snapshot."""
-        return [self.dialect.select(snapshot, None)]
+        return [Layout(self.dialect, snapshot).select()]
+
+    def fingerprint(self, functions: Collection[str]) -> str | None:
+        """What, besides its text, decides the result of SQL with these functions and operators.
+
+        None if there is no telling, as when a user has defined one of them. No check is then
+        carried over from one release to the next.
+        """
+        return None
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
         """True if a shortcut shows that no key repeats. False only means that it can't tell."""

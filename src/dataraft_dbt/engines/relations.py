@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.sql.types import Field
@@ -27,7 +28,7 @@ class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     Attributes:
         digest: `<method>:<hex>`; empty while the table is still a candidate's.
-        row_column: A column of ours that numbers the rows from 1, if the engine shares prefixes.
+        row_column: A column of ours that numbers the rows from 1, if the engine shares rows.
     """
 
     table: str
@@ -36,38 +37,68 @@ class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
     row_column: str | None = None
 
 
-class Slice(Struct, frozen=True):
-    """The first `rows` rows of a part."""
+class Slice(Struct, frozen=True, omit_defaults=True):
+    """What a release has of a part: the rows numbered up to `rows`, less `removed` of them."""
 
     part: Part
     rows: int
+    removed: int = 0
 
     @property
     def is_cut(self) -> bool:
         return self.rows != self.part.rows
 
+    @property
+    def shown(self) -> int:
+        return self.rows - self.removed
 
-class Snapshot(Struct, frozen=True, kw_only=True):
-    """The rows of a release: its slices, one after another, from the schema `store`."""
+
+class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The rows of a release, in the schema `store`. `layout.py` says how they are read.
+
+    Attributes:
+        removed: Marks the rows of the slices that the release lacks.
+        constants: One row, whose `constant_columns` stand in for those of every row.
+    """
 
     store: str
     fields: tuple[Field, ...]
     slices: tuple[Slice, ...]
+    removed: Part | None = None
+    constants: Part | None = None
+    constant_columns: tuple[str, ...] = ()
 
     @property
     def rows(self) -> int:
-        return sum(piece.rows for piece in self.slices)
+        return sum(piece.shown for piece in self.slices)
 
     @property
-    def new_part(self) -> Part | None:
-        """Of a candidate: the table that was copied for it, unless older parts hold every row."""
-        last = self.slices[-1].part
-        return None if last.digest else last
+    def side_parts(self) -> list[Part]:
+        return [part for part in (self.removed, self.constants) if part]
+
+    @property
+    def parts(self) -> list[Part]:
+        """Every table that it is read from."""
+        return [*(piece.part for piece in self.slices), *self.side_parts]
+
+    @property
+    def new_parts(self) -> list[Part]:
+        """Of a candidate: the tables that were made for it."""
+        return [part for part in self.parts if not part.digest]
 
     @property
     def digest(self) -> str:
-        pieces = " ".join(f"{piece.part.digest} {piece.rows}" for piece in self.slices)
-        return "sha256:" + hashlib.sha256(pieces.encode()).hexdigest()
+        pieces = [f"{piece.part.digest} {piece.rows}" for piece in self.slices]
+        pieces += [part.digest for part in self.side_parts]
+        return "sha256:" + hashlib.sha256(" ".join(pieces).encode()).hexdigest()
+
+    def with_parts(self, change: Callable[[Part], Part]) -> Snapshot:
+        return replace(
+            self,
+            slices=tuple(replace(piece, part=change(piece.part)) for piece in self.slices),
+            removed=self.removed and change(self.removed),
+            constants=self.constants and change(self.constants),
+        )
 
 
 class View(Struct, frozen=True):
@@ -75,10 +106,9 @@ class View(Struct, frozen=True):
     snapshot: Snapshot
 
 
-def copied(store: str, table: str, fields: Iterable[Field], rows: int) -> Snapshot:
+def copied(store: str, fields: Iterable[Field], part: Part) -> Snapshot:
     """A candidate's rows, all in one new table."""
-    part = Part(table=table, rows=rows, digest="")
-    return Snapshot(store=store, fields=tuple(fields), slices=(Slice(part, rows),))
+    return Snapshot(store=store, fields=tuple(fields), slices=(Slice(part, part.rows),))
 
 
 class Table(Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.freezer import Freezer
 from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table, View
 from dataraft_dbt.sql.text import Row
 
@@ -36,15 +37,15 @@ class Writer(ABC):
     """One attempt at a change, on an `AtomicEngine`."""
 
     @abstractmethod
-    def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
-        """Copy live relations from one consistent state, each into a `new_candidate` in the store.
-
-        The rows that a relation's earlier snapshot holds may be shared instead.
-        """
+    def freezing(self, sources: Sequence[Relation]) -> AbstractContextManager[Freezer]:
+        """Within the block, the live relations are read in one consistent state."""
 
     @abstractmethod
     def start_measuring(self, table: Relation) -> Measuring:
         """What gives `Engine.measure` of a candidate. It is best computed beside the checks."""
+
+    def prepare(self, source: Relation, snapshot: Snapshot) -> None:  # noqa: B027
+        """The candidate has passed. Give it what makes it quick to read, such as indexes."""
 
     @abstractmethod
     def commit(self, change: Change, apply: Callable[[], None]) -> None:

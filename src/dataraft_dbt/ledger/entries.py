@@ -129,7 +129,7 @@ def hash_of(row: Row) -> str:
     return hashlib.sha256(json.dumps(covered).encode()).hexdigest()
 
 
-FORMAT = 1
+FORMAT = 2
 
 _NOT_TEXT = {
     "format": "bigint",

@@ -46,27 +46,37 @@ class Ledger:
     def __init__(self, engine: Engine, tables: Tables) -> None:
         self._engine, self._dialect, self.tables = engine, engine.dialect, tables
         self._lake_id: str | None = None
+        self._format = FORMAT
 
     @property
     def lake_id(self) -> str | None:
         """None until something has been recorded. Refuses a ledger that we can't read."""
         if self._lake_id is None and self._engine.exists(self.tables.lake.relation):
-            try:
-                columns = self._dialect.quote_all(["format", "lake_id"])
-                rows = self._engine.rows(f"select {columns} from {self._name(self.tables.lake)}")
-            except QueryError as error:
-                raise LakeError(
-                    f"Can't read {self.tables.lake.relation} as a ledger: {error}. If that table "
-                    "is someone else's, set a `namespace`; if it is ours, ask for access to it."
-                ) from None
-            found, lake_id = max(rows, default=(FORMAT, None))
-            if found != FORMAT:
-                raise LakeError(
-                    f"The ledger in {self._engine.label} has format {found}, and this version "
-                    f"reads format {FORMAT}. Upgrade dataraft-dbt. The lake was left untouched."
-                )
-            self._lake_id = lake_id
+            self._read_format()
         return self._lake_id
+
+    def is_of_an_older_format(self) -> bool:
+        """Older formats are read as they are. The next entry makes earlier versions stay out."""
+        if self._format < FORMAT:
+            self._read_format()
+        return self._format < FORMAT
+
+    def _read_format(self) -> None:
+        try:
+            columns = self._dialect.quote_all(["format", "lake_id"])
+            rows = self._engine.rows(f"select {columns} from {self._name(self.tables.lake)}")
+        except QueryError as error:
+            raise LakeError(
+                f"Can't read {self.tables.lake.relation} as a ledger: {error}. If that table "
+                "is someone else's, set a `namespace`; if it is ours, ask for access to it."
+            ) from None
+        found, lake_id = max(rows, default=(FORMAT, None))
+        if found not in range(1, FORMAT + 1):
+            raise LakeError(
+                f"The ledger in {self._engine.label} has format {found}, and this version "
+                f"reads up to format {FORMAT}. Upgrade dataraft-dbt. The lake was left untouched."
+            )
+        self._format, self._lake_id = found, lake_id
 
     # Where assets stand
 

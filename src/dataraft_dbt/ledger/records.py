@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from dataraft_dbt.checks.evidence import CheckResult, Quality
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.contracts.native import stored_contract
 from dataraft_dbt.dbt.provenance import Provenance
-from dataraft_dbt.engines.relations import Relation, Slice, Snapshot, View
+from dataraft_dbt.engines.relations import Part, Relation, Slice, Snapshot, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.sql.types import Field
@@ -46,6 +47,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         is_backfill: It was stored without becoming current.
         figures: What its drift checks measured, as text. They are kept apart from `checks`, which
             go into messages.
+        proofs: Names for what it proved of all its rows, which the next release may carry over.
     """
 
     id: str
@@ -68,6 +70,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     previous: str | None
     is_backfill: bool
     figures: dict[str, str | None] = {}
+    proofs: tuple[str, ...] = ()
 
     @property
     def asset(self) -> str:
@@ -98,9 +101,22 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         return self.snapshot.slices if self.snapshot else ()
 
     @property
+    def parts(self) -> list[Part]:
+        return self.snapshot.parts if self.snapshot else []
+
+    @property
     def release_view(self) -> View:
         assert self.view and self.snapshot, "only a published run has rows"
         return View(self.view, self.snapshot)
+
+
+def firsts_among(runs: Collection[Run]) -> list[Snapshot]:
+    """Of releases that share a part, those that show all of it that any of them does.
+
+    A release never brings back a row that the one before it had lost.
+    """
+    ids = {run.id for run in runs}
+    return [run.release_view.snapshot for run in runs if run.previous not in ids]
 
 
 def origin_of(node: str, source: Relation) -> str:

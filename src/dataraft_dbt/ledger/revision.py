@@ -80,8 +80,7 @@ class Revision:
             body = msgspec.json.encode(samples).decode()
             self._change.insert[self._tables.samples].append((run.id, body))
         if run.status == "published":
-            new = candidate.snapshot.new_part
-            self._change.keep += [new.table] if new else []
+            self._change.keep += [part.table for part in candidate.snapshot.new_parts]
             self.restore([run.release_view])
         if becomes_current:
             self.show(run)
@@ -120,6 +119,8 @@ class Revision:
         if self._is_first:
             change.create = list(self._tables)
             change.insert[self._tables.lake].append((FORMAT, secrets.token_hex(16), self.now))
+        elif change.stable and self._ledger.is_of_an_older_format():
+            change.insert[self._tables.lake].append((FORMAT, self._ledger.lake_id, self.now))
         change.grants = grants
         self.committer.commit(change)
 

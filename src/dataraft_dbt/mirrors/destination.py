@@ -35,7 +35,7 @@ class Destination(ABC):
 
     @abstractmethod
     def paths(self) -> list[str]:
-        """The files under `data/` and `ledger/`."""
+        """The files in the mirror's own folders."""
 
     @abstractmethod
     def delete(self, path: str) -> None: ...
@@ -111,7 +111,9 @@ class FolderDestination(Destination):
         prepared.replace(target)
 
     def paths(self) -> list[str]:
-        found = [*self._folder.glob("data/*/*"), *self._folder.glob("ledger/*")]
+        found = (
+            path for at in ("data/*/*", "ledger/*", "current/*") for path in self._folder.glob(at)
+        )
         return [path.relative_to(self._folder).as_posix() for path in found]
 
     def delete(self, path: str) -> None:

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import pyarrow
+from msgspec.structs import replace
 
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.duckdb.files import restored, scratch_database
 from dataraft_dbt.engines.duckdb.session import translated_errors
-from dataraft_dbt.engines.relations import Part, Relation, Slice, View
+from dataraft_dbt.engines.layout import Layout
+from dataraft_dbt.engines.relations import Part, Relation, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.mirrors.destination import Destination
 from dataraft_dbt.mirrors.index import DamagedMirror, Index, decode_index
@@ -64,7 +66,8 @@ class MirrorEngine(DuckDbEngine):
             self.connection.register("arriving", pyarrow.concat_tables(entries))
             self.connection.execute(
                 "create table entries as from arriving; "
-                f"create table lake as select 1 as format, {literal(index.lake_id)} as lake_id; "
+                f"create table lake as select {index.format} as format, "
+                f"{literal(index.lake_id)} as lake_id; "
                 "create table samples (run text, body text); "
                 "create table events (recorded_at timestamp, kind text, subject text, detail text)"
             )
@@ -83,8 +86,26 @@ class MirrorEngine(DuckDbEngine):
         return quote(relation.name)  # a mirror holds one namespace, whatever the reader's is
 
     def readable(self, view: View) -> str:
-        selects = [self._select(piece, view.snapshot.fields) for piece in view.snapshot.slices]
-        return f"({' union all '.join(selects)})"
+        # Columns go by their places: DuckDB can't tell apart names that differ only in case.
+        snapshot = view.snapshot
+        stand_ins = {field: Field(f"c{n}", field.type) for n, field in enumerate(snapshot.fields)}
+        constant = [field for field in snapshot.fields if field.name in snapshot.constant_columns]
+        renamed = replace(
+            snapshot.with_parts(lambda part: replace(part, row_column="number")),
+            fields=tuple(stand_ins.values()),
+            constant_columns=tuple(stand_ins[field].name for field in constant),
+        )
+        tables = {}
+        for part in snapshot.parts:
+            fields = constant if part == snapshot.constants else snapshot.fields
+            table = tables[part.table] = self.files.view(part)
+            if part != snapshot.removed:
+                tables[part.table] = self._restored(table, fields, stand_ins)
+        select = Layout(self.dialect, renamed, table_of=lambda part: tables[part.table]).select()
+        sql = f"(select * from ({select}) as f({quote_all(f.name for f in snapshot.fields)}))"
+        if not self.files.hold_all_of(snapshot):
+            self.files.require_rows(snapshot, self.rows(f"select count(*) from {sql}")[0][0])
+        return sql
 
     def locate(self, built: Relation) -> NoReturn:
         raise _read_only(self.label)
@@ -93,18 +114,17 @@ class MirrorEngine(DuckDbEngine):
         super().close()
         self.files.close()
 
-    def _select(self, piece: Slice, fields: Sequence[Field]) -> str:
-        view = self.files.view(piece)
+    def _restored(self, view: str, fields: Sequence[Field], stand_ins: dict[Field, Field]) -> str:
         with translated_errors():
             rows = self.main.cursor.view(view)
-            values, row = restored(rows, fields), rows.columns[-1]
-        cut = f" where {quote(row)} <= {piece.rows}" if piece.is_cut else ""
-        names = quote_all(field.name for field in fields)
-        return f"select * from (select {', '.join(values)} from {view}{cut}) as f({names})"
+            values = zip(restored(rows, fields), fields, strict=True)
+        listed = [f"{value} as {stand_ins[field].name}" for value, field in values]
+        listed += [f"{quote(name)} as number" for name in rows.columns[len(fields) :]]
+        return f"(select {', '.join(listed)} from {view})"
 
 
 class MirrorStore(Store):
-    """The index's `current` stands for the stable views. Releases have no views here."""
+    """The files in `current/` stand for the stable views. Releases have no views here."""
 
     engine: MirrorEngine
     has_release_views = False
@@ -114,17 +134,16 @@ class MirrorStore(Store):
 
     def names(self, schema: str) -> set[str]:
         if schema == self.published:
-            return {current.asset for current in self.engine.index.current}
+            return set(self.engine.index.current)
         return set(self.engine.index.parts) if schema == self.schema else set()
 
     def foreign(self, relations: Sequence[Relation]) -> list[Relation]:
         return []
 
-    def shows(self, view: View) -> bool:
-        index = self.engine.index
-        paths = {table: file.path for table, file in index.parts.items()}
-        listed = [(c.file, c.rows) for c in index.current if c.asset == view.relation.name]
-        return listed == [(paths.get(p.part.table), p.rows) for p in view.snapshot.slices]
+    def wrong_views(self, wanted: Sequence[View]) -> list[View]:
+        if self.engine.index.format == 1:  # which has no such files
+            return []
+        return [v for v in wanted if not self.engine.files.is_current(v.relation.name, v.snapshot)]
 
     def measure(self, schema: str, part: Part) -> tuple[int, str]:
         """The part's digest was checked when its file was written; the file's own stands for it."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import msgspec
 from msgspec import Struct
 
 from dataraft_dbt.errors import LakeError
 
-FORMAT = 1
+FORMAT = 2
 INDEX = "index.json"
+FOLDERS = ("ledger/", "data/", "current/")
 
 
 class DamagedMirror(LakeError):
@@ -16,7 +19,7 @@ class DamagedMirror(LakeError):
 
 
 class File(Struct, frozen=True):
-    """A part's file has only those of its first rows that some release shows."""
+    """A part's file has only those of its rows that some release shows."""
 
     path: str
     sha256: str
@@ -29,44 +32,42 @@ class Head(Struct, frozen=True):
 
 
 class Current(Struct, frozen=True):
-    """The first `rows` rows of `file` belong to an asset's current release. For plain SQL."""
+    """The file in `current/` that is the whole of an asset's release, whose rows have `digest`."""
 
-    asset: str
     release: str
-    file: str
-    rows: int
+    digest: str
+    file: File
 
 
 class Index(Struct, frozen=True, kw_only=True):
-    """`heads` are by asset key, and `parts` by the part's table in the lake."""
+    """`heads` and `current` are by asset key, and `parts` by the part's table in the lake."""
 
     format: int = FORMAT
     lake_id: str
     heads: dict[str, Head] = {}
     ledger: tuple[File, ...] = ()
     parts: dict[str, File] = {}
-    current: tuple[Current, ...] = ()
-
-
-class _Version(Struct):
-    format: int
+    current: dict[str, Current] = {}
 
 
 def decode_index(content: bytes, mirror: str) -> Index:
     try:
-        if (found := msgspec.json.decode(content, type=_Version).format) != FORMAT:
+        members = msgspec.json.decode(content, type=dict[str, Any])
+        if isinstance(found := members.get("format"), int) and found > FORMAT:
             raise LakeError(
-                f"The mirror {mirror} has format {found}, and this version reads format {FORMAT}. "
-                "Upgrade dataraft-dbt. The mirror was left untouched."
+                f"The mirror {mirror} has format {found}, and this version reads up to format "
+                f"{FORMAT}. Upgrade dataraft-dbt. The mirror was left untouched."
             )
-        index = msgspec.json.decode(content, type=Index)
-        paths = [file.path for file in (*index.ledger, *index.parts.values())]
-        if all(
-            p.startswith(("ledger/", "data/")) and not set(p) & set("\\*?[") and ".." not in p
-            for p in paths
+        if found == 1:
+            members.pop("current", None)  # it listed slices, which the ledger has too
+        index = msgspec.convert(members, Index)
+        whole = (current.file for current in index.current.values())
+        paths = [file.path for file in (*index.ledger, *index.parts.values(), *whole)]
+        if found in (1, FORMAT) and all(
+            p.startswith(FOLDERS) and not set(p) & set("\\*?[") and ".." not in p for p in paths
         ):
             return index
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except (msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError, RecursionError):
         pass
     raise DamagedMirror(
         f"{INDEX} in {mirror} is damaged, or is not a mirror's. Mirror into an empty folder."

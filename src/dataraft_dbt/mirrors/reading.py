@@ -11,7 +11,7 @@ import pyarrow
 import pyarrow.parquet
 
 from dataraft_dbt.engines.duckdb.session import Session
-from dataraft_dbt.engines.relations import Part, Slice
+from dataraft_dbt.engines.relations import Part, Snapshot
 from dataraft_dbt.errors import LakeError, ReleasePruned
 from dataraft_dbt.mirrors.destination import Destination, sha256_of
 from dataraft_dbt.mirrors.index import DamagedMirror, File, Index, decode_index
@@ -50,23 +50,39 @@ class PartFiles:
         # One name in /dev/fd stands for different files in turn.
         session.run("set enable_external_file_cache = false")
 
-    def view(self, piece: Slice) -> str:
-        """The name of a view that has at least the slice's rows, as they were mirrored."""
-        table = piece.part.table
+    def view(self, part: Part) -> str:
+        """The name of a view of the part's rows, as they were mirrored."""
+        table = part.table
         if (known := self._open.pop(table, None)) and sha256_of(known.path) == known.file.sha256:
             found = known
         else:
             if known:
                 self._forget(known)
-            found = self._checked(piece.part)
+            found = self._checked(part)
             self._session.run(f"create view {found.view} as from {found.scan}")
         self._open[table] = found
         if len(self._open) > _MAX_OPEN_FILES:
             self._forget(self._open.pop(next(iter(self._open))))
-        if found.file.rows < piece.rows:
-            self._forget(self._open.pop(table))
-            raise self._absent(piece.part, piece.rows)
         return found.view
+
+    def hold_all_of(self, snapshot: Snapshot) -> bool:
+        """Whether its files, which are open, are sure to have its rows without a count."""
+        files = [(self._open[piece.part.table].file, piece) for piece in snapshot.slices]
+        first = self._first.parts
+        return all(f == first.get(p.part.table) and f.rows >= p.shown for f, p in files)
+
+    def require_rows(self, snapshot: Snapshot, found: int) -> None:
+        if found != snapshot.rows:
+            raise self._absent(snapshot.slices[0].part, has_lost_rows=self._latest != self._first)
+
+    def is_current(self, asset: str, snapshot: Snapshot) -> bool:
+        """Whether the asset's file in `current/` is the release, or a sync has been at it since."""
+        known = self._first.current.get(asset.lower())
+        if known and (known.digest, known.file.rows) == (snapshot.digest, snapshot.rows):
+            with suppress(FileNotFoundError), self._destination.local(known.file.path) as path:
+                if sha256_of(path) == known.file.sha256:
+                    return True
+        return self._read_index().current.get(asset.lower()) != known
 
     def lost_rows(self, part: Part) -> int:
         """How many rows the part's file has fewer than the index says."""
@@ -102,15 +118,15 @@ class PartFiles:
             if file := self._latest.parts.get(part.table):
                 with suppress(FileNotFoundError):
                     return OpenFile(self._destination, file)
-            self._latest = decode_index(
-                self._destination.read_index() or b"", self._destination.label
-            )
+            self._latest = self._read_index()
             if self._latest.parts.get(part.table) == file:
-                raise self._absent(part, 0)
+                raise self._absent(part, has_lost_rows=not file and part.table in self._first.parts)
 
-    def _absent(self, part: Part, rows: int) -> Exception:
-        first, latest = (index.parts.get(part.table) for index in (self._first, self._latest))
-        if first and first.rows >= rows and (latest is None or latest.rows < rows):
+    def _read_index(self) -> Index:
+        return decode_index(self._destination.read_index() or b"", self._destination.label)
+
+    def _absent(self, part: Part, has_lost_rows: bool) -> Exception:
+        if has_lost_rows:
             return ReleasePruned(
                 f"The release has been pruned since {self._destination.label} was opened. Open the "
                 "mirror again, and read another."

@@ -10,7 +10,7 @@ from pathlib import Path
 from dataraft_dbt.engines.errors import Conflict
 from dataraft_dbt.errors import import_extra
 from dataraft_dbt.mirrors.destination import Destination
-from dataraft_dbt.mirrors.index import INDEX
+from dataraft_dbt.mirrors.index import FOLDERS, INDEX
 
 _RACES = ("PreconditionFailed", "ConditionalRequestConflict")
 
@@ -62,7 +62,7 @@ class S3Destination(Destination):
             pages = self._client.get_paginator("list_objects_v2")
             return [
                 item["Key"].removeprefix(self._prefix)
-                for folder in ("data/", "ledger/")
+                for folder in FOLDERS
                 for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + folder)
                 for item in page.get("Contents", [])
             ]

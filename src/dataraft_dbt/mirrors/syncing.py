@@ -5,28 +5,31 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataraft_dbt.engines.duckdb.files import write_parquet
 from dataraft_dbt.engines.errors import Conflict, Forbidden, QueryError
-from dataraft_dbt.engines.relations import Slice
+from dataraft_dbt.engines.relations import Part
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.ledger.entries import Entry
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.records import Run, firsts_among
 from dataraft_dbt.mirrors.destination import Destination, sha256_of
 from dataraft_dbt.mirrors.index import Current, File, Head, Index, decode_index, encode_index
 from dataraft_dbt.mirrors.opening import open_destination
 from dataraft_dbt.sql.text import unused_name
+from dataraft_dbt.store.shown import PartRows, rows_shown
 from dataraft_dbt.store.store import Store
 
 _MAX_LEDGER_FILES = 32
 _MAX_RACES = 20
+_ADVICE = "Run `dataraft verify`, and prune it"
 _OUR_FILE = re.compile(r"(?:ledger/entries|data/[^/]+/(\w+))-[0-9a-f]{16}\.parquet")
 
 
@@ -55,10 +58,11 @@ def sync(ledger: Ledger, store: Store, to: str | os.PathLike[str], timeout: floa
         raise LakeError(f"{label} has no ledger of its own. Mirror a lake with releases.")
     try:
         with destination.syncing(timeout) as scratch:
+            attempt = _Sync(ledger, store, destination, scratch).run
             for _ in range(_MAX_RACES - 1):
                 with suppress(Conflict):
-                    return _Sync(ledger, store, destination, scratch).run()
-            return _Sync(ledger, store, destination, scratch).run()
+                    return attempt()
+            return attempt()
     except (OSError, QueryError) as error:
         raise LakeError(
             f"Can't mirror to {destination.label}: {error}. Its readers see what they saw before. "
@@ -67,7 +71,7 @@ def sync(ledger: Ledger, store: Store, to: str | os.PathLike[str], timeout: floa
 
 
 class _Uncopyable(Exception):
-    """A fault of one release, which holds up no other. The text follows the release's name."""
+    """A fault of one release, which holds up no other."""
 
 
 class _Sync:
@@ -76,6 +80,8 @@ class _Sync:
     ) -> None:
         self._ledger, self._store = ledger, store
         self._destination, self._scratch = destination, scratch
+        self._sound: set[Part] = set()
+        self._rewritten: set[str] = set()  # a sync that beat us doesn't know that we did
 
     def run(self) -> Synced:
         content = self._destination.read_index()
@@ -88,40 +94,77 @@ class _Sync:
         heads = self._ledger.heads()
         releases = self._ledger.kept_as_of(heads)
         parts, copied, failed = {}, 0, {}
-        for run, piece in _longest_slices(releases.values()):
-            file = old.parts.get(piece.part.table)
-            if file is None or file.path not in present or file.rows != piece.rows:
-                try:
-                    file, copied = self._copy(run, piece), copied + 1
-                except _Uncopyable as error:
-                    if self._ledger.prunes([run.id]):
-                        raise Conflict("Prunes keep overtaking the sync. Try again.") from None
-                    failed[run.id] = f"release {run.id} of {run.asset} {error}"
+        whole = dict(releases)
+        for part, users in _users_by_part(releases.values()).items():
+            file = old.parts.get(part.table)
+            try:
+                with self._reading(users[0]):
+                    shown = rows_shown(self._store.engine, part, firsts_among(users))
+                    if file is None or file.path not in present or file.rows != shown.count:
+                        file, copied = self._copy(users[0], part, shown), copied + 1
+            except _Uncopyable as error:
+                failed[users[0].id] = str(error)
+                whole = {key: run for key, run in whole.items() if file or run not in users}
             if file:
-                parts[piece.part.table] = file
-        whole = {run.id: run for run in releases.values() if _is_held(run, parts)}
+                parts[part.table] = file
+        wanted = {k: run for k, h in heads.items() if (run := whole.get(h.current_release or ""))}
         new = Index(
             lake_id=lake_id,
             heads={key: Head(head.seq, head.hash) for key, head in heads.items()},
             ledger=self._ledger_files(old, heads, present),
             parts=parts,
-            current=tuple(
-                Current(run.asset, run.id, parts[piece.part.table].path, piece.rows)
-                for run in (whole.get(head.current_release or "") for head in heads.values())
-                if run
-                for piece in run.slices
-            ),
+            current=self._still_current(old, wanted, present),
         )
         if new != old:
             self._commit(new)
+        removed = self._remove_unlisted(present, old, new)
+        failed = self._write_current(new, wanted, present) | failed
         return Synced(
             mirror=self._destination.label,
             entries=sum(h.seq for h in new.heads.values()) - sum(h.seq for h in old.heads.values()),
             files_copied=copied,
-            files_removed=self._remove_unlisted(present, old, new),
-            heads={key: _reached(head, whole) for key, head in heads.items()},
+            files_removed=removed,
+            heads={k: _reached(head, whole.keys() - failed.keys()) for k, head in heads.items()},
             left_out=tuple(failed.values()),
         )
+
+    def _still_current(
+        self, old: Index, wanted: dict[str, Run], present: set[str]
+    ) -> dict[str, Current]:
+        """The files in `current/` that need no change. The index vouches for no others."""
+        return {
+            key: replace(known, release=run.id)
+            for key, run in wanted.items()
+            if (known := old.current.get(key))
+            and known.digest == run.release_view.snapshot.digest
+            and (known.file.path, known.file.rows) == (_current_path(key), run.rows)
+            and known.file.path in present
+            and key not in self._rewritten
+        }
+
+    def _write_current(
+        self, index: Index, wanted: dict[str, Run], present: set[str]
+    ) -> dict[str, str]:
+        """Returns why a release has no file. An asset that has none keeps no older one."""
+        current, failed, engine = dict(index.current), {}, self._store.engine
+        for key in sorted(wanted.keys() - current.keys()):
+            run, view = wanted[key], wanted[key].release_view
+            self._rewritten.add(key)
+            try:
+                with self._reading(run):
+                    self._require_sound(run, run.parts)
+                    with engine.batches(f"select * from {engine.readable(view)} as t") as reader:
+                        file = self._prepared(reader, _current_path(key), run.rows)
+                self._destination.put(self._scratch / "file", file.path)
+                current[key] = Current(run.id, view.snapshot.digest, file)
+            except _Uncopyable as error:
+                failed[run.id] = str(error)
+        for key in index.heads.keys() - current.keys():
+            if _current_path(key) in present:
+                self._destination.delete(_current_path(key))
+        if current != index.current:
+            self._commit(replace(index, current=current))
+        return failed
 
     def _require_same_lake(self, index: Index) -> None:
         hashes = {head.hash for head in index.heads.values()}
@@ -133,30 +176,39 @@ class _Sync:
             return
         raise LakeError(f"{self._destination.label} {cause}. Mirror into a new folder.")
 
-    def _copy(self, run: Run, piece: Slice) -> File:
-        log.info("Mirroring %s (%s rows)", run.asset, f"{piece.rows:,}")
-        part = piece.part
-        engine, store = self._store.engine, run.release_view.snapshot.store
-        advice = "Run `dataraft verify`, and prune it"
-        try:
+    def _copy(self, run: Run, part: Part, shown: PartRows) -> File:
+        log.info("Mirroring %s (%s rows)", run.asset, f"{shown.count:,}")
+        self._require_sound(run, [part])
+        with self._store.engine.batches(shown.query) as reader:
+            is_numbered = part.row_column or part in run.release_view.snapshot.side_parts
+            rows = reader if is_numbered else _numbered(reader)
+            return self._put(rows, f"data/{folder_of(run.asset)}/{part.table}", shown.count)
+
+    def _require_sound(self, run: Run, parts: Iterable[Part]) -> None:
+        store = run.release_view.snapshot.store
+        for part in set(parts) - self._sound:
             if self._store.measure(store, part) != (part.rows, part.digest):
-                raise _Uncopyable(f"has been changed since it was published. {advice}")
-            sql = f"select * from {engine.dialect.slice(piece, engine.database, store)}"
-            with engine.batches(sql) as reader:
-                rows = reader if part.row_column else _numbered(reader)
-                file = self._put(rows, f"data/{folder_of(run.asset)}/{part.table}")
+                raise _Uncopyable(f"has been changed since it was published. {_ADVICE}")
+            self._sound.add(part)
+
+    @contextmanager
+    def _reading(self, run: Run) -> Iterator[None]:
+        """What goes wrong with the release's rows leaves as an `_Uncopyable` that names it."""
+        try:
+            yield
+            return
         except Forbidden:
             raise  # says nothing about this release
+        except _Uncopyable as error:
+            fault = str(error)
         except (QueryError, pyarrow.ArrowException) as error:
-            if not self._store.has_parts(run.release_view):
-                raise _Uncopyable(
-                    f"can't be read: its table is gone or altered. {advice}"
-                ) from None
             cause = error if isinstance(error, QueryError) else "a value doesn't fit Parquet"
-            raise _Uncopyable(f"can't be read: {cause}") from None
-        if file.rows != piece.rows:
-            raise _Uncopyable(f"gave {file.rows:,} of its {piece.rows:,} rows. {advice}")
-        return file
+            if not self._store.has_parts(run.release_view):
+                cause = f"its table is gone or altered. {_ADVICE}"
+            fault = f"can't be read: {cause}"
+        if self._ledger.prunes([run.id]):
+            raise Conflict("Prunes keep overtaking the sync. Try again.")
+        raise _Uncopyable(f"release {run.id} of {run.asset} {fault}")
 
     def _ledger_files(
         self, old: Index, heads: dict[str, Entry], present: set[str]
@@ -174,15 +226,19 @@ class _Sync:
         with self._ledger.stream(spans) as reader:
             return (*kept, self._put(reader, "ledger/entries"))
 
-    def _put(self, reader: pyarrow.RecordBatchReader, stem: str) -> File:
+    def _put(self, reader: pyarrow.RecordBatchReader, stem: str, rows: int | None = None) -> File:
+        file = self._prepared(reader, stem, rows)
+        # A name that follows the content is never rewritten under a reader or another sync.
+        file = replace(file, path=f"{stem}-{file.sha256[:16]}.parquet")
+        self._destination.put(self._scratch / "file", file.path)
+        return file
+
+    def _prepared(self, reader: pyarrow.RecordBatchReader, path: str, rows: int | None) -> File:
         prepared = self._scratch / "file"
         prepared.unlink(missing_ok=True)
-        rows = write_parquet(reader, prepared)
-        digest = sha256_of(prepared)
-        # A name that follows the content is never rewritten under a reader or another sync.
-        file = File(f"{stem}-{digest[:16]}.parquet", digest, rows)
-        self._destination.put(prepared, file.path)
-        return file
+        if (written := write_parquet(reader, prepared)) != rows and rows is not None:
+            raise _Uncopyable(f"gave {written:,} of its {rows:,} rows. {_ADVICE}")
+        return File(path, sha256_of(prepared), written)
 
     def _commit(self, index: Index) -> None:
         prepared = self._scratch / "index"
@@ -218,18 +274,16 @@ def _reached(head: Entry, whole: Collection[str]) -> int:
     return head.seq - 1 if is_lacking else head.seq
 
 
-def _is_held(run: Run, parts: dict[str, File]) -> bool:
-    return all(
-        piece.part.table in parts and piece.rows <= parts[piece.part.table].rows
-        for piece in run.slices
-    )
+def _current_path(key: str) -> str:
+    return f"current/{folder_of(key)}.parquet"
 
 
-def _longest_slices(releases: Iterable[Run]) -> Iterable[tuple[Run, Slice]]:
-    """One for each part. Rows past it belong only to pruned releases, and stay out of mirrors."""
-    slices = [(run, piece) for run in releases for piece in run.slices]
-    slices.sort(key=lambda pair: pair[1].rows)
-    return {piece.part.table: (run, piece) for run, piece in slices}.values()
+def _users_by_part(releases: Iterable[Run]) -> dict[Part, list[Run]]:
+    users: dict[Part, list[Run]] = {}
+    for run in releases:
+        for part in run.parts:
+            users.setdefault(part, []).append(run)
+    return users
 
 
 def _numbered(reader: pyarrow.RecordBatchReader) -> pyarrow.RecordBatchReader:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from dataraft_dbt.checks.subject import Readable, Subject
+from dataraft_dbt.checks.subject import Readable, SharedRows, Subject
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.engines.names import release_view_name
 from dataraft_dbt.engines.relations import Relation
@@ -21,6 +21,7 @@ from dataraft_dbt.publication.asset import Asset
 from dataraft_dbt.publication.inputs import with_releases_read
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.subjects import Examiner, judge, require_known_waivers
+from dataraft_dbt.store import sharing
 
 
 class Attempt:
@@ -61,7 +62,8 @@ class Attempt:
 
     def _check(self) -> None:
         for asset, subject in self._subjects(self._examiner.candidate).items():
-            asset.checked = judge(asset, subject, self._request)
+            sharing_rows = replace(subject, shared=_shared_rows(asset))
+            asset.checked = judge(asset, sharing_rows, self._request)
 
     def _record(self) -> list[Run]:
         request, assets = self._request, self._assets
@@ -105,8 +107,22 @@ class Attempt:
             previous=self._revision.current(asset.name),
             is_backfill=self._is_backfill,
             figures=asset.checked.figures,
+            proofs=asset.checked.proofs if passed else (),
         )
 
     def _subjects(self, table_of: Callable[[Asset], Readable]) -> dict[Asset, Subject]:
         now = judged_at(self._request, self._is_backfill)
         return self._examiner.subjects({asset: table_of(asset) for asset in self._assets}, now)
+
+
+def _shared_rows(asset: Asset) -> SharedRows | None:
+    """A small table is checked as quickly as its proofs are made."""
+    candidate = asset.candidate
+    if candidate.snapshot.rows < sharing.MIN_ROWS:
+        return None
+    return SharedRows(
+        rows=candidate.shared,
+        proofs=frozenset(asset.current.proofs if asset.current else ()),
+        others=candidate.new_rows,
+        constant_columns=candidate.snapshot.constant_columns,
+    )

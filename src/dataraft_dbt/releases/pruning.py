@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 
 from msgspec import Struct
@@ -14,11 +14,12 @@ from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.arguments import as_span
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.ledger.entries import PruneEntry, RunEntry
-from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.records import Run, firsts_among
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.releases.finding import find_run, require_rows
 from dataraft_dbt.releases.row_diff import overlap
+from dataraft_dbt.store.shown import rows_shown
 
 
 class PrunePlan(Struct, frozen=True, kw_only=True):
@@ -130,7 +131,7 @@ def _plan(
         parts=tuple(dict.fromkeys(p for run in going for p in _parts(run) if p not in staying)),
         views=tuple(run.release_view.relation for run in going),
         held_by=_holders(lake, going[0], runs.values()) if release and going else (),
-        hidden_rows=sum(_hidden_rows(run, runs.values()) for run in going if release),
+        hidden_rows=sum(_hidden_rows(lake, run, runs.values()) for run in going if release),
     )
 
 
@@ -141,11 +142,14 @@ def _holders(lake: Lake, going: Run, others: Iterable[Run]) -> tuple[str, ...]:
     return tuple(other.id for other in readable if is_lost or overlap(engine, going, other))
 
 
-def _hidden_rows(going: Run, others: Iterable[Run]) -> int:
-    slices = [piece for run in others for piece in run.slices]
-    shown = {piece.part: piece.rows for piece in sorted(slices, key=lambda piece: piece.rows)}
-    own = going.slices
-    return sum(max(piece.rows - shown.get(piece.part, piece.rows), 0) for piece in own)
+def _hidden_rows(lake: Lake, going: Run, others: Collection[Run]) -> int:
+    hidden = 0
+    for piece in going.slices if lake.store.has_parts(going.release_view) else ():
+        if users := firsts_among([run for run in others if piece.part in run.parts]):
+            both = [*users, going.release_view.snapshot]
+            hidden += rows_shown(lake.engine, piece.part, both).count
+            hidden -= rows_shown(lake.engine, piece.part, users).count
+    return hidden
 
 
 def _expired(runs: Sequence[RunEntry], keep: int | None, cutoff: datetime | None) -> list[RunEntry]:
@@ -159,7 +163,7 @@ def _expired(runs: Sequence[RunEntry], keep: int | None, cutoff: datetime | None
 
 def _parts(run: Run) -> list[Relation]:
     snapshot = run.release_view.snapshot
-    return [Relation(snapshot.store, piece.part.table) for piece in snapshot.slices]
+    return [Relation(snapshot.store, part.table) for part in snapshot.parts]
 
 
 def _mirrors_holding(lake: Lake, plan: PrunePlan) -> tuple[str, ...]:

@@ -230,7 +230,8 @@ def _proven_key(old: Run, new: Run) -> Sequence[str]:
 
 def _unshared(engine: Engine, old: Run, new: Run, tables: Sequence[str]) -> Sequence[str]:
     """Both releases, less the slices that they share, which would cancel out."""
-    shared = set(old.slices) & set(new.slices)
+    is_plain = not any(run.release_view.snapshot.side_parts for run in (old, new))
+    shared = set(old.slices) & set(new.slices) if is_plain else set()
 
     def rest(run: Run, table: str) -> str:
         view = run.release_view

@@ -167,7 +167,7 @@ def _switch(
         if (
             revision.current(run.asset) != run.id
             or lost
-            or not lake.store.shows(lake.store.as_current(run.asset, run.release_view))
+            or lake.store.wrong_views([lake.store.as_current(run.asset, run.release_view)])
         ):
             revision.restore(lost)
             entry = SwitchEntry(

@@ -76,6 +76,7 @@ class _Audit:
         self._lake, self._store, self._heads = lake, lake.store, heads
         self._problems: list[Problem] = []
         self._kept: dict[str, Run] = {}
+        self._views: dict[View, tuple[Entry, str]] = {}
         self._entries = self._releases = self._parts = 0
 
     def run(self, asset: str | None) -> Verification:
@@ -84,6 +85,8 @@ class _Audit:
         for head in chosen.values():
             log.info("Verifying %s", head.asset)
             self._audit_asset(head)
+        for view in self._store.wrong_views(list(self._views)):
+            self._report_view(view, *self._views[view])
         if asset is not None:
             self._kept = ledger.kept_as_of(self._heads, skip_damaged=True)
         self._problems += self._orphans()
@@ -105,8 +108,8 @@ class _Audit:
         self._releases += len(kept)
         users: dict[tuple[str, Part], list[str]] = {}
         for run in kept.values():
-            for piece in run.slices:
-                users.setdefault((run.release_view.snapshot.store, piece.part), []).append(run.id)
+            for part in run.parts:
+                users.setdefault((run.release_view.snapshot.store, part), []).append(run.id)
         self._parts += len(users)
         for (store, part), releases in users.items():
             if fault := self._part_fault(store, part):
@@ -121,8 +124,7 @@ class _Audit:
             self._report(
                 "ledger", head, f"its current release {head.current_release} has no marker"
             )
-        for view, release in views:
-            self._audit_view(head, view, release)
+        self._views |= {view: (head, release) for view, release in views}
 
     def _replay(self, head: Entry) -> dict[str, Run]:
         """Follow the chain of hashes, and return the releases that should have rows."""
@@ -161,8 +163,8 @@ class _Audit:
             return f"{part.table} has {rows:,} rows, and had {part.rows:,}"
         return None if digest == part.digest else f"a value or a column of {part.table} has changed"
 
-    def _audit_view(self, head: Entry, view: View, release: str) -> None:
-        if not self._store.shows(view) and not self._is_changing(head, view, release):
+    def _report_view(self, view: View, head: Entry, release: str) -> None:
+        if not self._is_changing(head, view, release):
             state = (
                 "does not show"
                 if self._lake.engine.exists(view.relation)
@@ -174,7 +176,7 @@ class _Audit:
 
     def _is_changing(self, head: Entry, view: View, release: str) -> bool:
         """Whether a commit explains the view. It may finish meanwhile, so the order matters."""
-        if view.relation in self._unfinished() or self._store.shows(view):
+        if view.relation in self._unfinished() or not self._store.wrong_views([view]):
             return True
         later = self._lake.ledger.since(head.asset, head.seq + 1)
         if view.relation == self._store.stable_view(head.asset):
@@ -201,7 +203,7 @@ class _Audit:
         store = self._store
         known = [run.release_view.relation for run in runs]
         layers = {*map(self._lake.schema, self._lake.config.layers), *(v.schema for v in known)}
-        known += [Relation(store.schema, piece.part.table) for run in runs for piece in run.slices]
+        known += [Relation(store.schema, part.table) for run in runs for part in run.parts]
         known += [store.stable_view(head.asset) for head in heads.values() if head.current_release]
         names = {(relation.schema, relation.name.lower()) for relation in known}
 

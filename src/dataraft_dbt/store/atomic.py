@@ -8,13 +8,19 @@ from functools import partial
 from dataraft_dbt.engines.names import part_name
 from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table
 from dataraft_dbt.engines.writing import AtomicEngine, Measuring, Writer
-from dataraft_dbt.store.committer import Committer, deleting, inserting, keeping
+from dataraft_dbt.store import sharing
+from dataraft_dbt.store.committer import Candidate, Committer, deleting, inserting, keeping
 
 
 class AtomicCommitter(Committer):
     def __init__(self, engine: AtomicEngine, store: str, writer: Writer) -> None:
         super().__init__(engine, store)
         self._engine, self._writer = engine, writer
+
+    def seal(self, candidate: Candidate) -> Snapshot:
+        sealed = super().seal(candidate)
+        self._writer.prepare(candidate.source, candidate.snapshot)
+        return sealed
 
     def commit(self, change: Change) -> None:
         self._writer.commit(change, partial(self._apply, change))
@@ -51,7 +57,8 @@ class AtomicCommitter(Committer):
         return f"create table {self._engine.qualified(table.relation)} ({', '.join(lines)})"
 
     def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
-        return self._writer.freeze(sources)
+        with self._writer.freezing([relation for relation, _ in sources]) as freezer:
+            return [sharing.freeze(freezer, *source) for source in sources]
 
     def _start_measuring(self, table: Relation) -> Measuring:
         return self._writer.start_measuring(table)

@@ -9,17 +9,27 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.engine import Engine
+from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.names import part_name
-from dataraft_dbt.engines.relations import Change, Deletion, Relation, Slice, Snapshot, Table
+from dataraft_dbt.engines.relations import Change, Deletion, Part, Relation, Snapshot, Table
 from dataraft_dbt.engines.writing import Measuring
 from dataraft_dbt.sql.text import Row
 
 
 class Candidate(Struct, frozen=True):
-    """A frozen copy that has yet to pass. `sql` can follow FROM, and takes an alias."""
+    """A frozen copy that has yet to pass.
 
+    Attributes:
+        sql: Can follow FROM, and takes an alias.
+        new_rows: Likewise, for the rows that were copied for it; None if there are none.
+        shared: How many of its rows are the very rows of the release before.
+    """
+
+    source: Relation
     snapshot: Snapshot
     sql: str
+    new_rows: str | None
+    shared: int
 
 
 class Committer(ABC):
@@ -40,23 +50,33 @@ class Committer(ABC):
     def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Candidate]:
         """Copy live relations from one consistent state. Each may share parts with a snapshot."""
         candidates = []
-        for snapshot in self._copy(sources):
-            if new := snapshot.new_part:
-                self._measuring[new.table] = self._start_measuring(Relation(self._store, new.table))
-            sql = f"({self._dialect.select(snapshot, self._database)})"
-            if new and new.row_column is None:  # the table is the rows, no more and no fewer
-                sql = self._dialect.quote(self._database, self._store, new.table)
-            candidates.append(Candidate(snapshot, sql))
+        for (source, _), snapshot in zip(sources, self._copy(sources), strict=True):
+            for part in snapshot.new_parts:
+                table = Relation(self._store, part.table)
+                self._measuring[part.table] = self._start_measuring(table)
+            *earlier, last = snapshot.slices
+            new_rows = None if last.part.digest else self._rows_of(snapshot, last.part)
+            whole = f"({Layout(self._dialect, snapshot, self._database).select()})"
+            sql = new_rows if new_rows and not earlier else whole
+            shared = sum(piece.shown for piece in snapshot.slices if piece.part.digest)
+            candidates.append(Candidate(source, snapshot, sql, new_rows, shared))
         return candidates
 
     def seal(self, candidate: Candidate) -> Snapshot:
         """The parts that the candidate will have once it is kept, with their digests."""
-        snapshot, new = candidate.snapshot, candidate.snapshot.new_part
-        if new is None:
-            return snapshot
-        rows, digest = self._measuring[new.table]()
-        part = replace(new, table=part_name(new.table), rows=rows, digest=digest)
-        return replace(snapshot, slices=(*snapshot.slices[:-1], Slice(part, rows)))
+
+        def sealed(part: Part) -> Part:
+            if part.digest:
+                return part
+            rows, digest = self._measuring[part.table]()
+            return replace(part, table=part_name(part.table), rows=rows, digest=digest)
+
+        return candidate.snapshot.with_parts(sealed)
+
+    def _rows_of(self, snapshot: Snapshot, part: Part) -> str:
+        table = self._dialect.quote(self._database, self._store, part.table)
+        columns = self._dialect.quote_all(field.name for field in snapshot.fields)
+        return f"(select {columns} from {table})" if part.row_column else table
 
     @abstractmethod
     def commit(self, change: Change) -> None:

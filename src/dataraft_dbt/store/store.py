@@ -60,8 +60,8 @@ class Store:
     def foreign(self, relations: Sequence[Relation]) -> list[Relation]:
         return views.foreign(self.engine, self.schema, relations)
 
-    def shows(self, view: View) -> bool:
-        return views.shows(self.engine, view)
+    def wrong_views(self, wanted: Sequence[View]) -> list[View]:
+        return views.wrong(self.engine, wanted)
 
     def measure(self, schema: str, part: Part) -> tuple[int, str]:
         """A part's rows and digest, computed afresh."""

@@ -21,13 +21,18 @@ def foreign(engine: Engine, store: str, relations: Sequence[Relation]) -> list[R
     return [relation for relation, query in found.items() if not read_from(store, query)]
 
 
-def shows(engine: Engine, view: View) -> bool:
-    """Whether the view exists and is defined as we would define it."""
-    store, query = view.snapshot.store, query_of(engine, view.relation)
+def wrong(engine: Engine, views: Sequence[View]) -> list[View]:
+    """Those that are gone, or are not defined as we would define them."""
+    queries = engine.definitions([view.relation for view in views]) if views else {}
+    return [view for view in views if not _shows(engine, view, queries.get(view.relation, ""))]
+
+
+def _shows(engine: Engine, view: View, query: str) -> bool:
+    store = view.snapshot.store
     if relay := relay_in(engine, store, query):
         query = query_of(engine, Relation(store, relay))
     # Whether the database qualifies a table or a column depends on its version.
-    optional = {engine.database.lower(), *(piece.part.table for piece in view.snapshot.slices)}
+    optional = {engine.database.lower(), *(part.table for part in view.snapshot.parts)}
     if _words(query, optional) not in [
         _words(q, optional) for q in engine.view_queries(view.snapshot)
     ]:
@@ -66,12 +71,12 @@ def read_from(store: str, query: str) -> str | None:
 
 
 def _words(query: str, qualifiers: Collection[str] = ()) -> list[str]:
-    """In lower case, less quotes, parentheses and those qualifiers. A sign starts with a space."""
+    """In lower case, less quotes, parentheses, AS and those qualifiers. A sign follows a space."""
     words: list[str] = []
     for double_quoted, backticked, plain, sign in _WORD.findall(query.lower()):
         word = f" {sign}" if sign else double_quoted or backticked or plain
         if word == _DOT and words and words[-1] in qualifiers:
             words.pop()
-        else:
+        elif plain != "as":
             words.append(word)
     return words

@@ -9,7 +9,7 @@ from dataraft_dbt.engines.pattern_tokens import with_branches_apart
 from dataraft_dbt.engines.translation.values import Signature, Spelling, table
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.standard import literal
-from dataraft_dbt.sql.types import FLOATS, DataType
+from dataraft_dbt.sql.types import FLOATS, DataType, Field
 
 _SHORT_LIST = 32
 _SPELLINGS = table({"//(int, int)": "{0} // {1}", "strlen(text)": "strlen({0})"})
@@ -55,6 +55,10 @@ class DuckDbDialect(Dialect):
         # The text of a union leaves out its tag.
         usual = super().distinguishing(value, kind)
         return [*usual, value] if "union(" in str(kind) else usual
+
+    def row_hash(self, fields: Sequence[Field]) -> str:
+        values = (self.distinguishing(self.quote(f.name), f.data_type)[0] for f in fields)
+        return f"hash({', '.join(values)})"
 
     def is_among(self, text: str, literals: Sequence[str]) -> str:
         if len(literals) > _SHORT_LIST:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any
 
+import duckdb
 from msgspec.structs import replace
 
 from dataraft_dbt.documents.paths import user_path
@@ -238,6 +239,16 @@ class DuckDbEngine(AtomicEngine):
     def _name_of(self, path: str) -> str | None:
         files = (database for database in catalog.attached(self.main.cursor) if database.path)
         return next((d.name for d in files if str(Path(str(d.path)).resolve()) == path), None)
+
+    def fingerprint(self, functions: Collection[str]) -> str | None:
+        # Listing the functions takes a while, so it is done only for a rule that calls one.
+        if any(map(str.isidentifier, functions)) and self._users_functions() & set(functions):
+            return None
+        return f"DuckDB {duckdb.__version__}"
+
+    def _users_functions(self) -> set[str]:
+        rows = self.rows("select lower(function_name) from duckdb_functions() where not internal")
+        return {name for (name,) in rows}
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
         if len(key) == 1 and key[0].data_type.name in _BITMAP_TYPES:

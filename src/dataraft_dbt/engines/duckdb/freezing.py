@@ -1,191 +1,181 @@
-"""Live relations into candidates, copying only the rows that no part holds yet."""
+"""Live relations into candidates, inside one open transaction."""
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from functools import cached_property
+from itertools import count
+from typing import Any
 
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.duckdb import catalog
+from dataraft_dbt.engines.duckdb import catalog, positions
+from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.session import Session
-from dataraft_dbt.engines.duckdb.sharing import Shared, Stable, shared_prefix
-from dataraft_dbt.engines.errors import QueryError, unreadable
+from dataraft_dbt.engines.freezer import Freezer, Live, Placed, row_column
 from dataraft_dbt.engines.names import new_candidate
-from dataraft_dbt.engines.relations import Part, Relation, Slice, Snapshot
+from dataraft_dbt.engines.relations import Part, Relation, Snapshot
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal, quote, quote_all
-from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import TIMESTAMPS, Field
-
-
-class Freezer:
-    """Works inside one open transaction of `session`; `reader` sees only what is committed."""
-
-    def __init__(
-        self, session: Session, reader: Session, lake: catalog.Database, store: str
-    ) -> None:
-        self._session, self._reader, self._lake, self._store = session, reader, lake, store
-        self._definitions: dict[Relation, str] = {}
-
-    def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
-        sources = [(replace(r, database=r.database or self._lake.name), s) for r, s in sources]
-        parts = [self._in_store(p.part) for _, old in sources if old for p in old.slices]
-        self._definitions = catalog.definitions(
-            self._session, "table", [*parts, *(relation for relation, _ in sources)]
-        )
-        frozen = []
-        for relation, previous in sources:
-            try:
-                frozen.append(self._freeze(relation, previous))
-            except QueryError as error:
-                raise unreadable(relation, error) from None
-        return frozen
-
-    def _freeze(self, relation: Relation, previous: Snapshot | None) -> Snapshot:
-        live = quote(relation.database, relation.schema, relation.name)
-        fields = self._session.describe(f"select * from {live}")
-        definition = self._definitions.get(relation)
-        is_stable = (
-            definition is not None
-            and " GENERATED ALWAYS " not in definition
-            and relation.database == self._lake.name
-            and all(field.name.lower() != "rowid" for field in fields)
-        )
-        if is_stable:
-            whole, source = None, Stable(live, "rowid")
-        else:
-            # A view may give other rows each time, so read it once and compare the copy.
-            whole = self._copy(live, fields)
-            source = Stable(self._table(whole), quote(whole.row_column))
-            fields = self._fields(whole)
-        shared = self._share(source, fields, previous) if previous else None
-        if shared is None:
-            whole = whole or self._copy(source, fields)
-            return Snapshot(store=self._store, fields=self._fields(whole), slices=_whole(whole))
-        tail = None if shared.rest is None else self._copy(source, fields, shared.rest)
-        if whole:
-            self._session.run(f"drop table {self._table(whole)}")
-        return Snapshot(store=self._store, fields=fields, slices=shared.slices + _whole(tail))
-
-    def _share(self, source: Stable, fields: tuple[Field, ...], old: Snapshot) -> Shared | None:
-        # Values of other types can't be proved the same: a variant's text hides its own type.
-        leaves = [leaf for field in fields for leaf in field.data_type.leaves()]
-        if not all(leaf.is_known and leaf.name not in ("variant", "geometry") for leaf in leaves):
-            return None
-        for piece in old.slices:
-            if self._in_store(piece.part) not in self._definitions:
-                return None
-            columns = self._session.describe(f"select * from {self._table(piece.part)}")
-            if columns != (*fields, Field(piece.part.row_column or "", "BIGINT")):
-                return None
-        # A union spreads one part's collation to the others.
-        tables = [source.table, *(self._table(piece.part) for piece in old.slices)]
-        if catalog.may_collate(self._session, *tables):
-            return None
-        return shared_prefix(self._session, source, replace(old, fields=fields), self._is_intact)
-
-    def _is_intact(self, part: Part, differed: bool) -> bool:
-        """A part that may have been tampered with would hand its bad digest to the new release."""
-        if not differed and part.table in self._guarded:
-            return True
-        from dataraft_dbt.engines.duckdb.digest import measure
-
-        try:
-            return measure(self._reader, self._table(part)) == (part.rows, part.digest)
-        except LakeError:
-            return False
-
-    @cached_property
-    def _guarded(self) -> set[str]:
-        if not self._lake.has_triggers:
-            return set()
-        rows = self._session.run(
-            f"select table_name from duckdb_triggers() where schema_name = {literal(self._store)} "
-            f"and database_name = {literal(self._lake.name)} group by 1 having count(*) = 3"
-        )
-        return {name for (name,) in rows}
-
-    def _copy(self, source: Stable | str, fields: Sequence[Field], start: int = 0) -> Part:
-        row_column = unused_name("_dataraft_row", [field.name for field in fields])
-        part = Part(table=new_candidate(), rows=0, digest="", row_column=row_column)
-        copy = Copy(self._session, self._table(part), fields, row_column)
-        if isinstance(source, Stable):
-            return replace(part, rows=copy.of_table(source, start, self._lake))
-        return replace(part, rows=copy.of_anything(source))
-
-    def _fields(self, part: Part) -> tuple[Field, ...]:
-        return self._session.describe(f"select * from {self._table(part)}")[:-1]
-
-    def _in_store(self, part: Part) -> Relation:
-        return Relation(self._store, part.table, self._lake.name)
-
-    def _table(self, part: Part) -> str:
-        return quote(self._lake.name, self._store, part.table)
-
-
-def _whole(part: Part | None) -> tuple[Slice, ...]:
-    return (Slice(part, part.rows),) if part else ()
-
 
 _LARGE_ROWS = 500_000
 _SAMPLE_ROWS = 30_000
-_IN_ORDER = "row_number() over ()"
 # What DuckDB would pick for values that rarely repeat, or for text something as small and faster.
 _FOR_DIVERSE = dict.fromkeys(("int", "bigint", "decimal", *TIMESTAMPS), "bitpacking") | {
     "varchar": "zstd"
 }
 
 
-class Copy:
-    """Fills `table` with `fields` and, last, the `row_column`. Each method returns its rows."""
+class DuckDbFreezer(Freezer):
+    """`reader` sees only what is committed. `made` names the tables that are candidates."""
+
+    dialect = DuckDbDialect()
+    database: str
+    has_ordered_places = True
 
     def __init__(
-        self, session: Session, table: str, fields: Sequence[Field], row_column: str
+        self,
+        session: Session,
+        reader: Session,
+        lake: catalog.Database,
+        store: str,
+        sources: Sequence[Relation],
+        worker: Executor,
     ) -> None:
-        self._session, self._table = session, table
-        self._fields, self._row_column = fields, row_column
+        self._session, self._reader, self._lake, self._worker = session, reader, lake, worker
+        self.database, self.store = lake.name, store
+        self.made: set[str] = set()
+        self._tables = catalog.definitions(session, "table", map(self._in_full, sources))
+        self._scratches = (quote("temp", "main", f"dataraft {number}") for number in count())
 
-    def of_anything(self, rows: str) -> int:
-        """Reads `rows` just once."""
-        return self._write(f"create table {self._table} as", rows, _IN_ORDER)
+    def run(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._session.run(sql)
 
-    def of_table(self, source: Stable, start: int, lake: catalog.Database) -> int:
-        """The rows from the position `start` on. Looking at a large table first saves time."""
-        rows = source.rows_from(start)
-        [(count,)] = self._session.run(f"select count(*) from {rows}")
-        if count < _LARGE_ROWS:
-            return self.of_anything(rows)
-        [(first, last)] = self._session.run(
-            f"select min({source.position}), max({source.position}) from {rows}"
-        )
+    def open(self, relation: Relation) -> Live:
+        relation = self._in_full(relation)
+        table = quote(relation.database, relation.schema, relation.name)
+        fields, definition = self._fields(table), self._tables.get(relation)
+        if (
+            definition is not None
+            and " GENERATED ALWAYS " not in definition
+            and relation.database == self.database
+            and all(field.name.lower() != "rowid" for field in fields)
+        ):
+            return Live(rows=Placed(table, "rowid"), fields=fields)
+        copy = self.keep(f"select * from {table}", fields)
+        rows = Placed(self.table(copy), quote(copy.row_column))
+        return Live(rows=rows, fields=self._fields(rows.table)[:-1], copy=copy)
+
+    def keep(self, query: str, fields: Sequence[Field] = ()) -> Part:
+        part = self._new_part(fields)
+        if fields:
+            numbers = f"row_number() over () as {quote(part.row_column)}"
+            query = f"select {quote_all(f.name for f in fields)}, {numbers} from ({query})"
+        [(rows,)] = self._session.run_long(f"create table {self.table(part)} as {query}")
+        return replace(part, rows=rows)
+
+    def copy(self, live: Live) -> Part:
+        """Looking at a large table first saves time."""
+        table = live.rows.table
+        [(rows,)] = self.run(f"select count(*) from {table}")
+        if rows < _LARGE_ROWS:
+            return super().copy(live)
+        part = self._new_part(live.fields)
+        [(first, last)] = self.run(f"select min(rowid), max(rowid) from {table}")
         # row_number() reads on one thread. Positions with no gaps give the same numbers.
-        number = f"{source.position} - {first} + 1" if last - first + 1 == count else _IN_ORDER
+        number = f"rowid - {first} + 1" if last - first + 1 == rows else "row_number() over ()"
+        into = f"create table {self.table(part)} as"
         # A nested type's text, and any collation, would not survive being written out.
-        is_nested = any(field.data_type.members for field in self._fields)
-        if is_nested or not lake.has_zstd or catalog.may_collate(self._session, source.table):
-            return self._write(f"create table {self._table} as", rows, number)
-        sample = f"{rows} using sample {min(100, 100 * _SAMPLE_ROWS / count):f} percent (system, 1)"
-        self._session.run(f"create table {self._table} ({', '.join(self._columns(sample))})")
-        return self._write(f"insert into {self._table}", rows, number)
+        is_nested = any(field.data_type.members for field in live.fields)
+        if self._lake.has_zstd and not (is_nested or catalog.may_collate(self._session, table)):
+            self.run(f"create table {self.table(part)} ({self._definition(live, rows)})")
+            into = f"insert into {self.table(part)}"
+        self._session.run_long(
+            f"{into} select *, {number} as {quote(part.row_column)} from {table}"
+        )
+        return replace(part, rows=rows)
 
-    def _columns(self, sample: str) -> list[str]:
+    def drop(self, part: Part) -> None:
+        super().drop(part)
+        self.made.remove(part.table)
+
+    def scratch(self, query: str) -> str:
+        table = next(self._scratches)
+        self._session.run_long(f"create temp table {table} as {query}")
+        return table
+
+    def can_compare(self, live: Live, previous: Snapshot) -> bool:
+        # Values of other types can't be proved the same: a variant's text hides its own type.
+        leaves = [leaf for field in live.fields for leaf in field.data_type.leaves()]
+        if not all(leaf.is_known and leaf.name not in ("variant", "geometry") for leaf in leaves):
+            return False
+        if not self._stored.issuperset(part.table for part in previous.parts):
+            return False
+        tables = [self.table(piece.part) for piece in previous.slices]
+        columns = (*live.fields, Field(row_column(live.fields), "BIGINT"))
+        # A union spreads one part's collation to the others.
+        return all(self._fields(table) == columns for table in tables) and not catalog.may_collate(
+            self._session, live.rows.table, *tables
+        )
+
+    def is_intact(self, part: Part) -> bool:
+        if part.table in self._guarded:
+            return True
+        from dataraft_dbt.engines.duckdb.digest import measure
+
+        try:
+            return measure(self._reader, self.table(part)) == (part.rows, part.digest)
+        except LakeError:
+            return False
+
+    def side_by_side(
+        self, live: Placed, stored: Placed, fields: Sequence[Field], removed: str | None, most: int
+    ) -> str | None:
+        return positions.differing(self, (live, stored), fields, removed, most)
+
+    @cached_property
+    def _stored(self) -> set[str]:
+        return catalog.names(self._session, "table", self.database, self.store)
+
+    @cached_property
+    def _guarded(self) -> set[str]:
+        if not self._lake.has_triggers:
+            return set()
+        rows = self.run(
+            f"select table_name from duckdb_triggers() where schema_name = {literal(self.store)} "
+            f"and database_name = {literal(self.database)} group by 1 having count(*) = 3"
+        )
+        return {name for (name,) in rows}
+
+    def _new_part(self, fields: Sequence[Field]) -> Part:
+        # It will need a digest, whose libraries load while DuckDB copies.
+        self._worker.submit(importlib.import_module, "dataraft_dbt.engines.duckdb.digest")
+        self.made.add(name := new_candidate())
+        return Part(
+            table=name, rows=0, digest="", row_column=row_column(fields) if fields else None
+        )
+
+    def _definition(self, live: Live, rows: int) -> str:
         """Naming a column's compression spares DuckDB trying each method on it."""
-        known = [f for f in self._fields if f.data_type.name in _FOR_DIVERSE]
+        share = min(100, 100 * _SAMPLE_ROWS / rows)
+        sample = f"{live.rows.table} using sample {share:f} percent (system, 1)"
+        known = [f for f in live.fields if f.data_type.name in _FOR_DIVERSE]
         counts = "".join(f"approx_count_distinct({quote(field.name)}), " for field in known)
-        [(*distinct, sampled)] = self._session.run(f"select {counts} count(*) from {sample}")
+        [(*distinct, sampled)] = self.run(f"select {counts} count(*) from {sample}")
         diverse = [field for field, n in zip(known, distinct, strict=True) if 2 * n > sampled]
-        numbers = Field(self._row_column, "BIGINT")
+        numbers = Field(row_column(live.fields), "BIGINT")
         compression = {
             f: f" using compression {_FOR_DIVERSE[f.data_type.name]}" for f in (*diverse, numbers)
         }
-        return [
-            f"{quote(f.name)} {f.type}{compression.get(f, '')}" for f in (*self._fields, numbers)
-        ]
-
-    def _write(self, into: str, rows: str, number: str) -> int:
-        columns = quote_all(field.name for field in self._fields)
-        [(count,)] = self._session.run_long(
-            f"{into} select {columns}, {number} as {quote(self._row_column)} from {rows}"
+        return ", ".join(
+            f"{quote(f.name)} {f.type}{compression.get(f, '')}" for f in (*live.fields, numbers)
         )
-        return int(count)
+
+    def _fields(self, table: str) -> tuple[Field, ...]:
+        return self._session.describe(f"select * from {table}")
+
+    def _in_full(self, relation: Relation) -> Relation:
+        return replace(relation, database=relation.database or self.database)

@@ -7,7 +7,6 @@ A crash in between leaves only a candidate, which no view shows and the next wri
 
 from __future__ import annotations
 
-import importlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,11 +15,13 @@ from typing import Literal
 
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
-from dataraft_dbt.engines.duckdb.freezing import Freezer
+from dataraft_dbt.engines.duckdb.freezing import DuckDbFreezer
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored
+from dataraft_dbt.engines.freezer import Freezer
+from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.names import CANDIDATE
-from dataraft_dbt.engines.relations import Change, Relation, Snapshot, View
+from dataraft_dbt.engines.relations import Change, Relation, View
 from dataraft_dbt.engines.writing import Measuring, Writer
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.sql.standard import quote
@@ -46,17 +47,16 @@ class DuckDbWriter(Writer):
         self._digests: list[Future[tuple[int, str]]] = []
         self._candidates: set[str] | None = None  # None until a freeze has dropped any leftovers
 
-    def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
-        if any(previous is None for _, previous in sources):
-            # A digest is sure to be needed. Its libraries load while DuckDB copies.
-            self._worker.submit(importlib.import_module, "dataraft_dbt.engines.duckdb.digest")
-        live = [relation for relation, _ in sources]
-        with self._like_dbt(live) as session, self._atomically(session):
+    @contextmanager
+    def freezing(self, sources: Sequence[Relation]) -> Iterator[Freezer]:
+        with self._like_dbt(sources) as session, self._atomically(session):
             session.run(f"create schema if not exists {quote(self._lake.name, self._store)}")
             self._drop_candidates(session)
-            frozen = Freezer(session, self._reader, self._lake, self._store).freeze(sources)
-        self._candidates = {one.new_part.table for one in frozen if one.new_part}
-        return frozen
+            freezer = DuckDbFreezer(
+                session, self._reader, self._lake, self._store, sources, self._worker
+            )
+            yield freezer
+        self._candidates = freezer.made
 
     def start_measuring(self, table: Relation) -> Measuring:
         def work() -> tuple[int, str]:
@@ -102,7 +102,7 @@ class DuckDbWriter(Writer):
 
     def put_view(self, view: View) -> None:
         # The file may be renamed or attached under an alias, so views name no catalog.
-        select = DuckDbDialect().select(view.snapshot, None)
+        select = Layout(DuckDbDialect(), view.snapshot).select()
         self.run(f"create or replace view {self._name(view.relation)} as {select}")
 
     def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:

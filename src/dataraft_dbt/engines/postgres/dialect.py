@@ -53,6 +53,7 @@ class PostgresDialect(Dialect):
     name = "postgres"
     is_case_sensitive = True
     json = JSON
+    joins_on_any_condition = False
     hash_method = "sha256-sum-pg1"
 
     def object_name(self, name: str) -> str:
@@ -73,6 +74,19 @@ class PostgresDialect(Dialect):
             "select count(*), sum(bits::bit(64)::bigint), sum((bits << 64)::bit(64)::bigint) "
             f"from (select ({hashed})::bit(128) as bits from {table} as t offset 0) as hashes"
         )
+
+    def bit_of(self, bits: str, number: str) -> str:
+        """Spelled as the server gives it back in a view."""
+        return f"({bits} >> ({number} & 63::bigint)::integer) & 1::bigint"
+
+    def same_row(self, one: str, other: str, fields: Sequence[Field]) -> str:
+        """By their stored bytes, which serves every type, and tells 1.0 from 1.00."""
+        rows = (", ".join(quote(alias, field.name) for field in fields) for alias in (one, other))
+        return " *= ".join(f"row({row})::record" for row in rows)
+
+    def row_hash(self, fields: Sequence[Field]) -> str:
+        values = ", ".join(self.identity(quote(f.name), f.data_type) for f in fields)
+        return f"hash_record_extended(row({values}), 0)"
 
     def hashed_type(self, field: Field) -> str:
         return field.type

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.location import Location
-from dataraft_dbt.engines.postgres import catalog, opening
+from dataraft_dbt.engines.postgres import catalog, opening, visibility
 from dataraft_dbt.engines.postgres.columns import as_built, columns_of
 from dataraft_dbt.engines.postgres.cursors import Cursors
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
-from dataraft_dbt.engines.postgres.visibility import select_if_seen
 from dataraft_dbt.engines.postgres.writer import PostgresWriter
 from dataraft_dbt.engines.relations import Relation, Snapshot, View
 from dataraft_dbt.engines.writing import AtomicEngine, Writer
@@ -103,7 +102,7 @@ class PostgresEngine(AtomicEngine):
         return as_built(self.session, live, copy)
 
     def view_queries(self, snapshot: Snapshot) -> list[str]:
-        return [*super().view_queries(snapshot), select_if_seen(snapshot)]
+        return visibility.view_queries(snapshot)
 
     def readable(self, view: View) -> str:
         """A consumer may not read the store, and gets the release's own view."""
@@ -119,6 +118,18 @@ class PostgresEngine(AtomicEngine):
 
             return temporary_copy(other.session, other.readable(view), self.session)
         return super().reading_from(other, view)
+
+    def fingerprint(self, functions: Collection[str]) -> str | None:
+        listed = (
+            "select oid, proname, pronamespace from pg_proc union all "
+            "select oid, oprname, oprnamespace from pg_operator"
+        )
+        [(version, is_users)] = self.rows(
+            f"select version(), exists (select from ({listed}) as f(oid, name, home) "
+            f"where {self.dialect.is_in('name', functions)} and home <> 'pg_catalog'::regnamespace "
+            "and not exists (select from pg_depend where objid = f.oid and deptype = 'e'))"
+        )
+        return None if is_users else str(version)
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
         if len(key) > 1 or key[0].data_type.name not in ("smallint", "int", "bigint"):

@@ -14,9 +14,7 @@ from collections.abc import Sequence
 from dataraft_dbt.engines.postgres import catalog, grants
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
 from dataraft_dbt.engines.postgres.columns import columns_of
-from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.session import HAS_DEPENDENTS, PostgresError, Session
-from dataraft_dbt.engines.postgres.visibility import select_if_seen
 from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal, quote
@@ -26,11 +24,10 @@ from dataraft_dbt.sql.widening import widens
 _COLUMNS_DIFFER = "42P16"
 
 
-def put_view(session: Session, view: View, *, is_frozen: bool) -> None:
+def put_view(session: Session, view: View, query: str) -> None:
     relation, snapshot = view.relation, view.snapshot
     name, exists = quote(relation.schema, relation.name), catalog.matches(session, relation)
     options = grants.options(session, relation) if exists else ""
-    query = PostgresDialect().select(snapshot, None) if is_frozen else select_if_seen(snapshot)
     definition = f"view {name} {options} as {query}"
     restore, formers = [], []
     if exists:

@@ -6,14 +6,17 @@ the release empty. Frozen rows are in every snapshot; where they cost too much, 
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from contextlib import suppress
+from itertools import combinations
 
 import psycopg
 
 from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.session import Session, translated
-from dataraft_dbt.engines.relations import Snapshot
+from dataraft_dbt.engines.relations import Part, Snapshot
 from dataraft_dbt.sql.standard import literal, quote
 
 # Only COPY FROM freezes rows, so they have to travel to the client and back.
@@ -64,17 +67,31 @@ def _copy_onto_itself(session: Session, table: str) -> None:
     raise failure
 
 
-def select_if_seen(snapshot: Snapshot) -> str:
-    """The release's rows, or an error. It is spelled as the server gives it back.
+def select_if_seen(snapshot: Snapshot, unsure: Collection[Part]) -> str:
+    """The release's rows; or an error, unless the reader sees the parts that it may not.
 
-    In an outer join, PostgreSQL 16 and later test the WHERE of a lone table only for rows that they
-    find. The second item of FROM prevents that, and is folded away if the part is seen.
+    It is spelled as the server gives it back. In an outer join, PostgreSQL 16 and later test the
+    WHERE of a lone table only for rows that they find. The second item of FROM prevents that, and
+    is folded away if the part is seen.
     """
-    store, part = snapshot.store, snapshot.slices[0].part.table
-    argument, alias = f"({literal(quote(store, part))}::regclass)", quote(f"seen_{part}")
-    require = quote(store, "require_seen") + argument
-    return (
-        f"{PostgresDialect().select(snapshot, None)}, "
-        f"coalesce({quote(store, 'is_seen')}{argument}, {require}) {alias}({alias}) "
-        f"where (select {require} as require_seen)"
-    )
+    store, layout = snapshot.store, Layout(PostgresDialect(), snapshot)
+    # Slices are oldest first, and whoever sees one sees those before it.
+    last = [piece.part for piece in snapshot.slices if piece.part in unsure][-1:]
+    items, conditions = [], []
+    for part in [*last, *(part for part in snapshot.side_parts if part in unsure)]:
+        argument = f"({literal(quote(store, part.table))}::regclass)"
+        require, alias = quote(store, "require_seen") + argument, quote(f"seen_{part.table}")
+        items.append(f"coalesce({quote(store, 'is_seen')}{argument}, {require}) {alias}({alias})")
+        conditions.append(f"(select {require} as require_seen)")
+    if not items:
+        return layout.select()
+    if len(snapshot.parts) == 1 and not snapshot.slices[0].is_cut:
+        return f"{layout.select()}, {items[0]} where {conditions[0]}"
+    return layout.select_beside(", ".join(items), " and ".join(conditions))
+
+
+def view_queries(snapshot: Snapshot) -> list[str]:
+    """For each choice of the parts that were made, and frozen, in the view's own transaction."""
+    newest = [snapshot.slices[-1].part, *snapshot.side_parts]
+    choices = (set(c) for size in range(len(newest) + 1) for c in combinations(newest, size))
+    return [select_if_seen(snapshot, set(snapshot.parts) - frozen) for frozen in choices]

@@ -13,17 +13,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Literal
 
-from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored, unreadable
-from dataraft_dbt.engines.names import new_candidate, part_name
-from dataraft_dbt.engines.postgres import catalog, grants, views, visibility
+from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored
+from dataraft_dbt.engines.freezer import Freezer
+from dataraft_dbt.engines.names import part_name
+from dataraft_dbt.engines.postgres import catalog, grants, indexes, views, visibility
 from dataraft_dbt.engines.postgres.catalog import name_of
-from dataraft_dbt.engines.postgres.columns import columns_of
-from dataraft_dbt.engines.postgres.session import PINNED, PostgresError, Session, set_local
-from dataraft_dbt.engines.relations import Change, Relation, Snapshot, View, copied
+from dataraft_dbt.engines.postgres.freezing import PostgresFreezer
+from dataraft_dbt.engines.postgres.session import PostgresError, Session, set_local
+from dataraft_dbt.engines.relations import Change, Relation, Snapshot, View
 from dataraft_dbt.engines.writing import Measuring, Writer
 from dataraft_dbt.errors import LakeBusy, LakeError
 from dataraft_dbt.sql.standard import literal, literals, quote
-from dataraft_dbt.sql.types import Field
 
 # A key, table, schema or function that is taken.
 _RACES = ("23505", "42P06", "42P07", "42710", "42723")
@@ -65,7 +65,8 @@ class PostgresWriter(Writer):
             with suppress(LakeError):  # a lost connection has let go of them
                 self._session.rows(f"select pg_advisory_unlock(key) from {keys}")
 
-    def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
+    @contextmanager
+    def freezing(self, sources: Sequence[Relation]) -> Iterator[Freezer]:
         if self._missing_functions():
             # Made in this transaction, it would hold up every other publisher until we commit.
             self._roll_back()
@@ -73,11 +74,19 @@ class PostgresWriter(Writer):
                 self._session.run(f"select pg_advisory_xact_lock({self._key('')})")
                 self._make_store()
             self._begin()
-        # A view's values can depend on the session's time zone, so it is read as dbt reads it.
-        self._session.run(set_local(self._own_settings))
-        frozen = [self._copy(source) for source, _ in sources]
-        self._session.run(set_local(PINNED))
-        return frozen
+        freezer = PostgresFreezer(self._session, self._store, self._own_settings, self._measure)
+        # A scratch table has no statistics, and sorting both sides would double a join's cost.
+        with self._session.atomically():
+            self.run("set local enable_mergejoin = off")
+            yield freezer
+            self.run("set local enable_mergejoin to default")
+        self._candidates |= freezer.made
+
+    def prepare(self, source: Relation, snapshot: Snapshot) -> None:
+        for part in snapshot.new_parts:
+            if visibility.freeze_rows(self._session, quote(self._store, part.table)):
+                self._seen_by_all.add(part_name(part.table))
+        indexes.add(self._session, source, snapshot)
 
     def start_measuring(self, table: Relation) -> Measuring:
         return partial(self._measure, table)  # no other connection can see the table
@@ -85,9 +94,6 @@ class PostgresWriter(Writer):
     def commit(self, change: Change, apply: Callable[[], None]) -> None:
         if catalog.has_read_a_replaced_table(self._session):
             raise Conflict("A table was rebuilt while it was being read. Try again.")
-        for table in change.keep:
-            if visibility.freeze_rows(self._session, quote(self._store, table)):
-                self._seen_by_all.add(part_name(table))
         with self._storing():
             self._session.patiently(
                 partial(self._apply, change, apply),
@@ -120,8 +126,8 @@ class PostgresWriter(Writer):
         )
 
     def put_view(self, view: View) -> None:
-        is_frozen = view.snapshot.slices[0].part.table in self._seen_by_all
-        views.put_view(self._session, view, is_frozen=is_frozen)
+        unsure = [part for part in view.snapshot.parts if part.table not in self._seen_by_all]
+        views.put_view(self._session, view, visibility.select_if_seen(view.snapshot, unsure))
 
     def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:
         views.drop(self._session, kind, relation, self._store)
@@ -141,30 +147,6 @@ class PostgresWriter(Writer):
 
     def _roll_back(self) -> None:
         self._open.__exit__(LakeError, LakeError(), None)
-
-    def _copy(self, source: Relation) -> Snapshot:
-        name, live = new_candidate(), name_of(source)
-        table = quote(self._store, name)
-        try:
-            columns = columns_of(self._session, f"select * from {live}")
-            listed = ", ".join(f"{c.stored} as {quote(c.field.name)}" for c in columns)
-            with self._session.atomically():
-                self._session.run(f"create table {table} as select {listed} from {live}")
-                rows = self._session.cursor.rowcount
-        except QueryError as error:
-            raise unreadable(source, error) from None
-        self._candidates.add(name)
-        fields = (self._with_dimensions(table, column.field) for column in columns)
-        return copied(self._store, name, fields, rows)
-
-    def _with_dimensions(self, table: str, field: Field) -> Field:
-        """An array's type doesn't say how deep it is, so its values have to."""
-        if not field.type.endswith("[]"):
-            return field
-        [(depth,)] = self._session.rows(
-            f"select max(array_ndims({quote(field.name)})) from {table}"
-        )
-        return Field(field.name, field.type + "[]" * ((depth or 1) - 1))
 
     def _apply(self, change: Change, apply: Callable[[], None]) -> None:
         if change.schemas:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.errors import Conflict, NotFound, QueryError, unreadable
-from dataraft_dbt.engines.relations import Relation, Snapshot, copied
+from dataraft_dbt.engines.relations import Part, Relation, Snapshot, copied
 from dataraft_dbt.engines.trino.session import Session
 from dataraft_dbt.engines.trino.spelling import storable
 from dataraft_dbt.engines.writing import StagedEngine
@@ -68,7 +68,8 @@ class Freezer:
             raise unreadable(live.relation, error) from None
         if is_altered or live.version is None:
             self._require_unchanged(live)
-        return copied(target.schema, target.name, describe(f"select * from {table}"), rows)
+        part = Part(table=target.name, rows=rows, digest="")
+        return copied(target.schema, describe(f"select * from {table}"), part)
 
     def _require_unchanged(self, live: _Live) -> None:
         has_moved = live.version is not None and self._version(live.relation) != live.version

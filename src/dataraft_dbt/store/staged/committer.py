@@ -73,7 +73,7 @@ class StagedCommitter(Committer):
                 engine.require_fit(self._entries)
                 self._stage(note, change)
             for table, rows in change.insert.items():
-                if rows and not table.key:
+                if rows and table != self._entries and not (table.key and table in change.create):
                     engine.rows(f"{inserting(engine, table, rows)} -- {self._token}")
         if not note.claims:
             return

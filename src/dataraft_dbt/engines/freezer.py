@@ -1,0 +1,92 @@
+"""What `store/sharing.py` asks of an `AtomicEngine`, to store only the rows that changed."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.relations import Part, Relation, Snapshot
+from dataraft_dbt.sql.text import unused_name
+from dataraft_dbt.sql.types import Field
+
+
+class Placed(Struct, frozen=True):
+    """What can follow FROM, and reads the same each time; and an expression unique to each row."""
+
+    table: str
+    place: str
+
+
+class Live(Struct, frozen=True, kw_only=True):
+    """A live relation. One that may give other rows each time is read once, into `copy`."""
+
+    rows: Placed
+    fields: tuple[Field, ...]
+    copy: Part | None = None
+
+
+class Freezer(ABC):
+    """The open transaction that makes candidates. Each new part is a `new_candidate` in the store.
+
+    Attributes:
+        has_ordered_places: Places are integers that rise as a table is scanned, and a range of
+            them is quick to read.
+        max_parts: How many parts of rows a release may have before reads suffer.
+    """
+
+    dialect: Dialect
+    database: str | None
+    store: str
+    has_ordered_places = False
+    max_parts = 8
+
+    @abstractmethod
+    def run(self, sql: str) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def open(self, relation: Relation) -> Live: ...
+
+    @abstractmethod
+    def keep(self, query: str, fields: Sequence[Field] = ()) -> Part:
+        """A new part. Given the query's `fields`, it also has their `row_column`."""
+
+    @abstractmethod
+    def scratch(self, query: str) -> str:
+        """The name of a table with the query's rows, which is gone when the block ends."""
+
+    @abstractmethod
+    def can_compare(self, live: Live, previous: Snapshot) -> bool:
+        """Whether the parts are there, and have just the live relation's types and collations."""
+
+    @abstractmethod
+    def is_intact(self, part: Part) -> bool:
+        """Whether the database has guarded it, or else it still has its digest."""
+
+    def copy(self, live: Live) -> Part:
+        """A new part with all the rows."""
+        columns = self.dialect.quote_all(field.name for field in live.fields)
+        return self.keep(f"select {columns} from {live.rows.table} as t", live.fields)
+
+    def drop(self, part: Part) -> None:
+        self.run(f"drop table {self.table(part)}")
+
+    def side_by_side(
+        self, live: Placed, stored: Placed, fields: Sequence[Field], removed: str | None, most: int
+    ) -> str | None:
+        """The fast path, if there is one: compare two tables' first rows, their second, and so on.
+
+        Gives a scratch table with the `place` and stored `number` of each pair that differs, lacks
+        a side, or has its stored row in the table `removed`. None if over `most` pairs would be.
+        """
+        return None
+
+    def table(self, part: Part) -> str:
+        return self.dialect.quote(self.database, self.store, part.table)
+
+
+def row_column(fields: Sequence[Field]) -> str:
+    return unused_name("_dataraft_row", [field.name for field in fields])

@@ -1,0 +1,105 @@
+"""Live relations into candidates, inside the writer's transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dataraft_dbt.engines.freezer import Freezer, Live, Placed, row_column
+from dataraft_dbt.engines.names import new_candidate
+from dataraft_dbt.engines.postgres import catalog
+from dataraft_dbt.engines.postgres.columns import columns_of
+from dataraft_dbt.engines.postgres.dialect import PostgresDialect
+from dataraft_dbt.engines.postgres.session import PINNED, Session, set_local
+from dataraft_dbt.engines.relations import Part, Relation, Snapshot
+from dataraft_dbt.sql.standard import quote
+from dataraft_dbt.sql.types import Field
+
+_MAX_COLUMNS = 1590  # a table has at most 1,600, and comparing adds some
+_MAY_READ = "has_table_privilege(c.oid, 'select')"
+_IS_GUARDED = (
+    "exists (select from pg_trigger where tgrelid = c.oid and tgname = 'immutable' "
+    "and tgenabled = 'A')"
+)
+
+
+class PostgresFreezer(Freezer):
+    """Views are read with `settings`. `made` names the tables that it has left in the store."""
+
+    dialect = PostgresDialect()
+    database = None
+    max_parts = 4  # each is one more index to plan for, and to look into
+
+    def __init__(
+        self,
+        session: Session,
+        store: str,
+        settings: dict[str, str],
+        measure: Callable[[Relation], tuple[int, str]],
+    ) -> None:
+        self._session, self.store, self._settings, self._measure = session, store, settings, measure
+        self.made: set[str] = set()
+
+    def run(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._session.run(sql)
+
+    def open(self, relation: Relation) -> Live:
+        table = catalog.name_of(relation)
+        columns = columns_of(self._session, f"select * from {table}")
+        fields = [column.field for column in columns]
+        listed = ", ".join(f"{c.stored} as {quote(c.field.name)}" for c in columns)
+        place, copy = quote(row_column(fields)), None
+        is_plain = f"c.relkind = 'r' and not (c.relhassubclass or c.relrowsecurity) and {_MAY_READ}"
+        if len(fields) <= _MAX_COLUMNS and catalog.matches(self._session, relation, is_plain):
+            rows = Placed(f"(select {listed}, ctid as {place} from {table})", place)
+        else:
+            # A view's values can depend on the session's time zone, so it is read as dbt reads it.
+            self.run(set_local(self._settings))
+            copy = self.keep(f"select {listed} from {table}", fields)
+            self.run(set_local(PINNED))
+            rows = Placed(self.table(copy), place)
+        sized = tuple(self._with_dimensions(rows.table, field) for field in fields)
+        return Live(rows=rows, fields=sized, copy=copy)
+
+    def keep(self, query: str, fields: Sequence[Field] = ()) -> Part:
+        name, numbers = new_candidate(), None
+        if 0 < len(fields) <= _MAX_COLUMNS:
+            numbers = row_column(fields)
+            query = f"select *, row_number() over () as {quote(numbers)} from ({query}) as t"
+        self.run(f"create table {quote(self.store, name)} as {query}")
+        self.made.add(name)
+        return Part(table=name, rows=self._session.cursor.rowcount, digest="", row_column=numbers)
+
+    def drop(self, part: Part) -> None:
+        super().drop(part)
+        self.made.remove(part.table)
+
+    def scratch(self, query: str) -> str:
+        """In the store, since a role may lack the right to make temporary tables."""
+        self.made.add(name := new_candidate())
+        self.run(f"create unlogged table {quote(self.store, name)} as {query}")
+        return quote(self.store, name)
+
+    def can_compare(self, live: Live, previous: Snapshot) -> bool:
+        if not all(self._is(part, _MAY_READ) for part in previous.parts):
+            return False
+        tables = [live.rows.table, *(self.table(piece.part) for piece in previous.slices)]
+        first, *others = (
+            [c.field for c in columns_of(self._session, f"select * from {table} as t")][:-1]
+            for table in tables
+        )
+        return all(other == first for other in others)
+
+    def is_intact(self, part: Part) -> bool:
+        table = Relation(self.store, part.table)
+        return self._is(part, _IS_GUARDED) or self._measure(table) == (part.rows, part.digest)
+
+    def _is(self, part: Part, condition: str) -> bool:
+        return catalog.matches(self._session, Relation(self.store, part.table), condition)
+
+    def _with_dimensions(self, table: str, field: Field) -> Field:
+        """An array's type doesn't say how deep it is, so its values have to."""
+        if not field.type.endswith("[]"):
+            return field
+        [(depth,)] = self.run(f"select max(array_ndims({quote(field.name)})) from {table} as t")
+        return Field(field.name, field.type + "[]" * ((depth or 1) - 1))

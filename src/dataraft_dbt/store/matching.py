@@ -1,0 +1,221 @@
+"""Pairing the rows of a live table with stored rows that have the very same values.
+
+It needs no key and no order. Each step proves some pairs, one to one, and leaves the rest to the
+next. Hashes and positions only choose which rows are compared.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from dataraft_dbt.engines.freezer import Freezer, Placed
+from dataraft_dbt.engines.layout import Layout
+from dataraft_dbt.engines.relations import Snapshot
+from dataraft_dbt.sql.text import unused_name
+from dataraft_dbt.sql.types import Field
+
+# A join of this many rows stays in the processor's cache, and is twice as quick for it.
+WINDOW_ROWS = 122_880
+_WINDOWS_AT_ONCE = 4
+# A sample is eight rows from each stretch of one of these lengths. Primes suit no pattern.
+_STRETCHES = (8191, 1021, 127, 13)
+
+
+class Rows(Struct, frozen=True):
+    """`table` can follow FROM. It has the release's columns, and the matcher's `place`."""
+
+    table: str
+    count: int
+
+
+class Unpaired(NamedTuple):
+    """The live rows that are new, and the stored rows that are gone."""
+
+    live: Rows
+    stored: Rows
+
+
+class _Sampled(NamedTuple):
+    """A stored row, the first place of a live row with its hash, and how many there are."""
+
+    number: int
+    place: Any
+    times: int
+
+
+class Matcher:
+    """Compares the columns `fields`. Of a stored row, `place` holds its number in the release."""
+
+    def __init__(self, freezer: Freezer, previous: Snapshot, fields: Sequence[Field]) -> None:
+        self._freezer, self._previous, self._fields = freezer, previous, fields
+        self._dialect, self._run = freezer.dialect, freezer.run
+        self._layout = Layout(freezer.dialect, previous, freezer.database)
+        names = [field.name for field in previous.fields]
+        self._columns = freezer.dialect.quote_all(names)
+        self.place, self._hash, self._turn = (
+            freezer.dialect.quote(unused_name(f"_dataraft_{word}", names))
+            for word in ("place", "hash", "turn")
+        )
+
+    def unpaired(self, source: Placed, count: int, most_gone: int) -> Unpaired | None:
+        """None, and early, if it looks as if over `most_gone` stored rows are gone."""
+        select = f"select {self._columns}, {source.place} as {self.place} from {source.table} as t"
+        stored = Rows(f"({self._layout.numbered(self.place)})", self._previous.rows)
+        rest = Unpaired(Rows(f"({select})", count), stored)
+        if narrowed := self._beside_first_part(source, rest, most_gone):
+            return self._finish(narrowed)
+        sample = self._sample(rest)
+        if sum(not row.times for row in sample) * stored.count > most_gone * len(sample):
+            return None
+        if not _has_many_repeats(sample) and (windows := self._windows(rest, sample)):
+            if narrowed := self._left_by(self._join(windows), rest, are_read_again=True):
+                return self._finish(narrowed)
+            return self._in_turns(rest)
+        return self._joined(rest, sample)
+
+    def _beside_first_part(self, source: Placed, rest: Unpaired, most_gone: int) -> Unpaired | None:
+        freezer, previous = self._freezer, self._previous
+        first, *later = previous.slices
+        part = Placed(freezer.table(first.part), self._dialect.quote(first.part.row_column))
+        removed = freezer.table(previous.removed) if previous.removed and first.removed else None
+        most = most_gone + first.removed + max(rest.live.count - first.rows, 0)
+        if not (differing := freezer.side_by_side(source, part, self._fields, removed, most)):
+            return None
+        second = self._layout.offsets[1]
+        in_first = f"({self._layout.numbered(self.place, 0, second)})"
+        selects = [self._among(in_first, differing, "number")]
+        selects += [self._layout.numbered(self.place, second)] if later else []
+        stored = self._stored_in_scratch(" union all ".join(selects))
+        live = self._stored_in_scratch(self._among(rest.live.table, differing, "place"))
+        return Unpaired(live, stored) if _is_balanced(rest, live, stored) else None
+
+    def _finish(self, rest: Unpaired) -> Unpaired | None:
+        """For what a fast path has left. Later parts are often in the table's order too."""
+        live, stored = (Placed(side.table, self.place) for side in rest)
+        if min(rest.live.count, rest.stored.count) > WINDOW_ROWS:
+            most = max(rest.live.count, rest.stored.count) - rest.stored.count // 2
+            if differing := self._freezer.side_by_side(live, stored, self._fields, None, most):
+                rest = self._left_by(differing, rest, are_read_again=True) or rest
+        if not (rest.live.count and rest.stored.count):
+            return rest
+        return self._joined(rest, self._sample(rest))
+
+    def _joined(self, rest: Unpaired, sample: Sequence[_Sampled]) -> Unpaired | None:
+        """A plain join pairs each copy of a row with each other, so repeats need more."""
+        if sample and not _has_many_repeats(sample):
+            plain = self._join([(rest.live.table, rest.stored.table)])
+            if found := self._left_by(plain, rest):
+                return found
+        return self._in_turns(rest)
+
+    def _in_turns(self, rest: Unpaired) -> Unpaired | None:
+        """The second copy of a row can pair only with a second copy."""
+        turn = f"row_number() over (partition by {self._dialect.row_hash(self._fields)})"
+        live, stored = (f"(select *, {turn} as {self._turn} from {one.table} as t)" for one in rest)
+        return self._left_by(self._join([(live, stored)], also=[self._turn]), rest)
+
+    def _join(self, pairs: Sequence[tuple[str, str]], also: Sequence[str] = ()) -> str:
+        """A table with each row that found no partner. Under two NULLs, it counts the pairs."""
+        place, sides = self.place, "{} as live full join {} as stored"
+        if not self._dialect.joins_on_any_condition:
+            also, hashed = [*also, self._hash], self._dialect.row_hash(self._fields)
+            side = f"(select *, {hashed} as {self._hash} from "
+            pairs = [(f"{side}{one} as t)", f"{side}{other} as t)") for one, other in pairs]
+        equal = [f"live.{column} = stored.{column}" for column in also]
+        on = " and ".join([*equal, self._dialect.same_row("live", "stored", self._fields)])
+        selects = [
+            f"select case when stored.{place} is null then live.{place} end as place, "
+            f"case when live.{place} is null then stored.{place} end as number, count(*) as pairs "
+            f"from {sides.format(*pair)} on {on} group by 1, 2"
+            for pair in pairs
+        ]
+        first, *others = (
+            " union all ".join(selects[start : start + _WINDOWS_AT_ONCE])
+            for start in range(0, len(selects), _WINDOWS_AT_ONCE)
+        )
+        table = self._freezer.scratch(first)
+        for query in others:
+            self._run(f"insert into {table} {query}")
+        return table
+
+    def _left_by(self, table: str, rest: Unpaired, are_read_again: bool = False) -> Unpaired | None:
+        """The rows that a comparison's table names. None unless its pairs were one to one."""
+        [(new, gone, pairs)] = self._run(
+            "select count(distinct place), count(distinct number), "
+            f"sum(case when place is null and number is null then pairs end) from {table}"
+        )
+        live = Rows(f"({self._among(rest.live.table, table, 'place')})", new)
+        stored = Rows(f"({self._among(rest.stored.table, table, 'number')})", gone)
+        if not _is_balanced(rest, live, stored) or pairs not in (None, rest.live.count - new):
+            return None
+        if are_read_again:
+            live, stored = (
+                self._stored_in_scratch(f"select * from {side.table} as t")
+                for side in (live, stored)
+            )
+        return Unpaired(live, stored)
+
+    def _among(self, rows: str, table: str, column: str) -> str:
+        places = f"select {column} from {table} where {column} is not null"
+        return f"select * from {rows} as t where {self.place} in ({places})"
+
+    def _stored_in_scratch(self, query: str) -> Rows:
+        table = self._freezer.scratch(query)
+        return Rows(table, self._run(f"select count(*) from {table}")[0][0])
+
+    def _sample(self, rest: Unpaired) -> list[_Sampled]:
+        stretch = next((n for n in _STRETCHES if rest.stored.count >= 100 * n), 1)
+        hashed = f"select {self.place} as place, {self._dialect.row_hash(self._fields)} as h from"
+        rows = self._run(
+            f"with sample as materialized ({hashed} {rest.stored.table} as t "
+            f"where {self.place} % {stretch} < 8) "
+            "select sample.place, found.place, coalesce(times, 0) from sample left join ("
+            f"select h, min(place) as place, count(*) as times from ({hashed} {rest.live.table} "
+            "as t) as live where h in (select h from sample) group by h) as found using (h) "
+            "order by 1"
+        )
+        return [_Sampled(*row) for row in rows]
+
+    def _windows(self, rest: Unpaired, sample: Sequence[_Sampled]) -> list[tuple[str, str]]:
+        """Both sides, cut at the same rows; none unless most rows have kept their order."""
+        found = [row for row in sample if row.times == 1 and self._freezer.has_ordered_places]
+        in_order, cuts = _longest_rise(found), [_Sampled(0, 0, 1)]
+        for row in in_order if 2 * len(in_order) > len(found) else ():
+            if row.number - cuts[-1].number >= WINDOW_ROWS:
+                cuts.append(row)
+        windows = []
+        for one, other in pairwise([*cuts, None]) if len(cuts) > 1 else ():
+            assert one is not None
+            bounds = [f"{self.place} >= {one.place}"] if one.number else []
+            bounds += [f"{self.place} < {other.place}"] if other else []
+            live = f"(select * from {rest.live.table} as t where {' and '.join(bounds)})"
+            stored = self._layout.numbered(self.place, one.number, other.number if other else None)
+            windows.append((live, f"({stored})"))
+        return windows
+
+
+def _is_balanced(before: Unpaired, live: Rows, stored: Rows) -> bool:
+    return before.live.count - live.count == before.stored.count - stored.count
+
+
+def _has_many_repeats(sample: Sequence[_Sampled]) -> bool:
+    return sum(row.times for row in sample) > 1.2 * sum(row.times > 0 for row in sample)
+
+
+def _longest_rise(rows: Sequence[_Sampled]) -> list[_Sampled]:
+    """The most rows that can be chosen so that their places rise."""
+    ends: list[int] = []  # for each length, the lowest place that a rise can end on
+    lengths = []
+    for row in rows:
+        lengths.append(length := bisect_left(ends, row.place))
+        ends[length : length + 1] = [row.place]
+    chosen: list[_Sampled] = []
+    for row, length in zip(reversed(rows), reversed(lengths), strict=True):
+        if length == len(ends) - len(chosen) - 1:
+            chosen.append(row)
+    return chosen[::-1]
