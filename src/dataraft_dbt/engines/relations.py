@@ -29,16 +29,21 @@ class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
     Attributes:
         digest: `<method>:<hex>`; empty while the table is still a candidate's.
         row_column: A column of ours that numbers the rows from 1, if the engine shares rows.
+        gaps: How many numbers it lacks of the part that it replaced. Its rows kept theirs.
     """
 
     table: str
     rows: int
     digest: str
     row_column: str | None = None
+    gaps: int = 0
 
 
 class Slice(Struct, frozen=True, omit_defaults=True):
-    """What a release has of a part: the rows numbered up to `rows`, less `removed` of them."""
+    """What a release has of a part: the rows numbered up to `rows`, less `removed` of them.
+
+    The part's gaps count among the `removed`, though no table marks them.
+    """
 
     part: Part
     rows: int
@@ -46,7 +51,7 @@ class Slice(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_cut(self) -> bool:
-        return self.rows != self.part.rows
+        return self.rows != self.part.rows + self.part.gaps
 
     @property
     def shown(self) -> int:

@@ -17,6 +17,8 @@ from dataraft_dbt.sql.types import Field
 
 RunStatus = Literal["published", "blocked", "error"]
 RUN_KINDS = ("published", "blocked", "error")
+ReplaceKind = Literal["erase", "restore"]
+REPLACE_KINDS = ("erase", "restore")
 COLUMNS = (
     "asset_key", "seq", "asset", "kind", "recorded_at", "actor", "run", "current_release",
     "row_count", "business_date", "bundle", "bundle_name", "version", "idempotency_key", "origin",
@@ -94,10 +96,20 @@ class PruneEntry(Entry, frozen=True, kw_only=True):
     run: str
 
 
+class ReplaceEntry(Entry, frozen=True, kw_only=True):
+    """The rows of `run` are in other parts from here on. Its body is the `Replacement`."""
+
+    kind: ReplaceKind
+    run: str
+    row_count: int
+    reason: str | None
+
+
 _CLASSES: dict[str, type[Entry]] = {
     **dict.fromkeys(RUN_KINDS, RunEntry),
     **dict.fromkeys(("rollback", "retire"), SwitchEntry),
     **dict.fromkeys(("tag", "untag"), TagEntry),
+    **dict.fromkeys(REPLACE_KINDS, ReplaceEntry),
     "held": HoldEntry,
     "prune": PruneEntry,
 }

@@ -16,6 +16,7 @@ from dataraft_dbt.errors import LakeError, ReleaseNotFound, did_you_mean
 from dataraft_dbt.ledger.entries import (
     COLUMNS,
     FORMAT,
+    REPLACE_KINDS,
     RUN_KINDS,
     Entry,
     HoldEntry,
@@ -162,13 +163,25 @@ class Ledger:
             return found
         raise ReleaseNotFound(f"The ledger has no run {run_id!r}. `dataraft history` lists them.")
 
-    def runs(self, ids: Iterable[str | None], *, skip_damaged: bool = False) -> dict[str, Run]:
+    def runs(
+        self,
+        ids: Iterable[str | None],
+        *,
+        skip_damaged: bool = False,
+        as_of: Mapping[str, Entry] | None = None,
+    ) -> dict[str, Run]:
+        """Their markers, with the parts that they have now, or had at those heads."""
         wanted = {run for run in ids if run}
-        conditions = [self._dialect.is_in("run", wanted), self._is(*RUN_KINDS)]
+        conditions = [self._dialect.is_in("run", wanted), self._is(*RUN_KINDS, *REPLACE_KINDS)]
+        rows = self._select(["seq", "asset_key", "run", "body"], conditions) if wanted else []
+        bodies: dict[str, list[str | None]] = {}
+        for seq, key, run, body in sorted(rows, key=lambda row: row[0]):
+            if as_of is None or seq <= as_of[key].seq:
+                bodies.setdefault(run, []).append(body)
         runs = {}
-        for run, body in self._select(["run", "body"], conditions) if wanted else ():
+        for run, found in bodies.items():
             try:
-                runs[run] = decode_run(run, body)
+                runs[run] = decode_run(run, *found)
             except LakeError:
                 if not skip_damaged:
                     raise
@@ -300,7 +313,7 @@ class Ledger:
         ):
             if key in heads and seq <= heads[key].seq:
                 ids[kind].add(run)
-        return self.runs(ids["published"] - ids["prune"], skip_damaged=skip_damaged)
+        return self.runs(ids["published"] - ids["prune"], skip_damaged=skip_damaged, as_of=heads)
 
     # Samples and events
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataraft_dbt.checks.evidence import CheckResult, Quality
 from dataraft_dbt.contracts.model import Contract
@@ -36,6 +37,14 @@ class Bundle(Struct, frozen=True, kw_only=True):
     assets: tuple[str, ...]
 
 
+class Replacement(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where a run's rows are, after an erasure or a restore. An erasure names its `column`."""
+
+    snapshot: Snapshot
+    erased_rows: int = 0
+    column: str | None = None
+
+
 class Run(Struct, frozen=True, kw_only=True, dict=True):
     """One attempt that reached the checks. A published run is its release's marker.
 
@@ -48,6 +57,8 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         figures: What its drift checks measured, as text. They are kept apart from `checks`, which
             go into messages.
         proofs: Names for what it proved of all its rows, which the next release may carry over.
+        earlier_digests: Those that it had before each `Replacement`.
+        erased_rows: How many it has lost to them. `rows` and `snapshot` are what it has now.
     """
 
     id: str
@@ -71,6 +82,17 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     is_backfill: bool
     figures: dict[str, str | None] = {}
     proofs: tuple[str, ...] = ()
+    earlier_digests: tuple[str, ...] = ()
+    erased_rows: int = 0
+
+    def after(self, replacement: Replacement) -> Run:
+        return replace(
+            self,
+            snapshot=replacement.snapshot,
+            rows=replacement.snapshot.rows,
+            earlier_digests=(*self.earlier_digests, self.release_view.snapshot.digest),
+            erased_rows=self.erased_rows + replacement.erased_rows,
+        )
 
     @property
     def asset(self) -> str:
@@ -123,8 +145,12 @@ def origin_of(node: str, source: Relation) -> str:
     return f"{node} in {str(source).lower()}"
 
 
-def decode_run(run_id: str, body: str | None) -> Run:
+def decode_run(run_id: str, body: str | None, *replacements: str | None) -> Run:
+    """From the bodies of its own entry, and of those that have replaced its parts, in order."""
     try:
-        return msgspec.json.decode(body or "", type=Run)
+        run = msgspec.json.decode(body or "", type=Run)
+        for later in replacements:
+            run = run.after(msgspec.json.decode(later or "", type=Replacement))
+        return run
     except msgspec.DecodeError:
         raise LakeError(f"The marker of {run_id} is damaged. Run `dataraft verify`.") from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import getpass
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
 
@@ -13,11 +13,19 @@ import msgspec
 from msgspec.structs import replace
 
 from dataraft_dbt.checks.evidence import Sample
-from dataraft_dbt.engines.relations import Change, Deletion, Relation, View
+from dataraft_dbt.engines.relations import Change, Deletion, Part, Relation, View
 from dataraft_dbt.errors import PublicationRefused
-from dataraft_dbt.ledger.entries import FORMAT, Entry, RunEntry, cells_of, hash_of
+from dataraft_dbt.ledger.entries import (
+    FORMAT,
+    Entry,
+    ReplaceEntry,
+    ReplaceKind,
+    RunEntry,
+    cells_of,
+    hash_of,
+)
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.records import Replacement, Run
 from dataraft_dbt.store.committer import Candidate, Committer
 from dataraft_dbt.store.store import Store
 
@@ -80,10 +88,32 @@ class Revision:
             body = msgspec.json.encode(samples).decode()
             self._change.insert[self._tables.samples].append((run.id, body))
         if run.status == "published":
-            self._change.keep += [part.table for part in candidate.snapshot.new_parts]
+            self.keep(candidate.snapshot.new_parts)
             self.restore([run.release_view])
         if becomes_current:
             self.show(run)
+
+    def keep(self, candidates: Iterable[Part]) -> None:
+        """Have candidates' tables become parts."""
+        self._change.keep += [part.table for part in candidates]
+
+    def replace_rows(
+        self, run: Run, replacement: Replacement, kind: ReplaceKind, reason: str | None = None
+    ) -> None:
+        """Give a release other parts, and switch its views. The caller keeps and drops parts."""
+        current, changed = self.current(run.asset), run.after(replacement)
+        entry = ReplaceEntry(
+            asset=run.asset,
+            kind=kind,
+            run=run.id,
+            current_release=current,
+            row_count=changed.rows,
+            reason=reason,
+        )
+        self.append(entry, msgspec.json.encode(replacement).decode())
+        self.restore([changed.release_view])
+        if current == run.id:
+            self.show(changed)
 
     def add_event(self, kind: str, subject: str, detail: str) -> None:
         self._change.insert[self._tables.events].append((self.now, kind, subject, detail))

@@ -12,7 +12,7 @@ from dataraft_dbt.engines.names import PART, RELEASE_SUFFIX
 from dataraft_dbt.engines.relations import Part, Relation, View
 from dataraft_dbt.errors import LakeBusy, LakeError, ReleaseNotFound, ReleasePruned, log
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
-from dataraft_dbt.ledger.entries import Entry, PruneEntry, cells_of, entry_of, hash_of
+from dataraft_dbt.ledger.entries import Entry, PruneEntry, ReplaceEntry, cells_of, entry_of, hash_of
 from dataraft_dbt.ledger.records import Run, decode_run
 from dataraft_dbt.mirrors.index import DamagedMirror
 
@@ -129,6 +129,7 @@ class _Audit:
     def _replay(self, head: Entry) -> dict[str, Run]:
         """Follow the chain of hashes, and return the releases that should have rows."""
         kept: dict[str, Run] = {}
+        bodies: dict[str, list[str | None]] = {}
         previous: Entry | None = None
         for row in self._lake.ledger.rows_up_to(head):
             entry, body = entry_of(row), cast("str | None", row[-1])
@@ -140,9 +141,10 @@ class _Audit:
                 self._report("ledger", head, f"entries before {entry.seq} have been deleted")
             elif entry.previous_hash != (previous.hash if previous else None):
                 self._report("ledger", head, f"the entry before {entry.seq} has been replaced")
-            if entry.kind == "published":
+            if entry.kind == "published" or (isinstance(entry, ReplaceEntry) and run in kept):
+                bodies.setdefault(run, []).append(body)
                 try:
-                    kept[run] = decode_run(run, body)
+                    kept[run] = decode_run(run, *bodies[run])
                 except LakeError:
                     self._report("ledger", head, f"entry {entry.seq} has no readable marker", run)
             elif isinstance(entry, PruneEntry):
@@ -179,6 +181,8 @@ class _Audit:
         if view.relation in self._unfinished() or not self._store.wrong_views([view]):
             return True
         later = self._lake.ledger.since(head.asset, head.seq + 1)
+        if any(isinstance(entry, ReplaceEntry) and entry.run == release for entry in later):
+            return True
         if view.relation == self._store.stable_view(head.asset):
             return any(entry.current_release != release for entry in later)
         return any(isinstance(entry, PruneEntry) and entry.run == release for entry in later)
