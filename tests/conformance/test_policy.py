@@ -86,6 +86,9 @@ def test_a_waiver_warns_and_then_lapses_in_check_and_publish(shop, capsys, offse
         assert main([command, "customers", *words]) == 1
         capsys.readouterr()
     assert dr.check(None, shop.result, "orders", shop.contract(POSITIVE)).quality == quality
+    preview = dr.check_against(None, shop.result, "prod", {"orders": shop.contract(POSITIVE)})
+    assert preview.assets["orders"].quality == quality
+    assert [note in said for said in preview.notes if "waiver" in said] == [True] * bool(note)
 
 
 def test_a_renewal_and_a_callers_reason_win_and_a_stale_waiver_is_noted(shop):

@@ -251,6 +251,7 @@ class _Trial:
             return found
         asset.checked = judge(asset, subject, self._request)
         quality, earlier = asset.checked.quality, subject.earlier
+        self._notes += self._request.standing.notes(asset.name, [c.name for c in quality.checks])
         stopped: Verdict = "error" if quality == "error" else "blocked"
         return replace(
             found,
