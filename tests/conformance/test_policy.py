@@ -88,7 +88,16 @@ def test_a_waiver_warns_and_then_lapses_in_check_and_publish(shop, capsys, offse
     assert dr.check(None, shop.result, "orders", shop.contract(POSITIVE)).quality == quality
     preview = dr.check_against(None, shop.result, "prod", {"orders": shop.contract(POSITIVE)})
     assert preview.assets["orders"].quality == quality
-    assert [note in said for said in preview.notes if "waiver" in said] == [True] * bool(note)
+    told = [said for said in preview.notes if said.startswith("the waiver")]
+    assert [note in said for said in told] == [True] * bool(note)
+
+
+def test_rows_that_were_let_by_fail_once_their_waiver_has_lapsed(shop):
+    configure(shop, f"waivers: [{waiver(0)}]")
+    assert shop.publish("select range - 1 as id from range(50000)", POSITIVE).quality == "waived"
+    configure(shop, f"waivers: [{waiver(-1)}]")
+    [failure] = shop.publish(None, POSITIVE).quality.failures
+    assert str(failure) == "id.min failed: 1 row of 50,000; must be at least 0"
 
 
 def test_a_renewal_and_a_callers_reason_win_and_a_stale_waiver_is_noted(shop):
