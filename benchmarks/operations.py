@@ -9,6 +9,7 @@ function of the rows that returns our command, the plain one, and the folder tha
 import argparse
 import json
 import os
+import resource
 import statistics
 import sys
 
@@ -86,13 +87,22 @@ def against(rows):
 CASES = {case.__name__: case for case in (against,)}
 
 
+def measured(command, folder):
+    """Seconds, CPU seconds and peak bytes. On a busy machine the CPU seconds are the steadier."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    seconds, peak, _ = run(command, folder)
+    return seconds, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, peak
+
+
 def timed(name, rows, repeats):
     *commands, folder = CASES[name](rows)
-    turns = [[run(command, folder) for command in commands] for _ in range(repeats)]
-    seconds = [statistics.median(turn[side][0] for turn in turns) for side in (0, 1)]
-    peaks = [max(turn[side][1] for turn in turns) for side in (0, 1)]
-    sides = (f"{s:.2f} s, {peak / 1e9:.2f} GB" for s, peak in zip(seconds, peaks, strict=True))
-    return [f"{name}, {rows:,} rows", *sides, f"{seconds[0] / seconds[1]:.2f}x"]
+    turns = [[measured(command, folder) for command in commands] for _ in range(repeats)]
+    ours, theirs = (
+        [statistics.median(values) for values in zip(*side, strict=True)]
+        for side in zip(*turns, strict=True)
+    )
+    sides = (f"{seconds:.2f} s, {peak / 1e9:.2f} GB" for seconds, _, peak in (ours, theirs))
+    return [f"{name}, {rows:,} rows", *sides, *(f"{ours[n] / theirs[n]:.2f}x" for n in (0, 1))]
 
 
 if __name__ == "__main__":
@@ -102,4 +112,4 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
     found = [timed(name, given.rows, given.repeats) for name in given.cases or CASES]
-    print(table(["case", "ours", "plain SQL", "ratio"], found))
+    print(table(["case", "ours", "plain SQL", "ratio", "of CPU time"], found))

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from datetime import datetime, timedelta, timezone
 
 import msgspec
 import pytest
@@ -145,6 +146,25 @@ def test_another_duckdb_file_of_the_same_name_is_only_read(shop, tmp_path):
     assert (other.read_bytes(), shop.lake.read_bytes()) == before
 
 
+def test_releases_that_the_builds_postgres_role_may_not_read_are_copied(postgres_warehouse):
+    warehouse = postgres_warehouse
+    release(warehouse, "(values (1), (2)) t(id)")
+    warehouse.put("(values (2), (3), (4)) t(id)")
+    warehouse.sql("grant usage on schema analytics to analyst")
+    warehouse.sql("grant select on analytics.orders to analyst")
+    ours = warehouse.config(warehouse.server.url("analyst"))
+    found = dr.check_against(ours, warehouse.result, production(warehouse), "orders")
+    rows = found.assets["orders"].diff.rows
+    assert (rows.added, rows.removed) == (2, 1)
+
+
+def test_releases_out_of_reach_are_an_error(shop, tmp_path):
+    shop.publish()
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    with pytest.raises(dr.LakeError, match="can't be read from"):
+        preview(shop, against=dr.LakeConfig(tmp_path / "mirror"))
+
+
 def test_a_breaking_change_holds_the_others_unless_the_target_is_partial(shop):
     release(shop, "select 1 as id, 2 as amount", "columns: {id: {}, amount: {}}")
     others = {"customers": None}
@@ -158,6 +178,26 @@ def test_a_breaking_change_holds_the_others_unless_the_target_is_partial(shop):
     assert preview(shop, None, "columns: {id: {}}", waive={"breaking_change": "agreed"}).ok
     with pytest.raises(dr.ConfigError, match="no check 'braking'"):
         preview(shop, waive={"braking": "agreed"})
+
+
+def test_the_targets_standing_waivers_apply(shop):
+    until = datetime.now(timezone.utc).date() + timedelta(days=5)
+    waiver = dr.Waiver(asset="orders", check="id.min", reason="reloading", until=until)
+    against = replace(production(shop), waivers=[waiver])
+    found = preview(shop, "select -1 as id", "columns: {id: {min: 0}}", against)
+    assert (found.ok, found.assets["orders"].quality) == (True, "waived")
+    assert "the waiver of id.min on orders ends in" in found.to_markdown()
+
+
+def test_check_foresees_that_an_asset_which_it_read_live_has_no_release(shop):
+    contract = shop.contract("columns: {id: {references: customers.id}}")
+    report = dr.check(shop.lake, shop.result, "orders", contract)
+    assert (report.ok, [refusal.reason for refusal in report.refusals]) == (True, ["no_release"])
+    assert shop.publish(None, contract).status == "error"
+    shop.publish(model="customers")
+    assert dr.check(shop.lake, shop.result, "orders", contract).refusals == ()
+    with pytest.raises(dr.ConfigError, match="No model is marked"):
+        dr.check_against(shop.lake, shop.result, production(shop))
 
 
 def test_a_column_that_dbt_tests_for_uniqueness_matches_rows_while_it_is_unique(shop):

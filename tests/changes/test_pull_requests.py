@@ -39,7 +39,10 @@ models:
     config: {meta: {dataraft: {contract: orders.yml}}}
   - name: customers
     config: {meta: {dataraft: {contract: dbt}}}
-    columns: [{name: id, data_tests: [unique, not_null]}]
+    columns:
+      - name: id
+        data_tests: [unique, not_null]
+        constraints: [{type: foreign_key, to: "ref('stg')", to_columns: [id]}]
 """
 FILES = {
     "dbt_project.yml": "name: shop\nprofile: shop\nmodels: {shop: {+materialized: table}}\n",
@@ -148,8 +151,13 @@ def test_a_changed_contract_counts_though_dbt_builds_nothing(project, check):
     code, assets, _ = check("customers")
     tests = {one["status"] for one in assets["customers"]["checks"] if one["kind"] == "dbt_test"}
     assert (code, tests) == (0, {"not_enforced"})
-    project.write({"models/customers.sql": "select 1 as id"}).dbt("build", "-s", "stg", "-t", "ci")
-    assert check()[2] == ["Not built, though released from other code: customers."]
+    unmarked = PROPERTIES.replace("{dataraft: {contract: orders.yml}}", "{}")
+    project.write({"models/customers.sql": "select 1 as id", "models/properties.yml": unmarked})
+    project.dbt("build", "--select", "+orders", "--target", "ci")
+    assert check()[2] == [
+        "Built and released, but not marked or checked: model.shop.orders.",
+        "Not built, though released from other code: customers.",
+    ]
 
 
 def test_a_failed_test_a_move_and_a_lost_model_are_foreseen(project, check):

@@ -177,6 +177,7 @@ class _Trial:
         is_open = not request.models and select is None and not self._is_own
         if is_open:
             request.models = dict.fromkeys(n.unique_id for n in nodes.marked_nodes(build.manifest))
+            self._note_unmarked()
         elif not request.models:
             request.models = dict.fromkeys(marked_models(self._ours, build, select, None, None))
         built, unbuilt, unknown, outdated = [], [], [], []
@@ -203,6 +204,14 @@ class _Trial:
         if outdated:
             self._notes.append(f"Not built, though released from other code: {some_of(outdated)}.")
         return built, unbuilt
+
+    def _note_unmarked(self) -> None:
+        """A job may publish a model by name, with a contract that only it knows."""
+        if not (marked := self._request.models):
+            raise ConfigError("No model is marked with `meta.dataraft`. Name the models to check.")
+        released = {run.definition.node for run in self._releases.values()}
+        if missed := sorted(filter(self._timeline.last, released - marked.keys())):
+            self._notes.append(f"Built and released, but not marked or checked: {some_of(missed)}.")
 
     def _is_faulty(self, asset: Asset) -> bool:
         return any(one.reason != "build_failed" for one in self._foresight.refusals[asset])

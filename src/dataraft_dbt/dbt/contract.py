@@ -132,7 +132,10 @@ def _constraint_rules(
                 f"select {ours} from {this} as child where {present} and not exists "
                 f"(select 1 from {target[0]} as parent where ({target[1]}) = ({ours}))"
             )
-            yield _sql_rule(name, DbtTest(sql=sql, tested=_relation(node)))
+            # The parent's database and schema change with the target.
+            parent = stored_name(target[0].rpartition(".")[2])
+            written = repr([names, parent, target[1]])
+            yield _sql_rule(name, DbtTest(sql=sql, tested=_relation(node)), written=written)
         elif constraint.type not in ("not_null", "primary_key") or not names:
             yield Rule(name=name, note=_only_ddl(node, "the constraint can't be put as a query"))
 

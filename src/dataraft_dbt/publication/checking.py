@@ -93,13 +93,20 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
                 asset.contract = contract_of(asset, manifest, project, dialect)
         request.follow(lake.config)
         share_dbt_session(lake, compiled)
+        read_live: dict[str, Refusal] = {}
 
         def unpublished(name: str) -> Readable | None:
             for node in chain.from_iterable(manifest.relations_by_name.values()):
                 if nodes.asset_of(node).lower() == name.lower():
                     other = Asset(node)
                     other.contract = contract_of(other, manifest, project, dialect)
-                    return examiner.live(other)
+                    table = examiner.live(other)
+                    read_live[table.label] = Refusal(
+                        "no_release",
+                        f"A check reads {other.name}, which has no current release. Publish it "
+                        "first, or in the same bundle.",
+                    )
+                    return table
             return None
 
         tables = {asset: examiner.live(asset) for asset in assets}
@@ -110,6 +117,8 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
             found = judge(asset, subject, request)
             for note in request.standing.notes(asset.name, [c.name for c in found.quality.checks]):
                 log.warning("%s", note)
+            read = {label for check in found.quality.checks for label in check.reads}
+            refusals[asset.key] += [read_live[label] for label in read_live if label in read]
             reports.append(
                 CheckReport(
                     asset=asset.name,

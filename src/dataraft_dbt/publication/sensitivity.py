@@ -73,7 +73,8 @@ class ProjectMarks(Surroundings):
         """Whether anything that was upstream of the release has a mark, or may have had."""
         manifest, read = self._manifest, chain.from_iterable(run.provenance.parents.values())
         found = (manifest.nodes.get(key) or manifest.sources.get(key) for key in set(read))
-        return any(self._own(node) if node else self.has_marks() for node in found)
+        is_stranger = run.definition.node not in manifest.nodes  # it may be another project's
+        return any(self._own(node) if node else is_stranger or self.has_marks() for node in found)
 
     def live_table(self, relation: Relation) -> Readable | None:
         built = [node for node in self._tables() if _is_at(node, relation)]

@@ -29,7 +29,7 @@ Pair = tuple[Column, Column]
 _SPELLED_ALIKE = TEXTS | INTEGERS | {"boolean", "date", "uuid", "json", "jsonb"}
 _FLOAT_DIGITS = 15
 # Engines limit the width of a join, and take ever longer to plan each further column of it.
-_COLUMNS_AT_ONCE = 100
+_COLUMNS_AT_ONCE = 300
 
 
 class RowDiff(Struct, frozen=True, kw_only=True):
@@ -141,7 +141,7 @@ class Comparison:
         """How many rows have a partner, how many differ from it, and how many in each column."""
         by_column: dict[str, int] = {}
         by_group = []
-        for names in _groups([name for name in self.pairs if name not in key]) or [[]]:
+        for names in self._groups([name for name in self.pairs if name not in key]) or [[]]:
             each = [f"d{n}" for n in range(len(names))]
             flags = [f"({self.differ([name])}) as {d}" for name, d in zip(names, each, strict=True)]
             in_any = " or ".join(each) or "false"
@@ -158,10 +158,14 @@ class Comparison:
         keys = ", ".join(f"{value} as k{n}" for n, value in enumerate(self.values(key, 1, "n")))
         selects = [
             f"select {keys} from {self.joined(key)} where {self.differ(names)}"
-            for names in _groups(list(by_column))
+            for names in self._groups(list(by_column))
         ]
         [(changed,)] = self.engine.rows(f"select count(*) from ({' union '.join(selects)}) as c")
         return matched, changed, by_column
+
+    def _groups(self, names: list[str]) -> list[list[str]]:
+        size = min(_COLUMNS_AT_ONCE, self.engine.dialect.max_aggregates // 2)
+        return [names[at : at + size] for at in range(0, len(names), size)]
 
     def _both(self, names: Sequence[str]) -> list[tuple[str, str]]:
         return list(zip(self.values(names, 0, "o"), self.values(names, 1, "n"), strict=True))
@@ -215,10 +219,6 @@ def overlap(engine: Engine, one: Run, other: Run) -> bool:
     return bool(
         pairs and engine.rows(f"select 1 from ({' intersect '.join(selects)}) as i limit 1")
     )
-
-
-def _groups(names: list[str]) -> list[list[str]]:
-    return [names[at : at + _COLUMNS_AT_ONCE] for at in range(0, len(names), _COLUMNS_AT_ONCE)]
 
 
 def _proven_key(old: Run, new: Run) -> Sequence[str]:
