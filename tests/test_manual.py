@@ -72,6 +72,7 @@ def test_contracts(project, capsys):
 
 def test_reading(project):
     assert len(run_python("reading.md")["frame"]) == 19
+    assert len(Warehouse(project).sql(examples("reading.md", "sql")[0])) == 2
     run_example("reading.md", "sh", project.folder)
     assert "orders__r" in (project.folder / "releases.yml").read_text()
 

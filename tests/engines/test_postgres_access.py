@@ -144,6 +144,18 @@ def test_a_grant_to_an_unknown_role_publishes_nothing(pg):
     assert dr.list_assets(pg.lake) == []
 
 
+def test_a_later_grant_reaches_our_earlier_views_and_none_of_a_users(pg):
+    first = pg.publish()
+    views = [pg.name("published", "orders"), pg.name("products", first.outputs.table)]
+    private = pg.name("products", "private")
+    pg.sql(f"comment on view {views[0]} is 'Ours'; create view {private} as table {pg.part(first)}")
+    dr.publish(pg.config(grants=["analyst"]), pg.result, "customers")
+    assert [pg.sql(f"table {view}", "analyst") for view in views] == [[(1,)], [(1,)]]
+    listing = f"select asset from {pg.name('_dataraft', 'current_releases')} order by 1"
+    assert pg.sql(listing, "analyst") == [("customers",), ("orders",)]
+    assert pg.sql(f"select has_table_privilege('analyst', '{private}', 'select')") == [(False,)]
+
+
 def test_the_stable_view_keeps_its_grants(pg):
     view = pg.name("published", "orders")
     pg.publish("select 1 as id")

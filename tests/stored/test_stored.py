@@ -46,6 +46,7 @@ def test_it_takes_new_releases_and_its_mirror_follows(stored, shop):
         contract=dr.source_release(shop.lake, "orders").contract, waive={"id.min": "x"}
     )
     assert (run.status, run.rows) == ("published", 2)
+    assert len(shop.rows("_dataraft", "current_releases")) == 3
     assert dr.mirror(shop.lake, stored / "mirror").files_copied == 1
     assert dr.verify(shop.lake).ok
     assert dr.verify(stored / "mirror").ok

@@ -39,6 +39,7 @@ def test_format_1_opens_whole_and_goes_on(warehouse, tmp_path):
     warehouse.publish("select 6 as id", POSITIVE)
     assert warehouse.rows("published", "orders") == [(6,)]
     assert warehouse.rows("published", "payments") == [(5,)]
+    assert len(warehouse.rows("_dataraft", "current_releases")) == 3
     dr.rollback(lake, "orders")
     assert warehouse.rows("published", "orders") == [(2,)]
     assert len(dr.prune(lake, keep=0, apply=True).releases) == 2

@@ -90,6 +90,24 @@ class Dialect:
     def is_in(self, column: str, values: Collection[Cell]) -> str:
         return f"{self.quote(column)} in ({self.literals(values)})" if values else "false"
 
+    def commenting(self, view: str, texts: Iterable[tuple[str, str]]) -> list[str]:
+        """A statement for each column and its comment. The column "" is the view itself."""
+        return [
+            f"comment on {f'column {view}.{self.quote(column)}' if column else f'view {view}'} "
+            f"is {self.literal(text or None)}"
+            for column, text in texts
+        ]
+
+    # The ledger
+
+    def json_text(self, document: str, key: str) -> str:
+        """A text at the top of a JSON object that is held as text."""
+        raise NotImplementedError
+
+    def seconds_since(self, utc: str) -> str:
+        """Whole seconds from a `timestamp` in UTC until now, whatever the reader's time zone."""
+        raise NotImplementedError
+
     # Stored rows
 
     def bit_of(self, bits: str, number: str) -> str:

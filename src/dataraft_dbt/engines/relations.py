@@ -106,9 +106,22 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
 
 
+class Comments(Struct, frozen=True, omit_defaults=True):
+    """What a view says of itself, and of each column that has a description."""
+
+    text: str = ""
+    columns: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def by_column(self) -> dict[str, str]:
+        """With the view's own under ""."""
+        return dict([("", self.text), *self.columns] if self.text else self.columns)
+
+
 class View(Struct, frozen=True):
     relation: Relation
     snapshot: Snapshot
+    comments: Comments = Comments()
 
 
 def copied(store: str, fields: Iterable[Field], part: Part) -> Snapshot:
@@ -143,12 +156,15 @@ class Change(Struct, kw_only=True):
 
     Attributes:
         create: Tables to create first, for a lake that has no ledger yet.
+        create_views: Views over those tables that the lake lacks. Their queries name no database.
         keep: The candidates' tables that become parts. All others are discarded.
         stable: The stable view of each asset that gets an entry, with its last entry's `seq`.
-        grants: Roles that may read the views and the history tables.
+        grants: Roles that may read the views, those in `public`, and the history tables.
+        published: The schema of the stable views.
     """
 
     create: list[Table] = []
+    create_views: dict[Relation, str] = {}
     insert: dict[Table, list[Row]] = {}
     delete: list[Deletion] = []
     keep: list[str] = []
@@ -157,6 +173,8 @@ class Change(Struct, kw_only=True):
     drop_parts: list[Relation] = []
     stable: dict[Relation, int] = {}
     grants: Sequence[str] = ()
+    public: list[Relation] = []
+    published: str = ""
 
     @property
     def schemas(self) -> list[str]:

@@ -67,7 +67,7 @@ class Writer(ABC):
 
     @abstractmethod
     def put_view(self, view: View) -> None:
-        """Create or replace it, with one of the engine's `view_queries`."""
+        """Create or replace it, with one of the engine's `view_queries`, and just its comments."""
 
     @abstractmethod
     def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:
@@ -101,6 +101,9 @@ class StagedEngine(Engine):
         """
 
     @abstractmethod
+    def comment_on(self, view: Relation) -> str | None: ...
+
+    @abstractmethod
     def recently_mentioned(self, tokens: Collection[str], seconds: int) -> set[str]:
         """The tokens in the text of a statement that is running, or ended within `seconds`."""
 
@@ -119,10 +122,17 @@ class StagedEngine(Engine):
         """With its first rows, in one step. Of racing writers, one makes it."""
         select = self.typed_rows(table, rows or [(None,) * len(table.columns)])
         select += "" if rows else " with no data"
+        self._create("table if not exists", table.relation, select)
+
+    def create_view(self, view: Relation, select: str) -> None:
+        """Unless it exists."""
+        self._create("view", view, select)
+
+    def _create(self, kind: str, relation: Relation, select: str) -> None:
         try:
-            self.rows(f"create table if not exists {self.qualified(table.relation)} as {select}")
+            self.rows(f"create {kind} {self.qualified(relation)} as {select}")
         except QueryError:
-            if not self.exists(table.relation):
+            if not self.exists(relation):
                 raise
 
     def typed_rows(self, table: Table, rows: Sequence[Row]) -> str:

@@ -162,6 +162,7 @@ class Tables:
         self.entries = _table(ledger, "entries", COLUMNS, key=("asset_key", "seq"))
         self.events = _table(ledger, "events", ["recorded_at", "kind", "subject", "detail"])
         self.samples = _table(store, "samples", ["run", "body"], is_history=False)
+        self.current_releases = Relation(ledger, "current_releases")  # a view
 
     def __iter__(self) -> Iterator[Table]:
         return iter([self.lake, self.entries, self.events, self.samples])

@@ -15,7 +15,7 @@ from dataraft_dbt.checks.evidence import CheckResult, Quality
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.contracts.native import stored_contract
 from dataraft_dbt.dbt.provenance import Provenance
-from dataraft_dbt.engines.relations import Part, Relation, Slice, Snapshot, View
+from dataraft_dbt.engines.relations import Comments, Part, Relation, Slice, Snapshot, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.sql.types import Field
@@ -82,6 +82,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     is_backfill: bool
     figures: dict[str, str | None] = {}
     proofs: tuple[str, ...] = ()
+    comments: Comments = Comments()
     earlier_digests: tuple[str, ...] = ()
     erased_rows: int = 0
 
@@ -129,7 +130,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     @property
     def release_view(self) -> View:
         assert self.view and self.snapshot, "only a published run has rows"
-        return View(self.view, self.snapshot)
+        return View(self.view, self.snapshot, self.comments)
 
 
 def firsts_among(runs: Collection[Run]) -> list[Snapshot]:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.evidence import Sample
 from dataraft_dbt.engines.relations import Change, Deletion, Part, Relation, View
 from dataraft_dbt.errors import PublicationRefused
+from dataraft_dbt.ledger.current_view import current_releases_query
 from dataraft_dbt.ledger.entries import (
     FORMAT,
     Entry,
@@ -151,7 +152,10 @@ class Revision:
             change.insert[self._tables.lake].append((FORMAT, secrets.token_hex(16), self.now))
         elif change.stable and self._ledger.is_of_an_older_format():
             change.insert[self._tables.lake].append((FORMAT, self._ledger.lake_id, self.now))
-        change.grants = grants
+        engine, overview = self._store.engine, self._tables.current_releases
+        if self._is_first or (change.stable and not engine.exists(overview)):
+            change.create_views[overview] = current_releases_query(engine.dialect, self._tables)
+        change.grants, change.public, change.published = grants, [overview], self._store.published
         self.committer.commit(change)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from dataraft_dbt.checks.evidence import CheckResult
@@ -13,11 +13,13 @@ from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.manifest import Manifest, Node
 from dataraft_dbt.dbt.nodes import relation_of
 from dataraft_dbt.dbt.provenance import Provenance
-from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.relations import Comments, Relation
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.lake.arguments import as_name
 from dataraft_dbt.ledger.records import Definition, Run, origin_of
 from dataraft_dbt.publication.request import Request
+from dataraft_dbt.sql.text import folded, folded_among
+from dataraft_dbt.sql.types import Field
 from dataraft_dbt.store.committer import Candidate
 
 
@@ -78,6 +80,33 @@ class Asset:
 
     def owner(self, manifest: Manifest) -> str | None:
         return (self.contract and self.contract.owner) or nodes.owner(manifest, self.node)
+
+    def comments(self, fields: Sequence[Field]) -> Comments:
+        """dbt's descriptions; or, where it has none, the contract's."""
+        in_dbt = {name: column.description for name, column in self.node.columns.items()}
+        contract = self.contract or Contract()
+        in_contract = {name: column.description for name, column in contract.columns.items()}
+        texts = _by_field(in_contract, fields) | _by_field(in_dbt, fields)
+        return Comments(
+            _tidy(self.node.description) or _tidy(contract.description),
+            tuple((field.name, texts[field.name]) for field in fields if field.name in texts),
+        )
+
+
+def _by_field(described: Mapping[str, str | None], fields: Sequence[Field]) -> dict[str, str]:
+    """A column may be documented in another case, or in quotes."""
+    exact = {field.name: field.name for field in fields}
+    alike = {folded(field.name): field.name for field in fields}
+    found = {}
+    for name, text in described.items():
+        column = exact.get(name) or alike.get(folded_among(name.strip('"'), alike))
+        if column and _tidy(text):
+            found[exact.get(name.strip('"'), column)] = _tidy(text)
+    return found
+
+
+def _tidy(text: str | None) -> str:
+    return (text or "").replace("\0", "").strip()  # no SQL holds a NUL
 
 
 def assets_for(manifest: Manifest, request: Request) -> list[Asset]:

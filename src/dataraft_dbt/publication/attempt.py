@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.subject import Readable, SharedRows, Subject
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.engines.names import release_view_name
-from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.relations import Comments, Relation
 from dataraft_dbt.errors import log
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import RunStatus
@@ -106,6 +106,7 @@ class Attempt:
             view=Relation(lake.schema(asset.definition.layer), view) if passed else None,
             previous=self._revision.current(asset.name),
             is_backfill=self._is_backfill,
+            comments=asset.comments(fields) if passed else Comments(),
             figures=asset.checked.figures,
             proofs=asset.checked.proofs if passed else (),
         )

@@ -33,6 +33,8 @@ class AtomicCommitter(Committer):
             writer.run(self._creating(table))
             if table.is_history:
                 writer.protect(table.relation, ["update", "delete"])
+        for relation, query in change.create_views.items():
+            writer.run(f"create view {engine.qualified(relation)} as {query}")
         for candidate in change.keep:
             writer.run(keeping(engine, self._store, candidate))
             part = Relation(self._store, part_name(candidate))

@@ -52,7 +52,7 @@ class Store:
 
     def as_current(self, asset: str, release: View) -> View:
         """The asset's stable view as it is while this release is current."""
-        return View(self.stable_view(asset), release.snapshot)
+        return View(self.stable_view(asset), release.snapshot, release.comments)
 
     def names(self, schema: str) -> set[str]:
         return self.engine.names(schema)

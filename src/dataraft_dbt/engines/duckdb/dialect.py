@@ -28,6 +28,12 @@ class DuckDbDialect(Dialect):
         convert="try_cast(json_extract_string({0}, '$') as {1})",
     )
 
+    def json_text(self, document: str, key: str) -> str:
+        return f"json_extract_string({document}, {literal(f'$.{key}')})"
+
+    def seconds_since(self, utc: str) -> str:
+        return f"(epoch_us(now()) - epoch_us({utc})) // 1000000"
+
     def search(self, text: str, pattern: str) -> str:
         return f"regexp_matches({text}, {literal(self.own_pattern(to_re2(pattern)))})"
 

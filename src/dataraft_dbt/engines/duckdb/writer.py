@@ -102,8 +102,9 @@ class DuckDbWriter(Writer):
 
     def put_view(self, view: View) -> None:
         # The file may be renamed or attached under an alias, so views name no catalog.
-        select = Layout(DuckDbDialect(), view.snapshot).select()
-        self.run(f"create or replace view {self._name(view.relation)} as {select}")
+        dialect, name = DuckDbDialect(), self._name(view.relation)
+        create = f"create or replace view {name} as {Layout(dialect, view.snapshot).select()}"
+        self.run("; ".join([create, *dialect.commenting(name, view.comments.by_column.items())]))
 
     def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:
         self.run(f"drop {kind} if exists {self._name(relation)}")

@@ -63,6 +63,14 @@ class PostgresDialect(Dialect):
         stem, ending = split_for_shortening(name.lower())
         return stem.encode()[: _MAX_NAME_BYTES - len(ending)].decode(errors="ignore") + ending
 
+    def json_text(self, document: str, key: str) -> str:
+        # The server refuses a document with a NUL anywhere in it.
+        return rf"replace({document}, '\u0000', '\u0020')::json ->> {literal(key)}"
+
+    def seconds_since(self, utc: str) -> str:
+        now = "statement_timestamp() at time zone 'UTC'"
+        return f"floor(extract(epoch from ({now}) - {utc}))::bigint"
+
     def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
         cells = ", ".join(
             quote("t", f.name) + ("" if f.data_type.name in _SENT_AS_BINARY else "::text")

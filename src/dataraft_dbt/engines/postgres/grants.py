@@ -10,21 +10,23 @@ from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.sql.standard import literal, quote
 
-VIEW_COMMENT = "Published by dataraft"
 _COLUMNS = f"{RELATIONS} join pg_attribute t on t.attrelid = c.oid"
 _GRANTEE = "case when a.grantee = 0 then 'public' else a.grantee::regrole::text end"
 
 
-def let_read(session: Session, role: str, relations: Sequence[Relation], store: str) -> None:
+def let_read(
+    session: Session, role: str, relations: Sequence[Relation], store: str, published: str
+) -> None:
     """Give a role what it lacks to read the relations, and the views of earlier releases."""
     who = literal("public" if role.lower() == "public" else role)
     chosen = "".join(f"({named(relation)}) or " for relation in relations)
+    is_ours = f"(n.nspname = {literal(published)} or c.relname ~ '__r[0-9a-f]{{12}}$')"
     # Granting only what is missing keeps publishers of different assets off the same rows.
     lacking = session.run(
         f"select n.nspname::text, c.relname::text, has_schema_privilege({who}, n.oid, 'usage'), "
         f"has_table_privilege({who}, c.oid, 'select') from {RELATIONS} "
-        f"where ({chosen} (obj_description(c.oid, 'pg_class') = {literal(VIEW_COMMENT)} and "
-        f"{is_over(store)})) and c.relkind in ('r', 'v') order by 1, 2"
+        f"where ({chosen} ({is_ours} and {is_over(store)})) and c.relkind in ('r', 'v') "
+        "order by 1, 2"
     )
     to = "public" if role.lower() == "public" else quote(role)
     if schemas := sorted({quote(schema) for schema, _, can_use, _ in lacking if can_use is False}):

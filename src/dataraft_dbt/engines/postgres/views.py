@@ -10,10 +10,12 @@ from __future__ import annotations
 import re
 import secrets
 from collections.abc import Sequence
+from functools import partial
 
-from dataraft_dbt.engines.postgres import catalog, grants
+from dataraft_dbt.engines.postgres import grants
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
 from dataraft_dbt.engines.postgres.columns import columns_of
+from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.session import HAS_DEPENDENTS, PostgresError, Session
 from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import LakeError
@@ -26,14 +28,18 @@ _COLUMNS_DIFFER = "42P16"
 
 def put_view(session: Session, view: View, query: str) -> None:
     relation, snapshot = view.relation, view.snapshot
-    name, exists = quote(relation.schema, relation.name), catalog.matches(session, relation)
-    options = grants.options(session, relation) if exists else ""
-    definition = f"view {name} {options} as {query}"
+    name, had = name_of(relation), _comments(session, relation)
+    options = grants.options(session, relation) if had else ""
+    definition, comments = f"view {name} {options} as {query}", view.comments.by_column
+    commenting = partial(PostgresDialect().commenting, name)
     restore, formers = [], []
-    if exists:
+    if had:
+        # A view that is replaced keeps its comments.
+        wanted = dict.fromkeys(had, "") | comments
+        changes = commenting(pair for pair in wanted.items() if pair not in had.items())
         try:
             with session.atomically():
-                session.run(f"create or replace {definition}")
+                session.run("; ".join([f"create or replace {definition}", *changes]))
             return
         except PostgresError as error:
             if error.state != _COLUMNS_DIFFER:
@@ -43,8 +49,7 @@ def put_view(session: Session, view: View, query: str) -> None:
         # The earlier ones come first, since they read the last.
         formers = _formers(session, relation, snapshot.store)
         formers.append(_set_aside(session, relation, snapshot.store))
-    comment = f"comment on view {name} is {literal(grants.VIEW_COMMENT)}"
-    session.run("; ".join([f"create {definition}", comment, *restore]))
+    session.run("; ".join([f"create {definition}", *commenting(comments.items()), *restore]))
     for former in formers:
         if not _drop_if_unused(session, former):
             _follow(session, former, relation, snapshot.fields)
@@ -78,6 +83,17 @@ left join pg_class v on v.oid = r.ev_class
 """
 _READER = """case when v.oid is null then pg_describe_object(d.classid, d.objid, 0)
   else format('%s.%I', v.relnamespace::regnamespace, v.relname) end"""
+
+
+def _comments(session: Session, view: Relation) -> dict[str, str]:
+    """Like `Comments.by_column`, but always with the view's own. Empty if it is absent."""
+    found = session.run(
+        f"select '', coalesce(obj_description(c.oid, 'pg_class'), '') from {RELATIONS} "
+        f"where {named(view)} union all select attname::text, description from {RELATIONS} "
+        "join pg_description d on d.objoid = c.oid and d.classoid = 'pg_class'::regclass "
+        f"join pg_attribute on attrelid = c.oid and attnum = d.objsubid where {named(view)}"
+    )
+    return dict(found)
 
 
 def _formers(session: Session, view: Relation, store: str) -> list[Relation]:

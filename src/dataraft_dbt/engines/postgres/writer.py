@@ -159,9 +159,9 @@ class PostgresWriter(Writer):
                 self.run(f"alter table {name_of(deletion.table)} replica identity full")
         apply()
         public = [table.relation for table in change.insert if table.is_history]
-        public += [view.relation for view in change.views]
+        public += [*change.public, *(view.relation for view in change.views)]
         for role in change.grants:
-            grants.let_read(self._session, role, public, self._store)
+            grants.let_read(self._session, role, public, self._store, change.published)
 
     def _missing_functions(self) -> list[str]:
         found = self._session.rows(

@@ -39,6 +39,12 @@ class TrinoDialect(Dialect):
         stem, ending = split_for_shortening(name.lower())
         return re.sub(r"[^a-z0-9_]+", "_", stem)[:100] + ending
 
+    def json_text(self, document: str, key: str) -> str:
+        return f"json_extract_scalar({document}, {literal(f'$.{key}')})"
+
+    def seconds_since(self, utc: str) -> str:
+        return f"date_diff('second', with_timezone({utc}, 'UTC'), current_timestamp)"
+
     def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
         """Trino's own `checksum` can't tell swapped values apart."""
         row = _joined([encoded(quote(field.name), field.data_type) for field in fields])

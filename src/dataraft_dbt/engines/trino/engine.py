@@ -144,6 +144,14 @@ class TrinoEngine(StagedEngine):
             f"values ({', '.join(quote('new', name) for name in names)})"
         )
 
+    def comment_on(self, view: Relation) -> str | None:
+        rows = self.rows(
+            "select comment from system.metadata.table_comments where "
+            f"catalog_name = {literal(self.database)} and schema_name = {literal(view.schema)} "
+            f"and table_name = {literal(view.name)}"
+        )
+        return next((comment for (comment,) in rows), None)
+
     def recently_mentioned(self, tokens: Collection[str], seconds: int) -> set[str]:
         # Each token is written in halves, so that this statement doesn't mention it.
         pattern = " || '|' || ".join(f"'{token[:6]}' || '{token[6:]}'" for token in tokens)

@@ -113,6 +113,8 @@ class StagedCommitter(Committer):
             engine.create_schema(schema)
         filled = [table for table in change.create if table.key and table != self._entries]
         engine.each(engine.create_table, [table for table in change.create if table not in filled])
+        for relation, query in change.create_views.items():
+            engine.create_view(relation, query)
         for table in filled:
             engine.create_table(table, change.insert[table])
 
@@ -124,7 +126,7 @@ class StagedCommitter(Committer):
         self._candidates = [name for name in self._candidates if name not in note.candidates]
         selects = {view.relation: settler.select(Shown.of(view)) for view in change.views}
         relays = (
-            f"create view {settler.qualified(switch.relay)} as {selects[switch.view]}"
+            settler.creating_relay(switch.relay, selects[switch.view], switch.comments)
             for switch in note.switches
             if switch.relay
         )

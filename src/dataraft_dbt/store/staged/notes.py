@@ -17,7 +17,7 @@ from msgspec import Struct
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import NotFound
 from dataraft_dbt.engines.names import CANDIDATE, RELAY, short_hash
-from dataraft_dbt.engines.relations import Change, Deletion, Relation, Table, View
+from dataraft_dbt.engines.relations import Change, Comments, Deletion, Relation, Table, View
 from dataraft_dbt.errors import LakeError
 
 Fate = Literal["open", "won", "lost"]
@@ -43,6 +43,7 @@ class Handover(Struct, frozen=True):
     view: Relation
     seq: int
     relay: str | None
+    comments: Comments = Comments()
 
 
 class Shown(Struct, frozen=True):
@@ -51,11 +52,13 @@ class Shown(Struct, frozen=True):
     view: Relation
     part: str
     columns: tuple[str, ...]
+    comments: Comments = Comments()
 
     @classmethod
     def of(cls, view: View) -> Shown:
         [piece] = view.snapshot.slices
-        return cls(view.relation, piece.part.table, tuple(f.name for f in view.snapshot.fields))
+        columns = tuple(field.name for field in view.snapshot.fields)
+        return cls(view.relation, piece.part.table, columns, view.comments)
 
 
 class Note(Struct, frozen=True, kw_only=True):
@@ -94,7 +97,8 @@ def note_of(change: Change, entries: Table, token: str) -> Note:
     switches = {}
     for view, seq in change.stable.items():
         if view in views:
-            switches[view] = Handover(view, seq, f"{RELAY}{short_hash(view.name)}_{seq}_{token}")
+            relay = f"{RELAY}{short_hash(view.name)}_{seq}_{token}"
+            switches[view] = Handover(view, seq, relay, views[view].comments)
         elif view in change.drop_views:
             switches[view] = Handover(view, seq, None)
     return Note(

@@ -10,9 +10,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
+import msgspec
+
 from dataraft_dbt.engines.errors import BrokenView, NotFound, QueryError
 from dataraft_dbt.engines.names import part_name, short_hash
-from dataraft_dbt.engines.relations import Deletion, Relation
+from dataraft_dbt.engines.relations import Comments, Deletion, Relation
 from dataraft_dbt.engines.writing import StagedEngine
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.store import views
@@ -38,8 +40,13 @@ class Settler:
         """`listed` is the store's names, at any time since the commit's heads were read."""
         each = self._engine.each
         each(self._point, note.switches)
-        each(lambda shown: self._replace(shown.view, self.select(shown)), note.views)
+        each(
+            lambda shown: self._replace(shown.view, self.select(shown), shown.comments), note.views
+        )
         each(lambda switch: self._fence(switch, listed), note.switches)
+        # Each column takes a statement, so they wait until every view shows its rows.
+        targets: list[Handover | Shown] = [*note.switches, *note.views]
+        each(self._describe, [one for one in targets if one.comments.columns])
         # Parts go first, so that no slow finisher can make their views again.
         self._drop("table", note.drop_parts)
         self._drop("view", note.drop_views)
@@ -63,9 +70,39 @@ class Settler:
     def qualified(self, name: str) -> str:
         return self._engine.qualified(Relation(self._store, name))
 
+    def _replace(self, view: Relation, select: str, comments: Comments) -> None:
+        statement = f"create or replace {self._definition(view, select, comments.text)}"
+        self._run(statement, NotFound, BrokenView)  # a later commit has dropped what it reads
+
+    def creating_relay(self, relay: str, select: str, comments: Comments) -> str:
+        """Its own comment keeps all the stable view's, for `_describe`."""
+        kept = msgspec.json.encode(comments).decode() if comments.by_column else ""
+        return f"create {self._definition(Relation(self._store, relay), select, kept)}"
+
     def _point(self, switch: Handover) -> None:
         if switch.relay and not views.foreign(self._engine, self._store, [switch.view]):
-            self._replace(switch.view, f"select * from {self.qualified(switch.relay)}")
+            select = f"select * from {self.qualified(switch.relay)}"
+            self._replace(switch.view, select, switch.comments)
+
+    def _describe(self, target: Handover | Shown) -> None:
+        """A later commit may take the stable view meanwhile. It then gets that one's comments."""
+        view, relay = target.view, target.relay if isinstance(target, Handover) else None
+        if relay and self._relay_of(view) != relay:
+            return
+        name = self._engine.qualified(view)
+        try:
+            for statement in self._engine.dialect.commenting(name, target.comments.columns):
+                self._run(statement, NotFound, BrokenView)
+        except QueryError as error:  # which must not hold up the asset's next commit
+            log.warning("The columns of %s lack their comments: %s", view, error)
+        if relay and (later := self._relay_of(view)) and later != relay:
+            kept = self._engine.comment_on(Relation(self._store, later))
+            switch = Handover(view, 0, later, msgspec.json.decode(kept or "{}", type=Comments))
+            self._point(switch)
+            self._describe(switch)
+
+    def _relay_of(self, view: Relation) -> str | None:
+        return views.relay_in(self._engine, self._store, views.query_of(self._engine, view))
 
     def _fence(self, switch: Handover, listed: Collection[str]) -> None:
         """Shut out the finishers of earlier commits, then undo what one did just before that."""
@@ -77,10 +114,8 @@ class Settler:
         self._drop("view", self._stored(earlier))
         if switch.relay is None:
             self._retire(switch)
-        elif earlier:
-            query = views.query_of(self._engine, switch.view)
-            if views.relay_in(self._engine, self._store, query) != switch.relay:
-                self._point(switch)
+        elif earlier and self._relay_of(switch.view) != switch.relay:
+            self._point(switch)
 
     def _retire(self, switch: Handover) -> None:
         # A late DROP could hit a newer release's view. A rename to one name succeeds only once.
@@ -98,9 +133,9 @@ class Settler:
             if not self._engine.exists(Relation(self._store, grave)):
                 raise
 
-    def _replace(self, view: Relation, select: str) -> None:
-        statement = f"create or replace view {self._engine.qualified(view)} as {select}"
-        self._run(statement, NotFound, BrokenView)  # a later commit has dropped what it reads
+    def _definition(self, view: Relation, select: str, comment: str) -> str:
+        commented = f" comment {self._engine.dialect.literal(comment)}" if comment else ""
+        return f"view {self._engine.qualified(view)}{commented} as {select}"
 
     def _drop(self, kind: str, relations: Iterable[Relation]) -> None:
         names = map(self._engine.qualified, relations)
