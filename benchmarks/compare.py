@@ -35,6 +35,20 @@ PUBLISH, CHECK = (
 )
 FIRST = "dataraft, first release"
 OLDER_FILE = "unchanged, DuckDB 1 file"
+SOME = "hash(order_id, 'day') % 100 = 0"
+CHANGED = "select * replace (customer_id + ({})::int as customer_id) from source"
+LATER = {
+    "unchanged": "select 1",
+    OLDER_FILE: "select 1",
+    "1% appended": "insert into source select * replace (order_id + {rows} as order_id) "
+    "from source where rowid < {rows} // 100",
+    "1% updated in place": f"update source set customer_id = customer_id + 1 where {SOME}",
+    "1% deleted and inserted": f"create temp table t as {CHANGED.format('true')} where {SOME}; "
+    f"delete from source where {SOME}; insert into source from t",
+    "reordered, 1% changed": f"create or replace table source as {CHANGED.format(SOME)} "
+    "order by hash(order_id)",
+    "every row changed": f"create or replace table source as {CHANGED.format('true')}",
+}
 
 
 @dataclass
@@ -56,6 +70,7 @@ class Race:
             {"contract.json": workload.contract, "c.yml": write_yaml(workload.contract)},
         )
         self.built = self._save("built")
+        [(self.rows,)] = sql(self.built, "select count(*) from source")
         self.publish = partial(run, PUBLISH, self.project)
         self.entries = {FIRST: Entry(self.built, self.publish)}
         for peer in [BARE_COPY, *peers]:
@@ -66,25 +81,11 @@ class Race:
             self.entries[peer.name] = Entry(saved, partial(peer.run, self.project), peer)
 
     def add_later_releases(self):
-        """The live table is always the same: what differs is the release before it."""
-        [(rows,)] = sql(self.built, "select count(*) from source")
-
-        def changed_where(condition):
-            return f"select * replace (customer_id + ({condition})::int as customer_id) from whole"
-
-        earlier = {
-            "unchanged": "from whole",
-            OLDER_FILE: "from whole",
-            "1% appended": f"from whole where rowid < {rows * 100 // 101}",
-            "last 1% replaced": changed_where(f"rowid >= {rows * 99 // 100}"),
-            "one row changed, 49% in": changed_where(f"rowid = {rows * 49 // 100}"),
-            "reordered": "from whole order by all",
-        }
-        for name, select in earlier.items():
+        """Each is a published table that was then changed as a day of dbt would change it."""
+        for name, change in LATER.items():
             self._restore_built(name == OLDER_FILE)
-            sql(self.lake, f"alter table source rename to whole; create table source as {select}")
             self.publish()
-            sql(self.lake, "drop table source; alter table whole rename to source")
+            sql(self.lake, change.format(rows=self.rows))
             self.entries[f"dataraft, {name}"] = Entry(self._save(name), self.publish)
 
     def add_checks_alone(self):

@@ -1,5 +1,6 @@
 """What the benchmarks share: built dbt projects, and timing."""
 
+import compileall
 import json
 import os
 import shutil
@@ -10,6 +11,8 @@ import time
 from pathlib import Path
 
 import duckdb
+
+import dataraft_dbt
 
 HERE = Path(__file__).resolve().parent
 WORK = Path(os.environ.get("DATARAFT_BENCHMARK_DIR", HERE / ".work"))
@@ -22,6 +25,8 @@ NO_TELEMETRY = {
     "SQLMESH__DISABLE_ANONYMIZED_ANALYTICS": "true",
 }
 os.environ.update(NO_TELEMETRY)
+# As pip does on installing, and has done for the peers.
+compileall.compile_dir(Path(dataraft_dbt.__file__).parent, quiet=1)
 
 
 def write(folder, files):

@@ -11,7 +11,17 @@ import sys
 import time
 from functools import partial
 
-from harness import BIN, HERE, WORK, dbt_seconds, require_caught, run, table, write
+from harness import (
+    BIN,
+    HERE,
+    WORK,
+    dbt_seconds,
+    medians as timed,
+    require_caught,
+    run,
+    table,
+    write,
+)
 from tables import EACH_KIND_OF_FAULT
 
 sys.path.append(str(HERE.parent / "tests"))
@@ -29,6 +39,9 @@ select (i * 2654435761) % {rows} as order_id, h % 1000000 as customer_id,
   end as shipped_at
 from (select i, abs(hashint8(i)::bigint) as h from generate_series(0::bigint, {rows} - 1) i) as t
 """
+INDEXED = "{{ config(indexes=[{'columns': ['order_id'], 'unique': True}]) }}"
+STORED = """select sum(pg_total_relation_size(oid)) from pg_class
+where relnamespace = '_dataraft_store'::regnamespace and relname like 'part%'"""
 HOLDS = """{% test holds(model, column_name, condition) %}
 select * from {{ model }} where not ({{ column_name }} {{ condition }})
 {% endtest %}"""
@@ -59,7 +72,7 @@ CONTRACT = ["orders", "--contract", HERE / "workloads/orders.yml"]
 COMMANDS = {
     "dbt test": [BIN / "dbt", "test"],
     "dataraft check": [BIN / "dataraft", "check", *CONTRACT],
-    "dataraft publish": [BIN / "dataraft", "publish", *CONTRACT],
+    "dataraft publish": [BIN / "dataraft", "publish", *CONTRACT, "--full-copy"],
 }
 
 
@@ -73,7 +86,7 @@ def build(server, rows):
         "dbt_project.yml": "name: bench\nprofile: bench\nmodels: {+materialized: table}\n",
         "profiles.yml": {"bench": {"target": "prod", "outputs": {"prod": output}}},
         "macros/holds.sql": HOLDS,
-        "models/orders.sql": ORDERS.format(rows=rows),
+        "models/orders.sql": INDEXED + ORDERS.format(rows=rows),
         "models/orders.yml": {"models": [{"name": "orders", "columns": columns}]},
     }
     run([BIN / "dbt", "build"], write(folder, files))
@@ -102,6 +115,33 @@ def medians(server, folder, repeats):
         queries = dbt_seconds(folder / "tested")
         rounds.append(seconds | {"copy": bare_copy(server), "queries": queries})
     return {name: statistics.median(one[name] for one in rounds[1:]) for name in rounds[0]}
+
+
+def ordinary_days(server, folder, first, repeats):
+    """Releases after 1% of the rows were updated, and then a lookup in the last."""
+    seconds, shares = [], []
+    for day in range(repeats):
+        some = f"abs(hashint8(order_id + {day} * 10000000000)) % 100 = 0"
+        server.sql(f"update analytics.orders set customer_id = customer_id + 1 where {some}")
+        server.sql("vacuum analyze analytics.orders")
+        server.sql("checkpoint", "postgres")
+        [(before,)] = server.sql(STORED)
+        seconds.append(run([BIN / "dataraft", "publish", *CONTRACT], folder)[0])
+        [(whole,)] = server.sql("select pg_total_relation_size('analytics.orders')")
+        shares.append((server.sql(STORED)[0][0] - before) / whole)
+    took = statistics.median(seconds) / first
+    print(f"1% changed: {max(shares):.1%} of a copy stored, in {took:.2f} of a full copy's time.")
+    with server.connect() as connection:
+        for prepare in (False, True):
+
+            def lookups(schema, prepare=prepare):
+                query = f"select * from {schema}.orders where order_id = %s"
+                for key in range(300):
+                    assert connection.execute(query, [key], prepare=prepare).fetchall()
+
+            times = timed({s: partial(lookups, s) for s in ("published", "analytics")}, 5)
+            ratio = times["published"] / times["analytics"]
+            print(f"A {'prepared ' * prepare}lookup takes {ratio:.2f} of its time in dbt's table.")
 
 
 def require_faults_are_caught(server, folder):
@@ -136,6 +176,7 @@ def main():
     with PostgresServer() as server:
         folder = build(server, arguments.rows)
         took = medians(server, folder, arguments.repeats)
+        ordinary_days(server, folder, took["dataraft publish"], arguments.repeats)
         memory = [[f"{arguments.rows:,}", *peak_memory(folder)]]
         require_faults_are_caught(server, folder)
         memory.append([f"{arguments.rows * 3:,}", *peak_memory(build(server, arguments.rows * 3))])

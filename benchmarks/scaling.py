@@ -34,6 +34,13 @@ from dataraft_dbt.dbt.gate import admit_build, admit_node
 
 ROWS = 10_000_000
 CONTRACT = HERE / "workloads/orders.yml"
+GROWING = [
+    *("list", "history m0", "show m0", "check m0", "diff m0 --key c0", "export m0 m0.parquet"),
+    *("verify", "report", "mirror mirror", "rollback m0", "prune --keep 2 --yes"),
+]
+SHUFFLE = """set memory_limit = '8GB'; create or replace table orders as
+select * replace (customer_id + (hash(order_id, 'day') % 100 = 0)::int as customer_id)
+from orders order by hash(order_id)"""
 
 
 def versus(case, ours, baseline_name, baseline, unit="s"):
@@ -152,39 +159,6 @@ def _time_ledgers(saved, contract):
             yield versus(f"{title}, {name} releases", times[name], "10 releases", times["10"])
 
 
-def appends():
-    """A year of daily appends, each a thousandth of the first ten million rows."""
-    daily, days = ROWS // 1000, 365
-    lake, result = orders_project(1000)
-    sql(lake, f"create table future as {orders_sql(ROWS + daily * days)}")
-    sql(lake, f"create or replace table orders as from future where rowid < {ROWS}")
-    before = used_bytes(lake)
-    with duckdb.connect(lake) as connection:
-        for day in range(days + 1):
-            last = dr.publish(connection, result, "orders")
-            if day < days:
-                span = f"rowid >= {ROWS + day * daily} and rowid < {ROWS + (day + 1) * daily}"
-                connection.execute(f"insert into orders from future where {span}")
-    stored = used_bytes(lake)
-    sql(lake, "create table plain as from orders")
-    per_row = (used_bytes(lake) - stored) / last.rows
-    copies = sum(per_row * (ROWS + day * daily) for day in range(days + 1))
-    releases = stored - before - per_row * daily * days
-    yield versus("storage of all 366 releases", releases / 1e9, "366 copies", copies / 1e9, "GB")
-    with duckdb.connect(lake, read_only=True) as connection:
-        for title, query in {
-            "read": "select * from {}",
-            "aggregate": "select country, status, sum(amount), count(*) from {} group by all",
-        }.items():
-            calls = {
-                t: lambda q=query, t=t: connection.sql(q.format(t)).to_arrow_table()
-                for t in ("published.orders", "plain")
-            }
-            times = medians(calls, 7)
-            case = f"{title} the last ({len(last.record.snapshot.slices)} parts)"
-            yield versus(case, times["published.orders"], "a plain table", times["plain"])
-
-
 def bundle():
     names = [f"m{number}" for number in range(100)]
     project = built_project("scaling", dict.fromkeys(names, orders_sql(1000)))
@@ -204,6 +178,26 @@ def bundle():
     ours = statistics.median(times.pop("ours"))
     for name, seconds in times.items():
         yield versus("a bundle of 100 small models", ours, name, statistics.median(seconds))
+
+
+def growth():
+    """Each command at ten times the assets, the releases and the columns."""
+    sizes = {"": (5, 5, 10), "assets": (50, 5, 10), "releases": (5, 50, 10), "columns": (5, 5, 100)}
+    seconds = {}
+    for more, (assets, releases, columns) in sizes.items():
+        values = ", ".join(f"range + {n} as c{n}" for n in range(columns * 10))
+        names = [f"m{n}" for n in range(assets)]
+        project = built_project("scaling", dict.fromkeys(names, f"select {values} from range(100)"))
+        with dr.Lake(project / "lake.duckdb") as lake:
+            for _ in range(releases):
+                lake.engine.connection.execute("update m0 set c1 = c1 + 1")
+                dr.publish_bundle(lake, project / "target", names)
+        for words in ["publish " + " ".join(names), *GROWING]:
+            took = run([BIN / "dataraft", *words.split()], project)[0]
+            seconds[words.split()[0], more] = took
+    for (command, more), took in seconds.items():
+        if more:
+            yield versus(f"`{command}`, ten times the {more}", took, "before", seconds[command, ""])
 
 
 def manifest():
@@ -242,6 +236,7 @@ def manifest():
 
 
 def memory():
+    publish = [BIN / "dataraft", "publish", "orders", "--contract", "c.yml"]
     for key, column in [("an integer", "order_id"), ("a text", "md5(order_id::text)")]:
         found = {}
         for rows in (ROWS, 10 * ROWS):
@@ -251,16 +246,23 @@ def memory():
             profile["bench"]["outputs"]["prod"]["settings"] = {"memory_limit": "2GB"}
             contract = CONTRACT.read_text().replace("order_id: {type: bigint}", "order_id: {}")
             write(project, {"profiles.yml": profile, "c.yml": contract})
-            found[rows] = run(
-                [BIN / "dataraft", "publish", "orders", "--contract", "c.yml"], project
-            )
+            found[rows] = run(publish, project)
         seconds, peak, _ = found[10 * ROWS]
         case = f"100 million rows, {key} key, 2 GB limit: {peak / 1e9:.2f} GB resident"
         yield versus(case, seconds, "ten million", found[ROWS][0])
+        if column == "order_id":
+            sql(project / "lake.duckdb", SHUFFLE)
+            stored = used_bytes(project / "lake.duckdb")
+            later, peak, _ = run(publish, project)
+            stored = used_bytes(project / "lake.duckdb") - stored
+            case = (
+                f"shuffled, 1% changed: {peak / 1e9:.2f} GB resident, {stored / 1e6:.0f} MB stored"
+            )
+            yield versus(case, later, "the first release", seconds)
 
 
 CASES = {
-    case.__name__: case for case in (reading, formats, ledger, appends, bundle, manifest, memory)
+    case.__name__: case for case in (reading, formats, ledger, bundle, growth, manifest, memory)
 }
 
 if __name__ == "__main__":

@@ -55,6 +55,10 @@ FAULTS = {
     "amount.min": "0, 1, 'placed', -1, 'a@b', localtimestamp",
     "email.pattern": "0, 1, 'placed', 1, 'nobody', localtimestamp",
 }
+COMPARISON = "select count(*) from bench.orders a full join bench.copied b on " + " and ".join(
+    f"a.{name} = b.{name}"
+    for name in ["id", "customer_id", "status", "amount", "email", "ordered_at"]
+)
 PUBLISH = [BIN / "dataraft", "publish", "orders"]
 CHECK = [BIN / "dataraft", "check", "orders"]
 EXPORT = [BIN / "dataraft", "export", "orders", "orders.parquet"]
@@ -103,6 +107,7 @@ def compare(server, rows, repeats):
 
     calls = {
         "bare copy": lambda: server.sql(copy),
+        "comparing with the copy, as sharing would": lambda: server.sql(COMPARISON),
         "dbt test": dbt_test,
         "dataraft check": lambda: run(CHECK, folder),
         "dataraft publish": lambda: run(PUBLISH, folder),

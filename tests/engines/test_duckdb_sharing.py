@@ -37,6 +37,8 @@ def test_rows_that_keep_their_order_need_no_large_join(shop, monkeypatch, change
         return join(self, pairs, **options)
 
     monkeypatch.setattr(matching.Matcher, "_join", counting)
+    monkeypatch.setattr(matching, "WINDOW_ROWS", 120_000)
+    monkeypatch.setattr(matching, "GLANCE_FROM_ROWS", 200_000)
     first = shop.publish(ROWS.format(0, 300_000))
     shop.sql(change)
     assert layout(shop.publish())[0][0] == layout(first)[0][0]

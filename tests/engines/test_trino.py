@@ -19,6 +19,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
 from dataraft_dbt.engines.location import Profile
 from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.trino.freezing import Freezer
 
 pytestmark = pytest.mark.xdist_group("trino")
 
@@ -242,3 +243,17 @@ def test_a_coordinator_with_a_separate_worker_publishes(lake, tmp_path):
         assert there.sql(readers) == [("worker",)]
         with pytest.raises(dr.PublicationRefused, match="target wrote to"):
             dr.publish(lake.lake, there.result, "orders")
+
+
+@pytest.mark.parametrize(("rows", "is_kept"), [(6, True), (1200, False)])
+def test_a_release_keeps_the_models_partitioning_if_trino_can_write_it(lake, rows, is_kept):
+    lake.sql("drop table analytics.orders")
+    clause = """partitioning = ARRAY['"odd name"','bucket(id, 2)']"""
+    lake.sql(f'create table analytics.orders (id bigint, "odd name" bigint) with ({clause})')
+    lake.sql(f"insert into analytics.orders select n, n % 3 from unnest(sequence(1, {rows})) t(n)")
+    with pytest.MonkeyPatch.context() as patch:
+        if not is_kept:  # as many partitions as years of daily inserts would make
+            patch.setattr(Freezer, "_partitioning", lambda *_: "with (partitioning = ARRAY['id'])")
+        run = lake.publish()
+    [(definition,)] = lake.sql(f"show create table {lake.part(run)}")
+    assert (run.rows, clause in definition) == (rows, is_kept)

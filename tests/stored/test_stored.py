@@ -9,6 +9,7 @@ import pytest
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
+from dataraft_dbt.store import sharing
 
 FIXTURES = sorted(Path(__file__).parent.glob("*-duckdb-*.tar.xz"))
 
@@ -50,6 +51,21 @@ def test_it_takes_new_releases_and_its_mirror_follows(stored, shop):
     assert dr.mirror(shop.lake, stored / "mirror").files_copied == 1
     assert dr.verify(shop.lake).ok
     assert dr.verify(stored / "mirror").ok
+
+
+def test_its_releases_share_rows_with_new_ones_and_keep_their_digests(stored, shop, monkeypatch):
+    monkeypatch.setattr(sharing, "MIN_ROWS", 1)
+    shutil.copy(stored / "shop.duckdb", shop.lake)
+    old = dr.source_release(shop.lake, "orders")
+    assert shop.sql("select format from _dataraft.lake") == [(1,)]
+    run = shop.publish("from published.orders where id <> 7", old.contract, waive={"id.min": "x"})
+    assert (run.rows, run.record.slices[0].part) == (1599, old.record.slices[0].part)
+    assert shop.sql("select max(format), count(distinct lake_id) from _dataraft.lake") == [(2, 1)]
+    dr.mirror(shop.lake, stored / "mirror")
+    for lake in (shop.lake, stored / "mirror"):
+        assert rows_of(dr.source_release(lake, "orders")) == sorted(shop.sql("from orders"))
+        assert dr.source_release(lake, "orders", lock=stored / "dataraft.lock").rows == 1500
+        assert dr.verify(lake).ok
 
 
 def test_a_newer_format_is_refused_untouched(shop, tmp_path):

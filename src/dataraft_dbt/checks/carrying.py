@@ -16,7 +16,7 @@ from dataraft_dbt.checks.subject import Subject
 from dataraft_dbt.sql.types import TEXTS
 
 _FUNCTIONS = frozenset(
-    """abs array_length ascii btrim cardinality ceil ceiling char_length coalesce concat contains
+    """abs array_length ascii btrim cardinality ceil ceiling char_length concat contains
     date_diff date_part date_trunc day div ends_with extract floor greatest hour if ifnull isfinite
     isinf isnan least left len length list_contains list_position lower ltrim minute mod month
     nullif octet_length position prefix regexp_full_match regexp_like regexp_matches replace right
@@ -24,15 +24,14 @@ _FUNCTIONS = frozenset(
     trunc upper year""".split()  # noqa: SIM905
 )
 _TIMES = frozenset({"date", "time", "timestamp", "timestamptz"})
-_SYNTAX = _TIMES | frozenset(
-    """and any array as between case cast collate distinct else end escape false from ilike in is
-    like not null or similar then to true try_cast when bigint bool boolean decimal double float8
-    hugeint int integer interval numeric precision real smallint text uuid varchar day days hour
-    hours minute minutes month months second seconds year years""".split()  # noqa: SIM905
-)
 _BEFORE_BRACKETS = frozenset(
-    """and any as between cast decimal else from ilike in like not numeric or then timestamp to
-    try_cast varchar when""".split()  # noqa: SIM905
+    """and any as between cast coalesce decimal else from ilike in like not numeric or then
+    timestamp to try_cast varchar when""".split()  # noqa: SIM905
+)
+_SYNTAX = (_TIMES | _BEFORE_BRACKETS).union(
+    """array case collate distinct end escape false is null similar this true bigint bool boolean
+    double float8 hugeint int integer interval precision real smallint text uuid day days hour
+    hours minute minutes month months second seconds year years""".split()  # noqa: SIM905
 )
 _NAMES = frozenset({"this", "binary", "C"})  # the table, and the collations by code point
 _TOKEN = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|::|[^\W\d]\w*|\d[\w.]*|[-+*/<>=~!%^&|]+|\S""")
@@ -88,9 +87,7 @@ class Proofs:
             elif word in _FUNCTIONS and following == "(":
                 functions.add(word)
             elif word.isidentifier():
-                if word not in _SYNTAX and word != "this":
-                    return None
-                if following == "(" and word not in _BEFORE_BRACKETS:
+                if word not in (_BEFORE_BRACKETS if following == "(" else _SYNTAX):
                     return None
             elif "--" in token or "/*" in token or token in "$`\\;":
                 return None  # it may hide text from these rules

@@ -36,6 +36,7 @@ class Freezer(ABC):
         has_ordered_places: Places are integers that rise as a table is scanned, and a range of
             them is quick to read.
         max_parts: How many parts of rows a release may have before reads suffer.
+        threads: How many joins one statement can run side by side.
     """
 
     dialect: Dialect
@@ -43,6 +44,7 @@ class Freezer(ABC):
     store: str
     has_ordered_places = False
     max_parts = 8
+    threads = 1
 
     @abstractmethod
     def run(self, sql: str) -> list[tuple[Any, ...]]: ...

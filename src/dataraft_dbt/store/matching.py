@@ -20,10 +20,10 @@ from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import Field
 
 # A join of this many rows stays in the processor's cache, and is twice as quick for it.
-WINDOW_ROWS = 122_880
-_WINDOWS_AT_ONCE = 4
+WINDOW_ROWS = 245_760
 # A sample is eight rows from each stretch of one of these lengths. Primes suit no pattern.
 _STRETCHES = (8191, 1021, 127, 13)
+GLANCE_FROM_ROWS = 2_000_000  # of so many live rows, only a quarter is searched for the sample
 
 
 class Rows(Struct, frozen=True):
@@ -69,11 +69,14 @@ class Matcher:
         rest = Unpaired(Rows(f"({select})", count), stored)
         if narrowed := self._beside_first_part(source, rest, most_gone):
             return self._finish(narrowed)
-        sample = self._sample(rest)
-        if sum(not row.times for row in sample) * stored.count > most_gone * len(sample):
+        is_glance = count >= GLANCE_FROM_ROWS and self._freezer.has_ordered_places
+        sample = self._sample(rest, is_glance)
+        # A glance finds a quarter of what is there, give or take, so a fifth counts as all.
+        found = sum(row.times > 0 for row in sample) / max(len(sample), 1) * (5 if is_glance else 1)
+        if (1 - found) * stored.count > most_gone:
             return None
         if not _has_many_repeats(sample) and (windows := self._windows(rest, sample)):
-            if narrowed := self._left_by(self._join(windows), rest, are_read_again=True):
+            if narrowed := self._left_by(self._join(windows), rest, goes_on=True):
                 return self._finish(narrowed)
             return self._in_turns(rest)
         return self._joined(rest, sample)
@@ -90,8 +93,8 @@ class Matcher:
         in_first = f"({self._layout.numbered(self.place, 0, second)})"
         selects = [self._among(in_first, differing, "number")]
         selects += [self._layout.numbered(self.place, second)] if later else []
-        stored = self._stored_in_scratch(" union all ".join(selects))
-        live = self._stored_in_scratch(self._among(rest.live.table, differing, "place"))
+        stored = self._in_scratch(" union all ".join(selects))
+        live = self._in_scratch(self._among(rest.live.table, differing, "place"))
         return Unpaired(live, stored) if _is_balanced(rest, live, stored) else None
 
     def _finish(self, rest: Unpaired) -> Unpaired | None:
@@ -100,7 +103,7 @@ class Matcher:
         if min(rest.live.count, rest.stored.count) > WINDOW_ROWS:
             most = max(rest.live.count, rest.stored.count) - rest.stored.count // 2
             if differing := self._freezer.side_by_side(live, stored, self._fields, None, most):
-                rest = self._left_by(differing, rest, are_read_again=True) or rest
+                rest = self._left_by(differing, rest, goes_on=True) or rest
         if not (rest.live.count and rest.stored.count):
             return rest
         return self._joined(rest, self._sample(rest))
@@ -134,17 +137,21 @@ class Matcher:
             f"from {sides.format(*pair)} on {on} group by 1, 2"
             for pair in pairs
         ]
+        at_once = self._freezer.threads
         first, *others = (
-            " union all ".join(selects[start : start + _WINDOWS_AT_ONCE])
-            for start in range(0, len(selects), _WINDOWS_AT_ONCE)
+            " union all ".join(selects[start : start + at_once])
+            for start in range(0, len(selects), at_once)
         )
         table = self._freezer.scratch(first)
         for query in others:
             self._run(f"insert into {table} {query}")
         return table
 
-    def _left_by(self, table: str, rest: Unpaired, are_read_again: bool = False) -> Unpaired | None:
-        """The rows that a comparison's table names. None unless its pairs were one to one."""
+    def _left_by(self, table: str, rest: Unpaired, goes_on: bool = False) -> Unpaired | None:
+        """The rows that a comparison's table names. None unless its pairs were one to one.
+
+        Unless the matching `goes_on`, only the numbers of the stored rows will be read.
+        """
         [(new, gone, pairs)] = self._run(
             "select count(distinct place), count(distinct number), "
             f"sum(case when place is null and number is null then pairs end) from {table}"
@@ -153,31 +160,29 @@ class Matcher:
         stored = Rows(f"({self._among(rest.stored.table, table, 'number')})", gone)
         if not _is_balanced(rest, live, stored) or pairs not in (None, rest.live.count - new):
             return None
-        if are_read_again:
-            live, stored = (
-                self._stored_in_scratch(f"select * from {side.table} as t")
-                for side in (live, stored)
-            )
-        return Unpaired(live, stored)
+        if goes_on:
+            stored = self._in_scratch(f"select * from {stored.table} as t")
+        return Unpaired(self._in_scratch(f"select * from {live.table} as t"), stored)
 
     def _among(self, rows: str, table: str, column: str) -> str:
         places = f"select {column} from {table} where {column} is not null"
         return f"select * from {rows} as t where {self.place} in ({places})"
 
-    def _stored_in_scratch(self, query: str) -> Rows:
+    def _in_scratch(self, query: str) -> Rows:
         table = self._freezer.scratch(query)
         return Rows(table, self._run(f"select count(*) from {table}")[0][0])
 
-    def _sample(self, rest: Unpaired) -> list[_Sampled]:
+    def _sample(self, rest: Unpaired, is_glance: bool = False) -> list[_Sampled]:
+        searched = f"where {self.place} & 32767 < 8192" if is_glance else ""
         stretch = next((n for n in _STRETCHES if rest.stored.count >= 100 * n), 1)
         hashed = f"select {self.place} as place, {self._dialect.row_hash(self._fields)} as h from"
         rows = self._run(
             f"with sample as materialized ({hashed} {rest.stored.table} as t "
-            f"where {self.place} % {stretch} < 8) "
+            f"where {self.place} % {stretch} < 8), "
+            f"live as ({hashed} {rest.live.table} as t {searched}) "
             "select sample.place, found.place, coalesce(times, 0) from sample left join ("
-            f"select h, min(place) as place, count(*) as times from ({hashed} {rest.live.table} "
-            "as t) as live where h in (select h from sample) group by h) as found using (h) "
-            "order by 1"
+            "select h, min(place) as place, count(*) as times from live "
+            "where h in (select h from sample) group by h) as found using (h) order by 1"
         )
         return [_Sampled(*row) for row in rows]
 

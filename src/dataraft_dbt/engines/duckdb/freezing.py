@@ -137,6 +137,10 @@ class DuckDbFreezer(Freezer):
         return positions.differing(self, (live, stored), fields, removed, most)
 
     @cached_property
+    def threads(self) -> int:  # type: ignore[override]
+        return int(self.run("select current_setting('threads')")[0][0])
+
+    @cached_property
     def _stored(self) -> set[str]:
         return catalog.names(self._session, "table", self.database, self.store)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
@@ -10,7 +10,7 @@ from dataraft_dbt.engines.freezer import Freezer, Placed
 from dataraft_dbt.engines.layout import past_removed
 from dataraft_dbt.sql.standard import quote, quote_all
 from dataraft_dbt.sql.text import unused_name
-from dataraft_dbt.sql.types import Field
+from dataraft_dbt.sql.types import FLOATS, Field
 
 FIRST_ROWS = 2048
 
@@ -35,37 +35,36 @@ def differing(
 
     is_whole = f"live.{place} is not null and stored.{place} is not null"
     is_same = dialect.same_row("live", "stored", fields)
-    [(compared, alike, threads)] = freezer.run(
-        f"select count(*), count(*) filter ({is_same}), current_setting('threads') "
+    texts = [field for field in fields if field.data_type.name not in EQUAL_IS_IDENTICAL | FLOATS]
+    kinds = "".join(f", approx_count_distinct(live.{quote(field.name)})" for field in texts)
+    [(compared, alike, *distinct)] = freezer.run(
+        f"select count(*), count(*) filter ({is_same}) {kinds} "
         f"from {pairs(f'limit {FIRST_ROWS}')} where {is_whole}"
     )
     if 2 * alike < compared:
         return None
     # A positional join uses one thread, so groups of columns are compared side by side.
-    groups = _spread(fields, 3 * threads if compared == FIRST_ROWS else 1)
+    costs = dict.fromkeys(fields, 1)
+    costs |= {f: 14 if 2 * n > compared else 3 for f, n in zip(texts, distinct, strict=True)}
+    groups = _spread(costs, freezer.threads if compared == FIRST_ROWS else 1)
     tests = [dialect.same_row("live", "stored", group) for group in groups]
     tests[-1] += f" and {is_whole}"
     sources = [f"{pairs()} where not ({test})" for test in tests]
     if removed:
         join, is_kept = past_removed(dialect, removed, f"stored.{place}")
         sources.append(f"{pairs()} {join} where not {is_kept}")
-    # DuckDB starts with the last branch, so the costliest go there.
     branches = " union all ".join(
         f"(select live.{place} as place, stored.{place} as number, {n} as branch from {source} "
         f"limit {most + 1})"
-        for n, source in enumerate(reversed(sources))
+        for n, source in enumerate(sources)
     )
     table = freezer.scratch(f"select *, 1 as pairs from ({branches}) order by branch")
     is_cut_short = freezer.run(f"select 1 from {table} group by branch having count(*) > {most}")
     return None if is_cut_short else table
 
 
-def _spread(fields: Sequence[Field], count: int) -> list[list[Field]]:
-    groups: list[list[Field]] = [[] for _ in range(min(count, len(fields)))]
-    for field in sorted(fields, key=_cost, reverse=True):
-        min(groups, key=lambda group: sum(map(_cost, group))).append(field)
+def _spread(costs: Mapping[Field, int], count: int) -> list[list[Field]]:
+    groups: list[list[Field]] = [[] for _ in range(min(count, len(costs)))]
+    for field in sorted(costs, key=costs.__getitem__, reverse=True):
+        min(groups, key=lambda group: sum(map(costs.__getitem__, group))).append(field)
     return groups
-
-
-def _cost(field: Field) -> int:
-    return 1 if field.data_type.name in EQUAL_IS_IDENTICAL else 3

@@ -55,6 +55,8 @@ def translated_errors() -> Iterator[None]:
 
 
 BATCH_ROWS = 61_440
+_FEWEST_ROWS = 2048  # DuckDB works on so many at a time
+_BATCH_BYTES = 32 * 2**20
 _SETTINGS = {
     "TimeZone": "'UTC'",
     "Calendar": "'gregorian'",
@@ -129,6 +131,12 @@ class Session:
             if hasattr(type(relation), "to_arrow_reader"):
                 return relation.to_arrow_reader(batch_rows)
             return relation.fetch_arrow_reader(batch_rows)
+
+    def rows_that_fit(self, sql: str, most: int) -> int:
+        """How many rows make a batch of modest size, going by the first of them."""
+        with self.stream(f"select * from ({sql}) limit {_FEWEST_ROWS}") as first:
+            size = first.read_all().nbytes
+        return max(min(most, _FEWEST_ROWS * _BATCH_BYTES // (size or 1)), 64)
 
     def stream_then_close(self, reader: pyarrow.RecordBatchReader) -> Iterator[pyarrow.RecordBatch]:
         try:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,8 +15,11 @@ from dataraft_dbt.engines.relations import Part, Relation, Snapshot, copied
 from dataraft_dbt.engines.trino.session import Session
 from dataraft_dbt.engines.trino.spelling import storable
 from dataraft_dbt.engines.writing import StagedEngine
-from dataraft_dbt.errors import LakeBusy
+from dataraft_dbt.errors import LakeBusy, log
 from dataraft_dbt.sql.types import Field
+
+_PARTITIONING = re.compile(r"(?m)^ +(partitioning = ARRAY\[(?:'(?:[^']|'')*',?)+\])")
+_UNFIT_PARTITIONING = re.compile(r"open writers for partitions|Unable to parse partitioning")
 
 
 class _Live(Struct, frozen=True):
@@ -62,7 +67,7 @@ class Freezer:
             is_altered = pinned != source and describe(f"select * from {pinned}") != live.fields
             columns = ", ".join(map(storable, live.fields))
             select = f"select {columns} from {source if is_altered else pinned}"
-            [(rows,)] = self._session.run(f"create table {table} as {select}")
+            rows = self._create(table, select, self._partitioning(source))
         except QueryError as error:
             self._require_unchanged(live)
             raise unreadable(live.relation, error) from None
@@ -70,6 +75,24 @@ class Freezer:
             self._require_unchanged(live)
         part = Part(table=target.name, rows=rows, digest="")
         return copied(target.schema, describe(f"select * from {table}"), part)
+
+    def _partitioning(self, source: str) -> str:
+        """The clause that partitions a table as this one is. A view has none."""
+        with suppress(QueryError):
+            [(definition,)] = self._session.run(f"show create table {source}")
+            # The properties come last, so a comment that looks like one doesn't count.
+            if found := _PARTITIONING.search(definition.rpartition("\nWITH (\n")[2]):
+                return f"with ({found[1]})"
+        return ""
+
+    def _create(self, table: str, select: str, partitioning: str) -> int:
+        try:
+            return int(self._session.run(f"create table {table} {partitioning} as {select}")[0][0])
+        except QueryError as error:
+            if not (partitioning and _UNFIT_PARTITIONING.search(error.text)):
+                raise
+        log.warning("Trino can't write %s in the model's partitions, so it has none.", table)
+        return self._create(table, select, "")
 
     def _require_unchanged(self, live: _Live) -> None:
         has_moved = live.version is not None and self._version(live.relation) != live.version
