@@ -39,7 +39,7 @@ select (i * 2654435761) % {rows} as order_id, h % 1000000 as customer_id,
   end as shipped_at
 from (select i, abs(hashint8(i)::bigint) as h from generate_series(0::bigint, {rows} - 1) i) as t
 """
-INDEXED = "{{ config(indexes=[{'columns': ['order_id'], 'unique': True}]) }}"
+INDEXED = "{{ config(indexes=[{'columns': ['order_id']}]) }}"
 STORED = """select sum(pg_total_relation_size(oid)) from pg_class
 where relnamespace = '_dataraft_store'::regnamespace and relname like 'part%'"""
 HOLDS = """{% test holds(model, column_name, condition) %}
