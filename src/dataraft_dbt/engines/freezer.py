@@ -29,6 +29,13 @@ class Live(Struct, frozen=True, kw_only=True):
     copy: Part | None = None
 
 
+class Differing(Struct, frozen=True):
+    """A scratch table of pairs of rows: a live `place`, a stored `number`, and 1 as `pairs`."""
+
+    table: str
+    is_empty: bool
+
+
 class Freezer(ABC):
     """The open transaction that makes candidates. Each new part is a `new_candidate` in the store.
 
@@ -78,11 +85,11 @@ class Freezer(ABC):
 
     def side_by_side(
         self, live: Placed, stored: Placed, fields: Sequence[Field], removed: str | None, most: int
-    ) -> str | None:
+    ) -> Differing | None:
         """The fast path, if there is one: compare two tables' first rows, their second, and so on.
 
-        Gives a scratch table with the `place` and stored `number` of each pair that differs, lacks
-        a side, or has its stored row in the table `removed`. None if over `most` pairs would be.
+        Gives each pair that differs, lacks a side, or has its stored row in the table `removed`.
+        None if over `most` pairs do.
         """
         return None
 

@@ -89,12 +89,14 @@ class Matcher:
         most = most_gone + first.removed + max(rest.live.count - first.rows, 0)
         if not (differing := freezer.side_by_side(source, part, self._fields, removed, most)):
             return None
+        if differing.is_empty and not later:
+            return Unpaired(Rows("", 0), Rows("", 0)) if rest.live.count == first.shown else None
         second = self._layout.offsets[1]
         in_first = f"({self._layout.numbered(self.place, 0, second)})"
-        selects = [self._among(in_first, differing, "number")]
+        selects = [self._among(in_first, differing.table, "number")]
         selects += [self._layout.numbered(self.place, second)] if later else []
         stored = self._in_scratch(" union all ".join(selects))
-        live = self._in_scratch(self._among(rest.live.table, differing, "place"))
+        live = self._in_scratch(self._among(rest.live.table, differing.table, "place"))
         return Unpaired(live, stored) if _is_balanced(rest, live, stored) else None
 
     def _finish(self, rest: Unpaired) -> Unpaired | None:
@@ -103,7 +105,7 @@ class Matcher:
         if min(rest.live.count, rest.stored.count) > WINDOW_ROWS:
             most = max(rest.live.count, rest.stored.count) - rest.stored.count // 2
             if differing := self._freezer.side_by_side(live, stored, self._fields, None, most):
-                rest = self._left_by(differing, rest, goes_on=True) or rest
+                rest = self._left_by(differing.table, rest, goes_on=True) or rest
         if not (rest.live.count and rest.stored.count):
             return rest
         return self._joined(rest, self._sample(rest))

@@ -14,7 +14,7 @@ import numpy
 import pyarrow
 
 from dataraft_dbt.engines.duckdb.arrow import EXACT_IN_ARROW, TEXT, cast_leaves
-from dataraft_dbt.engines.duckdb.session import BATCH_ROWS, Session
+from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import Field
@@ -28,11 +28,10 @@ def measure(session: Session, table: str) -> tuple[int, str]:
     rows = 0
     sql = f"select {', '.join(map(_hashable, fields))} from {table}"
     try:
-        with session.stream(sql, session.rows_that_fit(sql, BATCH_ROWS)) as reader:
-            for batch in reader:
-                rows += batch.num_rows
-                for column, array in zip(columns, batch.columns, strict=True):
-                    column.update(array)
+        for batch in session.modest_batches(sql):
+            rows += batch.num_rows
+            for column, array in zip(columns, batch.columns, strict=True):
+                column.update(array)
     except (OSError, pyarrow.ArrowException):
         raise LakeError(f"Can't read {table} to its end. Check the disk and memory.") from None
     summary = [

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from dataraft_dbt.engines.duckdb import catalog, positions
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.session import Session
-from dataraft_dbt.engines.freezer import Freezer, Live, Placed, row_column
+from dataraft_dbt.engines.freezer import Differing, Freezer, Live, Placed, row_column
 from dataraft_dbt.engines.names import new_candidate
 from dataraft_dbt.engines.relations import Part, Relation, Snapshot
 from dataraft_dbt.errors import LakeError
@@ -133,7 +133,7 @@ class DuckDbFreezer(Freezer):
 
     def side_by_side(
         self, live: Placed, stored: Placed, fields: Sequence[Field], removed: str | None, most: int
-    ) -> str | None:
+    ) -> Differing | None:
         return positions.differing(self, (live, stored), fields, removed, most)
 
     @cached_property

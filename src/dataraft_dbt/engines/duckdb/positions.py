@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
-from dataraft_dbt.engines.freezer import Freezer, Placed
+from dataraft_dbt.engines.freezer import Differing, Freezer, Placed
 from dataraft_dbt.engines.layout import past_removed
 from dataraft_dbt.sql.standard import quote, quote_all
 from dataraft_dbt.sql.text import unused_name
@@ -21,7 +21,7 @@ def differing(
     fields: Sequence[Field],
     removed: str | None,
     most: int,
-) -> str | None:
+) -> Differing | None:
     """See `Freezer.side_by_side`."""
     dialect, names = DuckDbDialect(), [field.name for field in fields]
     place = quote(unused_name("_dataraft_place", names))
@@ -34,19 +34,11 @@ def differing(
         return f"{live} live positional join {stored} stored"
 
     is_whole = f"live.{place} is not null and stored.{place} is not null"
-    is_same = dialect.same_row("live", "stored", fields)
-    texts = [field for field in fields if field.data_type.name not in EQUAL_IS_IDENTICAL | FLOATS]
-    kinds = "".join(f", approx_count_distinct(live.{quote(field.name)})" for field in texts)
-    [(compared, alike, *distinct)] = freezer.run(
-        f"select count(*), count(*) filter ({is_same}) {kinds} "
-        f"from {pairs(f'limit {FIRST_ROWS}')} where {is_whole}"
-    )
-    if 2 * alike < compared:
-        return None
-    # A positional join uses one thread, so groups of columns are compared side by side.
-    costs = dict.fromkeys(fields, 1)
-    costs |= {f: 14 if 2 * n > compared else 3 for f, n in zip(texts, distinct, strict=True)}
-    groups = _spread(costs, freezer.threads if compared == FIRST_ROWS else 1)
+    groups = [list(fields)]
+    if most:  # or the first difference ends the comparison anyway
+        first_pairs = f"{pairs(f'limit {FIRST_ROWS}')} where {is_whole}"
+        if not (groups := _groups_if_alike(freezer, fields, first_pairs)):
+            return None
     tests = [dialect.same_row("live", "stored", group) for group in groups]
     tests[-1] += f" and {is_whole}"
     sources = [f"{pairs()} where not ({test})" for test in tests]
@@ -59,8 +51,25 @@ def differing(
         for n, source in enumerate(sources)
     )
     table = freezer.scratch(f"select *, 1 as pairs from ({branches}) order by branch")
-    is_cut_short = freezer.run(f"select 1 from {table} group by branch having count(*) > {most}")
-    return None if is_cut_short else table
+    [(longest,)] = freezer.run(
+        f"select max(n) from (select count(*) n from {table} group by branch)"
+    )
+    return Differing(table, is_empty=not longest) if (longest or 0) <= most else None
+
+
+def _groups_if_alike(freezer: Freezer, fields: Sequence[Field], pairs: str) -> list[list[Field]]:
+    """A positional join uses one thread, so groups of columns are compared side by side."""
+    texts = [field for field in fields if field.data_type.name not in EQUAL_IS_IDENTICAL | FLOATS]
+    kinds = "".join(f", approx_count_distinct(live.{quote(field.name)})" for field in texts)
+    is_same = freezer.dialect.same_row("live", "stored", fields)
+    [(compared, alike, *distinct)] = freezer.run(
+        f"select count(*), count(*) filter ({is_same}) {kinds} from {pairs}"
+    )
+    if 2 * alike < compared:
+        return []
+    costs = dict.fromkeys(fields, 1)
+    costs |= {f: 14 if 2 * n > compared else 3 for f, n in zip(texts, distinct, strict=True)}
+    return _spread(costs, freezer.threads if compared == FIRST_ROWS else 1)
 
 
 def _spread(costs: Mapping[Field, int], count: int) -> list[list[Field]]:

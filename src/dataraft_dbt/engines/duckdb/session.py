@@ -55,7 +55,7 @@ def translated_errors() -> Iterator[None]:
 
 
 BATCH_ROWS = 61_440
-_FEWEST_ROWS = 2048  # DuckDB works on so many at a time
+_FIRST_ROWS = 2048  # DuckDB works on so many at a time
 _BATCH_BYTES = 32 * 2**20
 _SETTINGS = {
     "TimeZone": "'UTC'",
@@ -132,11 +132,16 @@ class Session:
                 return relation.to_arrow_reader(batch_rows)
             return relation.fetch_arrow_reader(batch_rows)
 
-    def rows_that_fit(self, sql: str, most: int) -> int:
-        """How many rows make a batch of modest size, going by the first of them."""
-        with self.stream(f"select * from ({sql}) limit {_FEWEST_ROWS}") as first:
-            size = first.read_all().nbytes
-        return max(min(most, _FEWEST_ROWS * _BATCH_BYTES // (size or 1)), 64)
+    def modest_batches(self, sql: str) -> Iterator[pyarrow.RecordBatch]:
+        """Batches of fewer rows where they are wide, going by the first of them."""
+        with self.stream(f"{sql} limit {_FIRST_ROWS}") as reader:
+            first = reader.read_all()
+        if first.num_rows < _FIRST_ROWS:
+            yield from first.to_batches()
+            return
+        fitting = _FIRST_ROWS * _BATCH_BYTES // (first.nbytes or 1)
+        with self.stream(sql, max(min(BATCH_ROWS, fitting), 64)) as reader:
+            yield from reader
 
     def stream_then_close(self, reader: pyarrow.RecordBatchReader) -> Iterator[pyarrow.RecordBatch]:
         try:
