@@ -1,6 +1,6 @@
 """What releases store over ordinary days, and how they read afterwards.
 
-Usage: python benchmarks/days.py [models] [year] [--rows N]
+Usage: python benchmarks/days.py [models] [year] [--rows N] [--days N]
 """
 
 import argparse
@@ -93,23 +93,23 @@ def models(rows):
     print(table([f"{rows:,} source rows", "stored, of a copy", "time, of a first release"], lines))
 
 
-def year(rows):
-    """365 days, on each of which another 1% of the rows is updated."""
+def year(rows, days):
+    """Days on each of which another 1% of the rows is updated."""
     folder, lake = project({"models/orders.sql": orders_sql(rows)})
     run([BIN / "dbt", "build"], folder)
     result, contract = load_build(folder / "target"), HERE / "workloads/orders.yml"
     copy, before = bytes_of_a_copy(lake, "orders"), used_bytes(lake)
     seconds, releases = [], []
     with duckdb.connect(lake) as connection:
-        for day in range(366):
+        for day in range(days + 1):
             if day:
                 some = f"hash(order_id, {day}) % 100 = 0"
                 connection.execute(f"update orders set customer_id = customer_id + 1 where {some}")
             started = time.perf_counter()
             releases.append(dr.publish(connection, result, "orders", contract).record)
             seconds.append(time.perf_counter() - started)
-    stored = (used_bytes(lake) - before) / (365 * copy)
-    print(f"\n{rows:,} rows. The releases take {stored:.1%} of 365 copies.")
+    stored = (used_bytes(lake) - before) / (days * copy)
+    print(f"\n{rows:,} rows. The releases take {stored:.1%} of {days} copies.")
     print(
         f"A day took {statistics.mean(seconds[1:]) / seconds[0]:.2f} of a first release's time.\n"
     )
@@ -125,13 +125,16 @@ def year(rows):
             }
             times = medians(calls, 7)
             lines.append([title, *(f"{times[name] / times['plain']:.2f}" for name in [*views][1:])])
-    print(table(["time, of a plain table's", "the last release", "the year's worst"], lines))
+    print(table(["time, of a plain table's", "the last release", "the worst"], lines))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["models", "year"])
     parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--days", type=int, default=365)
     arguments = parser.parse_args()
-    for case in arguments.cases:
-        {"models": models, "year": year}[case](arguments.rows)
+    if "models" in arguments.cases:
+        models(arguments.rows)
+    if "year" in arguments.cases:
+        year(arguments.rows, arguments.days)
