@@ -91,6 +91,8 @@ def test_operating(project):
 
 def test_the_mirror(project, capsys):
     run_example("mirror.md", "sh", project.folder)
+    assert len(dr.history("shop.duckdb", "customers")) == 3
+    assert (project.target / "sources.json").read_text().count('"status": "pass"') == 2
     run_python("mirror.md")
     assert "shipped" in capsys.readouterr().out
 

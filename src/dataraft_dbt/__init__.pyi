@@ -83,6 +83,7 @@ from .releases.reading import (
     source_release as source_release,
 )
 from .releases.report.page import report as report
+from .releases.restoring import Restored as Restored, restore as restore
 from .releases.row_diff import RowDiff as RowDiff
 from .releases.source import Source as Source
 from .releases.switching import (

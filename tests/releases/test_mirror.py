@@ -1,3 +1,5 @@
+import datetime as dt
+import itertools
 import json
 import os
 import random
@@ -6,11 +8,16 @@ import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from unittest import mock
 
 import duckdb
 import pyarrow
+import pyarrow.parquet
 import pytest
+from support.dbt_project import DbtProject
 from support.documents import examples
+from support.interception import POSITIVE
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
@@ -19,6 +26,7 @@ from dataraft_dbt.mirrors.opening import open_destination
 from dataraft_dbt.store import sharing
 
 ROWS = "select range as id from range({})"
+LONG_AGO = dt.datetime(2020, 1, 2, 3, 4, 5, tzinfo=dt.timezone.utc)
 
 
 @pytest.fixture(autouse=True)
@@ -407,3 +415,144 @@ def test_a_null_array_is_read_back(shop, mirror):
     shop.publish("(values ([1, 2]::int[2]), (null)) t(x)")
     dr.mirror(shop.lake, mirror)
     assert rows_of(dr.source_release(mirror, "orders")) == [([1, 2],), (None,)]
+
+
+def current_file(mirror, asset="orders"):
+    """As a tool that knows only Parquet sees it; None if there is none."""
+    with (
+        suppress(FileNotFoundError),
+        open_destination(mirror).local(f"current/{asset}.parquet") as file,
+    ):
+        return pyarrow.parquet.read_table(file)
+    return None
+
+
+def current_ids(mirror):
+    return sorted(current_file(mirror)["id"].to_pylist())
+
+
+def test_the_current_file_follows_releases_rollbacks_and_retirement(shop, mirror):
+    lake = shop.lake = dr.LakeConfig(shop.lake, mirror=mirror)
+    shop.publish(ROWS.format(3000))
+    run = shop.publish(f"{ROWS.format(3100)} where range <> 7")
+    assert run.record.snapshot.removed
+    assert current_ids(mirror) == [n for n in range(3100) if n != 7]
+    shop.publish("select -1 as id", POSITIVE)
+    assert len(current_ids(mirror)) == 3099
+    dr.rollback(lake, "orders")
+    assert current_ids(mirror) == list(range(3000))
+    dr.retire(lake, "orders")
+    assert current_file(mirror) is None
+    dr.rollback(lake, "orders", run.id)
+    assert (len(current_ids(mirror)), dr.verify(mirror).problems) == (3099, ())
+
+
+def test_the_current_file_has_only_the_releases_columns_in_common_types(shop, tmp_path):
+    columns = {
+        "sum(1)": pyarrow.decimal128(38, 0),
+        "1.50": pyarrow.decimal128(3, 2),
+        "uuid()": pyarrow.string(),
+        "'a'::enum('a')": pyarrow.string(),
+        "interval 1 day": pyarrow.string(),
+        "current_date": pyarrow.date32(),
+        "now()": pyarrow.timestamp("us", "UTC"),
+        "timestamp_s '2025-03-01'": pyarrow.timestamp("us"),
+    }
+    shop.publish("select " + ", ".join(f"{sql} as c{n}" for n, sql in enumerate(columns)))
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    assert current_file(tmp_path / "mirror").schema.types == list(columns.values())
+
+
+def test_a_sync_that_dies_leaves_a_whole_current_file_and_the_next_mends_it(shop, mirror):
+    kind = type(open_destination(mirror))
+    for step in ("put_again", "replace_index"):
+        shop.publish("select 1 as id")
+        dr.mirror(shop.lake, mirror)
+        shop.publish("select 2 as id")
+        calls, real = itertools.count(step == "put_again"), getattr(kind, step)
+
+        def dying(*arguments, calls=calls, real=real):
+            if next(calls):
+                raise KeyboardInterrupt
+            real(*arguments)
+
+        with mock.patch.object(kind, step, dying), pytest.raises(KeyboardInterrupt):
+            dr.mirror(shop.lake, mirror)
+        assert current_ids(mirror) == [1 if step == "put_again" else 2]
+        assert not dr.verify(mirror).ok
+        dr.mirror(shop.lake, mirror)
+        assert (current_ids(mirror), dr.verify(mirror).problems) == ([2], ())
+
+
+@pytest.mark.parametrize("mirror", ["s3"], indirect=True)
+@pytest.mark.parametrize("step", ["put_again", "put", "put, and die"])
+def test_an_overtaken_sync_leaves_no_old_current_file(shop, mirror, step):
+    shop.publish("select 1 as id")
+    kind, name = type(open_destination(mirror)), step.partition(",")[0]
+    real, put, ours = getattr(kind, name), kind.put, []
+
+    def overtaken(destination, prepared, target, **more):
+        if ours or "current/" not in str(target):
+            return real(destination, prepared, target, **more)
+        ours.append(destination)
+        dr.publish(lake, shop.result, "customers", asset="orders", waive={"origin": "x"})
+        dr.mirror(lake, mirror)
+        if name == "put_again":  # it has yet to send anything, and so must not
+            with mock.patch.object(kind, "put", side_effect=AssertionError):
+                return real(destination, prepared, target)
+        put(destination, prepared, target, **more)
+        if "die" in step:
+            raise KeyboardInterrupt
+        return None
+
+    shop.put("select 2 as id", "customers")
+    with dr.Lake(shop.lake) as lake, mock.patch.object(kind, name, overtaken):
+        try:
+            dr.mirror(lake, mirror)
+        except KeyboardInterrupt:
+            dr.mirror(lake, mirror)
+    assert (current_ids(mirror), dr.verify(mirror).problems) == ([2], ())
+
+
+def test_a_lake_is_restored_from_it(shop, mirror, tmp_path):
+    shop.publish(ROWS.format(3))
+    dr.mirror(shop.lake, mirror)
+    dr.restore(tmp_path / "new.duckdb", mirror)
+    assert rows_of(dr.source_release(tmp_path / "new.duckdb", "orders")) == [(0,), (1,), (2,)]
+    assert dr.mirror(tmp_path / "new.duckdb", mirror).files_copied == 0
+
+
+def test_dbt_builds_on_a_mirror_and_checks_its_freshness(shop, tmp_path):
+    folder = tmp_path / "the {{ $mirror's [1]"
+    shop.publish(ROWS.format(3000))
+    assert shop.publish(f"{ROWS.format(3100)} where range <> 7").record.snapshot.removed
+    dr.lock(shop.lake, ["orders"], tmp_path / "lock")
+    with mock.patch("dataraft_dbt.ledger.revision.Revision.now", LONG_AGO):
+        shop.publish(model="customers")
+    shop.publish(model="payments")
+    dr.mirror(shop.lake, folder)
+    counts = (f"(select count(*) from {{{{ source('{s}', 'orders') }}}})" for s in ("m", "pinned"))
+    files = {
+        "models/mirror.yml": dr.dbt_sources(folder, name="m", max_age="1h"),
+        "models/pinned.yml": dr.dbt_sources(folder, lock=tmp_path / "lock", name="pinned"),
+        "models/lake.yml": dr.dbt_sources(shop.lake, name="lake", max_age="1h"),
+        "models/counts.sql": f"select {', '.join(counts)}",
+    }
+    shop.publish(ROWS.format(5))
+    dr.retire(shop.lake, "payments")
+    dr.mirror(shop.lake, folder)
+    attach = [{"path": str(shop.lake), "read_only": True}]
+    outputs = {"prod": {"type": "duckdb", "path": "finance.duckdb", "attach": attach}}
+    finance = DbtProject.create(tmp_path / "finance", files, outputs)
+    finance.dbt("build")
+    with duckdb.connect(finance.folder / "finance.duckdb") as connection:
+        assert connection.execute("from counts").fetchall() == [(5, 3099)]
+
+    finance.dbt("source", "freshness", check=False, env={"TZ": "Asia/Tokyo"})
+    results = json.loads((finance.target / "sources.json").read_text())["results"]
+    found = {result["unique_id"].removeprefix("source.shop."): result for result in results}
+    for name in ("m", "lake"):
+        statuses = [found[f"{name}.{a}"]["status"] for a in ("orders", "customers", "payments")]
+        assert statuses == ["pass", "error", "error"]
+        assert found[f"{name}.customers"]["max_loaded_at"] == LONG_AGO.isoformat()
+    assert len(found) == 6

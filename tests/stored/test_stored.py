@@ -5,6 +5,7 @@ import shutil
 from decimal import Decimal
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 from support.warehouse import rows_of
 
@@ -66,6 +67,22 @@ def test_its_releases_share_rows_with_new_ones_and_keep_their_digests(stored, sh
         assert rows_of(dr.source_release(lake, "orders")) == sorted(shop.sql("from orders"))
         assert dr.source_release(lake, "orders", lock=stored / "dataraft.lock").rows == 1500
         assert dr.verify(lake).ok
+
+
+def test_its_mirror_restores_a_lake_and_gets_its_current_files(stored):
+    mirror, lake = stored / "mirror", stored / "new.duckdb"
+    with pytest.raises(dr.LakeError, match="Run `dataraft mirror` first"):
+        dr.dbt_sources(mirror)
+    assert dr.restore(lake, mirror).releases == 5
+    assert dr.source_release(lake, "orders", lock=stored / "dataraft.lock").rows == 1500
+    dr.mirror(lake, mirror)
+    assert (dr.verify(lake).problems, dr.verify(mirror).problems) == ((), ())
+    for asset in ("orders", "customers", "payments"):
+        then, now = (dr.source_release(place, asset) for place in (stored / "shop.duckdb", lake))
+        assert then.to_arrow().equals(now.to_arrow())
+        assert (
+            pyarrow.parquet.read_metadata(mirror / f"current/{asset}.parquet").num_rows == now.rows
+        )
 
 
 def test_a_newer_format_is_refused_untouched(shop, tmp_path):

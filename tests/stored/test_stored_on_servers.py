@@ -16,7 +16,8 @@ SERVERS = [pytest.param(e, marks=pytest.mark.xdist_group(e)) for e in ("postgres
 
 @pytest.mark.parametrize("warehouse", SERVERS, indirect=True)
 def test_format_1_opens_whole_and_goes_on(warehouse, tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name(f"format-1-{warehouse.engine}.tar.xz"), tmp_path)
+    archive = Path(__file__).with_name(f"format-1-{warehouse.engine}.tar.xz")
+    shutil.unpack_archive(archive, tmp_path)
     connection = warehouse.server.connect()
     for statement in json.loads((tmp_path / "statements.json").read_text()):
         cursor = connection.cursor().execute(statement)
@@ -45,3 +46,10 @@ def test_format_1_opens_whole_and_goes_on(warehouse, tmp_path):
     assert len(dr.prune(lake, keep=0, apply=True).releases) == 2
     dr.mirror(lake, tmp_path / "mirror")
     assert (dr.verify(lake).problems, dr.verify(tmp_path / "mirror").problems) == ((), ())
+
+    for schema in ("published", "products", "_dataraft", "_dataraft_store"):
+        warehouse.sql(f"drop schema stored_{schema} cascade")
+    shutil.unpack_archive(archive, tmp_path / "again")
+    assert dr.restore(lake, tmp_path / "again/mirror").releases == 3
+    assert warehouse.read(lock=tmp_path / "dataraft.lock") == [(2,)]
+    assert dr.verify(lake).problems == ()

@@ -53,6 +53,9 @@ def register(commands: Commands) -> None:
     add = add_command(commands, "mirror", mirror).add_argument
     add("destination", nargs="?", help="a folder or s3://bucket/prefix; by default dataraft.yml's")
 
+    add = add_command(commands, "restore", restore).add_argument
+    add("mirror", nargs="?", help="a folder or s3://bucket/prefix; by default dataraft.yml's")
+
 
 def rollback(arguments: Namespace) -> Reply:
     """Make an earlier release current again. Copies no data."""
@@ -157,3 +160,10 @@ def mirror(arguments: Namespace) -> Reply:
         f"{done.entries:,}, files copied: {done.files_copied:,}, removed: {done.files_removed:,}"
     )
     return Reply(f"{done.mirror} is up to date (new entries: {counts}).", done)
+
+
+def restore(arguments: Namespace) -> Reply:
+    """Fill a lake that has no ledger from its mirror, history included."""
+    done = dr.restore(lake_of(arguments), arguments.mirror)
+    counts = f"assets: {done.assets:,}, releases: {done.releases:,}, entries: {done.entries:,}"
+    return Reply(f"Restored from {done.mirror} ({counts}).", done)

@@ -39,6 +39,7 @@ def register(commands: Commands) -> None:
     add("assets", nargs="*", metavar="ASSET", help="by default all")
     add("--lock", type=Path, metavar="FILE", help="pin to the releases in a lock file")
     add("--name", default="releases", help="the dbt source's name (default: releases)")
+    add("--max-age", metavar="AGE", help="dbt's freshness check fails for an older release")
     add("--output", "-o", type=Path, metavar="FILE", help="write here instead of printing")
 
     add = add_command(commands, "report", report).add_argument
@@ -127,7 +128,6 @@ def export(arguments: Namespace) -> Reply:
 
 def sources(arguments: Namespace) -> Reply:
     """Write dbt source definitions for current or pinned releases."""
-    text = dr.dbt_sources(
-        lake_of(arguments), arguments.assets, lock=arguments.lock, name=arguments.name
-    )
+    options = {key: getattr(arguments, key) for key in ("lock", "name", "max_age")}
+    text = dr.dbt_sources(lake_of(arguments), arguments.assets, **options)
     return deliver(text, arguments.output, "yaml")

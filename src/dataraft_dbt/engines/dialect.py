@@ -133,6 +133,10 @@ class Dialect:
         """
         raise NotImplementedError
 
+    def needs_its_text(self, field: Field) -> bool:
+        """Whether only a cast to `varchar` keeps all that a digest sees, and Arrow doesn't."""
+        return False
+
     def hashed_type(self, field: Field) -> str:
         """A column's type as it enters the digest."""
         return str(field.data_type)

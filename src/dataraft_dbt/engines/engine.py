@@ -109,6 +109,11 @@ class Engine(ABC):
                 return borrowed.label
         return f"{cls.scheme}://{host}:{port or cls.default_port}/{database}"
 
+    @classmethod
+    def create(cls, location: Location) -> None:
+        """Make an empty database where `LakeMissing` said that there is none."""
+        raise NotImplementedError
+
     def namesake(self, profile: Profile) -> str | None:
         """The label of another database of this one's name, if the profile clearly leads to one."""
         if self.label_of(profile) == self.label:
@@ -160,6 +165,10 @@ class Engine(ABC):
         columns = [(field.name, self.dialect.hashed_type(field)) for field in fields]
         summary = json.dumps([columns, rows, [int(total or 0) for total in sums]])
         return rows, f"{self.dialect.hash_method}:{hashlib.sha256(summary.encode()).hexdigest()}"
+
+    def collations(self, sql: str) -> dict[str, str]:
+        """Of the columns of a query on a part, those that have one, which their type omits."""
+        return {}
 
     def readable(self, view: View) -> str:
         """What to put after FROM to read a release: its parts, which outlast its view."""

@@ -53,6 +53,10 @@ def connect(location: Location, *, write: bool, timeout: float) -> Engine:
     return _engine_class(location)(location, write=write, timeout=timeout)
 
 
+def create(location: Location) -> None:
+    _engine_class(location).create(location)
+
+
 def label_of(location: Location) -> str:
     """The `label` that its engine would have. This connects to nothing."""
     return _engine_class(location).label_of(location)

@@ -97,6 +97,14 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
         pieces += [part.digest for part in self.side_parts]
         return "sha256:" + hashlib.sha256(" ".join(pieces).encode()).hexdigest()
 
+    def fields_of(self, part: Part) -> tuple[Field, ...]:
+        """The columns of one of its parts, but for the `row_column`."""
+        if part == self.removed:
+            return Field("word", "bigint"), Field("bits", "bigint")
+        if part == self.constants:
+            return tuple(field for field in self.fields if field.name in self.constant_columns)
+        return self.fields
+
     def with_parts(self, change: Callable[[Part], Part]) -> Snapshot:
         return replace(
             self,
@@ -158,6 +166,7 @@ class Change(Struct, kw_only=True):
         create: Tables to create first, for a lake that has no ledger yet.
         create_views: Views over those tables that the lake lacks. Their queries name no database.
         keep: The candidates' tables that become parts. All others are discarded.
+        renamed: For those that aren't to get their `part_name`, the name.
         stable: The stable view of each asset that gets an entry, with its last entry's `seq`.
         grants: Roles that may read the views, those in `public`, and the history tables.
         published: The schema of the stable views.
@@ -168,6 +177,7 @@ class Change(Struct, kw_only=True):
     insert: dict[Table, list[Row]] = {}
     delete: list[Deletion] = []
     keep: list[str] = []
+    renamed: dict[str, str] = {}
     views: list[View] = []
     drop_views: list[Relation] = []
     drop_parts: list[Relation] = []

@@ -11,6 +11,7 @@ from typing import Literal, TypeVar
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.freezer import Freezer
+from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table, View
 from dataraft_dbt.sql.text import Row
 
@@ -39,6 +40,10 @@ class Writer(ABC):
     @abstractmethod
     def freezing(self, sources: Sequence[Relation]) -> AbstractContextManager[Freezer]:
         """Within the block, the live relations are read in one consistent state."""
+
+    @abstractmethod
+    def load(self, file: PartFile) -> str:
+        """Make a candidate's table from a mirror's file, and give its name."""
 
     @abstractmethod
     def start_measuring(self, table: Relation) -> Measuring:
@@ -88,6 +93,10 @@ class StagedEngine(Engine):
     @abstractmethod
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
         """Copy live relations from one moment. `Conflict` if one was rebuilt meanwhile."""
+
+    @abstractmethod
+    def load(self, table: Relation, file: PartFile) -> None:
+        """Make a table from a mirror's file."""
 
     @abstractmethod
     def require_fit(self, table: Table) -> None:

@@ -89,6 +89,8 @@ class Lake:
         assets: Sequence[str],
         compose: Callable[[Revision], T],
         sources: Sequence[Relation] = (),
+        *,
+        mirror: bool = True,
     ) -> T:
         """Commit all that `compose` puts in a revision, or none. A race's loser composes afresh."""
         keys = sorted({asset.lower() for asset in assets})
@@ -104,7 +106,7 @@ class Lake:
                 time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
             else:
                 self.problems += committer.problems
-                if assets and not self._is_mirror_waiting:
+                if assets and mirror and not self._is_mirror_waiting:
                     self._follow_with_mirror()
                 return result
         raise LakeBusy(f"Other writers of {', '.join(keys)} won {_MAX_ATTEMPTS} times. Try again.")

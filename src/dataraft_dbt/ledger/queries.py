@@ -106,6 +106,15 @@ class Ledger:
         shown = [head.current_release for head in self.heads().values()]
         return self.releases(run=[release for release in shown if release])
 
+    def published_at_query(self, asset: str) -> str:
+        """For others to run: when the current release was published, in UTC; or else NULL."""
+        at, run, current, seq = map(
+            self._dialect.quote, ("recorded_at", "run", "current_release", "seq")
+        )
+        own = f"from {self._name(self.tables.entries)} where {self._of(asset)}"
+        shown = f"select {current} {own} order by {seq} desc limit 1"
+        return f"select max({at}) {own} and {self._is('published')} and {run} = ({shown})"
+
     def as_of(self, asset: str, when: datetime) -> Entry | None:
         """The asset's last entry at that time."""
         return self._last(Entry, self._of(asset), self._compare("recorded_at", "<=", when))

@@ -23,10 +23,12 @@ from dataraft_dbt.ledger.entries import (
     ReplaceKind,
     RunEntry,
     cells_of,
+    entry_of,
     hash_of,
 )
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Replacement, Run
+from dataraft_dbt.sql.text import Row
 from dataraft_dbt.store.committer import Candidate, Committer
 from dataraft_dbt.store.store import Store
 
@@ -42,7 +44,7 @@ class Revision:
         self.heads = ledger.heads(assets) if assets else {}
         seqs = {asset: self.heads[asset].seq if asset in self.heads else 0 for asset in assets}
         committer.resume(ledger.tables.entries, seqs)
-        self._is_first = ledger.lake_id is None
+        self._is_first, self._new_id = ledger.lake_id is None, secrets.token_hex(16)
         self._change = Change(insert={table: [] for table in ledger.tables})
 
     @cached_property
@@ -93,6 +95,20 @@ class Revision:
             self.restore([run.release_view])
         if becomes_current:
             self.show(run)
+
+    def adopt(self, lake_id: str, rows: Iterable[Row]) -> None:
+        """Begin with another copy's entries, each asset's in their order, and with its id."""
+        self._new_id = lake_id
+        for row in rows:
+            entry = entry_of(row)
+            self.heads[entry.asset_key] = entry
+            self._change.insert[self._tables.entries].append(row)
+            self._change.stable[self._store.stable_view(entry.asset)] = entry.seq
+
+    def keep_as(self, candidate: str, part: Part) -> None:
+        """Have a candidate's table become this very part."""
+        self._change.keep.append(candidate)
+        self._change.renamed[candidate] = part.table
 
     def keep(self, candidates: Iterable[Part]) -> None:
         """Have candidates' tables become parts."""
@@ -149,7 +165,7 @@ class Revision:
         require_free_names(self._store, stable)
         if self._is_first:
             change.create = list(self._tables)
-            change.insert[self._tables.lake].append((FORMAT, secrets.token_hex(16), self.now))
+            change.insert[self._tables.lake].append((FORMAT, self._new_id, self.now))
         elif change.stable and self._ledger.is_of_an_older_format():
             change.insert[self._tables.lake].append((FORMAT, self._ledger.lake_id, self.now))
         engine, overview = self._store.engine, self._tables.current_releases

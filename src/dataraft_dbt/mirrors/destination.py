@@ -6,13 +6,13 @@ import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.location import scheme_of
 from dataraft_dbt.errors import ConfigError, LakeBusy
-from dataraft_dbt.mirrors.index import INDEX
+from dataraft_dbt.mirrors.index import INDEX, File
 
 
 class Destination(ABC):
@@ -33,6 +33,18 @@ class Destination(ABC):
     def put(self, prepared: Path, path: str) -> None:
         """The file appears whole, or not at all."""
 
+    # For files whose names stay. The defaults are for where syncs take turns.
+
+    def put_again(self, prepared: Path, file: File) -> None:
+        self.put(prepared, file.path)
+
+    def is_last_put(self, file: File) -> bool:
+        """False if a sync that had been overtaken put another in its place."""
+        return True
+
+    def require_same_index(self) -> None:  # noqa: B027
+        """Raises `Conflict` if it changed since `read_index`."""
+
     @abstractmethod
     def paths(self) -> list[str]:
         """The files in the mirror's own folders."""
@@ -43,6 +55,10 @@ class Destination(ABC):
     @abstractmethod
     def local(self, path: str) -> AbstractContextManager[Path]:
         """The file on this machine. It stays readable there if a sync removes it meanwhile."""
+
+    def named(self, path: str) -> AbstractContextManager[Path]:
+        """The same under a name that never stands for another file, but which a sync may remove."""
+        return self.local(path)
 
 
 def sha256_of(path: Path) -> str:
@@ -118,6 +134,9 @@ class FolderDestination(Destination):
 
     def delete(self, path: str) -> None:
         (self._folder / path).unlink(missing_ok=True)
+
+    def named(self, path: str) -> AbstractContextManager[Path]:
+        return nullcontext(self._folder / path)
 
     @contextmanager
     def local(self, path: str) -> Iterator[Path]:

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.duckdb.files import restored, scratch_database
+from dataraft_dbt.engines.duckdb.loading import parquet_scan, unglobbed
 from dataraft_dbt.engines.duckdb.session import translated_errors
 from dataraft_dbt.engines.layout import Layout
-from dataraft_dbt.engines.relations import Part, Relation, View
+from dataraft_dbt.engines.relations import Part, Relation, Snapshot, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.mirrors.destination import Destination
-from dataraft_dbt.mirrors.index import DamagedMirror, Index, decode_index
+from dataraft_dbt.mirrors.index import INDEX, DamagedMirror, Index, decode_index
 from dataraft_dbt.mirrors.opening import open_destination
 from dataraft_dbt.mirrors.reading import PartFiles, read_entries
 from dataraft_dbt.sql.standard import literal, quote, quote_all
@@ -86,8 +87,38 @@ class MirrorEngine(DuckDbEngine):
         return quote(relation.name)  # a mirror holds one namespace, whatever the reader's is
 
     def readable(self, view: View) -> str:
-        # Columns go by their places: DuckDB can't tell apart names that differ only in case.
         snapshot = view.snapshot
+        sql = self._reading(snapshot, is_for_others=False)
+        if not self.files.hold_all_of(snapshot):
+            self.files.require_rows(snapshot, self.rows(f"select count(*) from {sql}")[0][0])
+        return sql
+
+    def readable_elsewhere(self, view: View) -> str:
+        """For another DuckDB, until a prune has a sync replace one of the files."""
+        self.readable(view)
+        return self._reading(view.snapshot, is_for_others=True)
+
+    def current_file(self, asset: str) -> str:
+        """For another DuckDB: whichever release is current when it is read."""
+        if not (current := self.index.current.get(asset.lower())):
+            raise LakeError(
+                f"{self.label} has no file of {asset} in current/. Run `dataraft mirror` first."
+            )
+        return self.scan(current.file.path)
+
+    def published_at_query(self, asset: str) -> str:
+        """For another DuckDB: when the release in `current_file` was published; or else NULL."""
+        member = self.dialect.json.member_named
+        current = member(member("content", "current"), asset.lower())
+        index = literal(unglobbed(f"{self.label}/{INDEX}"))
+        return f"select cast({current} ->> 'published_at' as timestamp) from read_text({index})"
+
+    def scan(self, path: str) -> str:
+        """What another DuckDB puts after FROM to read one of the mirror's files."""
+        return parquet_scan(f"{self.label}/{path}")
+
+    def _reading(self, snapshot: Snapshot, *, is_for_others: bool) -> str:
+        # Columns go by their places: DuckDB can't tell apart names that differ only in case.
         stand_ins = {field: Field(f"c{n}", field.type) for n, field in enumerate(snapshot.fields)}
         constant = [field for field in snapshot.fields if field.name in snapshot.constant_columns]
         renamed = replace(
@@ -97,15 +128,14 @@ class MirrorEngine(DuckDbEngine):
         )
         tables = {}
         for part in snapshot.parts:
-            fields = constant if part == snapshot.constants else snapshot.fields
-            table = tables[part.table] = self.files.view(part)
+            view = self.files.view(part)
+            source = self.scan(self.index.parts[part.table].path) if is_for_others else view
             if part != snapshot.removed:
-                tables[part.table] = self._restored(table, fields, stand_ins)
+                listed = self._restored(view, snapshot.fields_of(part), stand_ins)
+                source = f"(select {listed} from {source})"
+            tables[part.table] = source
         select = Layout(self.dialect, renamed, table_of=lambda part: tables[part.table]).select()
-        sql = f"(select * from ({select}) as f({quote_all(f.name for f in snapshot.fields)}))"
-        if not self.files.hold_all_of(snapshot):
-            self.files.require_rows(snapshot, self.rows(f"select count(*) from {sql}")[0][0])
-        return sql
+        return f"(select * from ({select}) as f({quote_all(f.name for f in snapshot.fields)}))"
 
     def locate(self, built: Relation) -> NoReturn:
         raise _read_only(self.label)
@@ -119,8 +149,8 @@ class MirrorEngine(DuckDbEngine):
             rows = self.main.cursor.view(view)
             values = zip(restored(rows, fields), fields, strict=True)
         listed = [f"{value} as {stand_ins[field].name}" for value, field in values]
-        listed += [f"{quote(name)} as number" for name in rows.columns[len(fields) :]]
-        return f"(select {', '.join(listed)} from {view})"
+        listed += [f"{quote(name)} as number" for name in rows.columns[len(fields) :][:1]]
+        return ", ".join(listed)
 
 
 class MirrorStore(Store):

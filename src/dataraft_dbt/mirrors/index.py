@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -18,12 +19,17 @@ class DamagedMirror(LakeError):
     """A file of the mirror is not what its index says."""
 
 
-class File(Struct, frozen=True):
-    """A part's file has only those of its rows that some release shows."""
+class File(Struct, frozen=True, omit_defaults=True):
+    """A part's file has only those of its rows that some release shows.
+
+    `texts` and `collations` are for a restore; `PartFile` says what they are.
+    """
 
     path: str
     sha256: str
     rows: int
+    texts: tuple[str, ...] = ()
+    collations: dict[str, str] = {}
 
 
 class Head(Struct, frozen=True):
@@ -37,6 +43,7 @@ class Current(Struct, frozen=True):
     release: str
     digest: str
     file: File
+    published_at: datetime | None = None
 
 
 class Index(Struct, frozen=True, kw_only=True):

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import re
 import weakref
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from secrets import token_hex
 
 import pyarrow
 import pyarrow.parquet
 
+from dataraft_dbt.engines.duckdb.loading import parquet_scan
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.relations import Part, Snapshot
 from dataraft_dbt.errors import LakeError, ReleasePruned
 from dataraft_dbt.mirrors.destination import Destination, sha256_of
 from dataraft_dbt.mirrors.index import DamagedMirror, File, Index, decode_index
-from dataraft_dbt.sql.standard import literal
 
 _MAX_OPEN_FILES = 64
 
@@ -36,8 +37,7 @@ class OpenFile:
         self.file, self.path = file, held.enter_context(destination.local(file.path))
         self.close = weakref.finalize(self, held.close)
         self.view = f"file_{token_hex(8)}"
-        exactly = re.sub(r"[*?\[]", r"[\g<0>]", str(self.path))
-        self.scan = f"read_parquet({literal(exactly)}, hive_partitioning = false)"
+        self.scan = parquet_scan(self.path)
 
 
 class PartFiles:
@@ -90,6 +90,15 @@ class PartFiles:
         [(rows,)] = self._session.run(f"select count(*) from {found.scan}")
         found.close()
         return found.file.rows - int(rows)
+
+    @contextmanager
+    def for_loading(self, part: Part) -> Iterator[Path]:
+        """The file that the index listed when the mirror was opened."""
+        file = self._first.parts[part.table]
+        with self._destination.named(file.path) as path:
+            if sha256_of(path) != file.sha256:
+                raise _changed(self._destination, file)
+            yield path
 
     def in_use(self) -> list[OpenFile]:
         return list(self._open.values())

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from dataraft_dbt.engines.errors import Conflict
 from dataraft_dbt.errors import import_extra
 from dataraft_dbt.mirrors.destination import Destination
-from dataraft_dbt.mirrors.index import FOLDERS, INDEX
+from dataraft_dbt.mirrors.index import FOLDERS, INDEX, File
 
+_OVERTAKEN = "Another sync changed the mirror first. Try again."
 _RACES = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
@@ -52,10 +54,28 @@ class S3Destination(Destination):
                 **condition,
             )["ETag"]
 
-    def put(self, prepared: Path, path: str) -> None:
+    def put(self, prepared: Path, path: str, **metadata: str) -> None:
         with _as_os_errors():
-            self._client.upload_file(str(prepared), self._bucket, self._prefix + path)
+            self._client.upload_file(
+                str(prepared), self._bucket, self._prefix + path, {"Metadata": metadata}
+            )
         prepared.unlink()
+
+    def put_again(self, prepared: Path, file: File) -> None:
+        self.require_same_index()
+        self.put(prepared, file.path, sha256=file.sha256)
+
+    def is_last_put(self, file: File) -> bool:
+        return bool(self._head(file.path).get("Metadata", {}).get("sha256") == file.sha256)
+
+    def require_same_index(self) -> None:
+        if self._head(INDEX).get("ETag") != self._etag:
+            raise Conflict(_OVERTAKEN)
+
+    def _head(self, path: str) -> Any:
+        with suppress(FileNotFoundError), _as_os_errors():
+            return self._client.head_object(Bucket=self._bucket, Key=self._prefix + path)
+        return {}
 
     def paths(self) -> list[str]:
         with _as_os_errors():
@@ -90,7 +110,7 @@ def _as_os_errors() -> Iterator[None]:
     except ClientError as error:
         code = error.response.get("Error", {}).get("Code", "an error")
         if code in _RACES:
-            raise Conflict("Another sync changed the mirror first. Try again.") from None
+            raise Conflict(_OVERTAKEN) from None
         raise (FileNotFoundError if code in ("NoSuchKey", "404") else OSError)(
             f"S3 answered {code}"
         ) from None

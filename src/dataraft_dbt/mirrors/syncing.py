@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.duckdb.files import write_parquet
 from dataraft_dbt.engines.errors import Conflict, Forbidden, QueryError
+from dataraft_dbt.engines.part_file import text_column
 from dataraft_dbt.engines.relations import Part
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.ledger.entries import Entry
@@ -94,14 +95,17 @@ class _Sync:
         heads = self._ledger.heads()
         releases = self._ledger.kept_as_of(heads)
         parts, copied, failed = {}, 0, {}
-        whole = dict(releases)
-        for part, users in _users_by_part(releases.values()).items():
+        whole, engine = dict(releases), self._store.engine
+        for part, users in users_by_part(releases.values()).items():
             file = old.parts.get(part.table)
             try:
                 with self._reading(users[0]):
-                    shown = rows_shown(self._store.engine, part, firsts_among(users))
-                    if file is None or file.path not in present or file.rows != shown.count:
-                        file, copied = self._copy(users[0], part, shown), copied + 1
+                    shown = rows_shown(engine, part, firsts_among(users))
+                    fields = users[0].release_view.snapshot.fields_of(part)
+                    texts = tuple(f.name for f in fields if engine.dialect.needs_its_text(f))
+                    known = file and (file.path in present, file.rows, file.texts)
+                    if known != (True, shown.count, texts):
+                        file, copied = self._copy(users[0], part, shown, texts), copied + 1
             except _Uncopyable as error:
                 failed[users[0].id] = str(error)
                 whole = {key: run for key, run in whole.items() if file or run not in users}
@@ -133,13 +137,14 @@ class _Sync:
     ) -> dict[str, Current]:
         """The files in `current/` that need no change. The index vouches for no others."""
         return {
-            key: replace(known, release=run.id)
+            key: replace(known, release=run.id, published_at=run.recorded_at)
             for key, run in wanted.items()
             if (known := old.current.get(key))
             and known.digest == run.release_view.snapshot.digest
-            and (known.file.path, known.file.rows) == (_current_path(key), run.rows)
+            and (known.file.path, known.file.rows) == (current_path(key), run.rows)
             and known.file.path in present
             and key not in self._rewritten
+            and self._destination.is_last_put(known.file)
         }
 
     def _write_current(
@@ -154,14 +159,15 @@ class _Sync:
                 with self._reading(run):
                     self._require_sound(run, run.parts)
                     with engine.batches(f"select * from {engine.readable(view)} as t") as reader:
-                        file = self._prepared(reader, _current_path(key), run.rows)
-                self._destination.put(self._scratch / "file", file.path)
-                current[key] = Current(run.id, view.snapshot.digest, file)
+                        file = self._prepared(reader, current_path(key), run.rows)
+                self._destination.put_again(self._scratch / "file", file)
+                current[key] = Current(run.id, view.snapshot.digest, file, run.recorded_at)
             except _Uncopyable as error:
                 failed[run.id] = str(error)
         for key in index.heads.keys() - current.keys():
-            if _current_path(key) in present:
-                self._destination.delete(_current_path(key))
+            if current_path(key) in present:
+                self._destination.require_same_index()
+                self._destination.delete(current_path(key))
         if current != index.current:
             self._commit(replace(index, current=current))
         return failed
@@ -176,13 +182,20 @@ class _Sync:
             return
         raise LakeError(f"{self._destination.label} {cause}. Mirror into a new folder.")
 
-    def _copy(self, run: Run, part: Part, shown: PartRows) -> File:
+    def _copy(self, run: Run, part: Part, shown: PartRows, texts: tuple[str, ...]) -> File:
         log.info("Mirroring %s (%s rows)", run.asset, f"{shown.count:,}")
         self._require_sound(run, [part])
-        with self._store.engine.batches(shown.query) as reader:
-            is_numbered = part.row_column or part in run.release_view.snapshot.side_parts
-            rows = reader if is_numbered else _numbered(reader)
-            return self._put(rows, f"data/{folder_of(run.asset)}/{part.table}", shown.count)
+        engine, snapshot = self._store.engine, run.release_view.snapshot
+        quote, names = engine.dialect.quote, [field.name for field in snapshot.fields_of(part)]
+        more = "".join(
+            f", cast({quote(name)} as varchar) as {quote(text_column(names, name))}"
+            for name in texts
+        )
+        with engine.batches(f"select *{more} from ({shown.query}) as t") as reader:
+            is_numbered = part.row_column or part in snapshot.side_parts
+            rows = reader if is_numbered else _numbered(reader, len(names))
+            file = self._put(rows, f"data/{folder_of(run.asset)}/{part.table}", shown.count)
+        return replace(file, texts=texts, collations=engine.collations(shown.query))
 
     def _require_sound(self, run: Run, parts: Iterable[Part]) -> None:
         store = run.release_view.snapshot.store
@@ -274,11 +287,11 @@ def _reached(head: Entry, whole: Collection[str]) -> int:
     return head.seq - 1 if is_lacking else head.seq
 
 
-def _current_path(key: str) -> str:
+def current_path(key: str) -> str:
     return f"current/{folder_of(key)}.parquet"
 
 
-def _users_by_part(releases: Iterable[Run]) -> dict[Part, list[Run]]:
+def users_by_part(releases: Iterable[Run]) -> dict[Part, list[Run]]:
     users: dict[Part, list[Run]] = {}
     for run in releases:
         for part in run.parts:
@@ -286,18 +299,19 @@ def _users_by_part(releases: Iterable[Run]) -> dict[Part, list[Run]]:
     return users
 
 
-def _numbered(reader: pyarrow.RecordBatchReader) -> pyarrow.RecordBatchReader:
+def _numbered(reader: pyarrow.RecordBatchReader, place: int) -> pyarrow.RecordBatchReader:
     """Every part's file has a row number, so that one query reads any mirror."""
     import numpy
 
     name = unused_name("_dataraft_row", reader.schema.names)
-    schema = reader.schema.append(pyarrow.field(name, pyarrow.int64()))
+    schema = reader.schema.insert(place, pyarrow.field(name, pyarrow.int64()))
 
     def batches() -> Iterable[pyarrow.RecordBatch]:
         done = 0
         for batch in reader:
             numbers = numpy.arange(1, batch.num_rows + 1, dtype="int64") + done
             done += batch.num_rows
-            yield pyarrow.record_batch([*batch.columns, pyarrow.array(numbers)], schema=schema)
+            columns = [*batch.columns[:place], pyarrow.array(numbers), *batch.columns[place:]]
+            yield pyarrow.record_batch(columns, schema=schema)
 
     return pyarrow.RecordBatchReader.from_batches(schema, batches())

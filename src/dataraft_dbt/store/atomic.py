@@ -6,13 +6,18 @@ from collections.abc import Sequence
 from functools import partial
 
 from dataraft_dbt.engines.names import part_name
+from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table
 from dataraft_dbt.engines.writing import AtomicEngine, Measuring, Writer
 from dataraft_dbt.store import sharing
 from dataraft_dbt.store.committer import Candidate, Committer, deleting, inserting, keeping
 
+_ROWS_AT_ONCE = 500
+
 
 class AtomicCommitter(Committer):
+    can_rename = True
+
     def __init__(self, engine: AtomicEngine, store: str, writer: Writer) -> None:
         super().__init__(engine, store)
         self._engine, self._writer = engine, writer
@@ -36,12 +41,12 @@ class AtomicCommitter(Committer):
         for relation, query in change.create_views.items():
             writer.run(f"create view {engine.qualified(relation)} as {query}")
         for candidate in change.keep:
-            writer.run(keeping(engine, self._store, candidate))
-            part = Relation(self._store, part_name(candidate))
+            part = Relation(self._store, change.renamed.get(candidate) or part_name(candidate))
+            writer.run(keeping(engine, self._store, candidate, part.name))
             writer.protect(part, ["insert", "update", "delete"])
         for table, rows in change.insert.items():
-            if rows:
-                writer.run(inserting(engine, table, rows))
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                writer.run(inserting(engine, table, rows[start : start + _ROWS_AT_ONCE]))
         for deletion in change.delete:
             writer.run(deleting(engine, deletion))
         for view in change.views:
@@ -61,6 +66,9 @@ class AtomicCommitter(Committer):
     def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
         with self._writer.freezing([relation for relation, _ in sources]) as freezer:
             return [sharing.freeze(freezer, *source) for source in sources]
+
+    def _load(self, file: PartFile) -> str:
+        return self._writer.load(file)
 
     def _start_measuring(self, table: Relation) -> Measuring:
         return self._writer.start_measuring(table)

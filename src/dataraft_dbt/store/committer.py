@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.names import part_name
+from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Deletion, Part, Relation, Snapshot, Table
 from dataraft_dbt.engines.writing import Measuring
 from dataraft_dbt.sql.text import Row
@@ -37,7 +38,11 @@ class Committer(ABC):
 
     Attributes:
         problems: What failed after the commit, which stands.
+        can_rename: It takes a change's `renamed`. Where two writers' parts can be in the store
+            at once, each needs a name of its own.
     """
+
+    can_rename = False
 
     def __init__(self, engine: Engine, store: str) -> None:
         self._dialect, self._database, self._store = engine.dialect, engine.database, store
@@ -61,6 +66,11 @@ class Committer(ABC):
             shared = sum(piece.shown for piece in snapshot.slices if piece.part.digest)
             candidates.append(Candidate(source, snapshot, sql, new_rows, shared))
         return candidates
+
+    def load(self, file: PartFile) -> tuple[str, Measuring]:
+        """A candidate's table with the rows of a mirror's file, and what measures it."""
+        table = self._load(file)
+        return table, self._start_measuring(Relation(self._store, table))
 
     def seal(self, candidate: Candidate) -> Snapshot:
         """The parts that the candidate will have once it is kept, with their digests."""
@@ -86,13 +96,16 @@ class Committer(ABC):
     def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]: ...
 
     @abstractmethod
+    def _load(self, file: PartFile) -> str: ...
+
+    @abstractmethod
     def _start_measuring(self, table: Relation) -> Measuring: ...
 
 
-def keeping(engine: Engine, store: str, candidate: str) -> str:
+def keeping(engine: Engine, store: str, candidate: str, name: str | None = None) -> str:
     """The statement that makes a candidate's table a part."""
     table = engine.qualified(Relation(store, candidate))
-    return f"alter table {table} rename to {engine.dialect.quote(part_name(candidate))}"
+    return f"alter table {table} rename to {engine.dialect.quote(name or part_name(candidate))}"
 
 
 def inserting(engine: Engine, table: Table, rows: Sequence[Row]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -14,6 +15,8 @@ from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.text import folded
+
+_COLLATION = re.compile(r'"collation": ?"([^"]+)')
 
 
 class Database(Struct, frozen=True):
@@ -86,7 +89,17 @@ def may_collate(session: Session, *tables: str) -> bool:
     """Whether any text has a collation. Inside a list or a struct, only a plan shows one."""
     everything = literal("; ".join(f"select * from {table}" for table in tables))
     [(plans,)] = session.run(f"select json_serialize_plan({everything})")
-    return not plans.startswith('{"error":false') or bool(re.search(r'"collation":"[^"]', plans))
+    return not plans.startswith('{"error":false') or bool(_COLLATION.search(plans))
+
+
+def collations(session: Session, sql: str) -> dict[str, str]:
+    """For each column of the query that has any, the first."""
+    [(plans,)] = session.run(f"select json_serialize_plan({literal(f'select * from ({sql})')})")
+    if not _COLLATION.search(plans):
+        return {}
+    kinds = (json.dumps(one["return_type"]) for one in json.loads(plans)["plans"][0]["expressions"])
+    found = zip(session.describe(sql), map(_COLLATION.search, kinds), strict=True)
+    return {field.name: collation[1] for field, collation in found if collation}
 
 
 def names(session: Session, kind: str, database: str, schema: str) -> set[str]:

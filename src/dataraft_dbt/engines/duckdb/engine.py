@@ -19,7 +19,7 @@ from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.arrow import lossless_query
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.like_dbt import LikeDbt
-from dataraft_dbt.engines.duckdb.opening import open_connection
+from dataraft_dbt.engines.duckdb.opening import create_file, open_connection
 from dataraft_dbt.engines.duckdb.profile import lake_file, lake_name, name_of_file
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.duckdb.writer import GUARD, DuckDbWriter
@@ -77,6 +77,14 @@ class DuckDbEngine(AtomicEngine):
         if isinstance(location, str | os.PathLike):
             return str(user_path(str(location).removeprefix("duckdb://")).resolve())
         return super().label_of(location)
+
+    @classmethod
+    def create(cls, location: Location) -> None:
+        profile = location.settings if isinstance(location, Profile) else {}
+        create_file(cls.label_of(location), profile)
+
+    def collations(self, sql: str) -> dict[str, str]:
+        return catalog.collations(self.main, sql)
 
     def session(self) -> Session:
         return Session(self.connection, self.database, pin=True)

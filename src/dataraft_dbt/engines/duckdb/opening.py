@@ -47,6 +47,13 @@ def open_connection(
     return _wait_for(_existing_file(str(location)), write, settings, timeout)
 
 
+def create_file(path: str, profile: Mapping[str, Any]) -> None:
+    try:
+        duckdb.connect(path, config=dict(profile.get("config_options") or {})).close()
+    except duckdb.Error as error:
+        raise LakeError(f"Can't create {path}: {first_line(error)}. Check its folder.") from None
+
+
 def _existing_file(location: str) -> Path:
     location = location.removeprefix("duckdb://")
     if location.lstrip("/").startswith(("md:", "motherduck:", "ducklake:", ":memory:")):

@@ -16,11 +16,13 @@ from typing import Literal
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.freezing import DuckDbFreezer
+from dataraft_dbt.engines.duckdb.loading import typed_rows
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored
 from dataraft_dbt.engines.freezer import Freezer
 from dataraft_dbt.engines.layout import Layout
-from dataraft_dbt.engines.names import CANDIDATE
+from dataraft_dbt.engines.names import CANDIDATE, new_candidate
+from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Relation, View
 from dataraft_dbt.engines.writing import Measuring, Writer
 from dataraft_dbt.errors import LakeError, log
@@ -57,6 +59,15 @@ class DuckDbWriter(Writer):
             )
             yield freezer
         self._candidates = freezer.made
+
+    def load(self, file: PartFile) -> str:
+        if self._candidates is None:
+            self.create_schema(self._store)
+            self._drop_candidates(self._main)
+        table = Relation(self._store, new_candidate())
+        self._candidates = {*(self._candidates or ()), table.name}
+        self._main.run_long(f"create table {self._name(table)} as {typed_rows(file)}")
+        return table.name
 
     def start_measuring(self, table: Relation) -> Measuring:
         def work() -> tuple[int, str]:

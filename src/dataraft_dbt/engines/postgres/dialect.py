@@ -96,6 +96,10 @@ class PostgresDialect(Dialect):
         values = ", ".join(self.identity(quote(f.name), f.data_type) for f in fields)
         return f"hash_record_extended(row({values}), 0)"
 
+    def needs_its_text(self, field: Field) -> bool:
+        """In a `numeric` with no size, each value has a scale of its own."""
+        return DataType("decimal") in field.data_type.leaves()
+
     def hashed_type(self, field: Field) -> str:
         return field.type
 

@@ -15,7 +15,8 @@ from typing import Literal
 
 from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored
 from dataraft_dbt.engines.freezer import Freezer
-from dataraft_dbt.engines.names import part_name
+from dataraft_dbt.engines.names import new_candidate, part_name
+from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.postgres import catalog, grants, indexes, views, visibility
 from dataraft_dbt.engines.postgres.catalog import name_of
 from dataraft_dbt.engines.postgres.freezing import PostgresFreezer
@@ -81,6 +82,15 @@ class PostgresWriter(Writer):
             yield freezer
             self.run("set local enable_mergejoin to default")
         self._candidates |= freezer.made
+
+    def load(self, file: PartFile) -> str:
+        from dataraft_dbt.engines.postgres.loading import load
+
+        name = new_candidate()
+        with self.freezing([]):
+            load(self._session, quote(self._store, name), file)
+        self._candidates.add(name)
+        return name
 
     def prepare(self, source: Relation, snapshot: Snapshot) -> None:
         for part in snapshot.new_parts:

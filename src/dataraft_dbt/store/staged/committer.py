@@ -21,6 +21,7 @@ from dataraft_dbt.engines.errors import (
     QueryError,
     not_stored,
 )
+from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table
 from dataraft_dbt.engines.writing import Measuring, StagedEngine
 from dataraft_dbt.errors import LakeBusy, LakeError, log
@@ -102,6 +103,15 @@ class StagedCommitter(Committer):
                 self._engine.create_schema(self._store)
             targets = [Relation(self._store, table) for table in self._candidates[first:]]
             return self._engine.freeze([live for live, _ in sources], targets)
+
+    def _load(self, file: PartFile) -> str:
+        if not (self._listed or self._candidates):
+            self._engine.create_schema(self._store)
+        asset, number = min(self._heads), len(self._candidates)
+        name = candidate_name(asset, self._heads[asset] + 1, self._token, number)
+        self._candidates.append(name)
+        self._engine.load(Relation(self._store, name), file)
+        return name
 
     def _start_measuring(self, table: Relation) -> Measuring:
         return self._worker.submit(self._engine.measure, table).result

@@ -101,9 +101,13 @@ def note_of(change: Change, entries: Table, token: str) -> Note:
             switches[view] = Handover(view, seq, relay, views[view].comments)
         elif view in change.drop_views:
             switches[view] = Handover(view, seq, None)
+    # An asset's first and last entries stand for those between, of which a restore has many.
+    claims = [Claim(row["asset_key"], row["seq"], row["hash"]) for row in rows]
+    ends = ({claim.asset: claim for claim in order}.values() for order in (claims[::-1], claims))
+    kept = set().union(*ends)
     return Note(
         token=token,
-        claims=tuple(Claim(row["asset_key"], row["seq"], row["hash"]) for row in rows),
+        claims=tuple(claim for claim in claims if claim in kept),
         candidates=tuple(change.keep),
         added=tuple(
             Deletion(table.relation, table.columns[0].name, tuple(str(row[0]) for row in added))
@@ -148,4 +152,4 @@ def fate(engine: Engine, entries: Relation, note: Note) -> Fate:
     found = claims_at(engine, entries, ((claim.asset, claim.seq) for claim in note.claims))
     if not found:
         return "open"
-    return "won" if found & set(note.claims) else "lost"
+    return "won" if found == set(note.claims) else "lost"  # two restores share their first
