@@ -84,7 +84,21 @@ def against(rows):
     return ours, theirs, project
 
 
-CASES = {case.__name__: case for case in (against,)}
+def restore(rows):
+    """From a mirror into a file that isn't there."""
+    project = released(rows)
+    run([BIN / "dataraft", "mirror", "mirror"], project)
+    afresh = ["/bin/sh", "-c", 'rm -f ci.duckdb ci.duckdb.wal; exec "$@"', "sh"]
+    ours = [*afresh, BIN / "dataraft", "restore", "mirror", "--target", "ci"]
+    run(ours, project)
+    run([BIN / "dataraft", "verify", "--target", "ci"], project)
+    assert sql(project / "ci.duckdb", "select count(*) from published.orders") == [(rows,)]
+    tables = {"orders": "current/orders.parquet", "entries": "ledger/*.parquet"}
+    loads = (f"create table {name} as from 'mirror/{files}'" for name, files in tables.items())
+    return ours, [*afresh, *plain("ci.duckdb", *loads, mode="write")], project
+
+
+CASES = {case.__name__: case for case in (against, restore)}
 
 
 def measured(command, folder):

@@ -18,8 +18,8 @@ def examples(page, language):
 
 
 def run_example(page, language, folder, check=True, **env):
-    """Run a page's only example in that language. A shell stops at its first failure."""
-    [code] = examples(page, language)
+    """Run a page's examples in that language, as one. A shell stops at its first failure."""
+    code = "\n".join(examples(page, language))
     done = subprocess.run(
         [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code],
         cwd=folder,
