@@ -192,8 +192,11 @@ VALUES = {
 
 def test_values_and_types_come_back_with_their_digest(warehouse, mirror):
     values = EVERYWHERE + VALUES[warehouse.engine]
-    listed = ", ".join(f'case when n < 3 then {v} end as "C {at}"' for at, v in enumerate(values))
-    run = put(warehouse, f"select {listed} from (values (1), (2), (3)) t(n)")
+    listed = ", ".join(f'{value} as "C {at}"' for at, value in enumerate(values))
+    rows = f"(select n, {listed} from (values (1), (2)) t(n)) v"
+    run = put(
+        warehouse, f"select v.* from (values (1), (2), (3)) a(n) left join {rows} on v.n = a.n"
+    )
     view = warehouse.name("published", "orders")
     caseless = f"""select count(*) from {view} where "C {len(values) - 7}" = 'A'"""
     lose(warehouse, mirror)
