@@ -36,7 +36,7 @@ ROWS = 10_000_000
 CONTRACT = HERE / "workloads/orders.yml"
 GROWING = [
     *("list", "history m0", "show m0", "check m0", "diff m0 --key c0", "export m0 m0.parquet"),
-    *("verify", "report", "mirror mirror", "rollback m0", "prune --keep 2 --yes"),
+    *("verify", "report r.html", "mirror mirror", "rollback m0", "prune --keep 2 --yes"),
 ]
 SHUFFLE = """set memory_limit = '8GB'; create or replace table orders as
 select * replace (customer_id + (hash(order_id, 'day') % 100 = 0)::int as customer_id)
