@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import duckdb
 import pytest
 from support.warehouse import rows_of
 
@@ -103,6 +104,52 @@ def test_a_column_with_one_value_is_stored_once_and_not_in_the_ledger(house, tmp
     assert house.sql(f"select 1 from {entries} where body like '%2032-01%'") == []
     dr.mirror(house.lake, tmp_path / "mirror")
     assert rows_of(dr.source_release(tmp_path / "mirror", "orders")) == house.read()
+
+
+def test_values_that_a_constant_hides_leave_the_mirror_with_their_release(house, tmp_path):
+    rows = "select i as id, cast({} as text) as email from generate_series(1, 100) as t(i)"
+    first = house.put_as_written(rows.format("'user' || i")).publish()
+    assert house.put_as_written(rows.format("null")).publish().record.shared_rows == 100
+
+    def mirrored_emails():
+        dr.mirror(house.lake, tmp_path / "mirror")
+        files = f"read_parquet('{tmp_path}/mirror/data/*/*', union_by_name = true)"
+        return duckdb.sql(f"select count(email) from {files}").fetchall()[0][0]
+
+    assert mirrored_emails() == 100
+    assert dr.prune(house.lake, release=first.id, apply=True).hidden_rows == 100
+    assert mirrored_emails() == 0
+    house.put_as_written(rows.format("'user' || i")).publish()
+    assert mirrored_emails() == 100
+    assert rows_of(dr.source_release(tmp_path / "mirror", "orders")) == house.read()
+
+
+def test_no_condition_meets_a_removed_row(house):
+    rows = "select case when i = 5 then 'secret' else cast(i as text) end as id"
+    house.put_as_written(f"{rows} from generate_series(1, 100) as t(i)").publish()
+    house.sql(f"delete from {house.table} where id = 'secret'")
+    negative = "select * from {} where cast(id as int) < 0"
+    rule = dr.Rule(name="r", query=negative.format("{{ this }}"))
+    run = house.publish(None, dr.Contract(columns={"id": dr.Column()}, rules=[rule]))
+    assert (run.status, stored(run)) == ("published", [(100, 1)])
+    assert house.sql(negative.format(house.name("published", "orders"))) == []
+    assert rows_of(dr.source_release(house.lake, "orders").where("cast(id as int) < 0")) == []
+    assert dr.verify(house.lake).ok
+
+
+def test_a_very_wide_table_shares_its_rows(house):
+    columns = "".join(f", cast(i % 2 as smallint) as c{n}" for n in range(900))
+    house.put_as_written(numbered(0, 10, columns)).publish()
+    house.sql(f"update {house.table} set c899 = 7 where id = 3")
+    assert stored(house.publish()) == [(10, 1), (1, 0)]
+
+
+def test_a_rule_on_the_whole_row_sees_a_constant_column(house):
+    texts = {"duckdb": ["#4 > 0"], "postgres": ["cast(this.* as text) not like '%-7%'"]}
+    contract = one_rule(house, *texts[house.engine])
+    for top, faults in [(900, {}), (-7, {"r": 100})]:
+        house.put_as_written(numbered(0, 100, f", {top} as top"))
+        assert house.failures(None, contract) == faults
 
 
 def test_a_check_is_carried_over_only_for_rows_that_passed_it(house):

@@ -20,11 +20,11 @@ def test_shared_and_new_parts_get_the_models_indexes_and_statistics(postgres_war
     first = pg.publish()
     assert "Seq Scan" not in plan(pg, "id = 5")
 
-    pg.sql('create index "an index" on analytics.orders (upper("odd USING name"))')
+    pg.sql('create index "an index" on analytics.orders ("odd USING name" desc)')
     pg.sql("update analytics.orders set id = -id where id % 10 = 0")
     run = pg.publish()
     assert run.record.parts[0] == first.record.parts[0]
-    for condition in ("id = 5", """upper("odd USING name") = 'A'"""):
+    for condition in ("id = 5", """ "odd USING name" = 'A'"""):
         assert not any(
             f"Seq Scan on {s.part.table}" in plan(pg, condition) for s in run.record.slices
         )

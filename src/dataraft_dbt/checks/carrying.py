@@ -29,11 +29,13 @@ _BEFORE_BRACKETS = frozenset(
     timestamp to try_cast varchar when""".split()  # noqa: SIM905
 )
 _SYNTAX = (_TIMES | _BEFORE_BRACKETS).union(
-    """array case collate distinct end escape false is null similar this true bigint bool boolean
+    """array case collate distinct end escape false is null similar true bigint bool boolean
     double float8 hugeint int integer interval precision real smallint text uuid day days hour
     hours minute minutes month months second seconds year years""".split()  # noqa: SIM905
 )
-_NAMES = frozenset({"this", "binary", "C"})  # the table, and the collations by code point
+_OPERATORS = frozenset("+ - * / // % ^ & | || = == <> != < <= > >= ~ ~* !~ !~*".split())  # noqa: SIM905
+_PUNCTUATION = frozenset({"(", ")", "[", "]", ",", ".", "::"})
+_COLLATIONS = ("binary", "C")  # by code point
 _TOKEN = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|::|[^\W\d]\w*|\d[\w.]*|[-+*/<>=~!%^&|]+|\S""")
 _TIME_OF_READING = re.compile(r"(?i)\b(now|today|tomorrow|yesterday)\b")
 _COUNT = re.compile(r'(?s)count\((?:case when (?P<failing>.*) then 1 end|"(?:[^"]|"")*")\)')
@@ -79,9 +81,11 @@ class Proofs:
             if token[0] == "'":
                 if _TIME_OF_READING.search(token):
                     return None
-            elif token[0] == '"':
-                name = token[1:-1].replace('""', '"')
-                if following == "(" or not (name in names or name in _NAMES):
+            elif token[0] == '"' or word == "this":
+                name = token[1:-1].replace('""', '"') if token[0] == '"' else word
+                # The table's name alone, or before a star, stands for every column.
+                is_qualifier = name == "this" and following == "."
+                if following == "(" or not (name in names or name in _COLLATIONS or is_qualifier):
                     return None
                 columns |= {name} & names
             elif word in _FUNCTIONS and following == "(":
@@ -89,10 +93,12 @@ class Proofs:
             elif word.isidentifier():
                 if word not in (_BEFORE_BRACKETS if following == "(" else _SYNTAX):
                     return None
-            elif "--" in token or "/*" in token or token in "$`\\;":
-                return None  # it may hide text from these rules
-            elif token[0] in "-+*/<>=~!%^&|":
+            elif token in _OPERATORS:
                 functions.add(token)
+            elif not (token[0].isdigit() or token in _PUNCTUATION):
+                return None
+            if following == "*" and token in _PUNCTUATION - {")", "]"}:
+                return None
         has_text = any(this.field(name).data_type.name in TEXTS for name in columns)
         # On some engines a text that says "today" is a date.
         if not _TIMES.isdisjoint(map(str.lower, tokens)) and (has_text or "||" in functions):

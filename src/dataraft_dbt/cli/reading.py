@@ -82,6 +82,8 @@ def show(arguments: Namespace) -> Reply:
         "view": outputs and f"{outputs.schema}.{outputs.table}",
         "bundle": run.record.bundle and run.record.bundle.id,
         "owner": run.record.owner,
+        "storage": run.record.shared_rows
+        and f"{run.record.shared_rows:,} of its rows are shared with {run.record.previous}",
         "contract": " ".join(filter(None, [run.contract.id, run.contract.version])),
         "version": f"{run.version} (code {run.code_version})",
         "dbt": f"{built.node}, dbt {built.dbt_version}, invocation {built.invocation_id}",

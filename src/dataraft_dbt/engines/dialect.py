@@ -57,6 +57,8 @@ class Dialect:
     """Whether `varchar(10)` is another type than `varchar`."""
     json: JsonSql | None = None
     """How to look inside a JSON value, if rules can."""
+    fence = ""
+    """What ends a subquery so that no outer condition that can raise is moved into it."""
     joins_on_any_condition = True
     """Whether a full join on `same_row` is quick. If not, it gets an equality of `row_hash` too."""
     hash_method: str

@@ -172,7 +172,7 @@ class Engine(ABC):
 
     def readable(self, view: View) -> str:
         """What to put after FROM to read a release: its parts, which outlast its view."""
-        return f"({Layout(self.dialect, view.snapshot, self.database).select()})"
+        return Layout(self.dialect, view.snapshot, self.database).readable()
 
     def beside(self, location: Location) -> AbstractContextManager[Location]:
         """Meanwhile, how to open another lake so that this connection can reach its tables."""

@@ -39,6 +39,11 @@ class Layout:
         slices = self._snapshot.slices
         return " union all ".join(f"select {columns} from {self._slice(one)}" for one in slices)
 
+    def readable(self) -> str:
+        """What to put after FROM for them. No condition on it is tried on a removed row."""
+        fence = self._dialect.fence if self._snapshot.removed else ""
+        return f"({self.select()}{fence})"
+
     def select_beside(self, other: str = "", condition: str = "") -> str:
         """The same as one SELECT, which may have another item in its FROM, and a condition."""
         snapshot, quote = self._snapshot, self._dialect.quote
@@ -52,14 +57,17 @@ class Layout:
         return f"select {values} from {sources}{_where([*conditions, condition])}"
 
     def numbered(self, number: str, first: int = 0, end: int | None = None) -> str:
-        """The rows as their parts hold them, from one number to before another, with the number."""
+        """Its rows from one number to before another, with the number.
+
+        In a constant column they have their parts' values, which are not the release's.
+        """
         source, conditions = self._kept(self._names, first, end or self.offsets[-1])
         columns = ", ".join(self._dialect.quote("kept", name) for name in self._names)
         return f"select {columns}, kept.{self._row} as {number} from {source}{_where(conditions)}"
 
-    def numbers_in(self, place: int) -> str:
+    def numbers_in(self, index: int) -> str:
         """A query of the rows that it has of one slice, by their numbers in that slice's part."""
-        first, end = self.offsets[place : place + 2]
+        first, end = self.offsets[index : index + 2]
         source, conditions = self._kept([], first, end)
         return f"select kept.{self._row} - {first} from {source}{_where(conditions)}"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any
@@ -57,6 +57,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         figures: What its drift checks measured, as text. They are kept apart from `checks`, which
             go into messages.
         proofs: Names for what it proved of all its rows, which the next release may carry over.
+        shared_rows: How many of its rows were not stored again, as `previous` has them.
         earlier_digests: Those that it had before each `Replacement`.
         erased_rows: How many it has lost to them. `rows` and `snapshot` are what it has now.
     """
@@ -82,6 +83,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     is_backfill: bool
     figures: dict[str, str | None] = {}
     proofs: tuple[str, ...] = ()
+    shared_rows: int = 0
     comments: Comments = Comments()
     earlier_digests: tuple[str, ...] = ()
     erased_rows: int = 0
@@ -133,13 +135,9 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         return View(self.view, self.snapshot, self.comments)
 
 
-def firsts_among(runs: Collection[Run]) -> list[Snapshot]:
-    """Of releases that share a part, those that show all of it that any of them does.
-
-    A release never brings back a row that the one before it had lost.
-    """
-    ids = {run.id for run in runs}
-    return [run.release_view.snapshot for run in runs if run.previous not in ids]
+def lineage_of(runs: Iterable[Run]) -> dict[str, tuple[Snapshot, str | None]]:
+    """Each release's rows, and the release that it may share them with."""
+    return {run.id: (run.release_view.snapshot, run.previous) for run in runs}
 
 
 def origin_of(node: str, source: Relation) -> str:

@@ -22,6 +22,7 @@ class DamagedMirror(LakeError):
 class File(Struct, frozen=True, omit_defaults=True):
     """A part's file has only those of its rows that some release shows.
 
+    It has NULL in the `blank` columns, for which each of those releases has a constant.
     `texts` and `collations` are for a restore; `PartFile` says what they are.
     """
 
@@ -30,6 +31,7 @@ class File(Struct, frozen=True, omit_defaults=True):
     rows: int
     texts: tuple[str, ...] = ()
     collations: dict[str, str] = {}
+    blank: tuple[str, ...] = ()
 
 
 class Head(Struct, frozen=True):

@@ -20,7 +20,7 @@ from dataraft_dbt.engines.relations import Part
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.ledger.entries import Entry
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.records import Run, firsts_among
+from dataraft_dbt.ledger.records import Run, lineage_of
 from dataraft_dbt.mirrors.destination import Destination, sha256_of
 from dataraft_dbt.mirrors.index import Current, File, Head, Index, decode_index, encode_index
 from dataraft_dbt.mirrors.opening import open_destination
@@ -100,11 +100,11 @@ class _Sync:
             file = old.parts.get(part.table)
             try:
                 with self._reading(users[0]):
-                    shown = rows_shown(engine, part, firsts_among(users))
+                    shown = rows_shown(engine, part, lineage_of(users))
                     fields = users[0].release_view.snapshot.fields_of(part)
                     texts = tuple(f.name for f in fields if engine.dialect.needs_its_text(f))
-                    known = file and (file.path in present, file.rows, file.texts)
-                    if known != (True, shown.count, texts):
+                    known = file and (file.path in present, file.rows, file.texts, file.blank)
+                    if known != (True, shown.count, texts, shown.blank):
                         file, copied = self._copy(users[0], part, shown, texts), copied + 1
             except _Uncopyable as error:
                 failed[users[0].id] = str(error)
@@ -183,7 +183,7 @@ class _Sync:
         raise LakeError(f"{self._destination.label} {cause}. Mirror into a new folder.")
 
     def _copy(self, run: Run, part: Part, shown: PartRows, texts: tuple[str, ...]) -> File:
-        log.info("Mirroring %s (%s rows)", run.asset, f"{shown.count:,}")
+        log.info("Mirroring %s", run.asset)
         self._require_sound(run, [part])
         engine, snapshot = self._store.engine, run.release_view.snapshot
         quote, names = engine.dialect.quote, [field.name for field in snapshot.fields_of(part)]
@@ -195,7 +195,8 @@ class _Sync:
             is_numbered = part.row_column or part in snapshot.side_parts
             rows = reader if is_numbered else _numbered(reader, len(names))
             file = self._put(rows, f"data/{folder_of(run.asset)}/{part.table}", shown.count)
-        return replace(file, texts=texts, collations=engine.collations(shown.query))
+        collations = engine.collations(shown.query)
+        return replace(file, texts=texts, collations=collations, blank=shown.blank)
 
     def _require_sound(self, run: Run, parts: Iterable[Part]) -> None:
         store = run.release_view.snapshot.store

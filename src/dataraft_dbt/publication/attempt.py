@@ -108,6 +108,7 @@ class Attempt:
             is_backfill=self._is_backfill,
             comments=asset.comments(fields) if passed else Comments(),
             figures=asset.checked.figures,
+            shared_rows=asset.candidate.shared,
             proofs=asset.checked.proofs if passed else (),
         )
 

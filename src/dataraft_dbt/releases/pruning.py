@@ -14,7 +14,7 @@ from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.arguments import as_span
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.ledger.entries import PruneEntry, RunEntry
-from dataraft_dbt.ledger.records import Run, firsts_among
+from dataraft_dbt.ledger.records import Run, lineage_of
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.releases.finding import find_run, require_rows
@@ -28,8 +28,8 @@ class PrunePlan(Struct, frozen=True, kw_only=True):
     Attributes:
         samples: The runs whose samples of failing rows go.
         held_by: For one named release: the other releases that hold some of its rows.
-        hidden_rows: For one named release: its rows that no other release shows, but which stay in
-            a part that one of them uses.
+        hidden_rows: For one named release: its rows that no other release shows whole, but which
+            stay in a part that one of them uses.
         mirrors: The mirrors that still hold a release that goes.
     """
 
@@ -145,10 +145,12 @@ def _holders(lake: Lake, going: Run, others: Iterable[Run]) -> tuple[str, ...]:
 def _hidden_rows(lake: Lake, going: Run, others: Collection[Run]) -> int:
     hidden = 0
     for piece in going.slices if lake.store.has_parts(going.release_view) else ():
-        if users := firsts_among([run for run in others if piece.part in run.parts]):
-            both = [*users, going.release_view.snapshot]
-            hidden += rows_shown(lake.engine, piece.part, both).count
-            hidden -= rows_shown(lake.engine, piece.part, users).count
+        if users := [run for run in others if piece.part in run.parts]:
+            before, after = (
+                rows_shown(lake.engine, piece.part, lineage_of(runs))
+                for runs in ([*users, going], users)
+            )
+            hidden += before.count - after.count if before.blank == after.blank else piece.shown
     return hidden
 
 

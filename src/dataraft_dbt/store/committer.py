@@ -23,6 +23,7 @@ class Candidate(Struct, frozen=True):
     Attributes:
         sql: Can follow FROM, and takes an alias.
         new_rows: Likewise, for the rows that were copied for it; None if there are none.
+            Their constant columns may hold older values.
         shared: How many of its rows are the very rows of the release before.
     """
 
@@ -61,7 +62,7 @@ class Committer(ABC):
                 self._measuring[part.table] = self._start_measuring(table)
             *earlier, last = snapshot.slices
             new_rows = None if last.part.digest else self._rows_of(snapshot, last.part)
-            whole = f"({Layout(self._dialect, snapshot, self._database).select()})"
+            whole = Layout(self._dialect, snapshot, self._database).readable()
             sql = new_rows if new_rows and not earlier else whole
             shared = sum(piece.shown for piece in snapshot.slices if piece.part.digest)
             candidates.append(Candidate(source, snapshot, sql, new_rows, shared))

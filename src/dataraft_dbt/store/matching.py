@@ -1,7 +1,14 @@
 """Pairing the rows of a live table with stored rows that have the very same values.
 
 It needs no key and no order. Each step proves some pairs, one to one, and leaves the rest to the
-next. Hashes and positions only choose which rows are compared.
+next. Hashes and positions only choose which rows are compared. The steps, cheapest first:
+
+1. The engine's fast path, which compares the table with the first part by position.
+2. If that gives up, a sample. It tells whether too much has changed, and whether order survives.
+3. Where it does, a join of each stretch of the table with the same stretch of the release.
+4. For what is left, or for all, one join on the values. Repeated rows are numbered for it.
+
+A row's *place* is the engine's handle on a live row, or a stored row's number in the release.
 """
 
 from __future__ import annotations
@@ -49,7 +56,7 @@ class _Sampled(NamedTuple):
 
 
 class Matcher:
-    """Compares the columns `fields`. Of a stored row, `place` holds its number in the release."""
+    """Compares the columns `fields`. A step gives None if it has proved nothing."""
 
     def __init__(self, freezer: Freezer, previous: Snapshot, fields: Sequence[Field]) -> None:
         self._freezer, self._previous, self._fields = freezer, previous, fields

@@ -17,6 +17,7 @@ from dataraft_dbt.store.matching import Matcher, Unpaired
 MIN_ROWS = 20_000  # a smaller table is shared only whole, as more tables cost more than a copy
 MAX_REMOVED = 0.3  # of the stored rows, all of which every read passes over
 _FIRST_ROWS = 64
+_COLUMNS_AT_ONCE = 800  # of each of two tables; a server may allow a join only 1,664
 
 
 def freeze(freezer: Freezer, relation: Relation, previous: Snapshot | None) -> Snapshot:
@@ -80,6 +81,9 @@ class _Sharing:
         stored = f"select * from {self._freezer.table(self._previous.slices[0].part)} limit 1"
 
         def where_all(fields: Sequence[Field], others: str, are_same: bool) -> list[Field]:
+            if len(fields) > _COLUMNS_AT_ONCE:
+                halves = fields[: len(fields) // 2], fields[len(fields) // 2 :]
+                return [field for half in halves for field in where_all(half, others, are_same)]
             if not fields:
                 return []
             tests = ", ".join(f"bool_and({same('one', 'other', [field])})" for field in fields)

@@ -53,6 +53,7 @@ class PostgresDialect(Dialect):
     name = "postgres"
     is_case_sensitive = True
     json = JSON
+    fence = " offset 0"
     joins_on_any_condition = False
     hash_method = "sha256-sum-pg1"
 

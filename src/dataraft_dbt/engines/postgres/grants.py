@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dataraft_dbt.engines.errors import Conflict
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, is_over, named
@@ -44,14 +44,16 @@ def make_private(session: Session, schema: str) -> None:
         session.run(f"revoke all on schema {quote(schema)} from {grantee}")
 
 
-def options(session: Session, view: Relation) -> str:
-    """The view's `with (security_barrier, ...)`, which replacing it would clear."""
+def options(session: Session, view: Relation) -> dict[str, str]:
+    """Such as `security_invoker`. Replacing the view would clear them."""
     _require_unchanged(session, view)
-    found = session.run(
-        "select quote_ident(option_name) || ' = ' || quote_literal(option_value) "
-        f"from {RELATIONS}, pg_options_to_table(c.reloptions) where {named(view)}"
-    )
-    return f"with ({', '.join(option for (option,) in found)})" if found else ""
+    listed = f"from {RELATIONS}, pg_options_to_table(c.reloptions) where {named(view)}"
+    return dict(session.run(f"select option_name, option_value {listed}"))
+
+
+def spelled(options: Mapping[str, str]) -> str:
+    listed = ", ".join(f"{quote(name)} = {literal(value)}" for name, value in options.items())
+    return f"with ({listed})" if listed else ""
 
 
 def _require_unchanged(session: Session, view: Relation) -> None:

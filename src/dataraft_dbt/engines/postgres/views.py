@@ -24,12 +24,16 @@ from dataraft_dbt.sql.types import DataType, Field, engine_type
 from dataraft_dbt.sql.widening import widens
 
 _COLUMNS_DIFFER = "42P16"
+# Else a reader's condition could raise on a removed row, and quote it. A user's own says `true`.
+_OUR_BARRIER = ("security_barrier", "yes")
 
 
 def put_view(session: Session, view: View, query: str) -> None:
     relation, snapshot = view.relation, view.snapshot
     name, had = name_of(relation), _comments(session, relation)
-    options = grants.options(session, relation) if had else ""
+    kept = grants.options(session, relation) if had else {}
+    kept = {key: value for key, value in kept.items() if (key, value) != _OUR_BARRIER}
+    options = grants.spelled(dict([_OUR_BARRIER] if snapshot.removed else []) | kept)
     definition, comments = f"view {name} {options} as {query}", view.comments.by_column
     commenting = partial(PostgresDialect().commenting, name)
     restore, formers = [], []
@@ -155,8 +159,9 @@ def _follow(session: Session, former: Relation, view: Relation, fields: Sequence
         is_kept = _fits(new.get(field.name), field)
         value = quote(field.name) if is_kept else f"{refuse}({literal(gone)})"
         listed.append(f"cast({value} as {field.type}) as {quote(field.name)}")
+    options = grants.spelled(grants.options(session, former))
     session.run(
-        f"create or replace view {name_of(former)} {grants.options(session, former)} as "
+        f"create or replace view {name_of(former)} {options} as "
         f"select {', '.join(listed)} from {name_of(view)} where {_none_revoked(former, view)}"
     )
 
