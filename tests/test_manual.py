@@ -5,7 +5,6 @@ import runpy
 import subprocess
 from pathlib import Path
 
-import duckdb
 import pytest
 from support.dbt_project import DbtProject
 from support.documents import BIN, ROOT, examples, run_example
@@ -80,13 +79,20 @@ def test_reading(project):
 def test_operating(project):
     run_example("operating.md", "sh", project.folder)
     run_python("operating.md")
-    with duckdb.connect() as connection:
-        connection.execute(examples("operating.md", "sql")[0])
-    assert [asset.status for asset in dr.list_assets("compact.duckdb")] == [
+    assert [asset.status for asset in dr.list_assets("shop.duckdb")] == [
         "retired",
         "rolled back",
     ]
     assert len(Warehouse(project).sql(examples("storage.md", "sql")[0])) == 6
+
+
+def test_erasure(project):
+    printed = run_example("erasure.md", "sh", project.folder).stdout
+    shown = re.sub(r"r[0-9a-f]{12}", "ID", examples("erasure.md", "text")[0])
+    assert shown in re.sub(r"r[0-9a-f]{12}", "ID", printed)
+    assert dr.source_release("shop.duckdb", "orders").rows == 13
+    assert run_python("erasure.md")["plan"].stored_rows == 8
+    assert dr.verify("shop.duckdb").ok
 
 
 def test_the_mirror(project, capsys):

@@ -64,8 +64,16 @@ from .publication.drafting import (
     draft_contract as draft_contract,
     draft_contracts as draft_contracts,
 )
+from .publication.failures import Failures as Failures, failures as failures
 from .publication.foreseeing import Refusal as Refusal
 from .releases.dbt_sources import dbt_sources as dbt_sources
+from .releases.erasing import (
+    Compaction as Compaction,
+    Erased as Erased,
+    Erasure as Erasure,
+    compact as compact,
+    erase as erase,
+)
 from .releases.export import Export as Export, export as export
 from .releases.lock_file import Locked as Locked, lock as lock
 from .releases.mirroring import mirror as mirror

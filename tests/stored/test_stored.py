@@ -84,6 +84,20 @@ def test_its_mirror_restores_a_lake_and_gets_its_current_files(stored):
             pyarrow.parquet.read_metadata(mirror / f"current/{asset}.parquet").num_rows == now.rows
         )
 
+def test_rows_are_erased_from_its_cut_slices(stored):
+    lake, gone = stored / "shop.duckdb", (3, 1100, 1300, 1599)
+    ids = [e.run for e in dr.history(lake, "orders") if e.kind == "published" and not e.is_pruned]
+    before = {run: rows_of(dr.source_release(lake, "orders", run)) for run in ids}
+    dr.mirror(lake, stored / "mirror")
+    assert dr.erase(lake, "orders", where={"id": gone}, reason="asked", apply=True).problems == ()
+    dr.compact(lake)
+    for place in (lake, stored / "mirror"):
+        assert dr.verify(place).problems == ()
+        for run, rows in before.items():
+            left = [row for row in rows if row[0] not in gone]
+            assert rows_of(dr.source_release(place, "orders", run)) == left
+        assert dr.source_release(place, "orders", lock=stored / "dataraft.lock").rows == 1497
+
 
 def test_a_newer_format_is_refused_untouched(shop, tmp_path):
     shop.publish()

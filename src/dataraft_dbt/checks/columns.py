@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from dataraft_dbt.checks import bounds
 from dataraft_dbt.checks.coercion import Coercion, coercion
 from dataraft_dbt.checks.limits import ColumnConditions
-from dataraft_dbt.checks.probe import Finding, Probe, counted, decided, row_probe, verdict
+from dataraft_dbt.checks.probe import Failing, Finding, Probe, counted, decided, row_probe, verdict
 from dataraft_dbt.checks.subject import Subject, matching
 from dataraft_dbt.contracts.model import LIMITS, Contract, Length, Rule
 from dataraft_dbt.sql.types import DataType, Field, accepts, declared_types
@@ -66,7 +66,12 @@ def not_null(subject: Subject, name: str) -> Probe:
         absent = subject.this.rows - present
         return counted(absent, subject.sample_sql([name], missing) if absent else None)
 
-    return Probe(aggregates=(f"count({column})",), judge=judge, columns=(name,))
+    return Probe(
+        aggregates=(f"count({column})",),
+        judge=judge,
+        columns=(name,),
+        failing=lambda: [Failing(missing)],
+    )
 
 
 def within(subject: Subject, name: str, key: str, limit: object) -> Probe:

@@ -8,7 +8,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 from sqlglot import exp
 
-from dataraft_dbt.checks.probe import Finding, Probe, UserQuery, decided
+from dataraft_dbt.checks.failing import returned_by
+from dataraft_dbt.checks.probe import Failing, Finding, Probe, UserQuery, decided
 from dataraft_dbt.checks.query_samples import safe_sample
 from dataraft_dbt.checks.redirecting import redirect
 from dataraft_dbt.checks.subject import Subject, as_dbt
@@ -28,7 +29,7 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
         return decided(_listed(test, "this build did not compile it"))
     if test.has_header:
         return decided(_listed(test, "it needs its `sql_header`"))
-    sql, subject = redirect(subject, test), as_dbt(subject)
+    sql, ours, subject = redirect(subject, test), subject, as_dbt(subject)
     names_model = subject.this.label in sql.reads
     if sql.reads_catalog and not names_model:
         return decided(_listed(test, "it reads the catalog"))
@@ -60,8 +61,22 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
             why = "it needs the table itself, and ran on the live relation"
         return _unless_it_fails(finding, test, why) if why else finding
 
+    def failing() -> list[Failing]:
+        if is_live:
+            raise ContractError("the test ran on the live relation, and not on the candidate")
+        whole = replace(query, sql=redirect(ours, replace(test, limit=None)).on_copy)
+        if test.generic is None:
+            return [returned_by(ours, whole)]
+        name, column, where = test.generic
+        if name == "not_null":
+            return [Failing(f"({where}\n) and ({column}) is null")]
+        first = ours.dialect.quote(ours.engine.describe(whole.sql)[0].name)
+        found = f"select distinct {first} from (\n{whole.sql}\n) as q"
+        return [Failing(f"({where}\n)", (f"({column})",), found)]
+
     return Probe(
         judge=judge,
+        failing=failing,
         columns=columns,
         reads=() if is_live else tuple(read for read in sql.reads if read != subject.this.label),
         query=query,

@@ -8,14 +8,17 @@ from msgspec.structs import replace
 
 from dataraft_dbt.checks.carrying import Proofs
 from dataraft_dbt.checks.columns import conditions
-from dataraft_dbt.checks.probe import Finding, Probe, counted
+from dataraft_dbt.checks.failing import joinable
+from dataraft_dbt.checks.probe import Failing, Finding, Probe, counted
 from dataraft_dbt.checks.subject import SharedRows, Subject
 from dataraft_dbt.contracts.model import Reference
+from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import NUMBERS, TEXTS, TIMESTAMPS, Field
 
 _FEW_ROWS = 10_000
+_PLAIN = EQUAL_IS_IDENTICAL | TEXTS  # `=` holds between the values that GROUP BY puts together
 _COMPARABLE = (NUMBERS, TEXTS, TIMESTAMPS | {"date"})
 
 
@@ -25,7 +28,9 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
     columns = tuple(field.name for field in fields)
     values = [conditions(subject, name, nan).value() for name in columns]
     has_null = " or ".join(f"{value} is null" for value in values)
-    key = ", ".join(map(subject.dialect.identity, values, (field.data_type for field in fields)))
+    kinds = [field.data_type for field in fields]
+    identities = tuple(map(subject.dialect.identity, values, kinds))
+    key = ", ".join(identities)
     compared = subject.source + ("" if nulls == "collide" else f" where not ({has_null})")
 
     def judge(with_null: int) -> Finding:
@@ -54,11 +59,25 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
         numbered = f"select {shown}, count(*) over (partition by {key}) as {times} from {compared}"
         return f"select {shown} from ({numbered}) as k where {times} > 1" if shown else None
 
+    def failing() -> list[Failing]:
+        if nulls != "collide" and all(kind.name in _PLAIN for kind in kinds):
+            groups = f"select {key} from {compared} group by {key} having count(*) > 1"
+            repeats = Failing(values=identities, among=groups)
+        else:
+            texts = joinable(subject.dialect, values, kinds)
+            names = [f"v{place}" for place in range(len(texts))]
+            listed = ", ".join(map("{} as {}".format, texts, names))
+            rows = f"select {listed}, count(*) over (partition by {key}) as n from {compared}"
+            groups = f"select distinct {', '.join(names)} from ({rows}) as k where n > 1"
+            repeats = Failing(values=texts, among=groups)
+        return [repeats, Failing(has_null)] if nulls == "fail" else [repeats]
+
     return Probe(
         aggregates=(f"count(case when {has_null} then 1 end)",),
         judge=judge,
         columns=columns,
         across_rows=True,
+        failing=failing,
     )
 
 
@@ -88,7 +107,13 @@ def references(subject: Subject, reference: Reference) -> Probe:
         detail = f"not in {reference.asset}.{', '.join(reference.to)}"
         return counted(count, subject.sample_sql(columns, orphan), detail)
 
-    return Probe(judge=judge, columns=columns, reads=(other.label,))
+    def failing() -> list[Failing]:
+        dialect, fields = subject.dialect, [ours for ours, _ in pairs]
+        texts = joinable(dialect, map(dialect.quote, columns), (f.data_type for f in fields))
+        orphans = f"select distinct {', '.join(texts)} from {subject.source} where {orphan}"
+        return [Failing(values=texts, among=orphans)]
+
+    return Probe(judge=judge, columns=columns, reads=(other.label,), failing=failing)
 
 
 def _equal(subject: Subject, ours: Field, theirs: Field) -> str:

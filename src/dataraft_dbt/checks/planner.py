@@ -88,7 +88,9 @@ def _worst_of(checks: Sequence[Planned]) -> Probe:
         return max(findings, key=lambda found: (found.status == "failed", found.failed_rows or 0))
 
     aggregates = tuple(sql for probe in probes for sql in probe.aggregates)
-    return replace(probes[0], aggregates=aggregates, judge=judge)
+    finders = [probe.failing for probe in probes if probe.failing]
+    failing = (lambda: [rows for find in finders for rows in find()]) if finders else None
+    return replace(probes[0], aggregates=aggregates, judge=judge, failing=failing)
 
 
 def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:

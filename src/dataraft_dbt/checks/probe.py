@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -50,11 +50,23 @@ class UserQuery(Struct, frozen=True, kw_only=True):
     tables: Mapping[str, Readable] = {}
 
 
+class Failing(Struct, frozen=True):
+    """The rows of `this` where `condition` holds, and, if given, `values` are a row of `among`.
+
+    `among` is a query that gives no row twice. A NULL is among nothing.
+    """
+
+    condition: str = "true"
+    values: tuple[str, ...] = ()
+    among: str = ""
+
+
 class Probe(Struct, frozen=True, kw_only=True):
     """`aggregates` join the one scan of the table; `judge` gets their values, and may query more.
 
     A probe that runs a user's SQL gives it as `query`. Any other reads just `columns` and `reads`.
     One that is `across_rows` compares rows with each other, beyond what its aggregates count.
+    `failing` gives all the rows that fail, if the check is about rows, or raises `ContractError`.
     """
 
     judge: Callable[..., Finding]
@@ -63,6 +75,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     reads: tuple[str, ...] = ()
     query: UserQuery | None = None
     across_rows: bool = False
+    failing: Callable[[], Sequence[Failing]] | None = None
 
 
 def verdict(holds: bool, otherwise: str) -> Finding:
@@ -86,4 +99,5 @@ def row_probe(subject: Subject, failing: str, columns: Iterable[str]) -> Probe:
         aggregates=(f"count(case when {failing} then 1 end)",),
         judge=lambda count: counted(count, subject.sample_sql(named, failing) if count else None),
         columns=named,
+        failing=lambda: [Failing(failing)],
     )

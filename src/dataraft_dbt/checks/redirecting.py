@@ -96,7 +96,7 @@ def redirect(subject: Subject, test: DbtTest) -> Redirected:
                 copies.append((parts[0].start, parts[2].end, engine.dialect.quote(name)))
         elif relation and table:
             has_alias = before == ":" or (after.name is not None and after.word not in _AFTER_TABLE)
-            text = engine.as_built(relation, table.table)
+            text = table.table if table.is_kept else engine.as_built(relation, table.table)
             if text != engine.qualified(relation):
                 text += "" if has_alias else f" as {engine.dialect.quote(name)}"
             copies.append((parts[0].start, parts[-1].end, text))

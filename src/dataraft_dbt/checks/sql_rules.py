@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from dataraft_dbt.checks.drift import as_fraction, measure_figure, moved, noting, since
+from dataraft_dbt.checks.failing import returned_by
 from dataraft_dbt.checks.literals import exact
 from dataraft_dbt.checks.probe import Finding, Probe, counted, row_probe
 from dataraft_dbt.checks.samples import may_quote
@@ -36,7 +37,7 @@ def query(subject: Subject, rule: Rule) -> Probe:
         [(count,)] = subject.engine.rows(f"select count(*) from ({bound.sql}) as q")
         return counted(count, safe_sample(subject, bound.query) if count else None)
 
-    return bound.describing(Probe(judge=judge))
+    return bound.describing(Probe(judge=judge, failing=lambda: [returned_by(subject, bound.query)]))
 
 
 def measure(subject: Subject, rule: Rule) -> Probe:

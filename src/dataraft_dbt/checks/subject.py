@@ -29,6 +29,7 @@ class Readable(Struct, frozen=True, kw_only=True, dict=True):
         label: Says in the evidence what was read.
         marks: Finds its sensitive columns, which is needed only once a value is to be shown.
         figures: What a release's drift checks measured. They outlive its rows.
+        is_kept: A candidate of an earlier run, so its live relation is no stand-in for it.
     """
 
     sql: str | None
@@ -37,6 +38,7 @@ class Readable(Struct, frozen=True, kw_only=True, dict=True):
     rows: int
     marks: Callable[[], Marks] = Marks
     figures: Mapping[str, str | None] = {}
+    is_kept: bool = False
 
     @cached_property
     def sensitive(self) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""For the person on call: `rollback`, `retire`, `tag`, `lock`, `verify`, `prune`, `mirror`."""
+"""For the person on call: `failures`, `rollback`, `verify`, `prune`, `erase` and the like."""
 
 from __future__ import annotations
 
@@ -10,16 +10,25 @@ import dataraft_dbt as dr
 from dataraft_dbt.cli.command import (
     DONE,
     FAILED,
+    REFUSED,
     Commands,
     Reply,
     add_command,
+    artifacts_of,
     lake_of,
+    pairs,
+    project_of,
     where_again,
 )
-from dataraft_dbt.display import text_table
+from dataraft_dbt.display import screen_width, text_table, wrapped
 
 
 def register(commands: Commands) -> None:
+    add = add_command(commands, "failures", failures).add_argument
+    add("asset")
+    add("file", type=Path, help="ends in .parquet or .csv")
+    add("--check", metavar="NAME", help="only the rows that failed this check")
+
     add = add_command(commands, "rollback", rollback).add_argument
     add("asset", help="an asset, or with --bundle a bundle's id or name")
     add("--to", metavar="RELEASE", help="an id or a tag; with --bundle, a bundle's id")
@@ -50,11 +59,33 @@ def register(commands: Commands) -> None:
     add("--release", metavar="ID", help="drop this one release")
     add("--yes", action="store_true", help="do it, rather than show the plan")
 
+    add = add_command(commands, "erase", erase).add_argument
+    add("assets", nargs="*", metavar="ASSET", help="by default all that have the column")
+    add(
+        "--where",
+        action="append",
+        required=True,
+        metavar="COLUMN=VALUE",
+        help="the rows to erase; repeat it for more values of the same column",
+    )
+    add("--reason", required=True, help="why, for the record; it must not hold the value")
+    add("--yes", action="store_true", help="do it, rather than show the plan")
+
+    add_command(commands, "compact", compact)
+
     add = add_command(commands, "mirror", mirror).add_argument
     add("destination", nargs="?", help="a folder or s3://bucket/prefix; by default dataraft.yml's")
 
     add = add_command(commands, "restore", restore).add_argument
     add("mirror", nargs="?", help="a folder or s3://bucket/prefix; by default dataraft.yml's")
+
+
+def failures(arguments: Namespace) -> Reply:
+    """Write every failing row of an asset's last blocked run."""
+    artifacts = artifacts_of(arguments) if arguments.target_path or project_of(arguments) else None
+    lake = lake_of(arguments, write=False)
+    done = dr.failures(lake, arguments.asset, arguments.file, arguments.check, result=artifacts)
+    return Reply(str(done), done, DONE if done.path else REFUSED)
 
 
 def rollback(arguments: Namespace) -> Reply:
@@ -131,10 +162,11 @@ def prune(arguments: Namespace) -> Reply:
     """Drop the rows of old releases, but never of a current or tagged one."""
     which = {key: getattr(arguments, key) for key in ("keep", "older_than", "release")}
     plan = dr.prune(lake_of(arguments), arguments.asset, apply=arguments.yes, **which)
-    if not plan.releases and not plan.samples:
+    if not (plan.releases or plan.samples or plan.candidates):
         return Reply("There is nothing to prune.", plan)
     rows = [(e.asset, e.run, e.recorded_at, e.business_date, e.row_count) for e in plan.releases]
     counts = f"releases: {len(rows):,}, parts: {len(plan.parts):,}, samples: {len(plan.samples):,}"
+    counts += f", blocked candidates: {len(plan.candidates):,}" if plan.candidates else ""
     lines = [text_table(("asset", "release", "published (UTC)", "date", "rows"), rows)]
     lines.append(
         f"Pruned ({counts})." if plan.is_applied else f"Would prune ({counts}). Add --yes."
@@ -149,8 +181,48 @@ def prune(arguments: Namespace) -> Reply:
     if plan.mirrors:
         lines.append(f"Mirrors that still hold such rows: {', '.join(plan.mirrors)}")
     if arguments.release:
-        lines.append("This is not physical erasure: the bytes stay until the storage is compacted.")
+        lines.append("This is not physical erasure: see `dataraft erase` and `dataraft compact`.")
     return Reply("\n".join(filter(None, lines)), plan)
+
+
+def erase(arguments: Namespace) -> Reply:
+    """Remove someone's rows from every release, kept candidate, sample and mirror."""
+    where: dict[str, list[str]] = {}
+    for item in arguments.where:
+        [(column, value)] = pairs([item], "--where COLUMN=VALUE").items()
+        where.setdefault(column, []).append(value)
+    assets, reason = arguments.assets or None, arguments.reason
+    done = dr.erase(lake_of(arguments), assets, where=where, reason=reason, apply=arguments.yes)
+    rows = [
+        (one.asset, one.run, "release" if one.is_release else "candidate", one.rows, one.left)
+        for one in done.runs
+    ]
+    lines = [text_table(("asset", "run", "kind", "erased", "left"), rows)]
+    if not (rows or done.stored_rows):
+        lines.append(f"No kept row of {', '.join(done.assets)} has just that {done.column}.")
+    if rows or done.stored_rows or done.samples:
+        counts = f"stored rows: {done.stored_rows:,}, samples: {len(done.samples):,}"
+        lines.append(
+            f"Erased ({counts})."
+            if done.is_applied
+            else f"Would erase ({counts}). This can't be undone. Add --yes."
+        )
+    if done.mirrors:
+        verb = "have followed" if done.is_applied else "will follow"
+        lines.append(f"Mirrors that {verb}: {', '.join(done.mirrors)}")
+    lines += [f"Not finished: {problem}" for problem in done.problems]
+    lines.append("Such rows may remain in:")
+    for place in done.remains:
+        first, *rest = wrapped(place, screen_width() - 4)
+        lines += [f"  - {first}", *(f"    {line}" for line in rest)]
+    return Reply("\n".join(filter(None, lines)), done, FAILED if done.problems else DONE)
+
+
+def compact(arguments: Namespace) -> Reply:
+    """Give a DuckDB file's free space back, and with it the bytes of erased rows."""
+    done = dr.compact(lake_of(arguments))
+    before, after = (f"{size / 1e6:,.1f} MB" for size in (done.bytes_before, done.bytes_after))
+    return Reply(f"Compacted from {before} to {after}.", done)
 
 
 def mirror(arguments: Namespace) -> Reply:

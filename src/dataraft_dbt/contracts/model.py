@@ -181,6 +181,7 @@ class DbtTest(Struct, frozen=True, kw_only=True):
 
     `at_build` is dbt's outcome, if known. `unrepeatable` says what of the test a second run of
     `sql` leaves out. `lists_columns` means that its Jinja can ask for a relation's columns.
+    `generic` is the name, column and `where` of one of dbt's own four tests.
     """
 
     sql: str
@@ -193,6 +194,7 @@ class DbtTest(Struct, frozen=True, kw_only=True):
     unrepeatable: str = ""
     lists_columns: bool = False
     has_header: bool = False
+    generic: tuple[str, str, str] | None = None
 
 
 class GeneratedSql(Struct, frozen=True):

@@ -22,6 +22,8 @@ from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import PORTABLE, folded
 from dataraft_dbt.sql.types import declared_types
 
+_GENERIC = ("not_null", "unique", "accepted_values", "relationships")
+
 
 def dbt_contract(
     manifest: Manifest,
@@ -177,6 +179,7 @@ def _test_rule(
         unrepeatable="it queried the database while it was compiled" if queries else "",
         lists_columns="get_columns_in_relation" in words,
         has_header=bool(config.get("sql_header")) and _runs_headers(manifest, project),
+        generic=_as_generic(node, test),
     )
     # Compiled SQL changes with the target, so the test is known by what was written.
     written = [test.raw_code, test.test_metadata, config.get("where")]
@@ -184,6 +187,17 @@ def _test_rule(
     rule = _sql_rule(label, code, str(config.get("severity")).lower() == "warn", repr(written))
     forbids_null = is_plain(test) and test.test_metadata and test.test_metadata.name == "not_null"
     return replace(rule, not_null=plain_name(test.column_name or "")) if forbids_null else rule
+
+
+def _as_generic(node: Node, test: Node) -> tuple[str, str, str] | None:
+    """Such a test returns the values that fail. A `relationships` test is the parent's too."""
+    name = (
+        test.test_metadata.name if test.test_metadata and not test.test_metadata.namespace else ""
+    )
+    is_own = test.attached_node == node.unique_id
+    if name in _GENERIC and is_own and test.column_name:
+        return name, test.column_name, test.config.get("where") or "true"
+    return None
 
 
 def _runs_headers(manifest: Manifest, project: Path | None) -> bool:

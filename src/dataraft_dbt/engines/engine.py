@@ -18,7 +18,7 @@ from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.location import Location, Profile
 from dataraft_dbt.engines.relations import Relation, Snapshot, View
-from dataraft_dbt.errors import LakeError
+from dataraft_dbt.errors import ConfigError, LakeError
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class Engine(ABC):
     Attributes:
         scheme, default_port: Of its URLs, on a server.
         identity: A query whose rows tell one server from another that has the same databases.
+        traces: What the database keeps of rows that were dropped, and how to be rid of it.
         database: The name of the lake's database or catalog.
         label: Names the lake in messages, with no secret in it. It equals `label_of`.
         address: Opens the lake again once this connection is gone; None if nothing can.
@@ -44,6 +45,7 @@ class Engine(ABC):
     scheme: ClassVar[str]
     default_port: ClassVar[int]
     identity: ClassVar[str]
+    traces: ClassVar[str] = "the database's own snapshots and logs, until they expire"
     database: str
     label: str
     address: Location | None
@@ -169,6 +171,13 @@ class Engine(ABC):
     def collations(self, sql: str) -> dict[str, str]:
         """Of the columns of a query on a part, those that have one, which their type omits."""
         return {}
+
+    @classmethod
+    def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
+        """Rewrite a lake that is one file. Returns its bytes before and after."""
+        raise ConfigError(
+            f"{cls.label_of(location)} is no file to compact. Dropped rows stay in {cls.traces}."
+        )
 
     def readable(self, view: View) -> str:
         """What to put after FROM to read a release: its parts, which outlast its view."""

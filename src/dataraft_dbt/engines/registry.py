@@ -62,6 +62,10 @@ def label_of(location: Location) -> str:
     return _engine_class(location).label_of(location)
 
 
+def compact_file(location: Location, timeout: float) -> tuple[int, int]:
+    return _engine_class(location).compact(location, timeout)
+
+
 def dialect_of(adapter: str) -> Dialect:
     """For an adapter that we have no engine for, standard SQL."""
     kind = _kind(adapter)

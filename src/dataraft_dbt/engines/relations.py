@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.sql.types import Field
 
+UNMEASURED = "none"
+
 
 class Relation(Struct, frozen=True):
     """A table or view. `database` is None for the lake's own, whatever that is called today."""
@@ -27,7 +29,8 @@ class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An immutable table in the store. Releases of one asset may share it.
 
     Attributes:
-        digest: `<method>:<hex>`; empty while the table is still a candidate's.
+        digest: `<method>:<hex>`; empty while the table is still a candidate's, and
+            `UNMEASURED` if that was kept without passing.
         row_column: A column of ours that numbers the rows from 1, if the engine shares rows.
         gaps: How many numbers it lacks of the part that it replaced. Its rows kept theirs.
     """
@@ -37,6 +40,10 @@ class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
     digest: str
     row_column: str | None = None
     gaps: int = 0
+
+    @property
+    def is_measured(self) -> bool:
+        return self.digest != UNMEASURED
 
 
 class Slice(Struct, frozen=True, omit_defaults=True):

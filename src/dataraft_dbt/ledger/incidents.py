@@ -11,6 +11,7 @@ from msgspec import Struct
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.ledger.entries import Entry, HoldEntry
 from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.records import Replacement
 
 
 class Hold(Struct, frozen=True, kw_only=True):
@@ -72,6 +73,15 @@ def holds_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Hold]:
         return {entry: msgspec.json.decode(body or "", type=Hold) for entry, body in bodies.items()}
     except msgspec.DecodeError:
         raise LakeError("The record of a held asset is damaged. Run `dataraft verify`.") from None
+
+
+def erasures_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Replacement]:
+    """For those of the entries that record one."""
+    bodies = ledger.bodies(entry for entry in entries if entry.kind == "erase")
+    try:
+        return {e: msgspec.json.decode(body or "", type=Replacement) for e, body in bodies.items()}
+    except msgspec.DecodeError:
+        raise LakeError("The record of an erasure is damaged. Run `dataraft verify`.") from None
 
 
 def _concerned(owner: str | None, exposures: Sequence[str]) -> list[str]:

@@ -324,6 +324,17 @@ class Ledger:
                 ids[kind].add(run)
         return self.runs(ids["published"] - ids["prune"], skip_damaged=skip_damaged, as_of=heads)
 
+    def kept_releases(self, assets: Iterable[str]) -> list[Run]:
+        ids = [entry.run for entry in self.unpruned_runs(assets) if entry.kind == "published"]
+        runs = self.runs(ids)
+        return [runs[run] for run in ids]
+
+    def kept_candidates(self, assets: Iterable[str] | None = None) -> list[Run]:
+        """A stopped run's rows are kept until its asset's next run, or until it is pruned."""
+        stopped = {entry.run for entry in self.last_runs(assets) if entry.kind != "published"}
+        runs = self.runs(stopped - self.prunes(stopped).keys(), skip_damaged=True)
+        return [run for run in runs.values() if run.candidate]
+
     # Samples and events
 
     def samples_by_run(self, ids: Collection[str]) -> dict[str, list[Sample]]:

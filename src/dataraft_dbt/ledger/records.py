@@ -38,9 +38,12 @@ class Bundle(Struct, frozen=True, kw_only=True):
 
 
 class Replacement(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Where a run's rows are, after an erasure or a restore. An erasure names its `column`."""
+    """Where a run's rows are, after an erasure or a restore. An erasure names its `column`.
 
-    snapshot: Snapshot
+    One that found only samples to erase has no `snapshot`.
+    """
+
+    snapshot: Snapshot | None
     erased_rows: int = 0
     column: str | None = None
 
@@ -58,6 +61,8 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
             go into messages.
         proofs: Names for what it proved of all its rows, which the next release may carry over.
         shared_rows: How many of its rows were not stored again, as `previous` has them.
+        candidate: The rows of a run that was stopped. `Ledger.kept_candidates` says how long for.
+        withheld: The candidate's columns whose values may not be shown, whatever marked them.
         earlier_digests: Those that it had before each `Replacement`.
         erased_rows: How many it has lost to them. `rows` and `snapshot` are what it has now.
     """
@@ -85,13 +90,18 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     proofs: tuple[str, ...] = ()
     shared_rows: int = 0
     comments: Comments = Comments()
+    candidate: Snapshot | None = None
+    withheld: tuple[str, ...] = ()
     earlier_digests: tuple[str, ...] = ()
     erased_rows: int = 0
 
     def after(self, replacement: Replacement) -> Run:
+        if replacement.snapshot is None:
+            return self
         return replace(
             self,
-            snapshot=replacement.snapshot,
+            snapshot=self.snapshot and replacement.snapshot,
+            candidate=self.candidate and replacement.snapshot,
             rows=replacement.snapshot.rows,
             earlier_digests=(*self.earlier_digests, self.release_view.snapshot.digest),
             erased_rows=self.erased_rows + replacement.erased_rows,
@@ -123,14 +133,17 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def slices(self) -> tuple[Slice, ...]:
-        return self.snapshot.slices if self.snapshot else ()
+        return stored.slices if (stored := self.snapshot or self.candidate) else ()
 
     @property
     def parts(self) -> list[Part]:
-        return self.snapshot.parts if self.snapshot else []
+        return stored.parts if (stored := self.snapshot or self.candidate) else []
 
     @property
     def release_view(self) -> View:
+        """A kept candidate is read in the same way, though no such view is made for it."""
+        if self.candidate:
+            return View(Relation(self.candidate.store, self.id), self.candidate)
         assert self.view and self.snapshot, "only a published run has rows"
         return View(self.view, self.snapshot, self.comments)
 
@@ -138,6 +151,18 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 def lineage_of(runs: Iterable[Run]) -> dict[str, tuple[Snapshot, str | None]]:
     """Each release's rows, and the release that it may share them with."""
     return {run.id: (run.release_view.snapshot, run.previous) for run in runs}
+
+
+def parts_only_of(going: Iterable[Run], staying: Iterable[Run]) -> list[Relation]:
+    """The tables that can go with some runs."""
+    used = {part.table for run in staying for part in run.parts}
+    tables = (
+        Relation(run.release_view.snapshot.store, part.table)
+        for run in going
+        for part in run.parts
+        if part.table not in used
+    )
+    return list(dict.fromkeys(tables))
 
 
 def origin_of(node: str, source: Relation) -> str:

@@ -27,7 +27,7 @@ from dataraft_dbt.ledger.entries import (
     hash_of,
 )
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.records import Replacement, Run
+from dataraft_dbt.ledger.records import Replacement, Run, parts_only_of
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.store.committer import Candidate, Committer
 from dataraft_dbt.store.store import Store
@@ -90,8 +90,9 @@ class Revision:
         if samples:
             body = msgspec.json.encode(samples).decode()
             self._change.insert[self._tables.samples].append((run.id, body))
-        if run.status == "published":
+        if run.parts:
             self.keep(candidate.snapshot.new_parts)
+        if run.status == "published":
             self.restore([run.release_view])
         if becomes_current:
             self.show(run)
@@ -110,6 +111,14 @@ class Revision:
         self._change.keep.append(candidate)
         self._change.renamed[candidate] = part.table
 
+    def drop_candidates(self, assets: Iterable[str]) -> None:
+        """Before the assets' next runs are added: the candidates that were kept until then."""
+        heads = (self.heads.get(asset.lower()) for asset in assets)
+        unsure = [head.asset for head in heads if head and head.kind != "published"]
+        if going := self._ledger.kept_candidates(unsure) if unsure else []:
+            staying = self._ledger.kept_releases(run.asset for run in going)
+            self.drop(parts=parts_only_of(going, staying))
+
     def keep(self, candidates: Iterable[Part]) -> None:
         """Have candidates' tables become parts."""
         self._change.keep += [part.table for part in candidates]
@@ -117,7 +126,7 @@ class Revision:
     def replace_rows(
         self, run: Run, replacement: Replacement, kind: ReplaceKind, reason: str | None = None
     ) -> None:
-        """Give a release other parts, and switch its views. The caller keeps and drops parts."""
+        """Give a run other parts, and switch its views. The caller keeps and drops parts."""
         current, changed = self.current(run.asset), run.after(replacement)
         entry = ReplaceEntry(
             asset=run.asset,
@@ -128,9 +137,10 @@ class Revision:
             reason=reason,
         )
         self.append(entry, msgspec.json.encode(replacement).decode())
-        self.restore([changed.release_view])
-        if current == run.id:
-            self.show(changed)
+        if run.snapshot and replacement.snapshot:
+            self.restore([changed.release_view])
+            if current == run.id:
+                self.show(changed)
 
     def add_event(self, kind: str, subject: str, detail: str) -> None:
         self._change.insert[self._tables.events].append((self.now, kind, subject, detail))

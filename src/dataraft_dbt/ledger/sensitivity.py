@@ -61,7 +61,7 @@ def _showable(
     checks = {check.name: check for check in run.checks}
     for sample in samples:
         check = checks[sample.check]
-        read = (other for other in marking if other not in own and _reads(check, other))
+        read = (other for other in marking if other not in own and reads(check, other))
         if not is_outdated and not any(_marked_after(ledger, other, run) for other in read):
             yield sample
             continue
@@ -74,7 +74,7 @@ def _showable(
             yield Sample(check=sample.check, columns=tuple(map(str, columns)), rows=tuple(rows))
 
 
-def _reads(check: CheckResult, other: Run) -> bool:
+def reads(check: CheckResult, other: Run) -> bool:
     """The evidence names a release or a candidate by its asset, and a live table by its place."""
     names = (f" of {other.asset}".lower(), f".{other.source.name}".lower())
     return any(label.lower().endswith(names) for label in check.reads)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -71,6 +72,7 @@ class Attempt:
         log.info("Committing %s" if passed else "Recording the evidence for %s", self._names)
         bundle_id, members = f"b{secrets.token_hex(6)}", tuple(asset.name for asset in assets)
         runs = []
+        self._revision.drop_candidates(members)
         for asset in assets:
             name = request.bundle_name or asset.marking.bundle
             is_alone = not request.is_bundle or (request.is_split and len(assets) == 1 and not name)
@@ -85,7 +87,7 @@ class Attempt:
         lake, run_id, quality = self._lake, f"r{secrets.token_hex(6)}", asset.checked.quality
         view = lake.engine.dialect.object_name(release_view_name(asset.name, run_id))
         stopped: RunStatus = "error" if quality == "error" else "blocked"
-        fields = asset.candidate.snapshot.fields
+        fields, is_kept = asset.candidate.snapshot.fields, not passed and self._is_culprit(asset)
         return Run(
             id=run_id,
             status="published" if passed else stopped,
@@ -110,7 +112,19 @@ class Attempt:
             figures=asset.checked.figures,
             shared_rows=asset.candidate.shared,
             proofs=asset.checked.proofs if passed else (),
+            candidate=asset.candidate.as_kept() if is_kept else None,
+            withheld=tuple(sorted(self._examiner.candidate(asset).sensitive)) if is_kept else (),
         )
+
+    def _is_culprit(self, asset: Asset) -> bool:
+        """Whether a check of it failed, or one that read it. The rest of a bundle isn't kept."""
+        label = self._examiner.candidate(asset).label
+        return bool(asset.checked.quality.failures) or label in self._read_by_failures
+
+    @cached_property
+    def _read_by_failures(self) -> set[str]:
+        checks = (check for asset in self._assets for check in asset.checked.quality.checks)
+        return {label for check in checks if check.failed_rows for label in check.reads}
 
     def _subjects(self, table_of: Callable[[Asset], Readable]) -> dict[Asset, Subject]:
         now = judged_at(self._request, self._is_backfill)

@@ -56,12 +56,13 @@ class Examiner:
         self.marks = ProjectMarks(lake, manifest, project, released)
 
     def release(self, run: Run, *, is_pruned: bool = False) -> Readable:
+        # Its figures are of the rows that it had before any erasure.
         return Readable(
             sql=None if is_pruned else self._readable(run.release_view),
             label=f"release {run.id} of {run.asset}",
             fields=run.fields,
-            rows=run.rows,
-            figures=run.figures,
+            rows=run.rows + run.erased_rows if is_pruned else run.rows,
+            figures={} if run.erased_rows and not is_pruned else run.figures,
             marks=partial(self.marks.of_release, run),
         )
 

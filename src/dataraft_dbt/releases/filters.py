@@ -57,6 +57,11 @@ def filtered(
     return _where(this.table, outputs, [_holds(dialect, this, named, twins, c) for c in written])
 
 
+def has_value(dialect: Dialect, field: Field, wanted: Any) -> str:
+    """The condition of `Source.where(column=wanted)`, for a table of the lake itself."""
+    return _equals(dialect, Column(field, dialect.quote(field.name), field.data_type), wanted)
+
+
 def _where(rows: str, outputs: str, terms: Sequence[str]) -> str:
     where = f" where ({') and ('.join(terms)})" if terms else ""
     return f"select {outputs} from {rows} as this{where}"
@@ -96,7 +101,7 @@ def _holds(
 
 
 def _equals(dialect: Dialect, column: Column, wanted: Any) -> str:
-    listed = _listed(wanted)
+    listed = values_in(wanted)
     present = [value for value in listed if value is not None]
     values = tuple(Limits(values=present).values or ())
     terms = [_among(dialect, column, values)] if values else []
@@ -105,7 +110,7 @@ def _equals(dialect: Dialect, column: Column, wanted: Any) -> str:
     )
 
 
-def _listed(wanted: Any) -> list[Any]:
+def values_in(wanted: Any) -> list[Any]:
     """The values of a list, a range, an array or a series; or the one value."""
     if hasattr(wanted, "to_pylist"):  # Arrow's items are scalars of its own
         wanted = wanted.to_pylist()

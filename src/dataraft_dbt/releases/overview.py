@@ -25,7 +25,7 @@ from dataraft_dbt.ledger.entries import (
     TagEntry,
     cells_of,
 )
-from dataraft_dbt.ledger.incidents import holds_of
+from dataraft_dbt.ledger.incidents import erasures_of, holds_of
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.mirrors import progress
@@ -96,7 +96,8 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
 class Step(Struct, frozen=True, kw_only=True):
     """One entry of an asset's history. `run` is the run that it records, or acts on.
 
-    A `blocked` run `is_held` if its own checks passed, and its bundle stopped it.
+    A `blocked` run `is_held` if its own checks passed, and its bundle stopped it. An erasure
+    took `erased_rows`, which it found by the column `erased_by`, and left `rows`.
     """
 
     HEADINGS: ClassVar[tuple[str, ...]] = (
@@ -128,6 +129,8 @@ class Step(Struct, frozen=True, kw_only=True):
     is_rolled_back: bool
     failed_checks: tuple[str, ...] = ()
     is_held: bool = False
+    erased_rows: int | None = None
+    erased_by: str | None = None
 
     def cells(self) -> Sequence[Any]:
         flags = {"current": self.is_current, "backfill": self.is_backfill, "pruned": self.is_pruned}
@@ -138,6 +141,8 @@ class Step(Struct, frozen=True, kw_only=True):
             notes.insert(0, f"by {_some(self.failed_checks)}")
         elif self.is_held:
             kind, notes = "held", ["with its bundle", *notes]
+        elif self.erased_by:
+            notes.insert(0, f"{self.erased_rows:,} erased by {self.erased_by}")
         what = (self.seq, self.recorded_at, kind, self.run, self.rows, self.business_date)
         return (*what, self.bundle, self.actor, ", ".join(filter(None, notes)))
 
@@ -260,6 +265,7 @@ def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[St
         tags, rolled_back = ledger.tagged(asset), ledger.rolled_back(asset)
         ids = [entry.run for entry in entries if _is_stopped_run(entry)]
         stopped = ledger.runs(ids, skip_damaged=True)
+        erasures = erasures_of(ledger, entries)
     pruned = {entry.run for entry in entries if isinstance(entry, PruneEntry)}
 
     def step(entry: Entry) -> Step:
@@ -278,6 +284,8 @@ def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[St
             is_rolled_back=release in rolled_back,
             failed_checks=tuple(check.name for check in run.quality.failures) if run else (),
             is_held=run is not None and shown_status(run) == "held",
+            erased_rows=erasures[entry].erased_rows if entry in erasures else None,
+            erased_by=erasures[entry].column if entry in erasures else None,
         )
 
     return Listing(map(step, reversed(entries)))
@@ -299,6 +307,8 @@ def get_run(lake: LakeLike, asset: str, run: str | None = None) -> RunResult:
             problems.append("it has been rolled back")
         if isinstance(head, HoldEntry):
             problems.append(f"a later build of {head.asset} was {head.reason}")
+        if record.erased_rows:
+            problems.append(f"rows have been erased from it since: {record.erased_rows:,}")
         if ledger.prunes([record.id]):
             problems.append("it has been pruned; its marker and evidence remain")
         return RunResult(

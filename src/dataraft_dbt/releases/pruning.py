@@ -14,7 +14,7 @@ from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.arguments import as_span
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.ledger.entries import PruneEntry, RunEntry
-from dataraft_dbt.ledger.records import Run, lineage_of
+from dataraft_dbt.ledger.records import Run, lineage_of, parts_only_of
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.releases.finding import find_run, require_rows
@@ -27,7 +27,8 @@ class PrunePlan(Struct, frozen=True, kw_only=True):
 
     Attributes:
         samples: The runs whose samples of failing rows go.
-        held_by: For one named release: the other releases that hold some of its rows.
+        candidates: The blocked runs whose kept rows go.
+        held_by: For one named release: the other runs that hold some of its rows.
         hidden_rows: For one named release: its rows that no other release shows whole, but which
             stay in a part that one of them uses.
         mirrors: The mirrors that still hold a release that goes.
@@ -37,6 +38,7 @@ class PrunePlan(Struct, frozen=True, kw_only=True):
     samples: tuple[RunEntry, ...]
     parts: tuple[Relation, ...]
     views: tuple[Relation, ...]
+    candidates: tuple[RunEntry, ...] = ()
     held_by: tuple[str, ...] = ()
     hidden_rows: int = 0
     mirrors: tuple[str, ...] = ()
@@ -68,7 +70,7 @@ def prune(
 
         def compose(revision: Revision) -> PrunePlan:
             plan = _plan(open_lake, assets, keep, cutoff, release)
-            for entry in dict.fromkeys((*plan.releases, *plan.samples)):
+            for entry in dict.fromkeys((*plan.releases, *plan.samples, *plan.candidates)):
                 current = revision.current(entry.asset)
                 revision.append(
                     PruneEntry(asset=entry.asset, run=entry.run, current_release=current)
@@ -121,14 +123,18 @@ def _plan(
             raise ConfigError(f"Release {run.id} of {run.asset} {protected[run.id]} first.")
         doomed += [entry for entry in entries if entry.run == run.id]
     releases = [entry for entry in doomed if entry.kind == "published"]
-    touched = {entry.asset_key for entry in releases}
+    kept = {run.id: run for run in ledger.kept_candidates(assets)} if doomed else {}
+    candidates = [entry for entry in doomed if entry.run in kept]
+    touched = {entry.asset_key for entry in (*releases, *candidates)}
     runs = ledger.runs(e.run for key in touched for e in histories[key] if e.kind == "published")
+    runs |= {key: run for key, run in kept.items() if run.asset.lower() in touched}
     going = [runs.pop(entry.run) for entry in releases]
-    staying = {part for run in runs.values() for part in _parts(run)}
+    blocked = [runs.pop(entry.run) for entry in candidates]
     return PrunePlan(
         releases=tuple(releases),
         samples=tuple(entry for entry in doomed if entry.run in sampled),
-        parts=tuple(dict.fromkeys(p for run in going for p in _parts(run) if p not in staying)),
+        candidates=tuple(candidates),
+        parts=tuple(parts_only_of([*going, *blocked], runs.values())),
         views=tuple(run.release_view.relation for run in going),
         held_by=_holders(lake, going[0], runs.values()) if release and going else (),
         hidden_rows=sum(_hidden_rows(lake, run, runs.values()) for run in going if release),
@@ -161,11 +167,6 @@ def _expired(runs: Sequence[RunEntry], keep: int | None, cutoff: datetime | None
         kept = [entry.seq for entry in runs if entry.became_current][-keep:]
         runs = [entry for entry in runs if kept and entry.seq < kept[0]]
     return [entry for entry in runs if cutoff is None or entry.recorded_at < cutoff]
-
-
-def _parts(run: Run) -> list[Relation]:
-    snapshot = run.release_view.snapshot
-    return [Relation(snapshot.store, part.table) for part in snapshot.parts]
 
 
 def _mirrors_holding(lake: Lake, plan: PrunePlan) -> tuple[str, ...]:

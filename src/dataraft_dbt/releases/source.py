@@ -16,6 +16,7 @@ from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import ConfigError, ContractError, LakeError, import_extra
 from dataraft_dbt.lake.lake import Lake, opened
 from dataraft_dbt.lake.results import AboutARun, Outputs, outputs_of
+from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.releases.columns import by_position
 from dataraft_dbt.releases.filters import Condition, filtered
 from dataraft_dbt.releases.finding import require_rows
@@ -144,15 +145,17 @@ class Source(AboutARun, frozen=True, kw_only=True):
                 while (batch := next_batch()) is not None:
                     arrived += batch.num_rows
                     yield pyarrow.record_batch(batch.columns, schema=schema)
-            if arrived != self.rows and not self.conditions and limit is None:
+            if arrived != record.rows and not self.conditions and limit is None:
                 raise LakeError(f"{self!r} gave {arrived:,} rows. Run `dataraft verify`.")
 
         # Between batches the caller may do anything, on any thread, so no lock is held then.
         with opened(self.lake, exclusive=False) as lake:
             with opened(lake):
                 require_rows(lake.ledger, [self.record])
+                record = lake.ledger.run(self.release)  # an erasure may have replaced its parts
                 with self._explaining():
-                    sql = self._query(lake) + ("" if limit is None else f" limit {int(limit)}")
+                    sql = self._query(lake, record)
+                    sql += "" if limit is None else f" limit {int(limit)}"
                     reader = lake.engine.batches(sql)
             schema = pyarrow.schema(zip(self.columns, reader.schema.types, strict=True))
             with reader:
@@ -204,8 +207,8 @@ class Source(AboutARun, frozen=True, kw_only=True):
         except ContractError as error:
             raise ConfigError(str(error)) from None
 
-    def _query(self, lake: Lake) -> str:
-        table = self._table(lake.engine.readable(self.record.release_view))
+    def _query(self, lake: Lake, record: Run) -> str:
+        table = self._table(lake.engine.readable(record.release_view))
         if not self.conditions:
             rows, aliases = by_position(table.table, table.fields)
             alias_of = dict(zip(table.fields, aliases, strict=True))

@@ -203,10 +203,11 @@ class _Audit:
         return [Problem(kind="orphan", message=f"{one} {fault}") for one in sorted(found, key=str)]
 
     def _unexplained(self, runs: Collection[Run], heads: dict[str, Entry]) -> set[Relation]:
-        """Our parts and views that neither these releases nor these heads account for."""
+        """Our parts and views that no kept candidate, nor these releases or heads, explain."""
         store = self._store
         known = [run.release_view.relation for run in runs]
         layers = {*map(self._lake.schema, self._lake.config.layers), *(v.schema for v in known)}
+        runs = [*runs, *self._lake.ledger.kept_candidates()]
         known += [Relation(store.schema, part.table) for run in runs for part in run.parts]
         known += [store.stable_view(head.asset) for head in heads.values() if head.current_release]
         names = {(relation.schema, relation.name.lower()) for relation in known}

@@ -7,10 +7,18 @@ from functools import partial
 
 from dataraft_dbt.engines.names import part_name
 from dataraft_dbt.engines.part_file import PartFile
-from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table
+from dataraft_dbt.engines.relations import Change, Part, Relation, Snapshot, Table, copied
 from dataraft_dbt.engines.writing import AtomicEngine, Measuring, Writer
 from dataraft_dbt.store import sharing
-from dataraft_dbt.store.committer import Candidate, Committer, deleting, inserting, keeping
+from dataraft_dbt.store.committer import (
+    Candidate,
+    Committer,
+    Rewrite,
+    altered,
+    deleting,
+    inserting,
+    keeping,
+)
 
 _ROWS_AT_ONCE = 500
 
@@ -69,6 +77,18 @@ class AtomicCommitter(Committer):
 
     def _load(self, file: PartFile) -> str:
         return self._writer.load(file)
+
+    def _rewrite(self, rewrites: Sequence[Rewrite]) -> list[Part]:
+        with self._writer.freezing([]) as freezer:
+            for part in {part for one in rewrites for part in one.old}:
+                if part.is_measured and not freezer.is_intact(part):
+                    raise altered(part)
+            made = [freezer.keep(one.query, one.fields) for one in rewrites]
+        for one, part in zip(rewrites, made, strict=True):
+            self._writer.prepare(
+                Relation(self._store, one.old[0].table), copied(self._store, (), part)
+            )
+        return made
 
     def _start_measuring(self, table: Relation) -> Measuring:
         return self._writer.start_measuring(table)

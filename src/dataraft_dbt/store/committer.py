@@ -12,9 +12,19 @@ from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.names import part_name
 from dataraft_dbt.engines.part_file import PartFile
-from dataraft_dbt.engines.relations import Change, Deletion, Part, Relation, Snapshot, Table
+from dataraft_dbt.engines.relations import (
+    UNMEASURED,
+    Change,
+    Deletion,
+    Part,
+    Relation,
+    Snapshot,
+    Table,
+)
 from dataraft_dbt.engines.writing import Measuring
+from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
+from dataraft_dbt.sql.types import Field
 
 
 class Candidate(Struct, frozen=True):
@@ -32,6 +42,23 @@ class Candidate(Struct, frozen=True):
     sql: str
     new_rows: str | None
     shared: int
+
+    def as_kept(self) -> Snapshot:
+        """Its parts if it is kept without passing. No one relies on those, so none is hashed."""
+        return self.snapshot.with_parts(
+            lambda p: p if p.digest else replace(p, table=part_name(p.table), digest=UNMEASURED)
+        )
+
+
+class Rewrite(Struct, frozen=True):
+    """A part that is to be made from a query of stored rows, which reads the `old` parts.
+
+    Given the query's `fields`, its rows are numbered anew. Otherwise they keep their numbers.
+    """
+
+    query: str
+    old: tuple[Part, ...]
+    fields: tuple[Field, ...] = ()
 
 
 class Committer(ABC):
@@ -84,6 +111,18 @@ class Committer(ABC):
 
         return candidate.snapshot.with_parts(sealed)
 
+    def rewrite(self, rewrites: Sequence[Rewrite]) -> list[tuple[Part, Part]]:
+        """For each, the candidate's table, and the part that it is once it is kept."""
+        made = self._rewrite(rewrites)
+        measuring = [self._start_measuring(Relation(self._store, part.table)) for part in made]
+        found = []
+        for part, measure in zip(made, measuring, strict=True):
+            rows, digest = measure()
+            found.append(
+                (part, replace(part, table=part_name(part.table), rows=rows, digest=digest))
+            )
+        return found
+
     def _rows_of(self, snapshot: Snapshot, part: Part) -> str:
         table = self._dialect.quote(self._database, self._store, part.table)
         columns = self._dialect.quote_all(field.name for field in snapshot.fields)
@@ -100,7 +139,18 @@ class Committer(ABC):
     def _load(self, file: PartFile) -> str: ...
 
     @abstractmethod
+    def _rewrite(self, rewrites: Sequence[Rewrite]) -> list[Part]:
+        """Raises `altered` for an old part that has lost its digest: a new one would hide that."""
+
+    @abstractmethod
     def _start_measuring(self, table: Relation) -> Measuring: ...
+
+
+def altered(part: Part) -> LakeError:
+    return LakeError(
+        f"{part.table} has been changed since it was published, so nothing was erased. Run "
+        "`dataraft verify`, prune the releases that it names, and try again."
+    )
 
 
 def keeping(engine: Engine, store: str, candidate: str, name: str | None = None) -> str:

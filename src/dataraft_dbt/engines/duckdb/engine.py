@@ -47,6 +47,7 @@ _MAX_BITS_PER_ROW = 64
 
 class DuckDbEngine(AtomicEngine):
     dialect = DuckDbDialect()
+    traces = "the file's free blocks, until `dataraft compact`"
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
         super().__init__(location, write=write, timeout=timeout)
@@ -85,6 +86,12 @@ class DuckDbEngine(AtomicEngine):
 
     def collations(self, sql: str) -> dict[str, str]:
         return catalog.collations(self.main, sql)
+
+    @classmethod
+    def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
+        from dataraft_dbt.engines.duckdb.compacting import compact
+
+        return compact(location, timeout)
 
     def session(self) -> Session:
         return Session(self.connection, self.database, pin=True)

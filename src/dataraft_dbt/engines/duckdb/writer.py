@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Literal
 
 from dataraft_dbt.engines.duckdb import catalog
@@ -51,7 +51,9 @@ class DuckDbWriter(Writer):
 
     @contextmanager
     def freezing(self, sources: Sequence[Relation]) -> Iterator[Freezer]:
-        with self._like_dbt(sources) as session, self._atomically(session):
+        # With no live relation, it reads only stored rows, and does so under our own settings.
+        reading = self._like_dbt(sources) if sources else nullcontext(self._main)
+        with reading as session, self._atomically(session):
             session.run(f"create schema if not exists {quote(self._lake.name, self._store)}")
             self._drop_candidates(session)
             freezer = DuckDbFreezer(

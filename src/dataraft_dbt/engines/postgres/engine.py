@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 class PostgresEngine(AtomicEngine):
     dialect = PostgresDialect()
     scheme, default_port = "postgresql", 5432
+    traces = (
+        "the server's write-ahead log and its archives, until they expire; and in the store's "
+        "table `samples`, until `VACUUM FULL` rewrites it"
+    )
     identity = "select pg_postmaster_start_time(), current_setting('port')"
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:

@@ -75,8 +75,10 @@ def select_if_seen(snapshot: Snapshot, unsure: Collection[Part]) -> str:
     is folded away if the part is seen.
     """
     store, layout = snapshot.store, Layout(PostgresDialect(), snapshot)
-    # Slices are oldest first, and whoever sees one sees those before it.
+    # Slices are oldest first, and whoever sees one sees those before it, but for any that
+    # an erasure has made anew.
     last = [piece.part for piece in snapshot.slices if piece.part in unsure][-1:]
+    last += [part for part in snapshot.parts if part.gaps and part in unsure and part not in last]
     items, conditions = [], []
     for part in [*last, *(part for part in snapshot.side_parts if part in unsure)]:
         argument = f"({literal(quote(store, part.table))}::regclass)"
@@ -90,8 +92,13 @@ def select_if_seen(snapshot: Snapshot, unsure: Collection[Part]) -> str:
     return layout.select_beside(", ".join(items), " and ".join(conditions))
 
 
+def newest_parts(snapshot: Snapshot) -> list[Part]:
+    """Those that a view may take for frozen."""
+    return [snapshot.slices[-1].part, *snapshot.side_parts]
+
+
 def view_queries(snapshot: Snapshot) -> list[str]:
     """For each choice of the parts that were made, and frozen, in the view's own transaction."""
-    newest = [snapshot.slices[-1].part, *snapshot.side_parts]
+    newest = newest_parts(snapshot)
     choices = (set(c) for size in range(len(newest) + 1) for c in combinations(newest, size))
     return [select_if_seen(snapshot, set(snapshot.parts) - frozen) for frozen in choices]

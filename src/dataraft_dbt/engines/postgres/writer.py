@@ -136,7 +136,8 @@ class PostgresWriter(Writer):
         )
 
     def put_view(self, view: View) -> None:
-        unsure = [part for part in view.snapshot.parts if part.table not in self._seen_by_all]
+        seen = [p for p in visibility.newest_parts(view.snapshot) if p.table in self._seen_by_all]
+        unsure = [part for part in view.snapshot.parts if part not in seen]
         views.put_view(self._session, view, visibility.select_if_seen(view.snapshot, unsure))
 
     def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:

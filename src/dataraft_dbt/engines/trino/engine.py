@@ -33,6 +33,10 @@ if TYPE_CHECKING:
 class TrinoEngine(StagedEngine):
     dialect = TrinoDialect()
     scheme, default_port = "trino", 8080
+    traces = (
+        "Iceberg's snapshots of dbt's tables and of the store's table `samples`, until `optimize` "
+        "and `expire_snapshots` clear them; and in any files that the catalog keeps after a DROP"
+    )
     identity = "select node_id, http_uri from system.runtime.nodes where coordinator order by 1"
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:

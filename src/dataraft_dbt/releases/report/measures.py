@@ -56,7 +56,7 @@ def _points(runs: Sequence[Run], rule: Rule, figure: str, *, is_shown: bool) -> 
         if stored is None or (value := as_fraction(Decimal(stored))) is None:
             continue
         if rule.null_share:
-            value /= run.rows or 1
+            value /= (run.rows + run.erased_rows) or 1
             words = f"{float(value):.2%} NULL"
         else:
             moved = _move(before, value)

@@ -22,11 +22,11 @@ from dataraft_dbt.engines.errors import (
     not_stored,
 )
 from dataraft_dbt.engines.part_file import PartFile
-from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table
+from dataraft_dbt.engines.relations import Change, Part, Relation, Snapshot, Table
 from dataraft_dbt.engines.writing import Measuring, StagedEngine
 from dataraft_dbt.errors import LakeBusy, LakeError, log
 from dataraft_dbt.sql.text import Row
-from dataraft_dbt.store.committer import Candidate, Committer, inserting, keeping
+from dataraft_dbt.store.committer import Candidate, Committer, Rewrite, altered, inserting, keeping
 from dataraft_dbt.store.staged.notes import (
     Fate,
     Note,
@@ -93,15 +93,10 @@ class StagedCommitter(Committer):
                 self._settler.undo(self._to_undo)
 
     def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
-        asset, first = min(self._heads), len(self._candidates)
-        for number in range(first, first + len(sources)):
-            self._candidates.append(
-                candidate_name(asset, self._heads[asset] + 1, self._token, number)
-            )
+        targets = self._new_candidates(len(sources))
         with self._writing():
             if not self._listed:
                 self._engine.create_schema(self._store)
-            targets = [Relation(self._store, table) for table in self._candidates[first:]]
             return self._engine.freeze([live for live, _ in sources], targets)
 
     def _load(self, file: PartFile) -> str:
@@ -112,6 +107,30 @@ class StagedCommitter(Committer):
         self._candidates.append(name)
         self._engine.load(Relation(self._store, name), file)
         return name
+
+    def _rewrite(self, rewrites: Sequence[Rewrite]) -> list[Part]:
+        engine, targets = self._engine, self._new_candidates(len(rewrites))
+
+        def require_intact(part: Part) -> None:
+            if engine.measure(Relation(self._store, part.table)) != (part.rows, part.digest):
+                raise altered(part)
+
+        statements = (
+            f"create table {engine.qualified(target)} as {one.query}"
+            for target, one in zip(targets, rewrites, strict=True)
+        )
+        with self._writing():
+            engine.each(require_intact, {p for one in rewrites for p in one.old if p.is_measured})
+            engine.each(engine.rows, statements)
+        return [Part(table=target.name, rows=0, digest="") for target in targets]
+
+    def _new_candidates(self, count: int) -> list[Relation]:
+        asset, first = min(self._heads), len(self._candidates)
+        for number in range(first, first + count):
+            self._candidates.append(
+                candidate_name(asset, self._heads[asset] + 1, self._token, number)
+            )
+        return [Relation(self._store, table) for table in self._candidates[first:]]
 
     def _start_measuring(self, table: Relation) -> Measuring:
         return self._worker.submit(self._engine.measure, table).result

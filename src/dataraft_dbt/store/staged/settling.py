@@ -49,6 +49,8 @@ class Settler:
         each(self._describe, [one for one in targets if one.comments.columns])
         # Parts go first, so that no slow finisher can make their views again.
         self._drop("table", note.drop_parts)
+        if note.drop_parts:  # and one may just have put a view back on a part that was replaced
+            each(lambda shown: self._replace(shown.view, self.select(shown)), note.views)
         self._drop("view", note.drop_views)
         self._delete(note.deleted)
         self._drop("view", self._stored([note.name]))

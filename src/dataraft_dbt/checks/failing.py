@@ -1,0 +1,91 @@
+"""All the rows that fail checks, whole, where a sample has a few of their cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from dataraft_dbt.checks.probe import Failing, UserQuery
+from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.types import DataType, Field
+
+
+def failing_rows(
+    subject: Subject, shown: Sequence[Field], checks: Sequence[Sequence[Failing]]
+) -> str:
+    """A query of the rows that fail any check: their columns, and then a boolean for each check.
+
+    Joins, and not subqueries under OR, which PostgreSQL may run once for each row.
+    """
+    joins: list[str] = []
+    flags = []
+    for alternatives in checks:
+        terms = []
+        for one in alternatives:
+            term = f"({one.condition})"
+            if one.among:
+                alias = f"_dataraft_failing_{len(joins)}"
+                names = [f"{alias}_{place}" for place in range(len(one.values))]
+                equal = " and ".join(map("{} = {}".format, one.values, names))
+                joins.append(f"left join ({one.among}) as {alias}({', '.join(names)}) on {equal}")
+                term += f" and {names[0]} is not null"
+            terms.append(term)
+        flags.append(f"coalesce({' or '.join(terms)}, false)")
+    columns = [subject.dialect.quote("this", field.name) for field in shown]
+    listed = ", ".join(f"{value} as c{place}" for place, value in enumerate([*columns, *flags]))
+    failed = " or ".join(f"c{len(columns) + place}" for place in range(len(flags)))
+    flagged = f"select {listed} from {subject.source} {' '.join(joins)}"
+    return f"select * from ({flagged}) as f where {failed}"
+
+
+def joinable(dialect: Dialect, values: Iterable[str], kinds: Iterable[DataType]) -> tuple[str, ...]:
+    """Texts that are equal for the same values, NULL and NaN too, so that a join can hash."""
+    texts = map(dialect.text, values, kinds)
+    return tuple(f"coalesce('=' || {text}, '')" for text in texts)
+
+
+def returned_by(subject: Subject, query: UserQuery) -> Failing:
+    """The rows that a user's query stands for, going by the table's columns that it returns.
+
+    Those must single out as many rows as the query found, or be what it grouped them by.
+    """
+    dialect, engine, this = subject.dialect, subject.engine, subject.this
+    returned = engine.describe(query.sql)
+    found = [(ours, theirs) for theirs in returned if (ours := this.find(theirs.name))]
+    pairs = [pair for pair in found if [ours for ours, _ in found].count(pair[0]) == 1]
+    key = set(map(this.find, subject.contract.key if subject.contract else ()))
+    by_key = [pair for pair in pairs if pair[0] in key]
+    result = f"(\n{query.sql}\n) as q"
+    for tried in filter(None, [by_key if len(by_key) == len(key) else [], pairs]):
+        values, theirs = (
+            joinable(dialect, (dialect.quote(f.name) for f in side), (f.data_type for f in side))
+            for side in zip(*tried, strict=True)
+        )
+        failing = Failing(values=values, among=f"select distinct {', '.join(theirs)} from {result}")
+        if _groups_by(query, {ours.name.lower() for ours, _ in tried}):
+            return failing
+        counted = (failing_rows(subject, (), [[failing]]), f"select 1 from {result}")
+        names = ", ".join(f"v{place}" for place in range(len(values)))
+        groups = f"select 1 from ({failing.among}) as d({names})"
+        rows, *expected = (
+            engine.rows(f"select count(*) from ({sql}) as c") for sql in (*counted, groups)
+        )
+        if rows in expected:
+            return failing
+    raise ContractError(
+        "what its query returns doesn't single out rows of the table. Have it select the key"
+    )
+
+
+def _groups_by(query: UserQuery, names: set[str]) -> bool:
+    """Whether it puts all of one table's rows into groups, by just these columns."""
+    from sqlglot import exp
+
+    tree = query.tree
+    if tree is None or tree.find(exp.Where, exp.Join):
+        return False
+    groups = [group.expressions for group in tree.find_all(exp.Group)]
+    return [{e.name.lower() if isinstance(e, exp.Column) else "" for e in g} for g in groups] == [
+        names
+    ]

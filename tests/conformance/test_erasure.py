@@ -1,0 +1,240 @@
+"""`erase` takes rows out of all that a lake keeps, and leaves the rest as it was."""
+
+import random
+import shutil
+
+import duckdb
+import pyarrow.parquet
+import pytest
+from support.warehouse import rows_of
+
+import dataraft_dbt as dr
+from dataraft_dbt.store import matching, sharing
+
+ANN = "ann@example.com"
+CONTRACT = "columns: {id: {min: 0}, email: {nullable: true, pattern: '[a-z]+@example.com'}}"
+
+
+def people(*ids):
+    emails = {0: f"'{ANN}'", 1: "'bob@example.com'", 2: "cast(null as varchar)"}
+    return f"(values {', '.join(f'({n}, {emails[abs(n) % 3]})' for n in ids)}) t(id, email)"
+
+
+def erase(house, asset=None, **where):
+    return dr.erase(house.lake, asset, where=where, reason="request 4711", apply=True)
+
+
+def everything_stored(house):
+    """The text of every table of the store and the ledger."""
+    with dr.Lake(house.lake, read_only=True) as lake:
+        names = [n for n in lake.store.names(lake.store.schema) if n.startswith(("part", "sam"))]
+    tables = [
+        *(house.name("_dataraft_store", n) for n in names),
+        house.name("_dataraft", "entries"),
+    ]
+    return repr([house.sql(f"select * from {table}") for table in tables])
+
+
+def mirrored(folder):
+    return repr([pyarrow.parquet.read_table(f).to_pylist() for f in folder.rglob("*.parquet")])
+
+
+@pytest.fixture(
+    params=["duckdb", pytest.param("postgres", marks=pytest.mark.xdist_group("postgres"))]
+)
+def house(request, monkeypatch):
+    """The engines that share rows, with thresholds that a small table reaches."""
+    monkeypatch.setattr(sharing, "MIN_ROWS", 1)
+    monkeypatch.setattr(matching, "WINDOW_ROWS", 30)
+    return request.getfixturevalue(f"{request.param}_warehouse")
+
+
+def test_the_rows_go_from_releases_candidates_samples_and_mirrors(warehouse, tmp_path, caplog):
+    lake, lock, mirror = warehouse.lake, tmp_path / "dataraft.lock", tmp_path / "mirror"
+    first = warehouse.publish(people(0, 1, 2), CONTRACT)
+    dr.lock(lake, ["orders"], lock)
+    second = warehouse.publish(people(1, 2, 3, 6), CONTRACT)
+    blocked = warehouse.publish(people(-3, -1, 2), CONTRACT + "\nkey: [id]")
+    dr.mirror(lake, mirror)
+    opened_before = dr.source_release(lake, "orders")
+
+    plan = dr.erase(lake, where={"EMAIL": ANN}, reason="request 4711")
+    counts = [(first.id, 1, 2), (second.id, 2, 2), (blocked.id, 1, 2)]
+    assert [(one.run, one.rows, one.left) for one in plan.runs] == counts
+    assert (plan.samples, plan.mirrors, plan.is_applied) == ((blocked.id,), (str(mirror),), False)
+    assert "orders (rows: 1)" in plan.remains[0]
+    assert ANN in everything_stored(warehouse) and ANN in mirrored(mirror)
+
+    done = erase(warehouse, email=ANN)
+    assert (done.runs, done.problems) == (plan.runs, ())
+    assert ANN not in everything_stored(warehouse) + mirrored(mirror) + repr(done)
+    left = [(1, "bob@example.com"), (2, None)]
+    assert warehouse.rows("published", "orders") == rows_of(opened_before) == left
+    assert warehouse.rows(first.outputs.schema, first.outputs.table) == left
+    for place in (lake, mirror):
+        assert dr.verify(place).problems == ()
+        caplog.clear()
+        locked = dr.source_release(place, "orders", lock=lock)
+        assert (locked.release, locked.rows, rows_of(locked)) == (first.id, 2, left)
+        assert "have been erased" in caplog.text
+    found = dr.failures(lake, "orders", tmp_path / "f.csv")
+    assert (found.checks, found.recounted) == ({"id.min": 1}, {"id.min": 2})
+    assert dr.get_run(lake, "orders").samples() == []
+    step = dr.history(lake, "orders")[1]
+    assert (step.kind, step.run, step.erased_rows, step.rows) == ("erase", second.id, 2, 2)
+    assert (step.erased_by, step.reason, bool(step.actor)) == ("email", "request 4711", True)
+
+    assert erase(warehouse, email=ANN).runs == ()
+    assert dr.history(lake, "orders")[1] == step
+    assert warehouse.publish(people(1), CONTRACT).status == "published"
+    assert dr.rollback(lake, "orders", first.id).after == first.id
+    assert warehouse.rows("published", "orders") == left
+    dr.prune(lake, keep=1, apply=True)
+    assert dr.verify(lake).problems == ()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_release_loses_just_those_rows_whatever_it_shares(house, seed, tmp_path):
+    """`batch` is often one value for all rows, which a release then keeps apart from its parts."""
+    pick, expected = random.Random(seed), {}
+    rows, batch, gone = {n: f"p{n % 11}" for n in range(150)}, 0, set()
+    for step in range(9):
+        for n in pick.sample(sorted(rows), 4):
+            del rows[n]
+        rows |= {200 + 9 * step + n: f"p{pick.randrange(14)}" for n in range(pick.choice([0, 9]))}
+        batch += pick.random() < 0.5
+        now = sorted((n, who, f"b{batch}") for n, who in rows.items() if who not in gone)
+        run = house.put_as_written(
+            f"select * from (values {str(now)[1:-1]}) t(id, who, batch)"
+        ).publish()
+        expected[run.id] = now
+        if step == 4:
+            oldest = next(iter(expected))
+            dr.prune(house.lake, release=oldest, apply=True)
+            del expected[oldest]
+        if step % 2:
+            column, value = (
+                ("batch", f"b{batch - (seed % 2)}") if step == 5 else ("who", f"p{step}")
+            )
+            done = erase(house, **{column: value})
+            left = {key: [row for row in was if value not in row] for key, was in expected.items()}
+            lost = {key: len(expected[key]) - len(left[key]) for key in left}
+            assert {one.run: one.rows for one in done.runs} == {k: n for k, n in lost.items() if n}
+            assert repr(value) not in everything_stored(house)
+            expected, gone = left, gone | {value}
+    dr.mirror(house.lake, tmp_path / "mirror")
+    for place in (house.lake, tmp_path / "mirror"):
+        assert dr.verify(place).problems == ()
+        with dr.Lake(place, read_only=True) as lake:
+            found = {key: rows_of(dr.source_release(lake, "orders", key)) for key in expected}
+        assert found == expected
+
+
+def test_releases_go_on_sharing_a_part_with_gaps_and_keep_their_proofs(house):
+    rows = "select i as id from generate_series(0, 199) as t(i)"
+    contract = "{columns: {id: {min: 0}}, key: [id]}"
+    house.put_as_written(rows).publish(contract=contract)
+    erase(house, id=[5, "64"])
+    run = house.put_as_written(f"{rows} where i not in (5, 7)").publish(contract=contract)
+    assert [(piece.part.rows, piece.shown) for piece in run.record.slices] == [(198, 197), (1, 1)]
+    assert run.quality.check("id.min").carried_rows == 197
+    assert house.rows("published", "orders") == [(n,) for n in range(200) if n not in (5, 7)]
+    assert dr.verify(house.lake).ok
+
+
+def test_rows_found_by_a_constant_leave_nothing_in_the_parts(house):
+    rows = "select 'n' || i || 'x' as id, '{}' as tenant from generate_series({}, 99) as t(i)"
+    first = house.put_as_written(rows.format("a", 0)).publish()
+    second = house.put_as_written(rows.format("b", 0)).publish()
+    third = house.put_as_written(rows.format("c", 5)).publish()
+    assert second.record.snapshot.constant_columns == ("tenant",)
+    dr.prune(house.lake, release=first.id, apply=True)
+    assert [(one.run, one.left) for one in erase(house, tenant="b").runs] == [(second.id, 0)]
+    stored = everything_stored(house)
+    assert ("'n4x'" in stored, "'n5x'" in stored, "'b'" in stored) == (False, True, False)
+    assert len(house.read(release=third.id)) == 95
+    assert dr.verify(house.lake).ok
+
+
+def test_drift_is_measured_from_the_rows_that_are_left(shop):
+    contract = """
+    columns: {id: {}, email: {nullable: true}}
+    rules:
+      - {name: total, measure: sum(id), max_change: 1%}
+      - {name: blank, null_share: email, max_change: 1%}
+    """
+    shop.publish(people(1, 2, 5, 300), contract)
+    erase(shop, id=[300, 5])
+    assert shop.failures(people(1, 2), contract) == {}
+
+
+def test_every_asset_with_the_column_and_the_samples_that_read_it(shop):
+    shop.publish(people(0, 1), model="customers")
+    shop.publish("select 1 as id", model="payments")
+    rule = "{name: r, query: 'select email from {{ asset(\"customers\") }}', severity: warn}"
+    run = shop.publish("select 1 as id", f"{{columns: {{id: {{}}}}, rules: [{rule}]}}")
+    assert ANN in str(run.samples()[0])
+    done = erase(shop, email=ANN)
+    assert (done.assets, done.samples) == (("customers",), (run.id,))
+    assert ANN not in everything_stored(shop)
+    assert [dr.history(shop.lake, a)[0].kind for a in ("orders", "payments")] == [
+        "erase",
+        "published",
+    ]
+    assert (shop.read(), dr.verify(shop.lake).problems) == ([(1,)], ())
+
+
+def test_a_moment_is_in_utc_and_text_stays_text(shop):
+    shop.publish(
+        "select timestamptz '2024-01-01 00:00+00' + to_hours(range) as t, "
+        "'o''x' || range as s from range(12)"
+    )
+    with duckdb.connect(str(shop.lake)) as connection:
+        connection.execute("set global TimeZone = 'Asia/Tokyo'")
+        for where in ({"t": "2024-01-01T10:00:00Z"}, {"s": ["o'x3", "' or true --"]}):
+            dr.erase(connection, where=where, reason="asked", apply=True)
+    left = dr.source_release(shop.lake, "orders").to_arrow()["s"].to_pylist()
+    assert left == [f"o'x{n}" for n in range(12) if n not in (3, 10)]
+
+
+def test_a_part_that_was_tampered_with_gets_no_new_digest(warehouse):
+    run = warehouse.publish(people(0, 1))
+    warehouse.sql(f"update {warehouse.part(run)} set id = 7 where id = 1")
+    with pytest.raises(dr.LakeError, match="has been changed since it was published"):
+        erase(warehouse, email=ANN)
+    assert [problem.kind for problem in dr.verify(warehouse.lake).problems] == ["part"]
+
+
+def test_a_mirror_that_cannot_follow_is_named_and_a_second_erasure_finishes(shop, tmp_path):
+    shop.publish(people(0, 1))
+    for name in ("broken", "gone"):
+        dr.mirror(shop.lake, tmp_path / name)
+    shutil.rmtree(tmp_path / "gone")
+    index = tmp_path / "broken/index.json"
+    sound = index.read_bytes()
+    index.write_text("{")
+    done = erase(shop, email=ANN)
+    assert ("broken may still hold" in done.problems[0], done.mirrors) == (True, ())
+    assert ("gone, which is not found" in done.remains[0], (tmp_path / "gone").exists()) == (
+        True,
+        False,
+    )
+    index.write_bytes(sound)
+    assert erase(shop, email=ANN).problems == ()
+    assert ANN not in mirrored(tmp_path / "broken")
+
+
+def test_bad_input_is_refused(shop):
+    shop.publish("select 1 as id, [1] as items")
+    for where, reason, message in [
+        ({"di": 1}, "asked", "No asset keeps rows with a column 'di'"),
+        ({"id": "ann"}, "asked", "not a number"),
+        ({"id": []}, "asked", "at least one value"),
+        ({"id": 1, "items": 1}, "asked", "one column"),
+        ({"items": 1}, "asked", "a list"),
+        ({"id": 1}, " ", "needs a reason"),
+        ({"id": 1}, "customer 1 asked", "reason holds a value"),
+    ]:
+        with pytest.raises(dr.ConfigError, match=message):
+            dr.erase(shop.lake, where=where, reason=reason, apply=True)
+    assert len(dr.history(shop.lake, "orders")) == 1
