@@ -6,6 +6,7 @@ import shutil
 import duckdb
 import pyarrow.parquet
 import pytest
+from support.interception import before, crash_at
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
@@ -71,6 +72,8 @@ def test_the_rows_go_from_releases_candidates_samples_and_mirrors(warehouse, tmp
     left = [(1, "bob@example.com"), (2, None)]
     assert warehouse.rows("published", "orders") == rows_of(opened_before) == left
     assert warehouse.rows(first.outputs.schema, first.outputs.table) == left
+    overview = warehouse.name("_dataraft", "current_releases")
+    assert [tuple(row) for row in warehouse.sql(f"select row_count from {overview}")] == [(2,)]
     for place in (lake, mirror):
         assert dr.verify(place).problems == ()
         caplog.clear()
@@ -203,6 +206,29 @@ def test_a_part_that_was_tampered_with_gets_no_new_digest(warehouse):
     with pytest.raises(dr.LakeError, match="has been changed since it was published"):
         erase(warehouse, email=ANN)
     assert [problem.kind for problem in dr.verify(warehouse.lake).problems] == ["part"]
+
+
+@pytest.mark.parametrize("statement", ["alter table", "create or replace view", "drop table if"])
+def test_after_a_crash_no_release_is_half_erased_and_a_second_erasure_finishes(
+    warehouse, statement
+):
+    runs = [warehouse.publish(people(0, n)) for n in (1, 4)]
+    crash_at(warehouse.engine, statement, lambda: erase(warehouse, email=ANN))
+    assert len({len(warehouse.read(release=run.id)) for run in runs}) == 1
+    erase(warehouse, email=ANN)
+    assert ANN not in everything_stored(warehouse)
+    assert warehouse.rows("published", "orders") == [(4, "bob@example.com")]
+    assert dr.verify(warehouse.lake).problems == ()
+
+
+@pytest.mark.xdist_group("trino")
+def test_on_trino_a_release_that_lands_midway_is_erased_too(trino_warehouse):
+    house = trino_warehouse
+    house.publish(people(0, 1))
+    with before("trino", "merge", lambda: house.publish(people(3, 4))):
+        assert [one.rows for one in erase(house, email=ANN).runs] == [1, 1]
+    assert ANN not in everything_stored(house)
+    assert dr.verify(house.lake).problems == ()
 
 
 def test_a_mirror_that_cannot_follow_is_named_and_a_second_erasure_finishes(shop, tmp_path):

@@ -52,6 +52,20 @@ def outcome(connection, query):
         return "try again"
 
 
+def test_a_transaction_that_began_before_an_erasure_from_the_first_part(pg, expected, monkeypatch):
+    monkeypatch.setattr("dataraft_dbt.store.sharing.MIN_ROWS", 1)
+    runs = [pg.put_as_written(f"select generate_series(1, {n}) as id").publish() for n in (3, 4)]
+    assert len(runs[1].record.slices) == 2
+    with pg.server.connect("analyst") as reader:
+        reader.execute("begin isolation level repeatable read; select 1")
+        dr.erase(pg.lake, where={"id": 2}, reason="asked", apply=True)
+        query = QUERIES[0].format(pg.name("published", "orders"))
+        assert outcome(reader, query) == "try again"
+        reader.execute("rollback")
+        assert outcome(reader, query) == 3
+    assert dr.verify(pg.lake).problems == ()
+
+
 @pytest.mark.parametrize("isolation", ["repeatable read", "serializable"])
 @pytest.mark.parametrize("new", [NEW, f"select 'moved' as first, id from ({NEW}) as t"])
 def test_a_transaction_that_began_before_the_publication(pg, expected, isolation, new):

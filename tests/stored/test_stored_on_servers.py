@@ -37,9 +37,12 @@ def test_format_1_opens_whole_and_goes_on(warehouse, tmp_path):
         assert "a \\ in it" in [step.reason for step in dr.history(place, "orders")]
     assert dr.get_run(lake, "orders").samples()[0].rows == (("-4",),)
 
+    [erased] = dr.erase(lake, "payments", where={"id": 5}, reason="asked", apply=True).runs
+    assert (erased.rows, erased.left) == (1, 0)
+
     warehouse.publish("select 6 as id", POSITIVE)
     assert warehouse.rows("published", "orders") == [(6,)]
-    assert warehouse.rows("published", "payments") == [(5,)]
+    assert warehouse.rows("published", "payments") == []
     assert len(warehouse.rows("_dataraft", "current_releases")) == 3
     dr.rollback(lake, "orders")
     assert warehouse.rows("published", "orders") == [(2,)]

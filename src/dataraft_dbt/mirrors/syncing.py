@@ -220,8 +220,8 @@ class _Sync:
             if not self._store.has_parts(run.release_view):
                 cause = f"its table is gone or altered. {_ADVICE}"
             fault = f"can't be read: {cause}"
-        if self._ledger.prunes([run.id]):
-            raise Conflict("Prunes keep overtaking the sync. Try again.")
+        if self._ledger.prunes([run.id]) or self._ledger.run(run.id).snapshot != run.snapshot:
+            raise Conflict("Prunes or erasures keep overtaking the sync. Try again.")
         raise _Uncopyable(f"release {run.id} of {run.asset} {fault}")
 
     def _ledger_files(

@@ -40,17 +40,15 @@ class Settler:
         """`listed` is the store's names, at any time since the commit's heads were read."""
         each = self._engine.each
         each(self._point, note.switches)
-        each(
-            lambda shown: self._replace(shown.view, self.select(shown), shown.comments), note.views
-        )
+        each(self._show, note.views)
         each(lambda switch: self._fence(switch, listed), note.switches)
+        # Parts go first, so that no slow finisher can make their views again.
+        self._drop("table", note.drop_parts)
+        if note.drop_parts:  # one may just have put a view back on a part that has been replaced
+            each(self._show, note.views)
         # Each column takes a statement, so they wait until every view shows its rows.
         targets: list[Handover | Shown] = [*note.switches, *note.views]
         each(self._describe, [one for one in targets if one.comments.columns])
-        # Parts go first, so that no slow finisher can make their views again.
-        self._drop("table", note.drop_parts)
-        if note.drop_parts:  # and one may just have put a view back on a part that was replaced
-            each(lambda shown: self._replace(shown.view, self.select(shown)), note.views)
         self._drop("view", note.drop_views)
         self._delete(note.deleted)
         self._drop("view", self._stored([note.name]))
@@ -80,6 +78,9 @@ class Settler:
         """Its own comment keeps all the stable view's, for `_describe`."""
         kept = msgspec.json.encode(comments).decode() if comments.by_column else ""
         return f"create {self._definition(Relation(self._store, relay), select, kept)}"
+
+    def _show(self, shown: Shown) -> None:
+        self._replace(shown.view, self.select(shown), shown.comments)
 
     def _point(self, switch: Handover) -> None:
         if switch.relay and not views.foreign(self._engine, self._store, [switch.view]):
