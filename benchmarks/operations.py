@@ -4,16 +4,20 @@ Usage: python benchmarks/operations.py [--rows N] [--repeats N] [CASE...]
 
 Both sides are whole processes under the same memory limit, and take turns in one run. A case is a
 function of the rows that returns our command, the plain one, and the folder that they run in.
+A command that changes the lake comes as a function, which first puts the lake back.
 """
 
 import argparse
 import json
 import os
 import resource
+import shutil
 import statistics
 import sys
+from functools import partial
 
 from harness import BIN, HERE, built_project, run, sql, table, write
+from harness import restore as put_back
 from tables import orders_sql
 
 MEMORY_LIMIT = "1GB"
@@ -98,11 +102,72 @@ def restore(rows):
     return ours, [*afresh, *plain("ci.duckdb", *loads, mode="write")], project
 
 
-CASES = {case.__name__: case for case in (against, restore)}
+
+def failures(rows):
+    """1% of the rows break a limit, 0.1% a pattern, and 0.02% share a key."""
+    project = built_project("operations", {"orders": orders_sql(rows)})
+    faults = {
+        "amount = 1000.01": "order_id % 100 = 0",
+        "email = 'nobody'": "order_id % 1000 = 7",
+        "order_id = order_id + 1": "order_id % 10000 = 3",
+    }
+    for fault, where in faults.items():
+        sql(project / "lake.duckdb", f"update orders set {fault} where {where}")
+    run([BIN / "dataraft", "publish", "orders", "--contract", CONTRACT], project, expect=1)
+    failing = {
+        "amount.max": "amount > 1000",
+        "email.pattern": f"not {next(rule for rule in _RULES if 'regexp' in rule)}",
+        "key": "order_id in (select order_id from orders group by 1 having count(*) > 1)",
+    }
+    names = ", ".join(f"case when {test} then '{name}' end" for name, test in failing.items())
+    named = f"select *, concat_ws('; ', {names}) as failed_checks from orders"
+    theirs = plain(
+        "lake.duckdb",
+        f"copy (from ({named}) where failed_checks <> '') to 'plain.parquet' (compression zstd)",
+    )
+    ours = [BIN / "dataraft", "failures", "orders", "ours.parquet"]
+    tallies = []
+    for command, name in ((ours, "ours"), (theirs, "plain")):
+        run(command, project)
+        checks = f"select unnest(split(failed_checks, '; ')) as c from '{project / name}.parquet'"
+        tallies.append(sql(":memory:", f"select c, count(*) from ({checks}) group by 1 order by 1"))
+    assert tallies[0] == tallies[1] and len(tallies[0]) == len(failing), tallies
+    return ours, theirs, project
+
+
+def erase(rows):
+    """One customer. DELETE would leave the bytes, so the plain side writes its table anew too."""
+    project = released(rows)
+    lake, saved = project / "lake.duckdb", project / "saved.duckdb"
+    [(customer,)] = sql(lake, "select customer_id from orders limit 1")
+    shutil.copy(lake, saved)
+    ours = [BIN / "dataraft", "erase", "--where", f"customer_id={customer}"]
+    ours += ["--reason", "asked", "--yes"]
+    theirs = plain(
+        "lake.duckdb",
+        f"select count(*) from orders where customer_id = {customer}",
+        f"create or replace table orders as from orders where customer_id <> {customer}",
+        "checkpoint",
+        mode="write",
+    )
+    run(ours, project)
+    run(theirs, project)
+    [(left, alike)] = sql(lake, "select count(*), (select count(*) from orders) from published.orders")
+    assert left == alike < rows
+
+    def afresh(command):
+        put_back(saved, lake)
+        return command
+
+    return partial(afresh, ours), partial(afresh, theirs), project
+
+
+CASES = {case.__name__: case for case in (against, failures, erase, restore)}
 
 
 def measured(command, folder):
     """Seconds, CPU seconds and peak bytes. On a busy machine the CPU seconds are the steadier."""
+    command = command() if callable(command) else command
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     seconds, peak, _ = run(command, folder)
     return seconds, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, peak

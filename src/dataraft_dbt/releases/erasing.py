@@ -198,7 +198,7 @@ class _Search:
                     rows=lost[run.id],
                     left=run.rows - lost[run.id],
                 )
-                for run in self._runs
+                for run in sorted(self._runs, key=lambda run: run.asset.lower())
                 if lost[run.id]
             ),
             stored_rows=sum(self._eraser.stored.values()),
