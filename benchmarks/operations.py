@@ -152,7 +152,9 @@ def erase(rows):
     )
     run(ours, project)
     run(theirs, project)
-    [(left, alike)] = sql(lake, "select count(*), (select count(*) from orders) from published.orders")
+    [(left, alike)] = sql(
+        lake, "select count(*), (select count(*) from orders) from published.orders"
+    )
     assert left == alike < rows
 
     def afresh(command):

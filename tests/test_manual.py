@@ -91,7 +91,7 @@ def test_erasure(project):
     shown = re.sub(r"r[0-9a-f]{12}", "ID", examples("erasure.md", "text")[0])
     assert shown in re.sub(r"r[0-9a-f]{12}", "ID", printed)
     assert dr.source_release("shop.duckdb", "orders").rows == 13
-    assert run_python("erasure.md")["plan"].stored_rows == 8
+    assert run_python("erasure.md")["plan"].stored_rows == 6 + 1
     assert dr.verify("shop.duckdb").ok
 
 

@@ -257,3 +257,7 @@ def test_a_release_keeps_the_models_partitioning_if_trino_can_write_it(lake, row
         run = lake.publish()
     [(definition,)] = lake.sql(f"show create table {lake.part(run)}")
     assert (run.rows, clause in definition) == (rows, is_kept)
+    dr.erase(lake.lake, where={"id": 1}, reason="asked", apply=True)
+    run = dr.get_run(lake.lake, "orders")
+    [(definition,)] = lake.sql(f"show create table {lake.part(run)}")
+    assert (run.rows, clause in definition) == (rows - 1, is_kept)

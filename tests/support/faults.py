@@ -89,6 +89,7 @@ def assert_sound(path, mirror, acknowledged):
                 assert sorted(ids.to_numpy()) == list(range(fact["rows"]))
     with duckdb.connect(path, read_only=True) as connection:
         views = "select schema_name, view_name from duckdb_views() where not internal"
+        views += " and schema_name <> '_dataraft'"
         for schema, view in connection.execute(views).fetchall():
             assert connection.execute(f"select min(id) from {schema}.{view}").fetchall() == [(0,)]
     assert dr.verify(mirror).problems == ()

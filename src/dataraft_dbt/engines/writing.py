@@ -127,6 +127,10 @@ class StagedEngine(Engine):
             if (name,) not in self.rows(f"select schema_name from {listing}"):
                 raise
 
+    def create_like(self, table: Relation, query: str, like: Relation) -> None:
+        """A table of a query's rows, laid out as another table is."""
+        self.rows(f"create table {self.qualified(table)} as {query}")
+
     def create_table(self, table: Table, rows: Sequence[Row] = ()) -> None:
         """With its first rows, in one step. Of racing writers, one makes it."""
         select = self.typed_rows(table, rows or [(None,) * len(table.columns)])

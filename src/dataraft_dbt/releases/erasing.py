@@ -266,7 +266,8 @@ class _Search:
 
     def _remains(self) -> Iterator[str]:
         ledger, column = self._lake.ledger, self._column
-        for run in ledger.runs(entry.run for entry in ledger.last_runs(self._assets)).values():
+        lasts = ledger.runs(entry.run for entry in ledger.last_runs(self._assets)).values()
+        for run in sorted(lasts, key=lambda run: run.asset.lower()):
             if (count := self._in_live_table(run)) is None:
                 yield f"perhaps dbt's table {run.source}, which could not be searched"
             elif count:

@@ -127,6 +127,9 @@ class TrinoEngine(StagedEngine):
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
         return Freezer(self, self._for_views).freeze(sources, targets)
 
+    def create_like(self, table: Relation, query: str, like: Relation) -> None:
+        Freezer(self, self._pinned).create_like(table, query, like)
+
     def require_fit(self, table: Table) -> None:
         properties = replace(table.relation, name=f"{table.relation.name}$properties")
         if weak := self.rows(

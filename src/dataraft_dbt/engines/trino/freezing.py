@@ -43,6 +43,10 @@ class Freezer:
             lives = self._at_one_moment(sources)
         return self._engine.each(lambda pair: self._copy(*pair), zip(lives, targets, strict=True))
 
+    def create_like(self, table: Relation, query: str, like: Relation) -> None:
+        name = self._engine.qualified
+        self._create(name(table), query, self._partitioning(name(like)))
+
     def _at_one_moment(self, sources: Sequence[Relation]) -> list[_Live]:
         """Versions that two rounds of reading agree on were all current between those rounds."""
         each, timeout = self._engine.each, self._engine.timeout

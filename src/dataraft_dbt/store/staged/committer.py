@@ -115,13 +115,13 @@ class StagedCommitter(Committer):
             if engine.measure(Relation(self._store, part.table)) != (part.rows, part.digest):
                 raise altered(part)
 
-        statements = (
-            f"create table {engine.qualified(target)} as {one.query}"
-            for target, one in zip(targets, rewrites, strict=True)
-        )
+        def create(pair: tuple[Relation, Rewrite]) -> None:
+            target, one = pair
+            engine.create_like(target, one.query, Relation(self._store, one.old[0].table))
+
         with self._writing():
             engine.each(require_intact, {p for one in rewrites for p in one.old if p.is_measured})
-            engine.each(engine.rows, statements)
+            engine.each(create, zip(targets, rewrites, strict=True))
         return [Part(table=target.name, rows=0, digest="") for target in targets]
 
     def _new_candidates(self, count: int) -> list[Relation]:
