@@ -16,8 +16,7 @@ import statistics
 import sys
 from functools import partial
 
-from harness import BIN, HERE, built_project, run, sql, table, write
-from harness import restore as put_back
+from harness import BIN, HERE, built_project, restore as put_back, run, sql, table, write
 from tables import orders_sql
 
 MEMORY_LIMIT = "1GB"
@@ -100,7 +99,6 @@ def restore(rows):
     tables = {"orders": "current/orders.parquet", "entries": "ledger/*.parquet"}
     loads = (f"create table {name} as from 'mirror/{files}'" for name, files in tables.items())
     return ours, [*afresh, *plain("ci.duckdb", *loads, mode="write")], project
-
 
 
 def failures(rows):

@@ -250,6 +250,22 @@ def test_a_mirror_that_cannot_follow_is_named_and_a_second_erasure_finishes(shop
     assert ANN not in mirrored(tmp_path / "broken")
 
 
+def test_a_lake_is_restored_after_an_erasure_and_without_its_candidate(shop, tmp_path, monkeypatch):
+    monkeypatch.setattr(sharing, "MIN_ROWS", 1)
+    first = shop.publish(people(*range(30)), CONTRACT)
+    shop.publish(people(*range(1, 32)), CONTRACT)
+    shop.publish(people(-1, *range(2, 32)), CONTRACT)
+    erase(shop, id=5)
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    dr.restore(lake := tmp_path / "new.duckdb", tmp_path / "mirror")
+    with pytest.raises(dr.ReleaseNotFound, match="no longer kept"):
+        dr.failures(lake, "orders", tmp_path / "f.csv")
+    assert dr.erase(lake, where={"id": 7}, reason="asked", apply=True).problems == ()
+    assert dr.prune(lake, release=first.id, apply=True).hidden_rows == 1
+    ids = [row[0] for row in rows_of(dr.source_release(lake, "orders"))]
+    assert (ids, dr.verify(lake).problems) == ([n for n in range(1, 32) if n not in (5, 7)], ())
+
+
 def test_bad_input_is_refused(shop):
     shop.publish("select 1 as id, [1] as items")
     for where, reason, message in [

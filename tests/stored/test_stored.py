@@ -84,6 +84,7 @@ def test_its_mirror_restores_a_lake_and_gets_its_current_files(stored):
             pyarrow.parquet.read_metadata(mirror / f"current/{asset}.parquet").num_rows == now.rows
         )
 
+
 def test_rows_are_erased_from_its_cut_slices(stored):
     lake, gone = stored / "shop.duckdb", (3, 1100, 1300, 1599)
     ids = [e.run for e in dr.history(lake, "orders") if e.kind == "published" and not e.is_pruned]

@@ -127,9 +127,11 @@ def _plan(
     candidates = [entry for entry in doomed if entry.run in kept]
     touched = {entry.asset_key for entry in (*releases, *candidates)}
     runs = ledger.runs(e.run for key in touched for e in histories[key] if e.kind == "published")
-    runs |= {key: run for key, run in kept.items() if run.asset.lower() in touched}
+    blocked = [kept.pop(entry.run) for entry in candidates]
+    others = (run for run in kept.values() if run.asset.lower() in touched)
+    # A restored lake has the marker of a candidate, but not its rows.
+    runs |= {run.id: run for run in others if lake.store.has_parts(run.release_view)}
     going = [runs.pop(entry.run) for entry in releases]
-    blocked = [runs.pop(entry.run) for entry in candidates]
     return PrunePlan(
         releases=tuple(releases),
         samples=tuple(entry for entry in doomed if entry.run in sampled),

@@ -64,7 +64,9 @@ class Eraser:
         for part, (first, *others) in users.items():
             rows, count = self._table(first, part), part.rows
             if part in left:
-                shown = rows_shown(self._engine, part, [first, *others])
+                whole_rows = [replace(one, constant_columns=()) for one in (first, *others)]
+                unrelated = {str(n): (one, None) for n, one in enumerate(whole_rows)}
+                shown = rows_shown(self._engine, part, unrelated)
                 rows, count = f"({shown.query})", shown.count
             if self.stored[part] or count < part.rows:
                 rewrites[part] = Rewrite(self._others(rows, first), (part,))

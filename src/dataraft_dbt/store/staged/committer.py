@@ -102,11 +102,9 @@ class StagedCommitter(Committer):
     def _load(self, file: PartFile) -> str:
         if not (self._listed or self._candidates):
             self._engine.create_schema(self._store)
-        asset, number = min(self._heads), len(self._candidates)
-        name = candidate_name(asset, self._heads[asset] + 1, self._token, number)
-        self._candidates.append(name)
-        self._engine.load(Relation(self._store, name), file)
-        return name
+        [table] = self._new_candidates(1)
+        self._engine.load(table, file)
+        return table.name
 
     def _rewrite(self, rewrites: Sequence[Rewrite]) -> list[Part]:
         engine, targets = self._engine, self._new_candidates(len(rewrites))
