@@ -83,7 +83,7 @@ class _Load:
                 self._require_explained(rows, dialect)
             elif committer.can_rename:
                 return Loaded(candidate, part)
-        # It lacks the rows that only pruned releases had, and the others keep their numbers.
+        # It lacks what only pruned releases had. Its rows keep their numbers.
         numbers = max((piece.rows for piece in self._slices), default=rows)
         new = replace(part, table=part_name(candidate), rows=rows, digest=digest)
         return Loaded(candidate, replace(new, gaps=max(numbers - rows, 0)))
@@ -96,7 +96,7 @@ class _Load:
                 "have other trailing zeros.",
                 *(self._run.asset, ", ".join(loose)),
             )
-        elif rows == self.part.rows:
+        elif rows == self.part.rows and not self._file.blank:
             unusual = [f for f in fields if not all(k.is_known for k in f.data_type.leaves())]
             unusual = unusual or [field for field in fields if field.data_type.members]
             raise Inexact(unusual or fields, "the rows no longer have their digest")
