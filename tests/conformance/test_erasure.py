@@ -189,7 +189,7 @@ def test_every_asset_with_the_column_and_the_samples_that_read_it(shop):
 
 def test_a_moment_is_in_utc_and_text_stays_text(shop):
     shop.publish(
-        "select timestamptz '2024-01-01 00:00+00' + to_hours(range) as t, "
+        "select timestamptz '2024-01-01 00:00:00+00' + to_hours(range) as t, "
         "'o''x' || range as s from range(12)"
     )
     with duckdb.connect(str(shop.lake)) as connection:

@@ -8,7 +8,7 @@ from dataraft_dbt.checks.probe import Failing, UserQuery
 from dataraft_dbt.checks.subject import Subject
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.types import DataType, Field
+from dataraft_dbt.sql.types import FLOATS, DataType, Field
 
 
 def failing_rows(
@@ -41,7 +41,15 @@ def failing_rows(
 
 def joinable(dialect: Dialect, values: Iterable[str], kinds: Iterable[DataType]) -> tuple[str, ...]:
     """Texts that are equal for the same values, NULL and NaN too, so that a join can hash."""
-    texts = map(dialect.text, values, kinds)
+
+    def text_of(value: str, kind: DataType) -> str:
+        if kind.name not in FLOATS:
+            return dialect.text(value, kind)
+        # Zero and NaN each have two signs, and a sort may give one for the other.
+        unsigned = dialect.text(f"({value} + 0)", kind)
+        return f"case when {dialect.is_nan(value)} then 'NaN' else {unsigned} end"
+
+    texts = map(text_of, values, kinds)
     return tuple(f"coalesce('=' || {text}, '')" for text in texts)
 
 
