@@ -104,6 +104,10 @@ def test_a_column_with_one_value_is_stored_once_and_not_in_the_ledger(house, tmp
     assert house.sql(f"select 1 from {entries} where body like '%2032-01%'") == []
     dr.mirror(house.lake, tmp_path / "mirror")
     assert rows_of(dr.source_release(tmp_path / "mirror", "orders")) == house.read()
+    # Nor can its digest be guessed: the same value gets another.
+    for day in ("2033-01-03", "2032-01-02"):
+        later = house.put_as_written(numbered(0, 500, f", timestamp '{day}' as at")).publish()
+    assert later.record.snapshot.constants.digest != run.record.snapshot.constants.digest
 
 
 def test_values_that_a_constant_hides_leave_the_mirror_with_their_release(house, tmp_path):

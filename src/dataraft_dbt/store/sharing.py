@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import secrets
+from dataraft_dbt.engines.freezer import row_column
+
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -102,7 +105,13 @@ class _Sharing:
             is_same = self._dialect.same_row("one", "other", fields)
             if self._run(f"select 1 from {both} where {is_same}"):
                 return earlier
-        return self._freezer.keep(f"select {self._dialect.quote_all(names)} from {first_row}")
+        # Its row gets a random number, or the digest in the ledger would give away a simple value.
+        number, salt = row_column(self._live.fields), secrets.randbits(62)
+        columns = f"{self._dialect.quote_all(names)}, cast({salt} as bigint)"
+        part = self._freezer.keep(
+            f"select {columns} as {self._dialect.quote(number)} from {first_row}"
+        )
+        return replace(part, row_column=number)
 
     def _changed(self, rest: Unpaired, place: str) -> Snapshot:
         freezer, previous, offsets = self._freezer, self._previous, self._layout.offsets
