@@ -49,15 +49,20 @@ def test_each_kind_of_failure_states_its_bound(shop):
 
 def test_a_bound_made_of_sensitive_values_is_withheld(shop):
     contract = """
-    columns: {t: {sensitive: true, excluded: [xyzzy]}, home: {sensitive: true}}
+    columns:
+      t: {sensitive: true, excluded: [xyzzy]}
+      home: {sensitive: true}
+      n: {sensitive: true}
     extra_columns: allow
     rules:
       - {name: sql, check: t <> 'xyzzy'}
       - {name: limits, column: T, excluded: [xyzzy], length: {max: 2}}
       - {name: inside, column: home, path: [zip], excluded: [xyzzy]}
+      - {name: top, measure: max(n), excluded: [918273]}
     """
     found = details(shop, contract)
-    assert list(found) == ["t.excluded", "limits", "inside"]
+    assert list(found) == ["t.excluded", "limits", "inside", "top"]
+    assert found["top"] == "the value breaks its excluded (not shown for a sensitive column)"
     assert "xyzzy" not in str(found)
     assert found["limits"].endswith("sensitive column) and have a length of at most 2")
 

@@ -56,8 +56,14 @@ def measure(subject: Subject, rule: Rule) -> Probe:
         if broken := [key for key in _BOUNDS if not _holds(rule, key, value)]:
             limits = ", ".join(f"{key} {to_data(getattr(rule, key))}" for key in broken)
             is_number = as_fraction(value) is not None
-            detail = f"the value breaks {limits}" if is_number else f"no value to hold to {limits}"
-            return Finding(status="failed", detail=detail, values=f"The value is {value}.")
+            lead = "the value breaks" if is_number else "no value to hold to"
+            keys = ", ".join(broken)
+            return Finding(
+                status="failed",
+                detail=f"{lead} {limits}",
+                discreet_detail=f"{lead} its {keys} (not shown for a sensitive column)",
+                values=f"The value is {value}.",
+            )
         if (max_change := rule.max_change) is None:
             return Finding(status="passed")
         return since(
