@@ -101,6 +101,7 @@ def test_the_ledger_follows_the_model(shop, tmp_path):
                 if keep:
                     kept = kept[: kept.index(counted[-keep:][0])] if counted else []
                 old = set(kept) - {model.current, *model.tags.values()}
+                old -= {model.replaced.get(model.current)} if keep > 1 else set()
                 model.pruned |= old
                 doomed |= old
             assert {e.run for e in dr.prune(self.lake, keep=keep, apply=True).releases} == doomed

@@ -57,7 +57,8 @@ def prune(
     """Plan, and with `apply` carry out, the removal of releases from some assets or all.
 
     A release goes if it is not among the `keep` newest and is `older_than` the age; give either or
-    both. Or name one `release`. Current and tagged releases never go.
+    both. Or name one `release`. Current and tagged releases never go, and a `keep` of 2 or more
+    spares the one that the current release replaced.
     """
     if (release is None) == (keep is None and older_than is None):
         raise ConfigError("Say what to prune: how many to keep, an age, or else one release.")
@@ -109,13 +110,21 @@ def _plan(
     for entry in ledger.unpruned_runs(assets):
         histories[entry.asset_key].append(entry)
     doomed: list[RunEntry] = []
+    # Releases that were rolled back must not push out the one that a rollback would go to.
+    currents = [head.current_release for head in heads.values()] if keep and keep > 1 else []
+    fallbacks = {
+        run.previous
+        for run in ledger.runs(currents, skip_damaged=True).values()
+        if not run.is_backfill
+    }
     for key, entries in histories.items():
         protected = {
             run: f"has the tag {tag!r}. Remove the tag" for tag, run in ledger.tagged(key).items()
         }
         protected[heads[key].current_release or ""] = "is current. Roll back or retire the asset"
         if release is None:
-            doomed += [e for e in _expired(entries, keep, cutoff) if e.run not in protected]
+            expired = _expired(entries, keep, cutoff)
+            doomed += [e for e in expired if e.run not in protected and e.run not in fallbacks]
             continue
         run = find_run(ledger, heads[key], release)
         require_rows(ledger, [run])
