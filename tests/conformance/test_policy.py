@@ -107,7 +107,7 @@ def test_a_renewal_and_a_callers_reason_win_and_a_stale_waiver_is_noted(shop):
     assert run.quality == "waived"
     assert run.notes == [
         "the waiver of id.mn on orders names none of its checks. Did you mean 'id.min'?",
-        "a waiver names 'ordrs', which is no model or asset. Did you mean 'orders'?",
+        "a waiver names 'ordrs', which is no asset. Did you mean 'orders'?",
     ]
     run = shop.publish(None, POSITIVE, waive={"id.min": "mine"})
     assert run.quality.check("id.min").waiver == "mine"
@@ -161,6 +161,17 @@ def test_retention_spares_what_prune_spares_and_other_assets(shop):
         with pytest.raises(dr.ReleasePruned):
             dr.source_release(lake, "orders", old.id)
         assert dr.verify(lake).ok
+
+
+def test_a_rolled_back_release_does_not_push_out_the_one_to_roll_back_to(shop):
+    configure(shop, "retention: {keep: 2}")
+    good, bad = (shop.publish(f"select {n} as id") for n in (1, -1))
+    dr.rollback(shop.lake, "orders")
+    again = {"waive": {"rolled_back": "fixed"}}
+    assert shop.publish("select 2 as id", **again).pruned == []
+    assert dr.rollback(shop.lake, "orders").after == good.id
+    assert shop.publish("select 3 as id", **again).pruned == [bad.id]
+    assert good.id in shop.publish("select 4 as id", **again).pruned
 
 
 def test_a_target_can_turn_retention_off(shop):

@@ -1,6 +1,8 @@
 """One marking that governs a folder, and drafting its models' own files."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 from support.dbt_project import DbtProject
@@ -85,6 +87,46 @@ def test_a_file_that_just_misses_its_name_is_not_taken_for_absent(marts, name):
         marts.publish()
     both = ["contracts/{name}.yml", "contracts/" + name.replace("orders", "{name}")]
     assert marts.publish(None, both).quality.check("id.min").status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("contrcts/{name}.yml", "no folder contrcts"),
+        ("contracts/mart/of_{name}.yml", "no folder contracts/mart"),
+        ("contrcts/{name}/contract.yml", "no folder contrcts"),
+        ("contracts/{name}", r"orders\.yml is not read"),
+    ],
+)
+def test_a_slip_in_a_path_is_not_taken_for_an_absent_file(marts, path, message):
+    marts.project.write({"contracts/orders.yml": OWN})
+    with pytest.raises(dr.ConfigError, match=message):
+        dr.publish(None, "target", "orders", ["dbt", path])
+    with pytest.raises(dr.ConfigError, match=message):
+        dr.check(None, "target", "orders", ["dbt", path])
+    assert dr.check(None, "target", "orders", ["dbt", "contracts/{name}/contract.yml"]).ok
+
+
+def test_a_markings_folder_must_exist_except_to_draft_into_it(marts):
+    shutil.rmtree("contracts")
+    assert "sensitive" not in dr.draft_contract(None, "target", "orders")
+    with pytest.raises(dr.ConfigError, match="no folder contracts"):
+        dr.publish(None, "target", "orders")
+
+
+def test_a_file_and_a_waiver_under_the_wrong_one_of_two_names_are_noticed(marts):
+    manifest = marts.project.folder / "target/manifest.json"
+    manifest.write_text(
+        manifest.read_text().replace('"dataraft": {', '"dataraft": {"asset": "sales", ')
+    )
+    waiver = "waivers: [{asset: orders, check: id.min, reason: why, until: 2099-01-01}]"
+    marts.project.write({"contracts/sales.yml": OWN, "dataraft.yml": waiver})
+    with pytest.raises(dr.ConfigError, match=r"sales\.yml is not read.*orders\.yml"):
+        dr.publish(None, "target", "orders")
+    Path("contracts/sales.yml").rename("contracts/orders.yml")
+    note = "a waiver names 'orders', which is no asset."
+    assert note in dr.check_against(None, "target", "prod", ["orders"]).notes
+    assert dr.publish(None, "target", "orders").notes == [note]
 
 
 def test_a_callers_path_takes_a_name_too(marts):

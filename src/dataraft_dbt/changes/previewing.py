@@ -33,6 +33,7 @@ from dataraft_dbt.publication.choosing import marked_models
 from dataraft_dbt.publication.dbt_session import share_dbt_session
 from dataraft_dbt.publication.foreseeing import Foresight
 from dataraft_dbt.publication.grouping import groups_of
+from dataraft_dbt.publication.outcome import waivers_of_no_asset
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.subjects import Examiner, judge, require_known_waivers
 from dataraft_dbt.publication.whereabouts import require_built_here
@@ -161,6 +162,7 @@ class _Trial:
                 found[asset] = replace(found[asset], verdict="held", held_with=stopped)
         if not self._releases:
             self._notes.append(f"{self._name} has no releases in {self._theirs.engine.label}.")
+        self._notes += waivers_of_no_asset(self._theirs, build, self._request)
         self._notes += standing.left_behind(build.manifest, self._releases, assets)
         ranked = sorted(found.values(), key=lambda one: list(VERDICTS).index(one.verdict))
         return Preview(

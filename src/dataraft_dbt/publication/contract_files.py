@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dataraft_dbt.contracts.loading import ContractSource
+from dataraft_dbt.dbt.manifest import Manifest
 from dataraft_dbt.dbt.nodes import default_asset
 from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.errors import ConfigError
@@ -40,6 +41,32 @@ def sources_of(asset: Asset, project: Path | None) -> list[ContractSource]:
     return sources
 
 
+def refuse_misplaced(
+    asset: Asset, manifest: Manifest, project: Path | None, read: Sequence[ContractSource]
+) -> None:
+    """A model may lack its `{name}` file, but not through a wrong folder or the wrong name."""
+    for path in (str(one) for one in asset.contract_sources if isinstance(one, str | os.PathLike)):
+        if _NAME not in path:
+            continue
+        folder = Path(path.partition(_NAME)[0] + _NAME).parent
+        if not any(Path(place).is_dir() for place in _places(asset, folder, project)):
+            raise ConfigError(
+                f"{asset.node.unique_id} names the contract {path}, but there is no folder "
+                f"{folder}. Correct the path, or make the folder."
+            )
+        # A renamed model keeps its asset's name, and its file is easily left behind.
+        if (name := asset.marking.asset) and name not in manifest.relations_by_name:
+            left, own = (
+                _places(asset, path.replace(_NAME, one), project)[0]
+                for one in (name, default_asset(asset.node))
+            )
+            if file_of(left).exists() and left not in read and own not in read:
+                raise ConfigError(
+                    f"{file_of(left)} is not read: {_NAME} stands for the model, not its asset. "
+                    f"Rename it {file_of(own)}."
+                )
+
+
 def file_of(contract: StrPath) -> Path:
     """The path without the `:NAME` of an object in a Python file."""
     return Path(re.sub(r"(?<=\.py):\w+$", "", str(contract)))
@@ -59,10 +86,10 @@ def _places(asset: Asset, path: StrPath, project: Path | None) -> list[StrPath]:
 
 
 def _refuse_a_near_miss(wanted: Path, read: Sequence[Path]) -> None:
-    """A file that may be absent must not go unread for its capitals, or for `.yaml`."""
+    """A file that may be absent must not go unread for its capitals, or for its extension."""
 
     def loosely(name: str) -> str:
-        return re.sub(r"\.yaml$", ".yml", name.lower())
+        return re.sub(r"\.ya?ml$", "", name.lower())
 
     try:
         names = os.listdir(wanted.parent)  # noqa: PTH208
@@ -71,5 +98,7 @@ def _refuse_a_near_miss(wanted: Path, read: Sequence[Path]) -> None:
     except OSError as error:
         raise ConfigError(f"Can't read {wanted.parent}: {error.strerror}. Check it.") from None
     for name in names:
-        if loosely(name) == loosely(wanted.name) and (wanted.parent / name).resolve() not in read:
-            raise ConfigError(f"{wanted.parent / name} is not read. Rename it {wanted.name}.")
+        if loosely(name) == loosely(wanted.name):
+            file = wanted.parent / name
+            if not file.is_dir() and file.resolve() not in read:
+                raise ConfigError(f"{file} is not read. Rename it {wanted.name}, or list its path.")

@@ -21,7 +21,7 @@ from dataraft_dbt.errors import ContractError
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.ledger.records import Definition
 from dataraft_dbt.publication.asset import Asset
-from dataraft_dbt.publication.contract_files import sources_of
+from dataraft_dbt.publication.contract_files import refuse_misplaced, sources_of
 from dataraft_dbt.publication.request import Request
 
 _ONLY_SAID = ("description", "sensitive")
@@ -76,6 +76,7 @@ def contract_of(
         return load_for(asset, source, dialect)
 
     sources = sources_of(asset, project)
+    refuse_misplaced(asset, manifest, project, sources)
     if not sources and (asset.contract_sources or asset.given_contract is None):
         return None
     parts = list(map(load, sources))

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.errors import LakeError, PublicationRefused, did_you_mean
+from dataraft_dbt.dbt.nodes import asset_of
+from dataraft_dbt.errors import DataraftError, LakeError, PublicationRefused, did_you_mean
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.lake.orphans import note_orphans
 from dataraft_dbt.lake.results import BundleResult, RunResult
@@ -109,22 +112,25 @@ def notes_on(
         notes = [f"assets whose model is gone could not be noted: {error}"]
     checks = {run.asset: [check.name for check in run.quality.checks] for run in results}
     notes += [note for asset in checks for note in request.standing.notes(asset, checks[asset])]
-    notes += _waivers_of_no_asset(lake, build, request)
+    notes += waivers_of_no_asset(lake, build, request)
     if request.is_split:  # an unsplit request has been refused by now
         unknown = request.unknown_waivers(checks)
         notes += [f"no asset that was checked has a check {name!r} to waive." for name in unknown]
     return notes
 
 
-def _waivers_of_no_asset(lake: Lake, build: BuildResult, request: Request) -> list[str]:
+def waivers_of_no_asset(lake: Lake, build: BuildResult, request: Request) -> list[str]:
     if not request.standing.by_asset:
         return []
-    known = {name.lower() for name in build.manifest.relations_by_name}
+    known = set()
+    for node in chain.from_iterable(build.manifest.relations_by_name.values()):
+        with suppress(DataraftError):  # a faulty marking is refused when its model is published
+            known.add(asset_of(node).lower())
     try:
         known |= lake.ledger.heads().keys()
     except LakeError:  # the outcome stands
         return []
     return [
-        f"a waiver names {asset!r}, which is no model or asset.{did_you_mean(asset, known)}"
+        f"a waiver names {asset!r}, which is no asset.{did_you_mean(asset, known)}"
         for asset in sorted(request.standing.by_asset.keys() - known)
     ]
