@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from uuid import UUID
 
 import duckdb
 import pyarrow.parquet
@@ -10,6 +11,7 @@ from support.interception import before, crash_at
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
+from dataraft_dbt.cli.main import main
 from dataraft_dbt.store import matching, sharing
 
 ANN = "ann@example.com"
@@ -248,6 +250,8 @@ def test_a_mirror_that_cannot_follow_is_named_and_a_second_erasure_finishes(shop
     index.write_bytes(sound)
     assert erase(shop, email=ANN).problems == ()
     assert ANN not in mirrored(tmp_path / "broken")
+    with pytest.raises(dr.LakeError, match="Erase in its lake"):
+        dr.erase(tmp_path / "broken", where={"id": 1}, reason="asked")
 
 
 def test_a_lake_is_restored_after_an_erasure_and_without_its_candidate(shop, tmp_path, monkeypatch):
@@ -264,6 +268,40 @@ def test_a_lake_is_restored_after_an_erasure_and_without_its_candidate(shop, tmp
     assert dr.prune(lake, release=first.id, apply=True).hidden_rows == 1
     ids = [row[0] for row in rows_of(dr.source_release(lake, "orders"))]
     assert (ids, dr.verify(lake).problems) == ([n for n in range(1, 32) if n not in (5, 7)], ())
+
+
+def test_the_plan_names_its_lake_and_the_assets_that_were_not_searched(shop, capsys):
+    shop.publish(people(0, 1), model="customers")
+    shop.publish(f"select '{ANN}' as contact", model="payments")
+    shop.publish(people(0, 1))
+    words = ["erase", "--lake", str(shop.lake), "--where", f"email={ANN}", "--reason", "asked"]
+    for named, others in [([], "payments"), (["orders"], "customers, payments")]:
+        assert main([*words, *named]) == 0
+        printed = capsys.readouterr().out
+        assert printed.startswith(f"Lake: {shop.lake}")
+        assert f"assets that were not searched: {others}\n" in printed
+
+
+def test_a_lock_file_counts_only_the_rows_erased_since_it_was_written(house, tmp_path, caplog):
+    rows, lock = "select i as id from generate_series({}, 99) as t(i)", tmp_path / "lock"
+    for first in (0, 1):
+        house.put_as_written(rows.format(first)).publish()
+    erase(house, id=5)
+    dr.lock(house.lake, ["orders"], lock)
+    erase(house, id=0)  # only the first release has it, though both get a new part
+    assert dr.source_release(house.lake, "orders", lock=lock).rows == 98
+    assert "erased" not in caplog.text
+    erase(house, id=6)
+    assert dr.source_release(house.lake, "orders", lock=lock).rows == 97
+    assert ": 1 since it was pinned" in caplog.text
+
+
+def test_a_uuid_is_found_however_it_is_spelled(house):
+    ids = [UUID(int=(0xABC << 100) + n) for n in range(4)]
+    listed = ", ".join(f"(cast('{one}' as uuid))" for one in ids)
+    house.put_as_written(f"select * from (values {listed}) t(id)").publish()
+    erase(house, id=[ids[0].hex, f"{{{ids[1]}}}".upper(), ids[2]])
+    assert [str(row[0]) for row in house.rows("published", "orders")] == [str(ids[3])]
 
 
 def test_bad_input_is_refused(shop):

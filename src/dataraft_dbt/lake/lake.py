@@ -67,9 +67,13 @@ class Lake:
         self.in_use = threading.RLock()
         self._is_mirror_waiting = False
         if not read_only:
-            more = {"dbt target": config.target, "namespace": config.namespace}
-            place = ", ".join([self.engine.label, *(f"{k} {v}" for k, v in more.items() if v)])
-            log.info("Writing to %s", place, extra={"place": place})
+            log.info("Writing to %s", self.place, extra={"place": self.place})
+
+    @property
+    def place(self) -> str:
+        """Which lake this is, in words."""
+        more = {"dbt target": self.config.target, "namespace": self.config.namespace}
+        return ", ".join([self.engine.label, *(f"{k} {v}" for k, v in more.items() if v)])
 
     def schema(self, name: str) -> str:
         return self.engine.dialect.object_name(self.config.schema(name))

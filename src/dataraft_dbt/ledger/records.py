@@ -64,6 +64,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         candidate: The rows of a run that was stopped. `Ledger.kept_candidates` says how long for.
         withheld: The candidate's columns whose values may not be shown, whatever marked them.
         earlier_digests: Those that it had before each `Replacement`.
+        erased_before: For each of those, how many rows it had lost by then.
         erased_rows: How many it has lost to them. `rows` and `snapshot` are what it has now.
     """
 
@@ -93,6 +94,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     candidate: Snapshot | None = None
     withheld: tuple[str, ...] = ()
     earlier_digests: tuple[str, ...] = ()
+    erased_before: tuple[int, ...] = ()
     erased_rows: int = 0
 
     def after(self, replacement: Replacement) -> Run:
@@ -104,6 +106,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
             candidate=self.candidate and replacement.snapshot,
             rows=replacement.snapshot.rows,
             earlier_digests=(*self.earlier_digests, self.release_view.snapshot.digest),
+            erased_before=(*self.erased_before, self.erased_rows),
             erased_rows=self.erased_rows + replacement.erased_rows,
         )
 

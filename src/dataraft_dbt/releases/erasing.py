@@ -90,6 +90,8 @@ def erase(
     """
     column, values = _checked(where, reason)
     with opened(lake, write=apply) as open_lake:
+        if not open_lake.store.has_release_views:
+            raise LakeError(f"{open_lake.place} is a mirror. Erase in its lake, and it follows.")
         if not open_lake.is_callers:
             open_lake.engine.learn_dbt_session(None, None, ())  # for the profile's memory limit
         names = [asset] if isinstance(asset, str) else asset
@@ -102,6 +104,7 @@ def erase(
         if apply:
             done = open_lake.write([*assets, *readers], compose)
         else:
+            log.info("Reading %s", open_lake.place, extra={"place": open_lake.place})
             done = _Search(open_lake, assets, column, values).plan()
         return _with_mirrors(open_lake, done)
 
@@ -277,6 +280,10 @@ class _Search:
                 )
         if blind := [run.id for run in self._runs if not _field(run.fields, column)]:
             yield f"perhaps the runs that have no column {column}: {', '.join(blind)}"
+        searched = {asset.lower() for asset in self._assets}
+        others = {e.asset for e in ledger.unpruned_runs(ledger.heads().keys() - searched)}
+        if others:
+            yield f"perhaps the assets that were not searched: {', '.join(sorted(others))}"
         fields = [field for run in self._runs if (field := _field(run.fields, column))]
         if any(field.data_type.name == "enum" for field in fields):
             yield f"the labels of the type of {column}, which the ledger also records"

@@ -131,9 +131,18 @@ def _among(dialect: Dialect, column: Column, values: tuple[Any, ...]) -> str:
         operand, values = unpadded(operand), tuple(str(value).rstrip(" ") for value in values)
     elif is_compared_as_text(kind):
         operand = dialect.text(operand, column.held)
+        values = tuple(map(_as_uuid, values)) if kind.name == "uuid" else values
     elif column.is_stand_in:
         raise not_comparable(column)
     return member(dialect, operand, kind, values, is_filter=True)
+
+
+def _as_uuid(value: Any) -> Any:
+    """As an engine writes it, though it came without hyphens or in braces."""
+    try:
+        return str(UUID(str(value)))
+    except ValueError:
+        return value
 
 
 def _digits_of(value: Any) -> str:

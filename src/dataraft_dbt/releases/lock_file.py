@@ -57,17 +57,18 @@ def locked_release(lake: Lake, path: str | os.PathLike[str], asset: str) -> Run:
         advice = did_you_mean(asset, pins) or f" Add it with `dataraft lock {asset}`."
         raise ConfigError(f"{path} doesn't pin {asset!r}.{advice}")
     run = find_release(lake.ledger, asset, pin.release)
-    digest = run.release_view.snapshot.digest
-    if pin.digest not in (digest, *run.earlier_digests):
+    erased_by_then = dict(zip(run.earlier_digests, run.erased_before, strict=True))
+    erased_by_then[run.release_view.snapshot.digest] = run.erased_rows
+    if pin.digest not in erased_by_then:
         raise LakeError(
             f"Release {run.id} of {run.asset} doesn't have the digest in {path}. One of them was "
             "edited: run `dataraft verify`, and look at the file's history."
         )
-    if run.erased_rows and pin.digest != digest:
+    if erased := run.erased_rows - erased_by_then[pin.digest]:
         log.warning(
             "Rows have been erased from release %s of %s, which %s pins: %s since it was "
-            "published. `dataraft history` says why, and `dataraft lock %s=%s` accepts it.",
-            *(run.id, run.asset, path, f"{run.erased_rows:,}", run.asset, run.id),
+            "pinned. `dataraft history` says why, and `dataraft lock %s=%s` accepts it.",
+            *(run.id, run.asset, path, f"{erased:,}", run.asset, run.id),
         )
     return run
 
