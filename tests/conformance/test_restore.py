@@ -244,6 +244,16 @@ def test_more_than_one_statement_holds_comes_back(warehouse, mirror):
     assert dr.verify(warehouse.lake).problems == ()
 
 
+def test_a_union_that_no_digest_vouches_for_is_refused(shop, mirror, tmp_path):
+    rows = "select range as id, union_value(a := null)::union(a int, b text) as u from range({})"
+    shop.publish(rows.format(20_001))
+    shop.publish(rows.format(20_000))
+    dr.prune(shop.lake, keep=1, apply=True)
+    dr.mirror(shop.lake, mirror)
+    with pytest.raises(dr.LakeError, match=r"the column u .* can't come back exactly"):
+        dr.restore(tmp_path / "new.duckdb", mirror)
+
+
 def test_what_cannot_be_restored_is_refused_with_its_cause(shop, mirror, tmp_path):
     def refused(cause, lake=tmp_path / "new.duckdb", place=mirror):
         with pytest.raises(dr.DataraftError, match=cause):

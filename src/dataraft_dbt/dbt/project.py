@@ -60,6 +60,18 @@ def project_paths(project_dir: Path, defaults: Mapping[str, str]) -> dict[str, l
     }
 
 
+def folders_name_a_contract(project_dir: Path, section: str, fqn: Iterable[str]) -> bool:
+    """Whether dbt_project.yml has a `meta.dataraft.contract` on the way to a node."""
+    file = project_dir / PROJECT_FILE
+    level = read_yaml(file, ConfigError).data if file.is_file() else None
+    marking = None
+    for key in (section, *fqn):
+        level = level.get(key) if isinstance(level, dict) else None
+        meta = level.get("+meta", level.get("meta")) if isinstance(level, dict) else None
+        marking = meta.get("dataraft", marking) if isinstance(meta, dict) else marking
+    return isinstance(marking, dict) and bool(marking.get("contract"))
+
+
 def _project_values(project_dir: Path, keys: Iterable[str], environ: Environ) -> dict[str, Any]:
     if not (project_dir / PROJECT_FILE).is_file():
         return dict.fromkeys(keys)

@@ -90,6 +90,9 @@ class _Load:
 
     def _require_explained(self, rows: int, dialect: Dialect) -> None:
         fields, texts = self._fields, self._file.texts
+        # Parquet drops the tag of a NULL member, and only a digest could show that there was none.
+        if unions := [f for f in fields if "union(" in str(f.data_type)]:
+            raise Inexact(unions, "a union's tags may have been lost in Parquet")
         if loose := [f.name for f in fields if dialect.needs_its_text(f) and f.name not in texts]:
             log.warning(
                 "An earlier version mirrored %s, so the numbers in %s come back equal, but may "

@@ -16,6 +16,7 @@ from dataraft_dbt.contracts.model import Contract, Rows, to_data
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.description import describe
 from dataraft_dbt.dbt.manifest import Manifest
+from dataraft_dbt.dbt.project import folders_name_a_contract
 from dataraft_dbt.dbt.timeline import timeline_of
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.lake.locate import LakeConfig
@@ -75,6 +76,7 @@ def contract_of(
             return dbt_contract(manifest, asset.node, statuses, project)
         return load_for(asset, source, dialect)
 
+    _refuse_a_dropped_contract(asset, project)
     sources = sources_of(asset, project)
     refuse_misplaced(asset, manifest, project, sources)
     if not sources and (asset.contract_sources or asset.given_contract is None):
@@ -88,6 +90,19 @@ def contract_of(
         )
     contract = combine(parts)
     return contract if contract.id else replace(contract, id=f"{asset.name}.contract")
+
+
+def _refuse_a_dropped_contract(asset: Asset, project: Path | None) -> None:
+    """dbt doesn't merge inside `meta`, so a model that only sets its `layer` would go unchecked."""
+    node, own = asset.node, asset.node.meta.get("dataraft")
+    is_silent = own is True or (isinstance(own, dict) and "contract" not in own)
+    if not (project and is_silent and asset.given_contract is None):
+        return
+    if folders_name_a_contract(project, f"{node.resource_type}s", node.fqn):
+        raise ContractError(
+            f"The `meta.dataraft` of {node.unique_id} replaces its folder's in dbt_project.yml, "
+            "and so drops the contract. Repeat `contract` in it, or write `contract: []`."
+        )
 
 
 def load_for(asset: Asset, source: ContractSource, dialect: str) -> Contract:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import secrets
-from dataraft_dbt.engines.freezer import row_column
-
 from collections.abc import Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.errors import QueryError, unreadable
-from dataraft_dbt.engines.freezer import Freezer, Live
+from dataraft_dbt.engines.freezer import Freezer, Live, row_column
 from dataraft_dbt.engines.layout import Layout, marking
 from dataraft_dbt.engines.relations import Part, Relation, Slice, Snapshot, copied
 from dataraft_dbt.sql.types import Field
