@@ -71,6 +71,8 @@ class Erasure(Struct, frozen=True, kw_only=True):
 
 
 class Compaction(Struct, frozen=True, kw_only=True):
+    """The size of the lake's file, before and after."""
+
     bytes_before: int
     bytes_after: int
 
