@@ -43,11 +43,13 @@ def test_a_waiver_and_retention_work_together(warehouse):
 
 
 def test_replacing_rows_with_none_warns_and_list_names_the_culprit(warehouse):
-    assert warehouse.publish(None, "dbt", "payments").quality == "passed"
+    assert warehouse.publish("select 1 as id", "dbt", "payments").quality == "passed"
     emptied = warehouse.publish("select 1 as id where false", "dbt", "payments")
     assert (emptied.status, emptied.quality) == ("published", "warned")
     assert "rows.emptied warned: no rows, where the earlier release has 1" in str(emptied)
 
+    for model in ("orders", "customers", "payments"):
+        warehouse.put("select 1 as id", model)
     models = {"customers": None, "orders": warehouse.contract("columns: {id: {min: 5}}")}
     dr.publish_bundle(warehouse.lake, warehouse.result, models, stop_on_failure=False)
     states = [(s.asset, s.status, s.held_with) for s in dr.list_assets(warehouse.lake)]

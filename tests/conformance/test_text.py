@@ -3,6 +3,7 @@
 from support.known_rows import KNOWN
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.sql.standard import literal, quote
 
 NAMES = ["a\\b", 'say "x"', "back`tick", "it's", "select", "a.b", "(", "ends\\"]
@@ -48,7 +49,9 @@ def test_backslashes_and_quotes_come_back_as_they_were_given(warehouse):
 
 
 def test_the_digest_of_known_rows_is_as_the_first_version_computed_it(warehouse):
-    assert (
-        warehouse.put_as_written(KNOWN[warehouse.engine]).publish().record.slices[0].part.digest
-        == DIGESTS[warehouse.engine]
-    )
+    warehouse.put_as_written(KNOWN[warehouse.engine])
+    digest = warehouse.publish().record.slices[0].part.digest
+    if warehouse.engine == "postgres":  # whose parts had no row numbers then
+        with dr.Lake(warehouse.lake) as lake:
+            _, digest = lake.engine.measure(Relation(warehouse.schema, "orders"))
+    assert digest == DIGESTS[warehouse.engine]

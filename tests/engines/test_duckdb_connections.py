@@ -14,6 +14,7 @@ from support.dbt_project import DbtProject
 from support.warehouse import TABLE, Warehouse, rows_of
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.duckdb import opening
 
 HAS_TRIGGERS = int(duckdb.__version__.split(".")[0]) >= 2
 
@@ -252,3 +253,25 @@ def test_a_full_disk_is_no_lost_race_whatever_the_path_says(shop, tmp_path):
         text=True,
     )
     assert "File too large" in done.stderr.splitlines()[-1]
+
+
+def test_a_call_by_path_keeps_the_lock_that_this_process_holds(shop):
+    other = [sys.executable, "-c", "import duckdb, sys; duckdb.connect(sys.argv[1])", shop.lake]
+    with dr.Lake(shop.lake):
+        shop.publish()
+        assert b"lock" in subprocess.run(other, capture_output=True).stderr
+
+
+def test_a_file_that_was_written_while_it_was_being_opened_is_opened_again(
+    shop, monkeypatch, tmp_path
+):
+    """DuckDB may then show the state before that write, as the older copy does here."""
+    older, real, releases = shutil.copy(shop.lake, tmp_path / "shop.duckdb"), opening._open, []
+
+    def overtaken(path, write, profile):
+        monkeypatch.setattr(opening, "_open", real)
+        releases.append(shop.publish().id)
+        return duckdb.connect(older)
+
+    monkeypatch.setattr(opening, "_open", overtaken)
+    assert shop.publish().record.previous == releases[0]

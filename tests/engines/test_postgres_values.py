@@ -8,6 +8,7 @@ import pyarrow
 import pytest
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.sql.standard import literal
 
 pytestmark = pytest.mark.xdist_group("postgres")
@@ -113,8 +114,9 @@ def test_a_half_read_stream_holds_up_nothing(postgres_warehouse):
 
 def test_a_digest_ignores_row_order_and_nothing_else(postgres_warehouse):
     def digest(rows, columns="a, t"):
-        run = postgres_warehouse.publish(f"(values {rows}) v({columns})")
-        return run.record.snapshot.slices[0].part.digest
+        postgres_warehouse.put(f"(values {rows}) v({columns})")
+        with dr.Lake(postgres_warehouse.lake) as lake:
+            return lake.engine.measure(Relation("analytics", "orders"))
 
     base = "(1, 'x'), (2, '')"
     others = ["(2, 'x'), (1, '')", "(1, 'x'), (2, null)", "(1::bigint, 'x'), (2, '')"]

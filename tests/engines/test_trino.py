@@ -255,6 +255,8 @@ def test_a_release_keeps_the_models_partitioning_if_trino_can_write_it(lake, row
         if not is_kept:  # as many partitions as years of daily inserts would make
             patch.setattr(Freezer, "_partitioning", lambda *_: "with (partitioning = ARRAY['id'])")
         run = lake.publish()
+    lake.sql("drop table analytics.orders")  # replacing it would trip over its partitions
+    lake.put("select 1 as id")
     [(definition,)] = lake.sql(f"show create table {lake.part(run)}")
     assert (run.rows, clause in definition) == (rows, is_kept)
     dr.erase(lake.lake, where={"id": 1}, reason="asked", apply=True)

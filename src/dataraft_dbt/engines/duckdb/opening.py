@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import random
 import re
+import stat
 import threading
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,18 +69,22 @@ def _existing_file(location: str) -> Path:
             "The lake looks like a connection string, and is neither a file nor a URL. Write it "
             "as postgresql://user:password@host/database, or give a DuckDB file."
         )
-    # DuckDB would create a missing file, and would open a CSV or Parquet file as a database.
+    # DuckDB would create a missing file. We never open it ourselves: closing any handle on a file
+    # gives up the lock that this process may hold on it.
     try:
-        with path.open("rb") as file:
-            is_duckdb = file.read(12)[8:] == b"DUCK"
+        is_file = stat.S_ISREG(path.stat().st_mode)
     except OSError as error:
         raise (LakeMissing if isinstance(error, FileNotFoundError) else LakeError)(
             f"Can't open the lake {path}: {error.strerror}. Check the path; `dbt build` creates "
             "the file."
         ) from None
-    if not is_duckdb:
-        raise LakeError(f"{path} is not a DuckDB database. Give the file that dbt builds into.")
+    if not is_file:
+        raise _not_a_database(path)
     return path
+
+
+def _not_a_database(path: Path) -> LakeError:
+    return LakeError(f"{path} is not a DuckDB database. Give the file that dbt builds into.")
 
 
 def _wait_for(
@@ -92,11 +98,15 @@ def _wait_for(
         while True:
             try:
                 if write or not _waiting_writers[path] or time.monotonic() >= deadline:
-                    return _open(path, write, profile)
+                    if connection := _open_unchanged(path, write, profile):
+                        return connection
+                    holder = "other writers kept changing it"
             except duckdb.Error as error:
                 holder = first_line(error).partition(" See also")[0]
                 if _OTHER_MODE in holder:
                     holder = "this process has it open read-only or with other options"
+                elif "not a valid DuckDB database" in holder:
+                    raise _not_a_database(path) from None
                 elif not _HELD.search(holder):
                     raise LakeError(
                         f"Can't open the lake {path}: {holder}. Check the file's permissions, "
@@ -111,6 +121,46 @@ def _wait_for(
     finally:
         with _opening:
             _waiting_writers[path] -= write
+
+
+def _open_unchanged(
+    path: Path, write: bool, profile: Mapping[str, Any]
+) -> duckdb.DuckDBPyConnection | None:
+    """None if the file was written during each try.
+
+    DuckDB reads a file's header before it takes the lock. If another process ends in between, we
+    would work on the state before its last commit, and write over that.
+    """
+    for _ in range(3):
+        before = _state_of(path)
+        try:
+            connection = _open(path, write, profile)
+        except duckdb.Error as error:
+            if _state_of(path) == before or _HELD.search(str(error)):
+                raise
+            continue
+        if _state_of(path) == before:
+            return _if_a_database(connection, path)
+        connection.close()
+    return None
+
+
+def _if_a_database(connection: duckdb.DuckDBPyConnection, path: Path) -> duckdb.DuckDBPyConnection:
+    """DuckDB opens a CSV or Parquet file as a database in memory."""
+    files = "select 1 from duckdb_databases() where path is not null"
+    if path.suffix == ".duckdb" or connection.execute(files).fetchall():
+        return connection
+    connection.close()
+    raise _not_a_database(path)
+
+
+def _state_of(path: Path) -> list[tuple[int, int]]:
+    found = []
+    for file in (path, path.with_name(f"{path.name}.wal")):
+        with suppress(OSError):
+            facts = file.stat()
+            found.append((facts.st_mtime_ns, facts.st_size))
+    return found
 
 
 def _open(path: Path, write: bool, profile: Mapping[str, Any]) -> duckdb.DuckDBPyConnection:
