@@ -207,7 +207,9 @@ def grow(lake, run, assets, each):
         for asset in assets:
             for number in range(each):
                 definition = replace(run.definition, asset=asset)
-                copy = replace(run, id=f"copy_{asset}_{number}", definition=definition)
+                copy = replace(
+                    run, id=f"copy_{asset}_{number}", definition=definition, candidate=None
+                )
                 draft.add_run(copy, None, (), None)
 
     lake.write(assets, compose)
