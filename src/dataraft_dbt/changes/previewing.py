@@ -16,7 +16,7 @@ from dataraft_dbt.changes.values import changed_values, untraced
 from dataraft_dbt.checks.subject import Subject
 from dataraft_dbt.contracts.loading import ContractLike
 from dataraft_dbt.dbt import nodes
-from dataraft_dbt.dbt.artifacts import BuildLike, BuildResult, load_build
+from dataraft_dbt.dbt.artifacts import BuildLike, BuildResult
 from dataraft_dbt.dbt.code_version import code_index
 from dataraft_dbt.dbt.compiled import Compiled
 from dataraft_dbt.dbt.gate import admit_artifacts, some_of
@@ -24,10 +24,11 @@ from dataraft_dbt.dbt.timeline import BUILT, timeline_of
 from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import ConfigError, LakeMissing, log
 from dataraft_dbt.lake.arguments import as_date
-from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, given_settings, opened
+from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, opened
 from dataraft_dbt.lake.locate import LakeConfig, locate
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.publication.admission import judged_at
+from dataraft_dbt.publication.api import build_for, named_models
 from dataraft_dbt.publication.asset import Asset, assets_for
 from dataraft_dbt.publication.choosing import marked_models
 from dataraft_dbt.publication.dbt_session import share_dbt_session
@@ -67,10 +68,8 @@ def check_against(
 
     The other arguments are those of `publish_bundle`.
     """
-    if models is not None and select is not None:
-        raise ConfigError("Give either the models or `select`, not both.")
-    config = given_settings(lake)
-    build = load_build(result, target=config.target if config else None)
+    named = named_models(models, select)
+    build = build_for(lake, result)
     admit_artifacts(build)
     if not isinstance(lake, Lake | LakeHandle):
         lake = locate(lake, build, write=False)
@@ -81,9 +80,8 @@ def check_against(
     if not isinstance(against, LakeConfig):
         raise ConfigError("`against` must be a dbt target's name, or a `LakeConfig`.")
     against = locate(against, write=False)
-    listed = [models] if isinstance(models, str) else models or ()
     request = Request(
-        models=listed if isinstance(listed, Mapping) else dict.fromkeys(listed),
+        models=named,
         is_bundle=True,
         code_version=code_version,
         version=version,

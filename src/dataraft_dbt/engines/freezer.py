@@ -40,6 +40,7 @@ class Freezer(ABC):
     """The open transaction that makes candidates. Each new part is a `new_candidate` in the store.
 
     Attributes:
+        made: The tables that it has made in the store, and not dropped.
         has_ordered_places: Places are integers that rise as a table is scanned, and a range of
             them is quick to read.
         max_parts: How many parts of rows a release may have before reads suffer.
@@ -49,6 +50,7 @@ class Freezer(ABC):
     dialect: Dialect
     database: str | None
     store: str
+    made: set[str]
     has_ordered_places = False
     max_parts = 8
     threads = 1
@@ -82,6 +84,7 @@ class Freezer(ABC):
 
     def drop(self, part: Part) -> None:
         self.run(f"drop table {self.table(part)}")
+        self.made.remove(part.table)
 
     def side_by_side(
         self, live: Placed, stored: Placed, fields: Sequence[Field], removed: str | None, most: int

@@ -76,7 +76,7 @@ def publish(
         idempotency_key=idempotency_key,
         partial=partial,
     )
-    outcome = run_publication(lake, _build_for(lake, result), request)
+    outcome = run_publication(lake, build_for(lake, result), request)
     assert isinstance(outcome, RunResult)
     return outcome
 
@@ -110,17 +110,14 @@ def publish_bundle(
     Named bundles, and assets whose contracts read each other, still go together. The other
     arguments are those of `publish`.
     """
-    if models is not None and select is not None:
-        raise ConfigError("Give either the models or `select`, not both.")
-    build = _build_for(lake, result)
+    named = named_models(models, select)
+    build = build_for(lake, result)
     if models is None:
-        models = marked_models(lake, build, select, name, idempotency_key)
-    listed = [models] if isinstance(models, str) else models
-    contracts = listed if isinstance(listed, Mapping) else dict.fromkeys(listed)
-    if not contracts:
+        named = dict.fromkeys(marked_models(lake, build, select, name, idempotency_key))
+    if not named:
         raise ConfigError("The bundle is empty. Name at least one model.")
     request = Request(
-        models=contracts,
+        models=named,
         layer=layer,
         code_version=code_version,
         version=version,
@@ -139,6 +136,18 @@ def publish_bundle(
     return outcome
 
 
-def _build_for(lake: LakeLike, result: BuildLike) -> BuildResult:
+def named_models(
+    models: Mapping[str, ContractLike] | Iterable[str] | None, select: str | Sequence[str] | None
+) -> Mapping[str, ContractLike]:
+    """The models that a caller names, each with the contract given for it, if any."""
+    if models is None:
+        return {}
+    if select is not None:
+        raise ConfigError("Give either the models or `select`, not both.")
+    listed = [models] if isinstance(models, str) else models
+    return listed if isinstance(listed, Mapping) else dict.fromkeys(listed)
+
+
+def build_for(lake: LakeLike, result: BuildLike) -> BuildResult:
     config = given_settings(lake)
     return load_build(result, target=config.target if config else None)

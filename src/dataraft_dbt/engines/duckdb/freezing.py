@@ -30,7 +30,7 @@ _FOR_DIVERSE = dict.fromkeys(("int", "bigint", "decimal", *TIMESTAMPS), "bitpack
 
 
 class DuckDbFreezer(Freezer):
-    """`reader` sees only what is committed. `made` names the tables that are candidates."""
+    """`reader` sees only what is committed."""
 
     dialect = DuckDbDialect()
     database: str
@@ -47,7 +47,7 @@ class DuckDbFreezer(Freezer):
     ) -> None:
         self._session, self._reader, self._lake, self._worker = session, reader, lake, worker
         self.database, self.store = lake.name, store
-        self.made: set[str] = set()
+        self.made = set()
         self._tables = catalog.definitions(session, "table", map(self._in_full, sources))
         self._scratches = (quote("temp", "main", f"dataraft {number}") for number in count())
 
@@ -97,10 +97,6 @@ class DuckDbFreezer(Freezer):
             f"{into} select *, {number} as {quote(part.row_column)} from {table}"
         )
         return replace(part, rows=rows)
-
-    def drop(self, part: Part) -> None:
-        super().drop(part)
-        self.made.remove(part.table)
 
     def scratch(self, query: str) -> str:
         table = next(self._scratches)

@@ -24,7 +24,7 @@ _IS_GUARDED = (
 
 
 class PostgresFreezer(Freezer):
-    """Views are read with `settings`. `made` names the tables that it has left in the store."""
+    """Views are read with `settings`."""
 
     dialect = PostgresDialect()
     database = None
@@ -38,7 +38,7 @@ class PostgresFreezer(Freezer):
         measure: Callable[[Relation], tuple[int, str]],
     ) -> None:
         self._session, self.store, self._settings, self._measure = session, store, settings, measure
-        self.made: set[str] = set()
+        self.made = set()
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         return self._session.run(sql)
@@ -69,10 +69,6 @@ class PostgresFreezer(Freezer):
         self.run(f"create table {quote(self.store, name)} as {query}")
         self.made.add(name)
         return Part(table=name, rows=self._session.cursor.rowcount, digest="", row_column=numbers)
-
-    def drop(self, part: Part) -> None:
-        super().drop(part)
-        self.made.remove(part.table)
 
     def scratch(self, query: str) -> str:
         """In the store, since a role may lack the right to make temporary tables."""
