@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import duckdb
@@ -83,6 +83,11 @@ def choose_lake(databases: list[Database]) -> Database:
         names = ", ".join(database.name for database in files)
         raise LakeError(f"Several files are attached ({names}). `USE` the one that is the lake.")
     return files[0]
+
+
+def ducklake_catalog(name: str, options: Mapping[str, str]) -> str:
+    """The database that holds the catalog of the DuckLake that is attached with these options."""
+    return options.get("metadata_catalog", f"__ducklake_metadata_{name}")
 
 
 def definitions(session: Session, kind: str, relations: Iterable[Relation]) -> dict[Relation, str]:

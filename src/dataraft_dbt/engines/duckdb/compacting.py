@@ -19,6 +19,7 @@ from typing import Any
 import duckdb
 
 from dataraft_dbt.engines.duckdb import catalog
+from dataraft_dbt.engines.duckdb.handover import hand_over, state_of
 from dataraft_dbt.engines.duckdb.opening import open_connection
 from dataraft_dbt.engines.duckdb.session import Session, interruptible
 from dataraft_dbt.engines.errors import QueryError
@@ -52,9 +53,11 @@ def compact(location: Location, timeout: float) -> tuple[int, int]:
     # An option of its own keeps this process's other connections out, as the lock does others'.
     options = {**(settings.get("config_options") or {}), "custom_user_agent": token_hex(8)}
     alone = Profile("duckdb", settings | {"config_options": options})
-    with ExitStack() as last, closing(open_connection(alone, write=True, timeout=timeout)) as old:
+    with ExitStack() as last, ExitStack() as first:
+        old = first.enter_context(closing(open_connection(alone, write=True, timeout=timeout)))
         lake = catalog.choose_lake(catalog.attached(old))
         path = Path(str(lake.path)).resolve()
+        first.callback(hand_over, old, path, state_of(path))
         _require_alone(path)
         log.info("Writing to %s", path, extra={"place": str(path)})
         log.info("Copying the file")

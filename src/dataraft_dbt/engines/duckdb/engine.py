@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import threading
+import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.arrow import lossless_query
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
+from dataraft_dbt.engines.duckdb.handover import HeldFile
 from dataraft_dbt.engines.duckdb.like_dbt import LikeDbt
 from dataraft_dbt.engines.duckdb.opening import create_file, open_connection
 from dataraft_dbt.engines.duckdb.profile import lake_file, lake_name, name_of_file
@@ -57,6 +59,10 @@ class DuckDbEngine(AtomicEngine):
         super().__init__(location, write=write, timeout=timeout)
         self.connection = self._open(location, write=write, timeout=timeout)
         self.is_ours = self.connection is not location
+        file = self._file_of(location) if self.is_ours else None
+        self._held = HeldFile(self.connection, file, write=write) if file else self.connection
+        # A lake that is never closed lets go of its file in the same way.
+        self._if_unclosed = weakref.finalize(self, self._held.close) if file else None
         profile = location.settings if isinstance(location, Profile) else {}
         try:
             self._dbt = LikeDbt(self.connection, is_ours=self.is_ours, profile=profile)
@@ -64,8 +70,7 @@ class DuckDbEngine(AtomicEngine):
             self.database = self.lake.name
             self.main = self.session()
         except BaseException:
-            if self.is_ours:
-                self.connection.close()
+            self._let_go()
             raise
         self.may_write &= not self.lake.is_read_only
         self._for_tests: Session | None = None
@@ -82,6 +87,11 @@ class DuckDbEngine(AtomicEngine):
         if isinstance(location, str | os.PathLike):
             return str(user_path(str(location).removeprefix("duckdb://")).resolve())
         return super().label_of(location)
+
+    @classmethod
+    def _file_of(cls, location: Location) -> Path | None:
+        """The DuckDB file that opening the lake locks."""
+        return Path(cls.label_of(location)).resolve()
 
     @classmethod
     def create(cls, location: Location) -> None:
@@ -322,8 +332,11 @@ class DuckDbEngine(AtomicEngine):
     def close(self) -> None:
         self._end_tests()
         self.main.close()
-        if self.is_ours:
-            self.connection.close()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        if self.is_ours and (not self._if_unclosed or self._if_unclosed.detach()):
+            self._held.close()
 
     def _definitions(self, kind: str, relations: Iterable[Relation]) -> dict[Relation, str]:
         full = {replace(r, database=r.database or self.database): r for r in relations}

@@ -10,7 +10,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,6 +17,7 @@ from typing import Any
 import duckdb
 
 from dataraft_dbt.documents.paths import user_path
+from dataraft_dbt.engines.duckdb.handover import HeldFile, state_of
 from dataraft_dbt.engines.duckdb.profile import lake_file, lake_name, name_of_file
 from dataraft_dbt.engines.duckdb.session import first_line, interruptible, translated_errors
 from dataraft_dbt.engines.location import Location, Profile
@@ -109,7 +109,7 @@ def wait_for(path: Path, write: bool, timeout: float, open_it: Opener) -> duckdb
         while True:
             try:
                 if write or not _waiting_writers[path] or time.monotonic() >= deadline:
-                    if connection := _open_unchanged(path, open_it):
+                    if connection := _open_unchanged(path, write, open_it):
                         return connection
                     holder = "other writers kept changing it"
             except duckdb.Error as error:
@@ -134,23 +134,23 @@ def wait_for(path: Path, write: bool, timeout: float, open_it: Opener) -> duckdb
             _waiting_writers[path] -= write
 
 
-def _open_unchanged(path: Path, open_it: Opener) -> duckdb.DuckDBPyConnection | None:
+def _open_unchanged(path: Path, write: bool, open_it: Opener) -> duckdb.DuckDBPyConnection | None:
     """None if the file was written during each try.
 
     DuckDB reads a file's header before it takes the lock. If another process ends in between, we
     would work on the state before its last commit, and write over that.
     """
     for _ in range(3):
-        before = _state_of(path)
+        before = state_of(path)
         try:
             connection = open_it()
         except duckdb.Error as error:
-            if _state_of(path) == before or _HELD.search(str(error)):
+            if state_of(path) == before or _HELD.search(str(error)):
                 raise
             continue
-        if _state_of(path) == before:
+        if state_of(path) == before:
             return _if_a_database(connection, path)
-        connection.close()
+        HeldFile(connection, path, write=write).close()
     return None
 
 
@@ -161,15 +161,6 @@ def _if_a_database(connection: duckdb.DuckDBPyConnection, path: Path) -> duckdb.
         return connection
     connection.close()
     raise _not_a_database(path)
-
-
-def _state_of(path: Path) -> list[tuple[int, int]]:
-    found = []
-    for file in (path, path.with_name(f"{path.name}.wal")):
-        with suppress(OSError):
-            facts = file.stat()
-            found.append((facts.st_mtime_ns, facts.st_size))
-    return found
 
 
 def _open(path: Path, write: bool, profile: Mapping[str, Any]) -> duckdb.DuckDBPyConnection:

@@ -58,6 +58,11 @@ class DuckLakeEngine(DuckDbEngine):
         return Address.of(location).label
 
     @classmethod
+    def _file_of(cls, location: Location) -> Path | None:
+        address = Address.of(location)
+        return address.file if address.kind == "duckdb" else None
+
+    @classmethod
     def create(cls, location: Location) -> None:
         opening.create(location)
 
@@ -141,8 +146,7 @@ class DuckLakeEngine(DuckDbEngine):
     def _peers_on(self, kind: str) -> Peers:
         if kind != "postgres":
             return Peers()
-        database = self._options.get("metadata_catalog", f"__ducklake_metadata_{self.database}")
-        return PostgresPeers(self, database)
+        return PostgresPeers(self, catalog.ducklake_catalog(self.database, self._options))
 
     def _new_writer(self, store: str, peers: Peers | None = None) -> DuckLakeWriter:
         sessions = self.main, self.session(), self._source_session

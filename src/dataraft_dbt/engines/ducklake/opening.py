@@ -15,6 +15,7 @@ import duckdb
 
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.duckdb import opening, profile as steps
+from dataraft_dbt.engines.duckdb.handover import HeldFile, hand_over, state_of
 from dataraft_dbt.engines.duckdb.like_dbt import set_up
 from dataraft_dbt.engines.duckdb.plugins import register_filesystems
 from dataraft_dbt.engines.duckdb.session import Session, interruptible, text_of
@@ -71,7 +72,8 @@ def create(location: Location) -> None:
 
     if address.file and address.kind == "duckdb":
         opening.create_file(str(address.file), address.profile)
-        opening.wait_for(address.file, True, _CREATING_SECONDS, attached).close()
+        connection = opening.wait_for(address.file, True, _CREATING_SECONDS, attached)
+        HeldFile(connection, address.file, write=True).close()
         return
     try:
         attached().close()
@@ -104,6 +106,8 @@ def attach(
         connection.execute(f"detach {quote(name)}")
         raise
     if found:
+        if write and address.file and address.kind == "duckdb":
+            hand_over(connection, address.file, state_of(address.file))  # a killed writer's log
         options |= {"data_path": str(found), "override_data_path": True}
         connection.execute(f"detach {quote(name)}; {steps.attaching(path, name, options)}")
 
