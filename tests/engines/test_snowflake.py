@@ -139,7 +139,7 @@ def test_a_release_is_a_permanent_table_and_a_permanent_model_is_never_copied(la
         asked = (
             f"select date_part(epoch_millisecond, current_timestamp()), get_ddl('table', '{part}')"
         )
-        return lake.sql(asked)[0][1].split()[3]
+        return lake.sql(asked)[0][1].lower().split()[3]
 
     def copies(statements):
         made = [sql for sql in sent_inside(statements) if " as select * from" in sql]
@@ -302,7 +302,7 @@ def test_a_publication_and_a_read_take_no_more_statements_than_the_manual_says(l
         lake.publish(None, contract)
     with lake.server.recording() as reading:
         lake.read()
-    assert (len(publishing), len(sent_inside(publishing))) == (22, 31)
+    assert (len(publishing), len(sent_inside(publishing))) == (23, 32)
     assert len(reading) == 4
     assert {statement["tag"] for statement in publishing + reading} == {"dataraft"}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from secrets import token_hex
@@ -130,6 +130,16 @@ class StagedEngine(Engine):
     def keeping(self, candidate: Relation, part: Relation, *, is_release: bool) -> list[str]:
         """The statements that make a candidate's table a part."""
         return [f"alter table {self.qualified(candidate)} rename to {self.qualified(part)}"]
+
+    def prepare_replacing(self, views: Mapping[Relation, Relation]) -> None:
+        """Each view is to read another relation. Raise if that would drop a policy of its own."""
+
+    def view_heading(
+        self, view: Relation, columns: Sequence[str], comments: Mapping[str, str], *, replaces: bool
+    ) -> str:
+        """The statement that makes a view, up to AS. It keeps what `prepare_replacing` found."""
+        rest = self.dialect.view_heading(self.qualified(view), columns, comments, replaces=replaces)
+        return f"create {'or replace ' if replaces else ''}view {rest}"
 
     def admit_readers(self, change: Change, store: str) -> None:
         """Before the commit: let the change's `grants` read the ledger and earlier releases."""

@@ -4,19 +4,18 @@ import re
 import threading
 import time
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 import duckdb
 import snowflake.connector.errors
 from functions import Meanings, coded, decoded, parsed
-from sqlglot import exp, parse_one, tokenize
+from governance import DONE, Governance
+from sqlglot import exp, parse_one
 from sqlglot.errors import SqlglotError
-from strictness import Refusal, missing, not_compiled, require_snowflakes_sql
+from strictness import NAME, TEXT, Refusal, missing, not_compiled, require_snowflakes_sql, text_of
 
 OWNER, ROLES = "PUBLISHER", ("PUBLIC", "ANALYST", "AUDITOR")
-_NAME = r'(?:"(?:[^"]|"")*"|[\w$.])+'
-_TEXT = r"'(?:[^'\\]|\\.|'')*'"
-_DONE = [{"status": "Statement executed successfully."}]
 
 
 @dataclass
@@ -27,6 +26,10 @@ class Object:
     query: exp.Expression | None = None
     readers: set = field(default_factory=set)
     comments: dict = field(default_factory=dict)
+    columns: dict = field(default_factory=dict)
+    policies: dict = field(default_factory=dict)
+    tags: dict = field(default_factory=dict)
+    is_secure: bool = False
     has_past: bool = True
     watched: bool = False
     past: str | None = None
@@ -46,7 +49,7 @@ class Session:
     zone: str = ""
 
 
-class Account:
+class Account(Governance):
     def __init__(self, duck):
         self._duck, self._meanings = duck, Meanings(duck)
         self.objects, self.history, self._usage = {}, [], set()
@@ -57,8 +60,8 @@ class Account:
         entry = {"text": sql, "tag": parameters.get("QUERY_TAG", ""), "ended": None, "inner": []}
         self.history.append(entry)
         try:
-            if found := re.fullmatch(rf"(?is)execute immediate ({_TEXT})", sql):
-                return self._script(session, _text(found[1]), parameters, entry["inner"])
+            if found := re.fullmatch(rf"(?is)execute immediate ({TEXT})", sql):
+                return self._script(session, text_of(found[1]), parameters, entry["inner"])
             return self._statement(session, sql, parameters)
         finally:
             entry["ended"] = time.time()
@@ -70,7 +73,7 @@ class Account:
             raise not_compiled("syntax error: unexpected '<EOF>'.")
         body, handler = block.groups()
         counting = r"if \(coalesce\(sqlrowcount, 0\) <> (\d+)\) then rollback"
-        statements = iter(re.findall(rf"""(?s)\s*((?:{_TEXT}|"[^"]*"|[^;'"])+);""", body))
+        statements = iter(re.findall(rf"""(?s)\s*((?:{TEXT}|"[^"]*"|[^;'"])+);""", body))
         try:
             for sql in statements:
                 if test := re.fullmatch(counting, sql):
@@ -80,7 +83,7 @@ class Account:
                     self._statement(session, "rollback", parameters)
                     sql = outcome
                 if sql.startswith("return "):
-                    return [{"anonymous block": _text(sql[7:])}]
+                    return [{"anonymous block": text_of(sql[7:])}]
                 ran.append(sql)
                 self._statement(session, sql, parameters)
                 time.sleep(0.002 * session.in_transaction)
@@ -95,7 +98,7 @@ class Account:
         sql = re.sub(r'/\* \{"app": "dbt".*?\*/', "", sql).strip("; \n")
         word = sql.split(None, 1)[0].lower()
         if word in ("update", "delete", "merge"):  # an insert takes no lock
-            name = re.match(rf"(?i)\w+\s+(?:from |into )?({_NAME})", sql)[1]
+            name = re.match(rf"(?i)\w+\s+(?:from |into )?({NAME})", sql)[1]
             self._lock(session, self._key(session, name), parameters)
         try:
             with self._one_at_a_time:
@@ -125,27 +128,26 @@ class Account:
         session.in_transaction = session.has_begun = False
 
     def _handlers(self):
-        listing = rf"(?: like ({_TEXT}))? in schema ({_NAME})(?: limit (\d+)(?: from ({_TEXT}))?)?"
+        listing = rf"(?: like ({TEXT}))? in schema ({NAME})(?: limit (\d+)(?: from ({TEXT}))?)?"
         return [
             ("begin(?: transaction)?", self._begin),
-            ("commit|rollback", lambda session: _DONE),
+            ("commit|rollback", lambda session: DONE),
             (r"select current_transaction\(\)", self._transaction),
             ("show parameters like 'AUTOCOMMIT'", self._autocommit),
             (rf"show (views|terse objects){listing}", self._show),
-            (rf"show terse schemas in database ({_NAME})", self._schemas),
-            (rf"show grants on view ({_NAME})", self._grants),
-            (rf"show comments on view ({_NAME})", self._comments),  # for tests alone
-            (rf"grant \w+ on (schema|table|view) ({_NAME}) to role ({_NAME})", self._grant),
-            (r"select date_part\(epoch_millisecond, [\w()]+, (get_ddl.*)", self._ddl),
-            (rf"alter (table|view) ({_NAME}) rename to ({_NAME})", self._rename),
-            (rf"alter table ({_NAME}) add (\w[\w ]* policy .*)", self._policy),
-            (rf"alter table ({_NAME}) add column (\w+ \w+ as .*)", self._computed),
-            (rf"alter table ({_NAME}) set data_retention_time_in_days = 0", self._no_past),
+            (rf"show terse schemas in database ({NAME})", self._schemas),
+            (rf"show grants on view ({NAME})", self._grants),
+            (rf"show comments on view ({NAME})", self._comments),  # for tests alone
+            (rf"grant \w+ on (schema|table|view) ({NAME}) to role ({NAME})", self._grant),
+            (rf"alter (table|view) ({NAME}) rename to ({NAME})", self._rename),
+            *self._governance_handlers(),
+            (rf"alter table ({NAME}) add column (\w+ \w+ as .*)", self._computed),
+            (rf"alter table ({NAME}) set data_retention_time_in_days = 0", self._no_past),
         ]
 
     def _begin(self, session):
         session.in_transaction = True
-        return _DONE
+        return DONE
 
     def _transaction(self, session):
         return [{"CURRENT_TRANSACTION()": "1" if session.in_transaction else None}]
@@ -156,13 +158,13 @@ class Account:
     def _show(self, session, what, like, schema, limit, after):
         key = self._key(session, schema, 2)
         self._require_schema(key)
-        pattern = re.escape(_text(like) if like else "%").replace("%", ".*").replace("_", ".")
+        pattern = re.escape(text_of(like) if like else "%").replace("%", ".*").replace("_", ".")
         rows = [
             {"name": name[2], "kind": one.kind.split()[-1].upper(), "text": one.text}
             for name, one in sorted(self.objects.items())
             if name[:2] == key and re.fullmatch(f"(?is){pattern}", name[2])
             if (what != "views" or one.kind == "view") and self._may_read(session, name)
-            if not after or name[2] > _text(after)
+            if not after or name[2] > text_of(after)
         ]
         return rows[: int(limit or 10_000)]
 
@@ -188,19 +190,14 @@ class Account:
             self._usage.add((key, role))
         else:
             self._find(session, self._key(session, name), kind).readers.add(role)
-        return _DONE
+        return DONE
 
-    def _ddl(self, session, calls):
-        names = map(_text, re.findall(rf"get_ddl\('table', ({_TEXT})\)", calls))
-        found = [self._find(session, self._key(session, name)) for name in names]
-        for one in self.objects.values() if len(found) > 1 else ():
+    def _moment(self, read):
+        """From now on, tables keep their past if several are to be read."""
+        for one in self.objects.values() if len(read) > 1 else ():
             one.watched, one.past = True, None
         time.sleep(0.002)  # so that the millisecond lies after all that was made so far
-        texts = {
-            f"ddl {n}": one.text if one.query else f"create or replace {one.kind} T ({one.text});"
-            for n, one in enumerate(found)
-        }
-        return [{"now": int(time.time() * 1000), **texts}]
+        return int(time.time() * 1000)
 
     def _rename(self, session, kind, old, new):
         """A bare new name is in the session's schema, and not in the object's."""
@@ -216,24 +213,20 @@ class Account:
             self._duck.execute(f"create view {_duck_name(new)} as select 1")
         self._duck.execute(f"drop {kind} {_duck_name(old)}")
         self.objects[new] = self.objects.pop(old)
-        return _DONE
-
-    def _policy(self, session, name, policy):
-        self._find(session, self._key(session, name)).text += f" WITH {policy.upper()}"
-        return _DONE
+        return DONE
 
     def _computed(self, session, name, column):
         """Only its definition shows it."""
         self._find(session, self._key(session, name)).text += f", {column.upper()}"
-        return _DONE
+        return DONE
 
     def _no_past(self, session, name):
         self._find(session, self._key(session, name)).has_past = False
-        return _DONE
+        return DONE
 
     def _parsed(self, session, sql, parameters):
         try:
-            tree = parsed(sql)
+            tree = parsed(sql.replace(" copy grants copy tags", " copy grants"))
         except SqlglotError as error:
             raise not_compiled(f"syntax error: {error}") from None
         if isinstance(tree, exp.Create) and tree.kind == "SCHEMA":
@@ -286,19 +279,21 @@ class Account:
         self._require_schema(key[:2])
         old = self.objects.get(key)
         if old and tree.args.get("exists"):
-            return _DONE
+            return DONE
         if old and not (tree.args.get("replace") and old.kind.endswith(kind)):
             raise not_compiled(f"Object '{key[2]}' already exists.", 2002)
         is_transient = bool(tree.find(exp.TransientProperty))
-        one, query = Object("transient " * is_transient + kind, "C NUMBER"), tree.expression
+        one, query = Object("transient " * is_transient + kind, ""), tree.expression
         if clone := tree.args.get("clone"):
             source = self._find(session, self._key(session, clone.this), "table")
             if source.kind == "transient table" and not is_transient:
                 raise not_compiled("Transient object cannot be cloned to a permanent object.", 2120)
             query = exp.select("*").from_(clone.this)
+            one.text, one.policies, one.tags = deepcopy((source.text, source.policies, source.tags))
         if kind == "view":
             one.text, one.query = f"{sql};", query.copy()  # it may keep the statement's end
             one.readers = old.readers if old and tree.find(exp.CopyGrantsProperty) else set()
+            one.is_secure = bool(tree.find(exp.SecureProperty))
             for note in tree.find_all(exp.CommentColumnConstraint, exp.SchemaCommentProperty):
                 column = note.find_ancestor(exp.ColumnDef)
                 one.comments[column.name if column else ""] = note.this.name
@@ -310,15 +305,23 @@ class Account:
         self._fake(
             session, exp.Create(this=name, kind=kind.upper(), expression=query, replace=True)
         )
+        one.columns = self._types(key)
+        if old and " copy tags" in sql:  # a column that changes its type loses its own
+            same = {"", *(name for name, _ in old.columns.items() & one.columns.items())}
+            one.tags = {name: tags for name, tags in old.tags.items() if name in same}
         self.objects[key] = one
-        return _DONE
+        return DONE
+
+    def _types(self, key):
+        described = self._duck.execute(f"describe {_duck_name(key)}").fetchall()
+        return {decoded(name): kind for name, kind, *_ in described}
 
     def _drop(self, session, sql, tree, kind, key):
         if key in self.objects or not tree.args.get("exists"):
             self._find(session, key, kind)
             self._duck.execute(f"drop {kind} {_duck_name(key)}")
             del self.objects[key]
-        return _DONE
+        return DONE
 
     def _resolve(self, session, tree, moment=None):
         """Refuse a table that is not there for this role, and put its past in where AT asks."""
@@ -393,10 +396,6 @@ class Account:
         parts = [part.name if part.quoted else part.name.upper() for part in table.parts]
         around = [session.fake.database, decoded(session.fake.schema or "")]
         return (*around[: length - len(parts)], *parts)
-
-
-def _text(literal):
-    return tokenize(literal, read="snowflake")[0].text
 
 
 def _duck_name(key):

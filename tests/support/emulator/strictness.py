@@ -5,6 +5,8 @@ from itertools import pairwise
 
 from sqlglot import TokenType, exp, tokenize
 
+NAME = r'(?:"(?:[^"]|"")*"|[\w$.])+'
+TEXT = r"'(?:[^'\\]|\\.|'')*'"
 RESERVED = set(
     """all alter and any as between by check column connect create current delete distinct drop
     else exists following for from grant group having ilike in increment insert intersect into is
@@ -38,6 +40,10 @@ class Refusal(Exception):
     def __init__(self, code, message, state="42000"):
         super().__init__(message)
         self.code, self.state = code, state
+
+
+def text_of(literal):
+    return tokenize(literal, read="snowflake")[0].text
 
 
 def not_compiled(cause, code=1003):

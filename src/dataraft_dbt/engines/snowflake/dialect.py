@@ -54,7 +54,13 @@ class SnowflakeDialect(Dialect):
         return f" limit {self.literal(limit)} offset {offset}"  # a limit of NULL is none
 
     def view_heading(
-        self, view: str, columns: Sequence[str], comments: Mapping[str, str], *, replaces: bool
+        self,
+        view: str,
+        columns: Sequence[str],
+        comments: Mapping[str, str],
+        *,
+        replaces: bool,
+        copies_tags: bool = False,
     ) -> str:
         """COPY GRANTS is an error without OR REPLACE."""
         listed = ", ".join(
@@ -62,7 +68,8 @@ class SnowflakeDialect(Dialect):
             for c in columns
         )
         comment = f" comment = {self.literal(comments[''])}" if "" in comments else ""
-        return f"{view} ({listed}){' copy grants' * replaces}{comment}"
+        copied = " copy grants copy tags" if copies_tags else " copy grants"
+        return f"{view} ({listed}){copied if replaces else ''}{comment}"
 
     def commenting(self, view: str, texts: Iterable[tuple[str, str]]) -> list[str]:
         return []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,14 +13,16 @@ from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table
 from dataraft_dbt.engines.snowflake import committing, grants
+from dataraft_dbt.engines.snowflake.definition import QUOTED
 from dataraft_dbt.engines.snowflake.dialect import SnowflakeDialect
-from dataraft_dbt.engines.snowflake.freezing import QUOTED, Freezer
+from dataraft_dbt.engines.snowflake.freezing import Freezer
 from dataraft_dbt.engines.snowflake.opening import (
     label_for,
     log_in,
     profile_of,
     require_known_connector,
 )
+from dataraft_dbt.engines.snowflake.safeguards import Safeguards, safeguards_of
 from dataraft_dbt.engines.snowflake.session import PINNED, Session, block
 from dataraft_dbt.engines.writing import StagedEngine
 from dataraft_dbt.errors import LakeError
@@ -36,7 +38,7 @@ _HEADING = re.compile(rf"""(?is)(?:{QUOTED.pattern}|[^"'])*?\bas\b""")
 
 
 class SnowflakeEngine(StagedEngine):
-    dialect = SnowflakeDialect()
+    dialect: SnowflakeDialect = SnowflakeDialect()
     scheme, statements_at_once = "snowflake", 8
     traces = (
         "Time Travel and then seven days of Fail-safe, for the dropped tables and for the store's "
@@ -64,6 +66,7 @@ class SnowflakeEngine(StagedEngine):
         self._testing_thread: int | None = None
         self._freezer = Freezer(self, self._like_dbts)
         self._frozen: dict[Relation, tuple[Field, ...]] = {}
+        self._safeguards: dict[Relation, Safeguards] = {}
         if not self.database:
             self.close()
             raise LakeError(
@@ -162,6 +165,19 @@ class SnowflakeEngine(StagedEngine):
             return super().keeping(candidate, part, is_release=is_release)
         old, new = self.qualified(candidate), self.qualified(part)
         return [f"create table {new} as select * from {old}", f"drop table {old}"]
+
+    def prepare_replacing(self, views: Mapping[Relation, Relation]) -> None:
+        self._safeguards |= safeguards_of(self, self._pinned, views)
+
+    def view_heading(
+        self, view: Relation, columns: Sequence[str], comments: Mapping[str, str], *, replaces: bool
+    ) -> str:
+        kept = self._safeguards.get(view, Safeguards())
+        rest = self.dialect.view_heading(
+            self.qualified(view), columns, comments, replaces=replaces, copies_tags=kept.has_tags
+        )
+        kind = "secure view" if kept.is_secure else "view"
+        return f"create or replace {kind} {rest}" if replaces else f"create {kind} {rest}"
 
     def load(self, table: Relation, file: PartFile) -> None:
         from dataraft_dbt.engines.snowflake.arrow import loading

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from dataraft_dbt.engines.errors import QueryError, unreadable
 from dataraft_dbt.engines.relations import Part, Relation, Snapshot, copied
+from dataraft_dbt.engines.snowflake.definition import QUOTED
 from dataraft_dbt.engines.snowflake.session import Session, fields_of
 from dataraft_dbt.engines.writing import StagedEngine
 from dataraft_dbt.errors import LakeError
 
-QUOTED = re.compile(r'"(?:[^"]|"")*"' + r"|'(?:[^'\\]|\\.|'')*'", re.S)
 _PLAIN_TABLE = re.compile(r"(?i)\s*create or replace (transient )?table\b")
 _POLICY = re.compile(r"(?i)\b(masking|row access|aggregation|projection|join|privacy) policy\b")
 _NO_HISTORY = re.compile("Time travel data is not available|Future data is not yet available")

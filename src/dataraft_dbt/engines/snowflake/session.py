@@ -54,12 +54,15 @@ class Session:
         with self.cursor(f"select * from (\n{sql}\n) as described limit 0") as cursor:
             return fields_of(cursor)
 
+    def records(self, sql: str) -> list[dict[str, Any]]:
+        with self.cursor(sql) as cursor:
+            names = [column.name for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
+
     def show(self, what: str) -> list[dict[str, Any]]:
         """The rows of a SHOW, whose columns vary. Empty if what it looks into isn't there."""
         try:
-            with self.cursor(f"show {what}") as cursor:
-                names = [column.name for column in cursor.description]
-                return [dict(zip(names, row, strict=True)) for row in cursor]
+            return self.records(f"show {what}")
         except NotFound:
             return []
 

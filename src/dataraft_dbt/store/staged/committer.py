@@ -75,6 +75,7 @@ class StagedCommitter(Committer):
                 if change.grants:
                     engine.admit_readers(change, self._store)
                 self._stage(note, change)
+                self._settler.prepare(note)
             for table, rows in change.insert.items():
                 if rows and table != self._entries and not (table.key and table in change.create):
                     engine.rows(f"{inserting(engine, table, rows)} -- {self._token}")

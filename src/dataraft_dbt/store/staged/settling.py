@@ -44,6 +44,14 @@ class Settler:
     def __init__(self, engine: StagedEngine, store: str) -> None:
         self._engine, self._store = engine, store
 
+    def prepare(self, note: Note) -> None:
+        """Raises if a view can't be replaced with all that an administrator has put on it."""
+        reads = {switch.view: switch.relay for switch in note.switches if switch.relay}
+        # The view of a new part is new itself, unless that part takes the place of another.
+        new = set() if note.drop_parts else set(map(part_name, note.candidates))
+        reads |= {shown.view: shown.part for shown in note.views if shown.part not in new}
+        self._engine.prepare_replacing(dict(zip(reads, self._stored(reads.values()), strict=True)))
+
     def finish(self, note: Note, listed: Collection[str]) -> None:
         """`listed` is the store's names, at any time since the commit's heads were read."""
         engine, each = self._engine, self._engine.each
@@ -160,9 +168,7 @@ class Settler:
     def _heading(
         self, view: Relation, columns: Sequence[str], comments: Comments, *, replaces: bool = True
     ) -> str:
-        dialect, name = self._engine.dialect, self._engine.qualified(view)
-        rest = dialect.view_heading(name, columns, comments.by_column, replaces=replaces)
-        return f"create {'or replace ' * replaces}view {rest}"
+        return self._engine.view_heading(view, columns, comments.by_column, replaces=replaces)
 
     def _dropping(self, kind: str, relations: Iterable[Relation]) -> list[str]:
         return [f"drop {kind} if exists {self._engine.qualified(one)}" for one in relations]
@@ -224,6 +230,7 @@ def recover(
             lost.append(note)
         try:
             if state == "won":
+                settler.prepare(note)
                 settler.finish(note, listed)
         except LakeError as error:
             if any(claim.asset in assets for claim in note.claims):

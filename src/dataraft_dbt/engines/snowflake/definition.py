@@ -1,0 +1,60 @@
+"""What GET_DDL says of a table or view. It shows any role that a policy or a tag is there."""
+
+from __future__ import annotations
+
+import re
+
+QUOTED = re.compile(r'"(?:[^"]|"")*"' + r"|'(?:[^'\\]|\\.|'')*'", re.S)
+_TOKEN = re.compile(rf"{QUOTED.pattern}|[\w$#]+|\S", re.S)
+_KIND = re.compile(r"(?i)\bcreate or replace ((?:\w+ )*?(?:table|view))\b")
+_POLICY = re.compile(r"(?i)\b(masking|row access|aggregation|projection|join|privacy) policy\b")
+_TAG = re.compile(r"(?i)\btag\s*\([^()]*=")
+
+
+class Definition:
+    """Attributes:
+    heading: The text before the query, if there is one, with quoted names and texts blanked.
+    kind: The words up to TABLE or VIEW, such as `transient`, `table`.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text, end, depth = text, len(text), 0
+        for token in _TOKEN.finditer(text):
+            depth += {"(": 1, ")": -1}.get(token[0], 0)
+            if not depth and token[0].lower() == "as":  # in parentheses it is a computed column's
+                end = token.start()
+                break
+        self.heading = QUOTED.sub(lambda found: " " * len(found[0]), text[:end])
+        kind = _KIND.search(self.heading)
+        self.kind = kind[1].lower().split() if kind else ["view"]
+
+    @property
+    def policy(self) -> str | None:
+        """The first that is set on it or on a column, such as `masking policy`."""
+        found = _POLICY.search(self.heading)
+        return found[0].lower() if found else None
+
+    @property
+    def has_tags(self) -> bool:
+        """Those of its schema and its database don't show here."""
+        return bool(_TAG.search(self.heading))
+
+    @property
+    def tagged_columns(self) -> list[str]:
+        """Of a view."""
+        columns = self._items(self.heading.find("("))
+        tagged = [self.text[span] for span in columns if _TAG.search(self.heading[span])]
+        names = [_TOKEN.findall(column)[0] for column in tagged]
+        return [n[1:-1].replace('""', '"') if n.startswith('"') else n.upper() for n in names]
+
+    def _items(self, opening: int) -> list[slice]:
+        """Where each item stands, of the list whose parenthesis opens there."""
+        items, start, depth = [], opening + 1, 0
+        for place, sign in enumerate(self.heading[start:], start):
+            if sign in ",)" and not depth:
+                items.append(slice(start, place))
+                start = place + 1
+            depth += {"(": 1, ")": -1}.get(sign, 0)
+            if depth < 0:
+                break
+        return items
