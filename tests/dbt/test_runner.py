@@ -14,6 +14,7 @@ def test_build_runs_in_the_project_whatever_the_shell_holds(built, copy, monkeyp
     monkeypatch.delenv("DATARAFT_DBT")
     monkeypatch.setenv("DBT_EMPTY", "true")
     monkeypatch.setenv("DBT_ENGINE_INDIRECT_SELECTION", "empty")
+    monkeypatch.setenv("DBT_RESOURCE_TYPES", "model")
     monkeypatch.setenv("DBT_WRITE_JSON", "false")
     profile = (copy.folder / "profiles.yml").read_text()
     copy.write({"profiles.yml": profile.replace("shop.duckdb", "{{ env_var('LAKE') }}.duckdb")})

@@ -27,7 +27,13 @@ from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
 _CLEARED = frozenset(
     f"{prefix}{name}"
     for prefix in ("DBT_", "DBT_ENGINE_")
-    for name in ("EMPTY", "SAMPLE", "INDIRECT_SELECTION", "EXCLUDE_RESOURCE_TYPES")
+    for name in (
+        "EMPTY",
+        "SAMPLE",
+        "INDIRECT_SELECTION",
+        "RESOURCE_TYPES",
+        "EXCLUDE_RESOURCE_TYPES",
+    )
 )
 
 
