@@ -1,6 +1,7 @@
 """The ways to log in to Snowflake, and what a caller's connection is spared."""
 
 import base64
+from unittest import mock
 
 import pytest
 
@@ -111,3 +112,77 @@ def test_a_callers_connection_is_left_as_it_was(snowflake_warehouse):
         pytest.raises(dr.LakeError, match="doesn't autocommit"),
     ):
         dr.tag(lake.config(manual), "orders", "t")
+
+
+def test_dbts_other_settings_reach_the_connector(snowflake_server):
+    settings = {"client_session_keep_alive": True, "insecure_mode": True}
+    settings |= {"s3_stage_vpce_dns_name": "bucket.vpce"}
+    options = "".join(f"&{key}={value}" for key, value in settings.items())
+    for location in (
+        Profile("snowflake", snowflake_server.settings | settings),
+        snowflake_server.url + options,
+    ):
+        with dr.Lake(dr.LakeConfig(location)) as opened:
+            assert opened.engine._connection.disable_ocsp_checks
+        sent = snowflake_server.seen()["logins"][0]["SESSION_PARAMETERS"]
+        assert sent["CLIENT_SESSION_KEEP_ALIVE"] is True
+        assert sent["S3_STAGE_VPCE_DNS_NAME"] == "bucket.vpce"
+    for key in ("insecure_mode", "connect_retries"):
+        with pytest.raises(dr.ConfigError, match=f"`{key}` must be"):
+            log_in(snowflake_server, **{key: "perhaps"})
+
+
+@pytest.mark.parametrize(
+    ("fault", "settings", "tries"),
+    [
+        ("ServiceUnavailableError", {}, 2),
+        ("ServiceUnavailableError", {"connect_retries": 0}, 1),
+        ("ServiceUnavailableError", {"connect_retries": 3}, 4),
+        ("DatabaseError", {"connect_retries": 3}, 1),
+        ("DatabaseError", {"retry_on_database_errors": True}, 2),
+        ("InterfaceError", {"retry_all": True}, 2),
+    ],
+)
+def test_a_login_is_tried_again_as_dbt_does(snowflake_server, fault, settings, tries):
+    from snowflake.connector import errors
+
+    with (
+        mock.patch("snowflake.connector.connect", side_effect=getattr(errors, fault)()) as connect,
+        pytest.raises(dr.LakeError, match=fault),
+    ):
+        log_in(snowflake_server, connect_timeout=0, **settings)
+    assert connect.call_count == tries
+
+
+@pytest.mark.parametrize(
+    ("number", "text", "remedy"),
+    [
+        (
+            630,
+            "Statement reached its statement or warehouse timeout of 5 second(s) and was canceled",
+            "STATEMENT_TIMEOUT_IN_SECONDS",
+        ),
+        (
+            90073,
+            "Warehouse 'W' cannot be resumed because resource monitor 'M' has exceeded its quota",
+            "CREDIT_QUOTA",
+        ),
+    ],
+)
+def test_a_stopped_statement_says_why_and_a_value_cannot_pose_as_one(
+    snowflake_server, number, text, remedy
+):
+    from snowflake.connector import ProgrammingError
+
+    def message(errno):
+        error = ProgrammingError(f"Uncaught exception : {text}.", errno, "57014", "01b2-c3")
+        with (
+            dr.Lake(snowflake_server.url) as opened,
+            mock.patch("snowflake.connector.cursor.SnowflakeCursor.execute", side_effect=error),
+            pytest.raises(dr.LakeError) as raised,
+        ):
+            opened.engine.rows("select 1")
+        return str(raised.value)
+
+    assert all(words in message(number) for words in (text, remedy, "query 01b2-c3"))
+    assert message(100038) == "Snowflake reported the error 100038 for the query 01b2-c3"

@@ -1,18 +1,34 @@
 """Snowflake's policies and tags: on a model, beneath one, and on the views of its releases."""
 
+import re
+
 import pytest
 from support.interception import POSITIVE, crash_at
 
 import dataraft_dbt as dr
 
 pytestmark = pytest.mark.snowflake
+VIEWER = "grant database role snowflake.governance_viewer to role publisher"
 TAGGED = "WITH TAG (UNKNOWN_TAG='#UNKNOWN_VALUE')"
 
 
 @pytest.fixture
 def lake(snowflake_warehouse):
     snowflake_warehouse.folded = ("orders", "customers", "payments")
-    return snowflake_warehouse
+    yield snowflake_warehouse.put("select 1 as id").put("select 1 as id", "customers")
+    snowflake_warehouse.sql("forget the governance")
+
+
+@pytest.fixture
+def as_view(lake):
+    """Makes the model `orders` a view of a query."""
+
+    def make(query):
+        lake.sql("drop table analytics.orders")
+        lake.sql(f"create view analytics.orders as {query}")
+
+    yield make
+    lake.sql("drop view analytics.orders")
 
 
 def heading(lake, view):
@@ -78,3 +94,106 @@ def test_the_finisher_of_a_dead_writers_commit_keeps_the_safeguards_too(lake):
     dr.tag(lake.lake, "orders", "second")
     assert lake.rows("published", "orders") == [(2,)]
     assert "secure" in heading(lake, lake.name("published", "orders"))
+
+
+def refused(lake, words, model="orders"):
+    with pytest.raises(dr.LakeError, match=words):
+        lake.publish(model=model)
+    assert dr.list_assets(lake.lake) == [] and lake.stored() == []
+
+
+@pytest.mark.parametrize(
+    "clause",
+    [
+        "modify column id set masking policy p",
+        "modify column id set projection policy p",
+        "add row access policy p on (id)",
+        "set aggregation policy p",
+        "set join policy p",
+        "add privacy policy p",
+    ],
+)
+def test_a_policy_is_refused_on_a_model_and_on_what_its_view_reads(lake, as_view, clause):
+    [kind] = re.findall("(?:add|set) (.*) policy", clause)
+    lake.sql("create or replace view analytics.between_them as select * from analytics.customers")
+    as_view("select * from analytics.between_them")
+    lake.sql(f"alter table analytics.customers {clause}")
+    refused(lake, f"CUSTOMERS has an? {kind} policy", "customers")
+    refused(lake, f"ORDERS reads .*CUSTOMERS, which has an? {kind} policy")
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "table analytics.orders modify column id",
+        "table analytics.orders",
+        "schema analytics",
+        "database shop",
+    ],
+)
+def test_a_tag_passes_only_once_it_is_known_to_carry_no_policy(lake, place):
+    lake.sql(f"alter {place} set tag gov.tags.pii = 'yes'")
+    refused(lake, r"Can't tell .* GOV\.TAGS\.PII may carry one.*GOVERNANCE_VIEWER")
+    lake.sql(VIEWER)
+    first = lake.publish()
+    lake.sql("alter tag gov.tags.pii set masking policy hidden")
+    lake.sql("let account usage catch up")
+    with pytest.raises(dr.LakeError, match=r"the masking policy of the tag GOV\.TAGS\.PII"):
+        lake.publish()
+    assert dr.get_run(lake.lake, "orders").id == first.id
+
+
+def test_a_tags_new_policy_is_found_before_the_accounts_list_has_it(lake, as_view):
+    lake.sql(VIEWER)
+    as_view("select * from analytics.customers")
+    lake.sql("alter table analytics.customers set tag gov.tags.pii = 'yes'")
+    lake.sql("alter tag gov.tags.pii set row access policy mine")
+    refused(lake, "ORDERS has a row access policy on CUSTOMERS")
+    lake.sql("alter tag gov.tags.pii set masking policy hidden")
+    lake.sql("grant apply masking policy on account to role publisher")
+    refused(lake, "ORDERS reads .*CUSTOMERS, which has the masking policy of the tag")
+
+
+def test_a_policy_that_would_reach_the_copy_is_refused(lake):
+    lake.sql(VIEWER)
+    lake.sql(f"alter schema {lake.namespace}__dataraft_store set tag gov.tags.region = 'eu'")
+    lake.sql("alter tag gov.tags.region set row access policy mine")
+    lake.sql("let account usage catch up")
+    refused(lake, "_STORE has the row access policy of the tag")
+
+
+def test_a_system_tag_or_a_word_in_a_text_takes_no_privilege(lake, as_view):
+    lake.sql("alter table analytics.customers set tag snowflake.core.privacy_category = 'x'")
+    as_view("""select id as "masking policy", 'with tag (a = b)' as t from analytics.customers""")
+    with lake.server.recording() as sent:
+        assert lake.publish().status == "published"
+    assert not [one for one in sent if "policy_references" in one["text"]]
+
+
+def test_a_view_over_a_share_is_traced_through_its_text_and_its_plan(lake, as_view):
+    lake.server.connect(database="vendor", schema="sales").close()
+    lake.sql("create or replace table vendor.sales.raw as select 1 as id")
+    lake.sql("create or replace secure view vendor.sales.rates as select * from vendor.sales.raw")
+    lake.sql("let database vendor be a share")
+    middle = "create or replace view analytics.between_them as select * from analytics.customers"
+    lake.sql(middle)
+    as_view(
+        "with rates as (select * from vendor.sales.rates) "
+        "select id from rates union all select id from analytics.between_them"
+    )
+    lake.sql("alter view analytics.between_them modify column id set masking policy hidden")
+    refused(lake, "reads .*BETWEEN_THEM, which has an? masking policy")
+    lake.sql(middle)
+    assert lake.publish().status == "published" and lake.read() == [(1,), (1,)]
+    lake.sql("alter table vendor.sales.raw add row access policy theirs on (id)")
+    with pytest.raises(dr.LakeError, match="has a row access policy on RAW"):
+        lake.publish()
+
+
+def test_rely_never_reaches_a_candidate(lake):
+    contract = dr.Contract(key=["id"], extra_columns="allow")
+    lake.put("select 1 as id union all select 1")
+    lake.sql("alter table analytics.orders add primary key (id) rely")
+    blocked = lake.publish(None, contract)
+    kept = lake.name("_dataraft_store", blocked.record.parts[0].table)
+    assert blocked.status == "blocked" and "rely" not in heading(lake, kept)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import re
 
+from dataraft_dbt.engines.relations import Relation
+
 QUOTED = re.compile(r'"(?:[^"]|"")*"' + r"|'(?:[^'\\]|\\.|'')*'", re.S)
 _TOKEN = re.compile(rf"{QUOTED.pattern}|[\w$#]+|\S", re.S)
 _KIND = re.compile(r"(?i)\bcreate or replace ((?:\w+ )*?(?:table|view))\b")
 _POLICY = re.compile(r"(?i)\b(masking|row access|aggregation|projection|join|privacy) policy\b")
+_CLUSTERING = re.compile(r"(?i)\bcluster by\s*(?:linear\s*)?\(")
 _TAG = re.compile(r"(?i)\btag\s*\([^()]*=")
 
 
 class Definition:
     """Attributes:
     heading: The text before the query, if there is one, with quoted names and texts blanked.
+    query: The text after AS, or none.
     kind: The words up to TABLE or VIEW, such as `transient`, `table`.
     """
 
@@ -25,8 +29,25 @@ class Definition:
                 end = token.start()
                 break
         self.heading = QUOTED.sub(lambda found: " " * len(found[0]), text[:end])
+        self.query = text[end + len("as") :]
         kind = _KIND.search(self.heading)
         self.kind = kind[1].lower().split() if kind else ["view"]
+
+    @property
+    def is_plain_view(self) -> bool:
+        """It stores no rows, so a read of it is a read of what its query names."""
+        return "view" in self.kind and "materialized" not in self.kind
+
+    @property
+    def has_rely(self) -> bool:
+        return bool(re.search(r"(?i)\brely\b", self.heading))
+
+    @property
+    def clustering_key(self) -> str:
+        """Its expressions as SQL, or none."""
+        found = _CLUSTERING.search(self.heading)
+        items = self._items(found.end() - 1) if found else []
+        return ", ".join(self.text[span].strip() for span in items)
 
     @property
     def policy(self) -> str | None:
@@ -58,3 +79,21 @@ class Definition:
             if depth < 0:
                 break
         return items
+
+
+def relations_in(query: str, view: Relation) -> set[Relation]:
+    """Those that a view's query names. Raises `ValueError` if the query can't be parsed."""
+    import sqlglot
+    from sqlglot import exp
+    from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+
+    try:
+        tree = normalize_identifiers(sqlglot.parse_one(query, read="snowflake"), "snowflake")
+    except sqlglot.errors.SqlglotError:
+        raise ValueError(f"the query of {view} can't be parsed") from None
+    own = {cte.alias for cte in tree.find_all(exp.CTE)}
+    return {
+        Relation(table.db or view.schema, table.name, table.catalog or view.database)
+        for table in tree.find_all(exp.Table)
+        if isinstance(table.this, exp.Identifier) and (table.db or table.name not in own)
+    }

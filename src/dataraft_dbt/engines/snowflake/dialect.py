@@ -190,7 +190,7 @@ def _bits(value: str) -> str:
     size = f"nullif(abs({value}), 0)"
     guess = f"least(round(log(2, {size})), 1023)"
     exponent = f"({guess} - iff({size} < pow(2, {guess}), 1, 0))"
-    # A branch of CASE may be computed for rows that don't take it.
+    # The manual says that CASE stops at its first match. A digest must not fail even if not.
     finite = f"iff(abs({value}) < cast('inf' as double), {value}, null)"
     scaled = f"({finite} / pow(2, {exponent}) * {2**26})"
     numbers = (exponent, f"floor({scaled})", f"({scaled} - floor({scaled})) * {2**26}")

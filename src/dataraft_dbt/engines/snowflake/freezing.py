@@ -5,78 +5,98 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from dataraft_dbt.engines.errors import QueryError, unreadable
 from dataraft_dbt.engines.relations import Part, Relation, Snapshot, copied
-from dataraft_dbt.engines.snowflake.definition import QUOTED
+from dataraft_dbt.engines.snowflake.definition import Definition
+from dataraft_dbt.engines.snowflake.policies import NOW, Inspector
 from dataraft_dbt.engines.snowflake.session import Session, fields_of
 from dataraft_dbt.engines.writing import StagedEngine
 from dataraft_dbt.errors import LakeError
 
-_PLAIN_TABLE = re.compile(r"(?i)\s*create or replace (transient )?table\b")
-_POLICY = re.compile(r"(?i)\b(masking|row access|aggregation|projection|join|privacy) policy\b")
 _NO_HISTORY = re.compile("Time travel data is not available|Future data is not yet available")
+# The manual says that a share has no Time Travel, but not in which words it is refused.
+_UNSUPPORTED = re.compile(r"(?i)time travel|compilation error|not supported|unsupported")
 _TRIES = 3
+
+
+class _Copy(Struct, frozen=True):
+    source: Relation
+    target: Relation
+    definition: Definition
 
 
 class Freezer:
     """`session` is like dbt's, since a view's values are computed in it.
 
     Attributes:
-        transient: The candidates that have no Fail-safe, as their sources have none.
+        transient: The candidates that have no Fail-safe, each with the ORDER BY of its copy.
+        timeless: The views of the last freeze that could be read only as they are now.
     """
 
     def __init__(self, engine: StagedEngine, session: Session) -> None:
         self._engine, self._session = engine, session
-        self.transient: set[Relation] = set()
+        self.transient: dict[Relation, str] = {}
+        self.timeless: set[Relation] = set()
 
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
+        self.timeless = set()
         for _ in range(_TRIES):
-            moment, definitions = self._look_at(sources)
-            at = f" at (timestamp => {moment})" if len(sources) > 1 else ""
-            jobs = list(zip(sources, targets, definitions, [at] * len(sources), strict=True))
-            missed = [s for s in self._engine.each(lambda job: self._copy(*job), jobs) if s]
-            if not missed:
+            inspector = Inspector(self._engine, self._session, targets[0].schema)
+            now, definitions = inspector.cleared(sources)
+            copies = [_Copy(*one) for one in zip(sources, targets, definitions, strict=True)]
+            if not (missed := self._copy_all(copies, now)):
                 return self._engine.each(self._snapshot, targets)
         raise LakeError(
-            f"Can't copy {missed[0]} from the same moment as the rest of its bundle. Publish when "
-            "dbt has finished, and give the table a DATA_RETENTION_TIME_IN_DAYS of 1 or more."
+            f"Can't copy {missed[0].source} from the same moment as the rest of its bundle. "
+            "Publish when dbt has finished, and give the table a DATA_RETENTION_TIME_IN_DAYS of 1 "
+            "or more."
         )
 
-    def _look_at(self, sources: Sequence[Relation]) -> tuple[str, list[str]]:
-        """The server's time as SQL, and each source's definition less its names and texts."""
-        literal, name = self._engine.dialect.literal, self._engine.qualified
-        asked = ", ".join(f"get_ddl('table', {literal(name(source))})" for source in sources)
-        try:
-            [(now, *found)] = self._session.run(
-                f"select date_part(epoch_millisecond, current_timestamp()), {asked}"
-            )
-        except QueryError as error:
-            for source in sources if len(sources) > 1 else ():
-                self._look_at([source])  # to name the one at fault
-            raise unreadable(sources[0], error) from None
-        return f"to_timestamp_ltz({now}, 3)", [QUOTED.sub("", text) for text in found]
+    def _copy_all(self, copies: Sequence[_Copy], now: int) -> list[_Copy]:
+        """Returns those that have no past at that moment, as when dbt has just replaced one."""
+        each, moment = self._engine.each, now if len(copies) > 1 else None
+        made = each(lambda copy: self._make(copy, moment), copies)
+        missed = [copy for copy, is_made in zip(copies, made, strict=True) if not is_made]
+        if not missed or any("view" not in copy.definition.kind for copy in missed):
+            return missed
+        # A view that has no past at a later moment either reads something that keeps none.
+        [(later,)] = self._session.run(f"select {NOW}")
+        if any(each(lambda copy: self._make(copy, later), missed)):
+            return missed
+        each(lambda copy: self._make(copy, None, replaces=True), missed)
+        self.timeless = {copy.source for copy in missed}
+        return []
 
-    def _copy(self, source: Relation, target: Relation, ddl: str, at: str) -> Relation | None:
-        """Returns the source if it has no past to read, as when dbt has just replaced it."""
-        plain = _PLAIN_TABLE.match(ddl)
-        # In a table, AS begins a computed column. Elsewhere it begins a query, with any comments.
-        if policy := _POLICY.search(ddl if plain else re.split(r"(?i)\bas\b", ddl)[0]):
-            raise LakeError(
-                f"{source} has a {policy[0].lower()}. Its checks would see only what this role "
-                "may, and a copy would lose the policy. Nothing was published. Publish a model "
-                "without one."
-            )
-        table, live = self._engine.qualified(target), self._engine.qualified(source) + at
-        kind = "transient table" if plain and plain[1] else "table"
-        how = f"clone {live}" if plain else f"as select * from {live}"
-        (self.transient.discard if kind == "table" else self.transient.add)(target)
+    def _make(self, copy: _Copy, moment: int | None, *, replaces: bool = False) -> bool:
+        """False if the source has no past to read."""
+        definition, table = copy.definition, self._engine.qualified(copy.target)
+        live = self._engine.qualified(copy.source)
+        live += f" at (timestamp => to_timestamp_ltz({moment}, 3))" if moment else ""
+        # A part never changes, so sorting it once does all that a clustering key would.
+        order = f" order by {key}" if (key := definition.clustering_key) else ""
+        self.transient.pop(copy.target, None)
+        # A clone keeps RELY, with which Snowflake may take for granted what a check is to prove.
+        if definition.kind not in (["table"], ["transient", "table"]) or definition.has_rely:
+            made = f"table {table} as select * from {live}{order}"
+        elif "transient" in definition.kind:
+            made = f"transient table {table} clone {live}"
+            self.transient[copy.target] = order
+        else:
+            made = f"table {table} clone {live}"
         try:
-            self._session.run(f"create {'or replace ' * bool(at)}{kind} {table} {how}")
+            self._session.run(
+                f"create or replace {made}" if moment or replaces else f"create {made}"
+            )
         except QueryError as error:
-            if at and _NO_HISTORY.search(error.text):
-                return source
-            raise unreadable(source, error) from None
-        return None
+            is_view = "view" in definition.kind
+            if moment and (
+                _NO_HISTORY.search(error.text) or (is_view and _UNSUPPORTED.search(error.text))
+            ):
+                return False
+            raise unreadable(copy.source, error) from None
+        return True
 
     def _snapshot(self, target: Relation) -> Snapshot:
         """One statement gives the count and the columns, and none of the rows."""

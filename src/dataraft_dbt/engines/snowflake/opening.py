@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import base64
 import json
+import time
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
 import snowflake.connector
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
+from snowflake.connector import errors
 
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.location import Location, Profile
@@ -24,9 +27,16 @@ _PASSED_ON = (
 )
 _URL_OPTIONS = (
     *("private_key", "private_key_path", "private_key_passphrase", "oauth_client_id"),
-    *("oauth_client_secret", "query_tag", *_PASSED_ON),
+    *("oauth_client_secret", "query_tag", "client_session_keep_alive", "insecure_mode"),
+    *("connect_retries", "connect_timeout", "retry_all", "retry_on_database_errors"),
+    *("reuse_connections", "s3_stage_vpce_dns_name", *_PASSED_ON),
 )
 _LEAST_WAIT = 10
+_PASSING_FAULTS = (
+    *(errors.InternalError, errors.InternalServerError, errors.ServiceUnavailableError),
+    *(errors.GatewayTimeoutError, errors.RequestTimeoutError, errors.BadGatewayError),
+    errors.OtherHTTPRetryableError,
+)
 
 
 def profile_of(location: Location) -> Profile | None:
@@ -80,15 +90,21 @@ def log_in(settings: Mapping[str, Any], parameters: Mapping[str, Any], timeout: 
     if method != "workload_identity":  # it would probe the clouds' metadata addresses
         options["platform_detection_timeout_seconds"] = 0.0
     options["private_key"] = _private_key(settings)
+    if is_on(settings, "client_session_keep_alive"):
+        options["client_session_keep_alive"] = True
+    if is_on(settings, "insecure_mode"):
+        options["disable_ocsp_checks"] = True  # the connector's name for it today
+    if endpoint := settings.get("s3_stage_vpce_dns_name"):
+        parameters = {**parameters, "S3_STAGE_VPCE_DNS_NAME": endpoint}
+    options |= {
+        "application": "dataraft",
+        "autocommit": True,
+        "login_timeout": int(max(timeout, _LEAST_WAIT)),
+        "log_imported_packages_in_telemetry": False,
+        "session_parameters": {"CLIENT_TELEMETRY_ENABLED": False, **parameters},
+    }
     try:
-        return snowflake.connector.connect(
-            **options,
-            application="dataraft",
-            autocommit=True,
-            login_timeout=int(max(timeout, _LEAST_WAIT)),
-            log_imported_packages_in_telemetry=False,
-            session_parameters={"CLIENT_TELEMETRY_ENABLED": False, **parameters},
-        )
+        return _connect(options, settings)
     except (snowflake.connector.Error, OSError, ValueError, TypeError) as error:
         code = getattr(error, "errno", None)
         cause = f"{type(error).__name__} {code or ''}".strip()  # its text may quote a credential
@@ -96,6 +112,37 @@ def log_in(settings: Mapping[str, Any], parameters: Mapping[str, Any], timeout: 
         f"Can't log in to {label_for(options['account'], options['database'])} ({cause}). Check "
         "the account, the role and your credentials, for a dbt profile with `dbt debug`."
     )
+
+
+def _connect(options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
+    """dbt's `connect_timeout` is the pause between two tries."""
+    retried: tuple[type[Exception], ...] = _PASSING_FAULTS
+    if is_on(settings, "retry_all"):
+        retried = (errors.Error,)
+    elif is_on(settings, "retry_on_database_errors"):
+        retried = (errors.DatabaseError, *retried)
+    retries, pause = _count(settings, "connect_retries"), _count(settings, "connect_timeout")
+    for attempt in range(1 if retries is None else retries):
+        with suppress(*retried):
+            return snowflake.connector.connect(**options)
+        time.sleep(attempt**2 if pause is None else pause)
+    return snowflake.connector.connect(**options)
+
+
+def is_on(settings: Mapping[str, Any], key: str, default: bool = False) -> bool:
+    """A URL gives it as text."""
+    text = str(default if settings.get(key) is None else settings[key]).lower()
+    if text not in ("true", "false"):
+        raise ConfigError(f"The Snowflake setting `{key}` must be true or false.")
+    return text == "true"
+
+
+def _count(settings: Mapping[str, Any], key: str) -> int | None:
+    if (given := settings.get(key)) is None:
+        return None
+    if not str(given).isdecimal():
+        raise ConfigError(f"The Snowflake setting `{key}` must be a whole number, 0 or more.")
+    return int(given)
 
 
 def _private_key(settings: Mapping[str, Any]) -> Any:

@@ -35,6 +35,17 @@ PINNED = {
 _TRANSACTION = "execute immediate 'begin\nbegin transaction;"
 _PAGE = 10_000  # the most that SHOW gives
 _LOCK_WAS_HELD, _NO_WAREHOUSE = 625, 606
+# What Snowflake says when it stops a statement from outside, by its number. No row is quoted.
+_STOPPED = {
+    630: (
+        r"Statement reached its .{0,80}timeout.{0,60}?canceled",
+        "Raise the STATEMENT_TIMEOUT_IN_SECONDS of the user or the warehouse, or use a larger one",
+    ),
+    90073: (
+        r"Warehouse .{1,300}? cannot be resumed because resource monitor .{1,300}? its quota",
+        "Raise the monitor's CREDIT_QUOTA, or use another warehouse",
+    ),
+}
 _FIRST_IN_A_VALUE = 100_000
 _TYPES = {"REAL": "DOUBLE", "TEXT": "VARCHAR", "VARIANT": "JSON"}
 
@@ -111,7 +122,13 @@ class Session:
                 return BrokenView(said, text)
             return (NotFound if "does not exist" in said else QueryError)(said, text)
         is_final = str(error.sqlstate)[:2] in ("02", "0A", "22", "42")
-        return QueryError(f"Snowflake reported the error {error.errno:06}", text, is_final)
+        said = f"Snowflake reported the error {error.errno:06}"
+        said += f" for the query {error.sfqid}" if error.sfqid else ""
+        if error.errno in _STOPPED:
+            words, remedy = _STOPPED[error.errno]
+            found = re.search(words, text)
+            said += f": {found[0]}. {remedy}" if found else f". {remedy}"
+        return QueryError(said, text, is_final)
 
 
 def fields_of(cursor: Any) -> tuple[Field, ...]:

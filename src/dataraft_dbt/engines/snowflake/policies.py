@@ -1,0 +1,247 @@
+"""Refusing a model that a policy guards: directly, through a tag, or in what its view reads.
+
+A copy holds what the publisher's role sees, and shows that to every reader. Snowflake lists
+policies only to roles with privileges on them, so an empty list alone never clears a model.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from dataraft_dbt.engines.errors import QueryError, unreadable
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.snowflake.definition import Definition, relations_in
+from dataraft_dbt.engines.snowflake.session import Session
+from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.errors import LakeError
+
+NOW = "date_part(epoch_millisecond, current_timestamp())"
+_SYSTEM = "SNOWFLAKE"  # the database of the tags that can have no policy
+_SHARED = ("IMPORTED DATABASE", "APPLICATION")
+_POLICIES_OF_TAGS = (
+    "select distinct coalesce(tag_database, ref_database_name), coalesce(tag_schema, "
+    "ref_schema_name), coalesce(tag_name, ref_entity_name), policy_kind from "
+    "snowflake.account_usage.policy_references where tag_name is not null or "
+    "ref_entity_domain = 'TAG'"
+)
+
+Tag = tuple[str, str, str]
+
+
+class Inspected(Struct, frozen=True):
+    """A table or view, with the tags that reach its columns from any level."""
+
+    definition: Definition
+    tags: frozenset[Tag]
+
+
+class Inspector:
+    """For one freeze into the schema `store`, whose own tags reach every copy."""
+
+    def __init__(self, engine: StagedEngine, session: Session, store: str) -> None:
+        self._engine, self._session, self._store = engine, session, store
+        self._store_tags: frozenset[Tag] = frozenset()
+        self._now = 0
+
+    def cleared(self, sources: Sequence[Relation]) -> tuple[int, list[Definition]]:
+        """The server's time in milliseconds and the definitions, unless a source has a policy.
+
+        Tables without tags take one statement in all.
+        """
+        try:
+            models = self._inspect(sources)
+        except QueryError as error:
+            for source in sources if len(sources) > 1 else ():
+                self.cleared([source])  # to name the one at fault
+            raise unreadable(sources[0], error) from None
+        now = self._now
+        reads = self._engine.each(lambda source: self._reads(source, models[source]), sources)
+        self._require_harmless_tags(dict(zip(sources, reads, strict=True)))
+        return now, [models[source].definition for source in sources]
+
+    def _inspect(self, relations: Collection[Relation]) -> dict[Relation, Inspected]:
+        if not relations:
+            return {}
+        engine, literal = self._engine, self._engine.dialect.literal
+
+        def tags(database: str | None, call: str) -> str:
+            listed = (
+                "to_json(array_agg(distinct array_construct(tag_database, tag_schema, tag_name)))"
+            )
+            return f"(select {listed} from {self._function(database, call)})"
+
+        store = literal(engine.qualified_schema(self._store))
+        asked = [NOW, tags(None, f"tag_references({store}, 'schema')")]
+        for relation in relations:
+            name = literal(engine.qualified(relation))
+            of_columns = tags(relation.database, f"tag_references_all_columns({name}, 'table')")
+            asked += [f"get_ddl('table', {name})", of_columns]
+        [(self._now, of_store, *found)] = self._session.run(f"select {', '.join(asked)}")
+        self._store_tags = _tags(of_store)
+        return {
+            relation: Inspected(Definition(text), _tags(listed))
+            for relation, text, listed in zip(relations, found[::2], found[1::2], strict=True)
+        }
+
+    def _function(self, database: str | None, call: str) -> str:
+        quoted = self._engine.dialect.quote(database or self._engine.database)
+        return f"table({quoted}.information_schema.{call})"
+
+    def _reads(self, source: Relation, model: Inspected) -> dict[Relation, Inspected]:
+        """The source and all that a copy of it reads. None has a policy of its own."""
+        found = {source: model}
+        if model.definition.is_plain_view and not model.definition.policy:
+            found |= self._beneath(source, model.definition)
+        for relation, one in found.items():
+            if policy := one.definition.policy:
+                raise _guarded(source, relation, f"{'an' if policy[0] == 'a' else 'a'} {policy}")
+            if one.definition.has_tags and not one.tags:
+                cause = f"{relation} has a tag that this role can't see"
+                raise _unsure(source, cause, "Grant the role APPLY on that tag")
+        return found
+
+    def _beneath(self, view: Relation, definition: Definition) -> dict[Relation, Inspected]:
+        with suppress(QueryError):  # it reads a function, a materialized view or a share
+            return self._inspect(self._referenced(view))
+        try:
+            return self._traced(view, definition)
+        except (QueryError, ValueError) as error:
+            remedy = "Let the role read all that the view reads, or make the model a table"
+            raise _unsure(view, str(error), remedy) from None
+
+    def _referenced(self, view: Relation) -> set[Relation]:
+        """Through any number of views."""
+        dialect = self._engine.dialect
+        parts = (view.database or self._engine.database, view.schema, view.name)
+        database, schema, name = (dialect.literal(dialect.quote(part)) for part in parts)
+        rows = self._session.run(
+            "select referenced_schema_name, referenced_object_name, referenced_database_name from "
+            f"table(get_object_references(database_name => {database}, schema_name => {schema}, "
+            f"object_name => {name}))"
+        )
+        return {Relation(*row) for row in rows}
+
+    def _traced(self, view: Relation, definition: Definition) -> dict[Relation, Inspected]:
+        """The queries' texts name the views between, and the plan what a function reads.
+
+        Another account shows nothing of its policies but a row access policy in the plan.
+        """
+        shared = {row["name"] for row in self._session.show("databases") if row["kind"] in _SHARED}
+        found: dict[Relation, Inspected] = {}
+        met: set[Relation] = set()
+
+        def follow(waiting: set[Relation]) -> None:
+            new = waiting - met
+            met.update(new)
+            inspected = self._inspect([one for one in new if one.database not in shared])
+            found.update(inspected)
+            for relation, one in inspected.items():
+                if one.definition.is_plain_view:
+                    follow(relations_in(one.definition.query, relation))
+
+        home = Relation(view.schema, view.name, view.database or self._engine.database)
+        follow(relations_in(definition.query, home))
+        try:
+            scanned = self._scanned(view)
+        except QueryError:
+            if not any(one.database in shared for one in met):  # a provider may withhold its plan
+                raise
+        else:
+            follow({one for name in scanned for one in relations_in(f"select 1 from {name}", home)})
+        return found
+
+    def _scanned(self, source: Relation) -> list[str]:
+        """The tables in its plan. Raises for a row access policy, which any role sees there."""
+        steps = self._session.records(f"explain select * from {self._engine.qualified(source)}")
+        for step in steps:
+            if "RowAccessPolicy" in (step["objects"] or ""):
+                table = step["objects"].strip('"').partition(" (+")[0]
+                raise _guarded(source, source, f"a row access policy on {table}")
+        return [step["objects"] for step in steps if step["operation"] == "TableScan"]
+
+    def _require_harmless_tags(
+        self, reads: Mapping[Relation, Mapping[Relation, Inspected]]
+    ) -> None:
+        tagged = [
+            (source, relation, tags)
+            for source, found in reads.items()
+            for relation, one in found.items()
+            if (tags := _custom(one.tags))
+        ]
+        if tagged:
+            self._require_none_listed([(source, relation) for source, relation, _ in tagged])
+        elif not _custom(self._store_tags):
+            return
+        first = next(iter(reads))
+        try:
+            kinds = {tuple(tag): kind for *tag, kind in self._session.run(_POLICIES_OF_TAGS)}
+        except QueryError as error:
+            source, _, tags = tagged[0] if tagged else (first, first, _custom(self._store_tags))
+            raise _unsure(
+                source,
+                f"the tag {'.'.join(min(tags))} may carry one ({error})",
+                "Grant the role the database role SNOWFLAKE.GOVERNANCE_VIEWER",
+            ) from None
+        for source, relation, tags in tagged:
+            if found := tags & kinds.keys():
+                raise _guarded(source, relation, _through(min(found), kinds[min(found)]))
+        if found := _custom(self._store_tags) & kinds.keys():
+            raise LakeError(
+                f"The schema {self._store} has {_through(min(found), kinds[min(found)])}, "
+                f"which would change the copy of {first}. Nothing was published. Take the tag off "
+                "that schema and its database."
+            )
+        # The account's list may be two hours behind.
+        for source in dict.fromkeys(source for source, _, _ in tagged):
+            try:
+                self._scanned(source)
+            except QueryError as error:
+                if not reads[source][source].definition.is_plain_view:  # a view may read a share
+                    raise unreadable(source, error) from None
+
+    def _require_none_listed(self, tagged: Sequence[tuple[Relation, Relation]]) -> None:
+        """This list is never behind. It is empty, or an error, to a role without APPLY."""
+        selects = []
+        for place, (_, relation) in enumerate(tagged):
+            name = self._engine.dialect.literal(self._engine.qualified(relation))
+            call = f"policy_references(ref_entity_name => {name}, ref_entity_domain => 'table')"
+            selects.append(
+                f"select {place}, tag_database, tag_schema, tag_name, policy_kind "
+                f"from {self._function(relation.database, call)} where tag_name is not null"
+            )
+        with suppress(QueryError):
+            for place, *tag, kind in self._session.run(" union all ".join(selects)):
+                source, relation = tagged[place]
+                raise _guarded(source, relation, _through(tag, kind))
+
+
+def _tags(listed: str) -> frozenset[Tag]:
+    return frozenset((database, schema, name) for database, schema, name in json.loads(listed))
+
+
+def _custom(tags: Collection[Tag]) -> set[Tag]:
+    return {tag for tag in tags if tag[0] != _SYSTEM}
+
+
+def _through(tag: Sequence[str], kind: str) -> str:
+    return f"the {kind.lower().replace('_', ' ')} of the tag {'.'.join(tag)}"
+
+
+def _guarded(source: Relation, relation: Relation, policy: str) -> LakeError:
+    subject = source if relation == source else f"{source} reads {relation}, which"
+    return LakeError(
+        f"{subject} has {policy}. A release would hold only what this role sees, and "
+        "show that to all its readers. Nothing was published. Publish a table without a policy, "
+        "and guard its published view with a tag."
+    )
+
+
+def _unsure(source: Relation, cause: str, remedy: str) -> LakeError:
+    return LakeError(
+        f"Can't tell whether a policy guards {source}: {cause.rstrip('.')}. Nothing was published. "
+        f"{remedy}."
+    )
