@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import Field
 
+# Whether the base type `t` is the server's own, or that of an administrator's extension.
+# A trusted extension that our role installed, or one in our role's schema, is a user's object.
+IS_THE_SERVERS = """(t.typnamespace = 'pg_catalog'::regnamespace or exists (
+  select from pg_depend member join pg_extension e on e.oid = member.refobjid
+  join pg_namespace home on home.oid = e.extnamespace
+  join pg_roles us on us.rolname = current_user
+  where member.classid = 'pg_type'::regclass and member.objid = t.oid and member.deptype = 'e'
+  and case when us.rolsuper then true when home.nspowner = us.oid then false
+    when e.extowner = us.oid then not exists (
+      select from pg_available_extension_versions v where v.name = e.extname and v.trusted)
+    else true end))"""
 # Follows arrays and domains down to the type that holds the values.
 _TYPES = """
 with recursive chain(place, oid, modifier, is_array, is_wrapped) as (
-  select place, oid::oid, modifier, false, false from (values {}) as given(place, oid, modifier)
+  select place, oid::oid, modifier, false, false
+  from (values {given}) as given(place, oid, modifier)
   union all
   select place, case when typtype = 'd' then typbasetype else typelem end,
     greatest(modifier, typtypmod), is_array or typtype <> 'd', is_wrapped or typtype = 'd'
@@ -21,9 +35,9 @@ select is_array, is_wrapped, typcollation <> 0, case
   when typtype = 'c' or typname = 'record' then 'row'
   when typnamespace = 'pg_catalog'::regnamespace then
     case when typname !~ '^reg' then format_type(oid, modifier) end
-  when typtype = 'b' then typname::text
-end
-from chain join pg_type using (oid) where typtype <> 'd' and typinput <> 'array_in'::regproc
+  when typtype = 'b' then case when {is_kept} then typname::text end
+end, format_type(oid, modifier)
+from chain join pg_type t using (oid) where typtype <> 'd' and typinput <> 'array_in'::regproc
 order by place
 """
 # A domain gives way to its base type, since a view can hold NULL where the domain forbids it.
@@ -55,16 +69,47 @@ class Column(Struct, frozen=True):
     stored: str
 
 
+class _Described(NamedTuple):
+    """A column as the server describes it to a client: with a domain's base type in its place."""
+
+    name: str
+    type_id: int
+    modifier: int
+
+
 def columns_of(session: Session, sql: str) -> list[Column]:
+    """For reading a query. An extension's type keeps its name, whoever installed it."""
     with session.reading():
-        session.run(f"select * from (\n{sql}\n) as described limit 0")
-        result = session.cursor.pgresult
-        assert result is not None
-        places = range(result.nfields)
-        names = [(result.fname(place) or b"").decode() for place in places]
-        given = ", ".join(f"({n}, {result.ftype(n)}, {result.fmod(n)})" for n in places)
-        types = session.run(_TYPES.format(given)) if names else []
-    return [_column(name, *kind) for name, kind in zip(names, types, strict=True)]
+        return _columns(session, _describe(session, sql), is_kept="true")
+
+
+def stored_columns(session: Session, table: str) -> list[Column]:
+    """For copying a table or view into the store."""
+    with session.reading():
+        if not (described := _describe(session, f"select * from {table}")):
+            return []
+        asked = ", ".join(f"pg_typeof(t.{quote(column.name)})::oid" for column in described)
+        no_row = f"(select) as one left join (select * from {table} limit 0) as t on true"
+        [ids] = session.run(f"select {asked} from {no_row}")
+        declared = [c._replace(type_id=int(id_)) for c, id_ in zip(described, ids, strict=True)]
+        return _columns(session, declared, is_kept=IS_THE_SERVERS)
+
+
+def _describe(session: Session, sql: str) -> list[_Described]:
+    session.run(f"select * from (\n{sql}\n) as described limit 0")
+    result = session.cursor.pgresult
+    assert result is not None
+    return [
+        _Described((result.fname(place) or b"").decode(), result.ftype(place), result.fmod(place))
+        for place in range(result.nfields)
+    ]
+
+
+def _columns(session: Session, described: list[_Described], is_kept: str) -> list[Column]:
+    """`is_kept` is the condition on a base type, outside `pg_catalog`, for not becoming text."""
+    given = ", ".join(f"({n}, {c.type_id}, {c.modifier})" for n, c in enumerate(described))
+    types = session.run(_TYPES.format(given=given, is_kept=is_kept)) if described else []
+    return [_column(column.name, *kind) for column, kind in zip(described, types, strict=True)]
 
 
 def as_built(session: Session, live: str, copy: str) -> str:
@@ -82,12 +127,15 @@ def as_built(session: Session, live: str, copy: str) -> str:
     return f"(select {', '.join(listed)} from {copy} as copy)"
 
 
-def _column(name: str, is_array: bool, is_wrapped: bool, is_text: bool, leaf: str | None) -> Column:
+def _column(
+    name: str, is_array: bool, is_wrapped: bool, is_text: bool, leaf: str | None, in_sql: str
+) -> Column:
     if leaf == "row":
         return Column(Field(name, "jsonb"), f"to_jsonb({quote(name)})")
-    kind = (leaf or "text") + ("[]" if is_array else "")
+    brackets = "[]" if is_array else ""
+    kind, target = (leaf + brackets, in_sql + brackets) if leaf else ("text" + brackets,) * 2
     is_kept = leaf and not is_wrapped
-    stored = quote(name) if is_kept else f"cast({quote(name)} as {kind})"
+    stored = quote(name) if is_kept else f"cast({quote(name)} as {target})"
     return Column(
         Field(name, kind), f'{stored} collate pg_catalog."default"' if is_text else stored
     )

@@ -11,15 +11,20 @@ from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.engines.relations import Relation, Snapshot
 from dataraft_dbt.sql.standard import quote
 
-# One that used a user's function, type or collation would keep them from dropping it.
+# Such an index `i` would keep users from dropping their function, type, collation or the like.
+# An extension's operator class, as of a trigram index, is worth that: the index holds no data.
+USES_A_USERS_OBJECT = """exists (
+  select from pg_depend d where d.classid = 'pg_class'::regclass and d.objid = i.indexrelid
+  and d.deptype = 'n' and (d.refclassid, d.refobjid) <> ('pg_class'::regclass, i.indrelid)
+  and not (d.refclassid = 'pg_opclass'::regclass and exists (
+    select from pg_depend member
+    where (member.classid, member.objid, member.deptype) = (d.refclassid, d.refobjid, 'e'))))"""
 _INDEXES = f"""
 select substr(pg_get_indexdef(i.indexrelid), length(format('CREATE %sINDEX %I ON %s%I.%I ',
     case when i.indisunique then 'UNIQUE ' end, x.relname,
     case when c.relkind = 'p' then 'ONLY ' end, n.nspname, c.relname)) + 1)
 from {RELATIONS} join pg_index i on i.indrelid = c.oid join pg_class x on x.oid = i.indexrelid
-where i.indisvalid and not exists (
-  select from pg_depend d where d.classid = 'pg_class'::regclass and d.objid = x.oid
-  and d.refclassid not in ('pg_class'::regclass, 'pg_constraint'::regclass, 'pg_opclass'::regclass))
+where i.indisvalid and not {USES_A_USERS_OBJECT}
 """
 
 

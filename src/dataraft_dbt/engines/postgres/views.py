@@ -12,9 +12,9 @@ import secrets
 from collections.abc import Sequence
 from functools import partial
 
-from dataraft_dbt.engines.postgres import grants
+from dataraft_dbt.engines.postgres import attachments, grants
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
-from dataraft_dbt.engines.postgres.columns import columns_of
+from dataraft_dbt.engines.postgres.columns import stored_columns
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.session import HAS_DEPENDENTS, PostgresError, Session
 from dataraft_dbt.engines.relations import Relation, View
@@ -30,14 +30,18 @@ _OUR_BARRIER = ("security_barrier", "yes")
 
 def put_view(session: Session, view: View, query: str) -> None:
     relation, snapshot = view.relation, view.snapshot
-    name, had = name_of(relation), _comments(session, relation)
+    name, had = name_of(relation), attachments.comments_on(session, relation)
     kept = grants.options(session, relation) if had else {}
     kept = {key: value for key, value in kept.items() if (key, value) != _OUR_BARRIER}
     options = grants.spelled(dict([_OUR_BARRIER] if snapshot.removed else []) | kept)
     definition, comments = f"view {name} {options} as {query}", view.comments.by_column
     commenting = partial(PostgresDialect().commenting, name)
-    restore, formers = [], []
+    restore, formers, attached = [], [], []
     if had:
+        columns = [field.name for field in snapshot.fields]
+        others = {c: text for c, text in had.items() if text not in ("", comments.get(c))}
+        theirs = attachments.by_administrators(session, relation, others)
+        comments |= {column: text for column, text in theirs.items() if column in ("", *columns)}
         # A view that is replaced keeps its comments.
         wanted = dict.fromkeys(had, "") | comments
         changes = commenting(pair for pair in wanted.items() if pair not in had.items())
@@ -49,14 +53,31 @@ def put_view(session: Session, view: View, query: str) -> None:
             if error.state != _COLUMNS_DIFFER:
                 raise
         _require_fit(session, relation, snapshot.store, snapshot.fields)
-        restore = grants.regrants(session, relation, [field.name for field in snapshot.fields])
+        restore = grants.regrants(session, relation, columns)
+        attached = attachments.attached_to(session, relation, columns)
         # The earlier ones come first, since they read the last.
         formers = _formers(session, relation, snapshot.store)
         formers.append(_set_aside(session, relation, snapshot.store))
-    session.run("; ".join([f"create {definition}", *commenting(comments.items()), *restore]))
+    session.run("; ".join([f"create {definition}", *commenting(comments.items())]))
+    attachments.attach(session, relation, attached)
+    if restore:  # last, since it may give the view to another owner
+        session.run("; ".join(restore))
     for former in formers:
         if not _drop_if_unused(session, former):
             _follow(session, former, relation, snapshot.fields)
+
+
+def follow_again(session: Session, former: Relation) -> None:
+    """Define a former view as this version does."""
+    # Its lock keeps a change of the successor's columns from coming in between.
+    session.run(f"lock {name_of(former)} in access share mode")
+    for schema, name in session.run(
+        f"select n.nspname::text, c.relname::text from {RELATIONS} {_READERS} "
+        f"where v.oid = {literal(name_of(former))}::regclass and c.relkind = 'v' "
+        "and c.oid <> v.oid group by 1, 2"
+    ):
+        successor = Relation(schema, name)
+        _follow(session, former, successor, _fields(session, successor))
 
 
 def drop(session: Session, kind: str, relation: Relation, store: str) -> None:
@@ -87,17 +108,6 @@ left join pg_class v on v.oid = r.ev_class
 """
 _READER = """case when v.oid is null then pg_describe_object(d.classid, d.objid, 0)
   else format('%s.%I', v.relnamespace::regnamespace, v.relname) end"""
-
-
-def _comments(session: Session, view: Relation) -> dict[str, str]:
-    """Like `Comments.by_column`, but always with the view's own. Empty if it is absent."""
-    found = session.run(
-        f"select '', coalesce(obj_description(c.oid, 'pg_class'), '') from {RELATIONS} "
-        f"where {named(view)} union all select attname::text, description from {RELATIONS} "
-        "join pg_description d on d.objoid = c.oid and d.classoid = 'pg_class'::regclass "
-        f"join pg_attribute on attrelid = c.oid and attnum = d.objsubid where {named(view)}"
-    )
-    return dict(found)
 
 
 def _formers(session: Session, view: Relation, store: str) -> list[Relation]:
@@ -152,13 +162,19 @@ def _drop_if_unused(session: Session, former: Relation) -> bool:
 def _follow(session: Session, former: Relation, view: Relation, fields: Sequence[Field]) -> None:
     """Let a former view read its successor, which has `fields`."""
     new, refuse = {field.name: field for field in fields}, quote(former.schema, "refuse")
+    # It must keep the very types that it has, which may be users' own.
+    declared = session.run(
+        "select format_type(atttypid, atttypmod), coalesce(' collate ' || "
+        "nullif(attcollation, 0)::regcollation, '') from pg_attribute "
+        f"where attrelid = {literal(name_of(former))}::regclass and attnum > 0 order by attnum"
+    )
     listed = []
-    for field in _fields(session, former):
+    for field, (kind, collation) in zip(_fields(session, former), declared, strict=True):
         # A view made since our snapshot may use what goes, and must not find NULL there.
         gone = f"{view} no longer has the {field.type} column {field.name}. Create your view again."
         is_kept = _fits(new.get(field.name), field)
         value = quote(field.name) if is_kept else f"{refuse}({literal(gone)})"
-        listed.append(f"cast({value} as {field.type}) as {quote(field.name)}")
+        listed.append(f"cast({value} as {kind}){collation} as {quote(field.name)}")
     options = grants.spelled(grants.options(session, former))
     session.run(
         f"create or replace view {name_of(former)} {options} as "
@@ -168,7 +184,9 @@ def _follow(session: Session, former: Relation, view: Relation, fields: Sequence
 
 def _none_revoked(former: Relation, view: Relation) -> str:
     """A former view keeps its grants, which mustn't outlast a REVOKE on its successor."""
-    ours, theirs = (f"{literal(name_of(relation))}::regclass" for relation in (former, view))
+    # By name: `pg_restore` can't make a view that has its own id as a constant.
+    ours = f"(select c.oid from {RELATIONS} where {named(former)})"
+    theirs = f"{literal(name_of(view))}::regclass"
     advice = (
         f" reads {view} for a role that no longer may. Drop it, or grant that again. Any other "
         "view that this stops works once it is created again."
@@ -212,7 +230,7 @@ def _is_former(store: str) -> str:
 
 
 def _fields(session: Session, view: Relation) -> list[Field]:
-    return [column.field for column in columns_of(session, f"select * from {name_of(view)}")]
+    return [column.field for column in stored_columns(session, name_of(view))]
 
 
 def _fits(new: Field | None, old: Field) -> bool:
