@@ -4,6 +4,7 @@ import datetime as dt
 import random
 from decimal import Decimal
 
+import duckdb
 import pyarrow
 import pytest
 
@@ -64,6 +65,24 @@ def test_each_type_arrives_whole_from_the_lake_and_a_mirror(postgres_warehouse, 
     assert_holds(dr.source_release(tmp_path / "mirror", "orders"), VALUES)
     pg.publish()
     assert dr.diff(pg.lake, "orders").rows.unchanged == 2
+
+
+def test_exports_of_a_number_with_no_size_are_read_together(postgres_warehouse, tmp_path):
+    pg, totals = postgres_warehouse, ["10.5", "1234.125", "0.33333333333333333333", "-7"]
+    for day, total in enumerate(totals):
+        pg.put_as_written(f"select sum({total}::numeric) as total, array[{total}::numeric] as l")
+        pg.publish()
+        dr.mirror(pg.lake, tmp_path / "mirror")
+        source = dr.source_release(tmp_path / "mirror" if day % 2 else pg.lake, "orders")
+        assert source.to_arrow().schema.types[0] == pyarrow.decimal128(38, 20)
+        dr.export(source, tmp_path / f"{day}.parquet")
+    with duckdb.connect() as reader:
+        found = reader.execute(f"from '{tmp_path}/*.parquet' order by 1").fetchall()
+    assert found == [(total, [total]) for total in sorted(map(Decimal, totals))]
+    assert dr.export(source, tmp_path / "out.csv").path.read_text().splitlines()[1][:3] == "-7,"
+
+    pg.put_as_written("select unnest(array[-1e29, 0.5]) as total").publish()
+    assert pg.read() == [(Decimal("-1e29"),), (Decimal("0.5"),)]
 
 
 def test_what_arrow_cannot_hold_arrives_as_text(postgres_warehouse, tmp_path):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
@@ -84,11 +84,9 @@ class Source(AboutARun, frozen=True, kw_only=True):
         return replace(self, conditions=self.conditions + written + equal)
 
     def to_arrow(self) -> pyarrow.Table:
-        from dataraft_dbt.sql.arrow_values import DECIMAL256_DIGITS, number_types, require_types
-
         table = self._carried_table()
-        kinds = number_types(table.to_batches(), table.schema, self.fields, DECIMAL256_DIGITS)
-        return _cast(table, require_types(self.fields, kinds, "Arrow"))
+        schema = _exact_schema(table.schema, self.fields, lambda _: table.to_batches(), "Arrow")
+        return _cast(table, schema)
 
     def to_pandas(self) -> pandas.DataFrame:
         from dataraft_dbt.sql.frames import to_pandas
@@ -116,16 +114,14 @@ class Source(AboutARun, frozen=True, kw_only=True):
         """The rows as an Arrow reader, for the length of a `with` block."""
         import pyarrow
 
-        from dataraft_dbt.sql.arrow_values import DECIMAL256_DIGITS, number_types, require_types
-
-        def first_pass() -> Iterator[pyarrow.RecordBatch]:
-            with self.carried(limit) as again:
+        def first_pass(fields: Sequence[Field]) -> Iterator[pyarrow.RecordBatch]:
+            # With a limit, a query of other columns might get other rows.
+            narrowed = replace(self, fields=tuple(fields)) if limit is None else self
+            with narrowed.carried(limit) as again:
                 yield from again
 
         with self.carried(limit) as reader:
-            # The first pass runs only if numbers came as text, to find the type that they need.
-            kinds = number_types(first_pass(), reader.schema, self.fields, DECIMAL256_DIGITS)
-            schema = require_types(self.fields, kinds, "Arrow or Parquet")
+            schema = _exact_schema(reader.schema, self.fields, first_pass, "Arrow or Parquet")
             batches = (_cast(batch, schema) for batch in reader)
             yield pyarrow.RecordBatchReader.from_batches(schema, batches)
 
@@ -216,6 +212,21 @@ class Source(AboutARun, frozen=True, kw_only=True):
             return filtered(lake.engine, table, self.fields, self.conditions)
         except ContractError as error:
             raise ConfigError(f"Can't filter {self.asset}: {error}") from None
+
+
+def _exact_schema(
+    arrived: pyarrow.Schema,
+    fields: Sequence[Field],
+    read: Callable[[Sequence[Field]], Iterable[pyarrow.RecordBatch]],
+    form: str,
+) -> pyarrow.Schema:
+    """The batches of `read` are used only for numbers whose type doesn't give their size."""
+    from dataraft_dbt.sql import arrow_values
+
+    kinds = arrow_values.number_types(read(fields), arrived, fields, arrow_values.DECIMAL256_DIGITS)
+    schema = arrow_values.require_types(fields, kinds, form)
+    unsteady = arrow_values.unsteady(schema, fields)
+    return arrow_values.steadied(schema, unsteady, read(unsteady))
 
 
 def _cast(rows: Any, schema: pyarrow.Schema) -> Any:

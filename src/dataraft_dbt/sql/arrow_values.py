@@ -26,6 +26,8 @@ ARROW_TYPES = {
     "timestamp": pyarrow.timestamp("us"),
     "timestamptz": pyarrow.timestamp("us", "UTC"),
 }
+# Most of PostgreSQL's averages and quotients have 16 or 20 decimal places.
+_STEADY_SCALE = 20
 _FLOAT_DIGITS, _FLOAT_EXPONENT = 15, 300  # within these, a double gives back the same digits
 _DAY_IN = {"us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
@@ -101,6 +103,55 @@ def require_types(
             "polars or CSV, leave the column out with `select`, or round it in the model."
         )
     return pyarrow.schema(zip((field.name for field in fields), chosen, strict=True))
+
+
+def unsteady(schema: pyarrow.Schema, fields: Sequence[Field]) -> list[Field]:
+    """The decimal columns with no size whose values happen to need fewer places than usual."""
+    found = []
+    for kind, field in zip(schema.types, fields, strict=True):
+        number = _innermost(kind)
+        is_short = types.is_decimal128(number) and number.scale < _STEADY_SCALE
+        if is_short and DataType("decimal") in field.data_type.leaves():
+            found.append(field)
+    return found
+
+
+def steadied(
+    schema: pyarrow.Schema, fields: Sequence[Field], batches: Iterable[pyarrow.RecordBatch]
+) -> pyarrow.Schema:
+    """The schema with one scale for the `unsteady` fields, or the nearest that their values allow.
+
+    A reader of several files may take the first file's scale for all, and round the rest.
+    """
+    whole = dict.fromkeys(fields, 0)
+    for batch in batches if fields else ():
+        for field in fields:
+            column = batch.column(field.name).cast(schema.field(field.name).type)
+            for values, _ in leaves(column, field.data_type):
+                ends = filter(None, compute.min_max(values).as_py().values())
+                whole[field] = max([whole[field], *(end.adjusted() + 1 for end in ends)])
+    for field, digits in whole.items():
+        number = pyarrow.decimal128(
+            DECIMAL128_DIGITS, min(_STEADY_SCALE, DECIMAL128_DIGITS - digits)
+        )
+        column = schema.field(place := schema.get_field_index(field.name))
+        schema = schema.set(place, column.with_type(_holding(column.type, number)))
+    return schema
+
+
+def _innermost(kind: Any) -> Any:
+    return _innermost(kind.value_type) if _is_list(kind) else kind
+
+
+def _holding(kind: Any, innermost: pyarrow.DataType) -> Any:
+    if not _is_list(kind):
+        return innermost
+    item = kind.value_field.with_type(_holding(kind.value_type, innermost))
+    return pyarrow.large_list(item) if types.is_large_list(kind) else pyarrow.list_(item)
+
+
+def _is_list(kind: pyarrow.DataType) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind))
 
 
 class _Digits:
