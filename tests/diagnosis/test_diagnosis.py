@@ -232,7 +232,7 @@ def test_grants_are_tried(postgres_server, monkeypatch):
     assert "analyst" in with_status(dr.doctor(lake), "passed")["grants"]
     unknown = with_status(dr.doctor(replace(lake, grants=["nobody"])), "not_run")
     assert 'role "nobody" does not exist' in unknown["values"]
-    monkeypatch.setattr(grants, "let_read", lambda *arguments: None)
+    monkeypatch.setattr(grants, "apply", lambda *arguments: None)
     assert "analyst may not read" in with_status(dr.doctor(lake), "failed")["grants"]
 
 

@@ -302,7 +302,7 @@ def test_a_publication_and_a_read_take_no_more_statements_than_the_manual_says(l
         lake.publish(None, contract)
     with lake.server.recording() as reading:
         lake.read()
-    assert (len(publishing), len(sent_inside(publishing))) == (23, 32)
+    assert (len(publishing), len(sent_inside(publishing))) == (24, 33)
     assert len(reading) == 4
     assert {statement["tag"] for statement in publishing + reading} == {"dataraft"}
 
@@ -340,7 +340,47 @@ def test_doctor_tries_the_grants_and_names_a_missing_privilege(lake):
     dr.tag(lake.config(grants=["analyst"]), "orders", "t")
     with dr.Lake(lake.lake) as opened:
         view = opened.store.stable_view("orders")
-        assert [opened.engine.may_read(role, view) for role in ("analyst", "auditor")] == [
-            True,
-            False,
-        ]
+        roles = ("ANALYST", "AUDITOR")
+        assert [opened.engine.grants.may_read(role, view) for role in roles] == [True, False]
+
+
+def test_a_schema_that_another_role_owns_is_found_before_the_commit(lake):
+    publish(lake, 1)
+    view, lake.lake = lake.name("published", "orders"), lake.config(grants=["analyst"])
+    schema = view.partition(".")[0]
+    lake.sql(f"grant ownership on schema {schema} to role auditor")
+    with pytest.raises(dr.LakeError, match="Have its owner run `grant usage on schema"):
+        publish(lake, 2)
+    assert len(dr.history(lake.lake, "orders")) == 1
+    lake.lake, granted = lake.config(), lake.lake
+    assert publish(lake, 2).status == "published"
+    lake.lake = granted
+
+    with lake.server.connect(role="auditor") as owner:
+        owner.cursor().execute(f"grant usage on schema {schema} to role analyst")
+    assert publish(lake, 3).problems == []
+    assert lake.sql_as("analyst", view) == [(3,)]
+    lake.sql(f"alter schema {schema} enable managed access")
+    with pytest.raises(dr.LakeError, match="disable managed access"):
+        publish(lake, 4)
+    assert lake.sql_as("analyst", view) == [(3,)]
+
+
+def test_a_grant_that_fails_after_the_commit_is_named_and_holds_up_nothing(lake, monkeypatch):
+    from dataraft_dbt.engines.snowflake.engine import SnowflakeEngine
+
+    lake.lake = lake.config(grants=["analyst"])
+    schema, commit = lake.name("published", "orders").partition(".")[0], SnowflakeEngine.insert_once
+
+    def lose_the_schema(*arguments):
+        commit(*arguments)
+        lake.sql(f"grant ownership on schema {schema} to role auditor")
+        lake.sql(f"alter schema {schema} enable managed access")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SnowflakeEngine, "insert_once", lose_the_schema)
+        [problem] = publish(lake, 1).problems
+    assert "grant select on view" in problem and "pending" not in lake.stored()
+    lake.sql(f"alter schema {schema} disable managed access")
+    assert publish(lake, 2).problems == []
+    assert lake.sql_as("analyst", lake.name("published", "orders")) == [(2,)]

@@ -1,10 +1,11 @@
 """The warehouse on a real PostgreSQL, built by dbt-postgres."""
 
 import secrets
+from contextlib import contextmanager, suppress
 
 import pytest
 from support.dbt_project import DbtProject
-from support.postgres_server import PostgresServer, binaries
+from support.postgres_server import PASSWORD, PostgresServer, binaries
 from support.spelling import spelled_for
 from support.warehouse import MODELS, Warehouse
 
@@ -25,6 +26,29 @@ class PostgresWarehouse(Warehouse):
 
     def sql(self, statement, user="publisher"):
         return self.server.sql(statement, user)
+
+    def url_of(self, role):
+        return self.server.url(role)
+
+    def sql_as(self, role, relation, columns="*"):
+        """The relation's rows as the role sees them; None if it is denied, or isn't there."""
+        from psycopg.errors import InsufficientPrivilege, UndefinedTable
+
+        with suppress(InsufficientPrivilege, UndefinedTable):
+            return self.sql(f"select {columns} from {relation}", role)
+
+    def grant_by_hand(self, role, schema, view):
+        name = self.name(schema, view)
+        self.sql(f"grant usage on schema {name.partition('.')[0]} to {role}")
+        self.sql(f"grant select on {name} to {role}")
+
+    @contextmanager
+    def granting_by_default(self, role):
+        self.sql(f"alter default privileges grant select on tables to {role}")
+        try:
+            yield
+        finally:
+            self.sql(f"alter default privileges revoke select on tables from {role}")
 
     def name(self, schema, table):
         return f'"{self.namespace}_{schema.removeprefix(self.namespace + "_")}"."{table}"'
@@ -51,6 +75,7 @@ def postgres_server():
     if not binaries():
         pytest.skip("PostgreSQL is not installed. Run .ci/install-postgres.")
     with PostgresServer("fsync=off") as server:
+        server.sql(f"create role auditor login password '{PASSWORD}'", "postgres")
         yield server
 
 

@@ -93,6 +93,35 @@ class SnowflakeWarehouse(Warehouse):
                 raise
         return self.server.sql(_quoted(sqlglot.parse_one(statement, "snowflake")).sql("snowflake"))
 
+    def url_of(self, role):
+        return f"{self.server.url}&role={role}"
+
+    def sql_as(self, role, relation, columns="*"):
+        """The relation's rows as the role sees them; None if it is denied, or isn't there."""
+        from snowflake.connector import ProgrammingError
+
+        with self.server.connect(role=role) as connection, connection.cursor() as cursor:
+            try:
+                return cursor.execute(f"select {columns} from {relation}").fetchall()
+            except ProgrammingError as error:
+                assert "not authorized" in str(error)
+
+    def grant_by_hand(self, role, schema, view):
+        name = self.name(schema, view)
+        self.sql(f"grant usage on schema {name.partition('.')[0]} to role {role}")
+        self.sql(f"grant select on view {name} to role {role}")
+
+    @contextmanager
+    def granting_by_default(self, role):
+        rights = [f"select on future {kind} in database shop" for kind in ("tables", "views")]
+        for right in rights:
+            self.sql(f"grant {right} to role {role}")
+        try:
+            yield
+        finally:
+            for right in rights:
+                self.sql(f"revoke {right} from role {role}")
+
     def name(self, schema, table):
         schema = schema.lower().removeprefix(self.namespace + "_")
         return f'"{self.namespace}_{schema}"."{table}"'.upper()

@@ -1,5 +1,6 @@
 """A real Trino with an Iceberg catalog, on loopback. `.ci/install-trino` installs it."""
 
+import json
 import os
 import shutil
 import socket
@@ -10,6 +11,12 @@ from pathlib import Path
 
 HOME = Path(os.environ.get("TRINO_HOME") or Path.home() / ".cache/dataraft/trino")
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+# The catalog `guarded` shows the same tables as `iceberg`, under these rules.
+_READABLE = {"privileges": ["SELECT", "GRANT_SELECT"]}
+GUARDED_TABLES = [
+    {"table": "filtered", "filter": "id = 1", **_READABLE},
+    {"table": "masked", "columns": [{"name": "id", "mask": "0"}], **_READABLE},
+]
 
 
 def is_installed():
@@ -73,9 +80,14 @@ class TrinoServer:
             folder.mkdir(parents=True, exist_ok=True)
         (node / "plugin/iceberg").unlink(missing_ok=True)
         (node / "plugin/iceberg").symlink_to(HOME / "plugin/iceberg")
-        (node / "etc/catalog/iceberg.properties").write_text(
+        catalog = (
             "connector.name=iceberg\niceberg.catalog.type=TESTING_FILE_METASTORE\n"
             f"hive.metastore.catalog.dir=file://{warehouse}\n"
+        )
+        (node / "etc/catalog/iceberg.properties").write_text(catalog)
+        (node / "etc/rules.json").write_text(json.dumps({"tables": GUARDED_TABLES}))
+        (node / "etc/catalog/guarded.properties").write_text(
+            f"{catalog}iceberg.security=file\nsecurity.config-file=etc/rules.json\n"
         )
         lines = [
             *settings,

@@ -124,6 +124,18 @@ def owner(manifest: Manifest, node: Node) -> str | None:
     return ", ".join(map(str, found)) if isinstance(found, list) else str(found)
 
 
+def grantees(node: Node) -> tuple[str, ...] | None:
+    """Those whom the node's `grants` let read all of it. None if it has no `grants`."""
+    if not (grants := node.config.get("grants")):
+        return None
+    found: list[str] = []
+    for privileges, listed in grants.items():
+        named = {" ".join(one.lower().split()) for one in privileges.lstrip("+").split(",")}
+        if named & {"select", "all", "all privileges"}:
+            found += [listed] if isinstance(listed, str) else map(str, listed or ())
+    return tuple(found)
+
+
 def tests_of(manifest: Manifest, node: Node) -> list[Node]:
     """The data tests attached to a node, and singular ones that read only it and its ancestors."""
     tests = [

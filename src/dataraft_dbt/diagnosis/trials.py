@@ -110,13 +110,13 @@ class Trials:
     def grants(self) -> Iterator[str]:
         if not (roles := self._lake.config.grants):
             raise NotNeeded("no `grants` are set")
-        if not self._engine.applies_grants:
+        if not (grants := self._engine.grants):
             raise NotNeeded("`grants` do nothing on this engine; use its own access control")
         self._require_a_switch()
         release = source_release(self._lake, "checked").record.release_view.relation
         for view in (self._lake.store.stable_view("checked"), release):
             for role in roles:
-                if not self._engine.may_read(role, view):
+                if not grants.may_read(grants.role_in_settings(role), view):
                     yield f"{role} may not read {view}"
         self.note = ", ".join(roles)
 

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.errors import Forbidden, QueryError
+from dataraft_dbt.engines.grants import Grants
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.location import Location, Profile
 from dataraft_dbt.engines.relations import Relation, Snapshot, View
@@ -35,7 +36,8 @@ class Engine(ABC):
         scheme, default_port: Of its URLs, on a server.
         identity: A query whose rows tell one server from another that has the same databases.
         traces: What the database keeps of rows that were dropped, and how to be rid of it.
-        applies_grants: It has roles, and a change gives them its `grants`.
+        grants: Its roles, if it has any that we can grant to.
+        has_outside_access_control: Who may read what is decided outside it, by names.
         database: The name of the lake's database or catalog.
         label: Names the lake in messages, with no secret in it. It equals `label_of`.
         address: Opens the lake again once this connection is gone; None if nothing can.
@@ -48,7 +50,8 @@ class Engine(ABC):
     default_port: ClassVar[int]
     identity: ClassVar[str]
     traces: ClassVar[str] = "the database's own snapshots and logs, until they expire"
-    applies_grants: ClassVar[bool] = False
+    grants: Grants | None = None
+    has_outside_access_control: ClassVar[bool] = False
     database: str
     label: str
     address: Location | None
@@ -159,6 +162,12 @@ class Engine(ABC):
         """What to put after FROM to read a live relation with the values that a freeze gives."""
         return self.qualified(relation)
 
+    def require_no_policy(self, sources: Sequence[Relation]) -> None:  # noqa: B027
+        """Raise `PublicationRefused` if a live relation shows different readers different values.
+
+        A copy would lose the policy. An engine may find that out while it freezes instead.
+        """
+
     # Stored rows
 
     def measure(self, table: Relation) -> tuple[int, str]:
@@ -236,16 +245,6 @@ class Engine(ABC):
 
     def qualified_schema(self, name: str) -> str:
         return self.dialect.quote(self.database, name)
-
-    def may_read(self, role: str, view: Relation) -> bool:
-        """Whether a role in `grants` may read the view. Asked only if it `applies_grants`."""
-        literal, database = self.dialect.literal, self.dialect.quote(self.database)
-        granted = self.rows(
-            f"select lower(grantee) from {database}.information_schema.table_privileges "
-            f"where table_schema = {literal(view.schema)} and table_name = {literal(view.name)} "
-            "and privilege_type in ('SELECT', 'OWNERSHIP')"
-        )
-        return (role.lower(),) in granted
 
     def missing_privilege(self, error: Forbidden) -> str | None:
         """What the error shows our role to lack, as it is written between GRANT and TO."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -166,6 +167,30 @@ class Deletion(Struct, frozen=True):
     values: tuple[str, ...]
 
 
+class Privilege(Struct, frozen=True):
+    """A role's right to read a relation, whose `kind` is `table` or `view`."""
+
+    kind: str
+    relation: Relation
+    role: str
+
+
+class Access(Struct, kw_only=True):
+    """Changes to who may read what. A relation that is gone is passed over.
+
+    Attributes:
+        views: Views that filter the ledger, to create or replace first, with their queries. No
+            condition of a reader's may see the rows that they leave out.
+    """
+
+    views: dict[Relation, str] = {}
+    revoke: list[Privilege] = []
+    grant: list[Privilege] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.views or self.revoke or self.grant)
+
+
 class Change(Struct, kw_only=True):
     """All that one commit does. The keys of the inserted rows are its precondition.
 
@@ -175,8 +200,8 @@ class Change(Struct, kw_only=True):
         keep: The candidates' tables that become parts. All others are discarded.
         renamed: For those that aren't to get their `part_name`, the name.
         stable: The stable view of each asset that gets an entry, with its last entry's `seq`.
-        grants: Roles that may read the views, those in `public`, and the history tables.
-        published: The schema of the stable views.
+        access: For the ledger, and for the views and parts that exist already.
+        new_access: For the `views` and their parts.
     """
 
     create: list[Table] = []
@@ -189,9 +214,8 @@ class Change(Struct, kw_only=True):
     drop_views: list[Relation] = []
     drop_parts: list[Relation] = []
     stable: dict[Relation, int] = {}
-    grants: Sequence[str] = ()
-    public: list[Relation] = []
-    published: str = ""
+    access: Access = msgspec.field(default_factory=Access)
+    new_access: Access = msgspec.field(default_factory=Access)
 
     @property
     def schemas(self) -> list[str]:

@@ -15,8 +15,8 @@ from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.freezer import Freezer
 from dataraft_dbt.engines.part_file import PartFile
-from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table, View
-from dataraft_dbt.errors import LakeError, log
+from dataraft_dbt.engines.relations import Access, Change, Relation, Snapshot, Table, View
+from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Writer(ABC):
     def commit(self, change: Change, apply: Callable[[], None]) -> None:
         """Call `apply` in one transaction, and commit it. A key that is taken is a `Conflict`.
 
-        `apply` makes the change through the methods below, all but its `grants`.
+        `apply` makes the change through the methods below, all but its access.
         """
 
     @abstractmethod
@@ -141,15 +141,16 @@ class StagedEngine(Engine):
         rest = self.dialect.view_heading(self.qualified(view), columns, comments, replaces=replaces)
         return f"create {'or replace ' if replaces else ''}view {rest}"
 
-    def admit_readers(self, change: Change, store: str) -> None:
-        """Before the commit: let the change's `grants` read the ledger and earlier releases."""
-        log.warning("`grants` is not applied in %s. Use its access control.", self.label)
+    def admit_readers(self, change: Change) -> None:
+        """Before the commit: make the change's `access`, and raise if its `new_access` would fail.
 
-    def granting(
-        self, roles: Sequence[str], views: Sequence[Relation], tables: Sequence[Relation]
-    ) -> list[str]:
-        """The statements that let the roles read what a commit has made."""
-        return []
+        Required if the engine has `grants`, as is `granting`.
+        """
+        raise NotImplementedError
+
+    def granting(self, access: Access) -> list[str]:
+        """The statements that make the revocations and grants, in any order."""
+        raise NotImplementedError
 
     def append_once(self, table: Table, rows: Sequence[Row]) -> None:
         """`insert_once`. Rows that don't fit in a statement wait in a table of their own."""

@@ -130,6 +130,7 @@ class Lake:
     def sync(self, destination: StrPath) -> Synced:
         from dataraft_dbt.mirrors.syncing import sync
 
+        self.ledger.require_readable()  # or the mirror would lose the other assets
         return sync(self.ledger, self.store, destination, self.config.lock_timeout)
 
     def remember(self, synced: Synced) -> None:

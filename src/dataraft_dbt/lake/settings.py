@@ -92,7 +92,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     Attributes:
         layers: The schemas in which releases may appear.
         namespace: Prefixes all our schemas, so that several targets can share a database.
-        grants: Roles that may read releases and markers, on engines that have roles.
+        grants: Roles that may read the assets whose models have no dbt `grants`, on engines that
+            have roles. None leaves those of the last change as they are.
         mirror: A folder or `s3://` URL that follows every change of the ledger.
         lock_timeout: How many seconds to wait for others who hold the lake.
         share_storage: A release may share parts with the one before, on engines that can.
@@ -104,7 +105,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     layers: Sequence[str] = ("raw", "validated", "products")
     namespace: str | None = None
-    grants: Sequence[str] = ()
+    grants: Sequence[str] | None = None
     mirror: _Folder | None = None
     notify: Sequence[Notice] = ()
     lock_timeout: float = 30.0
@@ -116,8 +117,8 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         for key in ("layers", "grants"):
-            listed = getattr(self, key)
-            force_setattr(self, key, (listed,) if isinstance(listed, str) else tuple(listed))
+            if (listed := getattr(self, key)) is not None:
+                force_setattr(self, key, (listed,) if isinstance(listed, str) else tuple(listed))
         notices = self.notify if isinstance(self.notify, list | tuple) else [self.notify]
         if not all(isinstance(notice, Notice) for notice in notices):
             raise ConfigError("A lake's `notify` lists Notices. Pass a callback to `publish`.")

@@ -19,6 +19,8 @@ RunStatus = Literal["published", "blocked", "error"]
 RUN_KINDS = ("published", "blocked", "error")
 ReplaceKind = Literal["erase", "restore"]
 REPLACE_KINDS = ("erase", "restore")
+READERS_EVENT = "readers"
+LAKE_READERS = ""  # the subject of such an event, where it is not an asset's key
 COLUMNS = (
     "asset_key", "seq", "asset", "kind", "recorded_at", "actor", "run", "current_release",
     "row_count", "business_date", "bundle", "bundle_name", "version", "idempotency_key", "origin",
@@ -155,7 +157,7 @@ _NOT_TEXT = {
 
 
 class Tables:
-    """`events` holds what happened outside the ledger: failed notifications, and mirror syncs."""
+    """The ledger's tables and views. `events` holds what is no part of an asset's history."""
 
     def __init__(self, ledger: str, store: str, named: Callable[[str], str]) -> None:
         """`named` folds a table's name as the engine does."""
@@ -165,7 +167,9 @@ class Tables:
         self.entries = _table(ledger, named("entries"), COLUMNS, key=("asset_key", "seq"))
         self.events = _table(ledger, named("events"), ["recorded_at", "kind", "subject", "detail"])
         self.samples = _table(store, named("samples"), ["run", "body"], is_history=False)
-        self.current_releases = Relation(ledger, named("current_releases"))  # a view
+        self.current_releases = Relation(ledger, named("current_releases"))
+        self.readable_entries = Relation(ledger, named("readable_entries"))
+        self.hidden_assets = Relation(ledger, named("hidden_assets"))
 
     def __iter__(self) -> Iterator[Table]:
         return iter([self.lake, self.entries, self.events, self.samples])

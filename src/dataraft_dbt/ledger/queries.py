@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date, datetime, timezone
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
 from dataraft_dbt.checks.evidence import Sample
+from dataraft_dbt.display import some_of
 from dataraft_dbt.engines.engine import Engine
-from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.errors import Forbidden, NotFound, QueryError
 from dataraft_dbt.engines.relations import Table
 from dataraft_dbt.errors import LakeError, ReleaseNotFound, did_you_mean
 from dataraft_dbt.ledger.entries import (
     COLUMNS,
     FORMAT,
+    READERS_EVENT,
     REPLACE_KINDS,
     RUN_KINDS,
     Entry,
@@ -42,7 +44,7 @@ class Ledger:
     """Entries never change once committed, so reads need no transaction to agree.
 
     Lists of entries are oldest first, unless a method says otherwise. An asset's name may be in
-    any case.
+    any case. A role that may not read every asset gets the entries of those that it may.
     """
 
     def __init__(self, engine: Engine, tables: Tables) -> None:
@@ -50,6 +52,7 @@ class Ledger:
         self._lake_id: str | None = None
         self._format = FORMAT
         self._is_first_question = True
+        self._is_filtered: bool | None = None  # unknown until the entries have been read
 
     @property
     def lake_id(self) -> str | None:
@@ -83,6 +86,35 @@ class Ledger:
             )
         self._format, self._lake_id = found, lake_id
 
+    # Who may read what
+
+    def readers(self) -> tuple[dict[str, frozenset[str] | None], datetime | None]:
+        """The lists of roles that `Readers` takes, and when one of them last changed."""
+        columns, wanted = ["subject", "detail", "recorded_at"], [self._is(READERS_EVENT)]
+        lists: dict[str, frozenset[str] | None] = {}
+        latest: dict[str, datetime] = {}
+        rows = self._select(columns, wanted, table=self.tables.events)
+        for subject, role, at in sorted(rows, key=lambda row: row[2]):
+            others = lists[subject] if latest.get(subject) == at else None
+            lists[subject] = None if role is None else (others or frozenset()) | {role} - {""}
+            latest[subject] = at
+        return lists, max(latest.values()).replace(tzinfo=timezone.utc) if latest else None
+
+    def require_readable(self, assets: Iterable[str] | None = None) -> None:
+        """Raise if the role may not read one of these assets, or by default any asset at all."""
+        if self._engine.grants and self._is_filtered is None:
+            self._select(["seq"], ["false"])
+        if not self._is_filtered:
+            return
+        view = self._engine.qualified(self.tables.hidden_assets)
+        wanted = _where([] if assets is None else [self._of(*assets)])
+        if hidden := self._engine.rows(f"select * from {view} {wanted}"):
+            raise Forbidden(
+                f"This role may not read {some_of(sorted(key for (key,) in hidden))}. Add it to "
+                "the model's dbt `grants`, or for a model with none to the lake's, and publish; or "
+                "connect with the publisher's role."
+            )
+
     # Where assets stand
 
     def heads(self, assets: Iterable[str] | None = None) -> dict[str, Entry]:
@@ -93,6 +125,7 @@ class Ledger:
         """Raises `ReleaseNotFound`, with advice, for an asset that has no entry."""
         if found := self._last(Entry, self._of(asset)):
             return found
+        self.require_readable([asset])
         known = [entry.asset for entry in self.heads().values()]
         advice = did_you_mean(asset, known) or (
             " `dataraft list` shows those that it has."
@@ -117,6 +150,11 @@ class Ledger:
 
     def published_at_query(self, asset: str) -> str:
         """For others to run: when the current release was published, in UTC; or else NULL."""
+        if self._engine.grants and self._engine.exists(self.tables.current_releases):
+            # Every reader may read this view, but not every reader the entries.
+            view = self._engine.qualified(self.tables.current_releases)
+            at = self._dialect.quote("published_at")
+            return f"select max({at}) from {view} where {self._compare('asset', '=', asset)}"
         at, run, current, seq = map(
             self._dialect.quote, ("recorded_at", "run", "current_release", "seq")
         )
@@ -433,13 +471,30 @@ class Ledger:
             self._is_first_question, lake = False, self._name(self.tables.lake)
             more = (f"(select max({quote(name)}) from {lake})" for name in ("format", "lake_id"))
             with suppress(QueryError):  # `lake_id` then finds the cause
-                rows = self._engine.rows(f"select {listed}, {', '.join(more)} {rest}")
+                rows = self._rows(f"select {listed}, {', '.join(more)} {rest}")
                 if rows and rows[0][-1]:
                     self._take_format(*rows[0][-2:])
                     return [row[:-2] for row in rows]
-        return self._engine.rows(f"select {listed} {rest}") if self.lake_id else []
+        return self._rows(f"select {listed} {rest}") if self.lake_id else []
+
+    def _rows(self, sql: str) -> list[Any]:
+        """A role that is denied the table of entries asks the view that filters them instead."""
+        table = self._engine.qualified(self.tables.entries.relation)
+        if not (self._engine.grants and table in sql):
+            return self._engine.rows(sql)
+        try:
+            rows, self._is_filtered = self._engine.rows(sql), False
+        except (Forbidden, NotFound) as denial:
+            view = self._engine.qualified(self.tables.readable_entries)
+            try:
+                rows, self._is_filtered = self._engine.rows(sql.replace(table, view)), True
+            except QueryError:
+                raise denial from None
+        return rows
 
     def _name(self, table: Table) -> str:
+        if self._is_filtered and table == self.tables.entries:
+            return self._engine.qualified(self.tables.readable_entries)
         return self._engine.qualified(table.relation)
 
 

@@ -62,6 +62,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         proofs: Names for what it proved of all its rows, which the next release may carry over.
         shared_rows: How many of its rows were not stored again, as `previous` has them.
         candidate: The rows of a run that was stopped. `Ledger.kept_candidates` says how long for.
+        grants: Those whom the model's dbt `grants` let read it; None if it has no such config.
         withheld: The candidate's columns whose values may not be shown, whatever marked them.
         earlier_digests: Those that it had before each `Replacement`.
         erased_before: For each of those, how many rows it had lost by then.
@@ -92,6 +93,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     shared_rows: int = 0
     comments: Comments = Comments()
     candidate: Snapshot | None = None
+    grants: tuple[str, ...] | None = None
     withheld: tuple[str, ...] = ()
     earlier_digests: tuple[str, ...] = ()
     erased_before: tuple[int, ...] = ()

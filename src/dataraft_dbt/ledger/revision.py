@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.evidence import Sample
 from dataraft_dbt.engines.relations import Change, Deletion, Part, Relation, View
 from dataraft_dbt.errors import PublicationRefused
-from dataraft_dbt.ledger.current_view import current_releases_query
 from dataraft_dbt.ledger.entries import (
     FORMAT,
     Entry,
@@ -27,7 +26,9 @@ from dataraft_dbt.ledger.entries import (
     hash_of,
 )
 from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.readers import AccessPlanner
 from dataraft_dbt.ledger.records import Replacement, Run, parts_only_of
+from dataraft_dbt.ledger.views import current_releases_query
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.store.committer import Candidate, Committer
 from dataraft_dbt.store.store import Store
@@ -46,6 +47,7 @@ class Revision:
         committer.resume(ledger.tables.entries, seqs)
         self._is_first, self._new_id = ledger.lake_id is None, secrets.token_hex(16)
         self._change = Change(insert={table: [] for table in ledger.tables})
+        self._model_grants: dict[str, Sequence[str] | None] = {}
 
     @cached_property
     def now(self) -> datetime:
@@ -87,6 +89,7 @@ class Revision:
             built_at=run.provenance.built_at.astimezone(timezone.utc),
         )
         self.append(entry, msgspec.json.encode(run).decode())
+        self.follow_grants(run.asset, run.grants)
         if samples:
             body = msgspec.json.encode(samples).decode()
             self._change.insert[self._tables.samples].append((run.id, body))
@@ -96,6 +99,10 @@ class Revision:
             self.restore([run.release_view])
         if becomes_current:
             self.show(run)
+
+    def follow_grants(self, asset: str, grantees: Sequence[str] | None) -> None:
+        """Give the asset the readers that its model has in dbt; None if it has no `grants`."""
+        self._model_grants[asset.lower()] = grantees
 
     def adopt(self, lake_id: str, rows: Iterable[Row]) -> None:
         """Begin with another copy's entries, each asset's in their order, and with its id."""
@@ -166,7 +173,7 @@ class Revision:
             table = self._tables.samples.relation
             self._change.delete.append(Deletion(table, "run", tuple(samples)))
 
-    def commit(self, grants: Sequence[str]) -> None:
+    def commit(self, lake_grants: Sequence[str] | None) -> None:
         change = self._change
         if not any(change.insert.values()):
             return
@@ -180,8 +187,14 @@ class Revision:
             change.insert[self._tables.lake].append((FORMAT, self._ledger.lake_id, self.now))
         engine, overview = self._store.engine, self._tables.current_releases
         if self._is_first or (change.stable and not engine.exists(overview)):
-            change.create_views[overview] = current_releases_query(engine.dialect, self._tables)
-        change.grants, change.public, change.published = grants, [overview], self._store.published
+            query = current_releases_query(engine.dialect, self._tables.entries.relation)
+            change.create_views[overview] = query
+        if engine.grants and change.stable:
+            planner = AccessPlanner(
+                self._ledger, self._store, engine.grants, lake_grants, self._model_grants
+            )
+            planner.plan(change, {key: head.asset for key, head in self.heads.items()})
+            change.insert[self._tables.events] += planner.events(self.now)
         self.committer.commit(change)
 
 

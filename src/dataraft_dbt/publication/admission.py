@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta, timezone
 
 from dataraft_dbt.checks.evidence import CheckResult
-from dataraft_dbt.errors import PublicationRefused
+from dataraft_dbt.errors import PublicationRefused, log
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import Entry
 from dataraft_dbt.ledger.queries import Ledger
@@ -25,8 +25,11 @@ def admit(
     `heads` has the last entry of those that have any.
     """
     ledger, day = lake.ledger, request.business_date
+    if unseen := [asset.name for asset in assets if asset.key not in heads]:
+        ledger.require_readable(unseen)  # or a hidden asset would be judged as a new one
     currents = ledger.runs(head.current_release for head in heads.values())
     _refuse_superseded(ledger, assets)
+    lake.engine.require_no_policy([asset.source for asset in assets])
     for asset in assets if request.version else ():
         _refuse_a_reused_version(ledger, asset)
     is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in heads.values())
@@ -39,7 +42,7 @@ def admit(
             entry = ledger.release_before(asset.name, day)
             asset.earlier = ledger.run(entry.run) if entry else None
         waivers = request.waivers(asset.name)
-        objections = _objections(ledger, asset, rolled_back, day)
+        objections = [*_objections(ledger, asset, rolled_back, day), *_about_grants(lake, asset)]
         asset.gates = tuple(_waived_or_refused(waivers, *objection) for objection in objections)
     return is_backfill
 
@@ -94,6 +97,21 @@ def _objections(
             "future_date",
             f"The business date {day} is {ahead:,} days after the build, of {built_at.date()}",
             "Every earlier date would then be refused. Correct it, or waive `future_date`.",
+        )
+
+
+def _about_grants(lake: Lake, asset: Asset) -> Iterator[tuple[str, str, str]]:
+    """The objection to a model with dbt `grants`, where we can't give them to its views."""
+    if not lake.engine.has_outside_access_control:
+        return
+    if lake.config.grants:
+        log.warning("`grants` is not applied in %s. Use its access control.", lake.engine.label)
+    if asset.grantees is not None:
+        yield (
+            "grants",
+            f"{asset.node.name} has dbt `grants`, which can't be given to its releases here",
+            f"Give {lake.store.stable_view(asset.name)} and the views of its releases the same "
+            "readers in the server's access control, and then waive `grants`.",
         )
 
 

@@ -81,6 +81,10 @@ class Asset:
     def is_checked_as_in_dbt(self) -> bool:
         return any(isinstance(one, str) and one == "dbt" for one in self.contract_sources)
 
+    @property
+    def grantees(self) -> tuple[str, ...] | None:
+        return nodes.grantees(self.node)
+
     def owner(self, manifest: Manifest) -> str | None:
         return (self.contract and self.contract.owner) or nodes.owner(manifest, self.node)
 

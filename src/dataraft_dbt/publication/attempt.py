@@ -110,6 +110,7 @@ class Attempt:
             previous=self._revision.current(asset.name),
             is_backfill=self._is_backfill,
             comments=asset.comments(fields) if passed else Comments(),
+            grants=asset.grantees,
             figures=asset.checked.figures,
             shared_rows=asset.candidate.shared,
             proofs=asset.checked.proofs if passed else (),

@@ -166,6 +166,7 @@ def record_holds(
                         reason=f"held {hold.cause}",
                     )
                     revision.append(entry, msgspec.json.encode(hold).decode())
+                    revision.follow_grants(hold.asset, asset.grantees)
                     news.append(hold)
         return known, news
 

@@ -62,6 +62,7 @@ def verify(lake: LakeLike, asset: str | None = None) -> Verification:
                 except QueryError as error:
                     message = f"The ledger's entries can't be read: {error}"
                     return Verification(problems=(Problem(kind="ledger", message=message),))
+                reading.ledger.require_readable()
                 found = _Audit(reading, heads).run(asset)
                 # On a server, a commit in the meantime looks like a fault.
                 if found.ok or heads == reading.ledger.heads():

@@ -11,11 +11,10 @@ import duckdb
 import snowflake.connector.errors
 from functions import Meanings, coded, decoded, parsed
 from governance import DONE, Governance
+from roles import OWNER, Roles
 from sqlglot import exp, parse_one
 from sqlglot.errors import SqlglotError
 from strictness import NAME, TEXT, Refusal, missing, not_compiled, require_snowflakes_sql, text_of
-
-OWNER, ROLES = "PUBLISHER", ("PUBLIC", "ANALYST", "AUDITOR")
 
 
 @dataclass
@@ -49,10 +48,11 @@ class Session:
     zone: str = ""
 
 
-class Account(Governance):
+class Account(Governance, Roles):
     def __init__(self, duck):
+        Roles.__init__(self)
         self._duck, self._meanings = duck, Meanings(duck)
-        self.objects, self.history, self._usage = {}, [], set()
+        self.objects, self.history = {}, []
         self._one_at_a_time, self._locks = threading.RLock(), defaultdict(threading.Lock)
 
     def run(self, session, sql, parameters):
@@ -102,7 +102,7 @@ class Account(Governance):
             self._lock(session, self._key(session, name), parameters)
         try:
             with self._one_at_a_time:
-                if word in ("create", "alter", "drop", "grant", "commit", "rollback"):
+                if word in ("create", "alter", "drop", "grant", "revoke", "commit", "rollback"):
                     self._end(session, "rollback" if word == "rollback" else "commit")
                 if word in ("create", "alter", "drop", "insert") and session.role != OWNER:
                     outer = "database" if sql.startswith("create schema") else "schema"
@@ -135,10 +135,9 @@ class Account(Governance):
             (r"select current_transaction\(\)", self._transaction),
             ("show parameters like 'AUTOCOMMIT'", self._autocommit),
             (rf"show (views|terse objects){listing}", self._show),
-            (rf"show terse schemas in database ({NAME})", self._schemas),
-            (rf"show grants on view ({NAME})", self._grants),
+            (rf"show (?:terse )?schemas in database ({NAME})", self._schemas),
             (rf"show comments on view ({NAME})", self._comments),  # for tests alone
-            (rf"grant \w+ on (schema|table|view) ({NAME}) to role ({NAME})", self._grant),
+            *self._role_handlers(),
             (rf"alter (table|view) ({NAME}) rename to ({NAME})", self._rename),
             *self._governance_handlers(),
             (rf"alter table ({NAME}) add column (\w+ \w+ as .*)", self._computed),
@@ -172,25 +171,13 @@ class Account(Governance):
         [name] = self._key(session, database, 1)
         listed = f"select schema_name from duckdb_schemas() where database_name = '{name}'"
         found = [schema for (schema,) in self._duck.execute(listed).fetchall()]
-        return [{"name": decoded(s)} for s in found if s != "main" and not s.startswith("_fs")]
-
-    def _grants(self, session, name):
-        readers = self._find(session, self._key(session, name)).readers
-        return [{"privilege": "SELECT", "grantee_name": role} for role in readers]
+        names = [decoded(s) for s in found if s != "main" and not s.startswith("_fs")]
+        managed = {schema: "MANAGED ACCESS" for _, schema in self._managed}
+        return [{"name": schema, "options": managed.get(schema, "")} for schema in names]
 
     def _comments(self, session, name):
         comments = self._find(session, self._key(session, name)).comments
         return [{"column": column, "comment": text} for column, text in comments.items()]
-
-    def _grant(self, session, kind, name, role):
-        if (role := self._key(session, role, 1)[0]) not in ROLES:
-            raise missing("Role", role)
-        if kind == "schema":
-            self._require_schema(key := self._key(session, name, 2))
-            self._usage.add((key, role))
-        else:
-            self._find(session, self._key(session, name), kind).readers.add(role)
-        return DONE
 
     def _moment(self, read):
         """From now on, tables keep their past if several are to be read."""
@@ -239,6 +226,7 @@ class Account(Governance):
         if zone != session.zone:
             session.fake._duck_conn.execute(f"set session TimeZone = '{zone}'")
             session.zone = zone
+            session.fake._duck_conn.execute(f"set variable role = '{session.role}'")
         if "query_history(" in sql:
             self._put_history(tree, int(re.search(r"second, (-?\d+)", sql)[1]))
         kind = str(tree.args.get("kind")).lower()
@@ -290,9 +278,10 @@ class Account(Governance):
                 raise not_compiled("Transient object cannot be cloned to a permanent object.", 2120)
             query = exp.select("*").from_(clone.this)
             one.text, one.policies, one.tags = deepcopy((source.text, source.policies, source.tags))
+        keeps_grants = old and tree.find(exp.CopyGrantsProperty)
+        one.readers = old.readers if keeps_grants else set(self._future[kind])
         if kind == "view":
             one.text, one.query = f"{sql};", query.copy()  # it may keep the statement's end
-            one.readers = old.readers if old and tree.find(exp.CopyGrantsProperty) else set()
             one.is_secure = bool(tree.find(exp.SecureProperty))
             for note in tree.find_all(exp.CommentColumnConstraint, exp.SchemaCommentProperty):
                 column = note.find_ancestor(exp.ColumnDef)
@@ -380,10 +369,6 @@ class Account(Governance):
         if not (one := self.objects[key]).kind.endswith(kind):
             raise not_compiled(f"Object found is of type '{one.kind}', not {kind}.", 2203)
         return one
-
-    def _may_read(self, session, key):
-        roles = [role for role in (session.role, "PUBLIC") if (key[:2], role) in self._usage]
-        return session.role == OWNER or not self.objects[key].readers.isdisjoint(roles)
 
     def _require_schema(self, key):
         listed = "from duckdb_schemas() where database_name = ? and schema_name = ?"

@@ -35,6 +35,7 @@ _MEANINGS = {
     "convert_timezone": "({1} at time zone {0})",
     "current_region": "'LOOPBACK'",
     "current_account": "'FAKE'",
+    "is_role_in_session": "{0} in (getvariable('role'), 'PUBLIC')",
     "greatest_ignore_nulls": "greatest({0}, {1})",
     "least_ignore_nulls": "least({0}, {1})",
     "dateadd": "cast_to_type({2} + ({1})::bigint * interval 1 {0}, {2})",

@@ -19,7 +19,8 @@ FUNCTIONS = set(
     """abs atan2 avg booland_agg boolor_agg cast ceil chr coalesce collate concat
     convert_timezone count cume_dist current_account current_database current_region
     current_timestamp date_part date_trunc dateadd datediff dayofweekiso dayofyear dense_rank
-    endswith exp extract floor get greatest_ignore_nulls hex_encode iff lag lead least
+    endswith exp extract floor get greatest_ignore_nulls hex_encode iff
+    is_role_in_session lag lead least
     least_ignore_nulls left length ln log lower lpad ltrim max md5 median min ntile nullif
     octet_length parse_json percent_rank pi position pow power query_history rank regexp_like
     regexp_substr repeat replace reverse round row_number rpad rtrim second sha2 sign split_part

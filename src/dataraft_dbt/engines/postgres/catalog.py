@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataraft_dbt.engines.names import PART
 from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.sql.standard import literal, quote
@@ -17,16 +16,6 @@ def name_of(relation: Relation) -> str:
 def named(relation: Relation) -> str:
     """A condition on `RELATIONS`."""
     return f"n.nspname = {literal(relation.schema)} and c.relname = {literal(relation.name)}"
-
-
-def is_over(store: str) -> str:
-    """A condition on `RELATIONS`: it is a view over a part."""
-    return f"""c.relkind = 'v' and exists (
-      select from pg_rewrite r
-      join pg_depend d on d.classid = 'pg_rewrite'::regclass and d.objid = r.oid
-      join pg_class p on d.refclassid = 'pg_class'::regclass and p.oid = d.refobjid
-      join pg_namespace s on s.oid = p.relnamespace
-      where r.ev_class = c.oid and s.nspname = {literal(store)} and p.relname ~ '^{PART}')"""
 
 
 def matches(session: Session, relation: Relation, condition: str = "true") -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import Forbidden
 from dataraft_dbt.engines.location import Location
-from dataraft_dbt.engines.postgres import catalog, grants, opening, visibility
+from dataraft_dbt.engines.postgres import catalog, grants, opening, policies, visibility
 from dataraft_dbt.engines.postgres.columns import as_built, columns_of
 from dataraft_dbt.engines.postgres.cursors import Cursors
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 class PostgresEngine(AtomicEngine):
     dialect = PostgresDialect()
     scheme, default_port = "postgresql", 5432
-    applies_grants = True
     traces = (
         "the server's write-ahead log and its archives, until they expire; and in the store's "
         "table `samples`, until `VACUUM FULL` rewrites it"
@@ -40,6 +39,7 @@ class PostgresEngine(AtomicEngine):
         self.session, self.address = opening.session_for(location, timeout)
         self.is_ours, self.label = self.address is not None, self.session.label
         self._cursors = Cursors(self.session)
+        self.grants = grants.PostgresGrants(self.session)
         self._profile: Mapping[str, Any] | None = None
         self._dbt_settings: dict[str, str] = {}
         # A pooler may know the database by another name.
@@ -107,6 +107,9 @@ class PostgresEngine(AtomicEngine):
             return live
         return as_built(self.session, live, copy)
 
+    def require_no_policy(self, sources: Sequence[Relation]) -> None:
+        policies.require_none(self.session, sources)
+
     def view_queries(self, snapshot: Snapshot) -> list[str]:
         return visibility.view_queries(snapshot)
 
@@ -153,9 +156,6 @@ class PostgresEngine(AtomicEngine):
 
     def qualified_schema(self, name: str) -> str:
         return quote(name)
-
-    def may_read(self, role: str, view: Relation) -> bool:
-        return grants.may_read(self.session, role, view)
 
     def missing_privilege(self, error: Forbidden) -> str | None:
         return grants.missing(error.text, self.database)

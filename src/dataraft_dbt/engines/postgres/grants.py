@@ -2,43 +2,133 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from dataraft_dbt.engines.errors import Conflict
-from dataraft_dbt.engines.postgres.catalog import RELATIONS, is_over, matches, named
+from dataraft_dbt.engines.grants import Grants
+from dataraft_dbt.engines.postgres.catalog import RELATIONS, matches, name_of, named
 from dataraft_dbt.engines.postgres.session import Session
-from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.sql.standard import literal, quote
+from dataraft_dbt.engines.relations import Access, Privilege, Relation
+from dataraft_dbt.errors import LakeError
+from dataraft_dbt.sql.standard import literal, literals, quote
+from dataraft_dbt.sql.text import folded
 
+_ROLE = "case when a.grantee = 0 then 'public' else pg_get_userbyid(a.grantee)::text end"
 _COLUMNS = f"{RELATIONS} join pg_attribute t on t.attrelid = c.oid"
 _GRANTEE = "case when a.grantee = 0 then 'public' else a.grantee::regrole::text end"
 
 
-def let_read(
-    session: Session, role: str, relations: Sequence[Relation], store: str, published: str
-) -> None:
-    """Give a role what it lacks to read the relations, and the views of earlier releases."""
-    who = _who(role)
-    chosen = "".join(f"({named(relation)}) or " for relation in relations)
-    is_ours = f"(n.nspname = {literal(published)} or c.relname ~ '__r[0-9a-f]{{12}}$')"
-    # Granting only what is missing keeps publishers of different assets off the same rows.
-    lacking = session.run(
-        f"select n.nspname::text, c.relname::text, has_schema_privilege({who}, n.oid, 'usage'), "
-        f"has_table_privilege({who}, c.oid, 'select') from {RELATIONS} "
-        f"where ({chosen} ({is_ours} and {is_over(store)})) and c.relkind in ('r', 'v') "
-        "order by 1, 2"
+class PostgresGrants(Grants):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def role_in_settings(self, name: str) -> str:
+        return "public" if name.lower() == "public" else name
+
+    def unquoted_role(self, name: str) -> str:
+        return folded(name)
+
+    def grantees_of(self, view: Relation) -> set[str]:
+        rows = self._session.rows(
+            f"select {_ROLE} from {RELATIONS}, aclexplode(c.relacl) a where {named(view)} "
+            "and a.privilege_type = 'SELECT' and a.grantee <> c.relowner"
+        )
+        return {role for (role,) in rows}
+
+    def may_read(self, role: str, view: Relation) -> bool:
+        can_use = f"has_schema_privilege({literal(role)}, n.oid, 'usage')"
+        can_select = f"has_table_privilege({literal(role)}, c.oid, 'select')"
+        return matches(self._session, view, f"{can_use} and {can_select}")
+
+    def default_grantees(self) -> set[str]:
+        rows = self._session.rows(
+            f"select {_ROLE} from pg_default_acl d, aclexplode(d.defaclacl) a "
+            "where d.defaclobjtype = 'r' and pg_get_userbyid(d.defaclrole) = current_user "
+            "and a.grantee <> d.defaclrole"
+        )
+        return {role for (role,) in rows}
+
+    def is_member(self, column: str) -> str:
+        # By the list of roles, since naming a role that has been dropped would raise.
+        return (
+            f"({column} = 'public' or {column} in (select rolname::text from pg_roles "
+            "where pg_has_role(oid, 'usage')))"
+        )
+
+    def may_read_table(self, table: Relation) -> str:
+        return f"has_table_privilege({literal(name_of(table))}, 'select')"
+
+
+def apply(session: Session, access: Access) -> None:
+    """Make the changes that are not yet so. That keeps other publishers off the same rows."""
+    for view, query in access.views.items():
+        session.run(f"create or replace view {name_of(view)} with (security_barrier) as {query}")
+    for role, relations in _pending(session, access.revoke, are_held=True).items():
+        session.run(f"revoke all on {_listed(relations)} from {_grantee(role)} cascade")
+    for role, relations in _pending(session, access.grant, are_held=False).items():
+        session.run(f"grant select on {_listed(relations)} to {_grantee(role)}")
+    for role, schema in _closed_schemas(session, access.grant):
+        session.run(f"grant usage on schema {quote(schema)} to {_grantee(role)}")
+
+    # On what another role owns, GRANT and REVOKE only warn.
+    for role, (relation, *_) in _pending(session, access.revoke, are_held=True).items():
+        raise _not_ours(f"take {relation} from {role}")
+    for role, (relation, *_) in _pending(session, access.grant, are_held=False).items():
+        raise _not_ours(f"let {role} read {relation}")
+    for role, schema in _closed_schemas(session, access.grant):
+        raise _not_ours(f"let {role} use the schema {schema}")
+
+
+def _pending(
+    session: Session, privileges: Sequence[Privilege], *, are_held: bool
+) -> dict[str, list[Relation]]:
+    """By role, the relations of those privileges that are held now, or else of those that aren't.
+
+    Relations that are gone are left out, as are those that the role owns.
+    """
+    found = defaultdict(list)
+    if privileges:
+        by_us = "and a.grantor = c.relowner" if are_held else ""
+        for schema, name, role in session.run(
+            f"select w.schema, w.name, w.role from {_rows_of(privileges)}, {RELATIONS} "
+            "where n.nspname = w.schema and c.relname = w.name "
+            "and pg_get_userbyid(c.relowner) <> w.role "
+            f"and {are_held} = exists (select from aclexplode(c.relacl) a where {_ROLE} = w.role "
+            f"and a.privilege_type = 'SELECT' {by_us}) order by 1, 2, 3"
+        ):
+            found[role].append(Relation(schema, name))
+    return found
+
+
+def _closed_schemas(session: Session, privileges: Sequence[Privilege]) -> list[tuple[str, str]]:
+    """Each role, with a schema of its privileges that it may not use."""
+    if not privileges:
+        return []
+    return session.run(
+        f"select distinct w.role, w.schema from {_rows_of(privileges)}, pg_namespace n "
+        "where case when n.nspname = w.schema "
+        "then not has_schema_privilege(w.role::name, n.oid, 'usage') end order by 1, 2"
     )
-    to = "public" if role.lower() == "public" else quote(role)
-    if schemas := sorted({quote(schema) for schema, _, can_use, _ in lacking if can_use is False}):
-        session.run(f"grant usage on schema {', '.join(schemas)} to {to}")
-    if tables := [quote(schema, name) for schema, name, _, can in lacking if can is False]:
-        session.run(f"grant select on {', '.join(tables)} to {to}")
 
 
-def may_read(session: Session, role: str, view: Relation) -> bool:
-    can_use = f"has_schema_privilege({_who(role)}, n.oid, 'usage')"
-    return matches(
-        session, view, f"{can_use} and has_table_privilege({_who(role)}, c.oid, 'select')"
+def _rows_of(privileges: Sequence[Privilege]) -> str:
+    rows = (f"({literals([p.relation.schema, p.relation.name, p.role])})" for p in privileges)
+    return f"(values {', '.join(dict.fromkeys(rows))}) as w(schema, name, role)"
+
+
+def _listed(relations: Sequence[Relation]) -> str:
+    return ", ".join(map(name_of, relations))
+
+
+def _grantee(role: str) -> str:
+    return "public" if role == "public" else quote(role)
+
+
+def _not_ours(action: str) -> LakeError:
+    return LakeError(
+        f"Can't {action}, since another role owns it. Nothing was changed. Have its owner do "
+        "that, or make the publisher's role its owner."
     )
 
 
@@ -49,10 +139,6 @@ def missing(denial: str, database: str) -> str | None:
         "for language plpgsql": "USAGE ON LANGUAGE plpgsql",
     }
     return next((privilege for words, privilege in needs.items() if words in denial), None)
-
-
-def _who(role: str) -> str:
-    return literal("public" if role.lower() == "public" else role)
 
 
 def make_private(session: Session, schema: str) -> None:

@@ -79,8 +79,10 @@ class PostgresWriter(Writer):
         # A scratch table has no statistics, and sorting both sides would double a join's cost.
         with self._session.atomically():
             self.run("set local enable_mergejoin = off")
+            # A policy that would filter the publisher then raises, wherever it is hidden.
+            self.run("set local row_security = off")
             yield freezer
-            self.run("set local enable_mergejoin to default")
+            self.run("set local enable_mergejoin to default; set local row_security to default")
         self._candidates |= freezer.made
 
     def load(self, file: PartFile) -> str:
@@ -169,10 +171,8 @@ class PostgresWriter(Writer):
             if catalog.matches(self._session, deletion.table, "c.relreplident = 'd'"):
                 self.run(f"alter table {name_of(deletion.table)} replica identity full")
         apply()
-        public = [table.relation for table in change.insert if table.is_history]
-        public += [*change.public, *(view.relation for view in change.views)]
-        for role in change.grants:
-            grants.let_read(self._session, role, public, self._store, change.published)
+        grants.apply(self._session, change.access)
+        grants.apply(self._session, change.new_access)
 
     def _missing_functions(self) -> list[str]:
         found = self._session.rows(

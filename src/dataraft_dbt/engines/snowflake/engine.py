@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, cast
 from dataraft_dbt.engines.errors import BrokenView, Forbidden, NotFound, QueryError
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.part_file import PartFile
-from dataraft_dbt.engines.relations import Change, Relation, Snapshot, Table
-from dataraft_dbt.engines.snowflake import committing, grants
+from dataraft_dbt.engines.relations import Access, Change, Relation, Snapshot, Table
+from dataraft_dbt.engines.snowflake import committing
 from dataraft_dbt.engines.snowflake.definition import QUOTED
 from dataraft_dbt.engines.snowflake.dialect import SnowflakeDialect
 from dataraft_dbt.engines.snowflake.freezing import Freezer
+from dataraft_dbt.engines.snowflake.grants import SnowflakeGrants
 from dataraft_dbt.engines.snowflake.opening import (
     label_for,
     log_in,
@@ -44,7 +45,7 @@ class SnowflakeEngine(StagedEngine):
         "Time Travel and then seven days of Fail-safe, for the dropped tables and for the store's "
         "table SAMPLES; and in the query history, which has the text of samples for a year"
     )
-    applies_grants = True
+    grants: SnowflakeGrants
     identity = "select current_region(), current_account(), current_database()"
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
@@ -63,6 +64,7 @@ class SnowflakeEngine(StagedEngine):
         self.label = label_for(self._connection.account, self.database)
         self._pinned = Session(self._connection, self.label, own | PINNED)
         self._like_dbts = Session(self._connection, self.label, own)
+        self.grants = SnowflakeGrants(self, self._pinned)
         self._testing_thread: int | None = None
         self._freezer = Freezer(self, self._like_dbts)
         self._frozen: dict[Relation, tuple[Field, ...]] = {}
@@ -210,22 +212,17 @@ class SnowflakeEngine(StagedEngine):
             with suppress(QueryError):
                 self.rows(f"use {back}")
 
-    def may_read(self, role: str, view: Relation) -> bool:
-        return not grants.lacking(self, self._pinned, [role], view)
-
     def missing_privilege(self, error: Forbidden) -> str | None:
         if found := re.search(r"must have (.+?) granted on (\w+ \S+?)\.?( |$)", error.text):
             return f"{found[1]} ON {found[2]}"
         is_schema = "to operate on database" in error.text
         return f"CREATE SCHEMA ON DATABASE {self.database}" if is_schema else None
 
-    def admit_readers(self, change: Change, store: str) -> None:
-        grants.admit_readers(self, self._pinned, change, store)
+    def admit_readers(self, change: Change) -> None:
+        self.grants.admit_readers(change)
 
-    def granting(
-        self, roles: Sequence[str], views: Sequence[Relation], tables: Sequence[Relation]
-    ) -> list[str]:
-        return grants.granting(self, roles, views, tables)
+    def granting(self, access: Access) -> list[str]:
+        return self.grants.statements(access)
 
     def recently_mentioned(self, tokens: Collection[str], seconds: int) -> set[str]:
         # Each token is written in halves, so that this statement doesn't mention it.

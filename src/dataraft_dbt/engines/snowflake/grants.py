@@ -1,62 +1,145 @@
-"""Who may read what."""
+"""Snowflake's roles, and the statements that change what they may read."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
 
-from dataraft_dbt.engines.names import RELEASE_SUFFIX
-from dataraft_dbt.engines.relations import Change, Relation
+from dataraft_dbt.engines.errors import Forbidden, NotFound, QueryError
+from dataraft_dbt.engines.grants import Grants
+from dataraft_dbt.engines.relations import Access, Change, Privilege, Relation
 from dataraft_dbt.engines.snowflake.session import Session
 from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import plain_name
 
 
-def granting(
-    engine: StagedEngine,
-    roles: Sequence[str],
-    views: Sequence[Relation],
-    tables: Sequence[Relation] = (),
-) -> list[str]:
-    """A release's part holds just its rows. The library reads that, as views follow a commit."""
-    quote = engine.dialect.quote
-    schemas = dict.fromkeys(quote(engine.database, one.schema) for one in (*views, *tables))
-    rights = [f"usage on schema {schema}" for schema in schemas]
-    rights += [f"select on table {engine.qualified(table)}" for table in tables]
-    rights += [f"select on view {engine.qualified(view)}" for view in views]
-    return [f"grant {right} to role {quote(_named(engine, r))}" for r in roles for right in rights]
+class SnowflakeGrants(Grants):
+    readers_need_parts = True  # a release's view is made only after its commit
 
+    def __init__(self, engine: StagedEngine, session: Session) -> None:
+        self._engine, self._session, self._quote = engine, session, engine.dialect.quote
 
-def admit_readers(engine: StagedEngine, session: Session, change: Change, store: str) -> None:
-    """A role gets the view of current releases last, so one that has it has all the rest."""
-    [overview], quote = change.public, engine.dialect.quote
-    if not (roles := lacking(engine, session, change.grants, overview)):
-        return
-    views, tables = [], [table.relation for table in change.insert if table.is_history]
-    reads = re.compile(rf' from {re.escape(quote(engine.database, store))}\."(\w+)"[\s;]*\Z')
-    for row in session.show(f"terse schemas in database {quote(engine.database)}"):
-        listing = f"views in schema {quote(engine.database, row['name'])}"
-        for view in session.show_all(listing, engine.dialect.literal):
-            is_release = RELEASE_SUFFIX.search(view["name"])
-            read = reads.search(view["text"] or "")
-            if read and (is_release or row["name"] == change.published):
-                views.append(Relation(row["name"], view["name"]))
-                tables += [Relation(store, read[1])] if is_release else []
-    engine.each(engine.rows, granting(engine, roles, views, tables))
-    for statement in granting(engine, roles, [overview]):
-        engine.rows(statement)
+    def role_in_settings(self, name: str) -> str:
+        """As in dbt's `grants`, a role folds to upper case unless it is written in quotes."""
+        plain = plain_name(name)
+        return plain if plain != name else self.unquoted_role(name)
 
+    def unquoted_role(self, name: str) -> str:
+        return self._engine.dialect.unquoted(name)
 
-def lacking(
-    engine: StagedEngine, session: Session, roles: Sequence[str], view: Relation
-) -> list[str]:
-    """Those of the roles that have not been granted the view."""
-    held = session.show(f"grants on view {engine.qualified(view)}")
-    known = {row["grantee_name"].strip('"') for row in held if row["privilege"] == "SELECT"}
-    return [role for role in roles if _named(engine, role) not in known]
+    def grantees_of(self, view: Relation) -> set[str]:
+        return self._roles_with("SELECT", f"grants on view {self._engine.qualified(view)}")
 
+    def may_read(self, role: str, view: Relation) -> bool:
+        return role in self.grantees_of(view)
 
-def _named(engine: StagedEngine, role: str) -> str:
-    """As in dbt's `grants`, a role folds to upper case unless it is written in quotes."""
-    plain = plain_name(role)
-    return plain if plain != role else engine.dialect.unquoted(role)
+    def default_grantees(self) -> set[str]:
+        database = self._quote(self._engine.database)
+        return self._roles_with("SELECT", f"future grants in database {database}")
+
+    def is_member(self, column: str) -> str:
+        return f"is_role_in_session({column})"
+
+    def may_read_table(self, table: Relation) -> str:
+        return f"is_role_in_session({self._engine.dialect.literal(self._publisher)})"
+
+    def admit_readers(self, change: Change) -> None:
+        """Make the change's `access`, and open the schemas that its `new_access` needs.
+
+        Opening the schemas comes first. It shows no rows, and fails for a role that is unknown or
+        a schema that isn't ours.
+        """
+        needs = [*change.access.grant, *change.new_access.grant]
+        ledgers = [table.relation.schema for table in change.insert if table.is_history]
+        self._open_schemas(needs, {*ledgers, *change.schemas})
+        for view, query in change.access.views.items():
+            name = self._engine.qualified(view)
+            self._engine.rows(f"create or replace secure view {name} copy grants as {query}")
+        self._run(self._revoking(change.access.revoke))
+        self._run(self._granting(change.access.grant))
+
+    def statements(self, access: Access) -> list[str]:
+        return [*self._revoking(access.revoke), *self._granting(access.grant)]
+
+    @cached_property
+    def _publisher(self) -> str:
+        [(role,)] = self._engine.rows("select current_role()")
+        return str(role)
+
+    def _open_schemas(self, needs: Iterable[Privilege], existing: set[str]) -> None:
+        """A schema that isn't among the `existing` may have been dropped, as a layer can be."""
+        statements = {
+            (
+                schema,
+                role,
+            ): f"grant usage on schema {self._schema(schema)} to role {self._quote(role)}"
+            for schema, role in ((one.relation.schema, one.role) for one in needs)
+        }
+        if self._ran_as_one(list(statements.values())):
+            return
+        for (schema, role), statement in statements.items():
+            try:
+                self._engine.rows(statement)
+            except NotFound:
+                if schema in existing:
+                    raise
+            except Forbidden:
+                self._require_open(schema, role)
+
+    def _require_open(self, schema: str, role: str) -> None:
+        """Raise unless the schema's owner has let the role in, and leaves our grants to us."""
+        name = self._schema(schema)
+        listed = self._session.show(f"schemas in database {self._quote(self._engine.database)}")
+        if any(
+            row["name"] == schema and "MANAGED ACCESS" in (row["options"] or "") for row in listed
+        ):
+            remedy = f"run `alter schema {name} disable managed access`"
+        elif {role, "PUBLIC"} & self._roles_with("USAGE", f"grants on schema {name}"):
+            return
+        else:
+            remedy = f"run `grant usage on schema {name} to role {self._quote(role)}`"
+        raise LakeError(
+            f"Can't let {role} read the views in {name}, since another role owns that schema. "
+            f"Consumers see what they saw before. Have its owner {remedy}, or give the schema to "
+            "the publisher's role."
+        )
+
+    def _run(self, statements: Sequence[str]) -> None:
+        def run(statement: str) -> None:
+            with suppress(NotFound):  # the relation or the role has been dropped
+                self._engine.rows(statement)
+
+        if not self._ran_as_one(statements):
+            self._engine.each(run, statements)
+
+    def _ran_as_one(self, statements: Sequence[str]) -> bool:
+        if fused := self._engine.fused(statements):
+            with suppress(QueryError):
+                self._engine.rows(fused)
+                return True
+        return False
+
+    def _granting(self, privileges: Iterable[Privilege]) -> list[str]:
+        return [f"grant {self._right(p)} to role {self._quote(p.role)}" for p in privileges]
+
+    def _revoking(self, privileges: Iterable[Privilege]) -> list[str]:
+        return [
+            f"revoke {self._right(p)} from role {self._quote(p.role)} cascade" for p in privileges
+        ]
+
+    def _right(self, privilege: Privilege) -> str:
+        return f"select on {privilege.kind} {self._engine.qualified(privilege.relation)}"
+
+    def _schema(self, name: str) -> str:
+        return self._engine.qualified_schema(name)
+
+    def _roles_with(self, privilege: str, listing: str) -> set[str]:
+        """SHOW GRANTS calls the kind of grantee `granted_to`, and SHOW FUTURE GRANTS `grant_to`."""
+        return {
+            plain_name(row["grantee_name"])
+            for row in self._session.show(listing)
+            if row["privilege"] == privilege
+            and row.get("granted_to", row.get("grant_to")) == "ROLE"
+        }

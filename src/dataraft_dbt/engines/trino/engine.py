@@ -14,6 +14,7 @@ from dataraft_dbt.engines.errors import BrokenView, Forbidden, NotFound, QueryEr
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table
+from dataraft_dbt.engines.trino import policies
 from dataraft_dbt.engines.trino.dialect import TrinoDialect
 from dataraft_dbt.engines.trino.freezing import Freezer
 from dataraft_dbt.engines.trino.loading import loading
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 class TrinoEngine(StagedEngine):
     dialect = TrinoDialect()
     scheme, default_port = "trino", 8080
+    has_outside_access_control = True
     traces = (
         "Iceberg's snapshots of dbt's tables and of the store's table `samples`, until `optimize` "
         "and `expire_snapshots` clear them; and in any files that the catalog keeps after a DROP"
@@ -122,6 +124,9 @@ class TrinoEngine(StagedEngine):
             yield
         finally:
             self._testing_thread = None
+
+    def require_no_policy(self, sources: Sequence[Relation]) -> None:
+        policies.require_none(self, self._for_views, sources)
 
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
         return Freezer(self, self._for_views).freeze(sources, targets)

@@ -75,6 +75,19 @@ class Session:
             cursor.fetchall()
             return tuple(Field(column.name, column.type_code) for column in cursor.description)
 
+    def tables_read(self, sql: str) -> list[dict[str, Any]]:
+        """Run a query, and give the server's record of each table and view that it read."""
+        with self.cursor(sql) as cursor:
+            cursor.fetchall()
+            request = self._connection._create_request()
+            answer = request.get(request.get_url(f"/v1/query/{cursor.query_id}"))
+            if not answer.ok:
+                raise LakeError(
+                    f"Can't learn whether {self._label} filters or masks a model: /v1/query "
+                    f"answered {answer.status_code}. Let the publisher view its own queries there."
+                )
+            return list(answer.json()["referencedTables"])
+
     @contextmanager
     def cursor(self, sql: str) -> Iterator[Any]:
         """A running statement, which is cancelled if it is left unfinished."""

@@ -72,8 +72,8 @@ class StagedCommitter(Committer):
             self._create(change)
             if note.claims:
                 engine.require_fit(self._entries)
-                if change.grants:
-                    engine.admit_readers(change, self._store)
+                if change.access or change.new_access:
+                    engine.admit_readers(change)
                 self._stage(note, change)
                 self._settler.prepare(note)
             for table, rows in change.insert.items():
@@ -83,7 +83,7 @@ class StagedCommitter(Committer):
             return
         self._claim(note, change.insert[self._entries])
         try:
-            self._settler.finish(note, self._listed)
+            self.problems += self._settler.finish(note, self._listed)
         except LakeError as error:
             self.problems.append(unfinished_message(note, error))
             log.warning("%s", self.problems[-1])

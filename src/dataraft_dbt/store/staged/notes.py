@@ -17,7 +17,7 @@ from msgspec import Struct
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import NotFound
 from dataraft_dbt.engines.names import CANDIDATE, RELAY, short_hash
-from dataraft_dbt.engines.relations import Change, Comments, Deletion, Relation, Table, View
+from dataraft_dbt.engines.relations import Access, Change, Comments, Deletion, Relation, Table, View
 from dataraft_dbt.errors import LakeError
 
 Fate = Literal["open", "won", "lost"]
@@ -67,6 +67,7 @@ class Note(Struct, frozen=True, kw_only=True):
 
     Attributes:
         added: Rows that were inserted ahead of the commit, and go if it loses.
+        access: For the views that it makes, and their parts.
     """
 
     token: str
@@ -78,7 +79,7 @@ class Note(Struct, frozen=True, kw_only=True):
     drop_views: tuple[Relation, ...]
     drop_parts: tuple[Relation, ...]
     deleted: tuple[Deletion, ...]
-    grants: tuple[str, ...] = ()
+    access: Access = msgspec.field(default_factory=Access)
 
     @property
     def name(self) -> str:
@@ -122,7 +123,7 @@ def note_of(change: Change, entries: Table, token: str) -> Note:
         drop_views=tuple(view for view in change.drop_views if view not in switches),
         drop_parts=tuple(change.drop_parts),
         deleted=tuple(change.delete),
-        grants=tuple(change.grants),
+        access=change.new_access,
     )
 
 

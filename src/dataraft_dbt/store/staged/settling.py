@@ -52,32 +52,32 @@ class Settler:
         reads |= {shown.view: shown.part for shown in note.views if shown.part not in new}
         self._engine.prepare_replacing(dict(zip(reads, self._stored(reads.values()), strict=True)))
 
-    def finish(self, note: Note, listed: Collection[str]) -> None:
-        """`listed` is the store's names, at any time since the commit's heads were read."""
-        engine, each = self._engine, self._engine.each
+    def finish(self, note: Note, listed: Collection[str]) -> list[str]:
+        """Switch, grant and drop as the note says. Returns the grants that failed, in words.
+
+        `listed` is the store's names, at any time since the commit's heads were read.
+        """
+        each = self._engine.each
         earlier = {switch: _earlier_relays(switch, listed) for switch in note.switches}
         pointing, showing = self._pointing(note.switches), list(map(self._showing, note.views))
-        made = [*pointing, *(shown.view for shown in note.views)]
         self._in_steps(
             ([*pointing.values(), *showing], _OVERTAKEN),
             # Without their relays, the finishers of earlier commits can do nothing more.
             (self._dropping("view", self._stored(chain(*earlier.values()))), (NotFound,)),
-            (
-                engine.granting(note.grants, made, self._stored(s.part for s in note.views)),
-                _OVERTAKEN,
-            ),
         )
         each(self._fence, [s for s in note.switches if earlier[s] or not s.relay])
         # Parts go first, so that no slow finisher can make their views again.
         self._drop("table", note.drop_parts)
         if note.drop_parts:  # one may just have put a view back on a part that has been replaced
             self._in_steps((showing, _OVERTAKEN))
+        problems = self._grant(note) if note.access else []
         # Each column takes a statement, so they wait until every view shows its rows.
         targets: list[Handover | Shown] = [*note.switches, *note.views]
         each(self._describe, [one for one in targets if one.comments.columns])
         self._drop("view", note.drop_views)
         self._delete(note.deleted)
         self._drop("view", self._stored([note.name]))
+        return problems
 
     def undo(self, note: Note) -> None:
         self.discard(note.candidates)  # first, in case a rename is still on its way
@@ -103,6 +103,30 @@ class Settler:
         comments = kept if shown.comments.by_column else Comments()
         heading = self._heading(view, shown.columns, comments, replaces=False)
         return f"{heading} as {self.select(shown)}"
+
+    def _grant(self, note: Note) -> list[str]:
+        """Change the access to the note's views. A failure must not hold up the next commit."""
+        engine, statements = self._engine, self._engine.granting(note.access)
+        # Once the note is gone, a later commit may have taken these roles off.
+        is_pending = f"select note from {self.qualified(note.name)}"
+        if fused := engine.fused([is_pending, *statements]):
+            with suppress(QueryError):
+                engine.rows(fused)
+                return []
+
+        def failure(statement: str) -> str | None:
+            try:
+                self._run(statement, _OVERTAKEN)
+            except QueryError as error:
+                return f"`{statement}` failed, so have it run by a role that may: {error}"
+            return None
+
+        if not engine.exists(in_store(engine, self._store, note.name)):
+            return []
+        problems = list(filter(None, engine.each(failure, statements)))
+        for problem in problems:
+            log.warning("The change stands, but %s", problem)
+        return problems
 
     def _showing(self, shown: Shown) -> str:
         heading = self._heading(shown.view, shown.columns, shown.comments)

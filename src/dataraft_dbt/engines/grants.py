@@ -1,0 +1,68 @@
+"""What an engine that has roles must do, so that releases are read only by the right ones."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import ClassVar
+
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.errors import log
+from dataraft_dbt.sql.text import plain_name
+
+_LISTED = re.compile(r'(?:"[^"]*"|[^,"])+')
+_ROLE = re.compile(r'(?i)(?:(?:role|group)\s+)?("(?:[^"]|"")+"|[\w$]+)')
+_THE_PUBLISHER = ("current_user", "current_role", "session_user")
+
+
+class Grants(ABC):
+    """The roles of one database. A role is named as the database stores it.
+
+    Attributes:
+        readers_need_parts: The library reads a release from its parts, so its readers are granted
+            those too. That is safe only where a part holds no rows but those of one release.
+    """
+
+    readers_need_parts: ClassVar[bool] = False
+
+    @abstractmethod
+    def role_in_settings(self, name: str) -> str:
+        """The role that an entry of the lake's `grants` setting stands for."""
+
+    @abstractmethod
+    def unquoted_role(self, name: str) -> str:
+        """The role that a name without quotes stands for in a GRANT statement."""
+
+    @abstractmethod
+    def grantees_of(self, view: Relation) -> set[str]:
+        """The roles that have been granted SELECT on the view itself. Its owner is not one."""
+
+    @abstractmethod
+    def may_read(self, role: str, view: Relation) -> bool:
+        """Whether the database lets the role read the view."""
+
+    @abstractmethod
+    def default_grantees(self) -> set[str]:
+        """The roles to which the database grants the tables and views that we create."""
+
+    @abstractmethod
+    def is_member(self, column: str) -> str:
+        """A condition for a view: whoever reads it has the role that the column names."""
+
+    @abstractmethod
+    def may_read_table(self, table: Relation) -> str:
+        """A condition for a view: whoever reads it could read this table of ours directly."""
+
+    def roles_in_dbt(self, grantees: Iterable[str]) -> frozenset[str]:
+        """The roles in a model's `grants`, whose entries dbt pastes into a GRANT statement."""
+        return frozenset(self._roles(grantees))
+
+    def _roles(self, grantees: Iterable[str]) -> Iterator[str]:
+        for grantee in (one.strip() for entry in grantees for one in _LISTED.findall(entry)):
+            if not (role := _ROLE.fullmatch(grantee)):
+                log.warning("Only roles are granted releases, and %r is not one.", grantee)
+            elif role[1].startswith('"'):
+                yield plain_name(role[1])
+            elif role[1].lower() not in _THE_PUBLISHER:
+                yield self.unquoted_role(role[1])

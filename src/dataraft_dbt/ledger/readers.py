@@ -1,0 +1,185 @@
+"""Who may read each asset, and the grants and revocations that a change therefore makes.
+
+An asset's readers are the roles in its model's dbt `grants`, or else those in the lake's. The
+ledger's events record both, so that we take back what we granted and leave an administrator's
+grants alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from dataraft_dbt.engines.grants import Grants
+from dataraft_dbt.engines.names import RELEASE_SUFFIX, release_view_name
+from dataraft_dbt.engines.relations import Access, Change, Privilege, Relation, View
+from dataraft_dbt.ledger.entries import LAKE_READERS, READERS_EVENT, Entry
+from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.views import filtered_views
+from dataraft_dbt.sql.text import Row
+from dataraft_dbt.store.store import Store
+
+Roles = frozenset[str]
+
+
+class Readers:
+    """The roles of the lake, and of each asset whose model has `grants`, by the asset's key.
+
+    None stands for a model that once had `grants`, and now has none.
+    """
+
+    def __init__(self, roles: Mapping[str, Roles | None]) -> None:
+        self.roles = dict(roles)
+
+    @property
+    def of_lake(self) -> Roles:
+        return self.roles.get(LAKE_READERS) or Roles()
+
+    def of(self, asset_key: str) -> Roles:
+        own = self.roles.get(asset_key)
+        return self.of_lake if own is None else own
+
+    def has_own(self, asset_key: str) -> bool:
+        return self.roles.get(asset_key) is not None
+
+    @property
+    def of_any_asset(self) -> Roles:
+        return Roles().union(*map(self.of, self.roles))
+
+    @property
+    def of_every_asset(self) -> Roles:
+        return self.of_lake.intersection(*map(self.of, self.roles))
+
+    @property
+    def filter_the_ledger(self) -> bool:
+        """Whether any model has had `grants`. From then on, the ledger has views that filter it."""
+        return any(key != LAKE_READERS for key in self.roles)
+
+
+class AccessPlanner:
+    """Compares the recorded readers with those that are wanted now.
+
+    `lake_grants` is None if the setting isn't given, which leaves the lake's readers as they are.
+    `model_grants` has dbt's grantees for the assets whose models were seen, by their keys.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        store: Store,
+        grants: Grants,
+        lake_grants: Sequence[str] | None,
+        model_grants: Mapping[str, Sequence[str] | None],
+    ) -> None:
+        self._ledger, self._store, self._grants = ledger, store, grants
+        recorded, self._recorded_at = ledger.readers()
+        wanted = dict(recorded)
+        if lake_grants or (lake_grants is not None and LAKE_READERS in recorded):
+            wanted[LAKE_READERS] = Roles(map(grants.role_in_settings, lake_grants))
+        for key, grantees in model_grants.items():
+            if grantees is not None:
+                wanted[key] = grants.roles_in_dbt(grantees)
+            elif key in recorded:
+                wanted[key] = None
+        self._before, self._after = Readers(recorded), Readers(wanted)
+        self._changed = [k for k in wanted if k not in recorded or wanted[k] != recorded[k]]
+
+    def events(self, now: datetime) -> Iterator[Row]:
+        """A row for each role of a list that has changed, and one that says there is a list."""
+        if self._recorded_at:  # another publisher's clock may be ahead
+            now = max(now, self._recorded_at + timedelta(microseconds=1))
+        for key in self._changed:
+            roles = self._after.roles[key]
+            details: Sequence[str | None] = [None] if roles is None else ["", *sorted(roles)]
+            for detail in details:
+                yield now, READERS_EVENT, key, detail
+
+    def plan(self, change: Change, assets: Mapping[str, str]) -> None:
+        """Fill in the change's access. `assets` has the name of each that it touches, by key."""
+        before, after, grants = self._before, self._after, self._grants
+        if not after.roles:
+            return
+        holders = Roles(grants.grantees_of(self._ledger.tables.current_releases))
+        # These have lost the ledger, as after a backup was restored without its grants.
+        lost = before.of_any_asset - holders
+        by_default = Roles(grants.default_grantees() if any(map(after.has_own, assets)) else ())
+
+        for key, views in self._new_views(change, assets).items():
+            unwanted = by_default if after.has_own(key) else Roles()
+            self._add(change.new_access, views, after.of(key), unwanted - after.of(key))
+
+        for key, head in self._heads_to_revise(lost).items():
+            unwanted = before.of(key)
+            if after.has_own(key) and not before.has_own(key):
+                # Earlier versions granted each asset to all who read the ledger, with no record.
+                unwanted |= after.of_lake | holders | by_default
+            given, taken = after.of(key) - (before.of(key) - lost), unwanted - after.of(key)
+            if given or taken:
+                self._add(change.access, self._standing_views(head), given, taken)
+
+        self._add_the_ledger(change.access, holders, lost, by_default)
+
+    def _heads_to_revise(self, lost: Roles) -> dict[str, Entry]:
+        if lost or LAKE_READERS in self._changed:
+            return self._ledger.heads()
+        return self._ledger.heads(self._changed) if self._changed else {}
+
+    def _add_the_ledger(
+        self, access: Access, holders: Roles, lost: Roles, by_default: Roles
+    ) -> None:
+        """Only a role that may read every asset keeps the table of entries."""
+        before, after, tables = self._before, self._after, self._ledger.tables
+        filters = [tables.hidden_assets, tables.readable_entries] if after.filter_the_ledger else []
+        shut_out = before.of_every_asset
+        if after.filter_the_ledger and not before.filter_the_ledger:
+            access.views = filtered_views(self._store.engine.dialect, self._grants, tables)
+            shut_out |= after.of_lake | holders | by_default
+            staying = (holders - before.of_any_asset) | after.of_any_asset
+            access.grant += _privileges("view", filters, staying)
+        whole = after.of_every_asset
+        entries = [tables.entries.relation]
+        access.grant += _privileges("table", entries, whole - (before.of_every_asset - lost))
+        access.revoke += _privileges("table", entries, shut_out - whole)
+
+        given = after.of_any_asset - (before.of_any_asset - lost)
+        taken = before.of_any_asset - after.of_any_asset
+        for privileges, roles in ((access.grant, given), (access.revoke, taken)):
+            privileges += _privileges(
+                "table", [tables.lake.relation, tables.events.relation], roles
+            )
+            privileges += _privileges("view", [*filters, tables.current_releases], roles)
+
+    def _add(self, access: Access, views: Iterable[View], given: Roles, taken: Roles) -> None:
+        for view in views:
+            parts = view.snapshot.parts if self._grants.readers_need_parts else []
+            tables = [Relation(view.snapshot.store, part.table) for part in parts]
+            for privileges, roles in ((access.grant, given), (access.revoke, taken)):
+                privileges += _privileges("table", tables, roles)
+                privileges += _privileges("view", [view.relation], roles)
+
+    def _new_views(self, change: Change, assets: Mapping[str, str]) -> dict[str, list[View]]:
+        """The views that the change creates or replaces, by their asset's key."""
+        by_stable_view = {self._store.stable_view(name): key for key, name in assets.items()}
+        by_stem = {self._stem_of_views(name): key for key, name in assets.items()}
+        found: dict[str, list[View]] = {}
+        for view in change.views:
+            stem = RELEASE_SUFFIX.sub("", view.relation.name)
+            found.setdefault(by_stable_view.get(view.relation) or by_stem[stem], []).append(view)
+        return found
+
+    def _stem_of_views(self, asset: str) -> str:
+        """What the views of the asset's releases are called, less the release's id."""
+        name = self._store.engine.dialect.object_name(release_view_name(asset, "r" + "0" * 12))
+        return RELEASE_SUFFIX.sub("", name)
+
+    def _standing_views(self, head: Entry) -> list[View]:
+        asset, current = head.asset, head.current_release
+        releases = {run.id: run.release_view for run in self._ledger.kept_releases([asset])}
+        views = list(releases.values())
+        if current in releases and not self._store.foreign([self._store.stable_view(asset)]):
+            views.append(self._store.as_current(asset, releases[current]))
+        return views
+
+
+def _privileges(kind: str, relations: Sequence[Relation], roles: Roles) -> list[Privilege]:
+    return [Privilege(kind, relation, role) for relation in relations for role in sorted(roles)]

@@ -1,0 +1,163 @@
+"""A release is readable by those who may read its model, and by nobody else."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+from support.warehouse import rows_of
+
+import dataraft_dbt as dr
+
+ROLES = ("analyst", "auditor")
+POSITIVE = "columns: {id: {min: 1}}"
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("postgres", marks=pytest.mark.xdist_group("postgres")),
+        pytest.param("snowflake", marks=pytest.mark.snowflake),
+    ]
+)
+def house(request):
+    """A warehouse whose engine has roles. The lake's own readers are the analysts."""
+    house = request.getfixturevalue(f"{request.param}_warehouse")
+    house.lake = house.config(grants=["analyst"])
+    return house
+
+
+def grant(house, model, grants):
+    """Give the model this config, as dbt's manifest would have it."""
+    house.result.manifest.nodes[f"model.shop.{model}"].config["grants"] = grants
+
+
+def readers_of(house, schema, table):
+    return {role for role in ROLES if house.sql_as(role, house.name(schema, table)) is not None}
+
+
+def readers_of_all_views(house, asset):
+    views = [("products", f"{asset}__{e.run}") for e in dr.history(house.lake, asset)
+             if e.kind == "published"]  # fmt: skip
+    [readers] = {frozenset(readers_of(house, *view)) for view in [("published", asset), *views]}
+    return readers
+
+
+def assets_in_the_ledger(house, role):
+    """By every way there is to read it in SQL."""
+    found = set()
+    for table in ("entries", "readable_entries", "current_releases"):
+        found |= {a for (a,) in house.sql_as(role, house.name("_dataraft", table), "asset") or ()}
+    return found
+
+
+def test_a_models_grants_take_the_place_of_the_lakes_on_all_its_views(house, tmp_path):
+    first = house.publish("select 1 as id")
+    house.publish(model="customers")
+    assert readers_of(house, "_dataraft", "entries") == {"analyst"}
+    grant(house, "orders", {"select": ["auditor"]})
+    house.publish("select 2 as id")
+
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+    assert readers_of_all_views(house, "customers") == {"analyst"}
+    assert assets_in_the_ledger(house, "auditor") == {"orders"}
+    assert assets_in_the_ledger(house, "analyst") == {"customers"}
+    listing = f"select asset from {house.name('_dataraft', 'current_releases')}"
+    assert sorted(house.sql(listing)) == [("customers",), ("orders",)]
+    part = first.record.snapshot.slices[0].part.table
+    assert "analyst" not in readers_of(house, "_dataraft_store", part)
+
+    auditor, analyst = (house.config(house.url_of(role)) for role in ("auditor", "analyst"))
+    assert rows_of(dr.source_release(auditor, "orders", first.id)) == [(1,)]
+    assert [one.asset for one in dr.list_assets(analyst)] == ["customers"]
+    for call in (
+        lambda: dr.source_release(analyst, "orders"),
+        lambda: dr.history(analyst, "orders"),
+        lambda: dr.verify(analyst),
+        lambda: dr.mirror(analyst, tmp_path / "mirror"),
+    ):
+        with pytest.raises(dr.LakeError, match="may not read orders"):
+            call()
+    assert "current_releases" in dr.dbt_sources(analyst).lower()
+    assert dr.verify(house.lake).ok
+
+
+def test_a_role_that_is_taken_off_loses_everything_even_on_a_blocked_night(house):
+    grant(house, "orders", {"select": ["analyst", "auditor"]})
+    house.publish("select 1 as id")
+    assert readers_of_all_views(house, "orders") == {"analyst", "auditor"}
+    grant(house, "orders", {"select": ["analyst"]})
+    assert house.publish("select -1 as id", POSITIVE).status == "blocked"
+    assert readers_of_all_views(house, "orders") == {"analyst"}
+    assert assets_in_the_ledger(house, "auditor") == set()
+
+
+def test_an_administrators_grant_survives_and_a_call_without_settings_revokes_nothing(house):
+    house.publish("select 1 as id")
+    house.grant_by_hand("auditor", "published", "orders")
+    house.lake = house.config()
+    house.publish("select 2 as id")
+    assert readers_of(house, "published", "orders") == {"analyst", "auditor"}
+    house.lake = house.config(grants=[])
+    house.publish("select 3 as id")
+    assert readers_of(house, "published", "orders") == {"auditor"}
+    assert assets_in_the_ledger(house, "analyst") == set()
+
+
+def test_what_the_database_grants_by_default_does_not_reach_a_model_with_grants(house):
+    grant(house, "orders", {"select": ["auditor"]})
+    with house.granting_by_default("analyst"):
+        house.publish(model="customers")
+        house.publish("select 1 as id")
+        house.publish("select 'other columns' as s")
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+    assert assets_in_the_ledger(house, "analyst") == {"customers"}
+
+
+def test_a_restored_lake_and_an_erased_release_have_their_readers(house, tmp_path):
+    grant(house, "orders", {"select": ["auditor"]})
+    house.publish("(values (1), (2)) t(id)")
+    house.publish(model="customers")
+    dr.erase(house.lake, where={"id": 2}, reason="request", apply=True)
+    assert rows_of(dr.source_release(house.config(house.url_of("auditor")), "orders")) == [(1,)]
+    dr.mirror(house.lake, tmp_path / "mirror")
+    for schema in ("published", "products", "_dataraft", "_dataraft_store"):
+        house.sql(f"drop schema {house.name(schema, 'x').partition('.')[0]} cascade")
+    dr.restore(house.lake, tmp_path / "mirror")
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+    assert assets_in_the_ledger(house, "analyst") == {"customers"}
+
+
+@pytest.mark.parametrize(
+    ("grants", "readers"),
+    [
+        ({"SELECT": "Auditor"}, {"auditor"}),
+        ({"all privileges": ["analyst, auditor"]}, {"analyst", "auditor"}),
+        ({"select": []}, set()),
+        ({"insert": ["auditor"]}, set()),
+        ({"select": ["public"]}, {"analyst", "auditor"}),
+    ],
+)
+def test_grants_mean_what_they_mean_to_dbt(house, grants, readers):
+    grant(house, "orders", grants)
+    house.publish()
+    assert readers_of_all_views(house, "orders") == readers
+    assert {role for role in ROLES if assets_in_the_ledger(house, role)} == readers
+
+
+def test_readers_follow_a_simple_model_through_random_changes(house):
+    chance, of_lake, of_model = random.Random(1), {"analyst"}, {}
+    for _ in range(10):
+        asset, roles = (
+            chance.choice(["orders", "customers"]),
+            chance.sample(ROLES, chance.randrange(3)),
+        )
+        if chance.random() < 0.3:
+            house.lake, of_lake = replace(house.lake, grants=roles), set(roles)
+        else:
+            grant(house, asset, {"select": roles} if chance.random() < 0.7 else {})
+        config = house.result.manifest.nodes[f"model.shop.{asset}"].config.get("grants")
+        of_model[asset] = set(config["select"]) if config else None
+        house.publish(model=asset)
+        wanted = {name: of_lake if own is None else own for name, own in of_model.items()}
+        assert {name: readers_of_all_views(house, name) for name in wanted} == wanted
+        for role in ROLES:
+            assert assets_in_the_ledger(house, role) == {n for n in wanted if role in wanted[n]}

@@ -1,0 +1,101 @@
+"""PostgreSQL's grants as real dbt gives them, and its policies, which a copy would lose."""
+
+import pytest
+
+import dataraft_dbt as dr
+from dataraft_dbt.cli.main import main
+
+pytestmark = pytest.mark.xdist_group("postgres")
+
+SECURED = (
+    "create table analytics.pay as select * from (values (1, 'analyst'), (2, 'hr')) t(id, who); "
+    "alter table analytics.pay enable row level security; "
+    "create policy own on analytics.pay using (who = current_user); drop table analytics.orders; "
+)
+VIEW = "create view analytics.orders"
+
+
+@pytest.fixture
+def pg(postgres_warehouse):
+    return postgres_warehouse
+
+
+def test_dbts_grants_are_those_of_the_release(pg, monkeypatch, capsys):
+    config = "{{ config(materialized='table', grants={'select': ['auditor']}) }}"
+    pg.project.write({"models/orders.sql": f"{config} select 1 as id"})
+    pg.project.write({"dataraft.yml": f"{{namespace: {pg.namespace}, grants: [analyst]}}"})
+    pg.project.dbt("build")
+    monkeypatch.chdir(pg.project.folder)
+    assert main(["publish", "orders"]) == 0
+    assert pg.sql_as("auditor", pg.name("published", "orders")) == [(1,)]
+    assert pg.sql_as("analyst", pg.name("published", "orders")) is None
+    assert main(["show", "orders", "--lake", pg.url_of("analyst")]) == 2
+    assert "may not read orders" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("sql", "cause"),
+    [
+        ("alter table analytics.pay rename to orders", "analytics.orders has row-level security"),
+        (
+            f"{VIEW} with (security_invoker) as table analytics.pay",
+            "reads analytics.pay, which has",
+        ),
+        (
+            "create view analytics.mid with (security_invoker = on) as table analytics.pay; "
+            f"{VIEW} as table analytics.mid",
+            "reads analytics.pay, which has",
+        ),
+        (
+            f"alter table analytics.pay force row level security; {VIEW} as table analytics.pay",
+            "reads analytics.pay, which has",
+        ),
+        (f"{VIEW} as select id from analytics.pay where who = current_user", "current_user"),
+        (f"{VIEW} as select id from analytics.pay where pg_has_role('analyst', 'usage')", "pg_has"),
+    ],
+)
+def test_a_model_that_differs_by_reader_is_refused(pg, sql, cause):
+    pg.sql(SECURED + sql)
+    with pytest.raises(dr.PublicationRefused, match=f"{cause}.*each audience") as raised:
+        pg.publish()
+    assert raised.value.reason == "access_policy"
+    assert dr.list_assets(pg.lake) == []
+
+
+def test_a_view_that_shows_every_reader_the_same_rows_is_published(pg):
+    pg.sql(f"""{SECURED} {VIEW} as select id, 'CURRENT_USER' as "USER" from analytics.pay""")
+    pg.publish()
+    assert pg.read() == [(1, "CURRENT_USER"), (2, "CURRENT_USER")]
+
+
+def test_a_policy_behind_a_function_never_shortens_a_release(pg):
+    pg.sql(
+        f"{SECURED} alter table analytics.pay force row level security; "
+        "create function analytics.ids() returns setof int language sql as "
+        f"'select id from analytics.pay'; {VIEW} as select analytics.ids() as id"
+    )
+    with pytest.raises(dr.LakeError, match="row-level security"):
+        pg.publish()
+    assert dr.list_assets(pg.lake) == []
+
+
+def test_a_masked_column_is_refused(pg):
+    """The label is put straight into the catalog, as no masking extension is installed."""
+    pg.sql(
+        "insert into pg_seclabel values ('analytics.orders'::regclass, 'pg_class'::regclass, 1, "
+        "'anon', 'MASKED WITH VALUE 0')",
+        "postgres",
+    )
+    with pytest.raises(dr.PublicationRefused, match="security label of anon"):
+        pg.publish()
+
+
+def test_a_schema_that_is_not_ours_to_open_stops_the_change(pg):
+    schema = f"{pg.namespace}_published"
+    pg.sql(f"create schema {schema}; grant all on schema {schema} to publisher", "postgres")
+    pg.lake = pg.config(grants=["analyst"])
+    with pytest.raises(dr.LakeError, match=f"let analyst use the schema {schema}"):
+        pg.publish()
+    pg.sql(f"grant usage on schema {schema} to analyst", "postgres")
+    pg.publish()
+    assert pg.sql_as("analyst", pg.name("published", "orders")) == [(1,)]

@@ -1,0 +1,33 @@
+"""Trino's access control, whose rules a copy would lose."""
+
+import pytest
+
+import dataraft_dbt as dr
+
+pytestmark = pytest.mark.xdist_group("trino")
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"), [("filtered", "has a row filter"), ("masked", "has a mask on id")]
+)
+def test_a_model_that_is_filtered_or_masked_is_refused(trino_warehouse, table, cause):
+    lake = trino_warehouse
+    lake.sql(f"create or replace table ready.{table} as select * from (values 1, 2) t(id)")
+    assert sorted(lake.sql(f"select * from guarded.ready.{table}")) != [(1,), (2,)]
+    lake.sql("drop table analytics.orders")
+    lake.sql(f"create view analytics.orders as select * from guarded.ready.{table}")
+    try:
+        with pytest.raises(dr.PublicationRefused, match=f"reads ready.{table}, which {cause}"):
+            lake.publish()
+    finally:
+        lake.sql("drop view analytics.orders")
+        lake.put("select 1 as id")
+    assert dr.list_assets(lake.lake) == []
+
+
+def test_a_model_with_grants_needs_a_waiver(trino_warehouse):
+    lake = trino_warehouse
+    lake.result.manifest.nodes["model.shop.orders"].config["grants"] = {"select": ["hr"]}
+    with pytest.raises(dr.PublicationRefused, match="access control, and then waive `grants`"):
+        lake.publish("select 1 as id")
+    assert lake.publish(waive={"grants": "the rules cover it"}).status == "published"
