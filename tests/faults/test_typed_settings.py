@@ -5,6 +5,7 @@ import json
 import pytest
 
 import dataraft_dbt as dr
+from dataraft_dbt.cli.main import main
 
 CLEAN = """partial: true
 dialect: postgres
@@ -104,3 +105,62 @@ def test_a_slip_in_a_marking_never_publishes_unchecked(shop, marking, message):
     path.write_text(json.dumps(manifest))
     with pytest.raises((dr.ConfigError, dr.ContractError), match=message):
         dr.publish(shop.lake, shop.project.target, "payments")
+
+
+BLANKS = ["", '""', "' '", "\"{{ env_var('EMPTY') }}\"", "\"{{ env_var('NOT_SET', '') }}\""]
+PLACES = [
+    *(f"{key}: %s" for key in dr.LakeConfig.__struct_fields__ if key not in ("location", "target")),
+    "targets: {prod: {namespace: %s }}",
+    "targets:\n  prod:\n    <<:\n      mirror: %s",
+    "grants:\n  - analyst\n  - %s",
+    "retention: {keep: 3, older_than: %s }",
+    "notify: [{slack: %s }]",
+    "notify: [{slack: url, on: %s }]",
+]
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_blank_setting_is_an_error_at_any_depth(shop, monkeypatch, place):
+    monkeypatch.setenv("EMPTY", "")
+    for blank in BLANKS:
+        shop.project.write({"dataraft.yml": place % blank})
+        with pytest.raises(dr.ConfigError, match=r"dataraft.yml, line \d: .*'\w+' has no value"):
+            dr.LakeConfig.from_project(shop.project.folder)
+
+
+@pytest.mark.parametrize("text", ["targets:", "targets:\n  dev:", "schedules:"])
+def test_a_blank_section_is_an_error(tmp_path, text):
+    with pytest.raises(dr.ConfigError, match="has no value"):
+        settings(tmp_path, text.encode())
+
+
+def test_null_switches_a_setting_off_for_one_target(shop):
+    general = "namespace: dev\nretention: {keep: 1}\n"
+    shop.project.write(
+        {"dataraft.yml": general + "targets: {prod: {namespace: null, retention: null}}"}
+    )
+    found = dr.LakeConfig.from_project(shop.project.folder)
+    assert (found.namespace, found.retention) == (None, None)
+
+
+def test_a_blank_in_python_is_an_error(shop):
+    blanks = [{key: ""} for key in ("namespace", "mirror", "target", "location", "grants")]
+    for given in [*blanks, {"grants": ["a", " "]}, {"notify": dr.Notice(slack="")}]:
+        with pytest.raises(dr.ConfigError, match="has a blank value"):
+            dr.LakeConfig(**given)
+        with pytest.raises(dr.ConfigError, match="has a blank value"):
+            dr.Lake(shop.lake, **given)
+    with pytest.raises(dr.ConfigError, match="`target` has a blank value"):
+        dr.LakeConfig.from_project(shop.project.folder, target="")
+    with pytest.raises(dr.ConfigError, match="`partial` must be True or False"):
+        dr.LakeConfig(partial="false")
+
+
+@pytest.mark.parametrize(
+    "words", [["--namespace", ""], ["--namespace="], ["--target", " "], ["--lake", ""], [""]]
+)
+def test_a_blank_argument_publishes_nothing(shop, monkeypatch, capsys, words):
+    monkeypatch.chdir(shop.project.folder)
+    assert main(["publish", "orders", *words]) == 2
+    assert "blank" in capsys.readouterr().err
+    assert dr.list_assets(shop.lake) == []

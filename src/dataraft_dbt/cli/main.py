@@ -7,9 +7,11 @@ import gc
 import io
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -50,9 +52,21 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def parse(words: list[str]) -> argparse.Namespace:
+    _refuse_blanks(ours(words))
     arguments = build_parser().parse_args(ours(words))
     arguments.for_dbt = words[len(ours(words)) + 1 :]
     return arguments
+
+
+def _refuse_blanks(words: list[str]) -> None:
+    """A shell variable that nobody set must not pass for an option's default."""
+    for before, word in pairwise(["dataraft", *words]):
+        if joined := re.fullmatch(r"(--[\w-]+)=\s*", word):
+            raise ConfigError(f"{joined[1]} has a blank value. Give one, or leave it out.")
+        if not word.strip():
+            is_option = re.fullmatch(r"--?[\w-]+", before)
+            what = f"The argument after {before}" if is_option else "An argument"
+            raise ConfigError(f"{what} is blank. Give it a value, or leave it out.")
 
 
 def ours(words: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from datetime import date, datetime, timedelta, timezone
 from typing import Any
 
@@ -55,6 +56,21 @@ def as_name(what: str, value: Any, longest: int = MAX_NAME) -> str:
     if not value.isprintable() or value != value.strip():
         raise ConfigError(f"{what} can't hold control characters, or start or end with a space.")
     return value
+
+
+def refuse_blanks(given: Mapping[str, object]) -> None:
+    """Empty text comes from a variable that nobody set, and must not pass for the default."""
+    for name, value in given.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(item, str) and not item.strip() for item in items):
+            raise ConfigError(f"`{name}` has a blank value. Give one, or leave it out.")
+
+
+def require_booleans(given: Mapping[str, object]) -> None:
+    """Python would take the text "false" for true."""
+    for name, value in given.items():
+        if value not in (True, False, None):
+            raise ConfigError(f"`{name}` must be True or False, and not text.")
 
 
 def as_reason(what: str, value: Any) -> str:

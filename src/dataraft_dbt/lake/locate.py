@@ -11,12 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from dataraft_dbt.documents.paths import StrPath, absolute, user_path
 from dataraft_dbt.engines.location import Location, Profile, scheme_of
 from dataraft_dbt.engines.registry import label_of
 from dataraft_dbt.errors import ConfigError, DataraftError
+from dataraft_dbt.lake.arguments import refuse_blanks, require_booleans
 from dataraft_dbt.lake.settings import SETTINGS_FILE, Settings
 from dataraft_dbt.mirrors.destination import is_mirror
 
@@ -40,6 +41,12 @@ class LakeConfig(_ForATarget, frozen=True):
 
     location: Location | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for settings in (self, *self.notify):
+            refuse_blanks(asdict(settings))
+        require_booleans({"partial": self.partial, "share_storage": self.share_storage})
+
     @classmethod
     def from_project(
         cls,
@@ -60,6 +67,8 @@ class LakeConfig(_ForATarget, frozen=True):
         """
         from dataraft_dbt.dbt.project import find_project
 
+        folders = {"project_dir": project_dir, "profiles_dir": profiles_dir}
+        refuse_blanks({**folders, "target_path": target_path, "target": target, "lake": location})
         project = absolute(project_dir) if project_dir else None
         project = project or (build.project_dir if build else find_project())
         return _from_project(

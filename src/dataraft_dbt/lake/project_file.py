@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,35 @@ def read_project_file(project: Path | None) -> Document | None:
     document = read_yaml(project / SETTINGS_FILE, ConfigError)
     document.never_blank = frozenset({"keep", "older_than", "asset", "check", "reason", "until"})
     document.data = decode(document, dict[str, Any], document.data)
+    for at, scalar in document.scalars.items():
+        if at and not scalar.text.strip() and (scalar.is_plain or not _is_for_a_program(at)):
+            raise document.error(at, f"{_name_of(at)} has no value. Give one, or remove it.")
     return document
+
+
+def rendered(
+    document: Document, data: Any, at: Location, environ: Mapping[str, str] | None = None
+) -> Any:
+    """`data` with its Jinja rendered. A variable that is set but empty must switch nothing off."""
+    if isinstance(data, dict):
+        return {k: rendered(document, v, (*at, k), environ) for k, v in data.items()}
+    if isinstance(data, list):
+        return [rendered(document, v, (*at, i), environ) for i, v in enumerate(data)]
+    value = render(document, data, at, environ=environ)
+    if isinstance(value, str) and not value.strip() and not _is_for_a_program(at):
+        problem = "has no value: its Jinja gives empty text. Give its variable a value."
+        raise document.error(at, f"{_name_of(at)} {problem}")
+    return value
+
+
+def _is_for_a_program(at: Location) -> bool:
+    """A pipeline's arguments and variables are not settings, and may be empty text."""
+    return at[0] == "pipelines" and at[2:-1] in (("command",), ("env",))
+
+
+def _name_of(at: Location) -> str:
+    key = next(key for key in reversed(at) if isinstance(key, str))
+    return f"an item of {key!r}" if isinstance(at[-1], int) else repr(key)
 
 
 def settings_in(
@@ -63,6 +91,6 @@ def settings_in(
     for key, at in used.items():
         if key not in keys:
             continue
-        value = render(document, {key: places[at][key]}, at, environ=environ)
+        value = rendered(document, {key: places[at][key]}, at, environ)
         settings[key] = getattr(decode(document, Settings, value, at), key)
     return settings

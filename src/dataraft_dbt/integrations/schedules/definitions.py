@@ -9,14 +9,13 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from dataraft_dbt.dbt.env_file import FILE_NAME
 from dataraft_dbt.dbt.project import require_project
 from dataraft_dbt.documents.paths import StrPath
-from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Location
 from dataraft_dbt.errors import ConfigError, did_you_mean
-from dataraft_dbt.lake.project_file import read_project_file
+from dataraft_dbt.lake.project_file import read_project_file, rendered
+from dataraft_dbt.lake.settings import SETTINGS_FILE
 
 T = TypeVar("T")
 
@@ -26,7 +25,7 @@ _PIPELINE_KEYS = ("command", "destination", "env")
 
 
 class Destination(Struct, frozen=True, kw_only=True):
-    """A table that a pipeline fills: in a DuckDB file at `path`, or on a server."""
+    """A table that a pipeline fills: in a file at `path`, or on the server or account `host`."""
 
     schema: str
     table: str
@@ -36,11 +35,9 @@ class Destination(Struct, frozen=True, kw_only=True):
     database: str | None = None
 
     def __post_init__(self) -> None:
-        on_server = self.host and self.port and self.database
+        on_server = self.host and self.database
         if (self.host or self.port) if self.path else not on_server:
-            raise ConfigError(
-                "a destination has either a DuckDB `path`, or `host`, `port` and `database`."
-            )
+            raise ConfigError("a destination has either a DuckDB `path`, or `host` and `database`.")
 
 
 class Command(Struct, frozen=True):
@@ -60,8 +57,6 @@ class Schedule(Struct, frozen=True, kw_only=True):
     bundle: str | None = None
 
     def __post_init__(self) -> None:
-        if not self.selector.strip():
-            raise ConfigError("`selector` is empty. Name one from selectors.yml.")
         if self.cron is not None and not _CRON.fullmatch(self.cron.strip()):
             raise ConfigError('`cron` has five fields, as in "0 2 * * *", or reads like "@daily".')
 
@@ -72,7 +67,7 @@ class Definitions:
     def __init__(self, project_dir: StrPath) -> None:
         self.project: Path = require_project(project_dir)
         if (document := read_project_file(self.project)) is None:
-            raise ConfigError(f"{self.project} has no {FILE_NAME}. Add one, with `schedules`.")
+            raise ConfigError(f"{self.project} has no {SETTINGS_FILE}. Add one, with `schedules`.")
         self.document = document
         self._schedules = self._section("schedules")
         self._pipelines = self._section("pipelines")
@@ -130,7 +125,7 @@ class Definitions:
             raise self.document.error((section,), f"there is no {section[:-1]} {name!r}.{advice}")
 
     def _value(self, hint: type[T], data: Any, at: Location) -> T:
-        return decode(self.document, hint, render(self.document, data, at), at)
+        return decode(self.document, hint, rendered(self.document, data, at), at)
 
 
 def _advice(word: str, known: Iterable[str]) -> str:
