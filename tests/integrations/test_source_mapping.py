@@ -4,6 +4,7 @@ from support.dbt_project import DbtProject
 
 from dataraft_dbt.dbt.manifest import Source
 from dataraft_dbt.dbt.profiles import Output
+from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.integrations.schedules.definitions import Destination
 from dataraft_dbt.integrations.schedules.mapping import map_source
 from dataraft_dbt.integrations.schedules.planning import plan_schedule
@@ -80,3 +81,61 @@ schedules:
     assert plan.publish == {"model.shop.m": "m.yml"}
     assert "source.shop.files.t has no pipeline: it reads an external_location" in str(plan)
     assert "hunter2" not in f"{plan}{plan.to_dict()}"
+
+
+def pipelines_for(adapter, settings, destination, project=None):
+    source = Source("source.s.crm.c", "c", "wh", "crm", "contacts", "wh.crm.contacts")
+    listed = {"load": [Destination(**{"schema": "crm", "table": "contacts"} | destination)]}
+    return map_source(source, Output("prod", adapter, settings), listed, project).pipelines
+
+
+@pytest.mark.parametrize(
+    ("destination", "is_mapped"),
+    [
+        ({"host": "acme-eu_1.snowflakecomputing.com", "port": 443}, True),
+        ({"host": "ACME-EU-1.privatelink.snowflakecomputing.com"}, True),
+        ({"host": "acme-eu_1", "database": "WH", "schema": "CRM", "table": "CONTACTS"}, True),
+        ({"host": "acme-us.snowflakecomputing.com", "port": 443}, False),
+        ({"host": "acme-eu_1", "database": "dev"}, False),
+    ],
+)
+def test_on_snowflake_the_account_is_the_host(destination, is_mapped):
+    found = pipelines_for("snowflake", {"account": "acme-eu_1"}, {"database": "wh"} | destination)
+    assert bool(found) == is_mapped
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "dbname=crm_db host=db port=5432 password='x host=hunter2'",
+        "postgresql://me:hunter2@db:5432/crm_db?sslmode=require",
+        "postgres:host=db dbname=crm_db",
+        "ducklake:postgres:dbname=crm_db host=db password=hunter2",
+    ],
+)
+def test_a_server_that_duckdb_attaches_goes_by_its_host_and_either_name(path):
+    settings = {"path": "/shop.duckdb", "attach": [{"path": path, "alias": "wh"}]}
+    for database in ("wh", "crm_db"):
+        assert pipelines_for("duckdb", settings, PLACE | {"database": database})
+    assert not pipelines_for("duckdb", settings, PLACE | {"host": "staging"})
+    assert not pipelines_for("duckdb", settings, PLACE | {"database": "other"})
+
+
+@pytest.mark.parametrize("path", ["wh.ducklake", "ducklake:wh.ducklake"])
+def test_a_ducklake_goes_by_its_catalogs_file(tmp_path, path):
+    settings = {"path": f"ducklake:{tmp_path}/wh.ducklake"}
+    assert pipelines_for("duckdb", settings, {"path": path}, tmp_path)
+    assert not pipelines_for("duckdb", settings, {"path": path}, tmp_path / "dev")
+
+
+@pytest.mark.parametrize(
+    ("adapter", "settings"),
+    [
+        ("postgres", {"host": "", "port": 5432}),
+        ("duckdb", {"attach": [{"path": "", "type": "postgres", "secret": "s", "alias": "wh"}]}),
+    ],
+)
+def test_a_pipeline_is_not_skipped_because_the_profile_names_no_host(adapter, settings):
+    with pytest.raises(ConfigError, match="Can't tell whether the pipeline load fills"):
+        pipelines_for(adapter, settings, PLACE)
+    assert not pipelines_for(adapter, settings, PLACE | {"table": "other"})
