@@ -116,6 +116,10 @@ class StagedEngine(Engine):
     def recently_mentioned(self, tokens: Collection[str], seconds: int) -> set[str]:
         """The tokens in the text of a statement that is running, or ended within `seconds`."""
 
+    def notes_on_copy(self, source: Relation) -> tuple[str, ...]:
+        """What a reader should know of how the last `freeze` copied one of its sources."""
+        return ()
+
     def require_fit(self, table: Table) -> None:
         """Raise if a setting of the table would keep `insert_once` from its promise."""
 

@@ -89,6 +89,7 @@ class Attempt:
         view = lake.engine.dialect.object_name(release_view_name(asset.name, run_id))
         stopped: RunStatus = "error" if quality == "error" else "blocked"
         fields, is_kept = asset.candidate.snapshot.fields, not passed and self._is_culprit(asset)
+        provenance = with_releases_read(lake, self._build, asset)
         return Run(
             id=run_id,
             status="published" if passed else stopped,
@@ -96,7 +97,7 @@ class Attempt:
             version=asset.version,
             definition=replace(asset.definition, asset=asset.name),
             source=asset.source,
-            provenance=with_releases_read(lake, self._build, asset),
+            provenance=replace(provenance, warnings=(*provenance.warnings, *asset.candidate.notes)),
             owner=asset.owner(self._build.manifest),
             business_date=self._request.business_date,
             bundle=bundle,

@@ -35,6 +35,7 @@ class Candidate(Struct, frozen=True):
         new_rows: Likewise, for the rows that were copied for it; None if there are none.
             Their constant columns may hold older values.
         shared: How many of its rows are the very rows of the release before.
+        notes: What its release is to say of how it was copied.
     """
 
     source: Relation
@@ -42,6 +43,7 @@ class Candidate(Struct, frozen=True):
     sql: str
     new_rows: str | None
     shared: int
+    notes: tuple[str, ...] = ()
 
     def as_kept(self) -> Snapshot:
         """Its parts if it is kept without passing. No one relies on those, so none is hashed."""

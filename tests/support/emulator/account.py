@@ -29,6 +29,7 @@ class Object:
     policies: dict = field(default_factory=dict)
     tags: dict = field(default_factory=dict)
     is_secure: bool = False
+    clustering: str = ""
     has_past: bool = True
     watched: bool = False
     past: str | None = None

@@ -211,5 +211,5 @@ def _definition(one):
     if one.query:
         kind, query = "secure view" if one.is_secure else "view", one.query.sql("snowflake")
         return f"create or replace {kind} V(\n\t{columns}\n){clauses('')} as {query};"
-    heading = f"create or replace {one.kind.upper()} T {vars(one).get('clustering', '')}"
+    heading = f"create or replace {one.kind.upper()} T {one.clustering}"
     return f"{heading}(\n\t{columns}{one.text}\n){clauses('')};"

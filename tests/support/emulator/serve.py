@@ -132,7 +132,8 @@ def _on_the_wire(column):
 def seen(request):
     """For tests: the logins, and the statements from one place on."""
     history = ACCOUNT.history[int(request.query_params["from"]) :]
-    return JSONResponse({"logins": LOGINS[-1:], "count": len(ACCOUNT.history), "history": history})
+    logins = {"logins": LOGINS[-1:], "login_count": len(LOGINS)}
+    return JSONResponse(logins | {"count": len(ACCOUNT.history), "history": history})
 
 
 routes = [

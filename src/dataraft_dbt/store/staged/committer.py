@@ -13,6 +13,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
+from msgspec.structs import replace
+
 from dataraft_dbt.engines.errors import (
     Collision,
     Conflict,
@@ -61,6 +63,10 @@ class StagedCommitter(Committer):
         self._entries, self._heads = entries, heads
         self._listed = listing(self._engine, self._store)
         recover(self._engine, self._store, entries.relation, self._listed, heads)
+
+    def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Candidate]:
+        frozen = super().freeze(sources)
+        return [replace(one, notes=self._engine.notes_on_copy(one.source)) for one in frozen]
 
     def seal(self, candidate: Candidate) -> Snapshot:
         with self._writing():
