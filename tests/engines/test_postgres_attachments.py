@@ -66,3 +66,12 @@ def test_what_a_new_view_cannot_take_stops_the_switch(pg, attach, lost):
         pg.publish("select date '2025-03-01' as id")
     assert dr.source_release(pg.lake, "orders").release == first.id
     assert pg.rows("published", "orders") == [(1, "a")]
+
+
+def test_a_revoke_survives_although_default_privileges_would_undo_it(pg):
+    pg.publish("select 1 as id")
+    defaults = f"alter default privileges in schema {pg.namespace}_published"
+    pg.sql(f"{defaults} grant all on tables to analyst")
+    pg.publish("select 'other columns' as s")
+    held = f"select has_table_privilege('analyst', '{pg.view}', 'select, insert')"
+    assert pg.sql(held) == [(False,)]

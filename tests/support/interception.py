@@ -23,9 +23,7 @@ PROCESSES.set_forkserver_preload(
         *("dataraft_dbt.releases.erasing", "dataraft_dbt.mirrors.engine", "pyarrow.dataset"),
     ]
 )
-_WRITE = re.compile(
-    r"create |execute |alter |drop |insert |merge |delete |commit|select pg_advisory_unlock"
-)
+_WRITE = re.compile(r"create |execute |alter |drop |insert |merge |delete |commit")
 
 
 def begins(sql, start):

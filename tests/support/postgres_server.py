@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 PASSWORD = "p@ss/w0rd-of-the-publisher"
-_AS_OWNER = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
+AS_OWNER = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
 
 
 def binaries():
@@ -89,17 +89,17 @@ class PostgresServer:
         settings = [f"--{setting}" for setting in [*self._settings, f"port={self.port}"]]
         with (self.folder / "log").open("w") as log:
             command = [binaries() / "postgres", "-D", self.folder / "data", *settings]
-            self._process = subprocess.Popen(command, stderr=log, cwd=self.folder, **_AS_OWNER)
+            self._process = subprocess.Popen(command, stderr=log, cwd=self.folder, **AS_OWNER)
 
     def _start(self):
         data, secret = self.folder / "data", self.folder / "password"
         secret.write_text(PASSWORD)
-        if _AS_OWNER:
-            shutil.chown(self.folder, **_AS_OWNER)
-            shutil.chown(secret, **_AS_OWNER)
+        if AS_OWNER:
+            shutil.chown(self.folder, **AS_OWNER)
+            shutil.chown(secret, **AS_OWNER)
         options = ["-U", "postgres", "-A", "md5", "-E", "UTF8", "--locale=C", "--no-sync"]
         command = [binaries() / "initdb", "-D", data, f"--pwfile={secret}", *options]
-        subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **_AS_OWNER)
+        subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **AS_OWNER)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.revive()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from secrets import token_hex
 
 import psycopg
@@ -17,6 +17,13 @@ from dataraft_dbt.sql.standard import quote
 @contextmanager
 def temporary_copy(source: Session, rows: str, here: Session) -> Iterator[str]:
     """They stream as text, which is exact under the settings that both sessions pin."""
+    # Behind a pooler, only an open transaction keeps us with our temporary table.
+    with here.atomically() if here.is_pooled else nullcontext(), _copy(source, rows, here) as table:
+        yield table
+
+
+@contextmanager
+def _copy(source: Session, rows: str, here: Session) -> Iterator[str]:
     table, query = f"pg_temp.dataraft_{token_hex(8)}", f"select * from {rows} as t"
     columns = ", ".join(f"{quote(c.field.name)} {c.field.type}" for c in columns_of(source, query))
     with source.reading(), here.in_use, here.atomically():

@@ -1,10 +1,13 @@
-"""Results that wait on the server. They hold no transaction or lock while they are read."""
+"""Results that wait to be read, and hold no transaction or lock meanwhile."""
 
 from __future__ import annotations
 
 import secrets
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import IO
 
 from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.errors import LakeError
@@ -24,6 +27,8 @@ class Cursors:
         while self._abandoned:
             self._close(self._abandoned.pop())
         name = f"dataraft_{secrets.token_hex(8)}"
+        if self._session.is_pooled:
+            return self._spooled(name, sql)
         self._session.rows(f"declare {name} no scroll cursor with hold for {sql}")
         self._open.add(name)
         return self._fetch(name)
@@ -31,6 +36,24 @@ class Cursors:
     def close_all(self) -> None:
         for name in list(self._open):
             self._close(name)
+
+    def _spooled(self, name: str, sql: str) -> Iterator[str]:
+        """Through a file here: a pooler may hand the server's cursors to its next client."""
+        try:
+            file = tempfile.TemporaryFile()  # noqa: SIM115
+            sizes: list[int] = []
+            pages = _read_back(file, sizes)
+            weakref.finalize(pages, file.close)
+            with self._session.reading():
+                self._session.run(f"declare {name} no scroll cursor for {sql}")
+                sizes += (file.write(page.encode()) for page in self._fetch(name))
+            file.seek(0)
+        except OSError as error:
+            raise LakeError(
+                f"Can't keep the rows from {self._session.label} in a temporary file: "
+                f"{error.strerror}. Make room in TMPDIR, or connect without the pooler."
+            ) from None
+        return pages
 
     def _fetch(self, name: str) -> Iterator[str]:
         size = 16
@@ -50,3 +73,9 @@ class Cursors:
         self._open.discard(name)
         with suppress(LakeError):  # it went with its connection, or with a rollback
             self._session.rows(f"close {name}")
+
+
+def _read_back(file: IO[bytes], sizes: list[int]) -> Iterator[str]:
+    with file:
+        for size in sizes:
+            yield file.read(size).decode()

@@ -11,9 +11,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGconn
 
 from dataraft_dbt.engines.location import Location, Profile
-from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.engines.postgres.session import Session, set_local
 from dataraft_dbt.errors import ConfigError, LakeError
-from dataraft_dbt.sql.standard import quote
 
 _OLDEST_SERVER = 14
 _ALIASES = {"database": "dbname", "pass": "password"}
@@ -70,7 +69,9 @@ def open_session(settings: Mapping[str, Any], timeout: float) -> Session:
         connection = psycopg.connect(autocommit=True, **given)  # type: ignore[arg-type]
         session = borrow_session(connection, timeout)
         if role := settings.get("role"):
-            connection.execute(f"set role {_role(str(role))}".encode())
+            session.role = _role(str(role))
+            with connection.transaction():  # to learn now whether we may
+                connection.execute(set_local({"role": session.role}).encode())
         return session
     except BaseException as error:
         if connection:
@@ -94,7 +95,7 @@ def connection_parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _role(name: str) -> str:
     """dbt writes it into its SQL unquoted."""
-    return quote(name[1:-1].replace('""', '"') if name.startswith('"') else name.lower())
+    return name[1:-1].replace('""', '"') if name.startswith('"') else name.lower()
 
 
 def _url_parameters(url: str) -> dict[str, Any]:

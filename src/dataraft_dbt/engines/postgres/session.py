@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import psycopg
@@ -45,6 +46,16 @@ def translated(error: psycopg.Error, label: str) -> LakeError:
         )
     if isinstance(error, psycopg.OperationalError) and state[:3] in ("", "57P", "080"):
         return LakeError(f"The connection to {label} was lost. Check the server, and try again.")
+    if state == "08P01":
+        return LakeError(
+            f"{label}, or a pooler in front of it, gave up: {text[:500]}. A pooler must be in "
+            "session or transaction mode, and have a connection to spare."
+        )
+    if state == "53200" and "max_locks_per_transaction" in (error.diag.message_hint or ""):
+        return LakeError(
+            f"{label} has no room for more locks. Nothing was changed. Raise its "
+            "`max_locks_per_transaction`, which takes a restart, or change fewer assets at once."
+        )
     if state == "40001":
         return Conflict(f"What was being read in {label} changed meanwhile. Try again.")
     if state == _Denied.state:
@@ -90,23 +101,32 @@ def _configure(settings: Mapping[str, str]) -> str:
     return "select " + ", ".join(f"set_config({literals(pair)}, true)" for pair in settings.items())
 
 
-def _lock_timeout(seconds: float) -> dict[str, str]:
+def lock_timeout(seconds: float) -> dict[str, str]:
     return {"lock_timeout": str(max(1, round(seconds * 1000)))}  # 0 would wait for ever
 
 
 class Session:
-    """Settings are local to our own transactions, and none of those is open between calls."""
+    """Settings are local to our own transactions, and none of those is open between calls.
+
+    So is the `role`, since a pooler may give each transaction another connection to the server.
+    """
 
     def __init__(self, connection: psycopg.Connection[Any], label: str, timeout: float) -> None:
         self.connection, self.label, self.timeout = connection, label, timeout
         self.in_use = threading.RLock()
         self.for_views: dict[str, str] | None = None
+        self.role: str | None = None
         self._depth = 0
         self.require_idle()
         self.cursor = psycopg.Cursor(connection, row_factory=tuple_row)
         for name in _LOADED:  # the caller may load these in some way of their own
             if loader := psycopg.adapters.get_loader(psycopg.adapters.types[name].oid, Format.TEXT):
                 self.cursor.adapters.register_loader(name, loader)
+
+    @cached_property
+    def is_pooled(self) -> bool:
+        """A pooler greets us with a process id of its own making."""
+        return self.rows("select pg_backend_pid()") != [(self.connection.info.backend_pid,)]
 
     def require_idle(self) -> None:
         if self.connection.closed:
@@ -168,7 +188,8 @@ class Session:
         else:
             self.require_idle()
             self.connection.autocommit = True
-            settings = set_local(_ALWAYS | pinned | _lock_timeout(self.timeout))
+            role = {"role": self.role} if self.role else {}
+            settings = set_local(_ALWAYS | pinned | lock_timeout(self.timeout) | role)
             begin, keep, undo = f"begin isolation level {isolation}; {settings}", "commit", "abort"
         self._depth += 1
         try:
@@ -188,10 +209,10 @@ class Session:
         """Run a step that needs locks, in short tries: others queue behind us while we wait."""
         deadline, wait = time.monotonic() + self.timeout, _FIRST_WAIT
         while True:
-            limit = _lock_timeout(min(wait, deadline - time.monotonic()))
+            limit = lock_timeout(min(wait, deadline - time.monotonic()))
             with suppress(LakeBusy), self.atomically(first=set_local(limit)):
                 step()
-                self.run(set_local(_lock_timeout(self.timeout)))
+                self.run(set_local(lock_timeout(self.timeout)))
                 return
             if time.monotonic() >= deadline:
                 raise self.busy(holder)

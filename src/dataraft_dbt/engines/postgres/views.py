@@ -61,7 +61,7 @@ def put_view(session: Session, view: View, query: str) -> None:
     session.run("; ".join([f"create {definition}", *commenting(comments.items())]))
     attachments.attach(session, relation, attached)
     if restore:  # last, since it may give the view to another owner
-        session.run("; ".join(restore))
+        session.run("; ".join([*_undoing_default_grants(session, relation), *restore]))
     for former in formers:
         if not _drop_if_unused(session, former):
             _follow(session, former, relation, snapshot.fields)
@@ -108,6 +108,15 @@ left join pg_class v on v.oid = r.ev_class
 """
 _READER = """case when v.oid is null then pg_describe_object(d.classid, d.objid, 0)
   else format('%s.%I', v.relnamespace::regnamespace, v.relname) end"""
+
+
+def _undoing_default_grants(session: Session, view: Relation) -> list[str]:
+    """A view that is made anew gets the default privileges, which may have been revoked on it."""
+    grantees = session.run(
+        "select distinct coalesce(nullif(a.grantee, 0)::regrole::text, 'public') "
+        f"from {RELATIONS}, aclexplode(c.relacl) a where {named(view)} and a.grantee <> c.relowner"
+    )
+    return [f"revoke all on {name_of(view)} from {grantee}" for (grantee,) in grantees]
 
 
 def _formers(session: Session, view: Relation, store: str) -> list[Relation]:

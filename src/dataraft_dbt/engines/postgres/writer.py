@@ -1,13 +1,15 @@
 """A change to a PostgreSQL lake: one transaction, from one snapshot.
 
-The order matters. The assets are locked before the transaction, so that a publisher who queued
-reads the ledger as the one before left it. The sources are locked before any query takes the
-snapshot, since a table that dbt swaps in after that would be copied as empty.
+The order matters. The sources are locked before any query takes the snapshot, since a table that
+dbt swaps in after that would be copied as empty. A publisher who has to queue for an asset begins
+again afterwards, and so reads the ledger as the one before left it. Every lock ends with the
+transaction, as a pooler requires.
 """
 
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -17,14 +19,14 @@ from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored
 from dataraft_dbt.engines.freezer import Freezer
 from dataraft_dbt.engines.names import new_candidate, part_name
 from dataraft_dbt.engines.part_file import PartFile
-from dataraft_dbt.engines.postgres import catalog, grants, indexes, views, visibility
+from dataraft_dbt.engines.postgres import catalog, grants, indexes, locks, views, visibility
 from dataraft_dbt.engines.postgres.catalog import name_of
 from dataraft_dbt.engines.postgres.freezing import PostgresFreezer
 from dataraft_dbt.engines.postgres.session import PostgresError, Session, set_local
 from dataraft_dbt.engines.relations import Change, Relation, Snapshot, View
 from dataraft_dbt.engines.writing import Measuring, Writer
 from dataraft_dbt.errors import LakeBusy, LakeError
-from dataraft_dbt.sql.standard import literal, literals, quote
+from dataraft_dbt.sql.standard import literal, quote
 
 # A key, table, schema or function that is taken.
 _RACES = ("23505", "42P06", "42P07", "42710", "42723")
@@ -45,6 +47,7 @@ class PostgresWriter(Writer):
         measure: Callable[[Relation], tuple[int, str]],
     ) -> None:
         self._session, self._store, self._sources, self._measure = session, store, sources, measure
+        self._assets: list[str] = []
         self._candidates: set[str] = set()
         self._seen_by_all: set[str] = set()  # the parts whose rows are in every snapshot
         self._open = ExitStack()
@@ -52,19 +55,13 @@ class PostgresWriter(Writer):
 
     @contextmanager
     def holding(self, assets: Sequence[str]) -> Iterator[Writer]:
-        keys = f"unnest(array[{literals(self._key(a) for a in sorted(assets))}]::bigint[]) as key"
+        self._assets = sorted(assets)
         try:
-            try:
-                self._session.rows(f"select pg_advisory_lock(key) from {keys}")
-            except LakeBusy:
-                raise self._session.busy(f"another writer of {', '.join(assets)}") from None
             self._own_settings = self._session.own_settings()
             self._begin()
             yield self
         finally:
             self._roll_back()
-            with suppress(LakeError):  # a lost connection has let go of them
-                self._session.rows(f"select pg_advisory_unlock(key) from {keys}")
 
     @contextmanager
     def freezing(self, sources: Sequence[Relation]) -> Iterator[Freezer]:
@@ -146,6 +143,20 @@ class PostgresWriter(Writer):
         views.drop(self._session, kind, relation, self._store)
 
     def _begin(self) -> None:
+        """Open the transaction, with the turn of every asset."""
+        session, keys = self._session, [self._key(asset) for asset in self._assets]
+        deadline = time.monotonic() + session.timeout
+        while True:
+            self._begin_with_sources()
+            if locks.try_turn(session, keys):
+                return
+            self._roll_back()
+            with suppress(LakeBusy):
+                locks.await_turn(session, keys, deadline - time.monotonic())
+            if time.monotonic() >= deadline:
+                raise session.busy(f"another writer of {', '.join(self._assets)}")
+
+    def _begin_with_sources(self) -> None:
         self._open.enter_context(self._session.atomically("repeatable read"))
         # Else a killed client keeps its locks until its statement ends. Windows servers refuse it.
         with suppress(QueryError), self._session.atomically():
