@@ -18,6 +18,7 @@ from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Access, Change, Relation, Snapshot, Table, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
+from dataraft_dbt.sql.types import Field
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,9 +41,24 @@ class AtomicEngine(Engine):
         is gone, or after a crash is dropped by the next writer.
         """
 
+    def mend(self, store: str) -> Collection[str]:
+        """Free what earlier versions stored of any tie to users' objects.
+
+        Gives the parts that have to be stored again for that, from their `untied` rows.
+        """
+        return ()
+
+    def untied(self, part: Relation, fields: Sequence[Field]) -> tuple[str, tuple[Field, ...]]:
+        """A query of all the columns of such a part, and what becomes of its release's fields."""
+        raise NotImplementedError
+
 
 class Writer(ABC):
     """One attempt at a change, on an `AtomicEngine`."""
+
+    def shortage(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> str | None:
+        """Why one change can't publish all these, each compared with its snapshot, if any."""
+        return None
 
     @abstractmethod
     def freezing(self, sources: Sequence[Relation]) -> AbstractContextManager[Freezer]:

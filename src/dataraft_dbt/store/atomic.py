@@ -9,6 +9,7 @@ from dataraft_dbt.engines.names import part_name
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Part, Relation, Snapshot, Table, copied
 from dataraft_dbt.engines.writing import AtomicEngine, Measuring, Writer
+from dataraft_dbt.errors import LakeError
 from dataraft_dbt.store import sharing
 from dataraft_dbt.store.committer import (
     Candidate,
@@ -72,6 +73,11 @@ class AtomicCommitter(Committer):
         return f"create table {self._engine.qualified(table.relation)} ({', '.join(lines)})"
 
     def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
+        if self._writer.shortage(sources):  # copying the small ones whole may make enough room
+            least = sharing.MIN_ROWS
+            sources = [(one, old if old and old.rows >= least else None) for one, old in sources]
+            if cause := self._writer.shortage(sources):
+                raise LakeError(cause)
         with self._writer.freezing([relation for relation, _ in sources]) as freezer:
             return [sharing.freeze(freezer, *source) for source in sources]
 

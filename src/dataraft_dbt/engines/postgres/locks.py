@@ -20,7 +20,7 @@ _FEW = 4  # models, which fit wherever dbt could build them
 
 def try_turn(session: Session, keys: Sequence[int]) -> bool:
     """Whether the open transaction now has all the advisory locks."""
-    return not session.run(f"select from {_each(keys)} where not pg_try_advisory_xact_lock(key)")
+    return not session.run(f"select 1 from {_each(keys)} where not pg_try_advisory_xact_lock(key)")
 
 
 def await_turn(session: Session, keys: Sequence[int], seconds: float) -> None:

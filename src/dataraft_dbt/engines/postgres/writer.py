@@ -63,6 +63,9 @@ class PostgresWriter(Writer):
         finally:
             self._roll_back()
 
+    def shortage(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> str | None:
+        return locks.shortage(self._session, sources)
+
     @contextmanager
     def freezing(self, sources: Sequence[Relation]) -> Iterator[Freezer]:
         if self._missing_functions():
