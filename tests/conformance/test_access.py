@@ -102,6 +102,22 @@ def test_an_administrators_grant_survives_and_a_call_without_settings_revokes_no
     assert assets_in_the_ledger(house, "analyst") == set()
 
 
+def test_a_role_that_an_earlier_version_let_in_loses_a_model_with_grants(house):
+    """That version granted everything to the lake's roles, and kept no record of them."""
+    house.lake = house.config()
+    runs = {asset: house.publish(model=asset).id for asset in ("orders", "customers")}
+    for table in ("lake", "events", "entries", "current_releases"):
+        house.grant_by_hand("analyst", "_dataraft", table)
+    for asset, run in runs.items():
+        house.grant_by_hand("analyst", "published", asset)
+        house.grant_by_hand("analyst", "products", f"{asset}__{run}")
+    grant(house, "orders", {"select": ["auditor"]})
+    house.publish()
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+    assert readers_of_all_views(house, "customers") == {"analyst"}
+    assert assets_in_the_ledger(house, "analyst") == {"customers"}
+
+
 def test_what_the_database_grants_by_default_does_not_reach_a_model_with_grants(house):
     grant(house, "orders", {"select": ["auditor"]})
     with house.granting_by_default("analyst"):

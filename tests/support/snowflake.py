@@ -109,7 +109,8 @@ class SnowflakeWarehouse(Warehouse):
     def grant_by_hand(self, role, schema, view):
         name = self.name(schema, view)
         self.sql(f"grant usage on schema {name.partition('.')[0]} to role {role}")
-        self.sql(f"grant select on view {name} to role {role}")
+        kind = "table" if view in ("lake", "events", "entries") else "view"
+        self.sql(f"grant select on {kind} {name} to role {role}")
 
     @contextmanager
     def granting_by_default(self, role):
