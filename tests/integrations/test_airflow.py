@@ -32,6 +32,7 @@ RUNS = {
             "sensors",
             "failures",
             "partly",
+            "templated",
             "on_postgres",
             "dataraft_nightly",
             "dataraft_no_pipeline",
@@ -53,6 +54,13 @@ schedules:
   bad_pipeline: {selector: two, publish: [two]}
 """,
 }
+FIRST_RUN = """
+import pendulum
+from airflow.timetables.base import TimeRestriction
+since = TimeRestriction(pendulum.datetime(2026, 3, 2), None, catchup=True)
+run = dag.timetable.next_dagrun_info(last_automated_data_interval=None, restriction=since)
+print(f"starts {run.run_after.date()}, dated {run.logical_date.date()}")
+"""
 SERVER = {"host": "127.0.0.1", "port": 1, "login": "a@b", "password": "p/w:1"}  # never opened
 TRINO = {"conn_type": "trino", "host": "127.0.0.1", "port": 1, "login": "me", "schema": "marts"}
 SNOWFLAKE = {"conn_type": "snowflake", "login": "me", "password": "p/w:1"}  # never opened either
@@ -189,7 +197,7 @@ def test_an_asset_is_updated_only_by_a_release_and_starts_the_dag_that_waits_for
         (release(airflow.today, "orders"), True),
         (release(airflow.catch_up, "orders"), False),
     ]
-    assert {task for task, _, _ in airflow.events} == {"publish", "dies", "sound"}
+    assert {task for task, _, _ in airflow.events} == {"publish", "dies", "sound", "on"}
     assert airflow.queued == [["on_each_release"]]
 
 
@@ -207,6 +215,14 @@ def test_the_sound_part_of_a_failed_build_is_released(airflow):
         ("broken", "held"),
         ("sound", "published"),
     ]
+
+
+def test_partial_and_the_lake_are_templated_and_only_a_boolean_is_taken(airflow):
+    tasks = airflow.templated["tasks"]
+    assert tasks["on"] == tasks["wait"] == ["success", 1]
+    assert tasks["off"] == tasks["word"] == tasks["blank"] == ["failed", 1]
+    assert "`partial` must be True or False, and not 'no thanks'" in airflow.log
+    assert "`partial` has a blank value" in airflow.log
 
 
 def test_a_retry_after_the_commit_does_not_publish_twice(airflow):
@@ -301,7 +317,7 @@ def test_a_trino_connection_keeps_its_extras(airflow):
 def test_the_manuals_dags_load_in_the_oldest_airflows(version, tmp_path):
     if not (python := ROOT / f".venv-airflow/oldest/{version}/bin/python").exists():
         pytest.skip(f"Airflow {version} is not installed: run .ci/install-airflow")
-    code = "\n".join([*examples("airflow.md", "python"), "print(*dag.task_ids)"])
+    code = "\n".join([*examples("airflow.md", "python"), FIRST_RUN, "print(*dag.task_ids)"])
     env = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
     env |= {"AIRFLOW_HOME": tmp_path, "SHOP": tmp_path, "CRM": ROOT / "examples/ingestion"}
     done = subprocess.run(
@@ -309,3 +325,4 @@ def test_the_manuals_dags_load_in_the_oldest_airflows(version, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert {"plan", "pipeline", "build", "publish"} <= set(done.stdout.split())
+    assert "starts 2026-03-02, dated 2026-03-02" in done.stdout

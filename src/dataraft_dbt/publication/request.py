@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from dataraft_dbt.contracts.loading import ContractLike
 from dataraft_dbt.contracts.model import GATES, SAFEGUARDS
 from dataraft_dbt.errors import ConfigError
-from dataraft_dbt.lake.arguments import as_name, as_reason
+from dataraft_dbt.lake.arguments import as_name, as_reason, require_booleans
 from dataraft_dbt.lake.settings import Settings
 from dataraft_dbt.publication.waivers import StandingWaivers
 
@@ -38,6 +38,8 @@ class Request(Struct, kw_only=True):
     standing: StandingWaivers = field(default_factory=StandingWaivers)
 
     def __post_init__(self) -> None:
+        switches = ("partial", "backfill", "stop_on_failure")
+        require_booleans({key: getattr(self, key) for key in switches})
         if self.backfill and self.business_date is None:
             raise ConfigError("A backfill needs a `business_date`. Give the day that it is for.")
         if self.notify is not None and not callable(self.notify):

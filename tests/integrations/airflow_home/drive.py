@@ -69,6 +69,6 @@ try:
     report["other_issuer"] = lake_location("snowflake_okta")
 except ConfigError as error:
     report["other_issuer"] = str(error)
-nightly = bag.dags["dataraft_nightly"]
-report["cron"] = nightly.schedule_interval if IS_OLD else nightly.schedule
+timetable = bag.dags["dataraft_nightly"].timetable
+report["cron"] = getattr(timetable, "expression", None) or timetable.summary
 Path("report.json").write_text(json.dumps(report, default=str))

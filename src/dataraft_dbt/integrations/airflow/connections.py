@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.integrations.airflow.compat import BaseHook
+from dataraft_dbt.lake.arguments import refuse_blanks
 from dataraft_dbt.lake.locate import LakeConfig
 
 if TYPE_CHECKING:
@@ -42,8 +43,15 @@ _SNOWFLAKE_EXTRAS = {
 _TRINO_METHODS = {"jwt": "jwt", "certs": "certificate", "kerberos": "kerberos"}
 
 
+def render_lake(operator: Any, context: Any) -> None:
+    """`lake` is no template field, since Airflow stores and shows those, and a URL is secret."""
+    if isinstance(operator.lake, str) and "{{" in operator.lake:
+        operator.lake = str(operator.render_template(operator.lake, context))
+
+
 def find_lake(operator: Any, build: BuildResult | None = None) -> LakeConfig:
     """From an operator's `lake` or `lake_conn_id`, or else the dbt profile."""
+    refuse_blanks({"lake_conn_id": operator.lake_conn_id})
     if operator.lake is not None and operator.lake_conn_id:
         raise ConfigError("Give either `lake` or `lake_conn_id`.")
     if isinstance(operator.lake, LakeConfig):

@@ -14,7 +14,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.dbt.provenance import PipelineRun
 from dataraft_dbt.dbt.runner import failure_as_build_failed
 from dataraft_dbt.documents.paths import StrPath
-from dataraft_dbt.integrations.airflow.compat import DAG, task
+from dataraft_dbt.integrations.airflow.compat import DAG, CronTriggerTimetable, task
 from dataraft_dbt.integrations.airflow.connections import find_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
 from dataraft_dbt.integrations.airflow.operators import LOGICAL_DATE, DataraftPublishOperator
@@ -22,7 +22,7 @@ from dataraft_dbt.integrations.schedules import running
 from dataraft_dbt.integrations.schedules.definitions import Definitions
 from dataraft_dbt.integrations.schedules.pipelines import run_pipelines
 from dataraft_dbt.integrations.schedules.planning import make_plan
-from dataraft_dbt.lake.arguments import as_date
+from dataraft_dbt.lake.arguments import as_date, refuse_blanks
 
 
 def schedule_dag(
@@ -44,14 +44,13 @@ def schedule_dag(
     """
     definitions = Definitions(project_dir)
     project, defined = definitions.project, definitions.schedule(schedule)
-    where: dict[str, Any] = {
-        "target": target,
-        "profiles_dir": profiles_dir,
-        "target_path": target_path,
-    }
+    # The tasks get these as arguments, in which Airflow renders templates.
+    given = {"target": target, "profiles_dir": profiles_dir, "target_path": target_path}
+    where: dict[str, Any] = {key: value and str(value) for key, value in given.items()}
 
-    def plan() -> dict[str, Any]:
+    def plan(where: dict[str, Any]) -> dict[str, Any]:
         with no_futile_retries():
+            refuse_blanks(where)
             planned, _ = make_plan(Definitions(project), schedule, executable=executable, **where)
         running.warn_of_unfilled_sources(planned)
         return planned.to_dict()
@@ -64,7 +63,12 @@ def schedule_dag(
             [run] = run_pipelines(Definitions(project), {name: sources}, as_date(day or None))
         return _plain(run)
 
-    def build(planned: dict[str, Any], runs: Sequence[Any] | None) -> dict[str, Any]:
+    def build(
+        planned: dict[str, Any],
+        runs: Sequence[Any] | None,
+        where: dict[str, Any],
+        lake_conn_id: str | None,
+    ) -> dict[str, Any]:
         with no_futile_retries():
             result = running.build_selection(
                 project, planned["select"], executable=executable, **where
@@ -83,9 +87,10 @@ def schedule_dag(
             "models": planned["publish"],
         }
 
+    start = dag_options.get("start_date", datetime(2020, 1, 1, tzinfo=timezone.utc))
     defaults = {
-        "schedule": defined.cron,
-        "start_date": datetime(2020, 1, 1, tzinfo=timezone.utc),
+        "schedule": _timetable(defined.cron, start),
+        "start_date": start,
         "catchup": False,
         "max_active_runs": 1,  # two runs would build the same tables
     }
@@ -93,7 +98,7 @@ def schedule_dag(
         raise dr.ConfigError("`catchup` needs a `start_date`. Give the first day to run.")
     is_one_file = any(d.path for listed in definitions.destinations().values() for d in listed)
     with DAG(dag_id or f"dataraft_{schedule}", **defaults | dag_options) as dag:
-        planned = task(plan, multiple_outputs=False)()
+        planned = task(plan, multiple_outputs=False)(where)
         ingest = task(
             pipeline,
             map_index_template="{{ task.op_kwargs['name'] }}",
@@ -101,7 +106,8 @@ def schedule_dag(
         )
         runs = ingest.partial(day=business_date).expand_kwargs(task(pipelines)(planned))
         # With no pipeline to run, Airflow skips that task.
-        built = task(build, multiple_outputs=False, trigger_rule="none_failed")(planned, runs)
+        building = task(build, multiple_outputs=False, trigger_rule="none_failed")
+        built = building(planned, runs, where, lake_conn_id)
         _PublishSchedule(
             task_id="publish",
             built=built,
@@ -112,6 +118,14 @@ def schedule_dag(
             **where,
         )
     return dag
+
+
+def _timetable(cron: str | None, start_date: datetime | None) -> Any:
+    """A run is dated when it starts. Airflow 2 would date a bare cron string's one tick earlier."""
+    if cron is None or cron.strip() in ("@once", "@continuous"):
+        return cron
+    zone = DAG("zone", schedule=None, start_date=start_date).timezone
+    return CronTriggerTimetable(cron.strip(), timezone=zone)
 
 
 def _plain(value: Any) -> Any:

@@ -15,8 +15,9 @@ import dataraft_dbt as dr
 from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.integrations.airflow.compat import Asset, AssetAlias, BaseOperator
-from dataraft_dbt.integrations.airflow.connections import cloud_account, find_lake
+from dataraft_dbt.integrations.airflow.connections import cloud_account, find_lake, render_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
+from dataraft_dbt.lake.arguments import refuse_blanks
 
 # Which assets a task publishes is known only once it has read the build. An alias allows for that.
 RELEASES = AssetAlias("dataraft_releases")
@@ -48,6 +49,7 @@ class DataraftPublishOperator(BaseOperator):
     template_fields: Sequence[str] = (
         "models",
         "select",
+        "is_partial",
         "target_path",
         "project_dir",
         "profiles_dir",
@@ -55,6 +57,7 @@ class DataraftPublishOperator(BaseOperator):
         "dbt_cloud_run_id",
         "dbt_cloud_conn_id",
         "account_id",
+        "step",
         "lake_conn_id",
         "bundle",
         "layer",
@@ -70,7 +73,7 @@ class DataraftPublishOperator(BaseOperator):
         *,
         models: Mapping[str, Any] | Sequence[str] | None = None,
         select: str | Sequence[str] | None = None,
-        partial: bool | None = None,
+        partial: bool | str | None = None,
         target_path: StrPath | list[StrPath] | None = None,
         project_dir: StrPath | None = None,
         profiles_dir: StrPath | None = None,
@@ -78,7 +81,7 @@ class DataraftPublishOperator(BaseOperator):
         dbt_cloud_run_id: Any = None,
         dbt_cloud_conn_id: str = "dbt_cloud_default",
         account_id: int | str | None = None,
-        step: int | None = None,
+        step: int | str | None = None,
         lake: Location | dr.LakeConfig | None = None,
         lake_conn_id: str | None = None,
         bundle: str | None = None,
@@ -107,6 +110,11 @@ class DataraftPublishOperator(BaseOperator):
     def execute(self, context: Any) -> dict[str, dict[str, str]]:
         instance = context["ti"]
         with no_futile_retries():
+            # A run may have no date, but no other template may come to nothing.
+            named = (name for name in self.template_fields if name != "business_date")
+            refuse_blanks({name.removeprefix("is_"): getattr(self, name) for name in named})
+            partial = _as_boolean("partial", self.is_partial)
+            render_lake(self, context)
             build = self.load_build()
             lake = find_lake(self, None if self._is_cloud and self.target else build)
             links = {
@@ -118,7 +126,7 @@ class DataraftPublishOperator(BaseOperator):
                 replace(build, links=build.links | links),
                 self.models,
                 select=self.select,
-                partial=self.is_partial,
+                partial=partial,
                 name=self.bundle,
                 layer=self.layer,
                 code_version=self.code_version,
@@ -159,9 +167,25 @@ class DataraftPublishOperator(BaseOperator):
                 "Say which database the job builds into: give `lake_conn_id`, `lake` or `target`."
             )
         cloud = cloud_account(self.dbt_cloud_conn_id, self.account_id)
-        return cloud.build_result(
-            self.dbt_cloud_run_id, step=self.step, project_dir=self.project_dir
-        )
+        step = _as_number("step", self.step)
+        return cloud.build_result(self.dbt_cloud_run_id, step=step, project_dir=self.project_dir)
+
+
+def _as_boolean(name: str, value: object) -> bool | None:
+    """A template gives text, unless the DAG has `render_template_as_native_obj`."""
+    if value is None:
+        return None
+    if (text := str(value).strip().lower()) not in ("true", "false"):
+        raise dr.ConfigError(f"`{name}` must be True or False, and not {value!r}.")
+    return text == "true"
+
+
+def _as_number(name: str, value: object) -> int | None:
+    if value is None:
+        return None
+    if not (text := str(value).strip()).isdecimal():
+        raise dr.ConfigError(f"`{name}` must be a whole number, and not {value!r}.")
+    return int(text)
 
 
 def _key(instance: Any, build: dr.BuildResult) -> str:

@@ -12,7 +12,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.integrations.airflow.compat import BaseSensorOperator, PokeReturnValue
-from dataraft_dbt.integrations.airflow.connections import find_lake
+from dataraft_dbt.integrations.airflow.connections import find_lake, render_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
 from dataraft_dbt.integrations.airflow.operators import LOGICAL_DATE
 
@@ -59,6 +59,7 @@ class DataraftReleaseSensor(BaseSensorOperator):
                     "There is no date to wait for: the run has no logical date, or `business_date` "
                     "is empty. Give one, or `business_date=None` for the current release."
                 )
+            render_lake(self, context)
             lake = find_lake(self)
             try:
                 source = dr.source_release(lake, self.asset, business_date=self.business_date)

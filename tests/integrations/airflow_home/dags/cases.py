@@ -54,6 +54,22 @@ with DAG("partly", default_args=RETRIES | {"project_dir": os.environ["PARTLY"], 
     DataraftPublishOperator(task_id="sound", select="sound", target_path=["target"])
     DataraftPublishOperator(task_id="held", models=["broken"])
 
+PARAMS = {"on": True, "off": False, "word": "no thanks", "blank": "", "lake": "shop.duckdb"}
+with DAG("templated", default_args=RETRIES | {"project_dir": os.environ["PARTLY"]}, params=PARAMS):
+    lake = os.environ["PARTLY"] + "/{{ params.lake }}"
+    off, word, blank, on = (
+        DataraftPublishOperator(
+            task_id=name,
+            models=["sound"],
+            partial=f"{{{{ params.{name} }}}}",
+            lake=lake,
+            trigger_rule="all_done",
+        )
+        for name in ("off", "word", "blank", "on")
+    )
+    wait = DataraftReleaseSensor(task_id="wait", asset="sound", lake=lake, timeout=0)
+    off >> word >> blank >> on >> wait
+
 with DAG("sensors", default_args={"poke_interval": 0.1, "lake_conn_id": "lake"}):
     PublishesOnceItHasMissed(task_id="late", asset="late", timeout=120)
     DataraftReleaseSensor(
@@ -68,7 +84,11 @@ with DAG("cloud_with_sensor"):
     job = DbtCloudRunJobOperator(task_id="job", job_id=5, wait_for_termination=False)
     ended = DbtCloudJobRunSensor(task_id="ended", run_id=job.output, poke_interval=0.1)
     ended >> DataraftPublishOperator(
-        task_id="publish", models=["payments"], dbt_cloud_run_id=job.output, lake_conn_id="lake"
+        task_id="publish",
+        models=["payments"],
+        dbt_cloud_run_id=job.output,
+        lake_conn_id="lake",
+        step="{{ 3 + 1 }}",
     )
     ended >> DbtCloudGetJobRunArtifactOperator(
         task_id="fetch", run_id=job.output, path="manifest.json", output_file_name="fetched.json"
@@ -80,4 +100,6 @@ with DAG("on_postgres", default_args={"lake_conn_id": "warehouse"}):
     publish >> DataraftReleaseSensor(task_id="wait", asset="orders", timeout=0, **where)
 
 for name in ("no_pipeline", "bad_pipeline"):
-    globals()[name] = schedule_dag(os.environ["SMALL"], name, executable=os.environ["DBT"])
+    globals()[name] = schedule_dag(
+        os.environ["SMALL"], name, target="{{ 'pr' ~ 'od' }}", executable=os.environ["DBT"]
+    )
