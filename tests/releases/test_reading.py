@@ -12,6 +12,7 @@ import pytest
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
+from dataraft_dbt.cli.main import main
 
 HUGE = 2**127 - 1
 EVERY_TYPE = f"""select * from (values (
@@ -173,6 +174,17 @@ def test_text_in_a_csv_stays_text_in_a_spreadsheet(shop, tmp_path):
     assert (
         dr.export(source, tmp_path / "raw.csv", raw=True).path.read_text().startswith("@v,n\n=1+1")
     )
+
+
+def test_a_csv_for_excel_starts_with_a_byte_order_mark(shop, tmp_path):
+    shop.publish("""select 'Zoë' as "a,b" """)
+    source, file = dr.source_release(shop.lake, "orders"), tmp_path / "o.csv"
+    plain = '"a,b"\nZoë\n'
+    assert dr.export(source, file).path.read_bytes() == plain.encode()
+    assert main(["export", "orders", str(file), "--bom", "--lake", str(shop.lake)]) == 0
+    assert file.read_bytes() == plain.encode("utf-8-sig")
+    with pytest.raises(dr.ConfigError, match="Only a CSV"):
+        dr.export(source, tmp_path / "o.parquet", bom=True)
 
 
 def test_bytes_and_unions_stay_text_in_a_spreadsheet_too(shop, tmp_path):

@@ -42,6 +42,7 @@ def register(commands: Commands) -> None:
     add("--column", action="append", help="only these columns")
     add("--where", metavar="SQL", help="only the rows where this holds")
     add("--raw", action="store_true", help="in CSV, leave text that looks like a formula as it is")
+    add("--bom", action="store_true", help="start a CSV with a byte-order mark, for Excel")
 
     add = add_command(commands, "sources", sources).add_argument
     add("assets", nargs="*", metavar="ASSET", help="by default all")
@@ -126,7 +127,7 @@ def export(arguments: Namespace) -> Reply:
     which = {key: getattr(arguments, key) for key in ("business_date", "at", "lock", "max_age")}
     source = dr.source_release(lake_of(arguments), arguments.asset, arguments.release, **which)
     source = source.where(arguments.where).select(*arguments.column or source.columns)
-    done = dr.export(source, arguments.file, raw=arguments.raw)
+    done = dr.export(source, arguments.file, raw=arguments.raw, bom=arguments.bom)
     rows = count_of(done.rows, "row")
     text = f"Wrote {rows} of {source.asset}, release {source.release}, to {done.path}."
     if done.defused:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -33,15 +35,20 @@ class Export(Struct, frozen=True, kw_only=True):
     defused: int
 
 
-def export(source: Source, path: str | os.PathLike[str], *, raw: bool = False) -> Export:
+def export(
+    source: Source, path: str | os.PathLike[str], *, raw: bool = False, bom: bool = False
+) -> Export:
     """Write a release to a `.parquet` or `.csv` file, which appears whole or not at all.
 
     In CSV, text that a spreadsheet would run as a formula gets a leading `'`, unless `raw`.
+    With `bom`, it starts with the byte-order mark by which Excel knows that it is UTF-8.
     """
     target = user_path(path)
     kind = target.suffix.lower()
     if kind not in (".parquet", ".csv"):
         raise ConfigError(f"Can't tell the format of {target}. End its name in .parquet or .csv.")
+    if bom and kind != ".csv":
+        raise ConfigError("Only a CSV file has a byte-order mark. Leave `bom` out.")
     defuser = _Defuser(source.fields)
     try:
         with (
@@ -53,7 +60,7 @@ def export(source: Source, path: str | os.PathLike[str], *, raw: bool = False) -
                 rows = write_parquet(reader, unfinished)
             else:
                 rows = write_csv(reader if raw else defuser.reader(reader), unfinished)
-            unfinished.replace(target)
+            (_marked(unfinished) if bom else unfinished).replace(target)
     except (OSError, QueryError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise LakeError(f"Can't write {target}: {cause}. Check its folder and disk.") from None
@@ -63,6 +70,15 @@ def export(source: Source, path: str | os.PathLike[str], *, raw: bool = False) -
             "select fewer."
         ) from None
     return Export(path=target, rows=rows, defused=defuser.count)
+
+
+def _marked(csv: Path) -> Path:
+    """A copy that starts with a byte-order mark, which DuckDB can't write before a header."""
+    marked = csv.with_name("marked")
+    with csv.open("rb") as plain, marked.open("wb") as copy:
+        copy.write(codecs.BOM_UTF8)
+        shutil.copyfileobj(plain, copy)
+    return marked
 
 
 class _Defuser:
