@@ -85,14 +85,61 @@ def test_what_cannot_be_proved_is_withheld_until_a_column_says_false(team):
         "unparsed": "ax",
         "hooked": "ax",
         "analyzed": "x",
-        "growing": "x",
+        "growing": "ax",
     }
     file = team.target / "manifest.json"
     manifest = json.loads(file.read_text())
     manifest["nodes"]["model.shop.analyzed"]["compiled_code"] = None
-    manifest["nodes"]["model.shop.growing"]["compiled_code"] = "select ("
+    manifest["nodes"]["model.shop.hashed"]["compiled_code"] = "select ("
     file.write_text(json.dumps(manifest))
-    assert withheld(team, "analyzed") == withheld(team, "growing") == {"a", "x"}
+    assert (withheld(team, "analyzed"), withheld(team, "hashed")) == ({"a", "x"}, {"a"})
+
+
+def test_rows_that_outlast_the_sql_that_exposed_a_mark_are_withheld(team):
+    kinds = {"kept": "incremental", "unhooked": "incremental", "fresh": "table"}
+    select = "select a, %s as x, 1 as c from {{ ref('staff') }}"
+
+    def write(column, unhooked):
+        sql = select % column
+        models = dict.fromkeys(kinds, sql) | {"unhooked": unhooked or sql}
+        for name, kind in kinds.items():
+            config = f"{{{{ config(materialized='{kind}') }}}}"
+            team.write({f"models/{name}.sql": f"{config} {models[name]}"})
+        team.write(
+            {
+                "snapshots/past.sql": "{% snapshot past %}{{ config(strategy='check', "
+                f"unique_key='a', check_cols='all') }}}} select distinct * from ({sql}) "
+                "{% endsnapshot %}"
+            }
+        )
+
+    write("b", None)
+    cleared = {"name": "a", "config": {"meta": {"sensitive": False}}}
+    build(team, {}, [by_meta(), {"name": "kept", "columns": [cleared]}])
+    team.plain("build -s staff+")
+    assert team.publish("unhooked") == ["unhooked"]
+    write("'masked'", "select 'open' as a, 'masked' as x, 1 as c")
+    team.plain("compile -s staff+")
+    assert withheld(team, "fresh") == {"a", "x", "c"}
+    team.plain("build -s staff+ unhooked")
+    assert withheld(team, "fresh") == set()
+    assert withheld(team, "kept") == {"x", "c"}
+    assert withheld(team, "unhooked") == {"a", "x", "c"} <= withheld(team, "past")
+    contract = dr.Contract(columns={"x": dr.Column(values=["masked"])}, extra_columns="allow")
+    for model in ("kept", "unhooked", "past"):
+        run = dr.publish(None, team.target, model, contract, stop_on_failure=False)
+        assert run.status == "blocked"
+        assert WORD not in repr(run.samples())
+
+
+def test_a_table_is_withheld_once_what_it_read_has_been_masked_and_built_again(team):
+    middle = "select a, %s as x from {{ ref('staff') }}"
+    build(team, {"middle": middle % "b", "last": "from {{ ref('middle') }}"}, [by_meta()])
+    team.write({"models/last.sql": "select a, x from {{ ref('middle') }}"})
+    team.run("run -s staff+", "run -s scratch")
+    assert withheld(team, "last") == {"x"}
+    team.write({"models/middle.sql": middle % "'masked'"}).run("run -s middle")
+    assert (withheld(team, "middle"), withheld(team, "last")) == (set(), {"a", "x"})
 
 
 @on("1.11")

@@ -139,7 +139,7 @@ class _Trial:
         def readable(view: View) -> str:
             return stack.enter_context(ours.engine.reading_from(theirs.engine, view))
 
-        self._examiner = Examiner(ours, build.manifest, build.project_dir, theirs, readable)
+        self._examiner = Examiner(ours, Compiled.of(build), theirs, readable)
 
     def run(self, select: str | Sequence[str] | None) -> Preview:
         build, foresight = self._build, self._foresight

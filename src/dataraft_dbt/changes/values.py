@@ -9,6 +9,7 @@ from dataraft_dbt.checks.samples import MAX_CHARACTERS
 from dataraft_dbt.contracts.sensitivity import EVERY_COLUMN, Marks
 from dataraft_dbt.dbt.artifacts import BuildLike, BuildResult, load_build
 from dataraft_dbt.dbt.code_version import code_index
+from dataraft_dbt.dbt.compiled import Compiled
 from dataraft_dbt.dbt.project import find_project, find_target_path
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.lake import Lake
@@ -32,7 +33,7 @@ def marks_of_releases(lake: Lake, result: BuildLike | None, *runs: Run) -> list[
             )
         result = find_target_path(project, None)
     build = load_build(result, target=lake.config.target)
-    marks = ProjectMarks(lake, build.manifest, build.project_dir)
+    marks = ProjectMarks(lake, Compiled.of(build))
     shared = Marks()
     for run in runs:
         shared |= marks.of_release(run)

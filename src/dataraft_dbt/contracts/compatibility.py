@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from decimal import Decimal, InvalidOperation
 from functools import cache, partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataraft_dbt.contracts.combining import Combined, parts_of, summed_up
 from dataraft_dbt.contracts.model import BOUNDS, LIMITS, Column, Contract, to_data
@@ -98,6 +99,22 @@ def _versions_rose(
     ended, begun = before - after, after - before
     rose = any(name == same and now > was for name, was in ended for same, now in begun)
     return rose and all(edition(part) in ended for part in breakers if part.version)
+
+
+def promises_kept(contract: Contract, warned: Container[str]) -> Contract:
+    """Less the declarations whose checks only `warned`: no consumer can have relied on those."""
+    if isinstance(contract, Combined):
+        return summed_up([promises_kept(part, warned) for part in contract.parts])
+    columns = dict(contract.columns)
+    for name, column in contract.columns.items():
+        is_absent = f"{name}.exists" in warned
+        columns[name] = replace(
+            column,
+            required=column.required and not is_absent,
+            type=None if is_absent or f"{name}.type" in warned else column.type,
+            nullable=column.nullable or is_absent or f"{name}.not_null" in warned,
+        )
+    return replace(contract, columns=columns, key=() if "key" in warned else contract.key)
 
 
 def lost_or_retyped(old: Sequence[Field], new: Sequence[Field]) -> dict[str, str]:

@@ -260,6 +260,15 @@ class Ledger:
         """Each asset's last run, published or not."""
         return cast(list[RunEntry], self.recent(1, RUN_KINDS, assets))
 
+    def last_runs_of_versions(self) -> list[RunEntry]:
+        """The last run of each version of each asset."""
+        return self._lasts(RunEntry, 1, ["asset_key", "version"], [self._is(*RUN_KINDS)])
+
+    def last_runs_since(self, when: datetime) -> list[RunEntry]:
+        """The last run of each asset that has had one since then."""
+        conditions = [self._is(*RUN_KINDS), self._compare("recorded_at", ">=", when)]
+        return self._lasts(RunEntry, 1, ["asset_key"], conditions)
+
     def runs_of_bundles(self, ids: Collection[str]) -> list[RunEntry]:
         return self._all(RunEntry, self._is(*RUN_KINDS), self._dialect.is_in("bundle", ids))
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from dataraft_dbt.checks.subject import Readable, SharedRows, Subject
 from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.compiled import Compiled
 from dataraft_dbt.engines.names import release_view_name
 from dataraft_dbt.engines.relations import Comments, Relation
 from dataraft_dbt.errors import log
@@ -38,7 +39,7 @@ class Attempt:
     ) -> None:
         self._lake, self._revision, self._build = lake, revision, build
         self._request, self._assets = request, assets
-        self._examiner = Examiner(lake, build.manifest, build.project_dir)
+        self._examiner = Examiner(lake, Compiled.of(build))
         self._names = assets[0].name if len(assets) == 1 else f"{len(assets)} assets"
         self._is_backfill = False
 

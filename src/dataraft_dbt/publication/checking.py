@@ -86,7 +86,7 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
     manifest, project, build = compiled.manifest, compiled.project, compiled.tested_build
     assets = assets_for(manifest, request)
     with opened(given) as lake:
-        dialect, examiner = lake.config.dialect, Examiner(lake, manifest, project)
+        dialect, examiner = lake.config.dialect, Examiner(lake, compiled)
         for asset in assets:
             if build:
                 asset.contract = built_contract(asset, build, dialect)

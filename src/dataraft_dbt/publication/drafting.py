@@ -107,7 +107,7 @@ def _selected(
 def drafts_of(lake: LakeLike, compiled: Compiled, models: Mapping[str, Node]) -> dict[str, str]:
     with opened(lake) as reading:
         share_dbt_session(reading, compiled)
-        examiner = Examiner(reading, compiled.manifest, compiled.project)
+        examiner = Examiner(reading, compiled)
         return {name: _draft(examiner, compiled, Asset(node)) for name, node in models.items()}
 
 

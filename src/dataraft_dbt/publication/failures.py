@@ -226,7 +226,7 @@ def _subject(lake: Lake, run: Run, compiled: Compiled | None) -> Subject:
     marks = Marks.named(run.withheld) | recorded[run.asset.lower()] | recorded[run.definition.node]
     contract = run.declared_contract
     if compiled:
-        marks |= ProjectMarks(lake, compiled.manifest, compiled.project).of_release(run)
+        marks |= ProjectMarks(lake, compiled).of_release(run)
         contract = contract and _with_dbt_tests(contract, run, compiled)
     return Subject(
         engine=lake.engine,

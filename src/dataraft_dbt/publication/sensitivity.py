@@ -10,7 +10,8 @@ from pathlib import Path
 
 from dataraft_dbt.checks.subject import Readable, Surroundings
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
-from dataraft_dbt.dbt.manifest import Manifest, Node, Source
+from dataraft_dbt.dbt.compiled import Compiled
+from dataraft_dbt.dbt.manifest import Node, Source
 from dataraft_dbt.dbt.sensitivity import InheritedMarks, MetaMarks
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import DataraftError
@@ -26,15 +27,16 @@ from dataraft_dbt.sql.types import Field
 class ProjectMarks(Surroundings):
     """What a dbt project and its lake mark. Each place is read once, when it is first needed."""
 
-    def __init__(
-        self, lake: Lake, manifest: Manifest, folder: Path | None, other: Lake | None = None
-    ) -> None:
+    def __init__(self, lake: Lake, compiled: Compiled, other: Lake | None = None) -> None:
         """What the `other` lake has recorded counts too."""
-        self._lake, self._manifest, self._folder, self._other = lake, manifest, folder, other
-        self._meta = MetaMarks(manifest)
+        self._lake, self._other = lake, other
+        self._manifest, self._folder = compiled.manifest, compiled.project
+        self._meta = MetaMarks(compiled.manifest)
         self._contracts: dict[str, Marks] = {}
         self.given: dict[str, Marks] = {}  # by the contracts that are being checked, by node
-        self.inherited = InheritedMarks(manifest, self._own, self._safe_columns).of
+        self.inherited = InheritedMarks(
+            compiled, self._own, self._safe_columns, self._once_read_a_mark
+        ).of
 
     def declared(self, node: Node | Source, *, has_own_contract: bool = False) -> Marks:
         """By the project. A caller that `has_own_contract` saves us from reading it again."""
@@ -103,6 +105,20 @@ class ProjectMarks(Surroundings):
         found = recorded_marks(self._lake.ledger)
         for key, marks in recorded_marks(self._other.ledger).items() if self._other else ():
             found[key] |= marks
+        return found
+
+    def _once_read_a_mark(self, node: Node) -> bool:
+        """Whether a run of the model had a marked table upstream, which it may no longer read."""
+        ids = self._runs_by_node.get(node.unique_id, ())
+        return any(map(self.reach, self._lake.ledger.runs(ids, skip_damaged=True).values()))
+
+    @cached_property
+    def _runs_by_node(self) -> dict[str, list[str]]:
+        """One run of each version that the lake has seen. None matters if nothing is marked."""
+        found: dict[str, list[str]] = {}
+        if self.has_marks() or any(self.given.values()):
+            for entry in self._lake.ledger.last_runs_of_versions():
+                found.setdefault(entry.origin.partition(" in ")[0], []).append(entry.run)
         return found
 
     def _tables(self) -> Iterator[Node | Source]:

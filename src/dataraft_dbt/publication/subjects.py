@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cache, partial
 from itertools import chain
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,10 +13,11 @@ from dataraft_dbt.checks.evidence import Quality
 from dataraft_dbt.checks.planner import plan
 from dataraft_dbt.checks.runner import Checked, run_checks
 from dataraft_dbt.checks.subject import Baseline, Readable, Subject
+from dataraft_dbt.contracts.compatibility import promises_kept
 from dataraft_dbt.contracts.model import GATES, SAFEGUARDS
 from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.dbt import nodes
-from dataraft_dbt.dbt.manifest import Manifest
+from dataraft_dbt.dbt.compiled import Compiled
 from dataraft_dbt.engines.errors import QueryError, unreadable
 from dataraft_dbt.engines.relations import View
 from dataraft_dbt.errors import (
@@ -36,6 +36,8 @@ from dataraft_dbt.publication.sensitivity import ProjectMarks
 from dataraft_dbt.publication.whereabouts import locate_sources
 from dataraft_dbt.sql.types import Field
 
+_DECLARED = ("exists", "type", "not_null", "key")  # the kinds of check that a declaration asks for
+
 
 class Examiner:
     """Knows what checks may read besides their own table: the lake, and the dbt project.
@@ -46,14 +48,13 @@ class Examiner:
     def __init__(
         self,
         lake: Lake,
-        manifest: Manifest,
-        project: Path | None,
+        compiled: Compiled,
         released: Lake | None = None,
         readable: Callable[[View], str] | None = None,
     ) -> None:
-        self._lake, self._manifest = lake, manifest
+        self._lake, self._manifest = lake, compiled.manifest
         self._ledger, self._readable = (released or lake).ledger, readable or lake.engine.readable
-        self.marks = ProjectMarks(lake, manifest, project, released)
+        self.marks = ProjectMarks(lake, compiled, released)
 
     def release(self, run: Run, *, is_pruned: bool = False) -> Readable:
         # Its figures are of the rows that it had before any erasure.
@@ -154,7 +155,11 @@ class Examiner:
         if (run := asset.current) is None:
             return None
         exposures = tuple(nodes.downstream_exposures(self._manifest, asset.node))
-        return Baseline(contract=run.declared_contract, fields=run.fields, exposures=exposures)
+        contract = run.declared_contract
+        warned = {c.name for c in run.checks if c.status == "warned" and c.kind in _DECLARED}
+        if contract and warned:
+            contract = promises_kept(contract, warned)
+        return Baseline(contract=contract, fields=run.fields, exposures=exposures)
 
 
 def judge(asset: Asset, subject: Subject, request: Request) -> Checked:
