@@ -55,6 +55,10 @@ def draft(arguments: Namespace) -> Reply:
     lake, compiled = command.lake_and_project(arguments)
     profiles = arguments.profiles_dir and arguments.profiles_dir.resolve()
     where = {"--target": lake.target, "--profiles-dir": profiles}
+    if arguments.select:
+        from dataraft_dbt.dbt.selection import state_of
+
+        where["--state"] = state_of(compiled.build)
     models = chosen(compiled, arguments.models or None, arguments.select, where)
     if not (output and is_folder):
         [text] = drafts_of(lake, compiled, models).values()

@@ -68,12 +68,13 @@ def _check_live(arguments: Namespace) -> list[dr.CheckReport]:
     manifest = compiled.manifest
     models = arguments.models or [node.unique_id for node in marked_nodes(manifest)]
     if arguments.select:
-        from dataraft_dbt.dbt.selection import selected_among
+        from dataraft_dbt.dbt.selection import selected_among, state_of
 
         project = command.project_of(arguments) or Path.cwd()
         where = {
             "--target": lake.target,
             "--profiles-dir": arguments.profiles_dir and arguments.profiles_dir.resolve(),
+            "--state": state_of(compiled.build),
         }
         models = selected_among(marked_nodes(manifest), project, arguments.select, where)
     if not models:

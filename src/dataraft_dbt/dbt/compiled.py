@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dataraft_dbt.dbt.artifacts import BuildResult, load_build
 from dataraft_dbt.dbt.flags import JUDGED_COMMANDS
+from dataraft_dbt.dbt.inheritance import inherit_markings
 from dataraft_dbt.dbt.manifest import Manifest, read_manifest
 from dataraft_dbt.dbt.profiles import target_name
 from dataraft_dbt.dbt.receipts import logged_by
@@ -47,6 +48,8 @@ def compiled_in(
         build = load_build(folder, project, target)
     is_read = build and not build.from_receipts
     found = Compiled(build.manifest if build and is_read else read_manifest(folder), project, build)
+    if project and not is_read:
+        inherit_markings(found.manifest, project)
     built_on = _target_of(build, project, profiles_dir) if build else None
     made_for = built_on if found.own_build else _logged_target(found, profiles_dir)
     wanted = target or built_on

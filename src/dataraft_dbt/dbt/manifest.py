@@ -99,6 +99,7 @@ class Node(_Part, frozen=True):
     test_metadata: GenericTest | None = None
     column_name: str | None = None
     attached_node: str | None = None
+    whole_marking: Any = None  # `meta.dataraft` with what it inherits, if the project is at hand
 
     @property
     def meta(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from dataraft_dbt.dbt.inheritance import Unknown
 from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document
@@ -86,10 +87,12 @@ def selector_for(node: Node) -> str:
 
 
 def marking(node: Node) -> Marking | None:
-    value = node.meta.get("dataraft")
+    value = node.meta.get("dataraft") if node.whole_marking is None else node.whole_marking
     if value is None:
         return None
     document = Document(f"meta.dataraft of {node.unique_id}", ConfigError)
+    if isinstance(value, Unknown):
+        raise document.error((), value.reason)
     if isinstance(value, dict):
         return decode(document, Marking, value, ("dataraft",))
     return Marking() if decode(document, bool, value, ("dataraft",)) else None

@@ -60,16 +60,16 @@ def project_paths(project_dir: Path, defaults: Mapping[str, str]) -> dict[str, l
     }
 
 
-def folders_name_a_contract(project_dir: Path, section: str, fqn: Iterable[str]) -> bool:
-    """Whether dbt_project.yml has a `meta.dataraft.contract` on the way to a node."""
-    file = project_dir / PROJECT_FILE
-    level = read_yaml(file, ConfigError).data if file.is_file() else None
-    marking = None
-    for key in (section, *fqn):
-        level = level.get(key) if isinstance(level, dict) else None
-        meta = level.get("+meta", level.get("meta")) if isinstance(level, dict) else None
-        marking = meta.get("dataraft", marking) if isinstance(meta, dict) else marking
-    return isinstance(marking, dict) and bool(marking.get("contract"))
+def find_package(project_dir: Path, name: str) -> Path:
+    """The folder of an installed package, which needn't have the package's name."""
+    key = "packages-install-path"
+    [installed] = project_paths(project_dir, {key: "dbt_packages"})[key]
+    if (installed / name / PROJECT_FILE).is_file():
+        return installed / name
+    for file in sorted(installed.glob(f"*/{PROJECT_FILE}")):
+        if project_setting(file.parent, "name") == name:
+            return file.parent
+    raise ConfigError(f"The package {name} is not in {installed}. Run `dbt deps`.")
 
 
 def _project_values(project_dir: Path, keys: Iterable[str], environ: Environ) -> dict[str, Any]:
@@ -110,3 +110,15 @@ def find_profiles_dir(project_dir: Path | None, environ: Environ = os.environ) -
         return absolute(named)
     folders = (project_dir, Path.cwd(), Path.home() / ".dbt")
     return next((f for f in folders if f and (f / PROFILES_FILE).is_file()), None)
+
+
+def folders_name_a_contract(project_dir: Path, section: str, fqn: Iterable[str]) -> bool:
+    """Whether dbt_project.yml has a `meta.dataraft.contract` on the way to a node."""
+    file = project_dir / PROJECT_FILE
+    level = read_yaml(file, ConfigError).data if file.is_file() else None
+    marking = None
+    for key in (section, *fqn):
+        level = level.get(key) if isinstance(level, dict) else None
+        meta = level.get("+meta", level.get("meta")) if isinstance(level, dict) else None
+        marking = meta.get("dataraft", marking) if isinstance(meta, dict) else marking
+    return isinstance(marking, dict) and bool(marking.get("contract"))

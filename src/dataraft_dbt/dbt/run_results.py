@@ -54,6 +54,7 @@ class Arguments(Struct, frozen=True):
     profiles_dir: str | None = None
     log_path: str | None = None
     invocation_command: str | None = None
+    state: Any = None
     vars: Any = None
 
     def __repr__(self) -> str:  # vars can hold secrets

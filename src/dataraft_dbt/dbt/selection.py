@@ -12,9 +12,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from dataraft_dbt.dbt.artifact_json import MANIFEST, Artifact, read_artifact
+from dataraft_dbt.dbt.artifact_json import MANIFEST, SOURCES, Artifact, read_artifact
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.env_file import dbt_environ
+from dataraft_dbt.dbt.inheritance import inherit_markings
 from dataraft_dbt.dbt.manifest import Manifest, Node, Source, read_manifest
 from dataraft_dbt.dbt.nodes import selector_for
 from dataraft_dbt.dbt.process import to_stderr
@@ -54,6 +55,7 @@ def select_with_parents(
         manifest = read_manifest(folder)
         parents = read_artifact(folder / MANIFEST, _Graph).parent_map
 
+    inherit_markings(manifest, project)
     unique_ids = _with_ancestors(named, parents)
     selectable: dict[str, Node | Source] = {
         **manifest.nodes,
@@ -96,12 +98,22 @@ def manifest_on(target: str, build: BuildResult, project: Path) -> Manifest:
         return read_manifest(folder)
 
 
+def state_of(build: BuildResult | None) -> Path | None:
+    """The folder that `state:`, `result:` and `source_status:` compare with, if it exists."""
+    if build is None or build.project_dir is None:
+        return None
+    given = (one.run_results.args.state for one in reversed(build.invocations))
+    folder = next((build.project_dir / str(state) for state in given if state), None)
+    return folder if folder and folder.is_dir() else None
+
+
 def _options_of(build: BuildResult) -> dict[str, object]:
     given_vars = build.run_results.args.vars
     return {
         "--target": build.target,
         "--profile": build.last.conditions.profile,
         "--profiles-dir": build.profiles_dir,
+        "--state": state_of(build),
         "--vars": given_vars and json.dumps(given_vars, default=str),
     }
 
@@ -110,8 +122,9 @@ def _options_of(build: BuildResult) -> dict[str, object]:
 def _scratch_folder(project: Path, target_path: StrPath | None) -> Iterator[Path]:
     """`dbt ls` writes a manifest, which in the usual folder would spoil the last build's."""
     with tempfile.TemporaryDirectory(prefix="dataraft-plan-") as scratch:
-        with suppress(OSError):
-            shutil.copy(find_target_path(project, target_path) / _PARSE_CACHE, scratch)
+        for name in (_PARSE_CACHE, SOURCES):  # `source_status:` reads the second
+            with suppress(OSError):
+                shutil.copy(find_target_path(project, target_path) / name, scratch)
         yield Path(scratch)
 
 
