@@ -51,12 +51,21 @@ def select_with_parents(
     """For one of the selectors in selectors.yml."""
     where = {"--target": target, "--profiles-dir": profiles_dir and absolute(profiles_dir)}
     with _scratch_folder(project, target_path) as folder:
-        named = _list(project, folder, {"--selector": selector, **where}, executable)
+        options = {"--selector": selector, **where}
+        listed = set(_list(project, folder, options, executable))
         manifest = read_manifest(folder)
         parents = read_artifact(folder / MANIFEST, _Graph).parent_map
+        # A test that only comes along with a model must not pull in the other tables that it reads.
+        tests = {key for key in listed if key.startswith(("test.", "unit_test."))}
+        along = {key for key in tests if listed.intersection(parents.get(key, ()))}
+        needed = _with_ancestors(listed - along, parents)
+        if not all(needed.issuperset(parents[key]) for key in along):
+            # This list alone won't do: it keeps the tests of the models that are excluded.
+            only_named = options | {"--indirect-selection": "empty"}
+            along.difference_update(_list(project, folder, only_named, executable))
 
     inherit_markings(manifest, project)
-    unique_ids = _with_ancestors(named, parents)
+    unique_ids = _with_ancestors(listed - along, parents)
     selectable: dict[str, Node | Source] = {
         **manifest.nodes,
         **manifest.functions,
@@ -154,10 +163,9 @@ def _list(
         "--profiles-dir": profiles,
     }
     given = [f"{option}={value}" for option, value in options.items() if value]
-    # Tests that only come along with a model must not pull in the other tables that they read.
-    only_named = ["--indirect-selection=empty", "--output=json", "--output-keys=unique_id"]
+    only_ids = ["--output=json", "--output-keys=unique_id"]
     plain = ["--quiet", "--write-json", "--log-format=text"]
-    command = [find_dbt(executable), "ls", *given, *only_named, *plain]
+    command = [find_dbt(executable), "ls", *given, *only_ids, *plain]
     if code := start_dbt(command, project, environ, read):
         name = options.get("--selector")
         advice = "Check that selectors.yml has it, and fix" if name else "Fix"
