@@ -66,7 +66,7 @@ def test_however_it_is_spelled(tmp_path, clean, typed):
         ("  keep", "\tkeep", "line 4: .*Indent with spaces"),
         ("2099-02-01", "01/02/2099", "line 7: .*year first"),
         ("true", "1", "line 1: 'partial' must be true or false"),
-        ("postgres", "pg", "line .: `dialect` must be .*postgres"),
+        ("postgres", "pg", "line 2: `dialect` must be .*postgres"),
     ],
 )
 def test_a_slip_is_named_with_its_line(tmp_path, clean, typed, message):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -92,5 +93,7 @@ def settings_in(
         if key not in keys:
             continue
         value = rendered(document, {key: places[at][key]}, at, environ)
-        settings[key] = getattr(decode(document, Settings, value, at), key)
+        # What `Settings` refuses is reported at the line of this key, not that of the first.
+        lines = document.lines | {at: document.lines.get((*at, key), document.lines.get(at, 1))}
+        settings[key] = getattr(decode(replace(document, lines=lines), Settings, value, at), key)
     return settings
