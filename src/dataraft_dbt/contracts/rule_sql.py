@@ -15,6 +15,7 @@ from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.optimizer.scope import traverse_scope
 
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.tokens import parse_tokens
 
 Shape = Literal["expression", "query", "either"]
 
@@ -23,13 +24,17 @@ THIS = ""
 MAX_CHARACTERS = 100_000
 MAX_BRACKETS = 6
 _OTHER_EXPRESSIONS = exp.Filter | exp.Unary | exp.AtTimeZone | exp.WithinGroup
+_ADVICE = "A rule reads only `{{ this }}` and `{{ asset('name') }}`."
 _STAND_IN = "dataraft_table_"
 _PLACEHOLDER = re.compile(r"""\{\{\s*(?:this|asset\(\s*(?:'([^']+)'|"([^"]+)")\s*\))\s*\}\}""")
 # Scalar functions that reach past the tables: into files, settings, sequences or other SQL.
 _OUTSIDE = re.compile(
     r"getenv|getvariable|current_setting|set_config|nextval|currval|setval|query|query_table|glob"
     r"|(read|pg|lo|dblink|duckdb|pragma)_.*|dblink|.*_to_xml.*|write_log|sleep_ms"
+    r"|lastval|setseed|getnextval|next_value_for|system\$.*|get_ddl|to_query|dynamic_identifier"
 )
+_SEQUENCE_STEPS = ("nextval", "currval")
+_MEMBERS_NEED_NO_DOT = ("snowflake", "oracle")  # so `a.nextval` is a table's column, or a sequence
 
 
 class RuleSql(Struct, frozen=True):
@@ -59,6 +64,8 @@ def parse_rule(text: str, dialect: str, shape: Shape) -> RuleSql:
     if not is_query and isinstance(tree, exp.Alias | exp.Star):
         raise ContractError("the SQL must be one expression, such as `amount >= 0`.")
     _require_reading_only(tree, tables)
+    if dialect in _MEMBERS_NEED_NO_DOT:
+        _refuse_sequences(tree)
     return RuleSql(text, tree, tables)
 
 
@@ -68,7 +75,8 @@ def parse_sql(text: str, dialect: str) -> exp.Expression:
     was_disabled, logger.disabled = logger.disabled, True
     try:
         _refuse_deep_brackets(text, dialect)
-        trees = sqlglot.parse(text, read=dialect)
+        reader = sqlglot.Dialect.get_or_raise(dialect)
+        trees = parse_tokens(reader.parser(), reader.tokenize(text), text)
     except ParseError as error:
         near = f" near {error.errors[0]['highlight']!r}" if error.errors else ""
         raise ContractError(f"the SQL is not valid {dialect}{near}. Correct it.") from None
@@ -121,18 +129,28 @@ def _swap_placeholders(text: str, dialect: str) -> tuple[str, dict[str, str]]:
     return _PLACEHOLDER.sub(swap, text), tables
 
 
+def _refuse_sequences(tree: exp.Expression) -> None:
+    """Those that are written like a column, as in `numbers.nextval`."""
+    aliases = {"this", *(alias.name.lower() for alias in tree.find_all(exp.TableAlias))}
+    aliases |= {table.name.lower() for table in tree.find_all(exp.Table)}
+    for node in tree.find_all(exp.Column, exp.Dot):
+        if node.name.lower() not in _SEQUENCE_STEPS:
+            continue
+        if not isinstance(node, exp.Column) or node.db or node.table.lower() not in {"", *aliases}:
+            raise ContractError(f"the SQL reads a sequence's {node.name.lower()}. {_ADVICE}")
+
+
 def _require_reading_only(tree: exp.Expression, tables: dict[str, str]) -> None:
-    advice = "A rule reads only `{{ this }}` and `{{ asset('name') }}`."
     if not isinstance(tree, exp.Query | exp.Condition | _OTHER_EXPRESSIONS):
         raise ContractError("the SQL must be one expression or SELECT, not a statement.")
     if tree.find(exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.Describe, exp.Summarize):
-        raise ContractError(f"the SQL may only read. {advice}")
+        raise ContractError(f"the SQL may only read. {_ADVICE}")
     if tree.find(exp.TableSample):
         raise ContractError("the SQL samples rows, and checks are exact. Remove the sample.")
     for function in tree.find_all(exp.Func):
         name = function.name if isinstance(function, exp.Anonymous) else function.sql_name()
         if _OUTSIDE.fullmatch(name.lower()) and not isinstance(function, exp.Binary):
-            raise ContractError(f"the SQL calls {name.lower()}(). {advice}")
+            raise ContractError(f"the SQL calls {name.lower()}(). {_ADVICE}")
     whole = tree.copy() if isinstance(tree, exp.Query) else exp.select(tree.copy())
     try:
         scopes = traverse_scope(whole)
@@ -147,7 +165,7 @@ def _require_reading_only(tree: exp.Expression, tables: dict[str, str]) -> None:
     for table in whole.find_all(exp.Table):
         is_name = isinstance(table.this, exp.Identifier) and not table.db
         if not (is_name and (table.name in tables or id(table) in from_ctes)):
-            raise ContractError(f"the SQL reads {table.sql()[:80]}. {advice}")
+            raise ContractError(f"the SQL reads {table.sql()[:80]}. {_ADVICE}")
     for lateral in whole.find_all(exp.Lateral):
         if not isinstance(lateral.this, exp.Subquery | exp.Unnest | exp.Explode):
-            raise ContractError(f"the SQL reads a table function. {advice}")
+            raise ContractError(f"the SQL reads a table function. {_ADVICE}")
