@@ -182,6 +182,8 @@ def compare(source, target, required, optional=()):
 
 @pytest.fixture(scope="module")
 def duck():
+    if duckdb.__version__ < "2":
+        pytest.skip("Translations have the meaning of DuckDB 2.")
     with duckdb.connect() as connection, dr.Lake(connection) as lake:
         yield Side(lake.engine, "awkward", connection.execute)
 
@@ -197,7 +199,7 @@ def server(request):
 def test_every_construct_on_the_list_gives_duckdbs_values(duck, server):
     required = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
     required += rule_cases.ONLY_ON[server.name]
-    required += rule_cases.NEW_IN_DUCKDB_2 * (duckdb.__version__ >= "2")
+    required += rule_cases.NEW_IN_DUCKDB_2
     combinations = [sql for sql in rule_cases.every_combination() if not sql.startswith(PARTIAL)]
     combinations = [sql for sql in combinations if not RAISING.search(sql)]
     different, proved = compare(duck, server, required, combinations)
@@ -271,6 +273,26 @@ def test_every_construct_from_a_servers_dialect_gives_that_servers_values(duck, 
     assert sorted(map(str, meanings(server.name).keys() - proved)) == []
 
 
+@pytest.mark.parametrize("server", SERVERS[:1], indirect=True)
+def test_a_rule_has_one_meaning_whichever_duckdb_is_installed(server):
+    """DuckDB's versions, or its builds, disagree on each of these."""
+    pair = "(select cast({} as decimal(2,1)) as x union all select cast({} as decimal(2,1))) as t"
+    no_items = "regexp_extract_all('a', 'b')"
+    expected = {
+        "select 'ab' ~ 'a'": True,
+        f"select array_to_string({no_items}, '')": "",
+        f"select list_contains({no_items}, cast(null as text))": False,
+        "select cast(date_trunc('month', date '2024-02-03') as text)": "2024-02-01 00:00:00",
+        "select (1, cast(null as int)) in (select 2, 3)": False,
+        "select round(cast(2.675 as double), 2)": 2.67,
+        f"select median(x) from {pair.format(-0.3, 0)}": Decimal("-0.1"),
+        f"select quantile_cont(x, 0.5) from {pair.format(-0.3, 0)}": Decimal("-0.1"),
+        f"select quantile_cont(x, 0.95) from {pair.format(-1.6, 0.4)}": Decimal("0.2"),
+    }
+    found = {sql: server.engine.rows(server.translated(sql, "duckdb"))[0][0] for sql in expected}
+    assert found == expected
+
+
 def test_all_syntax_that_is_translated_has_a_case():
     """Syntax has no line on the list, so nothing above would miss it."""
     tried = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
@@ -337,6 +359,8 @@ def test_floats_round_and_print_as_in_duckdb(duck, server):
 
 @pytest.mark.parametrize("server", SERVERS[:1], indirect=True)
 def test_quantiles_of_decimals_lose_the_digits_that_duckdbs_lose(duck, server):
+    if duck.engine.rows("select quantile_cont(x, 0.95) >= 0.3 from unnest([-1.6, 0.4]) t(x)")[0][0]:
+        pytest.skip("On this processor DuckDB rounds a quantile twice.")
     pick = random.Random(7)
     texts = [str(pick.randint(-99, 99) * 1000 ** (n // 50) / 10) for n in range(200)]
     ours, theirs = (side.with_texts(texts, "decimal(14,2)") for side in (duck, server))

@@ -65,9 +65,7 @@ def median_of_decimals(call: Call) -> str:
         raise Unlisted("`median` of a decimal that was not cast to a size such as decimal(12,2)")
     scale = int(call.arguments[0].type.parameters[1])
     steps = call.value(f"median(cast(a * {10**scale} as bigint))", *call.arguments)
-    [(is_down,)] = ask_duckdb("select median(x) < -0.1 from unnest([-0.3, 0.0]) as t(x)")
-    drop = "floor" if is_down else "trunc"  # DuckDB 1, or 2
-    return call.value(f"cast({drop}(a) as bigint) * {10**-scale:.{scale}f}", steps).sql
+    return call.value(f"cast(trunc(a) as bigint) * {10**-scale:.{scale}f}", steps).sql
 
 
 def quantile_of_decimals(call: Call) -> str:
@@ -82,13 +80,9 @@ def quantile_of_decimals(call: Call) -> str:
         call.value(f"array_agg(a order by a)[cast({end}(b) as bigint) + 1]", steps, place)
         for end in ("floor", "ceil")
     )
-    [(is_down,)] = ask_duckdb("select median(x) < -0.1 from unnest([-0.3, 0.0]) as t(x)")
     gap, part = call.value("b - a", low, high), call.value("a - floor(a)", place)
-    # Whether the sum is rounded once depends on the processor that DuckDB was built for.
-    [(is_fused,)] = ask_duckdb("select quantile_cont(x, 0.95) < 0.3 from unnest([-1.6, 0.4]) t(x)")
-    whole = f"cast(trunc({_FUSED if is_fused else 'a + b * c'}) as bigint)"
-    found = "a + cast(trunc(b * c) as bigint)" if is_down else whole
-    return call.value(f"({found}) * {10**-scale:.{scale}f}", low, gap, part).sql
+    found = f"cast(trunc({_FUSED}) as bigint)"
+    return call.value(f"{found} * {10**-scale:.{scale}f}", low, gap, part).sql
 
 
 def truncated(call: Call) -> str:
@@ -168,11 +162,9 @@ def rounded_to_tens(call: Call) -> str:
 
 
 def rounded(call: Call) -> str:
-    """DuckDB 1 rounds the product with a power of ten, and DuckDB 2 the exact value."""
+    """DuckDB rounds the exact value, and not its product with a power of ten."""
     if (places := int(call.text(1))) > _MAX_PLACES:
         raise Unlisted(f"`round` of a float to over {_MAX_PLACES} places")
-    if ask_duckdb("select round(2.675::double, 2) = 2.68")[0][0]:
-        return call.means(f"round(a * 1e{places}) / 1e{places}")
     size, scale = f"abs({call.sql[0]})", f"cast(1e{places} as double precision)"
     product, spread = f"({size} * {scale})", f"({size} * 134217729)"
     # Dekker's method gives what the product lost, which decides if it seems to end in a half.

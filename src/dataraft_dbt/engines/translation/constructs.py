@@ -2,11 +2,11 @@
 
 Arguments are widened to fit a line, as DuckDB widens them. A name with a space in it stands for
 syntax. The tests run every line on every engine, and compare its values with DuckDB's.
+Where DuckDB's versions disagree, a line has DuckDB 2's meaning, whichever is installed.
 """
 
 from __future__ import annotations
 
-from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.engines.translation import casts, texts
 from dataraft_dbt.engines.translation.values import (
     Call,
@@ -61,11 +61,8 @@ def _shifted(call: Call) -> str:
 
 
 def _joined(call: Call) -> str:
-    """An empty list gives an empty text in DuckDB 2, and NULL in DuckDB 1."""
-    [(empty,)] = ask_duckdb("select array_to_string([]::int[], '')")
     found = call.other("joined by", *call.arguments)
-    is_empty = call.means("len(a) = 0")
-    return found if empty is None else f"case when {is_empty} then '' else {found} end"
+    return f"case when {call.means('len(a) = 0')} then '' else {found} end"
 
 
 def _first_dimension(call: Call) -> str:
@@ -75,11 +72,7 @@ def _first_dimension(call: Call) -> str:
 
 
 def _membership(call: Call) -> str:
-    """Whether an empty list holds NULL is false in DuckDB 2, and unknown in DuckDB 1."""
-    found = call.other("item in", *call.arguments)
-    row = "select []::int[] as l, null::int as i"
-    [(is_unknown,)] = ask_duckdb(f"select list_contains(l, i) is null from ({row})")
-    return f"case when {call.sql[1]} is not null then {found} end" if is_unknown else found
+    return call.other("item in", *call.arguments)
 
 
 _LINES: dict[str, Spelling] = {

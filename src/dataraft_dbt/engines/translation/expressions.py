@@ -13,12 +13,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlglot import TokenType, exp
 
-from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.engines.translation.calls import NULL, Speller
 from dataraft_dbt.engines.translation.sources import OTHER_NAMES
 from dataraft_dbt.engines.translation.values import Unfit, Unlisted, Value
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded
+from dataraft_dbt.sql.tokens import parse_tokens
 from dataraft_dbt.sql.types import DataType, engine_type
 
 _BOOLEAN, _TEXT = DataType("boolean"), DataType("varchar")
@@ -78,7 +78,7 @@ def parse_plainly(text: str, dialect: str) -> Any:
     if TokenType.MOD in parser.TERM:  # an older sqlglot reads `a + b % c` as `(a + b) % c`
         parser.TERM = {key: node for key, node in parser.TERM.items() if key != TokenType.MOD}
         parser.FACTOR = {**parser.FACTOR, TokenType.MOD: exp.Mod}
-    tree = next(filter(None, parser.parse(tokens, text)))
+    tree = parse_tokens(parser, tokens, text)[0]
     for node in tree.find_all(exp.RegexpILike):
         node.meta["any_case"] = node.expression.meta.get("start") in any_case
     return tree
@@ -187,11 +187,6 @@ class Expressions(Struct, frozen=True):
         unit = values[0].constant if values else None
         if name in ("date_trunc", "date_diff", "datediff") and isinstance(unit, str):
             values[0] = self(exp.Literal.string(unit.lower().removesuffix("s")))
-        if name == "date_trunc" and isinstance(unit, str) and speller.written_in == "duckdb":
-            value = speller.apply(name, *values)  # of which DuckDB 1 makes a date, where it can
-            asked = f"{values[0].sql}, cast('2000-01-01' as {value.kind})"
-            is_date = ask_duckdb(f"select typeof(date_trunc({asked})) = 'DATE'")[0][0]
-            return speller.cast(value, DataType("date")) if is_date else value
         if name == "coalesce" and values:
             values = speller.alike([*values, NULL], name)
             return Value(f"coalesce({', '.join(v.sql for v in values)})", unsized(values))
@@ -402,12 +397,7 @@ class Expressions(Struct, frozen=True):
             return Value(f"({' or '.join(tests)})", _BOOLEAN)
         left = self.speller.apply("row among", Value(", ".join(first), DataType("row"))).sql
         source = f"from ({sql}) as _q({', '.join(f'c{n}' for n in range(len(kinds)))})"
-        found = f"({left}) in (select {', '.join(rest[0])} {source})"
-        # To DuckDB 1, any NULL leaves it unknown, even beside a value that differs.
-        if ask_duckdb("select ((1, null) in (select 2, 3)) is null")[0][0]:
-            nulls = " or ".join(f"{key} is null" for key in (*first, *rest[0]))
-            found += f" or (exists (select 1 {source} where {nulls}) and null)"
-        return Value(f"({found})", _BOOLEAN)
+        return Value(f"(({left}) in (select {', '.join(rest[0])} {source}))", _BOOLEAN)
 
     def _on_case(self, node: Any) -> Value:
         branches, default = node.args["ifs"], node.args.get("default")
@@ -476,13 +466,12 @@ class Expressions(Struct, frozen=True):
     _on_regexpfullmatch = _on_similarto
 
     def _on_regexpilike(self, node: Any) -> Value:
-        """`~*` and `~`. Whether `~` must match the whole text depends on DuckDB's version."""
+        """`~*` and `~`, which search the text."""
         if not node.expression.is_string:
             raise unlisted(node, "{}, whose pattern is no literal,")
         if node.meta["any_case"]:
             return self._on_similarto(node, "regexp_matches", self(exp.Literal.string("i")))
-        searches = self.speller.written_in != "duckdb" or ask_duckdb("select 'ab' ~ 'a'")[0][0]
-        return self._on_similarto(node, "regexp_matches" if searches else "regexp_full_match")
+        return self._on_similarto(node, "regexp_matches")
 
     def _on_filter(self, node: Any) -> Value:
         where = replace(self, over="").condition(node.expression.this)
