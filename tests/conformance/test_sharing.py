@@ -1,16 +1,21 @@
 """Releases store only the rows that changed, and still equal their tables exactly."""
 
 import random
+import struct
 from collections import Counter
 from itertools import pairwise, permutations
 
 import duckdb
 import pytest
+import sqlglot
+from sqlglot import TokenType
 from support.ducklake import ON_DUCKLAKE
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.duckdb import positions
+from dataraft_dbt.checks import carrying, runner
+from dataraft_dbt.checks.probe import OWN_FUNCTIONS
+from dataraft_dbt.engines.duckdb import freezing, positions
 from dataraft_dbt.engines.freezer import Freezer
 from dataraft_dbt.releases import row_diff
 from dataraft_dbt.store import matching, sharing
@@ -202,7 +207,10 @@ def test_a_constant_column_is_checked_as_it_is_now(house):
         ("day < now()", False),
         ("random() < 2", False),
         ("id in (select id from {{ this }})", False),
-        ("id >= 0 -- so far\n and true", False),
+        ("id >= 0 -- so far\n and true", True),
+        ("extract(year from day + interval '1' day) > 0 and cast(day as timestamp) >= day", True),
+        ("case when v ~ '.*' then substring(v from 1 for 1) in ('v', 'w') end", True),
+        ("cast(concat('2031', '-01-01') as date) > day", False),
     ],
 )
 def test_a_rule_that_reads_more_than_its_row_runs_afresh(house, rule, is_carried):
@@ -233,6 +241,221 @@ def test_a_users_function_or_another_engine_version_runs_afresh(house, monkeypat
         monkeypatch.setattr(lake.engine, "fingerprint", lambda functions: "the next version")
         run = dr.publish(lake, house.result, "orders", house.contract(CONTRACT % 0))
     assert not any(check.carried_rows for check in run.quality.checks)
+
+
+def verdicts(quality):
+    return {c.name: (c.status, c.failed_rows) for c in quality.checks if c.kind == "check"}
+
+
+def publish_and_compare(house, contract):
+    """The checks of a publication, whose verdicts are those of checking the whole table."""
+    with dr.Lake(house.lake) as lake:
+        afresh = dr.check(lake, house.result, "orders", contract).quality
+        quality = dr.publish(lake, house.result, "orders", contract, stop_on_failure=False).quality
+    assert verdicts(quality) == verdicts(afresh)
+    return [check for check in quality.checks if check.kind == "check"]
+
+
+def warnings_of(house, checks):
+    rules = [dr.Rule(name=f"r{n}", check=sql, severity="warn") for n, sql in enumerate(checks)]
+    return dr.Contract(rules=rules, dialect=house.engine)
+
+
+NAMES = "text date day year time timestamp double uuid bool binary escape lower list int4 C".split()  # noqa: SIM905
+
+
+def test_a_column_counts_as_read_though_it_is_named_like_a_type_or_a_keyword(house):
+    forms = ["{0} <> '#'", "this.{0} not like '#%'", "cast({0} as varchar) between 'a' and 'z'"]
+    forms += ["{0}[1] <> '#'", "{0}[1:1] <> '#'"] if house.engine == "duckdb" else []
+    contract = warnings_of(house, [form.format(name) for name in NAMES for form in forms])
+
+    def put(constant):
+        values = {name: "'#'" if name in constant else "'x' || i" for name in NAMES}
+        columns = "".join(f', cast({sql} as text) as "{name}"' for name, sql in values.items())
+        house.put_as_written(numbered(0, 50, columns))
+
+    put([])
+    assert house.publish(None, contract).is_current
+    for constant in (NAMES[::2], NAMES[1::2]):
+        put(constant)
+        checks = publish_and_compare(house, contract)
+        assert sum(check.failed_rows == 50 for check in checks) == len(constant) * len(forms)
+        put([])
+        checks = publish_and_compare(house, contract)
+        carried = sum(check.carried_rows == 50 for check in checks)
+        assert carried == (len(NAMES) - len(constant)) * len(forms)
+
+
+# A rule; what defines a name in it, with the values under which it passes and fails; its removal.
+DEFINITIONS = {
+    "duckdb": [
+        ("try_cast(n as day) is not null", "type day as {}", "int", "date", "type day"),
+        ("try_cast(n as hours) is not null", "type hours as {}", "int", "date", "type hours"),
+        ("btrim(v) = 1", "macro btrim(x) as {}", "1", "0", "macro btrim"),
+        ("id + 1 = 1", 'macro "+"(a, b) as {}', "1", "0", 'macro "+"'),
+        ("v like 'x'", 'macro "~~"(a, b) as {}', "true", "false", 'macro "~~"'),
+    ],
+    "postgres": [
+        ("cast(n + 0.4 as day) = n", "domain day as {}", "int", "real", "domain day"),
+    ],
+}
+
+
+def test_a_users_types_and_functions_may_change_between_releases(house):
+    house.put_as_written(numbered(0, 50))
+    for rule, definition, passing, failing, name in DEFINITIONS[house.engine]:
+        if house.storage == "ducklake" and name.startswith("type"):
+            continue  # it has none
+        contract = warnings_of(house, [rule])
+        for value, failed_rows in [(passing, 0), (failing, 50)]:
+            house.sql(f"create {definition.format(value)}")
+            try:
+                [check] = publish_and_compare(house, contract)
+            finally:
+                house.sql(f"drop {name}")
+            assert (check.failed_rows, check.carried_rows) == (failed_rows, 0), rule
+
+
+def test_a_users_type_that_is_named_like_a_column_stops_no_carrying(house):
+    if house.storage == "ducklake":
+        pytest.skip("DuckLake has no types of the user's.")
+    contract = one_rule(house, "v <> ''")
+    house.sql("create type v as enum ('a')")
+    try:
+        house.put_as_written(numbered(0, 50)).publish(None, contract)
+        assert house.publish(None, contract).quality.check("r").carried_rows == 50
+    finally:
+        house.sql("drop type v")
+
+
+def test_our_own_conditions_call_only_the_functions_that_they_declare(house, monkeypatch):
+    seen, proof_of = [], runner.proof_of
+    monkeypatch.setattr(
+        runner, "proof_of", lambda *given: seen.append(given[1]) or proof_of(*given)
+    )
+    columns = """columns:
+      id: {type: real, coerce: true, multiple_of: 1}
+      f: {type: integer, coerce: true, multiple_of: 0.5, values: [1], unique: true}
+      v: {length: {max: 9}, values: [a], search: a}
+      l: {length: {max: 9}}
+      at: {type: timestamp(0), coerce: true, min: 2020-01-01}
+    """
+    more = ", cast(i as double precision) as f, array[i] as l, timestamp '2020-01-01' as at"
+    house.put_as_written(numbered(0, 50, more)).publish(None, columns)
+    tokens = sqlglot.tokenize(" ".join(seen), read=house.engine)
+    calls = [a for a, b in pairwise(tokens) if b.token_type == TokenType.L_PAREN]
+    called = {token.text for token in calls if token.token_type == TokenType.VAR}
+    assert {"round", "length"} < called - {"cast", "coalesce"} <= OWN_FUNCTIONS
+
+
+def test_no_check_is_carried_over_from_proofs_of_another_method(house, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(carrying, "_METHOD", 1)
+        assert house.put_as_written(numbered(0, 50)).publish(None, CONTRACT % 0).record.proofs
+    carried = [house.publish(None, CONTRACT % 0).quality.check("key").carried_rows for _ in "ab"]
+    assert carried == [0, 50]
+
+
+def test_a_part_that_is_altered_as_the_table_was_passes_no_check_for_it(house):
+    first = house.put_as_written(numbered(1, 51)).publish(None, CONTRACT % 0)
+    part = house.name("_dataraft_store", first.record.parts[0].table)
+    change = "alter table {} alter id type bigint using -id"
+    if house.engine == "postgres":  # which alters no column that a view reads
+        for view in (first.record.view.schema, first.record.view.name), ("published", "orders"):
+            house.sql(f"drop view {house.name(*view)}")
+        house.sql(change.format(part))
+    elif house.storage == "ducklake":  # which has no USING
+        house.sql(f"update {part} set id = -id")
+    elif duckdb.__version__ < "2":
+        house.sql(change.format(part))
+    else:
+        with pytest.raises(duckdb.DependencyException):
+            house.sql(change.format(part))
+    house.sql(f"update {house.table} set id = -id")
+    assert house.failures(None, CONTRACT % 0) == {"id.min": 50}
+
+
+def test_a_guarded_part_is_not_measured_again(house, monkeypatch):
+    if house.engine == "duckdb" and duckdb.__version__ < "2":
+        pytest.skip("DuckDB guards no table before version 2.")
+    freezer, measured = freezing.DuckDbFreezer, []
+    if house.engine == "postgres":
+        from dataraft_dbt.engines.postgres.freezing import PostgresFreezer as freezer
+    is_intact = freezer.is_intact
+
+    def watching(self, part):
+        self._measure = measured.append
+        return is_intact(self, part)
+
+    monkeypatch.setattr(freezer, "is_intact", watching)
+    house.put_as_written(numbered(0, 50)).publish()
+    for first in (50, 60):
+        house.sql(f"insert into {house.table} {numbered(first, first + 5)}")
+        run = house.publish()
+    assert (stored(run), measured) == ([(50, 0), (5, 0), (5, 0)], [])
+
+
+# How a float is put into a column, and how it is read from there.
+NESTINGS = {
+    "duckdb": [
+        ("{0}", "{}"),
+        ("cast({0} as real)", "{}"),
+        ("[null, [1, {0}]]", "{}[2][2]"),
+        ("{{'s': 'a', 'f': {0}}}", "{}.f"),
+        ("map([1], [{0}])", "{}[1]"),
+        ("array_value({0})", "{}[1]"),
+        ("cast(union_value(f := {0}) as union(f double, s text))", "{}.f"),
+    ],
+    "postgres": [("{0}", "{}"), ("array[{0}]", "{}[1]")],
+}
+
+
+def test_a_nan_with_other_bits_is_another_value(house):
+    nans = [0x7FF8 << 48, 0x7FF9 << 48]
+    if house.engine == "postgres":
+        import psycopg
+
+        house.put_as_written("select 0 as k, cast(0 as float8) as f where false", "customers")
+        with psycopg.connect(house.server.url()) as connection:
+            for k, bits in enumerate(nans):
+                values = k, *struct.unpack("d", struct.pack("Q", bits))
+                connection.execute(f"insert into {house.schema}.customers values (%s, %b)", values)
+        one, other = (f"(select f from {house.schema}.customers where k = {k})" for k in (0, 1))
+    else:
+        one, other = (f"cast(cast(cast({bits} as bigint) as bit) as double)" for bits in nans)
+    bits = "float8send({})" if house.engine == "postgres" else "cast(cast({} as bit) as text)"
+    nestings = NESTINGS[house.engine][: 5 if house.storage == "ducklake" else None]
+    columns = ", ".join(f"{wrap} as v{n}" for n, (wrap, _) in enumerate(nestings))
+    floats = ", ".join(bits.format(read.format(f"v{n}")) for n, (_, read) in enumerate(nestings))
+
+    def publish(rows, nan):
+        value = f"(case when {rows} then {nan} else id end)"
+        select = f"select id, {columns.format(value)} from generate_series(1, 100) as t(id)"
+        run = house.put_as_written(select).publish()
+        tables = house.table, house.name("published", "orders")
+        table, release = (house.sql(f"select {floats} from {t} order by id") for t in tables)
+        assert release == table
+        return stored(run)
+
+    publish("id < 10", one)
+    assert publish("id < 11", one) == [(100, 1), (1, 0)]
+    publish("id < 11", other)  # the new rows hold nothing but NaN
+    publish("id < 11", one)
+    assert len(publish("id < 10", other)) > 1
+    publish("true", one)
+    publish("true", other)
+    for n, (wrap, read) in enumerate(nestings):
+        columns, floats = f"{wrap} as v{n}", bits.format(read.format(f"v{n}"))
+        publish("id < 10", one)
+        publish("id < 10", other)
+
+
+def test_new_rows_that_hold_both_zeros_keep_their_signs(house):
+    rows = "select id, cast({} as double precision) as v from generate_series(1, 100) as t(id)"
+    house.put_as_written(rows.format("id")).publish()
+    zeros = "case id when 1 then '0' when 2 then '-0' else cast(id as text) end"
+    house.put_as_written(rows.format(zeros)).publish()
+    assert_is_the_table(house)
 
 
 @pytest.mark.parametrize("key", [[], ["id"]])

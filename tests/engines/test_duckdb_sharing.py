@@ -135,6 +135,28 @@ def test_a_tampered_part_is_not_passed_on(shop, tampering):
     assert all(second.id not in problem.releases for problem in problems)
 
 
+@pytest.mark.new_duckdb
+@pytest.mark.parametrize("is_altered", [False, True])
+def test_a_part_whose_older_guard_allows_an_alter_is_measured_and_gets_the_new(shop, is_altered):
+    first = shop.publish(ROWS.format(0, 5000))
+    part = shop.name("_dataraft_store", first.record.parts[0].table)
+    shop.sql(
+        f"create or replace trigger no_update before update on {part} for each statement "
+        "insert into _dataraft_store.write_guard select error('immutable')"
+    )
+    change = "alter table {} alter v type text using upper(v)"
+    for table in (part, "orders") if is_altered else ():
+        shop.sql(change.format(table))
+    second = shop.publish()
+    assert (layout(second) == layout(first)) != is_altered
+    dr.compact(shop.lake)
+    part = shop.name("_dataraft_store", second.record.parts[0].table)
+    with pytest.raises(duckdb.DependencyException):
+        shop.sql(change.format(part))
+    with pytest.raises(duckdb.InvalidInputException, match="immutable"):
+        shop.sql(f"update {part} set v = 'x'")
+
+
 def test_a_view_is_read_once_and_shared_only_if_it_gave_the_same_rows(shop):
     shop.sql(f"drop table orders; create view orders as {ROWS.format(0, 5000)}")
     assert layout(shop.publish()) == layout(shop.publish())

@@ -5,9 +5,21 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from dataraft_dbt.checks import bounds
+from dataraft_dbt.checks.carrying import names_the_clock
 from dataraft_dbt.checks.coercion import Coercion, coercion
 from dataraft_dbt.checks.limits import ColumnConditions
-from dataraft_dbt.checks.probe import Failing, Finding, Probe, counted, decided, row_probe, verdict
+from dataraft_dbt.checks.literals import is_compared_as_text
+from dataraft_dbt.checks.probe import (
+    Failing,
+    Finding,
+    Inputs,
+    Probe,
+    RowCount,
+    counted,
+    decided,
+    row_probe,
+    verdict,
+)
 from dataraft_dbt.checks.subject import Subject, matching
 from dataraft_dbt.contracts.model import LIMITS, Contract, Length, Rule
 from dataraft_dbt.sql.types import DataType, Field, declared_types
@@ -47,7 +59,7 @@ def has_type(subject: Subject, field: Field, declared: str) -> Probe:
         if not coerced.changes:
             return decided(Finding(status="passed"), field.name)
         detail += ", with values that converting would change"
-        rows = row_probe(subject, " or ".join(coerced.changes), [field.name])
+        rows = row_probe(subject, " or ".join(coerced.changes), [field.name], Inputs((field.name,)))
         return replace(rows, judge=lambda n: replace(rows.judge(n), detail=detail if n else ""))
     fitting = [k for k in allowed_types(subject, declared) if subject.dialect.has_type(field, k)]
     if fitting and field.data_type == DataType("varchar") and all(k.parameters for k in fitting):
@@ -60,7 +72,7 @@ def has_type(subject: Subject, field: Field, declared: str) -> Probe:
 def not_null(subject: Subject, name: str) -> Probe:
     column, missing = subject.dialect.quote(name), conditions(subject, name).missing()
     if missing != f"{column} is null":
-        return row_probe(subject, missing, [name])
+        return row_probe(subject, missing, [name], Inputs((name,)))
 
     def judge(present: int) -> Finding:
         absent = subject.this.rows - present
@@ -68,6 +80,7 @@ def not_null(subject: Subject, name: str) -> Probe:
 
     return Probe(
         aggregates=(f"count({column})",),
+        row_counts={f"count({column})": RowCount(Inputs((name,)), counts_passing=True)},
         judge=judge,
         columns=(name,),
         failing=lambda: [Failing(missing)],
@@ -75,7 +88,8 @@ def not_null(subject: Subject, name: str) -> Probe:
 
 
 def within(subject: Subject, name: str, key: str, limit: object) -> Probe:
-    probe = row_probe(subject, conditions(subject, name).breaks(key, limit), [name])
+    failing = conditions(subject, name).breaks(key, limit)
+    probe = row_probe(subject, failing, [name], _inputs(subject, name, [limit]))
     return bounds.stating(probe, lambda: bounds.of_limits(subject, name, {key: limit}))
 
 
@@ -84,9 +98,15 @@ def column_rule(subject: Subject, rule: Rule) -> Probe:
     column = conditions(subject, name, rule.nan)
     limits = [(key, getattr(rule, key)) for key in LIMITS]
     failing = [column.breaks(key, limit) for key, limit in limits if limit is not None]
-    return row_probe(
-        subject, " or ".join(failing + [f"{column.value()} is null"] * (not rule.nullable)), [name]
-    )
+    failing += [] if rule.nullable else [f"{column.value()} is null"]
+    inputs = _inputs(subject, name, [limit for _, limit in limits])
+    return row_probe(subject, " or ".join(failing), [name], inputs)
+
+
+def _inputs(subject: Subject, name: str, limits: list[object]) -> Inputs | None:
+    """Those of some limits on a column. None if one may stand for the current time."""
+    is_text = is_compared_as_text(subject.this.field(name).data_type)
+    return Inputs((name,)) if is_text or not names_the_clock(str(limits)) else None
 
 
 def no_extra_columns(subject: Subject) -> Probe:

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dataraft_dbt.checks.columns import conditions
-from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
+from dataraft_dbt.checks.probe import Finding, Inputs, Probe, RowCount, decided, verdict
 from dataraft_dbt.checks.subject import Baseline, Readable, Subject
 from dataraft_dbt.contracts.combining import parts_of
 from dataraft_dbt.contracts.compatibility import compare_contracts, lost_or_retyped
@@ -134,7 +134,8 @@ def null_share(subject: Subject, rule: Rule) -> Probe:
         return noting(since(earlier, figure, count_in, partial(compare, now)), figure, now)
 
     reads = (earlier.label,) if earlier else ()
-    return Probe(aggregates=(nulls,), judge=judge, columns=(name,), reads=reads)
+    counts = {nulls: RowCount(Inputs((name,)))}
+    return Probe(aggregates=(nulls,), row_counts=counts, judge=judge, columns=(name,), reads=reads)
 
 
 def freshness(subject: Subject, rule: Freshness) -> Probe:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from dataraft_dbt.checks.carrying import Proofs
+from dataraft_dbt.checks.carrying import is_proved, proof_of
 from dataraft_dbt.checks.columns import conditions
 from dataraft_dbt.checks.failing import joinable
-from dataraft_dbt.checks.probe import Failing, Finding, Probe, counted
+from dataraft_dbt.checks.probe import Failing, Finding, Inputs, Probe, RowCount, counted
 from dataraft_dbt.checks.subject import SharedRows, Subject
 from dataraft_dbt.contracts.model import Reference
 from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL
@@ -32,14 +32,13 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
     identities = tuple(map(subject.dialect.identity, values, kinds))
     key = ", ".join(identities)
     compared = subject.source + ("" if nulls == "collide" else f" where not ({has_null})")
+    inputs, nulls_counted = Inputs(columns), f"count(case when {has_null} then 1 end)"
 
     def judge(with_null: int) -> Finding:
-        repeated, proofs = 0, Proofs(subject)
-        proof = None if with_null else proofs.of(f"unique: {key}", key)
-        if subject.shared and proofs.holds(proof) and _adds_no_repeat(subject, subject.shared, key):
-            return Finding(
-                status="passed", failed_rows=0, proof=proof, carried_rows=subject.shared.rows
-            )
+        repeated, shared = 0, subject.shared
+        proof = None if with_null else proof_of(subject, f"unique: {key}", inputs)
+        if shared and is_proved(subject, proof) and _adds_no_repeat(subject, shared, key):
+            return Finding(status="passed", failed_rows=0, proof=proof, carried_rows=shared.rows)
         is_worth_a_shortcut = not with_null and subject.this.rows > _FEW_ROWS
         if not (is_worth_a_shortcut and subject.engine.proves_unique(subject.this.table, fields)):
             # Unlike count(distinct), grouping spills to disk.
@@ -74,7 +73,8 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
         return [repeats, Failing(has_null)] if nulls == "fail" else [repeats]
 
     return Probe(
-        aggregates=(f"count(case when {has_null} then 1 end)",),
+        aggregates=(nulls_counted,),
+        row_counts={nulls_counted: RowCount(inputs)},
         judge=judge,
         columns=columns,
         across_rows=True,

@@ -90,7 +90,10 @@ def _worst_of(checks: Sequence[Planned]) -> Probe:
     aggregates = tuple(sql for probe in probes for sql in probe.aggregates)
     finders = [probe.failing for probe in probes if probe.failing]
     failing = (lambda: [rows for find in finders for rows in find()]) if finders else None
-    return replace(probes[0], aggregates=aggregates, judge=judge, failing=failing)
+    counts = {sql: count for probe in probes for sql, count in probe.row_counts.items()}
+    return replace(
+        probes[0], aggregates=aggregates, row_counts=counts, judge=judge, failing=failing
+    )
 
 
 def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:

@@ -13,6 +13,12 @@ from dataraft_dbt.checks.subject import Readable, Subject
 if TYPE_CHECKING:
     from sqlglot import exp
 
+OWN_FUNCTIONS = frozenset(
+    """abs array_length cardinality count date_trunc isnan len length list_position regexp_matches
+    round""".split()  # noqa: SIM905
+)
+"""All that our own conditions on a column call, on the engines that share rows."""
+
 
 class Finding(Struct, frozen=True, kw_only=True):
     """What a check saw, before severity, tolerance and waivers have their say.
@@ -61,16 +67,39 @@ class Failing(Struct, frozen=True):
     among: str = ""
 
 
+class Inputs(Struct, frozen=True):
+    """All that decides a condition on a row, besides its text and the engine.
+
+    Attributes:
+        names: Those in it, in lower case, that could be a user's functions or types.
+    """
+
+    columns: tuple[str, ...]
+    names: frozenset[str] = OWN_FUNCTIONS
+
+
+class RowCount(Struct, frozen=True):
+    """An aggregate that judges each row on its own, and counts those that fail, or that pass."""
+
+    inputs: Inputs
+    counts_passing: bool = False
+
+    def when_all_pass(self, rows: int) -> int:
+        return rows if self.counts_passing else 0
+
+
 class Probe(Struct, frozen=True, kw_only=True):
     """`aggregates` join the one scan of the table; `judge` gets their values, and may query more.
 
     A probe that runs a user's SQL gives it as `query`. Any other reads just `columns` and `reads`.
     One that is `across_rows` compares rows with each other, beyond what its aggregates count.
     `failing` gives all the rows that fail, if the check is about rows, or raises `ContractError`.
+    `row_counts` describes those aggregates whose inputs are all known. Only they are carried over.
     """
 
     judge: Callable[..., Finding]
     aggregates: tuple[str, ...] = ()
+    row_counts: Mapping[str, RowCount] = {}
     columns: tuple[str, ...] = ()
     reads: tuple[str, ...] = ()
     query: UserQuery | None = None
@@ -92,11 +121,14 @@ def counted(failed_rows: int, sample: str | Sample | None, detail: str = "") -> 
     return Finding(status="failed", failed_rows=int(failed_rows), sample=sample, detail=detail)
 
 
-def row_probe(subject: Subject, failing: str, columns: Iterable[str]) -> Probe:
-    """A check of each row. It fails where the condition `failing` is true."""
-    named = tuple(columns)
+def row_probe(
+    subject: Subject, failing: str, columns: Iterable[str], inputs: Inputs | None = None
+) -> Probe:
+    """A check of each row. It fails where the condition `failing`, of those `inputs`, is true."""
+    named, failures = tuple(columns), f"count(case when {failing} then 1 end)"
     return Probe(
-        aggregates=(f"count(case when {failing} then 1 end)",),
+        aggregates=(failures,),
+        row_counts={failures: RowCount(inputs)} if inputs else {},
         judge=lambda count: counted(count, subject.sample_sql(named, failing) if count else None),
         columns=named,
         failing=lambda: [Failing(failing)],

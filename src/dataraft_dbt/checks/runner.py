@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from dataraft_dbt.checks.carrying import Proofs, when_all_pass
+from dataraft_dbt.checks.carrying import is_proved, proof_of
 from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample, Status
 from dataraft_dbt.checks.planner import Planned, plan
 from dataraft_dbt.checks.probe import Finding, Probe, decided
@@ -76,19 +76,23 @@ def _aggregate(
     subject: Subject, probes: Sequence[Probe]
 ) -> tuple[dict[str, Any], set[str], list[str]]:
     """Each aggregate's value; those that left the shared rows out; and the proofs of them."""
-    known, shared = Proofs(subject), subject.shared
-    proofs = {sql: known.of_count(sql, bool(p.query)) for p in probes for sql in p.aggregates}
-    carried = [sql for sql, proof in proofs.items() if known.holds(proof)]
-    afresh = [sql for sql, proof in proofs.items() if not known.holds(proof)]
+    shared = subject.shared
+    counts = {sql: count for probe in probes for sql, count in probe.row_counts.items()}
+    proofs = {sql: proof_of(subject, sql, count.inputs) for sql, count in counts.items()}
+    carried = dict.fromkeys(sql for sql, proof in proofs.items() if is_proved(subject, proof))
+    aggregates = dict.fromkeys(sql for probe in probes for sql in probe.aggregates)
+    afresh = [sql for sql in aggregates if sql not in carried]
     values = _scan(subject, subject.source, afresh)
     if shared:
-        found = _scan(subject, f"{shared.others} as this", carried) if shared.others else {}
+        found = _scan(subject, f"{shared.others} as this", list(carried)) if shared.others else {}
         for sql in carried:
             count = found.get(sql, 0)
             is_error = isinstance(count, QueryError)
-            values[sql] = count if is_error else count + when_all_pass(sql, shared.rows)
+            values[sql] = count if is_error else count + counts[sql].when_all_pass(shared.rows)
     rows = subject.this.rows
-    proved = [p for sql, p in proofs.items() if p and values[sql] == when_all_pass(sql, rows)]
+    proved = [
+        p for sql, p in proofs.items() if p and values[sql] == counts[sql].when_all_pass(rows)
+    ]
     return values, set(carried), proved
 
 

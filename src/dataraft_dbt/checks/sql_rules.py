@@ -22,10 +22,13 @@ _BOUNDS = ("min", "max", "above", "below", "values", "excluded", "outside")
 
 
 def check(subject: Subject, rule: Rule) -> Probe:
-    bound = _bind(subject, rule, subject.this)
-    return bound.describing(
-        row_probe(subject, f"not coalesce(({bound.sql}), false)", bound.columns)
-    )
+    bound, inputs = _bind(subject, rule, subject.this), None
+    if subject.shared:  # else nothing is carried over, now or later
+        from dataraft_dbt.checks.inputs import inputs_of
+
+        inputs = inputs_of(subject, bound)
+    failing = f"not coalesce(({bound.sql}), false)"
+    return bound.describing(row_probe(subject, failing, bound.columns, inputs))
 
 
 def query(subject: Subject, rule: Rule) -> Probe:

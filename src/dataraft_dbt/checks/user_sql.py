@@ -27,11 +27,19 @@ class Bound(Struct, frozen=True, kw_only=True):
     """`columns` are those of `this` that the SQL names; `tables` all that it reads."""
 
     sql: str
-    tree: exp.Expression
+    rule: RuleSql
+    written_in: str
     query: UserQuery
-    is_query: bool
     columns: tuple[str, ...]
     tables: tuple[Readable, ...]
+
+    @property
+    def tree(self) -> exp.Expression:
+        return self.rule.tree
+
+    @property
+    def is_query(self) -> bool:
+        return self.rule.is_query
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -61,7 +69,7 @@ def bind(
     read = (this, *(table for table in tables.values() if table is not this))
     named = [this.find(name.name) for name in rule.tree.find_all(exp.Identifier, bfs=False)]
     if written_in == dialect.name:
-        sql = _as_written(rule, dialect, tables, read)
+        sql = dialect.own_sql(_as_written(rule, dialect, tables, read))
     else:
         from dataraft_dbt.engines.translation.queries import translate
 
@@ -69,9 +77,9 @@ def bind(
         sql = translate(rule.text, written_in, dialect, this.fields, stored)
     return Bound(
         sql=sql,
-        tree=rule.tree,
+        rule=rule,
+        written_in=written_in,
         query=UserQuery(sql=sql, tree=rule.tree, tables=tables),
-        is_query=rule.is_query,
         columns=tuple(dict.fromkeys(field.name for field in named if field)),
         tables=read,
     )
@@ -85,12 +93,9 @@ def _as_written(
     spelling = {folded(f.name): f.name for table in reversed(read) for f in table.fields}
     _require_known_columns(rule.tree, read[0], spelling)
     edits = {}
-    for node in rule.tree.find_all(exp.Identifier, exp.Literal):
+    for node in rule.tree.find_all(exp.Identifier):
         parent, name, new = node.parent, node.name, None
-        if isinstance(node, exp.Literal):
-            if _is_pattern(node) and (pattern := dialect.own_pattern(name)) != name:
-                new = dialect.literal(pattern)
-        elif isinstance(parent, exp.Table) and name in tables:
+        if isinstance(parent, exp.Table) and name in tables:
             new = _respelled(dialect, tables[name], spelling) + (
                 "" if parent.alias else f" as {name}"
             )
@@ -106,14 +111,6 @@ def _as_written(
         pieces += [rule.text[done:start], new]
         done = end
     return "".join(pieces) + rule.text[done : tokens[-1].end + 1]
-
-
-def _is_pattern(node: exp.Literal) -> bool:
-    call = node.parent
-    if not call or node.arg_key != "expression" or not call.key.startswith(("regexp", "similar")):
-        return False
-    options = (call.text(key) for key in ("flag", "options", "modifiers", "parameters"))
-    return node.is_string and "l" not in "".join(options)
 
 
 def _require_known_columns(tree: exp.Expression, this: Readable, spelling: dict[str, str]) -> None:

@@ -249,6 +249,6 @@ class Dialect:
         """A `translation.values.table` of the constructs that it spells otherwise, or lacks."""
         raise NotImplementedError
 
-    def own_pattern(self, pattern: str) -> str:
-        """A pattern in SQL that was written for this engine, as it is best run."""
-        return pattern
+    def own_sql(self, sql: str) -> str:
+        """A user's SQL for this engine, kept clear of the engine's known faults."""
+        return sql

@@ -77,6 +77,10 @@ class Freezer(ABC):
     def is_intact(self, part: Part) -> bool:
         """Whether the database has guarded it, or else it still has its digest."""
 
+    def keeps_exactly(self, query: str, fields: Sequence[Field]) -> bool:
+        """Whether a part with just the query's rows would give their very values back."""
+        return True
+
     def copy(self, live: Live) -> Part:
         """A new part with all the rows."""
         columns = self.dialect.quote_all(field.name for field in live.fields)

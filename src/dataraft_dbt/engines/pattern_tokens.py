@@ -61,13 +61,16 @@ Node = Chars | Anchor | Repeat | Group
 
 _ESCAPE = r"\\(?:[pPx]\{[^}]*\}|[pP].|x..|[0-7]{1,3}|.)"
 _COUNT = r"(?:0|[1-9][0-9]{0,8})"
+_CLASS = rf"\[\^?\]?(?:\[:\^?[a-z]+:\]|{_ESCAPE}|[^\]])*\]"
+OPAQUE_TOKEN = rf"\\Q.*?(?:\\E|$)|{_CLASS}|{_ESCAPE}"
+"""In RE2, the parts of a pattern in which a `|` is only a character."""
+BRANCH = r"(?:\C{0})|"
 _TOKEN = re.compile(
     rf"""(?P<quoted>\\Q.*?(?:\\E|\Z))
     |(?P<flags>\(\?[imsU-]*[:)])
     |(?P<open>\((?:\?P?<[^>]*>)?)
     |(?P<repeat>(?:[*+?]|\{{{_COUNT}(?:,{_COUNT}?)?\}})\??)
-    |\[\^?\]?(?:\[:\^?[a-z]+:\]|{_ESCAPE}|[^\]])*\]
-    |{_ESCAPE}|.""",
+    |{_CLASS}|{_ESCAPE}|.""",
     re.S | re.X,
 )
 _ANCHORS: dict[str, Place] = {
@@ -134,7 +137,7 @@ def with_branches_apart(pattern: str) -> str:
     It merges alternatives of one character into a class, and loses the `A` of `a|[aA]` on the way.
     An alternative that ends in an empty repeat is not merged.
     """
-    return _TOKEN.sub(lambda token: r"(?:\C{0})|" if token[0] == "|" else token[0], pattern)
+    return _TOKEN.sub(lambda token: BRANCH if token[0] == "|" else token[0], pattern)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -58,8 +58,12 @@ class _Sharing:
             return None
         if not all(freezer.is_intact(piece.part) for piece in previous.slices):
             return None  # its bad digest would pass to the new release, and its rows as checked
+        if not freezer.keeps_exactly(f"select * from {first_row}", constant):
+            return None
+        if not (changed := self._changed(rest, matcher.place)):
+            return None
         return replace(
-            self._changed(rest, matcher.place),
+            changed,
             constants=self._constants(first_row, constant),
             constant_columns=tuple(field.name for field in constant),
         )
@@ -111,7 +115,7 @@ class _Sharing:
         )
         return replace(part, row_column=number)
 
-    def _changed(self, rest: Unpaired, place: str) -> Snapshot:
+    def _changed(self, rest: Unpaired, place: str) -> Snapshot | None:
         freezer, previous, offsets = self._freezer, self._previous, self._layout.offsets
         slices, removed, gone = list(previous.slices), previous.removed, None
         if rest.stored.count:
@@ -137,6 +141,8 @@ class _Sharing:
                 if gone:
                     tail += f" where not exists (select 1 from {gone} g where g.gone = t.{place})"
                 query = f"{tail} union all {query}"
+            if not freezer.keeps_exactly(query, previous.fields):
+                return None
             part = freezer.keep(query, previous.fields)
             kept.append(Slice(part, part.rows))
         return replace(previous, slices=tuple(kept), removed=removed)

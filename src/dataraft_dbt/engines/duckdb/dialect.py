@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from dataraft_dbt.engines.dialect import Dialect, JsonSql
+from dataraft_dbt.engines.duckdb.floats import nan_bits
 from dataraft_dbt.engines.pattern_tokens import with_branches_apart
 from dataraft_dbt.engines.translation.values import Signature, Spelling, table
 from dataraft_dbt.sql.patterns import to_re2
@@ -35,10 +36,12 @@ class DuckDbDialect(Dialect):
         return f"(epoch_us(now()) - epoch_us({utc})) // 1000000"
 
     def search(self, text: str, pattern: str) -> str:
-        return f"regexp_matches({text}, {literal(self.own_pattern(to_re2(pattern)))})"
+        return f"regexp_matches({text}, {literal(with_branches_apart(to_re2(pattern)))})"
 
-    def own_pattern(self, pattern: str) -> str:
-        return with_branches_apart(pattern)
+    def own_sql(self, sql: str) -> str:
+        from dataraft_dbt.engines.duckdb.patterns import with_safe_patterns
+
+        return with_safe_patterns(sql)
 
     def spellings(self) -> Mapping[Signature, Spelling]:
         return _SPELLINGS
@@ -61,6 +64,14 @@ class DuckDbDialect(Dialect):
         # The text of a union leaves out its tag.
         usual = super().distinguishing(value, kind)
         return [*usual, value] if "union(" in str(kind) else usual
+
+    def same_row(self, one: str, other: str, fields: Sequence[Field]) -> str:
+        sides = (
+            [bits for f in fields for bits in nan_bits(self.quote(alias, f.name), f.data_type)]
+            for alias in (one, other)
+        )
+        same_bits = (f"{a} is not distinct from {b}" for a, b in zip(*sides, strict=True))
+        return " and ".join([super().same_row(one, other, fields), *same_bits])
 
     def row_hash(self, fields: Sequence[Field]) -> str:
         values = (self.distinguishing(self.quote(f.name), f.data_type)[0] for f in fields)

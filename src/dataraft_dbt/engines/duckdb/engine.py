@@ -19,12 +19,13 @@ from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.arrow import lossless_query
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
+from dataraft_dbt.engines.duckdb.guards import GUARD
 from dataraft_dbt.engines.duckdb.handover import HeldFile
 from dataraft_dbt.engines.duckdb.like_dbt import LikeDbt
 from dataraft_dbt.engines.duckdb.opening import create_file, open_connection
 from dataraft_dbt.engines.duckdb.profile import lake_file, lake_name, name_of_file
 from dataraft_dbt.engines.duckdb.session import Session, interruptible
-from dataraft_dbt.engines.duckdb.writer import GUARD, DuckDbWriter
+from dataraft_dbt.engines.duckdb.writer import DuckDbWriter
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.location import Location, Profile, scheme_of
@@ -44,6 +45,7 @@ _writers: dict[str | None, threading.Lock] = {}
 
 # What comes before the query, in the statement that DuckDB gives back for a view.
 _CREATE_VIEW = re.compile(r'CREATE (?:"[^"]*"|[^"])*? AS ')
+_UNPINNED_MEANING = ("current_dialect", "dialect_compatibility_mode", "old_implicit_casting")
 _BITMAP_TYPES = ("tinyint", "smallint", "int", "bigint", "utinyint", "usmallint", "uinteger")
 _MAX_BITS = 999_999_999  # DuckDB's limit
 _MAX_BITS_PER_ROW = 64
@@ -282,14 +284,18 @@ class DuckDbEngine(AtomicEngine):
         host.main.run(f"attach {literal(cls.label_of(location))} as {name} (read_only)")
 
     def fingerprint(self, functions: Collection[str]) -> str | None:
-        # Listing the functions takes a while, so it is done only for a rule that calls one.
-        if any(map(str.isidentifier, functions)) and self._users_functions() & set(functions):
+        """A macro can hide a built-in function, even one that syntax such as `like` stands for."""
+        users = self.rows(
+            "select lower(function_name), bool_or(internal) from duckdb_functions() "
+            "group by 1 having not bool_and(internal)"
+        )
+        if any(is_built_in or name in functions for name, is_built_in in users):
             return None
-        return f"DuckDB {duckdb.__version__}"
-
-    def _users_functions(self) -> set[str]:
-        rows = self.rows("select lower(function_name) from duckdb_functions() where not internal")
-        return {name for (name,) in rows}
+        settings = self.rows(
+            "select name, value from duckdb_settings() "
+            f"where {self.dialect.is_in('name', _UNPINNED_MEANING)} order by 1"
+        )
+        return f"DuckDB {duckdb.__version__} {settings}"
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
         if len(key) == 1 and key[0].data_type.name in _BITMAP_TYPES:

@@ -9,15 +9,16 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
+import duckdb
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.duckdb import catalog, positions
+from dataraft_dbt.engines.duckdb import catalog, floats, guards, positions
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.freezer import Differing, Freezer, Live, Placed, row_column
 from dataraft_dbt.engines.relations import Part, Relation, Snapshot
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.standard import literal, quote, quote_all
+from dataraft_dbt.sql.standard import quote, quote_all
 from dataraft_dbt.sql.types import TIMESTAMPS, Field
 
 _LARGE_ROWS = 500_000
@@ -118,12 +119,20 @@ class DuckDbFreezer(Freezer):
         )
 
     def is_intact(self, part: Part) -> bool:
-        if part.table in self._guarded:
+        if self._guarded.get(part.table):
             return True
         try:
-            return self._measure(self.table(part)) == (part.rows, part.digest)
+            is_intact = self._measure(self.table(part)) == (part.rows, part.digest)
         except LakeError:
             return False
+        if is_intact and part.table in self._guarded:  # so that it is measured only this once
+            table = Relation(self.store, part.table)
+            self.run(guards.trigger(self.database, self.store, table, "update"))
+        return is_intact
+
+    def keeps_exactly(self, query: str, fields: Sequence[Field]) -> bool:
+        merges_zeros = duckdb.__version__.startswith("1.")
+        return not any(map(self.run, floats.confusions(query, fields, merges_zeros=merges_zeros)))
 
     def side_by_side(
         self, live: Placed, stored: Placed, fields: Sequence[Field], removed: str | None, most: int
@@ -140,14 +149,10 @@ class DuckDbFreezer(Freezer):
         return catalog.names(self._session, "table", self.database, self.store)
 
     @cached_property
-    def _guarded(self) -> set[str]:
+    def _guarded(self) -> dict[str, bool]:
         if not self._lake.has_triggers:
-            return set()
-        rows = self.run(
-            f"select table_name from duckdb_triggers() where schema_name = {literal(self.store)} "
-            f"and database_name = {literal(self.database)} group by 1 having count(*) = 3"
-        )
-        return {name for (name,) in rows}
+            return {}
+        return guards.guarded_parts(self._session, self.database, self.store)
 
     def _has_unique_rowids(self, table: str, fields: Sequence[Field]) -> bool:
         return all(field.name.lower() != "rowid" for field in fields)

@@ -17,6 +17,7 @@ from typing import Literal
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.freezing import DuckDbFreezer
+from dataraft_dbt.engines.duckdb.guards import GUARD, trigger
 from dataraft_dbt.engines.duckdb.loading import typed_rows
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored
@@ -29,7 +30,6 @@ from dataraft_dbt.engines.writing import Measuring, Writer
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.sql.standard import quote
 
-GUARD = "write_guard"
 _OUR_CANDIDATE = re.compile(CANDIDATE + "[0-9a-f]{16}")
 
 
@@ -108,11 +108,7 @@ class DuckDbWriter(Writer):
 
     def protect(self, table: Relation, events: Sequence[str]) -> None:
         for event in events if self._lake.has_triggers else ():
-            self.run(
-                f"create trigger no_{event} before {event} on {self._name(table)} for each "
-                f"statement insert into {quote(self._store, GUARD)} "
-                "select error('dataraft: releases and their ledger are immutable')"
-            )
+            self.run(trigger(self._lake.name, self._store, table, event))
 
     def put_view(self, view: View) -> None:
         # The file may be renamed or attached under an alias, so views name no catalog.

@@ -17,9 +17,11 @@ from dataraft_dbt.sql.types import Field
 
 _MAX_COLUMNS = 1590  # a table has at most 1,600, and comparing adds some
 _MAY_READ = "has_table_privilege(c.oid, 'select')"
+# No trigger stops an ALTER of a column's values, but that leaves the column newer than the trigger.
 _IS_GUARDED = (
-    "exists (select from pg_trigger where tgrelid = c.oid and tgname = 'immutable' "
-    "and tgenabled = 'A')"
+    "exists (select from pg_trigger as t where tgrelid = c.oid and tgname = 'immutable' "
+    "and tgenabled = 'A' and age(t.xmin) <= all(select age(a.xmin) from pg_attribute as a "
+    "where attrelid = c.oid and attnum > 0))"
 )
 
 
