@@ -157,6 +157,18 @@ def test_a_contract_that_is_passed_marks_the_rest_of_its_bundle(team):
     assert {sample.columns for sample in runs["swapped"].samples()} == {("b",), ("c",)}
 
 
+def test_samples_from_before_a_mark_upstream_are_hidden_by_the_next_run(team):
+    models = {"down": "select a, c as b, b as c from {{ ref('staff') }}"}
+    build(team, models)
+    old = dr.publish(None, team.target, "down", "failing.yml", stop_on_failure=False)
+    assert WORD in repr(dr.get_run(None, "down", old.id).samples())
+    build(team, models, [by_meta()])
+    for _ in range(2):
+        assert team.publish("down") == ["down"]
+        shown = repr(dr.get_run(None, "down", old.id).samples())
+        assert (WORD in shown, "open" in shown) == (False, True)
+
+
 def test_only_a_publication_that_has_a_value_to_show_traces(team, monkeypatch):
     models = {
         "down": "select a, b as x from {{ ref('staff') }}",

@@ -407,6 +407,12 @@ class Ledger:
         """The runs that have samples."""
         return {run for (run,) in self._select(["run"], [], table=self.tables.samples)}
 
+    def sampled_assets(self) -> set[str]:
+        """The keys of the assets that have samples."""
+        run, samples = self._dialect.quote("run"), self._name(self.tables.samples)
+        rows = self._select(["asset_key"], [f"{run} in (select {run} from {samples})"])
+        return {key for (key,) in rows}
+
     def last_events(self, kind: str, subject: str | None = None) -> dict[str, str]:
         """The detail of the latest event of a kind, for each subject or for one."""
         conditions = [

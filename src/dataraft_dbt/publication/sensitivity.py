@@ -54,7 +54,9 @@ class ProjectMarks(Surroundings):
     def to_record(self, asset: Asset, fields: Sequence[Field]) -> tuple[str, ...]:
         """Were the ledger's own marks recorded again, none could ever be lifted."""
         marks = self.declared_for(asset)
-        if any(without_labels(field.type) != field.type for field in fields):  # reports show those
+        # Tracing is spared unless the lake holds values to hide: an enum's labels, or samples.
+        has_labels = any(without_labels(field.type) != field.type for field in fields)
+        if has_labels or asset.checked.samples or asset.key in self._sampled:
             marks |= self.inherited(asset.node)
         return tuple(sorted({field.name.lower() for field in fields if marks.covers(field.name)}))
 
@@ -99,6 +101,10 @@ class ProjectMarks(Surroundings):
 
     def has_marks(self) -> bool:
         return any(self._recorded.values()) or any(map(self.declared, self._tables()))
+
+    @cached_property
+    def _sampled(self) -> set[str]:
+        return self._lake.ledger.sampled_assets()
 
     @cached_property
     def _recorded(self) -> dict[str, Marks]:
