@@ -20,10 +20,11 @@ MATCHES = [
     "s ~ ({}) and ~id < 0",
     "not (s::text !~ ({}))",
     "s similar to {} and true",
+    "(select text ~ ({}) and case ~id when 0 then false else true end from (select s as text))",
     "regexp_matches(s, if(regexp_matches(s, {}), 'A', 'B'))",
 ]
 PATTERNS = ["'a|[aA]'", "('a|[aA]')", "'a|' || '[aA]'", "$$a|[aA]$$", "'a|[aA]'::text", "this.p"]
-PATTERNS += ["[p][1]", "case when id = 1 then p end", "concat(p, '')"]
+PATTERNS += ["[p][1]", "case when id = 1 then p end", "concat(p, '')", "(p::enum('a|[aA]'))"]
 
 
 def test_a_rule_sees_each_match(shop):

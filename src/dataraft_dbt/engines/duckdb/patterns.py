@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlglot import TokenType, tokenize
+from sqlglot import Parser, TokenType, tokenize
 
 from dataraft_dbt.engines.pattern_tokens import BRANCH, OPAQUE_TOKEN, with_branches_apart
 from dataraft_dbt.errors import ContractError
@@ -27,7 +27,7 @@ _QUOTED = (TokenType.STRING, TokenType.IDENTIFIER, TokenType.BYTE_STRING, TokenT
 _OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE)
 _CLOSING = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END)
 _JOINING = (TokenType.DOT, TokenType.DCOLON, TokenType.DPIPE, TokenType.ARROW, TokenType.DARROW)
-_ENDS_A_VALUE = (*_QUOTED, *_CLOSING, TokenType.VAR, TokenType.NULL)
+_ENDS_A_VALUE = {*_QUOTED, *_CLOSING, *Parser.ID_VAR_TOKENS, TokenType.NULL} - {TokenType.CASE}
 _NAMING = (TokenType.COLON_EQ, TokenType.FARROW)
 
 
@@ -106,9 +106,7 @@ class _Text:
         token = self._tokens[at]
         if token.text not in _OPERATORS or token.token_type in _QUOTED or not at:
             return False
-        is_negated = self._tokens[at - 1].text == "!"
-        ends_a_cast = self._kind(at - 2) == TokenType.DCOLON
-        return is_negated or ends_a_cast or self._kind(at - 1) in _ENDS_A_VALUE
+        return self._tokens[at - 1].text == "!" or self._kind(at - 1) in _ENDS_A_VALUE
 
     def _operand(self, start: int) -> range:
         if self._kind(start) in (TokenType.ANY, TokenType.ALL, TokenType.SOME):
