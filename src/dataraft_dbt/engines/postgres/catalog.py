@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataraft_dbt.engines.postgres.session import Session
-from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.sql.standard import literal, quote
+from dataraft_dbt.engines.relations import Relation, Snapshot
+from dataraft_dbt.sql.standard import literal, literals, quote
 
 RELATIONS = "pg_class c join pg_namespace n on n.oid = c.relnamespace"
 
@@ -21,6 +21,18 @@ def named(relation: Relation) -> str:
 def matches(session: Session, relation: Relation, condition: str = "true") -> bool:
     """Whether the relation exists and meets a condition on `RELATIONS`."""
     return bool(session.rows(f"select 1 from {RELATIONS} where {named(relation)} and {condition}"))
+
+
+def has_a_domain(session: Session, snapshot: Snapshot) -> bool:
+    """Whether a part has a column of one. A query's description shows only its base type."""
+    parts = literals(part.table for part in snapshot.parts)
+    return bool(
+        session.rows(
+            f"select 1 from {RELATIONS} join pg_attribute on attrelid = c.oid "
+            f"join pg_type t on t.oid = atttypid where n.nspname = {literal(snapshot.store)} "
+            f"and c.relname in ({parts}) and t.typtype = 'd'"
+        )
+    )
 
 
 def has_read_a_replaced_table(session: Session) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from dataraft_dbt.engines.freezer import Freezer, Live, Placed, row_column
 from dataraft_dbt.engines.names import new_candidate
 from dataraft_dbt.engines.postgres import catalog
-from dataraft_dbt.engines.postgres.columns import columns_of
+from dataraft_dbt.engines.postgres.columns import columns_of, stored_columns
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.session import PINNED, Session, set_local
 from dataraft_dbt.engines.relations import Part, Relation, Snapshot
@@ -47,7 +47,7 @@ class PostgresFreezer(Freezer):
 
     def open(self, relation: Relation) -> Live:
         table = catalog.name_of(relation)
-        columns = columns_of(self._session, f"select * from {table}")
+        columns = stored_columns(self._session, table)
         fields = [column.field for column in columns]
         listed = ", ".join(f"{c.stored} as {quote(c.field.name)}" for c in columns)
         place, copy = quote(row_column(fields)), None
@@ -80,6 +80,8 @@ class PostgresFreezer(Freezer):
 
     def can_compare(self, live: Live, previous: Snapshot) -> bool:
         if not all(self._is(part, _MAY_READ) for part in previous.parts):
+            return False
+        if catalog.has_a_domain(self._session, previous):  # until it is mended
             return False
         tables = [live.rows.table, *(self.table(piece.part) for piece in previous.slices)]
         first, *others = (
