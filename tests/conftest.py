@@ -22,6 +22,8 @@ from support.team import team  # noqa: F401
 from support.trino import built_on_trino, trino_server, trino_warehouse  # noqa: F401
 from support.warehouse import MODELS, Warehouse
 
+from dataraft_dbt.documents import working_directory
+
 ENGINES = [
     "duckdb",
     ON_DUCKLAKE,
@@ -33,6 +35,7 @@ ENGINES = [
 SERVICES = ("airflow", "ducklake", "postgres", "snowflake", "trino")
 
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
+working_directory.claim()  # as the command does: the threads of fixtures' servers use no path
 settings.register_profile(
     "seeded",
     derandomize=True,

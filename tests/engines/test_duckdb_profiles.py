@@ -1,6 +1,10 @@
 """Views are read with all that a dbt-duckdb profile sets up."""
 
 import json
+import os
+import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import duckdb
@@ -9,6 +13,7 @@ from support.dbt_project import DbtProject
 from support.warehouse import TABLE, Warehouse, rows_of
 
 import dataraft_dbt as dr
+from dataraft_dbt.documents import working_directory
 
 PLUGIN = """
 from dbt.adapters.duckdb.plugins import BasePlugin
@@ -138,6 +143,62 @@ def test_a_relative_path_leads_into_the_project(shop, tmp_path, monkeypatch, sou
     assert dr.check(None, shop.project.target, "orders", contract).ok
     assert dr.collect(shop.publish())["id"].tolist() == [1]
     assert Path.cwd() == elsewhere
+
+
+@pytest.fixture
+def orchestrator(tmp_path, monkeypatch):
+    """The folder of a process that has another thread, and so must stay where it is."""
+    folder = DbtProject(tmp_path / "orchestrator").write({"data/other.csv": "", "paid": ""}).folder
+    monkeypatch.chdir(folder)
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait, daemon=True)
+    thread.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(working_directory, "_is_claimed", threading.Event())
+        patch.setattr(os, "chdir", lambda path: pytest.fail(f"moved to {path}"))
+        yield folder
+    done.set()
+    thread.join()
+
+
+def test_a_process_with_other_threads_stays_where_it_is(shop, orchestrator):
+    shop.project.write({"data/x.csv": "id\n1\n"})
+    shop.sql(
+        f"set file_search_path = '{shop.project.folder}'; create view texts as select 'paid'; "
+        "drop table orders; create view orders as from read_csv('data/x.csv')"
+    )
+    assert dr.collect(shop.publish())["id"].tolist() == [1]
+    (orchestrator / "data/x.csv").write_text("id\n666\n")
+    with pytest.raises(dr.ConfigError, match=r"directory also has.*Start it in that folder"):
+        shop.publish()
+
+
+def test_so_it_does_for_a_plugin_but_a_relative_attachment_is_refused(aliased, orchestrator):
+    assert dr.collect(aliased.publish(model="priced", contract="dbt"))["price"].tolist() == [130]
+    set_profile(aliased, **OUTPUT | {"attach": [*OUTPUT["attach"], {"path": "duckdb:more.db"}]})
+    with pytest.raises(dr.ConfigError, match="attaches a relative path"):
+        aliased.publish(model="priced")
+
+
+def test_a_script_with_no_other_thread_reads_the_projects_file_and_imports_no_dbt(shop, tmp_path):
+    shop.project.write({"x.csv": "id\n1\n"})
+    shop.sql(
+        f"set file_search_path = '{shop.project.folder}'; "
+        "drop table orders; create view orders as from 'x.csv'"
+    )
+    (tmp_path / "x.csv").write_text("id\n666\n")
+    script = "import sys, dataraft_dbt as dr; dr.publish(None, sys.argv[1], 'orders'); "
+    script += "assert 'dbt' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, shop.project.target], cwd=tmp_path, check=True)
+    assert shop.read() == [(1,)]
+
+
+def test_another_projects_plugin_of_the_same_name_is_not_taken_for_ours(aliased, tmp_path):
+    aliased.publish(model="priced")
+    other = Warehouse(aliased.project.copy(tmp_path / "other"))
+    other.project.write({"lib/steps_plugin.py": PLUGIN.replace("n + self", "n - self")})
+    with pytest.raises(dr.ConfigError, match="has imported another steps_plugin"):
+        other.publish(model="priced")
 
 
 def test_a_connection_that_uses_another_kind_of_database_finds_the_file():

@@ -19,6 +19,7 @@ from dataraft_dbt.cli import authoring, cloud, operating, publishing, reading, r
 from dataraft_dbt.cli.command import REFUSED, Reply
 from dataraft_dbt.cli.progress import showing_progress
 from dataraft_dbt.display import printable, styled
+from dataraft_dbt.documents import working_directory
 from dataraft_dbt.errors import ConfigError, DataraftError, StaleRelease
 
 _INTERRUPTED = 130
@@ -121,6 +122,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def program() -> NoReturn:
     """`main`, in a process of its own. Most of a small run is imports, which make no garbage."""
     gc.set_threshold(200_000)
+    working_directory.claim()
     code = main()
     gc.freeze()  # spares the last collection
     sys.exit(code)

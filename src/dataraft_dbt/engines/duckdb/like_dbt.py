@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import threading
@@ -13,20 +14,33 @@ from typing import Any
 
 import duckdb
 
+from dataraft_dbt.documents import working_directory
 from dataraft_dbt.engines.duckdb import profile as steps
 from dataraft_dbt.engines.duckdb.plugins import Plugins, query_plugins, register_filesystems
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.sql.standard import literal, quote
 
 # Settings of the caller's session that a view's values can depend on.
 _INHERITED = ("TimeZone", "Calendar", "default_collation", "integer_division", "file_search_path")
-_START_OF_PATH = re.compile(r"""['"](?:\./)*([^'"/\\]+)""")
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)["]""")
+_READS_FILE = re.compile(
+    r"""(?i)\b(read_\w+|\w+_scan|parquet_\w+|sniff_csv|st_read\w*|glob|query|query_table)"?\s*\("""
+    r"""|\.(csv|tsv|parquet|\w*json\w*|xlsx|avro|arrow|gz|zst|duckdb|db)['"]"""
+)
+_JOINS_TEXT = re.compile(r"(?i)\|\||\b(concat\w*|format|printf)\W?\(")
+_NOT_RELATIVE = re.compile(r"[/\\~]|\w+:[/\\]")
+_RELATIVE = r"(?![/\\~]|\w+:)[^'=]+"  # neither absolute, nor a URL or a connection string
+_ATTACHED_FILE = re.compile(rf"(?:(?:ducklake|sqlite|duckdb):)+(?!\w+\Z){_RELATIVE}")
+_ATTACHES_FILE = re.compile(
+    rf"(?i)\battach\b[\w\s]*'(?:(?:ducklake|sqlite|duckdb):)*(?!:memory:){_RELATIVE}'"
+)
 _SETS_UP = re.compile(
     r"(?is)(\s|--[^\n]*\n|/\*((?!\*/).)*\*/)*"
     r"(set|load|attach|create\s+(or\s+replace\s+)?(temporary\s+)?secret)\b"
 )
-_working_directory = threading.RLock()
+_moving = threading.RLock()
 
 
 class LikeDbt:
@@ -44,7 +58,7 @@ class LikeDbt:
         self._connection, self._is_ours = connection, is_ours
         self.profile, self._project, self._hooks = profile, project, hooks
         self._plugins: Plugins | None = None
-        self._starts: set[str] | None = None
+        self._paths: set[str] | None = None
 
     def load_extensions(self, session: Session) -> None:
         if self._is_ours:
@@ -60,7 +74,7 @@ class LikeDbt:
                 plugins = Plugins(self._connection, self.profile, self._project or Path.cwd())
                 set_up(session, steps.attachments(self.profile))
                 self._repeat_hooks()
-            self._plugins, self._starts = plugins, None
+            self._plugins, self._paths = plugins, None
 
     def _repeat_hooks(self) -> None:
         """Those statements whose effect ended with dbt's process. As there, a cursor of their own
@@ -109,7 +123,7 @@ class LikeDbt:
 
     def find_project_files(self, session: Session) -> None:
         # An external model is a view over a path that is relative to dbt's working directory.
-        if self._project and not self._needs_the_folder:
+        if self._project and not self._lacks_search_path:
             session.run(
                 "set session file_search_path = concat_ws(',', "
                 f"nullif(current_setting('file_search_path'), ''), {literal(str(self._project))})"
@@ -119,52 +133,77 @@ class LikeDbt:
     def in_project(self, session: Session, sql: str = "") -> Iterator[None]:
         """DuckDB takes a relative path from the working directory before any search path.
 
-        That directory is the whole process's, so we leave it only if it could mislead.
+        So we move to the project where a path needs that, but never under another's thread.
         """
-        with _working_directory:  # another thread may have left it for a moment
-            here = Path.cwd()
-            if self._project and self._could_mislead(here, session, sql):
-                os.chdir(self._project)
-                try:
-                    yield
-                finally:
-                    os.chdir(here)
-                return
+        with _moving:  # a thread of our own may have left it for a moment
+            if self._project and self._project != Path.cwd():
+                paths = self._paths_in_database(session) | _paths_in(sql)
+                if not working_directory.is_shared():
+                    if paths or self._may_use_the_folder:
+                        with working_directory.moved_to(self._project):
+                            yield
+                        return
+                elif need := self._need_of_the_folder(paths):
+                    raise ConfigError(
+                        f"{need}, so DuckDB must run in {self._project}. This process has other "
+                        "threads, whose working directory must not change. Start it in that "
+                        "folder, run the `dataraft` command, or make the path absolute."
+                    )
         yield
 
-    def _could_mislead(self, here: Path, session: Session, sql: str) -> bool:
-        if here == self._project:
-            return False
-        if self._needs_the_folder or not os.access(here, os.R_OK):
-            return True
-        starts = (*self._starts_of_paths(session), *_START_OF_PATH.findall(sql))
-        return any(name.startswith(starts) for name in ["..", *(e.name for e in here.iterdir())])
-
-    def _starts_of_paths(self, session: Session) -> set[str]:
-        """How each piece of quoted text begins, in the database's views and macros."""
-        if self._starts is None:
+    def _paths_in_database(self, session: Session) -> set[str]:
+        if self._paths is None:
             definitions = session.run(
                 "select sql from duckdb_views() where not internal union all select "
                 "macro_definition from duckdb_functions() where not internal"
             )
-            self._starts = {
-                s for (text,) in definitions for s in _START_OF_PATH.findall(text or "")
-            }
-        return self._starts
+            self._paths = {path for (text,) in definitions for path in _paths_in(text or "")}
+        return self._paths
+
+    def _need_of_the_folder(self, paths: set[str]) -> str | None:
+        """Why a relative path would lead elsewhere from here than it did for dbt, if one would."""
+        if any(map(_ATTACHED_FILE.fullmatch, self._attached)):
+            return "The dbt profile attaches a relative path"
+        if any(map(_ATTACHES_FILE.search, self._hooks)):
+            return "A hook of dbt's attaches a relative path"
+        if paths and (self._lacks_search_path or not os.access(".", os.R_OK)):
+            return "A view or a test reads a relative path, which no search path can lead to"
+        if any(next(glob.iglob(path, recursive=True), None) for path in paths):  # noqa: PTH207
+            return "A view or a test reads a relative path that the working directory also has"
+        return None
 
     @cached_property
-    def _needs_the_folder(self) -> bool:
-        """Whether relative paths may be used in ways that a search path doesn't cover."""
+    def _attached(self) -> set[str]:
         attached = {entry["path"] for entry in self.profile.get("attach") or []}
-        attached -= {steps.lake_file(self.profile)}
-        return bool(
+        return attached - {steps.lake_file(self.profile)}
+
+    @cached_property
+    def _lacks_search_path(self) -> bool:
+        """Whether the project's folder can't be listed there, or the user has a list already."""
+        return (
             "," in str(self._project)
             or "file_search_path" in map(str.lower, self.profile.get("settings") or {})
-            or any(path.startswith(("ducklake:", "sqlite:", "duckdb:")) for path in attached)
+            or any("file_search_path" in hook.lower() for hook in self._hooks)
+        )
+
+    @cached_property
+    def _may_use_the_folder(self) -> bool:
+        """Whether relative paths may be used outside the SQL of views and tests."""
+        return bool(
+            any(path.startswith(("ducklake:", "sqlite:", "duckdb:")) for path in self._attached)
+            or any(re.search(r"(?i)\battach\b", hook) for hook in self._hooks)
             or query_plugins(self.profile)
             or self.profile.get("filesystems")
-            or any(re.search(r"(?i)\b(attach|file_search_path)\b", hook) for hook in self._hooks)
         )
+
+
+def _paths_in(sql: str) -> set[str]:
+    """As globs, the pieces of quoted text that may be relative paths, if the SQL reads a file."""
+    if not _READS_FILE.search(sql):
+        return set()
+    ending = "*" if _JOINS_TEXT.search(sql) else ""
+    texts = {text or name for text, name in _QUOTED.findall(sql) if text or "." in name}
+    return {text + ending for text in texts if not _NOT_RELATIVE.match(text)}
 
 
 def set_up(session: Session, statements: Iterable[steps.Step]) -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import filecmp
 import importlib
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +47,7 @@ class Plugins:
         self._loaded: list[tuple[str, Any]] = []
         for entry in query_plugins(profile):
             paths = [str(project / path) for path in profile.get("module_paths") or []]
+            _refuse_namesake(entry["module"], paths)
             sys.path += [path for path in paths if path not in sys.path]
             what = f"the plugin {entry['module']}"
             with _setting_up(what):
@@ -57,6 +60,17 @@ class Plugins:
         for what, plugin in self._loaded:
             with _setting_up(what):
                 plugin.configure_cursor(_Registering(cursor, self._database))
+
+
+def _refuse_namesake(module: str, paths: list[str]) -> None:
+    """Python keeps one module of a name, which may be that of another project in this process."""
+    spec = PathFinder.find_spec(package := module.partition(".")[0], paths)
+    imported = getattr(sys.modules.get(package), "__file__", None)
+    if not (spec and spec.origin and imported and Path(imported).exists()):
+        return
+    if not filecmp.cmp(spec.origin, imported, shallow=False):
+        advice = f"This process has imported another {package}, from {imported}. Rename one."
+        raise cannot_set_up(f"the plugin {module}", advice)
 
 
 def _load(entry: Mapping[str, Any], profile: Mapping[str, Any]) -> Any:

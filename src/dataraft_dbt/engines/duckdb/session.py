@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
+from dataraft_dbt.documents.working_directory import THREAD_NAME
 from dataraft_dbt.engines.errors import ConnectionClosed, QueryError
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import quote
@@ -146,7 +147,8 @@ class Session:
                     running.set_exception(error)
 
         try:
-            Thread(target=work).start()  # Ctrl-C can come here too, with the query under way
+            # Ctrl-C can come here too, with the query under way.
+            Thread(target=work, name=THREAD_NAME).start()
             return running.result()
         finally:
             while not (running.cancel() or running.done()):

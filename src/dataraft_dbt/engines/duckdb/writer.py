@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import partial
 from typing import Literal
 
+from dataraft_dbt.documents.working_directory import THREAD_NAME
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.freezing import DuckDbFreezer
@@ -50,7 +51,7 @@ class DuckDbWriter(Writer):
         self._lake, self._store = lake, store
         self._main, self._reader, self._like_dbt = main, reader, like_dbt
         self._measure = partial(measure, reader)
-        self._worker = ThreadPoolExecutor(1)
+        self._worker = ThreadPoolExecutor(1, THREAD_NAME)
         self._worker.submit(int)  # the pool loses a thread whose start meets Ctrl-C, and its task
         self._digests: list[Future[tuple[int, str]]] = []
         self._candidates: set[str] | None = None  # None until a freeze has dropped any leftovers
