@@ -5,17 +5,18 @@ import shutil
 from uuid import UUID
 
 import duckdb
-import pyarrow.parquet
 import pytest
-from support.ducklake import ON_DUCKLAKE
+from msgspec.structs import replace
 from support.interception import before, crash_at
+from support.traces import everything_stored, mirrored
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
-from dataraft_dbt.store import matching, sharing
+from dataraft_dbt.store import sharing
 
 ANN = "ann@example.com"
+CLEAN = {"erasure": "the table no longer has the rows"}
 CONTRACT = "columns: {id: {min: 0}, email: {nullable: true, pattern: '[a-z]+@example.com'}}"
 
 
@@ -26,36 +27,6 @@ def people(*ids):
 
 def erase(house, asset=None, **where):
     return dr.erase(house.lake, asset, where=where, reason="request 4711", apply=True)
-
-
-def everything_stored(house):
-    """The text of every table of the store and the ledger."""
-    with dr.Lake(house.lake, read_only=True) as lake:
-        names = lake.store.names(lake.store.schema)
-    names = [name for name in names if name.lower().startswith(("part", "sam"))]
-    tables = [
-        *(house.name("_dataraft_store", n) for n in names),
-        house.name("_dataraft", "entries"),
-    ]
-    return repr([house.sql(f"select * from {table}") for table in tables])
-
-
-def mirrored(folder):
-    return repr([pyarrow.parquet.read_table(f).to_pylist() for f in folder.rglob("*.parquet")])
-
-
-@pytest.fixture(
-    params=[
-        "duckdb",
-        ON_DUCKLAKE,
-        pytest.param("postgres", marks=pytest.mark.xdist_group("postgres")),
-    ]
-)
-def house(request, monkeypatch):
-    """The engines that share rows, with thresholds that a small table reaches."""
-    monkeypatch.setattr(sharing, "MIN_ROWS", 1)
-    monkeypatch.setattr(matching, "WINDOW_ROWS", 30)
-    return request.getfixturevalue(f"{request.param}_warehouse")
 
 
 def test_the_rows_go_from_releases_candidates_samples_and_mirrors(warehouse, tmp_path, caplog):
@@ -97,7 +68,10 @@ def test_the_rows_go_from_releases_candidates_samples_and_mirrors(warehouse, tmp
 
     assert erase(warehouse, email=ANN).runs == ()
     assert dr.history(lake, "orders")[1] == step
-    assert warehouse.publish(people(1), CONTRACT).status == "published"
+    with pytest.raises(dr.PublicationRefused, match="with the reason 'request 4711'"):
+        warehouse.publish()
+    assert erase(warehouse.put(people(1)), email=ANN).freed == ("orders",)
+    assert warehouse.publish(None, CONTRACT).status == "published"
     assert dr.rollback(lake, "orders", first.id).after == first.id
     assert warehouse.rows("published", "orders") == left
     dr.prune(lake, keep=1, apply=True)
@@ -117,7 +91,7 @@ def test_every_release_loses_just_those_rows_whatever_it_shares(house, seed, tmp
         now = sorted((n, who, f"b{batch}") for n, who in rows.items() if who not in gone)
         run = house.put_as_written(
             f"select * from (values {str(now)[1:-1]}) t(id, who, batch)"
-        ).publish()
+        ).publish(waive=CLEAN)
         expected[run.id] = now
         if step == 4:
             oldest = next(iter(expected))
@@ -146,7 +120,9 @@ def test_releases_go_on_sharing_a_part_with_gaps_and_keep_their_proofs(house):
     contract = "{columns: {id: {min: 0}}, key: [id]}"
     house.put_as_written(rows).publish(contract=contract)
     erase(house, id=[5, "64"])
-    run = house.put_as_written(f"{rows} where i not in (5, 7)").publish(contract=contract)
+    run = house.put_as_written(f"{rows} where i not in (5, 7)").publish(
+        contract=contract, waive=CLEAN
+    )
     assert [(piece.part.rows, piece.shown) for piece in run.record.slices] == [(198, 197), (1, 1)]
     assert run.quality.check("id.min").carried_rows == 197
     assert house.rows("published", "orders") == [(n,) for n in range(200) if n not in (5, 7)]
@@ -176,7 +152,7 @@ def test_drift_is_measured_from_the_rows_that_are_left(shop):
     """
     shop.publish(people(1, 2, 5, 300), contract)
     erase(shop, id=[300, 5])
-    assert shop.failures(people(1, 2), contract) == {}
+    assert shop.failures(people(1, 2), contract, waive=CLEAN) == {}
 
 
 def test_every_asset_with_the_column_and_the_samples_that_read_it(shop):
@@ -316,6 +292,139 @@ def test_a_uuid_is_found_however_it_is_spelled(house):
     house.put_as_written(f"select * from (values {listed}) t(id)").publish()
     erase(house, id=[ids[0].hex, f"{{{ids[1]}}}".upper(), ids[2]])
     assert [str(row[0]) for row in house.rows("published", "orders")] == [str(ids[3])]
+
+
+def test_an_asset_is_held_until_the_same_erasure_finds_its_table_clean(shop, capsys):
+    def refusal():
+        with pytest.raises(dr.PublicationRefused) as raised:
+            shop.publish()
+        return raised.value
+
+    shop.publish(people(0, 1, 2))
+    assert dr.erase(shop.lake, where={"email": ANN}, reason="one").held == {"orders": ("one",)}
+    assert shop.publish().status == "published"  # that was only a plan
+    erase(shop, email=ANN)
+    assert refusal().reason == "erasure"
+    checked = dr.check(shop.lake, shop.result, "orders")
+    assert [one.reason for one in checked.refusals] == ["erasure"]
+    [state] = dr.list_assets(shop.lake)
+    assert (state.status, "request 4711" in state.note) == ("held", True)
+
+    # Someone else's erasure says nothing about these rows, even if it gives the same reason.
+    shop.put(people(0, 2))
+    for reason, value in [("request 4711", "bob@example.com"), ("other", "cy@example.com")]:
+        done = dr.erase(shop.lake, where={"email": value}, reason=reason, apply=True)
+        assert (done.held, done.freed) == ({"orders": ("request 4711",)}, ())
+    dr.tag(shop.lake, "orders", "audit")
+    assert (refusal().reason, ANN in everything_stored(shop)) == ("erasure", False)
+
+    words = ["erase", "--lake", str(shop.lake), "--where", f"email={ANN}", "--yes"]
+    for rows, said in [((0, 2), "orders is held"), ((2,), "No longer holds: orders")]:
+        shop.put(people(*rows))
+        assert main([*words, "--reason", "request 4711"]) == 0
+        assert said in capsys.readouterr().out
+    assert shop.publish().status == "published"
+
+
+def test_rows_that_no_release_has_yet_hold_it_through_a_restore_until_a_waiver(shop, tmp_path):
+    shop.publish(people(1))
+    done = erase(shop.put(people(0, 1)), email=ANN)
+    assert (done.runs, list(done.held)) == ((), ["orders"])
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    shop.lake.unlink()
+    dr.restore(shop.lake, tmp_path / "mirror")
+    assert shop.publish(people(-1), CONTRACT, waive=CLEAN).status == "blocked"
+    with pytest.raises(dr.PublicationRefused, match="waive `erasure`"):
+        shop.publish(people(1))
+    assert shop.publish(waive=CLEAN).quality.check("erasure").status == "waived"
+    assert shop.publish().status == "published"
+
+
+def test_a_table_that_cannot_be_searched_holds_an_asset_that_had_the_rows(shop):
+    shop.publish(people(0, 1))
+    shop.sql("alter table orders rename to base; create view orders as from base; drop table base")
+    assert erase(shop, email="cy@example.com").held == {}
+    assert list(erase(shop, email=ANN).held) == ["orders"]
+    shop.sql("drop view orders")
+    assert erase(shop, email=ANN).freed == ("orders",)
+
+
+def test_the_projects_other_namespaces_lose_the_rows_too(warehouse, tmp_path):
+    prod = warehouse.lake
+    prod = prod if isinstance(prod, dr.LakeConfig) else dr.LakeConfig(prod)
+    dev = replace(prod, namespace=f"{prod.namespace or 'my'}_dev")
+    warehouse.publish(people(0, 1))
+    dr.publish(dev, warehouse.put(people(0, 3, 4)).result, "orders")
+    dr.mirror(dev, tmp_path / "mirror")
+    done = erase(warehouse.put(people(1)), email=ANN)
+    [other] = done.others
+    assert (done.stored_rows, other.namespace, other.stored_rows) == (1, dev.namespace, 2)
+    assert rows_of(dr.source_release(dev, "orders")) == [(4, "bob@example.com")]
+    assert (ANN in mirrored(tmp_path / "mirror"), dr.verify(dev).problems) == (False, ())
+
+
+def test_a_namespace_that_is_not_erased_is_listed(shop, tmp_path, capsys):
+    shop.publish("select 1 as id")
+    for name in ("dev", "damaged"):
+        run = dr.publish(
+            dr.LakeConfig(shop.lake, namespace=name), shop.put(people(0, 1)).result, "orders"
+        )
+    part = shop.unguard("damaged__dataraft_store", run.record.parts[0].table)
+    shop.sql(f"update {part} set id = 7")
+    foreign = shutil.copytree(shop.project.target, tmp_path / "target")
+    for file in foreign.glob("*.json"):
+        file.write_text(file.read_text().replace(".shop.", ".clinic."))
+    clinic = dr.LakeConfig(shop.lake, namespace="clinic")
+    dr.publish(clinic, foreign, "orders", waive={"origin": "its artifacts were copied"})
+
+    words = ["--where", f"email={ANN}", "--reason", "asked", "--yes"]
+    assert main(["erase", "--lake", str(shop.lake), *words]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "In the namespace dev: asset" in printed
+    assert "the namespace damaged, where the erasure failed" in printed
+    assert "the namespace clinic, which another dbt project fills" in printed
+    assert dr.source_release(clinic, "orders").rows == 2
+
+
+@pytest.mark.parametrize("how", ["restored", "read-only"])
+def test_a_mirror_that_the_lake_has_no_record_of_is_found_through_another(shop, tmp_path, how):
+    shop.publish(people(0, 1))
+    backup, dashboards = tmp_path / "backup", tmp_path / "dashboards"
+    dr.mirror(shop.lake, backup)
+    if how == "restored":
+        dr.mirror(shop.lake, dashboards)
+        shop.lake.unlink()
+        dr.restore(shop.lake, backup)
+    else:
+        with duckdb.connect(str(shop.lake), read_only=True) as connection:
+            dr.mirror(connection, dashboards)
+    done = erase(shop, email=ANN)
+    assert (done.mirrors, done.problems) == ((str(backup), str(dashboards)), ())
+    assert ANN not in mirrored(backup) + mirrored(dashboards)
+
+
+def test_what_the_ledger_keeps_is_named_and_left_out_of_the_report(shop, tmp_path):
+    rule = "{name: top, measure: max(id), max_change: 100%}"
+    contract = f"{{columns: {{id: {{}}, email: {{}}}}, rules: [{rule}]}}"
+    for ids in [(1, 7654320), (1, 4)]:
+        shop.publish(people(*ids), contract)
+    dr.rollback(shop.lake, "orders", reason=f"{ANN} is missing")
+
+    def report():
+        return dr.report(shop.lake, tmp_path / "report.html", rows=True).read_text()
+
+    assert "7,654,320" in report()
+    figures, quoted = (p for p in erase(shop, email=ANN).remains if p.startswith("the ledger"))
+    assert ("orders:top" in figures, "reason of orders quotes" in quoted) == (True, True)
+    assert "7,654,320" not in report()
+    assert "quotes" not in " ".join(erase(shop, email="cy@example.com").remains)
+
+
+def test_what_a_killed_write_left_is_named(warehouse):
+    warehouse.publish(people(0, 1))
+    warehouse.sql(f"create table {warehouse.name('_dataraft_store', 'candidate_0')} as select 1 a")
+    plan = dr.erase(warehouse.lake, where={"email": ANN}, reason="asked")
+    assert "yet to clear away: candidate_0" in " ".join(plan.remains).lower()
 
 
 def test_bad_input_is_refused(shop):

@@ -201,6 +201,19 @@ def test_erased_rows_leave_the_files_and_the_catalog_as_the_erasure_says(house):
     assert len(rows_of(dr.source_release(house.lake, "orders"))) == 49
 
 
+def test_after_the_upkeep_compact_takes_erased_values_out_of_a_catalog_file(ducklake_warehouse):
+    house = ducklake_warehouse
+    house.publish("select range as id, if(range = 3, 'zz-victim', 'u') as email from range(9)")
+    house.publish(None, "columns: {id: {}, email: {pattern: 'u'}}")
+    house.put("select 1 as id")
+    dr.erase(house.lake, where={"email": "zz-victim"}, reason="asked", apply=True)
+    house.sql("; ".join([UPKEEP[0], UPKEEP[2], *EXPIRY]))
+    catalog = house.project.folder / "shop.ducklake"
+    assert b"zz-victim" in catalog.read_bytes()
+    dr.compact(house.lake)
+    assert (b"zz-victim" in catalog.read_bytes(), dr.verify(house.lake).problems) == (False, ())
+
+
 @pytest.mark.parametrize("where", ["true", "range <> 70000"])
 @pytest.mark.parametrize("room", [0, 2**28])
 def test_a_digest_is_that_of_the_rows_by_their_numbers(where, room, monkeypatch):

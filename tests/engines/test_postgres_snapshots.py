@@ -66,6 +66,21 @@ def test_a_transaction_that_began_before_an_erasure_from_the_first_part(pg, expe
     assert dr.verify(pg.lake).problems == ()
 
 
+def test_a_transaction_that_began_before_a_prune_trimmed_the_first_part(pg, expected, monkeypatch):
+    monkeypatch.setattr("dataraft_dbt.store.sharing.MIN_ROWS", 1)
+    rows = "select i as id, {} as n from generate_series(1, {}) as t(i)"
+    runs = [pg.put_as_written(rows.format(*given)).publish() for given in [("i", 2), (7, 3)]]
+    assert len(runs[1].record.slices) == 2
+    with pg.server.connect("analyst") as reader:
+        reader.execute("begin isolation level repeatable read; select 1")
+        assert dr.prune(pg.lake, keep=1, apply=True).hidden_rows == 2
+        query = QUERIES[0].format(pg.name("published", "orders"))
+        assert outcome(reader, query) == "try again"
+        reader.execute("rollback")
+        assert outcome(reader, query) == 3
+    assert dr.verify(pg.lake).problems == ()
+
+
 @pytest.mark.parametrize("isolation", ["repeatable read", "serializable"])
 @pytest.mark.parametrize("new", [NEW, f"select 'moved' as first, id from ({NEW}) as t"])
 def test_a_transaction_that_began_before_the_publication(pg, expected, isolation, new):

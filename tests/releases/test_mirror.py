@@ -48,7 +48,11 @@ def s3_endpoint():
         {"x-amz-bucket-region": "eu-west-1", "connection": "close"},
     )
 
+    denial = Response("<Error><Code>AccessDenied</Code></Error>", 403, {"connection": "close"})
+
     def serve(request, respond):
+        if request["PATH_INFO"].startswith("/denied"):
+            return denial(request, respond)
         is_signed = "/eu-west-1/" in request.get("HTTP_AUTHORIZATION", "")
         is_refused = request["PATH_INFO"].startswith("/ireland") and not is_signed
         return (refusal if is_refused else moto)(request, respond)
@@ -382,13 +386,26 @@ def test_it_is_read_while_another_process_holds_the_database(shop, tmp_path):
     assert printed.strip() == b"1"
 
 
+@pytest.mark.parametrize("mirror", ["s3"], indirect=True)
+def test_a_denial_on_s3_names_the_permissions(shop, mirror, tmp_path):
+    shop.publish()
+    for call in (dr.verify, lambda url: dr.mirror(shop.lake, url)):
+        with pytest.raises(dr.LakeError, match=r"s3:ListBucket .* merely missing"):
+            call("s3://denied/releases")
+    destination = open_destination("s3://denied/releases")
+    (file := tmp_path / "file").write_text("rows")
+    for call in (destination.require_same_index, lambda: destination.put(file, "data/file")):
+        with pytest.raises(PermissionError, match="s3:PutObject"):
+            call()
+
+
 def test_rows_that_only_a_pruned_release_had_leave_the_mirror(shop, tmp_path):
     first = shop.publish(ROWS.format(5001))
     shop.publish(ROWS.format(5000))
     dr.mirror(shop.lake, tmp_path / "mirror")
     assert dr.prune(shop.lake, release=first.id, apply=True).hidden_rows == 1
     dr.mirror(shop.lake, tmp_path / "mirror")
-    [base] = tmp_path.glob(f"mirror/data/orders/{first.record.parts[0].table}-*")
+    [base] = tmp_path.glob(f"mirror/data/orders/{first.record.parts[0].table}*")
     assert shop.sql(f"select max(id) from '{base}'") == [(4999,)]
     assert dr.verify(tmp_path / "mirror").ok
     dr.publish(dr.LakeConfig(shop.lake, share_storage=False), shop.result, "orders")

@@ -61,6 +61,7 @@ def write(warehouse, folder, statements):
     publish(on_day(4, 20, 329))
     dr.rollback(lake, "orders", reason="a \\ in it")
     dr.prune(lake, release=pruned.id, apply=True)
+    warehouse.put_as_written(on_day(4, 0, 0))  # or the erasure would hold the asset
     dr.erase(lake, "orders", where={"id": [5, 50, 310]}, reason="asked", apply=True)
     publish(on_day(5, -1, 319))  # blocked, with a candidate and samples
     publish(KNOWN[warehouse.engine], "customers", None)

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from support.dbt_project import DbtProject
+from support.neighbours import hide_other_tests
 from support.postgres_server import PASSWORD, PostgresServer, binaries
 from support.spelling import spelled_for
 from support.warehouse import MODELS, Warehouse
@@ -91,8 +92,9 @@ def built_on_postgres(postgres_server, tmp_path_factory):
 
 
 @pytest.fixture
-def postgres_warehouse(postgres_server, built_on_postgres, tmp_path):
+def postgres_warehouse(postgres_server, built_on_postgres, tmp_path, monkeypatch):
     """Our schemas are the test's own, and dbt's is as the build left it."""
+    hide_other_tests(monkeypatch)
     postgres_server.sql(
         "drop schema analytics cascade; create schema analytics; "
         + "; ".join(

@@ -13,6 +13,7 @@ import pytest
 import sqlglot
 from sqlglot import exp
 from support.dbt_project import DbtProject
+from support.neighbours import hide_other_tests
 from support.warehouse import MODELS, Warehouse
 
 import dataraft_dbt as dr
@@ -175,8 +176,9 @@ def built_on_snowflake(snowflake_server, tmp_path_factory):
 
 
 @pytest.fixture
-def snowflake_warehouse(snowflake_server, built_on_snowflake, tmp_path):
+def snowflake_warehouse(snowflake_server, built_on_snowflake, tmp_path, monkeypatch):
     """Our schemas are the test's own, and dbt's tables are as the build left them."""
+    hide_other_tests(monkeypatch)
     project = built_on_snowflake.copy(tmp_path / "snowflake" / "shop")
     warehouse = SnowflakeWarehouse(project, snowflake_server)
     for model in ("orders", "customers", "payments"):

@@ -4,6 +4,7 @@ import secrets
 
 import pytest
 from support.dbt_project import DbtProject
+from support.neighbours import hide_other_tests
 from support.spelling import spelled_for
 from support.trino_server import TrinoServer, is_installed
 from support.warehouse import MODELS, Warehouse
@@ -66,6 +67,7 @@ def built_on_trino(trino_server, tmp_path_factory):
 
 
 @pytest.fixture
-def trino_warehouse(trino_server, built_on_trino, tmp_path):
+def trino_warehouse(trino_server, built_on_trino, tmp_path, monkeypatch):
     """Our schemas are the test's own. dbt's are shared, so a test puts the rows that it needs."""
+    hide_other_tests(monkeypatch)
     return TrinoWarehouse(built_on_trino.copy(tmp_path / "trino" / "shop"), trino_server)

@@ -174,7 +174,7 @@ def prune(arguments: Namespace) -> Reply:
     """Drop the rows of old releases, but never of a current or tagged one."""
     which = {key: getattr(arguments, key) for key in ("keep", "older_than", "release")}
     plan = dr.prune(lake_of(arguments), arguments.asset, apply=arguments.yes, **which)
-    if not (plan.releases or plan.samples or plan.candidates):
+    if not (plan.releases or plan.samples or plan.candidates or plan.trimmed or plan.problems):
         return Reply("There is nothing to prune.", plan)
     rows = [(e.asset, e.run, e.recorded_at, e.business_date, e.row_count) for e in plan.releases]
     counts = f"releases: {len(rows):,}, parts: {len(plan.parts):,}, samples: {len(plan.samples):,}"
@@ -185,16 +185,17 @@ def prune(arguments: Namespace) -> Reply:
     )
     if plan.held_by:
         lines.append(f"Releases that still hold some of its rows: {', '.join(plan.held_by)}")
-    if plan.hidden_rows:
+    if plan.trimmed:
         lines.append(
-            f"Its rows that stay, unseen, in a part that other releases use: {plan.hidden_rows:,}."
-            "\nTo drop them, publish with --full-copy, and prune those releases."
+            f"Shared parts {'were' if plan.is_applied else 'would be'} written again, without what "
+            f"no release shows (parts: {len(plan.trimmed):,}, rows: {plan.hidden_rows:,})."
         )
     if plan.mirrors:
         lines.append(f"Mirrors that still hold such rows: {', '.join(plan.mirrors)}")
     if arguments.release:
         lines.append("This is not physical erasure: see `dataraft erase` and `dataraft compact`.")
-    return Reply("\n".join(filter(None, lines)), plan)
+    lines += [f"Not finished: {problem}" for problem in plan.problems]
+    return Reply("\n".join(filter(None, lines)), plan, FAILED if plan.problems else DONE)
 
 
 def erase(arguments: Namespace) -> Reply:
@@ -205,23 +206,10 @@ def erase(arguments: Namespace) -> Reply:
         where.setdefault(column, []).append(value)
     assets, reason = arguments.assets or None, arguments.reason
     done = dr.erase(lake_of(arguments), assets, where=where, reason=reason, apply=arguments.yes)
-    rows = [
-        (one.asset, one.run, "release" if one.is_release else "candidate", one.rows, one.left)
-        for one in done.runs
-    ]
-    lines = [text_table(("asset", "run", "kind", "erased", "left"), rows)]
-    if not (rows or done.stored_rows):
-        lines.append(f"No kept row of {', '.join(done.assets)} has just that {done.column}.")
-    if rows or done.stored_rows or done.samples:
-        counts = f"stored rows: {done.stored_rows:,}, samples: {len(done.samples):,}"
-        lines.append(
-            f"Erased ({counts})."
-            if done.is_applied
-            else f"Would erase ({counts}). This can't be undone. Add --yes."
-        )
-    if done.mirrors:
-        verb = "have followed" if done.is_applied else "will follow"
-        lines.append(f"Mirrors that {verb}: {', '.join(done.mirrors)}")
+    lines = _erased(done)
+    for other in done.others:
+        title = f"In the namespace {other.namespace}:" if other.namespace else "With no namespace:"
+        lines += [title, *_erased(other)]
     lines += [f"Not finished: {problem}" for problem in done.problems]
     lines.append("Such rows may remain in:")
     for place in done.remains:
@@ -230,8 +218,38 @@ def erase(arguments: Namespace) -> Reply:
     return Reply("\n".join(filter(None, lines)), done, FAILED if done.problems else DONE)
 
 
+def _erased(done: dr.Erasure) -> list[str]:
+    rows = [
+        (one.asset, one.run, "release" if one.is_release else "candidate", one.rows, one.left)
+        for one in done.runs
+    ]
+    lines = [text_table(("asset", "run", "kind", "erased", "left"), rows)]
+    if not (rows or done.stored_rows):
+        assets = ", ".join(done.assets) or "any asset"
+        lines.append(f"No kept row of {assets} has just that {done.column}.")
+    if rows or done.stored_rows or done.samples:
+        counts = f"stored rows: {done.stored_rows:,}, samples: {len(done.samples):,}"
+        lines.append(
+            f"Erased ({counts})."
+            if done.is_applied
+            else f"Would erase ({counts}). This can't be undone. Add --yes."
+        )
+    for asset, reasons in done.held.items():
+        lines.append(
+            f"{asset} {'is' if done.is_applied else 'would be'} held, until an erasure with the "
+            f"same reason finds dbt's table free of the rows: {', '.join(map(repr, reasons))}."
+        )
+    if done.freed:
+        verb = "No longer holds" if done.is_applied else "With --yes, this would no longer hold"
+        lines.append(f"{verb}: {', '.join(done.freed)}")
+    if done.mirrors:
+        verb = "have followed" if done.is_applied else "will follow"
+        lines.append(f"Mirrors that {verb}: {', '.join(done.mirrors)}")
+    return lines
+
+
 def compact(arguments: Namespace) -> Reply:
-    """Give a DuckDB file's free space back, and with it the bytes of erased rows."""
+    """Remove the bytes of erased rows from a DuckDB file, or from PostgreSQL's tables."""
     done = dr.compact(lake_of(arguments))
     before, after = (f"{size / 1e6:,.1f} MB" for size in (done.bytes_before, done.bytes_after))
     return Reply(f"Compacted from {before} to {after}.", done)

@@ -39,7 +39,7 @@ ITEMS, KEYS, VALUES = "[]", "[key]", "[value]"
 GATES = ("origin", "breaking_change", "schema_change")
 # What can be waived besides the checks and `GATES`, and is in the evidence only when it strikes.
 EMPTIED = "rows.emptied"
-SAFEGUARDS = ("rolled_back", "future_date", "grants", EMPTIED)
+SAFEGUARDS = ("rolled_back", "future_date", "erasure", "grants", EMPTIED)
 
 
 class Misplaced(ContractError):

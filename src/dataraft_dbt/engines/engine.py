@@ -98,6 +98,12 @@ class Engine(ABC):
     def close(self) -> None:
         """Close what we opened. A caller's connection stays open, and as it was."""
 
+    def schemas(self) -> dict[str, bool]:
+        """Those of the lake's database, each with whether we may change it as its owner would."""
+        here = f"catalog_name = {self.dialect.literal(self.database)}"
+        rows = self.rows(f"select schema_name from information_schema.schemata where {here}")
+        return {name: True for (name,) in rows}
+
     # Which database it is
 
     @classmethod
@@ -187,7 +193,7 @@ class Engine(ABC):
 
     @classmethod
     def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
-        """Rewrite a lake that is one file. Returns its bytes before and after."""
+        """Rewrite the files that keep dropped rows. Returns their bytes before and after."""
         raise ConfigError(
             f"{cls.label_of(location)} is no file to compact. Dropped rows stay in {cls.traces}."
         )

@@ -19,6 +19,16 @@ def part_name(candidate: str) -> str:
     return (PART.upper() if candidate.isupper() else PART) + candidate.rpartition("_")[2]
 
 
+def trimmed_name(part: str, candidate: str) -> str:
+    """For a part that replaces another, and lacks only the values of pruned releases."""
+    return f"{first_name(part)}_{candidate.rpartition('_')[2]}"
+
+
+def first_name(part: str) -> str:
+    """The name that a part had before it was ever trimmed."""
+    return "_".join(part.split("_")[:2])
+
+
 def release_view_name(asset: str, release: str) -> str:
     return f"{asset}__{release}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import random
 import threading
 import time
@@ -79,6 +80,17 @@ class Lake:
 
     def schema(self, name: str) -> str:
         return self.engine.dialect.object_name(self.config.schema(name))
+
+    def in_namespace(self, namespace: str | None) -> Lake:
+        """Another lake in this database, on this connection, with none of this one's settings."""
+        other, engine = copy.copy(self), self.engine
+        other.config = LakeConfig(
+            self.config.location, namespace=namespace, lock_timeout=self.config.lock_timeout
+        )
+        other.store = Store(engine, other.schema(STORE), other.schema(PUBLISHED))
+        tables = Tables(other.schema(LEDGER), other.store.schema, engine.dialect.object_name)
+        other.ledger, other.problems, other.is_mirror_behind = Ledger(engine, tables), [], False
+        return other
 
     def handle(self) -> LakeHandle:
         """What finds this lake again, through the caller's `Lake` or connection while it lasts."""

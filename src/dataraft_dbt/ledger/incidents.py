@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.ledger.entries import Entry
+from dataraft_dbt.ledger.entries import Entry, cells_of
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Replacement
 
@@ -69,6 +69,38 @@ class Switch(Struct, frozen=True, kw_only=True):
         )
         reason = [f"Reason: {self.reason}"] if self.reason else []
         return "\n  ".join([line, *reason, *_concerned(self.owner, self.exposures)])
+
+
+class ErasureRequest(Struct, frozen=True):
+    """All that the ledger has to tell one erasure from another, as it stores no value."""
+
+    column: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"the erasure by {self.column} with the reason {self.reason!r}"
+
+
+def erasure_holds(ledger: Ledger, heads: Iterable[Entry]) -> dict[str, list[ErasureRequest]]:
+    """By asset key: the erasures whose rows were in dbt's table when they last looked.
+
+    A release ends them, since it takes a waiver.
+    """
+    unsure = [head.asset_key for head in heads if head.kind != "published"]
+    lasts = ledger.recent(1, ["published", "erase"], unsure) if unsure else []
+    if not (erased := [entry.asset_key for entry in lasts if entry.kind == "erase"]):
+        return {}
+    released = {entry.asset_key: entry.seq for entry in ledger.recent(1, ["published"], erased)}
+    entries = [e for key in erased for e in ledger.since(key, released.get(key, 0) + 1)]
+    steps, holds = erasures_of(ledger, entries), {}
+    for entry in (entry for entry in entries if entry in steps):
+        if (step := steps[entry]).holds is not None:
+            request = ErasureRequest((step.column or "").lower(), cells_of(entry)["reason"])
+            holds[entry.asset_key, request] = step.holds
+    found: dict[str, list[ErasureRequest]] = {}
+    for key, request in filter(holds.get, holds):
+        found.setdefault(key, []).append(request)
+    return found
 
 
 def holds_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Hold]:

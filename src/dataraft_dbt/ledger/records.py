@@ -20,6 +20,8 @@ from dataraft_dbt.errors import LakeError
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.sql.types import Field
 
+TRIM_REASON = "without the values of pruned releases"
+
 
 class Definition(Struct, frozen=True, kw_only=True):
     """All that `version` names. `contract` is in the native format, or None if there was none."""
@@ -40,12 +42,14 @@ class Bundle(Struct, frozen=True, kw_only=True):
 class Replacement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Where a run's rows are, after an erasure or a restore. An erasure names its `column`.
 
-    One that found only samples to erase has no `snapshot`.
+    One that erased none of the run's rows has no `snapshot`. With `holds`, an erasure says that
+    dbt's table still has the rows, or that it no longer does.
     """
 
     snapshot: Snapshot | None
     erased_rows: int = 0
     column: str | None = None
+    holds: bool | None = None
 
 
 class Run(Struct, frozen=True, kw_only=True, dict=True):

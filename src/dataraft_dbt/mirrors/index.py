@@ -22,7 +22,8 @@ class DamagedMirror(LakeError):
 class File(Struct, frozen=True, omit_defaults=True):
     """A part's file has only those of its rows that some release shows.
 
-    It has NULL in the `blank` columns, for which each of those releases has a constant.
+    It has NULL in the `blank` columns, wherever each release that shows the row has a constant.
+    `blank_values` counts those places in the columns that another release still reads.
     `texts` and `collations` are for a restore; `PartFile` says what they are.
     """
 
@@ -32,6 +33,7 @@ class File(Struct, frozen=True, omit_defaults=True):
     texts: tuple[str, ...] = ()
     collations: dict[str, str] = {}
     blank: tuple[str, ...] = ()
+    blank_values: int = 0
 
 
 class Head(Struct, frozen=True):
@@ -49,7 +51,10 @@ class Current(Struct, frozen=True):
 
 
 class Index(Struct, frozen=True, kw_only=True):
-    """`heads` and `current` are by asset key, and `parts` by the part's table in the lake."""
+    """`heads` and `current` are by asset key, and `parts` by the part's table in the lake.
+
+    `peers` are the lake's other mirrors, which a restored lake would otherwise not know of.
+    """
 
     format: int = FORMAT
     lake_id: str
@@ -57,6 +62,7 @@ class Index(Struct, frozen=True, kw_only=True):
     ledger: tuple[File, ...] = ()
     parts: dict[str, File] = {}
     current: dict[str, Current] = {}
+    peers: tuple[str, ...] = ()
 
 
 def decode_index(content: bytes, mirror: str) -> Index:

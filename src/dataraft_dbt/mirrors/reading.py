@@ -13,6 +13,7 @@ import pyarrow.parquet
 
 from dataraft_dbt.engines.duckdb.loading import parquet_scan
 from dataraft_dbt.engines.duckdb.session import Session
+from dataraft_dbt.engines.names import first_name
 from dataraft_dbt.engines.relations import Part, Snapshot
 from dataraft_dbt.errors import LakeError, ReleasePruned
 from dataraft_dbt.mirrors.destination import Destination, sha256_of
@@ -72,7 +73,14 @@ class PartFiles:
         return all(f == first.get(p.part.table) and f.rows >= p.shown for f, p in files)
 
     def require_rows(self, snapshot: Snapshot, found: int) -> None:
-        if found != snapshot.rows:
+        """Its files, which are open, may have lost rows or columns to a prune."""
+        files = {p.part.table: self._open[p.part.table].file for p in snapshot.slices}
+        lacks_a_column = any(
+            set(file.blank).difference(snapshot.constant_columns)
+            for table, file in files.items()
+            if file != self._first.parts.get(table)
+        )
+        if found != snapshot.rows or lacks_a_column:
             raise self._absent(snapshot.slices[0].part, has_lost_rows=self._latest != self._first)
 
     def is_current(self, asset: str, snapshot: Snapshot) -> bool:
@@ -124,11 +132,11 @@ class PartFiles:
     def _opened(self, part: Part) -> OpenFile:
         """After a prune, a sync replaces a file with one that has fewer rows."""
         while True:
-            if file := self._latest.parts.get(part.table):
+            if file := _file_of(part, self._latest):
                 with suppress(FileNotFoundError):
                     return OpenFile(self._destination, file)
             self._latest = self._read_index()
-            if self._latest.parts.get(part.table) == file:
+            if _file_of(part, self._latest) == file:
                 raise self._absent(part, has_lost_rows=not file and part.table in self._first.parts)
 
     def _read_index(self) -> Index:
@@ -144,6 +152,13 @@ class PartFiles:
             f"{self._destination.label} lacks rows of this release ({part.table}). Run "
             "`dataraft mirror`, which copies them or says why it can't."
         )
+
+
+def _file_of(part: Part, index: Index) -> File | None:
+    """Its own; or that of the part which a prune has put in its place."""
+    name = first_name(part.table)
+    trimmed = (file for table, file in index.parts.items() if first_name(table) == name)
+    return index.parts.get(part.table) or next(trimmed, None)
 
 
 def _changed(destination: Destination, file: File) -> DamagedMirror:

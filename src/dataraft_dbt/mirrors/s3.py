@@ -15,6 +15,12 @@ from dataraft_dbt.mirrors.index import FOLDERS, INDEX, File
 
 _OVERTAKEN = "Another sync changed the mirror first. Try again."
 _RACES = ("PreconditionFailed", "ConditionalRequestConflict")
+_DENIALS = ("AccessDenied", "403")  # the answer to a HEAD has only its status
+_DENIED = (
+    "S3 denied access. Reading a mirror takes s3:GetObject, and s3:ListBucket on the bucket, "
+    "without which S3 also denies a file that is merely missing. A sync takes s3:PutObject, "
+    "s3:DeleteObject and s3:AbortMultipartUpload too"
+)
 
 
 class S3Destination(Destination):
@@ -107,12 +113,16 @@ def _as_os_errors() -> Iterator[None]:
 
     try:
         yield
-    except ClientError as error:
-        code = error.response.get("Error", {}).get("Code", "an error")
+    except (ClientError, BotoCoreError, Boto3Error) as error:
+        # An upload wraps the answer in an error of its own.
+        answer = error if isinstance(error, ClientError) else error.__context__
+        if not isinstance(answer, ClientError):
+            raise OSError(str(error)) from None
+        code = answer.response.get("Error", {}).get("Code", "an error")
         if code in _RACES:
             raise Conflict(_OVERTAKEN) from None
+        if code in _DENIALS:
+            raise PermissionError(_DENIED) from None
         raise (FileNotFoundError if code in ("NoSuchKey", "404") else OSError)(
             f"S3 answered {code}"
         ) from None
-    except (BotoCoreError, Boto3Error) as error:
-        raise OSError(str(error)) from None

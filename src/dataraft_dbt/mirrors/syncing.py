@@ -21,6 +21,7 @@ from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.ledger.entries import Entry
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Run, lineage_of, users_by_part
+from dataraft_dbt.mirrors import progress
 from dataraft_dbt.mirrors.destination import Destination, sha256_of
 from dataraft_dbt.mirrors.index import Current, File, Head, Index, decode_index, encode_index
 from dataraft_dbt.mirrors.opening import open_destination
@@ -81,6 +82,7 @@ class _Sync:
     ) -> None:
         self._ledger, self._store = ledger, store
         self._destination, self._scratch = destination, scratch
+        self._known = progress.reached(ledger)
         self._sound: set[Part] = set()
         self._rewritten: set[str] = set()  # a sync that beat us doesn't know that we did
 
@@ -103,8 +105,7 @@ class _Sync:
                     shown = rows_shown(engine, part, lineage_of(users))
                     fields = users[0].release_view.snapshot.fields_of(part)
                     texts = tuple(f.name for f in fields if engine.dialect.needs_its_text(f))
-                    known = file and (file.path in present, file.rows, file.texts, file.blank)
-                    if known != (True, shown.count, texts, shown.blank):
+                    if not (file and file.path in present and _holds(file, shown, texts)):
                         file, copied = self._copy(users[0], part, shown, texts), copied + 1
             except _Uncopyable as error:
                 failed[users[0].id] = str(error)
@@ -118,6 +119,7 @@ class _Sync:
             ledger=self._ledger_files(old, heads, present),
             parts=parts,
             current=self._still_current(old, wanted, present),
+            peers=tuple(sorted({*old.peers, *self._known} - {self._destination.label})),
         )
         if new != old:
             self._commit(new)
@@ -196,7 +198,13 @@ class _Sync:
             rows = reader if is_numbered else _numbered(reader, len(names))
             file = self._put(rows, f"data/{folder_of(run.asset)}/{part.table}", shown.count)
         collations = engine.collations(shown.query)
-        return replace(file, texts=texts, collations=collations, blank=shown.blank)
+        return replace(
+            file,
+            texts=texts,
+            collations=collations,
+            blank=shown.blank,
+            blank_values=shown.blank_values,
+        )
 
     def _require_sound(self, run: Run, parts: Iterable[Part]) -> None:
         store = run.release_view.snapshot.store
@@ -280,6 +288,11 @@ def folder_of(asset: str) -> str:
     if re.fullmatch(r"[a-z0-9_][a-z0-9_-]*", key):
         return key
     return f"{re.sub(r'[^a-z0-9]+', '_', key)}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+
+
+def _holds(file: File, shown: PartRows, texts: tuple[str, ...]) -> bool:
+    wanted = (shown.count, texts, shown.blank, shown.blank_values)
+    return (file.rows, file.texts, file.blank, file.blank_values) == wanted
 
 
 def _reached(head: Entry, whole: Collection[str]) -> int:

@@ -9,6 +9,7 @@ from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.errors import PublicationRefused, log
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import Entry
+from dataraft_dbt.ledger.incidents import ErasureRequest, erasure_holds
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.publication.asset import Asset
 from dataraft_dbt.publication.defining import comparable
@@ -34,6 +35,7 @@ def admit(
         _refuse_a_reused_version(ledger, asset)
     is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in heads.values())
     rolled_back = ledger.rolled_back(*(asset.name for asset in assets))
+    erasures = erasure_holds(ledger, heads.values())
     for asset in assets:
         if head := heads.get(asset.key):
             asset.name = head.asset
@@ -43,6 +45,7 @@ def admit(
             asset.earlier = ledger.run(entry.run) if entry else None
         waivers = request.waivers(asset.name)
         objections = [*_objections(ledger, asset, rolled_back, day), *_about_grants(lake, asset)]
+        objections += _about_erasures(asset, erasures.get(asset.key, ()))
         asset.gates = tuple(_waived_or_refused(waivers, *objection) for objection in objections)
     return is_backfill
 
@@ -97,6 +100,19 @@ def _objections(
             "future_date",
             f"The business date {day} is {ahead:,} days after the build, of {built_at.date()}",
             "Every earlier date would then be refused. Correct it, or waive `future_date`.",
+        )
+
+
+def _about_erasures(
+    asset: Asset, requests: Sequence[ErasureRequest]
+) -> Iterator[tuple[str, str, str]]:
+    if requests:
+        yield (
+            "erasure",
+            f"dbt's table for {asset.name} may still have the rows of "
+            f"{' and '.join(map(str, requests))}",
+            "Remove them there and upstream, and run that erasure again, with the same reason; or "
+            "waive `erasure`.",
         )
 
 

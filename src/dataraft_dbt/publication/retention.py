@@ -14,17 +14,16 @@ def apply_retention(lake: Lake, results: Sequence[RunResult]) -> None:
     released = {run.asset.lower(): run for run in results if run.status == "published"}
     if not (released and (retention := lake.config.retention)):
         return
-    from dataraft_dbt.releases.pruning import prune
+    from dataraft_dbt.releases.pruning import prune_routinely
 
     log.info("Pruning old releases")
     try:
-        keep, age = retention.keep, retention.older_than
-        plan = prune(lake, list(released), keep=keep, older_than=age, apply=True)
+        plan = prune_routinely(lake, list(released), retention)
     except Exception as error:
         problems = [f"old releases were not pruned: {safe_cause(error)}"]
         log.warning("The release stands, but %s", problems[0])
     else:
-        problems = lake.problems
+        problems = [*lake.problems, *plan.problems]
         for entry in plan.releases:
             released[entry.asset_key].pruned.append(entry.run)
     for run in released.values():

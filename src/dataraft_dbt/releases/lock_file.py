@@ -12,7 +12,7 @@ from msgspec import Struct
 from dataraft_dbt.documents.paths import write_text
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import read_yaml, write_yaml
-from dataraft_dbt.errors import ConfigError, LakeError, did_you_mean, log
+from dataraft_dbt.errors import ConfigError, LakeError, ReleaseNotFound, did_you_mean, log
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.releases.finding import current_releases, find_release, require_rows
@@ -56,13 +56,24 @@ def locked_release(lake: Lake, path: str | os.PathLike[str], asset: str) -> Run:
     if pin is None:
         advice = did_you_mean(asset, pins) or f" Add it with `dataraft lock {asset}`."
         raise ConfigError(f"{path} doesn't pin {asset!r}.{advice}")
-    run = find_release(lake.ledger, asset, pin.release)
-    erased_by_then = dict(zip(run.earlier_digests, run.erased_before, strict=True))
-    erased_by_then[run.release_view.snapshot.digest] = run.erased_rows
+    is_mirror = not lake.store.has_release_views
+    try:
+        run = find_release(lake.ledger, asset, pin.release)
+    except ReleaseNotFound as error:
+        if not is_mirror:
+            raise
+        raise ReleaseNotFound(f"{error} {_behind(lake, path)}") from None
+    erased_by_then = _erased_by_digest(run)
     if pin.digest not in erased_by_then:
+        cause = (
+            _behind(lake, path)
+            if is_mirror
+            else "It may have been pinned after an erasure in another copy of the lake, which this "
+            "one lacks: compare `dataraft history` in both."
+        )
         raise LakeError(
-            f"Release {run.id} of {run.asset} doesn't have the digest in {path}. One of them was "
-            "edited: run `dataraft verify`, and look at the file's history."
+            f"Release {run.id} of {run.asset} has never had the digest in {path}. {cause} If that "
+            "isn't the cause, run `dataraft verify`, and see whether the file was edited."
         )
     if erased := run.erased_rows - erased_by_then[pin.digest]:
         log.warning(
@@ -71,6 +82,25 @@ def locked_release(lake: Lake, path: str | os.PathLike[str], asset: str) -> Run:
             *(run.id, run.asset, path, f"{erased:,}", run.asset, run.id),
         )
     return run
+
+
+def _behind(lake: Lake, path: str | os.PathLike[str]) -> str:
+    return (
+        f"The mirror {lake.engine.label} may be behind the lake that {path} was written from: "
+        "sync it with `dataraft mirror`."
+    )
+
+
+def _erased_by_digest(run: Run) -> dict[str, int]:
+    """Each digest that the release has had, oldest first, with the rows it had lost by then."""
+    earlier = dict(zip(run.earlier_digests, run.erased_before, strict=True))
+    return earlier | {run.release_view.snapshot.digest: run.erased_rows}
+
+
+def _pin(run: Run) -> Pin:
+    """Its first digest with these rows, which a mirror knows even before it has a later restore."""
+    digests = _erased_by_digest(run)
+    return Pin(run.id, next(digest for digest in digests if digests[digest] == run.erased_rows))
 
 
 class Locked(Struct, frozen=True, kw_only=True):
@@ -112,6 +142,6 @@ def lock(
             "The releases aren't tagged, so ask the lake's owner not to prune them: %s", error
         )
         is_tagged = False
-    pins |= {run.asset: Pin(run.id, run.release_view.snapshot.digest) for run in runs}
+    pins |= {run.asset: _pin(run) for run in runs}
     write_lock(path, LockFile(lake_id=lake_id, assets=dict(sorted(pins.items()))))
     return Locked(path=Path(path), releases={r.asset: r.id for r in runs}, is_tagged=is_tagged)

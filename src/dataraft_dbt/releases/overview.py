@@ -26,9 +26,9 @@ from dataraft_dbt.ledger.entries import (
     TagEntry,
     cells_of,
 )
-from dataraft_dbt.ledger.incidents import erasures_of, holds_of
+from dataraft_dbt.ledger.incidents import erasure_holds, erasures_of, holds_of
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.records import TRIM_REASON, Run
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.releases.finding import find_run
 
@@ -42,7 +42,7 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
 
     Attributes:
         status: What last happened: `published`, `blocked` or `error` by its own checks, `held` by
-            dbt or with its bundle, `rolled back` or `retired`.
+            dbt, by an erasure or with its bundle, `rolled back` or `retired`.
         quality: That of the current release.
         failed_checks: Those that stopped its last run.
         held_with: The assets whose checks stopped its bundle.
@@ -142,6 +142,8 @@ class Step(Struct, frozen=True, kw_only=True):
             notes.insert(0, f"by {_some(self.failed_checks)}")
         elif self.is_held:
             kind, notes = "held", ["with its bundle", *notes]
+        elif kind == "restore" and self.reason == TRIM_REASON:
+            kind = "trim"
         elif self.erased_by:
             notes.insert(0, f"{self.erased_rows:,} erased by {self.erased_by}")
         what = (self.seq, self.recorded_at, kind, self.run, self.rows, self.business_date)
@@ -168,6 +170,7 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         reached = progress.reached(ledger, reading.config.mirror)
         left = _left_by_rollbacks(ledger, outcomes)
         holds, orphans = holds_of(ledger, outcomes.values()), recorded_orphans(ledger)
+        requests = erasure_holds(ledger, heads.values())
     listing: Listing[AssetStatus] = Listing()
     for key, head in sorted(heads.items()):
         run, hold = runs.get(subjects[key]), holds.get(outcomes[key])
@@ -181,6 +184,9 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
             status, failures = shown_status(last), last.quality.failures
             held_with = culprits[last.bundle.id] if last.bundle and not failures else ()
             notes.append(_cause(failures) if failures else f"held with {_some(held_with)}")
+        if key in requests:
+            status = "held" if status in ("published", "rolled back") else status
+            notes += [f"held by {request}" for request in requests[key]]
         if key in left:
             notes.append(left[key])
         if current and outcomes[key].kind == "rollback" and current.provenance.exposures:

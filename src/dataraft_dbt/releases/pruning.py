@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta, timezone
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.engines.relations import Part, Relation
+from dataraft_dbt.engines.writing import AtomicEngine
+from dataraft_dbt.errors import ConfigError, LakeError, log
 from dataraft_dbt.lake.arguments import as_age
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
+from dataraft_dbt.lake.settings import Retention
 from dataraft_dbt.ledger.entries import PruneEntry, RunEntry
-from dataraft_dbt.ledger.records import Run, lineage_of, parts_only_of
+from dataraft_dbt.ledger.records import Run, parts_only_of
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.mirrors import progress
+from dataraft_dbt.releases import trimming
 from dataraft_dbt.releases.finding import find_run, require_rows
 from dataraft_dbt.releases.row_diff import overlap
-from dataraft_dbt.store.shown import rows_shown
 
 
 class PrunePlan(Struct, frozen=True, kw_only=True):
@@ -29,8 +32,10 @@ class PrunePlan(Struct, frozen=True, kw_only=True):
         samples: The runs whose samples of failing rows go.
         candidates: The blocked runs whose kept rows go.
         held_by: For one named release: the other runs that hold some of its rows.
-        hidden_rows: For one named release: its rows that no other release shows whole, but which
-            stay in a part that one of them uses.
+        trimmed: The parts that other releases go on using, and that are written again without the
+            values that none of those shows.
+        hidden_rows: How many of their rows hold such values.
+        problems: What kept a part from being trimmed. The releases are pruned all the same.
         mirrors: The mirrors that still hold a release that goes.
     """
 
@@ -40,7 +45,9 @@ class PrunePlan(Struct, frozen=True, kw_only=True):
     views: tuple[Relation, ...]
     candidates: tuple[RunEntry, ...] = ()
     held_by: tuple[str, ...] = ()
+    trimmed: tuple[Relation, ...] = ()
     hidden_rows: int = 0
+    problems: tuple[str, ...] = ()
     mirrors: tuple[str, ...] = ()
     is_applied: bool = False
 
@@ -58,32 +65,84 @@ def prune(
 
     A release goes if it is not among the `keep` newest and is `older_than` the age; give either or
     both. Or name one `release`. Current and tagged releases never go, and a `keep` of 2 or more
-    spares the one that the current release replaced.
+    spares the one that the current release replaced. Shared parts lose the values that no release
+    shows any more.
     """
     if (release is None) == (keep is None and older_than is None):
         raise ConfigError("Say what to prune: how many to keep, an age, or else one release.")
     if keep is not None and keep < 0:
         raise ConfigError("The number of releases to keep can't be negative.")
-    cutoff = None if older_than is None else datetime.now(timezone.utc) - as_age(older_than)
+    cutoff = _cutoff(older_than)
 
     with opened(lake, write=apply) as open_lake:
         assets = _assets(open_lake, asset, release)
-
-        def compose(revision: Revision) -> PrunePlan:
-            plan = _plan(open_lake, assets, keep, cutoff, release)
-            for entry in dict.fromkeys((*plan.releases, *plan.samples, *plan.candidates)):
-                current = revision.current(entry.asset)
-                revision.append(
-                    PruneEntry(asset=entry.asset, run=entry.run, current_release=current)
-                )
-            revision.drop(views=plan.views, parts=plan.parts, samples=[e.run for e in plan.samples])
-            return replace(plan, is_applied=True)
-
         if apply:
-            plan = open_lake.write(assets, compose)
+            plan, _ = _drop(open_lake, assets, keep, cutoff, release)
         else:
-            plan = _plan(open_lake, assets, keep, cutoff, release)
+            plan, _ = _plan(open_lake, assets, keep, cutoff, release)
+        plan = _with_trims(open_lake, plan, assets)
         return replace(plan, mirrors=_mirrors_holding(open_lake, plan))
+
+
+def prune_routinely(lake: Lake, assets: Sequence[str], retention: Retention) -> PrunePlan:
+    """After a publication. A few rows go each night, so their large part is trimmed less often."""
+    plan, urgent = _drop(lake, assets, retention.keep, _cutoff(retention.older_than), None)
+    touched = {entry.asset_key for entry in plan.releases}
+    waiting = trimming.lately_trimmed(lake.ledger, touched) - urgent if touched else set()
+    return _with_trims(lake, plan, touched - waiting)
+
+
+def _cutoff(age: timedelta | str | None) -> datetime | None:
+    return None if age is None else datetime.now(timezone.utc) - as_age(age)
+
+
+def _drop(
+    lake: Lake,
+    assets: Sequence[str],
+    keep: int | None,
+    cutoff: datetime | None,
+    release: str | None,
+) -> tuple[PrunePlan, set[str]]:
+    def compose(revision: Revision) -> tuple[PrunePlan, set[str]]:
+        plan, urgent = _plan(lake, assets, keep, cutoff, release)
+        for entry in dict.fromkeys((*plan.releases, *plan.samples, *plan.candidates)):
+            current = revision.current(entry.asset)
+            revision.append(PruneEntry(asset=entry.asset, run=entry.run, current_release=current))
+        revision.drop(views=plan.views, parts=plan.parts, samples=[e.run for e in plan.samples])
+        return replace(plan, is_applied=True), urgent
+
+    return lake.write(assets, compose)
+
+
+def _with_trims(lake: Lake, plan: PrunePlan, assets: Collection[str]) -> PrunePlan:
+    """Each asset's is a change of its own, so a full disk or a damaged part stops no prune."""
+    if not (assets and isinstance(lake.engine, AtomicEngine)):  # no other shares rows
+        return plan
+    gone = {entry.run for entry in (*plan.releases, *plan.candidates)}
+    hidden: dict[Part, int] = {}
+    problems = []
+    after_commits = list(lake.problems)
+    for asset, runs in trimming.runs_with_rows(lake, assets, gone).items():
+        try:
+            found = trimming.hidden_rows(lake, runs)
+            if found and plan.is_applied:
+                log.info("Trimming the parts of %s", asset)
+                lake.write([asset], partial(trimming.trim, lake, asset, list(found)))
+                after_commits += lake.problems
+            hidden |= found
+        except LakeError as error:
+            problems.append(
+                f"values of pruned releases may stay in the parts of {asset}, until a later prune "
+                f"can write those again: {error}"
+            )
+            log.warning("The %s", problems[-1])
+    lake.problems = list(dict.fromkeys(after_commits))
+    return replace(
+        plan,
+        trimmed=tuple(Relation(lake.store.schema, part.table) for part in hidden),
+        hidden_rows=sum(hidden.values()),
+        problems=tuple(problems),
+    )
 
 
 def _assets(lake: Lake, asset: str | Sequence[str] | None, release: str | None) -> list[str]:
@@ -103,7 +162,8 @@ def _plan(
     keep: int | None,
     cutoff: datetime | None,
     release: str | None,
-) -> PrunePlan:
+) -> tuple[PrunePlan, set[str]]:
+    """With the assets in whose shared parts it leaves a whole column unread."""
     ledger = lake.ledger
     heads, sampled = ledger.heads(assets), ledger.sampled()
     histories: defaultdict[str, list[RunEntry]] = defaultdict(list)
@@ -141,15 +201,15 @@ def _plan(
     # A restored lake has the marker of a candidate, but not its rows.
     runs |= {run.id: run for run in others if lake.store.has_parts(run.release_view)}
     going = [runs.pop(entry.run) for entry in releases]
-    return PrunePlan(
+    plan = PrunePlan(
         releases=tuple(releases),
         samples=tuple(entry for entry in doomed if entry.run in sampled),
         candidates=tuple(candidates),
         parts=tuple(parts_only_of([*going, *blocked], runs.values())),
         views=tuple(run.release_view.relation for run in going),
         held_by=_holders(lake, going[0], runs.values()) if release and going else (),
-        hidden_rows=sum(_hidden_rows(lake, run, runs.values()) for run in going if release),
     )
+    return plan, trimming.with_a_column_hidden(going, runs.values())
 
 
 def _holders(lake: Lake, going: Run, others: Iterable[Run]) -> tuple[str, ...]:
@@ -157,18 +217,6 @@ def _holders(lake: Lake, going: Run, others: Iterable[Run]) -> tuple[str, ...]:
     engine, is_lost = lake.engine, not lake.store.has_parts(going.release_view)
     readable = [other for other in others if lake.store.has_parts(other.release_view)]
     return tuple(other.id for other in readable if is_lost or overlap(engine, going, other))
-
-
-def _hidden_rows(lake: Lake, going: Run, others: Collection[Run]) -> int:
-    hidden = 0
-    for piece in going.slices if lake.store.has_parts(going.release_view) else ():
-        if users := [run for run in others if piece.part in run.parts]:
-            before, after = (
-                rows_shown(lake.engine, piece.part, lineage_of(runs))
-                for runs in ([*users, going], users)
-            )
-            hidden += before.count - after.count if before.blank == after.blank else piece.shown
-    return hidden
 
 
 def _expired(runs: Sequence[RunEntry], keep: int | None, cutoff: datetime | None) -> list[RunEntry]:

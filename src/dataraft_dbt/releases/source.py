@@ -147,14 +147,25 @@ class Source(AboutARun, frozen=True, kw_only=True):
         # Between batches the caller may do anything, on any thread, so no lock is held then.
         with opened(self.lake, exclusive=False) as lake:
             with opened(lake):
-                record = with_rows(lake.ledger, self.record)
-                with self._explaining():
-                    sql = self._query(lake, record)
-                    sql += "" if limit is None else f" limit {int(limit)}"
-                    reader = lake.engine.batches(sql)
+                record, reader = self._begin_reading(lake, limit)
             schema = pyarrow.schema(zip(self.columns, reader.schema.types, strict=True))
             with reader:
                 yield pyarrow.RecordBatchReader.from_batches(schema, batches())
+
+    def _begin_reading(
+        self, lake: Lake, limit: int | None
+    ) -> tuple[Run, pyarrow.RecordBatchReader]:
+        """A prune or an erasure may replace its parts just after we have looked them up."""
+        record = with_rows(lake.ledger, self.record)
+        tail = "" if limit is None else f" limit {int(limit)}"
+        with self._explaining():
+            while True:
+                try:
+                    return record, lake.engine.batches(self._query(lake, record) + tail)
+                except QueryError:
+                    if (latest := with_rows(lake.ledger, record)).snapshot == record.snapshot:
+                        raise
+                    record = latest
 
     def _carried_table(self) -> pyarrow.Table:
         with self.carried() as reader:

@@ -75,7 +75,7 @@ class Eraser:
             for one in copies
         ]
         made = committer.rewrite([*rewrites.values(), *whole])
-        parts = {old: _in_place_of(old, new) for old, (_, new) in zip(rewrites, made, strict=False)}
+        parts = {old: in_place_of(old, new) for old, (_, new) in zip(rewrites, made, strict=False)}
         changed = {
             snapshot: self._with(snapshot, parts)
             for snapshot in sharers
@@ -138,6 +138,7 @@ class Eraser:
         return self._engine.dialect.quote(self._engine.database, snapshot.store, part.table)
 
 
-def _in_place_of(old: Part, new: Part) -> Part:
+def in_place_of(old: Part, new: Part) -> Part:
+    """The new part, whose rows have the numbers that they had in the old one."""
     gaps = old.gaps + old.rows - new.rows if old.row_column else 0
     return replace(new, row_column=old.row_column, gaps=gaps)

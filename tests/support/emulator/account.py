@@ -174,7 +174,11 @@ class Account(Governance, Roles):
         found = [schema for (schema,) in self._duck.execute(listed).fetchall()]
         names = [decoded(s) for s in found if s != "main" and not s.startswith("_fs")]
         managed = {schema: "MANAGED ACCESS" for _, schema in self._managed}
-        return [{"name": schema, "options": managed.get(schema, "")} for schema in names]
+        owners = {schema: role for (_, schema), role in self._owners.items()}
+        return [
+            {"name": one, "options": managed.get(one, ""), "owner": owners.get(one, OWNER)}
+            for one in names
+        ]
 
     def _comments(self, session, name):
         comments = self._find(session, self._key(session, name)).comments

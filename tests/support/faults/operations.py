@@ -9,7 +9,9 @@ import shutil
 from datetime import datetime, timezone
 from functools import partial
 
+import pytest
 from msgspec.structs import replace
+from support.neighbours import hide_other_tests
 
 import dataraft_dbt as dr
 
@@ -106,7 +108,8 @@ def failed_build(target):
 
 def _publish(lake, target, assets, **options):
     contracts = dict.fromkeys(assets, CONTRACT)
-    waive = dict.fromkeys(["rolled_back", "breaking_change", "schema_change"], "the rows are new")
+    objections = ["rolled_back", "erasure", "breaking_change", "schema_change"]
+    waive = dict.fromkeys(objections, "the rows are new")
     done = dr.publish_bundle(lake, target, contracts, stop_on_failure=False, waive=waive, **options)
     runs = done.runs.values()
     entries = [(run.asset, run.status, run.id) for run in runs]
@@ -145,7 +148,9 @@ def _mirror(lake, folder):
 
 
 def _erase(lake, value):
-    done = dr.erase(lake, where={"id": value}, reason="asked", apply=True)
+    with pytest.MonkeyPatch.context() as patch:
+        hide_other_tests(patch)
+        done = dr.erase(lake, where={"id": value}, reason="asked", apply=True)
     return [(one.asset, "erase", one.run) for one in done.runs], list(done.problems)
 
 

@@ -30,7 +30,8 @@ class DuckLakeEngine(DuckDbEngine):
     traces = (
         "DuckLake's older snapshots, in its files and its catalog, until "
         "`ducklake_flush_inlined_data`, `ducklake_rewrite_data_files`, `ducklake_expire_snapshots` "
-        "and `ducklake_cleanup_old_files` have run"
+        "and `ducklake_cleanup_old_files` have run; and then in the catalog's free space, until "
+        "`dataraft compact` if that is a DuckDB file, or else `VACUUM FULL` there"
     )
     _open = staticmethod(opening.open_connection)
 
@@ -68,9 +69,16 @@ class DuckLakeEngine(DuckDbEngine):
 
     @classmethod
     def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
+        """Only a catalog that is a DuckDB file, and only once it has no older snapshots."""
+        if not isinstance(location, duckdb.DuckDBPyConnection):
+            address = Address.of(location)
+            if address.kind == "duckdb" and address.file:
+                with closing(cls(location, write=False, timeout=timeout)) as lake:
+                    has_past = len(lake._snapshots()) > 1
+                if not has_past:
+                    return super().compact(address.file, timeout)
         raise ConfigError(
-            f"{cls.label_of(location)} is a DuckLake, and only a DuckDB file can be compacted. "
-            f"Dropped rows stay in {cls.traces}."
+            f"{cls.label_of(location)} is a DuckLake, where dropped rows stay in {cls.traces}."
         )
 
     def namesake(self, profile: Profile) -> str | None:

@@ -29,8 +29,9 @@ class PostgresEngine(AtomicEngine):
     dialect = PostgresDialect()
     scheme, default_port = "postgresql", 5432
     traces = (
-        "the server's write-ahead log and its archives, until they expire; and in the store's "
-        "table `samples`, until `VACUUM FULL` rewrites it"
+        "the server's write-ahead log and its archives, until they expire; and in the dead rows "
+        "of `pg_statistic` and of the store's table `samples`, until `dataraft compact`. If you "
+        "deleted the rows from a table of dbt's, ANALYZE and VACUUM FULL it first"
     )
     identity = "select pg_postmaster_start_time(), current_setting('port')"
 
@@ -65,6 +66,18 @@ class PostgresEngine(AtomicEngine):
             f"where n.nspname = {literal(schema)} and c.relkind in ('r', 'p', 'v', 'm', 'f')"
         )
         return {name for (name,) in rows}
+
+    def schemas(self) -> dict[str, bool]:
+        return dict(
+            self.rows("select nspname::text, pg_has_role(nspowner, 'usage') from pg_namespace")
+        )
+
+    @classmethod
+    def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
+        from dataraft_dbt.engines.postgres.compacting import compact
+
+        with closing(cls(location, write=True, timeout=timeout)) as engine:
+            return compact(engine.session)
 
     def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
         # The server leaves out the schemas that are in the search path.

@@ -14,6 +14,7 @@ import psycopg
 
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.layout import Layout
+from dataraft_dbt.engines.names import first_name
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.session import Session, translated
 from dataraft_dbt.engines.relations import Part, Snapshot
@@ -76,9 +77,10 @@ def select_if_seen(snapshot: Snapshot, unsure: Collection[Part]) -> str:
     """
     store, layout = snapshot.store, Layout(PostgresDialect(), snapshot)
     # Slices are oldest first, and whoever sees one sees those before it, but for any that
-    # an erasure has made anew.
+    # an erasure or a prune has made anew.
     last = [piece.part for piece in snapshot.slices if piece.part in unsure][-1:]
-    last += [part for part in snapshot.parts if part.gaps and part in unsure and part not in last]
+    anew = [part for part in snapshot.parts if part.gaps or first_name(part.table) != part.table]
+    last += [part for part in anew if part in unsure and part not in last]
     items, conditions = [], []
     for part in [*last, *(part for part in snapshot.side_parts if part in unsure)]:
         argument = f"({literal(quote(store, part.table))}::regclass)"

@@ -98,6 +98,8 @@ class PostgresWriter(Writer):
         for part in snapshot.new_parts:
             if visibility.freeze_rows(self._session, quote(self._store, part.table)):
                 self._seen_by_all.add(part_name(part.table))
+            if source.schema == self._store:
+                self._give_to_the_owner_of(source, part.table)
         indexes.add(self._session, source, snapshot)
 
     def start_measuring(self, table: Relation) -> Measuring:
@@ -144,6 +146,14 @@ class PostgresWriter(Writer):
 
     def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:
         views.drop(self._session, kind, relation, self._store)
+
+    def _give_to_the_owner_of(self, old: Relation, table: str) -> None:
+        """Another role may rewrite a part, but views read it with their own owner's rights."""
+        for (owner,) in self._session.run(
+            f"select c.relowner::regrole::text from {catalog.RELATIONS} "
+            f"where {catalog.named(old)} and pg_get_userbyid(c.relowner) <> current_user"
+        ):
+            self.run(f"alter table {quote(self._store, table)} owner to {owner}")
 
     def _begin(self) -> None:
         """Open the transaction, with the turn of every asset."""

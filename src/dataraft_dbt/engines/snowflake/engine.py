@@ -125,6 +125,12 @@ class SnowflakeEngine(StagedEngine):
     def names(self, schema: str) -> set[str]:
         return {row["name"] for row in self._listed("terse objects", schema)}
 
+    def schemas(self) -> dict[str, bool]:
+        """What a role above the owner made there would be its own, and closed to the owner."""
+        [(role,)] = self.rows("select current_role()")
+        listed = self._pinned.show(f"schemas in database {self.dialect.quote(self.database)}")
+        return {row["name"]: row["owner"] == role for row in listed}
+
     def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
         """The information schema shows a view's query only to its owner."""
         found = {}

@@ -53,6 +53,8 @@ def _points(runs: Sequence[Run], rule: Rule, figure: str, *, is_shown: bool) -> 
     before = None
     for at, run in enumerate(runs):
         stored = run.figures.get(figure)
+        if rule.measure and run.erased_rows:
+            continue  # it may be the value of a row that was erased
         if stored is None or (value := as_fraction(Decimal(stored))) is None:
             continue
         if rule.null_share:

@@ -1,0 +1,96 @@
+"""The places that an erasure can't reach, each with what does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from dataraft_dbt.checks.drift import figures_of
+from dataraft_dbt.checks.subject import field_named
+from dataraft_dbt.display import some_of
+from dataraft_dbt.engines.names import CANDIDATE
+from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.ledger.entries import RunEntry, cells_of
+from dataraft_dbt.ledger.records import Run
+
+ELSEWHERE = (
+    "any mirror that the lake has no record of, until it is synced again",
+    "any log of the queries or the command of this erasure, which name the value",
+    "the models' sources, backups, exports, and whatever else was made from the releases",
+)
+
+
+def mentions(text: str, values: Iterable[Any]) -> bool:
+    """Whether one of the values is in the text, as a whole word."""
+    words = (re.escape(str(value)) for value in values if value not in (None, ""))
+    return any(re.search(rf"(?i)(?<!\w){word}(?!\w)", text) for word in words)
+
+
+def unsearched(
+    lake: Lake, assets: Sequence[str], runs: Sequence[Run], column: str
+) -> Iterator[str]:
+    """`runs` are those of the searched assets that have rows."""
+    ledger = lake.ledger
+    if blind := [run.id for run in runs if not field_named(run.fields, column)]:
+        yield f"perhaps the runs that have no column {column}: {', '.join(blind)}"
+    searched = {asset.lower() for asset in assets}
+    if others := {e.asset for e in ledger.unpruned_runs(ledger.heads().keys() - searched)}:
+        yield f"perhaps the assets that were not searched: {', '.join(sorted(others))}"
+    fields = [field for run in runs if (field := field_named(run.fields, column))]
+    if any(field.data_type.name == "enum" for field in fields):
+        yield f"the labels of the type of {column}, which the ledger also records"
+
+
+def in_the_ledger(lake: Lake, assets: Sequence[str], values: Sequence[Any]) -> Iterator[str]:
+    """Entries never change. Pruned runs count, and so do other assets' measures of these."""
+    ledger, searched = lake.ledger, {asset.lower() for asset in assets}
+    entries = [entry for asset in assets for entry in ledger.since(asset, 1)]
+    # Runs of one version have one contract, so one marker stands for many.
+    alike = {(e.asset_key, e.version, e.kind): e.run for e in entries if isinstance(e, RunEntry)}
+    lasts = (entry.run for entry in ledger.last_runs() if entry.asset_key not in searched)
+    runs = ledger.runs([*alike.values(), *lasts], skip_damaged=True).values()
+    measured = {
+        f"{run.asset}:{rule.name}"
+        for run in runs
+        if run.figures and (contract := run.declared_contract)
+        for rule in contract.rules
+        if rule.measure
+        and (run.asset.lower() in searched or mentions(rule.measure, assets))
+        and not run.figures.keys().isdisjoint(figures_of(rule, contract))
+    }
+    remedy = "Only dropping the lake and its mirrors removes"
+    if measured:
+        yield (
+            f"the ledger, as the figures that these rules measured: {', '.join(sorted(measured))}. "
+            f"{remedy} them. If a figure can be one person's value, mark its column `sensitive`, "
+            "and no more are stored"
+        )
+    texts = [(entry.asset, cells_of(entry)["reason"] or "") for entry in entries]
+    for run in runs:
+        written = (run.definition.contract, run.comments, [check.waiver for check in run.checks])
+        texts.append((run.asset, msgspec.json.encode(written).decode()))
+    # A number in a contract is far more likely to be a limit than someone's id.
+    words = [value for value in values if isinstance(value, str) and not value.isdecimal()]
+    if quoting := sorted({asset for asset, text in texts if mentions(text, words)}):
+        yield (
+            f"the ledger, where a contract, description or reason of {', '.join(quoting)} quotes "
+            f"the value. {remedy} it. Take it out of the project, or each run records it again"
+        )
+
+
+def leftovers(lake: Lake) -> list[str]:
+    """The tables and views of writes that are running, or that were killed."""
+    store = lake.store
+    names = {name for name in store.names(store.schema) if name.lower().startswith(CANDIDATE)}
+    return sorted(names | {one.name for one in store.unfinished(lake.ledger.tables.entries)})
+
+
+def in_leftovers(lake: Lake) -> Iterator[str]:
+    if names := leftovers(lake):
+        yield (
+            f"perhaps what a running or killed write has yet to clear away: {some_of(names)}. "
+            "Erase again in a few minutes, which also finishes an erasure that was killed"
+        )
