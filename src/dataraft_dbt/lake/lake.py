@@ -20,7 +20,9 @@ from dataraft_dbt.engines.errors import Conflict, ConnectionClosed
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.registry import connect, require_supported
 from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.writing import AtomicEngine
 from dataraft_dbt.errors import ConfigError, LakeBusy, log, safe_cause
+from dataraft_dbt.lake import mending
 from dataraft_dbt.lake.locate import LakeConfig, locate
 from dataraft_dbt.lake.settings import LEDGER, PUBLISHED, STORE
 from dataraft_dbt.ledger.entries import Tables
@@ -68,7 +70,7 @@ class Lake:
         self.is_closed = False
         self.is_callers = True  # and not opened for the length of one call
         self.in_use = threading.RLock()
-        self._is_mirror_waiting = False
+        self._is_mirror_waiting = self._has_mended = False
         if not read_only:
             log.info("Writing to %s", self.place, extra={"place": self.place})
 
@@ -90,6 +92,7 @@ class Lake:
         other.store = Store(engine, other.schema(STORE), other.schema(PUBLISHED))
         tables = Tables(other.schema(LEDGER), other.store.schema, engine.dialect.object_name)
         other.ledger, other.problems, other.is_mirror_behind = Ledger(engine, tables), [], False
+        other._has_mended = True  # which is for its own publisher to do
         return other
 
     def handle(self) -> LakeHandle:
@@ -123,6 +126,8 @@ class Lake:
                 log.info("Another writer committed first; starting again")
                 time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
             else:
+                if assets and not self._has_mended:
+                    self._mend()
                 self.problems += committer.problems
                 if assets and mirror and not self._is_mirror_waiting:
                     self._follow_with_mirror()
@@ -149,6 +154,19 @@ class Lake:
         """Record how far a mirror has got, for `list` and `prune`."""
         if progress.reached(self.ledger).get(synced.mirror) != synced.heads:
             self.write([], lambda revision: progress.record(revision, synced.mirror, synced.heads))
+
+    def _mend(self) -> None:
+        """Once: free what an earlier version stored of users' objects. The change before stands."""
+        self._has_mended, engine = True, self.engine
+        if not isinstance(engine, AtomicEngine):
+            return
+        with mending.warning_of_failure(self.place):
+            tied = engine.mend(self.store.schema)
+            runs = mending.runs_using(self.ledger, self.ledger.heads(), tied) if tied else []
+            for asset in sorted({run.asset for run in runs}):
+                untie = partial(mending.untie, engine, self.ledger, asset, tied)
+                with mending.warning_of_failure(asset):
+                    self.write([asset], untie, mirror=False)
 
     def _follow_with_mirror(self) -> None:
         """The change stands, whatever happens here."""

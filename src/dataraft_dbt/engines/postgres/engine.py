@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import Forbidden
 from dataraft_dbt.engines.location import Location
-from dataraft_dbt.engines.postgres import catalog, grants, opening, policies, visibility
+from dataraft_dbt.engines.postgres import catalog, grants, mending, opening, policies, visibility
 from dataraft_dbt.engines.postgres.columns import as_built, columns_of
 from dataraft_dbt.engines.postgres.cursors import Cursors
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
@@ -177,6 +177,13 @@ class PostgresEngine(AtomicEngine):
         self, store: str, assets: Sequence[str], sources: Sequence[Relation]
     ) -> AbstractContextManager[Writer]:
         return PostgresWriter(self.session, store, sources, self.measure).holding(assets)
+
+    def mend(self, store: str) -> Collection[str]:
+        mending.mend_views_and_indexes(self.session, store)
+        return mending.tied_parts(self.session, store)
+
+    def untied(self, part: Relation, fields: Sequence[Field]) -> tuple[str, tuple[Field, ...]]:
+        return mending.untied(self.session, part, fields)
 
     def close(self) -> None:
         if self.is_ours:
