@@ -1,6 +1,7 @@
 """A release is readable by those who may read its model, and by nobody else."""
 
 import random
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -47,6 +48,11 @@ def assets_in_the_ledger(house, role):
     for table in ("entries", "readable_entries", "current_releases"):
         found |= {a for (a,) in house.sql_as(role, house.name("_dataraft", table), "asset") or ()}
     return found
+
+
+def drop_the_lake(house):
+    for schema in ("published", "products", "_dataraft", "_dataraft_store"):
+        house.sql(f"drop schema {house.name(schema, 'x').partition('.')[0]} cascade")
 
 
 def test_a_models_grants_take_the_place_of_the_lakes_on_all_its_views(house, tmp_path):
@@ -128,6 +134,79 @@ def test_what_the_database_grants_by_default_does_not_reach_a_model_with_grants(
     assert assets_in_the_ledger(house, "analyst") == {"customers"}
 
 
+def test_a_default_grant_in_one_schema_counts_there_and_nowhere_else(house):
+    def grant_by_default(schema, role):
+        if house.engine == "postgres":
+            right = f"alter default privileges in schema {schema} grant select on tables to"
+        else:
+            right = f"grant select on future views in schema {schema} to role"
+        house.sql(f"{right} {role}")
+
+    house.publish(model="customers")
+    grant(house, "orders", {"select": []})
+    grant_by_default(house.name("products", "x").partition(".")[0], "analyst")
+    house.publish("select 1 as id")
+    assert readers_of_all_views(house, "orders") == set()
+    house.grant_by_hand("analyst", "published", "orders")
+    house.publish("select 2 as id")
+    assert readers_of(house, "published", "orders") == {"analyst"}
+
+
+def test_a_role_that_has_been_dropped_stops_no_change(house):
+    role = f"intern_{house.namespace}"
+    sql = partial(house.sql, user="postgres") if house.engine == "postgres" else house.sql
+    sql(f"create role {role}")
+    grant(house, "orders", {"select": ["auditor", role]})
+    house.publish("(values (1), (2)) t(id)")
+    house.publish("(values (1), (2), (3)) t(id)")
+    if house.engine == "postgres":
+        sql(f"drop owned by {role}")
+    sql(f"drop role {role}")
+
+    assert house.publish(model="customers").status == "published"
+    dr.rollback(house.lake, "orders", reason="wrong")
+    assert house.sql_as("auditor", house.name("published", "orders"), "count(*)") == [(2,)]
+    grant(house, "customers", {"select": ["misspelt"]})
+    with pytest.raises(dr.LakeError, match=r"(?i)misspelt"):
+        house.publish(model="customers")
+
+
+def test_what_an_earlier_version_grants_afterwards_is_taken_back(house):
+    """Any change of that version gives the lake's roles the entries and every view."""
+    grant(house, "orders", {"select": ["auditor"]})
+    run = house.publish().id
+    house.grant_by_hand("analyst", "_dataraft", "entries")
+    house.grant_by_hand("analyst", "published", "orders")
+    house.grant_by_hand("analyst", "products", f"orders__{run}")
+    house.publish(model="customers")
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+    assert assets_in_the_ledger(house, "analyst") == {"customers"}
+
+
+def test_a_models_grants_reach_the_names_that_it_was_published_under_before(house, tmp_path):
+    house.publish("select 1 as id", asset="former")
+    grant(house, "orders", {"select": ["auditor"]})
+    house.publish()
+    assert readers_of_all_views(house, "former") == {"auditor"}
+    dr.mirror(house.lake, tmp_path / "mirror")
+    drop_the_lake(house)
+    dr.restore(house.lake, tmp_path / "mirror")
+    assert readers_of_all_views(house, "former") == {"auditor"}
+    grant(house, "orders", {})
+    house.publish()
+    assert readers_of_all_views(house, "former") == {"analyst"}
+
+
+def test_a_bundle_is_not_read_in_part(house):
+    grant(house, "orders", {"select": ["auditor"]})
+    bundle = dr.publish_bundle(house.lake, house.result, ["orders", "customers"], name="night")
+    analyst = house.config(house.url_of("analyst"))
+    for name in (bundle.runs["orders"].record.bundle.id, "night", ["customers", "orders"]):
+        with pytest.raises(dr.LakeError, match="may not read orders"):
+            dr.source_bundle(analyst, name)
+    assert list(dr.source_bundle(analyst, ["customers"])) == ["customers"]
+
+
 def test_a_restored_lake_and_an_erased_release_have_their_readers(house, tmp_path):
     grant(house, "orders", {"select": ["auditor"]})
     house.publish("(values (1), (2)) t(id)")
@@ -135,8 +214,7 @@ def test_a_restored_lake_and_an_erased_release_have_their_readers(house, tmp_pat
     dr.erase(house.lake, where={"id": 2}, reason="request", apply=True)
     assert rows_of(dr.source_release(house.config(house.url_of("auditor")), "orders")) == [(1,)]
     dr.mirror(house.lake, tmp_path / "mirror")
-    for schema in ("published", "products", "_dataraft", "_dataraft_store"):
-        house.sql(f"drop schema {house.name(schema, 'x').partition('.')[0]} cascade")
+    drop_the_lake(house)
     dr.restore(house.lake, tmp_path / "mirror")
     assert readers_of_all_views(house, "orders") == {"auditor"}
     assert assets_in_the_ledger(house, "analyst") == {"customers"}

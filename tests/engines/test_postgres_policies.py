@@ -4,6 +4,7 @@ import pytest
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
+from dataraft_dbt.ledger.revision import Revision
 
 pytestmark = pytest.mark.xdist_group("postgres")
 
@@ -88,6 +89,23 @@ def test_a_masked_column_is_refused(pg):
     )
     with pytest.raises(dr.PublicationRefused, match="security label of anon"):
         pg.publish()
+
+
+def test_a_change_of_readers_starts_again_if_a_view_switched_meanwhile(pg, monkeypatch):
+    pg.lake = pg.config(grants=["analyst"])
+    pg.publish()
+    commit, meanwhile = Revision.commit, []
+
+    def commit_second(revision, grants):
+        monkeypatch.setattr(Revision, "commit", commit)
+        meanwhile.append(dr.publish(pg.config(), pg.result, "orders"))
+        commit(revision, grants)
+
+    monkeypatch.setattr(Revision, "commit", commit_second)
+    dr.publish(pg.config(grants=["auditor"]), pg.result, "customers")
+    for view in (pg.name("published", "orders"), pg.name("products", f"orders__{meanwhile[0].id}")):
+        assert pg.sql_as("analyst", view) is None
+        assert pg.sql_as("auditor", view)
 
 
 def test_a_schema_that_is_not_ours_to_open_stops_the_change(pg):

@@ -35,16 +35,20 @@ class Grants(ABC):
         """The role that a name without quotes stands for in a GRANT statement."""
 
     @abstractmethod
-    def grantees_of(self, view: Relation) -> set[str]:
-        """The roles that have been granted SELECT on the view itself. Its owner is not one."""
+    def other_roles(self) -> set[str]:
+        """All the roles that exist, but for the publisher's."""
+
+    @abstractmethod
+    def grantees_of(self, relation: Relation, kind: str = "view") -> set[str]:
+        """The roles that have been granted SELECT on the relation itself. Its owner is not one."""
 
     @abstractmethod
     def may_read(self, role: str, view: Relation) -> bool:
         """Whether the database lets the role read the view."""
 
     @abstractmethod
-    def default_grantees(self) -> set[str]:
-        """The roles to which the database grants the tables and views that we create."""
+    def default_grantees(self, schema: str) -> set[str]:
+        """The roles to which the database grants the tables and views that we create there."""
 
     @abstractmethod
     def is_member(self, column: str) -> str:

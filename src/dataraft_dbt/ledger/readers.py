@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import cache
 
 from dataraft_dbt.engines.grants import Grants
 from dataraft_dbt.engines.names import RELEASE_SUFFIX, release_view_name
@@ -60,7 +61,8 @@ class AccessPlanner:
     """Compares the recorded readers with those that are wanted now.
 
     `lake_grants` is None if the setting isn't given, which leaves the lake's readers as they are.
-    `model_grants` has dbt's grantees for the assets whose models were seen, by their keys.
+    `model_grants` has dbt's grantees for the assets whose models were seen, by their keys, and
+    `origins` has those models' origins.
     """
 
     def __init__(
@@ -70,8 +72,10 @@ class AccessPlanner:
         grants: Grants,
         lake_grants: Sequence[str] | None,
         model_grants: Mapping[str, Sequence[str] | None],
+        origins: Mapping[str, str],
     ) -> None:
         self._ledger, self._store, self._grants = ledger, store, grants
+        self._default_grantees = cache(grants.default_grantees)
         recorded, self._recorded_at = ledger.readers()
         wanted = dict(recorded)
         if lake_grants or (lake_grants is not None and LAKE_READERS in recorded):
@@ -81,6 +85,15 @@ class AccessPlanner:
                 wanted[key] = grants.roles_in_dbt(grantees)
             elif key in recorded:
                 wanted[key] = None
+        # A model may have been published under other names too, which follow it.
+        if changed := {
+            origin: wanted[key]
+            for key, origin in origins.items()
+            if wanted.get(key) != recorded.get(key)
+        }:
+            for run in ledger.last_runs():
+                if run.origin in changed and run.asset_key not in model_grants:
+                    wanted[run.asset_key] = changed[run.origin]
         self._before, self._after = Readers(recorded), Readers(wanted)
         self._changed = [k for k in wanted if k not in recorded or wanted[k] != recorded[k]]
 
@@ -102,38 +115,64 @@ class AccessPlanner:
         holders = Roles(grants.grantees_of(self._ledger.tables.current_releases))
         # These have lost the ledger, as after a backup was restored without its grants.
         lost = before.of_any_asset - holders
-        by_default = Roles(grants.default_grantees() if any(map(after.has_own, assets)) else ())
+        dropped = lost - grants.other_roles() if lost else Roles()
+        lost -= dropped
+        strays = self._strays()
 
         for key, views in self._new_views(change, assets).items():
-            unwanted = by_default if after.has_own(key) else Roles()
-            self._add(change.new_access, views, after.of(key), unwanted - after.of(key))
+            self._add(change.new_access, views, after.of(key), Roles())
+            self._undo_defaults(change.new_access, views, key)
 
-        for key, head in self._heads_to_revise(lost).items():
-            unwanted = before.of(key)
-            if after.has_own(key) and not before.has_own(key):
+        for key, head in self._heads_to_revise(lost | strays).items():
+            is_newly_restricted = after.has_own(key) and not before.has_own(key)
+            unwanted = before.of(key) | strays
+            if is_newly_restricted:
                 # Earlier versions granted each asset to all who read the ledger, with no record.
-                unwanted |= after.of_lake | holders | by_default
+                unwanted |= after.of_lake | holders
             given, taken = after.of(key) - (before.of(key) - lost), unwanted - after.of(key)
-            if given or taken:
-                self._add(change.access, self._standing_views(head), given, taken)
+            if given or taken or is_newly_restricted:
+                views = self._standing_views(head)
+                self._add(change.access, views, given, taken)
+                self._undo_defaults(change.access, views if is_newly_restricted else [], key)
 
-        self._add_the_ledger(change.access, holders, lost, by_default)
+        self._add_the_ledger(change.access, holders, lost, strays)
+        for access in (change.access, change.new_access):
+            access.grant = [one for one in access.grant if one.role not in dropped]
 
-    def _heads_to_revise(self, lost: Roles) -> dict[str, Entry]:
-        if lost or LAKE_READERS in self._changed:
+    def _strays(self) -> Roles:
+        """The lake's roles that hold the table of entries, though an asset is hidden from them.
+
+        A change by an earlier version gives them that table, and every view with it.
+        """
+        before = self._before
+        if not before.filter_the_ledger:
+            return Roles()
+        partial = (before.of_lake | self._after.of_lake) - before.of_every_asset
+        entries = self._ledger.tables.entries.relation
+        return partial & self._grants.grantees_of(entries, "table") if partial else Roles()
+
+    def _heads_to_revise(self, roles_to_mend: Roles) -> dict[str, Entry]:
+        if roles_to_mend or LAKE_READERS in self._changed:
             return self._ledger.heads()
         return self._ledger.heads(self._changed) if self._changed else {}
 
-    def _add_the_ledger(
-        self, access: Access, holders: Roles, lost: Roles, by_default: Roles
-    ) -> None:
+    def _undo_defaults(self, access: Access, views: Iterable[View], key: str) -> None:
+        """What the database grants by default must not widen a model's own `grants`."""
+        for view in views if self._after.has_own(key) else ():
+            for kind, relation in self._relations_of(view):
+                unwanted = Roles(self._default_grantees(relation.schema)) - self._after.of(key)
+                access.revoke += _privileges(kind, [relation], unwanted)
+
+    def _add_the_ledger(self, access: Access, holders: Roles, lost: Roles, strays: Roles) -> None:
         """Only a role that may read every asset keeps the table of entries."""
         before, after, tables = self._before, self._after, self._ledger.tables
         filters = [tables.hidden_assets, tables.readable_entries] if after.filter_the_ledger else []
-        shut_out = before.of_every_asset
+        shut_out = before.of_every_asset | strays
         if after.filter_the_ledger and not before.filter_the_ledger:
             access.views = filtered_views(self._store.engine.dialect, self._grants, tables)
-            shut_out |= after.of_lake | holders | by_default
+            shut_out |= (
+                after.of_lake | holders | self._default_grantees(tables.entries.relation.schema)
+            )
             staying = (holders - before.of_any_asset) | after.of_any_asset
             access.grant += _privileges("view", filters, staying)
         whole = after.of_every_asset
@@ -151,11 +190,15 @@ class AccessPlanner:
 
     def _add(self, access: Access, views: Iterable[View], given: Roles, taken: Roles) -> None:
         for view in views:
-            parts = view.snapshot.parts if self._grants.readers_need_parts else []
-            tables = [Relation(view.snapshot.store, part.table) for part in parts]
-            for privileges, roles in ((access.grant, given), (access.revoke, taken)):
-                privileges += _privileges("table", tables, roles)
-                privileges += _privileges("view", [view.relation], roles)
+            for kind, relation in self._relations_of(view):
+                access.grant += _privileges(kind, [relation], given)
+                access.revoke += _privileges(kind, [relation], taken)
+
+    def _relations_of(self, view: View) -> Iterator[tuple[str, Relation]]:
+        """What a reader of the view is granted, each with its kind."""
+        for part in view.snapshot.parts if self._grants.readers_need_parts else ():
+            yield "table", Relation(view.snapshot.store, part.table)
+        yield "view", view.relation
 
     def _new_views(self, change: Change, assets: Mapping[str, str]) -> dict[str, list[View]]:
         """The views that the change creates or replaces, by their asset's key."""

@@ -18,6 +18,7 @@ from dataraft_dbt.errors import PublicationRefused
 from dataraft_dbt.ledger.entries import (
     FORMAT,
     Entry,
+    HoldEntry,
     ReplaceEntry,
     ReplaceKind,
     RunEntry,
@@ -48,6 +49,7 @@ class Revision:
         self._is_first, self._new_id = ledger.lake_id is None, secrets.token_hex(16)
         self._change = Change(insert={table: [] for table in ledger.tables})
         self._model_grants: dict[str, Sequence[str] | None] = {}
+        self._origins: dict[str, str] = {}
 
     @cached_property
     def now(self) -> datetime:
@@ -67,6 +69,8 @@ class Revision:
             entry = replace(entry, asset=head.asset, seq=head.seq + 1, previous_hash=head.hash)
         entry = replace(entry, hash=hash_of(tuple(cells_of(entry, body).values())))
         self.heads[key] = entry
+        if isinstance(entry, RunEntry | HoldEntry):
+            self._origins[key] = entry.origin
         self._change.insert[self._tables.entries].append(tuple(cells_of(entry, body).values()))
         self._change.stable[self._store.stable_view(entry.asset)] = entry.seq
 
@@ -191,7 +195,12 @@ class Revision:
             change.create_views[overview] = query
         if engine.grants and change.stable:
             planner = AccessPlanner(
-                self._ledger, self._store, engine.grants, lake_grants, self._model_grants
+                self._ledger,
+                self._store,
+                engine.grants,
+                lake_grants,
+                self._model_grants,
+                self._origins,
             )
             planner.plan(change, {key: head.asset for key, head in self.heads.items()})
             change.insert[self._tables.events] += planner.events(self.now)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
 from dataraft_dbt.errors import LakeError, ReleaseNotFound, ReleasePruned, did_you_mean
@@ -69,9 +69,9 @@ def find_run(ledger: Ledger, head: Entry, name: str) -> Run:
 def bundle_members(ledger: Ledger, bundle: str) -> list[RunEntry]:
     """The entries of the bundle with this id, or of the last current one with this name."""
     if members := ledger.releases(bundle=bundle):
-        return members
+        return _require_whole(ledger, members)
     if last := ledger.bundle_named(bundle):
-        return ledger.releases(bundle=last, bundle_name=bundle)
+        return _require_whole(ledger, ledger.releases(bundle=last, bundle_name=bundle))
     raise ReleaseNotFound(
         f"No published bundle has the id or name {bundle!r}. `dataraft history` shows them."
     )
@@ -101,6 +101,17 @@ def require_parts(store: Store, runs: Iterable[Run]) -> None:
                 f"The rows of release {run.id} of {run.asset} can't be read: its table may have "
                 "been dropped or altered. Run `dataraft verify`, and prune the release."
             )
+
+
+def _require_whole(ledger: Ledger, members: list[RunEntry]) -> list[RunEntry]:
+    """The ledger leaves out the members that the role may not read, but a marker names them."""
+
+    def names() -> Iterator[str]:  # asked for only if something is hidden from the role
+        if bundle := ledger.run(members[0].run).bundle:
+            yield from bundle.assets
+
+    ledger.require_readable(names())
+    return members
 
 
 def _or_explain(ledger: Ledger, head: Entry, run_id: str | None, absence: str) -> Run:

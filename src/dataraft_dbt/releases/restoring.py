@@ -76,8 +76,11 @@ def _compose(target: Lake, source: Lake, runs: list[Run], revision: Revision) ->
     heads = source.ledger.heads()
     rows = (row for head in heads.values() for row in source.ledger.rows_up_to(head))
     revision.adopt(source.engine.index.lake_id, rows)
-    for last in source.ledger.runs(entry.run for entry in source.ledger.last_runs()).values():
-        revision.follow_grants(last.asset, last.grants)
+    lasts = source.ledger.runs(entry.run for entry in source.ledger.last_runs()).values()
+    # A model that was published under several names gave them all its latest `grants`.
+    grants = {run.origin: run.grants for run in sorted(lasts, key=lambda run: run.recorded_at)}
+    for last in lasts:
+        revision.follow_grants(last.asset, grants[last.origin])
     for one in loaded.values():
         revision.keep_as(one.candidate, one.part)
     for run in runs:

@@ -11,18 +11,22 @@ class Roles:
     """Part of the `Account`. The publisher's role owns all but the schemas that it gives away."""
 
     def __init__(self):
-        self._usage, self._future = set(), {"table": set(), "view": set()}
+        self._usage, self._future = set(), set()
+        self._roles = set(ROLES)
         self._owners, self._managed = {}, set()
 
     def _role_handlers(self):
         return [
             (rf"show grants on (schema|table|view) ({NAME})", self._grants),
-            (rf"show future grants in database {NAME}", self._future_grants),
+            (rf"show future grants in (database|schema) ({NAME})", self._future_grants),
+            ("show roles", lambda session: [{"name": r} for r in (OWNER, *self._roles)]),
+            (rf"(create|drop) role ({NAME})", self._make_role),
             (r"select current_role\(\)", lambda session: [{"CURRENT_ROLE()": session.role}]),
             (rf"grant ownership on schema ({NAME}) {_GRANTEE}", self._give_away),
             (rf"alter schema ({NAME}) (enable|disable) managed access", self._manage),
             (
-                rf"(grant|revoke) select on future (table|view)s in database {NAME} {_GRANTEE}",
+                r"(grant|revoke) select on future (table|view)s "
+                rf"in (database|schema) ({NAME}) {_GRANTEE}",
                 self._grant_future,
             ),
             (rf"(grant|revoke) \w+ on (schema|table|view) ({NAME}) {_GRANTEE}", self._grant),
@@ -36,8 +40,30 @@ class Roles:
             held = [("SELECT", r) for r in self._find(session, self._key(session, name)).readers]
         return [{"privilege": p, "granted_to": "ROLE", "grantee_name": r} for p, r in held]
 
-    def _future_grants(self, session):
-        roles = self._future["table"] | self._future["view"]
+    def _make_role(self, session, verb, name):
+        [role] = self._key(session, name, 1)
+        if verb == "create":
+            self._roles.add(role)
+        else:
+            self._roles.remove(role)
+            self._usage = {(schema, r) for schema, r in self._usage if r != role}
+            for one in self.objects.values():
+                one.readers.discard(role)
+        return DONE
+
+    def _scope(self, session, level, name):
+        return self._key(session, name, 1 if level == "database" else 2)
+
+    def _future_readers(self, key, kind):
+        """A schema's future grants take the place of its database's."""
+        of_schema, of_database = (
+            {role for scope, k, role in self._future if (scope, k) == (key[:length], kind)}
+            for length in (2, 1)
+        )
+        return of_schema or of_database
+
+    def _future_grants(self, session, level, name):
+        roles = {r for scope, _, r in self._future if scope == self._scope(session, level, name)}
         return [{"privilege": "SELECT", "grant_to": "ROLE", "grantee_name": r} for r in roles]
 
     def _grant(self, session, verb, kind, name, role):
@@ -56,9 +82,9 @@ class Roles:
         (holders.add if verb == "grant" else holders.discard)(holder)
         return DONE
 
-    def _grant_future(self, session, verb, kind, role):
-        holders = self._future[kind]
-        (holders.add if verb == "grant" else holders.discard)(self._role(session, role))
+    def _grant_future(self, session, verb, kind, level, name, role):
+        grant = (self._scope(session, level, name), kind, self._role(session, role))
+        (self._future.add if verb == "grant" else self._future.discard)(grant)
         return DONE
 
     def _give_away(self, session, schema, role):
@@ -71,7 +97,7 @@ class Roles:
         return DONE
 
     def _role(self, session, name):
-        if (role := self._key(session, name, 1)[0]) not in ROLES:
+        if (role := self._key(session, name, 1)[0]) not in self._roles:
             raise missing("Role", role)
         return role
 

@@ -29,9 +29,13 @@ class PostgresGrants(Grants):
     def unquoted_role(self, name: str) -> str:
         return folded(name)
 
-    def grantees_of(self, view: Relation) -> set[str]:
+    def other_roles(self) -> set[str]:
+        rows = self._session.rows("select rolname::text from pg_roles where rolname <> user")
+        return {"public", *(role for (role,) in rows)}
+
+    def grantees_of(self, relation: Relation, kind: str = "view") -> set[str]:
         rows = self._session.rows(
-            f"select {_ROLE} from {RELATIONS}, aclexplode(c.relacl) a where {named(view)} "
+            f"select {_ROLE} from {RELATIONS}, aclexplode(c.relacl) a where {named(relation)} "
             "and a.privilege_type = 'SELECT' and a.grantee <> c.relowner"
         )
         return {role for (role,) in rows}
@@ -41,11 +45,12 @@ class PostgresGrants(Grants):
         can_select = f"has_table_privilege({literal(role)}, c.oid, 'select')"
         return matches(self._session, view, f"{can_use} and {can_select}")
 
-    def default_grantees(self) -> set[str]:
+    def default_grantees(self, schema: str) -> set[str]:
         rows = self._session.rows(
             f"select {_ROLE} from pg_default_acl d, aclexplode(d.defaclacl) a "
             "where d.defaclobjtype = 'r' and pg_get_userbyid(d.defaclrole) = current_user "
-            "and a.grantee <> d.defaclrole"
+            "and a.grantee <> d.defaclrole and (d.defaclnamespace = 0 or d.defaclnamespace in "
+            f"(select oid from pg_namespace where nspname = {literal(schema)}))"
         )
         return {role for (role,) in rows}
 
@@ -71,10 +76,13 @@ def apply(session: Session, access: Access) -> None:
     for role, schema in _closed_schemas(session, access.grant):
         session.run(f"grant usage on schema {quote(schema)} to {_grantee(role)}")
 
-    # On what another role owns, GRANT and REVOKE only warn.
+    # On what another role owns, GRANT and REVOKE only warn. They also seem to have done nothing
+    # where another publisher has changed the relation since our snapshot.
     for role, (relation, *_) in _pending(session, access.revoke, are_held=True).items():
+        _require_unchanged(session, relation)
         raise _not_ours(f"take {relation} from {role}")
     for role, (relation, *_) in _pending(session, access.grant, are_held=False).items():
+        _require_unchanged(session, relation)
         raise _not_ours(f"let {role} read {relation}")
     for role, schema in _closed_schemas(session, access.grant):
         raise _not_ours(f"let {role} use the schema {schema}")

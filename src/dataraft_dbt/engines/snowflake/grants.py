@@ -29,15 +29,19 @@ class SnowflakeGrants(Grants):
     def unquoted_role(self, name: str) -> str:
         return self._engine.dialect.unquoted(name)
 
-    def grantees_of(self, view: Relation) -> set[str]:
-        return self._roles_with("SELECT", f"grants on view {self._engine.qualified(view)}")
+    def other_roles(self) -> set[str]:
+        return {row["name"] for row in self._session.show("roles")} - {self._publisher}
+
+    def grantees_of(self, relation: Relation, kind: str = "view") -> set[str]:
+        return self._roles_with("SELECT", f"grants on {kind} {self._engine.qualified(relation)}")
 
     def may_read(self, role: str, view: Relation) -> bool:
         return role in self.grantees_of(view)
 
-    def default_grantees(self) -> set[str]:
+    def default_grantees(self, schema: str) -> set[str]:
         database = self._quote(self._engine.database)
-        return self._roles_with("SELECT", f"future grants in database {database}")
+        of_schema = self._roles_with("SELECT", f"future grants in schema {self._schema(schema)}")
+        return of_schema | self._roles_with("SELECT", f"future grants in database {database}")
 
     def is_member(self, column: str) -> str:
         return f"is_role_in_session({column})"
