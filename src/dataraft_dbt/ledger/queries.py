@@ -73,8 +73,9 @@ class Ledger:
             rows = self._engine.rows(f"select {columns} from {self._name(self.tables.lake)}")
         except QueryError as error:
             raise LakeError(
-                f"Can't read {self.tables.lake.relation} as a ledger: {error}. If that table "
-                "is someone else's, set a `namespace`; if it is ours, ask for access to it."
+                f"Can't read {self.tables.lake.relation} as a ledger: {str(error).rstrip('.')}. "
+                "If that table is someone else's, set a `namespace`; if it is ours, ask for access "
+                "to it."
             ) from None
         self._take_format(*max(rows, default=(FORMAT, None)))
 
