@@ -284,7 +284,7 @@ class Account(Governance, Roles):
             query = exp.select("*").from_(clone.this)
             one.text, one.policies, one.tags = deepcopy((source.text, source.policies, source.tags))
         keeps_grants = old and tree.find(exp.CopyGrantsProperty)
-        one.readers = old.readers if keeps_grants else set(self._future[kind])
+        one.readers = old.readers if keeps_grants else self._future_readers(key, kind)
         if kind == "view":
             one.text, one.query = f"{sql};", query.copy()  # it may keep the statement's end
             one.is_secure = bool(tree.find(exp.SecureProperty))
