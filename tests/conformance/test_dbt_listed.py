@@ -187,7 +187,8 @@ def test_a_column_with_a_dot_is_a_member(built):
             "drop table listed.people; "
             f"create table listed.people as select {value} as addr from ({address}) as addr"
         )
-        assert [check.name for check in built.publish("people").quality.failures] == [failing]
+        warnings = built.publish("people").quality.warnings
+        assert [check.name for check in warnings if check.name != "schema_change"] == [failing]
 
 
 @pytest.mark.xdist_group("listed")

@@ -17,6 +17,7 @@ FILES = {
     "models/orders.sql": TABLE + "select 1 as id, 1 as customer, 'paid' as status, 5 as amount, "
     "'a' as email from {{ ref('limits') }}",
     "models/strict.sql": TABLE + "select 1 as id, 'a' as code, 1 as qty",
+    "models/loose.sql": TABLE + "select 1::bigint as id, null::date as day, 0 as qty from range(2)",
     "dbt_packages/lib/dbt_project.yml": "name: lib",
     "dbt_packages/lib/macros/positive.sql": "{% test positive(model, column_name) %} select * "
     "from {{ model }} where {{ model }}.{{ column_name }} <= 0 {% endtest %}",
@@ -51,6 +52,13 @@ models:
       - {name: id, data_type: integer}
       - {name: code, data_type: varchar(1), constraints: [{type: not_null}, {type: unique}]}
       - {name: qty, data_type: int, constraints: [{type: check, expression: qty > 0}]}
+  - name: loose
+    constraints: [{type: primary_key, columns: [id]}, {type: check, expression: gone > 0}]
+    columns:
+      - {name: id, data_type: integer, data_tests: [not_null]}
+      - {name: day, data_type: varchar, constraints: [{type: not_null}]}
+      - {name: qty, data_type: int, constraints: [{type: check, expression: qty > 0}]}
+      - {name: gone, data_type: int}
 """,
 }
 COLUMNS = "t(id, customer, status, amount, email)"
@@ -78,7 +86,7 @@ def tested(built, tmp_path):
 )
 def test_our_verdicts_are_those_of_dbt_test(tested, rows):
     run = tested.publish(f"(values {rows}) {COLUMNS}", "dbt")
-    tested.project.dbt("test", "--target-path", "again", check=False)
+    tested.project.dbt("test", "-s", "orders", "--target-path", "again", check=False)
     results = json.loads((tested.project.folder / "again/run_results.json").read_text())["results"]
     theirs = {result["unique_id"]: result for result in results}
     manifest = tested.result.manifest
@@ -116,6 +124,36 @@ def test_declared_types_and_constraints_are_checked(tested):
         "unique constraint 2": 2,
         "check constraint 3": 1,
     }
+
+
+def test_what_dbt_does_not_enforce_only_warns_and_can_be_corrected(tested):
+    run = tested.publish(None, "dbt", "loose")
+    assert (run.status, run.quality) == ("published", "warned")
+    assert {check.name for check in run.quality.warnings} == {
+        "id.type",
+        "day.type",
+        "day.not_null",
+        "gone.exists",
+        "key",
+        "check constraint 2",
+        "check constraint 4",
+    }
+    right = "{name: id, data_type: bigint, data_tests: [not_null]}, {name: day, data_type: date}"
+    right += ", {name: qty, data_type: int}"
+    text = FILES["models/properties.yml"].partition("  - name: loose")[0]
+    tested.project.write(
+        {"models/properties.yml": f"{text}  - {{name: loose, columns: [{right}]}}"}
+    )
+    target = tested.project.dbt("build", "--select", "loose")
+    assert dr.publish(tested.lake, target, "loose", "dbt").quality == "passed"
+
+
+def test_tests_and_other_contracts_still_block_a_model_that_dbt_does_not_enforce(tested):
+    columns = {"id": dr.Column(type="int32", nullable=True)}
+    columns |= dict.fromkeys(["day", "qty"], dr.Column(nullable=True))
+    select = "select null::bigint as id, 'a' as day, 1 as qty"
+    failures = tested.failures(select, ["dbt", dr.Contract(columns=columns)], model="loose")
+    assert failures == {"not_null(id)": 1, "id.type": None}
 
 
 def test_a_model_with_nothing_to_check_is_refused(tested):

@@ -44,6 +44,7 @@ class Planned(Struct, frozen=True):
     severity: str = "error"
     tolerate: int | str | None = None
     about: object = None
+    is_advisory: bool = False  # it only warns, even if it can't run
 
 
 def plan(subject: Subject) -> list[Planned]:
@@ -75,7 +76,8 @@ def _checks_of_all(subject: Subject, parts: Sequence[Contract]) -> Iterator[Plan
             if (first.kind, first.about) != (check.kind, check.about):
                 check = replace(check, name=free_name(check.name, position, alike))
             alike.setdefault(folded(check.name), []).append(check)
-    for checks in alike.values():
+    for same in alike.values():
+        checks = [check for check in same if not check.is_advisory] or same
         yield replace(checks[0], build=partial(_worst_of, checks))
 
 
@@ -100,6 +102,11 @@ def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
     if isinstance(contract, Combined):
         yield from _checks_of_all(subject, contract.parts)
         return
+    for check in _checks_of_one(subject, contract):
+        yield replace(check, is_advisory=check.name in contract._advisory)
+
+
+def _checks_of_one(subject: Subject, contract: Contract) -> Iterator[Planned]:
     declared = set(map(folded, contract.columns))
     for name, column in contract.columns.items():
         fields = matching(subject.this, name, column)

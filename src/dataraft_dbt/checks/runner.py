@@ -132,6 +132,8 @@ def _could_not_run(error: ContractError | QueryError) -> Finding:
 
 
 def _status(check: Planned, finding: Finding, rows: int) -> Status:
+    if check.is_advisory and finding.status in ("failed", "error"):
+        return "warned"
     if finding.status != "failed":
         return finding.status
     tolerance = None if check.tolerate is None else allowance(check.tolerate)

@@ -95,7 +95,8 @@ def _forbidden_columns(one: Contract, other: Contract) -> list[str]:
         return []
     allowed = {name.lower() for name in other.columns}
     needed = (name for name, column in one.columns.items() if column.required and not column.regex)
-    return [name for name in needed if name.lower() not in allowed]
+    binding = (name for name in needed if f"{name}.exists" not in one._advisory)
+    return [name for name in binding if name.lower() not in allowed]
 
 
 def _label(position: int, contract: Contract) -> str:

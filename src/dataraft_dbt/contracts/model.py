@@ -39,7 +39,7 @@ ITEMS, KEYS, VALUES = "[]", "[key]", "[value]"
 GATES = ("origin", "breaking_change", "schema_change")
 # What can be waived besides the checks and `GATES`, and is in the evidence only when it strikes.
 EMPTIED = "rows.emptied"
-SAFEGUARDS = ("rolled_back", "future_date", "erasure", "grants", EMPTIED)
+SAFEGUARDS = ("rolled_back", "backfilled", "future_date", "erasure", "grants", EMPTIED)
 
 
 class Misplaced(ContractError):
@@ -364,6 +364,7 @@ class Contract(Struct, frozen=True, kw_only=True):
     rows: Rows = msgspec.field(default_factory=Rows)
     freshness: Freshness | None = None
     rules: Sequence[Rule] = ()
+    _advisory: frozenset[str] = frozenset()  # the checks that dbt doesn't enforce, by name
 
     def __post_init__(self) -> None:
         if self.columns is _NO_COLUMNS:
@@ -432,7 +433,7 @@ def to_data(value: Any) -> Any:
 @functools.cache
 def _defaults(struct: Any) -> dict[str, Any]:
     """A struct's keys in the order for writing: inherited limits come after `type` or `name`."""
-    fields = [field for field in msgspec.structs.fields(struct) if field.name != "_code"]
+    fields = [field for field in msgspec.structs.fields(struct) if not field.name.startswith("_")]
     if issubclass(struct, Limits):
         fields.sort(key=lambda field: (field.name == "description", field.name in LIMITS))
     return {

@@ -32,7 +32,10 @@ def dbt_contract(
     project: Path | None = None,
 ) -> Contract:
     """dbt's defaults hold: NULLs and empty tables pass, and so do undeclared columns unless the
-    model's contract is enforced. `statuses` are the tests' outcomes in the build, if any."""
+    model's contract is enforced. Unless it is, types and constraints only warn.
+
+    `statuses` are the tests' outcomes in the build, if any.
+    """
     constraints = list(declared_constraints(node))
     required = {
         folded(name)
@@ -60,10 +63,13 @@ def dbt_contract(
     for name in required - set(map(folded, columns)):
         columns[name] = Column()
     rules += _constraint_rules(manifest, node, constraints)
+    declared = {f"{name}.{kind}" for name in columns for kind in ("exists", "type", "not_null")}
+    declared |= {"key", *(rule.name for rule in rules)}
     own = tests_of(manifest, node)
     # The gate needs only those; `dbt test` also runs singular tests that read unrelated models.
     others = [t for t in manifest.tests_by_node.get(node.unique_id, []) if t not in own]
-    for label, test in label_tests([*own, *sorted(others, key=lambda t: t.unique_id)]).items():
+    tests = label_tests([*own, *sorted(others, key=lambda t: t.unique_id)])
+    for label, test in tests.items():
         # SQL from before the model was last built can hold that day's dates and figures.
         if test in own or (test.compiled_code and (statuses is None or test.unique_id in statuses)):
             at_build = (statuses or {}).get(test.unique_id)
@@ -79,6 +85,7 @@ def dbt_contract(
         extra_columns="forbid" if node.contract.enforced else "allow",
         rows=Rows(min=0),
         rules=rules,
+        _advisory=frozenset(() if node.contract.enforced else declared - tests.keys()),
     )
 
 
