@@ -134,7 +134,8 @@ def test_markers_from_before_figures_were_stored_still_serve(shop, tmp_path):
     shop.put("select range as id, 'text' as note from range(5)")
 
     def found(number):
-        run = shop.publish(None, rules, business_date=day(number), backfill=True)
+        waive = {"backfilled": "one build serves both days"}
+        run = shop.publish(None, rules, business_date=day(number), backfill=True, waive=waive)
         return [run.quality.check(name).status for name in ("rows.max_change", "steady", "nulls")]
 
     assert found(3) == ["failed"] * 3  # the release of day 2 has its rows

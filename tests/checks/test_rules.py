@@ -113,7 +113,8 @@ def test_freshness_and_a_backfill_which_is_judged_at_its_own_date(shop):
 
     def backfill(day, count):
         select = rows.format(f"timestamptz '{day} 12:00:00+00'", count)
-        return shop.publish(select, contract, business_date=day, backfill=True)
+        waive = {"backfilled": "one build serves every day"}
+        return shop.publish(select, contract, business_date=day, backfill=True, waive=waive)
 
     first = backfill("2020-01-01", 2)
     assert (first.status, first.quality.check("rows.max_change").status) == (

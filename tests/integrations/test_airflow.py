@@ -21,8 +21,6 @@ pytestmark = pytest.mark.xdist_group("airflow")
 PYTHON = os.environ.get("DATARAFT_TEST_AIRFLOW_PYTHON") or ROOT / ".venv-airflow/bin/python"
 RUNS = {
     "today": ["from_folder", "2026-03-02"],
-    "catch_up": ["from_folder", "2026-03-01"],
-    "report": ["daily_report", "2026-03-01"],
     "undated_sensor": ["on_each_release", None],
     "early_sensors": ["early_sensors", None],
     "undated": ["from_cloud", None],
@@ -40,6 +38,9 @@ RUNS = {
         )
     },
     "cloud_with_sensor": ["cloud_with_sensor", None],
+    # Last, since a build that was backfilled serves no other date.
+    "catch_up": ["from_folder", "2026-03-01"],
+    "report": ["daily_report", "2026-03-01"],
 }
 SMALL = {
     "models/one.sql": "select 1 as id",

@@ -87,10 +87,10 @@ def outcomes(built_shop, tmp_path_factory):
     shop = Warehouse(built_shop.copy(tmp_path_factory.mktemp("outcomes") / "shop"))
     found = {
         "published": shop.publish(GOOD, CONTRACT, business_date="2025-03-02"),
-        "backfill": shop.publish(GOOD, CONTRACT, business_date="2025-03-01", backfill=True),
         "blocked": shop.publish(BAD, CONTRACT),
         "waived": shop.publish(BAD, CONTRACT, waive={"key": "known", "email.pattern": "known"}),
     }
     models = {"customers": None, "orders": shop.contract(CONTRACT)}
     found["bundle"] = dr.publish_bundle(shop.lake, shop.result, models, stop_on_failure=False)
+    found["backfill"] = shop.publish(GOOD, CONTRACT, business_date="2025-03-01", backfill=True)
     return found

@@ -108,9 +108,30 @@ def test_an_earlier_date_is_refused_unless_it_is_a_backfill(shop):
         current.id,
     )
     assert (shop.read(), shop.read(business_date="2025/3/1")) == ([(2,)], [(1,)])
-    assert shop.publish(business_date="2025-03-03", backfill=True).is_current
+    meant = {"backfilled": "the table was loaded again"}
+    assert shop.publish(business_date="2025-03-03", backfill=True, waive=meant).is_current
     assert shop.publish().is_current
     assert not shop.publish(business_date="2025-03-02", backfill=True).is_current
+
+
+@pytest.mark.parametrize("contract", [None, POSITIVE], ids=["published", "blocked"])
+def test_a_build_that_was_backfilled_serves_no_other_date(shop, contract):
+    current = shop.publish("select 2 as id", business_date="2025-03-05")
+    day = {"business_date": "2025-03-01", "backfill": True}
+    shop.publish("select 0 as id", contract, **day)
+    dr.tag(shop.lake, "orders", "kept")
+    for options in (
+        {},
+        {"business_date": "2025-03-06"},
+        {"business_date": "2025-03-02", "backfill": True},
+        {"model": "customers"},
+    ):
+        assert refusal(shop.publish, **options).reason == "backfilled"
+    assert [r.reason for r in dr.check(shop.lake, shop.result, "orders").refusals] == ["backfilled"]
+    assert shop.publish(**day).current == current.id
+    if contract is None:
+        shop.result = shop.project.dbt("build")
+        assert shop.publish().is_current
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_the_ledger_follows_the_model(shop, tmp_path):
                 dict.fromkeys(values, CONTRACT),
                 business_date=f"2025-01-0{day}",
                 backfill=True,
-                waive={"rolled_back": "the model has one build"},
+                waive=dict.fromkeys(["rolled_back", "backfilled"], "the model has one build"),
                 stop_on_failure=False,
             )
             assert (bundle.status == "published") == (min(values.values()) >= 0)

@@ -224,7 +224,8 @@ def test_diff_compares_retyped_numbers_by_value(shop, before, after, changed):
 
 def test_backfills_do_not_push_out_the_release_to_roll_back_to(shop):
     days = ["2025-03-01", "2025-03-02", "2024-01-01", "2024-01-02"]
-    runs = [shop.publish(business_date=day, backfill=True) for day in days]
+    waive = {"backfilled": "one build serves every day"}
+    runs = [shop.publish(business_date=day, backfill=True, waive=waive) for day in days]
     dr.prune(shop.lake, keep=2, apply=True)
     assert dr.rollback(shop.lake, "orders").after == runs[0].id
 

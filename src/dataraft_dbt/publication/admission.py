@@ -11,11 +11,13 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import Entry
 from dataraft_dbt.ledger.incidents import ErasureRequest, erasure_holds
 from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.publication.asset import Asset
 from dataraft_dbt.publication.defining import comparable
 from dataraft_dbt.publication.request import Request
 
 _MOST_DAYS_AHEAD = 7
+_CLOCK_SKEW = timedelta(hours=1)  # dbt may have run on another machine
 
 
 def admit(
@@ -36,6 +38,7 @@ def admit(
     is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in heads.values())
     rolled_back = ledger.rolled_back(*(asset.name for asset in assets))
     erasures = erasure_holds(ledger, heads.values())
+    backfills = _backfills_for_other_days(ledger, assets, day)
     for asset in assets:
         if head := heads.get(asset.key):
             asset.name = head.asset
@@ -44,7 +47,10 @@ def admit(
             entry = ledger.release_before(asset.name, day)
             asset.earlier = ledger.run(entry.run) if entry else None
         waivers = request.waivers(asset.name)
-        objections = [*_objections(ledger, asset, rolled_back, day), *_about_grants(lake, asset)]
+        objections = [
+            *_objections(ledger, asset, rolled_back, backfills, day),
+            *_about_grants(lake, asset),
+        ]
         objections += _about_erasures(asset, erasures.get(asset.key, ()))
         asset.gates = tuple(_waived_or_refused(waivers, *objection) for objection in objections)
     return is_backfill
@@ -75,7 +81,7 @@ def is_for_an_earlier_date(ledger: Ledger, head: Entry, request: Request) -> boo
 
 
 def _objections(
-    ledger: Ledger, asset: Asset, rolled_back: set[str], day: date | None
+    ledger: Ledger, asset: Asset, rolled_back: set[str], backfills: Sequence[Run], day: date | None
 ) -> Iterator[tuple[str, str, str]]:
     """Those that can be waived: each one's name, fact and remedy."""
     built_at = asset.provenance.built_at
@@ -94,6 +100,13 @@ def _objections(
             "rolled_back",
             f"This build of {asset.name} was published as {min(gone)}, which was rolled back",
             "Build it again; or, if its data is right after all, waive `rolled_back`.",
+        )
+    if backfill := _backfill_of_the_build(asset, backfills):
+        yield (
+            "backfilled",
+            f"This build is about {backfill.business_date}: run {backfill.id} of {backfill.asset} "
+            "took it as a backfill for that day",
+            f"Build {asset.name} again; or, if its rows suit this date too, waive `backfilled`.",
         )
     if day and (ahead := (day - built_at.date()).days) > _MOST_DAYS_AHEAD:
         yield (
@@ -129,6 +142,28 @@ def _about_grants(lake: Lake, asset: Asset) -> Iterator[tuple[str, str, str]]:
             f"Give {lake.store.stable_view(asset.name)} and the views of its releases the same "
             "readers in the server's access control, and then waive `grants`.",
         )
+
+
+def _backfills_for_other_days(
+    ledger: Ledger, assets: Sequence[Asset], day: date | None
+) -> list[Run]:
+    """Among each asset's last run since the build. A blocked one counts too."""
+    since = min(asset.provenance.built_at for asset in assets) - _CLOCK_SKEW
+    ids = (
+        entry.run
+        for entry in ledger.last_runs_since(since)
+        if entry.business_date not in (None, day) and not entry.became_current
+    )
+    return [run for run in ledger.runs(ids, skip_damaged=True).values() if run.is_backfill]
+
+
+def _backfill_of_the_build(asset: Asset, backfills: Sequence[Run]) -> Run | None:
+    """One of any model that the same dbt command built, unless a waiver has overruled it since."""
+    invocation, current = asset.provenance.invocation_id, asset.current
+    found = [run for run in backfills if run.provenance.invocation_id == invocation]
+    if current and current.provenance.invocation_id == invocation:
+        found = [run for run in found if run.recorded_at > current.recorded_at]
+    return next(iter(found), None)
 
 
 def _waived_or_refused(
