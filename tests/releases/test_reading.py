@@ -187,6 +187,13 @@ def test_a_csv_for_excel_starts_with_a_byte_order_mark(shop, tmp_path):
         dr.export(source, tmp_path / "o.parquet", bom=True)
 
 
+def test_so_does_a_csv_of_failing_rows(shop, tmp_path):
+    shop.publish("select 'Zoë' as name", "columns: {name: {values: [Ada]}}")
+    file = tmp_path / "bad.csv"
+    assert main(["failures", "orders", str(file), "--bom", "--lake", str(shop.lake)]) == 0
+    assert file.read_bytes().startswith("name,failed_checks\nZoë,".encode("utf-8-sig"))
+
+
 def test_bytes_and_unions_stay_text_in_a_spreadsheet_too(shop, tmp_path):
     shop.publish("select '=1+1'::blob as b, union_value(s := '@x') as u, '-inf'::double as f")
     done = dr.export(dr.source_release(shop.lake, "orders"), tmp_path / "safe.csv")

@@ -28,6 +28,7 @@ def register(commands: Commands) -> None:
     add("asset")
     add("file", type=Path, help="ends in .parquet or .csv")
     add("--check", metavar="NAME", help="only the rows that failed this check")
+    add("--bom", action="store_true", help="start a CSV with a byte-order mark, for Excel")
 
     add = add_command(commands, "rollback", rollback).add_argument
     add("asset", help="an asset, or with --bundle a bundle's id or name")
@@ -86,7 +87,9 @@ def failures(arguments: Namespace) -> Reply:
     """Write every failing row of an asset's last blocked run."""
     artifacts = artifacts_of(arguments) if arguments.target_path or project_of(arguments) else None
     lake = lake_of(arguments, write=False)
-    done = dr.failures(lake, arguments.asset, arguments.file, arguments.check, result=artifacts)
+    done = dr.failures(
+        lake, arguments.asset, arguments.file, arguments.check, result=artifacts, bom=arguments.bom
+    )
     return Reply(str(done), done, DONE if done.path else REFUSED)
 
 

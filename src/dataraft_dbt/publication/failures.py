@@ -93,6 +93,7 @@ def failures(
     check: str | None = None,
     *,
     result: BuildLike | None = None,
+    bom: bool = False,
 ) -> Failures:
     """Write the rows of an asset's last blocked run that failed or warned, or those of one `check`.
 
@@ -125,7 +126,7 @@ def failures(
                 checks=tuple(found),
                 counts=counts,
             )
-            written = export(rows, path)
+            written = export(rows, path, bom=bom)
     # A dbt test or a query counts what it returns, which need not be rows of the table.
     counted = {c.name: c.failed_rows for c in run.checks if c.name in found and c.tested_rows}
     return Failures(
