@@ -39,7 +39,10 @@ ITEMS, KEYS, VALUES = "[]", "[key]", "[value]"
 GATES = ("origin", "breaking_change", "schema_change")
 # What can be waived besides the checks and `GATES`, and is in the evidence only when it strikes.
 EMPTIED = "rows.emptied"
-SAFEGUARDS = ("rolled_back", "backfilled", "future_date", "erasure", "grants", EMPTIED)
+SAFEGUARDS = (
+    "rolled_back", "backfilled", "future_date", "erasure", "grants", EMPTIED,
+    "failed_rows", "upstream_tests", "old_query",
+)  # fmt: skip
 
 
 class Misplaced(ContractError):

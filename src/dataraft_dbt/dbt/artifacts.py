@@ -30,7 +30,7 @@ from dataraft_dbt.dbt.project import (
     project_setting,
 )
 from dataraft_dbt.dbt.provenance import PipelineRun
-from dataraft_dbt.dbt.receipts import last_invocation, read_receipts
+from dataraft_dbt.dbt.receipts import failure_since, last_invocation, read_receipts
 from dataraft_dbt.dbt.run_results import NodeResult, RunResults
 from dataraft_dbt.documents.paths import StrPath, absolute, user_path
 from dataraft_dbt.errors import ConfigError, PublicationRefused
@@ -101,7 +101,8 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
     def success(self) -> bool:
         """Whether the last invocation succeeded."""
         last = self.invocations[-1]
-        return not last.conditions.exit_code and not failures_of(last, self.manifest)
+        has_failed = last.source is None or last.conditions.exit_code
+        return not has_failed and not failures_of(last, self.manifest)
 
     @property
     def invocation_id(self) -> str:
@@ -215,6 +216,15 @@ def join(builds: Sequence[BuildResult]) -> BuildResult:
 
 def _from_folder(folder: Path, project: Path | None, target: str | None) -> BuildResult:
     receipts = [one for one in read_receipts(folder) if one.command in JUDGED_COMMANDS]
+    build = _recorded_in(folder, receipts, project, target)
+    if failure := failure_since(build.invocations, receipts, folder, build.project_dir):
+        return replace(build, invocations=(*build.invocations, failure))
+    return build
+
+
+def _recorded_in(
+    folder: Path, receipts: list[Invocation], project: Path | None, target: str | None
+) -> BuildResult:
     if not receipts:
         return _last_in(folder, project)
     project = project or find_project(folder) or _recorded_project(receipts[-1].run_results)

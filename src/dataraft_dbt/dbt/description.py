@@ -15,6 +15,7 @@ from dataraft_dbt.dbt.provenance import Provenance, SourceState
 from dataraft_dbt.dbt.receipts import FRESHNESS, last_invocation, read_receipts
 from dataraft_dbt.dbt.timeline import Outcome, Timeline, timeline_of
 from dataraft_dbt.dbt.traces import reads_elsewhere
+from dataraft_dbt.dbt.upstream import name_tests, upstream_of
 from dataraft_dbt.display import some_of
 from dataraft_dbt.errors import PublicationRefused
 
@@ -49,6 +50,8 @@ def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
         warnings.append("The build ran with --defer, so it may have read another environment.")
     if not_built:
         warnings.append(f"This build did not build what lies upstream: {some_of(not_built)}.")
+    if left_out := upstream_of(build).left_out(node):
+        warnings.append(f"These tests did not run on all that it read: {name_tests(left_out)}.")
     if reused:
         warnings.append(f"dbt reused earlier tables and their tests' results: {some_of(reused)}.")
     if late := [key for key, state in sources.items() if state.freshness != "pass"]:
@@ -83,6 +86,7 @@ def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
         tested_by=tuple(tester for tester in testers if tester != builder.id),
         reused=reused,
         sources=sources,
+        tests_left_out=left_out,
     )
 
 
@@ -110,7 +114,7 @@ def _built_from_other_code(build: BuildResult, timeline: Timeline, node: Node) -
     return sorted(
         {
             key
-            for key, made, _, _ in readings
+            for key, made, _ in readings
             if made and key in nodes and not timeline.has_same_code(made.invocation, nodes[key])
         }
         - {node.unique_id}

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.invocation import Invocation, failures_of, is_dbt_2, left_no_results
+from dataraft_dbt.dbt.manifest import Manifest
 from dataraft_dbt.dbt.receipts import logged_by
-from dataraft_dbt.dbt.traces import Shortfall, shortfall_in
+from dataraft_dbt.dbt.traces import Shortfall, shortfall_of
 from dataraft_dbt.errors import PublicationRefused
 
 KEEP_RECEIPTS = (
@@ -44,16 +45,15 @@ def flaw_of(build: BuildResult, invocation: Invocation) -> Flaw | None:
             f"manifest.json and run_results.json come from two invocations of dbt: a later "
             f"command, {later}, overwrote the build's manifest. {KEEP_RECEIPTS}",
         )
-    shortfall: Shortfall | None = "empty" if conditions.empty else None
-    shortfall = shortfall or ("sample" if conditions.sample else None)
-    if shortfall:
+    shortfall = shortfall_of(invocation, build.project_dir)
+    if shortfall and getattr(conditions, shortfall):
         reason, holds = SHORTFALLS[shortfall]
         return Flaw(
             reason,
             f"The build ran with --{shortfall}, so its tables hold {holds}. "
             f"Build again without --{shortfall} or DBT_{shortfall.upper()}.",
         )
-    if conditions.empty is None and (shortfall := shortfall_in(invocation, build.project_dir)):
+    if shortfall:
         reason, holds = SHORTFALLS[shortfall]
         return Flaw(
             reason,
@@ -74,6 +74,12 @@ def flaw_of(build: BuildResult, invocation: Invocation) -> Flaw | None:
             f"The build did not succeed: dbt exited with code {conditions.exit_code}. "
             "Fix what dbt reported, and build again.",
         )
+    if conditions.exit_code is None and _failed_unreported(build, invocation, manifest):
+        return Flaw(
+            "build_failed",
+            "The build did not succeed: dbt's log shows a failure that its results leave out. "
+            "Fix what dbt reported, and build again.",
+        )
     return None
 
 
@@ -81,6 +87,15 @@ def spelled(command: str) -> str:
     """A command as people type it, from its name in dbt's artifacts."""
     whole = {"generate": "docs generate", "docs": "docs generate", "freshness": "source freshness"}
     return f"`dbt {whole.get(command, command)}`"
+
+
+def _failed_unreported(build: BuildResult, invocation: Invocation, manifest: Manifest) -> bool:
+    """As when an `on-run-end` hook fails before dbt 1.9, or Ctrl-C follows only microbatches."""
+    if is_dbt_2(invocation.run_results) or failures_of(invocation, manifest):
+        return False
+    results = invocation.run_results
+    logged = logged_by(results.metadata, build.project_dir, results.args.log_path)
+    return bool(logged and logged.failed_command)
 
 
 def _was_interrupted(invocation: Invocation) -> bool:

@@ -17,6 +17,7 @@ from dataraft_dbt.dbt.nodes import label_tests, selector_for, tests_of
 from dataraft_dbt.dbt.receipts import FOLDER, last_invocation, read_receipts
 from dataraft_dbt.dbt.timeline import BUILT, Timeline, timeline_of
 from dataraft_dbt.dbt.traces import run_file, shortfall_left_in
+from dataraft_dbt.dbt.upstream import command_to_refill, upstream_of
 from dataraft_dbt.display import some_of
 from dataraft_dbt.errors import PublicationRefused
 
@@ -94,14 +95,17 @@ def admit_node(build: BuildResult, node: Node) -> None:
             f"{spelled(made.invocation.command)} and the later {spelled(build.last.command)}. "
             f"Run {command}.",
         )
-    for tested in _needing_tests(build, timeline, node):
-        tests = label_tests(tests_of(build.manifest, tested))
-        if untested := [name for name in tests if not timeline.test_outcome(tests[name], tested)]:
-            raise PublicationRefused(
-                "tests_not_run",
-                f"These tests of {tested.unique_id} have not run since it was built: "
-                f"{some_of(untested)}. Run {command}, with no option that excludes tests.",
-            )
+    _refuse_untested(build, timeline, node, command)
+    upstream = upstream_of(build)
+    if failing := upstream.failing_now(node):
+        tests = some_of([failure.test for failure in failing])
+        raise PublicationRefused(
+            "build_failed", f"{key} shows rows that failed {tests}. Fix them, and run {command}."
+        )
+    # Rows that a model keeps from earlier runs can be waived, so the ledger has a say in those.
+    if (taints := upstream.taints(node)) and not upstream.lasting(taints):
+        fact, remedy = upstream.explain(node, taints)
+        raise PublicationRefused("build_failed", f"{fact}. Run {remedy}.")
     # A view shows whatever its tables hold now.
     for shown in timeline.shown_by(node):
         builder = last.invocation if (last := timeline.last(shown.unique_id)) else build.last
@@ -122,30 +126,28 @@ def explain_failure(build: BuildResult, nodes: Sequence[Node] = ()) -> str:
     return f"The build did not succeed: {cause}. Fix what dbt reported, and build again."
 
 
-def _needing_tests(build: BuildResult, timeline: Timeline, node: Node) -> list[Node]:
-    """The node, and the ancestors that this build made with a command that ran no tests."""
-    if len(build.invocations) == 1 and build.last.command == "build":
-        return [node]
-    places, nodes = timeline.places_of([node]), build.manifest.nodes
-    ancestors = sorted(build.manifest.lineage(node.unique_id) - {node.unique_id})
-    made = [outcome for key in ancestors if key in nodes and (outcome := timeline.last(key))]
-    untested = [o.key for o in made if o.place in places and not o.invocation.ran_tests]
-    return [node, *(nodes[key] for key in untested)]
+def _refuse_untested(build: BuildResult, timeline: Timeline, node: Node, command: str) -> None:
+    tests = label_tests(tests_of(build.manifest, node))
+    untested = [name for name in tests if not timeline.test_outcome(tests[name], node)]
+    outcomes = {name: timeline.last(tests[name].unique_id) for name in untested}
+    if deferred := [name for name, o in outcomes.items() if o and timeline.ran_elsewhere(o, node)]:
+        raise PublicationRefused(
+            "tests_not_run",
+            f"With --defer, these tests read another environment's table in the place of "
+            f"{node.unique_id}: {some_of(deferred)}. Run {command}.",
+        )
+    if untested:
+        raise PublicationRefused(
+            "tests_not_run",
+            f"These tests of {node.unique_id} have not run since it was built: "
+            f"{some_of(untested)}. Run {command}, with no option that excludes tests.",
+        )
 
 
 def _refuse_hollow_inputs(build: BuildResult, timeline: Timeline, node: Node, command: str) -> None:
     """A model that reads an empty or sampled table is no better, however it was built."""
     manifest, left = build.manifest, build.memo.setdefault("shortfalls", {})
-    for key, made, _, _ in timeline.readings(node, through_unbuilt_tables=False):
-        for kept in timeline.rows_kept_from(made)[1:] if made else ():
-            conditions = kept.invocation.conditions
-            for option in [name for name in SHORTFALLS if getattr(conditions, name)]:
-                raise PublicationRefused(
-                    SHORTFALLS[option][0],
-                    f"{key} is incremental, and has had no full refresh since it was built with "
-                    f"--{option}. Run `dataraft dbt build --full-refresh --select "
-                    f"{shlex.quote(selector_for(manifest.nodes[key]))}+`.",
-                )
+    for key, made, _ in timeline.readings(node, through_unbuilt_tables=False):
         reason = made and (flaw := timeline.flaw(made.invocation)) and flaw.reason
         if made is None and build.target_path and key in manifest.nodes:
             if key not in left:
@@ -158,6 +160,13 @@ def _refuse_hollow_inputs(build: BuildResult, timeline: Timeline, node: Node, co
                     f"{node.unique_id} reads {key}, which was built with --{option}. "
                     f"Run {command}.",
                 )
+    if incomplete := upstream_of(build).incomplete(node):
+        tables, option = incomplete
+        raise PublicationRefused(
+            SHORTFALLS[option][0],
+            f"{node.unique_id} lacks rows: it, or a table that it read, has had no full refresh "
+            f"since a run with --{option}. Run {command_to_refill([*tables, node])}.",
+        )
 
 
 def was_built_again(build: BuildResult, node: Node, builder: Invocation) -> bool:

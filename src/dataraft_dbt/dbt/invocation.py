@@ -44,6 +44,10 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     exit_code: int | None = None
     git: GitState | None = None
 
+    def shares_target(self, other: Conditions) -> bool:
+        pairs = [(self.profile, other.profile), (self.connection, other.connection)]
+        return self.target == other.target and all(a == b for a, b in pairs if a and b)
+
 
 def conditions_of(results: RunResults, logged: Logged | None = None) -> Conditions:
     """From what dbt leaves by itself. dbt 2 records none of its options in its results."""
@@ -136,9 +140,7 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
         return (self.id, self.finished_at) == (other.id, other.finished_at)
 
     def shares_target(self, other: Invocation) -> bool:
-        ours, theirs = self.conditions, other.conditions
-        pairs = [(ours.profile, theirs.profile), (ours.connection, theirs.connection)]
-        return ours.target == theirs.target and all(a == b for a, b in pairs if a and b)
+        return self.conditions.shares_target(other.conditions)
 
     def __repr__(self) -> str:
         return f"Invocation(dbt {self.command}, {self.id})"
@@ -165,8 +167,10 @@ def failures_of(invocation: Invocation, manifest: Manifest) -> list[str]:
 
 
 def left_no_results(invocation: Invocation) -> PublicationRefused:
+    code = invocation.conditions.exit_code
+    what = "failed later, as dbt's log shows," if code is None else f"exited with code {code}"
     return PublicationRefused(
         "build_failed",
-        f"`dbt {invocation.command}` exited with code {invocation.conditions.exit_code} and left "
-        "no results. Fix what dbt reported, and build again.",
+        f"`dbt {invocation.command}` {what} and left no results. "
+        "Fix what dbt reported, and build again.",
     )

@@ -39,6 +39,21 @@ class SourceState(Struct, frozen=True, omit_defaults=True):
         return "; ".join(facts)
 
 
+class Failure(Struct, frozen=True):
+    """A dbt test that found bad rows, by a name that is safe to store, and when dbt ended."""
+
+    test: str
+    at: datetime
+
+
+class Taint(Struct, frozen=True):
+    """A table that holds rows which failed a test upstream. `relation` is its schema and name."""
+
+    table: str
+    relation: str
+    failure: Failure
+
+
 class Provenance(Struct, frozen=True):
     """Names and digests only: dbt's SQL, config, vars and paths can all carry secrets."""
 
@@ -63,3 +78,5 @@ class Provenance(Struct, frozen=True):
     tested_by: tuple[str, ...] = ()  # the invocations that ran its tests, if not the same one
     reused: tuple[str, ...] = ()  # the nodes that dbt found up to date, and left as they were
     sources: dict[str, SourceState] = {}
+    tests_left_out: dict[str, tuple[str, ...]] = {}  # by table upstream, on rows that reached it
+    settled: tuple[Failure, ...] = ()  # each upstream test's last failure that was waived or mended

@@ -10,17 +10,19 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from dataraft_dbt.dbt.artifact_json import MANIFEST, RUN_RESULTS, SOURCES, Metadata, read_artifact
-from dataraft_dbt.dbt.flags import dbt_variable
+from dataraft_dbt.dbt.flags import BUILDING_COMMANDS, JUDGED_COMMANDS, dbt_variable
 from dataraft_dbt.dbt.invocation import Conditions, Invocation, conditions_of, is_dbt_2
-from dataraft_dbt.dbt.log_file import Logged, read_log
+from dataraft_dbt.dbt.log_file import Logged, later_failures, read_log
+from dataraft_dbt.dbt.project import find_target_path
 from dataraft_dbt.dbt.run_results import GOOD_STATUSES, Arguments, RunResults
 from dataraft_dbt.errors import PublicationRefused
 
@@ -62,10 +64,43 @@ def last_invocation(target_path: Path, project: Path | None, file: str = RUN_RES
 
 
 def logged_by(metadata: Metadata, project: Path | None, log_path: str | None) -> Logged | None:
-    if project is None:
-        return None
+    return read_log(_log_folders(project, log_path), metadata.invocation_id)
+
+
+def failure_since(
+    ours: Sequence[Invocation], others: Sequence[Invocation], folder: Path, project: Path | None
+) -> Invocation | None:
+    """A plain command on our target that failed, left only its log, and was not done again since.
+
+    dbt keeps the earlier artifacts when it fails while parsing.
+    """
+    known, ran = [*ours, *others], [one for one in ours if one.source is not None]
+    ids, builders = {one.id for one in known}, [o for o in ran if o.command in BUILDING_COMMANDS]
+    # A retry that fails at once leaves the build as it was.
+    wanted = {last: BUILDING_COMMANDS - {"retry"} for last in builders[-1:]}
+    wanted[ran[-1]] = JUDGED_COMMANDS - {"retry"}
+    for last, commands in wanted.items() if project else ():
+        logs = _log_folders(project, last.run_results.args.log_path)
+        failures = [
+            logged
+            for key, logged in later_failures(logs, last.id).items()
+            if key not in ids and logged.failed_command in commands
+            if project and find_target_path(project, logged.target_path) == folder
+        ]
+        # The receipt of such a failure has no id, but it knows its target.
+        recorded = {o.finished_at for o in known if not o.id and o.finished_at > last.finished_at}
+        for logged in failures if len(failures) > len(recorded) else ():
+            target = last.conditions.target
+            if None in (logged.target, target) or logged.target == target:
+                ended = ours[-1].finished_at + timedelta(microseconds=1)
+                conditions = msgspec.structs.replace(last.conditions, exit_code=None)
+                return without_results(str(logged.failed_command), ended, conditions)
+    return None
+
+
+def _log_folders(project: Path | None, log_path: str | None) -> list[Path]:
     places = ["logs", log_path, dbt_variable("LOG_PATH", os.environ)]
-    return read_log([project / place for place in places if place], metadata.invocation_id)
+    return [project / place for place in places if project and place]
 
 
 def keep_receipt(target_path: Path, invocation: Invocation) -> None:
@@ -154,7 +189,7 @@ def _read(folder: Path) -> Invocation:
 def _drop_old(target_path: Path, newest: Invocation) -> None:
     """Those past the limit, and those of which nothing is left to tell."""
     redone = {key for key, r in newest.results.items() if r.status not in ("skipped", "reused")}
-    kept, precedes_empty = _folders(target_path), False
+    kept = _folders(target_path)
     for folder in sorted((target_path / FOLDER).iterdir(), reverse=True):
         with suppress(OSError, PublicationRefused):
             if folder.name.startswith("."):
@@ -162,11 +197,8 @@ def _drop_old(target_path: Path, newest: Invocation) -> None:
             elif folder not in kept:
                 is_dropped = True
             else:
-                old = _read(folder)
-                # What came before an empty run shows that its incremental tables had rows.
-                precedes_empty |= bool(old.conditions.empty)
-                is_older = folder.name < _name(newest) and not precedes_empty
-                is_dropped = is_older and _is_replaced(old, newest, redone)
+                is_older = folder.name < _name(newest)
+                is_dropped = is_older and _is_replaced(_read(folder), newest, redone)
             if is_dropped:
                 doomed = folder.rename(folder.with_name(f".{folder.name}"))
                 shutil.rmtree(doomed)
@@ -179,8 +211,6 @@ def _is_replaced(old: Invocation, new: Invocation, redone: set[str]) -> bool:
     is_green = all(old.results[key].status in GOOD_STATUSES for key in ran)
     ended_well = not old.conditions.exit_code and not new.conditions.exit_code
     is_alike = old.shares_target(new) and (old.command == FRESHNESS) == (new.command == FRESHNESS)
-    if old.conditions.full_refresh and not new.conditions.full_refresh:
-        return False  # it may be what mended an incremental table
     if old.conditions.follows_unseen_run:
         return False  # it casts doubt on other targets' receipts
     return is_whole and is_green and ended_well and is_alike and ran <= redone

@@ -18,6 +18,7 @@ from dataraft_dbt.dbt.artifacts import outline_of
 from dataraft_dbt.dbt.env_file import READING_VERSIONS, dbt_environ
 from dataraft_dbt.dbt.flags import JUDGED_COMMANDS, read_flags
 from dataraft_dbt.dbt.git_state import git_state
+from dataraft_dbt.dbt.history_file import catch_up, has_verdicts, read_history, write_history
 from dataraft_dbt.dbt.invocation import Conditions, Invocation
 from dataraft_dbt.dbt.profiles import output_of_this_run
 from dataraft_dbt.dbt.project import (
@@ -32,6 +33,7 @@ from dataraft_dbt.dbt.receipts import (
     keep_receipt,
     last_invocation,
     last_recorded_at,
+    read_receipts,
     without_results,
 )
 from dataraft_dbt.documents.paths import user_path
@@ -76,7 +78,7 @@ def run_with_receipt(
     try:
         ran = _described(ran, places[folder], words, working_dir, environ)
         ran = ran.under(git=git_state(places[folder], started))
-        keep_receipt(folder, ran)
+        _keep(folder, places[folder], ran)
     except (DataraftError, OSError) as error:
         log.warning("No receipt was kept of this run of dbt: %s", error)
     return exit_code, ran if found else None
@@ -110,7 +112,19 @@ def _adopt(folder: Path, project: Path) -> None:
     last = last_invocation(folder, project)
     is_new = last.command in JUDGED_COMMANDS and not has_receipt(folder, last)
     if is_new and last.manifest.invocation_id == last.id:
-        keep_receipt(folder, last.under(git=last.git_state_in(project)))
+        _keep(folder, project, last.under(git=last.git_state_in(project)))
+
+
+def _keep(folder: Path, project: Path, ran: Invocation) -> None:
+    """The history comes first, since a new receipt drops older ones."""
+    try:
+        if has_verdicts(ran):
+            history = read_history(folder, ran)
+            earlier = [one for one in read_receipts(folder) if one.shares_target(ran)]
+            if catch_up(history, [*earlier, ran], project):
+                write_history(folder, ran, history)
+    finally:
+        keep_receipt(folder, ran)
 
 
 def _find(places: Mapping[Path, Path], token: str, file: str) -> tuple[Path, Invocation] | None:

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.code_version import code_index
 from dataraft_dbt.dbt.flaws import Flaw, flaw_of
+from dataraft_dbt.dbt.history import name_of_test, tested_by
 from dataraft_dbt.dbt.invocation import Invocation, is_dbt_2, statuses_of
 from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node
-from dataraft_dbt.dbt.nodes import label_tests
 from dataraft_dbt.dbt.run_results import GOOD_STATUSES, NodeResult
-from dataraft_dbt.dbt.traces import reads_elsewhere
+from dataraft_dbt.dbt.traces import is_deferred
 
 BUILT = frozenset({"success", "warn", "reused"})
 
@@ -48,13 +48,11 @@ class Reading(NamedTuple):
 
     Attributes:
         made: What built it, if that was one of these invocations.
-        until: The place of the invocation that built it again, if one did.
         read_at: The place of the invocation in which a table took its rows; None for a view.
     """
 
     key: str
     made: Outcome | None
-    until: int | None
     read_at: int | None
 
 
@@ -111,17 +109,6 @@ class Timeline:
         failed = {outcome.key for outcome in self._bad if outcome.place in places}
         return [outcome for outcome in self.failures() if outcome.key in failed]
 
-    def rows_kept_from(self, made: Outcome) -> list[Outcome]:
-        """The runs whose rows a table may hold after this one: an incremental model keeps them."""
-        node, runs = self._manifest.nodes.get(made.key), [made]
-        if node and node.config.get("materialized") == "incremental":
-            earlier = [o for o in self._outcomes[made.key] if o.place < made.place and not o.is_bad]
-            while earlier and not (node.config.get("full_refresh") or _refreshed(runs[-1])):
-                runs.append(earlier.pop())
-            # An empty run that adds to an existing table changes nothing.
-            runs[1:-1] = [run for run in runs[1:-1] if not run.invocation.conditions.empty]
-        return runs
-
     def failures(self, start: int = 0) -> list[Outcome]:
         """Those from `start` on that nothing has mended since; skipped nodes come last."""
         standing = [
@@ -134,7 +121,7 @@ class Timeline:
         return sorted(standing, key=lambda outcome: outcome.status == "skipped")
 
     def test_outcome(self, test: Node, node: Node) -> Outcome | None:
-        """The test's last outcome, if it was run on the node's table as that is now."""
+        """The test's last outcome, if it read the node's own table as that is now."""
         outcome = self.last(test.unique_id)
         if outcome is None:
             return None
@@ -148,14 +135,17 @@ class Timeline:
                 return None
         made = self.last(node.unique_id)
         if made and made.invocation is not ran and not outcome.is_bad:
-            if self.flaw(ran) or not (
-                self.has_same_code(ran, test) and self.has_same_code(ran, node)
-            ):
+            is_sound = not self.flaw(ran) and self.has_same_code(ran, test)
+            if not (is_sound and self.has_same_code(ran, node)):
                 return None
-            manifest = self.manifest_of(ran)
-            if ran.conditions.defer and reads_elsewhere(manifest, manifest.nodes[test.unique_id]):
-                return None
-        return outcome
+        return None if self.ran_elsewhere(outcome, node) else outcome
+
+    def ran_elsewhere(self, test: Outcome, node: Node) -> bool:
+        """Whether a test read another environment's table in the place of the node's."""
+        if not test.invocation.conditions.defer:
+            return False
+        nodes = self.manifest_of(test.invocation).nodes
+        return is_deferred(test.invocation, nodes[test.key], nodes.get(node.unique_id, node))
 
     def test_statuses(self, node: Node) -> dict[str, str]:
         """Of the tests that read the node, those that were run on its table as that is now."""
@@ -209,10 +199,7 @@ class Timeline:
         while waiting:
             key, read_at = waiting.pop()
             made = self.last(key, None if read_at is None else read_at + 1)
-            later = [
-                o.place for o in self._outcomes.get(key, ()) if not made or o.place > made.place
-            ]
-            yield Reading(key, made, later[0] if later else None, read_at)
+            yield Reading(key, made, read_at)
             if not (made or through_unbuilt_tables or self._is_live(key)):
                 continue
             read_at = made.place if made and not self._is_live(key) else read_at
@@ -250,26 +237,19 @@ class Timeline:
         """Safe to store and to send: dbt's own names for tests spell out their arguments."""
         name, node = outcome.key, self._manifest.nodes.get(outcome.key)
         if node and node.resource_type == "test":
-            [label] = label_tests([node])
-            tested = ", ".join(self._tested_by(outcome.key)) if node.test_metadata else ""
-            name = f"test {label}" + (f" on {tested}" if tested else "")
+            name = name_of_test(self._manifest, outcome.key)
         elif name.startswith("test."):
             name = "a test"
         return f"{name} ({outcome.status})"
 
     def _own_culprits(self, node: Node) -> Iterator[Outcome]:
-        for key, made, until, read_at in self.readings(node):
-            # A table that failed to build was left as it was, so only its present state counts.
+        """What stands now. `History` has the failures of states that were replaced since."""
+        for key in sorted(self._manifest.lineage(node.unique_id)):
             if (latest := self.last(key)) and latest.is_bad:
                 yield latest
-            for test in self._bad_tests.get(key, ()):
-                outcome = self.last(test, until)
-                if outcome and outcome.is_bad and outcome.place >= (made.place if made else 0):
-                    is_about_other_rows = self._is_live(key) and outcome.place < (read_at or 0)
-                    if until is None or (outcome.status == "fail" and not is_about_other_rows):
-                        yield outcome
-                if until is not None and (now := self.last(test)) and now.is_bad:
-                    yield from [] if self._is_of_an_older_table(now) else [now]
+            for test in filter(None, map(self.last, self._bad_tests.get(key, ()))):
+                if test.is_bad and test.place >= (latest.place if latest else 0):
+                    yield test
         made = self.last(node.unique_id)
         # There is no telling what a hook was for, or what a run that never began was to build.
         for failure in self.failures(made.place if made else 0):
@@ -285,7 +265,7 @@ class Timeline:
         """The tests that have ever failed, under each node that they count against."""
         found = defaultdict(list)
         for key in dict.fromkeys(outcome.key for outcome in self._bad):
-            tested = self._tested_by(key)
+            tested = tested_by(self._manifest, key)
             # A test across unrelated models that could not run says nothing against either.
             if len(tested) == 1 or any(o.status == "fail" for o in self._outcomes[key]):
                 for node in tested:
@@ -303,22 +283,8 @@ class Timeline:
             if not outcome.is_bad
         }
 
-    def _tested_by(self, key: str) -> list[str]:
-        """The node that a test is attached to; else those that it reads, less their ancestors."""
-        test = self._manifest.nodes.get(key)
-        if unit_test := self._manifest.unit_tests.get(key):
-            return list(unit_test.depends_on.nodes[:1])
-        if test is None or test.resource_type != "test":
-            return []
-        if test.attached_node:
-            return [test.attached_node]
-        read = set(test.depends_on.nodes)
-        if test.test_metadata:  # a source's tests aren't attached to it
-            read = {one for one in read if one in self._manifest.sources} or read
-        return sorted(read.difference(*(self._manifest.lineage(one) - {one} for one in read)))
-
     def _is_of_an_older_table(self, test: Outcome) -> bool:
-        rebuilt = filter(None, map(self.last, self._tested_by(test.key)))
+        rebuilt = filter(None, map(self.last, tested_by(self._manifest, test.key)))
         return any(made.place > test.place for made in rebuilt)
 
     def _is_live(self, key: str) -> bool:
@@ -328,10 +294,6 @@ class Timeline:
     def _exists(self, key: str) -> bool:
         manifest = self._manifest
         return key in manifest.nodes or key in manifest.unit_tests or key in manifest.functions
-
-
-def _refreshed(run: Outcome) -> bool:
-    return run.invocation.conditions.full_refresh
 
 
 def _stopped_parsing(invocation: Invocation, key: str) -> bool:

@@ -27,7 +27,15 @@ _MARKS: dict[Shortfall, re.Pattern[str]] = {
 }
 
 
-def shortfall_in(invocation: Invocation, project: Path | None) -> Shortfall | None:
+def shortfall_of(invocation: Invocation, project: Path | None) -> Shortfall | None:
+    """From its options if they are known, else from its SQL."""
+    conditions = invocation.conditions
+    if conditions.empty or conditions.sample:
+        return "empty" if conditions.empty else "sample"
+    return _shortfall_in(invocation, project) if conditions.empty is None else None
+
+
+def _shortfall_in(invocation: Invocation, project: Path | None) -> Shortfall | None:
     """From the compiled SQL of an invocation whose options aren't known."""
     manifest = invocation.manifest
     ran = [
@@ -57,7 +65,7 @@ def shortfall_left_in(target_path: Path, manifest: Manifest, node: Node) -> Shor
         sql = run_file(target_path, node).read_text(encoding="utf-8", errors="replace")
     except OSError:
         return None
-    inputs = {parent.relation_name for parent in _inputs(manifest, node)}
+    inputs = {parent.relation_name for parent in inputs_of(manifest, node)}
     for kind, mark in _MARKS.items():
         if _would_be_marked(manifest, node, kind) and not (kind == "sample" and node.is_microbatch):
             is_marked = any(found[1] in inputs for found in mark.finditer(sql))
@@ -68,9 +76,24 @@ def shortfall_left_in(target_path: Path, manifest: Manifest, node: Node) -> Shor
 
 def reads_elsewhere(manifest: Manifest, node: Node) -> bool:
     """Whether the node's compiled SQL has some other table in the place of one of its parents."""
-    names = [p.relation_name for p in _inputs(manifest, node) if isinstance(p, Node)]
+    names = [p.relation_name for p in inputs_of(manifest, node) if isinstance(p, Node)]
     sql = node.compiled_code
     return bool(sql) and any(name and name not in (sql or "") for name in names)
+
+
+def is_deferred(invocation: Invocation, reader: Node, table: Node) -> bool:
+    """Whether a model or test read another environment's table in the place of this one.
+
+    dbt never defers a node that it has selected. But a retry selects none, so with --favor-state it
+    defers even those that it has just built.
+    """
+    conditions = invocation.conditions
+    if not (conditions.defer and table.relation_name and reader.compiled_code):
+        return False
+    if table.unique_id in invocation.results and not conditions.is_retry:
+        return False
+    name = re.escape(table.relation_name)
+    return not re.search(rf"(?<![\w$]){name}(?![\w$])", reader.compiled_code)
 
 
 def run_file(target_path: Path, node: Node) -> Path:
@@ -86,7 +109,7 @@ def run_file(target_path: Path, node: Node) -> Path:
     return max(places, key=lambda path: path.stat().st_mtime if path.is_file() else 0)
 
 
-def _inputs(manifest: Manifest, node: Node) -> Iterator[Node | Source]:
+def inputs_of(manifest: Manifest, node: Node) -> Iterator[Node | Source]:
     """What a node's SQL reads. Ephemeral models are part of that SQL, so theirs count too."""
     seen, waiting = set(), list(node.depends_on.nodes)
     while waiting:
@@ -101,11 +124,11 @@ def _inputs(manifest: Manifest, node: Node) -> Iterator[Node | Source]:
 def _would_be_marked(manifest: Manifest, node: Node, kind: Shortfall) -> bool:
     if kind == "empty":
         return bool(node.depends_on.nodes)
-    return any(parent.config.get("event_time") for parent in _inputs(manifest, node))
+    return any(parent.config.get("event_time") for parent in inputs_of(manifest, node))
 
 
 def _spells_it(manifest: Manifest, macros: MacroIndex, node: Node) -> bool:
-    inlined = [p for p in _inputs(manifest, node) if isinstance(p, Node) and p.is_ephemeral]
+    inlined = [p for p in inputs_of(manifest, node) if isinstance(p, Node) and p.is_ephemeral]
     texts = [one.raw_code or "" for one in (node, *inlined)]
     texts += [
         manifest.macros[key].macro_sql for one in (node, *inlined) for key in macros.used_by(one)

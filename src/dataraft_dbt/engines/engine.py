@@ -174,6 +174,10 @@ class Engine(ABC):
         A copy would lose the policy. An engine may find that out while it freezes instead.
         """
 
+    def has_query(self, view: Relation, sql: str) -> bool | None:
+        """Whether a materialized view that dbt built has this query. None if we can't tell."""
+        return None
+
     # Stored rows
 
     def measure(self, table: Relation) -> tuple[int, str]:

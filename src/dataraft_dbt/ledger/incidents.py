@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from dataraft_dbt.dbt.provenance import Taint
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.ledger.entries import Entry, cells_of
 from dataraft_dbt.ledger.queries import Ledger
@@ -27,6 +28,7 @@ class Hold(Struct, frozen=True, kw_only=True):
         is_bystander: It is held only because it goes together with other assets.
         built_at: When dbt finished with the model, or with the last of its own culprits.
         current: The release that consumers still see. None also if the lake could not say.
+        taints: The tables in its lineage that hold rows which failed a test upstream of them.
     """
 
     asset: str
@@ -40,6 +42,7 @@ class Hold(Struct, frozen=True, kw_only=True):
     invocation_id: str
     built_at: datetime
     current: str | None = None
+    taints: tuple[Taint, ...] = ()
 
     def __str__(self) -> str:
         seen = f"still see release {self.current}" if self.current else "get no new release"
@@ -106,6 +109,16 @@ def erasure_holds(ledger: Ledger, heads: Iterable[Entry]) -> dict[str, list[Eras
 def holds_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Hold]:
     """For those of the entries that record one."""
     return _bodies(ledger, entries, "held", Hold, "a held asset")
+
+
+def standing_holds(ledger: Ledger) -> list[Hold]:
+    """Each asset's holds since its last release."""
+    held = [
+        entry.asset for entry in ledger.recent(1, ["held", "published"]) if entry.kind == "held"
+    ]
+    released = {e.asset_key: e.seq for e in ledger.recent(1, ["published"], held)} if held else {}
+    entries = [e for asset in held for e in ledger.since(asset, released.get(asset.lower(), 0))]
+    return list(holds_of(ledger, entries).values())
 
 
 def erasures_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Replacement]:

@@ -13,7 +13,7 @@ from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.manifest import Manifest, Node
 from dataraft_dbt.dbt.nodes import relation_of
-from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.dbt.provenance import Provenance, Taint
 from dataraft_dbt.engines.relations import Comments, Relation
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.lake.arguments import as_name
@@ -33,6 +33,7 @@ class Asset:
         source: The live relation, where the lake's connection has it.
         earlier: The release that drift is measured from: the current one, but for a backfill.
         gates: The refusals that were waived, which join the evidence.
+        taints: The failed rows that hold it, once the ledger has been asked which are settled.
     """
 
     # defining
@@ -46,6 +47,7 @@ class Asset:
     current: Run | None = None
     earlier: Run | None = None
     gates: tuple[CheckResult, ...] = ()
+    taints: tuple[Taint, ...] | None = None
     # freezing and checking
     candidate: Candidate
     checked: Checked

@@ -21,6 +21,7 @@ from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.publication.admission import admit, judged_at
 from dataraft_dbt.publication.asset import Asset
 from dataraft_dbt.publication.inputs import with_releases_read
+from dataraft_dbt.publication.qualifying import qualify
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.subjects import Examiner, judge, require_known_waivers
 from dataraft_dbt.store import sharing
@@ -45,6 +46,7 @@ class Attempt:
 
     def run(self) -> list[Run]:
         self._is_backfill = admit(self._lake, self._revision.heads, self._assets, self._request)
+        qualify(self._lake, self._build, self._assets, self._request)
         self._freeze()
         self._check()
         return self._record()

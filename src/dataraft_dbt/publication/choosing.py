@@ -12,6 +12,7 @@ from dataraft_dbt.dbt.gate import admit_artifacts, admit_build
 from dataraft_dbt.dbt.manifest import Node
 from dataraft_dbt.dbt.nodes import asset_of, bundle_of, marked_nodes
 from dataraft_dbt.dbt.timeline import timeline_of
+from dataraft_dbt.dbt.upstream import upstream_of
 from dataraft_dbt.errors import ConfigError, LakeMissing, PublicationRefused, log
 from dataraft_dbt.lake.lake import LakeLike, located, opened
 from dataraft_dbt.ledger.entries import HoldEntry, RunEntry
@@ -93,7 +94,9 @@ def _not_yet_released(
         began = builders[-1].began_at
         causes = timeline.culprits(node) or timeline.failures_in_build_of([node])
         reported = {entry.kind for entry in since if entry.recorded_at < began}
-        is_standing = causes and all(cause.finished_at < began for cause in causes)
+        times = [cause.finished_at for cause in causes]
+        times += [taint.failure.at for taint in upstream_of(build).taints(node)]
+        is_standing = times and max(times) < began
         if "blocked" in reported or ("held" in reported and is_standing):
             log.warning("%s is left out: an earlier build of it is still held.", node.unique_id)
             return True

@@ -17,6 +17,7 @@ from dataraft_dbt.publication.admission import admit
 from dataraft_dbt.publication.asset import Asset
 from dataraft_dbt.publication.defining import define
 from dataraft_dbt.publication.grouping import groups_of, require_whole_bundles
+from dataraft_dbt.publication.qualifying import qualify
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.whereabouts import (
     locate_sources,
@@ -98,6 +99,7 @@ class Foresight:
     def _admit(self, assets: Sequence[Asset]) -> None:
         heads = self._lake.ledger.heads(asset.name for asset in assets)
         self.is_backfill |= admit(self._lake, heads, assets, self._request)
+        qualify(self._lake, self._build, assets, self._request)
         self._require_free_names(assets)
 
     def _require_free_names(self, assets: Sequence[Asset]) -> None:

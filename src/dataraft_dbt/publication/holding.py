@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 import msgspec
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.provenance import Taint
 from dataraft_dbt.dbt.timeline import timeline_of
+from dataraft_dbt.dbt.upstream import upstream_of
 from dataraft_dbt.display import some_of
 from dataraft_dbt.engines.registry import label_of
 from dataraft_dbt.errors import DataraftError, LakeError, PublicationRefused, log
@@ -27,6 +29,7 @@ from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.whereabouts import locate_sources, require_the_builds_lake
 
 _MOST_CULPRITS = 20
+_FAILURES = ("build_failed", "failed_rows")
 
 
 def holds_for(
@@ -38,32 +41,40 @@ def holds_for(
     """For models that go together. `fault` stops them all; `faults` are those of single assets."""
     timeline = timeline_of(build)
     reason = getattr(fault, "reason", type(fault).__name__)
-    own = {asset.name: timeline.culprits(asset.node) for asset in group}
+    standing = {asset.name: timeline.culprits(asset.node) for asset in group}
+    taints = {asset.name: _taints_of(asset, build) for asset in group}
+    own = {name: list(map(timeline.name, culprits)) for name, culprits in standing.items()}
+    for name in own:
+        if not own[name] and getattr(faults.get(name), "reason", reason) in _FAILURES:
+            own[name] = list(dict.fromkeys(f"{one.failure.test} (fail)" for one in taints[name]))
     shared = [culprit for culprits in own.values() for culprit in culprits]
     mates = some_of([name for name in own if own[name] or (not shared and name in faults)])
     if reason == "build_failed" and not shared and not faults:
         failures = timeline.failures_in_build_of(asset.node for asset in group)
-        shared, mates = [one for one in failures if one.status != "skipped"], "the whole build"
-    shared_names = list(dict.fromkeys(map(timeline.name, shared)))
+        shared = [timeline.name(one) for one in failures if one.status != "skipped"]
+        mates = "the whole build"
+    shared_names = list(dict.fromkeys(shared))
     holds = []
     for asset in group:
-        names = list(map(timeline.name, own[asset.name])) or shared_names
+        names = own[asset.name] or shared_names
         is_bystander = not own[asset.name] and bool(names or (mates and asset.name not in faults))
         if is_bystander:
             cause = f"with {mates}, by {some_of(names)}" if names else f"with {mates}"
+        elif names and not standing[asset.name]:  # a green build doesn't show why
+            cause = f"by {some_of(names)}: {faults.get(asset.name, fault)}"
         elif names:
             cause = f"by {some_of(names)}"
         else:
             cause = f"by a refusal: {faults.get(asset.name, fault)}"
         made = timeline.last(asset.node.unique_id)
-        times = [one.finished_at for one in (made, *own[asset.name]) if one]
+        times = [one.finished_at for one in (made, *standing[asset.name]) if one]
+        times += [taint.failure.at for taint in taints[asset.name]]
+        refusal = getattr(faults.get(asset.name), "reason", reason)
         holds.append(
             Hold(
                 asset=asset.name,
                 node=asset.node.unique_id,
-                reason="build_failed"
-                if names
-                else getattr(faults.get(asset.name), "reason", reason),
+                reason="build_failed" if names and refusal not in _FAILURES else refusal,
                 cause=cause,
                 culprits=tuple(names[:_MOST_CULPRITS]),
                 is_bystander=is_bystander,
@@ -71,9 +82,16 @@ def holds_for(
                 exposures=tuple(nodes.downstream_exposures(build.manifest, asset.node)),
                 invocation_id=build.invocation_id,
                 built_at=max(times, default=build.generated_at),
+                taints=upstream_of(build).lasting(taints[asset.name]),
             )
         )
     return holds
+
+
+def _taints_of(asset: Asset, build: BuildResult) -> tuple[Taint, ...]:
+    if asset.taints is not None:
+        return asset.taints
+    return tuple(upstream_of(build).taints(asset.node))
 
 
 def try_contract(asset: Asset, build: BuildResult, config: LakeConfig) -> None:
@@ -82,7 +100,24 @@ def try_contract(asset: Asset, build: BuildResult, config: LakeConfig) -> None:
         asset.contract = asset.contract or built_contract(asset, build, config.dialect)
 
 
-def report_refusal(
+@contextmanager
+def reporting_holds(
+    given: LakeLike,
+    config: LakeConfig,
+    build: BuildResult,
+    assets: Sequence[Asset],
+    request: Request,
+) -> Iterator[None]:
+    """Record and announce the holds, if a failed model or test is behind a refusal in the block."""
+    try:
+        yield
+    except PublicationRefused as refusal:
+        if refusal.reason in _FAILURES:
+            _report(given, config, build, assets, request, refusal)
+        raise
+
+
+def _report(
     given: LakeLike,
     config: LakeConfig,
     build: BuildResult,
@@ -90,9 +125,6 @@ def report_refusal(
     request: Request,
     refusal: PublicationRefused,
 ) -> None:
-    """Record and announce the holds, if a failed model or test is behind the refusal."""
-    if refusal.reason != "build_failed":
-        return
     for asset in assets:
         try_contract(asset, build, config)
     holds = holds_for(build, assets, refusal, {})
@@ -149,7 +181,8 @@ def record_holds(
         origins = {entry.asset_key: entry.origin for entry in currents}
         for hold in known:
             asset = by_name[hold.asset.lower()]
-            if not hold.culprits or not (asset.key in revision.heads or nodes.marking(asset.node)):
+            is_known = asset.key in revision.heads or nodes.marking(asset.node)
+            if not hold.culprits or not (is_known or hold.taints):
                 continue
             with suppress(PublicationRefused):  # it lies in another database
                 locate_sources(lake, [asset])

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.compiled import Compiled
 from dataraft_dbt.dbt.gate import admit_artifacts
-from dataraft_dbt.errors import DataraftError, LakeError, PublicationBlocked, PublicationRefused
+from dataraft_dbt.errors import DataraftError, LakeError, PublicationBlocked
 from dataraft_dbt.lake.lake import Lake, LakeLike, located, opened
 from dataraft_dbt.lake.results import RunResult
 from dataraft_dbt.ledger.revision import Revision
@@ -16,7 +17,7 @@ from dataraft_dbt.publication.asset import Asset, assets_for
 from dataraft_dbt.publication.attempt import Attempt
 from dataraft_dbt.publication.dbt_session import share_dbt_session
 from dataraft_dbt.publication.grouping import sort_out
-from dataraft_dbt.publication.holding import holds_for, record_holds, report_refusal, unrecorded
+from dataraft_dbt.publication.holding import holds_for, record_holds, reporting_holds, unrecorded
 from dataraft_dbt.publication.outcome import (
     Outcome,
     earlier_results,
@@ -44,14 +45,12 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
             return outcome
         admit_artifacts(build)
 
-    try:
+    reporting = partial(reporting_holds, given, config, build, assets, request)
+    with reporting():
         groups, held = sort_out(build, assets, request, config)
-    except PublicationRefused as refusal:
-        report_refusal(given, config, build, assets, request, refusal)
-        raise
 
     results: list[RunResult] = []
-    with opened(given, write=True) as lake:
+    with reporting(), opened(given, write=True) as lake:
         require_the_builds_lake(lake, build, assets, request)
         share_dbt_session(lake, Compiled.of(build))
         with lake.mirroring_once():

@@ -14,6 +14,7 @@ from dataraft_dbt.engines.postgres import catalog, grants, mending, opening, pol
 from dataraft_dbt.engines.postgres.columns import as_built, columns_of
 from dataraft_dbt.engines.postgres.cursors import Cursors
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
+from dataraft_dbt.engines.postgres.materialized_views import has_query
 from dataraft_dbt.engines.postgres.writer import PostgresWriter
 from dataraft_dbt.engines.relations import Relation, Snapshot, View
 from dataraft_dbt.engines.writing import AtomicEngine, Writer
@@ -122,6 +123,9 @@ class PostgresEngine(AtomicEngine):
 
     def require_no_policy(self, sources: Sequence[Relation]) -> None:
         policies.require_none(self.session, sources)
+
+    def has_query(self, view: Relation, sql: str) -> bool | None:
+        return has_query(self.session, quote(view.schema, view.name), sql, self._settings_of_dbt())
 
     def view_queries(self, snapshot: Snapshot) -> list[str]:
         return visibility.view_queries(snapshot)
