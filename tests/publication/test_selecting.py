@@ -5,7 +5,7 @@ import shutil
 from support.team import on
 
 
-@on("1.11")
+@on("1.11", "2")
 def test_a_selector_compares_with_the_state_that_the_build_had(team):
     team.plain("build")
     shutil.copytree(team.target, team.folder / "before")

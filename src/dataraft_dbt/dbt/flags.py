@@ -16,10 +16,10 @@ _COMMANDS = JUDGED_COMMANDS.union(
     ("clean", "compile", "debug", "deps", "docs", "freshness", "init", "list", "ls", "parse"),
     ("run-operation", "show", "sl", "source"),
 )
-_PLACES = ("target", "profile", "profiles_dir", "project_dir", "target_path", "log_path")
+_PLACES = ("target", "profile", "profiles_dir", "project_dir", "target_path", "log_path", "state")
 # Their values may come before the command, and may read like one.
 _WITH_A_VALUE = (
-    "--state", "--defer-state", "--log-level", "--log-level-file", "--log-format",
+    "--defer-state", "--log-level", "--log-level-file", "--log-format",
     "--log-format-file", "--selector",
 )  # fmt: skip
 
@@ -32,6 +32,7 @@ class Flags(Struct, frozen=True, kw_only=True):
     project_dir: str | None = None
     target_path: str | None = None
     log_path: str | None = None
+    state: str | None = None
     vars: str | None = None
     empty: bool = False
     sample: bool = False

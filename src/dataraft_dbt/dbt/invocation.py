@@ -25,6 +25,7 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     Attributes:
         working_dir: Where dbt was started, from the project's folder.
         follows_unseen_run: Something else had run here since the last `dataraft dbt`.
+        state: The folder of --state, from the project's folder.
         connection: A digest of the address that the profile led to.
         time_zone: The machine's, which a session has where nothing sets another.
     """
@@ -33,6 +34,7 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     profile: str | None = None
     profiles_dir: str | None = None
     working_dir: str = "."
+    state: str | None = None
     connection: str | None = None
     time_zone: str | None = None
     empty: bool | None = None
@@ -66,6 +68,7 @@ def conditions_of(results: RunResults, logged: Logged | None = None) -> Conditio
         target=args.target or logged.target,
         profile=args.profile,
         profiles_dir=args.profiles_dir,
+        state=str(args.state) if args.state else None,
         empty=bool(args.empty),
         sample=bool(args.sample),
         defer=bool(args.defer),

@@ -156,6 +156,7 @@ def _described(
             target=ran.conditions.target or flags.target,
             profile=flags.profile or project_setting(project, "profile", environ),
             profiles_dir=ran.conditions.profiles_dir or (folder and _from(project, folder)),
+            state=flags.state and _from(project, working_dir / user_path(flags.state)),
             empty=flags.empty,
             sample=flags.sample,
             full_refresh=flags.full_refresh,

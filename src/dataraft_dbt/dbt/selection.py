@@ -111,8 +111,8 @@ def state_of(build: BuildResult | None) -> Path | None:
     """The folder that `state:`, `result:` and `source_status:` compare with, if it exists."""
     if build is None or build.project_dir is None:
         return None
-    given = (one.run_results.args.state for one in reversed(build.invocations))
-    folder = next((build.project_dir / str(state) for state in given if state), None)
+    given = (one.conditions.state for one in reversed(build.invocations))
+    folder = next((build.project_dir / state for state in given if state), None)
     return folder if folder and folder.is_dir() else None
 
 
