@@ -184,13 +184,3 @@ def test_a_mistaken_draft_writes_nothing(marts, capsys, line, message):
     assert main(["contract", "draft", *line.split()]) == 2
     assert message in capsys.readouterr().err
     assert not (marts.project.folder / "new").exists()
-
-
-def test_a_models_own_marking_cannot_drop_the_folders_contract_unawares(marts):
-    model = "{{ config(meta={'dataraft': {'layer': 'raw'%s}}) }} select 1 as id from range(9)"
-    marts.project.write({"models/marts/untested.sql": model % ""})
-    marts.project.write({"models/marts/people_v2.sql": model % ", 'contract': []"})
-    marts.project.dbt("build")
-    with pytest.raises(dr.ContractError, match=r"drops the contract\. Repeat `contract`"):
-        dr.publish(None, "target", "untested")
-    assert dr.publish(None, "target", "people").quality == "unvalidated"

@@ -20,6 +20,7 @@ from dataraft_dbt.dbt.artifact_json import (
     read_artifact,
 )
 from dataraft_dbt.dbt.flags import JUDGED_COMMANDS
+from dataraft_dbt.dbt.inheritance import inherit_markings
 from dataraft_dbt.dbt.invocation import Invocation, conditions_of, failures_of, left_no_results
 from dataraft_dbt.dbt.manifest import Manifest, read_manifest
 from dataraft_dbt.dbt.project import (
@@ -64,6 +65,8 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
         if not self.invocations:
             only = Invocation(self.run_results, conditions_of(self.run_results), self.manifest)
             force_setattr(self, "invocations", (only,))
+        if self.project_dir:
+            inherit_markings(self.manifest, self.project_dir)
 
     @classmethod
     def from_bytes(
@@ -156,8 +159,10 @@ def load_build(
     """
     project = absolute(project_dir) if project_dir else None
     if isinstance(result, BuildResult):
-        keep = project in (None, result.project_dir)
-        return result if keep else replace(result, project_dir=project)
+        if project is None or project == result.project_dir:
+            return result
+        inherit_markings(result.manifest, project)  # not every msgspec's `replace` would
+        return replace(result, project_dir=project)
     if isinstance(result, str | os.PathLike):
         return _from_folder(absolute(result), project, target)
     if isinstance(result, list | tuple) and result:

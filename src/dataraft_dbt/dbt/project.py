@@ -110,15 +110,3 @@ def find_profiles_dir(project_dir: Path | None, environ: Environ = os.environ) -
         return absolute(named)
     folders = (project_dir, Path.cwd(), Path.home() / ".dbt")
     return next((f for f in folders if f and (f / PROFILES_FILE).is_file()), None)
-
-
-def folders_name_a_contract(project_dir: Path, section: str, fqn: Iterable[str]) -> bool:
-    """Whether dbt_project.yml has a `meta.dataraft.contract` on the way to a node."""
-    file = project_dir / PROJECT_FILE
-    level = read_yaml(file, ConfigError).data if file.is_file() else None
-    marking = None
-    for key in (section, *fqn):
-        level = level.get(key) if isinstance(level, dict) else None
-        meta = level.get("+meta", level.get("meta")) if isinstance(level, dict) else None
-        marking = meta.get("dataraft", marking) if isinstance(meta, dict) else marking
-    return isinstance(marking, dict) and bool(marking.get("contract"))

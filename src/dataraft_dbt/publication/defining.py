@@ -16,7 +16,6 @@ from dataraft_dbt.contracts.model import Contract, Rows, to_data
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.description import describe
 from dataraft_dbt.dbt.manifest import Manifest
-from dataraft_dbt.dbt.project import folders_name_a_contract
 from dataraft_dbt.dbt.timeline import timeline_of
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.lake.locate import LakeConfig
@@ -76,7 +75,7 @@ def contract_of(
             return dbt_contract(manifest, asset.node, statuses, project)
         return load_for(asset, source, dialect)
 
-    _refuse_a_dropped_contract(asset, project)
+    _refuse_an_unseen_contract(asset, manifest)
     sources = sources_of(asset, project)
     refuse_misplaced(asset, manifest, project, sources)
     if not sources and (asset.contract_sources or asset.given_contract is None):
@@ -92,16 +91,17 @@ def contract_of(
     return contract if contract.id else replace(contract, id=f"{asset.name}.contract")
 
 
-def _refuse_a_dropped_contract(asset: Asset, project: Path | None) -> None:
-    """dbt doesn't merge inside `meta`, so a model that only sets its `layer` would go unchecked."""
+def _refuse_an_unseen_contract(asset: Asset, manifest: Manifest) -> None:
+    """Only the project's files show whether a marking that names no contract inherits one."""
     node, own = asset.node, asset.node.meta.get("dataraft")
     is_silent = own is True or (isinstance(own, dict) and "contract" not in own)
-    if not (project and is_silent and asset.given_contract is None):
+    if not is_silent or node.whole_marking is not None or asset.given_contract is not None:
         return
-    if folders_name_a_contract(project, f"{node.resource_type}s", node.fqn):
+    others = (other.meta.get("dataraft") for other in manifest.relations)
+    if any(isinstance(other, dict) and other.get("contract") for other in others):
         raise ContractError(
-            f"The `meta.dataraft` of {node.unique_id} replaces its folder's in dbt_project.yml, "
-            "and so drops the contract. Repeat `contract` in it, or write `contract: []`."
+            f"{node.unique_id} may inherit a contract from its folder, but its dbt project isn't "
+            "at hand. Give the project's folder, or write its `contract`, which may be `[]`."
         )
 
 
