@@ -16,6 +16,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.checks import carrying, runner
 from dataraft_dbt.checks.probe import OWN_FUNCTIONS
 from dataraft_dbt.engines.duckdb import freezing, positions
+from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.freezer import Freezer
 from dataraft_dbt.releases import row_diff
 from dataraft_dbt.store import matching, sharing
@@ -238,7 +239,8 @@ def test_a_users_function_or_another_engine_version_runs_afresh(house, monkeypat
 
     house.publish(None, CONTRACT % 0, waive={"breaking_change": "another contract"})
     with dr.Lake(house.lake) as lake:
-        monkeypatch.setattr(lake.engine, "fingerprint", lambda functions: "the next version")
+        later = Fingerprint("the next version", frozenset())
+        monkeypatch.setattr(lake.engine, "fingerprint", lambda: later)
         run = dr.publish(lake, house.result, "orders", house.contract(CONTRACT % 0))
     assert not any(check.carried_rows for check in run.quality.checks)
 
@@ -297,6 +299,19 @@ DEFINITIONS = {
     ],
     "postgres": [
         ("cast(n + 0.4 as day) = n", "domain day as {}", "int", "real", "domain day"),
+        ("cast(n + 0.4 as double) = n", "domain double as {}", "int", "real", "domain double"),
+        (
+            "floor(v) = 1",
+            "function floor(text) returns int return {}",
+            1,
+            0,
+            "function floor(text)",
+        ),
+        (
+            "n like 7",
+            "operator ~~ (leftarg = int, rightarg = int, function = {})",
+            *("int4lt", "int4gt", "operator ~~ (int, int)"),
+        ),
     ],
 }
 

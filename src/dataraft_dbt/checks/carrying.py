@@ -23,11 +23,11 @@ def proof_of(subject: Subject, claim: str, inputs: Inputs) -> str | None:
     # A constant column's value is the release's own, and not that in the shared rows.
     if shared is None or not set(inputs.columns).isdisjoint(shared.constant_columns):
         return None
-    engine = shared.fingerprint(inputs.names)
-    if engine is None:
+    engine = shared.fingerprint()
+    if engine is None or not inputs.names.isdisjoint(engine.users_names):
         return None
     fields = [subject.this.field(name) for name in sorted(inputs.columns)]
-    return hashlib.sha256(repr((_METHOD, engine, claim, fields)).encode()).hexdigest()[:24]
+    return hashlib.sha256(repr((_METHOD, engine.state, claim, fields)).encode()).hexdigest()[:24]
 
 
 def is_proved(subject: Subject, proof: str | None) -> bool:

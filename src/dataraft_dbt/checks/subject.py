@@ -15,6 +15,7 @@ from dataraft_dbt.contracts.model import Column, Contract
 from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.engine import Engine
+from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ContractError, did_you_mean
 from dataraft_dbt.sql.text import PORTABLE, folded, folded_among
@@ -86,7 +87,7 @@ class SharedRows(Struct, frozen=True, kw_only=True):
     proofs: frozenset[str]
     others: str | None
     constant_columns: tuple[str, ...]
-    fingerprint: Callable[[frozenset[str]], str | None]
+    fingerprint: Callable[[], Fingerprint | None]
 
 
 class Surroundings:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.errors import Forbidden, QueryError
+from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.grants import Grants
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.location import Location, Profile
@@ -235,11 +236,10 @@ class Engine(ABC):
         """Each query that this engine may have given a view of the snapshot."""
         return [Layout(self.dialect, snapshot).select()]
 
-    def fingerprint(self, functions: Collection[str]) -> str | None:
-        """What, besides its text, decides the result of SQL with these functions and operators.
+    def fingerprint(self) -> Fingerprint | None:
+        """None if there is no telling, as when a user has defined an operator.
 
-        None if there is no telling, as when a user has defined one of them. No check is then
-        carried over from one release to the next.
+        No check is then carried over from one release to the next.
         """
         return None
 

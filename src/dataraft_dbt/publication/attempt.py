@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.subject import Readable, SharedRows, Subject
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.compiled import Compiled
+from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.names import release_view_name
 from dataraft_dbt.engines.relations import Comments, Relation
 from dataraft_dbt.errors import log
@@ -137,9 +138,7 @@ class Attempt:
         return self._examiner.subjects({asset: table_of(asset) for asset in self._assets}, now)
 
 
-def _shared_rows(
-    asset: Asset, fingerprint: Callable[[frozenset[str]], str | None]
-) -> SharedRows | None:
+def _shared_rows(asset: Asset, fingerprint: Callable[[], Fingerprint | None]) -> SharedRows | None:
     """A small table is checked as quickly as its proofs are made."""
     candidate = asset.candidate
     if candidate.snapshot.rows < sharing.MIN_ROWS:

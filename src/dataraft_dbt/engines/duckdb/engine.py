@@ -6,7 +6,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from secrets import token_hex
@@ -28,6 +28,7 @@ from dataraft_dbt.engines.duckdb.session import Session, interruptible
 from dataraft_dbt.engines.duckdb.writer import DuckDbWriter
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.location import Location, Profile, scheme_of
 from dataraft_dbt.engines.registry import engine_class, require_supported
 from dataraft_dbt.engines.relations import Relation
@@ -283,19 +284,20 @@ class DuckDbEngine(AtomicEngine):
     def _attach_to(cls, host: DuckDbEngine, location: Location, name: str) -> None:
         host.main.run(f"attach {literal(cls.label_of(location))} as {name} (read_only)")
 
-    def fingerprint(self, functions: Collection[str]) -> str | None:
+    def fingerprint(self) -> Fingerprint | None:
         """A macro can hide a built-in function, even one that syntax such as `like` stands for."""
-        users = self.rows(
+        functions = self.rows(
             "select lower(function_name), bool_or(internal) from duckdb_functions() "
             "group by 1 having not bool_and(internal)"
         )
-        if any(is_built_in or name in functions for name, is_built_in in users):
+        if any(is_built_in for _, is_built_in in functions):
             return None
         settings = self.rows(
             "select name, value from duckdb_settings() "
             f"where {self.dialect.is_in('name', _UNPINNED_MEANING)} order by 1"
         )
-        return f"DuckDB {duckdb.__version__} {settings}"
+        names = frozenset(name for name, _ in functions)
+        return Fingerprint(f"DuckDB {duckdb.__version__} {settings}", names)
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
         if len(key) == 1 and key[0].data_type.name in _BITMAP_TYPES:

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import Forbidden
+from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.postgres import catalog, grants, mending, opening, policies, visibility
 from dataraft_dbt.engines.postgres.columns import as_built, columns_of
 from dataraft_dbt.engines.postgres.cursors import Cursors
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
+from dataraft_dbt.engines.postgres.fingerprint import fingerprint
 from dataraft_dbt.engines.postgres.materialized_views import has_query
 from dataraft_dbt.engines.postgres.writer import PostgresWriter
 from dataraft_dbt.engines.relations import Relation, Snapshot, View
@@ -145,17 +147,8 @@ class PostgresEngine(AtomicEngine):
             return temporary_copy(other.session, other.readable(view), self.session)
         return super().reading_from(other, view)
 
-    def fingerprint(self, functions: Collection[str]) -> str | None:
-        listed = (
-            "select oid, proname, pronamespace from pg_proc union all "
-            "select oid, oprname, oprnamespace from pg_operator"
-        )
-        [(version, is_users)] = self.rows(
-            f"select version(), exists (select from ({listed}) as f(oid, name, home) "
-            f"where {self.dialect.is_in('name', functions)} and home <> 'pg_catalog'::regnamespace "
-            "and not exists (select from pg_depend where objid = f.oid and deptype = 'e'))"
-        )
-        return None if is_users else str(version)
+    def fingerprint(self) -> Fingerprint | None:
+        return fingerprint(self.session)
 
     def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
         if len(key) > 1 or key[0].data_type.name not in ("smallint", "int", "bigint"):
