@@ -1,6 +1,7 @@
 """The ways to log in to Snowflake, and what a caller's connection is spared."""
 
 import base64
+import threading
 from unittest import mock
 
 import pytest
@@ -186,3 +187,31 @@ def test_a_stopped_statement_says_why_and_a_value_cannot_pose_as_one(
 
     assert all(words in message(number) for words in (text, remedy, "query 01b2-c3"))
     assert message(100038) == "Snowflake reported the error 100038 for the query 01b2-c3"
+
+
+def test_a_read_takes_one_login_and_its_session_ends_soon(snowflake_warehouse, monkeypatch):
+    lake = snowflake_warehouse
+    lake.publish("select 1 as id")
+
+    def logins_of_a_read(options):
+        before = lake.server.seen()["login_count"]
+        source = dr.source_release(lake.config(lake.server.url + options), "orders")
+        assert source.to_arrow().num_rows == 1
+        return lake.server.seen()["login_count"] - before
+
+    def connection_of_a_reader(options):
+        with dr.Lake(lake.server.url + options, read_only=True) as opened:
+            return opened.engine._connection
+
+    assert logins_of_a_read("&query_tag=first") == 1
+    assert logins_of_a_read("&query_tag=first&role=publisher") == 1  # no one else's session
+    assert logins_of_a_read("&reuse_connections=false") == 2
+    # The emulator's sessions never expire, and it gives no token to end one with.
+    with mock.patch.object(connection_of_a_reader("&query_tag=first"), "is_valid", lambda: False):
+        assert logins_of_a_read("&query_tag=first") == 1
+
+    closed = threading.Event()
+    monkeypatch.setattr("dataraft_dbt.engines.snowflake.reuse.IDLE_SECONDS", 0)
+    with dr.Lake(lake.server.url + "&query_tag=second", read_only=True) as opened:
+        monkeypatch.setattr(opened.engine._connection, "close", lambda retry: closed.set())
+    assert closed.wait(30)

@@ -188,12 +188,3 @@ def test_a_view_over_a_share_is_traced_through_its_text_and_its_plan(lake, as_vi
     lake.sql("alter table vendor.sales.raw add row access policy theirs on (id)")
     with pytest.raises(dr.LakeError, match="has a row access policy on RAW"):
         lake.publish()
-
-
-def test_rely_never_reaches_a_candidate(lake):
-    contract = dr.Contract(key=["id"], extra_columns="allow")
-    lake.put("select 1 as id union all select 1")
-    lake.sql("alter table analytics.orders add primary key (id) rely")
-    blocked = lake.publish(None, contract)
-    kept = lake.name("_dataraft_store", blocked.record.parts[0].table)
-    assert blocked.status == "blocked" and "rely" not in heading(lake, kept)

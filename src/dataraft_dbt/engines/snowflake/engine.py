@@ -19,10 +19,10 @@ from dataraft_dbt.engines.snowflake.freezing import Freezer
 from dataraft_dbt.engines.snowflake.grants import SnowflakeGrants
 from dataraft_dbt.engines.snowflake.opening import (
     label_for,
-    log_in,
     profile_of,
     require_known_connector,
 )
+from dataraft_dbt.engines.snowflake.reuse import Login
 from dataraft_dbt.engines.snowflake.safeguards import Safeguards, safeguards_of
 from dataraft_dbt.engines.snowflake.session import PINNED, Session, block
 from dataraft_dbt.engines.writing import StagedEngine
@@ -58,8 +58,8 @@ class SnowflakeEngine(StagedEngine):
             "LOCK_TIMEOUT": max(int(timeout), 1),
         }
         # A block's statements are sure to get only the settings of the session.
-        connection = log_in(profile.settings, own, timeout) if profile else location
-        self._connection = cast(Any, connection)
+        self._login = Login(profile.settings, own, timeout, write=write) if profile else None
+        self._connection = cast(Any, self._login.connection if self._login else location)
         self.is_ours, self.database = profile is not None, self._connection.database
         self.label = label_for(self._connection.account, self.database)
         self._pinned = Session(self._connection, self.label, own | PINNED)
@@ -148,8 +148,8 @@ class SnowflakeEngine(StagedEngine):
         return found
 
     def close(self) -> None:
-        if self.is_ours:
-            self._connection.close()
+        if self._login:
+            self._login.end()
 
     def locate(self, built: Relation) -> Relation | None:
         return super().locate(built) or built  # a session reaches all its account's databases
@@ -167,12 +167,20 @@ class SnowflakeEngine(StagedEngine):
         self._frozen = {table: one.fields for table, one in zip(targets, snapshots, strict=True)}
         return snapshots
 
+    def notes_on_copy(self, source: Relation) -> tuple[str, ...]:
+        note = (
+            f"{source} reads a share or a table without Time Travel, so it was copied a moment "
+            "after the rest of its bundle."
+        )
+        return (note,) if source in self._freezer.timeless else ()
+
     def keeping(self, candidate: Relation, part: Relation, *, is_release: bool) -> list[str]:
         """No one can build a past release again, so it needs the Fail-safe of a permanent table."""
         if not (is_release and candidate in self._freezer.transient):
             return super().keeping(candidate, part, is_release=is_release)
         old, new = self.qualified(candidate), self.qualified(part)
-        return [f"create table {new} as select * from {old}", f"drop table {old}"]
+        order = self._freezer.transient[candidate]
+        return [f"create table {new} as select * from {old}{order}", f"drop table {old}"]
 
     def prepare_replacing(self, views: Mapping[Relation, Relation]) -> None:
         self._safeguards |= safeguards_of(self, self._pinned, views)
