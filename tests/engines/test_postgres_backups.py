@@ -56,6 +56,8 @@ def pg(postgres_warehouse, monkeypatch):
     """In a database of its own, which is dumped whole."""
     monkeypatch.setattr(sharing, "MIN_ROWS", 1)
     pg, server = postgres_warehouse, postgres_warehouse.server
+    in_the_way = "select pg_terminate_backend(pid) from pg_stat_activity where datname = 'shop'"
+    server.sql(in_the_way, "postgres", "postgres")
     server.sql("alter database shop rename to set_aside", "postgres", "postgres")
     try:
         server.sql("create database shop owner publisher", "postgres", "postgres")
