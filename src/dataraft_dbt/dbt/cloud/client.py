@@ -14,7 +14,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from dataraft_dbt.dbt.artifacts import BuildResult
+from dataraft_dbt.dbt.artifacts import BuildResult, load_build
 from dataraft_dbt.dbt.cloud.runs import CloudRun, build_of_run
 from dataraft_dbt.dbt.cloud.transport import Transport
 from dataraft_dbt.dbt.project import require_project
@@ -134,7 +134,7 @@ class DbtCloud:
         now = _data(self._api.send("GET", _path(run), include_related="run_steps"), CloudRun)
         build = build_of_run(now, lambda path, at: self.artifact(now, path, step=at), _step(step))
         links = {"dbt_cloud_run": now.url or self._api.url + _path(now)}
-        return replace(build, project_dir=project, links=links, git_commit=now.git_sha)
+        return replace(load_build(build, project), links=links, git_commit=now.git_sha)
 
     def __repr__(self) -> str:
         return f"DbtCloud({self._api.url!r})"
