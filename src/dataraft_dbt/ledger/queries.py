@@ -230,6 +230,19 @@ class Ledger:
         as_of: Mapping[str, Entry] | None = None,
     ) -> dict[str, Run]:
         """Their markers, with the parts that they have now, or had at those heads."""
+        runs = self._markers(ids, skip_damaged=skip_damaged, skip_pruned=skip_pruned, as_of=as_of)
+        missing = {run.lineage.base for run in runs.values() if run.lineage} - runs.keys()
+        bases = runs | self._markers(missing, skip_damaged=True)
+        return {key: run.with_lineage(bases) for key, run in runs.items()}
+
+    def _markers(
+        self,
+        ids: Iterable[str | None],
+        *,
+        skip_damaged: bool,
+        skip_pruned: bool = False,
+        as_of: Mapping[str, Entry] | None = None,
+    ) -> dict[str, Run]:
         wanted = {run for run in ids if run}
         kinds = (*RUN_KINDS, *REPLACE_KINDS, *["prune"] * skip_pruned)
         conditions = [self._dialect.is_in("run", wanted), self._is(*kinds)]

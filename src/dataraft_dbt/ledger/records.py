@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,7 @@ from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.engines.relations import Comments, Part, Relation, Slice, Snapshot, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.ledger.entries import RunStatus
+from dataraft_dbt.ledger.lineage import Delta, abridged, next_delta, no_change_from, restored
 from dataraft_dbt.sql.types import Field
 
 TRIM_REASON = "without the values of pruned releases"
@@ -68,6 +69,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         candidate: The rows of a run that was stopped. `Ledger.kept_candidates` says how long for.
         grants: Those whom the model's dbt `grants` let read it; None if it has no such config.
         withheld: The candidate's columns whose values may not be shown, whatever marked them.
+        lineage: How the marker stores the long fields of `provenance`, if not whole.
         earlier_digests: Those that it had before each `Replacement`.
         erased_before: For each of those, how many rows it had lost by then.
         erased_rows: How many it has lost to them. `rows` and `snapshot` are what it has now.
@@ -99,6 +101,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     candidate: Snapshot | None = None
     grants: tuple[str, ...] | None = None
     withheld: tuple[str, ...] = ()
+    lineage: Delta | None = None
     earlier_digests: tuple[str, ...] = ()
     erased_before: tuple[int, ...] = ()
     erased_rows: int = 0
@@ -115,6 +118,16 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
             erased_before=(*self.erased_before, self.erased_rows),
             erased_rows=self.erased_rows + replacement.erased_rows,
         )
+
+    def delta_to(self, later: Provenance) -> Delta | None:
+        """The `lineage` of a later run of the asset."""
+        return next_delta(self.lineage or no_change_from(self.id), self.provenance, later)
+
+    def with_lineage(self, bases: Mapping[str, Run]) -> Run:
+        """If its base is damaged, the lineage stays unknown, and the rows can still be read."""
+        if self.lineage is None or (base := bases.get(self.lineage.base)) is None:
+            return self
+        return replace(self, provenance=restored(self.provenance, self.lineage, base.provenance))
 
     @property
     def asset(self) -> str:
@@ -184,6 +197,12 @@ def parts_only_of(going: Iterable[Run], staying: Iterable[Run]) -> list[Relation
 
 def origin_of(node: str, source: Relation) -> str:
     return f"{node} in {str(source).lower()}"
+
+
+def encode_run(run: Run) -> str:
+    if run.lineage:
+        run = replace(run, provenance=abridged(run.provenance, run.lineage))
+    return msgspec.json.encode(run).decode()
 
 
 def decode_run(run_id: str, body: str | None, *replacements: str | None) -> Run:

@@ -28,7 +28,7 @@ from dataraft_dbt.ledger.entries import (
 )
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.readers import AccessPlanner
-from dataraft_dbt.ledger.records import Replacement, Run, parts_only_of
+from dataraft_dbt.ledger.records import Replacement, Run, encode_run, parts_only_of
 from dataraft_dbt.ledger.views import current_releases_query
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.store.committer import Candidate, Committer
@@ -92,7 +92,7 @@ class Revision:
             origin=run.origin,
             built_at=run.provenance.built_at.astimezone(timezone.utc),
         )
-        self.append(entry, msgspec.json.encode(run).decode())
+        self.append(entry, encode_run(run))
         self.follow_grants(run.asset, run.grants)
         if samples:
             body = msgspec.json.encode(samples).decode()

@@ -102,6 +102,7 @@ class Attempt:
             definition=replace(asset.definition, asset=asset.name),
             source=asset.source,
             provenance=replace(provenance, warnings=(*provenance.warnings, *asset.candidate.notes)),
+            lineage=asset.current.delta_to(provenance) if asset.current else None,
             owner=asset.owner(self._build.manifest),
             business_date=self._request.business_date,
             bundle=bundle,
