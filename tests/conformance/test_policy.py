@@ -120,7 +120,10 @@ def test_a_renewal_and_a_callers_reason_win_and_a_stale_waiver_is_noted(shop):
     [
         ("waivers:\n- {asset: a, check: b, reason: c}", "line 2: the key 'until' is missing"),
         ("waivers:\n- {asset: a, check: b, until: 2027-01-01}", "the key 'reason' is missing"),
-        ("waivers:\n- {asset: a, check: b, reason: ' ', until: 2027-01-01}", "`reason` must be"),
+        (
+            "waivers:\n- {asset: a, check: b, reason: ' ', until: 2027-01-01}",
+            "'reason' has no value",
+        ),
         ("waivers:\n- {asset: a, check: b, reason: c, until: 01/02/2027}", "line 2: .*year first"),
         ("waivers:\n- {asset: a, check: b, reason: c, until: }", "'until' has no value"),
         ("retention: {}", "needs `keep`, `older_than`, or both"),
@@ -196,7 +199,9 @@ def test_a_failure_of_retention_leaves_the_release_postgres(postgres_warehouse):
 
 def test_a_crash_in_retention_leaves_the_release_and_tells_no_secret(shop, monkeypatch):
     configure(shop, "retention: {keep: 1}")
-    monkeypatch.setattr("dataraft_dbt.releases.pruning.prune", lambda *_, **__: int("hunter2"))
+    monkeypatch.setattr(
+        "dataraft_dbt.releases.pruning.prune_routinely", lambda *_, **__: int("hunter2")
+    )
     told = []
     run = shop.publish(stop_on_failure=True, notify=told.append)
     assert (run.problems, told) == (["old releases were not pruned: ValueError"], [run])

@@ -17,6 +17,12 @@ ON_TRINO = pytest.param("trino", marks=pytest.mark.xdist_group("trino"))
 
 
 @pytest.fixture
+def untrimmed(monkeypatch):
+    """Parts keep the rows of pruned releases, as between two trims under `retention`."""
+    monkeypatch.setattr("dataraft_dbt.releases.trimming.hidden_rows", lambda *_: {})
+
+
+@pytest.fixture
 def mirror(tmp_path):
     return tmp_path / "the [mirror]'s"
 
@@ -65,7 +71,7 @@ def test_history_ids_and_views_come_back_and_the_same_mirror_goes_on(warehouse, 
 
 @pytest.mark.parametrize("warehouse", ["duckdb", ON_DUCKLAKE, ON_POSTGRES], indirect=True)
 def test_shared_parts_come_back_less_what_was_pruned_and_are_shared_again(
-    warehouse, mirror, monkeypatch, tmp_path
+    warehouse, mirror, monkeypatch, tmp_path, untrimmed
 ):
     monkeypatch.setattr(sharing, "MIN_ROWS", 1000)
     lake, pick, kept = warehouse.lake, random.Random(3), {}
@@ -265,7 +271,7 @@ def test_more_than_one_statement_holds_comes_back(warehouse, mirror):
     assert dr.verify(warehouse.lake).problems == ()
 
 
-def test_a_union_that_no_digest_vouches_for_is_refused(shop, mirror, tmp_path):
+def test_a_union_that_no_digest_vouches_for_is_refused(shop, mirror, tmp_path, untrimmed):
     rows = "select range as id, union_value(a := null)::union(a int, b text) as u from range({})"
     shop.publish(rows.format(20_001))
     shop.publish(rows.format(20_000))

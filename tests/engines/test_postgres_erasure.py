@@ -54,8 +54,14 @@ def test_compact_takes_erased_values_out_of_the_servers_files(pg):
     assert "pg_statistic" in " ".join(done.remains)
     assert files_with_it() == {"pg_statistic", "samples"}
     with pg.server.connect(autocommit=False) as connection:
-        assert dr.compact(pg.config(connection)).bytes_after > 0
-        assert connection.execute("show lock_timeout").fetchone() == ("0",)
+        assert (dr.compact(pg.config(connection)).bytes_after > 0, connection.autocommit) == (
+            True,
+            False,
+        )
     assert (files_with_it(), dr.verify(pg.lake).problems) == (set(), ())
+    with pg.server.connect("postgres") as holder:
+        holder.execute("begin; lock pg_statistic in access share mode")
+        with pytest.raises(dr.LakeBusy, match="pg_statistic"):
+            dr.compact(pg.config(lock_timeout=0.3))
     with pytest.raises(dr.LakeError, match=r"owner run: VACUUM FULL pg_catalog\.pg_statistic"):
         dr.compact(pg.config(pg.server.url("analyst")))

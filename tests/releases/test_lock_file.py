@@ -25,7 +25,7 @@ def test_a_mirror_serves_what_it_has_and_is_named_for_what_it_lacks(shop, tmp_pa
     with pytest.raises(dr.LakeError, match="pinned after an erasure in another copy"):
         dr.source_release(lake, "orders", lock=lock)
     dr.mirror(lake, behind := tmp_path / "behind")
-    with pytest.raises(dr.LakeError, match=r"never had the digest.* may be behind"):
+    with pytest.raises(dr.LakeError, match=r"doesn't have the digest.* may be behind"):
         dr.source_release(behind, "orders", lock=lock)
     shop.publish()
     dr.lock(shop.lake, ["orders"], lock)

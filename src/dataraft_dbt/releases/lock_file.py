@@ -72,7 +72,7 @@ def locked_release(lake: Lake, path: str | os.PathLike[str], asset: str) -> Run:
             "one lacks: compare `dataraft history` in both."
         )
         raise LakeError(
-            f"Release {run.id} of {run.asset} has never had the digest in {path}. {cause} If that "
+            f"Release {run.id} of {run.asset} doesn't have the digest in {path}. {cause} If that "
             "isn't the cause, run `dataraft verify`, and see whether the file was edited."
         )
     if erased := run.erased_rows - erased_by_then[pin.digest]:

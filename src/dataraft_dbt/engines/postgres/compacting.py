@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 from dataraft_dbt.engines.postgres.catalog import RELATIONS
 from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.errors import LakeError, log
@@ -58,15 +60,19 @@ def _size(session: Session, tables: list[str]) -> int:
 
 
 def _vacuum(session: Session, table: str) -> None:
-    """VACUUM runs in no transaction, so its limit on waiting has to be the session's."""
-    connection = session.connection
-    with session.in_use:
-        was_autocommit, connection.autocommit = connection.autocommit, True
-        [(usual,)] = session.run("show lock_timeout")
-        try:
-            session.run(f"set lock_timeout = {max(1, round(session.timeout * 1000))}")
-            session.run(f"vacuum full {table}")
-        finally:
-            if not connection.closed:
-                session.run(f"set lock_timeout = {literal(usual)}")
-                connection.autocommit = was_autocommit
+    """It never queues for its lock, as every query would then queue behind it."""
+    file = f"select pg_relation_filenode({literal(table)})"
+    old, deadline = session.rows(file), time.monotonic() + session.timeout
+    while True:
+        with session.in_use:  # VACUUM runs in no transaction
+            was_autocommit, session.connection.autocommit = session.connection.autocommit, True
+            try:
+                session.run(f"vacuum (full, skip_locked) {table}")
+            finally:
+                if not session.connection.closed:
+                    session.connection.autocommit = was_autocommit
+        if session.rows(file) != old:
+            return
+        if time.monotonic() >= deadline:
+            raise session.busy(f"a transaction that has read {table}")
+        time.sleep(0.1)
