@@ -363,6 +363,19 @@ def test_the_projects_other_namespaces_lose_the_rows_too(warehouse, tmp_path):
     assert (ANN in mirrored(tmp_path / "mirror"), dr.verify(dev).problems) == (False, ())
 
 
+@pytest.mark.snowflake
+def test_on_snowflake_another_roles_namespace_is_listed(snowflake_warehouse):
+    house = snowflake_warehouse
+    house.publish(people(0, 1))
+    dr.publish(
+        dev := replace(house.lake, namespace=f"{house.namespace}_dev"), house.result, "orders"
+    )
+    house.sql(f"grant ownership on schema {dev.namespace}__dataraft to role analyst")
+    done = erase(house, email=ANN)
+    assert f"{dev.namespace}, which another role owns" in " ".join(done.remains)
+    assert (done.others, dr.source_release(dev, "orders").rows) == ((), 2)
+
+
 def test_a_namespace_that_is_not_erased_is_listed(shop, tmp_path, capsys):
     shop.publish("select 1 as id")
     for name in ("dev", "damaged"):

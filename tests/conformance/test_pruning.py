@@ -11,6 +11,7 @@ from support.warehouse import rows_of
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
 from dataraft_dbt.releases import trimming
+from dataraft_dbt.releases.finding import with_rows
 from dataraft_dbt.store import sharing
 
 PEOPLE = (
@@ -81,6 +82,21 @@ def test_the_store_holds_just_what_the_kept_releases_show(house, seed):
             assert emails_in(everything_stored(house)) == emails_in(repr(kept))
             assert {key: house.read(release=key) for key in kept} == kept
     assert dr.verify(house.lake).problems == ()
+
+
+def test_a_read_that_a_trim_overtakes_gets_its_rows(postgres_warehouse, monkeypatch):
+    monkeypatch.setattr(sharing, "MIN_ROWS", 1)
+    house, trimmed = postgres_warehouse, []
+    for first in (0, 1):
+        house.put_as_written(PEOPLE.format(EMAIL, first)).publish()
+
+    def overtaken(ledger, run):
+        found = with_rows(ledger, run)
+        trimmed.extend(dr.prune(house.lake, keep=1, apply=True).trimmed)
+        return found
+
+    monkeypatch.setattr("dataraft_dbt.releases.source.with_rows", overtaken)
+    assert (len(house.read()), len(trimmed)) == (99, 1)
 
 
 def test_retention_trims_weekly_but_a_whole_column_at_once(shop, monkeypatch):
