@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.code_version import code_index
-from dataraft_dbt.dbt.history import is_refreshed, keeps_query, sql_digest
 from dataraft_dbt.dbt.macros import MacroIndex
 from dataraft_dbt.dbt.manifest import Node
+from dataraft_dbt.dbt.materializations import is_refreshed, keeps_query, sql_digest
 from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.dbt.timeline import timeline_of
 from dataraft_dbt.dbt.traces import inputs_of, run_file

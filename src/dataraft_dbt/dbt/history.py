@@ -18,9 +18,16 @@ from datetime import datetime, timedelta, timezone
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.dbt.code_version import digest
+from dataraft_dbt.dbt.data_tests import name_of_test, tested_by, tests_by_table
 from dataraft_dbt.dbt.invocation import Invocation, statuses_of
-from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node
+from dataraft_dbt.dbt.manifest import RELATION_TYPES, Node
+from dataraft_dbt.dbt.materializations import (
+    is_refreshed,
+    keeps_query,
+    keeps_rows,
+    relation_key,
+    sql_digest,
+)
 from dataraft_dbt.dbt.nodes import label_tests
 from dataraft_dbt.dbt.provenance import Failure
 from dataraft_dbt.dbt.traces import Shortfall, is_deferred
@@ -367,64 +374,3 @@ class _Step:
         tests = self._tests.get(key, ())
         own = [test for test in tests if tested_by(self._manifest, test.unique_id) == [key]]
         return {test.unique_id: label for label, test in label_tests(own).items()}
-
-
-def keeps_rows(node: Node) -> bool:
-    """Whether an ordinary run adds to the node's table, rather than replacing it."""
-    return node.resource_type == "snapshot" or node.config.get("materialized") == "incremental"
-
-
-def keeps_query(node: Node) -> bool:
-    """Whether an ordinary run leaves the query that the node was created with."""
-    return node.config.get("materialized") in ("materialized_view", "dynamic_table")
-
-
-def sql_digest(node: Node) -> str:
-    return digest((node.compiled_code or "").strip())
-
-
-def can_be_refreshed(node: Node) -> bool:
-    return node.resource_type != "snapshot" and node.config.get("full_refresh") is not False
-
-
-def is_refreshed(node: Node, invocation: Invocation) -> bool:
-    """The node's own `full_refresh` beats the option. A retry redoes only the failed batches."""
-    conditions = invocation.conditions
-    is_asked = bool(node.config.get("full_refresh")) or conditions.full_refresh
-    return is_asked and can_be_refreshed(node) and not (node.is_microbatch and conditions.is_retry)
-
-
-def relation_key(node: Node) -> str:
-    return f"{node.schema}.{node.alias}".lower()
-
-
-def tests_by_table(manifest: Manifest) -> dict[str, list[Node]]:
-    """The data tests under each table that they count against, in the order of their ids."""
-    found = defaultdict(list)
-    for key in sorted(key for key, node in manifest.nodes.items() if node.resource_type == "test"):
-        for table in tested_by(manifest, key):
-            found[table].append(manifest.nodes[key])
-    return dict(found)
-
-
-def tested_by(manifest: Manifest, key: str) -> list[str]:
-    """The node that a test is attached to; else those that it reads, less their ancestors."""
-    test = manifest.nodes.get(key)
-    if unit_test := manifest.unit_tests.get(key):
-        return list(unit_test.depends_on.nodes[:1])
-    if test is None or test.resource_type != "test":
-        return []
-    if test.attached_node:
-        return [test.attached_node]
-    read = set(test.depends_on.nodes)
-    if test.test_metadata:  # a source's tests aren't attached to it
-        read = {one for one in read if one in manifest.sources} or read
-    return sorted(read.difference(*(manifest.lineage(one) - {one} for one in read)))
-
-
-def name_of_test(manifest: Manifest, key: str) -> str:
-    """Safe to store and to send: dbt's own names for tests spell out their arguments."""
-    test = manifest.nodes[key]
-    [label] = label_tests([test])
-    tested = ", ".join(tested_by(manifest, key)) if test.test_metadata else ""
-    return f"test {label}" + (f" on {tested}" if tested else "")

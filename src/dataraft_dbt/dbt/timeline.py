@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.code_version import code_index
+from dataraft_dbt.dbt.data_tests import name_of_test, tested_by
 from dataraft_dbt.dbt.flaws import Flaw, flaw_of
-from dataraft_dbt.dbt.history import name_of_test, tested_by
 from dataraft_dbt.dbt.invocation import Invocation, is_dbt_2, statuses_of
 from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest, Node
 from dataraft_dbt.dbt.run_results import GOOD_STATUSES, NodeResult

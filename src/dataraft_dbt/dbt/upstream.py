@@ -8,16 +8,15 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.dbt.history import (
-    History,
-    Table,
+from dataraft_dbt.dbt.history import History, Table
+from dataraft_dbt.dbt.history_file import FILE, catch_up, has_verdicts, read_history, write_history
+from dataraft_dbt.dbt.manifest import Node
+from dataraft_dbt.dbt.materializations import (
     can_be_refreshed,
     keeps_query,
     keeps_rows,
     relation_key,
 )
-from dataraft_dbt.dbt.history_file import FILE, catch_up, has_verdicts, read_history, write_history
-from dataraft_dbt.dbt.manifest import Node
 from dataraft_dbt.dbt.nodes import selector_for
 from dataraft_dbt.dbt.provenance import Failure, Taint
 from dataraft_dbt.dbt.receipts import read_receipts

@@ -104,7 +104,8 @@ def _read_step(
     manifest = decode_artifact(fetch(MANIFEST, index), Manifest, MANIFEST, f"{MANIFEST} {where}")
     found = Invocation(results, conditions_of(results), manifest)
     # dbt 2 doesn't record these. The job's environment may set them too, so only a yes is certain.
-    return found.under(**{key: True for key in ("empty", "sample", "defer") if getattr(flags, key)})
+    options = ("empty", "sample", "defer", "full_refresh")
+    return found.under(**{key: True for key in options if getattr(flags, key)})
 
 
 def _only(run: CloudRun, steps: dict[int, Invocation], step: int) -> Invocation:
