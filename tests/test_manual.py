@@ -187,7 +187,8 @@ def pages_of_the_walk():
     """From the tutorial to the pull requests, in the order of the README's table."""
     table = (ROOT / "README.md").read_text().partition("## Manual")[2]
     pages = re.findall(r"\(docs/([\w-]+)\.md\)", table)
-    return [page for page in pages[: pages.index("pull-requests") + 1] if page != "glossary"]
+    elsewhere = ("glossary", "access")  # one has no examples, and the other's need roles
+    return [page for page in pages[: pages.index("pull-requests") + 1] if page not in elsewhere]
 
 
 @pytest.mark.long

@@ -1,6 +1,7 @@
 """PostgreSQL's grants as real dbt gives them, and its policies, which a copy would lose."""
 
 import pytest
+from support.documents import examples
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
@@ -21,17 +22,25 @@ def pg(postgres_warehouse):
     return postgres_warehouse
 
 
-def test_dbts_grants_are_those_of_the_release(pg, monkeypatch, capsys):
-    config = "{{ config(materialized='table', grants={'select': ['auditor']}) }}"
-    pg.project.write({"models/orders.sql": f"{config} select 1 as id"})
-    pg.project.write({"dataraft.yml": f"{{namespace: {pg.namespace}, grants: [analyst]}}"})
+def test_the_manuals_grants_reach_the_releases_through_real_dbt(pg, monkeypatch, capsys):
+    in_dbt, in_the_lake = examples("access.md", "yaml")
+    pg.project.write(
+        {
+            "dbt_project.yml": f"name: shop\nprofile: shop\n{in_dbt.replace('[hr]', '[auditor]')}",
+            "dataraft.yml": f"namespace: {pg.namespace}\n{in_the_lake}",
+            "models/marts/payroll/pay.sql": "select 9 as id",
+        }
+    )
     pg.project.dbt("build")
     monkeypatch.chdir(pg.project.folder)
-    assert main(["publish", "orders"]) == 0
-    assert pg.sql_as("auditor", pg.name("published", "orders")) == [(1,)]
-    assert pg.sql_as("analyst", pg.name("published", "orders")) is None
-    assert main(["show", "orders", "--lake", pg.url_of("analyst")]) == 2
-    assert "may not read orders" in capsys.readouterr().err
+    assert main(["publish", "pay", "orders"]) == 0
+    seen = {
+        role: [pg.sql_as(role, pg.name("published", asset)) for asset in ("pay", "orders")]
+        for role in ("auditor", "analyst")
+    }
+    assert seen == {"auditor": [[(9,)], None], "analyst": [None, [(1,)]]}
+    assert main(["show", "pay", "--lake", pg.url_of("analyst")]) == 2
+    assert "may not read pay" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
