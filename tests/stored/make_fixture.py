@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from support.interception import intercepted
 from support.known_rows import KNOWN
 from support.postgres import PostgresWarehouse
 from support.postgres_server import PostgresServer, binaries
+from support.snowflake import Emulator, SnowflakeWarehouse
 from support.trino import TrinoWarehouse
 from support.trino_server import TrinoServer
 from support.warehouse import MODELS, Warehouse
@@ -32,15 +33,17 @@ from support.warehouse import MODELS, Warehouse
 import dataraft_dbt as dr
 from dataraft_dbt.store import sharing
 
+SERVERS = {
+    "postgres": (lambda scratch: PostgresServer(), PostgresWarehouse),
+    "snowflake": (lambda scratch: closing(Emulator(scratch / "log")), SnowflakeWarehouse),
+    "trino": (TrinoServer, TrinoWarehouse),
+}
 READS = ("select", "with", "show", "declare", "fetch", "close")
 CONTRACT = dr.Contract(columns={"id": dr.Column(min=0), "day": dr.Column()}, key=["id"])
 
 
 def write(warehouse, folder, statements):
     lake = warehouse.lake
-    numbers = (
-        "unnest(sequence({}, {}))" if warehouse.engine == "trino" else "generate_series({}, {})"
-    )
 
     def publish(select, model="orders", contract=CONTRACT):
         for statement in (
@@ -52,7 +55,8 @@ def write(warehouse, folder, statements):
         return warehouse.publish(None, contract, model, waive={"rolled_back": "the rows are new"})
 
     def on_day(day, first, last):
-        return f"select id, {day} as day from {numbers.format(first, last)} as t(id)"
+        numbers = ", ".join(f"({number})" for number in range(first, last + 1))
+        return f"""select "id", {day} as "day" from (values {numbers}) as t("id")"""
 
     pruned = publish(on_day(1, 0, 4))
     publish(on_day(2, 0, 299))
@@ -87,15 +91,15 @@ def on_a_server(engine, scratch, folder):
         return result
 
     with ExitStack() as stack:
-        is_trino = engine == "trino"
-        server = stack.enter_context(TrinoServer(scratch) if is_trino else PostgresServer())
+        start, kind = SERVERS[engine]
+        server = stack.enter_context(start(scratch))
         project = DbtProject.create(scratch / "shop", MODELS, {"prod": server.output("analytics")})
         project.dbt("build")
-        warehouse = (TrinoWarehouse if is_trino else PostgresWarehouse)(project, server)
+        warehouse = kind(project, server)
         warehouse.lake = dr.LakeConfig(warehouse.lake.location, namespace="stored")
         stack.enter_context(intercepted(engine, record))
         write(warehouse, folder, statements)
-        if not is_trino:  # where rows also travel by COPY
+        if engine == "postgres":  # where rows also travel by COPY
             statements = [dump(server)]
     (folder / "statements.json").write_text(json.dumps(statements))
 

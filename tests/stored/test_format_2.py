@@ -10,6 +10,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.store import sharing
 
 ENGINES = ["duckdb", ON_DUCKLAKE, *stored.SERVERS]
+ENGINES += [pytest.param("snowflake", marks=pytest.mark.snowflake)]
 
 
 def on_day(day, first, last):
@@ -32,7 +33,9 @@ def assert_whole(lake, lock):
     assert "a \\ in it" in [step.reason for step in steps]
     assert dr.source_release(lake, "orders").release == kept[1]
     assert dr.source_release(lake, "orders", lock=lock).release == kept[0]
-    assert rows_of(dr.source_release(lake, "customers"))[0][3] == "é\\n"
+    customers = dr.source_release(lake, "customers")
+    is_escaped = customers.record.provenance.adapter == "snowflake"  # where `\n` is a new line
+    assert rows_of(customers)[0][3] == ("é\n" if is_escaped else "é\\n")
     statuses = {asset.asset: asset.status for asset in dr.list_assets(lake)}
     assert statuses == {"orders": "blocked", "payments": "held", "customers": "published"}
 
@@ -48,7 +51,10 @@ def test_it_opens_whole_goes_on_and_is_restored(warehouse, tmp_path, monkeypatch
     assert dr.get_run(lake, "orders").samples()[0].rows[0][0] == "-1"
     dr.failures(lake, "orders", tmp_path / "failing.parquet")
     assert pyarrow.parquet.read_table(tmp_path / "failing.parquet")["id"].to_pylist() == [-1]
-    old, is_shared = dr.source_release(lake, "orders"), warehouse.engine != "trino"
+    old, is_shared = (
+        dr.source_release(lake, "orders"),
+        warehouse.engine not in ("snowflake", "trino"),
+    )
     snapshot = old.record.snapshot
     assert [bool(snapshot.removed), bool(snapshot.constants)] == [is_shared] * 2
 
