@@ -3,13 +3,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST = $(BIN)/pytest -n 2 --dist loadgroup -rs
+WORKERS ?= 2
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadgroup -rfEs
 SERVERS = postgres or trino or snowflake or airflow
 export DO_NOT_TRACK = 1
 # With this set, each process that a test starts would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-servers test-ducklake lint benchmark
+.PHONY: demo test test-long test-servers test-ducklake test-all lint benchmark
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/flights/demo.py
@@ -27,8 +28,12 @@ test-servers: $(VENV)/.dev
 # Its environment lacks what other tests import, so the main one finds the files that have its tests.
 test-ducklake: $(VENV)/.dev
 	.ci/install-ducklake
-	.venv-ducklake/bin/pytest -n 2 -rs -m ducklake $(ARGS) \
+	.venv-ducklake/bin/pytest -n $(WORKERS) -rfEs -m ducklake $(ARGS) \
 		$$($(BIN)/pytest --collect-only -qq -m ducklake | grep -o '^tests/[^:]*')
+
+# Before a release: .ci/run, with all the cases that it doesn't repeat on DuckLake or old libraries.
+test-all:
+	DATARAFT_ALL_CASES=1 bash .ci/run
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -33,6 +33,11 @@ ENGINES = [
 ]
 
 SERVICES = ("airflow", "ducklake", "postgres", "snowflake", "trino")
+# These try the SQL of checks and reports, which DuckLake takes from DuckDB unchanged.
+AS_ON_DUCKDB = {
+    f"test_{name}.py"
+    for name in ("drift_after_pruning", "policy", "real_files", "report", "rules", "sensitive")
+}
 
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
 working_directory.claim()  # as the command does: the threads of fixtures' servers use no path
@@ -102,7 +107,10 @@ def _is_worth_running(item):
         return True
     if given.get("warehouse") == "ducklake_postgres":
         return item.path.name in ("test_commit.py", "test_doctor.py")
-    return not item.get_closest_marker("ducklake") or given.get("seed", 1) == 1
+    if not item.get_closest_marker("ducklake"):
+        return True
+    is_a_repeat = item.path.name in AS_ON_DUCKDB and not os.environ.get("DATARAFT_ALL_CASES")
+    return given.get("seed", 1) == 1 and not is_a_repeat
 
 
 @pytest.hookimpl(wrapper=True)
