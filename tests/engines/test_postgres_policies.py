@@ -62,6 +62,15 @@ def test_the_manuals_grants_reach_the_releases_through_real_dbt(pg, monkeypatch,
         ),
         (f"{VIEW} as select id from analytics.pay where who = current_user", "current_user"),
         (f"{VIEW} as select id from analytics.pay where pg_has_role('analyst', 'usage')", "pg_has"),
+        (
+            f"{VIEW} as select id from analytics.pay where who = current_setting('app.who', true)",
+            "current_setting",
+        ),
+        (
+            "create function analytics.me() returns text language sql as 'select session_user'; "
+            f"{VIEW} as select id from analytics.pay where who = analytics.me()",
+            "session_user",
+        ),
     ],
 )
 def test_a_model_that_differs_by_reader_is_refused(pg, sql, cause):

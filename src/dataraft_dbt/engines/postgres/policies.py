@@ -13,8 +13,10 @@ from dataraft_dbt.sql.standard import literals
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _WHO_READS = re.compile(
-    r"\b(CURRENT_USER|CURRENT_ROLE|SESSION_USER|SYSTEM_USER|USER|pg_has_role(?=\())\b"
+    r"\b((?i:current_user|current_role|session_user|system_user|pg_has_role(?=\s*\())|USER)\b"
 )
+# A setting with a dot in its name is an application's own, such as its tenant.
+_OWN_SETTING = re.compile(r"(?i)\b(current_setting)\s*\(\s*'[^']*\.")
 
 # Each model, and each relation that it reads through plain views, with the role that it is read as:
 # a view's owner, or NULL for whoever reads the model.
@@ -35,7 +37,11 @@ select read.schema, read.name, format('%s.%s', n.nspname, c.relname),
     and (c.relforcerowsecurity or not pg_has_role(o.oid, c.relowner, 'usage'))),
   (select min(provider) from pg_seclabel
     where classoid = 'pg_class'::regclass and objoid = c.oid and objsubid > 0),
-  case when c.relkind = 'v' then pg_get_viewdef(c.oid) end
+  case when c.relkind = 'v' then concat_ws(' ', pg_get_viewdef(c.oid), (
+    select string_agg(coalesce(pg_get_function_sqlbody(f.oid), f.prosrc), ' ')
+    from pg_rewrite r join pg_depend d on d.classid = 'pg_rewrite'::regclass and d.objid = r.oid
+    join pg_proc f on d.refclassid = 'pg_proc'::regclass and f.oid = d.refobjid
+    where r.ev_class = c.oid)) else '' end
 from read join ({relations}) on c.oid = read.oid left join pg_roles o on o.oid = read.as_role
 order by 1, 2, 3
 """
@@ -54,7 +60,7 @@ def require_none(session: Session, sources: Sequence[Relation]) -> None:
             faults.append(f"{subject} has row-level security")
         if provider:
             faults.append(f"{subject} has a security label of {provider} on a column")
-        if asking := _WHO_READS.search(_QUOTED.sub("", query or "")):
+        if asking := _WHO_READS.search(_QUOTED.sub("", query)) or _OWN_SETTING.search(query):
             faults.append(f"{subject} depends on who reads it, through {asking[1].lower()}")
     if faults:
         raise differs_by_reader(faults)
