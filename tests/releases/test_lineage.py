@@ -3,10 +3,13 @@
 import json
 import random
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 import dataraft_dbt as dr
 from dataraft_dbt.dbt.description import describe
+from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.ledger.queries import Ledger
 
 ANCESTORS = 400
@@ -35,9 +38,9 @@ class Deep:
         assert run.provenance == self.described[run.id]
         return run
 
-    def sizes(self):
-        runs = "select length(body) from _dataraft.entries where version is not null order by seq"
-        return [size for (size,) in self.shop.sql(runs)]
+    def markers(self):
+        runs = "select body from _dataraft.entries where version is not null order by seq"
+        return [json.loads(body) for (body,) in self.shop.sql(runs)]
 
 
 @pytest.fixture
@@ -50,7 +53,7 @@ def test_a_marker_holds_only_what_changed_and_outlives_the_pruning_of_its_base(d
     deep.code["m7"] = "select 2"
     edited = deep.publish()
     assert deep.publish(dr.Contract(rows=dr.Rows(min=9))).status == "blocked"
-    whole, *later = deep.sizes()
+    whole, *later = (len(str([m["provenance"]["parents"], m["lineage"]])) for m in deep.markers())
     assert max(later) < whole / 10
     assert dr.diff(lake, "orders", first.id, edited.id).upstream == {"model.shop.m7": "changed"}
 
@@ -64,14 +67,22 @@ def test_a_marker_holds_only_what_changed_and_outlives_the_pruning_of_its_base(d
     assert "m10" in (tmp_path / "page.html").read_text()
 
 
+def test_a_reader_that_knows_no_delta_gets_all_but_the_parents(deep):
+    deep.publish()
+    deep.code["m7"] = "select 2"
+    run = deep.publish()
+    stored = msgspec.convert(deep.markers()[-1]["provenance"], Provenance)
+    assert run.record.lineage and len(stored.not_built) == ANCESTORS
+    assert replace(stored, parents=run.provenance.parents) == run.provenance
+
+
 def test_any_sequence_of_edits_reads_back_whole_in_two_queries(deep, monkeypatch):
     chance = random.Random(9)
     for number in range(14):
         for name in chance.sample(sorted(deep.code), chance.choice([0, 1, 3, 150])):
-            deep.code[name] = chance.choice(["select 1", f"select {number}"])
-        if chance.random() < 0.3:
-            del deep.code[chance.choice(sorted(deep.code))]
-            deep.code[f"new{number}"] = "select 1"
+            del deep.code[name]
+            deep.code[f"{name}_{number}"] = "select 1"
+        deep.code[chance.choice(sorted(deep.code))] = f"select {number}"
         deep.publish()
     with dr.Lake(deep.shop.lake) as lake:
         asked, ask = [], Ledger._ask
@@ -80,7 +91,7 @@ def test_any_sequence_of_edits_reads_back_whole_in_two_queries(deep, monkeypatch
         assert len(asked) == 2
     for run in runs.values():
         assert run.provenance == deep.described[run.id]
-        assert list(run.provenance.upstream) == list(deep.described[run.id].upstream)
+        assert list(run.provenance.parents) == list(deep.described[run.id].parents)
     assert 1 < len({run.lineage.base for run in runs.values() if run.lineage}) < 7
 
 

@@ -18,7 +18,7 @@ from dataraft_dbt.dbt.provenance import Provenance
 from dataraft_dbt.engines.relations import Comments, Part, Relation, Slice, Snapshot, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.ledger.entries import RunStatus
-from dataraft_dbt.ledger.lineage import Delta, abridged, next_delta, no_change_from, restored
+from dataraft_dbt.ledger.lineage import Delta, abridged, next_delta, restored
 from dataraft_dbt.sql.types import Field
 
 TRIM_REASON = "without the values of pruned releases"
@@ -69,7 +69,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         candidate: The rows of a run that was stopped. `Ledger.kept_candidates` says how long for.
         grants: Those whom the model's dbt `grants` let read it; None if it has no such config.
         withheld: The candidate's columns whose values may not be shown, whatever marked them.
-        lineage: How the marker stores the long fields of `provenance`, if not whole.
+        lineage: How the marker stores the `parents` of `provenance`, if not whole.
         earlier_digests: Those that it had before each `Replacement`.
         erased_before: For each of those, how many rows it had lost by then.
         erased_rows: How many it has lost to them. `rows` and `snapshot` are what it has now.
@@ -121,7 +121,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
     def delta_to(self, later: Provenance) -> Delta | None:
         """The `lineage` of a later run of the asset."""
-        return next_delta(self.lineage or no_change_from(self.id), self.provenance, later)
+        return next_delta(self.lineage or Delta(base=self.id), self.provenance, later)
 
     def with_lineage(self, bases: Mapping[str, Run]) -> Run:
         """If its base is damaged, the lineage stays unknown, and the rows can still be read."""
@@ -201,7 +201,7 @@ def origin_of(node: str, source: Relation) -> str:
 
 def encode_run(run: Run) -> str:
     if run.lineage:
-        run = replace(run, provenance=abridged(run.provenance, run.lineage))
+        run = replace(run, provenance=abridged(run.provenance))
     return msgspec.json.encode(run).decode()
 
 
