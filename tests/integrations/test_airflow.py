@@ -59,8 +59,10 @@ FIRST_RUN = """
 import pendulum
 from airflow.timetables.base import TimeRestriction
 since = TimeRestriction(pendulum.datetime(2026, 3, 2), None, catchup=True)
-run = dag.timetable.next_dagrun_info(last_automated_data_interval=None, restriction=since)
-print(f"starts {run.run_after.date()}, dated {run.logical_date.date()}")
+waiting = DAG("waiting", schedule="0 2 * * *", start_date=pendulum.datetime(2026, 1, 1))
+for one in (dag, waiting):
+    run = one.timetable.next_dagrun_info(last_automated_data_interval=None, restriction=since)
+    print(f"starts {run.run_after.date()}, dated {run.logical_date.date()}")
 """
 SERVER = {"host": "127.0.0.1", "port": 1, "login": "a@b", "password": "p/w:1"}  # never opened
 TRINO = {"conn_type": "trino", "host": "127.0.0.1", "port": 1, "login": "me", "schema": "marts"}
@@ -326,4 +328,6 @@ def test_the_manuals_dags_load_in_the_oldest_airflows(version, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert {"plan", "pipeline", "build", "publish"} <= set(done.stdout.split())
-    assert "starts 2026-03-02, dated 2026-03-02" in done.stdout
+    # The schedule's DAG and one that waits for it date their runs alike.
+    start = "2026-03-03" if version.startswith("2.") else "2026-03-02"
+    assert done.stdout.count(f"starts {start}, dated 2026-03-02") == 2

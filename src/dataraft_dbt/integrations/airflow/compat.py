@@ -25,11 +25,6 @@ except ImportError:  # before 3.1
     from airflow.hooks.base import BaseHook
 
 try:
-    from airflow.sdk import CronTriggerTimetable
-except ImportError:
-    from airflow.timetables.trigger import CronTriggerTimetable
-
-try:
     from airflow.sdk.exceptions import AirflowFailException
 except ImportError:
     from airflow.exceptions import AirflowFailException
@@ -42,7 +37,6 @@ __all__ = [
     "BaseHook",
     "BaseOperator",
     "BaseSensorOperator",
-    "CronTriggerTimetable",
     "PokeReturnValue",
     "task",
 ]

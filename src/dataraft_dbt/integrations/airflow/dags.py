@@ -14,7 +14,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.dbt.provenance import PipelineRun
 from dataraft_dbt.dbt.runner import failure_as_build_failed
 from dataraft_dbt.documents.paths import StrPath
-from dataraft_dbt.integrations.airflow.compat import DAG, CronTriggerTimetable, task
+from dataraft_dbt.integrations.airflow.compat import DAG, task
 from dataraft_dbt.integrations.airflow.connections import find_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
 from dataraft_dbt.integrations.airflow.operators import LOGICAL_DATE, DataraftPublishOperator
@@ -87,10 +87,10 @@ def schedule_dag(
             "models": planned["publish"],
         }
 
-    start = dag_options.get("start_date", datetime(2020, 1, 1, tzinfo=timezone.utc))
     defaults = {
-        "schedule": _timetable(defined.cron, start),
-        "start_date": start,
+        # As a bare string, so that its runs are dated like those of the DAGs that wait for them.
+        "schedule": defined.cron,
+        "start_date": datetime(2020, 1, 1, tzinfo=timezone.utc),
         "catchup": False,
         "max_active_runs": 1,  # two runs would build the same tables
     }
@@ -118,14 +118,6 @@ def schedule_dag(
             **where,
         )
     return dag
-
-
-def _timetable(cron: str | None, start_date: datetime | None) -> Any:
-    """A run is dated when it starts. Airflow 2 would date a bare cron string's one tick earlier."""
-    if cron is None or cron.strip() in ("@once", "@continuous"):
-        return cron
-    zone = DAG("zone", schedule=None, start_date=start_date).timezone
-    return CronTriggerTimetable(cron.strip(), timezone=zone)
 
 
 def _plain(value: Any) -> Any:
