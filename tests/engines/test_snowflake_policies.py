@@ -8,7 +8,7 @@ from support.interception import POSITIVE, crash_at
 import dataraft_dbt as dr
 
 pytestmark = pytest.mark.snowflake
-VIEWER = "grant database role snowflake.governance_viewer to role publisher"
+KINDS = ("masking", "row access", "projection", "aggregation", "join")
 TAGGED = "WITH TAG (UNKNOWN_TAG='#UNKNOWN_VALUE')"
 
 
@@ -96,6 +96,11 @@ def test_the_finisher_of_a_dead_writers_commit_keeps_the_safeguards_too(lake):
     assert "secure" in heading(lake, lake.name("published", "orders"))
 
 
+def let_see(lake, kinds=KINDS):
+    for kind in kinds:
+        lake.sql(f"grant apply {kind} policy on account to role publisher")
+
+
 def refused(lake, words, model="orders"):
     with pytest.raises(dr.LakeError, match=words):
         lake.publish(model=model)
@@ -133,32 +138,37 @@ def test_a_policy_is_refused_on_a_model_and_on_what_its_view_reads(lake, as_view
 )
 def test_a_tag_passes_only_once_it_is_known_to_carry_no_policy(lake, place):
     lake.sql(f"alter {place} set tag gov.tags.pii = 'yes'")
-    refused(lake, r"Can't tell .* GOV\.TAGS\.PII may carry one.*GOVERNANCE_VIEWER")
-    lake.sql(VIEWER)
+    refused(lake, r"Can't tell .* GOV\.TAGS\.PII may carry one.*Grant APPLY MASKING POLICY, ")
+    let_see(lake)
     first = lake.publish()
     lake.sql("alter tag gov.tags.pii set masking policy hidden")
-    lake.sql("let account usage catch up")
     with pytest.raises(dr.LakeError, match=r"the masking policy of the tag GOV\.TAGS\.PII"):
         lake.publish()
     assert dr.get_run(lake.lake, "orders").id == first.id
 
 
-def test_a_tags_new_policy_is_found_before_the_accounts_list_has_it(lake, as_view):
-    lake.sql(VIEWER)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_tags_policy_is_refused_at_once_whether_or_not_the_role_sees_it(lake, as_view, kind):
     as_view("select * from analytics.customers")
     lake.sql("alter table analytics.customers set tag gov.tags.pii = 'yes'")
-    lake.sql("alter tag gov.tags.pii set row access policy mine")
-    refused(lake, "ORDERS has a row access policy on CUSTOMERS")
-    lake.sql("alter tag gov.tags.pii set masking policy hidden")
-    lake.sql("grant apply masking policy on account to role publisher")
-    refused(lake, "ORDERS reads .*CUSTOMERS, which has the masking policy of the tag")
+    lake.sql(f"alter tag gov.tags.pii set {kind} policy mine")
+    let_see(lake, set(KINDS) - {kind})
+    refused(lake, f"Can't tell .* Grant APPLY {kind.upper()} POLICY on the account")
+    let_see(lake)
+    refused(lake, f"ORDERS reads .*CUSTOMERS, which has the {kind} policy of the tag")
+
+
+def test_a_tag_whose_policies_cant_be_listed_is_refused(lake):
+    let_see(lake)
+    lake.sql("alter table analytics.orders set tag gov.tags.pii = 'yes'")
+    lake.sql("revoke usage on database gov from role publisher")
+    refused(lake, "Can't tell .*GOV.* Grant the role USAGE")
 
 
 def test_a_policy_that_would_reach_the_copy_is_refused(lake):
-    lake.sql(VIEWER)
+    let_see(lake)
     lake.sql(f"alter schema {lake.namespace}__dataraft_store set tag gov.tags.region = 'eu'")
     lake.sql("alter tag gov.tags.region set row access policy mine")
-    lake.sql("let account usage catch up")
     refused(lake, "_STORE has the row access policy of the tag")
 
 

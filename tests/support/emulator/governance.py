@@ -15,20 +15,19 @@ _ASKED = (
     rf"tag_database, tag_schema, tag_name\)\)\) from table\({NAME}\.information_schema\."
     rf"(?:tag_references\(({TEXT}), 'schema'\)|tag_references_all_columns\(({TEXT}), 'table'\))"
 )
-_TAG_COLUMNS = ("tag_database", "tag_schema", "tag_name")
 
 
 class Rules:
     """Attributes:
     tags: Those of each database and schema.
     policies: The kind of each tag's policy.
-    listed: The same as ACCOUNT_USAGE has it, which is behind.
-    privileges: What the publisher's role was granted, of `apply` and `viewer`.
+    privileges: Those that the publisher's role has on the account.
+    unusable: The databases on which it lacks USAGE.
     """
 
     def __init__(self):
-        self.tags, self.policies, self.listed = {}, {}, {}
-        self.privileges, self.shares = set(), set()
+        self.tags, self.policies = {}, {}
+        self.privileges, self.shares, self.unusable = set(), set(), set()
 
 
 class Governance:
@@ -46,20 +45,16 @@ class Governance:
             (r"select ((?:date_part\(epoch_millisecond, .*)?get_ddl.*)", self._ddl),
             (rf"alter (schema|database) ({NAME}) set tag ({NAME}) = {TEXT}", self._tag_above),
             (rf"alter tag ({NAME}) set (\w[\w ]* policy) {NAME}", self._tag_policy),
-            (giving.format(r"(apply) \w[\w ]* policy on account"), self._privilege),
-            (giving.format(r"database role snowflake\.governance_(viewer)"), self._privilege),
-            (r"(select \d+, tag_database, .*\.policy_references\(.*)", self._policy_references),
-            (
-                r"select distinct .* from snowflake\.account_usage\.policy_references .*",
-                self._listed,
-            ),
+            (giving.format(r"(apply \w[\w ]* policy) on account"), self._privilege),
+            (rf"revoke usage on database ({NAME}) from role publisher", self._unusable),
+            (rf"show grants to role {NAME}", self._privileges),
+            (r"(select \d+, policy_kind from .*\.policy_references\(.*)", self._policy_references),
             (rf"select .* from table\(get_object_references\({naming}\)\)", self._references),
             (rf"explain select \* from ({NAME})", self._explain),
             ("show databases", self._databases),
             (rf"alter table ({NAME}) add ((?:primary key|unique) .*)", self._constraint),
             (rf"alter table ({NAME}) (cluster by .*)", self._cluster),
             # For tests alone.
-            ("let account usage catch up", self._catch_up),
             (rf"let database ({NAME}) be a share", self._share),
             ("forget the governance", lambda session: self.__dict__.pop("_rules", None) and DONE),
             (rf"{altering} (?:add|set) (\w[\w ]* policy) .*", self._policy),
@@ -100,11 +95,15 @@ class Governance:
 
     def _privilege(self, session, verb, privilege):
         held = self._rules.privileges
-        (held.add if verb == "grant" else held.discard)(privilege)
+        (held.add if verb == "grant" else held.discard)(privilege.upper())
         return DONE
 
-    def _catch_up(self, session):
-        self._rules.listed = dict(self._rules.policies)
+    def _privileges(self, session):
+        held = [("USAGE", "WAREHOUSE"), *((one, "ACCOUNT") for one in self._rules.privileges)]
+        return [{"privilege": privilege, "granted_on": kind} for privilege, kind in held]
+
+    def _unusable(self, session, name):
+        self._rules.unusable.update(self._key(session, name, 1))
         return DONE
 
     def _share(self, session, name):
@@ -148,25 +147,15 @@ class Governance:
         return [now | {f"answer {place}": answer for place, answer in enumerate(answers)}]
 
     def _policy_references(self, session, sql):
-        asked = re.findall(rf"select (\d+), .*?ref_entity_name => ({TEXT})", sql)
-        policies = self._rules.policies if "apply" in self._rules.privileges else {}
-        return [
-            {
-                "place": int(place),
-                **dict(zip(_TAG_COLUMNS, tag, strict=True)),
-                "kind": policies[tag],
-            }
-            for place, name in asked
-            for tag in self._tags_of(self._key(session, text_of(name))) & policies.keys()
-        ]
-
-    def _listed(self, session):
-        if "viewer" not in self._rules.privileges:
-            raise missing("Schema", "SNOWFLAKE", "ACCOUNT_USAGE")
-        return [
-            {**dict(zip(_TAG_COLUMNS, tag, strict=True)), "kind": kind}
-            for tag, kind in self._rules.listed.items()
-        ]
+        found = []
+        for place, name in re.findall(rf"select (\d+), .*?ref_entity_name => ({TEXT})", sql):
+            tag = self._key(session, text_of(name))
+            if tag[0] in self._rules.unusable:
+                raise missing("Database", tag[0])
+            kind = self._rules.policies.get(tag, "")
+            if f"APPLY {kind.replace('_', ' ')}" in self._rules.privileges:
+                found.append({"place": int(place), "kind": kind})
+        return found
 
     def _read_by(self, session, key):
         """Through any number of views."""

@@ -22,11 +22,10 @@ from dataraft_dbt.errors import LakeError
 NOW = "date_part(epoch_millisecond, current_timestamp())"
 _SYSTEM = "SNOWFLAKE"  # the database of the tags that can have no policy
 _SHARED = ("IMPORTED DATABASE", "APPLICATION")
-_POLICIES_OF_TAGS = (
-    "select distinct coalesce(tag_database, ref_database_name), coalesce(tag_schema, "
-    "ref_schema_name), coalesce(tag_name, ref_entity_name), policy_kind from "
-    "snowflake.account_usage.policy_references where tag_name is not null or "
-    "ref_entity_domain = 'TAG'"
+# Snowflake lists all policies of a kind only to a role that may apply that kind in the account.
+_TO_SEE_POLICIES = tuple(
+    f"APPLY {kind} POLICY"
+    for kind in ("MASKING", "ROW ACCESS", "PROJECTION", "AGGREGATION", "JOIN")
 )
 
 Tag = tuple[str, str, str]
@@ -172,51 +171,47 @@ class Inspector:
             for relation, one in found.items()
             if (tags := _custom(one.tags))
         ]
-        if tagged:
-            self._require_none_listed([(source, relation) for source, relation, _ in tagged])
-        elif not _custom(self._store_tags):
-            return
-        first = next(iter(reads))
-        try:
-            kinds = {tuple(tag): kind for *tag, kind in self._session.run(_POLICIES_OF_TAGS)}
-        except QueryError as error:
-            source, _, tags = tagged[0] if tagged else (first, first, _custom(self._store_tags))
-            raise _unsure(
-                source,
-                f"the tag {'.'.join(min(tags))} may carry one ({error})",
-                "Grant the role the database role SNOWFLAKE.GOVERNANCE_VIEWER",
-            ) from None
+        first, of_store = next(iter(reads)), _custom(self._store_tags)
+        users = dict.fromkeys(of_store, first)
+        users |= {tag: source for source, _, tags in tagged for tag in tags}
+        kinds = self._policies_of(users) if users else {}
         for source, relation, tags in tagged:
             if found := tags & kinds.keys():
                 raise _guarded(source, relation, _through(min(found), kinds[min(found)]))
-        if found := _custom(self._store_tags) & kinds.keys():
+        if found := of_store & kinds.keys():
             raise LakeError(
                 f"The schema {self._store} has {_through(min(found), kinds[min(found)])}, "
                 f"which would change the copy of {first}. Nothing was published. Take the tag off "
                 "that schema and its database."
             )
-        # The account's list may be two hours behind.
-        for source in dict.fromkeys(source for source, _, _ in tagged):
-            try:
-                self._scanned(source)
-            except QueryError as error:
-                if not reads[source][source].definition.is_plain_view:  # a view may read a share
-                    raise unreadable(source, error) from None
 
-    def _require_none_listed(self, tagged: Sequence[tuple[Relation, Relation]]) -> None:
-        """This list is never behind. It is empty, or an error, to a role without APPLY."""
+    def _policies_of(self, users: Mapping[Tag, Relation]) -> dict[Tag, str]:
+        """The kind of policy of each tag that has one. `users` gives a model that each reaches.
+
+        ACCOUNT_USAGE takes fewer privileges, but is two hours behind and omits join policies.
+        """
+        dialect, tags = self._engine.dialect, sorted(users)
+        source, cause = users[tags[0]], f"the tag {'.'.join(tags[0])} may carry one"
+        if lacking := self._lacking_privileges():
+            grant = f"Grant {', '.join(lacking)} on the account to this role itself"
+            raise _unsure(source, cause, f"{grant}, or take the tag off")
         selects = []
-        for place, (_, relation) in enumerate(tagged):
-            name = self._engine.dialect.literal(self._engine.qualified(relation))
-            call = f"policy_references(ref_entity_name => {name}, ref_entity_domain => 'table')"
-            selects.append(
-                f"select {place}, tag_database, tag_schema, tag_name, policy_kind "
-                f"from {self._function(relation.database, call)} where tag_name is not null"
-            )
-        with suppress(QueryError):
-            for place, *tag, kind in self._session.run(" union all ".join(selects)):
-                source, relation = tagged[place]
-                raise _guarded(source, relation, _through(tag, kind))
+        for place, tag in enumerate(tags):
+            name = dialect.literal(".".join(map(dialect.quote, tag)))
+            call = f"policy_references(ref_entity_name => {name}, ref_entity_domain => 'tag')"
+            selects.append(f"select {place}, policy_kind from {self._function(tag[0], call)}")
+        try:
+            rows = self._session.run(" union all ".join(selects))
+        except QueryError as error:
+            remedy = "Grant the role USAGE on the database and the schema of each tag"
+            raise _unsure(source, f"a tag's policies can't be listed ({error})", remedy) from None
+        return {tags[place]: kind for place, kind in rows}
+
+    def _lacking_privileges(self) -> list[str]:
+        [(role,)] = self._session.run("select current_role()")
+        grants = self._session.show(f"grants to role {self._engine.dialect.quote(role)}")
+        held = {row["privilege"] for row in grants if row["granted_on"] == "ACCOUNT"}
+        return [privilege for privilege in _TO_SEE_POLICIES if privilege not in held]
 
 
 def _tags(listed: str) -> frozenset[Tag]:
