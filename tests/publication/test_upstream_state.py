@@ -147,6 +147,30 @@ def test_upstream_tests_that_were_left_out_have_one_rule(team, lines):
     assert team.provenance()["tests_left_out"] == {"model.shop.stg": ["not_null(id)", "slow"]}
 
 
+def test_an_upstream_test_that_needs_an_unselected_table_is_only_named(team):
+    related = {"relationships": {"arguments": {"to": "ref('customers')", "field": "id"}}}
+    properties = {"models": [{"name": "ids", "columns": [{"name": "id", "data_tests": [related]}]}]}
+    files = {"models/ids.sql": "select 1 as id", "models/top.sql": "select * from {{ ref('ids') }}"}
+    team.write(files | {"models/ids.yml": json.dumps(properties)})
+    team.run("build -s +top --indirect-selection cautious")
+    assert team.publish("top") == ["top"]
+    assert team.provenance("top")["tests_left_out"] == {"model.shop.ids": ["relationships(id)"]}
+
+
+@pytest.mark.parametrize(("value", "verdict"), [("1", ["history"]), ("null", "failed_rows")])
+def test_a_view_that_is_run_again_unchanged_is_tested_for_its_earlier_readers(team, value, verdict):
+    def run(value, *lines):
+        view = f"{{{{ config(materialized='view') }}}} select {value}::int as day"
+        return team.write({"models/days.sql": view}).run(*lines, FAULTS="")
+
+    test = "select * from {{ ref('days') }} where day is null"
+    team.write({"tests/dated.sql": test, "snapshots/history.sql": SNAPSHOT.replace("stg", "days")})
+    run(value, "run -s days", "snapshot", "run -s days", "test -s days")
+    if value == "null":
+        run(1, "build -s +history")
+    assert team.publish("history") == verdict
+
+
 @on("1.11")
 def test_a_retry_that_tests_productions_table_has_not_tested_ours(team):
     profile = json.loads((team.folder / "profiles.yml").read_text())

@@ -65,6 +65,7 @@ class Table(Struct, omit_defaults=True):
         filled_at: Its last build that kept no earlier rows.
         since: When its present state began.
         definition: Of a materialized view, a digest of the SQL of its last full refresh.
+        view_sql: Of a view, a digest of the SQL that it was last created with.
         read: What it took rows from, through views. For a view, only what its SQL names.
         waiting: The names of the tests that have yet to see its present state, by id.
         failed: The tests that failed on its present state, by id.
@@ -79,6 +80,7 @@ class Table(Struct, omit_defaults=True):
     filled_at: datetime | None = None
     since: datetime = _LONG_AGO
     definition: str | None = None
+    view_sql: str | None = None
     read: dict[str, Read] = {}
     is_tested: bool = False
     waiting: dict[str, str] = {}
@@ -148,7 +150,7 @@ class History(Struct):
         table = self.tables[key]
         if not table.waiting:
             return set()
-        is_untested = not table.is_tested and table.built_at == table.since
+        is_untested = not table.is_tested and table.built_at and table.built_at >= table.since
         names = tuple(sorted(table.waiting.values()))
         return {Omission(key, names, table.built_at if is_untested else None)}
 
@@ -190,7 +192,8 @@ class _Step:
     def take(self) -> None:
         self._meet_tables()
         built = self._built()
-        self._begin_states(self._with_their_views(built))
+        changed = [node for node in built if not self._is_same_untested_view(node)]
+        self._begin_states(self._with_their_views(changed))
         self._forget_deleted_tests()
         verdicts = {key: found for key in self._tests if (found := self._verdicts_on(key))}
         changing = {key for key in verdicts if self._changes_unseen(key)}
@@ -243,6 +246,14 @@ class _Step:
                 waiting += [(parent, False) for parent in self._manifest.parents.get(key, ())]
         return ordered
 
+    def _is_same_untested_view(self, node: Node) -> bool:
+        """Its tests can still see what was read of it, as in `run`, `snapshot`, `run`, `test`."""
+        table = self._tables[node.unique_id]
+        if not (node.is_live and node.compiled_code and table.waiting):
+            return False
+        is_same = (table.relation, table.view_sql) == (relation_key(node), sql_digest(node))
+        return is_same and table.waiting == self._own_tests(node.unique_id)
+
     def _with_their_views(self, built: list[Node]) -> set[str]:
         views = defaultdict(list)
         for key, table in self._tables.items():
@@ -281,6 +292,7 @@ class _Step:
             table.filled_at, table.read = self._now, {}
             table.failures, table.omissions = set(), set()
         table.built_at, table.relation, table.is_live = self._now, relation_key(node), node.is_live
+        table.view_sql = sql_digest(node) if node.is_live else None
         if not keeps_query(node):
             table.definition = None
         elif is_refreshed(node, self._invocation):

@@ -93,6 +93,7 @@ class Upstream:
             one.table: one.tests
             for one in sorted(omissions, key=lambda one: (one.table, one.tests))
             if one.untested_build and (self._build.from_receipts or one.untested_build in times)
+            if self._can_be_tested_alone(one.table)
         }
 
     def incomplete(self, node: Node) -> tuple[list[Node], Shortfall] | None:
@@ -122,6 +123,11 @@ class Upstream:
         if not all(map(can_be_refreshed, keepers)):
             return fact, None
         return fact, command_to_refill([*self._holders(taints), node])
+
+    def _can_be_tested_alone(self, key: str) -> bool:
+        """A cautious selection leaves out a test that also reads a table which isn't selected."""
+        tests = self._manifest.tests_by_node.get(key, ())
+        return any(set(test.depends_on.nodes) == {key} for test in tests)
 
     def _read(self) -> tuple[History, list[Taint]]:
         build, folder = self._build, self._build.target_path
