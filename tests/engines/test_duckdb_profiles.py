@@ -125,6 +125,7 @@ def test_a_view_reads_through_the_profiles_filesystem(shop):
         ("'./data/x.csv'", {}),
         ("read_csv('da' || 'ta/x.csv')", {}),
         ("from_file()", {}),
+        ("from_path('data/*')", {}),
         ("'../shop/data/x.csv'", {}),
         ("'x.csv'", {"file_search_path": "data"}),
     ],
@@ -136,6 +137,8 @@ def test_a_relative_path_leads_into_the_project(shop, tmp_path, monkeypatch, sou
     set_up = "".join(f"set {name} = '{value}'; " for name, value in settings.items())
     if source == "from_file()":
         set_up += "create macro from_file() as table from read_csv('data/x.csv'); "
+    if source.startswith("from_path"):
+        set_up += "create macro from_path(path) as table from read_csv(path); "
     shop.sql(f"{set_up} drop table orders; create view orders as from {source}")
     set_profile(shop, settings=settings)
     monkeypatch.chdir(elsewhere)
@@ -173,7 +176,18 @@ def test_a_process_with_other_threads_stays_where_it_is(shop, orchestrator):
         shop.publish()
 
 
-def test_so_it_does_for_a_plugin_but_a_relative_attachment_is_refused(aliased, orchestrator):
+def test_a_text_that_is_no_path_is_not_looked_for_in_the_working_directory(shop, orchestrator):
+    shop.project.write({"x.csv": "id,state\n1,paid\n2,open\n"})
+    shop.sql(
+        "drop table orders; create view orders as select state || '.' || id as label from "
+        f"read_csv('{shop.project.folder}/x.csv', decimal_separator = '.') where state = 'paid'"
+    )
+    assert dr.collect(shop.publish())["label"].tolist() == ["paid.1"]
+
+
+def test_beside_other_threads_a_plugin_loads_but_a_relative_attachment_is_refused(
+    aliased, orchestrator
+):
     assert dr.collect(aliased.publish(model="priced", contract="dbt"))["price"].tolist() == [130]
     set_profile(aliased, **OUTPUT | {"attach": [*OUTPUT["attach"], {"path": "duckdb:more.db"}]})
     with pytest.raises(dr.ConfigError, match="attaches a relative path"):

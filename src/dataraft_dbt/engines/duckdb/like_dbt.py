@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,13 @@ from dataraft_dbt.sql.standard import literal, quote
 
 # Settings of the caller's session that a view's values can depend on.
 _INHERITED = ("TimeZone", "Calendar", "default_collation", "integer_division", "file_search_path")
-_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)["]""")
-_READS_FILE = re.compile(
-    r"""(?i)\b(read_\w+|\w+_scan|parquet_\w+|sniff_csv|st_read\w*|glob|query|query_table)"?\s*\("""
-    r"""|\.(csv|tsv|parquet|\w*json\w*|xlsx|avro|arrow|gz|zst|duckdb|db)['"]"""
+_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\w+|:=|\S""", re.S)
+_READER = re.compile(
+    r"(?i)read_\w+|\w+_scan|parquet_\w+|sniff_csv|st_read\w*|glob|query|query_table"
+)
+# A macro may pass such a text on to a reader.
+_LIKE_A_PATH = re.compile(
+    r"(?i)[\w.]/|\.(csv|tsv|txt|parquet|\w*json\w*|xlsx|avro|arrow|gz|zst|duckdb|db)\Z"
 )
 _JOINS_TEXT = re.compile(r"(?i)\|\||\b(concat\w*|format|printf)\W?\(")
 _NOT_RELATIVE = re.compile(r"[/\\~]|\w+:[/\\]")
@@ -198,12 +202,24 @@ class LikeDbt:
 
 
 def _paths_in(sql: str) -> set[str]:
-    """As globs, the pieces of quoted text that may be relative paths, if the SQL reads a file."""
-    if not _READS_FILE.search(sql):
-        return set()
+    """As globs, the pieces of quoted text that may be relative paths."""
+    tokens = _TOKEN.findall(sql)
+    quoted = [token[1:-1] for token in tokens if token[0] in "'\""]
+    texts = {*_given_to_readers(tokens), *filter(_LIKE_A_PATH.search, quoted)} - {""}
     ending = "*" if _JOINS_TEXT.search(sql) else ""
-    texts = {text or name for text, name in _QUOTED.findall(sql) if text or "." in name}
     return {text + ending for text in texts if not _NOT_RELATIVE.match(text)}
+
+
+def _given_to_readers(tokens: Sequence[str]) -> Iterator[str]:
+    """The quoted texts in the calls of functions that read files, less the options' values."""
+    depth = 0
+    for before, token in pairwise(tokens):
+        if token == "(" and (depth or _READER.fullmatch(before.strip('"'))):
+            depth += 1
+        elif token == ")" and depth:
+            depth -= 1
+        elif token[0] in "'\"" and depth and before != "=":
+            yield token[1:-1]
 
 
 def set_up(session: Session, statements: Iterable[steps.Step]) -> None:

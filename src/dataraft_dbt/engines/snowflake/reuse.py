@@ -10,6 +10,7 @@ from typing import Any
 
 from snowflake.connector import Error
 
+from dataraft_dbt.documents.working_directory import THREAD_NAME
 from dataraft_dbt.engines.snowflake.opening import is_on, log_in
 
 IDLE_SECONDS = 300
@@ -45,6 +46,7 @@ class Login:
         with _LOCK:
             if self._is_reusable and self._key not in _IDLE:
                 timer = threading.Timer(IDLE_SECONDS, _expire, [self._key])
+                timer.name = THREAD_NAME
                 timer.daemon = True  # the connector closes what is open at exit
                 _IDLE[self._key] = self.connection, timer
                 timer.start()
