@@ -102,8 +102,9 @@ def let_see(lake, kinds=KINDS):
 
 
 def refused(lake, words, model="orders"):
-    with pytest.raises(dr.LakeError, match=words):
+    with pytest.raises(dr.PublicationRefused, match=words) as raised:
         lake.publish(model=model)
+    assert raised.value.reason == "access_policy"
     assert dr.list_assets(lake.lake) == [] and lake.stored() == []
 
 
@@ -142,7 +143,9 @@ def test_a_tag_passes_only_once_it_is_known_to_carry_no_policy(lake, place):
     let_see(lake)
     first = lake.publish()
     lake.sql("alter tag gov.tags.pii set masking policy hidden")
-    with pytest.raises(dr.LakeError, match=r"the masking policy of the tag GOV\.TAGS\.PII"):
+    with pytest.raises(
+        dr.PublicationRefused, match=r"the masking policy of the tag GOV\.TAGS\.PII"
+    ):
         lake.publish()
     assert dr.get_run(lake.lake, "orders").id == first.id
 
@@ -196,5 +199,5 @@ def test_a_view_over_a_share_is_traced_through_its_text_and_its_plan(lake, as_vi
     lake.sql(middle)
     assert lake.publish().status == "published" and lake.read() == [(1,), (1,)]
     lake.sql("alter table vendor.sales.raw add row access policy theirs on (id)")
-    with pytest.raises(dr.LakeError, match="has a row access policy on RAW"):
+    with pytest.raises(dr.PublicationRefused, match="has a row access policy on RAW"):
         lake.publish()

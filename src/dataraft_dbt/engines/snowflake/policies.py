@@ -17,7 +17,7 @@ from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.snowflake.definition import Definition, relations_in
 from dataraft_dbt.engines.snowflake.session import Session
 from dataraft_dbt.engines.writing import StagedEngine
-from dataraft_dbt.errors import LakeError
+from dataraft_dbt.errors import PublicationRefused
 
 NOW = "date_part(epoch_millisecond, current_timestamp())"
 _SYSTEM = "SNOWFLAKE"  # the database of the tags that can have no policy
@@ -179,10 +179,11 @@ class Inspector:
             if found := tags & kinds.keys():
                 raise _guarded(source, relation, _through(min(found), kinds[min(found)]))
         if found := of_store & kinds.keys():
-            raise LakeError(
+            raise PublicationRefused(
+                "access_policy",
                 f"The schema {self._store} has {_through(min(found), kinds[min(found)])}, "
                 f"which would change the copy of {first}. Nothing was published. Take the tag off "
-                "that schema and its database."
+                "that schema and its database.",
             )
 
     def _policies_of(self, users: Mapping[Tag, Relation]) -> dict[Tag, str]:
@@ -226,17 +227,19 @@ def _through(tag: Sequence[str], kind: str) -> str:
     return f"the {kind.lower().replace('_', ' ')} of the tag {'.'.join(tag)}"
 
 
-def _guarded(source: Relation, relation: Relation, policy: str) -> LakeError:
+def _guarded(source: Relation, relation: Relation, policy: str) -> PublicationRefused:
     subject = source if relation == source else f"{source} reads {relation}, which"
-    return LakeError(
+    return PublicationRefused(
+        "access_policy",
         f"{subject} has {policy}. A release would hold only what this role sees, and "
         "show that to all its readers. Nothing was published. Publish a table without a policy, "
-        "and guard its published view with a tag."
+        "and guard its published view with a tag.",
     )
 
 
-def _unsure(source: Relation, cause: str, remedy: str) -> LakeError:
-    return LakeError(
+def _unsure(source: Relation, cause: str, remedy: str) -> PublicationRefused:
+    return PublicationRefused(
+        "access_policy",
         f"Can't tell whether a policy guards {source}: {cause.rstrip('.')}. Nothing was published. "
-        f"{remedy}."
+        f"{remedy}.",
     )
