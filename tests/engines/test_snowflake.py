@@ -160,7 +160,7 @@ def test_a_release_is_a_permanent_table_and_a_permanent_model_is_never_copied(la
 def test_a_table_with_a_policy_is_refused(lake):
     lake.put("select 1 as id").sql("alter table analytics.orders add column twice int as (id * 2)")
     lake.sql("alter table analytics.orders add row access policy p on (id)")
-    with pytest.raises(dr.LakeError, match="has a row access policy"):
+    with pytest.raises(dr.PublicationRefused, match="has a row access policy"):
         lake.publish()
     assert dr.list_assets(lake.lake) == []
 
