@@ -310,9 +310,9 @@ def test_an_asset_is_held_until_the_same_erasure_finds_its_table_clean(shop, cap
     [state] = dr.list_assets(shop.lake)
     assert (state.status, "request 4711" in state.note) == ("held", True)
 
-    # Someone else's erasure says nothing about these rows, even if it gives the same reason.
+    # Someone else's erasure says nothing about these rows.
     shop.put(people(0, 2))
-    for reason, value in [("request 4711", "bob@example.com"), ("other", "cy@example.com")]:
+    for reason, value in [("another", "bob@example.com"), ("other", "cy@example.com")]:
         done = dr.erase(shop.lake, where={"email": value}, reason=reason, apply=True)
         assert (done.held, done.freed) == ({"orders": ("request 4711",)}, ())
     dr.tag(shop.lake, "orders", "audit")
@@ -323,6 +323,20 @@ def test_an_asset_is_held_until_the_same_erasure_finds_its_table_clean(shop, cap
         shop.put(people(*rows))
         assert main([*words, "--reason", "request 4711"]) == 0
         assert said in capsys.readouterr().out
+    assert shop.publish().status == "published"
+
+
+def test_requests_with_one_reason_do_not_lift_each_others_hold(shop):
+    for _ in range(2):
+        shop.publish(people(0, 1, 2))
+    for email in (ANN, "bob@example.com"):
+        erase(shop, email=email)
+    for email, rows in [(ANN, (1, 2)), ("bob@example.com", (0, 1)), ("bob@example.com", (0, 2))]:
+        done = erase(shop.put(people(*rows)), email=email)
+        assert (done.held, done.freed) == ({"orders": ("request 4711",)}, ())
+    with pytest.raises(dr.PublicationRefused, match="can't be told apart"):
+        shop.publish()
+    assert shop.publish(people(2), waive=CLEAN).status == "published"
     assert shop.publish().status == "published"
 
 
@@ -363,6 +377,19 @@ def test_the_projects_other_namespaces_lose_the_rows_too(warehouse, tmp_path):
     assert (ANN in mirrored(tmp_path / "mirror"), dr.verify(dev).problems) == (False, ())
 
 
+def test_an_erasure_in_a_namespace_only_lists_production_and_the_others(shop):
+    shop.publish(people(0, 1))
+    mine, theirs = (dr.LakeConfig(shop.lake, namespace=name) for name in ("mine", "theirs"))
+    for lake in (mine, theirs):
+        dr.publish(lake, shop.result, "orders")
+    done = dr.erase(mine, where={"email": ANN}, reason="a trial", apply=True)
+    rows = [dr.source_release(lake, "orders").rows for lake in (mine, theirs, shop.lake)]
+    assert (rows, done.others) == ([1, 2, 2], ())
+    for name in ("the lake with no namespace", "the namespace theirs"):
+        assert f"perhaps {name}, which is another target's. Erase there too" in done.remains
+    assert shop.publish().status == "published"
+
+
 @pytest.mark.snowflake
 def test_on_snowflake_another_roles_namespace_is_listed(snowflake_warehouse):
     house = snowflake_warehouse
@@ -391,10 +418,10 @@ def test_a_namespace_that_is_not_erased_is_listed(shop, tmp_path, capsys):
     dr.publish(clinic, foreign, "orders", waive={"origin": "its artifacts were copied"})
 
     words = ["--where", f"email={ANN}", "--reason", "asked", "--yes"]
-    assert main(["erase", "--lake", str(shop.lake), *words]) == 0
+    assert main(["erase", "--lake", str(shop.lake), *words]) == 1
     printed = " ".join(capsys.readouterr().out.split())
     assert "In the namespace dev: asset" in printed
-    assert "the namespace damaged, where the erasure failed" in printed
+    assert "Not finished: the namespace damaged may still hold the rows" in printed
     assert "the namespace clinic, which another dbt project fills" in printed
     assert dr.source_release(clinic, "orders").rows == 2
 

@@ -21,13 +21,15 @@ def test_a_namespace_is_erased_for_its_owner_or_else_listed(pg):
     plan = dr.erase(pg.lake, where={"id": 1}, reason="asked")
     assert f"perhaps the namespace {theirs}, which another role owns" in " ".join(plan.remains)
 
-    admin = replace(pg.config(pg.server.url("postgres")), namespace=f"{pg.namespace}_admin")
-    dr.publish(admin, pg.result, "orders")
+    dev = replace(pg.lake, namespace=f"{pg.namespace}_dev")
+    dr.publish(dev, pg.result, "orders")
+    admin = pg.config(pg.server.url("postgres"))
     [other] = dr.erase(admin, where={"id": 1}, reason="asked", apply=True).others
-    assert (other.namespace, other.stored_rows) == (pg.namespace, 1)
-    assert pg.rows("published", "orders") == [(2,)]
-    pg.publish("select 3 as id", waive={"erasure": "the table is new"})
-    assert len(dr.prune(pg.lake, keep=1, apply=True).parts) == 1
+    assert (other.namespace, other.stored_rows) == (dev.namespace, 1)
+    assert pg.rows("dev_published", "orders") == [(2,)]
+    waive = {"erasure": "the table is new"}
+    dr.publish(dev, pg.put("select 3 as id").result, "orders", waive=waive)
+    assert len(dr.prune(dev, keep=1, apply=True).parts) == 1
 
 
 def test_compact_takes_erased_values_out_of_the_servers_files(pg):

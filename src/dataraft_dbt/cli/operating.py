@@ -211,8 +211,7 @@ def erase(arguments: Namespace) -> Reply:
     done = dr.erase(lake_of(arguments), assets, where=where, reason=reason, apply=arguments.yes)
     lines = _erased(done)
     for other in done.others:
-        title = f"In the namespace {other.namespace}:" if other.namespace else "With no namespace:"
-        lines += [title, *_erased(other)]
+        lines += [f"In the namespace {other.namespace}:", *_erased(other)]
     lines += [f"Not finished: {problem}" for problem in done.problems]
     lines.append("Such rows may remain in:")
     for place in done.remains:
@@ -239,8 +238,9 @@ def _erased(done: dr.Erasure) -> list[str]:
         )
     for asset, reasons in done.held.items():
         lines.append(
-            f"{asset} {'is' if done.is_applied else 'would be'} held, until an erasure with the "
-            f"same reason finds dbt's table free of the rows: {', '.join(map(repr, reasons))}."
+            f"{asset} {'is' if done.is_applied else 'would be'} held for "
+            f"{', '.join(map(repr, reasons))}. Remove the rows from dbt's table, and erase again "
+            "with the same reason. If several requests gave one reason, waive `erasure` instead."
         )
     if done.freed:
         verb = "No longer holds" if done.is_applied else "With --yes, this would no longer hold"

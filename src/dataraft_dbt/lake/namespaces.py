@@ -20,6 +20,11 @@ def other_namespaces(lake: Lake) -> dict[str | None, bool]:
     }
 
 
+def is_production(lake: Lake) -> bool:
+    """Every other target of a database is to have a namespace."""
+    return not lake.config.namespace
+
+
 def projects_of(lake: Lake) -> set[str]:
     """The dbt projects and packages whose models it has."""
     return {entry.origin.split(".")[1] for entry in lake.ledger.last_runs()}

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataraft_dbt.dbt.provenance import Taint
 from dataraft_dbt.errors import LakeError
@@ -75,13 +76,28 @@ class Switch(Struct, frozen=True, kw_only=True):
 
 
 class ErasureRequest(Struct, frozen=True):
-    """All that the ledger has to tell one erasure from another, as it stores no value."""
+    """All that the ledger has to tell one erasure from another, as it stores no value.
+
+    With `is_shared`, it stands for several that gave one reason, and only a waiver ends its hold.
+    """
 
     column: str
     reason: str
+    is_shared: bool = False
 
     def __str__(self) -> str:
-        return f"the erasure by {self.column} with the reason {self.reason!r}"
+        which = "several erasures" if self.is_shared else "the erasure"
+        return f"{which} by {self.column} with the reason {self.reason!r}"
+
+
+def after_erasure(
+    holding: Sequence[ErasureRequest], request: ErasureRequest, holds: bool
+) -> list[ErasureRequest]:
+    """The requests that hold an asset once one has set its hold, or lifted it."""
+    others = [one for one in holding if one != request]
+    if not holds:
+        return others
+    return list(dict.fromkeys([*others, replace(request, is_shared=request in holding)]))
 
 
 def erasure_holds(ledger: Ledger, heads: Iterable[Entry]) -> dict[str, list[ErasureRequest]]:
@@ -95,15 +111,18 @@ def erasure_holds(ledger: Ledger, heads: Iterable[Entry]) -> dict[str, list[Eras
         return {}
     released = {entry.asset_key: entry.seq for entry in ledger.recent(1, ["published"], erased)}
     entries = [e for key in erased for e in ledger.since(key, released.get(key, 0) + 1)]
-    steps, holds = erasures_of(ledger, entries), {}
-    for entry in (entry for entry in entries if entry in steps):
-        if (step := steps[entry]).holds is not None:
-            request = ErasureRequest((step.column or "").lower(), cells_of(entry)["reason"])
-            holds[entry.asset_key, request] = step.holds
+    steps = erasures_of(ledger, entries)
     found: dict[str, list[ErasureRequest]] = {}
-    for key, request in filter(holds.get, holds):
-        found.setdefault(key, []).append(request)
-    return found
+    seen = set()
+    for entry in (entry for entry in entries if entry in steps):
+        # One erasure has an entry for each release, and they all have its time.
+        step, erasure = steps[entry], (entry.asset_key, entry.recorded_at)
+        if step.holds is not None and erasure not in seen:
+            seen.add(erasure)
+            request = ErasureRequest((step.column or "").lower(), cells_of(entry)["reason"])
+            holding = found.get(entry.asset_key, [])
+            found[entry.asset_key] = after_erasure(holding, request, step.holds)
+    return {key: requests for key, requests in found.items() if requests}
 
 
 def holds_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Hold]:

@@ -120,12 +120,14 @@ def _about_erasures(
     asset: Asset, requests: Sequence[ErasureRequest]
 ) -> Iterator[tuple[str, str, str]]:
     if requests:
+        remedy = "run that erasure again, with the same reason; or waive `erasure`"
+        if any(request.is_shared for request in requests):
+            remedy = "waive `erasure`, since erasures with one reason can't be told apart"
         yield (
             "erasure",
             f"dbt's table for {asset.name} may still have the rows of "
             f"{' and '.join(map(str, requests))}",
-            "Remove them there and upstream, and run that erasure again, with the same reason; or "
-            "waive `erasure`.",
+            f"Remove them there and upstream, and {remedy}.",
         )
 
 

@@ -25,8 +25,8 @@ from dataraft_dbt.errors import (
 )
 from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, opened
 from dataraft_dbt.lake.locate import locate
-from dataraft_dbt.lake.namespaces import other_namespaces, projects_of
-from dataraft_dbt.ledger.incidents import ErasureRequest, erasure_holds
+from dataraft_dbt.lake.namespaces import is_production, other_namespaces, projects_of
+from dataraft_dbt.ledger.incidents import ErasureRequest, after_erasure, erasure_holds
 from dataraft_dbt.ledger.records import Replacement, Run, parts_only_of
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.ledger.sensitivity import reads
@@ -60,11 +60,11 @@ class Erasure(Struct, frozen=True, kw_only=True):
         held: The assets that get no release until an erasure finds dbt's table free of its rows,
             each with the reasons of those erasures.
         freed: The assets that this one no longer holds.
-        others: The same for each other `namespace` in the database. Their `remains` and `problems`
-            are among this one's.
+        others: For the lake with no `namespace`, the same for each namespace in its database. Their
+            `remains` and `problems` are among this one's.
         mirrors: Those that follow, or have.
         remains: Where the rows are still to be found afterwards.
-        problems: What failed after the commit, such as a mirror. Erase again to finish it.
+        problems: What failed after the commit, such as a mirror or a namespace. Erase again.
     """
 
     column: str
@@ -110,8 +110,9 @@ def erase(
     """Plan, and with `apply` carry out, the removal of rows from all that the lake keeps.
 
     `where` gives one column, with a value or a list of them. By default every asset that has the
-    column is searched, in each of the project's namespaces in the database. The ledger records
-    the `reason` and the column, but no value. An asset is held while dbt's table has the rows.
+    column is searched. From the lake with no namespace, so are the project's namespaces in that
+    database. The ledger records the `reason` and the column, but no value. An asset is held while
+    dbt's table has the rows.
     """
     column, values = _checked(where, reason)
     with opened(lake, write=apply) as open_lake:
@@ -132,7 +133,7 @@ def erase(
             try:
                 others.append(_erase_in(other, found, order))
             except DataraftError as error:
-                places.append(f"{name}, where the erasure failed: {error}")
+                problems.append(f"{name} may still hold the rows: {error}")
             else:
                 places += [f"in {name}: {place}" for place in others[-1].remains]
                 problems += [f"in {name}: {problem}" for problem in others[-1].problems]
@@ -189,10 +190,12 @@ def _neighbours(lake: Lake, order: _Order) -> tuple[list[tuple[Lake, list[str]]]
                 places.append(f"perhaps {name}, which another dbt project fills. Erase there too")
                 continue
             names = None if order.names is None else list(other.ledger.heads(order.names))
-            if assets := _having(other, names, order.column, is_required=False):
-                found.append((other, assets))
-            else:
+            if not (assets := _having(other, names, order.column, is_required=False)):
                 places += [f"in {name}: {p}" for p in remains.unsearched(other, (), (), "")]
+            elif is_production(lake):
+                found.append((other, assets))
+            else:  # a trial on a developer's target must not destroy anyone else's rows
+                places.append(f"perhaps {name}, which is another target's. Erase there too")
         except DataraftError as error:
             places.append(f"perhaps {name}, which could not be searched: {error}")
     return found, places
@@ -282,6 +285,8 @@ class _Search:
 
     def plan(self) -> Erasure:
         lost = {run.id: self._eraser.lost.get(_snapshot(run), 0) for run in self._runs}
+        held = self._held_afterwards()
+        lifted = (self._lasts[key].asset for key, holds in self._holds.items() if not holds)
         return Erasure(
             column=self._column,
             assets=tuple(self._assets),
@@ -298,8 +303,8 @@ class _Search:
             ),
             stored_rows=sum(self._eraser.stored.values()),
             samples=tuple(run.id for run in self._sampled),
-            held=self._held_afterwards(),
-            freed=tuple(self._lasts[key].asset for key, holds in self._holds.items() if not holds),
+            held=held,
+            freed=tuple(asset for asset in lifted if self._reason not in held.get(asset, ())),
             namespace=self._lake.config.namespace,
             remains=tuple(self._remains()),
         )
@@ -368,22 +373,24 @@ class _Search:
     def _hold(self, key: str) -> bool | None:
         """True to hold the asset, False to free it, and None to leave it as it is."""
         count = self._live[self._lasts[key].source]
-        if self._request in self._held.get(key, ()):
-            # An erasure that is run again finds nothing stored. Else it is another's, with the
-            # same reason.
-            return False if count == 0 and not self._eraser.affected else None
         runs = (run for run in self._runs if run.asset.lower() == key)
         had_rows = any(self._eraser.lost.get(_snapshot(run)) for run in runs)
+        if self._request in self._held.get(key, ()):
+            # An erasure that is run again finds nothing stored. One that does is another request
+            # with the same reason, and a second hold records that the two can't be told apart.
+            if had_rows:
+                return True
+            return False if count == 0 and not self._eraser.affected else None
         return True if count or (count is None and had_rows) else None
 
     def _held_afterwards(self) -> dict[str, tuple[str, ...]]:
         found = {}
         for key, run in self._lasts.items():
-            requests = dict.fromkeys(self._held.get(key, ()), True)
+            requests = self._held.get(key, [])
             if key in self._holds:
-                requests[self._request] = self._holds[key]
-            if reasons := tuple(one.reason for one, holds in requests.items() if holds):
-                found[run.asset] = reasons
+                requests = after_erasure(requests, self._request, self._holds[key])
+            if requests:
+                found[run.asset] = tuple(dict.fromkeys(one.reason for one in requests))
         return found
 
     def _remains(self) -> Iterator[str]:
