@@ -233,6 +233,21 @@ def test_any_change_mends_what_an_earlier_version_stored(pg, tied, tmp_path):
     assert [pg.read(release=run.id) for run in tied] == rows
 
 
+def test_mending_keeps_the_meaning_of_an_extensions_type_outside_our_schemas(pg):
+    pg.sql(f"{KINDS}; create extension citext schema public")
+    rows = "select 'Ann'::public.citext as who, 1::analytics.cents as paid"
+    with as_an_earlier_version():
+        old = pg.put_as_written(rows).publish()
+    consume(pg, "latest", "who")
+    pg.publish()
+    assert pg.sql(TIES.format(pg.namespace)) == []
+    pinned = pg.name("products", old.outputs.table)
+    assert pg.sql(f"select who operator(public.=) 'ANN' from {pinned}") == [(True,)]
+    dr.rollback(pg.lake, "orders", old.id)
+    assert pg.sql("select who = 'ANN' from boards.latest", "analyst") == [(True,)]
+    require_restorable(pg)
+
+
 def test_mending_hides_no_change_to_a_part_and_stops_no_publication(pg, tied, caplog):
     part = pg.part(dr.get_run(pg.lake, "orders", tied[0].id))
     pg.sql(f"update {part} set paid = 0")

@@ -10,17 +10,20 @@ from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import Field
 
-# Whether the base type `t` is the server's own, or that of an administrator's extension.
-# A trusted extension that our role installed, or one in our role's schema, is a user's object.
-IS_THE_SERVERS = """(t.typnamespace = 'pg_catalog'::regnamespace or exists (
+_IN_AN_EXTENSION = """(t.typnamespace = 'pg_catalog'::regnamespace or exists (
   select from pg_depend member join pg_extension e on e.oid = member.refobjid
   join pg_namespace home on home.oid = e.extnamespace
   join pg_roles us on us.rolname = current_user
   where member.classid = 'pg_type'::regclass and member.objid = t.oid and member.deptype = 'e'
-  and case when us.rolsuper then true when home.nspowner = us.oid then false
-    when e.extowner = us.oid then not exists (
-      select from pg_available_extension_versions v where v.name = e.extname and v.trusted)
-    else true end))"""
+  and (us.rolsuper or home.nspowner <> us.oid and {})))"""
+# Whether the base type `t` is the server's own, or that of an administrator's extension.
+# A trusted extension that our role installed, or one in our role's schema, is a user's object.
+_IS_THE_SERVERS = _IN_AN_EXTENSION.format(
+    "(e.extowner <> us.oid or not exists ("
+    "select from pg_available_extension_versions v where v.name = e.extname and v.trusted))"
+)
+# Whether it would outlast dropping any of our role's schemas.
+OUTLASTS_OUR_SCHEMAS = _IN_AN_EXTENSION.format("true")
 # Follows arrays and domains down to the type that holds the values.
 _TYPES = """
 with recursive chain(place, oid, modifier, is_array, is_wrapped) as (
@@ -83,8 +86,8 @@ def columns_of(session: Session, sql: str) -> list[Column]:
         return _columns(session, _describe(session, sql), is_kept="true")
 
 
-def stored_columns(session: Session, table: str) -> list[Column]:
-    """For copying a table or view into the store."""
+def stored_columns(session: Session, table: str, is_kept: str = _IS_THE_SERVERS) -> list[Column]:
+    """For copying a table or view into the store. `is_kept` is as for `_columns`."""
     with session.reading():
         if not (described := _describe(session, f"select * from {table}")):
             return []
@@ -92,7 +95,7 @@ def stored_columns(session: Session, table: str) -> list[Column]:
         no_row = f"(select) as one left join (select * from {table} limit 0) as t on true"
         [ids] = session.run(f"select {asked} from {no_row}")
         declared = [c._replace(type_id=int(id_)) for c, id_ in zip(described, ids, strict=True)]
-        return _columns(session, declared, is_kept=IS_THE_SERVERS)
+        return _columns(session, declared, is_kept)
 
 
 def _describe(session: Session, sql: str) -> list[_Described]:

@@ -8,7 +8,7 @@ from functools import partial
 from dataraft_dbt.engines.names import PART
 from dataraft_dbt.engines.postgres import views
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of
-from dataraft_dbt.engines.postgres.columns import IS_THE_SERVERS, columns_of, stored_columns
+from dataraft_dbt.engines.postgres.columns import OUTLASTS_OUR_SCHEMAS, columns_of, stored_columns
 from dataraft_dbt.engines.postgres.indexes import USES_A_USERS_OBJECT
 from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.engines.relations import Relation
@@ -17,7 +17,11 @@ from dataraft_dbt.sql.types import Field
 
 
 def tied_parts(session: Session, store: str) -> set[str]:
-    """Those with a column of a user's type."""
+    """Those with a column of a user's type.
+
+    An extension's type counts only if it would go with one of our role's schemas, since queries of
+    a release that is already in use would change their meaning on text.
+    """
     # The server records no dependency on its own types.
     found = session.rows(
         f"""with used as materialized (
@@ -27,7 +31,7 @@ def tied_parts(session: Session, store: str) -> set[str]:
         select parts from used join pg_type given on given.oid = used.refobjid
         join pg_type t on t.oid = case when given.typinput = 'array_in'::regproc
           then given.typelem else given.oid end
-        where case when t.typtype = 'b' then not {IS_THE_SERVERS} else true end"""
+        where case when t.typtype = 'b' then not {OUTLASTS_OUR_SCHEMAS} else true end"""
     )
     return {part for (parts,) in found for part in parts}
 
@@ -35,9 +39,10 @@ def tied_parts(session: Session, store: str) -> set[str]:
 def untied(
     session: Session, part: Relation, fields: Sequence[Field]
 ) -> tuple[str, tuple[Field, ...]]:
-    """A query of the part's rows as they are stored today, and what becomes of the fields."""
+    """A query of the part's rows without those types, and what becomes of the fields."""
     table = name_of(part)
-    old, new = columns_of(session, f"select * from {table}"), stored_columns(session, table)
+    old = columns_of(session, f"select * from {table}")
+    new = stored_columns(session, table, OUTLASTS_OUR_SCHEMAS)
     as_text = {was.field.name for was, now in zip(old, new, strict=True) if was.field != now.field}
     listed = ", ".join(f"{column.stored} as {quote(column.field.name)}" for column in new)
     return f"select {listed} from {table}", tuple(

@@ -52,7 +52,9 @@ def put_view(session: Session, view: View, query: str) -> None:
         except PostgresError as error:
             if error.state != _COLUMNS_DIFFER:
                 raise
-        _require_fit(session, relation, snapshot.store, snapshot.fields)
+        # Named as `_fields` names a view's: an old release may have a type that is now text.
+        fields = [column.field for column in stored_columns(session, f"({query}) as release")]
+        _require_fit(session, relation, snapshot.store, fields)
         restore = grants.regrants(session, relation, columns)
         attached = attachments.attached_to(session, relation, columns)
         # The earlier ones come first, since they read the last.
@@ -64,7 +66,7 @@ def put_view(session: Session, view: View, query: str) -> None:
         session.run("; ".join([*_undoing_default_grants(session, relation), *restore]))
     for former in formers:
         if not _drop_if_unused(session, former):
-            _follow(session, former, relation, snapshot.fields)
+            _follow(session, former, relation, _fields(session, relation))
 
 
 def follow_again(session: Session, former: Relation) -> None:
