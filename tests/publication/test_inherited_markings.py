@@ -129,8 +129,13 @@ def test_a_folders_contract_applies_below_a_marking_that_names_none(built, tmp_p
 
 
 def test_without_the_project_a_contract_that_may_be_inherited_is_not_dropped(built):
-    files = (built.target / name for name in ("manifest.json", "run_results.json"))
-    build = dr.BuildResult.from_bytes(*(file.read_bytes() for file in files))
+    # No model shows the folder's contract, as when each has a marking of its own.
+    artifact = json.loads((built.target / "manifest.json").read_bytes())
+    for node in artifact["nodes"].values():
+        for meta in (node["meta"], node["config"]["meta"]) if node["name"] != "empty" else ():
+            meta.pop("dataraft", None)
+    results = (built.target / "run_results.json").read_bytes()
+    build = dr.BuildResult.from_bytes(json.dumps(artifact).encode(), results)
     with pytest.raises(dr.ContractError, match="may inherit a contract"):
         dr.publish(built.lake, build, "empty")
     manifest = load_build(build, built.folder).manifest

@@ -75,7 +75,7 @@ def contract_of(
             return dbt_contract(manifest, asset.node, statuses, project)
         return load_for(asset, source, dialect)
 
-    _refuse_an_unseen_contract(asset, manifest)
+    _refuse_an_unseen_contract(asset)
     sources = sources_of(asset, project)
     refuse_misplaced(asset, manifest, project, sources)
     if not sources and (asset.contract_sources or asset.given_contract is None):
@@ -91,14 +91,11 @@ def contract_of(
     return contract if contract.id else replace(contract, id=f"{asset.name}.contract")
 
 
-def _refuse_an_unseen_contract(asset: Asset, manifest: Manifest) -> None:
+def _refuse_an_unseen_contract(asset: Asset) -> None:
     """Only the project's files show whether a marking that names no contract inherits one."""
     node, own = asset.node, asset.node.meta.get("dataraft")
     is_silent = own is True or (isinstance(own, dict) and "contract" not in own)
-    if not is_silent or node.whole_marking is not None or asset.given_contract is not None:
-        return
-    others = (other.meta.get("dataraft") for other in manifest.relations)
-    if any(isinstance(other, dict) and other.get("contract") for other in others):
+    if is_silent and node.whole_marking is None and asset.given_contract is None:
         raise ContractError(
             f"{node.unique_id} may inherit a contract from its folder, but its dbt project isn't "
             "at hand. Give the project's folder, or write its `contract`, which may be `[]`."
