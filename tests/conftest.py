@@ -22,6 +22,7 @@ from support.team import team  # noqa: F401
 from support.trino import built_on_trino, trino_server, trino_warehouse  # noqa: F401
 from support.warehouse import MODELS, Warehouse
 
+from dataraft_dbt.cli import progress
 from dataraft_dbt.documents import working_directory
 
 ENGINES = [
@@ -41,6 +42,7 @@ AS_ON_DUCKDB = {
 
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
 working_directory.claim()  # as the command does: the threads of fixtures' servers use no path
+progress._PATIENCE = 3600  # so that what a command prints doesn't depend on the machine's load
 settings.register_profile(
     "seeded",
     derandomize=True,
