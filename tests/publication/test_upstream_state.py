@@ -196,15 +196,25 @@ def test_a_retry_that_tests_productions_table_has_not_tested_ours(team):
 def test_a_plain_build_that_fails_while_parsing_ends_the_build_before_it(team, first, env):
     getattr(team, first)("build -t dev", **env)
     team.write({"models/broken.sql": "{{ ref('nosuch') }}"})
-    if team.version != "2":
-        for elsewhere in ("-t prod", "--target-path other"):
-            team.plain(f"build {elsewhere}", FAULTS="", **env)
-        assert team.publish("orders") == ["orders"]
+    team.plain("build --target-path other", FAULTS="", **env)
+    if team.version != "2":  # which overwrites the artifacts even so
+        team.plain("build -t prod", FAULTS="", **env)
+    assert team.publish("orders") == ["orders"]
     team.plain("build", FAULTS="", **env)
     assert team.publish("--partial") in ("build_failed", [])
     (team.folder / "models/broken.sql").unlink()
     team.plain("build", **env)
     assert team.publish("--partial") == ["customers", "orders"]
+
+
+@on("2", "fusion")
+@pytest.mark.parametrize(("folder", "verdict"), [("other", ["orders"]), ("target", "build_failed")])
+def test_an_overwritten_failure_counts_only_in_its_own_target_folder(team, folder, verdict):
+    team.run("build").write({"tests/never.sql": "select 1"})
+    team.plain(f"test -s never --target-path {folder}", FAULTS="")
+    (team.folder / "tests/never.sql").unlink()
+    team.plain("compile")
+    assert team.publish("orders") == verdict
 
 
 @on("1.11")

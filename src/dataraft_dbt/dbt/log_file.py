@@ -20,7 +20,11 @@ _FAILED = re.compile(
     r"Command `[^`\n]*?([\w-]+)` failed at \d"  # dbt 1
     r"|Finished '([\w-]+)' with [^'\n]*\d errors? "  # dbt 2
 )
-_TARGET_PATH = re.compile(r"'target_path': '([^'\n]*)'")
+_TARGET_PATH = re.compile(
+    r"'target_path': '([^'\n]*)'"  # dbt 1
+    r"|Compiled SQL for node \S+ at ([^\n]+?)[/\\]compiled[/\\]"  # dbt 2
+)
+_WROTE_RESULTS = re.compile(r"\]: Started parsing$", re.MULTILINE)  # dbt 2, even if parsing fails
 _COMMAND = re.compile(r"Finished '([\w-]+)' |'invocation_command': ['\"]([^'\"\n]*)")
 _TARGET = re.compile(
     r"Finished '(?:[\w-]+)' [^'\n]*for target '([^'\n]*)'"  # dbt 2
@@ -41,6 +45,7 @@ class Logged(Struct, frozen=True):
     target_path: str | None = None
     is_deferred: bool = False
     failed_command: str | None = None
+    wrote_results: bool = False
 
 
 def read_log(folders: Iterable[Path], invocation_id: str | None) -> Logged | None:
@@ -65,6 +70,7 @@ def _logged(text: str) -> Logged:
         target_path=flags.target_path if target_path in (None, "None") else target_path,
         is_deferred="Started deferring state" in text,
         failed_command=None if "` succeeded at " in text else _only(_FAILED, text),
+        wrote_results=bool(_WROTE_RESULTS.search(text)),
     )
 
 

@@ -85,7 +85,7 @@ def failure_since(
             logged
             for key, logged in later_failures(logs, last.id).items()
             if key not in ids and logged.failed_command in commands
-            if project and find_target_path(project, logged.target_path) == folder
+            if project and _may_have_used(folder, project, logs, key, logged)
         ]
         # The receipt of such a failure has no id, but it knows its target.
         recorded = {o.finished_at for o in known if not o.id and o.finished_at > last.finished_at}
@@ -96,6 +96,17 @@ def failure_since(
                 conditions = msgspec.structs.replace(last.conditions, exit_code=None)
                 return without_results(str(logged.failed_command), ended, conditions)
     return None
+
+
+def _may_have_used(folder: Path, project: Path, logs: list[Path], key: str, logged: Logged) -> bool:
+    """Whether this was the target folder of a failed invocation. dbt 2 doesn't always log it."""
+    if find_target_path(project, logged.target_path).resolve() != folder.resolve():
+        return False
+    if not logged.wrote_results or not (folder / RUN_RESULTS).exists():
+        return True
+    # If the results here are older than its own, it wrote them elsewhere.
+    present = _read_results(folder, RUN_RESULTS).metadata.invocation_id
+    return key not in later_failures(logs, present)
 
 
 def _log_folders(project: Path | None, log_path: str | None) -> list[Path]:
