@@ -110,9 +110,9 @@ def test_catalogs_that_share_a_data_path_are_told_apart(postgres_server, tmp_pat
         with duckdb.connect(config=OFFLINE) as connection:
             connection.execute(f"attach '{address}' as shop (data_path '{tmp_path}')")
     with dr.Lake(prod) as lake:
-        assert lake.engine.namesake(Profile("duckdb", output(dev))) == label_of(dev)
+        assert lake.engine.other_with_same_name(Profile("duckdb", output(dev))) == label_of(dev)
         by_name = prod.replace("host=127.0.0.1", "host=localhost hostaddr=127.0.0.1")
-        assert lake.engine.namesake(Profile("duckdb", output(by_name))) is None
+        assert lake.engine.other_with_same_name(Profile("duckdb", output(by_name))) is None
 
 
 def test_a_lake_that_dbt_has_left_open_in_this_process_is_shared(tmp_path):

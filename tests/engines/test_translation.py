@@ -20,17 +20,17 @@ import dataraft_dbt as dr
 from dataraft_dbt.contracts.rule_sql import parse_rule
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
-from dataraft_dbt.engines.translation import expressions
-from dataraft_dbt.engines.translation.calls import Speller
-from dataraft_dbt.engines.translation.casts import FORMS
-from dataraft_dbt.engines.translation.constructs import AGGREGATES, SPELLINGS
-from dataraft_dbt.engines.translation.queries import Scope, translate
-from dataraft_dbt.engines.translation.sources import meanings
-from dataraft_dbt.engines.translation.texts import time_forms
-from dataraft_dbt.engines.translation.values import Unlisted, kind_of
 from dataraft_dbt.engines.trino.dialect import TrinoDialect
 from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import engine_type
+from dataraft_dbt.translation import expressions
+from dataraft_dbt.translation.calls import Speller
+from dataraft_dbt.translation.casts import FORMS
+from dataraft_dbt.translation.constructs import AGGREGATES, SPELLINGS
+from dataraft_dbt.translation.queries import Scope, translate
+from dataraft_dbt.translation.sources import meanings
+from dataraft_dbt.translation.texts import time_forms
+from dataraft_dbt.translation.values import Unlisted, kind_of
 
 SERVERS = [
     pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("postgres", "trino")

@@ -9,7 +9,7 @@ from support.interception import POSITIVE
 
 import dataraft_dbt as dr
 from dataraft_dbt.engines.errors import Collision, NoAnswer, QueryError
-from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.store.staged import settling
 
 pytestmark = pytest.mark.xdist_group("trino")

@@ -36,7 +36,11 @@ def intercepted(engine, handler):
     """Every statement goes through `handler(sql, run)`."""
     session = importlib.import_module(f"dataraft_dbt.engines.{engine}.session").Session
     run = session.run
-    return mock.patch.object(session, "run", lambda self, sql: handler(sql, lambda: run(self, sql)))
+
+    def handled(self, sql, **options):
+        return handler(sql, lambda: run(self, sql, **options))
+
+    return mock.patch.object(session, "run", handled)
 
 
 @contextmanager

@@ -5,8 +5,8 @@ import re
 import textwrap
 from itertools import product
 
-from dataraft_dbt.engines.translation.constructs import RESULTS
 from dataraft_dbt.sql.standard import literal
+from dataraft_dbt.translation.constructs import RESULTS
 
 TEXTS = [
     *(

@@ -22,6 +22,7 @@ from dataraft_dbt.dbt.compiled import Compiled
 from dataraft_dbt.dbt.gate import admit_artifacts
 from dataraft_dbt.dbt.timeline import BUILT, timeline_of
 from dataraft_dbt.display import some_of
+from dataraft_dbt.engines.abilities import LocalDatabase
 from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import ConfigError, LakeMissing, log
 from dataraft_dbt.lake.arguments import as_date
@@ -103,7 +104,9 @@ def check_against(
             ours = stack.enter_context(opened(against))
         share_dbt_session(ours, Compiled.of(build))
         assert against.location is not None
-        location = stack.enter_context(ours.engine.beside(against.location))
+        location = against.location
+        if isinstance(ours.engine, LocalDatabase):
+            location = stack.enter_context(ours.engine.attach(location))
         theirs = stack.enter_context(opened(replace(against, location=location)))
         theirs.config = against
         return _Trial(stack, ours, theirs, build, request, rows).run(select)

@@ -17,6 +17,7 @@ from dataraft_dbt.lake.locate import project_owning
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.publication.sensitivity import ProjectMarks
 from dataraft_dbt.releases.row_diff import Comparison, RowDiff
+from dataraft_dbt.sql.types import TEXT
 
 _ROWS = 5
 _COLUMNS = 20
@@ -87,7 +88,7 @@ def _unmatched(both: Comparison, key: Sequence[str], names: list[str], side: int
     more = ["", ""]
     for place, name in enumerate(names):
         more[side] += f", {_text(both, name, side, 't')} as v{place}"
-        more[1 - side] += f", cast(null as varchar) as v{place}"
+        more[1 - side] += f", {both.engine.dialect.cast('null', TEXT)} as v{place}"
     cells = ", ".join(f"min(v{place})" for place in range(len(names)))
     return f"{both.netted(cells, more)} having sum(weight) {'<>'[side]} 0 order by 1"
 

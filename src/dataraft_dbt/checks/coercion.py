@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.literals import is_compared_as_text
-from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.types import (
     FLOATS,
     INTEGER_RANGES,
@@ -56,7 +56,7 @@ def _to(dialect: Dialect, stored: ColumnConditions, field: Field, to: DataType) 
             return _to_float(dialect, column, kind, to)
         return Coercion() if widens(kind, to) else _to_exact(dialect, stored, column, kind, to)
     if kind.name in _MOMENTS and to.name in _MOMENTS:
-        return _to_moment(stored, column, kind, to)
+        return _to_moment(dialect, stored, column, kind, to)
     if kind.name in INTEGERS and to.name == "boolean":
         return Coercion([stored.breaks("values", (0, 1))], f"({column} <> 0)", to)
     if kind.name == "boolean" and to.name in (*INTEGERS, *FLOATS, "integer", "number"):
@@ -97,12 +97,12 @@ def _to_exact(
     if to.name != "decimal" or kind.name not in FLOATS:
         return Coercion([*outside, *between])
     unfit = " or ".join([dialect.is_nan(column), *outside])
-    value = f"(case when not ({unfit}) then cast({column} as {dialect.type_name(to)}) end)"
+    value = f"(case when not ({unfit}) then {dialect.cast(column, to)} end)"
     return Coercion([*outside, *between], value, to)
 
 
 def _to_moment(
-    stored: ColumnConditions, column: str, kind: DataType, to: DataType
+    dialect: Dialect, stored: ColumnConditions, column: str, kind: DataType, to: DataType
 ) -> Coercion | None:
     """A time without a zone is UTC, as everywhere in a contract."""
     if to.name == "date":
@@ -115,6 +115,6 @@ def _to_moment(
     cut = {
         0: f"date_trunc('second', {column})",
         3: f"date_trunc('millisecond', {column})",
-        6: f"cast({column} as timestamp(6))",
+        6: dialect.cast(column, DataType("timestamp", ("6",))),
     }.get(second_digits(to))
     return Coercion([f"{cut} <> {column}"]) if cut else None

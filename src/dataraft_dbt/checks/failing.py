@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from dataraft_dbt.checks.probe import Failing, UserQuery
 from dataraft_dbt.checks.subject import Subject
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.types import FLOATS, DataType, Field
 
 
@@ -26,10 +26,13 @@ def failing_rows(
             term = f"({one.condition})"
             if one.among:
                 alias = f"_dataraft_failing_{len(joins)}"
-                names = [f"{alias}_{place}" for place in range(len(one.values))]
-                equal = " and ".join(map("{} = {}".format, one.values, names))
-                joins.append(f"left join ({one.among}) as {alias}({', '.join(names)}) on {equal}")
-                term += f" and {names[0]} is not null"
+                columns = [f"{alias}_{place}" for place in range(len(one.values))]
+                listed = ", ".join(f"v{place} as {name}" for place, name in enumerate(columns))
+                equal = " and ".join(map("{} = {}".format, one.values, columns))
+                joins.append(
+                    f"left join (select {listed} from ({one.among}) as d) as {alias} on {equal}"
+                )
+                term += f" and {columns[0]} is not null"
             terms.append(term)
         flags.append(f"coalesce({' or '.join(terms)}, false)")
     columns = [f"this.{subject.dialect.quote(field.name)}" for field in shown]
@@ -37,6 +40,11 @@ def failing_rows(
     failed = " or ".join(f"c{len(columns) + place}" for place in range(len(flags)))
     flagged = f"select {listed} from {subject.source} {' '.join(joins)}"
     return f"select * from ({flagged}) as f where {failed}"
+
+
+def numbered(values: Iterable[str]) -> str:
+    """Give a SELECT list of the values as `v0`, `v1` and so on, which `Failing.among` must have."""
+    return ", ".join(f"{value} as v{place}" for place, value in enumerate(values))
 
 
 def joinable(dialect: Dialect, values: Iterable[str], kinds: Iterable[DataType]) -> tuple[str, ...]:
@@ -70,12 +78,11 @@ def returned_by(subject: Subject, query: UserQuery) -> Failing:
             joinable(dialect, (dialect.quote(f.name) for f in side), (f.data_type for f in side))
             for side in zip(*tried, strict=True)
         )
-        failing = Failing(values=values, among=f"select distinct {', '.join(theirs)} from {result}")
+        failing = Failing(values=values, among=f"select distinct {numbered(theirs)} from {result}")
         if _groups_by(query, {ours.name.lower() for ours, _ in tried}):
             return failing
         counted = (failing_rows(subject, (), [[failing]]), f"select 1 from {result}")
-        names = ", ".join(f"v{place}" for place in range(len(values)))
-        groups = f"select 1 from ({failing.among}) as d({names})"
+        groups = f"select 1 from ({failing.among}) as d"
         rows, *expected = (
             engine.rows(f"select count(*) from ({sql}) as c") for sql in (*counted, groups)
         )

@@ -16,10 +16,10 @@ from dataraft_dbt.checks.carrying import names_the_clock
 from dataraft_dbt.checks.probe import Inputs
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.checks.user_sql import Bound
-from dataraft_dbt.engines.translation.expressions import parse_plainly
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.tokens import BEFORE_A_TYPE
 from dataraft_dbt.sql.types import NUMBERS, TIMESTAMPS
+from dataraft_dbt.translation.expressions import parse_plainly
 
 _FUNCTIONS = frozenset(
     """abs all any array_length ascii btrim cardinality ceil ceiling char_length coalesce concat

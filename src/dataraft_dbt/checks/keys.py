@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from dataraft_dbt.checks.carrying import is_proved, proof_of
 from dataraft_dbt.checks.columns import conditions
-from dataraft_dbt.checks.failing import joinable
+from dataraft_dbt.checks.failing import joinable, numbered
 from dataraft_dbt.checks.probe import Failing, Finding, Inputs, Probe, RowCount, counted
 from dataraft_dbt.checks.subject import SharedRows, Subject
 from dataraft_dbt.contracts.model import Reference
-from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL
+from dataraft_dbt.engines.abilities import ProvesKeys
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.dialect import EQUAL_IS_IDENTICAL
 from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import NUMBERS, TEXTS, TIMESTAMPS, Field
 
@@ -40,7 +41,12 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
         if shared and is_proved(subject, proof) and _adds_no_repeat(subject, shared, key):
             return Finding(status="passed", failed_rows=0, proof=proof, carried_rows=shared.rows)
         is_worth_a_shortcut = not with_null and subject.this.rows > _FEW_ROWS
-        if not (is_worth_a_shortcut and subject.engine.proves_unique(subject.this.table, fields)):
+        engine, table = subject.engine, subject.this.table
+        if not (
+            is_worth_a_shortcut
+            and isinstance(engine, ProvesKeys)
+            and engine.proves_unique(table, fields)
+        ):
             # Unlike count(distinct), grouping spills to disk.
             groups = f"select count(*) as n from {compared} group by {key} having count(*) > 1"
             [(repeated,)] = subject.engine.rows(f"select coalesce(sum(n), 0) from ({groups}) as g")
@@ -56,17 +62,21 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
             return subject.sample_sql(columns, has_null)
         shown = subject.dialect.quote_all(subject.shown(columns))
         times = unused_name("times", subject.shown(columns))
-        numbered = f"select {shown}, count(*) over (partition by {key}) as {times} from {compared}"
-        return f"select {shown} from ({numbered}) as k where {times} > 1" if shown else None
+        counted_rows = (
+            f"select {shown}, count(*) over (partition by {key}) as {times} from {compared}"
+        )
+        return f"select {shown} from ({counted_rows}) as k where {times} > 1" if shown else None
 
     def failing() -> list[Failing]:
         if nulls != "collide" and all(kind.name in _PLAIN for kind in kinds):
-            groups = f"select {key} from {compared} group by {key} having count(*) > 1"
+            groups = (
+                f"select {numbered(identities)} from {compared} group by {key} having count(*) > 1"
+            )
             repeats = Failing(values=identities, among=groups)
         else:
             texts = joinable(subject.dialect, values, kinds)
             names = [f"v{place}" for place in range(len(texts))]
-            listed = ", ".join(map("{} as {}".format, texts, names))
+            listed = numbered(texts)
             rows = f"select {listed}, count(*) over (partition by {key}) as n from {compared}"
             groups = f"select distinct {', '.join(names)} from ({rows}) as k where n > 1"
             repeats = Failing(values=texts, among=groups)
@@ -111,7 +121,7 @@ def references(subject: Subject, reference: Reference) -> Probe:
     def failing() -> list[Failing]:
         dialect, fields = subject.dialect, [ours for ours, _ in pairs]
         texts = joinable(dialect, map(dialect.quote, columns), (f.data_type for f in fields))
-        orphans = f"select distinct {', '.join(texts)} from {subject.source} where {orphan}"
+        orphans = f"select distinct {numbered(texts)} from {subject.source} where {orphan}"
         return [Failing(values=texts, among=orphans)]
 
     return Probe(judge=judge, columns=columns, reads=(other.label,), failing=failing)

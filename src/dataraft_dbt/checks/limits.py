@@ -6,8 +6,8 @@ from typing import Any
 
 from dataraft_dbt.checks.literals import compare, exact, is_compared_as_text, member, number
 from dataraft_dbt.contracts.model import Length
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.patterns import whole_match
 from dataraft_dbt.sql.types import FLOATS, NUMBERS, DataType, Field
 
@@ -78,7 +78,7 @@ class ColumnConditions:
             raise ContractError("`multiple_of` must be above zero. Correct it.")
         divisor = format(number(step), "f")
         if self._kind.name not in FLOATS:
-            return f"{self._column} % {divisor} <> 0"
+            return f"{self._dialect.mod(self._column, divisor)} <> 0"
         # A float is a multiple if it is the float nearest to one: 0.3 is, of 0.1.
         double = self._dialect.type_name(DataType("double"))
         top, bottom = (f"cast({n} as {double})" for n in exact(step).as_integer_ratio())

@@ -11,8 +11,8 @@ from fractions import Fraction
 
 from dataraft_dbt.contracts.model import Value
 from dataraft_dbt.contracts.quantities import moment
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.types import FLOATS, NUMBERS, TEXTS, TIMESTAMPS, DataType
 
 _TRUTHS = {"true": "true", "1": "true", "false": "false", "0": "false"}

@@ -14,8 +14,8 @@ from dataraft_dbt.checks.probe import Probe, decided, row_probe, verdict
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.model import ITEMS, KEYS, LIMITS, VALUES, Column, Length, Rule
 from dataraft_dbt.contracts.quantities import moment
-from dataraft_dbt.engines.dialect import JsonSql
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.dialect import JsonSql
 from dataraft_dbt.sql.text import folded, unused_name
 from dataraft_dbt.sql.types import (
     INTEGERS,

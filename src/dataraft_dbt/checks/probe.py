@@ -59,7 +59,8 @@ class UserQuery(Struct, frozen=True, kw_only=True):
 class Failing(Struct, frozen=True):
     """The rows of `this` where `condition` holds, and, if given, `values` are a row of `among`.
 
-    `among` is a query that gives no row twice. A NULL is among nothing.
+    `among` is a query of the columns `v0`, `v1` and so on that gives no row twice.
+    A NULL is among nothing.
     """
 
     condition: str = "true"

@@ -11,9 +11,9 @@ from dataraft_dbt.checks.probe import Finding, Probe, counted, row_probe
 from dataraft_dbt.checks.samples import may_quote
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.model import GeneratedSql, Rule, Value, to_data
-from dataraft_dbt.engines.translation.values import Untranslated
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import PORTABLE
+from dataraft_dbt.translation.values import Untranslated
 
 if TYPE_CHECKING:
     from dataraft_dbt.checks.user_sql import Bound

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from dataraft_dbt.contracts.model import Column, Contract
 from dataraft_dbt.contracts.sensitivity import Marks
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ContractError, did_you_mean
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import PORTABLE, folded, folded_among
 from dataraft_dbt.sql.types import Field
 

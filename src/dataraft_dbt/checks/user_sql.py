@@ -11,8 +11,8 @@ from sqlglot import TokenType, exp, tokenize
 from dataraft_dbt.checks.probe import Probe, UserQuery
 from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.contracts.rule_sql import THIS, RuleSql, Shape, parse_rule
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import folded
 
 # Engines take these for functions when no column has the name, so a missing column would pass.
@@ -71,7 +71,7 @@ def bind(
     if written_in == dialect.name:
         sql = dialect.own_sql(_as_written(rule, dialect, tables, read))
     else:
-        from dataraft_dbt.engines.translation.queries import translate
+        from dataraft_dbt.translation.queries import translate
 
         stored = {name: (table.table, table.fields) for name, table in tables.items()}
         sql = translate(rule.text, written_in, dialect, this.fields, stored)

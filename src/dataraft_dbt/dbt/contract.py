@@ -16,9 +16,9 @@ from dataraft_dbt.dbt.macros import jinja_words
 from dataraft_dbt.dbt.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.nodes import label_tests, owner, relation_of, stored_name, tests_of
 from dataraft_dbt.dbt.project import project_flag
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.registry import dialect_of
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import PORTABLE, folded, plain_name
 from dataraft_dbt.sql.types import declared_types
 

@@ -20,6 +20,7 @@ from dataraft_dbt.dbt.project import PROFILES_FILE, find_profiles_dir, project_s
 from dataraft_dbt.documents.paths import StrPath, absolute, user_path
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.yaml_text import read_yaml
+from dataraft_dbt.engines.kinds import kind_named
 from dataraft_dbt.engines.location import WORKING_DIR, Profile
 from dataraft_dbt.engines.registry import catalog_of, is_file_based
 from dataraft_dbt.errors import ConfigError, PublicationRefused, did_you_mean
@@ -86,9 +87,9 @@ def read_output(
 
 def _default_zone(output: Output, zone: str, manifest: Manifest) -> None:
     """Where dbt's session took its machine's zone. PostgreSQL's takes the server's."""
-    settings = output.settings
-    if output.type == "trino":
-        settings["timezone"] = settings.get("timezone") or zone
+    settings, kind = output.settings, kind_named(output.type)
+    if kind and kind.zone_key:
+        settings[kind.zone_key] = settings.get(kind.zone_key) or zone
     elif output.type == "duckdb" and isinstance(given := settings.get("settings") or {}, dict):
         hooks = (n for n in manifest.nodes.values() if n.resource_type == "operation")
         code = [hook.compiled_code or hook.raw_code or "" for hook in hooks]
@@ -256,7 +257,8 @@ class _Profile:
             at = (self._name, "outputs", target)
             raise self._document.error(at, f"the target {target!r} has no `type`. Add it.")
         address = [str(settings.get(key)) for key in _ADDRESS]
-        address += [str(settings["account"])] if "account" in settings else []
+        kind = kind_named(settings["type"])
+        address += [str(settings[k]) for k in (kind.address_keys if kind else ()) if k in settings]
         if is_file_based(settings["type"]):
             # Before its paths are made absolute, so that it moves with the project.
             if catalog := catalog_of(Profile(settings["type"], settings)):

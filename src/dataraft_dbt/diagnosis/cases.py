@@ -10,7 +10,7 @@ from math import inf, nan
 from typing import Any, NamedTuple
 
 from dataraft_dbt.contracts.model import Column, Contract, Freshness, Length, Rows, Rule
-from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.types import engine_type
 
 Columns = dict[str, tuple[str, Sequence[Any]]]
@@ -178,7 +178,7 @@ def as_text(value: Any) -> str | None:
 
 
 def cast(dialect: Dialect, text: str, kind: str) -> str:
-    return f"cast({text} as {dialect.type_name(engine_type(kind))})"
+    return dialect.cast(text, engine_type(kind))
 
 
 def select(dialect: Dialect, columns: Columns) -> str:
@@ -188,6 +188,6 @@ def select(dialect: Dialect, columns: Columns) -> str:
         + dialect.quote(name if name in NAMES else dialect.object_name(name))
         for place, (name, (kind, _)) in enumerate(columns.items())
     )
-    rows = dialect.values(tuple(map(as_text, row)) for row in rows_of(columns))
-    places = ", ".join(f"v{place}" for place in range(len(columns)))
-    return f"select {', '.join(casts)} from ({rows}) as t({places})"
+    rows = [tuple(map(as_text, row)) for row in rows_of(columns)]
+    places = [f"v{place}" for place in range(len(columns))]
+    return f"select {', '.join(casts)} from {dialect.rows_literal(rows, places)}"

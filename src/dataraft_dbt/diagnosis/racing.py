@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from threading import Barrier, BrokenBarrierError
 
 from msgspec.structs import replace
 
+from dataraft_dbt.engines.abilities import LocalDatabase
 from dataraft_dbt.engines.errors import Conflict
-from dataraft_dbt.engines.relations import Table
-from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeBusy, LakeError
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import Entry, TagEntry
 from dataraft_dbt.ledger.revision import Revision
-from dataraft_dbt.sql.text import Row
 
 _PATIENCE = 300  # seconds for the other racer to reach the commit point
 
@@ -47,8 +46,10 @@ def race_on(lake: Lake) -> Iterator[Race]:
     if engine.address is None:
         raise LakeError("A race takes two connections. Give the lake as a URL or a dbt profile.")
     with ExitStack() as stack:
-        beside = nullcontext(engine.address) if engine.is_ours else engine.beside(engine.address)
-        config = replace(lake.config, location=stack.enter_context(beside))
+        location = engine.address
+        if isinstance(engine, LocalDatabase) and not engine.is_ours:
+            location = stack.enter_context(engine.attach(location))
+        config = replace(lake.config, location=location)
         overlaps = True
         if not isinstance(engine, StagedEngine):
             with Lake(config, lock_timeout=0) as hasty, lake.store.changing(["one"], []):
@@ -61,10 +62,16 @@ def race_on(lake: Lake) -> Iterator[Race]:
 
 
 def _commit(lake: Lake, head: Entry, tag: str, meeting: Barrier) -> bool:
-    engine, release = lake.engine, str(head.current_release)
+    release, has_met = str(head.current_release), False
+
+    def meet() -> None:
+        nonlocal has_met
+        meeting.wait()
+        has_met = True
+
     try:
         # Under the asset's own name they would queue for its lock, and never try the commit point.
-        with lake.store.changing([tag], []) as committer, ExitStack() as stack:
+        with lake.store.changing([tag], []) as committer:
             revision = Revision(lake.ledger, lake.store, committer, [head.asset_key])
             revision.heads[head.asset_key] = head
             revision.append(
@@ -72,31 +79,13 @@ def _commit(lake: Lake, head: Entry, tag: str, meeting: Barrier) -> bool:
                     asset=head.asset, kind="tag", run=release, current_release=release, tag=tag
                 )
             )
-            if isinstance(engine, StagedEngine):
-                stack.enter_context(_meeting_at_the_append(engine, meeting))
-            else:
-                meeting.wait()
-            revision.commit(())
+            committer.at_commit_point = meet
+            revision.commit(None)
     except Conflict:
+        if not has_met:
+            meeting.abort()
         return False
     except BaseException:
         meeting.abort()
         raise
     return True
-
-
-@contextmanager
-def _meeting_at_the_append(engine: StagedEngine, meeting: Barrier) -> Iterator[None]:
-    """The statements before it take long enough for one racer to get well ahead."""
-
-    def append_once(table: Table, rows: Sequence[Row]) -> None:
-        del vars(engine)["append_once"]  # a second try waits for no one
-        meeting.wait()
-        engine.append_once(table, rows)
-
-    vars(engine)["append_once"] = append_once
-    try:
-        yield
-    finally:
-        if vars(engine).pop("append_once", None):
-            meeting.abort()

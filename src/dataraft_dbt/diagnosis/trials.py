@@ -10,9 +10,9 @@ from dataraft_dbt.contracts.model import Column, Contract
 from dataraft_dbt.diagnosis import cases
 from dataraft_dbt.diagnosis.racing import race_on
 from dataraft_dbt.diagnosis.scratch import Scratch
+from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.engines.writing import AtomicEngine
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.lake.results import BundleResult
 from dataraft_dbt.releases.reading import source_release

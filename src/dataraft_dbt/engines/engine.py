@@ -13,14 +13,14 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.errors import Forbidden, QueryError
-from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.grants import Grants
+from dataraft_dbt.engines.kinds import EngineKind
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.location import Location, Profile
-from dataraft_dbt.engines.relations import Relation, Snapshot, View
-from dataraft_dbt.errors import ConfigError, LakeError
+from dataraft_dbt.engines.relations import Relation, View
+from dataraft_dbt.errors import LakeError
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
@@ -34,29 +34,20 @@ class Engine(ABC):
     method raises the kinds in `errors.py`, and never a driver's own error.
 
     Attributes:
-        scheme, default_port: Of its URLs, on a server.
-        identity: A query whose rows tell one server from another that has the same databases.
-        traces: What the database keeps of rows that were dropped, and how to be rid of it.
+        kind: The engine's facts, from `kinds.py`.
         grants: Its roles, if it has any that we can grant to.
-        has_outside_access_control: Who may read what is decided outside it, by names.
         database: The name of the lake's database or catalog.
         label: Names the lake in messages, with no secret in it. It equals `label_of`.
         address: Opens the lake again once this connection is gone; None if nothing can.
-        folders: Those on this machine in which it keeps rows.
         is_ours: We opened the connection, rather than borrowed it.
     """
 
+    kind: ClassVar[EngineKind]
     dialect: Dialect
-    scheme: ClassVar[str]
-    default_port: ClassVar[int]
-    identity: ClassVar[str]
-    traces: ClassVar[str] = "the database's own snapshots and logs, until they expire"
     grants: Grants | None = None
-    has_outside_access_control: ClassVar[bool] = False
     database: str
     label: str
     address: Location | None
-    folders: Sequence[Path] = ()
     is_ours: bool
 
     @abstractmethod
@@ -118,19 +109,14 @@ class Engine(ABC):
                 url = urlsplit(location)
                 host, port = url.hostname, url.port
             except ValueError:  # its text may quote a password, and connecting says what is wrong
-                return f"{cls.scheme}://"
+                return f"{cls.kind.scheme}://"
             database = unquote(url.path.strip("/").partition("/")[0])
         else:
             with closing(cls(location, write=False, timeout=0)) as borrowed:
                 return borrowed.label
-        return f"{cls.scheme}://{host}:{port or cls.default_port}/{database}"
+        return f"{cls.kind.scheme}://{host}:{port or cls.kind.default_port}/{database}"
 
-    @classmethod
-    def create(cls, location: Location) -> None:
-        """Make an empty database where `LakeMissing` said that there is none."""
-        raise NotImplementedError
-
-    def namesake(self, profile: Profile) -> str | None:
+    def other_with_same_name(self, profile: Profile) -> str | None:
         """The label of another database of this one's name, if the profile clearly leads to one."""
         if self.label_of(profile) == self.label:
             return None
@@ -138,7 +124,8 @@ class Engine(ABC):
         with suppress(LakeError):
             other = type(self)(profile, write=False, timeout=min(self.timeout, 5))
             with closing(other):
-                if other.rows(self.identity) != self.rows(self.identity):
+                identity = self.kind.identity_query
+                if other.rows(identity) != self.rows(identity):
                     return other.label
         return None
 
@@ -165,19 +152,11 @@ class Engine(ABC):
         """What that session puts after FROM for a copy's rows, in the types that dbt built."""
         return copy
 
-    def as_frozen(self, relation: Relation) -> str:
-        """What to put after FROM to read a live relation with the values that a freeze gives."""
-        return self.qualified(relation)
-
     def require_no_policy(self, sources: Sequence[Relation]) -> None:  # noqa: B027
         """Raise `PublicationRefused` if a live relation shows different readers different values.
 
         A copy would lose the policy. An engine may find that out while it freezes instead.
         """
-
-    def has_query(self, view: Relation, sql: str) -> bool | None:
-        """Whether a materialized view that dbt built has this query. None if we can't tell."""
-        return None
 
     # Stored rows
 
@@ -192,24 +171,9 @@ class Engine(ABC):
         summary = json.dumps([columns, rows, [int(total or 0) for total in sums]])
         return rows, f"{self.dialect.hash_method}:{hashlib.sha256(summary.encode()).hexdigest()}"
 
-    def collations(self, sql: str) -> dict[str, str]:
-        """Of the columns of a query on a part, those that have one, which their type omits."""
-        return {}
-
-    @classmethod
-    def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
-        """Rewrite the files that keep dropped rows. Returns their bytes before and after."""
-        raise ConfigError(
-            f"{cls.label_of(location)} is no file to compact. Dropped rows stay in {cls.traces}."
-        )
-
     def readable(self, view: View) -> str:
         """What to put after FROM to read a release: its parts, which outlast its view."""
         return Layout(self.dialect, view.snapshot, self.database).readable()
-
-    def beside(self, location: Location) -> AbstractContextManager[Location]:
-        """Meanwhile, how to open another lake so that this connection can reach its tables."""
-        return nullcontext(location)
 
     def reading_from(self, other: Engine, view: View) -> AbstractContextManager[str]:
         """Meanwhile, what to put after FROM here to read a release of another lake.
@@ -231,21 +195,6 @@ class Engine(ABC):
                 self.rows(f"select * from {sql} as t limit 0")
                 return sql
         return None
-
-    def view_queries(self, snapshot: Snapshot) -> list[str]:
-        """Each query that this engine may have given a view of the snapshot."""
-        return [Layout(self.dialect, snapshot).select()]
-
-    def fingerprint(self) -> Fingerprint | None:
-        """None if there is no telling, as when a user has defined an operator.
-
-        No check is then carried over from one release to the next.
-        """
-        return None
-
-    def proves_unique(self, table: str, key: Sequence[Field]) -> bool:
-        """True if a shortcut shows that no key repeats. False only means that it can't tell."""
-        return False
 
     # For `doctor`
 

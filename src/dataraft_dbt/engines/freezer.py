@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.relations import Part, Relation, Snapshot
+from dataraft_dbt.engines.sharing_dialect import SharingDialect
 from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import Field
 
@@ -47,7 +47,7 @@ class Freezer(ABC):
         threads: How many joins one statement can run side by side.
     """
 
-    dialect: Dialect
+    dialect: SharingDialect
     database: str | None
     store: str
     made: set[str]

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
-from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.relations import Access, Change, Relation
 from dataraft_dbt.errors import log
 from dataraft_dbt.sql.text import plain_name
 
@@ -70,3 +70,15 @@ class Grants(ABC):
                 yield plain_name(role[1])
             elif role[1].lower() not in _THE_PUBLISHER:
                 yield self.unquoted_role(role[1])
+
+
+class StagedGrants(Grants):
+    """The roles of a `StagedEngine`, which grants partly before its commit and partly after."""
+
+    @abstractmethod
+    def admit_readers(self, change: Change) -> None:
+        """Make the change's `access` before the commit. Raise if its `new_access` would fail."""
+
+    @abstractmethod
+    def statements(self, access: Access) -> list[str]:
+        """Give the statements that make these revocations and grants, in any order."""

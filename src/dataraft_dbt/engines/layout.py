@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.relations import Part, Slice, Snapshot
+from dataraft_dbt.engines.sharing_dialect import sharing
+from dataraft_dbt.sql.dialect import Dialect
 
 
 class Layout:
@@ -41,7 +42,7 @@ class Layout:
 
     def readable(self) -> str:
         """What to put after FROM for them. No condition on it is tried on a removed row."""
-        fence = self._dialect.fence if self._snapshot.removed else ""
+        fence = sharing(self._dialect).fence if self._snapshot.removed else ""
         return f"({self.select()}{fence})"
 
     def select_beside(self, other: str = "", condition: str = "") -> str:
@@ -102,7 +103,7 @@ def past_removed(dialect: Dialect, words: str, number: str) -> tuple[str, str]:
     """A join to the table of removed rows, and then the condition for a row that is still there."""
     return (
         f"left join {words} removed on removed.word = {number} >> 6",
-        f"(removed.bits is null or ({dialect.bit_of('removed.bits', number)}) = 0)",
+        f"(removed.bits is null or ({sharing(dialect).bit_of('removed.bits', number)}) = 0)",
     )
 
 

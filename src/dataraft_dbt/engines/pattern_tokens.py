@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from dataraft_dbt.engines.scratch import ask_duckdb
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.scratch_duckdb import ask_duckdb
 from dataraft_dbt.sql.standard import literal
 
 Ranges = tuple[tuple[int, int], ...]

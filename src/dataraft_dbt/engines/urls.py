@@ -1,10 +1,10 @@
-"""A server's URL, taken apart. No message quotes it: a password can end up in any part of it."""
+"""Reading and writing a server's URL. No message quotes one, as it may hold a password."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from dataraft_dbt.errors import ConfigError
 
@@ -34,3 +34,17 @@ def url_settings(url: str, form: str, known: Sequence[str]) -> dict[str, Any]:
         "schema": unquote(schema) or None,
         "options": options,
     }
+
+
+def url_of(scheme: str, connection: Any, database: str | None, options: dict[str, Any]) -> str:
+    """Put together a URL from an object with the attributes of an Airflow connection."""
+    if not connection.host:
+        raise ConfigError(f"The connection {connection.conn_id!r} has no host. Add it.")
+    user = quote(connection.login or "", safe="")
+    user += f":{quote(connection.password, safe='')}" if connection.password else ""
+    host = connection.host
+    host = f"[{host}]" if host.count(":") > 1 else quote(host, safe=":")
+    host += f":{connection.port}" if connection.port else ""
+    query = urlencode({k: v for k, v in options.items() if v is not None}, quote_via=quote)
+    url = f"{scheme}://{user}{'@' if user else ''}{host}/{quote(database or '', safe='')}"
+    return f"{url}?{query}" if query else url

@@ -15,12 +15,12 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from dataraft_dbt.documents.paths import StrPath
+from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import Conflict, ConnectionClosed
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.registry import connect, require_supported
 from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.engines.writing import AtomicEngine
 from dataraft_dbt.errors import ConfigError, LakeBusy, log, safe_cause
 from dataraft_dbt.lake import mending
 from dataraft_dbt.lake.locate import LakeConfig, locate
@@ -81,7 +81,7 @@ class Lake:
         return ", ".join([self.engine.label, *(f"{k} {v}" for k, v in more.items() if v)])
 
     def schema(self, name: str) -> str:
-        return self.engine.dialect.object_name(self.config.schema(name))
+        return self.engine.dialect.schema_name(self.config.schema(name))
 
     def in_namespace(self, namespace: str | None) -> Lake:
         """Another lake in this database, on this connection, with none of this one's settings."""

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.relations import Part, Relation
-from dataraft_dbt.engines.writing import AtomicEngine
 from dataraft_dbt.errors import DataraftError, LakeError, log
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Replacement, Run, users_by_part

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.grants import Grants
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.ledger.entries import LAKE_READERS, READERS_EVENT, Tables
+from dataraft_dbt.sql.dialect import Dialect
 
 
 def current_releases_query(dialect: Dialect, of_entries: Relation) -> str:

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.dialect import Dialect
+from dataraft_dbt.engines.atomic import Measuring
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.part_file import Inexact, PartFile
 from dataraft_dbt.engines.relations import Part, Snapshot
-from dataraft_dbt.engines.writing import Measuring
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.ledger.records import Run, users_by_part
 from dataraft_dbt.mirrors.engine import MirrorEngine
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.types import Field
 from dataraft_dbt.store.committer import Committer, sealed
 

@@ -13,6 +13,7 @@ import pyarrow
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dataraft_dbt.engines.abilities import LocalDatabase
 from dataraft_dbt.engines.duckdb.files import write_parquet
 from dataraft_dbt.engines.errors import Conflict, Forbidden, QueryError
 from dataraft_dbt.engines.part_file import text_column
@@ -26,6 +27,7 @@ from dataraft_dbt.mirrors.destination import Destination, sha256_of
 from dataraft_dbt.mirrors.index import Current, File, Head, Index, decode_index, encode_index
 from dataraft_dbt.mirrors.opening import open_destination
 from dataraft_dbt.sql.text import unused_name
+from dataraft_dbt.sql.types import TEXT
 from dataraft_dbt.store.shown import PartRows, rows_shown
 from dataraft_dbt.store.store import Store
 
@@ -190,14 +192,14 @@ class _Sync:
         engine, snapshot = self._store.engine, run.release_view.snapshot
         quote, names = engine.dialect.quote, [field.name for field in snapshot.fields_of(part)]
         more = "".join(
-            f", cast({quote(name)} as varchar) as {quote(text_column(names, name))}"
+            f", {engine.dialect.cast(quote(name), TEXT)} as {quote(text_column(names, name))}"
             for name in texts
         )
         with engine.batches(f"select *{more} from ({shown.query}) as t") as reader:
             is_numbered = part.row_column or part in snapshot.side_parts
             rows = reader if is_numbered else _numbered(reader, len(names))
             file = self._put(rows, f"data/{folder_of(run.asset)}/{part.table}", shown.count)
-        collations = engine.collations(shown.query)
+        collations = engine.collations(shown.query) if isinstance(engine, LocalDatabase) else {}
         return replace(
             file,
             texts=texts,

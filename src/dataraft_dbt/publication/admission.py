@@ -133,7 +133,7 @@ def _about_erasures(
 
 def _about_grants(lake: Lake, asset: Asset) -> Iterator[tuple[str, str, str]]:
     """The objection to a model with dbt `grants`, where we can't give them to its views."""
-    if not lake.engine.has_outside_access_control:
+    if not lake.engine.kind.has_outside_access_control:
         return
     if lake.config.grants:
         log.warning("`grants` is not applied in %s. Use its access control.", lake.engine.label)

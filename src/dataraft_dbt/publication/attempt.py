@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.subject import Readable, SharedRows, Subject
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.compiled import Compiled
+from dataraft_dbt.engines.abilities import SharesRows
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.names import release_view_name
 from dataraft_dbt.engines.relations import Comments, Relation
@@ -66,7 +67,8 @@ class Attempt:
             asset.candidate = candidate
 
     def _check(self) -> None:
-        fingerprint = cache(self._lake.engine.fingerprint)
+        engine = self._lake.engine
+        fingerprint = cache(engine.fingerprint) if isinstance(engine, SharesRows) else lambda: None
         for asset, subject in self._subjects(self._examiner.candidate).items():
             sharing_rows = replace(subject, shared=_shared_rows(asset, fingerprint))
             asset.checked = judge(asset, sharing_rows, self._request)

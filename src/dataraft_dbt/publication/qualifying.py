@@ -17,6 +17,7 @@ from dataraft_dbt.dbt.nodes import relation_of, selector_for
 from dataraft_dbt.dbt.provenance import Failure, Taint
 from dataraft_dbt.dbt.upstream import command_to_refill, name_tests, upstream_of
 from dataraft_dbt.display import some_of
+from dataraft_dbt.engines.abilities import ComparesQueries
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import PublicationRefused
 from dataraft_dbt.lake.lake import Lake
@@ -34,7 +35,13 @@ class _Objection(NamedTuple):
 
 def qualify(lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request) -> None:
     """Refuse assets for what their tables were built from, or add the waivers to their `gates`."""
-    refused, has_query = [], cache(lake.engine.has_query)
+
+    @cache
+    def has_query(view: Relation, sql: str) -> bool | None:
+        engine = lake.engine
+        return engine.has_query(view, sql) if isinstance(engine, ComparesQueries) else None
+
+    refused = []
     for asset in assets:
         waivers = request.waivers(asset.name)
         for objection in (

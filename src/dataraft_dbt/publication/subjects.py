@@ -18,6 +18,7 @@ from dataraft_dbt.contracts.model import GATES, SAFEGUARDS
 from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.compiled import Compiled
+from dataraft_dbt.engines.abilities import LocalDatabase
 from dataraft_dbt.engines.errors import QueryError, unreadable
 from dataraft_dbt.engines.relations import View
 from dataraft_dbt.errors import (
@@ -89,7 +90,9 @@ class Examiner:
             )
         locate_sources(self._lake, [asset])
         try:
-            sql = engine.as_frozen(asset.source)
+            sql = engine.qualified(asset.source)
+            if isinstance(engine, LocalDatabase):
+                sql = engine.as_frozen(asset.source)
             [(rows,)] = engine.rows(f"select count(*) from {sql} as t")
         except QueryError as error:
             raise LakeError(

@@ -17,6 +17,7 @@ from dataraft_dbt.dbt.invocation import Invocation
 from dataraft_dbt.dbt.profiles import read_output, target_name
 from dataraft_dbt.dbt.project import find_project, project_paths
 from dataraft_dbt.documents.paths import absolute
+from dataraft_dbt.engines.abilities import LocalDatabase
 from dataraft_dbt.engines.location import Profile, scheme_of
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, given_settings, located
@@ -80,7 +81,8 @@ def require_built_here(
 
 
 def require_out_of_dbts_way(lake: Lake, build: BuildResult) -> None:
-    for place in (_file_of(lake), *lake.engine.folders):
+    folders = lake.engine.folders if isinstance(lake.engine, LocalDatabase) else ()
+    for place in (_file_of(lake), *folders):
         if place and build.project_dir:
             _refuse_what_dbt_cleans(place, lake.config, build.project_dir, build.target_path)
 
@@ -109,7 +111,7 @@ def _refuse_another_target(lake: Lake, build: BuildResult) -> None:
             target_name(build.project_dir, build=build, target=target)
         if not isinstance(lake.config.location, Profile):
             output = read_output(build.project_dir, build=build, target=target)
-            other = lake.engine.namesake(Profile(output.type, output.settings))
+            other = lake.engine.other_with_same_name(Profile(output.type, output.settings))
     except ConfigError:
         pass  # without the profile there is no telling
     except PublicationRefused as refusal:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.errors import ConfigError
-from dataraft_dbt.sql.types import DataType, Field
+from dataraft_dbt.sql.dialect import Dialect
+from dataraft_dbt.sql.types import TEXT, DataType, Field
 
 
 class Column(Struct, frozen=True):
@@ -28,7 +28,7 @@ class Column(Struct, frozen=True):
         )
 
 
-def by_position(table: str, fields: Sequence[Field]) -> tuple[str, list[str]]:
+def by_position(dialect: Dialect, table: str, fields: Sequence[Field]) -> tuple[str, list[str]]:
     """A query of the table under names of our own, and those names.
 
     A release's own won't do: DuckDB takes two that differ only in case for one.
@@ -37,12 +37,12 @@ def by_position(table: str, fields: Sequence[Field]) -> tuple[str, list[str]]:
     while any(field.name.lower().startswith(prefix) for field in fields):
         prefix += "_"
     aliases = [f"{prefix}{place}" for place in range(len(fields))]
-    return f"(select * from {table} as t({', '.join(aliases)}))", aliases
+    return f"({dialect.renamed(table, [field.name for field in fields], aliases)})", aliases
 
 
 def columns_of(engine: Engine, table: str, fields: Sequence[Field]) -> tuple[str, list[Column]]:
     """`by_position`, with the types that the engine holds the columns in."""
-    rows, aliases = by_position(table, fields)
+    rows, aliases = by_position(engine.dialect, table, fields)
     held = [field.data_type for field in engine.describe(f"select * from {rows} as t")]
     return rows, list(map(Column, fields, aliases, held))
 
@@ -53,9 +53,9 @@ def digits(dialect: Dialect, number: str, kind: DataType) -> str:
     return f"case when {text} like '%.%' then rtrim(rtrim({text}, '0'), '.') else {text} end"
 
 
-def unpadded(text: str) -> str:
+def unpadded(dialect: Dialect, text: str) -> str:
     """A `char(n)` as PostgreSQL compares it."""
-    return f"rtrim(cast({text} as varchar), ' ')"
+    return f"rtrim({dialect.cast(text, TEXT)}, ' ')"
 
 
 def not_comparable(column: Column) -> ConfigError:

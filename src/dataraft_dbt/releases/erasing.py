@@ -137,7 +137,7 @@ def erase(
             else:
                 places += [f"in {name}: {place}" for place in others[-1].remains]
                 problems += [f"in {name}: {problem}" for problem in others[-1].problems]
-        places += [open_lake.engine.traces, *remains.ELSEWHERE]
+        places += [open_lake.engine.kind.retention_note, *remains.ELSEWHERE]
         return replace(
             done,
             others=tuple(others),

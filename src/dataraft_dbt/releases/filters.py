@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.literals import is_compared_as_text, member, number
 from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.contracts.model import Limits
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.releases.columns import Column, columns_of, digits, not_comparable, unpadded
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import PORTABLE, folded
 from dataraft_dbt.sql.types import Field
 
@@ -69,7 +69,7 @@ def _where(rows: str, outputs: str, terms: Sequence[str]) -> str:
 
 def _compared(dialect: Dialect, column: Column) -> str:
     if column.field.data_type.name == "char":
-        return unpadded(column.alias)
+        return unpadded(dialect, column.alias)
     if column.held.name == "money":
         return f"cast({column.alias} as numeric)"
     return dialect.uncollated(column.alias, column.held)
@@ -128,7 +128,10 @@ def _among(dialect: Dialect, column: Column, values: tuple[Any, ...]) -> str:
         wanted = ", ".join(dialect.literal(_digits_of(value)) for value in values)
         return f"{digits(dialect, _compared(dialect, column), column.held)} in ({wanted})"
     if kind.name == "char":
-        operand, values = unpadded(operand), tuple(str(value).rstrip(" ") for value in values)
+        operand, values = (
+            unpadded(dialect, operand),
+            tuple(str(value).rstrip(" ") for value in values),
+        )
     elif is_compared_as_text(kind):
         operand = dialect.text(operand, column.held)
         values = tuple(map(_as_uuid, values)) if kind.name == "uuid" else values

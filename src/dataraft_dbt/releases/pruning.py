@@ -10,8 +10,8 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.relations import Part, Relation
-from dataraft_dbt.engines.writing import AtomicEngine
 from dataraft_dbt.errors import ConfigError, LakeError, log
 from dataraft_dbt.lake.arguments import as_age
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.checks.subject import Readable
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.relations import Snapshot
 from dataraft_dbt.errors import ConfigError
@@ -22,6 +21,7 @@ from dataraft_dbt.releases.columns import (
     not_comparable,
     unpadded,
 )
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import folded, folded_among
 from dataraft_dbt.sql.types import FLOATS, INTEGERS, NUMBERS, TEXTS, DataType
 
@@ -238,7 +238,7 @@ def _unshared(engine: Engine, old: Run, new: Run, tables: Sequence[str]) -> Sequ
         if not (slices := view.snapshot.slices[shared:]):
             return f"(select * from {table} as t where false)"
         view = replace(view, snapshot=replace(view.snapshot, slices=slices, removed=None))
-        return by_position(engine.readable(view), run.fields)[0]
+        return by_position(engine.dialect, engine.readable(view), run.fields)[0]
 
     return list(map(rest, (old, new), tables)) if shared else tables
 
@@ -269,7 +269,7 @@ def _values(engine: Engine, pair: Pair, side: int, table: str) -> list[str]:
         raise not_comparable(own)
     text = dialect.text(value, own.held)
     if kinds[side].name == "char":
-        return [unpadded(text)]
+        return [unpadded(dialect, text)]
     if names == {"list"} and any(_is_unsized(leaf) for kind in kinds for leaf in kind.leaves()):
         return [rf"regexp_replace({text}, '(?:(\.[0-9]*[1-9])0+|\.0+)([],}}])', '\1\2', 'g')"]
     if not is_retyped:

@@ -216,7 +216,7 @@ class Source(AboutARun, frozen=True, kw_only=True):
     def _query(self, lake: Lake, record: Run) -> str:
         table = self._table(lake.engine.readable(record.release_view))
         if not self.conditions:
-            rows, aliases = by_position(table.table, table.fields)
+            rows, aliases = by_position(lake.engine.dialect, table.table, table.fields)
             alias_of = dict(zip(table.fields, aliases, strict=True))
             return f"select {', '.join(alias_of[field] for field in self.fields)} from {rows} as t"
         try:

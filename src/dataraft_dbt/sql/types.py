@@ -103,6 +103,9 @@ class DataType(Struct, frozen=True):
         return replace(self, members=tuple((n, m.map_leaves(change)) for n, m in self.members))
 
 
+TEXT = DataType("varchar")
+
+
 class Field(Struct, frozen=True):
     """A column of a table. `type` is in the engine's own spelling."""
 

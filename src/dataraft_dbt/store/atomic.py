@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from dataraft_dbt.engines.atomic import AtomicEngine, Measuring, Writer
 from dataraft_dbt.engines.names import part_name
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Part, Relation, Snapshot, Table, copied
-from dataraft_dbt.engines.writing import AtomicEngine, Measuring, Writer
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.store import sharing
 from dataraft_dbt.store.committer import (
@@ -37,6 +37,7 @@ class AtomicCommitter(Committer):
         return sealed
 
     def commit(self, change: Change) -> None:
+        self.at_commit_point()
         self._writer.commit(change, partial(self._apply, change))
 
     def _apply(self, change: Change) -> None:
@@ -68,7 +69,7 @@ class AtomicCommitter(Committer):
     def _creating(self, table: Table) -> str:
         dialect = self._dialect
         lines = [f"{dialect.quote(c.name)} {dialect.type_name(c.data_type)}" for c in table.columns]
-        if table.key and self._engine.has_primary_keys:
+        if table.key and self._engine.kind.has_primary_keys:
             lines.append(f"primary key ({dialect.quote_all(table.key)})")
         return f"create table {self._engine.qualified(table.relation)} ({', '.join(lines)})"
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dataraft_dbt.engines.atomic import Measuring
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.names import part_name
@@ -21,7 +22,6 @@ from dataraft_dbt.engines.relations import (
     Snapshot,
     Table,
 )
-from dataraft_dbt.engines.writing import Measuring
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.sql.types import Field
@@ -66,6 +66,7 @@ class Committer(ABC):
 
     Attributes:
         problems: What failed after the commit, which stands.
+        at_commit_point: Called just before the step that decides a race, for `doctor` to stage one.
         can_rename: It takes a change's `renamed`. Where two writers' parts can be in the store
             at once, each needs a name of its own.
     """
@@ -76,6 +77,7 @@ class Committer(ABC):
         self._dialect, self._database, self._store = engine.dialect, engine.database, store
         self._measuring: dict[str, Measuring] = {}
         self.problems: list[str] = []
+        self.at_commit_point: Callable[[], object] = lambda: None
 
     def resume(self, entries: Table, heads: Mapping[str, int]) -> None:  # noqa: B027
         """Called first, with each asset's last `seq`: finish what earlier commits left undone."""

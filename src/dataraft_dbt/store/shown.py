@@ -9,6 +9,7 @@ from msgspec import Struct
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.relations import Part, Snapshot
+from dataraft_dbt.engines.sharing_dialect import sharing
 
 Users = Mapping[str, tuple[Snapshot, str | None]]
 """The releases that have a part, oldest first, each with the id of the one before it."""
@@ -81,7 +82,7 @@ def count_hidden(engine: Engine, part: Part, users: Users) -> int:
         tests.append(
             f"(not ({hidden[field.name].condition}) "
             f"and {dialect.quote('t', field.name)} is distinct from null "
-            f"and not ({dialect.same_row('t', alias, [field])}))"
+            f"and not ({sharing(dialect).same_row('t', alias, [field])}))"
         )
     tables = ", ".join(
         f"{dialect.quote(engine.database, first.store, one.table)} as {alias}"

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.relations import Part, Relation, Table, View
-from dataraft_dbt.engines.writing import AtomicEngine, StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.store import views
 from dataraft_dbt.store.atomic import AtomicCommitter

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
+from dataraft_dbt.engines.abilities import SharesRows
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import Forbidden, QueryError
+from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.names import PART, RELAY
 from dataraft_dbt.engines.relations import Relation, View
 
@@ -33,9 +35,11 @@ def _shows(engine: Engine, view: View, query: str) -> bool:
         query = query_of(engine, Relation(store, engine.dialect.object_name(relay)))
     # Whether the database qualifies a table or a column depends on its version.
     optional = {engine.database.lower(), *(part.table.lower() for part in view.snapshot.parts)}
-    if _words(query, optional) not in [
-        _words(q, optional) for q in engine.view_queries(view.snapshot)
-    ]:
+    if isinstance(engine, SharesRows):
+        expected = engine.view_queries(view.snapshot)
+    else:
+        expected = [Layout(engine.dialect, view.snapshot).select()]
+    if _words(query, optional) not in [_words(one, optional) for one in expected]:
         return False
     try:
         names = [field.name for field in engine.fields(view.relation)]

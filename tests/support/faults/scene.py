@@ -15,7 +15,7 @@ from support.stored import drop_our_schemas
 
 import dataraft_dbt as dr
 from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.releases.reading import pin
 
 _NUMBERS = {"trino": "unnest(sequence({}, {}))"}

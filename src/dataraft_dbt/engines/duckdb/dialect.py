@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from dataraft_dbt.engines.dialect import Dialect, JsonSql
 from dataraft_dbt.engines.duckdb.floats import nan_bits
 from dataraft_dbt.engines.pattern_tokens import with_branches_apart
-from dataraft_dbt.engines.translation.values import Signature, Spelling, table
+from dataraft_dbt.engines.sharing_dialect import SharingDialect
+from dataraft_dbt.sql.dialect import JsonSql
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import FLOATS, DataType, Field
+from dataraft_dbt.translation import constructs
+from dataraft_dbt.translation.values import Signature, Spelling, table
 
 _SHORT_LIST = 32
-_SPELLINGS = table({"//(int, int)": "{0} // {1}", "strlen(text)": "strlen({0})"})
+_SPELLINGS = constructs.SPELLINGS | table(
+    {"//(int, int)": "{0} // {1}", "strlen(text)": "strlen({0})"}
+)
 
 
-class DuckDbDialect(Dialect):
+class DuckDbDialect(SharingDialect):
     name = "duckdb"
     has_text_lengths = False
     json = JsonSql(
@@ -42,6 +46,10 @@ class DuckDbDialect(Dialect):
         from dataraft_dbt.engines.duckdb.patterns import with_safe_patterns
 
         return with_safe_patterns(sql)
+
+    def renamed(self, table: str, names: Sequence[str], aliases: Sequence[str]) -> str:
+        # By position, since DuckDB takes two names that differ only in case for one.
+        return f"select * from {table} as t({', '.join(aliases)})"
 
     def spellings(self) -> Mapping[Signature, Spelling]:
         return _SPELLINGS

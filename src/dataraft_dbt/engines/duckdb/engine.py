@@ -16,6 +16,8 @@ import duckdb
 from msgspec.structs import replace
 
 from dataraft_dbt.documents.paths import user_path
+from dataraft_dbt.engines.abilities import Compacts, LocalDatabase, ProvesKeys
+from dataraft_dbt.engines.atomic import AtomicEngine, Writer
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.arrow import lossless_query
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
@@ -29,10 +31,10 @@ from dataraft_dbt.engines.duckdb.writer import DuckDbWriter
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.fingerprint import Fingerprint
+from dataraft_dbt.engines.kinds import DUCKDB
 from dataraft_dbt.engines.location import Location, Profile, scheme_of
 from dataraft_dbt.engines.registry import engine_class, require_supported
 from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.engines.writing import AtomicEngine, Writer
 from dataraft_dbt.errors import LakeBusy
 from dataraft_dbt.sql.standard import literal, quote, quote_all
 from dataraft_dbt.sql.types import Field
@@ -52,9 +54,9 @@ _MAX_BITS = 999_999_999  # DuckDB's limit
 _MAX_BITS_PER_ROW = 64
 
 
-class DuckDbEngine(AtomicEngine):
+class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
+    kind = DUCKDB
     dialect = DuckDbDialect()
-    traces = "the file's free blocks, until `dataraft compact`"
     _open = staticmethod(open_connection)
 
     @interruptible()
@@ -223,7 +225,7 @@ class DuckDbEngine(AtomicEngine):
         self._located[name] = found
         return replace(built, database=None if found == self.lake else found.name)
 
-    def namesake(self, profile: Profile) -> str | None:
+    def other_with_same_name(self, profile: Profile) -> str | None:
         other, name = Path(lake_file(profile.settings)), lake_name(profile.settings)
         if profile.type == self.dialect.name and (kind := engine_class(profile)) is not type(self):
             here = self._known_to_dbt_as(name, profile.settings)
@@ -256,7 +258,7 @@ class DuckDbEngine(AtomicEngine):
         return measure(session, table)
 
     @contextmanager
-    def beside(self, location: Location) -> Iterator[Location]:
+    def attach(self, location: Location) -> Iterator[Location]:
         """It is attached read-only, unless the profile does that: a file can be only once."""
         is_address = isinstance(location, str | os.PathLike | Profile) and not scheme_of(location)
         if is_address:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.freezer import Differing, Freezer, Placed
 from dataraft_dbt.engines.layout import past_removed
+from dataraft_dbt.sql.dialect import EQUAL_IS_IDENTICAL
 from dataraft_dbt.sql.standard import quote, quote_all
 from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import FLOATS, Field

@@ -15,6 +15,7 @@ from functools import partial
 from typing import Literal
 
 from dataraft_dbt.documents.working_directory import THREAD_NAME
+from dataraft_dbt.engines.atomic import Measuring, Writer
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.freezing import DuckDbFreezer
@@ -27,7 +28,6 @@ from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.names import CANDIDATE, new_candidate
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Relation, View
-from dataraft_dbt.engines.writing import Measuring, Writer
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.sql.standard import quote
 

@@ -11,6 +11,7 @@ from typing import Any
 import duckdb
 from msgspec.structs import replace
 
+from dataraft_dbt.engines.atomic import Writer
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.duckdb.session import Session, translated_errors
@@ -18,21 +19,15 @@ from dataraft_dbt.engines.ducklake import opening
 from dataraft_dbt.engines.ducklake.address import Address, claims
 from dataraft_dbt.engines.ducklake.peers import NoPeers, Peers, PostgresPeers
 from dataraft_dbt.engines.ducklake.writer import DuckLakeWriter
+from dataraft_dbt.engines.kinds import DUCKLAKE
 from dataraft_dbt.engines.location import Location, Profile, scheme_of
 from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.engines.writing import Writer
 from dataraft_dbt.errors import ConfigError, LakeError
 from dataraft_dbt.sql.standard import literal
 
 
 class DuckLakeEngine(DuckDbEngine):
-    has_primary_keys = False
-    traces = (
-        "DuckLake's older snapshots, in its files and its catalog, until "
-        "`ducklake_flush_inlined_data`, `ducklake_rewrite_data_files`, `ducklake_expire_snapshots` "
-        "and `ducklake_cleanup_old_files` have run; and then in the catalog's free space, until "
-        "`dataraft compact` if that is a DuckDB file, or else `VACUUM FULL` there"
-    )
+    kind = DUCKLAKE
     _open = staticmethod(opening.open_connection)
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
@@ -78,12 +73,13 @@ class DuckLakeEngine(DuckDbEngine):
                 if not has_past:
                     return super().compact(address.file, timeout)
         raise ConfigError(
-            f"{cls.label_of(location)} is a DuckLake, where dropped rows stay in {cls.traces}."
+            f"{cls.label_of(location)} is a DuckLake, where dropped rows stay in "
+            f"{cls.kind.retention_note}."
         )
 
-    def namesake(self, profile: Profile) -> str | None:
+    def other_with_same_name(self, profile: Profile) -> str | None:
         if not claims(profile):
-            return super().namesake(profile)
+            return super().other_with_same_name(profile)
         address = Address.of(profile)
         if address.label == self.label:
             return None

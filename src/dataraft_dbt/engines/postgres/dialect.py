@@ -6,9 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dataraft_dbt.engines.dialect import EQUAL_IS_IDENTICAL, Dialect, JsonSql
 from dataraft_dbt.engines.names import split_for_shortening
 from dataraft_dbt.engines.postgres.casts import spelled, try_cast
+from dataraft_dbt.engines.sharing_dialect import SharingDialect
+from dataraft_dbt.sql.dialect import EQUAL_IS_IDENTICAL, JsonSql
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import FLOATS, DataType, Field, engine_type
 
@@ -49,7 +50,7 @@ _CACHED_PATTERNS = 32
 _PATTERN = re.compile(r"~\*? ('(?:[^']|'')*')")
 
 
-class PostgresDialect(Dialect):
+class PostgresDialect(SharingDialect):
     name = "postgres"
     is_case_sensitive = True
     json = JSON

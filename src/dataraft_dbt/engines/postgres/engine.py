@@ -7,9 +7,12 @@ from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dataraft_dbt.engines.abilities import Compacts, ComparesQueries, ProvesKeys
+from dataraft_dbt.engines.atomic import AtomicEngine, Writer
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import Forbidden
 from dataraft_dbt.engines.fingerprint import Fingerprint
+from dataraft_dbt.engines.kinds import POSTGRES
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.postgres import catalog, grants, mending, opening, policies, visibility
 from dataraft_dbt.engines.postgres.columns import as_built, columns_of
@@ -19,7 +22,6 @@ from dataraft_dbt.engines.postgres.fingerprint import fingerprint
 from dataraft_dbt.engines.postgres.materialized_views import has_query
 from dataraft_dbt.engines.postgres.writer import PostgresWriter
 from dataraft_dbt.engines.relations import Relation, Snapshot, View
-from dataraft_dbt.engines.writing import AtomicEngine, Writer
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import Field
@@ -28,15 +30,9 @@ if TYPE_CHECKING:
     import pyarrow
 
 
-class PostgresEngine(AtomicEngine):
+class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
     dialect = PostgresDialect()
-    scheme, default_port = "postgresql", 5432
-    traces = (
-        "the server's write-ahead log and its archives, until they expire; and in the dead rows "
-        "of `pg_statistic` and of the store's table `samples`, until `dataraft compact`. If you "
-        "deleted the rows from a table of dbt's, ANALYZE and VACUUM FULL it first"
-    )
-    identity = "select pg_postmaster_start_time(), current_setting('port')"
+    kind = POSTGRES
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
         super().__init__(location, write=write, timeout=timeout)

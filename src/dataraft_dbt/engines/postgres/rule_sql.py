@@ -7,10 +7,11 @@ import re
 
 from dataraft_dbt.engines.postgres.casts import try_cast
 from dataraft_dbt.engines.postgres.patterns import for_extracting
-from dataraft_dbt.engines.scratch import ask_duckdb
-from dataraft_dbt.engines.translation.texts import re2_pattern, unless_empty
-from dataraft_dbt.engines.translation.values import Call, Unlisted, table
+from dataraft_dbt.sql.scratch_duckdb import ask_duckdb
 from dataraft_dbt.sql.standard import literal
+from dataraft_dbt.translation import constructs
+from dataraft_dbt.translation.texts import re2_pattern, unless_empty
+from dataraft_dbt.translation.values import Call, Unlisted, table
 
 _BY_CODE_POINT = '({0} collate "C")'
 _FLOAT_TEXT = (
@@ -115,7 +116,7 @@ def _discrete_quantile(call: Call) -> str:
     return call.filled("percentile_disc({1} * 0.99999999999999) within group (order by {0}){over}")
 
 
-SPELLINGS = table(
+SPELLINGS = constructs.SPELLINGS | table(
     {
         "stored value(any)": lambda call: call.filled(
             {"text": "cast({0} as text)", "json": "to_json({0})"}.get(call.arguments[0].kind, "{0}")

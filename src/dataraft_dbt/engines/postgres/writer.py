@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Literal
 
+from dataraft_dbt.engines.atomic import Measuring, Writer
 from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored
 from dataraft_dbt.engines.freezer import Freezer
 from dataraft_dbt.engines.names import new_candidate, part_name
@@ -24,7 +25,6 @@ from dataraft_dbt.engines.postgres.catalog import name_of
 from dataraft_dbt.engines.postgres.freezing import PostgresFreezer
 from dataraft_dbt.engines.postgres.session import PostgresError, Session, set_local
 from dataraft_dbt.engines.relations import Change, Relation, Snapshot, View
-from dataraft_dbt.engines.writing import Measuring, Writer
 from dataraft_dbt.errors import LakeBusy, LakeError
 from dataraft_dbt.sql.standard import literal, quote
 

@@ -16,12 +16,12 @@ import pyarrow
 import pyarrow.ipc
 import pyarrow.parquet
 
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.part_file import Inexact, PartFile, text_column
 from dataraft_dbt.engines.snowflake.session import Session, fields_of
-from dataraft_dbt.engines.writing import in_pieces
+from dataraft_dbt.engines.staged import in_pieces
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.arrow_values import ARROW_TYPES
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.types import Field
 
 _IN_MEMORY = 128 * 2**20

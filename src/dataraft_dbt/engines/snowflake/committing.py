@@ -8,20 +8,22 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.errors import Collision, NotFound
 from dataraft_dbt.engines.relations import Table
-from dataraft_dbt.engines.snowflake.session import transaction
-from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.engines.snowflake.session import Session, transaction
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.sql.text import Row
 
 
-def insert_once(engine: StagedEngine, table: Table, query: str, rows: Sequence[Row]) -> None:
+def insert_once(
+    engine: StagedEngine, session: Session, table: Table, query: str, rows: Sequence[Row]
+) -> None:
     """Beside the ledger, HEADS has each asset's last number, and one row that is only a lock."""
     heads = Table(relation=replace(table.relation, name="HEADS"), columns=table.columns[:2])
     script = engine.dialect.literal(_script(engine, table, heads, query, rows))
     try:
-        [(outcome,)] = engine.rows(f"execute immediate {script}")
+        [(outcome,)] = session.run(f"execute immediate {script}", is_transaction=True)
     except NotFound:
         engine.create_table(heads, [("", 0)])
-        [(outcome,)] = engine.rows(f"execute immediate {script}")
+        [(outcome,)] = session.run(f"execute immediate {script}", is_transaction=True)
     if outcome != "committed":
         raise Collision("another writer has taken the entry's place")
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.engines.names import split_for_shortening
 from dataraft_dbt.engines.snowflake.patterns import to_posix
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import Cell
 from dataraft_dbt.sql.types import INTEGERS, DataType, Field, accepts, engine_type
 

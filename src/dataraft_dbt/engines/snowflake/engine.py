@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
-from dataraft_dbt.engines.errors import BrokenView, Forbidden, NotFound, QueryError
+from dataraft_dbt.engines.errors import Forbidden, QueryError
+from dataraft_dbt.engines.kinds import SNOWFLAKE
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.part_file import PartFile
-from dataraft_dbt.engines.relations import Access, Change, Relation, Snapshot, Table
+from dataraft_dbt.engines.relations import Relation, Snapshot, Table
 from dataraft_dbt.engines.snowflake import committing
 from dataraft_dbt.engines.snowflake.definition import QUOTED
 from dataraft_dbt.engines.snowflake.dialect import SnowflakeDialect
@@ -25,7 +25,7 @@ from dataraft_dbt.engines.snowflake.opening import (
 from dataraft_dbt.engines.snowflake.reuse import Login
 from dataraft_dbt.engines.snowflake.safeguards import Safeguards, safeguards_of
 from dataraft_dbt.engines.snowflake.session import PINNED, Session, block
-from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.engines.warehouse import Warehouse, pattern_of_tokens
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.sql.types import Field
@@ -38,15 +38,10 @@ _MOST_FUSED = 32  # more are done sooner side by side
 _HEADING = re.compile(rf"""(?is)(?:{QUOTED.pattern}|[^"'])*?\bas\b""")
 
 
-class SnowflakeEngine(StagedEngine):
+class SnowflakeEngine(Warehouse[Session]):
     dialect: SnowflakeDialect = SnowflakeDialect()
-    scheme, statements_at_once = "snowflake", 8
-    traces = (
-        "Time Travel and then seven days of Fail-safe, for the dropped tables and for the store's "
-        "table SAMPLES; and in the query history, which has the text of samples for a year"
-    )
+    kind = SNOWFLAKE
     grants: SnowflakeGrants
-    identity = "select current_region(), current_account(), current_database()"
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
         super().__init__(location, write=write, timeout=timeout)
@@ -65,7 +60,6 @@ class SnowflakeEngine(StagedEngine):
         self._pinned = Session(self._connection, self.label, own | PINNED)
         self._like_dbts = Session(self._connection, self.label, own)
         self.grants = SnowflakeGrants(self, self._pinned)
-        self._testing_thread: int | None = None
         self._freezer = Freezer(self, self._like_dbts)
         self._frozen: dict[Relation, tuple[Field, ...]] = {}
         self._safeguards: dict[Relation, Safeguards] = {}
@@ -94,33 +88,14 @@ class SnowflakeEngine(StagedEngine):
             *(given.get(key) or getattr(location, key, "") for key in ("account", "database"))
         )
 
-    @property
-    def _session(self) -> Session:
-        return self._like_dbts if self._testing_thread == threading.get_ident() else self._pinned
-
-    def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        return self._session.run(sql)
-
     def batches(self, sql: str) -> pyarrow.RecordBatchReader:
         from dataraft_dbt.engines.snowflake.arrow import stream
 
         return stream(self._session, sql)
 
-    def describe(self, sql: str) -> tuple[Field, ...]:
-        return self._session.describe(sql)
-
     def fields(self, relation: Relation) -> tuple[Field, ...]:
         """A candidate's were read a moment before its digest asks for them."""
         return self._frozen.pop(relation, None) or super().fields(relation)
-
-    def exists(self, relation: Relation) -> bool:
-        """Snowflake says of what a role has no privilege on that it doesn't exist."""
-        try:
-            with suppress(BrokenView, Forbidden):
-                self.rows(f"select 1 from {self.qualified(relation)} limit 0")
-        except NotFound:
-            return False
-        return True
 
     def names(self, schema: str) -> set[str]:
         return {row["name"] for row in self._listed("terse objects", schema)}
@@ -154,14 +129,6 @@ class SnowflakeEngine(StagedEngine):
     def locate(self, built: Relation) -> Relation | None:
         return super().locate(built) or built  # a session reaches all its account's databases
 
-    @contextmanager
-    def as_dbt(self, sql: str) -> Iterator[None]:
-        self._testing_thread = threading.get_ident()
-        try:
-            yield
-        finally:
-            self._testing_thread = None
-
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
         snapshots = self._freezer.freeze(sources, targets)
         self._frozen = {table: one.fields for table, one in zip(targets, snapshots, strict=True)}
@@ -174,10 +141,10 @@ class SnowflakeEngine(StagedEngine):
         )
         return (note,) if source in self._freezer.timeless else ()
 
-    def keeping(self, candidate: Relation, part: Relation, *, is_release: bool) -> list[str]:
+    def promote_sql(self, candidate: Relation, part: Relation, *, is_release: bool) -> list[str]:
         """No one can build a past release again, so it needs the Fail-safe of a permanent table."""
         if not (is_release and candidate in self._freezer.transient):
-            return super().keeping(candidate, part, is_release=is_release)
+            return super().promote_sql(candidate, part, is_release=is_release)
         old, new = self.qualified(candidate), self.qualified(part)
         order = self._freezer.transient[candidate]
         return [f"create table {new} as select * from {old}{order}", f"drop table {old}"]
@@ -185,15 +152,27 @@ class SnowflakeEngine(StagedEngine):
     def prepare_replacing(self, views: Mapping[Relation, Relation]) -> None:
         self._safeguards |= safeguards_of(self, self._pinned, views)
 
-    def view_heading(
-        self, view: Relation, columns: Sequence[str], comments: Mapping[str, str], *, replaces: bool
+    def view_sql(
+        self,
+        view: Relation,
+        query: str,
+        columns: Sequence[str] = (),
+        comments: Mapping[str, str] | None = None,
+        *,
+        replaces: bool = True,
     ) -> str:
+        if not columns:
+            return super().view_sql(view, query, replaces=replaces)
         kept = self._safeguards.get(view, Safeguards())
-        rest = self.dialect.view_heading(
-            self.qualified(view), columns, comments, replaces=replaces, copies_tags=kept.has_tags
+        heading = self.dialect.view_heading(
+            self.qualified(view),
+            columns,
+            comments or {},
+            replaces=replaces,
+            copies_tags=kept.has_tags,
         )
-        kind = "secure view" if kept.is_secure else "view"
-        return f"create or replace {kind} {rest}" if replaces else f"create {kind} {rest}"
+        verb = "create or replace" if replaces else "create"
+        return f"{verb} {'secure view' if kept.is_secure else 'view'} {heading} as {query}"
 
     def load(self, table: Relation, file: PartFile) -> None:
         from dataraft_dbt.engines.snowflake.arrow import loading
@@ -202,7 +181,7 @@ class SnowflakeEngine(StagedEngine):
             self.rows(statement)
 
     def insert_once(self, table: Table, query: str, rows: Sequence[Row]) -> None:
-        committing.insert_once(self, table, query, rows)
+        committing.insert_once(self, self._pinned, table, query, rows)
 
     def fused(self, statements: Sequence[str]) -> str | None:
         if not 1 < len(statements) <= _MOST_FUSED:
@@ -232,15 +211,8 @@ class SnowflakeEngine(StagedEngine):
         is_schema = "to operate on database" in error.text
         return f"CREATE SCHEMA ON DATABASE {self.database}" if is_schema else None
 
-    def admit_readers(self, change: Change) -> None:
-        self.grants.admit_readers(change)
-
-    def granting(self, access: Access) -> list[str]:
-        return self.grants.statements(access)
-
     def recently_mentioned(self, tokens: Collection[str], seconds: int) -> set[str]:
-        # Each token is written in halves, so that this statement doesn't mention it.
-        pattern = " || '|' || ".join(f"'{token[:6]}' || '{token[6:]}'" for token in tokens)
+        pattern = pattern_of_tokens(tokens)
         rows = self.rows(
             f"select distinct regexp_substr(lower(query_text), {pattern}) from table("
             f"{self.dialect.quote(self.database)}.information_schema.query_history("

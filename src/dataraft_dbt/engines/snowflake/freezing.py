@@ -12,7 +12,7 @@ from dataraft_dbt.engines.relations import Part, Relation, Snapshot, copied
 from dataraft_dbt.engines.snowflake.definition import Definition
 from dataraft_dbt.engines.snowflake.policies import NOW, Inspector
 from dataraft_dbt.engines.snowflake.session import Session, fields_of
-from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
 
 _NO_HISTORY = re.compile("Time travel data is not available|Future data is not yet available")

@@ -7,15 +7,15 @@ from contextlib import suppress
 from functools import cached_property
 
 from dataraft_dbt.engines.errors import Forbidden, NotFound, QueryError
-from dataraft_dbt.engines.grants import Grants
+from dataraft_dbt.engines.grants import StagedGrants
 from dataraft_dbt.engines.relations import Access, Change, Privilege, Relation
 from dataraft_dbt.engines.snowflake.session import Session
-from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import plain_name
 
 
-class SnowflakeGrants(Grants):
+class SnowflakeGrants(StagedGrants):
     readers_need_parts = True  # a release's view is made only after its commit
 
     def __init__(self, engine: StagedEngine, session: Session) -> None:

@@ -5,9 +5,9 @@ Only those whose meaning its manual settles are listed. An interval is its numbe
 
 from __future__ import annotations
 
-from dataraft_dbt.engines.translation import constructs, texts
-from dataraft_dbt.engines.translation.values import Call, Means, Spelling, Unlisted, table
 from dataraft_dbt.sql.types import INTEGER_RANGES
+from dataraft_dbt.translation import constructs, texts
+from dataraft_dbt.translation.values import Call, Means, Spelling, Unlisted, table
 
 # Snowflake has no 32-bit floats, and no lists, rows or UUIDs that behave as DuckDB's do.
 _ABSENT = {"real", "uuid", "list", "map", "row", "json", "age"}

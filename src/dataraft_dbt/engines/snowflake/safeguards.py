@@ -12,7 +12,7 @@ from dataraft_dbt.engines.errors import NotFound
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.snowflake.definition import Definition
 from dataraft_dbt.engines.snowflake.session import Session
-from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
 
 _ATTACHMENT = re.compile(r"(?i)\bwith (contact|data metric function)\b")

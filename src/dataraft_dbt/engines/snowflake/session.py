@@ -32,7 +32,6 @@ PINNED = {
     "PYTHON_CONNECTOR_QUERY_RESULT_FORMAT": "ARROW",  # in JSON, a float has ten digits
     **{f"{kind}_INPUT_FORMAT": "AUTO" for kind in ("DATE", "TIME", "TIMESTAMP")},
 }
-_TRANSACTION = "execute immediate 'begin\nbegin transaction;"
 _PAGE = 10_000  # the most that SHOW gives
 _LOCK_WAS_HELD, _NO_WAREHOUSE = 625, 606
 # What Snowflake says when it stops a statement from outside, by its number. No row is quoted.
@@ -57,8 +56,9 @@ class Session:
         self._connection, self._label, self._parameters = connection, label, parameters
         self._turns = turns_on(connection)
 
-    def run(self, sql: str) -> list[tuple[Any, ...]]:
-        with self.cursor(sql) as cursor:
+    def run(self, sql: str, *, is_transaction: bool = False) -> list[tuple[Any, ...]]:
+        """Run a statement. One that `is_transaction` has the connection to itself meanwhile."""
+        with self.cursor(sql, is_transaction=is_transaction) as cursor:
             return list(cursor.fetchall())
 
     def describe(self, sql: str) -> tuple[Field, ...]:
@@ -85,12 +85,12 @@ class Session:
         return found
 
     @contextmanager
-    def cursor(self, sql: str) -> Iterator[Any]:
+    def cursor(self, sql: str, *, is_transaction: bool = False) -> Iterator[Any]:
         if self._connection.is_closed():
             raise ConnectionClosed("The Snowflake connection is closed. Open the lake again.")
         try:
             with self._connection.cursor() as cursor:
-                with self._turns.alone() if sql.startswith(_TRANSACTION) else self._turns.beside():
+                with self._turns.alone() if is_transaction else self._turns.beside():
                     cursor.execute(sql, _statement_params=self._parameters)
                 yield cursor
             return

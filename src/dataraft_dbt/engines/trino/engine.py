@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from dataraft_dbt.engines.errors import BrokenView, Forbidden, NotFound, QueryError
+from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.kinds import TRINO
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table
@@ -20,25 +19,18 @@ from dataraft_dbt.engines.trino.freezing import Freezer
 from dataraft_dbt.engines.trino.loading import loading
 from dataraft_dbt.engines.trino.opening import connection_for
 from dataraft_dbt.engines.trino.session import Session, StaleView
-from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.engines.warehouse import Warehouse, pattern_of_tokens
 from dataraft_dbt.errors import ConfigError, LakeError
 from dataraft_dbt.sql.standard import literal, quote, quote_all
 from dataraft_dbt.sql.text import Row
-from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
 
 
-class TrinoEngine(StagedEngine):
+class TrinoEngine(Warehouse[Session]):
     dialect = TrinoDialect()
-    scheme, default_port = "trino", 8080
-    has_outside_access_control = True
-    traces = (
-        "Iceberg's snapshots of dbt's tables and of the store's table `samples`, until `optimize` "
-        "and `expire_snapshots` clear them; and in any files that the catalog keeps after a DROP"
-    )
-    identity = "select node_id, http_uri from system.runtime.nodes where coordinator order by 1"
+    kind = TRINO
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
         super().__init__(location, write=write, timeout=timeout)
@@ -49,36 +41,22 @@ class TrinoEngine(StagedEngine):
         self.database = connection.catalog.lower()
         self.label = f"trino://{connection.host}:{connection.port}/{self.database}"
         self._pinned = Session(connection, self.label, timeout, "UTC")
-        self._testing_thread: int | None = None
         self.learn_dbt_session(None, None, ())
-
-    @property
-    def _session(self) -> Session:
-        return self._for_tests if self._testing_thread == threading.get_ident() else self._pinned
-
-    def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        return self._session.run(sql)
 
     def batches(self, sql: str) -> pyarrow.RecordBatchReader:
         from dataraft_dbt.engines.trino.arrow import stream
 
         return stream(self._session, sql)
 
-    def describe(self, sql: str) -> tuple[Field, ...]:
-        return self._session.describe(sql)
-
     def exists(self, relation: Relation) -> bool:
         try:
-            self.rows(f"select 1 from {self.qualified(relation)} limit 0")
-        except NotFound:
-            return False
-        except (BrokenView, StaleView, Forbidden):
-            pass
+            return super().exists(relation)
+        except StaleView:
+            return True
         except QueryError as error:
             raise LakeError(
                 f"Can't look into {self.label}: {error}. Check the catalog's name and your rights."
             ) from None
-        return True
 
     def names(self, schema: str) -> set[str]:
         return {name for (name,) in self.rows(f"select table_name {self._in('tables', schema)}")}
@@ -114,16 +92,8 @@ class TrinoEngine(StagedEngine):
     ) -> None:
         """For a view, the time zone of a caller's connection comes before the profile's."""
         own = Session(self._connection, self.label, self.timeout, None)
-        self._for_tests = own.like(profile) if profile else own
-        self._for_views = self._for_tests if self.is_ours else own
-
-    @contextmanager
-    def as_dbt(self, sql: str) -> Iterator[None]:
-        self._testing_thread = threading.get_ident()
-        try:
-            yield
-        finally:
-            self._testing_thread = None
+        self._like_dbts = own.like(profile) if profile else own
+        self._for_views = self._like_dbts if self.is_ours else own
 
     def require_no_policy(self, sources: Sequence[Relation]) -> None:
         policies.require_none(self, self._for_views, sources)
@@ -171,8 +141,7 @@ class TrinoEngine(StagedEngine):
         return next((comment for (comment,) in rows), None)
 
     def recently_mentioned(self, tokens: Collection[str], seconds: int) -> set[str]:
-        # Each token is written in halves, so that this statement doesn't mention it.
-        pattern = " || '|' || ".join(f"'{token[:6]}' || '{token[6:]}'" for token in tokens)
+        pattern = pattern_of_tokens(tokens)
         rows = self.rows(
             f"select distinct regexp_extract(query, {pattern}) from system.runtime.queries "
             f"""where "end" is null or "end" > now() - interval '{seconds}' second"""

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.errors import Conflict, NotFound, QueryError, unreadable
 from dataraft_dbt.engines.relations import Part, Relation, Snapshot, copied
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.engines.trino.session import Session
 from dataraft_dbt.engines.trino.spelling import storable
-from dataraft_dbt.engines.writing import StagedEngine
 from dataraft_dbt.errors import LakeBusy, log
 from dataraft_dbt.sql.types import Field
 

@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import Any
 
 from dataraft_dbt.engines.part_file import PartFile
+from dataraft_dbt.engines.staged import in_pieces
 from dataraft_dbt.engines.trino.spelling import spelled
-from dataraft_dbt.engines.writing import in_pieces
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import DataType
 

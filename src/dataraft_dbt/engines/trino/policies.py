@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from dataraft_dbt.engines.errors import QueryError, differs_by_reader
 from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.engines.trino.session import Session
-from dataraft_dbt.engines.writing import StagedEngine
 
 
 def require_none(engine: StagedEngine, session: Session, sources: Sequence[Relation]) -> None:

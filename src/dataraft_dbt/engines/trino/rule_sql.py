@@ -8,11 +8,12 @@ from __future__ import annotations
 import re
 
 from dataraft_dbt.engines.pattern_tokens import can_be_empty, parse_pattern
-from dataraft_dbt.engines.translation.texts import joined, re2_pattern
-from dataraft_dbt.engines.translation.values import Call, Means, Unlisted, table
 from dataraft_dbt.engines.trino.spelling import to_java
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.standard import literal
+from dataraft_dbt.translation import constructs
+from dataraft_dbt.translation.texts import joined, re2_pattern
+from dataraft_dbt.translation.values import Call, Means, Unlisted, table
 
 _FLOAT_TEXT = (
     "case when is_nan({0}) then 'nan' when is_infinite({0}) then if({0} > 0, 'inf', '-inf') "
@@ -72,7 +73,7 @@ def _regex_part(call: Call) -> str:
     return f"regexp_replace({text}, {literal(f'({before})({pattern})')}, {literal(replacement)})"
 
 
-SPELLINGS = table(
+SPELLINGS = constructs.SPELLINGS | table(
     {
         "stored value(any)": _stored,
         "result of(interval)": None,

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
+from dataraft_dbt.engines.atomic import Measuring
 from dataraft_dbt.engines.errors import (
     Collision,
     Conflict,
@@ -26,7 +27,7 @@ from dataraft_dbt.engines.errors import (
 from dataraft_dbt.engines.names import part_name
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Part, Relation, Snapshot, Table
-from dataraft_dbt.engines.writing import Measuring, StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeBusy, LakeError, log
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.store.committer import Candidate, Committer, Rewrite, altered, inserting
@@ -78,8 +79,8 @@ class StagedCommitter(Committer):
             self._create(change)
             if note.claims:
                 engine.require_fit(self._entries)
-                if change.access or change.new_access:
-                    engine.admit_readers(change)
+                if engine.grants and (change.access or change.new_access):
+                    engine.grants.admit_readers(change)
                 self._stage(note, change)
                 self._settler.prepare(note)
             for table, rows in change.insert.items():
@@ -87,6 +88,7 @@ class StagedCommitter(Committer):
                     engine.rows(f"{inserting(engine, table, rows)} -- {self._token}")
         if not note.claims:
             return
+        self.at_commit_point()
         self._claim(note, change.insert[self._entries])
         try:
             self.problems += self._settler.finish(note, self._listed)
@@ -160,7 +162,7 @@ class StagedCommitter(Committer):
 
         def keeping(name: str) -> list[str]:
             candidate, part = Relation(self._store, name), Relation(self._store, part_name(name))
-            return engine.keeping(candidate, part, is_release=part.name in released)
+            return engine.promote_sql(candidate, part, is_release=part.name in released)
 
         # Each task is statements to run in turn. The tasks of one step may run side by side.
         steps = [

@@ -18,6 +18,7 @@ from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import NotFound
 from dataraft_dbt.engines.names import CANDIDATE, RELAY, short_hash
 from dataraft_dbt.engines.relations import Access, Change, Comments, Deletion, Relation, Table, View
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
 
 Fate = Literal["open", "won", "lost"]
@@ -136,10 +137,10 @@ def listing(engine: Engine, store: str) -> set[str]:
     return {name.lower() for name in engine.names(store)}
 
 
-def writing_note(engine: Engine, store: str, note: Note) -> str:
+def writing_note(engine: StagedEngine, store: str, note: Note) -> str:
     text = base64.b64encode(zlib.compress(msgspec.json.encode(note))).decode()
-    view = engine.qualified(in_store(engine, store, note.name))
-    return f"create view {view} as select {engine.dialect.literal(text)} as note"
+    query = f"select {engine.dialect.literal(text)} as note"
+    return engine.view_sql(in_store(engine, store, note.name), query, replaces=False)
 
 
 def read_notes(engine: Engine, store: str, listed: Iterable[str]) -> Iterator[Note]:

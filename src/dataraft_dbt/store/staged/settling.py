@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime, timedelta, timezone
 from functools import partial
 from itertools import chain
 
@@ -17,7 +18,7 @@ import msgspec
 from dataraft_dbt.engines.errors import BrokenView, NotFound, QueryError
 from dataraft_dbt.engines.names import part_name, short_hash
 from dataraft_dbt.engines.relations import Comments, Deletion, Relation
-from dataraft_dbt.engines.writing import StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.store import views
 from dataraft_dbt.store.committer import deleting
@@ -101,12 +102,13 @@ class Settler:
         kept = Comments(msgspec.json.encode(shown.comments).decode())
         view = in_store(self._engine, self._store, relay)
         comments = kept if shown.comments.by_column else Comments()
-        heading = self._heading(view, shown.columns, comments, replaces=False)
-        return f"{heading} as {self.select(shown)}"
+        query = self.select(shown)
+        return self._engine.view_sql(view, query, shown.columns, comments.by_column, replaces=False)
 
     def _grant(self, note: Note) -> list[str]:
         """Change the access to the note's views. A failure must not hold up the next commit."""
-        engine, statements = self._engine, self._engine.granting(note.access)
+        engine = self._engine
+        statements = engine.grants.statements(note.access) if engine.grants else []
         # Once the note is gone, a later commit may have taken these roles off.
         is_pending = f"select note from {self.qualified(note.name)}"
         if fused := engine.fused([is_pending, *statements]):
@@ -129,15 +131,16 @@ class Settler:
         return problems
 
     def _showing(self, shown: Shown) -> str:
-        heading = self._heading(shown.view, shown.columns, shown.comments)
-        return f"{heading} as {self.select(shown)}"
+        query, comments = self.select(shown), shown.comments.by_column
+        return self._engine.view_sql(shown.view, query, shown.columns, comments)
 
     def _pointing(self, switches: Sequence[Handover]) -> dict[Relation, str]:
         """A statement for each stable view that is to read a relay, unless it is someone else's."""
         foreign = views.foreign(self._engine, self._store, [s.view for s in switches if s.relay])
         return {
-            s.view: f"{self._heading(s.view, s.columns, s.comments)} "
-            f"as select * from {self.qualified(s.relay)}"
+            s.view: self._engine.view_sql(
+                s.view, f"select * from {self.qualified(s.relay)}", s.columns, s.comments.by_column
+            )
             for s in switches
             if s.relay and s.view not in foreign
         }
@@ -174,28 +177,16 @@ class Settler:
             self._point(switch)
 
     def _retire(self, switch: Handover) -> None:
-        # A late DROP could hit a newer release's view. A rename to one name succeeds only once.
         view, grave = switch.view, f"retired_{short_hash(switch.view.name)}_{switch.seq}"
         read = views.read_from(self._store, views.query_of(self._engine, view))
         if read is None:  # it is gone, or is someone else's
             return
         if (relay := RELAY_NAME.fullmatch(read)) and int(relay["seq"]) > switch.seq:
             return
-        try:
-            with suppress(NotFound):
-                old, new = self._engine.qualified(view), self.qualified(grave)
-                self._engine.rows(f"alter view {old} rename to {new}")
-        except QueryError:
-            if not self._engine.exists(in_store(self._engine, self._store, grave)):
-                raise
-
-    def _heading(
-        self, view: Relation, columns: Sequence[str], comments: Comments, *, replaces: bool = True
-    ) -> str:
-        return self._engine.view_heading(view, columns, comments.by_column, replaces=replaces)
+        self._engine.retire_view(view, in_store(self._engine, self._store, grave))
 
     def _dropping(self, kind: str, relations: Iterable[Relation]) -> list[str]:
-        return [f"drop {kind} if exists {self._engine.qualified(one)}" for one in relations]
+        return [self._engine.drop_sql(kind, one) for one in relations]
 
     def _drop(self, kind: str, relations: Iterable[Relation]) -> None:
         self._in_steps((self._dropping(kind, relations), (NotFound,)))
@@ -237,6 +228,7 @@ def _earlier_relays(switch: Handover, listed: Collection[str]) -> list[str]:
 
 
 QUIET_SECONDS = 60
+_SURELY_QUIET = timedelta(days=1)  # where the database has no history of statements
 
 
 def recover(
@@ -294,16 +286,31 @@ def _clear_away(
     """Only what can never be committed goes, and only once its writer has gone quiet."""
     candidates = [found for name in listed if (found := STAGED_CANDIDATE.fullmatch(name))]
     if candidates:
-        key, place = map(engine.dialect.for_ledger.quote, ("asset_key", "seq"))
-        sql = f"select {key}, max({place}) from {engine.qualified(entries)} group by 1"
-        heads = {}
-        with suppress(NotFound):
-            heads = {short_hash(asset): seq for asset, seq in engine.rows(sql)}
+        heads = _last_places(engine, entries)
         candidates = [c for c in candidates if int(c["seq"]) <= heads.get(c["asset"], 0)]
     # A dead client's statement can still be running.
     writers = {*(c["token"] for c in candidates), *(note.token for note in lost)}
     busy = engine.recently_mentioned(writers, QUIET_SECONDS) if writers else set()
+    if busy is None:
+        old = _last_places(engine, entries, datetime.now(timezone.utc) - _SURELY_QUIET)
+        busy = {c["token"] for c in candidates if int(c["seq"]) > old.get(c["asset"], 0)}
+        for note in lost:
+            if all(claim.seq > old.get(short_hash(claim.asset), 0) for claim in note.claims):
+                busy.add(note.token)
     settler.discard(c[0] for c in candidates if c["token"] not in busy)
     for note in lost:
         if note.token not in busy:
             settler.undo(note)
+
+
+def _last_places(
+    engine: StagedEngine, entries: Relation, before: datetime | None = None
+) -> dict[str, int]:
+    """Give each asset's last `seq`, or its last before a time, by the asset's `short_hash`."""
+    dialect = engine.dialect.for_ledger
+    key, place, at = map(dialect.quote, ("asset_key", "seq", "recorded_at"))
+    where = f" where {at} < {dialect.literal(before)}" if before else ""
+    sql = f"select {key}, max({place}) from {engine.qualified(entries)}{where} group by 1"
+    with suppress(NotFound):
+        return {short_hash(asset): seq for asset, seq in engine.rows(sql)}
+    return {}

@@ -1,105 +1,27 @@
-"""The two kinds of engine that can take a change. The committers in `store/` do the rest."""
+"""The base of engines that have no transaction around DDL, and so commit in stages."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from secrets import token_hex
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.engine import Engine
-from dataraft_dbt.engines.errors import QueryError
-from dataraft_dbt.engines.freezer import Freezer
+from dataraft_dbt.engines.errors import NotFound, QueryError
+from dataraft_dbt.engines.grants import StagedGrants
 from dataraft_dbt.engines.part_file import PartFile
-from dataraft_dbt.engines.relations import Access, Change, Relation, Snapshot, Table, View
+from dataraft_dbt.engines.relations import Relation, Snapshot, Table
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
-from dataraft_dbt.sql.types import Field
 
 T = TypeVar("T")
 R = TypeVar("R")
-Measuring = Callable[[], tuple[int, str]]
 MAX_TEXT = 800_000  # of the million characters that a statement may have
-
-
-class AtomicEngine(Engine):
-    """Its transactions cover DDL. Unless it `has_primary_keys`, its writer must guard the keys."""
-
-    has_primary_keys = True
-
-    @abstractmethod
-    def writer(
-        self, store: str, assets: Sequence[str], sources: Sequence[Relation]
-    ) -> AbstractContextManager[Writer]:
-        """Wait until no one else writes to these assets, or raise `LakeBusy`.
-
-        Until the block ends, `rows` sees the writer's candidates. Then all that was not committed
-        is gone, or after a crash is dropped by the next writer.
-        """
-
-    def mend(self, store: str) -> Collection[str]:
-        """Free what earlier versions stored of any tie to users' objects.
-
-        Gives the parts that have to be stored again for that, from their `untied` rows.
-        """
-        return ()
-
-    def untied(self, part: Relation, fields: Sequence[Field]) -> tuple[str, tuple[Field, ...]]:
-        """A query of all the columns of such a part, and what becomes of its release's fields."""
-        raise NotImplementedError
-
-
-class Writer(ABC):
-    """One attempt at a change, on an `AtomicEngine`."""
-
-    def shortage(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> str | None:
-        """Why one change can't publish all these, each compared with its snapshot, if any."""
-        return None
-
-    @abstractmethod
-    def freezing(self, sources: Sequence[Relation]) -> AbstractContextManager[Freezer]:
-        """Within the block, the live relations are read in one consistent state."""
-
-    @abstractmethod
-    def load(self, file: PartFile) -> str:
-        """Make a candidate's table from a mirror's file, and give its name."""
-
-    @abstractmethod
-    def start_measuring(self, table: Relation) -> Measuring:
-        """What gives `Engine.measure` of a candidate. It is best computed beside the checks."""
-
-    def prepare(self, source: Relation, snapshot: Snapshot) -> None:  # noqa: B027
-        """The candidate has passed. Give it what makes it quick to read, such as indexes."""
-
-    @abstractmethod
-    def commit(self, change: Change, apply: Callable[[], None]) -> None:
-        """Call `apply` in one transaction, and commit it. A key that is taken is a `Conflict`.
-
-        `apply` makes the change through the methods below, all but its access.
-        """
-
-    @abstractmethod
-    def run(self, statement: str) -> None: ...
-
-    @abstractmethod
-    def create_schema(self, name: str) -> None:
-        """Unless it exists."""
-
-    @abstractmethod
-    def protect(self, table: Relation, events: Sequence[str]) -> None:
-        """Have the table refuse an `insert`, `update` or `delete`, as far as the database can."""
-
-    @abstractmethod
-    def put_view(self, view: View) -> None:
-        """Create or replace it, with one of the engine's `view_queries`, and just its comments."""
-
-    @abstractmethod
-    def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:
-        """If it exists. Nothing of a user's may go with it."""
 
 
 class StagedEngine(Engine):
@@ -111,7 +33,7 @@ class StagedEngine(Engine):
     one whole table. Our names in the store are folded by `Dialect.object_name`.
     """
 
-    statements_at_once = 4
+    grants: StagedGrants | None = None
 
     @abstractmethod
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
@@ -128,9 +50,13 @@ class StagedEngine(Engine):
         Of any calls that share a key, even at the same instant, at most one may succeed.
         """
 
-    @abstractmethod
-    def recently_mentioned(self, tokens: Collection[str], seconds: int) -> set[str]:
-        """The tokens in the text of a statement that is running, or ended within `seconds`."""
+    def recently_mentioned(self, tokens: Collection[str], seconds: int) -> set[str] | None:
+        """Give those tokens that are in a statement which is running, or ended within `seconds`.
+
+        None means that the database has no history of statements. What a writer left behind is
+        then dropped only a day after it was overtaken.
+        """
+        return None
 
     def notes_on_copy(self, source: Relation) -> tuple[str, ...]:
         """What a reader should know of how the last `freeze` copied one of its sources."""
@@ -147,34 +73,52 @@ class StagedEngine(Engine):
         """One statement that runs these in turn until one fails, if that is any quicker."""
         return None
 
-    def keeping(self, candidate: Relation, part: Relation, *, is_release: bool) -> list[str]:
+    def promote_sql(self, candidate: Relation, part: Relation, *, is_release: bool) -> list[str]:
         """The statements that make a candidate's table a part."""
         return [f"alter table {self.qualified(candidate)} rename to {self.qualified(part)}"]
 
     def prepare_replacing(self, views: Mapping[Relation, Relation]) -> None:
         """Each view is to read another relation. Raise if that would drop a policy of its own."""
 
-    def view_heading(
-        self, view: Relation, columns: Sequence[str], comments: Mapping[str, str], *, replaces: bool
+    def view_sql(
+        self,
+        view: Relation,
+        query: str,
+        columns: Sequence[str] = (),
+        comments: Mapping[str, str] | None = None,
+        *,
+        replaces: bool = True,
     ) -> str:
-        """The statement that makes a view, up to AS. It keeps what `prepare_replacing` found."""
-        rest = self.dialect.view_heading(self.qualified(view), columns, comments, replaces=replaces)
-        return f"create {'or replace ' if replaces else ''}view {rest}"
+        """Give the statement that creates or replaces a view of the query.
 
-    def admit_readers(self, change: Change) -> None:
-        """Before the commit: make the change's `access`, and raise if its `new_access` would fail.
-
-        Required if the engine has `grants`, as is `granting`.
+        A replaced view must keep its grants, and what `prepare_replacing` found on it. `comments`
+        has the view's own under "". Those that the statement leaves out must be the ones that
+        `Dialect.commenting` gives statements for.
         """
-        raise NotImplementedError
+        own = (comments or {}).get("")
+        comment = "" if own is None else f" comment {self.dialect.literal(own)}"
+        verb = "create or replace" if replaces else "create"
+        return f"{verb} view {self.qualified(view)}{comment} as {query}"
 
-    def granting(self, access: Access) -> list[str]:
-        """The statements that make the revocations and grants, in any order."""
-        raise NotImplementedError
+    def drop_sql(self, kind: str, relation: Relation) -> str:
+        """Give the statement that drops a `table` or `view` of ours, if it exists."""
+        return f"drop {kind} if exists {self.qualified(relation)}"
+
+    def retire_view(self, view: Relation, retired: Relation) -> None:
+        """Take a stable view away, in a way that succeeds only once for the name `retired`.
+
+        A plain DROP won't do: a slow writer's could hit the view of a newer release.
+        """
+        try:
+            with suppress(NotFound):
+                self.rows(f"alter view {self.qualified(view)} rename to {self.qualified(retired)}")
+        except QueryError:
+            if not self.exists(retired):
+                raise
 
     def append_once(self, table: Table, rows: Sequence[Row]) -> None:
         """`insert_once`. Rows that don't fit in a statement wait in a table of their own."""
-        query = self.typed_rows(table, rows)
+        query = self._typed_rows(table, rows)
         if len(query.encode()) <= MAX_TEXT:
             self.insert_once(table, query, rows)
             return
@@ -191,12 +135,11 @@ class StagedEngine(Engine):
                 self.rows(f"drop table if exists {name}")
 
     def create_schemas(self, names: Sequence[str]) -> None:
-        """Those that don't exist."""
+        """Create those of the schemas that don't exist."""
         for name in names:
-            self.create_schema(name)
+            self._create_schema(name)
 
-    def create_schema(self, name: str) -> None:
-        """Unless it exists."""
+    def _create_schema(self, name: str) -> None:
         dialect = self.dialect
         try:
             self.rows(f"create schema if not exists {dialect.quote(self.database, name)}")
@@ -212,7 +155,7 @@ class StagedEngine(Engine):
 
     def create_table(self, table: Table, rows: Sequence[Row] = ()) -> None:
         """With its first rows, in one step. Of racing writers, one makes it."""
-        select = self.typed_rows(table, rows or [(None,) * len(table.columns)])
+        select = self._typed_rows(table, rows or [(None,) * len(table.columns)])
         select += "" if rows else " limit 0"
         self._create("table if not exists", table.relation, select)
 
@@ -227,7 +170,7 @@ class StagedEngine(Engine):
             if not self.exists(relation):
                 raise
 
-    def typed_rows(self, table: Table, rows: Sequence[Row]) -> str:
+    def _typed_rows(self, table: Table, rows: Sequence[Row]) -> str:
         """A query of the rows, under the table's column names and types."""
         dialect = self.dialect.for_ledger
         names = [dialect.quote(column.name) for column in table.columns]
@@ -235,14 +178,14 @@ class StagedEngine(Engine):
         casts = (
             f"cast({name} as {kind}) as {name}" for name, kind in zip(names, types, strict=True)
         )
-        return f"select {', '.join(casts)} from ({dialect.values(rows)}) as v({', '.join(names)})"
+        return f"select {', '.join(casts)} from {dialect.rows_literal(rows, names)}"
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Statements mostly wait for the server, so independent ones run side by side."""
         listed = list(items)
         if len(listed) < 2:
             return list(map(work, listed))
-        with ThreadPoolExecutor(self.statements_at_once) as pool:
+        with ThreadPoolExecutor(self.kind.statements_at_once) as pool:
             return list(pool.map(work, listed))
 
 

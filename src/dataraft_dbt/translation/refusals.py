@@ -11,8 +11,8 @@ import sqlglot
 from sqlglot import TokenType
 from sqlglot.errors import SqlglotError
 
-from dataraft_dbt.engines.translation.expressions import parse_plainly
-from dataraft_dbt.engines.translation.values import Unfit, Unlisted
+from dataraft_dbt.translation.expressions import parse_plainly
+from dataraft_dbt.translation.values import Unfit, Unlisted
 
 _SHOWN = 80
 # The constructs that a clause uses, outside any expression.

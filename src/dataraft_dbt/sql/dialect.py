@@ -57,10 +57,6 @@ class Dialect:
     """Whether `varchar(10)` is another type than `varchar`."""
     json: JsonSql | None = None
     """How to look inside a JSON value, if rules can."""
-    fence = ""
-    """What ends a subquery so that no outer condition that can raise is moved into it."""
-    joins_on_any_condition = True
-    """Whether a full join on `same_row` is quick. If not, it gets an equality of `row_hash` too."""
     has_except_all = True
     """Whether it has `except all` and `intersect all`."""
     any_order = ""
@@ -84,6 +80,10 @@ class Dialect:
         """
         return name
 
+    def schema_name(self, name: str) -> str:
+        """Give the name that the database gets for a schema of ours, such as `_dataraft`."""
+        return self.object_name(name)
+
     def unquoted(self, name: str) -> str:
         """What a name stands for when it is written without quotes."""
         return folded(name)
@@ -96,6 +96,17 @@ class Dialect:
 
     def values(self, rows: Iterable[Row]) -> str:
         return "values " + ", ".join(f"({self.literals(row)})" for row in rows)
+
+    def rows_literal(self, rows: Iterable[Row], names: Sequence[str]) -> str:
+        """Give what follows FROM to read these rows, under column names that are already quoted."""
+        return f"({self.values(rows)}) as v({', '.join(names)})"
+
+    def renamed(self, table: str, names: Sequence[str], aliases: Sequence[str]) -> str:
+        """Give a query of all of a table's columns, which have these `names`, under the aliases."""
+        pairs = (
+            f"t.{self.quote(name)} as {alias}" for name, alias in zip(names, aliases, strict=True)
+        )
+        return f"select {', '.join(pairs)} from {table} as t"
 
     def is_in(self, column: str, values: Collection[Cell]) -> str:
         return f"{self.quote(column)} in ({self.literals(values)})" if values else "false"
@@ -112,15 +123,6 @@ class Dialect:
             f"is {self.literal(text or None)}"
             for column, text in texts
         ]
-
-    def view_heading(
-        self, view: str, columns: Sequence[str], comments: Mapping[str, str], *, replaces: bool
-    ) -> str:
-        """For a `StagedEngine`: what stands between VIEW and AS. A replaced view keeps its grants.
-
-        The comments that it leaves out are those that `commenting` gives statements for.
-        """
-        return f"{view} comment {self.literal(comments[''])}" if "" in comments else view
 
     # The ledger
 
@@ -139,22 +141,6 @@ class Dialect:
 
     # Stored rows
 
-    def bit_of(self, bits: str, number: str) -> str:
-        """Of a signed 64-bit integer, the bit at the number's remainder by 64: 0 or 1."""
-        return f"({bits} >> ({number} & 63)) & 1"
-
-    def same_row(self, one: str, other: str, fields: Sequence[Field]) -> str:
-        """Whether the rows of two aliases have the very same values. It is never NULL."""
-        sides = (
-            [v for f in fields for v in self.distinguishing(self.quote(alias, f.name), f.data_type)]
-            for alias in (one, other)
-        )
-        return " and ".join(f"{a} is not distinct from {b}" for a, b in zip(*sides, strict=True))
-
-    def row_hash(self, fields: Sequence[Field]) -> str:
-        """A quick hash that is equal wherever `same_row` holds. Required to share rows."""
-        raise NotImplementedError
-
     def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
         """A query of the count of rows, and then of whole numbers that sum their SHA-256 hashes.
 
@@ -171,6 +157,14 @@ class Dialect:
         return str(field.data_type)
 
     # Expressions
+
+    def cast(self, value: str, kind: DataType) -> str:
+        """Give SQL for the value as a type that isn't nested."""
+        return f"cast({value} as {self.type_name(kind)})"
+
+    def mod(self, number: str, divisor: str) -> str:
+        """Give SQL for the remainder of a division, with the sign of `number`."""
+        return f"{number} % {divisor}"
 
     def fits_one_scan(self, aggregates: Sequence[str]) -> bool:
         return len(aggregates) <= self.max_aggregates
@@ -246,8 +240,12 @@ class Dialect:
         return declared
 
     def spellings(self) -> Mapping[Any, Any]:
-        """A `translation.values.table` of the constructs that it spells otherwise, or lacks."""
-        raise NotImplementedError
+        """Give the rule SQL that the engine takes beyond `translation.constructs.CORE`.
+
+        The result is a `translation.values.table`. A line for a construct of the core replaces its
+        usual spelling, and None refuses it.
+        """
+        return {}
 
     def own_sql(self, sql: str) -> str:
         """A user's SQL for this engine, kept clear of the engine's known faults."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from fractions import Fraction
 
-from dataraft_dbt.engines.scratch import ask_duckdb
-from dataraft_dbt.engines.translation.values import Call, Unlisted, Value
 from dataraft_dbt.sql.patterns import whole_match
+from dataraft_dbt.sql.scratch_duckdb import ask_duckdb
 from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, DataType
+from dataraft_dbt.translation.values import Call, Unlisted, Value
 
 _MAX_PLACES = 11  # the digits of a higher power of ten don't fit into half a double
 # `a + b * c`, rounded once. The products of the halves of `b` and `c` are exact.

@@ -13,13 +13,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlglot import TokenType, exp
 
-from dataraft_dbt.engines.translation.calls import NULL, Speller
-from dataraft_dbt.engines.translation.sources import OTHER_NAMES
-from dataraft_dbt.engines.translation.values import Unfit, Unlisted, Value
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.tokens import parse_tokens
 from dataraft_dbt.sql.types import DataType, engine_type
+from dataraft_dbt.translation.calls import NULL, Speller
+from dataraft_dbt.translation.sources import OTHER_NAMES
+from dataraft_dbt.translation.values import Unfit, Unlisted, Value
 
 _BOOLEAN, _TEXT = DataType("boolean"), DataType("varchar")
 _NEED_AN_ORDER = {"row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile"}

@@ -7,8 +7,8 @@ Where DuckDB's versions disagree, a line has DuckDB 2's meaning, whichever is in
 
 from __future__ import annotations
 
-from dataraft_dbt.engines.translation import casts, texts
-from dataraft_dbt.engines.translation.values import (
+from dataraft_dbt.translation import casts, texts
+from dataraft_dbt.translation.values import (
     Call,
     Means,
     Spelling,
@@ -355,6 +355,23 @@ _LINES: dict[str, Spelling] = {
     "lag|lead(FLOAT, #, #) FLOAT": AGGREGATE,
 }
 SPELLINGS = table(_LINES)
+# Every engine gets these, for the plain types. It must ask for any other construct.
+_CORE_NAMES = """
+    stored value, equality of, order of, result of, error with, and, or, not, is null, is true,
+    is false, <, <=, >, >=, greatest, least, +, -, *, /, minus of, abs, floor, ceil, ceiling, ||,
+    length, len, char_length, lower, upper, trim, ltrim, rtrim, left, right, replace, strpos,
+    contains, starts_with, ends_with, like, ilike, regexp_matches, regexp_full_match, current date,
+    current_date, today, now, year, month, day, hour, minute, date_trunc, cast to int,
+    cast to decimal, cast to double, cast to date, cast to timestamp, cast to timestamptz,
+    cast to text, count rows, count, count distinct, sum, avg, min, max, bool_and, bool_or
+"""
+_BEYOND_CORE_TYPES = {"real", "uuid", "list", "map", "row", "json", "age", "interval"}
+CORE = {
+    one: spelling
+    for one, spelling in SPELLINGS.items()
+    if one.name in {name.strip() for name in _CORE_NAMES.split(",")}
+    and _BEYOND_CORE_TYPES.isdisjoint(one.parameters)
+}
 RESULTS = dict(found for line in _LINES for found in signatures(line))
 AGGREGATES = frozenset(
     one.name.split()[0] for one, spelling in SPELLINGS.items() if "{over}" in str(spelling)

@@ -6,8 +6,9 @@ import functools
 import re
 from decimal import Decimal
 
-from dataraft_dbt.engines.translation.casts import written_out
-from dataraft_dbt.engines.translation.values import (
+from dataraft_dbt.sql.standard import literal
+from dataraft_dbt.translation.casts import written_out
+from dataraft_dbt.translation.values import (
     Call,
     Means,
     Signature,
@@ -15,7 +16,6 @@ from dataraft_dbt.engines.translation.values import (
     Unlisted,
     table,
 )
-from dataraft_dbt.sql.standard import literal
 
 SAME = "as in DuckDB"
 OTHER_NAMES = {

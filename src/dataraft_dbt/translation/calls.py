@@ -8,11 +8,14 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from dataraft_dbt.engines.dialect import Dialect
-from dataraft_dbt.engines.scratch import ask_duckdb
-from dataraft_dbt.engines.translation.constructs import RESULTS, SPELLINGS
-from dataraft_dbt.engines.translation.sources import SAME, meanings
-from dataraft_dbt.engines.translation.values import (
+from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.dialect import Dialect
+from dataraft_dbt.sql.scratch_duckdb import ask_duckdb
+from dataraft_dbt.sql.standard import literal
+from dataraft_dbt.sql.types import DataType
+from dataraft_dbt.translation.constructs import CORE, RESULTS
+from dataraft_dbt.translation.sources import SAME, meanings
+from dataraft_dbt.translation.values import (
     Call,
     Means,
     Signature,
@@ -21,9 +24,6 @@ from dataraft_dbt.engines.translation.values import (
     Value,
     kind_of,
 )
-from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.standard import literal
-from dataraft_dbt.sql.types import DataType
 
 MAX_CHARACTERS = 900_000
 NULL = Value("null", DataType("null"))
@@ -58,7 +58,7 @@ class Speller(Struct, frozen=True):
 
     def apply(self, name: str, *given: Value, to: DataType | None = None, over: str = "") -> Value:
         signature = _best_fit(name, given)
-        spelling = signature and self.dialect.spellings().get(signature, SPELLINGS[signature])
+        spelling = signature and self.dialect.spellings().get(signature, CORE.get(signature))
         if signature and self.written_in != "duckdb":
             meaning = meanings(self.written_in).get(signature)
             spelling = spelling if meaning == SAME else meaning

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from dataraft_dbt.engines.scratch import ask_duckdb
-from dataraft_dbt.engines.translation.values import Call, Unlisted, Value, kind_of
 from dataraft_dbt.sql.patterns import whole_match
+from dataraft_dbt.sql.scratch_duckdb import ask_duckdb
 from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import DataType
+from dataraft_dbt.translation.values import Call, Unlisted, Value, kind_of
 
 _SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _DIGITS = {"Y": ("year", 4), "m": ("month", 2), "d": ("day", 2), "j": ("dayofyear", 3)}

@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from dataraft_dbt.engines.dialect import Dialect
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.types import INTEGERS, TEXTS, DataType
 
 _GROUPS = {

@@ -11,10 +11,13 @@ from msgspec.structs import replace
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from dataraft_dbt.engines.dialect import Dialect
-from dataraft_dbt.engines.translation.calls import Speller
-from dataraft_dbt.engines.translation.constructs import AGGREGATES
-from dataraft_dbt.engines.translation.expressions import (
+from dataraft_dbt.errors import ContractError, did_you_mean
+from dataraft_dbt.sql.dialect import Dialect
+from dataraft_dbt.sql.text import folded, folded_among
+from dataraft_dbt.sql.types import DataType, Field
+from dataraft_dbt.translation.calls import Speller
+from dataraft_dbt.translation.constructs import AGGREGATES
+from dataraft_dbt.translation.expressions import (
     Expressions,
     defined,
     name_of,
@@ -23,11 +26,8 @@ from dataraft_dbt.engines.translation.expressions import (
     unlisted,
     unsized,
 )
-from dataraft_dbt.engines.translation.refusals import described
-from dataraft_dbt.engines.translation.values import Signature, Unlisted, Untranslated, Value
-from dataraft_dbt.errors import ContractError, did_you_mean
-from dataraft_dbt.sql.text import folded, folded_among
-from dataraft_dbt.sql.types import DataType, Field
+from dataraft_dbt.translation.refusals import described
+from dataraft_dbt.translation.values import Signature, Unlisted, Untranslated, Value
 
 Stored = tuple[str, Sequence[Field]]
 """A table's SQL and its columns."""
