@@ -13,7 +13,8 @@ from dataraft_dbt.changes import standing
 from dataraft_dbt.changes.diffing import Diff, changes_since
 from dataraft_dbt.changes.preview import VERDICTS, AssetPreview, Preview, Verdict
 from dataraft_dbt.changes.values import changed_values, untraced
-from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.checks.evidence import Quality
+from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.loading import ContractLike
 from dataraft_dbt.dbt import nodes
 from dataraft_dbt.dbt.artifacts import BuildLike, BuildResult
@@ -31,7 +32,7 @@ from dataraft_dbt.lake.locate import LakeConfig, locate
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.publication.admission import judged_at
 from dataraft_dbt.publication.api import build_for, named_models
-from dataraft_dbt.publication.asset import Asset, assets_for
+from dataraft_dbt.publication.asset import Asset, DefinedAsset, assets_for
 from dataraft_dbt.publication.choosing import marked_models
 from dataraft_dbt.publication.dbt_session import share_dbt_session
 from dataraft_dbt.publication.foreseeing import Foresight
@@ -154,7 +155,8 @@ class _Trial:
         defined = foresight.define([*built, *(a for a in unbuilt if not self._is_faulty(a))])
         if self._is_own:
             foresight.ask_bundles(assets)
-        subjects = self._subjects(defined, unbuilt)
+        assets, unbuilt = ([defined.get(a, a) for a in some] for some in (assets, unbuilt))
+        subjects = self._subjects(list(defined.values()), unbuilt)
         if len(subjects) == len(assets):
             require_known_waivers(self._request, subjects)
         found = {a: self._preview(a, subjects.get(a), a not in unbuilt) for a in assets}
@@ -220,9 +222,12 @@ class _Trial:
     def _is_faulty(self, asset: Asset) -> bool:
         return any(one.reason != "build_failed" for one in self._foresight.refusals[asset])
 
-    def _subjects(self, assets: Sequence[Asset], unbuilt: Sequence[Asset]) -> dict[Asset, Subject]:
+    def _subjects(
+        self, assets: Sequence[DefinedAsset], unbuilt: Sequence[Asset]
+    ) -> dict[Asset, Subject]:
         """Of those that have rows to check. On the way, the ledger has its say."""
-        tables, examiner = {}, self._examiner
+        tables: dict[Asset, Readable] = {}
+        examiner = self._examiner
         for asset in assets:
             asset.current = asset.earlier = self._releases.get(asset.key)
             asset.source = Relation("", asset.name)  # until a live relation is found for it
@@ -237,7 +242,7 @@ class _Trial:
                     tables[asset] = examiner.live(asset)
         here = {asset: asset.source for asset in assets}
         if self._is_own:
-            self._foresight.ask_lake(list(tables))
+            self._foresight.ask_lake([asset for asset in assets if asset in tables])
         else:
             configs = self._theirs.config, self._ours.config
             places, notes = standing.places_on(*configs, self._build, assets)
@@ -260,10 +265,10 @@ class _Trial:
             released_rows=release.rows if release else None,
             exposures=tuple(nodes.downstream_exposures(self._build.manifest, asset.node)),
         )
-        if subject is None:
+        if subject is None or not isinstance(asset, DefinedAsset):
             return found
-        asset.checked = judge(asset, subject, self._request)
-        quality, earlier = asset.checked.quality, subject.earlier
+        checked = judge(asset, subject, self._request)
+        quality, earlier = checked.quality, subject.earlier
         self._notes += self._request.standing.notes(asset.name, [c.name for c in quality.checks])
         stopped: Verdict = "error" if quality == "error" else "blocked"
         return replace(
@@ -272,11 +277,13 @@ class _Trial:
             quality=quality,
             rows=subject.this.rows,
             drift=tuple(c.name for c in quality.checks if earlier and earlier.label in c.reads),
-            diff=release and self._diff(asset, subject, release, is_built),
-            samples=asset.checked.samples if self._with_values else (),
+            diff=release and self._diff(asset, subject, quality, release, is_built),
+            samples=checked.samples if self._with_values else (),
         )
 
-    def _diff(self, asset: Asset, subject: Subject, release: Run, is_built: bool) -> Diff:
+    def _diff(
+        self, asset: DefinedAsset, subject: Subject, quality: Quality, release: Run, is_built: bool
+    ) -> Diff:
         this, project = subject.this, self._examiner.marks
         marks = this.marks() | project.of_release(release)
         found = changes_since(
@@ -288,16 +295,18 @@ class _Trial:
             return found
         log.info("Comparing the rows of %s", asset.name)
         both = Comparison(subject.engine, self._examiner.release(release), this)
-        counts = both.count(next(self._keys(both, asset, release), ()))
+        counts = both.count(next(self._keys(both, asset, quality, release), ()))
         if not self._with_values:
             return replace(found, rows=counts)
         before = marks | untraced(project, self._build, release)
         return replace(found, rows=counts, samples=changed_values(both, counts, before, marks))
 
-    def _keys(self, both: Comparison, asset: Asset, release: Run) -> Iterator[list[str]]:
+    def _keys(
+        self, both: Comparison, asset: Asset, quality: Quality, release: Run
+    ) -> Iterator[list[str]]:
         """Of the columns that are said to be unique, those that are a key on both sides."""
         sides = [(release.declared_contract, release.checks)]
-        sides += [(asset.contract, asset.checked.quality.checks)]
+        sides += [(asset.contract, quality.checks)]
         proven = [set(both.named(c.key)) if c and proves_key(ran) else None for c, ran in sides]
         said = [contract.key for contract, _ in reversed(sides) if contract]
         columns = asset.contract.columns if asset.contract else {}

@@ -125,9 +125,10 @@ def sample_tables(samples: Iterable[dr.Sample]) -> list[str]:
 def export(arguments: Namespace) -> Reply:
     """Write a release to a Parquet or CSV file."""
     which = {key: getattr(arguments, key) for key in ("business_date", "at", "lock", "max_age")}
-    source = dr.source_release(lake_of(arguments), arguments.asset, arguments.release, **which)
-    source = source.where(arguments.where).select(*arguments.column or source.columns)
-    done = dr.export(source, arguments.file, raw=arguments.raw, bom=arguments.bom)
+    with dr.Lake(lake_of(arguments), read_only=True) as lake:
+        source = dr.source_release(lake, arguments.asset, arguments.release, **which)
+        source = source.where(arguments.where).select(*arguments.column or source.columns)
+        done = dr.export(source, arguments.file, raw=arguments.raw, bom=arguments.bom)
     rows = count_of(done.rows, "row")
     text = f"Wrote {rows} of {source.asset}, release {source.release}, to {done.path}."
     if done.defused:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -40,6 +40,14 @@ T = TypeVar("T")
 _MAX_ATTEMPTS = 50
 
 
+class Written(Struct, Generic[T], frozen=True):
+    """A change that stands: what `compose` returned, and what failed after the commit."""
+
+    value: T
+    problems: tuple[str, ...] = ()
+    is_mirror_behind: bool = False
+
+
 class Lake:
     """A lake that stays open across calls, until `close()` or the end of a `with` block.
 
@@ -65,8 +73,6 @@ class Lake:
             self.store = Store(self.engine, self.schema(STORE), self.schema(PUBLISHED))
         tables = Tables(self.schema(LEDGER), self.store.schema, self.engine.dialect.object_name)
         self.ledger = Ledger(self.engine, tables)
-        self.problems: list[str] = []  # what failed after the last commit
-        self.is_mirror_behind = False  # it failed to follow the last change
         self.is_closed = False
         self.is_callers = True  # and not opened for the length of one call
         self.in_use = threading.RLock()
@@ -91,7 +97,7 @@ class Lake:
         )
         other.store = Store(engine, other.schema(STORE), other.schema(PUBLISHED))
         tables = Tables(other.schema(LEDGER), other.store.schema, engine.dialect.object_name)
-        other.ledger, other.problems, other.is_mirror_behind = Ledger(engine, tables), [], False
+        other.ledger = Ledger(engine, tables)
         other._has_mended = True  # which is for its own publisher to do
         return other
 
@@ -112,10 +118,9 @@ class Lake:
         sources: Sequence[Relation] = (),
         *,
         mirror: bool = True,
-    ) -> T:
+    ) -> Written[T]:
         """Commit all that `compose` puts in a revision, or none. A race's loser composes afresh."""
         keys = sorted({asset.lower() for asset in assets})
-        self.problems = []
         for attempt in range(_MAX_ATTEMPTS):
             try:
                 with self.store.changing(keys, sources) as committer:
@@ -128,21 +133,32 @@ class Lake:
             else:
                 if assets and not self._has_mended:
                     self._mend()
-                self.problems += committer.problems
-                if assets and mirror and not self._is_mirror_waiting:
-                    self._follow_with_mirror()
-                return result
+                is_followed = assets and mirror and not self._is_mirror_waiting
+                of_mirror = self._follow_with_mirror() if is_followed else []
+                return Written(result, (*committer.problems, *of_mirror), bool(of_mirror))
         raise LakeBusy(f"Other writers of {', '.join(keys)} won {_MAX_ATTEMPTS} times. Try again.")
 
     @contextmanager
-    def mirroring_once(self) -> Iterator[None]:
-        """The mirror follows when the block ends. `problems` then holds only the mirror's."""
+    def mirroring_once(self) -> Iterator[list[str]]:
+        """Have the mirror follow only when the block ends. The list then gets its problems."""
+        problems: list[str] = []
         self._is_mirror_waiting = True
         try:
-            yield
+            yield problems
         finally:
-            self._is_mirror_waiting, self.problems = False, []
-        self._follow_with_mirror()
+            self._is_mirror_waiting = False
+        problems += self._follow_with_mirror()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keep other threads from the lake for a block. Raises if the lake has been closed."""
+        with self.in_use:
+            self.require_open()
+            yield
+
+    def require_open(self) -> None:
+        if self.is_closed:
+            raise ConnectionClosed("This Lake is closed. Open it again.")
 
     def sync(self, destination: StrPath) -> Synced:
         from dataraft_dbt.mirrors.syncing import sync
@@ -168,19 +184,19 @@ class Lake:
                 with mending.warning_of_failure(asset):
                     self.write([asset], untie, mirror=False)
 
-    def _follow_with_mirror(self) -> None:
-        """The change stands, whatever happens here."""
+    def _follow_with_mirror(self) -> list[str]:
+        """Sync the configured mirror. A failure is returned in words, since the change stands."""
         if not (self.config.mirror and self.ledger.lake_id):
-            return
+            return []
         try:
             synced = self.sync(self.config.mirror)
             self.remember(synced)
             synced.require_whole()
-            self.is_mirror_behind = False
         except Exception as error:
-            self.is_mirror_behind = True
-            self.problems.append(f"the mirror is behind: {safe_cause(error)}")
-            log.warning("The change stands, but %s", self.problems[-1])
+            problem = f"the mirror is behind: {safe_cause(error)}"
+            log.warning("The change stands, but %s", problem)
+            return [problem]
+        return []
 
     def close(self) -> None:
         with self.in_use:
@@ -256,7 +272,6 @@ def _enter(stack: ExitStack, lake: LakeLike, write: bool, exclusive: bool) -> La
         ours.is_callers = False
         return ours
     if exclusive:
-        stack.enter_context(lake.in_use)
-    if lake.is_closed:
-        raise ConnectionClosed("This Lake is closed. Open it again.")
+        stack.enter_context(lake.turn())
+    lake.require_open()
     return lake

@@ -12,7 +12,7 @@ from dataraft_dbt.ledger.entries import Entry
 from dataraft_dbt.ledger.incidents import ErasureRequest, erasure_holds
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Run
-from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.asset import DefinedAsset
 from dataraft_dbt.publication.defining import comparable
 from dataraft_dbt.publication.request import Request
 
@@ -21,7 +21,7 @@ _CLOCK_SKEW = timedelta(hours=1)  # dbt may have run on another machine
 
 
 def admit(
-    lake: Lake, heads: Mapping[str, Entry], assets: Sequence[Asset], request: Request
+    lake: Lake, heads: Mapping[str, Entry], assets: Sequence[DefinedAsset], request: Request
 ) -> bool:
     """Refuse, or note on each asset where it stands. Returns whether they are a backfill.
 
@@ -81,7 +81,11 @@ def is_for_an_earlier_date(ledger: Ledger, head: Entry, request: Request) -> boo
 
 
 def _objections(
-    ledger: Ledger, asset: Asset, rolled_back: set[str], backfills: Sequence[Run], day: date | None
+    ledger: Ledger,
+    asset: DefinedAsset,
+    rolled_back: set[str],
+    backfills: Sequence[Run],
+    day: date | None,
 ) -> Iterator[tuple[str, str, str]]:
     """Those that can be waived: each one's name, fact and remedy."""
     built_at = asset.provenance.built_at
@@ -117,7 +121,7 @@ def _objections(
 
 
 def _about_erasures(
-    asset: Asset, requests: Sequence[ErasureRequest]
+    asset: DefinedAsset, requests: Sequence[ErasureRequest]
 ) -> Iterator[tuple[str, str, str]]:
     if requests:
         remedy = "run that erasure again, with the same reason; or waive `erasure`"
@@ -131,7 +135,7 @@ def _about_erasures(
         )
 
 
-def _about_grants(lake: Lake, asset: Asset) -> Iterator[tuple[str, str, str]]:
+def _about_grants(lake: Lake, asset: DefinedAsset) -> Iterator[tuple[str, str, str]]:
     """The objection to a model with dbt `grants`, where we can't give them to its views."""
     if not lake.engine.kind.has_outside_access_control:
         return
@@ -147,7 +151,7 @@ def _about_grants(lake: Lake, asset: Asset) -> Iterator[tuple[str, str, str]]:
 
 
 def _backfills_for_other_days(
-    ledger: Ledger, assets: Sequence[Asset], day: date | None
+    ledger: Ledger, assets: Sequence[DefinedAsset], day: date | None
 ) -> list[Run]:
     """Among each asset's last run since the build. A blocked one counts too."""
     since = min(asset.provenance.built_at for asset in assets) - _CLOCK_SKEW
@@ -159,7 +163,7 @@ def _backfills_for_other_days(
     return [run for run in ledger.runs(ids, skip_damaged=True).values() if run.is_backfill]
 
 
-def _backfill_of_the_build(asset: Asset, backfills: Sequence[Run]) -> Run | None:
+def _backfill_of_the_build(asset: DefinedAsset, backfills: Sequence[Run]) -> Run | None:
     """One of any model that the same dbt command built, unless a waiver has overruled it since."""
     invocation, current = asset.provenance.invocation_id, asset.current
     found = [run for run in backfills if run.provenance.invocation_id == invocation]
@@ -176,7 +180,7 @@ def _waived_or_refused(
     return CheckResult(name=name, kind=name, status="waived", detail=fact, waiver=waivers[name])
 
 
-def _refuse_superseded(ledger: Ledger, assets: Sequence[Asset]) -> None:
+def _refuse_superseded(ledger: Ledger, assets: Sequence[DefinedAsset]) -> None:
     if entry := ledger.run_of_a_later_build({a.origin: a.provenance.built_at for a in assets}):
         raise PublicationRefused(
             "superseded",
@@ -185,7 +189,7 @@ def _refuse_superseded(ledger: Ledger, assets: Sequence[Asset]) -> None:
         )
 
 
-def _refuse_a_reused_version(ledger: Ledger, asset: Asset) -> None:
+def _refuse_a_reused_version(ledger: Ledger, asset: DefinedAsset) -> None:
     for entry in ledger.releases(asset.name, version=asset.version)[-1:]:
         old, new = comparable(ledger.run(entry.run).definition), comparable(asset.definition)
         changes = [

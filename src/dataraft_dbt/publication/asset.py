@@ -1,4 +1,4 @@
-"""The one record that follows an asset from the request to its run."""
+"""The assets of a request: as they were asked for, and once their releases are defined."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from functools import cache
 from typing import cast
 
 from dataraft_dbt.checks.evidence import CheckResult
-from dataraft_dbt.checks.runner import Checked
 from dataraft_dbt.contracts.loading import ContractLike, ContractSource, load_contract
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.dbt import nodes
@@ -21,43 +20,38 @@ from dataraft_dbt.ledger.records import Definition, Run, origin_of
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.sql.text import folded, folded_among
 from dataraft_dbt.sql.types import Field
-from dataraft_dbt.store.committer import Candidate
 
 
 class Asset:
-    """A dbt node, and the name that it is published under. Each step adds what it has found.
+    """A dbt node, and the name that it is published under.
 
     Attributes:
-        given_contract: The caller's, in place of the one that the node is marked with.
+        given_contract: The caller's contract, in place of the one that the node is marked with.
         load_once: `load_contract`, with a memory that the assets of one request share.
-        source: The live relation, where the lake's connection has it.
+        contract: The contract to check, once it has been loaded. None if there is none.
+        source: The live relation. It has dbt's name until the lake's connection has located it.
+        current: The release that consumers see, once the ledger has been asked.
         earlier: The release that drift is measured from: the current one, but for a backfill.
         gates: The refusals that were waived, which join the evidence.
         taints: The failed rows that hold it, once the ledger has been asked which are settled.
     """
 
-    # defining
-    load_once: Callable[..., Contract] = staticmethod(load_contract)
-    contract: Contract | None = None
-    definition: Definition
-    version: str
-    provenance: Provenance
-    # admission
-    source: Relation
-    current: Run | None = None
-    earlier: Run | None = None
-    gates: tuple[CheckResult, ...] = ()
-    taints: tuple[Taint, ...] | None = None
-    # freezing and checking
-    candidate: Candidate
-    checked: Checked
-
     def __init__(
-        self, node: Node, given_contract: ContractLike = None, name: str | None = None
+        self,
+        node: Node,
+        given_contract: ContractLike = None,
+        name: str | None = None,
+        load_once: Callable[..., Contract] = load_contract,
     ) -> None:
-        self.node, self.given_contract = node, given_contract
+        self.node, self.given_contract, self.load_once = node, given_contract, load_once
         self.marking = nodes.marking(node) or nodes.Marking()
         self.name = as_name("An asset's name", nodes.asset_of(node) if name is None else name)
+        self.contract: Contract | None = None
+        self.source = self.built
+        self.current: Run | None = None
+        self.earlier: Run | None = None
+        self.gates: tuple[CheckResult, ...] = ()
+        self.taints: tuple[Taint, ...] | None = None
 
     @property
     def key(self) -> str:
@@ -102,6 +96,21 @@ class Asset:
         )
 
 
+class DefinedAsset(Asset):
+    """An asset that dbt has built, with what a release of it would record.
+
+    Attributes:
+        version: The caller's name for the `definition`, or else a digest of it.
+    """
+
+    def __init__(
+        self, asset: Asset, definition: Definition, version: str, provenance: Provenance
+    ) -> None:
+        super().__init__(asset.node, asset.given_contract, asset.name, asset.load_once)
+        self.contract = asset.contract
+        self.definition, self.version, self.provenance = definition, version, provenance
+
+
 def _by_field(described: Mapping[str, str | None], fields: Sequence[Field]) -> dict[str, str]:
     """A column may be documented in another case, or in quotes."""
     exact = {field.name: field.name for field in fields}
@@ -129,8 +138,7 @@ def assets_for(manifest: Manifest, request: Request) -> list[Asset]:
                 f"{node.unique_id} is a table function, whose rows depend on how it is called. "
                 "Publish a model that selects from it.",
             )
-        asset = Asset(node, contract, request.asset)
-        asset.load_once = load_once
+        asset = Asset(node, contract, request.asset, load_once)
         if (other := assets.setdefault(asset.key, asset)) is not asset:
             raise ConfigError(
                 f"{other.node.unique_id} and {node.unique_id} would both be the asset "

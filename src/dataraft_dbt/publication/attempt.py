@@ -8,6 +8,7 @@ from functools import cache, cached_property
 
 from msgspec.structs import replace
 
+from dataraft_dbt.checks.runner import Checked
 from dataraft_dbt.checks.subject import Readable, SharedRows, Subject
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.compiled import Compiled
@@ -20,13 +21,14 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.ledger.records import Bundle, Run
 from dataraft_dbt.ledger.revision import Revision
-from dataraft_dbt.publication.admission import admit, judged_at
-from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.admission import judged_at
+from dataraft_dbt.publication.asset import Asset, DefinedAsset
 from dataraft_dbt.publication.inputs import with_releases_read
-from dataraft_dbt.publication.qualifying import qualify
+from dataraft_dbt.publication.refusals import refuse_unfit_assets
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.subjects import Examiner, judge, require_known_waivers
 from dataraft_dbt.store import sharing
+from dataraft_dbt.store.committer import Candidate
 
 
 class Attempt:
@@ -38,17 +40,21 @@ class Attempt:
         revision: Revision,
         build: BuildResult,
         request: Request,
-        assets: Sequence[Asset],
+        assets: Sequence[DefinedAsset],
     ) -> None:
         self._lake, self._revision, self._build = lake, revision, build
         self._request, self._assets = request, assets
         self._examiner = Examiner(lake, Compiled.of(build))
         self._names = assets[0].name if len(assets) == 1 else f"{len(assets)} assets"
         self._is_backfill = False
+        self._candidates: dict[Asset, Candidate] = {}
+        self._checked: dict[Asset, Checked] = {}
 
     def run(self) -> list[Run]:
-        self._is_backfill = admit(self._lake, self._revision.heads, self._assets, self._request)
-        qualify(self._lake, self._build, self._assets, self._request)
+        """Add a run of each asset to the revision, whether it passed or not, and give the runs."""
+        self._is_backfill = refuse_unfit_assets(
+            self._lake, self._build, self._revision.heads, self._assets, self._request
+        )
         self._freeze()
         self._check()
         return self._record()
@@ -63,19 +69,21 @@ class Attempt:
             for asset in self._assets
         ]
         frozen = self._revision.committer.freeze(sources)
-        for asset, candidate in zip(self._assets, frozen, strict=True):
-            asset.candidate = candidate
+        self._candidates = dict(zip(self._assets, frozen, strict=True))
 
     def _check(self) -> None:
         engine = self._lake.engine
         fingerprint = cache(engine.fingerprint) if isinstance(engine, SharesRows) else lambda: None
-        for asset, subject in self._subjects(self._examiner.candidate).items():
-            sharing_rows = replace(subject, shared=_shared_rows(asset, fingerprint))
-            asset.checked = judge(asset, sharing_rows, self._request)
+        for asset, subject in self._subjects(self._readable).items():
+            shared = _shared_rows(asset, self._candidates[asset], fingerprint)
+            self._checked[asset] = judge(asset, replace(subject, shared=shared), self._request)
+
+    def _readable(self, asset: Asset) -> Readable:
+        return self._examiner.candidate(asset, self._candidates[asset])
 
     def _record(self) -> list[Run]:
         request, assets = self._request, self._assets
-        passed = not any(asset.checked.quality.failures for asset in assets)
+        passed = not any(self._checked[asset].quality.failures for asset in assets)
         log.info("Committing %s" if passed else "Recording the evidence for %s", self._names)
         bundle_id, members = f"b{secrets.token_hex(6)}", tuple(asset.name for asset in assets)
         runs = []
@@ -86,15 +94,16 @@ class Attempt:
             bundle = None if is_alone else Bundle(id=bundle_id, name=name, assets=members)
             runs.append(run := self._marker(asset, bundle, passed))
             self._revision.add_run(
-                run, asset.candidate, asset.checked.samples, request.idempotency_key
+                run, self._candidates[asset], self._checked[asset].samples, request.idempotency_key
             )
         return runs
 
-    def _marker(self, asset: Asset, bundle: Bundle | None, passed: bool) -> Run:
-        lake, run_id, quality = self._lake, f"r{secrets.token_hex(6)}", asset.checked.quality
+    def _marker(self, asset: DefinedAsset, bundle: Bundle | None, passed: bool) -> Run:
+        candidate, checked = self._candidates[asset], self._checked[asset]
+        lake, run_id, quality = self._lake, f"r{secrets.token_hex(6)}", checked.quality
         view = lake.engine.dialect.object_name(release_view_name(asset.name, run_id))
         stopped: RunStatus = "error" if quality == "error" else "blocked"
-        fields, is_kept = asset.candidate.snapshot.fields, not passed and self._is_culprit(asset)
+        fields, is_kept = candidate.snapshot.fields, not passed and self._is_culprit(asset)
         provenance = with_releases_read(lake, self._build, asset)
         return Run(
             id=run_id,
@@ -103,37 +112,37 @@ class Attempt:
             version=asset.version,
             definition=replace(asset.definition, asset=asset.name),
             source=asset.source,
-            provenance=replace(provenance, warnings=(*provenance.warnings, *asset.candidate.notes)),
+            provenance=replace(provenance, warnings=(*provenance.warnings, *candidate.notes)),
             lineage=asset.current.delta_to(provenance) if asset.current else None,
             owner=asset.owner(self._build.manifest),
             business_date=self._request.business_date,
             bundle=bundle,
             fields=fields,
-            sensitive=self._examiner.marks.to_record(asset, fields),
-            rows=asset.candidate.snapshot.rows,
+            sensitive=self._examiner.marks.to_record(asset, fields, bool(checked.samples)),
+            rows=candidate.snapshot.rows,
             verdict=quality.status,
             checks=quality.checks,
-            snapshot=self._revision.committer.seal(asset.candidate) if passed else None,
+            snapshot=self._revision.committer.seal(candidate) if passed else None,
             view=Relation(lake.schema(asset.definition.layer), view) if passed else None,
             previous=self._revision.current(asset.name),
             is_backfill=self._is_backfill,
             comments=asset.comments(fields) if passed else Comments(),
             grants=asset.grantees,
-            figures=asset.checked.figures,
-            shared_rows=asset.candidate.shared,
-            proofs=asset.checked.proofs if passed else (),
-            candidate=asset.candidate.as_kept() if is_kept else None,
-            withheld=tuple(sorted(self._examiner.candidate(asset).sensitive)) if is_kept else (),
+            figures=checked.figures,
+            shared_rows=candidate.shared,
+            proofs=checked.proofs if passed else (),
+            candidate=candidate.as_kept() if is_kept else None,
+            withheld=tuple(sorted(self._readable(asset).sensitive)) if is_kept else (),
         )
 
-    def _is_culprit(self, asset: Asset) -> bool:
+    def _is_culprit(self, asset: DefinedAsset) -> bool:
         """Whether a check of it failed, or one that read it. The rest of a bundle isn't kept."""
-        label = self._examiner.candidate(asset).label
-        return bool(asset.checked.quality.failures) or label in self._read_by_failures
+        label = self._readable(asset).label
+        return bool(self._checked[asset].quality.failures) or label in self._read_by_failures
 
     @cached_property
     def _read_by_failures(self) -> set[str]:
-        checks = (check for asset in self._assets for check in asset.checked.quality.checks)
+        checks = (check for asset in self._assets for check in self._checked[asset].quality.checks)
         return {label for check in checks if check.failed_rows for label in check.reads}
 
     def _subjects(self, table_of: Callable[[Asset], Readable]) -> dict[Asset, Subject]:
@@ -141,9 +150,10 @@ class Attempt:
         return self._examiner.subjects({asset: table_of(asset) for asset in self._assets}, now)
 
 
-def _shared_rows(asset: Asset, fingerprint: Callable[[], Fingerprint | None]) -> SharedRows | None:
+def _shared_rows(
+    asset: Asset, candidate: Candidate, fingerprint: Callable[[], Fingerprint | None]
+) -> SharedRows | None:
     """A small table is checked as quickly as its proofs are made."""
-    candidate = asset.candidate
     if candidate.snapshot.rows < sharing.MIN_ROWS:
         return None
     return SharedRows(

@@ -20,27 +20,28 @@ from dataraft_dbt.dbt.timeline import timeline_of
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.ledger.records import Definition
-from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.asset import Asset, DefinedAsset
 from dataraft_dbt.publication.contract_files import refuse_misplaced, sources_of
 from dataraft_dbt.publication.request import Request
 
 _ONLY_SAID = ("description", "sensitive")
 
 
-def define(asset: Asset, build: BuildResult, request: Request, config: LakeConfig) -> None:
+def define(asset: Asset, build: BuildResult, request: Request, config: LakeConfig) -> DefinedAsset:
+    """Load the asset's contract, and work out the definition and provenance of its release."""
     asset.contract = built_contract(asset, build, config.dialect)
-    code_version, asset.provenance = describe(build, asset.node)
+    code_version, provenance = describe(build, asset.node)
     if build.target_path and not build.target:  # dbt doesn't record its default
-        asset.provenance = replace(asset.provenance, target=config.target)
-    asset.definition = Definition(
+        provenance = replace(provenance, target=config.target)
+    definition = Definition(
         asset=asset.name,
         node=asset.node.unique_id,
         layer=config.layer(asset.marking.layer if request.layer is None else request.layer),
         code_version=request.code_version or code_version,
         contract=to_data(asset.contract),
     )
-    digest = hashlib.sha256(msgspec.json.encode(comparable(asset.definition), order="sorted"))
-    asset.version = request.version or digest.hexdigest()[:16]
+    digest = hashlib.sha256(msgspec.json.encode(comparable(definition), order="sorted"))
+    return DefinedAsset(asset, definition, request.version or digest.hexdigest()[:16], provenance)
 
 
 def comparable(definition: Definition) -> dict[str, Any]:

@@ -13,16 +13,14 @@ from dataraft_dbt.dbt.gate import admit_artifacts, admit_build, admit_node
 from dataraft_dbt.errors import DataraftError, LakeError, PublicationRefused
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.revision import require_free_names
-from dataraft_dbt.publication.admission import admit
-from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.asset import Asset, DefinedAsset
 from dataraft_dbt.publication.defining import define
 from dataraft_dbt.publication.grouping import groups_of, require_whole_bundles
-from dataraft_dbt.publication.qualifying import qualify
+from dataraft_dbt.publication.refusals import refuse_an_unfit_lake, refuse_unfit_assets
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.whereabouts import (
     locate_sources,
     require_built_here,
-    require_out_of_dbts_way,
 )
 
 
@@ -56,7 +54,8 @@ class Foresight:
             refusal = Refusal(getattr(fault, "reason", type(fault).__name__), str(fault))
             self.of_the_build += [] if assets else [refusal]
             for asset in assets:
-                self.refusals[asset] += [refusal] * (refusal not in self.refusals[asset])
+                if refusal not in self.refusals[asset]:
+                    self.refusals[asset].append(refusal)
 
     def ask_gate(self, built: Sequence[Asset], unbuilt: Sequence[Asset] = ()) -> None:
         """Only a failure of the whole build counts against the `unbuilt`."""
@@ -67,13 +66,13 @@ class Foresight:
             with self.noting(*(a for a in (*built, *unbuilt) if not self.refusals[a])):
                 admit_build(self._build, [asset.node for asset in built])
 
-    def define(self, assets: Sequence[Asset]) -> list[Asset]:
-        """Returns those that could be defined."""
-        defined = []
+    def define(self, assets: Sequence[Asset]) -> dict[Asset, DefinedAsset]:
+        """Define those assets that can be. A defined asset shares its refusals with the other."""
+        defined = {}
         for asset in assets:
             with self.noting(asset):
-                define(asset, self._build, self._request, self._lake.config)
-                defined.append(asset)
+                defined[asset] = define(asset, self._build, self._request, self._lake.config)
+                self.refusals[defined[asset]] = self.refusals[asset]
         return defined
 
     def ask_bundles(self, assets: Sequence[Asset]) -> None:
@@ -81,12 +80,12 @@ class Foresight:
             with self.noting(*group):
                 require_whole_bundles(self._build.manifest, group)
 
-    def ask_lake(self, assets: Sequence[Asset]) -> None:
+    def ask_lake(self, assets: Sequence[DefinedAsset]) -> None:
         """For assets that are defined, and whose `source` is where this lake has them."""
         if not assets:
             return
         with self.noting(*assets):
-            require_out_of_dbts_way(self._lake, self._build)
+            refuse_an_unfit_lake(self._lake, self._build)
         with suppress(PublicationRefused):
             self._admit(assets)
             return
@@ -96,10 +95,11 @@ class Foresight:
             with self.noting(asset):
                 self._require_free_names([asset])
 
-    def _admit(self, assets: Sequence[Asset]) -> None:
+    def _admit(self, assets: Sequence[DefinedAsset]) -> None:
         heads = self._lake.ledger.heads(asset.name for asset in assets)
-        self.is_backfill |= admit(self._lake, heads, assets, self._request)
-        qualify(self._lake, self._build, assets, self._request)
+        self.is_backfill |= refuse_unfit_assets(
+            self._lake, self._build, heads, assets, self._request
+        )
         self._require_free_names(assets)
 
     def _require_free_names(self, assets: Sequence[Asset]) -> None:
@@ -120,6 +120,6 @@ def foresee(
     foresight.ask_bundles(assets)
     with foresight.noting(*assets):
         require_built_here(lake, build, assets, request)
-        locate_sources(lake, assets)
-        foresight.ask_lake(defined)
+        locate_sources(lake, [*assets, *defined.values()])
+        foresight.ask_lake(list(defined.values()))
     return foresight.refusals

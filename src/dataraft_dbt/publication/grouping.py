@@ -16,7 +16,7 @@ from dataraft_dbt.display import at_most
 from dataraft_dbt.errors import ContractError, DataraftError, PublicationRefused
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.ledger.incidents import Hold
-from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.asset import Asset, DefinedAsset
 from dataraft_dbt.publication.defining import define
 from dataraft_dbt.publication.holding import holds_for, try_contract
 from dataraft_dbt.publication.request import Request
@@ -26,15 +26,19 @@ _MOST_CAUSES = 30
 
 def sort_out(
     build: BuildResult, assets: Sequence[Asset], request: Request, config: LakeConfig
-) -> tuple[list[list[Asset]], list[Hold]]:
-    """The groups to check, and the assets that are held. An unsplit request is one or refused."""
+) -> tuple[list[list[DefinedAsset]], list[Hold]]:
+    """Give the groups to check, and the assets that are held.
+
+    A request that isn't split gives one group, or is refused.
+    """
     if not request.partial:
         admit_build(build, [asset.node for asset in assets])
     faults: dict[str, DataraftError] = {}
+    defined: dict[Asset, DefinedAsset] = {}
     for asset in assets:
         try:
             admit_node(build, asset.node)
-            define(asset, build, request, config)
+            defined[asset] = define(asset, build, request, config)
         except DataraftError as fault:
             faults[asset.name] = fault
             try_contract(asset, build, config)
@@ -44,7 +48,7 @@ def sort_out(
         try:
             _raise_all([faults[asset.name] for asset in group if asset.name in faults])
             require_whole_bundles(build.manifest, group)
-            groups.append(group)
+            groups.append([defined[asset] for asset in group])
         except DataraftError as fault:
             if not request.is_split:
                 raise

@@ -25,8 +25,9 @@ from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.notifiers.telling import tell
 from dataraft_dbt.publication.asset import Asset
 from dataraft_dbt.publication.defining import built_contract
+from dataraft_dbt.publication.refusals import refuse_an_unfit_lake
 from dataraft_dbt.publication.request import Request
-from dataraft_dbt.publication.whereabouts import locate_sources, require_the_builds_lake
+from dataraft_dbt.publication.whereabouts import locate_sources, require_built_here
 
 _MOST_CULPRITS = 20
 _FAILURES = ("build_failed", "failed_rows")
@@ -133,7 +134,8 @@ def _report(
     incident = None
     try:
         with opened(given, write=True) as lake:
-            require_the_builds_lake(lake, build, assets, request)
+            require_built_here(lake, build, assets, request)
+            refuse_an_unfit_lake(lake, build)
             holds, incident = record_holds(lake, assets, holds)
     except LakeError as error:
         # A database that is down fails dbt too, and that must be heard all the more.
@@ -203,5 +205,5 @@ def record_holds(
                     news.append(hold)
         return known, news
 
-    known, news = lake.write([hold.asset for hold in holds], compose)
+    known, news = lake.write([hold.asset for hold in holds], compose).value
     return known, Incident.of(news, lake) if news else None

@@ -13,10 +13,10 @@ from dataraft_dbt.dbt.timeline import timeline_of
 from dataraft_dbt.engines.names import RELEASE_SUFFIX
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import Entry
-from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.asset import DefinedAsset
 
 
-def with_releases_read(lake: Lake, build: BuildResult, asset: Asset) -> Provenance:
+def with_releases_read(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Provenance:
     """A release is named only if it is certain that no other was read."""
     provenance, manifest = asset.provenance, build.manifest
     states = dict(provenance.sources)

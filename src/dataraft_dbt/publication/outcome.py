@@ -33,9 +33,9 @@ def replayed(given: LakeLike, assets: Sequence[Asset], request: Request) -> Outc
         if not results:
             return None
         # The first call may have died after its commit; an empty change finishes what it left.
-        lake.write([asset.name for asset in assets], lambda revision: None)
+        written = lake.write([asset.name for asset in assets], lambda revision: None)
         for result in results:
-            result.problems.extend(lake.problems)
+            result.problems.extend(written.problems)
         return outcome_of(results, request)
 
 

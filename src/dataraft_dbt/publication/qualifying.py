@@ -22,7 +22,7 @@ from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import PublicationRefused
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.incidents import standing_holds
-from dataraft_dbt.publication.asset import Asset
+from dataraft_dbt.publication.asset import DefinedAsset
 from dataraft_dbt.publication.request import Request
 
 
@@ -33,7 +33,9 @@ class _Objection(NamedTuple):
     remedy: str
 
 
-def qualify(lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request) -> None:
+def qualify(
+    lake: Lake, build: BuildResult, assets: Sequence[DefinedAsset], request: Request
+) -> None:
     """Refuse assets for what their tables were built from, or add the waivers to their `gates`."""
 
     @cache
@@ -62,7 +64,7 @@ def qualify(lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Re
         raise PublicationRefused(refused[0].reason, "\n  ".join(causes))
 
 
-def _failed_rows(lake: Lake, build: BuildResult, asset: Asset) -> Iterator[_Objection]:
+def _failed_rows(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Iterator[_Objection]:
     """A waiver lasts, as each release hands on the failures that were settled before it."""
     upstream, node = upstream_of(build), asset.node
     settled = {f.test: f.at for f in (asset.current.provenance.settled if asset.current else ())}
@@ -99,7 +101,7 @@ def _latest(failures: Iterable[Failure]) -> tuple[Failure, ...]:
     return tuple({one.test: one for one in sorted(failures, key=lambda f: (f.at, f.test))}.values())
 
 
-def _untested_tables(build: BuildResult, asset: Asset) -> Iterator[_Objection]:
+def _untested_tables(build: BuildResult, asset: DefinedAsset) -> Iterator[_Objection]:
     if untested := upstream_of(build).untested(asset.node):
         yield _Objection(
             "upstream_tests",
@@ -116,7 +118,10 @@ def _build_command(node: Node) -> str:
 
 
 def _old_queries(
-    lake: Lake, build: BuildResult, asset: Asset, has_query: Callable[[Relation, str], bool | None]
+    lake: Lake,
+    build: BuildResult,
+    asset: DefinedAsset,
+    has_query: Callable[[Relation, str], bool | None],
 ) -> Iterator[_Objection]:
     """The database's word counts. Where it can't say, what we know of earlier builds must do."""
     stale, released = [], asset.current.provenance if asset.current else None

@@ -18,13 +18,13 @@ def apply_retention(lake: Lake, results: Sequence[RunResult]) -> None:
 
     log.info("Pruning old releases")
     try:
-        plan = prune_routinely(lake, list(released), retention)
+        pruned = prune_routinely(lake, list(released), retention)
     except Exception as error:
         problems = [f"old releases were not pruned: {safe_cause(error)}"]
         log.warning("The release stands, but %s", problems[0])
     else:
-        problems = [*lake.problems, *plan.problems]
-        for entry in plan.releases:
+        problems = [*pruned.problems, *pruned.value.problems]
+        for entry in pruned.value.releases:
             released[entry.asset_key].pruned.append(entry.run)
     for run in released.values():
         run.problems.extend(problems)

@@ -51,12 +51,14 @@ class ProjectMarks(Surroundings):
         is_own = asset.contract is not None and asset.given_contract is None
         return self.declared(asset.node, has_own_contract=is_own) | Marks.of(asset.contract)
 
-    def to_record(self, asset: Asset, fields: Sequence[Field]) -> tuple[str, ...]:
+    def to_record(
+        self, asset: Asset, fields: Sequence[Field], has_samples: bool
+    ) -> tuple[str, ...]:
         """Were the ledger's own marks recorded again, none could ever be lifted."""
         marks = self.declared_for(asset)
         # Tracing is spared unless the lake holds values to hide: an enum's labels, or samples.
         has_labels = any(without_labels(field.type) != field.type for field in fields)
-        if has_labels or asset.checked.samples or asset.key in self._sampled:
+        if has_labels or has_samples or asset.key in self._sampled:
             marks |= self.inherited(asset.node)
         return tuple(sorted({field.name.lower() for field in fields if marks.covers(field.name)}))
 

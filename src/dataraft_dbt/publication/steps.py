@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 from dataraft_dbt.dbt.artifacts import BuildResult
 from dataraft_dbt.dbt.compiled import Compiled
@@ -13,7 +12,7 @@ from dataraft_dbt.lake.lake import Lake, LakeLike, located, opened
 from dataraft_dbt.lake.results import RunResult
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.notifiers.telling import tell
-from dataraft_dbt.publication.asset import Asset, assets_for
+from dataraft_dbt.publication.asset import DefinedAsset, assets_for
 from dataraft_dbt.publication.attempt import Attempt
 from dataraft_dbt.publication.dbt_session import share_dbt_session
 from dataraft_dbt.publication.grouping import sort_out
@@ -27,9 +26,10 @@ from dataraft_dbt.publication.outcome import (
     replayed,
     result_of,
 )
+from dataraft_dbt.publication.refusals import refuse_an_unfit_lake
 from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.retention import apply_retention
-from dataraft_dbt.publication.whereabouts import locate_sources, require_the_builds_lake
+from dataraft_dbt.publication.whereabouts import locate_sources, require_built_here
 
 
 def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Outcome:
@@ -45,15 +45,17 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
             return outcome
         admit_artifacts(build)
 
-    reporting = partial(reporting_holds, given, config, build, assets, request)
-    with reporting():
+    with reporting_holds(given, config, build, assets, request):
         groups, held = sort_out(build, assets, request, config)
+    defined = {asset.key: asset for group in groups for asset in group}
+    assets = [defined.get(asset.key, asset) for asset in assets]
 
     results: list[RunResult] = []
-    with reporting(), opened(given, write=True) as lake:
-        require_the_builds_lake(lake, build, assets, request)
+    with reporting_holds(given, config, build, assets, request), opened(given, write=True) as lake:
+        require_built_here(lake, build, assets, request)
+        refuse_an_unfit_lake(lake, build)
         share_dbt_session(lake, Compiled.of(build))
-        with lake.mirroring_once():
+        with lake.mirroring_once() as mirrors_problems:
             for group in groups:
                 try:
                     results += _publish_together(lake, build, request, group)
@@ -71,7 +73,7 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
                     result.problems.append(f"the held assets were not recorded: {error}")
             apply_retention(lake, results)
         for result in results:
-            result.problems.extend(lake.problems)
+            result.problems.extend(mirrors_problems)
         outcome = outcome_of(results, request, held, notes_on(lake, build, results, request))
 
     if incident:
@@ -84,7 +86,7 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
 
 
 def _publish_together(
-    lake: Lake, build: BuildResult, request: Request, assets: Sequence[Asset]
+    lake: Lake, build: BuildResult, request: Request, assets: Sequence[DefinedAsset]
 ) -> list[RunResult]:
     def compose(revision: Revision) -> list[RunResult]:
         # A call with the same key may have won a race.
@@ -93,7 +95,7 @@ def _publish_together(
         return earlier or [result_of(lake, run) for run in runs]
 
     locate_sources(lake, assets)
-    results = lake.write([a.name for a in assets], compose, [a.source for a in assets])
-    for result in results:
-        result.problems.extend(lake.problems)
-    return results
+    written = lake.write([a.name for a in assets], compose, [a.source for a in assets])
+    for result in written.value:
+        result.problems.extend(written.problems)
+    return written.value

@@ -36,6 +36,7 @@ from dataraft_dbt.publication.request import Request
 from dataraft_dbt.publication.sensitivity import ProjectMarks
 from dataraft_dbt.publication.whereabouts import locate_sources
 from dataraft_dbt.sql.types import Field
+from dataraft_dbt.store.committer import Candidate
 
 _DECLARED = ("exists", "type", "not_null", "key")  # the kinds of check that a declaration asks for
 
@@ -68,8 +69,8 @@ class Examiner:
             marks=partial(self.marks.of_release, run),
         )
 
-    def candidate(self, asset: Asset) -> Readable:
-        sql, snapshot = asset.candidate.sql, asset.candidate.snapshot
+    def candidate(self, asset: Asset, candidate: Candidate) -> Readable:
+        sql, snapshot = candidate.sql, candidate.snapshot
         return self._table(asset, "the candidate", sql, snapshot.fields, snapshot.rows)
 
     def shape(self, asset: Asset) -> Readable:

@@ -56,13 +56,6 @@ def with_manifest(
     return settings(target=target, build=compiled.build), compiled
 
 
-def require_the_builds_lake(
-    lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request
-) -> None:
-    require_built_here(lake, build, assets, request)
-    require_out_of_dbts_way(lake, build)
-
-
 def require_built_here(
     lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request
 ) -> None:

@@ -23,7 +23,7 @@ from dataraft_dbt.errors import (
     did_you_mean,
     log,
 )
-from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, opened
+from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, Written, opened
 from dataraft_dbt.lake.locate import locate
 from dataraft_dbt.lake.namespaces import is_production, other_namespaces, projects_of
 from dataraft_dbt.ledger.incidents import ErasureRequest, after_erasure, erasure_holds
@@ -208,10 +208,10 @@ def _named(namespace: str | None) -> str:
 def _erase_in(lake: Lake, assets: Sequence[str], order: _Order) -> Erasure:
     if order.apply:
         readers = {run.asset for run in _sampled(lake, assets)}
-        done = lake.write([*assets, *readers], lambda r: _Search(lake, assets, order).apply(r))
+        written = lake.write([*assets, *readers], lambda r: _Search(lake, assets, order).apply(r))
     else:
-        done = _Search(lake, assets, order).plan()
-    done = _with_mirrors(lake, done)
+        written = Written(_Search(lake, assets, order).plan())
+    done = _with_mirrors(lake, written)
     if order.apply and remains.leftovers(lake):
         # Our entries have taken the places of killed writers, so the next write clears theirs away.
         with suppress(LakeError):
@@ -419,10 +419,10 @@ def _snapshot(run: Run) -> Snapshot:
     return run.release_view.snapshot
 
 
-def _with_mirrors(lake: Lake, done: Erasure) -> Erasure:
+def _with_mirrors(lake: Lake, written: Written[Erasure]) -> Erasure:
     """Every mirror that can be found follows, though only the configured one usually does."""
     configured = lake.config.mirror and mirror_label(lake.config.mirror)
-    problems = list(lake.problems) if done.is_applied else []
+    done, problems = written.value, list(written.problems)
     mirrors, places = [], []
     for mirror, found in every_mirror(lake.ledger, lake.config.mirror).items():
         try:
@@ -441,7 +441,7 @@ def _with_mirrors(lake: Lake, done: Erasure) -> Erasure:
             mirrors.append(mirror)
             if scheme_of(mirror):
                 places.append(f"old versions of the files in {mirror}, until the bucket drops them")
-    if done.is_applied and lake.is_mirror_behind:
+    if written.is_mirror_behind:
         mirrors = [mirror for mirror in mirrors if mirror != configured]
     return replace(
         done, mirrors=tuple(mirrors), problems=tuple(problems), remains=(*places, *done.remains)

@@ -14,7 +14,7 @@ from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.relations import Part, Relation
 from dataraft_dbt.errors import ConfigError, LakeError, log
 from dataraft_dbt.lake.arguments import as_age
-from dataraft_dbt.lake.lake import Lake, LakeLike, opened
+from dataraft_dbt.lake.lake import Lake, LakeLike, Written, opened
 from dataraft_dbt.lake.settings import Retention
 from dataraft_dbt.ledger.entries import PruneEntry, RunEntry
 from dataraft_dbt.ledger.records import Run, parts_only_of
@@ -77,19 +77,21 @@ def prune(
     with opened(lake, write=apply) as open_lake:
         assets = _assets(open_lake, asset, release)
         if apply:
-            plan, _ = _drop(open_lake, assets, keep, cutoff, release)
+            plan, _ = _drop(open_lake, assets, keep, cutoff, release).value
         else:
             plan, _ = _plan(open_lake, assets, keep, cutoff, release)
-        plan = _with_trims(open_lake, plan, assets)
+        plan = _with_trims(open_lake, plan, assets).value
         return replace(plan, mirrors=_mirrors_holding(open_lake, plan))
 
 
-def prune_routinely(lake: Lake, assets: Sequence[str], retention: Retention) -> PrunePlan:
+def prune_routinely(lake: Lake, assets: Sequence[str], retention: Retention) -> Written[PrunePlan]:
     """After a publication. A few rows go each night, so their large part is trimmed less often."""
-    plan, urgent = _drop(lake, assets, retention.keep, _cutoff(retention.older_than), None)
+    dropped = _drop(lake, assets, retention.keep, _cutoff(retention.older_than), None)
+    plan, urgent = dropped.value
     touched = {entry.asset_key for entry in plan.releases}
     waiting = trimming.lately_trimmed(lake.ledger, touched) - urgent if touched else set()
-    return _with_trims(lake, plan, touched - waiting)
+    trimmed = _with_trims(lake, plan, touched - waiting)
+    return Written(trimmed.value, tuple(dict.fromkeys(dropped.problems + trimmed.problems)))
 
 
 def _cutoff(age: timedelta | str | None) -> datetime | None:
@@ -102,7 +104,7 @@ def _drop(
     keep: int | None,
     cutoff: datetime | None,
     release: str | None,
-) -> tuple[PrunePlan, set[str]]:
+) -> Written[tuple[PrunePlan, set[str]]]:
     def compose(revision: Revision) -> tuple[PrunePlan, set[str]]:
         plan, urgent = _plan(lake, assets, keep, cutoff, release)
         for entry in dict.fromkeys((*plan.releases, *plan.samples, *plan.candidates)):
@@ -114,21 +116,21 @@ def _drop(
     return lake.write(assets, compose)
 
 
-def _with_trims(lake: Lake, plan: PrunePlan, assets: Collection[str]) -> PrunePlan:
+def _with_trims(lake: Lake, plan: PrunePlan, assets: Collection[str]) -> Written[PrunePlan]:
     """Each asset's is a change of its own, so a full disk or a damaged part stops no prune."""
     if not (assets and isinstance(lake.engine, AtomicEngine)):  # no other shares rows
-        return plan
+        return Written(plan)
     gone = {entry.run for entry in (*plan.releases, *plan.candidates)}
     hidden: dict[Part, int] = {}
     problems = []
-    after_commits = list(lake.problems)
+    after_commits: list[str] = []
     for asset, runs in trimming.runs_with_rows(lake, assets, gone).items():
         try:
             found = trimming.hidden_rows(lake, runs)
             if found and plan.is_applied:
                 log.info("Trimming the parts of %s", asset)
-                lake.write([asset], partial(trimming.trim, lake, asset, list(found)))
-                after_commits += lake.problems
+                written = lake.write([asset], partial(trimming.trim, lake, asset, list(found)))
+                after_commits += written.problems
             hidden |= found
         except LakeError as error:
             problems.append(
@@ -136,13 +138,13 @@ def _with_trims(lake: Lake, plan: PrunePlan, assets: Collection[str]) -> PrunePl
                 f"can write those again: {error}"
             )
             log.warning("The %s", problems[-1])
-    lake.problems = list(dict.fromkeys(after_commits))
-    return replace(
+    plan = replace(
         plan,
         trimmed=tuple(Relation(lake.store.schema, part.table) for part in hidden),
         hidden_rows=sum(hidden.values()),
         problems=tuple(problems),
     )
+    return Written(plan, tuple(after_commits))
 
 
 def _assets(lake: Lake, asset: str | Sequence[str] | None, release: str | None) -> list[str]:

@@ -131,7 +131,7 @@ class Source(AboutARun, frozen=True, kw_only=True):
         import pyarrow
 
         def next_batch() -> pyarrow.RecordBatch | None:
-            with opened(lake), suppress(StopIteration):
+            with lake.turn(), suppress(StopIteration):
                 return reader.read_next_batch()
             return None
 
@@ -146,7 +146,7 @@ class Source(AboutARun, frozen=True, kw_only=True):
 
         # Between batches the caller may do anything, on any thread, so no lock is held then.
         with opened(self.lake, exclusive=False) as lake:
-            with opened(lake):
+            with lake.turn():
                 record, reader = self._begin_reading(lake, limit)
             schema = pyarrow.schema(zip(self.columns, reader.schema.types, strict=True))
             with reader:

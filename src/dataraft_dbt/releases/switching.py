@@ -51,7 +51,7 @@ def rollback(
             ]
             return _switch(writing, revision, [target, *filter(None, along)], reason)
 
-        switches = writing.write([asset, *(m.asset for m in _mates(ledger, asset))], compose)
+        switches = writing.write([asset, *(m.asset for m in _mates(ledger, asset))], compose).value
         incident = _incident(writing, switches)
     if incident:
         tell(incident, writing.config)
@@ -86,7 +86,7 @@ def rollback_bundle(
                 )
             return _switch(writing, revision, [_replaced(ledger, run) for run in currents], reason)
 
-        switches = writing.write([member.asset for member in members], compose)
+        switches = writing.write([member.asset for member in members], compose).value
         incident = _incident(writing, switches)
     if incident:
         tell(incident, writing.config)
@@ -107,7 +107,7 @@ def retire(lake: LakeLike, asset: str, *, reason: str | None = None) -> Switch:
         return Switch(asset=run.asset, before=run.id, after=None)
 
     with opened(lake, write=True) as writing:
-        return writing.write([asset], compose)
+        return writing.write([asset], compose).value
 
 
 def _mates(ledger: Ledger, asset: str) -> list[RunEntry]:

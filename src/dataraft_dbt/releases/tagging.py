@@ -38,7 +38,7 @@ def tag(
         return run.id
 
     with opened(lake, write=True) as writing:
-        return writing.write([asset], compose)
+        return writing.write([asset], compose).value
 
 
 def untag(lake: LakeLike, asset: str, name: str) -> str:
@@ -53,7 +53,7 @@ def untag(lake: LakeLike, asset: str, name: str) -> str:
         return tags[name]
 
     with opened(lake, write=True) as writing:
-        return writing.write([asset], compose)
+        return writing.write([asset], compose).value
 
 
 def _entry(
