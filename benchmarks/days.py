@@ -13,7 +13,7 @@ from harness import BIN, HERE, WORK, dbt_files, medians, run, sql, table, used_b
 from tables import orders_sql
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.artifacts import load_build
+from dataraft_dbt.dbt.builds.build_result import load_build
 
 INCREMENTAL = """{{{{ config(materialized='incremental', unique_key='order_id',
   incremental_strategy='{}') }}}}

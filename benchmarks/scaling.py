@@ -28,9 +28,9 @@ from msgspec.structs import replace
 from tables import EACH_KIND_OF_FAULT, orders_sql
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.artifacts import load_build
-from dataraft_dbt.dbt.description import describe
-from dataraft_dbt.dbt.gate import admit_build, admit_node
+from dataraft_dbt.dbt.builds.build_result import load_build
+from dataraft_dbt.dbt.gate.node_provenance import describe
+from dataraft_dbt.dbt.gate.refusals import admit_build, admit_node
 
 ROWS = 10_000_000
 CONTRACT = HERE / "workloads/orders.yml"

@@ -1,12 +1,12 @@
-from .changes.diffing import Diff as Diff, diff as diff
+from .changes.check_against import check_against as check_against
 from .changes.preview import AssetPreview as AssetPreview, Preview as Preview
-from .changes.previewing import check_against as check_against
+from .changes.release_diff import Diff as Diff, diff as diff
 from .checks.evidence import CheckResult as CheckResult, Quality as Quality, Sample as Sample
 from .contracts.compatibility import (
     ContractDiff as ContractDiff,
     compare_contracts as compare_contracts,
 )
-from .contracts.loading import convert_contract as convert_contract, load_contract as load_contract
+from .contracts.loader import convert_contract as convert_contract, load_contract as load_contract
 from .contracts.model import (
     Column as Column,
     Contract as Contract,
@@ -16,12 +16,12 @@ from .contracts.model import (
     Rows as Rows,
     Rule as Rule,
 )
-from .dbt.artifacts import BuildResult as BuildResult
+from .dbt.builds.build_result import BuildResult as BuildResult
+from .dbt.builds.provenance import Provenance as Provenance
 from .dbt.cloud.client import DbtCloud as DbtCloud
 from .dbt.cloud.runs import CloudRun as CloudRun
-from .dbt.provenance import Provenance as Provenance
-from .dbt.runner import build as build, run_dbt as run_dbt
-from .diagnosis.examining import Diagnosis as Diagnosis, Promise as Promise, doctor as doctor
+from .dbt.commands.runner import build as build, run_dbt as run_dbt
+from .diagnosis.doctor import Diagnosis as Diagnosis, Promise as Promise, doctor as doctor
 from .display import Listing as Listing
 from .errors import (
     BuildFailed as BuildFailed,
@@ -40,11 +40,11 @@ from .errors import (
     StaleRelease as StaleRelease,
 )
 from .integrations.schedules.pipelines import PipelineFailed as PipelineFailed
-from .integrations.schedules.planning import (
+from .integrations.schedules.plan import (
     SchedulePlan as SchedulePlan,
     plan_schedule as plan_schedule,
 )
-from .integrations.schedules.running import run_schedule as run_schedule
+from .integrations.schedules.runner import run_schedule as run_schedule
 from .lake.lake import Lake as Lake
 from .lake.locate import LakeConfig as LakeConfig
 from .lake.results import (
@@ -55,20 +55,20 @@ from .lake.results import (
 )
 from .lake.settings import Notice as Notice, Retention as Retention, Waiver as Waiver
 from .ledger.incidents import Hold as Hold, Switch as Switch
-from .mirrors.syncing import Synced as Synced
+from .mirrors.sync import Synced as Synced
 from .notifiers.lineage import openlineage as openlineage
 from .notifiers.messages import slack as slack, webhook as webhook
 from .notifiers.outcomes import NotificationFailed as NotificationFailed, Notifier as Notifier
 from .publication.api import publish as publish, publish_bundle as publish_bundle
-from .publication.checking import CheckReport as CheckReport, check as check
-from .publication.drafting import (
+from .publication.check import CheckReport as CheckReport, check as check
+from .publication.contract_draft import (
     draft_contract as draft_contract,
     draft_contracts as draft_contracts,
 )
-from .publication.failures import Failures as Failures, failures as failures
-from .publication.foreseeing import Refusal as Refusal
+from .publication.failing_rows import Failures as Failures, failures as failures
+from .publication.refusals.preflight import Refusal as Refusal
 from .releases.dbt_sources import dbt_sources as dbt_sources
-from .releases.erasing import (
+from .releases.erasure import (
     Compaction as Compaction,
     Erased as Erased,
     Erasure as Erasure,
@@ -77,7 +77,7 @@ from .releases.erasing import (
 )
 from .releases.export import Export as Export, export as export
 from .releases.lock_file import Locked as Locked, lock as lock
-from .releases.mirroring import mirror as mirror
+from .releases.mirror import mirror as mirror
 from .releases.overview import (
     AssetStatus as AssetStatus,
     Step as Step,
@@ -85,20 +85,20 @@ from .releases.overview import (
     history as history,
     list_assets as list_assets,
 )
-from .releases.pruning import PrunePlan as PrunePlan, prune as prune
-from .releases.reading import (
+from .releases.prune import PrunePlan as PrunePlan, prune as prune
+from .releases.read import (
     collect as collect,
     source_bundle as source_bundle,
     source_release as source_release,
 )
 from .releases.report.page import report as report
-from .releases.restoring import Restored as Restored, restore as restore
-from .releases.row_diff import RowDiff as RowDiff
-from .releases.source import Source as Source
-from .releases.switching import (
+from .releases.restore import Restored as Restored, restore as restore
+from .releases.rollback import (
     retire as retire,
     rollback as rollback,
     rollback_bundle as rollback_bundle,
 )
-from .releases.tagging import tag as tag, untag as untag
-from .releases.verifying import Problem as Problem, Verification as Verification, verify as verify
+from .releases.row_diff import RowDiff as RowDiff
+from .releases.source import Source as Source
+from .releases.tags import tag as tag, untag as untag
+from .releases.verify import Problem as Problem, Verification as Verification, verify as verify

@@ -9,7 +9,7 @@ import pytest
 from support.documents import BIN
 from support.team import OUTPUTS, on
 
-from dataraft_dbt.dbt import receipts
+from dataraft_dbt.dbt.builds import receipts
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]  # nohup and `&` have some ignored
 ECHO = """#!/bin/sh

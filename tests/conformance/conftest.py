@@ -1,7 +1,7 @@
 import pytest
 from support.ducklake import ON_DUCKLAKE
 
-from dataraft_dbt.store import matching, sharing
+from dataraft_dbt.store import row_matching, sharing
 
 
 @pytest.fixture(
@@ -14,5 +14,5 @@ from dataraft_dbt.store import matching, sharing
 def house(request, monkeypatch):
     """The engines that share rows, with thresholds that a small table reaches."""
     monkeypatch.setattr(sharing, "MIN_ROWS", 1)
-    monkeypatch.setattr(matching, "WINDOW_ROWS", 30)
+    monkeypatch.setattr(row_matching, "WINDOW_ROWS", 30)
     return request.getfixturevalue(f"{request.param}_warehouse")

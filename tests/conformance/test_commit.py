@@ -26,7 +26,7 @@ from support.interception import (
 import dataraft_dbt as dr
 from dataraft_dbt.engines.errors import NoAnswer
 from dataraft_dbt.sql.standard import literals
-from dataraft_dbt.store.staged import settling
+from dataraft_dbt.store.staged import finish_commit
 
 MODELS = ("orders", "customers", "payments")
 
@@ -116,7 +116,7 @@ def test_eight_first_publishers_agree_on_one_lake_and_lose_no_release(warehouse)
 
 
 def test_a_publisher_killed_before_each_write_leaves_nothing_to_repair(warehouse, monkeypatch):
-    monkeypatch.setattr(settling, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(finish_commit, "QUIET_SECONDS", 0)
     publish(warehouse, 1)
     shown, outcomes = 1, []
     for step in itertools.count():

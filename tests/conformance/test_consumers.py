@@ -7,7 +7,7 @@ import pytest
 from support.interception import POSITIVE, before, intercepted
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.artifacts import load_build
+from dataraft_dbt.dbt.builds.build_result import load_build
 
 ODD = 'It\'s "id"; -- \\ $$ %s {x} é\n\nmore'
 TWO = "select 1 as id, 2 as amount"

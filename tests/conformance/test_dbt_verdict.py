@@ -15,8 +15,8 @@ from support.dbt_project import DbtProject
 from support.postgres_server import PASSWORD
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.artifacts import load_build
-from dataraft_dbt.dbt.nodes import label_tests
+from dataraft_dbt.dbt.builds.build_result import load_build
+from dataraft_dbt.dbt.project.nodes import label_tests
 
 ROUNDS = int(os.environ.get("DATARAFT_ROUNDS", "2"))
 MODELS = ("facts", "seen")

@@ -7,7 +7,7 @@ import pytest
 from support.team import on
 
 import dataraft_dbt as dr
-from dataraft_dbt.checks import tracing
+from dataraft_dbt.checks import column_lineage
 
 WORD = "xyzzy"
 PEOPLE = f"select 'open' as a, '{WORD}' as b, 'free' as c from range(10)"
@@ -177,7 +177,7 @@ def test_only_a_publication_that_has_a_value_to_show_traces(team, monkeypatch):
     build(team, models, [by_meta()])
     columns = {"a": dr.Column(values=["open"]), "x": dr.Column(pattern=".*")}
     with monkeypatch.context() as patch:
-        patch.delattr(tracing, "trace")
+        patch.delattr(column_lineage, "trace")
         assert dr.publish(None, team.target, "down", dr.Contract(columns=columns)).rows == 10
     assert team.publish("labelled") == ["labelled"]
     team.dataraft("report page.html")

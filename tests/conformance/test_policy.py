@@ -200,7 +200,7 @@ def test_a_failure_of_retention_leaves_the_release_postgres(postgres_warehouse):
 def test_a_crash_in_retention_leaves_the_release_and_tells_no_secret(shop, monkeypatch):
     configure(shop, "retention: {keep: 1}")
     monkeypatch.setattr(
-        "dataraft_dbt.releases.pruning.prune_routinely", lambda *_, **__: int("hunter2")
+        "dataraft_dbt.releases.prune.prune_routinely", lambda *_, **__: int("hunter2")
     )
     told = []
     run = shop.publish(stop_on_failure=True, notify=told.append)

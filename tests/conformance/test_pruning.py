@@ -10,8 +10,8 @@ from support.warehouse import rows_of
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
-from dataraft_dbt.releases import trimming
-from dataraft_dbt.releases.finding import with_rows
+from dataraft_dbt.releases import trim
+from dataraft_dbt.releases.lookup import with_rows
 from dataraft_dbt.store import sharing
 
 PEOPLE = (
@@ -110,7 +110,7 @@ def test_retention_trims_weekly_but_a_whole_column_at_once(shop, monkeypatch):
 
     assert [night(EMAIL, first) for first in range(4)] == [100, 99, 99, 99]
     with monkeypatch.context() as patch:
-        patch.setattr(trimming, "INTERVAL", timedelta())
+        patch.setattr(trim, "INTERVAL", timedelta())
         assert night(EMAIL, 4) == 96
     assert night(EMAIL, 5) == 96
     assert dr.prune(lake, keep=1, apply=True).hidden_rows == 1

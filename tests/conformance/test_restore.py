@@ -19,7 +19,7 @@ ON_TRINO = pytest.param("trino", marks=pytest.mark.xdist_group("trino"))
 @pytest.fixture
 def untrimmed(monkeypatch):
     """Parts keep the rows of pruned releases, as between two trims under `retention`."""
-    monkeypatch.setattr("dataraft_dbt.releases.trimming.hidden_rows", lambda *_: {})
+    monkeypatch.setattr("dataraft_dbt.releases.trim.hidden_rows", lambda *_: {})
 
 
 @pytest.fixture

@@ -13,13 +13,13 @@ from support.ducklake import ON_DUCKLAKE
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
-from dataraft_dbt.checks import carrying, runner
+from dataraft_dbt.checks import carry_over, runner
 from dataraft_dbt.checks.probe import OWN_FUNCTIONS
-from dataraft_dbt.engines.duckdb import freezing, positions
+from dataraft_dbt.engines.duckdb import freezer as freezing, positional_match
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.freezer import Freezer
 from dataraft_dbt.releases import row_diff
-from dataraft_dbt.store import matching, sharing
+from dataraft_dbt.store import row_matching, sharing
 
 CONTRACT = """
 columns: {id: {min: %d}, v: {pattern: '[a-z0-9]+'}, n: {nullable: true}}
@@ -38,8 +38,8 @@ rules: [{name: short, check: length(v) < 9}]
 def house(request, monkeypatch):
     """The engines that share rows, with thresholds that a small table reaches."""
     monkeypatch.setattr(sharing, "MIN_ROWS", 1)
-    monkeypatch.setattr(matching, "WINDOW_ROWS", 30)
-    monkeypatch.setattr(positions, "FIRST_ROWS", 4)
+    monkeypatch.setattr(row_matching, "WINDOW_ROWS", 30)
+    monkeypatch.setattr(positional_match, "FIRST_ROWS", 4)
     found = request.getfixturevalue(f"{request.param}_warehouse")
     found.table = f"{found.schema}.orders"
     return found
@@ -365,7 +365,7 @@ def test_our_own_conditions_call_only_the_functions_that_they_declare(house, mon
 
 def test_no_check_is_carried_over_from_proofs_of_another_method(house, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(carrying, "_METHOD", 1)
+        patch.setattr(carry_over, "_METHOD", 1)
         assert house.put_as_written(numbered(0, 50)).publish(None, CONTRACT % 0).record.proofs
     carried = [house.publish(None, CONTRACT % 0).quality.check("key").carried_rows for _ in "ab"]
     assert carried == [0, 50]
@@ -395,7 +395,7 @@ def test_a_guarded_part_is_not_measured_again(house, monkeypatch):
         pytest.skip("DuckDB guards no table before version 2.")
     freezer, measured = freezing.DuckDbFreezer, []
     if house.engine == "postgres":
-        from dataraft_dbt.engines.postgres.freezing import PostgresFreezer as freezer
+        from dataraft_dbt.engines.postgres.freezer import PostgresFreezer as freezer
     is_intact = freezer.is_intact
 
     def watching(self, part):

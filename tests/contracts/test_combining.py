@@ -15,11 +15,11 @@ import dataraft_dbt as dr
 from dataraft_dbt import Column, Contract, Rows, Rule
 from dataraft_dbt.checks.runner import run_checks
 from dataraft_dbt.checks.subject import Readable, Subject
-from dataraft_dbt.contracts.combining import combine
+from dataraft_dbt.contracts.combination import combine
 from dataraft_dbt.contracts.model import to_data
 from dataraft_dbt.contracts.native import stored_contract
 from dataraft_dbt.contracts.sensitivity import Marks
-from dataraft_dbt.dbt.contract import dbt_contract
+from dataraft_dbt.dbt.contracts.model_contract import dbt_contract
 from dataraft_dbt.engines.registry import connect
 
 NOW = dt.datetime(2025, 1, 10, tzinfo=dt.timezone.utc)

@@ -7,8 +7,8 @@ from support.dbt_project import DbtProject
 from support.warehouse import Warehouse
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.nodes import label_tests, resolve_node
-from dataraft_dbt.dbt.portable import portable_contract
+from dataraft_dbt.dbt.contracts.native_export import portable_contract
+from dataraft_dbt.dbt.project.nodes import label_tests, resolve_node
 
 TABLE = "{{ config(materialized='table') }} "
 FILES = {

@@ -5,7 +5,7 @@ from support.odcs import HEAD, odcs, read, shared
 
 import dataraft_dbt as dr
 from dataraft_dbt.contracts.model import to_data
-from dataraft_dbt.contracts.odcs.reading import odcs_tables, read_odcs
+from dataraft_dbt.contracts.odcs.reader import odcs_tables, read_odcs
 from dataraft_dbt.documents.yaml_text import read_yaml
 
 IDS = "(values (1),(null)) t(id)"

@@ -8,8 +8,8 @@ from support.odcs import read, require_valid, shared
 import dataraft_dbt as dr
 from dataraft_dbt.contracts.model import Column, Contract, Length, PythonCheck, Rows, Rule, to_data
 from dataraft_dbt.contracts.native import read_native
-from dataraft_dbt.contracts.odcs.reading import odcs_tables
-from dataraft_dbt.contracts.odcs.writing import write_odcs
+from dataraft_dbt.contracts.odcs.reader import odcs_tables
+from dataraft_dbt.contracts.odcs.writer import write_odcs
 from dataraft_dbt.documents.yaml_text import parse_yaml, read_yaml
 from dataraft_dbt.sql.types import declared_types
 

@@ -17,7 +17,7 @@ from pandera.pandas import Check
 import dataraft_dbt as dr
 from dataraft_dbt.contracts.native import write_native
 from dataraft_dbt.contracts.pandera.builtin_checks import BUILT_INS, builtin_name
-from dataraft_dbt.contracts.pandera.reading import read_pandera
+from dataraft_dbt.contracts.pandera.reader import read_pandera
 
 both = pytest.mark.parametrize("api", [pa, pp], ids=["pandas", "polars"])
 RATIOS = "(values (1.5::double),('nan'::double),(null)) t(a)"
@@ -256,7 +256,7 @@ def test_only_a_schema_of_a_frame_is_a_contract():
 
 MODEL = """
 import pandera.pandas as pa
-from dataraft_dbt.contracts.pandera.reading import read_pandera
+from dataraft_dbt.contracts.pandera.reader import read_pandera
 ALLOWED = {"a", "b", "c"}
 class Model(pa.DataFrameModel):
     s: str

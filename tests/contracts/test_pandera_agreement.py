@@ -20,7 +20,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.checks.runner import run_checks
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.pandera.patterns import as_search
-from dataraft_dbt.contracts.pandera.reading import read_pandera
+from dataraft_dbt.contracts.pandera.reader import read_pandera
 from dataraft_dbt.sql.patterns import pattern_fault
 
 FLAVOURS = {"pandas": pandera.pandas, "polars": pandera.polars}

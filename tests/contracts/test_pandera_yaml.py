@@ -9,7 +9,7 @@ from pandera.pandas import Check
 
 import dataraft_dbt as dr
 from dataraft_dbt.contracts.model import to_data
-from dataraft_dbt.contracts.pandera.reading import read_pandera
+from dataraft_dbt.contracts.pandera.reader import read_pandera
 from dataraft_dbt.contracts.pandera.yaml_schema import read_pandera_yaml
 from dataraft_dbt.documents.yaml_text import parse_yaml
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import dataraft_dbt as dr
-from dataraft_dbt.checks.linting import certain_faults
+from dataraft_dbt.checks.lint import certain_faults
 
 ODCS = "apiVersion: v3.1.0\nkind: DataContract\nschema:\n  - name: t\n    properties:\n"
 ODCS += "      - name: a\n"

@@ -1,7 +1,7 @@
 import pytest
 from support.dbt_project import DbtProject
 
-from dataraft_dbt.dbt.artifacts import load_build
+from dataraft_dbt.dbt.builds.build_result import load_build
 
 SCHEMA = """
 version: 2

@@ -6,9 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from dataraft_dbt.dbt.artifact_json import MAX_BYTES
-from dataraft_dbt.dbt.artifacts import BuildResult, load_build
-from dataraft_dbt.dbt.manifest import read_manifest
+from dataraft_dbt.dbt.artifacts.json_file import MAX_BYTES
+from dataraft_dbt.dbt.artifacts.manifest import read_manifest
+from dataraft_dbt.dbt.builds.build_result import BuildResult, load_build
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 
 

@@ -5,11 +5,11 @@ import msgspec
 import pytest
 from support.dbt_project import DbtProject
 
-from dataraft_dbt.dbt.artifacts import BuildResult, load_build
-from dataraft_dbt.dbt.description import describe
-from dataraft_dbt.dbt.macros import jinja_words
-from dataraft_dbt.dbt.nodes import resolve_node
-from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.dbt.artifacts.macros import jinja_words
+from dataraft_dbt.dbt.builds.build_result import BuildResult, load_build
+from dataraft_dbt.dbt.builds.provenance import Provenance
+from dataraft_dbt.dbt.gate.node_provenance import describe
+from dataraft_dbt.dbt.project.nodes import resolve_node
 
 
 def described(build, model="orders"):

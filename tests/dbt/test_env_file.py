@@ -7,7 +7,7 @@ import random
 import pytest
 from support.dbt_project import DbtProject, dbt_version
 
-from dataraft_dbt.dbt.env_file import dbt_environ
+from dataraft_dbt.dbt.project.env_file import dbt_environ
 
 VALUES = [
     "plain", "a/b.c", "", "'one $V0 two'", '"one ${V0} two"', "${V1}/x", "$V1", "${GIVEN}",

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from support.dbt_project import DBT
 
-from dataraft_dbt.dbt.artifacts import BuildResult, load_build
-from dataraft_dbt.dbt.description import describe
-from dataraft_dbt.dbt.gate import admit_build, admit_node
-from dataraft_dbt.dbt.nodes import resolve_node
+from dataraft_dbt.dbt.builds.build_result import BuildResult, load_build
+from dataraft_dbt.dbt.gate.node_provenance import describe
+from dataraft_dbt.dbt.gate.refusals import admit_build, admit_node
+from dataraft_dbt.dbt.project.nodes import resolve_node
 from dataraft_dbt.errors import PublicationRefused
 
 CASES = Path(__file__).parents[3] / "shared" / "cases" / "dbt-artifacts"
@@ -112,9 +112,9 @@ def test_only_statuses_known_to_be_good_pass(copy, status):
 
 RUNNER_SCRIPT = """
 from dbt.cli.main import dbtRunner
-from dataraft_dbt.dbt.artifacts import load_build
-from dataraft_dbt.dbt.gate import admit_build, admit_node
-from dataraft_dbt.dbt.nodes import resolve_node
+from dataraft_dbt.dbt.builds.build_result import load_build
+from dataraft_dbt.dbt.gate.refusals import admit_build, admit_node
+from dataraft_dbt.dbt.project.nodes import resolve_node
 from dataraft_dbt.errors import PublicationRefused
 
 def invoke(*arguments, manifest=None):

@@ -10,12 +10,12 @@ from support.command_model import TABLES, Command, ImitatedDbt, Model, draw, pro
 from support.dbt_project import DbtProject
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt import receipts
-from dataraft_dbt.dbt.artifacts import load_build
-from dataraft_dbt.dbt.gate import admit_artifacts, admit_node
-from dataraft_dbt.dbt.nodes import resolve_node
-from dataraft_dbt.dbt.recording import run_with_receipt
-from dataraft_dbt.dbt.upstream import upstream_of
+from dataraft_dbt.dbt.builds import receipts
+from dataraft_dbt.dbt.builds.build_result import load_build
+from dataraft_dbt.dbt.commands.receipt_writer import run_with_receipt
+from dataraft_dbt.dbt.gate.refusals import admit_artifacts, admit_node
+from dataraft_dbt.dbt.gate.upstream import upstream_of
+from dataraft_dbt.dbt.project.nodes import resolve_node
 
 GREEN = Command("build")
 

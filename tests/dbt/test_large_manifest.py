@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from dataraft_dbt.dbt.artifacts import load_build
-from dataraft_dbt.dbt.description import describe
-from dataraft_dbt.dbt.gate import admit_build, admit_node
-from dataraft_dbt.dbt.nodes import resolve_node
+from dataraft_dbt.dbt.builds.build_result import load_build
+from dataraft_dbt.dbt.gate.node_provenance import describe
+from dataraft_dbt.dbt.gate.refusals import admit_build, admit_node
+from dataraft_dbt.dbt.project.nodes import resolve_node
 
 MODELS = 5_000  # each with a test
 

@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from dataraft_dbt.dbt import nodes
-from dataraft_dbt.dbt.sensitivity import MetaMarks
+from dataraft_dbt.dbt.contracts.inherited_marks import MetaMarks
+from dataraft_dbt.dbt.project import nodes
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 
 

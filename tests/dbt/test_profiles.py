@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 from support.dbt_project import DbtProject
 
-from dataraft_dbt.dbt.profiles import read_output, target_name
-from dataraft_dbt.dbt.project import find_project, find_target_path
+from dataraft_dbt.dbt.builds.profiles import read_output, target_name
+from dataraft_dbt.dbt.project.folders import find_project, find_target_path
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.yaml_text import Document
 from dataraft_dbt.errors import ConfigError, PublicationRefused

@@ -2,10 +2,10 @@ import pickle
 
 import pytest
 
-from dataraft_dbt.dbt.gate import admit_build, admit_node
-from dataraft_dbt.dbt.nodes import resolve_node, selector_for
-from dataraft_dbt.dbt.profiles import read_output
-from dataraft_dbt.dbt.runner import build
+from dataraft_dbt.dbt.builds.profiles import read_output
+from dataraft_dbt.dbt.commands.runner import build
+from dataraft_dbt.dbt.gate.refusals import admit_build, admit_node
+from dataraft_dbt.dbt.project.nodes import resolve_node, selector_for
 from dataraft_dbt.errors import BuildFailed, ConfigError
 
 

@@ -12,7 +12,7 @@ from support.interception import before, intercepted
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
-from dataraft_dbt.diagnosis import examining
+from dataraft_dbt.diagnosis import doctor
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.errors import QueryError
@@ -279,6 +279,6 @@ def test_a_staged_commit_that_looks_and_then_inserts_is_caught(trino_server, mon
         self.rows(inserting(self, table, rows))
 
     monkeypatch.setattr(TrinoEngine, "append_once", append_once)
-    trials = [trial for trial in examining.TRIALS if trial.name in ("values", "race")]
-    monkeypatch.setattr(examining, "TRIALS", trials)
+    trials = [trial for trial in doctor.TRIALS if trial.name in ("values", "race")]
+    monkeypatch.setattr(doctor, "TRIALS", trials)
     assert "2 writers won" in with_status(dr.doctor(trino_server.url), "failed")["race"]

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.duckdb import compacting
+from dataraft_dbt.engines.duckdb import compaction
 
 SECRET = "zq-ann-7f3k"
 USERS = """
@@ -26,7 +26,7 @@ create macro twice(n) as 2 * n;
 KILLED = """
 import os, signal, sys
 import dataraft_dbt as dr
-from dataraft_dbt.engines.duckdb import compacting
+from dataraft_dbt.engines.duckdb import compaction
 
 step, lake = sys.argv[1:]
 work = getattr(compacting, step)
@@ -35,7 +35,7 @@ def then_die(*arguments):
     work(*arguments)
     os.kill(os.getpid(), signal.SIGKILL)
 
-setattr(compacting, step, then_die)
+setattr(compaction, step, then_die)
 dr.compact(lake)
 """
 
@@ -91,13 +91,13 @@ def test_the_storage_version_and_block_size_stay(tmp_path):
 
 
 def test_what_the_copy_lacks_is_named_and_the_file_stays(shop, monkeypatch):
-    copy = compacting._copy
+    copy = compaction._copy
 
     def lossy(source, lake, path):
         copy(source, lake, path)
         source.run(f"attach '{path}' as c; drop table c.orders; delete from c.payments; detach c")
 
-    monkeypatch.setattr(compacting, "_copy", lossy)
+    monkeypatch.setattr(compaction, "_copy", lossy)
     with pytest.raises(dr.LakeError, match=r"the rows of main\.payments, the table main\.orders"):
         dr.compact(shop.lake)
     assert (files(shop), shop.sql("from orders, payments")) == (["shop.duckdb"], [(1, 1)])
@@ -116,13 +116,13 @@ def test_a_kill_loses_nothing(shop, step):
 
 def test_no_writer_gets_in_around_the_rename(shop, monkeypatch):
     opening = [sys.executable, "-c", f"import duckdb; duckdb.connect({str(shop.lake)!r})"]
-    flush, errors = compacting._flush, []
+    flush, errors = compaction._flush, []
 
     def trying(path):
         flush(path)
         errors.append(subprocess.run(opening, capture_output=True, text=True, check=False).stderr)
 
-    monkeypatch.setattr(compacting, "_flush", trying)
+    monkeypatch.setattr(compaction, "_flush", trying)
     dr.compact(shop.lake)
     assert ["Could not set lock" in error for error in errors] == [True, True]
 

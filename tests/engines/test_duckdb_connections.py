@@ -14,7 +14,7 @@ from support.dbt_project import DbtProject
 from support.warehouse import TABLE, Warehouse, rows_of
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.duckdb import opening
+from dataraft_dbt.engines.duckdb import connection as opening
 
 HAS_TRIGGERS = int(duckdb.__version__.split(".")[0]) >= 2
 

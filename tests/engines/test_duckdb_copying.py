@@ -3,7 +3,7 @@
 import pytest
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.duckdb import freezing
+from dataraft_dbt.engines.duckdb import freezer
 
 # More rows than a row group holds, so that several threads write them.
 MANY = "from range(300000) as t(i)"
@@ -24,7 +24,7 @@ COLUMNS = {
 
 @pytest.fixture(autouse=True)
 def every_table_is_large(monkeypatch):
-    monkeypatch.setattr(freezing, "_LARGE_ROWS", 1)
+    monkeypatch.setattr(freezer, "_LARGE_ROWS", 1)
 
 
 def assert_release_is_the_table(shop):

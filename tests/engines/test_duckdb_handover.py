@@ -11,7 +11,7 @@ import pytest
 from support.ducklake import ON_DUCKLAKE
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.duckdb import compacting, handover
+from dataraft_dbt.engines.duckdb import compaction, lock_handover
 
 LOCK = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
 
@@ -21,15 +21,17 @@ class Pauses(list):
 
     def __init__(self, monkeypatch, lake):
         self.file = Path(str(lake).removeprefix("ducklake:"))
-        monkeypatch.setattr(handover, "time", SimpleNamespace(sleep=self.sleep))
+        monkeypatch.setattr(lock_handover, "time", SimpleNamespace(sleep=self.sleep))
 
     def sleep(self, seconds):
         other = subprocess.run([sys.executable, "-S", "-c", LOCK, self.file], capture_output=True)
-        self.append((seconds, b"BlockingIOError" in other.stderr, handover.state_of(self.file)))
+        self.append(
+            (seconds, b"BlockingIOError" in other.stderr, lock_handover.state_of(self.file))
+        )
 
     def follow_the_last_write(self):
         is_whole = not Path(f"{self.file}.wal").exists()
-        return is_whole and self[-1:] == [(0.05, True, handover.state_of(self.file))]
+        return is_whole and self[-1:] == [(0.05, True, lock_handover.state_of(self.file))]
 
 
 @pytest.fixture(params=["duckdb", ON_DUCKLAKE])
@@ -95,10 +97,10 @@ def test_ctrl_c_does_not_cut_the_pause_short(shop, monkeypatch):
     pauses = Pauses(monkeypatch, shop.lake)
 
     def interrupted(seconds):
-        handover.time.sleep = pauses.sleep
+        lock_handover.time.sleep = pauses.sleep
         raise KeyboardInterrupt
 
-    handover.time.sleep = interrupted
+    lock_handover.time.sleep = interrupted
     with pytest.raises(KeyboardInterrupt):
         shop.publish()
     assert pauses.follow_the_last_write()
@@ -113,7 +115,7 @@ def test_a_compaction_pauses_whether_or_not_it_succeeds(shop, monkeypatch):
     dr.compact(shop.lake)
     assert pauses.follow_the_last_write()
     leave_a_log(shop.lake)
-    monkeypatch.setattr(compacting, "_copy", fail)
+    monkeypatch.setattr(compaction, "_copy", fail)
     with pytest.raises(dr.LakeError, match="No space"):
         dr.compact(shop.lake)
     assert pauses.follow_the_last_write()

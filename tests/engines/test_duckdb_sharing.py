@@ -4,8 +4,8 @@ import duckdb
 import pytest
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.duckdb import freezing
-from dataraft_dbt.store import matching, sharing
+from dataraft_dbt.engines.duckdb import freezer
+from dataraft_dbt.store import row_matching, sharing
 
 ROWS = "select range as id, 'v' || range % 7 as v from range({}, {})"
 
@@ -30,15 +30,15 @@ def layout(run):
     ],
 )
 def test_rows_that_keep_their_order_need_no_large_join(shop, monkeypatch, change, joins):
-    found, join = [], matching.Matcher._join
+    found, join = [], row_matching.Matcher._join
 
     def counting(self, pairs, **options):
         found.append(len(pairs))
         return join(self, pairs, **options)
 
-    monkeypatch.setattr(matching.Matcher, "_join", counting)
-    monkeypatch.setattr(matching, "WINDOW_ROWS", 120_000)
-    monkeypatch.setattr(matching, "GLANCE_FROM_ROWS", 200_000)
+    monkeypatch.setattr(row_matching.Matcher, "_join", counting)
+    monkeypatch.setattr(row_matching, "WINDOW_ROWS", 120_000)
+    monkeypatch.setattr(row_matching, "GLANCE_FROM_ROWS", 200_000)
     first = shop.publish(ROWS.format(0, 300_000))
     shop.sql(change)
     assert layout(shop.publish())[0][0] == layout(first)[0][0]
@@ -65,7 +65,7 @@ def test_a_release_has_few_parts_however_many_appends(shop):
         for day in range(40):
             connection.execute(f"insert into orders {ROWS.format(day * 100, day * 100 + 100)}")
             slices = dr.publish(connection, shop.result, "orders").record.snapshot.slices
-            assert len(slices) <= freezing.DuckDbFreezer.max_parts
+            assert len(slices) <= freezer.DuckDbFreezer.max_parts
             parts |= {piece.part.table: piece.part.rows for piece in slices}
     assert sum(parts.values()) < 20_000 + 4 * 4000
 
@@ -106,7 +106,7 @@ def test_values_that_only_look_equal_are_never_shared(shop, before, after):
 def test_a_release_compares_text_as_the_table_does(
     shop, monkeypatch, collations, value, text, large_rows
 ):
-    monkeypatch.setattr(freezing, "_LARGE_ROWS", large_rows)
+    monkeypatch.setattr(freezer, "_LARGE_ROWS", large_rows)
     for collation in collations:
         shop.publish(f"select {value.format(collation)} as v from range(2000)")
         probe = f"select count(*) filter ({text} = 'A') from {{}}"

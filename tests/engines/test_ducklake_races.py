@@ -7,7 +7,7 @@ import pytest
 from support.interception import at_step, before, in_process, publish_until_killed
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.ducklake import peers
+from dataraft_dbt.engines.ducklake import other_writers
 from dataraft_dbt.engines.ducklake.engine import DuckLakeEngine
 
 pytestmark = pytest.mark.ducklake
@@ -21,7 +21,7 @@ def house(ducklake_postgres_warehouse):
 @pytest.fixture
 def no_locks(monkeypatch):
     """As on a catalog that has none, so that only the guard is left."""
-    monkeypatch.setattr(DuckLakeEngine, "_peers_on", lambda self, kind: peers.Peers())
+    monkeypatch.setattr(DuckLakeEngine, "_peers_on", lambda self, kind: other_writers.Peers())
 
 
 def candidates(house):
@@ -73,7 +73,7 @@ def test_a_dead_writers_candidate_goes_and_a_live_ones_stays(house):
 def test_without_locks_only_an_old_candidate_goes(house, monkeypatch):
     with at_step("Checking", lambda: house.publish(model="customers")):
         first = house.publish()
-    monkeypatch.setattr(peers, "ABANDONED_SECONDS", -1)
+    monkeypatch.setattr(other_writers, "ABANDONED_SECONDS", -1)
     with (
         at_step("Committing", lambda: house.publish(model="customers")),
         pytest.raises(dr.LakeError, match="Consumers see what they saw before"),

@@ -161,7 +161,7 @@ def test_the_type_of_an_administrators_extension_is_kept(pg):
 @contextmanager
 def as_an_earlier_version():
     """Which kept domains and extensions' types, and gave a former view its own id."""
-    from dataraft_dbt.engines.postgres import columns, engine, freezing, views
+    from dataraft_dbt.engines.postgres import columns, engine, freezer, views
 
     def as_described(session, table):
         return columns.columns_of(session, f"select * from {table}")
@@ -170,8 +170,8 @@ def as_an_earlier_version():
         return f"'{former}'::regclass is not null"
 
     with (
-        mock.patch.object(freezing, "stored_columns", as_described),
-        mock.patch.object(freezing.PostgresFreezer, "can_compare", lambda *_: True),
+        mock.patch.object(freezer, "stored_columns", as_described),
+        mock.patch.object(freezer.PostgresFreezer, "can_compare", lambda *_: True),
         mock.patch.object(views, "_none_revoked", by_id),
         mock.patch.object(engine.PostgresEngine, "mend", lambda *_: ()),
     ):

@@ -5,8 +5,8 @@ from support.dbt_project import DbtProject
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.manifest import Node
-from dataraft_dbt.dbt.nodes import relation_of
+from dataraft_dbt.dbt.artifacts.manifest import Node
+from dataraft_dbt.dbt.project.nodes import relation_of
 from dataraft_dbt.engines.relations import Relation
 
 UNQUOTED = {

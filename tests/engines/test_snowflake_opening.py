@@ -211,7 +211,7 @@ def test_a_read_takes_one_login_and_its_session_ends_soon(snowflake_warehouse, m
         assert logins_of_a_read("&query_tag=first") == 1
 
     closed = threading.Event()
-    monkeypatch.setattr("dataraft_dbt.engines.snowflake.reuse.IDLE_SECONDS", 0)
+    monkeypatch.setattr("dataraft_dbt.engines.snowflake.login_cache.IDLE_SECONDS", 0)
     with dr.Lake(lake.server.url + "&query_tag=second", read_only=True) as opened:
         monkeypatch.setattr(opened.engine._connection, "close", lambda retry: closed.set())
     assert closed.wait(30)

@@ -19,7 +19,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
 from dataraft_dbt.engines.location import Profile
 from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.engines.trino.freezing import Freezer
+from dataraft_dbt.engines.trino.freezer import Freezer
 
 pytestmark = pytest.mark.xdist_group("trino")
 

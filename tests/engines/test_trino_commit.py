@@ -10,7 +10,7 @@ from support.interception import POSITIVE
 import dataraft_dbt as dr
 from dataraft_dbt.engines.errors import Collision, NoAnswer, QueryError
 from dataraft_dbt.engines.staged import StagedEngine
-from dataraft_dbt.store.staged import settling
+from dataraft_dbt.store.staged import finish_commit
 
 pytestmark = pytest.mark.xdist_group("trino")
 
@@ -29,7 +29,7 @@ def lake(trino_warehouse):
 @pytest.fixture
 def impatient(monkeypatch):
     """A writer counts as gone as soon as none of its statements is running."""
-    monkeypatch.setattr(settling, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(finish_commit, "QUIET_SECONDS", 0)
 
 
 def publish(lake, number, **options):

@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 
 import dataraft_dbt as dr
 from dataraft_dbt.engines.location import Profile
-from dataraft_dbt.engines.trino.opening import authentication
+from dataraft_dbt.engines.trino.connection import authentication
 
 auth = pytest.importorskip("trino.auth", reason="Install the `trino` extra.")
 

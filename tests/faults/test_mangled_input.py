@@ -12,12 +12,12 @@ import pytest
 from support.documents import BIN
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.artifacts import load_build
-from dataraft_dbt.dbt.description import describe
-from dataraft_dbt.dbt.gate import admit_build, admit_node
-from dataraft_dbt.dbt.nodes import resolve_node
-from dataraft_dbt.dbt.receipts import keep_receipt, last_invocation
-from dataraft_dbt.dbt.run_results import Arguments
+from dataraft_dbt.dbt.artifacts.run_results import Arguments
+from dataraft_dbt.dbt.builds.build_result import load_build
+from dataraft_dbt.dbt.builds.receipts import keep_receipt, last_invocation
+from dataraft_dbt.dbt.gate.node_provenance import describe
+from dataraft_dbt.dbt.gate.refusals import admit_build, admit_node
+from dataraft_dbt.dbt.project.nodes import resolve_node
 from dataraft_dbt.documents.yaml_text import read_yaml
 
 ROUNDS = int(os.environ.get("DATARAFT_MANGLINGS", "40"))

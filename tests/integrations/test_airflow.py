@@ -14,7 +14,7 @@ from support.documents import BIN, ROOT, examples
 from support.postgres_server import PostgresServer, binaries
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.trino.opening import _url_settings
+from dataraft_dbt.engines.trino.connection import _url_settings
 
 pytestmark = pytest.mark.xdist_group("airflow")
 
@@ -297,7 +297,7 @@ def test_a_servers_connection_becomes_a_url_with_its_credentials_escaped(airflow
 
 
 def test_a_snowflake_connections_password_is_what_its_way_of_logging_in_makes_of_it(airflow):
-    from dataraft_dbt.engines.snowflake.opening import profile_of
+    from dataraft_dbt.engines.snowflake.connection import profile_of
 
     key, oauth = (profile_of(airflow.urls[f"snowflake_{way}"]).settings for way in ("key", "oauth"))
     both = {"account": "ab1.eu", "database": "wh", "role": "etl", "password": ""}

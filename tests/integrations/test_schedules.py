@@ -10,8 +10,8 @@ from support.warehouse import rows_of
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
 from dataraft_dbt.integrations.schedules.pipelines import PipelineFailed
-from dataraft_dbt.integrations.schedules.planning import plan_schedule
-from dataraft_dbt.integrations.schedules.running import run_schedule
+from dataraft_dbt.integrations.schedules.plan import plan_schedule
+from dataraft_dbt.integrations.schedules.runner import run_schedule
 
 LOAD = """
 import os, sys, duckdb

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from support.dbt_project import DbtProject
 
-from dataraft_dbt.dbt.selection import select_with_parents
+from dataraft_dbt.dbt.commands.selection import select_with_parents
 
 PARENTS = {"base": [], "light": ["base"], "heavy": ["base"], "top": ["light"], "apart": []}
 TAGS = {"light": "day", "heavy": "heavy", "top": "day", "apart": "night"}

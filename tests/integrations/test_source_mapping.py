@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given, strategies as st
 from support.dbt_project import DbtProject
 
-from dataraft_dbt.dbt.manifest import Source
-from dataraft_dbt.dbt.profiles import Output
+from dataraft_dbt.dbt.artifacts.manifest import Source
+from dataraft_dbt.dbt.builds.profiles import Output
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.integrations.schedules.definitions import Destination
-from dataraft_dbt.integrations.schedules.mapping import map_source
-from dataraft_dbt.integrations.schedules.planning import plan_schedule
+from dataraft_dbt.integrations.schedules.plan import plan_schedule
+from dataraft_dbt.integrations.schedules.source_mapping import map_source
 
 PLACE = {"host": "db", "port": 5432, "database": "wh", "schema": "crm", "table": "contacts"}
 

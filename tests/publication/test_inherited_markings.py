@@ -6,8 +6,8 @@ import pytest
 from support.dbt_project import DbtProject, dbt_version
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.artifacts import load_build
-from dataraft_dbt.dbt.nodes import Marking, marking, resolve_node
+from dataraft_dbt.dbt.builds.build_result import load_build
+from dataraft_dbt.dbt.project.nodes import Marking, marking, resolve_node
 
 
 def meta(value):

@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.description import describe
-from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.dbt.builds.provenance import Provenance
+from dataraft_dbt.dbt.gate.node_provenance import describe
 from dataraft_dbt.ledger.queries import Ledger
 
 ANCESTORS = 400

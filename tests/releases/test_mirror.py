@@ -21,8 +21,8 @@ from support.interception import POSITIVE
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
-from dataraft_dbt.mirrors import reading, syncing
-from dataraft_dbt.mirrors.opening import open_destination
+from dataraft_dbt.mirrors import part_files, sync
+from dataraft_dbt.mirrors.locate import open_destination
 from dataraft_dbt.store import sharing
 
 ROWS = "select range as id from range({})"
@@ -136,7 +136,7 @@ def test_a_half_finished_sync_is_never_visible(shop, mirror, monkeypatch):
     dr.mirror(shop.lake, mirror)
     shop.publish("select 2 as id")
     with monkeypatch.context() as patch:
-        patch.setattr(syncing, "encode_index", lambda index: open("/no/such/folder"))  # noqa: PTH123, SIM115
+        patch.setattr(sync, "encode_index", lambda index: open("/no/such/folder"))  # noqa: PTH123, SIM115
         with pytest.raises(dr.LakeError, match="still get whole releases"):
             dr.mirror(shop.lake, mirror)
     assert (len(data_files(mirror)), rows_of(dr.source_release(mirror, "orders"))) == (2, [(1,)])
@@ -260,7 +260,7 @@ def test_an_open_mirror_carries_on_after_a_prune(shop, mirror):
 
 
 def test_a_stream_outlasts_its_files(shop, mirror, monkeypatch):
-    monkeypatch.setattr(reading, "_MAX_OPEN_FILES", 2)
+    monkeypatch.setattr(part_files, "_MAX_OPEN_FILES", 2)
     shop.publish(ROWS.format(400_000))
     assert len(shop.publish(ROWS.format(700_000)).record.snapshot.slices) == 2
     for model in ("customers", "payments"):
@@ -359,7 +359,7 @@ def test_a_configured_mirror_follows_and_its_failure_leaves_the_release_standing
 
 
 def test_many_syncs_leave_few_ledger_files_and_a_users_files_alone(shop, tmp_path, monkeypatch):
-    monkeypatch.setattr(syncing, "_MAX_LEDGER_FILES", 3)
+    monkeypatch.setattr(sync, "_MAX_LEDGER_FILES", 3)
     mine = tmp_path / "mirror/data/orders/mine.parquet"
     mine.parent.mkdir(parents=True)
     mine.write_text("mine")

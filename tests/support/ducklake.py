@@ -14,7 +14,7 @@ from support.dbt_project import DbtProject
 from support.postgres_server import PASSWORD
 from support.warehouse import MODELS, Warehouse
 
-from dataraft_dbt.engines.ducklake.opening import open_connection
+from dataraft_dbt.engines.ducklake.connection import open_connection
 
 OFFLINE = {"autoinstall_known_extensions": False}
 ON_DUCKLAKE = pytest.param("ducklake", marks=pytest.mark.ducklake)

@@ -17,10 +17,10 @@ COMMIT_POINT = ("commit", "merge")
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
-        *("dataraft_dbt.publication.api", "dataraft_dbt.mirrors.syncing", "pyarrow.parquet"),
+        *("dataraft_dbt.publication.api", "dataraft_dbt.mirrors.sync", "pyarrow.parquet"),
         *("dataraft_dbt.engines.duckdb.digest", "dataraft_dbt.engines.duckdb.engine"),
         *("dataraft_dbt.engines.postgres.engine", "dataraft_dbt.engines.trino.engine", "filelock"),
-        *("dataraft_dbt.releases.erasing", "dataraft_dbt.mirrors.engine", "pyarrow.dataset"),
+        *("dataraft_dbt.releases.erasure", "dataraft_dbt.mirrors.engine", "pyarrow.dataset"),
     ]
 )
 _WRITE = re.compile(r"create |execute |alter |drop |insert |merge |delete |commit")

@@ -15,5 +15,5 @@ def hide_other_tests(monkeypatch):
     def is_the_tests_production(lake):
         return is_production(lake) or bool(re.fullmatch(r"n[0-9a-f]{8}", lake.config.namespace))
 
-    monkeypatch.setattr("dataraft_dbt.releases.erasing.is_production", is_the_tests_production)
-    monkeypatch.setattr("dataraft_dbt.releases.erasing.other_namespaces", of_this_test)
+    monkeypatch.setattr("dataraft_dbt.releases.erasure.is_production", is_the_tests_production)
+    monkeypatch.setattr("dataraft_dbt.releases.erasure.other_namespaces", of_this_test)

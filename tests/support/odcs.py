@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dataraft_dbt.contracts.odcs.reading import read_odcs
+from dataraft_dbt.contracts.odcs.reader import read_odcs
 from dataraft_dbt.documents.yaml_text import parse_yaml
 from dataraft_dbt.errors import ContractError
 

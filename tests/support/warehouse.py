@@ -3,7 +3,7 @@
 import duckdb
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.artifacts import load_build
+from dataraft_dbt.dbt.builds.build_result import load_build
 
 TABLE = "{{ config(materialized='table') }} select 1 as id"
 MODELS = {

@@ -11,11 +11,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from dataraft_dbt.changes.diffing import Diff
+from dataraft_dbt.changes.release_diff import Diff
 from dataraft_dbt.checks.evidence import Quality, Sample
 from dataraft_dbt.contracts.sensitivity import without_labels
 from dataraft_dbt.display import at_most, count_of, printable
-from dataraft_dbt.publication.foreseeing import Refusal
+from dataraft_dbt.publication.refusals.preflight import Refusal
 
 Verdict = Literal["refused", "error", "blocked", "held", "published"]
 VERDICTS: dict[Verdict, str] = {  # worst first

@@ -10,6 +10,7 @@ from msgspec import Struct
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.literals import is_compared_as_text
 from dataraft_dbt.sql.dialect import Dialect
+from dataraft_dbt.sql.type_widening import widens
 from dataraft_dbt.sql.types import (
     FLOATS,
     INTEGER_RANGES,
@@ -20,7 +21,6 @@ from dataraft_dbt.sql.types import (
     Field,
     second_digits,
 )
-from dataraft_dbt.sql.widening import widens
 
 _MOMENTS = TIMESTAMPS | {"date"}
 _NANOSECOND_RANGE = {"min": "1677-09-21 00:12:44", "max": "2262-04-11 23:47:16"}

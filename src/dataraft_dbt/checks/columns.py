@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from dataraft_dbt.checks import bounds
-from dataraft_dbt.checks.carrying import names_the_clock
+from dataraft_dbt.checks import bounds_text
+from dataraft_dbt.checks.carry_over import names_the_clock
 from dataraft_dbt.checks.coercion import Coercion, coercion
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.literals import is_compared_as_text
@@ -90,7 +90,7 @@ def not_null(subject: Subject, name: str) -> Probe:
 def within(subject: Subject, name: str, key: str, limit: object) -> Probe:
     failing = conditions(subject, name).breaks(key, limit)
     probe = row_probe(subject, failing, [name], _inputs(subject, name, [limit]))
-    return bounds.stating(probe, lambda: bounds.of_limits(subject, name, {key: limit}))
+    return bounds_text.stating(probe, lambda: bounds_text.of_limits(subject, name, {key: limit}))
 
 
 def column_rule(subject: Subject, rule: Rule) -> Probe:

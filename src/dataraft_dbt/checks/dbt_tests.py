@@ -8,11 +8,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 from sqlglot import exp
 
-from dataraft_dbt.checks.failing import returned_by
+from dataraft_dbt.checks.failing_rows import returned_by
 from dataraft_dbt.checks.probe import Failing, Finding, Probe, UserQuery, decided
 from dataraft_dbt.checks.query_samples import safe_sample
-from dataraft_dbt.checks.redirecting import redirect
 from dataraft_dbt.checks.subject import Subject, as_dbt
+from dataraft_dbt.checks.test_redirect import redirect
 from dataraft_dbt.contracts.model import DbtTest, Rule
 from dataraft_dbt.contracts.rule_sql import parse_sql
 from dataraft_dbt.engines.errors import QueryError

@@ -14,14 +14,14 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.columns import conditions
 from dataraft_dbt.checks.probe import Finding, Inputs, Probe, RowCount, decided, verdict
 from dataraft_dbt.checks.subject import Baseline, Readable, Subject
-from dataraft_dbt.contracts.combining import parts_of
+from dataraft_dbt.contracts.combination import parts_of
 from dataraft_dbt.contracts.compatibility import compare_contracts, lost_or_retyped
 from dataraft_dbt.contracts.model import Contract, Freshness, Rule
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded
+from dataraft_dbt.sql.type_widening import widens
 from dataraft_dbt.sql.types import TIMESTAMPS
-from dataraft_dbt.sql.widening import widens
 
 NOTHING_EARLIER = Finding(
     status="not_compared", detail="no earlier release has anything to compare with"

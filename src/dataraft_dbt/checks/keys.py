@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from dataraft_dbt.checks.carrying import is_proved, proof_of
+from dataraft_dbt.checks.carry_over import is_proved, proof_of
 from dataraft_dbt.checks.columns import conditions
-from dataraft_dbt.checks.failing import joinable, numbered
+from dataraft_dbt.checks.failing_rows import joinable, numbered
 from dataraft_dbt.checks.probe import Failing, Finding, Inputs, Probe, RowCount, counted
 from dataraft_dbt.checks.subject import SharedRows, Subject
 from dataraft_dbt.contracts.model import Reference

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from dataraft_dbt.checks import bounds
+from dataraft_dbt.checks import bounds_text
 from dataraft_dbt.checks.columns import allowed_types
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.checks.literals import is_compared_as_text, number
@@ -238,7 +238,9 @@ def member_checks(
 
 
 def _member_check(subject: Subject, rule: Rule) -> Probe:
-    return bounds.stating(nested_rule(subject, rule), partial(bounds.of_values, subject, rule))
+    return bounds_text.stating(
+        nested_rule(subject, rule), partial(bounds_text.of_values, subject, rule)
+    )
 
 
 def _refuse() -> Probe:

@@ -10,12 +10,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.checks import bounds, columns, drift, keys, sql_rules
+from dataraft_dbt.checks import bounds_text, columns, drift, keys, sql_rules
 from dataraft_dbt.checks.nested import find_member, member_checks, nested_rule
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
 from dataraft_dbt.checks.python_rules import python_check
 from dataraft_dbt.checks.subject import Subject, matching
-from dataraft_dbt.contracts.combining import Combined, free_name
+from dataraft_dbt.contracts.combination import Combined, free_name
 from dataraft_dbt.contracts.model import (
     EMPTIED,
     LIMITS,
@@ -194,12 +194,12 @@ def _table_checks(subject: Subject, contract: Contract) -> Builders:
 
 def _key(subject: Subject, key: Sequence[str]) -> Probe:
     probe = keys.unique(subject, key, nulls="fail")
-    return bounds.stating(probe, lambda: f"the key is ({', '.join(key)})")
+    return bounds_text.stating(probe, lambda: f"the key is ({', '.join(key)})")
 
 
 def _stated_rule(subject: Subject, rule: Rule) -> Probe:
     probe = _rule_probe(subject, rule)
-    return bounds.stating(probe, partial(bounds.of_rule, subject, rule, probe))
+    return bounds_text.stating(probe, partial(bounds_text.of_rule, subject, rule, probe))
 
 
 def _rule_probe(subject: Subject, rule: Rule) -> Probe:

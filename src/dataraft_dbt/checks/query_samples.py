@@ -9,7 +9,7 @@ from itertools import compress
 
 from sqlglot import exp
 
-from dataraft_dbt.checks import tracing
+from dataraft_dbt.checks import column_lineage
 from dataraft_dbt.checks.probe import UserQuery
 from dataraft_dbt.checks.subject import Readable, Subject, Surroundings
 from dataraft_dbt.contracts.rule_sql import parse_sql
@@ -36,15 +36,15 @@ def safe_sample(subject: Subject, query: UserQuery) -> str | None:
     )
 
 
-def traced(subject: Subject, query: UserQuery) -> tracing.Trace:
+def traced(subject: Subject, query: UserQuery) -> column_lineage.Trace:
     tree, tables = query.tree, {**query.tables, _THIS: subject.this}
     if tree is None:
-        return tracing.UNSAFE if subject.has_marks() else tracing.SAFE
+        return column_lineage.UNSAFE if subject.has_marks() else column_lineage.SAFE
     if not isinstance(tree, exp.Query):
         tree = exp.select(tree.copy()).from_(f"{_THIS} as this")
     frozen = {str(relation).lower(): table for relation, table in subject.frozen.items()}
     found = _trace(tree, subject.surroundings, tables, frozen)
-    return found if not found.touches_unsafe or subject.has_marks() else tracing.SAFE
+    return found if not found.touches_unsafe or subject.has_marks() else column_lineage.SAFE
 
 
 def safe_columns(sql: str, dialect: str, surroundings: Surroundings) -> list[str]:
@@ -62,7 +62,7 @@ def _trace(
     surroundings: Surroundings,
     tables: Mapping[str, Readable],
     frozen: Mapping[str, Readable],
-) -> tracing.Trace:
+) -> column_lineage.Trace:
     live_table = cache(surroundings.live_table)
 
     def find_table(node: exp.Table) -> Readable | None:
@@ -71,7 +71,7 @@ def _trace(
         live = live_table(Relation(node.db, node.name, node.catalog or None))
         return live and frozen.get(live.label.lower(), live)
 
-    return tracing.trace(tree, find_table, surroundings.ephemeral_model)
+    return column_lineage.trace(tree, find_table, surroundings.ephemeral_model)
 
 
 def fault_without_rows(subject: Subject, query: UserQuery, aggregates: Sequence[str]) -> str | None:

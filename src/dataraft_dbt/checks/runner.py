@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from dataraft_dbt.checks.carrying import is_proved, proof_of
+from dataraft_dbt.checks.carry_over import is_proved, proof_of
 from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample, Status
 from dataraft_dbt.checks.planner import Planned, plan
 from dataraft_dbt.checks.probe import Finding, Probe, decided

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from dataraft_dbt.checks.drift import as_fraction, measure_figure, moved, noting, since
-from dataraft_dbt.checks.failing import returned_by
+from dataraft_dbt.checks.failing_rows import returned_by
 from dataraft_dbt.checks.literals import exact
 from dataraft_dbt.checks.probe import Finding, Probe, counted, row_probe
 from dataraft_dbt.checks.samples import may_quote
@@ -24,7 +24,7 @@ _BOUNDS = ("min", "max", "above", "below", "values", "excluded", "outside")
 def check(subject: Subject, rule: Rule) -> Probe:
     bound, inputs = _bind(subject, rule, subject.this), None
     if subject.shared:  # else nothing is carried over, now or later
-        from dataraft_dbt.checks.inputs import inputs_of
+        from dataraft_dbt.checks.rule_inputs import inputs_of
 
         inputs = inputs_of(subject, bound)
     failing = f"not coalesce(({bound.sql}), false)"

@@ -15,9 +15,16 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
-from dataraft_dbt.cli import authoring, cloud, operating, publishing, reading, reviewing
-from dataraft_dbt.cli.command import REFUSED, Reply
+from dataraft_dbt.cli import (
+    cloud_commands,
+    contract_commands,
+    operator_commands,
+    publish_commands,
+    reader_commands,
+    review_commands,
+)
 from dataraft_dbt.cli.progress import showing_progress
+from dataraft_dbt.cli.shared import REFUSED, Reply
 from dataraft_dbt.display import printable, styled
 from dataraft_dbt.documents import working_directory
 from dataraft_dbt.errors import ConfigError, DataraftError, StaleRelease
@@ -46,7 +53,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (publishing, reviewing, reading, operating, authoring, cloud):
+    for module in (
+        publish_commands,
+        review_commands,
+        reader_commands,
+        operator_commands,
+        contract_commands,
+        cloud_commands,
+    ):
         module.register(commands)
     commands.add_parser("dbt", help="Run dbt as typed, and keep a receipt for `publish`.")
     return parser
@@ -137,7 +151,7 @@ def _as_json(data: Any) -> str:
 
 def run_dbt(words: Sequence[str]) -> int:
     """dbt's exit code. If a signal ended dbt, it ends us too, as our caller would expect of dbt."""
-    from dataraft_dbt.dbt.runner import run_as_typed
+    from dataraft_dbt.dbt.commands.runner import run_as_typed
 
     code = run_as_typed(words, Path.cwd())
     if code < 0:

@@ -12,13 +12,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.contracts.combining import Combined, parts_of, summed_up
+from dataraft_dbt.contracts.combination import Combined, parts_of, summed_up
 from dataraft_dbt.contracts.model import BOUNDS, LIMITS, Column, Contract, to_data
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.sql.text import folded
+from dataraft_dbt.sql.type_widening import widens
 from dataraft_dbt.sql.types import Field, declared_types
-from dataraft_dbt.sql.widening import widens
 
 
 class ContractDiff(Struct, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dataraft_dbt.contracts.combining import Combined
+from dataraft_dbt.contracts.combination import Combined
 from dataraft_dbt.contracts.model import (
     LIMITS,
     UNNAMED,

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.contracts.model import Column, Contract
 from dataraft_dbt.diagnosis import cases
-from dataraft_dbt.diagnosis.racing import race_on
-from dataraft_dbt.diagnosis.scratch import Scratch
+from dataraft_dbt.diagnosis.race import race_on
+from dataraft_dbt.diagnosis.scratch_lake import Scratch
 from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.lake.results import BundleResult
-from dataraft_dbt.releases.reading import source_release
-from dataraft_dbt.releases.switching import rollback_bundle
-from dataraft_dbt.releases.verifying import verify
+from dataraft_dbt.releases.read import source_release
+from dataraft_dbt.releases.rollback import rollback_bundle
+from dataraft_dbt.releases.verify import verify
 from dataraft_dbt.store.committer import keeping
 
 NO_RELEASE = "it needs a release that could not be made"

@@ -22,7 +22,7 @@ from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.registry import connect, require_supported
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ConfigError, LakeBusy, log, safe_cause
-from dataraft_dbt.lake import mending
+from dataraft_dbt.lake import migration
 from dataraft_dbt.lake.locate import LakeConfig, locate
 from dataraft_dbt.lake.settings import LEDGER, PUBLISHED, STORE
 from dataraft_dbt.ledger.entries import Tables
@@ -33,8 +33,8 @@ from dataraft_dbt.mirrors.destination import is_mirror
 from dataraft_dbt.store.store import Store
 
 if TYPE_CHECKING:
-    from dataraft_dbt.dbt.artifacts import BuildResult
-    from dataraft_dbt.mirrors.syncing import Synced
+    from dataraft_dbt.dbt.builds.build_result import BuildResult
+    from dataraft_dbt.mirrors.sync import Synced
 
 T = TypeVar("T")
 _MAX_ATTEMPTS = 50
@@ -161,7 +161,7 @@ class Lake:
             raise ConnectionClosed("This Lake is closed. Open it again.")
 
     def sync(self, destination: StrPath) -> Synced:
-        from dataraft_dbt.mirrors.syncing import sync
+        from dataraft_dbt.mirrors.sync import sync
 
         self.ledger.require_readable()  # or the mirror would lose the other assets
         return sync(self.ledger, self.store, destination, self.config.lock_timeout)
@@ -176,12 +176,12 @@ class Lake:
         self._has_mended, engine = True, self.engine
         if not isinstance(engine, AtomicEngine):
             return
-        with mending.warning_of_failure(self.place):
+        with migration.warning_of_failure(self.place):
             tied = engine.mend(self.store.schema)
-            runs = mending.runs_using(self.ledger, self.ledger.heads(), tied) if tied else []
+            runs = migration.runs_using(self.ledger, self.ledger.heads(), tied) if tied else []
             for asset in sorted({run.asset for run in runs}):
-                untie = partial(mending.untie, engine, self.ledger, asset, tied)
-                with mending.warning_of_failure(asset):
+                untie = partial(migration.untie, engine, self.ledger, asset, tied)
+                with migration.warning_of_failure(asset):
                     self.write([asset], untie, mirror=False)
 
     def _follow_with_mirror(self) -> list[str]:

@@ -22,7 +22,7 @@ from dataraft_dbt.lake.settings import SETTINGS_FILE, Settings
 from dataraft_dbt.mirrors.destination import is_mirror
 
 if TYPE_CHECKING:
-    from dataraft_dbt.dbt.artifacts import BuildResult
+    from dataraft_dbt.dbt.builds.build_result import BuildResult
 
 _FOR_READERS = ("namespace", "layers", "dialect", "lock_timeout", "partial", "waivers")
 
@@ -65,7 +65,7 @@ class LakeConfig(_ForATarget, frozen=True):
         `location`, DBT_TARGET, that of the last build in the project, and the profile's default.
         Without `write`, the variables of its mirror and notifiers need not be set.
         """
-        from dataraft_dbt.dbt.project import find_project
+        from dataraft_dbt.dbt.project.folders import find_project
 
         folders = {"project_dir": project_dir, "profiles_dir": profiles_dir}
         refuse_blanks({**folders, "target_path": target_path, "target": target, "lake": location})
@@ -117,8 +117,8 @@ def _target_leading_to(
     lake: Location, project: Path, profiles_dir: StrPath | None, target_path: StrPath | None
 ) -> str | None:
     """Of several, the one that calls usually follow."""
-    from dataraft_dbt.dbt.last_build import last_build
-    from dataraft_dbt.dbt.profiles import target_name
+    from dataraft_dbt.dbt.builds.last_build import last_build
+    from dataraft_dbt.dbt.builds.profiles import target_name
 
     label, labels = label_of(lake), _labels_by_target(project, profiles_dir)
     leading = [target for target in labels if labels[target] == label]
@@ -134,7 +134,7 @@ def _target_leading_to(
 
 
 def _labels_by_target(project: Path, profiles_dir: StrPath | None) -> dict[str, str | None]:
-    from dataraft_dbt.dbt.profiles import read_output, targets_of
+    from dataraft_dbt.dbt.builds.profiles import read_output, targets_of
 
     labels: dict[str, str | None] = dict.fromkeys(targets_of(project, profiles_dir))
     for target in labels:
@@ -156,8 +156,8 @@ def _from_project(
     write: bool = True,
 ) -> LakeConfig:
     """`is_bare`: the caller named no project, so its last build is read only for a target."""
-    from dataraft_dbt.dbt.last_build import last_build
-    from dataraft_dbt.dbt.profiles import environ_of, read_output, target_name
+    from dataraft_dbt.dbt.builds.last_build import last_build
+    from dataraft_dbt.dbt.builds.profiles import environ_of, read_output, target_name
     from dataraft_dbt.lake.project_file import read_project_file, settings_in
 
     if location is None and project is None and profiles_dir is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from dataraft_dbt.dbt.profiles import environ_of
+from dataraft_dbt.dbt.builds.profiles import environ_of
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document, Location, read_yaml

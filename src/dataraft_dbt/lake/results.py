@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from dataraft_dbt.checks.evidence import CheckResult, Quality, Sample
 from dataraft_dbt.contracts.model import Contract
-from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.dbt.builds.provenance import Provenance
 from dataraft_dbt.display import count_of, html_table
 from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.ledger.incidents import Hold, Switch
+from dataraft_dbt.ledger.recorded_marks import showable_fields, showable_samples
 from dataraft_dbt.ledger.records import Run
-from dataraft_dbt.ledger.sensitivity import showable_fields, showable_samples
 
 
 class Outputs(Struct, frozen=True, kw_only=True):

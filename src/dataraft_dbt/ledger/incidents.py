@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.dbt.provenance import Taint
+from dataraft_dbt.dbt.builds.provenance import Taint
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.ledger.entries import Entry, cells_of
 from dataraft_dbt.ledger.queries import Ledger

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.dbt.builds.provenance import Provenance
 
 _LONG = 100  # nodes and sources
 # A reader that knows no `Delta` takes this for an unknown parent, and so withholds values.

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.evidence import CheckResult, Quality
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.contracts.native import stored_contract
-from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.dbt.builds.provenance import Provenance
 from dataraft_dbt.engines.relations import Comments, Part, Relation, Slice, Snapshot, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.ledger.entries import RunStatus

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.duckdb.files import restored, scratch_database
-from dataraft_dbt.engines.duckdb.loading import parquet_scan, unglobbed
+from dataraft_dbt.engines.duckdb.part_loader import parquet_scan, unglobbed
 from dataraft_dbt.engines.duckdb.session import translated_errors
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.relations import Part, Relation, Snapshot, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.mirrors.destination import Destination
 from dataraft_dbt.mirrors.index import INDEX, DamagedMirror, Index, decode_index
-from dataraft_dbt.mirrors.opening import open_destination
-from dataraft_dbt.mirrors.reading import PartFiles, read_entries
+from dataraft_dbt.mirrors.locate import open_destination
+from dataraft_dbt.mirrors.part_files import PartFiles, read_entries
 from dataraft_dbt.sql.standard import literal, quote, quote_all
 from dataraft_dbt.sql.types import Field
 from dataraft_dbt.store.store import Store

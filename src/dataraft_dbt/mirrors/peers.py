@@ -12,7 +12,7 @@ from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.mirrors.destination import Destination
 from dataraft_dbt.mirrors.index import Index, decode_index, encode_index
-from dataraft_dbt.mirrors.opening import open_destination
+from dataraft_dbt.mirrors.locate import open_destination
 
 
 def introduce(ledger: Ledger, mirror: str, timeout: float) -> None:

@@ -24,7 +24,7 @@ from dataraft_dbt.engines.location import scheme_of
 from dataraft_dbt.lake.results import Incident, RunResult
 from dataraft_dbt.lake.settings import PUBLISHED
 from dataraft_dbt.ledger.incidents import Hold
-from dataraft_dbt.ledger.sensitivity import showable_fields
+from dataraft_dbt.ledger.recorded_marks import showable_fields
 
 _PRODUCER = f"pkg:generic/dataraft-dbt@{version('dataraft-dbt')}"
 _BY: dict[str, Any] = {"producer": _PRODUCER}

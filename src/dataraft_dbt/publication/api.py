@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 
-from dataraft_dbt.contracts.loading import ContractLike
-from dataraft_dbt.dbt.artifacts import BuildLike, BuildResult, load_build
+from dataraft_dbt.contracts.loader import ContractLike
+from dataraft_dbt.dbt.builds.build_result import BuildLike, BuildResult, load_build
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.arguments import as_date
 from dataraft_dbt.lake.lake import LakeLike, given_settings
 from dataraft_dbt.lake.results import BundleResult, RunResult
-from dataraft_dbt.publication.choosing import marked_models
-from dataraft_dbt.publication.request import Request
+from dataraft_dbt.publication.request.arguments import Request
+from dataraft_dbt.publication.request.model_selection import marked_models
 from dataraft_dbt.publication.steps import run_publication
 
 

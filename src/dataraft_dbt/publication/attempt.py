@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from dataraft_dbt.checks.runner import Checked
 from dataraft_dbt.checks.subject import Readable, SharedRows, Subject
-from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.dbt.compiled import Compiled
+from dataraft_dbt.dbt.builds.build_result import BuildResult
+from dataraft_dbt.dbt.builds.compiled_project import Compiled
 from dataraft_dbt.engines.abilities import SharesRows
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.names import release_view_name
@@ -21,12 +21,12 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.ledger.records import Bundle, Run
 from dataraft_dbt.ledger.revision import Revision
-from dataraft_dbt.publication.admission import judged_at
-from dataraft_dbt.publication.asset import Asset, DefinedAsset
-from dataraft_dbt.publication.inputs import with_releases_read
-from dataraft_dbt.publication.refusals import refuse_unfit_assets
-from dataraft_dbt.publication.request import Request
-from dataraft_dbt.publication.subjects import Examiner, judge, require_known_waivers
+from dataraft_dbt.publication.definition.source_releases import with_releases_read
+from dataraft_dbt.publication.refusals.ledger_state import judged_at
+from dataraft_dbt.publication.refusals.sequence import refuse_unfit_assets
+from dataraft_dbt.publication.request.arguments import Request
+from dataraft_dbt.publication.request.asset import Asset, DefinedAsset
+from dataraft_dbt.publication.subjects.examiner import Examiner, judge, require_known_waivers
 from dataraft_dbt.store import sharing
 from dataraft_dbt.store.committer import Candidate
 

@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.dbt.nodes import asset_of
+from dataraft_dbt.dbt.builds.build_result import BuildResult
+from dataraft_dbt.dbt.project.nodes import asset_of
 from dataraft_dbt.errors import DataraftError, LakeError, PublicationRefused, did_you_mean
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.lake.orphans import note_orphans
 from dataraft_dbt.lake.results import BundleResult, RunResult
 from dataraft_dbt.ledger.incidents import Hold
 from dataraft_dbt.ledger.records import Run
-from dataraft_dbt.publication.asset import Asset
-from dataraft_dbt.publication.request import Request
+from dataraft_dbt.publication.request.arguments import Request
+from dataraft_dbt.publication.request.asset import Asset
 
 Outcome = RunResult | BundleResult
 

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dataraft_dbt.dbt.artifacts import BuildResult
-from dataraft_dbt.dbt.compiled import Compiled
-from dataraft_dbt.dbt.gate import admit_artifacts
-from dataraft_dbt.errors import DataraftError, LakeError, PublicationBlocked
+from dataraft_dbt.dbt.builds.build_result import BuildResult
+from dataraft_dbt.dbt.builds.compiled_project import Compiled
+from dataraft_dbt.dbt.gate.refusals import admit_artifacts
+from dataraft_dbt.errors import DataraftError, LakeError, PublicationBlocked, log, safe_cause
 from dataraft_dbt.lake.lake import Lake, LakeLike, located, opened
 from dataraft_dbt.lake.results import RunResult
 from dataraft_dbt.ledger.revision import Revision
-from dataraft_dbt.notifiers.telling import tell
-from dataraft_dbt.publication.asset import DefinedAsset, assets_for
+from dataraft_dbt.notifiers.dispatch import tell
 from dataraft_dbt.publication.attempt import Attempt
-from dataraft_dbt.publication.dbt_session import share_dbt_session
-from dataraft_dbt.publication.grouping import sort_out
-from dataraft_dbt.publication.holding import holds_for, record_holds, reporting_holds, unrecorded
 from dataraft_dbt.publication.outcome import (
     Outcome,
     earlier_results,
@@ -26,10 +22,18 @@ from dataraft_dbt.publication.outcome import (
     replayed,
     result_of,
 )
-from dataraft_dbt.publication.refusals import refuse_an_unfit_lake
-from dataraft_dbt.publication.request import Request
-from dataraft_dbt.publication.retention import apply_retention
-from dataraft_dbt.publication.whereabouts import locate_sources, require_built_here
+from dataraft_dbt.publication.refusals.groups import sort_out
+from dataraft_dbt.publication.refusals.holds import (
+    holds_for,
+    record_holds,
+    reporting_holds,
+    unrecorded,
+)
+from dataraft_dbt.publication.refusals.lake_identity import locate_sources, require_built_here
+from dataraft_dbt.publication.refusals.sequence import refuse_an_unfit_lake
+from dataraft_dbt.publication.request.arguments import Request
+from dataraft_dbt.publication.request.asset import DefinedAsset, assets_for
+from dataraft_dbt.publication.subjects.dbt_session import share_dbt_session
 
 
 def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Outcome:
@@ -71,7 +75,7 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
                 incident = unrecorded(config, build, assets, held, error)
                 for result in results:  # they stand, and must be told of
                     result.problems.append(f"the held assets were not recorded: {error}")
-            apply_retention(lake, results)
+            _apply_retention(lake, results)
         for result in results:
             result.problems.extend(mirrors_problems)
         outcome = outcome_of(results, request, held, notes_on(lake, build, results, request))
@@ -99,3 +103,24 @@ def _publish_together(
     for result in written.value:
         result.problems.extend(written.problems)
     return written.value
+
+
+def _apply_retention(lake: Lake, results: Sequence[RunResult]) -> None:
+    """A change of its own, after the commit: the releases stand whatever happens here."""
+    released = {run.asset.lower(): run for run in results if run.status == "published"}
+    if not (released and (retention := lake.config.retention)):
+        return
+    from dataraft_dbt.releases.prune import prune_routinely
+
+    log.info("Pruning old releases")
+    try:
+        pruned = prune_routinely(lake, list(released), retention)
+    except Exception as error:
+        problems = [f"old releases were not pruned: {safe_cause(error)}"]
+        log.warning("The release stands, but %s", problems[0])
+    else:
+        problems = [*pruned.problems, *pruned.value.problems]
+        for entry in pruned.value.releases:
+            released[entry.asset_key].pruned.append(entry.run)
+    for run in released.values():
+        run.problems.extend(problems)

@@ -15,10 +15,10 @@ from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ConfigError, ReleaseNotFound
 from dataraft_dbt.lake.arguments import as_span
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
+from dataraft_dbt.ledger.recorded_marks import showable_fields
 from dataraft_dbt.ledger.records import Run
-from dataraft_dbt.ledger.sensitivity import showable_fields
-from dataraft_dbt.releases.finding import current_releases, require_rows
 from dataraft_dbt.releases.lock_file import locked_release, read_lock
+from dataraft_dbt.releases.lookup import current_releases, require_rows
 from dataraft_dbt.sql.text import folded, folded_among
 
 if TYPE_CHECKING:

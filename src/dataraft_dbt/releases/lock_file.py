@@ -15,8 +15,8 @@ from dataraft_dbt.documents.yaml_text import read_yaml, write_yaml
 from dataraft_dbt.errors import ConfigError, LakeError, ReleaseNotFound, did_you_mean, log
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.ledger.records import Run
-from dataraft_dbt.releases.finding import current_releases, find_release, require_rows
-from dataraft_dbt.releases.tagging import tag
+from dataraft_dbt.releases.lookup import current_releases, find_release, require_rows
+from dataraft_dbt.releases.tags import tag
 
 FORMAT = 1
 DEFAULT_PATH = "dataraft.lock"

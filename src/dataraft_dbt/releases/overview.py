@@ -30,7 +30,7 @@ from dataraft_dbt.ledger.incidents import erasure_holds, erasures_of, holds_of
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import TRIM_REASON, Run
 from dataraft_dbt.mirrors import progress
-from dataraft_dbt.releases.finding import find_run
+from dataraft_dbt.releases.lookup import find_run
 
 _OUTCOMES = (*RUN_KINDS, "held", "rollback", "retire")
 _STATUSES = {"rollback": "rolled back", "retire": "retired"}

@@ -19,7 +19,7 @@ from dataraft_dbt.lake.results import AboutARun, Outputs, outputs_of
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.releases.columns import by_position
 from dataraft_dbt.releases.filters import Condition, filtered
-from dataraft_dbt.releases.finding import with_rows
+from dataraft_dbt.releases.lookup import with_rows
 from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from dataraft_dbt.engines.freezer import Freezer, Live, row_column
 from dataraft_dbt.engines.layout import Layout, marking
 from dataraft_dbt.engines.relations import Part, Relation, Slice, Snapshot, copied
 from dataraft_dbt.sql.types import Field
-from dataraft_dbt.store.matching import Matcher, Unpaired
+from dataraft_dbt.store.row_matching import Matcher, Unpaired
 
 MIN_ROWS = 20_000  # a smaller table is shared only whole, as more tables cost more than a copy
 MAX_REMOVED = 0.3  # of the stored rows, all of which every read passes over

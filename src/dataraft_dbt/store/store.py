@@ -44,7 +44,7 @@ class Store:
         """The parts and views that a writer is in the middle of, where a commit has steps."""
         if not isinstance(self.engine, StagedEngine):
             return ()
-        from dataraft_dbt.store.staged.settling import unfinished
+        from dataraft_dbt.store.staged.finish_commit import unfinished
 
         return unfinished(self.engine, self.schema, entries.relation)
 

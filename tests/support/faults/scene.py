@@ -16,7 +16,7 @@ from support.stored import drop_our_schemas
 import dataraft_dbt as dr
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.staged import StagedEngine
-from dataraft_dbt.releases.reading import pin
+from dataraft_dbt.releases.read import pin
 
 _NUMBERS = {"trino": "unnest(sequence({}, {}))"}
 _REPLACING = {"postgres": "drop table if exists {0}; create table {0}"}

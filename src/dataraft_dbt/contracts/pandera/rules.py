@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from dataraft_dbt.contracts.model import Column, PythonCheck, Rule
 from dataraft_dbt.contracts.pandera.builtin_checks import Translation, builtin_name, translate
 from dataraft_dbt.contracts.pandera.digest import check_digest
-from dataraft_dbt.contracts.pandera.running import Runner
+from dataraft_dbt.contracts.pandera.runner import Runner
 from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import FAMILIES, FLOATS, declared_types

@@ -17,7 +17,7 @@ from pandera.api.checks import Check
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.contracts.pandera.builtin_checks import BUILT_INS
 from dataraft_dbt.contracts.pandera.dtypes import sql_type
-from dataraft_dbt.contracts.pandera.reading import read_pandera
+from dataraft_dbt.contracts.pandera.reader import read_pandera
 from dataraft_dbt.contracts.pandera.refusals import NO_INDEX
 from dataraft_dbt.contracts.quantities import local_spelling
 from dataraft_dbt.documents.typed import decode

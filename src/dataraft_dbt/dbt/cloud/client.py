@@ -14,10 +14,10 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from dataraft_dbt.dbt.artifacts import BuildResult, load_build
+from dataraft_dbt.dbt.builds.build_result import BuildResult, load_build
 from dataraft_dbt.dbt.cloud.runs import CloudRun, build_of_run
 from dataraft_dbt.dbt.cloud.transport import Transport
-from dataraft_dbt.dbt.project import require_project
+from dataraft_dbt.dbt.project.folders import require_project
 from dataraft_dbt.documents.paths import StrPath, user_path, write_bytes
 from dataraft_dbt.errors import BuildFailed, CloudError, CloudTimeout, ConfigError
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from dataraft_dbt.dbt.artifact_json import MANIFEST, RUN_RESULTS, decode_artifact
-from dataraft_dbt.dbt.artifacts import BuildResult, build_of
-from dataraft_dbt.dbt.flags import BUILDING_COMMANDS, JUDGED_COMMANDS, Flags, read_flags
-from dataraft_dbt.dbt.invocation import Invocation, conditions_of, failures_of
-from dataraft_dbt.dbt.manifest import RELATION_TYPES, Manifest
-from dataraft_dbt.dbt.run_results import RunResults
+from dataraft_dbt.dbt.artifacts.json_file import MANIFEST, RUN_RESULTS, decode_artifact
+from dataraft_dbt.dbt.artifacts.manifest import RELATION_TYPES, Manifest
+from dataraft_dbt.dbt.artifacts.run_results import RunResults
+from dataraft_dbt.dbt.builds.build_result import BuildResult, build_of
+from dataraft_dbt.dbt.builds.invocation import Invocation, conditions_of, failures_of
+from dataraft_dbt.dbt.project.flags import BUILDING_COMMANDS, JUDGED_COMMANDS, Flags, read_flags
 from dataraft_dbt.display import some_of
 from dataraft_dbt.errors import CloudError, PublicationRefused
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from dataraft_dbt.dbt.artifact_json import MAX_BYTES
+from dataraft_dbt.dbt.artifacts.json_file import MAX_BYTES
 from dataraft_dbt.errors import CloudError, CloudTimeout, ConfigError, import_extra, log
 
 if TYPE_CHECKING:

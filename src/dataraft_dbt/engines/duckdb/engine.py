@@ -20,11 +20,11 @@ from dataraft_dbt.engines.abilities import Compacts, LocalDatabase, ProvesKeys
 from dataraft_dbt.engines.atomic import AtomicEngine, Writer
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.arrow import lossless_query
+from dataraft_dbt.engines.duckdb.connection import create_file, open_connection
+from dataraft_dbt.engines.duckdb.dbt_session import LikeDbt
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.guards import GUARD
-from dataraft_dbt.engines.duckdb.handover import HeldFile
-from dataraft_dbt.engines.duckdb.like_dbt import LikeDbt
-from dataraft_dbt.engines.duckdb.opening import create_file, open_connection
+from dataraft_dbt.engines.duckdb.lock_handover import HeldFile
 from dataraft_dbt.engines.duckdb.profile import lake_file, lake_name, name_of_file
 from dataraft_dbt.engines.duckdb.session import Session, interruptible
 from dataraft_dbt.engines.duckdb.writer import DuckDbWriter
@@ -108,7 +108,7 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
 
     @classmethod
     def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
-        from dataraft_dbt.engines.duckdb.compacting import compact
+        from dataraft_dbt.engines.duckdb.compaction import compact
 
         return compact(location, timeout)
 

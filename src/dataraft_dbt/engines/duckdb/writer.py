@@ -18,9 +18,9 @@ from dataraft_dbt.documents.working_directory import THREAD_NAME
 from dataraft_dbt.engines.atomic import Measuring, Writer
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
-from dataraft_dbt.engines.duckdb.freezing import DuckDbFreezer
+from dataraft_dbt.engines.duckdb.freezer import DuckDbFreezer
 from dataraft_dbt.engines.duckdb.guards import GUARD, trigger
-from dataraft_dbt.engines.duckdb.loading import typed_rows
+from dataraft_dbt.engines.duckdb.part_loader import typed_rows
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored
 from dataraft_dbt.engines.freezer import Freezer

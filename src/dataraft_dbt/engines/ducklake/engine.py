@@ -15,9 +15,9 @@ from dataraft_dbt.engines.atomic import Writer
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.duckdb.session import Session, translated_errors
-from dataraft_dbt.engines.ducklake import opening
+from dataraft_dbt.engines.ducklake import connection
 from dataraft_dbt.engines.ducklake.address import Address, claims
-from dataraft_dbt.engines.ducklake.peers import NoPeers, Peers, PostgresPeers
+from dataraft_dbt.engines.ducklake.other_writers import NoPeers, Peers, PostgresPeers
 from dataraft_dbt.engines.ducklake.writer import DuckLakeWriter
 from dataraft_dbt.engines.kinds import DUCKLAKE
 from dataraft_dbt.engines.location import Location, Profile, scheme_of
@@ -28,15 +28,15 @@ from dataraft_dbt.sql.standard import literal
 
 class DuckLakeEngine(DuckDbEngine):
     kind = DUCKLAKE
-    _open = staticmethod(opening.open_connection)
+    _open = staticmethod(connection.open_connection)
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
         super().__init__(location, write=write, timeout=timeout)
         try:
             with translated_errors():
-                data_path, self._options = opening.facts_of(self.main.cursor, self.database)
+                data_path, self._options = connection.facts_of(self.main.cursor, self.database)
                 # A caller's own attachment can't be moved, so it must lead to the files from here.
-                opening.data_folder(self.main.cursor, self.database, Path.cwd())
+                connection.data_folder(self.main.cursor, self.database, Path.cwd())
         except BaseException:
             self.close()
             raise
@@ -60,7 +60,7 @@ class DuckLakeEngine(DuckDbEngine):
 
     @classmethod
     def create(cls, location: Location) -> None:
-        opening.create(location)
+        connection.create(location)
 
     @classmethod
     def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
@@ -108,12 +108,12 @@ class DuckLakeEngine(DuckDbEngine):
         address = Address.of(location)
         try:
             if host.is_ours:
-                opening.prepare(host.main.cursor, address.profile)
-            opening.attach(host.main.cursor, address, name, False, host.timeout)
+                connection.prepare(host.main.cursor, address.profile)
+            connection.attach(host.main.cursor, address, name, False, host.timeout)
         except duckdb.Error as error:
-            raise opening.cannot_open(address, error) from None
+            raise connection.cannot_open(address, error) from None
         if isinstance(host.address, Profile):  # its secrets may have the same names
-            opening.prepare(host.main.cursor, host.address.settings)
+            connection.prepare(host.main.cursor, host.address.settings)
 
     @staticmethod
     def _measure(session: Session, table: str) -> tuple[int, str]:

@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.guards import GUARD
-from dataraft_dbt.engines.duckdb.loading import typed_rows
+from dataraft_dbt.engines.duckdb.part_loader import typed_rows
 from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.duckdb.writer import DuckDbWriter
-from dataraft_dbt.engines.ducklake.freezing import DuckLakeFreezer
-from dataraft_dbt.engines.ducklake.peers import Peers
+from dataraft_dbt.engines.ducklake.freezer import DuckLakeFreezer
+from dataraft_dbt.engines.ducklake.other_writers import Peers
 from dataraft_dbt.engines.errors import Conflict, QueryError
 from dataraft_dbt.engines.freezer import Freezer
 from dataraft_dbt.engines.names import CANDIDATE, new_candidate

@@ -14,7 +14,14 @@ from dataraft_dbt.engines.errors import Forbidden
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.kinds import POSTGRES
 from dataraft_dbt.engines.location import Location
-from dataraft_dbt.engines.postgres import catalog, grants, mending, opening, policies, visibility
+from dataraft_dbt.engines.postgres import (
+    catalog,
+    connection,
+    grants,
+    migration,
+    policies,
+    visibility,
+)
 from dataraft_dbt.engines.postgres.columns import as_built, columns_of
 from dataraft_dbt.engines.postgres.cursors import Cursors
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
@@ -36,7 +43,7 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
         super().__init__(location, write=write, timeout=timeout)
-        self.session, self.address = opening.session_for(location, timeout)
+        self.session, self.address = connection.session_for(location, timeout)
         self.is_ours, self.label = self.address is not None, self.session.label
         self._cursors = Cursors(self.session)
         self.grants = grants.PostgresGrants(self.session)
@@ -73,7 +80,7 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
 
     @classmethod
     def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
-        from dataraft_dbt.engines.postgres.compacting import compact
+        from dataraft_dbt.engines.postgres.compaction import compact
 
         with closing(cls(location, write=True, timeout=timeout)) as engine:
             return compact(engine.session)
@@ -107,7 +114,7 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
             if path := profile.get("search_path"):
                 self._dbt_settings["search_path"] = str(path)
             with suppress(LakeError):
-                other = opening.open_session(profile, min(self.session.timeout, 5))
+                other = connection.open_session(profile, min(self.session.timeout, 5))
                 with closing(other.connection):
                     self._dbt_settings = other.meaning()
         return self._dbt_settings
@@ -138,7 +145,7 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
 
     def reading_from(self, other: Engine, view: View) -> AbstractContextManager[str]:
         if isinstance(other, PostgresEngine) and not self._shared_with(other, view):
-            from dataraft_dbt.engines.postgres.borrowing import temporary_copy
+            from dataraft_dbt.engines.postgres.temp_copy import temporary_copy
 
             return temporary_copy(other.session, other.readable(view), self.session)
         return super().reading_from(other, view)
@@ -172,11 +179,11 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
         return PostgresWriter(self.session, store, sources, self.measure).holding(assets)
 
     def mend(self, store: str) -> Collection[str]:
-        mending.mend_views_and_indexes(self.session, store)
-        return mending.tied_parts(self.session, store)
+        migration.mend_views_and_indexes(self.session, store)
+        return migration.tied_parts(self.session, store)
 
     def untied(self, part: Relation, fields: Sequence[Field]) -> tuple[str, tuple[Field, ...]]:
-        return mending.untied(self.session, part, fields)
+        return migration.untied(self.session, part, fields)
 
     def close(self) -> None:
         if self.is_ours:

@@ -12,7 +12,7 @@ import secrets
 from collections.abc import Sequence
 from functools import partial
 
-from dataraft_dbt.engines.postgres import attachments, grants
+from dataraft_dbt.engines.postgres import grants, view_attachments
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
 from dataraft_dbt.engines.postgres.columns import stored_columns
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
@@ -20,8 +20,8 @@ from dataraft_dbt.engines.postgres.session import HAS_DEPENDENTS, PostgresError,
 from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal, quote
+from dataraft_dbt.sql.type_widening import widens
 from dataraft_dbt.sql.types import DataType, Field, engine_type
-from dataraft_dbt.sql.widening import widens
 
 _COLUMNS_DIFFER = "42P16"
 # Else a reader's condition could raise on a removed row, and quote it. A user's own says `true`.
@@ -30,7 +30,7 @@ _OUR_BARRIER = ("security_barrier", "yes")
 
 def put_view(session: Session, view: View, query: str) -> None:
     relation, snapshot = view.relation, view.snapshot
-    name, had = name_of(relation), attachments.comments_on(session, relation)
+    name, had = name_of(relation), view_attachments.comments_on(session, relation)
     kept = grants.options(session, relation) if had else {}
     kept = {key: value for key, value in kept.items() if (key, value) != _OUR_BARRIER}
     options = grants.spelled(dict([_OUR_BARRIER] if snapshot.removed else []) | kept)
@@ -40,7 +40,7 @@ def put_view(session: Session, view: View, query: str) -> None:
     if had:
         columns = [field.name for field in snapshot.fields]
         others = {c: text for c, text in had.items() if text not in ("", comments.get(c))}
-        theirs = attachments.by_administrators(session, relation, others)
+        theirs = view_attachments.by_administrators(session, relation, others)
         comments |= {column: text for column, text in theirs.items() if column in ("", *columns)}
         # A view that is replaced keeps its comments.
         wanted = dict.fromkeys(had, "") | comments
@@ -56,12 +56,12 @@ def put_view(session: Session, view: View, query: str) -> None:
         fields = [column.field for column in stored_columns(session, f"({query}) as release")]
         _require_fit(session, relation, snapshot.store, fields)
         restore = grants.regrants(session, relation, columns)
-        attached = attachments.attached_to(session, relation, columns)
+        attached = view_attachments.attached_to(session, relation, columns)
         # The earlier ones come first, since they read the last.
         formers = _formers(session, relation, snapshot.store)
         formers.append(_set_aside(session, relation, snapshot.store))
     session.run("; ".join([f"create {definition}", *commenting(comments.items())]))
-    attachments.attach(session, relation, attached)
+    view_attachments.attach(session, relation, attached)
     if restore:  # last, since it may give the view to another owner
         session.run("; ".join([*_undoing_default_grants(session, relation), *restore]))
     for former in formers:

@@ -22,7 +22,7 @@ from dataraft_dbt.engines.names import new_candidate, part_name
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.postgres import catalog, grants, indexes, locks, views, visibility
 from dataraft_dbt.engines.postgres.catalog import name_of
-from dataraft_dbt.engines.postgres.freezing import PostgresFreezer
+from dataraft_dbt.engines.postgres.freezer import PostgresFreezer
 from dataraft_dbt.engines.postgres.session import PostgresError, Session, set_local
 from dataraft_dbt.engines.relations import Change, Relation, Snapshot, View
 from dataraft_dbt.errors import LakeBusy, LakeError
@@ -86,7 +86,7 @@ class PostgresWriter(Writer):
         self._candidates |= freezer.made
 
     def load(self, file: PartFile) -> str:
-        from dataraft_dbt.engines.postgres.loading import load
+        from dataraft_dbt.engines.postgres.part_loader import load
 
         name = new_candidate()
         with self.freezing([]):

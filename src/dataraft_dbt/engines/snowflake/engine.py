@@ -12,19 +12,19 @@ from dataraft_dbt.engines.kinds import SNOWFLAKE
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table
-from dataraft_dbt.engines.snowflake import committing
-from dataraft_dbt.engines.snowflake.definition import QUOTED
-from dataraft_dbt.engines.snowflake.dialect import SnowflakeDialect
-from dataraft_dbt.engines.snowflake.freezing import Freezer
-from dataraft_dbt.engines.snowflake.grants import SnowflakeGrants
-from dataraft_dbt.engines.snowflake.opening import (
+from dataraft_dbt.engines.snowflake import commit
+from dataraft_dbt.engines.snowflake.connection import (
     label_for,
     profile_of,
     require_known_connector,
 )
-from dataraft_dbt.engines.snowflake.reuse import Login
-from dataraft_dbt.engines.snowflake.safeguards import Safeguards, safeguards_of
+from dataraft_dbt.engines.snowflake.ddl import QUOTED
+from dataraft_dbt.engines.snowflake.dialect import SnowflakeDialect
+from dataraft_dbt.engines.snowflake.freezer import Freezer
+from dataraft_dbt.engines.snowflake.grants import SnowflakeGrants
+from dataraft_dbt.engines.snowflake.login_cache import Login
 from dataraft_dbt.engines.snowflake.session import PINNED, Session, block
+from dataraft_dbt.engines.snowflake.view_attachments import Safeguards, safeguards_of
 from dataraft_dbt.engines.warehouse import Warehouse, pattern_of_tokens
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
@@ -181,7 +181,7 @@ class SnowflakeEngine(Warehouse[Session]):
             self.rows(statement)
 
     def insert_once(self, table: Table, query: str, rows: Sequence[Row]) -> None:
-        committing.insert_once(self, self._pinned, table, query, rows)
+        commit.insert_once(self, self._pinned, table, query, rows)
 
     def fused(self, statements: Sequence[str]) -> str | None:
         if not 1 < len(statements) <= _MOST_FUSED:

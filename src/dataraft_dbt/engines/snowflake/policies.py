@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from dataraft_dbt.engines.errors import QueryError, unreadable
 from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.engines.snowflake.definition import Definition, relations_in
+from dataraft_dbt.engines.snowflake.ddl import Definition, relations_in
 from dataraft_dbt.engines.snowflake.session import Session
 from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import PublicationRefused

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from snowflake.connector import errors
 from snowflake.connector.constants import FIELD_ID_TO_NAME
@@ -20,7 +22,6 @@ from dataraft_dbt.engines.errors import (
     NotFound,
     QueryError,
 )
-from dataraft_dbt.engines.snowflake.turns import turns_on
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.types import Field
 
@@ -153,3 +154,35 @@ def block(statements: Sequence[str], ending: str = "") -> str:
 def transaction(statements: Sequence[str]) -> str:
     """A block that begins one. The statements must end it, unless one of them fails."""
     return block(["begin transaction", *statements], "exception when other then rollback; raise;\n")
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._door, self._changed, self._running = threading.Lock(), threading.Condition(), 0
+
+    @contextmanager
+    def beside(self) -> Iterator[None]:
+        """Others may run too, but none that is `alone`."""
+        with self._door, self._changed:
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._door:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._running)
+            yield
+
+
+_TURNS: WeakKeyDictionary[object, Turns] = WeakKeyDictionary()
+
+
+def turns_on(connection: object) -> Turns:
+    """The same for every lake that borrows it."""
+    return _TURNS.setdefault(connection, Turns())

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow
 
 from dataraft_dbt.engines.trino.session import Session
-from dataraft_dbt.engines.trino.spelling import spelled
+from dataraft_dbt.engines.trino.types import spelled
 from dataraft_dbt.sql.arrow_values import ARROW_TYPES
 from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import DataType, Field, second_digits

@@ -14,10 +14,10 @@ from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table
 from dataraft_dbt.engines.trino import policies
+from dataraft_dbt.engines.trino.connection import connection_for
 from dataraft_dbt.engines.trino.dialect import TrinoDialect
-from dataraft_dbt.engines.trino.freezing import Freezer
-from dataraft_dbt.engines.trino.loading import loading
-from dataraft_dbt.engines.trino.opening import connection_for
+from dataraft_dbt.engines.trino.freezer import Freezer
+from dataraft_dbt.engines.trino.part_loader import loading
 from dataraft_dbt.engines.trino.session import Session, StaleView
 from dataraft_dbt.engines.warehouse import Warehouse, pattern_of_tokens
 from dataraft_dbt.errors import ConfigError, LakeError

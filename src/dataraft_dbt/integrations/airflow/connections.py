@@ -11,7 +11,7 @@ from dataraft_dbt.lake.arguments import refuse_blanks
 from dataraft_dbt.lake.locate import LakeConfig
 
 if TYPE_CHECKING:
-    from dataraft_dbt.dbt.artifacts import BuildResult
+    from dataraft_dbt.dbt.builds.build_result import BuildResult
     from dataraft_dbt.dbt.cloud.client import DbtCloud
 
 

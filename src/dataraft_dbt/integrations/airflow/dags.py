@@ -11,17 +11,17 @@ import msgspec
 from msgspec.structs import replace
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.provenance import PipelineRun
-from dataraft_dbt.dbt.runner import failure_as_build_failed
+from dataraft_dbt.dbt.builds.provenance import PipelineRun
+from dataraft_dbt.dbt.commands.runner import failure_as_build_failed
 from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.integrations.airflow.compat import DAG, task
 from dataraft_dbt.integrations.airflow.connections import find_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
 from dataraft_dbt.integrations.airflow.operators import LOGICAL_DATE, DataraftPublishOperator
-from dataraft_dbt.integrations.schedules import running
+from dataraft_dbt.integrations.schedules import runner
 from dataraft_dbt.integrations.schedules.definitions import Definitions
 from dataraft_dbt.integrations.schedules.pipelines import run_pipelines
-from dataraft_dbt.integrations.schedules.planning import make_plan
+from dataraft_dbt.integrations.schedules.plan import make_plan
 from dataraft_dbt.lake.arguments import as_date, refuse_blanks
 
 
@@ -52,7 +52,7 @@ def schedule_dag(
         with no_futile_retries():
             refuse_blanks(where)
             planned, _ = make_plan(Definitions(project), schedule, executable=executable, **where)
-        running.warn_of_unfilled_sources(planned)
+        runner.warn_of_unfilled_sources(planned)
         return planned.to_dict()
 
     def pipelines(planned: dict[str, Any]) -> list[dict[str, Any]]:
@@ -70,7 +70,7 @@ def schedule_dag(
         lake_conn_id: str | None,
     ) -> dict[str, Any]:
         with no_futile_retries():
-            result = running.build_selection(
+            result = runner.build_selection(
                 project, planned["select"], executable=executable, **where
             )
             place = SimpleNamespace(

@@ -145,8 +145,8 @@ class DataraftPublishOperator(BaseOperator):
         return outputs
 
     def load_build(self) -> dr.BuildResult:
-        from dataraft_dbt.dbt.artifacts import load_build
-        from dataraft_dbt.dbt.project import find_target_path, require_project
+        from dataraft_dbt.dbt.builds.build_result import load_build
+        from dataraft_dbt.dbt.project.folders import find_target_path, require_project
 
         if self._is_cloud:
             return self._load_cloud_run()

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from dataraft_dbt.dbt.project import require_project
+from dataraft_dbt.dbt.project.folders import require_project
 from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Location

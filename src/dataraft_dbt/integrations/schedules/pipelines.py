@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timezone
 from pathlib import Path
 
-from dataraft_dbt.dbt.process import run_process
-from dataraft_dbt.dbt.provenance import PipelineRun
+from dataraft_dbt.dbt.builds.provenance import PipelineRun
+from dataraft_dbt.dbt.commands.process import run_process
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.errors import DataraftError, log
 from dataraft_dbt.integrations.schedules.definitions import Command, Definitions

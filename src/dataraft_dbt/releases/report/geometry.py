@@ -9,7 +9,7 @@ from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
-from dataraft_dbt.dbt.provenance import Provenance
+from dataraft_dbt.dbt.builds.provenance import Provenance
 from dataraft_dbt.display import cell
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.releases.report.measures import Measure

@@ -15,9 +15,9 @@ from dataraft_dbt.display import cell, printable
 from dataraft_dbt.documents.paths import write_text
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.lake import LakeLike, opened
-from dataraft_dbt.ledger.sensitivity import showable_fields
+from dataraft_dbt.ledger.recorded_marks import showable_fields
 from dataraft_dbt.releases.report import geometry, measures
-from dataraft_dbt.releases.report.gathering import gather
+from dataraft_dbt.releases.report.data import gather
 
 _MAX_LIMIT = 1_000_000
 

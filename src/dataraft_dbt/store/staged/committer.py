@@ -31,6 +31,7 @@ from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeBusy, LakeError, log
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.store.committer import Candidate, Committer, Rewrite, altered, inserting
+from dataraft_dbt.store.staged.finish_commit import Finisher, recover, unfinished_message
 from dataraft_dbt.store.staged.notes import (
     Fate,
     Note,
@@ -42,7 +43,6 @@ from dataraft_dbt.store.staged.notes import (
     note_of,
     writing_note,
 )
-from dataraft_dbt.store.staged.settling import Settler, recover, unfinished_message
 
 _LEAST_TRIES = 3
 
@@ -52,7 +52,7 @@ class StagedCommitter(Committer):
 
     def __init__(self, engine: StagedEngine, store: str) -> None:
         super().__init__(engine, store)
-        self._engine, self._settler = engine, Settler(engine, store)
+        self._engine, self._finisher = engine, Finisher(engine, store)
         self._token = secrets.token_hex(6)
         self._heads: Mapping[str, int] = {}
         self._listed: set[str] = set()
@@ -82,7 +82,7 @@ class StagedCommitter(Committer):
                 if engine.grants and (change.access or change.new_access):
                     engine.grants.admit_readers(change)
                 self._stage(note, change)
-                self._settler.prepare(note)
+                self._finisher.prepare(note)
             for table, rows in change.insert.items():
                 if rows and table != self._entries and not (table.key and table in change.create):
                     engine.rows(f"{inserting(engine, table, rows)} -- {self._token}")
@@ -91,7 +91,7 @@ class StagedCommitter(Committer):
         self.at_commit_point()
         self._claim(note, change.insert[self._entries])
         try:
-            self.problems += self._settler.finish(note, self._listed)
+            self.problems += self._finisher.finish(note, self._listed)
         except LakeError as error:
             self.problems.append(unfinished_message(note, error))
             log.warning("%s", self.problems[-1])
@@ -99,9 +99,9 @@ class StagedCommitter(Committer):
     def close(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)
         with suppress(LakeError):  # a later writer clears them away
-            self._settler.discard(self._candidates)
+            self._finisher.discard(self._candidates)
             if self._to_undo:
-                self._settler.undo(self._to_undo)
+                self._finisher.undo(self._to_undo)
 
     def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
         targets = self._new_candidates(len(sources))
@@ -155,7 +155,7 @@ class StagedCommitter(Committer):
             engine.create_table(table, change.insert[table])
 
     def _stage(self, note: Note, change: Change) -> None:
-        engine, settler = self._engine, self._settler
+        engine, finisher = self._engine, self._finisher
         self._to_undo = note
         shown = {view.relation: Shown.of(view) for view in change.views}
         released = {one.part for one in shown.values()}
@@ -168,7 +168,7 @@ class StagedCommitter(Committer):
         steps = [
             [[writing_note(engine, self._store, note)]],
             list(map(keeping, note.candidates)),
-            [[settler.creating_relay(s.relay, shown[s.view])] for s in note.switches if s.relay],
+            [[finisher.creating_relay(s.relay, shown[s.view])] for s in note.switches if s.relay],
         ]
         fused = engine.fused([sql for step in steps for task in step for sql in task])
         for step in [[[fused]]] if fused else steps:

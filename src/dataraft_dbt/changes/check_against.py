@@ -1,0 +1,322 @@
+"""`check_against`: this build, judged beside another target's releases. It writes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from datetime import date, datetime, timezone
+from functools import cache
+
+from msgspec.structs import replace
+
+from dataraft_dbt.changes import other_target
+from dataraft_dbt.changes.changed_values import changed_values, untraced
+from dataraft_dbt.changes.preview import VERDICTS, AssetPreview, Preview, Verdict
+from dataraft_dbt.changes.release_diff import Diff, changes_since
+from dataraft_dbt.checks.evidence import Quality
+from dataraft_dbt.checks.subject import Readable, Subject
+from dataraft_dbt.contracts.loader import ContractLike
+from dataraft_dbt.dbt.builds.build_result import BuildLike, BuildResult
+from dataraft_dbt.dbt.builds.code_version import code_index
+from dataraft_dbt.dbt.builds.compiled_project import Compiled
+from dataraft_dbt.dbt.gate.refusals import admit_artifacts
+from dataraft_dbt.dbt.gate.timeline import BUILT, timeline_of
+from dataraft_dbt.dbt.project import nodes
+from dataraft_dbt.display import some_of
+from dataraft_dbt.engines.abilities import LocalDatabase
+from dataraft_dbt.engines.relations import Relation, View
+from dataraft_dbt.errors import ConfigError, LakeMissing, log
+from dataraft_dbt.lake.arguments import as_date
+from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, opened
+from dataraft_dbt.lake.locate import LakeConfig, locate
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.publication.api import build_for, named_models
+from dataraft_dbt.publication.outcome import waivers_of_no_asset
+from dataraft_dbt.publication.refusals.groups import groups_of
+from dataraft_dbt.publication.refusals.lake_identity import require_built_here
+from dataraft_dbt.publication.refusals.ledger_state import judged_at
+from dataraft_dbt.publication.refusals.preflight import Preflight
+from dataraft_dbt.publication.request.arguments import Request
+from dataraft_dbt.publication.request.asset import Asset, DefinedAsset, assets_for
+from dataraft_dbt.publication.request.model_selection import marked_models
+from dataraft_dbt.publication.subjects.dbt_session import share_dbt_session
+from dataraft_dbt.publication.subjects.examiner import Examiner, judge, require_known_waivers
+from dataraft_dbt.releases.lookup import require_parts
+from dataraft_dbt.releases.row_diff import Comparison, proves_key
+
+
+def check_against(
+    lake: LakeLike,
+    result: BuildLike,
+    against: str | LakeConfig,
+    models: Mapping[str, ContractLike] | Iterable[str] | None = None,
+    *,
+    select: str | Sequence[str] | None = None,
+    rows: bool = False,
+    code_version: str | None = None,
+    version: str | None = None,
+    layer: str | None = None,
+    business_date: date | str | None = None,
+    backfill: bool = False,
+    waive: Mapping[str, str] | None = None,
+    partial: bool | None = None,
+) -> Preview:
+    """Say what `publish_bundle` would do if the target `against` had built what this build did.
+
+    Args:
+        lake: The database that this build wrote to. None takes it from the dbt profile.
+        against: A dbt target's name, or the settings of its lake. It is only read.
+        models: By default, the marked models that were built, or whose contract has changed.
+        rows: Add samples of the failing rows, and of the values that changed.
+
+    The other arguments are those of `publish_bundle`.
+    """
+    named = named_models(models, select)
+    build = build_for(lake, result)
+    admit_artifacts(build)
+    if not isinstance(lake, Lake | LakeHandle):
+        lake = locate(lake, build, write=False)
+    if isinstance(against, str):
+        against = LakeConfig.from_project(
+            build.project_dir, target=against, profiles_dir=build.profiles_dir, write=False
+        )
+    if not isinstance(against, LakeConfig):
+        raise ConfigError("`against` must be a dbt target's name, or a `LakeConfig`.")
+    against = locate(against, write=False)
+    request = Request(
+        models=named,
+        is_bundle=True,
+        code_version=code_version,
+        version=version,
+        layer=layer,
+        business_date=as_date(business_date),
+        backfill=backfill,
+        waive=waive or {},
+        partial=partial,
+    )
+    request.follow(against)
+    with ExitStack() as stack:
+        try:
+            ours = stack.enter_context(opened(lake))
+        except LakeMissing:
+            if build.results:
+                raise
+            # dbt makes no file if it has nothing to do, and then only releases are checked.
+            ours = stack.enter_context(opened(against))
+        share_dbt_session(ours, Compiled.of(build))
+        assert against.location is not None
+        location = against.location
+        if isinstance(ours.engine, LocalDatabase):
+            location = stack.enter_context(ours.engine.attach(location))
+        theirs = stack.enter_context(opened(replace(against, location=location)))
+        theirs.config = against
+        return _Trial(stack, ours, theirs, build, request, rows).run(select)
+
+
+def _is_one_target(ours: Lake, theirs: Lake, build: BuildResult) -> bool:
+    """Two targets may share a database, and even a ledger."""
+    here, there = ((lake.engine.label, lake.config.namespace) for lake in (ours, theirs))
+    return here == there and theirs.config.target in (None, ours.config.target or build.target)
+
+
+class _Trial:
+    """The checks run where the build's tables are, in `ours`. The ledger is `theirs`."""
+
+    def __init__(
+        self,
+        stack: ExitStack,
+        ours: Lake,
+        theirs: Lake,
+        build: BuildResult,
+        request: Request,
+        with_values: bool,
+    ) -> None:
+        self._ours, self._theirs, self._build, self._request = ours, theirs, build, request
+        self._with_values, self._timeline = with_values, timeline_of(build)
+        self._name = theirs.config.target or theirs.engine.label
+        self._is_own = bool(build.results) and _is_one_target(ours, theirs, build)
+        currents = theirs.ledger.runs(entry.run for entry in theirs.ledger.currents())
+        self._releases = {run.asset.lower(): run for run in currents.values()}
+        self._preflight, self._notes = Preflight(theirs, build, request), list[str]()
+
+        @cache
+        def readable(view: View) -> str:
+            return stack.enter_context(ours.engine.reading_from(theirs.engine, view))
+
+        self._examiner = Examiner(ours, Compiled.of(build), theirs, readable)
+
+    def run(self, select: str | Sequence[str] | None) -> Preview:
+        build, preflight = self._build, self._preflight
+        built, unbuilt = self._choose(select)
+        assets = [*built, *unbuilt]
+        if build.results:
+            require_built_here(self._ours, build, built, self._request)
+        preflight.ask_gate(built, unbuilt)
+        defined = preflight.define([*built, *(a for a in unbuilt if not self._is_faulty(a))])
+        if self._is_own:
+            preflight.ask_bundles(assets)
+        assets, unbuilt = ([defined.get(a, a) for a in some] for some in (assets, unbuilt))
+        subjects = self._subjects(list(defined.values()), unbuilt)
+        if len(subjects) == len(assets):
+            require_known_waivers(self._request, subjects)
+        found = {a: self._preview(a, subjects.get(a), a not in unbuilt) for a in assets}
+        for group in groups_of(build, assets, self._request):
+            stopped = tuple(a.name for a in group if found[a].verdict != "published")
+            for asset in (a for a in group if stopped and a.name not in stopped):
+                found[asset] = replace(found[asset], verdict="held", held_with=stopped)
+        if not self._releases:
+            self._notes.append(f"{self._name} has no releases in {self._theirs.engine.label}.")
+        self._notes += waivers_of_no_asset(self._theirs, build, self._request)
+        self._notes += other_target.left_behind(build.manifest, self._releases, assets)
+        ranked = sorted(found.values(), key=lambda one: list(VERDICTS).index(one.verdict))
+        return Preview(
+            against=self._name,
+            assets={one.asset: one for one in ranked},
+            notes=tuple(self._notes),
+            refusals=() if assets else tuple(preflight.of_the_build),
+            is_partial=self._request.is_split,
+        )
+
+    def _choose(self, select: str | Sequence[str] | None) -> tuple[list[Asset], list[Asset]]:
+        """Those that this build is to answer for, and those whose current release stands in."""
+        build, request = self._build, self._request
+        is_open = not request.models and select is None and not self._is_own
+        if is_open:
+            request.models = dict.fromkeys(n.unique_id for n in nodes.marked_nodes(build.manifest))
+            self._note_unmarked()
+        elif not request.models:
+            request.models = dict.fromkeys(marked_models(self._ours, build, select, None, None))
+        built, unbuilt, unknown, outdated = [], [], [], []
+        for asset in assets_for(build.manifest, request):
+            made, release = self._timeline.last(asset.node.unique_id), self._releases.get(asset.key)
+            has_run = made and made.invocation.command != "clone"
+            if self._is_own or has_run or self._timeline.culprits(asset.node):
+                built.append(asset)
+            elif release is None and is_open:
+                unknown.append(asset.name)
+            elif release is None:
+                built.append(asset)  # which the gate refuses
+            else:
+                if code_index(build).upstream(asset.node) != release.provenance.upstream:
+                    outdated.append(asset.name)
+                with self._preflight.noting(asset):
+                    dialect = self._theirs.config.dialect
+                    asset.given_contract = other_target.unbuilt_contract(asset, build, dialect)
+                    if is_open and not other_target.has_other_contract(
+                        release, asset.given_contract
+                    ):
+                        continue
+                unbuilt.append(asset)
+        if unknown:
+            self._notes.append(f"Not checked, as neither built nor released: {some_of(unknown)}.")
+        if outdated:
+            self._notes.append(f"Not built, though released from other code: {some_of(outdated)}.")
+        return built, unbuilt
+
+    def _note_unmarked(self) -> None:
+        """A job may publish a model by name, with a contract that only it knows."""
+        if not (marked := self._request.models):
+            raise ConfigError("No model is marked with `meta.dataraft`. Name the models to check.")
+        released = {run.definition.node for run in self._releases.values()}
+        if missed := sorted(filter(self._timeline.last, released - marked.keys())):
+            self._notes.append(f"Built and released, but not marked or checked: {some_of(missed)}.")
+
+    def _is_faulty(self, asset: Asset) -> bool:
+        return any(one.reason != "build_failed" for one in self._preflight.refusals[asset])
+
+    def _subjects(
+        self, assets: Sequence[DefinedAsset], unbuilt: Sequence[Asset]
+    ) -> dict[Asset, Subject]:
+        """Of those that have rows to check. On the way, the ledger has its say."""
+        tables: dict[Asset, Readable] = {}
+        examiner = self._examiner
+        for asset in assets:
+            asset.current = asset.earlier = self._releases.get(asset.key)
+            asset.source = Relation("", asset.name)  # until a live relation is found for it
+            made = self._timeline.last(asset.node.unique_id)
+            if asset.current:
+                require_parts(self._theirs.store, [asset.current])
+            if asset.current and asset in unbuilt:
+                release = examiner.release(asset.current)
+                tables[asset] = replace(release, marks=lambda a=asset: examiner.marks.of_asset(a))
+            elif made and made.status in BUILT and not self._timeline.flaw(made.invocation):
+                with self._preflight.noting(asset):
+                    tables[asset] = examiner.live(asset)
+        here = {asset: asset.source for asset in assets}
+        if self._is_own:
+            self._preflight.ask_lake([asset for asset in assets if asset in tables])
+        else:
+            configs = self._theirs.config, self._ours.config
+            places, notes = other_target.places_on(*configs, self._build, assets)
+            self._notes += notes
+            for asset in assets:  # as that target's next build will have them
+                asset.source = places[asset]
+                asset.provenance = replace(asset.provenance, built_at=datetime.now(timezone.utc))
+            self._preflight.ask_lake(assets)
+        for asset in assets:
+            asset.source = here[asset]
+        return examiner.subjects(tables, judged_at(self._request, self._preflight.is_backfill))
+
+    def _preview(self, asset: Asset, subject: Subject | None, is_built: bool) -> AssetPreview:
+        release = self._releases.get(asset.key)
+        found = AssetPreview(
+            asset=asset.name,
+            verdict="refused",
+            refusals=tuple(self._preflight.refusals[asset]),
+            is_built=is_built,
+            released_rows=release.rows if release else None,
+            exposures=tuple(nodes.downstream_exposures(self._build.manifest, asset.node)),
+        )
+        if subject is None or not isinstance(asset, DefinedAsset):
+            return found
+        checked = judge(asset, subject, self._request)
+        quality, earlier = checked.quality, subject.earlier
+        self._notes += self._request.standing.notes(asset.name, [c.name for c in quality.checks])
+        stopped: Verdict = "error" if quality == "error" else "blocked"
+        return replace(
+            found,
+            verdict="refused" if found.refusals else stopped if quality.failures else "published",
+            quality=quality,
+            rows=subject.this.rows,
+            drift=tuple(c.name for c in quality.checks if earlier and earlier.label in c.reads),
+            diff=release and self._diff(asset, subject, quality, release, is_built),
+            samples=checked.samples if self._with_values else (),
+        )
+
+    def _diff(
+        self, asset: DefinedAsset, subject: Subject, quality: Quality, release: Run, is_built: bool
+    ) -> Diff:
+        this, project = subject.this, self._examiner.marks
+        marks = this.marks() | project.of_release(release)
+        found = changes_since(
+            release, "this build", this.fields, asset.contract, asset.provenance, marks
+        )
+        if not self._is_own:  # the SQL names each target's own tables
+            found = replace(found, compiled_sql_changed=False)
+        if not is_built:
+            return found
+        log.info("Comparing the rows of %s", asset.name)
+        both = Comparison(subject.engine, self._examiner.release(release), this)
+        counts = both.count(next(self._keys(both, asset, quality, release), ()))
+        if not self._with_values:
+            return replace(found, rows=counts)
+        before = marks | untraced(project, self._build, release)
+        return replace(found, rows=counts, samples=changed_values(both, counts, before, marks))
+
+    def _keys(
+        self, both: Comparison, asset: Asset, quality: Quality, release: Run
+    ) -> Iterator[list[str]]:
+        """Of the columns that are said to be unique, those that are a key on both sides."""
+        sides = [(release.declared_contract, release.checks)]
+        sides += [(asset.contract, quality.checks)]
+        proven = [set(both.named(c.key)) if c and proves_key(ran) else None for c, ran in sides]
+        said = [contract.key for contract, _ in reversed(sides) if contract]
+        columns = asset.contract.columns if asset.contract else {}
+        said += [[name] for name, column in columns.items() if column.unique]
+        for test in nodes.tests_of(self._build.manifest, asset.node):
+            if test.test_metadata and test.test_metadata.name == "unique" and test.column_name:
+                said.append([nodes.stored_name(test.column_name)])
+        for key in map(both.named, dict.fromkeys(map(tuple, said))):
+            unproven = (side for side in (0, 1) if proven[side] != set(key))
+            if key and both.pairs.keys() >= set(key) and all(both.is_key(key, s) for s in unproven):
+                yield key

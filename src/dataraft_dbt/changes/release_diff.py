@@ -1,0 +1,175 @@
+"""What changed between two releases of an asset."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataraft_dbt.checks.evidence import Sample
+from dataraft_dbt.contracts.compatibility import ContractDiff, compare_contracts, lost_or_retyped
+from dataraft_dbt.contracts.model import Contract
+from dataraft_dbt.contracts.sensitivity import Marks, without_labels
+from dataraft_dbt.dbt.builds.provenance import Provenance
+from dataraft_dbt.display import html_table
+from dataraft_dbt.errors import ReleaseNotFound, log
+from dataraft_dbt.lake.lake import LakeLike, opened
+from dataraft_dbt.ledger.recorded_marks import marks_of_run, recorded_marks
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.releases.lookup import find_release, require_parts
+from dataraft_dbt.releases.row_diff import RowDiff, compare_releases, diff_rows
+from dataraft_dbt.sql.text import folded
+from dataraft_dbt.sql.types import Field
+
+if TYPE_CHECKING:
+    from dataraft_dbt.dbt.builds.build_result import BuildLike
+
+
+class Diff(Struct, frozen=True, kw_only=True):
+    """From release `old` to release `new`.
+
+    Attributes:
+        upstream: Each dbt node or macro that was `added`, `removed` or `changed`.
+        compiled_sql_changed: True also where only a var made the difference.
+        rows: None if either release has been pruned.
+        samples: Some of the rows that differ, if they were asked for.
+    """
+
+    asset: str
+    old: str
+    new: str
+    schema: tuple[str, ...]
+    contract: ContractDiff
+    upstream: dict[str, str]
+    compiled_sql_changed: bool
+    rows: RowDiff | None
+    samples: tuple[Sample, ...] = ()
+
+    @property
+    def is_equal(self) -> bool:
+        """Whether the releases are known to hold the same columns and rows."""
+        rows = self.rows
+        return (
+            not self.schema
+            and rows is not None
+            and not (rows.added or rows.removed or rows.changed)
+        )
+
+    def __str__(self) -> str:
+        lines = [f"  {topic + ':':<10}{fact}" for topic, fact in self.facts()]
+        return "\n".join([self._title(), *lines])
+
+    def __repr__(self) -> str:
+        return f"Diff({self.asset!r}, {self.old!r}, {self.new!r}, rows={self.rows!r})"  # no values
+
+    def _repr_html_(self) -> str:
+        return html_table(self._title(), (), self.facts())
+
+    def _title(self) -> str:
+        same = ", the same data" if self.is_equal else ""
+        return f"{self.asset}: from {self.old} to {self.new}{same}"
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Each change as a sentence, with its topic."""
+        facts = [("schema", change) for change in self.schema]
+        facts += [("contract", change) for change in self.contract.sentences()]
+        facts += [("dbt", f"{node} {change}") for node, change in self.upstream.items()]
+        facts += [("dbt", "the compiled SQL differs")] * self.compiled_sql_changed
+        if (rows := self.rows) is None:
+            return [*facts, ("rows", "not compared: a release has been pruned")]
+        changed = f"{rows.changed:,} changed, " if rows.key else ""
+        how = f"by {', '.join(rows.key)}" if rows.key else "no key, so whole rows are compared"
+        counts = f"{rows.added:,} added, {rows.removed:,} removed, {changed}"
+        facts.append(("rows", f"{counts}{rows.unchanged:,} unchanged ({how})"))
+        return facts + [
+            ("column", f"{c} changed in {n:,}") for c, n in rows.changed_by_column.items()
+        ]
+
+
+def diff(
+    lake: LakeLike,
+    asset: str,
+    old: str | None = None,
+    new: str | None = None,
+    *,
+    key: Sequence[str] | None = None,
+    rows: bool = False,
+    result: BuildLike | None = None,
+) -> Diff:
+    """Compare two releases, by id or tag: by default the current one with the one it replaced.
+
+    Rows are matched by `key`, else by the contracts' key. `key=[]` compares whole rows.
+
+    `rows` adds samples of the values that changed. Only the dbt project knows all that is
+    sensitive, so that takes its artifacts: `result`, or else those of the project at hand.
+    """
+    with opened(lake) as reading:
+        ledger = reading.ledger
+        after = find_release(ledger, asset, new)
+        if old is None and after.previous is None:
+            raise ReleaseNotFound(
+                f"Release {after.id} of {after.asset} replaced no other. Name two releases."
+            )
+        before = find_release(ledger, asset, old or after.previous)
+        log.info("Comparing the rows of %s", after.asset)
+        names = [key] if isinstance(key, str) else key
+        is_pruned = ledger.prunes([before.id, after.id])
+        require_parts(reading.store, [] if is_pruned else [before, after])
+        marks = marks_of_run(before) | marks_of_run(after)
+        marks |= recorded_marks(ledger, [after.asset])[after.asset.lower()]
+        found = changes_since(
+            before, after.id, after.fields, after.declared_contract, after.provenance, marks
+        )
+        if is_pruned:
+            return found
+        both = compare_releases(reading.engine, before, after)
+        counts, samples = diff_rows(both, before, after, names), None
+        if rows:
+            from dataraft_dbt.changes.changed_values import changed_values, marks_of_releases
+
+            hidden = marks_of_releases(reading, result, before, after)
+            samples = changed_values(both, counts, *hidden)
+    return replace(found, rows=counts, samples=samples or ())
+
+
+def changes_since(
+    before: Run,
+    new: str,
+    fields: Sequence[Field],
+    contract: Contract | None,
+    provenance: Provenance,
+    marks: Marks,
+) -> Diff:
+    """All but the rows."""
+    was, now = before.provenance.upstream, provenance.upstream
+    return Diff(
+        asset=before.asset,
+        old=before.id,
+        new=new,
+        schema=_schema_changes(before.fields, fields, marks),
+        contract=_contract_changes(before.declared_contract, contract, marks),
+        upstream={
+            node: "added" if node not in was else "removed" if node not in now else "changed"
+            for node in sorted(was.keys() | now.keys())
+            if was.get(node) != now.get(node)
+        },
+        compiled_sql_changed=before.provenance.compiled_sql != provenance.compiled_sql,
+        rows=None,
+    )
+
+
+def _schema_changes(old: Sequence[Field], new: Sequence[Field], marks: Marks) -> tuple[str, ...]:
+    changes = list(lost_or_retyped(old, new).values())
+    known = {folded(field.name) for field in old}
+    changes += [f"column {f.name} ({f.type}) is new" for f in new if folded(f.name) not in known]
+    if not changes and [f.name for f in old] != [f.name for f in new]:
+        changes.append("the columns changed order, or the case of their names")
+    return tuple(map(without_labels, changes) if marks else changes)
+
+
+def _contract_changes(old: Contract | None, new: Contract | None, marks: Marks) -> ContractDiff:
+    if old:
+        return compare_contracts(old, new, marks=lambda: marks)
+    return ContractDiff(other=("a contract was added",) if new else ())

@@ -1,0 +1,223 @@
+"""`publish` and `run`."""
+
+from __future__ import annotations
+
+import shlex
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from contextlib import nullcontext
+from typing import Any
+
+import dataraft_dbt as dr
+from dataraft_dbt.cli import shared
+from dataraft_dbt.cli.shared import (
+    DONE,
+    FAILED,
+    REFUSED,
+    Commands,
+    Reply,
+    add_command,
+    lake_of,
+    pairs,
+    project_of,
+)
+
+_CODES = {"published": DONE, "blocked": FAILED, "held": FAILED, "failed": FAILED, "error": REFUSED}
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "publish", publish)
+    add_subject(parser)
+    parser.add_argument(
+        "--build",
+        action="store_true",
+        help="run `dbt build` first, with any options that follow `--`",
+    )
+    add_publication_options(parser)
+    add = parser.add_argument
+    add("--asset", help="the name to publish one model under")
+    add("--bundle", metavar="NAME", help="a name by which consumers ask for these assets together")
+    add("--full-copy", action="store_true", help="share no storage with earlier releases")
+    add_definition_options(parser)
+    parser = add_command(commands, "run", run)
+    parser.add_argument("schedule", metavar="SCHEDULE", help="its name in dataraft.yml")
+    parser.add_argument("--plan", action="store_true", help="show the steps, and run nothing")
+    add_publication_options(parser)
+
+
+def add_subject(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="*", metavar="MODEL", help="a name or unique id; by default those marked")
+    add(
+        "--select",
+        "-s",
+        nargs="+",
+        action="extend",
+        metavar="SELECTOR",
+        help="the marked models among those that dbt selects",
+    )
+    add(
+        "--contract",
+        action="append",
+        metavar="FILE",
+        help="a contract file, or `dbt` for dbt's own tests; all that are given apply",
+    )
+
+
+def require_one_subject(arguments: Namespace) -> None:
+    if arguments.models and arguments.select:
+        raise dr.ConfigError("Give either the models or --select, not both.")
+    if arguments.contract and not arguments.models:
+        raise dr.ConfigError("--contract needs the models that it is for. Name them.")
+
+
+def add_waive(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--waive", action="append", metavar="CHECK=REASON", help="let a check by, on the record"
+    )
+
+
+def add_publication_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--business-date", metavar="DATE", help="the day that the data is about")
+    add("--backfill", action="store_true", help="store an earlier date without making it current")
+    add("--idempotency-key", metavar="KEY", help="a key that has published returns that run")
+    add(
+        "--partial",
+        action=BooleanOptionalAction,
+        help="release what is sound, and hold what a failure affects",
+    )
+    add_waive(parser)
+
+
+def publication_options(arguments: Namespace) -> dict[str, Any]:
+    options = {
+        key: getattr(arguments, key)
+        for key in ("business_date", "backfill", "idempotency_key", "partial")
+    }
+    return options | {"waive": waivers(arguments), "stop_on_failure": False}
+
+
+def add_definition_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--layer", help="the schema of the release's view")
+    add("--code-version", help="instead of the hash of the model and all upstream")
+    add("--version", help="instead of the hash of the definition")
+
+
+def definition_options(arguments: Namespace) -> dict[str, Any]:
+    return {key: getattr(arguments, key) for key in ("layer", "code_version", "version")}
+
+
+def waivers(arguments: Namespace) -> dict[str, str]:
+    return pairs(arguments.waive, '--waive "key=the reason"')
+
+
+def publish(arguments: Namespace) -> Reply:
+    """Publish models from the last dbt build; several go as one bundle."""
+    from msgspec.structs import replace
+
+    from dataraft_dbt.dbt.commands.runner import failure_as_build_failed
+
+    options = publication_options(arguments) | definition_options(arguments)
+    models, contract = arguments.models, arguments.contract
+    is_bundle = len(models) != 1 or arguments.bundle
+    if is_bundle and arguments.asset:
+        raise dr.ConfigError("--asset names one model's asset. Give one model, and no --bundle.")
+    require_one_subject(arguments)
+    build = _run_dbt(arguments) if arguments.build else shared.build_of(arguments)
+    lake = lake_of(arguments, build)
+    if arguments.full_copy:
+        lake = replace(lake, share_storage=False)
+    with failure_as_build_failed(build) if arguments.build else nullcontext():
+        if is_bundle:
+            # A build of our own has run just what was selected.
+            options["select"] = None if arguments.build else arguments.select
+            contracts = dict.fromkeys(models, contract) or None
+            outcome = dr.publish_bundle(lake, build, contracts, name=arguments.bundle, **options)
+            return reply_to(outcome, arguments)
+        try:
+            run = dr.publish(lake, build, models[0], contract, asset=arguments.asset, **options)
+        except dr.PublicationRefused as refusal:
+            if not refusal.held or not (
+                lake.partial if arguments.partial is None else arguments.partial
+            ):
+                raise
+            held = {hold.asset: hold for hold in refusal.held}
+            return reply_to(
+                dr.BundleResult(bundle=None, runs={}, held=held, is_partial=True), arguments
+            )
+        return reply_to(run, arguments)
+
+
+def reply_to(outcome: dr.RunResult | dr.BundleResult, arguments: Namespace) -> Reply:
+    runs = [outcome] if isinstance(outcome, dr.RunResult) else list(outcome.runs.values())
+    built = max((run.provenance for run in runs), key=lambda one: one.built_at, default=None)
+    lines = [f"dbt build {built.invocation_id} of {built.built_at:%F %T} UTC"] if built else []
+    lines.append(str(outcome))
+    lines += [hint + shared.where_again(arguments) for hint in map(_where_to_look, runs) if hint]
+    # 2 would say that nothing was released.
+    is_partial = isinstance(outcome, dr.BundleResult) and outcome.is_partial
+    code = min(_CODES[outcome.status], FAILED if is_partial else REFUSED)
+    return Reply("\n".join(lines), outcome.to_dict() if arguments.json else None, code)
+
+
+def _where_to_look(run: dr.RunResult) -> str | None:
+    """The command that shows why a run was stopped, if it has more to show."""
+    stopping = {check.name for check in run.quality.failures}
+    try:
+        samples = [s for s in run.samples() if s.check in stopping] if stopping else []
+    except dr.LakeError:  # the outcome stands, even if the lake is busy by now
+        return None
+    what = "the failing rows" if any(sample.rows for sample in samples) else "more"
+    return f"See {what}: dataraft show {shlex.quote(run.asset)} --rows" if samples else None
+
+
+def _run_dbt(arguments: Namespace) -> dr.BuildResult:
+    from dataraft_dbt.dbt.builds.last_build import require_the_last_target
+    from dataraft_dbt.dbt.builds.profiles import read_output
+    from dataraft_dbt.dbt.commands.runner import build_models
+    from dataraft_dbt.dbt.project.flags import read_flags
+    from dataraft_dbt.engines.location import Profile
+    from dataraft_dbt.engines.registry import require_supported
+
+    if (project := shared.project_of(arguments)) is None:
+        raise dr.ConfigError(
+            "--build needs a dbt project. Run it inside one, or give --project-dir."
+        )
+    options = {key: getattr(arguments, key) for key in ("target", "profiles_dir", "target_path")}
+    passed = read_flags(["build", *arguments.for_dbt], {})
+    if passed.project_dir or passed.target_path:
+        raise dr.ConfigError("Give --project-dir and --target-path before `--`.")
+    profiles_dir = passed.profiles_dir or arguments.profiles_dir
+    if not (target := passed.target or arguments.target):
+        require_the_last_target(project, arguments.target_path, profiles_dir)
+    try:
+        output = read_output(
+            project, profiles_dir=profiles_dir, profile=passed.profile, target=target
+        )
+    except dr.DataraftError:
+        pass  # dbt may have variables that we lack, and otherwise says what is wrong
+    else:
+        require_supported(Profile(output.type, {} if arguments.lake else output.settings))
+    options |= {"args": arguments.for_dbt, "stop_on_failure": False}
+    return build_models(project, arguments.models, arguments.select or (), **options)
+
+
+def run(arguments: Namespace) -> Reply:
+    """Run a schedule: its pipelines, then `dbt build`, then one publication."""
+    from dataraft_dbt.dbt.builds.profiles import target_name
+    from dataraft_dbt.integrations.schedules.plan import plan_schedule
+    from dataraft_dbt.integrations.schedules.runner import run_schedule
+
+    project = project_of(arguments) or "."
+    where = {key: getattr(arguments, key) for key in ("target", "profiles_dir", "target_path")}
+    if arguments.plan:
+        plan = plan_schedule(project, arguments.schedule, **where)
+        return Reply(str(plan), plan.to_dict())
+    # The lake is that of the build to come, whichever target the last build used.
+    target = target_name(project, profiles_dir=arguments.profiles_dir, target=arguments.target)
+    lake = lake_of(Namespace(**vars(arguments) | {"target": target}))
+    options = publication_options(arguments)
+    return reply_to(
+        run_schedule(project, arguments.schedule, lake=lake, **where, **options), arguments
+    )

@@ -1,0 +1,143 @@
+"""What all commands share: their reply, their common flags, and finding the lake."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from argparse import ArgumentParser, Namespace, _SubParsersAction
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import dataraft_dbt as dr
+from dataraft_dbt.engines.location import scheme_of
+
+if TYPE_CHECKING:
+    from dataraft_dbt.dbt.builds.compiled_project import Compiled
+
+Commands: TypeAlias = "_SubParsersAction[Any]"
+DONE, FAILED, REFUSED = 0, 1, 2
+
+
+class Reply(NamedTuple):
+    """`text` is for people, and `data` for `--json`."""
+
+    text: str
+    data: Any
+    code: int = DONE
+
+
+def add_command(
+    commands: Commands, name: str, run: Callable[[Namespace], Reply], *, lake: bool = True
+) -> ArgumentParser:
+    """`run`'s docstring is the command's help."""
+    summary = (run.__doc__ or "").partition("\n")[0]
+    parser: ArgumentParser = commands.add_parser(
+        name, help=summary, description=run.__doc__, allow_abbrev=False
+    )
+    parser.set_defaults(run=run)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    if lake:
+        add = parser.add_argument_group("where (inside a dbt project none is needed)").add_argument
+        add("--lake", help="a DuckDB file, a ducklake: address, a database URL, or a mirror")
+        add("--namespace", help="the prefix of the lake's schemas, instead of dataraft.yml's")
+        add("--project-dir", type=Path, help="the dbt project")
+        add("--profiles-dir", type=Path, help="the folder of profiles.yml")
+        add("--target", help="the dbt target; by default DBT_TARGET, then that of the last build")
+        add("--target-path", type=Path, help="the folder of dbt's artifacts")
+    return parser
+
+
+def project_of(arguments: Namespace) -> Path | None:
+    from dataraft_dbt.dbt.project.folders import find_project
+
+    project = find_project(arguments.project_dir)
+    if project is None and arguments.project_dir:
+        raise dr.ConfigError(f"{arguments.project_dir} has no dbt_project.yml. Check the path.")
+    return project
+
+
+def artifacts_of(arguments: Namespace) -> Path:
+    from dataraft_dbt.dbt.project.folders import find_target_path
+
+    if project := project_of(arguments):
+        return find_target_path(project, arguments.target_path)
+    if arguments.target_path is None:
+        raise dr.ConfigError(
+            "There is no dbt project here. Run this inside one, or give --project-dir or "
+            "--target-path."
+        )
+    return Path(arguments.target_path).resolve()
+
+
+def asked_target(arguments: Namespace) -> str | None:
+    from dataraft_dbt.dbt.project.flags import dbt_variable
+
+    return arguments.target or dbt_variable("TARGET", os.environ)
+
+
+def where_again(arguments: Namespace) -> str:
+    """The options that lead a later command to the same lake. A URL may hold a password."""
+    keys = ["namespace", "project_dir", "profiles_dir", "target", "target_path"]
+    given = {key: getattr(arguments, key) for key in ("lake", *keys) if getattr(arguments, key)}
+    if scheme_of(lake := given.get("lake", "")) or re.search(r"\w\w:.*[=@]", lake):
+        given["lake"] = "URL"
+    return "".join(f" --{k.replace('_', '-')} {shlex.quote(str(v))}" for k, v in given.items())
+
+
+def build_of(arguments: Namespace) -> dr.BuildResult:
+    from dataraft_dbt.dbt.builds.build_result import load_build
+
+    return load_build(artifacts_of(arguments), project_of(arguments), asked_target(arguments))
+
+
+def lake_of(
+    arguments: Namespace,
+    build: dr.BuildResult | None = None,
+    target: str | None = None,
+    *,
+    write: bool = True,
+) -> dr.LakeConfig:
+    """Without `build`, `--target` is free to name another target than the last run of dbt used."""
+    from msgspec.structs import replace
+
+    from dataraft_dbt.lake.locate import project_owning
+
+    is_open = arguments.lake and not (build or arguments.project_dir)
+    config = dr.LakeConfig.from_project(
+        (project_owning(arguments.lake) if is_open else None) or project_of(arguments),
+        target=target or arguments.target,
+        profiles_dir=arguments.profiles_dir,
+        target_path=arguments.target_path,
+        location=arguments.lake,
+        build=build,
+        write=write,
+    )
+    return config if arguments.namespace is None else replace(config, namespace=arguments.namespace)
+
+
+def pairs(items: list[str] | None, example: str) -> dict[str, str]:
+    """Flags written `name=value`."""
+    found = [item.partition("=") for item in items or []]
+    if not all(name and value for name, _, value in found):
+        raise dr.ConfigError(f"Write it as {example}.")
+    return {name: value for name, _, value in found}
+
+
+def deliver(text: str, output: Path | None, key: str) -> Reply:
+    """A document, printed or written to a file."""
+    from dataraft_dbt.documents.paths import write_text
+
+    if output is None:
+        return Reply(text, {key: text})
+    return Reply(f"Wrote {output}.", {"path": write_text(output, text), key: text})
+
+
+def lake_and_project(arguments: Namespace) -> tuple[dr.LakeConfig, Compiled]:
+    """For commands that read live relations, whatever dbt command ran last."""
+    from dataraft_dbt.publication.refusals.lake_identity import with_manifest
+
+    folder, project = artifacts_of(arguments), project_of(arguments)
+    return with_manifest(partial(lake_of, arguments), folder, project, arguments.profiles_dir)

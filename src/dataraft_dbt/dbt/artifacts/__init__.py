@@ -1,0 +1,1 @@
+"""The files that dbt writes, as typed values."""

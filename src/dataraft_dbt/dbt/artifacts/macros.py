@@ -1,0 +1,104 @@
+"""The macros that a node uses, found in its text.
+
+A node's `depends_on.macros` won't do: dbt adds to it as macros run, so it differs between a first
+and an incremental build of the same code.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
+
+
+def _jinja_pattern() -> re.Pattern[str]:
+    plain = r"""[^{}'"]|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+    inside = f"(?:{plain})*"
+    for _ in range(4):  # dictionaries within dictionaries
+        inside = rf"(?:{plain}|\{{{inside}\}})*"
+    # Where a block has no end that we can find, take the rest: too many macros beats too few.
+    return re.compile(rf"\{{#.*?#\}}|(\{{[{{%]{inside}\}}|\{{[{{%#].*)", re.DOTALL)
+
+
+_JINJA = _jinja_pattern()
+_WORD = re.compile(r"\w+")
+
+
+def jinja_words(code: str) -> list[str]:
+    """Every word between Jinja's delimiters, in strings too, comments aside."""
+    return _WORD.findall(" ".join(_JINJA.findall(code)))
+
+
+class MacroIndex:
+    """The macros of the project and its packages. dbt's version stands for dbt's own."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        builtin = ("dbt", f"dbt_{manifest.adapter}")
+        self._macros = {k: m for k, m in manifest.macros.items() if m.package_name not in builtin}
+        self._adapter, self._all, self._packages = manifest.adapter, manifest.macros, builtin
+        self._built_in: dict[str, list[str]] = {}
+        self._reached: dict[str, frozenset[str]] = {}
+        self._calls: dict[str, set[str]] = {}
+        named = defaultdict(list)
+        for unique_id, macro in self._macros.items():
+            named[macro.name].append(unique_id)
+        # `dateadd` also means the variant that dispatch picks, even if dbt defines `dateadd`.
+        variants = {
+            name.removeprefix(prefix): ids
+            for prefix in ("default__", f"{manifest.adapter}__")
+            for name, ids in named.items()
+            if name.startswith(prefix)
+        }
+        self._by_word = {w: named.get(w, []) + variants.get(w, []) for w in {*named, *variants}}
+
+    def used_by(self, node: Node) -> frozenset[str]:
+        if not self._macros:
+            return frozenset()
+        config = node.config
+        words = jinja_words(node.raw_code or "")
+        for key in ("pre-hook", "post-hook", "sql_header"):
+            if value := config.get(key):
+                for item in value if isinstance(value, list) else [value]:
+                    words += jinja_words(str(item.get("sql") if isinstance(item, dict) else item))
+        materialization = f"materialization_{config.get('materialized')}"
+        for name in (f"{materialization}_{self._adapter}", f"{materialization}_default"):
+            words += self._behind(name)
+        # dbt finds these by a name that it puts together.
+        words.append(f"get_incremental_{config.get('incremental_strategy')}_sql".replace("+", "_"))
+        words.append(f"snapshot_{config.get('strategy')}_strategy")
+        reached = [self._reach(unique_id) for unique_id in self._named(words)]
+        return reached[0] if len(reached) == 1 else frozenset().union(*reached)
+
+    def _behind(self, materialization: str) -> list[str]:
+        """Its name, and those of the macros that dbt's own calls: a project can override any."""
+        if materialization not in self._built_in:
+            found = {f"macro.{package}.{materialization}" for package in self._packages}
+            waiting = list(found)
+            while waiting:
+                if macro := self._all.get(waiting.pop()):
+                    waiting += set(macro.depends_on.macros) - found
+                    found.update(macro.depends_on.macros)
+            names = {key.rpartition(".")[2] for key in found}
+            self._built_in[materialization] = list(names & self._by_word.keys())
+        return self._built_in[materialization]
+
+    def _named(self, words: list[str]) -> set[str]:
+        return {key for word in self._by_word.keys() & words for key in self._by_word[word]}
+
+    def _reach(self, start: str) -> frozenset[str]:
+        if start not in self._reached:
+            found, waiting = {start}, [start]
+            while waiting:
+                new = self._called_by(waiting.pop()) - found
+                found |= new
+                waiting += new
+            self._reached[start] = frozenset(found)
+        return self._reached[start]
+
+    def _called_by(self, unique_id: str) -> set[str]:
+        if unique_id not in self._calls:
+            macro = self._macros[unique_id]
+            declared = self._macros.keys() & macro.depends_on.macros
+            self._calls[unique_id] = self._named(jinja_words(macro.macro_sql)) | declared
+        return self._calls[unique_id]

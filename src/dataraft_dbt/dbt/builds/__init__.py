@@ -1,0 +1,1 @@
+"""What one or several runs of dbt did, and under which conditions."""

@@ -1,0 +1,253 @@
+"""dbt as a subprocess, which leaves no lock or state behind in ours."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dataraft_dbt.dbt.builds.build_result import BuildResult, build_of
+from dataraft_dbt.dbt.commands.process import run_in_our_place, run_process, to_stderr
+from dataraft_dbt.dbt.commands.receipt_writer import run_with_receipt
+from dataraft_dbt.dbt.gate.refusals import explain_failure
+from dataraft_dbt.dbt.project.env_file import dbt_environ
+from dataraft_dbt.dbt.project.flags import JUDGED_COMMANDS, read_flags
+from dataraft_dbt.dbt.project.folders import find_profiles_dir, find_target_path, require_project
+from dataraft_dbt.documents.paths import StrPath, absolute
+from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
+
+# Left over in a shell, these would quietly make a build that can't be published.
+_CLEARED = frozenset(
+    f"{prefix}{name}"
+    for prefix in ("DBT_", "DBT_ENGINE_")
+    for name in (
+        "EMPTY",
+        "SAMPLE",
+        "INDIRECT_SELECTION",
+        "RESOURCE_TYPES",
+        "EXCLUDE_RESOURCE_TYPES",
+    )
+)
+
+
+def build(
+    project_dir: StrPath = ".",
+    *,
+    select: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] | None = None,
+    selector: str | None = None,
+    target: str | None = None,
+    profile: str | None = None,
+    profiles_dir: StrPath | None = None,
+    target_path: StrPath | None = None,
+    vars: Mapping[str, object] | str | None = None,
+    full_refresh: bool = False,
+    threads: int | None = None,
+    defer: bool = False,
+    state: StrPath | None = None,
+    args: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    executable: StrPath | None = None,
+    quiet: bool = False,
+    stop_on_failure: bool = True,
+) -> BuildResult:
+    """Run `dbt build` in the project, with its output on stderr, and return its artifacts.
+
+    `args` are further arguments for dbt, and `env` is added to its environment. With `quiet`, dbt
+    prints only errors. Raises `BuildFailed` unless dbt succeeds; without `stop_on_failure`, only if
+    dbt leaves no results.
+    """
+    project = require_project(project_dir)
+    _check_arguments(select, exclude, selector, args)
+    added = {name: str(value) for name, value in (env or {}).items()}
+    environ = dbt_environment() | added
+    seen = dbt_environ(project, None, environ)
+    folder = find_target_path(project, target_path, seen)
+    profiles = absolute(profiles_dir) if profiles_dir else find_profiles_dir(project, seen)
+    options = {
+        "--project-dir": project,
+        "--target-path": folder,
+        "--profiles-dir": profiles,
+        "--select": _selection(select),
+        "--exclude": _selection(exclude),
+        "--selector": selector,
+        "--target": target,
+        "--profile": profile,
+        "--vars": json.dumps(dict(vars), default=str, ensure_ascii=False)
+        if isinstance(vars, Mapping)
+        else vars,
+        "--threads": threads,
+        "--state": state,
+    }
+    flags = {
+        "--write-json": True,
+        "--full-refresh": full_refresh,
+        "--defer": defer,
+        "--quiet": quiet,
+    }
+    words = ["build"]
+    for option, value in options.items():
+        is_in_args = any(str(argument).partition("=")[0] == option for argument in args)
+        is_repeat = is_in_args and option in ("--profiles-dir", "--target")
+        words += [] if value in (None, "") or is_repeat else [option, str(value)]
+    words += [flag for flag, is_set in flags.items() if is_set and flag not in args]
+    return _run([*words, *map(str, args)], project, environ, added, executable, stop_on_failure)
+
+
+def run_dbt(
+    args: Sequence[str],
+    project_dir: StrPath = ".",
+    *,
+    env: Mapping[str, str] | None = None,
+    executable: StrPath | None = None,
+    stop_on_failure: bool = True,
+) -> BuildResult:
+    """Run a dbt command that builds or tests, such as `["run", "--select", "orders"]`.
+
+    It runs in the project, as written, and keeps a receipt. `publish` takes a list of the results,
+    or the target folder for all that have a receipt. The other arguments are those of `build`.
+    """
+    if (
+        isinstance(args, str)
+        or read_flags(words := list(map(str, args)), {}).command not in JUDGED_COMMANDS
+    ):
+        commands = ", ".join(sorted(JUDGED_COMMANDS))
+        raise ConfigError(f"`args` is a list of dbt's arguments, with one of: {commands}.")
+    added = {name: str(value) for name, value in (env or {}).items()}
+    project = require_project(project_dir)
+    return _run(words, project, {**os.environ, **added}, added, executable, stop_on_failure)
+
+
+def run_as_typed(words: Sequence[str], working_dir: Path) -> int:
+    """On our terminal. Returns dbt's exit code, or minus the signal that ended it."""
+    command = [find_dbt(as_typed=True), *words]
+
+    def run(environ: dict[str, str]) -> int:
+        try:
+            return run_in_our_place(command, environ)
+        except OSError as error:
+            raise cannot_start(command[0], error) from None
+
+    return run_with_receipt(words, working_dir, os.environ, run)[0]
+
+
+@contextmanager
+def failure_as_build_failed(result: BuildResult) -> Iterator[None]:
+    """For callers that both build and publish, to whom a failed build is not a mere refusal."""
+    try:
+        yield
+    except PublicationRefused as refusal:
+        if refusal.reason != "build_failed":
+            raise
+        raise BuildFailed(str(refusal), result) from None
+
+
+def build_models(
+    project_dir: StrPath, models: Sequence[str], select: Sequence[str] = (), **options: Any
+) -> BuildResult:
+    """Build models, by name or unique id, with all upstream of them; and `select`."""
+    selectors = []
+    for model in models:
+        found = re.fullmatch(r"(?:model|seed|snapshot)\.\w+\.([\w.-]+)|([\w-]+)", model)
+        if not found:
+            raise PublicationRefused(
+                "selection_syntax",
+                f"{model!r} is not one node's name or unique id. Run `dbt build` with your "
+                "selection, and then publish.",
+            )
+        selectors.append(f"+{found[1] or found[2]}")
+    return build(project_dir, select=[*selectors, *select] or None, **options)
+
+
+def dbt_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _CLEARED}
+
+
+def _selection(value: str | Sequence[str] | None) -> str:
+    return (value if isinstance(value, str) else " ".join(value or ())).strip()
+
+
+def _check_arguments(
+    select: str | Sequence[str] | None,
+    exclude: str | Sequence[str] | None,
+    selector: str | None,
+    args: Sequence[str],
+) -> None:
+    if select is not None and not _selection(select):
+        raise ConfigError("`select` is empty. Name what to build, or omit it to build everything.")
+    if selector and (select or exclude):
+        raise ConfigError("dbt ignores `select` and `exclude` beside a `selector`. Give only one.")
+    if isinstance(args, str):
+        raise ConfigError('`args` is a list of arguments, such as ["--fail-fast"].')
+    for option in ("--project-dir", "--target-path"):
+        if any(str(argument).partition("=")[0] == option for argument in args):
+            parameter = option[2:].replace("-", "_")
+            raise ConfigError(f"Give `{parameter}=` instead of {option} in `args`.")
+
+
+def find_dbt(executable: StrPath | None = None, *, as_typed: bool = False) -> str:
+    """By default the dbt beside this Python; `as_typed` prefers the one that a shell would run."""
+    executable = executable or os.environ.get("DATARAFT_DBT")
+    if executable:
+        found = shutil.which(executable)
+    else:
+        beside, on_path = shutil.which("dbt", path=Path(sys.executable).parent), shutil.which("dbt")
+        found = (on_path or beside) if as_typed else (beside or on_path)
+    if not found:
+        raise ConfigError(
+            f"Can't find the program {str(executable or 'dbt')!r}. Install dbt with your adapter "
+            "(`pip install dbt-duckdb`), or give its path as `executable` or in DATARAFT_DBT."
+        )
+    return str(Path(found).absolute())
+
+
+def start_dbt(
+    command: list[str],
+    project: Path,
+    environ: Mapping[str, str],
+    on_line: Callable[[str], None] = to_stderr,
+) -> int:
+    plain = {} if sys.stderr.isatty() else {"DBT_USE_COLORS": "false"}
+    try:
+        # In the project, since a relative DuckDB path follows the working directory.
+        return run_process(command, project, {"PYTHONUNBUFFERED": "1", **plain, **environ}, on_line)
+    except OSError as error:
+        raise cannot_start(command[0], error) from None
+
+
+def cannot_start(program: str, error: OSError) -> BuildFailed:
+    return BuildFailed(
+        f"Can't start {program}: {error.strerror}. Check that `dbt --version` runs.", None
+    )
+
+
+def _run(
+    words: list[str],
+    project: Path,
+    environ: dict[str, str],
+    added: dict[str, str],
+    executable: StrPath | None,
+    stop_on_failure: bool,
+) -> BuildResult:
+    command = [find_dbt(executable), *words]
+    exit_code, ran = run_with_receipt(words, project, environ, partial(start_dbt, command, project))
+    if ran is None or not isinstance(ran.source, Path):
+        raise BuildFailed(
+            f"dbt exited with code {exit_code} and left no results of this run. "
+            "Fix what dbt reported, and build again.",
+            None,
+        )
+    try:
+        result = build_of([ran], target_path=ran.source, project_dir=project, env=added)
+    except PublicationRefused as refusal:
+        raise BuildFailed(str(refusal), None) from None
+    if stop_on_failure and not result.success:
+        raise BuildFailed(explain_failure(result), result)
+    return result

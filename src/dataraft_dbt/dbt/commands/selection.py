@@ -1,0 +1,193 @@
+"""What a selection names, as dbt itself resolves it."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from dataraft_dbt.dbt.artifacts.json_file import MANIFEST, SOURCES, Artifact, read_artifact
+from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node, Source, read_manifest
+from dataraft_dbt.dbt.builds.build_result import BuildResult
+from dataraft_dbt.dbt.commands.process import to_stderr
+from dataraft_dbt.dbt.commands.runner import dbt_environment, find_dbt, start_dbt
+from dataraft_dbt.dbt.project.env_file import dbt_environ
+from dataraft_dbt.dbt.project.folders import find_profiles_dir, find_target_path
+from dataraft_dbt.dbt.project.meta_inheritance import inherit_markings
+from dataraft_dbt.dbt.project.nodes import selector_for
+from dataraft_dbt.documents.paths import StrPath, absolute
+from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
+
+_PARSE_CACHE = "partial_parse.msgpack"
+
+
+class Selection(Struct, frozen=True):
+    """`select` makes `dbt build` build exactly the nodes in `unique_ids`, and run their tests."""
+
+    manifest: Manifest
+    unique_ids: frozenset[str]
+    select: tuple[str, ...]
+
+
+class _Graph(Artifact, frozen=True):
+    parent_map: dict[str, list[str]]  # of every kind of node, metrics and unit tests included
+
+
+def select_with_parents(
+    project: Path,
+    selector: str,
+    *,
+    target: str | None = None,
+    profiles_dir: StrPath | None = None,
+    target_path: StrPath | None = None,
+    executable: StrPath | None = None,
+) -> Selection:
+    """For one of the selectors in selectors.yml."""
+    where = {"--target": target, "--profiles-dir": profiles_dir and absolute(profiles_dir)}
+    with _scratch_folder(project, target_path) as folder:
+        options = {"--selector": selector, **where}
+        listed = set(_list(project, folder, options, executable))
+        manifest = read_manifest(folder)
+        parents = read_artifact(folder / MANIFEST, _Graph).parent_map
+        # A test that only comes along with a model must not pull in the other tables that it reads.
+        tests = {key for key in listed if key.startswith(("test.", "unit_test."))}
+        along = {key for key in tests if listed.intersection(parents.get(key, ()))}
+        needed = _with_ancestors(listed - along, parents)
+        if not all(needed.issuperset(parents[key]) for key in along):
+            # This list alone won't do: it keeps the tests of the models that are excluded.
+            only_named = options | {"--indirect-selection": "empty"}
+            along.difference_update(_list(project, folder, only_named, executable))
+
+    inherit_markings(manifest, project)
+    unique_ids = _with_ancestors(listed - along, parents)
+    selectable: dict[str, Node | Source] = {
+        **manifest.nodes,
+        **manifest.functions,
+        **manifest.sources,
+    }
+    wanted = unique_ids & selectable.keys()
+    last = wanted - {parent for unique_id in wanted for parent in parents.get(unique_id, ())}
+    return Selection(manifest, unique_ids, tuple(_exactly(selectable[key]) for key in sorted(last)))
+
+
+def selected_among(
+    marked: Sequence[Node],
+    project: Path,
+    select: str | Sequence[str],
+    where: BuildResult | Mapping[str, object],
+) -> list[str]:
+    """The ids of those that `dbt ls --select` names, with these options or with a build's."""
+    if not (words := (select if isinstance(select, str) else " ".join(select)).strip()):
+        raise ConfigError("`select` is empty. Name what to take, or leave it out.")
+    build = where if isinstance(where, BuildResult) else None
+    options = {"--select": words, **({} if isinstance(where, BuildResult) else where)}
+    options |= _options_of(build) if build else {}
+    with _scratch_folder(project, build.target_path if build else None) as folder:
+        named = set(_list(project, folder, options, None, build.env if build else {}))
+    if chosen := [node.unique_id for node in marked if node.unique_id in named]:
+        return chosen
+    raise PublicationRefused(
+        "nothing_marked",
+        f"{words!r} selects no model that is marked for publication. Check it with `dbt ls`, or "
+        "give the models `meta: {dataraft: true}` and build again.",
+    )
+
+
+def manifest_on(target: str, build: BuildResult, project: Path) -> Manifest:
+    """The project as dbt parses it for another target, whose tables only dbt can name."""
+    options = _options_of(build) | {"--target": target, "--select": "resource_type:model"}
+    with _scratch_folder(project, build.target_path) as folder:
+        _list(project, folder, options, None, build.env)
+        return read_manifest(folder)
+
+
+def state_of(build: BuildResult | None) -> Path | None:
+    """The folder that `state:`, `result:` and `source_status:` compare with, if it exists."""
+    if build is None or build.project_dir is None:
+        return None
+    given = (one.conditions.state for one in reversed(build.invocations))
+    folder = next((build.project_dir / state for state in given if state), None)
+    return folder if folder and folder.is_dir() else None
+
+
+def _options_of(build: BuildResult) -> dict[str, object]:
+    given_vars = build.run_results.args.vars
+    return {
+        "--target": build.target,
+        "--profile": build.last.conditions.profile,
+        "--profiles-dir": build.profiles_dir,
+        "--state": state_of(build),
+        "--vars": given_vars and json.dumps(given_vars, default=str),
+    }
+
+
+@contextmanager
+def _scratch_folder(project: Path, target_path: StrPath | None) -> Iterator[Path]:
+    """`dbt ls` writes a manifest, which in the usual folder would spoil the last build's."""
+    with tempfile.TemporaryDirectory(prefix="dataraft-plan-") as scratch:
+        for name in (_PARSE_CACHE, SOURCES):  # `source_status:` reads the second
+            with suppress(OSError):
+                shutil.copy(find_target_path(project, target_path) / name, scratch)
+        yield Path(scratch)
+
+
+def _list(
+    project: Path,
+    folder: Path,
+    options: Mapping[str, object],
+    executable: StrPath | None,
+    env: Mapping[str, str] | None = None,
+) -> list[str]:
+    found = []
+
+    def read(line: str) -> None:
+        if line.startswith('{"unique_id":'):
+            found.append(json.loads(line)["unique_id"])
+        else:
+            to_stderr(line)
+
+    environ = dbt_environment() | dict(env or {})
+    profiles = options.get("--profiles-dir") or find_profiles_dir(
+        project, dbt_environ(project, None, environ)
+    )
+    options = {
+        **options,
+        "--project-dir": project,
+        "--target-path": folder,
+        "--profiles-dir": profiles,
+    }
+    given = [f"{option}={value}" for option, value in options.items() if value]
+    only_ids = ["--output=json", "--output-keys=unique_id"]
+    plain = ["--quiet", "--write-json", "--log-format=text"]
+    command = [find_dbt(executable), "ls", *given, *only_ids, *plain]
+    if code := start_dbt(command, project, environ, read):
+        name = options.get("--selector")
+        advice = "Check that selectors.yml has it, and fix" if name else "Fix"
+        raise BuildFailed(
+            f"dbt could not resolve the selector {name or options['--select']!r} "
+            f"(exit code {code}). {advice} what dbt reported.",
+            None,
+        )
+    return found
+
+
+def _with_ancestors(named: Iterable[str], parents: dict[str, list[str]]) -> frozenset[str]:
+    found: set[str] = set()
+    waiting = set(named)
+    while waiting:
+        found |= waiting
+        waiting = {parent for key in waiting for parent in parents.get(key, ())} - found
+    return frozenset(found)
+
+
+def _exactly(node: Node | Source) -> str:
+    if isinstance(node, Source):
+        return "source:" + re.sub(r"[^\w.-]", "?", node.unique_id.removeprefix("source."))
+    # `shop.orders` also takes a folder named orders. With a wildcard, the whole name must match.
+    return re.sub(r"(\w)$", r"[\1]", selector_for(node))

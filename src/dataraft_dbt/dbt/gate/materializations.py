@@ -1,0 +1,38 @@
+"""What a run of dbt replaces in a node's relation, and what it leaves from earlier runs."""
+
+from __future__ import annotations
+
+from dataraft_dbt.dbt.artifacts.manifest import Node
+from dataraft_dbt.dbt.builds.code_version import digest
+from dataraft_dbt.dbt.builds.invocation import Invocation
+
+
+def keeps_rows(node: Node) -> bool:
+    """Whether an ordinary run adds to the node's table, rather than replacing it."""
+    return node.resource_type == "snapshot" or node.config.get("materialized") == "incremental"
+
+
+def keeps_query(node: Node) -> bool:
+    """Whether an ordinary run leaves the query that the node was created with."""
+    return node.config.get("materialized") in ("materialized_view", "dynamic_table")
+
+
+def sql_digest(node: Node) -> str:
+    """As in a provenance's `compiled_sql`."""
+    return digest((node.compiled_code or "").strip())
+
+
+def can_be_refreshed(node: Node) -> bool:
+    return node.resource_type != "snapshot" and node.config.get("full_refresh") is not False
+
+
+def is_refreshed(node: Node, invocation: Invocation) -> bool:
+    """The node's own `full_refresh` beats the option. A retry redoes only the failed batches."""
+    conditions = invocation.conditions
+    is_asked = bool(node.config.get("full_refresh")) or conditions.full_refresh
+    return is_asked and can_be_refreshed(node) and not (node.is_microbatch and conditions.is_retry)
+
+
+def relation_key(node: Node) -> str:
+    """Under another schema or alias, a node is built from nothing."""
+    return f"{node.schema}.{node.alias}".lower()

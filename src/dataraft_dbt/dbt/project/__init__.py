@@ -1,0 +1,1 @@
+"""A dbt project: its folders, options and nodes."""

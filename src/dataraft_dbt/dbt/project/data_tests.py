@@ -1,0 +1,40 @@
+"""Which table each of dbt's tests counts against, and what to call the test."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
+from dataraft_dbt.dbt.project.nodes import label_tests
+
+
+def tests_by_table(manifest: Manifest) -> dict[str, list[Node]]:
+    """The data tests under each table that they count against, in the order of their ids."""
+    found = defaultdict(list)
+    for key in sorted(key for key, node in manifest.nodes.items() if node.resource_type == "test"):
+        for table in tested_by(manifest, key):
+            found[table].append(manifest.nodes[key])
+    return dict(found)
+
+
+def tested_by(manifest: Manifest, key: str) -> list[str]:
+    """The node that a test is attached to; else those that it reads, less their ancestors."""
+    test = manifest.nodes.get(key)
+    if unit_test := manifest.unit_tests.get(key):
+        return list(unit_test.depends_on.nodes[:1])
+    if test is None or test.resource_type != "test":
+        return []
+    if test.attached_node:
+        return [test.attached_node]
+    read = set(test.depends_on.nodes)
+    if test.test_metadata:  # a source's tests aren't attached to it
+        read = {one for one in read if one in manifest.sources} or read
+    return sorted(read.difference(*(manifest.lineage(one) - {one} for one in read)))
+
+
+def name_of_test(manifest: Manifest, key: str) -> str:
+    """Safe to store and to send: dbt's own names for tests spell out their arguments."""
+    test = manifest.nodes[key]
+    [label] = label_tests([test])
+    tested = ", ".join(tested_by(manifest, key)) if test.test_metadata else ""
+    return f"test {label}" + (f" on {tested}" if tested else "")

@@ -1,0 +1,106 @@
+"""A namespace of its own in the user's database, and models in it that no dbt has built."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime, timezone
+
+from dataraft_dbt.contracts.model import Contract
+from dataraft_dbt.dbt.artifacts.json_file import Metadata
+from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
+from dataraft_dbt.dbt.artifacts.run_results import Arguments, NodeResult, RunResults
+from dataraft_dbt.dbt.builds.build_result import BuildResult
+from dataraft_dbt.diagnosis import cases
+from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.location import Profile
+from dataraft_dbt.engines.registry import create
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.errors import LakeError, LakeMissing
+from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.lake.locate import LakeConfig
+from dataraft_dbt.lake.results import BundleResult
+from dataraft_dbt.lake.settings import LEDGER, PUBLISHED, STORE
+from dataraft_dbt.publication.api import publish_bundle
+
+_MODELS, _LAYER = "models", "products"
+
+
+class Scratch:
+    """`schemas` are those that may exist, each before those that its views read."""
+
+    def __init__(self, users: LakeConfig) -> None:
+        # Settings are taken one by one, so that no mirror, notifier or waiver comes along.
+        config = LakeConfig(
+            users.location,
+            target=users.target,
+            namespace=f"dataraft_doctor_{secrets.token_hex(4)}",
+            layers=[_LAYER],
+            grants=users.grants,
+            lock_timeout=users.lock_timeout,
+            share_storage=users.share_storage,
+        )
+        try:
+            self.lake = Lake(config)
+        except LakeMissing:
+            if not isinstance(config.location, Profile):  # a path that was typed may be a slip
+                raise
+            create(config.location)
+            self.lake = Lake(config)
+        self.engine, self.dialect = self.lake.engine, self.lake.engine.dialect
+        self.schemas: list[str] = []
+
+    def create(self) -> None:
+        self.schemas = list(map(self.lake.schema, (PUBLISHED, _LAYER, LEDGER, STORE, _MODELS)))
+        try:
+            self.engine.execute(f"create schema {self.engine.qualified_schema(self.schemas[-1])}")
+        except QueryError as error:
+            self.schemas = [] if error.is_final else self.schemas
+            raise
+
+    def model(self, name: str) -> Relation:
+        return Relation(self.lake.schema(_MODELS), self.dialect.object_name(name))
+
+    def name(self, model: str) -> str:
+        return self.engine.qualified(self.model(model))
+
+    def put(self, model: str, columns: cases.Columns) -> Relation:
+        query = cases.select(self.dialect, columns)
+        self.engine.execute(f"create table {self.name(model)} as {query}")
+        return self.model(model)
+
+    def publish(
+        self, models: Mapping[str, Contract | None], waived: Iterable[str] = ()
+    ) -> BundleResult:
+        """As a bundle that has the first model's name."""
+        now, nodes = datetime.now(timezone.utc), {}
+        for name in models:
+            key, table = f"model.doctor.{name}", self.model(name)
+            nodes[key] = Node(
+                key, name, "model", schema=table.schema, alias=table.name, compiled_code="-- none"
+            )
+        about = Metadata("", "1.7.0", now, secrets.token_hex(16), project_name="doctor")
+        results = RunResults(about, [NodeResult(k, "success") for k in nodes], Arguments("build"))
+        build, bundle = BuildResult(Manifest(about, nodes), results), next(iter(models))
+        # Without `origin`, the lake would be compared with the default target of a project here.
+        waive = dict.fromkeys(["origin", *waived], "a trial")
+        return publish_bundle(
+            self.lake, build, models, name=bundle, waive=waive, stop_on_failure=False
+        )
+
+    def remove(self) -> None:
+        """What can't be dropped stays in `schemas`."""
+        self._drop(self.lake)
+        if self.schemas and self.engine.is_ours:  # the connection may be lost
+            with suppress(LakeError), Lake(self.lake.config) as again:
+                self._drop(again)
+
+    def dropping(self, schema: str) -> str:
+        return f"drop schema if exists {self.engine.qualified_schema(schema)} cascade"
+
+    def _drop(self, lake: Lake) -> None:
+        for schema in list(self.schemas):
+            with suppress(LakeError):
+                lake.engine.execute(self.dropping(schema))
+                self.schemas.remove(schema)

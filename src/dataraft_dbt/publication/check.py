@@ -1,0 +1,149 @@
+"""`check`: a contract against live relations, for development. It writes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.checks.evidence import Quality, Sample
+from dataraft_dbt.checks.subject import Readable
+from dataraft_dbt.contracts.loader import ContractLike
+from dataraft_dbt.dbt.builds.build_result import BuildLike
+from dataraft_dbt.dbt.builds.compiled_project import Compiled
+from dataraft_dbt.dbt.project import nodes
+from dataraft_dbt.display import count_of
+from dataraft_dbt.errors import log
+from dataraft_dbt.lake.lake import Lake, LakeLike, opened
+from dataraft_dbt.publication.definition.release_definition import built_contract, contract_of
+from dataraft_dbt.publication.refusals.lake_identity import locate_compiled
+from dataraft_dbt.publication.refusals.preflight import Refusal, refusals_of
+from dataraft_dbt.publication.request.arguments import Request
+from dataraft_dbt.publication.request.asset import Asset, assets_for
+from dataraft_dbt.publication.subjects.dbt_session import share_dbt_session
+from dataraft_dbt.publication.subjects.examiner import Examiner, judge, require_known_waivers
+
+
+class CheckReport(Struct, frozen=True, kw_only=True):
+    """What a publication of the live relation would find now.
+
+    `ok` is about the data. `refusals` are what would stop `publish` before it came to that.
+    """
+
+    asset: str
+    rows: int
+    quality: Quality
+    samples: tuple[Sample, ...]
+    refusals: tuple[Refusal, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return not self.quality.failures
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = msgspec.to_builtins(self.quality.checks)
+        return {
+            "asset": self.asset,
+            "rows": self.rows,
+            "quality": self.quality.status,
+            "checks": checks,
+            "refusals": msgspec.to_builtins(self.refusals),
+        }
+
+    def __str__(self) -> str:
+        return "\n".join([self.findings(), *map(str, self.refusals)])
+
+    def findings(self) -> str:
+        checks = "it has no contract" if self.quality == "unvalidated" else self.quality.tally
+        rows = count_of(self.rows, "row")
+        lines = [f"  {check}" for check in self.quality.worst_first if check.is_notable]
+        return "\n".join([f"{self.asset}: {self.quality} ({rows}, {checks})", *lines])
+
+    def __repr__(self) -> str:
+        return f"CheckReport({self.asset!r}, quality={self.quality!r})"  # samples hold values
+
+
+def check(
+    lake: LakeLike,
+    result: BuildLike,
+    model: str,
+    contract: ContractLike = None,
+    *,
+    waive: Mapping[str, str] | None = None,
+) -> CheckReport:
+    """Check a model's live relation, in the lake that `publish` would use, and write nothing.
+
+    This needs a manifest, but no green build and no ledger.
+    """
+    request = Request(models={model: contract}, waive=waive or {})
+    return check_models(*locate_compiled(lake, result), request)[0]
+
+
+def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[CheckReport]:
+    manifest, project, build = compiled.manifest, compiled.project, compiled.tested_build
+    assets = assets_for(manifest, request)
+    with opened(given) as lake:
+        dialect, examiner = lake.config.dialect, Examiner(lake, compiled)
+        for asset in assets:
+            if build:
+                asset.contract = built_contract(asset, build, dialect)
+            else:
+                asset.contract = contract_of(asset, manifest, project, dialect)
+        request.follow(lake.config)
+        share_dbt_session(lake, compiled)
+        read_live: dict[str, Refusal] = {}
+
+        def unpublished(name: str) -> Readable | None:
+            for node in manifest.relations:
+                if nodes.asset_of(node).lower() == name.lower():
+                    other = Asset(node)
+                    other.contract = contract_of(other, manifest, project, dialect)
+                    table = examiner.live(other)
+                    read_live[table.label] = Refusal(
+                        "no_release",
+                        f"A check reads {other.name}, which has no current release. Publish it "
+                        "first, or in the same bundle.",
+                    )
+                    return table
+            return None
+
+        tables = {asset: examiner.live(asset) for asset in assets}
+        subjects = examiner.subjects(tables, datetime.now(timezone.utc), unpublished)
+        require_known_waivers(request, subjects)
+        refusals, reports = _refusals(lake, compiled, assets, request), []
+        for asset, subject in subjects.items():
+            found = judge(asset, subject, request)
+            for note in request.standing.notes(asset.name, [c.name for c in found.quality.checks]):
+                log.warning("%s", note)
+            read = {label for check in found.quality.checks for label in check.reads}
+            refusals[asset.key] += [read_live[label] for label in read_live if label in read]
+            reports.append(
+                CheckReport(
+                    asset=asset.name,
+                    rows=subject.this.rows,
+                    quality=found.quality,
+                    samples=found.samples,
+                    refusals=tuple(refusals[asset.key]),
+                )
+            )
+        return reports
+
+
+def _refusals(
+    lake: Lake, compiled: Compiled, assets: Sequence[Asset], request: Request
+) -> dict[str, list[Refusal]]:
+    """`publish` goes by the build's manifest, which may be older than the one that is checked."""
+    build = compiled.build
+    unbuilt = Refusal("not_built", "There are no results of a build of it here. Run `dbt build`.")
+    found = {asset.key: [unbuilt] for asset in assets}
+    if build is None:
+        return found
+    known = build.manifest.nodes
+    twins = [
+        Asset(known[key], a.contract, a.name) for a in assets if (key := a.node.unique_id) in known
+    ]
+    refusals = refusals_of(lake, build, twins, request)
+    return found | {twin.key: refusals[twin] for twin in twins}

@@ -1,0 +1,1 @@
+"""What each release will be: its contract, versions and inputs."""

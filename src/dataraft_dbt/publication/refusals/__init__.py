@@ -1,0 +1,1 @@
+"""All that can stop an asset before it is frozen."""

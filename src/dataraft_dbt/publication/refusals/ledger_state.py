@@ -1,0 +1,205 @@
+"""What the ledger has against a publication, before anything is copied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, datetime, time, timedelta, timezone
+
+from dataraft_dbt.checks.evidence import CheckResult
+from dataraft_dbt.errors import PublicationRefused, log
+from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.ledger.entries import Entry
+from dataraft_dbt.ledger.incidents import ErasureRequest, erasure_holds
+from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.publication.definition.release_definition import comparable
+from dataraft_dbt.publication.request.arguments import Request
+from dataraft_dbt.publication.request.asset import DefinedAsset
+
+_MOST_DAYS_AHEAD = 7
+_CLOCK_SKEW = timedelta(hours=1)  # dbt may have run on another machine
+
+
+def admit(
+    lake: Lake, heads: Mapping[str, Entry], assets: Sequence[DefinedAsset], request: Request
+) -> bool:
+    """Refuse, or note on each asset where it stands. Returns whether they are a backfill.
+
+    `heads` has the last entry of those that have any.
+    """
+    ledger, day = lake.ledger, request.business_date
+    if unseen := [asset.name for asset in assets if asset.key not in heads]:
+        ledger.require_readable(unseen)  # or a hidden asset would be judged as a new one
+    currents = ledger.runs(head.current_release for head in heads.values())
+    _refuse_superseded(ledger, assets)
+    lake.engine.require_no_policy([asset.source for asset in assets])
+    for asset in assets if request.version else ():
+        _refuse_a_reused_version(ledger, asset)
+    is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in heads.values())
+    rolled_back = ledger.rolled_back(*(asset.name for asset in assets))
+    erasures = erasure_holds(ledger, heads.values())
+    backfills = _backfills_for_other_days(ledger, assets, day)
+    for asset in assets:
+        if head := heads.get(asset.key):
+            asset.name = head.asset
+        asset.current = asset.earlier = currents.get((head and head.current_release) or "")
+        if is_backfill and day:
+            entry = ledger.release_before(asset.name, day)
+            asset.earlier = ledger.run(entry.run) if entry else None
+        waivers = request.waivers(asset.name)
+        objections = [
+            *_objections(ledger, asset, rolled_back, backfills, day),
+            *_about_grants(lake, asset),
+        ]
+        objections += _about_erasures(asset, erasures.get(asset.key, ()))
+        asset.gates = tuple(_waived_or_refused(waivers, *objection) for objection in objections)
+    return is_backfill
+
+
+def judged_at(request: Request, is_backfill: bool) -> datetime:
+    """Data about a past day is fresh if it reaches the end of that day."""
+    if is_backfill and (day := request.business_date):
+        return datetime.combine(day, time(), timezone.utc) + timedelta(days=1)
+    return datetime.now(timezone.utc)
+
+
+def is_for_an_earlier_date(ledger: Ledger, head: Entry, request: Request) -> bool:
+    """Whether this is a backfill of the asset. Refuses an earlier date that wasn't meant as one."""
+    day = request.business_date
+    if day is None or head.current_release is None:
+        return False
+    reached = ledger.date_reached(head.asset, head.current_release)
+    if reached is None or day >= reached:
+        return False
+    if not request.backfill:
+        raise PublicationRefused(
+            "earlier_date",
+            f"The business date {day} is before {reached}, which {head.asset} has reached. "
+            "To store it without making it current, make it a backfill.",
+        )
+    return True
+
+
+def _objections(
+    ledger: Ledger,
+    asset: DefinedAsset,
+    rolled_back: set[str],
+    backfills: Sequence[Run],
+    day: date | None,
+) -> Iterator[tuple[str, str, str]]:
+    """Those that can be waived: each one's name, fact and remedy."""
+    built_at = asset.provenance.built_at
+    if asset.current and asset.current.origin != asset.origin:
+        yield (
+            "origin",
+            f"{asset.name} is published from {asset.current.origin}, but this is {asset.origin}",
+            "If this is another dbt target, give it its own `namespace` in dataraft.yml. If the "
+            "model was renamed or moved, waive `origin`.",
+        )
+    alike = (
+        ledger.releases(asset.name, origin=asset.origin, built_at=built_at) if rolled_back else []
+    )
+    if gone := rolled_back.intersection(entry.run for entry in alike):
+        yield (
+            "rolled_back",
+            f"This build of {asset.name} was published as {min(gone)}, which was rolled back",
+            "Build it again; or, if its data is right after all, waive `rolled_back`.",
+        )
+    if backfill := _backfill_of_the_build(asset, backfills):
+        yield (
+            "backfilled",
+            f"This build is about {backfill.business_date}: run {backfill.id} of {backfill.asset} "
+            "took it as a backfill for that day",
+            f"Build {asset.name} again; or, if its rows suit this date too, waive `backfilled`.",
+        )
+    if day and (ahead := (day - built_at.date()).days) > _MOST_DAYS_AHEAD:
+        yield (
+            "future_date",
+            f"The business date {day} is {ahead:,} days after the build, of {built_at.date()}",
+            "Every earlier date would then be refused. Correct it, or waive `future_date`.",
+        )
+
+
+def _about_erasures(
+    asset: DefinedAsset, requests: Sequence[ErasureRequest]
+) -> Iterator[tuple[str, str, str]]:
+    if requests:
+        remedy = "run that erasure again, with the same reason; or waive `erasure`"
+        if any(request.is_shared for request in requests):
+            remedy = "waive `erasure`, since erasures with one reason can't be told apart"
+        yield (
+            "erasure",
+            f"dbt's table for {asset.name} may still have the rows of "
+            f"{' and '.join(map(str, requests))}",
+            f"Remove them there and upstream, and {remedy}.",
+        )
+
+
+def _about_grants(lake: Lake, asset: DefinedAsset) -> Iterator[tuple[str, str, str]]:
+    """The objection to a model with dbt `grants`, where we can't give them to its views."""
+    if not lake.engine.kind.has_outside_access_control:
+        return
+    if lake.config.grants:
+        log.warning("`grants` is not applied in %s. Use its access control.", lake.engine.label)
+    if asset.grantees is not None:
+        yield (
+            "grants",
+            f"{asset.node.name} has dbt `grants`, which can't be given to its releases here",
+            f"Give {lake.store.stable_view(asset.name)} and the views of its releases the same "
+            "readers in the server's access control, and then waive `grants`.",
+        )
+
+
+def _backfills_for_other_days(
+    ledger: Ledger, assets: Sequence[DefinedAsset], day: date | None
+) -> list[Run]:
+    """Among each asset's last run since the build. A blocked one counts too."""
+    since = min(asset.provenance.built_at for asset in assets) - _CLOCK_SKEW
+    ids = (
+        entry.run
+        for entry in ledger.last_runs_since(since)
+        if entry.business_date not in (None, day) and not entry.became_current
+    )
+    return [run for run in ledger.runs(ids, skip_damaged=True).values() if run.is_backfill]
+
+
+def _backfill_of_the_build(asset: DefinedAsset, backfills: Sequence[Run]) -> Run | None:
+    """One of any model that the same dbt command built, unless a waiver has overruled it since."""
+    invocation, current = asset.provenance.invocation_id, asset.current
+    found = [run for run in backfills if run.provenance.invocation_id == invocation]
+    if current and current.provenance.invocation_id == invocation:
+        found = [run for run in found if run.recorded_at > current.recorded_at]
+    return next(iter(found), None)
+
+
+def _waived_or_refused(
+    waivers: Mapping[str, str], name: str, fact: str, remedy: str
+) -> CheckResult:
+    if name not in waivers:
+        raise PublicationRefused("other_origin" if name == "origin" else name, f"{fact}. {remedy}")
+    return CheckResult(name=name, kind=name, status="waived", detail=fact, waiver=waivers[name])
+
+
+def _refuse_superseded(ledger: Ledger, assets: Sequence[DefinedAsset]) -> None:
+    if entry := ledger.run_of_a_later_build({a.origin: a.provenance.built_at for a in assets}):
+        raise PublicationRefused(
+            "superseded",
+            f"This build is out of date: run {entry.run} came from a later build of "
+            f"{entry.origin}, at {entry.built_at:%F %T} UTC. Publish the latest, or build again.",
+        )
+
+
+def _refuse_a_reused_version(ledger: Ledger, asset: DefinedAsset) -> None:
+    for entry in ledger.releases(asset.name, version=asset.version)[-1:]:
+        old, new = comparable(ledger.run(entry.run).definition), comparable(asset.definition)
+        changes = [
+            "the contract" if key == "contract" else f"{key} ({old[key]}, now {new[key]})"
+            for key in new
+            if old[key] != new[key]
+        ]
+        if changes:
+            raise PublicationRefused(
+                "version_reused",
+                f"Version {asset.version!r} of {entry.asset} was published as release {entry.run} "
+                f"with another definition. What differs: {', '.join(changes)}. Give a new version.",
+            )

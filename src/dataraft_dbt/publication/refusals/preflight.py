@@ -1,0 +1,125 @@
+"""Asking all that can refuse a publication, without making one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from msgspec import Struct
+
+from dataraft_dbt.dbt.builds.build_result import BuildResult
+from dataraft_dbt.dbt.gate.refusals import admit_artifacts, admit_build, admit_node
+from dataraft_dbt.errors import DataraftError, LakeError, PublicationRefused
+from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.ledger.revision import require_free_names
+from dataraft_dbt.publication.definition.release_definition import define
+from dataraft_dbt.publication.refusals.groups import groups_of, require_whole_bundles
+from dataraft_dbt.publication.refusals.lake_identity import (
+    locate_sources,
+    require_built_here,
+)
+from dataraft_dbt.publication.refusals.sequence import refuse_an_unfit_lake, refuse_unfit_assets
+from dataraft_dbt.publication.request.arguments import Request
+from dataraft_dbt.publication.request.asset import Asset, DefinedAsset
+
+
+class Refusal(Struct, frozen=True):
+    """What `publish` would raise. `reason` is a `PublicationRefused`'s, or an error's kind."""
+
+    reason: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"`publish` would refuse: {self.message}"
+
+
+class Preflight:
+    """Goes on after a refusal, so that each asset has all of its own. `lake` is only read."""
+
+    def __init__(self, lake: Lake, build: BuildResult, request: Request) -> None:
+        self._lake, self._build, self._request = lake, build, request
+        self.refusals: dict[Asset, list[Refusal]] = defaultdict(list)
+        self.of_the_build: list[Refusal] = []  # the refusals that counted against no asset
+        self.is_backfill = False
+
+    @contextmanager
+    def noting(self, *assets: Asset) -> Iterator[None]:
+        """A refusal ends the block, and counts against these assets."""
+        try:
+            yield
+        except LakeError:
+            raise
+        except DataraftError as fault:
+            refusal = Refusal(getattr(fault, "reason", type(fault).__name__), str(fault))
+            self.of_the_build += [] if assets else [refusal]
+            for asset in assets:
+                if refusal not in self.refusals[asset]:
+                    self.refusals[asset].append(refusal)
+
+    def ask_gate(self, built: Sequence[Asset], unbuilt: Sequence[Asset] = ()) -> None:
+        """Only a failure of the whole build counts against the `unbuilt`."""
+        for asset in built:
+            with self.noting(asset):
+                admit_node(self._build, asset.node)
+        if not self._request.partial:
+            with self.noting(*(a for a in (*built, *unbuilt) if not self.refusals[a])):
+                admit_build(self._build, [asset.node for asset in built])
+
+    def define(self, assets: Sequence[Asset]) -> dict[Asset, DefinedAsset]:
+        """Define those assets that can be. A defined asset shares its refusals with the other."""
+        defined = {}
+        for asset in assets:
+            with self.noting(asset):
+                defined[asset] = define(asset, self._build, self._request, self._lake.config)
+                self.refusals[defined[asset]] = self.refusals[asset]
+        return defined
+
+    def ask_bundles(self, assets: Sequence[Asset]) -> None:
+        for group in groups_of(self._build, assets, self._request):
+            with self.noting(*group):
+                require_whole_bundles(self._build.manifest, group)
+
+    def ask_lake(self, assets: Sequence[DefinedAsset]) -> None:
+        """For assets that are defined, and whose `source` is where this lake has them."""
+        if not assets:
+            return
+        with self.noting(*assets):
+            refuse_an_unfit_lake(self._lake, self._build)
+        with suppress(PublicationRefused):
+            self._admit(assets)
+            return
+        for asset in assets:  # to find whose refusal it is
+            with self.noting(asset):
+                self._admit([asset])
+            with self.noting(asset):
+                self._require_free_names([asset])
+
+    def _admit(self, assets: Sequence[DefinedAsset]) -> None:
+        heads = self._lake.ledger.heads(asset.name for asset in assets)
+        self.is_backfill |= refuse_unfit_assets(
+            self._lake, self._build, heads, assets, self._request
+        )
+        self._require_free_names(assets)
+
+    def _require_free_names(self, assets: Sequence[Asset]) -> None:
+        store = self._lake.store
+        if not self.is_backfill:
+            require_free_names(store, [store.stable_view(asset.name) for asset in assets])
+
+
+def refusals_of(
+    lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request
+) -> dict[Asset, list[Refusal]]:
+    """What would refuse these assets, if this build were published into this lake now."""
+    preflight = Preflight(lake, build, request)
+    with preflight.noting(*assets):
+        admit_artifacts(build)
+        preflight.ask_gate(assets)
+    defined = preflight.define(assets)
+    preflight.ask_bundles(assets)
+    with preflight.noting(*assets):
+        require_built_here(lake, build, assets, request)
+        locate_sources(lake, [*assets, *defined.values()])
+        preflight.ask_lake(list(defined.values()))
+    return preflight.refusals

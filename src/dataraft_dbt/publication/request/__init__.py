@@ -1,0 +1,1 @@
+"""What a caller asked to publish."""

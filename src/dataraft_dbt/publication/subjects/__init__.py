@@ -1,0 +1,1 @@
+"""The tables that checks read, with their sensitive columns and dbt's session."""

@@ -1,0 +1,244 @@
+"""Dropping the rows of old releases. Their markers and evidence stay."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, timedelta, timezone
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataraft_dbt.engines.atomic import AtomicEngine
+from dataraft_dbt.engines.relations import Part, Relation
+from dataraft_dbt.errors import ConfigError, LakeError, log
+from dataraft_dbt.lake.arguments import as_age
+from dataraft_dbt.lake.lake import Lake, LakeLike, Written, opened
+from dataraft_dbt.lake.settings import Retention
+from dataraft_dbt.ledger.entries import PruneEntry, RunEntry
+from dataraft_dbt.ledger.records import Run, parts_only_of
+from dataraft_dbt.ledger.revision import Revision
+from dataraft_dbt.mirrors import progress
+from dataraft_dbt.releases import trim
+from dataraft_dbt.releases.lookup import find_run, require_rows
+from dataraft_dbt.releases.row_diff import overlap
+
+
+class PrunePlan(Struct, frozen=True, kw_only=True):
+    """What goes, or went if `is_applied`.
+
+    Attributes:
+        samples: The runs whose samples of failing rows go.
+        candidates: The blocked runs whose kept rows go.
+        held_by: For one named release: the other runs that hold some of its rows.
+        trimmed: The parts that other releases go on using, and that are written again without the
+            values that none of those shows.
+        hidden_rows: How many of their rows hold such values.
+        problems: What kept a part from being trimmed. The releases are pruned all the same.
+        mirrors: The mirrors that still hold a release that goes.
+    """
+
+    releases: tuple[RunEntry, ...]
+    samples: tuple[RunEntry, ...]
+    parts: tuple[Relation, ...]
+    views: tuple[Relation, ...]
+    candidates: tuple[RunEntry, ...] = ()
+    held_by: tuple[str, ...] = ()
+    trimmed: tuple[Relation, ...] = ()
+    hidden_rows: int = 0
+    problems: tuple[str, ...] = ()
+    mirrors: tuple[str, ...] = ()
+    is_applied: bool = False
+
+
+def prune(
+    lake: LakeLike,
+    asset: str | Sequence[str] | None = None,
+    *,
+    keep: int | None = None,
+    older_than: timedelta | str | None = None,
+    release: str | None = None,
+    apply: bool = False,
+) -> PrunePlan:
+    """Plan, and with `apply` carry out, the removal of releases from some assets or all.
+
+    A release goes if it is not among the `keep` newest and is `older_than` the age; give either or
+    both. Or name one `release`. Current and tagged releases never go, and a `keep` of 2 or more
+    spares the one that the current release replaced. Shared parts lose the values that no release
+    shows any more.
+    """
+    if (release is None) == (keep is None and older_than is None):
+        raise ConfigError("Say what to prune: how many to keep, an age, or else one release.")
+    if keep is not None and keep < 0:
+        raise ConfigError("The number of releases to keep can't be negative.")
+    cutoff = _cutoff(older_than)
+
+    with opened(lake, write=apply) as open_lake:
+        assets = _assets(open_lake, asset, release)
+        if apply:
+            plan, _ = _drop(open_lake, assets, keep, cutoff, release).value
+        else:
+            plan, _ = _plan(open_lake, assets, keep, cutoff, release)
+        plan = _with_trims(open_lake, plan, assets).value
+        return replace(plan, mirrors=_mirrors_holding(open_lake, plan))
+
+
+def prune_routinely(lake: Lake, assets: Sequence[str], retention: Retention) -> Written[PrunePlan]:
+    """After a publication. A few rows go each night, so their large part is trimmed less often."""
+    dropped = _drop(lake, assets, retention.keep, _cutoff(retention.older_than), None)
+    plan, urgent = dropped.value
+    touched = {entry.asset_key for entry in plan.releases}
+    waiting = trim.lately_trimmed(lake.ledger, touched) - urgent if touched else set()
+    trimmed = _with_trims(lake, plan, touched - waiting)
+    return Written(trimmed.value, tuple(dict.fromkeys(dropped.problems + trimmed.problems)))
+
+
+def _cutoff(age: timedelta | str | None) -> datetime | None:
+    return None if age is None else datetime.now(timezone.utc) - as_age(age)
+
+
+def _drop(
+    lake: Lake,
+    assets: Sequence[str],
+    keep: int | None,
+    cutoff: datetime | None,
+    release: str | None,
+) -> Written[tuple[PrunePlan, set[str]]]:
+    def compose(revision: Revision) -> tuple[PrunePlan, set[str]]:
+        plan, urgent = _plan(lake, assets, keep, cutoff, release)
+        for entry in dict.fromkeys((*plan.releases, *plan.samples, *plan.candidates)):
+            current = revision.current(entry.asset)
+            revision.append(PruneEntry(asset=entry.asset, run=entry.run, current_release=current))
+        revision.drop(views=plan.views, parts=plan.parts, samples=[e.run for e in plan.samples])
+        return replace(plan, is_applied=True), urgent
+
+    return lake.write(assets, compose)
+
+
+def _with_trims(lake: Lake, plan: PrunePlan, assets: Collection[str]) -> Written[PrunePlan]:
+    """Each asset's is a change of its own, so a full disk or a damaged part stops no prune."""
+    if not (assets and isinstance(lake.engine, AtomicEngine)):  # no other shares rows
+        return Written(plan)
+    gone = {entry.run for entry in (*plan.releases, *plan.candidates)}
+    hidden: dict[Part, int] = {}
+    problems = []
+    after_commits: list[str] = []
+    for asset, runs in trim.runs_with_rows(lake, assets, gone).items():
+        try:
+            found = trim.hidden_rows(lake, runs)
+            if found and plan.is_applied:
+                log.info("Trimming the parts of %s", asset)
+                written = lake.write([asset], partial(trim.trim, lake, asset, list(found)))
+                after_commits += written.problems
+            hidden |= found
+        except LakeError as error:
+            problems.append(
+                f"values of pruned releases may stay in the parts of {asset}, until a later prune "
+                f"can write those again: {error}"
+            )
+            log.warning("The %s", problems[-1])
+    plan = replace(
+        plan,
+        trimmed=tuple(Relation(lake.store.schema, part.table) for part in hidden),
+        hidden_rows=sum(hidden.values()),
+        problems=tuple(problems),
+    )
+    return Written(plan, tuple(after_commits))
+
+
+def _assets(lake: Lake, asset: str | Sequence[str] | None, release: str | None) -> list[str]:
+    if asset is not None:
+        names = [asset] if isinstance(asset, str) else asset
+        heads = lake.ledger.heads(names)
+        found = (heads.get(name.lower()) or lake.ledger.head(name) for name in names)
+        return list(dict.fromkeys(head.asset_key for head in found))
+    if release is not None:
+        return [lake.ledger.run(release).asset.lower()]
+    return list(lake.ledger.heads())
+
+
+def _plan(
+    lake: Lake,
+    assets: Sequence[str],
+    keep: int | None,
+    cutoff: datetime | None,
+    release: str | None,
+) -> tuple[PrunePlan, set[str]]:
+    """With the assets in whose shared parts it leaves a whole column unread."""
+    ledger = lake.ledger
+    heads, sampled = ledger.heads(assets), ledger.sampled()
+    histories: defaultdict[str, list[RunEntry]] = defaultdict(list)
+    for entry in ledger.unpruned_runs(assets):
+        histories[entry.asset_key].append(entry)
+    doomed: list[RunEntry] = []
+    # Releases that were rolled back must not push out the one that a rollback would go to.
+    currents = [head.current_release for head in heads.values()] if keep and keep > 1 else []
+    fallbacks = {
+        run.previous
+        for run in ledger.runs(currents, skip_damaged=True).values()
+        if not run.is_backfill
+    }
+    for key, entries in histories.items():
+        protected = {
+            run: f"has the tag {tag!r}. Remove the tag" for tag, run in ledger.tagged(key).items()
+        }
+        protected[heads[key].current_release or ""] = "is current. Roll back or retire the asset"
+        if release is None:
+            expired = _expired(entries, keep, cutoff)
+            doomed += [e for e in expired if e.run not in protected and e.run not in fallbacks]
+            continue
+        run = find_run(ledger, heads[key], release)
+        require_rows(ledger, [run])
+        if run.id in protected:
+            raise ConfigError(f"Release {run.id} of {run.asset} {protected[run.id]} first.")
+        doomed += [entry for entry in entries if entry.run == run.id]
+    releases = [entry for entry in doomed if entry.kind == "published"]
+    kept = {run.id: run for run in ledger.kept_candidates(assets)} if doomed else {}
+    candidates = [entry for entry in doomed if entry.run in kept]
+    touched = {entry.asset_key for entry in (*releases, *candidates)}
+    runs = ledger.runs(e.run for key in touched for e in histories[key] if e.kind == "published")
+    blocked = [kept.pop(entry.run) for entry in candidates]
+    others = (run for run in kept.values() if run.asset.lower() in touched)
+    # A restored lake has the marker of a candidate, but not its rows.
+    runs |= {run.id: run for run in others if lake.store.has_parts(run.release_view)}
+    going = [runs.pop(entry.run) for entry in releases]
+    plan = PrunePlan(
+        releases=tuple(releases),
+        samples=tuple(entry for entry in doomed if entry.run in sampled),
+        candidates=tuple(candidates),
+        parts=tuple(parts_only_of([*going, *blocked], runs.values())),
+        views=tuple(run.release_view.relation for run in going),
+        held_by=_holders(lake, going[0], runs.values()) if release and going else (),
+    )
+    return plan, trim.with_a_column_hidden(going, runs.values())
+
+
+def _holders(lake: Lake, going: Run, others: Iterable[Run]) -> tuple[str, ...]:
+    """If the release's own rows are lost, any other might hold them."""
+    engine, is_lost = lake.engine, not lake.store.has_parts(going.release_view)
+    readable = [other for other in others if lake.store.has_parts(other.release_view)]
+    return tuple(other.id for other in readable if is_lost or overlap(engine, going, other))
+
+
+def _expired(runs: Sequence[RunEntry], keep: int | None, cutoff: datetime | None) -> list[RunEntry]:
+    """A run that was not published expires with the releases around it."""
+    if keep:
+        # Backfills don't count, or a batch of them would push out the release to roll back to.
+        kept = [entry.seq for entry in runs if entry.became_current][-keep:]
+        runs = [entry for entry in runs if kept and entry.seq < kept[0]]
+    return [entry for entry in runs if cutoff is None or entry.recorded_at < cutoff]
+
+
+def _mirrors_holding(lake: Lake, plan: PrunePlan) -> tuple[str, ...]:
+    prunes = lake.ledger.prunes([entry.run for entry in plan.releases])
+    ends = {run: entry.seq for run, entry in prunes.items()}
+    holders = lake.ledger.releases(run=plan.held_by)
+    return tuple(
+        mirror
+        for mirror, reached in progress.reached(lake.ledger, lake.config.mirror).items()
+        if any(
+            entry.seq <= reached.get(entry.asset_key, 0) < ends.get(entry.run, float("inf"))
+            for entry in (*plan.releases, *holders)
+        )
+    )

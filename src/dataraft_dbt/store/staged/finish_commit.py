@@ -1,0 +1,316 @@
+"""What follows a commit, won or lost. Any number of processes may do each step, at any time.
+
+Replacing a view has no precondition, so a slow finisher could put an older release back. A stable
+view therefore reads through a relay view, made before the commit. The next commit drops that
+relay, and the database refuses to create a view over one that is gone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
+from functools import partial
+from itertools import chain
+
+import msgspec
+
+from dataraft_dbt.engines.errors import BrokenView, NotFound, QueryError
+from dataraft_dbt.engines.names import part_name, short_hash
+from dataraft_dbt.engines.relations import Comments, Deletion, Relation
+from dataraft_dbt.engines.staged import StagedEngine
+from dataraft_dbt.errors import LakeError, log
+from dataraft_dbt.store import views
+from dataraft_dbt.store.committer import deleting
+from dataraft_dbt.store.staged.notes import (
+    RELAY_NAME,
+    STAGED_CANDIDATE,
+    Handover,
+    Note,
+    Shown,
+    fate,
+    in_store,
+    listing,
+    read_notes,
+)
+
+_TRIES = 4
+_OVERTAKEN = (NotFound, BrokenView)  # a later commit has dropped what a statement names
+
+Step = tuple[Sequence[str], tuple[type[QueryError], ...]]
+"""Statements that may run side by side, and the errors that show one to be needless."""
+
+
+class Finisher:
+    def __init__(self, engine: StagedEngine, store: str) -> None:
+        self._engine, self._store = engine, store
+
+    def prepare(self, note: Note) -> None:
+        """Raises if a view can't be replaced with all that an administrator has put on it."""
+        reads = {switch.view: switch.relay for switch in note.switches if switch.relay}
+        # The view of a new part is new itself, unless that part takes the place of another.
+        new = set() if note.drop_parts else set(map(part_name, note.candidates))
+        reads |= {shown.view: shown.part for shown in note.views if shown.part not in new}
+        self._engine.prepare_replacing(dict(zip(reads, self._stored(reads.values()), strict=True)))
+
+    def finish(self, note: Note, listed: Collection[str]) -> list[str]:
+        """Switch, grant and drop as the note says. Returns the grants that failed, in words.
+
+        `listed` is the store's names, at any time since the commit's heads were read.
+        """
+        each = self._engine.each
+        earlier = {switch: _earlier_relays(switch, listed) for switch in note.switches}
+        pointing, showing = self._pointing(note.switches), list(map(self._showing, note.views))
+        self._in_steps(
+            ([*pointing.values(), *showing], _OVERTAKEN),
+            # Without their relays, the finishers of earlier commits can do nothing more.
+            (self._dropping("view", self._stored(chain(*earlier.values()))), (NotFound,)),
+        )
+        each(self._fence, [s for s in note.switches if earlier[s] or not s.relay])
+        # Parts go first, so that no slow finisher can make their views again.
+        self._drop("table", note.drop_parts)
+        if note.drop_parts:  # one may just have put a view back on a part that has been replaced
+            self._in_steps((showing, _OVERTAKEN))
+        problems = self._grant(note) if note.access else []
+        # Each column takes a statement, so they wait until every view shows its rows.
+        targets: list[Handover | Shown] = [*note.switches, *note.views]
+        each(self._describe, [one for one in targets if one.comments.columns])
+        self._drop("view", note.drop_views)
+        self._delete(note.deleted)
+        self._drop("view", self._stored([note.name]))
+        return problems
+
+    def undo(self, note: Note) -> None:
+        self.discard(note.candidates)  # first, in case a rename is still on its way
+        self.discard(map(part_name, note.candidates))
+        self._drop("view", self._stored(switch.relay for switch in note.switches if switch.relay))
+        self._delete(note.added)
+        self._drop("view", self._stored([note.name]))
+
+    def discard(self, tables: Iterable[str]) -> None:
+        self._drop("table", self._stored(tables))
+
+    def select(self, shown: Shown) -> str:
+        columns = self._engine.dialect.quote_all(shown.columns)
+        return f"select {columns} from {self.qualified(shown.part)}"
+
+    def qualified(self, name: str) -> str:
+        return self._engine.qualified(in_store(self._engine, self._store, name))
+
+    def creating_relay(self, relay: str, shown: Shown) -> str:
+        """Its own comment keeps all the stable view's, for `_describe`."""
+        kept = Comments(msgspec.json.encode(shown.comments).decode())
+        view = in_store(self._engine, self._store, relay)
+        comments = kept if shown.comments.by_column else Comments()
+        query = self.select(shown)
+        return self._engine.view_sql(view, query, shown.columns, comments.by_column, replaces=False)
+
+    def _grant(self, note: Note) -> list[str]:
+        """Change the access to the note's views. A failure must not hold up the next commit."""
+        engine = self._engine
+        statements = engine.grants.statements(note.access) if engine.grants else []
+        # Once the note is gone, a later commit may have taken these roles off.
+        is_pending = f"select note from {self.qualified(note.name)}"
+        if fused := engine.fused([is_pending, *statements]):
+            with suppress(QueryError):
+                engine.rows(fused)
+                return []
+
+        def failure(statement: str) -> str | None:
+            try:
+                self._run(statement, _OVERTAKEN)
+            except QueryError as error:
+                return f"`{statement}` failed, so have it run by a role that may: {error}"
+            return None
+
+        if not engine.exists(in_store(engine, self._store, note.name)):
+            return []
+        problems = list(filter(None, engine.each(failure, statements)))
+        for problem in problems:
+            log.warning("The change stands, but %s", problem)
+        return problems
+
+    def _showing(self, shown: Shown) -> str:
+        query, comments = self.select(shown), shown.comments.by_column
+        return self._engine.view_sql(shown.view, query, shown.columns, comments)
+
+    def _pointing(self, switches: Sequence[Handover]) -> dict[Relation, str]:
+        """A statement for each stable view that is to read a relay, unless it is someone else's."""
+        foreign = views.foreign(self._engine, self._store, [s.view for s in switches if s.relay])
+        return {
+            s.view: self._engine.view_sql(
+                s.view, f"select * from {self.qualified(s.relay)}", s.columns, s.comments.by_column
+            )
+            for s in switches
+            if s.relay and s.view not in foreign
+        }
+
+    def _point(self, switch: Handover) -> None:
+        self._in_steps((list(self._pointing([switch]).values()), _OVERTAKEN))
+
+    def _describe(self, target: Handover | Shown) -> None:
+        """A later commit may take the stable view meanwhile. It then gets that one's comments."""
+        view, relay = target.view, target.relay if isinstance(target, Handover) else None
+        name = self._engine.qualified(view)
+        statements = self._engine.dialect.commenting(name, target.comments.columns)
+        if not statements or (relay and self._relay_of(view) != relay):
+            return
+        try:
+            for statement in statements:
+                self._run(statement, _OVERTAKEN)
+        except QueryError as error:  # which must not hold up the asset's next commit
+            log.warning("The columns of %s lack their comments: %s", view, error)
+        if relay and (later := self._relay_of(view)) and later != relay:
+            kept = self._engine.comment_on(Relation(self._store, later))
+            switch = Handover(view, 0, later, msgspec.json.decode(kept or "{}", type=Comments))
+            self._point(switch)
+            self._describe(switch)
+
+    def _relay_of(self, view: Relation) -> str | None:
+        return views.relay_in(self._engine, self._store, views.query_of(self._engine, view))
+
+    def _fence(self, switch: Handover) -> None:
+        """Undo what the finisher of an earlier commit did just before its relay was dropped."""
+        if switch.relay is None:
+            self._retire(switch)
+        elif self._relay_of(switch.view) != switch.relay:
+            self._point(switch)
+
+    def _retire(self, switch: Handover) -> None:
+        view, grave = switch.view, f"retired_{short_hash(switch.view.name)}_{switch.seq}"
+        read = views.read_from(self._store, views.query_of(self._engine, view))
+        if read is None:  # it is gone, or is someone else's
+            return
+        if (relay := RELAY_NAME.fullmatch(read)) and int(relay["seq"]) > switch.seq:
+            return
+        self._engine.retire_view(view, in_store(self._engine, self._store, grave))
+
+    def _dropping(self, kind: str, relations: Iterable[Relation]) -> list[str]:
+        return [self._engine.drop_sql(kind, one) for one in relations]
+
+    def _drop(self, kind: str, relations: Iterable[Relation]) -> None:
+        self._in_steps((self._dropping(kind, relations), (NotFound,)))
+
+    def _in_steps(self, *steps: Step) -> None:
+        """Each statement may run twice, so if they fail as one they are tried one by one."""
+        if fused := self._engine.fused([sql for statements, _ in steps for sql in statements]):
+            with suppress(QueryError):
+                self._engine.rows(fused)
+                return
+        for statements, needless in steps:
+            self._engine.each(partial(self._run, needless=needless), statements)
+
+    def _delete(self, doomed: Iterable[Deletion]) -> None:
+        for rows in doomed:
+            self._run(deleting(self._engine, rows))
+
+    def _run(self, statement: str, needless: tuple[type[QueryError], ...] = ()) -> None:
+        """Two finishers that run a statement at once can fail each other."""
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                with suppress(*needless):
+                    self._engine.rows(statement)
+                return
+            except QueryError:
+                if not tries_left:
+                    raise
+
+    def _stored(self, names: Iterable[str]) -> list[Relation]:
+        return [in_store(self._engine, self._store, name) for name in names]
+
+
+def _earlier_relays(switch: Handover, listed: Collection[str]) -> list[str]:
+    return [
+        relay[0]
+        for relay in filter(None, map(RELAY_NAME.fullmatch, listed))
+        if relay["view"] == short_hash(switch.view.name) and int(relay["seq"]) < switch.seq
+    ]
+
+
+QUIET_SECONDS = 60
+_SURELY_QUIET = timedelta(days=1)  # where the database has no history of statements
+
+
+def recover(
+    engine: StagedEngine,
+    store: str,
+    entries: Relation,
+    listed: Collection[str],
+    assets: Collection[str],
+) -> None:
+    """Raises only if a commit of one of `assets` can't be finished, as the next may not pass it."""
+    finisher, lost = Finisher(engine, store), []
+    for note in read_notes(engine, store, listed):
+        state = fate(engine, entries, note)
+        if state == "lost":
+            lost.append(note)
+        try:
+            if state == "won":
+                finisher.prepare(note)
+                finisher.finish(note, listed)
+        except LakeError as error:
+            if any(claim.asset in assets for claim in note.claims):
+                raise LakeError(unfinished_message(note, error)) from None
+            log.warning("%s", unfinished_message(note, error))
+    try:
+        _clear_away(engine, finisher, entries, listed, lost)
+    except LakeError as error:
+        log.warning("Can't clear away what an earlier publisher left in %s: %s", store, error)
+
+
+def unfinished_message(note: Note, error: LakeError) -> str:
+    assets = ", ".join(dict.fromkeys(claim.asset for claim in note.claims))
+    return (
+        f"The last change of {assets} is committed, but its views may be behind: "
+        f"{str(error).rstrip('.')}. Remove the cause; the next write to the lake finishes it."
+    )
+
+
+def unfinished(engine: StagedEngine, store: str, entries: Relation) -> set[Relation]:
+    found = set()
+    for note in read_notes(engine, store, listing(engine, store)):
+        found |= {Relation(store, part_name(name)) for name in note.candidates}
+        if fate(engine, entries, note) == "won":
+            found |= {switch.view for switch in note.switches} | {s.view for s in note.views}
+            found |= {*note.drop_views, *note.drop_parts}
+    return found
+
+
+def _clear_away(
+    engine: StagedEngine,
+    finisher: Finisher,
+    entries: Relation,
+    listed: Collection[str],
+    lost: list[Note],
+) -> None:
+    """Only what can never be committed goes, and only once its writer has gone quiet."""
+    candidates = [found for name in listed if (found := STAGED_CANDIDATE.fullmatch(name))]
+    if candidates:
+        heads = _last_places(engine, entries)
+        candidates = [c for c in candidates if int(c["seq"]) <= heads.get(c["asset"], 0)]
+    # A dead client's statement can still be running.
+    writers = {*(c["token"] for c in candidates), *(note.token for note in lost)}
+    busy = engine.recently_mentioned(writers, QUIET_SECONDS) if writers else set()
+    if busy is None:
+        old = _last_places(engine, entries, datetime.now(timezone.utc) - _SURELY_QUIET)
+        busy = {c["token"] for c in candidates if int(c["seq"]) > old.get(c["asset"], 0)}
+        for note in lost:
+            if all(claim.seq > old.get(short_hash(claim.asset), 0) for claim in note.claims):
+                busy.add(note.token)
+    finisher.discard(c[0] for c in candidates if c["token"] not in busy)
+    for note in lost:
+        if note.token not in busy:
+            finisher.undo(note)
+
+
+def _last_places(
+    engine: StagedEngine, entries: Relation, before: datetime | None = None
+) -> dict[str, int]:
+    """Give each asset's last `seq`, or its last before a time, by the asset's `short_hash`."""
+    dialect = engine.dialect.for_ledger
+    key, place, at = map(dialect.quote, ("asset_key", "seq", "recorded_at"))
+    where = f" where {at} < {dialect.literal(before)}" if before else ""
+    sql = f"select {key}, max({place}) from {engine.qualified(entries)}{where} group by 1"
+    with suppress(NotFound):
+        return {short_hash(asset): seq for asset, seq in engine.rows(sql)}
+    return {}
