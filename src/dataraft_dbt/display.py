@@ -96,7 +96,9 @@ def text_table(
 
     heading = [column.padded(column.heading) for column in beside]
     heading += [note.heading] if note and any(is_beside) and len(note.heading) <= rest else []
-    lines = [_painted(one, _BOLD * colour) for one in wrapped(_GAP.join(heading).rstrip(), room)]
+    lines = [
+        _painted(one, _BOLD if colour else "") for one in wrapped(_GAP.join(heading).rstrip(), room)
+    ]
     for at, is_note_beside in enumerate(is_beside):
         texts = [column.texts[at] for column in beside]
         if _width(texts[0]) > min(beside[0].width, room):
@@ -105,7 +107,9 @@ def text_table(
         cells = [c.padded(text, colour) for c, text in zip(beside, texts, strict=True)]
         below = "; ".join(f"{c.heading}: {c.texts[at]}" for c in under if c.texts[at])
         said = note.texts[at] if note else ""
-        cells += [_painted(said, _COLOURS.get(said, "") * colour)] if is_note_beside else []
+        cells += (
+            [_painted(said, _COLOURS.get(said, "") if colour else "")] if is_note_beside else []
+        )
         if line := _GAP.join(cells).rstrip():
             lines.append(line)
         for text in filter(None, ["" if is_note_beside else said, below]):
@@ -166,7 +170,8 @@ def html_table(title: str, headings: Sequence[str], rows: Cells) -> str:
         return f"<tr>{''.join(cells)}</tr>"
 
     heading = f"<p><b>{html.escape(title)}</b></p>" if title else ""
-    lines = [line("th", headings)] * bool(headings) + [line("td", row) for row in rows]
+    lines = [line("th", headings)] if headings else []
+    lines += [line("td", row) for row in rows]
     return f"{heading}<table>{''.join(lines)}</table>"
 
 

@@ -48,8 +48,8 @@ def comments(warehouse, run=None):
 
 
 def test_views_say_what_dbt_said_of_the_release_that_they_show(warehouse):
-    def kept(texts):  # DuckLake has no comments on a view's columns
-        return {k: v for k, v in texts.items() if not k or warehouse.storage != "ducklake"}
+    def kept(texts):
+        return {k: v for k, v in texts.items() if not k or warehouse.keeps_column_comments}
 
     describe(warehouse, f" {ODD}\n", ID=f"{ODD}\0", amount=" ", absent="Not built")
     first = warehouse.publish(TWO)

@@ -11,7 +11,7 @@ def test_every_promise_holds_and_nothing_is_left(warehouse):
     assert others == {"grants": ("not_needed", "no `grants` are set")}
     assert (found.ok, len(found.promises), found.left) == (True, 12, {})
     [race] = [promise for promise in found.promises if promise.name == "race"]
-    assert ("5 races" in race.detail) or warehouse.engine == "duckdb"
+    assert ("5 races" in race.detail) or not warehouse.has_several_writers
     listed = warehouse.sql("select schema_name from information_schema.schemata")
     assert listed
     assert not [name for (name,) in listed if name.lower().startswith(found.namespace)]

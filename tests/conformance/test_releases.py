@@ -51,7 +51,7 @@ def test_values_arrive_whole_from_the_lake_a_mirror_and_an_export(warehouse, tmp
 
     run = warehouse.publish(TYPES)
     expected = TYPED_ROWS
-    if warehouse.engine == "snowflake":  # whose arrays are JSON
+    if not warehouse.has_arrays:
         expected = [(*TYPED_ROWS[0][:-1], "[1,null]"), TYPED_ROWS[1]]
     source = dr.source_release(warehouse.lake, "orders")
     assert rows_of(source) == expected
@@ -159,8 +159,7 @@ def test_verify_finds_each_kind_of_tampering(warehouse):
         f"update {warehouse.part(runs['swap'])} set v = 30 - v",
         f"delete from {warehouse.part(runs['row'])} where id = 2",
         f"alter table {warehouse.part(runs['column'])} rename column v to w",
-        f"drop table {warehouse.part(runs['table'])}"
-        + " cascade" * (warehouse.engine == "postgres"),
+        f"drop table {warehouse.part(runs['table'])}{warehouse.drops_views_with}",
         f"create or replace view {warehouse.name('published', 'view')} as "
         f"select id, v from {warehouse.part(runs['intact'])}",
         f"update {entries} set row_count = 3 where asset = 'edited'",

@@ -63,9 +63,7 @@ def test_history_ids_and_views_come_back_and_the_same_mirror_goes_on(warehouse, 
         dr.restore(lake, mirror)
 
     assert warehouse.publish("select 4 as id", POSITIVE).record.previous == second.id
-    assert dr.mirror(lake, mirror).files_copied == (
-        4 if warehouse.engine in ("snowflake", "trino") else 1
-    )
+    assert dr.mirror(lake, mirror).files_copied == (4 if warehouse.commits_in_stages else 1)
     assert dr.verify(mirror).problems == ()
 
 
@@ -217,8 +215,10 @@ VALUES["ducklake"] = [
 
 def test_values_and_types_come_back_with_their_digest(warehouse, mirror):
     values = EVERYWHERE + VALUES[warehouse.storage]
-    if warehouse.engine == "snowflake":  # whose texts have escapes, and whose arrays are JSON
-        values = [v.replace("\\", "\\\\") for v in values if not re.search("uuid|array", v)]
+    if warehouse.has_escapes_in_texts:
+        values = [value.replace("\\", "\\\\") for value in values]
+    for word, is_known in (("uuid", warehouse.has_uuids), ("array", warehouse.has_arrays)):
+        values = [value for value in values if is_known or word not in value]
     listed = ", ".join(f'{value} as "C {at}"' for at, value in enumerate(values))
     rows = f"(select n, {listed} from (values (1), (2)) t(n)) v"
     run = put(
@@ -248,8 +248,9 @@ def test_a_column_that_cannot_come_back_is_named_and_nothing_is_restored(shop, m
 def test_a_restore_that_dies_shows_nothing_and_can_be_run_again(warehouse, mirror):
     run = warehouse.publish("select 1 as id")
     lose(warehouse, mirror)
-    last = "merge" if warehouse.engine == "trino" else "insert into"
-    crash_at(warehouse.engine, last, lambda: dr.restore(warehouse.lake, mirror))
+    crash_at(
+        warehouse.engine, warehouse.commit_statement, lambda: dr.restore(warehouse.lake, mirror)
+    )
     assert dr.list_assets(warehouse.lake) == []
     dr.restore(warehouse.lake, mirror)
     assert (warehouse.read(release=run.id), dr.verify(warehouse.lake).problems) == ([(1,)], ())

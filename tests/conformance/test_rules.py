@@ -194,7 +194,7 @@ def test_rule_sql_counts_what_it_counts_on_duckdb(warehouse):
     found = counts(warehouse, AWKWARD_ROWS, {}, rules)
     by_sql = {sql: found.get(name, 0) for name, sql in zip(rules, FAILING_ON_DUCKDB, strict=True)}
     expected = dict(FAILING_ON_DUCKDB)
-    if warehouse.engine == "snowflake":  # which has no `real`, and no sure text for a float
+    if not warehouse.has_reals:  # and so no sure text for a float
         expected |= {sql: "error" for sql in expected if re.match(r"cast\([fr] ", sql)}
         expected["r * 3 = 0.3"] = 3
     assert by_sql == expected

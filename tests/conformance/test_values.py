@@ -180,7 +180,7 @@ def test_every_way_of_reading_gives_what_sql_gives(warehouse, tmp_path):
     view = warehouse.name("published", "orders")
     truth = by_id(["id", *types], warehouse.sql(f"select * from {view}"))
     assert all(values[0] != values[1] for values in truth.values())
-    fraction = "001" if warehouse.storage == "ducklake" else "000001"
+    fraction = "000001" if warehouse.keeps_microseconds_of_intervals else "001"
     in_parquet = {"span": (f"1 day 00:00:00.{fraction}", "1 day", None)}
 
     for place in both(warehouse, tmp_path):
@@ -292,7 +292,7 @@ def with_endless_times(request):
 @pytest.mark.new_duckdb
 def test_times_that_python_lacks_are_never_turned_into_others(with_endless_times, tmp_path):
     warehouse = with_endless_times
-    seconds = "timestamp_s" if warehouse.engine == "duckdb" else "timestamp(0)"
+    seconds = warehouse.seconds_type
     long = "interval '-1 year -1 month 3 days' + interval '3000000 hours'"
     row = {
         "day": "date '-infinity'",

@@ -4,6 +4,7 @@ import datetime as dt
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from decimal import Decimal
 
 import pandera.pandas as pa
@@ -384,3 +385,18 @@ def test_a_grant_that_fails_after_the_commit_is_named_and_holds_up_nothing(lake,
     lake.sql(f"alter schema {schema} disable managed access")
     assert publish(lake, 2).problems == []
     assert lake.sql_as("analyst", lake.name("published", "orders")) == [(2,)]
+
+
+def test_without_a_history_of_statements_leftovers_go_by_their_age(lake, monkeypatch):
+    from dataraft_dbt.engines.snowflake.engine import SnowflakeEngine
+    from dataraft_dbt.store.staged import finish_commit
+
+    monkeypatch.delattr(SnowflakeEngine, "recently_mentioned")
+    publish(lake, 1)
+    crash_at("snowflake", "merge", lambda: publish(lake, 2))
+    publish(lake, 3)
+    publish(lake, 4)
+    assert "pending" in lake.stored()
+    monkeypatch.setattr(finish_commit, "_SURELY_QUIET", timedelta())
+    publish(lake, 5)
+    assert lake.stored() == [*["part"] * 4, "shown"]

@@ -30,6 +30,7 @@ FIRST_SEED = int(os.environ.get("DATARAFT_SEED", "0"))
 OF_CLIENTS = [rounds.kill, rounds.race, rounds.kill, rounds.race_and_kill, rounds.ctrl_c]
 ATOMIC = ("duckdb", "ducklake", "ducklake_postgres", "postgres")
 MARKS = {name: pytest.mark.xdist_group(name) for name in ("postgres", "trino")}
+MARKS["snowflake"] = pytest.mark.snowflake
 MARKS |= dict.fromkeys(["ducklake", "ducklake_postgres"], pytest.mark.ducklake)
 
 
@@ -72,6 +73,12 @@ def test_kills_races_and_ctrl_c(warehouse, tmp_path, seed):
 def test_the_same_where_a_commit_has_stages(warehouse, tmp_path, seed):
     faults, count = (OF_CLIENTS, None) if ROUNDS else ([rounds.kill], 1)
     assert play(Scene(warehouse, tmp_path, seed).begin(), faults, seed, count)
+
+
+@seeds(0.2)
+@on("snowflake")
+def test_the_same_on_snowflakes_emulator(warehouse, tmp_path, seed):
+    assert play(Scene(warehouse, tmp_path, seed).begin(), OF_CLIENTS, seed, None if ROUNDS else 5)
 
 
 @seeds(0.1)

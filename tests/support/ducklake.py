@@ -42,6 +42,7 @@ class DuckLakeWarehouse(Warehouse):
     """Its `engine` is "duckdb", whose SQL and sessions it has."""
 
     storage = "ducklake"
+    keeps_column_comments = keeps_microseconds_of_intervals = False
 
     def sql(self, statement):
         """Through the library's attachment, as a process can have only one of a file."""

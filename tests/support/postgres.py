@@ -16,6 +16,9 @@ import dataraft_dbt as dr
 class PostgresWarehouse(Warehouse):
     engine = "postgres"
     schema = "analytics"
+    has_several_writers = True
+    drops_views_with = " cascade"
+    seconds_type = "timestamp(0)"
 
     def __init__(self, project, server):
         self.server, self.namespace = server, f"n{secrets.token_hex(4)}"

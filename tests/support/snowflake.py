@@ -74,6 +74,9 @@ class SnowflakeWarehouse(Warehouse):
 
     engine = "snowflake"
     schema = "analytics"
+    commits_in_stages = has_several_writers = has_escapes_in_texts = True
+    has_arrays = has_uuids = has_reals = False
+    seconds_type = "timestamp(0)"
     folded = ("payments",)
 
     def __init__(self, project, server):

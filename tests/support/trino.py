@@ -15,6 +15,9 @@ import dataraft_dbt as dr
 class TrinoWarehouse(Warehouse):
     engine = "trino"
     schema = "analytics"
+    commits_in_stages = has_several_writers = True
+    commit_statement = "merge"
+    seconds_type = "timestamp(0)"
 
     def __init__(self, project, server):
         self.server, self.namespace = server, f"n{secrets.token_hex(4)}"

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 HOME = Path(os.environ.get("TRINO_HOME") or Path.home() / ".cache/dataraft/trino")
-QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+SMALL_MACHINE = ("-XX:+UseSerialGC", "-Xms2G", "-Xmn1G")
 # The catalog `guarded` shows the same tables as `iceberg`, under these rules.
 _READABLE = {"privileges": ["SELECT", "GRANT_SELECT"]}
 GUARDED_TABLES = [
@@ -26,7 +26,7 @@ def is_installed():
 class TrinoServer:
     """One node; or, with `worker`, a coordinator that leaves all table scans to a second one."""
 
-    def __init__(self, folder, *, worker=False, jvm=QUICK_START):
+    def __init__(self, folder, *, worker=False, jvm=SMALL_MACHINE):
         self.folder, self.port = Path(folder), _free_port()
         self._worker, self._jvm, self.processes = worker, jvm, []
 

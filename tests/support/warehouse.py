@@ -20,10 +20,25 @@ exposures:
 
 
 class Warehouse:
-    """`lake` is what a user would pass; `schema` is where dbt's tables are."""
+    """`lake` is what a user would pass; `schema` is where dbt's tables are.
+
+    The conformance suite asks for the abilities below, and each engine's subclass says where it
+    differs from DuckDB.
+    """
 
     engine = "duckdb"
     schema = "main"
+    commits_in_stages = False
+    has_several_writers = False
+    has_arrays = True  # as types of their own, and not as JSON
+    has_uuids = True
+    has_reals = True  # floats of 32 bits
+    has_escapes_in_texts = False
+    keeps_column_comments = True
+    keeps_microseconds_of_intervals = True
+    drops_views_with = ""  # what ends a DROP of a table that a view reads
+    commit_statement = "insert into"  # how the last statement before a commit counts begins
+    seconds_type = "timestamp_s"
 
     def __init__(self, project, lake=None):
         self.project = project

@@ -213,7 +213,8 @@ class Preview(Struct, frozen=True, kw_only=True):
 
 def _cut(text: str, most_bytes: int) -> str:
     whole = printable(text).encode()
-    return whole[:most_bytes].decode(errors="ignore") + "..." * (len(whole) > most_bytes)
+    start = whole[:most_bytes].decode(errors="ignore")
+    return f"{start}..." if len(whole) > most_bytes else start
 
 
 def _code(name: str) -> str:

@@ -76,7 +76,7 @@ class Diff(Struct, frozen=True, kw_only=True):
         facts = [("schema", change) for change in self.schema]
         facts += [("contract", change) for change in self.contract.sentences()]
         facts += [("dbt", f"{node} {change}") for node, change in self.upstream.items()]
-        facts += [("dbt", "the compiled SQL differs")] * self.compiled_sql_changed
+        facts += [("dbt", "the compiled SQL differs")] if self.compiled_sql_changed else []
         if (rows := self.rows) is None:
             return [*facts, ("rows", "not compared: a release has been pruned")]
         changed = f"{rows.changed:,} changed, " if rows.key else ""

@@ -47,8 +47,10 @@ def of_limits(subject: Subject, column: str, limits: Mapping[str, Any]) -> str:
 def of_values(subject: Subject, rule: Rule) -> str:
     """For a rule on a column's values, or on those inside it."""
     column = subject.this.field(rule.column or "").name
-    demands = [f"be {rule.type}"] * bool(rule.type) + ["not be NULL"] * (not rule.nullable)
-    demands += ["hold no item twice"] * rule.unique_items
+    demands = [f"be {rule.type}"] if rule.type else []
+    if not rule.nullable:
+        demands.append("not be NULL")
+    demands += ["hold no item twice"] if rule.unique_items else []
     return _must([*demands, *_limits(subject, column, {k: getattr(rule, k) for k in LIMITS})])
 
 

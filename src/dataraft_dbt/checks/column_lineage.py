@@ -198,7 +198,8 @@ class _Tracer:
             is_safe = self._safe([value], scope.adding("", Shape(tuple(aliases))))
             is_named = isinstance(item, exp.Alias | exp.Column)
             column = Output(item.alias_or_name.lower() if is_named else None, is_safe)
-            aliases += [column] * isinstance(item, exp.Alias)
+            if isinstance(item, exp.Alias):
+                aliases.append(column)
             shapes.append(Shape((column,)))
             if any(map(_expands, value.walk(prune=lambda node: isinstance(node, exp.Query)))):
                 shapes.append(_any_columns(is_safe))

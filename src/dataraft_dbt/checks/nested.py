@@ -82,7 +82,7 @@ class _Descent:
             return value, kind.members[0][1], present
         if kind.name == "map" and step in (KEYS, VALUES):
             function = "map_keys" if step == KEYS else "map_values"
-            return f"{function}({value})", kind.members[step == VALUES][1], present
+            return f"{function}({value})", kind.members[1 if step == VALUES else 0][1], present
         if kind.name == "map" and step != ITEMS:
             return (
                 self._dialect.map_value(value, self._dialect.literal(step)),

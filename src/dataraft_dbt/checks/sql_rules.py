@@ -125,4 +125,4 @@ def _bind(subject: Subject, rule: Rule, this: Readable) -> Bound:
         )
     except Untranslated as error:
         advice = f" With `dialect: {subject.dialect.name}`, a contract's SQL runs as written."
-        raise ContractError(str(error) + advice * (not ours)) from None
+        raise ContractError(str(error) if ours else f"{error}{advice}") from None

@@ -30,7 +30,8 @@ class Progress(logging.Handler):
         if place := getattr(record, "place", None):
             self.place = place
         elif record.levelno >= logging.WARNING:
-            self._write(f"{_CLEAR_LINE * self._is_terminal}dataraft: {message}\n")
+            start = _CLEAR_LINE if self._is_terminal else ""
+            self._write(f"{start}dataraft: {message}\n")
         else:
             self._step, self._since = message, time.monotonic()
 

@@ -73,7 +73,8 @@ def list_assets(arguments: Namespace) -> Reply:
 def history(arguments: Namespace) -> Reply:
     """Show an asset's history, newest first."""
     steps = dr.history(lake_of(arguments), arguments.asset, limit=arguments.limit or None)
-    more = [f"{steps[-1].seq - 1:,} earlier; --limit 0 shows all."] * (steps[-1].seq > 1)
+    earlier = steps[-1].seq - 1
+    more = [f"{earlier:,} earlier; --limit 0 shows all."] if earlier > 0 else []
     return Reply(styled([steps.table(colour=wants_colour()), *more]), list(steps))
 
 

@@ -52,7 +52,8 @@ def check(arguments: Namespace) -> Reply:
         lines += [report.findings(), *sample_tables(report.samples if arguments.rows else ())]
         data.append(report.to_dict() | ({"samples": report.samples} if arguments.rows else {}))
     refusals = dict.fromkeys(refusal for report in reports for refusal in report.refusals)
-    lines += [""] * bool(refusals) + list(map(str, refusals))
+    if refusals:
+        lines += ["", *map(str, refusals)]
     code = max(_CODES.get(report.quality, DONE) for report in reports)
     return Reply("\n".join(lines), data[0] if len(arguments.models) == 1 else data, code)
 

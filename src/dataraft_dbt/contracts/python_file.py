@@ -50,7 +50,9 @@ def _as_module(file: Path) -> Iterator[ModuleType]:
 
     path, known = list(sys.path), set(sys.modules)
     is_package = (top / "__init__.py").is_file()
-    sys.path[:] = [str(file.parent), *path, *[str(top.parent)] * is_package]
+    sys.path[:] = [str(file.parent), *path]
+    if is_package:
+        sys.path.append(str(top.parent))
     added = {Path(folder) for folder in sys.path if folder not in path}
     sys.modules.update({_ROOT: root, module.__name__: module})
     importlib.invalidate_caches()

@@ -108,7 +108,8 @@ def _tried(trial: Trial, trials: Trials, engine: Engine) -> Promise:
         faults.append(stopped.detail)
     if faults:
         return Promise(trial.name, "failed", "; ".join(faults))
-    return Promise(trial.name, "passed", trial.promise + f" ({trials.note})" * bool(trials.note))
+    detail = f"{trial.promise} ({trials.note})" if trials.note else trial.promise
+    return Promise(trial.name, "passed", detail)
 
 
 def _not_run(name: str, error: Exception, engine: Engine, need: str | None = None) -> Promise:

@@ -64,7 +64,10 @@ class Trials:
 
     def digests(self) -> Iterator[str]:
         def digest(table: str, changed: str | None = None) -> str:
-            row = {n: (kind, [pair[n == changed]]) for n, (kind, pair) in cases.TWINS.items()}
+            row = {
+                n: (kind, [pair[1 if n == changed else 0]])
+                for n, (kind, pair) in cases.TWINS.items()
+            }
             return self._engine.measure(self._scratch.put(table, dict(row)))[1]
 
         first = digest("twin")

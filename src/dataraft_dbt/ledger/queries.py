@@ -244,7 +244,7 @@ class Ledger:
         as_of: Mapping[str, Entry] | None = None,
     ) -> dict[str, Run]:
         wanted = {run for run in ids if run}
-        kinds = (*RUN_KINDS, *REPLACE_KINDS, *["prune"] * skip_pruned)
+        kinds = (*RUN_KINDS, *REPLACE_KINDS, *(["prune"] if skip_pruned else []))
         conditions = [self._dialect.is_in("run", wanted), self._is(*kinds)]
         columns = ["seq", "asset_key", "kind", "run", "body"]
         rows = self._select(columns, conditions) if wanted else []

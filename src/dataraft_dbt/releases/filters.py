@@ -105,9 +105,9 @@ def _equals(dialect: Dialect, column: Column, wanted: Any) -> str:
     present = [value for value in listed if value is not None]
     values = tuple(Limits(values=present).values or ())
     terms = [_among(dialect, column, values)] if values else []
-    return (
-        " or ".join(terms + [f"{column.alias} is null"] * (len(present) < len(listed))) or "false"
-    )
+    if len(present) < len(listed):
+        terms.append(f"{column.alias} is null")
+    return " or ".join(terms) or "false"
 
 
 def values_in(wanted: Any) -> list[Any]:

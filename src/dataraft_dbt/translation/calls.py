@@ -142,7 +142,7 @@ class Speller(Struct, frozen=True):
 
     def cast(self, value: Value, to: DataType, *, is_try: bool = False) -> Value:
         kind = kind_of(to)
-        is_sized = len(to.parameters) == 2 * (kind == "decimal")
+        is_sized = len(to.parameters) == (2 if kind == "decimal" else 0)
         if (
             not is_sized
             or to.name in ("char", "enum")
@@ -154,7 +154,8 @@ class Speller(Struct, frozen=True):
         if isinstance(value.constant, str) and kind != "text" and not is_try:
             return self._read(value.constant, to)
         can_fail = value.kind == "text" != kind or kind in ("int", "decimal", "real")
-        return self.apply(f"{'try_' * (is_try and can_fail)}cast to {kind}", value, to=to)
+        verb = "try_cast" if is_try and can_fail else "cast"
+        return self.apply(f"{verb} to {kind}", value, to=to)
 
     def number(self, text: str) -> Value:
         digits = text.lstrip("-")
@@ -211,7 +212,8 @@ class Speller(Struct, frozen=True):
         found = _as_read(text, str(to))
         if kind_of(to) in ("real", "double"):
             found = found.replace("inf", "Infinity").replace("nan", "NaN")
-        found += "+00:00" * (to.name == "timestamptz")
+        if to.name == "timestamptz":
+            found += "+00:00"
         return Value(f"cast({self.dialect.literal(found)} as {self.dialect.type_name(to)})", to)
 
 
@@ -288,5 +290,5 @@ def _result_type(result: str, arguments: Sequence[Value]) -> DataType:
     return (
         members[0][1]
         if result == "item"
-        else DataType("list", members=(members[result == "values"],))
+        else DataType("list", members=(members[1 if result == "values" else 0],))
     )

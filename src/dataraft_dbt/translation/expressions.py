@@ -70,7 +70,7 @@ def parse_plainly(text: str, dialect: str) -> Any:
     tokens = reader.tokenize(text)
     any_case = {b.start for a, b in pairwise(tokens) if (a.token_type, a.text) == _ANY_CASE}
     for token in tokens:
-        token.comments = [exp.SQLGLOT_ANONYMOUS] * (token.token_type == TokenType.R_PAREN)
+        token.comments = [exp.SQLGLOT_ANONYMOUS] if token.token_type == TokenType.R_PAREN else []
         # The node of `~` would depend on sqlglot's version.
         if token.text == "~" and token.token_type not in (TokenType.STRING, TokenType.IDENTIFIER):
             token.token_type = TokenType.IRLIKE
@@ -253,7 +253,9 @@ class Expressions(Struct, frozen=True):
             if value.kind in ("real", "double"):
                 raise Unfit(name, value)
             value = self.speller.apply("order of", value)
-        sql = "distinct " * is_distinct + value.sql + f" order by {', '.join(keys)}" * bool(keys)
+        sql = f"distinct {value.sql}" if is_distinct else value.sql
+        if keys:
+            sql += f" order by {', '.join(keys)}"
         return self.speller.apply(name, Value(sql, value.type), over=self.over)
 
     def _on_groupconcat(self, node: Any) -> Value:
@@ -377,7 +379,8 @@ class Expressions(Struct, frozen=True):
         assert self.select
         sql, kinds = self.select(query) if query else ("", [])
         rows = [[self(item) for item in one.expressions] for one in (row, *others)]
-        rows += [[Value(f"_q.c{n}", kind) for n, kind in enumerate(kinds)]] * bool(query)
+        if query:
+            rows.append([Value(f"_q.c{n}", kind) for n, kind in enumerate(kinds)])
         if len(set(map(len, rows))) != 1 or any(one.key != "tuple" for one in others):
             raise unlisted(row.parent)
         columns = [self.speller.alike(column, "in") for column in zip(*rows, strict=True)]

@@ -167,7 +167,7 @@ class Scope(Struct, frozen=True):
             query, name = _renamed(self.query(cte.this), cte), f"_w{next(self.numbers)}"
             listed.append(f"{name}{_places(query)} as ({query.sql})")
             self.ctes[folded(cte.alias)] = replace(query, sql=f"select * from {name}")
-        return f"with {', '.join(listed)} " * bool(listed)
+        return f"with {', '.join(listed)} " if listed else ""
 
     def _source(self, node: Any) -> tuple[str, list[Named]]:
         alias, name = f"_t{next(self.numbers)}", folded(node.alias or node.name)
@@ -228,7 +228,7 @@ class Scope(Struct, frozen=True):
         if is_filter:
             del self.columns[-len(added) :]
             found = f"exists (select 1 from {sql} where {' and '.join(tests)})"
-            filters.append("not " * (node.kind == "ANTI") + found)
+            filters.append(f"not {found}" if node.kind == "ANTI" else found)
             return ""
         if tests:
             return f" {node.side.lower()} join {sql} on {' and '.join(tests)}"
@@ -271,10 +271,13 @@ class Scope(Struct, frozen=True):
             self.aliases.setdefault(folded(item.alias), value)
         if where := node.args.get("where"):
             filters.append(self.expressions.condition(where.this))
-        sql = f" from {sql}" * bool(source) + f" where {' and '.join(filters)}" * bool(filters)
+        sql = f" from {sql}" if source else ""
+        if filters:
+            sql += f" where {' and '.join(filters)}"
         keys = self._group_keys(node.args.get("group"), outputs)
         places = {value.sql: str(place) for place, (_, value, _) in enumerate(outputs, 1)}
-        sql += f" group by {', '.join(places.get(key, key) for key in keys)}" * bool(keys)
+        if keys:
+            sql += f" group by {', '.join(places.get(key, key) for key in keys)}"
         sql += self._having(node, keys)
         names, values = [name for name, _, _ in outputs], [value for _, value, _ in outputs]
         query = Query(sql, names, [value.type for value in values])
@@ -341,7 +344,8 @@ class Scope(Struct, frozen=True):
             f"from ({query.sql}) as _q{_places(query)}"
             for side, query in enumerate((left, right))
         )
-        sql = f"{first} {node.key}{' all' * (not node.args.get('distinct'))} {second}"
+        operator = node.key if node.args.get("distinct") else f"{node.key} all"
+        sql = f"{first} {operator} {second}"
         kinds = [a.type if a.type == b.type else DataType(a.type.name) for a, b in pairs]
         query = Query(sql, left.names, kinds)
         values = [Value(f"_u.c{place}", kind) for place, kind in enumerate(kinds)]
@@ -386,12 +390,13 @@ class Scope(Struct, frozen=True):
             first = f" order by {', '.join(in_group)}" if order else self.speller.dialect.any_order
             window = f"partition by {groups}{first}"
             where = f" where {place(f'row_number() over ({window})')} = 1"
-        select, shown = f"select {'distinct ' * bool(distinct)}", inner
+        select, shown = "select distinct " if distinct else "select ", inner
         sql = query.sql
         if keys or where:
             places = ", ".join(f"c{n}" for n in range(len(inner)))
             sql = f" from ({select}{', '.join(inner)}{sql}) as _s({places}){where}"
-            sql += f" order by {', '.join(keys)}" * bool(keys)
+            if keys:
+                sql += f" order by {', '.join(keys)}"
             select, shown = "select ", [f"_s.c{n}" for n in range(len(values))]
         counts = {}
         for word in ("offset", "limit"):

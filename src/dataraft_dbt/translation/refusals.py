@@ -27,7 +27,8 @@ def described(error: Unlisted, text: str, dialect: str) -> str:
     kinds = " and ".join(dict.fromkeys(value.kind for value in values))
     if name == "result of":
         return f"a result of the type {kinds}"
-    return (written or _USES.get(name, f"`{name}`")) + f" on {kinds}" * bool(kinds)
+    construct = written or _USES.get(name, f"`{name}`")
+    return f"{construct} on {kinds}" if kinds else construct
 
 
 def _written(node: Any, text: str, dialect: str) -> str:

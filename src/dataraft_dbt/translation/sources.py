@@ -151,7 +151,7 @@ _OWN: dict[str, dict[str, Spelling]] = {
 @functools.cache
 def meanings(dialect: str) -> dict[Signature, Spelling]:
     """The constructs that are translated from a dialect."""
-    lines = re.split(r"[;\n]", _STANDARD + _ALSO * (dialect in _OWN))
+    lines = re.split(r"[;\n]", _STANDARD + _ALSO if dialect in _OWN else _STANDARD)
     listed: dict[str, Spelling] = {line.strip(): SAME for line in lines if line.strip()}
     found = table(listed | _CHECKED | _OWN.get(dialect, _COUNT_IF))
     is_left_out = dialect in _OTHER_TEXT

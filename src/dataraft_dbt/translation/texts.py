@@ -109,7 +109,9 @@ def read_time(call: Call) -> str:
     value = f"cast({text} as timestamp)"
     if is_try:
         value = f"if(regexp_matches({text}, ' (2[4-9]|[3-9])|:[6-9]'), null, try_{value})"
-    is_usual, is_odd = (call.dialect.search(call.sql[0], p) for p in (usual, loose * is_try))
+    is_usual, is_odd = (
+        call.dialect.search(call.sql[0], p) for p in (usual, loose if is_try else "")
+    )
     failure = call.failure(call.sql[0], "a text is not in the usual form of its format")
     return f"case when {is_usual} then {call.means(value)} when {is_odd} then {failure} end"
 
@@ -123,10 +125,12 @@ def matches(call: Call) -> str:
 def re2_pattern(call: Call, options: int | None = None) -> str:
     """The pattern of one of DuckDB's functions, with the options at that place put inside it."""
     text, given = call.text(1), call.text(options) if options else ""
-    if not set(given) <= set("cilmnps" + "g" * (call.name == "regexp_replace")):
+    known = "cilmnpsg" if call.name == "regexp_replace" else "cilmnps"
+    if not set(given) <= set(known):
         raise Unlisted(f"a pattern with the options {given!r}")
     if "l" in given:
         text = "".join(rf"\x{{{ord(letter):x}}}" for letter in text)
-    flags = "i" * (given.rfind("i") > given.rfind("c"))
-    flags += "s" * (given.rfind("s") > max(map(given.rfind, "mnp")))
+    flags = "i" if given.rfind("i") > given.rfind("c") else ""
+    if given.rfind("s") > max(map(given.rfind, "mnp")):
+        flags += "s"
     return f"(?{flags}:{text})"

@@ -25,6 +25,7 @@ from fakesnow.rowtype import describe_as_rowtype
 from functions import decoded
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 from strictness import Refusal
@@ -144,9 +145,10 @@ routes = [
     Route("/seen", seen),
     *server.routes,
 ]
+KILLED = {ClientDisconnect: lambda request, error: JSONResponse({}, 400)}  # a client that died
 # It would add up whole numbers as floats.
 fakesnow.transforms.numeric_agg_implicit_cast = lambda node: node
 sys.setrecursionlimit(10_000)
 logging.disable(logging.WARNING)
-config = uvicorn.Config(Starlette(routes=routes), log_level="error")
+config = uvicorn.Config(Starlette(routes=routes, exception_handlers=KILLED), log_level="error")
 uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])

@@ -18,7 +18,6 @@ from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.releases.read import pin
 
-_NUMBERS = {"trino": "unnest(sequence({}, {}))"}
 _REPLACING = {"postgres": "drop table if exists {0}; create table {0}"}
 _LARGE = 130_000  # DuckDB writes so many rows to its file before they are committed
 _MOST_RELEASES = 7
@@ -59,12 +58,12 @@ class Scene:
         for asset in assets:
             is_large = self.engine == "duckdb" and self.pick.random() < 0.02
             stamp = self.pick.randrange(300, 500) + _LARGE * is_large
-            numbers = _NUMBERS.get(self.engine, "generate_series({}, {})")
             table = f"{self.warehouse.schema}.{asset}"
             self.warehouse.sql(
                 f"{_REPLACING.get(self.engine, 'create or replace table {0}').format(table)} as "
-                f"select cast(id as bigint) as id, {stamp} as stamp "
-                f"from {numbers.format(-is_bad, stamp)} as t(id) where id % 97 <> {_gap(stamp)}"
+                f'select cast(id as bigint) as "id", {stamp} as "stamp" '
+                f"from {_numbers(self.engine, -is_bad, stamp)} as t(id) "
+                f"where id % 97 <> {_gap(stamp)}"
             )
             self._stamps[asset] = None if is_bad else stamp
         return self
@@ -144,12 +143,17 @@ class Scene:
                     assert not (problems := dr.verify(lake).problems), problems
                     releases = _releases_of(lake)
                     assert_pair_is_whole(lake)
-                    _assert_views_show(lake, releases, self._releases)
+                    _assert_views_show(lake, releases, self._as_made(releases) | self._releases)
                 except (AssertionError, dr.DataraftError):
                     if _entries_of(lake) == entries:
                         raise
                 if _entries_of(lake) == entries:
                     return entries, releases
+
+    def _as_made(self, releases):
+        """The rows that those releases began with whose tables are known."""
+        stamps = {key: self._stamps.get(key[1]) for key in releases}
+        return {key: _rows_with(stamp) for key, stamp in stamps.items() if stamp}
 
     def _assert_whole(self, releases, new_entries):
         """Each has the rows that it had, or that its table had; less only what was erased."""
@@ -195,6 +199,13 @@ def _without(rows, ids):
     return rows.filter(~numpy.isin(rows["id"].to_numpy(), list(ids)))
 
 
+def _numbers(engine, first, last):
+    if engine == "snowflake":
+        return f"(values {', '.join(f'({number})' for number in range(first, last + 1))})"
+    form = "unnest(sequence({}, {}))" if engine == "trino" else "generate_series({}, {})"
+    return form.format(first, last)
+
+
 def _gap(stamp):
     return stamp % 90 + 1
 
@@ -232,7 +243,7 @@ def _assert_views_show(lake, releases, before):
     allowed = {}
     for schema in (lake.store.published, lake.schema("products")):
         for name in engine.names(schema):
-            asset, _, run = name.partition("__")
+            asset, _, run = name.lower().partition("__")
             if isinstance(engine, StagedEngine):
                 known = [*releases.items(), *before.items()]
                 shown = [rows for (one, _), rows in known if one == asset]
@@ -242,9 +253,10 @@ def _assert_views_show(lake, releases, before):
     views, selects = list(allowed), []
     for place, view in enumerate(views):
         has_ids = all("id" in rows.column_names for rows in allowed[view])
-        selects.append(f"select {place}, count(*), {'sum(id)' if has_ids else -1} from {view}")
+        total = 'sum("id")' if has_ids else -1
+        selects.append(f"select {place}, count(*), {total} from {view}")
     for place, count, total in engine.rows(" union all ".join(selects)):
         assert any(
             count == rows.num_rows and (total == -1 or total == int(rows["id"].to_numpy().sum()))
             for rows in allowed[views[place]]
-        ), f"{views[place]} shows rows of no release"
+        ), f"{views[place]} shows rows of no release: {count} that sum to {total}"

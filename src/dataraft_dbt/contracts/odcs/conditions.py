@@ -35,7 +35,8 @@ def failing(
         if key in _FAILS_IF:
             found.append(f"{value} {_FAILS_IF[key]} {text(limit)}")
         elif key in ("values", "excluded") and limit:
-            found.append(f"{value} {'not ' * (key == 'values')}in ({', '.join(map(text, limit))})")
+            operator = "not in" if key == "values" else "in"
+            found.append(f"{value} {operator} ({', '.join(map(text, limit))})")
         elif key == "values":
             found.append(f"{value} is not null")
         elif key in ("pattern", "search"):

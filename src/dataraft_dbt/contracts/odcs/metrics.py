@@ -78,7 +78,7 @@ def duplicates(
     source, key = "{{ this }}", [quote(column) for column in columns]
     if inside:  # items repeat within one row's list, and other values across the rows
         per_row = not {ITEMS, KEYS, VALUES}.isdisjoint(inside.path)
-        source, key = values_at(inside, numbered=per_row), ["v", *["r"] * per_row]
+        source, key = values_at(inside, numbered=per_row), ["v", *(["r"] if per_row else [])]
     held = " and ".join(f"k{i} is not null" for i in range(len(key)))
     count = f"count(case when n > 1 and {held} then 1 end)"
     listed = ", ".join(f"{part} as k{i}" for i, part in enumerate(key))

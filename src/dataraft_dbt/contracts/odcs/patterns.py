@@ -123,7 +123,8 @@ def _ecma_escape(token: str) -> str:
     if found := re.fullmatch(r"\\([pP])\{?(\^?)(\w+)\}?", token):
         is_script = len(found[3]) > 2 and found[3] != "Any"
         letter = found[1].swapcase() if found[2] else found[1]
-        return f"\\{letter}{{{'Script=' * is_script}{found[3]}}}"
+        name = f"Script={found[3]}" if is_script else found[3]
+        return f"\\{letter}{{{name}}}"
     return r"\x07" if token == r"\a" else token
 
 

@@ -85,7 +85,8 @@ def values_at(place: Place, *, numbered: bool = False) -> str:
     each = {ITEMS: "unnest(t.v)", KEYS: "unnest(map_keys(t.v))", VALUES: "unnest(map_values(t.v))"}
     for step in place.path:
         value = each.get(step) or f"(t.v).{identifier(step)}"
-        source = f"(select {value} as v{', r' * numbered} from {source} where t.v is not null) as t"
+        listed = f"{value} as v, r" if numbered else f"{value} as v"
+        source = f"(select {listed} from {source} where t.v is not null) as t"
     return source
 
 

@@ -110,7 +110,7 @@ def _count(contract: Contract, rule: Rule) -> str | None:
     if rule.unique:
         names = [identifier(name, dialect) for name in rule.unique]
         held = " where " + " and ".join(f"{name} is not null" for name in names)
-        rows = "{object}" + held * (not rule.nulls_collide)
+        rows = "{object}" if rule.nulls_collide else "{object}" + held
         groups = f"select count(*) as n from {rows} group by {', '.join(names)} having count(*) > 1"
         return f"select coalesce(sum(n), 0) from ({groups}) as g"
     if link := rule.references:

@@ -32,7 +32,8 @@ def read_service_levels(draft: Draft) -> Freshness | None:
             for column in _columns(draft, element):
                 if word not in (*_FRESHNESS, *_RETENTION):
                     near = did_you_mean(word, ["latency", "freshness", "retention"])
-                    draft.add(name, note=promise + (near and f".{near}") * (word != "frequency"))
+                    note = f"{promise}.{near}" if near and word != "frequency" else promise
+                    draft.add(name, note=note)
                 elif column is None:
                     unclear = f"its element {element!r} is not one of the file's table.property"
                     draft.add(name, unsupported=unclear)

@@ -50,7 +50,8 @@ def tolerance(bounds: dict[str, Any], *, percent: bool) -> dict[str, Any] | None
         return {}
     if most <= 0 or key == "values":
         return None
-    text = f"{'<' * (key == 'below')}{most:f}{'%' * percent}"
+    sign, unit = "<" if key == "below" else "", "%" if percent else ""
+    text = f"{sign}{most:f}{unit}"
     return {"tolerate": int(text) if text.isdigit() else text}
 
 

@@ -145,14 +145,16 @@ class _Writer:
                 members += f"{_member(value[0])}-{_member(value[1])}"
             else:
                 named = classes[str(value).rpartition("_")[2]]
-                self._letter_classes += copies * (r"\p{L}" in named)
+                if r"\p{L}" in named:
+                    self._letter_classes += copies
                 if "_NOT_" in str(value):
                     complements.append(f"[^{named}]")
                 else:
                     members += named
         if (is_negated and complements) or self._letter_classes > _MAX_LETTER_CLASSES:
             raise _InexactError
-        ways = [f"[{'^' * is_negated}{members}]"] * bool(members) + complements
+        opening = "[^" if is_negated else "["
+        ways = [f"{opening}{members}]", *complements] if members else complements
         return ways[0] if len(ways) == 1 else f"(?:{'|'.join(ways)})"
 
 

@@ -79,11 +79,11 @@ def _require_one_reading(node: Node, loose: list[Chars]) -> None:
         if node.least != node.most and not isinstance(node.item, Chars):
             inner: list[Chars] = []
             _require_one_reading(node.item, inner)
-            _require_clear_start(node.item, loose + inner * (node.most != 1))
+            _require_clear_start(node.item, loose + (inner if node.most != 1 else []))
         before = list(loose)
         _require_one_reading(node.item, loose)
         if node.least != node.most:
-            loose += _leading([node.item])[:1] + before * (node.least == 0)
+            loose += _leading([node.item])[:1] + (before if node.least == 0 else [])
     elif isinstance(node, Group):
         for one, other in combinations(map(_leading, node.branches), 2):
             if all(map(_overlap, one, other)):

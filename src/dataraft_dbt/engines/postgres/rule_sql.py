@@ -58,7 +58,7 @@ def _regex_part(call: Call) -> str:
         # The engines differ on an empty match that follows another.
         pattern = for_extracting(re2_pattern(call, 3), may_be_empty=not (written and is_global))
         replacement = re.sub(r"(?s)\\.", lambda m: r"\&" if m[0] == r"\0" else m[0], written)
-        rest = ", ".join(map(literal, (pattern, replacement, "g" * is_global)))
+        rest = ", ".join(map(literal, (pattern, replacement, ("g" if is_global else ""))))
         return f"regexp_replace({text}, {rest})"
     pattern = for_extracting(re2_pattern(call), may_be_empty=call.name != "regexp_split_to_array")
     if call.name == "regexp_split_to_array":

@@ -27,7 +27,8 @@ def location_of(connection: Any) -> str:
         )
     # The secrets for another issuer of tokens must not go to Snowflake.
     others = [key for key in ("token_endpoint", "azure_conn_id") if key in extra]
-    others += ["grant_type"] * (extra.get("grant_type") == "client_credentials")
+    if extra.get("grant_type") == "client_credentials":
+        others.append("grant_type")
     if others:
         raise ConfigError(
             f"The connection {connection.conn_id!r} logs in through its extra `{others[0]}`, which "

@@ -52,9 +52,9 @@ def _bracket(chars: Chars) -> str:
             specials.add(chr(code))
             low = code + 1
         spans.append((low, high))
-    inside = "]" * ("]" in specials)
-    inside += "".join(chr(a) + f"-{chr(b)}" * (b > a) for a, b in spans if a <= b)
+    inside = "]" if "]" in specials else ""
+    inside += "".join(f"{chr(a)}-{chr(b)}" if b > a else chr(a) for a, b in spans if a <= b)
     inside += "".join(text for text in ("[", "\\\\", "^", "-") if text[0] in specials)
     if inside in ("^", "^-") and not is_negated:
         return r"\^" if inside == "^" else "[-^]"
-    return f"[{'^' * is_negated}{inside}]"
+    return f"[^{inside}]" if is_negated else f"[{inside}]"

@@ -67,7 +67,9 @@ def _regex_part(call: Call) -> str:
     # Trino replaces every match, so tie the first to the start, and put back what precedes it.
     before = "" if "g" in call.text(3) else r"\A(?s:.*?)"
     replacement = "$1" + "".join(
-        f"${int(p[1]) + 2}" if p[1:].isdigit() else "\\" * (p[-1] in "\\$0123456789") + p[-1]
+        f"${int(p[1]) + 2}"
+        if p[1:].isdigit()
+        else ("\\" if p[-1] in "\\$0123456789" else "") + p[-1]
         for p in re.findall(r"(?s)\\\d|\\\\|.", call.text(2))
     )
     return f"regexp_replace({text}, {literal(f'({before})({pattern})')}, {literal(replacement)})"
