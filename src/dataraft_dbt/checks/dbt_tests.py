@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 from sqlglot import exp
 
-from dataraft_dbt.checks.failing_rows import returned_by
+from dataraft_dbt.checks.failing_rows import numbered, returned_by
 from dataraft_dbt.checks.probe import Failing, Finding, Probe, UserQuery, decided
 from dataraft_dbt.checks.query_samples import safe_sample
 from dataraft_dbt.checks.subject import Subject, as_dbt
@@ -71,7 +71,7 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
         if name == "not_null":
             return [Failing(f"({where}\n) and ({column}) is null")]
         first = ours.dialect.quote(ours.engine.describe(whole.sql)[0].name)
-        found = f"select distinct {first} from (\n{whole.sql}\n) as q"
+        found = f"select distinct {numbered([first])} from (\n{whole.sql}\n) as q"
         return [Failing(f"({where}\n)", (f"({column})",), found)]
 
     return Probe(
