@@ -338,13 +338,13 @@ def test_an_outage_at_the_deadline_is_a_timeout(server):
 
 def test_the_steps_of_a_job_are_one_build(server, cloud, team):
     server.steps = [(f"dbt {v}", files_of(team.plain(v))) for v in ("seed", "run", "test")]
-    assert list(dr.publish_bundle(team.lake, cloud.build_result(finished(cloud))).runs) == [
-        "customers",
-        "orders",
-    ]
+    with pytest.raises(dr.ContractError, match="its dbt project isn't at hand"):
+        dr.publish_bundle(team.lake, cloud.build_result(finished(cloud)))
+    build = cloud.build_result(finished(cloud), project_dir=team.folder)
+    assert list(dr.publish_bundle(team.lake, build).runs) == ["customers", "orders"]
     del server.steps[-1]
     with pytest.raises(dr.PublicationRefused, match="have not run since it was built"):
-        dr.publish_bundle(team.lake, cloud.build_result(finished(cloud)))
+        dr.publish_bundle(team.lake, cloud.build_result(finished(cloud), project_dir=team.folder))
 
 
 def test_a_run_that_a_test_failed_is_published_in_part(server, cloud, team):
