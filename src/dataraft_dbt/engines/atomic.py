@@ -20,7 +20,10 @@ Measuring = Callable[[], tuple[int, str]]
 
 
 class AtomicEngine(Engine, SharesRows):
-    """Its transactions cover DDL. Unless it `has_primary_keys`, its writer must guard the keys."""
+    """An engine that commits a whole change, DDL included, in one transaction.
+
+    If its kind lacks `has_primary_keys`, its `Writer` must guard the ledger's keys itself.
+    """
 
     dialect: SharingDialect
 
@@ -28,7 +31,8 @@ class AtomicEngine(Engine, SharesRows):
     def writer(
         self, store: str, assets: Sequence[str], sources: Sequence[Relation]
     ) -> AbstractContextManager[Writer]:
-        """Wait until no one else writes to these assets, or raise `LakeBusy`.
+        """Lock the assets for a block, and give a `Writer`. Raises `LakeBusy` if the wait is too
+        long.
 
         Until the block ends, `rows` sees the writer's candidates. Then all that was not committed
         is gone, or after a crash is dropped by the next writer.
@@ -38,14 +42,16 @@ class AtomicEngine(Engine, SharesRows):
         return [Layout(self.dialect, snapshot).select()]
 
     def mend(self, store: str) -> Collection[str]:
-        """Free what earlier versions stored of any tie to users' objects.
+        """Untie what earlier versions stored from users' objects, such as their types.
 
         Gives the parts that have to be stored again for that, from their `untied` rows.
         """
         return ()
 
     def untied(self, part: Relation, fields: Sequence[Field]) -> tuple[str, tuple[Field, ...]]:
-        """A query of all the columns of such a part, and what becomes of its release's fields."""
+        """Give a query of a part that `mend` named, in built-in types, and the release's new
+        fields.
+        """
         raise NotImplementedError
 
 
@@ -53,12 +59,18 @@ class Writer(ABC):
     """One attempt at a change, on an `AtomicEngine`."""
 
     def shortage(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> str | None:
-        """Why one change can't publish all these, each compared with its snapshot, if any."""
+        """Say why the server lacks room to publish all these sources at once, or None if it has
+        room.
+
+        Each source comes with the snapshot that it is to be compared with, if there is one.
+        """
         return None
 
     @abstractmethod
     def freezing(self, sources: Sequence[Relation]) -> AbstractContextManager[Freezer]:
-        """Within the block, the live relations are read in one consistent state."""
+        """Give a `Freezer` for a block, in which the live relations are read in one consistent
+        state.
+        """
 
     @abstractmethod
     def load(self, file: PartFile) -> str:
@@ -66,10 +78,10 @@ class Writer(ABC):
 
     @abstractmethod
     def start_measuring(self, table: Relation) -> Measuring:
-        """What gives `Engine.measure` of a candidate. It is best computed beside the checks."""
+        """Start computing a candidate's `Engine.measure`, and give a function that waits for it."""
 
     def prepare(self, source: Relation, snapshot: Snapshot) -> None:  # noqa: B027
-        """The candidate has passed. Give it what makes it quick to read, such as indexes."""
+        """Make a candidate that has passed quick to read, as by giving it its source's indexes."""
 
     @abstractmethod
     def commit(self, change: Change, apply: Callable[[], None]) -> None:
@@ -83,7 +95,7 @@ class Writer(ABC):
 
     @abstractmethod
     def create_schema(self, name: str) -> None:
-        """Unless it exists."""
+        """Create a schema, unless it exists."""
 
     @abstractmethod
     def protect(self, table: Relation, events: Sequence[str]) -> None:
@@ -91,8 +103,11 @@ class Writer(ABC):
 
     @abstractmethod
     def put_view(self, view: View) -> None:
-        """Create or replace it, with one of the engine's `view_queries`, and just its comments."""
+        """Create or replace a view of a snapshot, with one of `view_queries`, and set its comments.
+        """
 
     @abstractmethod
     def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:
-        """If it exists. Nothing of a user's may go with it."""
+        """Drop a table or view if it exists. Raises rather than take any object of a user's with
+        it.
+        """

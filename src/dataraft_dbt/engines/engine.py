@@ -1,4 +1,4 @@
-"""What the rest of the library asks of a database. `writing.py` adds what a change needs."""
+"""What the library asks of any database. `atomic.py` and `staged.py` add what a change needs."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Engine(ABC):
 
     @abstractmethod
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        """Run a query with a small result."""
+        """Run a query that has a small result, and give all its rows."""
 
     @abstractmethod
     def batches(self, sql: str) -> pyarrow.RecordBatchReader:
@@ -65,7 +65,7 @@ class Engine(ABC):
 
     @abstractmethod
     def describe(self, sql: str) -> tuple[Field, ...]:
-        """The columns of a query, without running it.
+        """Give the columns of a query, without running it.
 
         Markers store these types, and are read without the engine. So give each a spelling that
         `sql/types.py` reads rightly: a 64-bit float is `double`, whatever the database calls it.
@@ -73,15 +73,20 @@ class Engine(ABC):
 
     @abstractmethod
     def exists(self, relation: Relation) -> bool:
-        """Whether a table or view has the name, even one that is broken or closed to us."""
+        """Say whether a table or view has the name, even one that is broken or that we may not
+        read.
+        """
 
     @abstractmethod
     def names(self, schema: str) -> set[str]:
-        """The tables and views of one of the lake's schemas; none if there is no such schema."""
+        """List the tables and views in a schema of the lake's database. A missing schema has none.
+        """
 
     @abstractmethod
     def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
-        """For each that exists: a view's query, with its tables' schemas, or "" if it is no view.
+        """Give the query of each of the relations that exists, or "" for one that is not a view.
+
+        A query names its tables with their schemas.
 
         The database may have changed the query's case, spaces, quotes and parentheses.
         """
@@ -91,7 +96,8 @@ class Engine(ABC):
         """Close what we opened. A caller's connection stays open, and as it was."""
 
     def schemas(self) -> dict[str, bool]:
-        """Those of the lake's database, each with whether we may change it as its owner would."""
+        """List the schemas of the lake's database, each with whether we may change it as its owner.
+        """
         here = f"catalog_name = {self.dialect.literal(self.database)}"
         rows = self.rows(f"select schema_name from information_schema.schemata where {here}")
         return {name: True for (name,) in rows}
@@ -100,6 +106,7 @@ class Engine(ABC):
 
     @classmethod
     def label_of(cls, location: Location) -> str:
+        """Give the `label` that an engine at this location would have, which holds no secret."""
         if isinstance(location, Profile):
             given = location.settings
             host, port = given.get("host"), given.get("port")
@@ -117,7 +124,11 @@ class Engine(ABC):
         return f"{cls.kind.scheme}://{host}:{port or cls.kind.default_port}/{database}"
 
     def other_with_same_name(self, profile: Profile) -> str | None:
-        """The label of another database of this one's name, if the profile clearly leads to one."""
+        """Give the label of the profile's database, if that is clearly another one than this
+        lake's.
+
+        The caller knows that the two have the same name. None means the same, or no telling.
+        """
         if self.label_of(profile) == self.label:
             return None
         # One server can have many addresses, so only it can say whether it is the same.
@@ -130,7 +141,9 @@ class Engine(ABC):
         return None
 
     def locate(self, built: Relation) -> Relation | None:
-        """Where a relation that dbt built is on this connection; None if that can't reach it."""
+        """Give the name by which this connection reaches a relation that dbt built, or None if it
+        can't.
+        """
         is_here = (built.database or self.database).lower() == self.database.lower()
         return replace(built, database=None) if is_here else None
 
@@ -139,17 +152,25 @@ class Engine(ABC):
     def learn_dbt_session(  # noqa: B027
         self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
     ) -> None:
-        """What dbt's session had: its folder, its profile and its `on-run-start` SQL.
+        """Remember how dbt's session was set up: its folder, its profile and its `on-run-start`
+        SQL.
 
         `profile` is None if the lake was opened by it, or if it isn't at hand.
         """
 
     def as_dbt(self, sql: str) -> AbstractContextManager[None]:
-        """Meanwhile `rows` and `describe` use a session like dbt's, fit to run `sql`."""
+        """Make `rows` and `describe` use a session like dbt's for a block, in which `sql` will be
+        run.
+        """
         return nullcontext()
 
     def as_built(self, relation: Relation, copy: str) -> str:
-        """What that session puts after FROM for a copy's rows, in the types that dbt built."""
+        """Give what follows FROM, inside `as_dbt`, to read a frozen copy in the types that dbt
+        built.
+
+        `relation` is the live relation, and `copy` is what follows FROM to read the copy as it is
+        stored.
+        """
         return copy
 
     def require_no_policy(self, sources: Sequence[Relation]) -> None:  # noqa: B027
@@ -161,7 +182,9 @@ class Engine(ABC):
     # Stored rows
 
     def measure(self, table: Relation) -> tuple[int, str]:
-        """A table's rows and digest, `<method>:<hex>`. Stored digests must hold for ever.
+        """Count a table's rows and compute its digest, `<method>:<hex>`.
+
+        Digests are stored, so the result for the same rows must never change.
 
         It may be called from another thread. By default it rests on `Dialect.hash_sums`.
         """
@@ -172,11 +195,14 @@ class Engine(ABC):
         return rows, f"{self.dialect.hash_method}:{hashlib.sha256(summary.encode()).hexdigest()}"
 
     def readable(self, view: View) -> str:
-        """What to put after FROM to read a release: its parts, which outlast its view."""
+        """Give what follows FROM to read a release. It names the parts, which outlast the release's
+        view.
+        """
         return Layout(self.dialect, view.snapshot, self.database).readable()
 
     def reading_from(self, other: Engine, view: View) -> AbstractContextManager[str]:
-        """Meanwhile, what to put after FROM here to read a release of another lake.
+        """Make a release of another lake readable here for a block, and give what follows FROM for
+        it.
 
         That lake is only read. By default this connection must reach the same tables.
         """
@@ -188,7 +214,10 @@ class Engine(ABC):
         return nullcontext(sql)
 
     def _shared_with(self, other: Engine, view: View) -> str | None:
-        """Stored tables have random names, so one that is found here is the same table."""
+        """Give what follows FROM for another lake's release, if this connection reaches its parts.
+
+        Parts have random names, so one that is found here is the same table.
+        """
         if type(other.dialect) is type(self.dialect):
             sql = other.readable(view)
             with suppress(QueryError):
@@ -203,15 +232,20 @@ class Engine(ABC):
         self.rows(statement)
 
     def qualified_schema(self, name: str) -> str:
+        """Give the quoted name of a schema of the lake's database, as DDL and GRANT take it."""
         return self.dialect.quote(self.database, name)
 
     def missing_privilege(self, error: Forbidden) -> str | None:
-        """What the error shows our role to lack, as it is written between GRANT and TO."""
+        """Give the privilege that the error shows our role to lack, as written between GRANT and
+        TO.
+        """
         return None
 
     def qualified(self, relation: Relation) -> str:
+        """Give the relation's full, quoted name. One without a database is in the lake's."""
         database = relation.database or self.database
         return self.dialect.quote(database, relation.schema, relation.name)
 
     def fields(self, relation: Relation) -> tuple[Field, ...]:
+        """Give the columns of a table or view."""
         return self.describe(f"select * from {self.qualified(relation)}")

@@ -55,6 +55,7 @@ class Collision(QueryError):
 
 
 def unreadable(relation: Relation, error: QueryError) -> LakeError:
+    """Word the error for a live relation that can't be copied."""
     is_full = re.search(r"(?i)no space|disk (is )?full|out of memory", error.text)
     advice = "the lake has room" if is_full else f"`select * from {relation}` works"
     return LakeError(
@@ -64,6 +65,7 @@ def unreadable(relation: Relation, error: QueryError) -> LakeError:
 
 
 def differs_by_reader(faults: Iterable[str]) -> PublicationRefused:
+    """Word the refusal of models that have row or masking policies, which `faults` describe."""
     return PublicationRefused(
         "access_policy",
         f"{'; '.join(dict.fromkeys(faults))}. A release would show all of its readers what the "
@@ -74,6 +76,7 @@ def differs_by_reader(faults: Iterable[str]) -> PublicationRefused:
 
 
 def not_stored(lake: str, cause: str, example: str) -> LakeError:
+    """Word the error for a change that the lake didn't store. `example` is a likely cause."""
     return LakeError(
         f"Can't write to {lake}: {cause.rstrip('.')}. Consumers see what they saw before. "
         f"Remove the cause, such as {example}, and try again."

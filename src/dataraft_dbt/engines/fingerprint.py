@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Fingerprint(Struct, frozen=True):
-    """An engine as it is now.
+    """The state of an engine on which the results of checks depend.
 
     Attributes:
         state: Its version, and those settings that we don't pin.

@@ -15,14 +15,15 @@ from dataraft_dbt.sql.types import Field
 
 
 class Placed(Struct, frozen=True):
-    """What can follow FROM, and reads the same each time; and an expression unique to each row."""
+    """Rows that read the same each time: `table` follows FROM, and `place` is unique to each row.
+    """
 
     table: str
     place: str
 
 
 class Live(Struct, frozen=True, kw_only=True):
-    """A live relation. One that may give other rows each time is read once, into `copy`."""
+    """A live relation, ready to be compared. One whose rows may vary is read once, into `copy`."""
 
     rows: Placed
     fields: tuple[Field, ...]
@@ -63,37 +64,44 @@ class Freezer(ABC):
 
     @abstractmethod
     def keep(self, query: str, fields: Sequence[Field] = ()) -> Part:
-        """A new part. Given the query's `fields`, it also has their `row_column`."""
+        """Store a query's rows as a new part. Given the query's `fields`, it also numbers the rows.
+        """
 
     @abstractmethod
     def scratch(self, query: str) -> str:
-        """The name of a table with the query's rows, which is gone when the block ends."""
+        """Store a query's rows in a table that is gone when the block ends, and give the table's
+        name.
+        """
 
     @abstractmethod
     def can_compare(self, live: Live, previous: Snapshot) -> bool:
-        """Whether the parts are there, and have just the live relation's types and collations."""
+        """Say whether the snapshot's parts exist, with the live relation's very types and
+        collations.
+        """
 
     @abstractmethod
     def is_intact(self, part: Part) -> bool:
-        """Whether the database has guarded it, or else it still has its digest."""
+        """Say whether a part is unchanged: the database has guarded it, or it still has its digest.
+        """
 
     def keeps_exactly(self, query: str, fields: Sequence[Field]) -> bool:
-        """Whether a part with just the query's rows would give their very values back."""
+        """Say whether a part that held only the query's rows would give their very values back."""
         return True
 
     def copy(self, live: Live) -> Part:
-        """A new part with all the rows."""
+        """Copy all of a live relation's rows into a new part."""
         columns = self.dialect.quote_all(field.name for field in live.fields)
         return self.keep(f"select {columns} from {live.rows.table} as t", live.fields)
 
     def drop(self, part: Part) -> None:
+        """Drop a part that this freezer has made."""
         self.run(f"drop table {self.table(part)}")
         self.made.remove(part.table)
 
     def side_by_side(
         self, live: Placed, stored: Placed, fields: Sequence[Field], removed: str | None, most: int
     ) -> Differing | None:
-        """The fast path, if there is one: compare two tables' first rows, their second, and so on.
+        """Compare two tables row by row in their stored order, if the engine has a quick way to.
 
         Gives each pair that differs, lacks a side, or has its stored row in the table `removed`.
         None if over `most` pairs do.
@@ -101,8 +109,11 @@ class Freezer(ABC):
         return None
 
     def table(self, part: Part) -> str:
+        """Give a part's full, quoted name."""
         return self.dialect.quote(self.database, self.store, part.table)
 
 
 def row_column(fields: Sequence[Field]) -> str:
+    """Choose the name of the column that numbers a part's rows, unlike that of any of the fields.
+    """
     return unused_name("_dataraft_row", [field.name for field in fields])

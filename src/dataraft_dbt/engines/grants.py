@@ -28,41 +28,44 @@ class Grants(ABC):
 
     @abstractmethod
     def role_in_settings(self, name: str) -> str:
-        """The role that an entry of the lake's `grants` setting stands for."""
+        """Give the role that an entry of the lake's `grants` setting stands for."""
 
     @abstractmethod
     def unquoted_role(self, name: str) -> str:
-        """The role that a name without quotes stands for in a GRANT statement."""
+        """Give the role that a name without quotes stands for in a GRANT statement."""
 
     @abstractmethod
     def other_roles(self) -> set[str]:
-        """All the roles that exist, but for the publisher's."""
+        """List all the roles that exist, but for the publisher's."""
 
     @abstractmethod
     def grantees_of(self, relation: Relation, kind: str = "view") -> set[str]:
-        """The roles that have been granted SELECT on the relation itself. Its owner is not one."""
+        """List the roles that have been granted SELECT on the relation itself, without its owner.
+        """
 
     @abstractmethod
     def may_read(self, role: str, view: Relation) -> bool:
-        """Whether the database lets the role read the view."""
+        """Say whether the database lets the role read the view."""
 
     @abstractmethod
     def default_grantees(self, schema: str) -> set[str]:
-        """The roles to which the database grants the tables and views that we create there."""
+        """List the roles to which the database itself grants what we create in the schema."""
 
     @abstractmethod
     def is_member(self, column: str) -> str:
-        """A condition for a view: whoever reads it has the role that the column names."""
+        """Give a condition for a view, true if its reader has the role that the column names."""
 
     @abstractmethod
     def may_read_table(self, table: Relation) -> str:
-        """A condition for a view: whoever reads it could read this table of ours directly."""
+        """Give a condition for a view, true if its reader could read this table of ours directly.
+        """
 
     def roles_in_dbt(self, grantees: Iterable[str]) -> frozenset[str]:
-        """The roles in a model's `grants`, whose entries dbt pastes into a GRANT statement."""
+        """Give the roles in a model's `grants`, whose entries dbt pastes into a GRANT statement."""
         return frozenset(self._roles(grantees))
 
     def _roles(self, grantees: Iterable[str]) -> Iterator[str]:
+        """Parse each grantee as a GRANT statement would, and warn of any that is not a role."""
         for grantee in (one.strip() for entry in grantees for one in _LISTED.findall(entry)):
             if not (role := _ROLE.fullmatch(grantee)):
                 log.warning("Only roles are granted releases, and %r is not one.", grantee)

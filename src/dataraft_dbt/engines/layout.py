@@ -16,7 +16,10 @@ from dataraft_dbt.sql.dialect import Dialect
 
 
 class Layout:
-    """`table_of` gives what to put after FROM for a part; by default, its name in `database`."""
+    """Writes the queries that read one snapshot.
+
+    `table_of` gives what follows FROM for a part. By default that is its name in `database`.
+    """
 
     def __init__(
         self,
@@ -33,7 +36,7 @@ class Layout:
         self.offsets = [0, *accumulate(64 * (piece.rows // 64 + 1) for piece in snapshot.slices)]
 
     def select(self) -> str:
-        """The release's rows."""
+        """Give a query of the release's rows."""
         if self._snapshot.side_parts:
             return self.select_beside()
         columns = self._dialect.quote_all(self._names)
@@ -41,12 +44,13 @@ class Layout:
         return " union all ".join(f"select {columns} from {self._slice(one)}" for one in slices)
 
     def readable(self) -> str:
-        """What to put after FROM for them. No condition on it is tried on a removed row."""
+        """Give what follows FROM to read the release. No outer condition is tried on a removed row.
+        """
         fence = sharing(self._dialect).fence if self._snapshot.removed else ""
         return f"({self.select()}{fence})"
 
     def select_beside(self, other: str = "", condition: str = "") -> str:
-        """The same as one SELECT, which may have another item in its FROM, and a condition."""
+        """Give the release's rows as one SELECT, with an optional other FROM item and condition."""
         snapshot, quote = self._snapshot, self._dialect.quote
         values = ", ".join(
             quote("constants" if name in snapshot.constant_columns else "kept", name)
@@ -58,7 +62,7 @@ class Layout:
         return f"select {values} from {sources}{_where([*conditions, condition])}"
 
     def numbered(self, number: str, first: int = 0, end: int | None = None) -> str:
-        """Its rows from one number to before another, with the number.
+        """Give a query of the rows numbered from `first` to before `end`, with that as `number`.
 
         In a constant column they have their parts' values, which are not the release's.
         """
@@ -67,17 +71,23 @@ class Layout:
         return f"select {columns}, kept.{self._row} as {number} from {source}{_where(conditions)}"
 
     def numbers_in(self, index: int) -> str:
-        """A query of the rows that it has of one slice, by their numbers in that slice's part."""
+        """Give a query of the numbers, within its part, of the rows that the release has of one
+        slice.
+        """
         first, end = self.offsets[index : index + 2]
         source, conditions = self._kept([], first, end)
         return f"select kept.{self._row} - {first} from {source}{_where(conditions)}"
 
     def _slice(self, piece: Slice, conditions: Sequence[str] = ()) -> str:
+        """Give what follows FROM for the rows of a slice's part that count, and meet the
+        conditions.
+        """
         cut = [f"{self._row} <= {piece.rows}"] if piece.is_cut else []
         return self._table(piece.part) + _where([*cut, *conditions])
 
     def _kept(self, names: Iterable[str], first: int, end: int) -> tuple[str, list[str]]:
-        """What to put after FROM, and after WHERE."""
+        """Give the FROM item and the WHERE conditions for the unremoved rows in a range of numbers.
+        """
         row, columns = self._row, "".join(f"{self._dialect.quote(name)}, " for name in names)
         selects: list[str] = []
         has_removed = False
@@ -100,7 +110,7 @@ class Layout:
 
 
 def past_removed(dialect: Dialect, words: str, number: str) -> tuple[str, str]:
-    """A join to the table of removed rows, and then the condition for a row that is still there."""
+    """Give a join to the table of removed rows, and the condition that a row is not among them."""
     return (
         f"left join {words} removed on removed.word = {number} >> 6",
         f"(removed.bits is null or ({sharing(dialect).bit_of('removed.bits', number)}) = 0)",
@@ -108,7 +118,8 @@ def past_removed(dialect: Dialect, words: str, number: str) -> tuple[str, str]:
 
 
 def marking(numbers: str, earlier: str | None, end: int) -> str:
-    """The query for a table of removed rows: those of an earlier one, and a query's `gone`."""
+    """Give the query of a new table of removed rows: an earlier one's, and the `gone` of `numbers`.
+    """
     last = "cast(-9223372036854775807 as bigint) - 1"
     bit = (
         f"case when gone & 63 = 63 then {last} else cast(1 as bigint) << cast(gone & 63 as int) end"

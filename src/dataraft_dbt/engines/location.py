@@ -34,5 +34,6 @@ Location: TypeAlias = "str | os.PathLike[str] | Profile | Connection"
 
 
 def scheme_of(location: Location) -> str | None:
+    """Give the scheme of a location that is a URL, in lower case, or else None."""
     found = re.match(r"([\w+]+)://", location) if isinstance(location, str) else None
     return found[1].lower() if found else None

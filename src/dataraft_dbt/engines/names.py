@@ -11,16 +11,17 @@ RELEASE_SUFFIX = re.compile(r"__(r[0-9a-f]{12})\Z", re.IGNORECASE)
 
 
 def new_candidate() -> str:
+    """Make up a random name for a candidate's table."""
     return CANDIDATE + secrets.token_hex(8)
 
 
 def part_name(candidate: str) -> str:
-    """What a candidate's table is renamed to when it is kept."""
+    """Give the name that a candidate's table gets when it is kept as a part."""
     return (PART.upper() if candidate.isupper() else PART) + candidate.rpartition("_")[2]
 
 
 def trimmed_name(part: str, candidate: str) -> str:
-    """For a part that replaces another, and lacks only the values of pruned releases."""
+    """Name the part that replaces `part`, and lacks only the values of pruned releases."""
     return f"{first_name(part)}_{candidate.rpartition('_')[2]}"
 
 
@@ -30,14 +31,18 @@ def first_name(part: str) -> str:
 
 
 def release_view_name(asset: str, release: str) -> str:
+    """Give the name of a release's own view."""
     return f"{asset}__{release}"
 
 
 def short_hash(text: str) -> str:
+    """Give the first 12 hex digits of the text's SHA-256, for use in names."""
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def split_for_shortening(name: str) -> tuple[str, str]:
-    """The part that may be cut, and an ending that keeps the name unique and its release's id."""
+    """Split a long name into a stem to cut, and an ending that keeps it unique and holds its
+    release.
+    """
     stem = RELEASE_SUFFIX.sub("", name)
     return stem, f"_{short_hash(stem)}{name[len(stem) :]}"

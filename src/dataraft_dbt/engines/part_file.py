@@ -27,6 +27,7 @@ class PartFile(Struct, frozen=True, kw_only=True):
 
 
 def text_column(names: Sequence[str], name: str) -> str:
+    """Choose the name under which a part's file also holds one of its columns as text."""
     return unused_name(f"_dataraft_text_{names.index(name) + 1}", names)
 
 

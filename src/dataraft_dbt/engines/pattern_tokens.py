@@ -38,12 +38,15 @@ class Chars(Struct, frozen=True):
 
 
 class Anchor(Struct, frozen=True):
-    r"""Lines end at `\n` alone, and a boundary is one of `[0-9A-Za-z_]`."""
+    r"""A pattern's anchor or word boundary. Lines end at `\n` alone, and words are of
+    `[0-9A-Za-z_]`.
+    """
 
     place: Place
 
 
 class Repeat(Struct, frozen=True):
+    """An item that is matched from `least` to `most` times. None is no limit."""
     item: Node
     least: int
     most: int | None
@@ -102,6 +105,7 @@ class Flavour:
     escape: str
 
     def spell(self, node: Node, *, captures: bool = True) -> str:
+        """Write a node of the tree as a pattern in this flavour."""
         if isinstance(node, Anchor):
             return (dict(zip(_EDGES, self.anchors, strict=True)) | _BOUNDARIES)[node.place]
         if isinstance(node, Chars):
@@ -113,11 +117,12 @@ class Flavour:
         return f"({body})" if captures and node.captures else f"(?:{body})"
 
     def repeat(self, item: str, node: Repeat) -> str:
+        """Write the repetition of an item that is already spelled."""
         lazy = "" if node.is_greedy or node.most == node.least else "?"
         return f"{item}{{{node.least},{'' if node.most is None else node.most}}}{lazy}"
 
     def _class(self, chars: Chars) -> str:
-        """A class that reaches the last character is shorter, and cheaper, as its opposite."""
+        """Write a character class, as its opposite where that is shorter and so cheaper."""
         if not chars.others:
             return "[\\s\\S]"
         is_negated = not chars.ranges or chars.ranges[-1][1] > chars.others[-1][1]
@@ -132,7 +137,7 @@ class Flavour:
 
 
 def with_branches_apart(pattern: str) -> str:
-    """The same pattern, safe from a fault in DuckDB's RE2.
+    """Rewrite a pattern's alternatives so that it avoids a fault in DuckDB's RE2.
 
     It merges alternatives of one character into a class, and loses the `A` of `a|[aA]` on the way.
     An alternative that ends in an empty repeat is not merged.
@@ -142,13 +147,14 @@ def with_branches_apart(pattern: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def parse_pattern(pattern: str) -> Group:
-    """Raises `ContractError` for whatever RE2 rejects."""
+    """Parse an RE2 pattern into a tree. Raises `ContractError` for whatever RE2 rejects."""
     _ask_re2("select regexp_matches('', $pattern)", pattern)
     tokens = list(_TOKEN.finditer(pattern))[::-1]
     return _group(tokens, frozenset(), 0, captures=False)
 
 
 def can_be_empty(node: Node) -> bool:
+    """Say whether the node can match without taking a character."""
     if isinstance(node, Group):
         return any(all(map(can_be_empty, branch)) for branch in node.branches)
     if isinstance(node, Repeat):
@@ -157,6 +163,7 @@ def can_be_empty(node: Node) -> bool:
 
 
 def _group(tokens: list[re.Match[str]], flags: frozenset[str], depth: int, captures: bool) -> Group:
+    """Parse tokens up to the end of the current group. `tokens` is a stack, which loses them."""
     if depth > MAX_NESTING:
         raise ContractError(f"a pattern is nested over {MAX_NESTING} levels deep. Flatten it.")
     branches: list[list[Node]] = [[]]
@@ -184,6 +191,7 @@ def _group(tokens: list[re.Match[str]], flags: frozenset[str], depth: int, captu
 
 
 def _repeat(item: Node, text: str, flags: frozenset[str]) -> Repeat:
+    """Parse a repetition operator, such as `*` or `{2,3}?`, that follows the item."""
     is_greedy = (len(text) > 1 and text.endswith("?")) == ("U" in flags)
     if text[0] in _REPEATS:
         return Repeat(item, *_REPEATS[text[0]], is_greedy)
@@ -193,7 +201,7 @@ def _repeat(item: Node, text: str, flags: frozenset[str]) -> Repeat:
 
 @functools.lru_cache(maxsize=4096)
 def _chars(text: str, flags: frozenset[str]) -> Chars:
-    """What one character, escape or class matches. RE2 itself says, with its Unicode tables."""
+    """Find the code points that one character, escape or class matches, by asking RE2 itself."""
     if text == r"\C":
         raise ContractError(r"a pattern uses \C, one byte, which only DuckDB has. Use a dot.")
     if len(text) == 1 and text != "." and "i" not in flags:
@@ -212,6 +220,7 @@ def _chars(text: str, flags: frozenset[str]) -> Chars:
 
 
 def _ask_re2(sql: str, pattern: str) -> list[Any]:
+    """Run a query about the pattern on DuckDB. A rejected pattern raises `ContractError`."""
     import duckdb
 
     try:
@@ -223,7 +232,7 @@ def _ask_re2(sql: str, pattern: str) -> list[Any]:
 
 @functools.cache
 def _alphabet(last: int) -> str:
-    """A table of the characters up to `last`, in order, on either side of the surrogates."""
+    """Create a table of all characters up to `last`, less the surrogates, and give its name."""
     name = f"alphabet_{secrets.token_hex(4)}"  # two threads may get here at once
     ask_duckdb(
         f"create table {name} as select string_agg(chr(range::int), '') as letters "

@@ -33,11 +33,12 @@ def create(location: Location) -> None:
 
 
 def label_of(location: Location) -> str:
-    """The `label` that its engine would have. This connects to nothing."""
+    """Give the `label` that the location's engine would have. This connects to nothing."""
     return engine_class(location).label_of(location)
 
 
 def compact_file(location: Location, timeout: float) -> tuple[int, int]:
+    """Rewrite a lake's files without their dropped rows, and give their bytes before and after."""
     require_supported(location)
     if not issubclass(engine := engine_class(location), Compacts):
         raise ConfigError(
@@ -48,19 +49,23 @@ def compact_file(location: Location, timeout: float) -> tuple[int, int]:
 
 
 def dialect_of(adapter: str) -> Dialect:
-    """For an adapter that we have no engine for, standard SQL."""
+    """Give the dialect of a dbt adapter. One that we have no engine for gets standard SQL."""
     kind = kind_named(adapter)
     dialect: Dialect = kind.load("dialect")() if kind else Dialect()
     return dialect
 
 
 def is_file_based(adapter: str) -> bool:
+    """Say whether a lake of this dbt adapter is one file."""
     kind = kind_named(adapter)
     return bool(kind and kind.is_file)
 
 
 def catalog_of(profile: Profile) -> list[str]:
-    """For a variant, its label: the profile's usual keys don't tell one from another."""
+    """Give the label of a profile's variant, such as a DuckLake, as a list. Empty for any other.
+
+    The profile's usual keys don't tell two such lakes apart.
+    """
     kind = kind_named(profile.type)
     variant = kind and kind.variant_for(profile)
     return [variant.module("address").Address.of(profile).label] if variant else []
@@ -78,6 +83,7 @@ def require_supported(location: Location) -> None:
 
 
 def unsupported(name: str) -> ConfigError:
+    """Word the error for a database that we have no engine for."""
     *others, last = (kind.title for one in KINDS for kind in (one, *one.variants))
     return ConfigError(
         f"{name} is not supported, so no release can be kept there. The supported databases are "
@@ -86,6 +92,9 @@ def unsupported(name: str) -> ConfigError:
 
 
 def engine_class(location: Location) -> type[Engine]:
+    """Import the engine class for a location. A missing driver raises an error that names its
+    extra.
+    """
     kind = _kind_of(location)
     if kind.driver:
         import_extra(kind.driver, kind.adapter)
@@ -94,6 +103,7 @@ def engine_class(location: Location) -> type[Engine]:
 
 
 def _kind_of(location: Location) -> EngineKind:
+    """Find the kind of engine for a profile, path, URL or connection, or raise `ConfigError`."""
     if isinstance(location, Profile):
         name = location.type
     elif isinstance(location, str | os.PathLike):

@@ -44,6 +44,7 @@ class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def is_measured(self) -> bool:
+        """Whether the part has a real digest. A blocked candidate's parts have none."""
         return self.digest != UNMEASURED
 
 
@@ -59,10 +60,12 @@ class Slice(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_cut(self) -> bool:
+        """Whether the slice has only the first of the part's row numbers."""
         return self.rows != self.part.rows + self.part.gaps
 
     @property
     def shown(self) -> int:
+        """How many rows the release gets from this slice."""
         return self.rows - self.removed
 
 
@@ -87,26 +90,28 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def side_parts(self) -> list[Part]:
+        """The parts that hold the removed rows' numbers and the constants, where there are any."""
         return [part for part in (self.removed, self.constants) if part]
 
     @property
     def parts(self) -> list[Part]:
-        """Every table that it is read from."""
+        """Every part that the snapshot is read from."""
         return [*(piece.part for piece in self.slices), *self.side_parts]
 
     @property
     def new_parts(self) -> list[Part]:
-        """Of a candidate: the tables that were made for it."""
+        """The parts that were written for this candidate, and have no digest yet."""
         return [part for part in self.parts if not part.digest]
 
     @property
     def digest(self) -> str:
+        """The release's digest, computed from its parts' digests and its slices' sizes."""
         pieces = [f"{piece.part.digest} {piece.rows}" for piece in self.slices]
         pieces += [part.digest for part in self.side_parts]
         return "sha256:" + hashlib.sha256(" ".join(pieces).encode()).hexdigest()
 
     def fields_of(self, part: Part) -> tuple[Field, ...]:
-        """The columns of one of its parts, but for the `row_column`."""
+        """Give the columns of one of the snapshot's parts, without its `row_column`."""
         if part == self.removed:
             return Field("word", "bigint"), Field("bits", "bigint")
         if part == self.constants:
@@ -114,6 +119,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.fields
 
     def with_parts(self, change: Callable[[Part], Part]) -> Snapshot:
+        """Give the snapshot with each of its parts replaced by what `change` makes of it."""
         return replace(
             self,
             slices=tuple(replace(piece, part=change(piece.part)) for piece in self.slices),
@@ -130,18 +136,19 @@ class Comments(Struct, frozen=True, omit_defaults=True):
 
     @property
     def by_column(self) -> dict[str, str]:
-        """With the view's own under ""."""
+        """Each comment by its column's name, with the view's own under ""."""
         return dict([("", self.text), *self.columns] if self.text else self.columns)
 
 
 class View(Struct, frozen=True):
+    """A view of ours: its name, the rows that it shows, and its comments."""
     relation: Relation
     snapshot: Snapshot
     comments: Comments = Comments()
 
 
 def copied(store: str, fields: Iterable[Field], part: Part) -> Snapshot:
-    """A candidate's rows, all in one new table."""
+    """Give the snapshot of a candidate whose rows are all in one new part."""
     return Snapshot(store=store, fields=tuple(fields), slices=(Slice(part, part.rows),))
 
 
@@ -219,6 +226,6 @@ class Change(Struct, kw_only=True):
 
     @property
     def schemas(self) -> list[str]:
-        """Those in which it creates something."""
+        """The schemas in which the change creates a table or a view."""
         made: list[Table | View] = [*self.create, *self.views]
         return sorted({one.relation.schema for one in made})

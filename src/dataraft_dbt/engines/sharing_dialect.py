@@ -17,11 +17,14 @@ class SharingDialect(Dialect):
     """Whether a full join on `same_row` is quick. If not, it gets an equality of `row_hash` too."""
 
     def bit_of(self, bits: str, number: str) -> str:
-        """Of a signed 64-bit integer, the bit at the number's remainder by 64: 0 or 1."""
+        """Give SQL for one bit, 0 or 1, of a signed 64-bit integer: the one at `number` modulo 64.
+        """
         return f"({bits} >> ({number} & 63)) & 1"
 
     def same_row(self, one: str, other: str, fields: Sequence[Field]) -> str:
-        """Whether the rows of two aliases have the very same values. It is never NULL."""
+        """Give a condition, never NULL, that the rows of two table aliases have the very same
+        values.
+        """
         sides = (
             [v for f in fields for v in self.distinguishing(self.quote(alias, f.name), f.data_type)]
             for alias in (one, other)
@@ -29,7 +32,7 @@ class SharingDialect(Dialect):
         return " and ".join(f"{a} is not distinct from {b}" for a, b in zip(*sides, strict=True))
 
     def row_hash(self, fields: Sequence[Field]) -> str:
-        """A quick hash that is equal wherever `same_row` holds."""
+        """Give SQL for a quick hash of a row, which is equal wherever `same_row` holds."""
         raise NotImplementedError
 
 

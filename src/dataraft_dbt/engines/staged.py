@@ -25,7 +25,7 @@ MAX_TEXT = 800_000  # of the million characters that a statement may have
 
 
 class StagedEngine(Engine):
-    """Each statement stands alone, and one of them is the commit point.
+    """An engine on which each statement stands alone, and one of them is the commit point.
 
     `rows` also runs statements, from several threads. It raises `NotFound` for a missing relation,
     and `NoAnswer` if the outcome is unknown. The database must replace a view in one step, refuse
@@ -37,15 +37,19 @@ class StagedEngine(Engine):
 
     @abstractmethod
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
-        """Copy live relations from one moment. `Conflict` if one was rebuilt meanwhile."""
+        """Copy each live relation into its target table, all from one moment, and give the
+        snapshots.
+
+        Raises `Conflict` if one of them was rebuilt meanwhile.
+        """
 
     @abstractmethod
     def load(self, table: Relation, file: PartFile) -> None:
-        """Make a table from a mirror's file."""
+        """Create a table with the rows of a mirror's file."""
 
     @abstractmethod
     def insert_once(self, table: Table, query: str, rows: Sequence[Row]) -> None:
-        """The commit point: insert all the rows, which `query` gives, or raise if a key is taken.
+        """Commit: insert all the `rows`, which `query` gives, or none and raise if a key is taken.
 
         Of any calls that share a key, even at the same instant, at most one may succeed.
         """
@@ -59,26 +63,35 @@ class StagedEngine(Engine):
         return None
 
     def notes_on_copy(self, source: Relation) -> tuple[str, ...]:
-        """What a reader should know of how the last `freeze` copied one of its sources."""
+        """Give what readers should be told of how the last `freeze` copied one of its sources."""
         return ()
 
     def require_fit(self, table: Table) -> None:
         """Raise if a setting of the table would keep `insert_once` from its promise."""
 
     def comment_on(self, view: Relation) -> str | None:
-        """Required if `Dialect.commenting` gives any statements."""
+        """Read a view's own comment. Required if `Dialect.commenting` gives any statements."""
         raise NotImplementedError
 
     def fused(self, statements: Sequence[str]) -> str | None:
-        """One statement that runs these in turn until one fails, if that is any quicker."""
+        """Join statements into one that runs them in turn until one fails. None if that is no
+        quicker.
+        """
         return None
 
     def promote_sql(self, candidate: Relation, part: Relation, *, is_release: bool) -> list[str]:
-        """The statements that make a candidate's table a part."""
+        """Give the statements that turn a candidate's table into a part.
+
+        `is_release` is False for a blocked candidate, which needs no protection from loss.
+        """
         return [f"alter table {self.qualified(candidate)} rename to {self.qualified(part)}"]
 
     def prepare_replacing(self, views: Mapping[Relation, Relation]) -> None:
-        """Each view is to read another relation. Raise if that would drop a policy of its own."""
+        """Note what administrators have put on views that are to be replaced, for `view_sql` to
+        keep.
+
+        `views` maps each to the relation that it will read. Raises if something can't be kept.
+        """
 
     def view_sql(
         self,
@@ -117,7 +130,9 @@ class StagedEngine(Engine):
                 raise
 
     def append_once(self, table: Table, rows: Sequence[Row]) -> None:
-        """`insert_once`. Rows that don't fit in a statement wait in a table of their own."""
+        """Call `insert_once`. Rows that don't fit in one statement first go into a table of their
+        own.
+        """
         query = self._typed_rows(table, rows)
         if len(query.encode()) <= MAX_TEXT:
             self.insert_once(table, query, rows)
@@ -150,20 +165,21 @@ class StagedEngine(Engine):
                 raise
 
     def create_like(self, table: Relation, query: str, like: Relation) -> None:
-        """A table of a query's rows, laid out as another table is."""
+        """Create a table of a query's rows, partitioned or clustered as the table `like` is."""
         self.rows(f"create table {self.qualified(table)} as {query}")
 
     def create_table(self, table: Table, rows: Sequence[Row] = ()) -> None:
-        """With its first rows, in one step. Of racing writers, one makes it."""
+        """Create one of the ledger's tables with its first rows, in one step, unless it exists."""
         select = self._typed_rows(table, rows or [(None,) * len(table.columns)])
         select += "" if rows else " limit 0"
         self._create("table if not exists", table.relation, select)
 
     def create_view(self, view: Relation, select: str) -> None:
-        """Unless it exists."""
+        """Create a view of the query, unless it exists."""
         self._create("view", view, select)
 
     def _create(self, kind: str, relation: Relation, select: str) -> None:
+        """Create a table or view, and take it as no error if another writer has just done so."""
         try:
             self.rows(f"create {kind} {self.qualified(relation)} as {select}")
         except QueryError:
@@ -181,7 +197,10 @@ class StagedEngine(Engine):
         return f"select {', '.join(casts)} from {dialect.rows_literal(rows, names)}"
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Statements mostly wait for the server, so independent ones run side by side."""
+        """Do the work for each item, side by side, and give the results in order.
+
+        Statements mostly wait for the server, so independent ones overlap well.
+        """
         listed = list(items)
         if len(listed) < 2:
             return list(map(work, listed))
@@ -190,7 +209,7 @@ class StagedEngine(Engine):
 
 
 def in_pieces(texts: Iterable[str]) -> Iterator[str]:
-    """Lists of them, each short enough for a statement."""
+    """Join the texts with commas, into pieces that are each short enough for one statement."""
     piece: list[str] = []
     size = 0
     for text in texts:

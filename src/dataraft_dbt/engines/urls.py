@@ -10,7 +10,10 @@ from dataraft_dbt.errors import ConfigError
 
 
 def url_settings(url: str, form: str, known: Sequence[str]) -> dict[str, Any]:
-    """Its host, port, user, password, database and schema, and its options among `known`."""
+    """Take a URL apart into its host, port, user, password, database, schema and `options`.
+
+    An option that isn't among `known` is refused. `form` shows a right URL, for errors.
+    """
     try:
         parts = urlsplit(url)
         port = parts.port

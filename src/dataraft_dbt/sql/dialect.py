@@ -30,9 +30,11 @@ class JsonSql(Struct, frozen=True, kw_only=True):
     convert: str
 
     def converted(self, value: str, as_type: str) -> str:
+        """Give SQL for a JSON scalar as a SQL type, which is NULL if it isn't of that type."""
         return self.convert.format(value, as_type)
 
     def member_named(self, value: str, name: str) -> str:
+        """Give SQL for the member of a JSON object that has this name."""
         return self.member.format(
             value, standard.literal("/" + name.replace("~", "~0").replace("/", "~1"))
         )
@@ -42,7 +44,9 @@ EQUAL_IS_IDENTICAL = INTEGERS | TIMESTAMPS | {"decimal", "boolean", "date", "tim
 
 
 class Dialect:
-    """Methods take and give SQL text. One that an engine can't offer raises `ContractError`.
+    """Writes one engine's SQL. Its methods take and give SQL text.
+
+    One that the engine can't offer raises `ContractError`.
 
     Each engine has a subclass. That must give what raises `NotImplementedError` here.
     """
@@ -67,14 +71,16 @@ class Dialect:
     # Names and literals. All of a user's text reaches SQL through `quote` or `literal`.
 
     def quote(self, *names: str | None) -> str:
-        """A dotted, quoted name. Absent levels are left out."""
+        """Quote the parts of a name, and join them with dots. A part that is None is left out."""
         return standard.quote(*names)
 
     def literal(self, value: Cell) -> str:
+        """Write a Python value as a SQL literal."""
         return standard.literal(value)
 
     def object_name(self, name: str) -> str:
-        """A name for a schema or view of ours, folded and cut as the engine needs.
+        """Give the name that the database gets for a table or view of ours, folded and cut as
+        needed.
 
         Names that differ by more than case stay apart.
         """
@@ -85,16 +91,19 @@ class Dialect:
         return self.object_name(name)
 
     def unquoted(self, name: str) -> str:
-        """What a name stands for when it is written without quotes."""
+        """Give the stored name that a name written without quotes stands for."""
         return folded(name)
 
     def quote_all(self, names: Iterable[str]) -> str:
+        """Quote each name, and join them with commas."""
         return ", ".join(map(self.quote, names))
 
     def literals(self, values: Iterable[Cell]) -> str:
+        """Write each value as a literal, and join them with commas."""
         return ", ".join(map(self.literal, values))
 
     def values(self, rows: Iterable[Row]) -> str:
+        """Write rows as a VALUES list, as INSERT takes it."""
         return "values " + ", ".join(f"({self.literals(row)})" for row in rows)
 
     def rows_literal(self, rows: Iterable[Row], names: Sequence[str]) -> str:
@@ -109,15 +118,18 @@ class Dialect:
         return f"select {', '.join(pairs)} from {table} as t"
 
     def is_in(self, column: str, values: Collection[Cell]) -> str:
+        """Give the condition that a column has one of the values. It is false if there are none."""
         return f"{self.quote(column)} in ({self.literals(values)})" if values else "false"
 
     def paging(self, limit: int | None, offset: int | None) -> str:
-        """The end of a query that skips `offset` rows and gives at most `limit`."""
+        """Give the end of a query that skips `offset` rows and gives at most `limit`."""
         clauses = (("offset", offset), ("limit", limit))
         return "".join(f" {word} {count}" for word, count in clauses if count is not None)
 
     def commenting(self, view: str, texts: Iterable[tuple[str, str]]) -> list[str]:
-        """A statement for each column and its comment. The column "" is the view itself."""
+        """Give the statements that set comments on a view's columns. The column "" is the view
+        itself.
+        """
         return [
             f"comment on {f'column {view}.{self.quote(column)}' if column else f'view {view}'} "
             f"is {self.literal(text or None)}"
@@ -128,32 +140,38 @@ class Dialect:
 
     @property
     def for_ledger(self) -> Dialect:
-        """Quotes the ledger's columns, which we name in lower case, so that users needn't quote."""
+        """The dialect that quotes the ledger's columns, so that users can name them without quotes.
+        """
         return self
 
     def json_text(self, document: str, key: str) -> str:
-        """A text at the top of a JSON object that is held as text."""
+        """Give SQL for the text under a top-level key of a JSON object that is held as text."""
         raise NotImplementedError
 
     def seconds_since(self, utc: str) -> str:
-        """Whole seconds from a `timestamp` in UTC until now, whatever the reader's time zone."""
+        """Give SQL for the whole seconds from a UTC `timestamp` until now, in any reader's time
+        zone.
+        """
         raise NotImplementedError
 
     # Stored rows
 
     def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
-        """A query of the count of rows, and then of whole numbers that sum their SHA-256 hashes.
+        """Give a query of a table's row count, followed by whole numbers that sum its rows'
+        SHA-256s.
 
         Required unless the engine has a `measure` of its own.
         """
         raise NotImplementedError
 
     def needs_its_text(self, field: Field) -> bool:
-        """Whether only a cast to `varchar` keeps all that a digest sees, and Arrow doesn't."""
+        """Say whether a mirror must also store the column as text, since Arrow loses what a digest
+        sees.
+        """
         return False
 
     def hashed_type(self, field: Field) -> str:
-        """A column's type as it enters the digest."""
+        """Give the name under which a column's type enters the digest."""
         return str(field.data_type)
 
     # Expressions
@@ -167,76 +185,88 @@ class Dialect:
         return f"{number} % {divisor}"
 
     def fits_one_scan(self, aggregates: Sequence[str]) -> bool:
+        """Say whether one query may compute all these aggregates."""
         return len(aggregates) <= self.max_aggregates
 
     def search(self, text: str, pattern: str) -> str:
-        """True where some part of `text` matches `pattern`, which is RE2."""
+        """Give the condition that some part of `text` matches `pattern`, which is in RE2's syntax.
+        """
         raise NotImplementedError
 
     def is_nan(self, number: str) -> str:
+        """Give the condition that a number is NaN."""
         raise NotImplementedError
 
     def can_be_nan(self, kind: DataType) -> bool:
+        """Say whether a value of this type can be NaN."""
         return kind.name in ("real", "double")
 
     def text(self, value: str, kind: DataType) -> str:
-        """Any value as text. Text compares by code point, whatever the column's collation."""
+        """Give SQL for any value as text, which compares by code point whatever the column's
+        collation.
+        """
         return f"cast({value} as varchar)"
 
     def uncollated(self, value: str, kind: DataType) -> str:
-        """A release's value with no collation of its own on any text in it."""
+        """Give SQL for a release's value without the collation that any text in it has."""
         return value
 
     def identity(self, value: str, kind: DataType) -> str:
-        """The value in a form to group and join by."""
+        """Give SQL for a value in the form that keys are grouped and joined by."""
         return self.text(value, kind) if kind.name in ("varchar", "char", "enum") else value
 
     def distinguishing(self, value: str, kind: DataType) -> list[str]:
-        """Expressions that are all equal for two values just if the values are the very same.
+        """Give expressions that are all equal for two values only if the values are the very same.
 
         `=` alone won't do: it holds between 0.0 and -0.0, or a month and 30 days.
         """
         return [value if kind.name in EQUAL_IS_IDENTICAL else self.text(value, kind)]
 
     def is_among(self, text: str, literals: Sequence[str]) -> str:
-        """`IN`, for text that a scan tests on every row."""
+        """Give the condition that a text is one of the literals, in a form that is quick on every
+        row.
+        """
         return f"{text} in ({', '.join(literals)})"
 
     def items(self, value: str) -> str:
-        """How many items a list has."""
+        """Give SQL for the number of items in a list."""
         return f"cardinality({value})"
 
     def any_item(self, items: str, item: str, condition: str) -> str:
-        """Whether a condition on the name `item` holds for some item of a list."""
+        """Give the condition that some item of a list meets `condition`, which calls the item
+        `item`.
+        """
         return f"exists (select 1 from unnest({items}) as {item}s({item}) where {condition})"
 
     def repeats_item(self, items: str, item: str) -> str:
-        """Whether a list holds a value twice. `item` is a name that is free."""
+        """Give the condition that a list holds a value twice. `item` is a free name for it to use.
+        """
         source = f"unnest({items}) as {item}s({item})"
         return f"exists (select 1 from {source} group by {item} having count(*) > 1)"
 
     def map_value(self, value: str, key: str) -> str:
-        """NULL if the map has no such key."""
+        """Give SQL for a map's value under a key, which is NULL if the map lacks the key."""
         return f"({value})[{key}]"
 
     def number(self, text: str) -> str:
-        """A literal for a number of any length."""
+        """Write a decimal number of any length, given as text, as a literal."""
         return text
 
     def type_name(self, kind: DataType) -> str:
-        """A type that isn't nested, for a cast."""
+        """Spell a type that isn't nested, as a cast takes it."""
         return "double precision" if kind.name == "double" else str(kind)
 
     def has_type(self, field: Field, declared: DataType) -> bool:
-        """Whether a column is what a contract declared, or what the engine makes of that type."""
+        """Say whether a column has the type that a contract declared, or the engine's form of it.
+        """
         return accepts(declared, field.data_type)
 
     def common_type(self, declared: str) -> str:
-        """A type in a dbt model's properties, with none of the engine's own words."""
+        """Respell a `data_type` from a dbt model's properties in names that every engine shares."""
         return declared
 
     def enforced_type(self, declared: str, *, is_view: bool) -> str:
-        """What is left of a type in a dbt model's contract once dbt has enforced it."""
+        """Give the type that a column really has once dbt has enforced this declared one."""
         return declared
 
     def spellings(self) -> Mapping[Any, Any]:
@@ -248,5 +278,7 @@ class Dialect:
         return {}
 
     def own_sql(self, sql: str) -> str:
-        """A user's SQL for this engine, kept clear of the engine's known faults."""
+        """Rewrite a user's SQL in the engine's own dialect so that it avoids the engine's known
+        faults.
+        """
         return sql

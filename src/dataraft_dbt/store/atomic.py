@@ -25,6 +25,7 @@ _ROWS_AT_ONCE = 500
 
 
 class AtomicCommitter(Committer):
+    """Commits a change in one transaction of an `AtomicEngine`'s writer."""
     can_rename = True
 
     def __init__(self, engine: AtomicEngine, store: str, writer: Writer) -> None:
@@ -41,6 +42,7 @@ class AtomicCommitter(Committer):
         self._writer.commit(change, partial(self._apply, change))
 
     def _apply(self, change: Change) -> None:
+        """Run the change's statements, inside the commit's transaction."""
         engine, writer = self._engine, self._writer
         for schema in change.schemas:
             writer.create_schema(schema)
@@ -67,6 +69,7 @@ class AtomicCommitter(Committer):
             writer.drop("table", relation)
 
     def _creating(self, table: Table) -> str:
+        """Give the statement that creates one of the ledger's tables."""
         dialect = self._dialect
         lines = [f"{dialect.quote(c.name)} {dialect.type_name(c.data_type)}" for c in table.columns]
         if table.key and self._engine.kind.has_primary_keys:

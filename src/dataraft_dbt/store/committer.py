@@ -46,7 +46,8 @@ class Candidate(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
     def as_kept(self) -> Snapshot:
-        """Its parts if it is kept without passing. No one relies on those, so none is hashed."""
+        """Give the snapshot under which a blocked candidate is kept. Its new parts aren't hashed.
+        """
         return self.snapshot.with_parts(lambda p: p if p.digest else sealed(p, p.rows, UNMEASURED))
 
 
@@ -62,7 +63,7 @@ class Rewrite(Struct, frozen=True):
 
 
 class Committer(ABC):
-    """Whatever it did not commit is discarded when its block ends.
+    """Makes candidates and commits one change. What it didn't commit is gone when its block ends.
 
     Attributes:
         problems: What failed after the commit, which stands.
@@ -80,10 +81,14 @@ class Committer(ABC):
         self.at_commit_point: Callable[[], object] = lambda: None
 
     def resume(self, entries: Table, heads: Mapping[str, int]) -> None:  # noqa: B027
-        """Called first, with each asset's last `seq`: finish what earlier commits left undone."""
+        """Finish what earlier commits left undone. It is called first, with each asset's last
+        `seq`.
+        """
 
     def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Candidate]:
-        """Copy live relations from one consistent state. Each may share parts with a snapshot."""
+        """Copy live relations from one consistent state. Each may share parts with the snapshot
+        beside it.
+        """
         candidates = []
         for (source, _), snapshot in zip(sources, self._copy(sources), strict=True):
             for part in snapshot.new_parts:
@@ -98,23 +103,28 @@ class Committer(ABC):
         return candidates
 
     def load(self, file: PartFile) -> tuple[str, Measuring]:
-        """A candidate's table with the rows of a mirror's file, and what measures it."""
+        """Load a mirror's file into a candidate's table. Gives its name, and a function that
+        measures it.
+        """
         table = self._load(file)
         return table, self._start_measuring(Relation(self._store, table))
 
     def seal(self, candidate: Candidate) -> Snapshot:
-        """The parts that the candidate will have once it is kept, with their digests."""
+        """Give the snapshot that a candidate will have once it is kept, with its parts' digests."""
         return candidate.snapshot.with_parts(
             lambda part: part if part.digest else sealed(part, *self._measuring[part.table]())
         )
 
     def rewrite(self, rewrites: Sequence[Rewrite]) -> list[tuple[Part, Part]]:
-        """For each, the candidate's table, and the part that it is once it is kept."""
+        """Write each rewrite's table. Gives it both as a candidate, and as the part that it will
+        become.
+        """
         made = self._rewrite(rewrites)
         measuring = [self._start_measuring(Relation(self._store, part.table)) for part in made]
         return [(p, sealed(p, *measure())) for p, measure in zip(made, measuring, strict=True)]
 
     def _rows_of(self, snapshot: Snapshot, part: Part) -> str:
+        """Give what follows FROM to read one part, without the column that numbers its rows."""
         table = self._dialect.quote(self._database, self._store, part.table)
         columns = self._dialect.quote_all(field.name for field in snapshot.fields)
         return f"(select {columns} from {table})" if part.row_column else table
@@ -131,18 +141,19 @@ class Committer(ABC):
 
     @abstractmethod
     def _rewrite(self, rewrites: Sequence[Rewrite]) -> list[Part]:
-        """Raises `altered` for an old part that has lost its digest: a new one would hide that."""
+        """Write the rewrites' tables. Raises `altered` for an old part that has lost its digest."""
 
     @abstractmethod
     def _start_measuring(self, table: Relation) -> Measuring: ...
 
 
 def sealed(candidate: Part, rows: int, digest: str) -> Part:
-    """The part that a candidate's table is once it is kept."""
+    """Give the part that a candidate's table becomes when it is kept."""
     return replace(candidate, table=part_name(candidate.table), rows=rows, digest=digest)
 
 
 def altered(part: Part) -> LakeError:
+    """Word the error for a part that was changed, which a rewrite would hide."""
     return LakeError(
         f"{part.table} has been changed since it was published, so nothing was erased. Run "
         "`dataraft verify`, prune the releases that it names, and try again."
@@ -150,15 +161,17 @@ def altered(part: Part) -> LakeError:
 
 
 def keeping(engine: Engine, store: str, candidate: str, name: str | None = None) -> str:
-    """The statement that makes a candidate's table a part."""
+    """Give the statement that renames a candidate's table to its name as a part."""
     table = engine.qualified(Relation(store, candidate))
     return f"alter table {table} rename to {engine.dialect.quote(name or part_name(candidate))}"
 
 
 def inserting(engine: Engine, table: Table, rows: Sequence[Row]) -> str:
+    """Give the statement that inserts rows into one of the ledger's tables."""
     return f"insert into {engine.qualified(table.relation)} {engine.dialect.values(rows)}"
 
 
 def deleting(engine: Engine, rows: Deletion) -> str:
+    """Give the statement that carries out a `Deletion`."""
     condition = engine.dialect.for_ledger.is_in(rows.column, rows.values)
     return f"delete from {engine.qualified(rows.table)} where {condition}"

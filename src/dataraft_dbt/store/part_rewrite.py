@@ -1,4 +1,4 @@
-"""Snapshots without the rows that meet a condition on one column.
+"""Writing parts again without the rows that an erasure removes.
 
 A part that holds any is made anew. Its other rows keep their numbers, so releases go on sharing
 it, and their tables of removed rows stay true. A release with constant columns doesn't show what
@@ -22,14 +22,16 @@ from dataraft_dbt.store.shown_values import rows_shown
 
 
 class Matching(Struct, frozen=True):
-    """`condition` names just `column`, unqualified."""
+    """The rows to erase: those for which `condition` holds. It names only `column`, unqualified."""
 
     column: str
     condition: str
 
 
 class Eraser:
-    """Every snapshot that uses a part must be among those given, or none.
+    """Finds the rows to erase in several snapshots, and writes their parts again without them.
+
+    Of the snapshots that use a part, all must be given or none.
 
     Attributes:
         lost: How many rows each snapshot shows that match.
@@ -48,10 +50,12 @@ class Eraser:
 
     @property
     def affected(self) -> list[Snapshot]:
+        """The snapshots that show any of the rows, or whose parts hold any."""
         return [one for one in self._wanted if self.lost[one] or self._holds_any(one)]
 
     def rewrite(self, committer: Committer) -> tuple[dict[Snapshot, Snapshot], list[Part]]:
-        """What takes the place of each snapshot that changes, and the candidates to keep."""
+        """Write the new parts. Gives each changed snapshot's successor, and the candidates to keep.
+        """
         copies = [snapshot for snapshot in self.affected if self._needs_a_copy(snapshot)]
         sharers = [snapshot for snapshot in self._wanted if snapshot not in copies]
         # What such a copy leaves behind must go too, unless another release shows it.
@@ -86,6 +90,9 @@ class Eraser:
         return changed, [candidate for candidate, _ in made]
 
     def _with(self, snapshot: Snapshot, parts: Mapping[Part, Part]) -> Snapshot:
+        """Give the snapshot over the rewritten `parts`, with the rows that it lost counted as
+        removed.
+        """
         slices = []
         for place, piece in enumerate(snapshot.slices):
             part = parts.get(piece.part, piece.part)
@@ -96,7 +103,11 @@ class Eraser:
         return replace(snapshot, slices=tuple(slices))
 
     def _needs_a_copy(self, snapshot: Snapshot) -> bool:
-        """If it loses every row, its constants are those of the erased rows alone."""
+        """Say whether the snapshot needs a full copy: the column is a constant, or it loses every
+        row.
+
+        In the second case, its constants are the erased rows' own values.
+        """
         is_emptied = snapshot.constants is not None and self.lost[snapshot] == snapshot.rows
         return is_emptied or self._is_constant(snapshot)
 
@@ -107,12 +118,14 @@ class Eraser:
         return any(self.stored[piece.part] for piece in snapshot.slices)
 
     def _lost_by(self, snapshot: Snapshot) -> int:
+        """Count the rows that the snapshot loses."""
         if snapshot.constants and self._is_constant(snapshot):
             table = self._table(snapshot, snapshot.constants)
             return snapshot.rows * self._count(table, self._wanted[snapshot])
         return sum(self._lost_in(snapshot, place) for place in range(len(snapshot.slices)))
 
     def _lost_in(self, snapshot: Snapshot, place: int) -> int:
+        """Count the rows that the snapshot loses from the slice at this place."""
         piece = snapshot.slices[place]
         if not self.stored[piece.part] or piece.shown == piece.part.rows:
             return self.stored[piece.part]
@@ -122,10 +135,12 @@ class Eraser:
         return self._count(f"({rows})", self._wanted[snapshot])
 
     def _others(self, rows: str, snapshot: Snapshot) -> str:
+        """Give a query of those of the rows that are not to be erased."""
         condition = self._wanted[snapshot].condition
         return f"select * from {rows} as t where not coalesce({condition}, false)"
 
     def _count_afresh(self, rows: str, matching: Matching) -> int:
+        """Count the rows that match, by a query."""
         [(count,)] = self._engine.rows(
             f"select count(*) from {rows} as t where {matching.condition}"
         )
@@ -139,6 +154,6 @@ class Eraser:
 
 
 def in_place_of(old: Part, new: Part) -> Part:
-    """The new part, whose rows have the numbers that they had in the old one."""
+    """Give the new part with the row column and the gaps that let it stand for the old one."""
     gaps = old.gaps + old.rows - new.rows if old.row_column else 0
     return replace(new, row_column=old.row_column, gaps=gaps)

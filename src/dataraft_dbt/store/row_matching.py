@@ -34,7 +34,8 @@ GLANCE_FROM_ROWS = 2_000_000  # of so many live rows, only a quarter is searched
 
 
 class Rows(Struct, frozen=True):
-    """`table` can follow FROM. It has the release's columns, and the matcher's `place`."""
+    """Some rows, and their count. `table` follows FROM, with the release's columns and a `place`.
+    """
 
     table: str
     count: int
@@ -56,7 +57,10 @@ class _Sampled(NamedTuple):
 
 
 class Matcher:
-    """Compares the columns `fields`. A step gives None if it has proved nothing."""
+    """Pairs live rows with stored ones by the columns `fields`.
+
+    Each step gives the rows that it left unpaired, or None if it has proved nothing.
+    """
 
     def __init__(self, freezer: Freezer, previous: Snapshot, fields: Sequence[Field]) -> None:
         self._freezer, self._previous, self._fields = freezer, previous, fields
@@ -70,7 +74,10 @@ class Matcher:
         )
 
     def unpaired(self, source: Placed, count: int, most_gone: int) -> Unpaired | None:
-        """None, and early, if it looks as if over `most_gone` stored rows are gone."""
+        """Find the live rows that are new, and the stored rows that are gone.
+
+        Gives None, early, if it looks as if over `most_gone` stored rows are gone.
+        """
         select = f"select {self._columns}, {source.place} as {self.place} from {source.table} as t"
         stored = Rows(f"({self._layout.numbered(self.place)})", self._previous.rows)
         rest = Unpaired(Rows(f"({select})", count), stored)
@@ -89,6 +96,7 @@ class Matcher:
         return self._joined(rest, sample)
 
     def _beside_first_part(self, source: Placed, rest: Unpaired, most_gone: int) -> Unpaired | None:
+        """Pair the live table with the release's first part by position, which is the fast path."""
         freezer, previous = self._freezer, self._previous
         first, *later = previous.slices
         part = Placed(freezer.table(first.part), self._dialect.quote(first.part.row_column))
@@ -107,7 +115,9 @@ class Matcher:
         return Unpaired(live, stored) if _is_balanced(rest, live, stored) else None
 
     def _finish(self, rest: Unpaired) -> Unpaired | None:
-        """For what a fast path has left. Later parts are often in the table's order too."""
+        """Pair the rows that a fast path has left: by position again if they are many, then by a
+        join.
+        """
         live, stored = (Placed(side.table, self.place) for side in rest)
         if min(rest.live.count, rest.stored.count) > WINDOW_ROWS:
             most = max(rest.live.count, rest.stored.count) - rest.stored.count // 2
@@ -118,7 +128,7 @@ class Matcher:
         return self._joined(rest, self._sample(rest))
 
     def _joined(self, rest: Unpaired, sample: Sequence[_Sampled]) -> Unpaired | None:
-        """A plain join pairs each copy of a row with each other, so repeats need more."""
+        """Pair rows by a plain join, or by `_in_turns` if many rows are repeated."""
         if sample and not _has_many_repeats(sample):
             plain = self._join([(rest.live.table, rest.stored.table)])
             if found := self._left_by(plain, rest):
@@ -126,13 +136,18 @@ class Matcher:
         return self._in_turns(rest)
 
     def _in_turns(self, rest: Unpaired) -> Unpaired | None:
-        """The second copy of a row can pair only with a second copy."""
+        """Pair repeated rows by their turn, so that a row's second copy pairs only with a second
+        copy.
+        """
         turn = f"row_number() over (partition by {self._dialect.row_hash(self._fields)})"
         live, stored = (f"(select *, {turn} as {self._turn} from {one.table} as t)" for one in rest)
         return self._left_by(self._join([(live, stored)], also=[self._turn]), rest)
 
     def _join(self, pairs: Sequence[tuple[str, str]], also: Sequence[str] = ()) -> str:
-        """A table with each row that found no partner. Under two NULLs, it counts the pairs."""
+        """Join the two sides into a scratch table of the rows that found no partner.
+
+        One more row, in which both places are NULL, counts the pairs.
+        """
         place, sides = self.place, "{} as live full join {} as stored"
         if not self._dialect.joins_on_any_condition:
             also, hashed = [*also, self._hash], self._dialect.row_hash(self._fields)
@@ -157,7 +172,7 @@ class Matcher:
         return table
 
     def _left_by(self, table: str, rest: Unpaired, goes_on: bool = False) -> Unpaired | None:
-        """The rows that a comparison's table names. None unless its pairs were one to one.
+        """Give the unpaired rows that a comparison's table names. None unless it paired one to one.
 
         Unless the matching `goes_on`, only the numbers of the stored rows will be read.
         """
@@ -175,14 +190,17 @@ class Matcher:
         return Unpaired(live, stored) if live.count == new else None  # or rows share a place
 
     def _among(self, rows: str, table: str, column: str) -> str:
+        """Give a query of those rows whose place is in a column of the table."""
         places = f"select {column} from {table} where {column} is not null"
         return f"select * from {rows} as t where {self.place} in ({places})"
 
     def _in_scratch(self, query: str) -> Rows:
+        """Store a query's rows in a scratch table, and count them."""
         table = self._freezer.scratch(query)
         return Rows(table, self._run(f"select count(*) from {table}")[0][0])
 
     def _sample(self, rest: Unpaired, is_glance: bool = False) -> list[_Sampled]:
+        """Look a sample of the stored rows up among the live ones, by their hashes."""
         searched = f"where {self.place} & 32767 < 8192" if is_glance else ""
         stretch = next((n for n in _STRETCHES if rest.stored.count >= 100 * n), 1)
         hashed = f"select {self.place} as place, {self._dialect.row_hash(self._fields)} as h from"
@@ -197,7 +215,9 @@ class Matcher:
         return [_Sampled(*row) for row in rows]
 
     def _windows(self, rest: Unpaired, sample: Sequence[_Sampled]) -> list[tuple[str, str]]:
-        """Both sides, cut at the same rows; none unless most rows have kept their order."""
+        """Cut both sides into matching windows, to join apart. None unless most rows kept their
+        order.
+        """
         found = [row for row in sample if row.times == 1 and self._freezer.has_ordered_places]
         in_order, cuts = _longest_rise(found), [_Sampled(0, 0, 1)]
         for row in in_order if 2 * len(in_order) > len(found) else ():
@@ -215,15 +235,17 @@ class Matcher:
 
 
 def _is_balanced(before: Unpaired, live: Rows, stored: Rows) -> bool:
+    """Say whether a step took as many rows from the live side as from the stored one."""
     return before.live.count - live.count == before.stored.count - stored.count
 
 
 def _has_many_repeats(sample: Sequence[_Sampled]) -> bool:
+    """Say whether the sampled rows have over 1.2 live matches each, on average."""
     return sum(row.times for row in sample) > 1.2 * sum(row.times > 0 for row in sample)
 
 
 def _longest_rise(rows: Sequence[_Sampled]) -> list[_Sampled]:
-    """The most rows that can be chosen so that their places rise."""
+    """Choose the longest subsequence of the rows in which their places rise."""
     ends: list[int] = []  # for each length, the lowest place that a rise can end on
     lengths = []
     for row in rows:

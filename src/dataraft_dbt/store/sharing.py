@@ -22,6 +22,8 @@ _COLUMNS_AT_ONCE = 800  # of each of two tables; a server may allow a join only 
 
 
 def freeze(freezer: Freezer, relation: Relation, previous: Snapshot | None) -> Snapshot:
+    """Make a candidate of a live relation: from `previous`'s parts if that pays, or as a full copy.
+    """
     try:
         live = freezer.open(relation)
         if previous and (shared := _Sharing(freezer, live, previous).snapshot()):
@@ -34,13 +36,16 @@ def freeze(freezer: Freezer, relation: Relation, previous: Snapshot | None) -> S
 
 
 class _Sharing:
+    """One attempt to build a candidate from the previous release's parts."""
     def __init__(self, freezer: Freezer, live: Live, previous: Snapshot) -> None:
         self._freezer, self._live, self._previous = freezer, live, previous
         self._dialect, self._run = freezer.dialect, freezer.run
         self._layout = Layout(freezer.dialect, previous, freezer.database)
 
     def snapshot(self) -> Snapshot | None:
-        """None where a full copy is better, or is the only thing that is sure to be right."""
+        """Give the candidate's snapshot, or None where a full copy is better or is alone sure to be
+        right.
+        """
         freezer, live, previous = self._freezer, self._live, self._previous
         if not self._can_compare():
             return None
@@ -69,6 +74,7 @@ class _Sharing:
         )
 
     def _can_compare(self) -> bool:
+        """Say whether the previous release has the same columns, and parts that can be compared."""
         previous = self._previous
         return (
             (previous.store, previous.fields) == (self._freezer.store, self._live.fields)
@@ -78,7 +84,9 @@ class _Sharing:
         )
 
     def _constant_columns(self) -> tuple[str, list[Field]]:
-        """A table with one live row, and the columns in which all have its value, a new one."""
+        """Find the columns in which all live rows have one new value. Also gives a table with that
+        row.
+        """
         live, same = self._live, self._dialect.same_row
         columns = self._dialect.quote_all(field.name for field in live.fields)
         rows = f"select {columns} from {live.rows.table} as t"
@@ -99,6 +107,9 @@ class _Sharing:
         return first_row, where_all(where_all(likely, stored, False), rows, True)
 
     def _constants(self, first_row: str, fields: Sequence[Field]) -> Part | None:
+        """Store the constant columns' values as a part of one row, unless the previous one has
+        them.
+        """
         if not fields:
             return None
         names, earlier = tuple(field.name for field in fields), self._previous.constants
@@ -116,6 +127,8 @@ class _Sharing:
         return replace(part, row_column=number)
 
     def _changed(self, rest: Unpaired, place: str) -> Snapshot | None:
+        """Give the previous snapshot less the rows that are gone, with a new part for the new rows.
+        """
         freezer, previous, offsets = self._freezer, self._previous, self._layout.offsets
         slices, removed, gone = list(previous.slices), previous.removed, None
         if rest.stored.count:
@@ -149,7 +162,10 @@ class _Sharing:
 
 
 def _before_merged_tail(slices: Sequence[Slice], tail_rows: int, most: int) -> list[Slice]:
-    """Once there are too many, those no larger than the tail join it. So few rows move twice."""
+    """Give the slices to keep. If there are too many, the small last ones move into the new part.
+
+    A slice moves if it has no more rows than the new part so far, so few rows ever move twice.
+    """
     kept, is_full = list(slices), tail_rows and len(slices) >= most
     while is_full and len(kept) > 1 and (len(kept) >= most or kept[-1].shown <= tail_rows):
         tail_rows += kept.pop().shown

@@ -16,7 +16,7 @@ Users = Mapping[str, tuple[Snapshot, str | None]]
 
 
 class PartRows(Struct, frozen=True):
-    """`query` gives the rows as the part holds them, but with NULL where a constant hides a value.
+    """The rows of a part that releases show. `query` gives them, with NULL where constants hide.
 
     Attributes:
         blank: The columns in which it does.
@@ -37,6 +37,7 @@ class _Rows(Struct, frozen=True):
 
 
 def rows_shown(engine: Engine, part: Part, users: Users) -> PartRows:
+    """Give the rows and values of a part that any of these releases shows."""
     dialect, first = engine.dialect, next(iter(users.values()))[0]
     table = dialect.quote(engine.database, first.store, part.table)
     if part in first.side_parts:
@@ -65,7 +66,7 @@ def rows_shown(engine: Engine, part: Part, users: Users) -> PartRows:
 
 
 def count_hidden(engine: Engine, part: Part, users: Users) -> int:
-    """How many of the part's rows hold a value that none of the releases shows."""
+    """Count the part's rows that hold a value which none of the releases shows."""
     dialect, snapshots = engine.dialect, [snapshot for snapshot, _ in users.values()]
     first = snapshots[0]
     if part in first.side_parts:
@@ -95,7 +96,7 @@ def count_hidden(engine: Engine, part: Part, users: Users) -> int:
 
 
 def _hidden_columns(engine: Engine, part: Part, users: Users, shown: _Rows) -> dict[str, _Rows]:
-    """For each column that constants hide in some of the shown rows: the rows where they don't."""
+    """Find the columns that constants hide in some shown rows, each with the rows that show it."""
     snapshots = {key: snapshot for key, (snapshot, _) in users.items()}
     hidden, by_readers = {}, {tuple(users): shown}
     for field in next(iter(snapshots.values())).fields:
@@ -108,6 +109,7 @@ def _hidden_columns(engine: Engine, part: Part, users: Users, shown: _Rows) -> d
 
 
 def _rows_of(engine: Engine, part: Part, users: Users) -> _Rows:
+    """Give the condition for the part's rows that any of these releases has, and their count."""
     queries: dict[str, int] = {}
     # A release never brings back a row that the one before it had lost.
     for snapshot in (snapshot for snapshot, before in users.values() if before not in users):

@@ -17,7 +17,9 @@ from dataraft_dbt.store.committer import Committer
 
 
 class Store:
-    """`schema` holds the parts, and `published` the stable views."""
+    """A lake's parts, which are in `schema`, and its views, of which `published` has the stable
+    ones.
+    """
 
     has_release_views = True
 
@@ -41,7 +43,7 @@ class Store:
                 yield committer
 
     def unfinished(self, entries: Table) -> Collection[Relation]:
-        """The parts and views that a writer is in the middle of, where a commit has steps."""
+        """List the parts and views that a staged commit is still working on."""
         if not isinstance(self.engine, StagedEngine):
             return ()
         from dataraft_dbt.store.staged.finish_commit import unfinished
@@ -49,6 +51,7 @@ class Store:
         return unfinished(self.engine, self.schema, entries.relation)
 
     def stable_view(self, asset: str) -> Relation:
+        """Give the name of the view that shows an asset's current release."""
         return Relation(self.published, self.engine.dialect.object_name(asset))
 
     def as_current(self, asset: str, release: View) -> View:
@@ -56,12 +59,15 @@ class Store:
         return View(self.stable_view(asset), release.snapshot, release.comments)
 
     def names(self, schema: str) -> set[str]:
+        """List the tables and views in one of the lake's schemas."""
         return self.engine.names(schema)
 
     def foreign(self, relations: Sequence[Relation]) -> list[Relation]:
+        """List those of the relations that exist and are not our views."""
         return views.foreign(self.engine, self.schema, relations)
 
     def wrong_views(self, wanted: Sequence[View]) -> list[View]:
+        """List those of the views that are gone, or don't show what they should."""
         return views.wrong(self.engine, wanted)
 
     def measure(self, schema: str, part: Part) -> tuple[int, str]:
@@ -69,6 +75,7 @@ class Store:
         return self.engine.measure(Relation(schema, part.table))
 
     def has_parts(self, release: View) -> bool:
+        """Say whether the release's parts can still be read."""
         try:
             self.engine.describe(f"select * from {self.engine.readable(release)} as t")
         except QueryError:

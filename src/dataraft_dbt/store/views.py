@@ -18,18 +18,19 @@ _DOT = " ."
 
 
 def foreign(engine: Engine, store: str, relations: Sequence[Relation]) -> list[Relation]:
-    """Those of the relations that exist and are not views over the store."""
+    """List those of the relations that exist and are not views over the store."""
     found = engine.definitions(relations) if relations else {}
     return [relation for relation, query in found.items() if not read_from(store, query)]
 
 
 def wrong(engine: Engine, views: Sequence[View]) -> list[View]:
-    """Those that are gone, or are not defined as we would define them."""
+    """List those of the views that are gone, or are not defined as we would define them."""
     queries = engine.definitions([view.relation for view in views]) if views else {}
     return [view for view in views if not _shows(engine, view, queries.get(view.relation, ""))]
 
 
 def _shows(engine: Engine, view: View, query: str) -> bool:
+    """Say whether a view that has this query shows the snapshot that it should."""
     store = view.snapshot.store
     if relay := relay_in(engine, store, query):
         query = query_of(engine, Relation(store, engine.dialect.object_name(relay)))
@@ -51,11 +52,12 @@ def _shows(engine: Engine, view: View, query: str) -> bool:
 
 
 def query_of(engine: Engine, view: Relation) -> str:
+    """Read a view's query from the database. It is "" if there is no such view."""
     return engine.definitions([view]).get(view, "")
 
 
 def relay_in(engine: Engine, store: str, query: str) -> str | None:
-    """The relay, if the query does nothing but read one."""
+    """Give the name of the relay that the query reads, if it does nothing else."""
     name = read_from(store, query)
     if name and name.startswith(RELAY):
         is_plain = _words(query) == _words(
@@ -66,7 +68,7 @@ def relay_in(engine: Engine, store: str, query: str) -> str | None:
 
 
 def read_from(store: str, query: str) -> str | None:
-    """The first part or relay that the query reads."""
+    """Give the name of the first part or relay that the query reads, if it reads any."""
     words = _words(_TEXT.sub(r"\1", query))
     for schema, dot, name in zip(words, words[1:], words[2:], strict=False):
         if (schema, dot) == (store.lower(), _DOT) and name.startswith((PART, RELAY)):
@@ -75,7 +77,10 @@ def read_from(store: str, query: str) -> str | None:
 
 
 def _words(query: str, qualifiers: Collection[str] = ()) -> list[str]:
-    """In lower case, less quotes, parentheses, AS and those qualifiers. A sign follows a space."""
+    """Split a query into lower-case words, without quotes, parentheses, AS and these qualifiers.
+
+    Each sign is a word that begins with a space.
+    """
     words: list[str] = []
     for double_quoted, backticked, plain, sign in _WORD.findall(query.lower()):
         word = f" {sign}" if sign else double_quoted or backticked or plain

@@ -48,6 +48,9 @@ _LEAST_TRIES = 3
 
 
 class StagedCommitter(Committer):
+    """Commits a change on a `StagedEngine`, around one statement that takes the ledger's next
+    places.
+    """
     _entries: Table
 
     def __init__(self, engine: StagedEngine, store: str) -> None:
@@ -97,6 +100,7 @@ class StagedCommitter(Committer):
             log.warning("%s", self.problems[-1])
 
     def close(self) -> None:
+        """Drop the candidates that weren't kept, and undo a commit that has lost."""
         self._worker.shutdown(wait=False, cancel_futures=True)
         with suppress(LakeError):  # a later writer clears them away
             self._finisher.discard(self._candidates)
@@ -134,6 +138,7 @@ class StagedCommitter(Committer):
         return [Part(table=target.name, rows=0, digest="") for target in targets]
 
     def _new_candidates(self, count: int) -> list[Relation]:
+        """Name the next candidates' tables, and remember them so that they can be dropped."""
         asset, first = min(self._heads), len(self._candidates)
         for number in range(first, first + count):
             name = candidate_name(asset, self._heads[asset] + 1, self._token, number)
@@ -144,7 +149,10 @@ class StagedCommitter(Committer):
         return self._worker.submit(self._engine.measure, table).result
 
     def _create(self, change: Change) -> None:
-        """The table with the lake's id is made whole, and last: of racing writers, one makes it."""
+        """Create the schemas, and the ledger if it is new.
+
+        The table with the lake's id is made last and whole, so that one of racing writers makes it.
+        """
         engine = self._engine
         engine.create_schemas(change.schemas)
         filled = [table for table in change.create if table.key and table != self._entries]
@@ -155,6 +163,9 @@ class StagedCommitter(Committer):
             engine.create_table(table, change.insert[table])
 
     def _stage(self, note: Note, change: Change) -> None:
+        """Write the note, turn the candidates into parts, and create the relays, all before the
+        commit.
+        """
         engine, finisher = self._engine, self._finisher
         self._to_undo = note
         shown = {view.relation: Shown.of(view) for view in change.views}
@@ -176,7 +187,8 @@ class StagedCommitter(Committer):
         self._candidates = [name for name in self._candidates if name not in note.candidates]
 
     def _claim(self, note: Note, rows: Sequence[Row]) -> None:
-        """After a failure or silence, the ledger says who won.
+        """Commit the entries, and try again while the ledger shows that nobody has won their
+        places.
 
         Sending the rows again is safe, as at most one copy can succeed.
         """
@@ -207,6 +219,9 @@ class StagedCommitter(Committer):
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
+        """Turn a failed statement into `Conflict` if another writer has won, and else into an
+        error.
+        """
         try:
             yield
         except QueryError as error:
@@ -217,6 +232,7 @@ class StagedCommitter(Committer):
             raise not_stored(self._engine.label, str(error), example) from None
 
     def _is_overtaken(self) -> bool:
+        """Say whether another writer has taken the next place of any of our assets."""
         following = {asset: seq + 1 for asset, seq in self._heads.items()}
         with suppress(NotFound):
             return bool(claims_at(self._engine, self._entries.relation, following.items()))
@@ -224,6 +240,8 @@ class StagedCommitter(Committer):
 
 
 def _given_up(failure: LakeError, may_land: bool) -> LakeError:
+    """Word the error for a commit that was given up. `may_land` means that it may yet take effect.
+    """
     cause = str(failure).rstrip(".")
     if may_land:
         return LakeError(

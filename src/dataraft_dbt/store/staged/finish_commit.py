@@ -42,11 +42,12 @@ Step = tuple[Sequence[str], tuple[type[QueryError], ...]]
 
 
 class Finisher:
+    """Carries out the note of a commit that has won, or undoes that of one that has lost."""
     def __init__(self, engine: StagedEngine, store: str) -> None:
         self._engine, self._store = engine, store
 
     def prepare(self, note: Note) -> None:
-        """Raises if a view can't be replaced with all that an administrator has put on it."""
+        """Raise if a view can't be replaced with all that an administrator has put on it."""
         reads = {switch.view: switch.relay for switch in note.switches if switch.relay}
         # The view of a new part is new itself, unless that part takes the place of another.
         new = set() if note.drop_parts else set(map(part_name, note.candidates))
@@ -81,6 +82,7 @@ class Finisher:
         return problems
 
     def undo(self, note: Note) -> None:
+        """Drop all that a commit which has lost put into the store, and then its note."""
         self.discard(note.candidates)  # first, in case a rename is still on its way
         self.discard(map(part_name, note.candidates))
         self._drop("view", self._stored(switch.relay for switch in note.switches if switch.relay))
@@ -88,17 +90,22 @@ class Finisher:
         self._drop("view", self._stored([note.name]))
 
     def discard(self, tables: Iterable[str]) -> None:
+        """Drop these tables of the store."""
         self._drop("table", self._stored(tables))
 
     def select(self, shown: Shown) -> str:
+        """Give the query of a view over one whole part."""
         columns = self._engine.dialect.quote_all(shown.columns)
         return f"select {columns} from {self.qualified(shown.part)}"
 
     def qualified(self, name: str) -> str:
+        """Give the full, quoted name of a table or view in the store."""
         return self._engine.qualified(in_store(self._engine, self._store, name))
 
     def creating_relay(self, relay: str, shown: Shown) -> str:
-        """Its own comment keeps all the stable view's, for `_describe`."""
+        """Give the statement that creates a relay. Its comment holds the stable view's, for
+        `_describe`.
+        """
         kept = Comments(msgspec.json.encode(shown.comments).decode())
         view = in_store(self._engine, self._store, relay)
         comments = kept if shown.comments.by_column else Comments()
@@ -131,11 +138,14 @@ class Finisher:
         return problems
 
     def _showing(self, shown: Shown) -> str:
+        """Give the statement that creates or replaces a release's own view."""
         query, comments = self.select(shown), shown.comments.by_column
         return self._engine.view_sql(shown.view, query, shown.columns, comments)
 
     def _pointing(self, switches: Sequence[Handover]) -> dict[Relation, str]:
-        """A statement for each stable view that is to read a relay, unless it is someone else's."""
+        """Give the statement that points each stable view at its relay, unless the view is someone
+        else's.
+        """
         foreign = views.foreign(self._engine, self._store, [s.view for s in switches if s.relay])
         return {
             s.view: self._engine.view_sql(
@@ -146,10 +156,14 @@ class Finisher:
         }
 
     def _point(self, switch: Handover) -> None:
+        """Point one stable view at its relay."""
         self._in_steps((list(self._pointing([switch]).values()), _OVERTAKEN))
 
     def _describe(self, target: Handover | Shown) -> None:
-        """A later commit may take the stable view meanwhile. It then gets that one's comments."""
+        """Set the comments on a view's columns.
+
+        If a later commit takes the stable view meanwhile, the view gets that commit's comments.
+        """
         view, relay = target.view, target.relay if isinstance(target, Handover) else None
         name = self._engine.qualified(view)
         statements = self._engine.dialect.commenting(name, target.comments.columns)
@@ -167,6 +181,7 @@ class Finisher:
             self._describe(switch)
 
     def _relay_of(self, view: Relation) -> str | None:
+        """Give the name of the relay that a stable view reads now, if any."""
         return views.relay_in(self._engine, self._store, views.query_of(self._engine, view))
 
     def _fence(self, switch: Handover) -> None:
@@ -177,6 +192,7 @@ class Finisher:
             self._point(switch)
 
     def _retire(self, switch: Handover) -> None:
+        """Take a retired asset's stable view away, unless a later commit has made it again."""
         view, grave = switch.view, f"retired_{short_hash(switch.view.name)}_{switch.seq}"
         read = views.read_from(self._store, views.query_of(self._engine, view))
         if read is None:  # it is gone, or is someone else's
@@ -192,7 +208,9 @@ class Finisher:
         self._in_steps((self._dropping(kind, relations), (NotFound,)))
 
     def _in_steps(self, *steps: Step) -> None:
-        """Each statement may run twice, so if they fail as one they are tried one by one."""
+        """Run the steps as one statement if possible, and else one by one. Each may safely run
+        twice.
+        """
         if fused := self._engine.fused([sql for statements, _ in steps for sql in statements]):
             with suppress(QueryError):
                 self._engine.rows(fused)
@@ -205,7 +223,10 @@ class Finisher:
             self._run(deleting(self._engine, rows))
 
     def _run(self, statement: str, needless: tuple[type[QueryError], ...] = ()) -> None:
-        """Two finishers that run a statement at once can fail each other."""
+        """Run a statement, with a few tries, since two finishers can fail each other.
+
+        The errors in `needless` show that it has nothing left to do.
+        """
         for tries_left in reversed(range(_TRIES)):
             try:
                 with suppress(*needless):
@@ -220,6 +241,7 @@ class Finisher:
 
 
 def _earlier_relays(switch: Handover, listed: Collection[str]) -> list[str]:
+    """List the relays that earlier commits made for the same stable view."""
     return [
         relay[0]
         for relay in filter(None, map(RELAY_NAME.fullmatch, listed))
@@ -238,7 +260,10 @@ def recover(
     listed: Collection[str],
     assets: Collection[str],
 ) -> None:
-    """Raises only if a commit of one of `assets` can't be finished, as the next may not pass it."""
+    """Finish the commits that earlier writers won, and clear away those that they lost.
+
+    Raises only if a commit of one of `assets` can't be finished, as the next may not pass it.
+    """
     finisher, lost = Finisher(engine, store), []
     for note in read_notes(engine, store, listed):
         state = fate(engine, entries, note)
@@ -259,6 +284,7 @@ def recover(
 
 
 def unfinished_message(note: Note, error: LakeError) -> str:
+    """Word the problem of a commit that stands, though its views may be behind."""
     assets = ", ".join(dict.fromkeys(claim.asset for claim in note.claims))
     return (
         f"The last change of {assets} is committed, but its views may be behind: "
@@ -267,6 +293,7 @@ def unfinished_message(note: Note, error: LakeError) -> str:
 
 
 def unfinished(engine: StagedEngine, store: str, entries: Relation) -> set[Relation]:
+    """List the parts and views that the notes in the store are still working on."""
     found = set()
     for note in read_notes(engine, store, listing(engine, store)):
         found |= {Relation(store, part_name(name)) for name in note.candidates}
@@ -283,7 +310,9 @@ def _clear_away(
     listed: Collection[str],
     lost: list[Note],
 ) -> None:
-    """Only what can never be committed goes, and only once its writer has gone quiet."""
+    """Drop the candidates and notes that can never be committed, once their writers have gone
+    quiet.
+    """
     candidates = [found for name in listed if (found := STAGED_CANDIDATE.fullmatch(name))]
     if candidates:
         heads = _last_places(engine, entries)

@@ -49,7 +49,7 @@ class Handover(Struct, frozen=True):
 
 
 class Shown(Struct, frozen=True):
-    """A view over one whole part."""
+    """A view over one whole part, as a note records it."""
 
     view: Relation
     part: str
@@ -64,7 +64,8 @@ class Shown(Struct, frozen=True):
 
 
 class Note(Struct, frozen=True, kw_only=True):
-    """Kept in the store as the view `pending_<token>`, until all of it is done or undone.
+    """What one commit must do once it has won. It is stored as the view `pending_<token>` until
+    then.
 
     Attributes:
         added: Rows that were inserted ahead of the commit, and go if it loses.
@@ -88,11 +89,12 @@ class Note(Struct, frozen=True, kw_only=True):
 
 
 def candidate_name(asset: str, seq: int, token: str, number: int) -> str:
-    """It can be committed only as the entry `seq` of `asset`, by the writer `token`."""
+    """Name a candidate that only the writer `token` can commit, as the entry `seq` of `asset`."""
     return f"{CANDIDATE}{short_hash(asset)}_{seq}_{token}{number:04x}"
 
 
 def note_of(change: Change, entries: Table, token: str) -> Note:
+    """Write down what must follow a change's commit."""
     columns = [column.name for column in entries.columns]
     rows: list[dict[str, Any]] = [
         dict(zip(columns, r, strict=True)) for r in change.insert[entries]
@@ -129,6 +131,7 @@ def note_of(change: Change, entries: Table, token: str) -> Note:
 
 
 def in_store(engine: Engine, store: str, name: str) -> Relation:
+    """Give the relation of this name in the store, folded as the engine folds it."""
     return Relation(store, engine.dialect.object_name(name))
 
 
@@ -138,12 +141,14 @@ def listing(engine: Engine, store: str) -> set[str]:
 
 
 def writing_note(engine: StagedEngine, store: str, note: Note) -> str:
+    """Give the statement that stores a note, as a view of one row."""
     text = base64.b64encode(zlib.compress(msgspec.json.encode(note))).decode()
     query = f"select {engine.dialect.literal(text)} as note"
     return engine.view_sql(in_store(engine, store, note.name), query, replaces=False)
 
 
 def read_notes(engine: Engine, store: str, listed: Iterable[str]) -> Iterator[Note]:
+    """Read the notes that are among these names of the store."""
     for name in sorted(filter(_NOTE_NAME.fullmatch, listed)):
         view = in_store(engine, store, name)
         try:
@@ -156,7 +161,7 @@ def read_notes(engine: Engine, store: str, listed: Iterable[str]) -> Iterator[No
 
 
 def claims_at(engine: Engine, entries: Relation, places: Iterable[tuple[str, int]]) -> set[Claim]:
-    """The ledger's entries at these places, each an asset and a `seq`."""
+    """Read the ledger's entries at these places, each an asset and a `seq`."""
     dialect = engine.dialect.for_ledger
     is_in, columns = dialect.is_in, dialect.quote_all(["asset_key", "seq", "hash"])
     wanted = " or ".join(f"{is_in('asset_key', [a])} and {is_in('seq', [n])}" for a, n in places)
@@ -165,6 +170,7 @@ def claims_at(engine: Engine, entries: Relation, places: Iterable[tuple[str, int
 
 
 def fate(engine: Engine, entries: Relation, note: Note) -> Fate:
+    """Ask the ledger whether a note's commit has won, has lost, or is still open."""
     found = claims_at(engine, entries, ((claim.asset, claim.seq) for claim in note.claims))
     if not found:
         return "open"
