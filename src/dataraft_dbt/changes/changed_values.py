@@ -25,7 +25,7 @@ _ALIAS = ("o", "n")  # of each side, in a `Comparison`
 
 
 def marks_of_releases(lake: Lake, result: BuildLike | None, *runs: Run) -> list[Marks]:
-    """What may not be shown of each. A mark on one of them holds for all."""
+    """Give, for each release, the columns that may not be shown. A mark on one holds for all."""
     if result is None:
         if not (project := project_owning(lake.engine.label) or find_project()):
             raise ConfigError(
@@ -42,7 +42,10 @@ def marks_of_releases(lake: Lake, result: BuildLike | None, *runs: Run) -> list[
 
 
 def untraced(marks: ProjectMarks, build: BuildResult, run: Run) -> Marks:
-    """Today's SQL says nothing of rows that other code made: it may be what masks a column."""
+    """Mark every column of a release that other code made from sensitive data.
+
+    Today's SQL says nothing of those rows: it may be the very change that masks a column.
+    """
     node = build.manifest.nodes.get(run.definition.node)
     is_traced = node and code_index(build).upstream(node) == run.provenance.upstream
     return Marks() if is_traced or not marks.reach(run) else EVERY_COLUMN
@@ -64,6 +67,7 @@ def changed_values(both: Comparison, counts: RowDiff, old: Marks, new: Marks) ->
 
 
 def _changed(both: Comparison, counts: RowDiff, shown: Sequence[list[str]]) -> Iterator[Sample]:
+    """Give a sample of old and new values for each of the columns that changed most."""
     key, by_column = [name for name in counts.key if name in shown[1]], counts.changed_by_column
     for name in sorted(by_column, key=lambda name: -by_column[name])[:_COLUMNS]:
         sides = [side for side in (0, 1) if name in shown[side]]
@@ -94,6 +98,7 @@ def _unmatched(both: Comparison, key: Sequence[str], names: list[str], side: int
 
 
 def _text(both: Comparison, name: str, side: int, table: str | None = None) -> str:
+    """Give SQL for the start of one side's column as text."""
     column = both.pairs[name][side]
     text = both.engine.dialect.text(f"{table or _ALIAS[side]}.{column.alias}", column.held)
     return f"substr({text}, 1, {MAX_CHARACTERS})"
@@ -104,6 +109,7 @@ def _in_order(both: Comparison, key: Sequence[str], side: int) -> str:
 
 
 def _sample(both: Comparison, what: str, columns: list[str], sql: str | None) -> Sample:
+    """Run a sample's query. Without one, give a sample that says that the values are withheld."""
     if not sql:
         return Sample(check=what, message="The values are withheld: they may be sensitive.")
     rows = both.engine.rows(f"{sql} limit {_ROWS}")

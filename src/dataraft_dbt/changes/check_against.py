@@ -114,13 +114,15 @@ def check_against(
 
 
 def _is_one_target(ours: Lake, theirs: Lake, build: BuildResult) -> bool:
-    """Two targets may share a database, and even a ledger."""
+    """Say whether the build is the compared target's own. Two targets may share even a ledger."""
     here, there = ((lake.engine.label, lake.config.namespace) for lake in (ours, theirs))
     return here == there and theirs.config.target in (None, ours.config.target or build.target)
 
 
 class _Trial:
-    """The checks run where the build's tables are, in `ours`. The ledger is `theirs`."""
+    """One `check_against`. The checks run in `ours`, with the build's tables. The ledger is
+    `theirs`.
+    """
 
     def __init__(
         self,
@@ -146,6 +148,7 @@ class _Trial:
         self._examiner = Examiner(ours, Compiled.of(build), theirs, readable)
 
     def run(self, select: str | Sequence[str] | None) -> Preview:
+        """Choose, define and check the assets, and give the preview of each."""
         build, preflight = self._build, self._preflight
         built, unbuilt = self._choose(select)
         assets = [*built, *unbuilt]
@@ -178,7 +181,8 @@ class _Trial:
         )
 
     def _choose(self, select: str | Sequence[str] | None) -> tuple[list[Asset], list[Asset]]:
-        """Those that this build is to answer for, and those whose current release stands in."""
+        """Choose the assets that this build answers for, and those whose current release stands in.
+        """
         build, request = self._build, self._request
         is_open = not request.models and select is None and not self._is_own
         if is_open:
@@ -214,7 +218,9 @@ class _Trial:
         return built, unbuilt
 
     def _note_unmarked(self) -> None:
-        """A job may publish a model by name, with a contract that only it knows."""
+        """Note the models that are built and released but not marked, since a job may publish them
+        by name.
+        """
         if not (marked := self._request.models):
             raise ConfigError("No model is marked with `meta.dataraft`. Name the models to check.")
         released = {run.definition.node for run in self._releases.values()}
@@ -222,12 +228,15 @@ class _Trial:
             self._notes.append(f"Built and released, but not marked or checked: {some_of(missed)}.")
 
     def _is_faulty(self, asset: Asset) -> bool:
+        """Say whether anything refuses the asset itself, beyond a failure of the whole build."""
         return any(one.reason != "build_failed" for one in self._preflight.refusals[asset])
 
     def _subjects(
         self, assets: Sequence[DefinedAsset], unbuilt: Sequence[Asset]
     ) -> dict[Asset, Subject]:
-        """Of those that have rows to check. On the way, the ledger has its say."""
+        """Collect the ledger's refusals, and give the subjects of the assets that have rows to
+        check.
+        """
         tables: dict[Asset, Readable] = {}
         examiner = self._examiner
         for asset in assets:
@@ -258,6 +267,7 @@ class _Trial:
         return examiner.subjects(tables, judged_at(self._request, self._preflight.is_backfill))
 
     def _preview(self, asset: Asset, subject: Subject | None, is_built: bool) -> AssetPreview:
+        """Check one asset, and put together its preview."""
         release = self._releases.get(asset.key)
         found = AssetPreview(
             asset=asset.name,
@@ -286,6 +296,7 @@ class _Trial:
     def _diff(
         self, asset: DefinedAsset, subject: Subject, quality: Quality, release: Run, is_built: bool
     ) -> Diff:
+        """Compare an asset's table in this build with its current release."""
         this, project = subject.this, self._examiner.marks
         marks = this.marks() | project.of_release(release)
         found = changes_since(
@@ -306,7 +317,7 @@ class _Trial:
     def _keys(
         self, both: Comparison, asset: Asset, quality: Quality, release: Run
     ) -> Iterator[list[str]]:
-        """Of the columns that are said to be unique, those that are a key on both sides."""
+        """List the columns that are said to be unique, and are a key on both sides."""
         sides = [(release.declared_contract, release.checks)]
         sides += [(asset.contract, quality.checks)]
         proven = [set(both.named(c.key)) if c and proves_key(ran) else None for c, ran in sides]

@@ -24,7 +24,7 @@ from dataraft_dbt.publication.request.asset import Asset
 
 
 def unbuilt_contract(asset: Asset, build: BuildResult, dialect: str) -> Contract | None:
-    """A dbt test that wasn't compiled is there all the same, and is listed instead of run."""
+    """Load the contract of a model that wasn't built. Its uncompiled dbt tests are only listed."""
     if not asset.is_checked_as_in_dbt:
         return contract_of(asset, build.manifest, build.project_dir, dialect)
     timeline = timeline_of(build)
@@ -36,6 +36,7 @@ def unbuilt_contract(asset: Asset, build: BuildResult, dialect: str) -> Contract
 
 
 def has_other_contract(release: Run, contract: Contract | None) -> bool:
+    """Say whether a contract differs from the one that the release was checked with."""
     as_stored = contract and stored_contract(to_data(contract))
     old, new = (msgspec.json.encode(to_data(c)) for c in (release.declared_contract, as_stored))
     return old != new
@@ -44,7 +45,7 @@ def has_other_contract(release: Run, contract: Contract | None) -> bool:
 def places_on(
     theirs: LakeConfig, ours: LakeConfig, build: BuildResult, assets: Sequence[Asset]
 ) -> tuple[dict[Asset, Relation], list[str]]:
-    """Where that target would build each asset, and a note if that is not known.
+    """Work out where the other target would build each asset, with notes where that isn't known.
 
     Macros may name tables in any way. So if one doesn't seem to stay put, we ask dbt.
     """
@@ -71,7 +72,8 @@ def places_on(
 
 
 def _stays(built: Relation, released: Relation, ours: LakeConfig, theirs: LakeConfig) -> bool:
-    """By dbt's own way of naming a schema: the target's, and then the model's."""
+    """Say whether a model still has its release's name and schema, but for the target's own prefix.
+    """
     here, there = (
         str(config.location.settings.get("schema") or "main").lower()
         if isinstance(config.location, Profile)

@@ -71,6 +71,7 @@ class AssetPreview(Struct, frozen=True, kw_only=True):
         return "\n".join([f"{self.asset}: {VERDICTS[self.verdict]}", *self._lines(80, "  ")])
 
     def _lines(self, width: int, indent: str = "", *, is_brief: bool = False) -> Iterator[str]:
+        """Give the asset's facts and samples as lines of text."""
         facts = list(self._facts())
         totals, seen = Counter(topic for topic, _ in facts), Counter[str]()
         for topic, fact in facts:
@@ -91,6 +92,7 @@ class AssetPreview(Struct, frozen=True, kw_only=True):
             yield from (f"{indent}{line}".rstrip() for line in f"\n{sample}".split("\n"))
 
     def _facts(self) -> Iterator[tuple[str, str]]:
+        """Give each thing to say of the asset, with its topic."""
         yield from (("refused", refusal.message) for refusal in self.refusals)
         if self.held_with:
             yield "held", f"with {', '.join(self.held_with)}"
@@ -109,6 +111,7 @@ class AssetPreview(Struct, frozen=True, kw_only=True):
             yield "exposures", ", ".join(self.exposures)
 
     def _size(self) -> str:
+        """Word the asset's row count, beside that of its current release."""
         old, new = self.released_rows, self.rows or 0
         rows = count_of(new, "row")
         if not self.is_built:
@@ -118,6 +121,7 @@ class AssetPreview(Struct, frozen=True, kw_only=True):
         return f"{rows}, from {old:,}" + (f" ({(new - old) / old:+.1%})" if old else "")
 
     def _cells(self) -> list[str]:
+        """Give the asset's row in the comment's table."""
         rows = self.diff.rows if self.diff else None
         counts = (rows.added, rows.removed, rows.changed if rows.key else None) if rows else None
         is_first = self.released_rows is None
@@ -147,13 +151,14 @@ class Preview(Struct, frozen=True, kw_only=True):
 
     @property
     def verdict(self) -> Verdict:
-        """The worst of them."""
+        """The worst of the assets' verdicts, or `refused` if the whole build would be."""
         found = {asset.verdict for asset in self.assets.values()}
         worst: Verdict = next((verdict for verdict in VERDICTS if verdict in found), "published")
         return "refused" if self.refusals else worst
 
     @property
     def ok(self) -> bool:
+        """Whether every asset would be published."""
         return self.verdict == "published"
 
     def to_dict(self) -> dict[str, Any]:
@@ -171,7 +176,9 @@ class Preview(Struct, frozen=True, kw_only=True):
         return "\n\n".join([headline, *map(str, self.assets.values()), *notes])
 
     def to_markdown(self) -> str:
-        """At most 60,000 bytes. All that the project or its data named is set as code."""
+        """Write the preview as a comment of at most 60,000 bytes, with all of the users' text as
+        code.
+        """
         assets = list(self.assets.values())
         parts = [f"### Against {_code(self.against)}: {self._summary()}"]
         if assets:
@@ -212,18 +219,22 @@ class Preview(Struct, frozen=True, kw_only=True):
 
 
 def _cut(text: str, most_bytes: int) -> str:
+    """Cut text to at most so many bytes of UTF-8, with dots if any was cut."""
     whole = printable(text).encode()
     start = whole[:most_bytes].decode(errors="ignore")
     return f"{start}..." if len(whole) > most_bytes else start
 
 
 def _code(name: str) -> str:
-    """Nothing in it can end the span or a table's cell, so those signs are spelled out."""
+    """Write a name as a Markdown code span, with any sign that could end it or a table's cell
+    escaped.
+    """
     return "`{}`".format(re.sub(r"[`|\n]", lambda sign: f"\\x{ord(sign[0]):02x}", _cut(name, 100)))
 
 
 def _block(lines: list[str]) -> str:
-    """The fence is longer than any run of backticks inside it."""
+    """Write lines as a Markdown code block, whose fence is longer than any run of backticks inside.
+    """
     shown = at_most(_MOST_LINES, lines, "... and {} more lines")
     text = "\n".join(_cut(line, 240) for line in shown)
     fence = "`" * (max([2, *map(len, re.findall("`+", text))]) + 1)

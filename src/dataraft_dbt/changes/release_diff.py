@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Diff(Struct, frozen=True, kw_only=True):
-    """From release `old` to release `new`.
+    """What changed from release `old` of an asset to release `new`.
 
     Attributes:
         upstream: Each dbt node or macro that was `added`, `removed` or `changed`.
@@ -142,7 +142,7 @@ def changes_since(
     provenance: Provenance,
     marks: Marks,
 ) -> Diff:
-    """All but the rows."""
+    """Compare a release with a newer state of its asset, in all but the rows."""
     was, now = before.provenance.upstream, provenance.upstream
     return Diff(
         asset=before.asset,
@@ -161,6 +161,7 @@ def changes_since(
 
 
 def _schema_changes(old: Sequence[Field], new: Sequence[Field], marks: Marks) -> tuple[str, ...]:
+    """Word each column that was lost, retyped or added, or else a change of their order."""
     changes = list(lost_or_retyped(old, new).values())
     known = {folded(field.name) for field in old}
     changes += [f"column {f.name} ({f.type}) is new" for f in new if folded(f.name) not in known]

@@ -91,7 +91,8 @@ class Writer(ABC):
         """
 
     @abstractmethod
-    def run(self, statement: str) -> None: ...
+    def run(self, statement: str) -> None:
+        """Run a statement in the commit's transaction."""
 
     @abstractmethod
     def create_schema(self, name: str) -> None:

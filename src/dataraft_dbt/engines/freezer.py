@@ -57,10 +57,12 @@ class Freezer(ABC):
     threads = 1
 
     @abstractmethod
-    def run(self, sql: str) -> list[tuple[Any, ...]]: ...
+    def run(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run a statement in the open transaction, and give its rows."""
 
     @abstractmethod
-    def open(self, relation: Relation) -> Live: ...
+    def open(self, relation: Relation) -> Live:
+        """Get a live relation ready to be read several times with the same rows."""
 
     @abstractmethod
     def keep(self, query: str, fields: Sequence[Field] = ()) -> Part:

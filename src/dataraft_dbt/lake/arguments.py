@@ -15,7 +15,7 @@ MAX_TEXT = 2000
 
 
 def as_date(value: date | str | None) -> date | None:
-    """The day as written: an offset after it doesn't move it."""
+    """Parse a date as it is written. A time zone's offset after it doesn't move it."""
     if value is None:
         return None
     if isinstance(value, date):
@@ -25,7 +25,7 @@ def as_date(value: date | str | None) -> date | None:
 
 
 def as_time(value: date | str) -> datetime:
-    """In UTC, which a time without a zone is taken to be."""
+    """Parse a time, and give it in UTC. One without a zone is taken to be in UTC."""
     text = value.isoformat() if isinstance(value, date) else str(value)
     try:
         return moment(text).astimezone(timezone.utc)
@@ -34,6 +34,7 @@ def as_time(value: date | str) -> datetime:
 
 
 def as_span(value: timedelta | str) -> timedelta:
+    """Parse a duration such as `24h`, or raise `ConfigError`."""
     try:
         return duration(value)
     except ContractError as error:
@@ -41,7 +42,7 @@ def as_span(value: timedelta | str) -> timedelta:
 
 
 def as_age(value: timedelta | str) -> timedelta:
-    """Past which releases are pruned. Whoever means months by `6m` would lose them in minutes."""
+    """Parse the age past which releases are pruned. `6m` is refused, since it may mean months."""
     if isinstance(value, str) and re.search(r"(?i)\d *(m|mo|months?|y|years?)\b", value):
         raise ConfigError(
             f"The age {value!r} is unclear. Write months and years in days, as 180d, and minutes "
@@ -51,6 +52,8 @@ def as_age(value: timedelta | str) -> timedelta:
 
 
 def as_name(what: str, value: Any, longest: int = MAX_NAME) -> str:
+    """Check that a name is printable text of a sane length, and give it back. `what` is for errors.
+    """
     if not isinstance(value, str) or not value.strip() or len(value) > longest:
         raise ConfigError(f"{what} must be text of 1 to {longest} characters.")
     if not value.isprintable() or value != value.strip():
@@ -59,7 +62,7 @@ def as_name(what: str, value: Any, longest: int = MAX_NAME) -> str:
 
 
 def refuse_blanks(given: Mapping[str, object]) -> None:
-    """Empty text comes from a variable that nobody set, and must not pass for the default."""
+    """Raise for an argument that is empty text, which comes from a variable that nobody set."""
     for name, value in given.items():
         items = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(item, str) and not item.strip() for item in items):
@@ -67,14 +70,17 @@ def refuse_blanks(given: Mapping[str, object]) -> None:
 
 
 def require_booleans(given: Mapping[str, object]) -> None:
-    """Python would take the text "false" for true."""
+    """Raise for a switch that is not True, False or None, as Python takes the text "false" for
+    true.
+    """
     for name, value in given.items():
         if value not in (True, False, None):
             raise ConfigError(f"`{name}` must be True or False, and not text.")
 
 
 def as_reason(what: str, value: Any) -> str:
-    """Prose, so it may hold the joiners that emoji and some scripts are written with."""
+    """Check a reason, and give it on one line. It may hold the joiners of emoji and some scripts.
+    """
     text = " ".join(value.split()) if isinstance(value, str) else value
     as_name(what, re.sub("[\u200c\u200d]", "", text) if isinstance(text, str) else text, MAX_TEXT)
     return str(text)

@@ -87,10 +87,12 @@ class Lake:
         return ", ".join([self.engine.label, *(f"{k} {v}" for k, v in more.items() if v)])
 
     def schema(self, name: str) -> str:
+        """Give the name that one of our schemas has in this lake, with its namespace."""
         return self.engine.dialect.schema_name(self.config.schema(name))
 
     def in_namespace(self, namespace: str | None) -> Lake:
-        """Another lake in this database, on this connection, with none of this one's settings."""
+        """Give another lake of this database, on this connection, with none of this one's settings.
+        """
         other, engine = copy.copy(self), self.engine
         other.config = LakeConfig(
             self.config.location, namespace=namespace, lock_timeout=self.config.lock_timeout
@@ -102,7 +104,7 @@ class Lake:
         return other
 
     def handle(self) -> LakeHandle:
-        """What finds this lake again, through the caller's `Lake` or connection while it lasts."""
+        """Give a handle that finds this lake again, through the caller's own while that is open."""
         engine, borrowed = self.engine, None if self.engine.is_ours else self.config
         return LakeHandle(
             config=replace(self.config, location=engine.address),
@@ -161,6 +163,7 @@ class Lake:
             raise ConnectionClosed("This Lake is closed. Open it again.")
 
     def sync(self, destination: StrPath) -> Synced:
+        """Bring the mirror at this destination up to date."""
         from dataraft_dbt.mirrors.sync import sync
 
         self.ledger.require_readable()  # or the mirror would lose the other assets
@@ -172,7 +175,8 @@ class Lake:
             self.write([], lambda revision: progress.record(revision, synced.mirror, synced.heads))
 
     def _mend(self) -> None:
-        """Once: free what an earlier version stored of users' objects. The change before stands."""
+        """Rewrite the parts that an earlier version tied to users' objects. A failure only warns.
+        """
         self._has_mended, engine = True, self.engine
         if not isinstance(engine, AtomicEngine):
             return
@@ -199,6 +203,7 @@ class Lake:
         return []
 
     def close(self) -> None:
+        """Close the lake, once no other thread is using it. A caller's connection stays open."""
         with self.in_use:
             if not self.is_closed:
                 self.is_closed = True
@@ -234,7 +239,7 @@ LakeLike: TypeAlias = "Location | LakeConfig | Lake | LakeHandle | None"
 
 
 def located(lake: LakeLike, build: BuildResult | None) -> tuple[LakeLike, LakeConfig]:
-    """What to open for a build, and its settings."""
+    """Find the lake that a call means for a build. Gives what to open, and its settings."""
     if isinstance(lake, Lake | LakeHandle):
         return lake, lake.config
     config = locate(lake, build)
@@ -244,14 +249,15 @@ def located(lake: LakeLike, build: BuildResult | None) -> tuple[LakeLike, LakeCo
 
 
 def given_settings(lake: LakeLike) -> LakeConfig | None:
-    """Those that the caller chose, if they gave more than a location."""
+    """Give the settings that the caller chose, or None if they gave only a location."""
     config = lake.config if isinstance(lake, Lake | LakeHandle) else lake
     return config if isinstance(config, LakeConfig) else None
 
 
 @contextmanager
 def opened(lake: LakeLike, *, write: bool = False, exclusive: bool = True) -> Iterator[Lake]:
-    """Whatever a caller passed as a lake, open. Only what this opens is closed afterwards.
+    """Open whatever a caller passed as a lake, for a block. Only what this opens is closed
+    afterwards.
 
     Other threads wait for a caller's `Lake` meanwhile, if `exclusive`.
     """
@@ -260,6 +266,7 @@ def opened(lake: LakeLike, *, write: bool = False, exclusive: bool = True) -> It
 
 
 def _enter(stack: ExitStack, lake: LakeLike, write: bool, exclusive: bool) -> Lake:
+    """Give the open lake for `opened`, and have the stack close it or give up its turn."""
     if isinstance(lake, LakeHandle):
         if lake.borrowed is not None:
             with suppress(ConnectionClosed):

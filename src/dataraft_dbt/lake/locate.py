@@ -82,7 +82,10 @@ class LakeConfig(_ForATarget, frozen=True):
 def locate(
     lake: Location | LakeConfig | None, build: BuildResult | None = None, *, write: bool = True
 ) -> LakeConfig:
-    """A bare location gets the settings of the build's project, or of the one that owns it."""
+    """Complete what a caller passed as a lake into a `LakeConfig`.
+
+    A bare location gets the settings of the build's project, or of the project that owns it.
+    """
     if isinstance(lake, LakeConfig):
         if lake.location is not None:
             return lake
@@ -96,7 +99,7 @@ def locate(
 
 
 def project_owning(lake: Location) -> Path | None:
-    """The project around the lake's file, or around us, whose profile leads to the lake.
+    """Find the dbt project whose profile leads to this lake, around the lake's file or around us.
 
     If the profile can't say, a file in a project's folder is that project's.
     """
@@ -116,7 +119,8 @@ def project_owning(lake: Location) -> Path | None:
 def _target_leading_to(
     lake: Location, project: Path, profiles_dir: StrPath | None, target_path: StrPath | None
 ) -> str | None:
-    """Of several, the one that calls usually follow."""
+    """Find the dbt target whose profile leads to the lake; of several, the one that calls follow.
+    """
     from dataraft_dbt.dbt.builds.last_build import last_build
     from dataraft_dbt.dbt.builds.profiles import target_name
 
@@ -134,6 +138,8 @@ def _target_leading_to(
 
 
 def _labels_by_target(project: Path, profiles_dir: StrPath | None) -> dict[str, str | None]:
+    """Give the label of the database that each of the project's targets leads to, where it's known.
+    """
     from dataraft_dbt.dbt.builds.profiles import read_output, targets_of
 
     labels: dict[str, str | None] = dict.fromkeys(targets_of(project, profiles_dir))
@@ -155,7 +161,10 @@ def _from_project(
     is_bare: bool = False,
     write: bool = True,
 ) -> LakeConfig:
-    """`is_bare`: the caller named no project, so its last build is read only for a target."""
+    """Build a `LakeConfig` from a project's settings and profile.
+
+    With `is_bare`, the caller named no project, so its last build is read only for its target.
+    """
     from dataraft_dbt.dbt.builds.last_build import last_build
     from dataraft_dbt.dbt.builds.profiles import environ_of, read_output, target_name
     from dataraft_dbt.lake.project_file import read_project_file, settings_in

@@ -20,6 +20,7 @@ _REASON = "its rows were stored again, so that they depend on no user's type"
 
 @contextmanager
 def warning_of_failure(subject: str) -> Iterator[None]:
+    """Log an error in the block as a warning that the subject is not mended yet, and go on."""
     try:
         yield
     except DataraftError as error:

@@ -11,7 +11,10 @@ _LEDGER_SCHEMA = re.compile(rf"(?i)(?:([\w-]{{1,40}})_)?{LEDGER}")
 
 
 def other_namespaces(lake: Lake) -> dict[str | None, bool]:
-    """Each, with whether this role may act for its owner. None is the lake with no namespace."""
+    """List the database's other namespaces, each with whether this role may act for its owner.
+
+    None stands for the lake that has no namespace.
+    """
     return {
         found[1] and found[1].lower(): is_ours
         for schema, is_ours in sorted(lake.engine.schemas().items())
@@ -21,10 +24,10 @@ def other_namespaces(lake: Lake) -> dict[str | None, bool]:
 
 
 def is_production(lake: Lake) -> bool:
-    """Every other target of a database is to have a namespace."""
+    """Say whether this is the lake with no namespace, which is taken to be production's."""
     return not lake.config.namespace
 
 
 def projects_of(lake: Lake) -> set[str]:
-    """The dbt projects and packages whose models it has."""
+    """List the dbt projects and packages whose models the lake has published."""
     return {entry.origin.split(".")[1] for entry in lake.ledger.last_runs()}

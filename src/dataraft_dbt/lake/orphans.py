@@ -13,7 +13,10 @@ _EVENT = "model_gone"
 
 
 def note_orphans(lake: Lake, is_gone: Callable[[str], bool | None]) -> list[str]:
-    """Record them, for `list`. `is_gone` gives None for a node that it knows nothing of."""
+    """Record which published assets have lost their model, and give a note on each.
+
+    `is_gone` gives None for a node that it knows nothing of.
+    """
     recorded, changes, notes = recorded_orphans(lake.ledger), {}, []
     for entry in lake.ledger.currents():
         node = entry.origin.partition(" in ")[0]
@@ -32,11 +35,12 @@ def note_orphans(lake: Lake, is_gone: Callable[[str], bool | None]) -> list[str]
 
 
 def recorded_orphans(ledger: Ledger) -> dict[str, str]:
-    """The node that is gone, by asset key."""
+    """Read the recorded orphans: the node that is gone, by asset key."""
     return {key: node for key, node in ledger.last_events(_EVENT).items() if node}
 
 
 def orphan_advice(asset: str, node: str) -> str:
+    """Word what to do about an asset whose model is gone."""
     return (
         f"its model {node} is gone. If it was renamed, give the new one `meta.dataraft.asset: "
         f"{asset}` and waive `origin`; otherwise run `dataraft retire {shlex.quote(asset)}`."

@@ -21,7 +21,8 @@ _OTHER_SECTIONS = ("targets", "pipelines", "schedules")
 
 
 def default_dialect(project: Path | None, target: str | None = None) -> str:
-    """The `dialect` setting alone, which needs neither a profile nor the others' variables."""
+    """Read only the `dialect` setting, which needs neither a profile nor other settings' variables.
+    """
     document = read_project_file(project)
     if document is None:
         return PORTABLE
@@ -29,6 +30,7 @@ def default_dialect(project: Path | None, target: str | None = None) -> str:
 
 
 def read_project_file(project: Path | None) -> Document | None:
+    """Read a project's `dataraft.yml`, if it has one. A key without a value is refused."""
     if project is None:
         return None
     if not (project / SETTINGS_FILE).exists():
@@ -49,7 +51,7 @@ def read_project_file(project: Path | None) -> Document | None:
 def rendered(
     document: Document, data: Any, at: Location, environ: Mapping[str, str] | None = None
 ) -> Any:
-    """`data` with its Jinja rendered. A variable that is set but empty must switch nothing off."""
+    """Render the Jinja in a setting's data. A value that renders as empty text is refused."""
     if isinstance(data, dict):
         return {k: rendered(document, v, (*at, k), environ) for k, v in data.items()}
     if isinstance(data, list):
@@ -62,11 +64,12 @@ def rendered(
 
 
 def _is_for_a_program(at: Location) -> bool:
-    """A pipeline's arguments and variables are not settings, and may be empty text."""
+    """Say whether this place is a pipeline's argument or variable, which may be empty text."""
     return at[0] == "pipelines" and at[2:-1] in (("command",), ("env",))
 
 
 def _name_of(at: Location) -> str:
+    """Name a place in the file, for an error."""
     key = next(key for key in reversed(at) if isinstance(key, str))
     return f"an item of {key!r}" if isinstance(at[-1], int) else repr(key)
 
@@ -74,7 +77,8 @@ def _name_of(at: Location) -> str:
 def settings_in(
     document: Document, target: str | None, environ: dict[str, str], keys: Collection[str]
 ) -> dict[str, Any]:
-    """All the settings for a target, of which only the `keys` are read from the file."""
+    """Give the settings for a target. Only the `keys` are read from the file, and the rest default.
+    """
     sections = document.data.get("targets")
     targets = decode(document, dict[str, dict[str, Any]], sections, ("targets",))
     general = {key: value for key, value in document.data.items() if key not in _OTHER_SECTIONS}

@@ -33,7 +33,7 @@ class Outputs(Struct, frozen=True, kw_only=True):
 
 
 class AboutARun(Struct, frozen=True, kw_only=True):
-    """`record` is the run as the ledger holds it, and `rows` counts all of its rows."""
+    """What a result and a source both know of a run. `record` is its marker in the ledger."""
 
     record: Run
     database: str
@@ -99,10 +99,12 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
 
     @property
     def is_current(self) -> bool:
+        """Whether consumers saw this run as the current release when the call ended."""
         return self.current == self.id
 
     @property
     def outputs(self) -> Outputs | None:
+        """Where the release's own view is, or None if the run wasn't published."""
         return outputs_of(self.record, self.database)
 
     def samples(self) -> list[Sample]:
@@ -111,7 +113,7 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
             return showable_samples(lake.ledger, [self.record]).get(self.id, [])
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON-ready, with counts and no values."""
+        """Give the result as data for JSON, with counts and no values."""
         return run_data(self.record, self.database) | {
             "is_current": self.is_current,
             "current": self.current,
@@ -184,6 +186,7 @@ class BundleResult(Struct, frozen=True, kw_only=True):
 
     @property
     def released(self) -> list[str]:
+        """The assets that got a release."""
         return [asset for asset, run in self.runs.items() if run.status == "published"]
 
     @property
@@ -198,6 +201,7 @@ class BundleResult(Struct, frozen=True, kw_only=True):
         return " ".join(f"{what}: {', '.join(names) or 'none'}." for what, names in lists.items())
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as data for JSON, with counts and no values."""
         return {
             "status": self.status,
             "bundle": self.bundle,
@@ -236,6 +240,7 @@ class Incident(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, assets: Sequence[Hold] | Sequence[Switch], lake: Lake) -> Incident:
+        """Make the incident for these holds, or for these switches of a rollback."""
         return cls(
             status="held" if isinstance(assets[0], Hold) else "rolled_back",
             assets=assets,
@@ -256,11 +261,13 @@ class Incident(Struct, frozen=True, kw_only=True):
 
 
 def shown_status(run: Run) -> str:
-    """`held` for a run that only its bundle stopped, which the ledger has as `blocked`."""
+    """Give a run's status for people: `held` if only its bundle stopped it, though it is `blocked`.
+    """
     return run.status if run.status == "published" or run.quality.failures else "held"
 
 
 def outputs_of(run: Run, database: str) -> Outputs | None:
+    """Say where a run's own view is, or give None if it wasn't published."""
     if run.view is None:
         return None
     schema, table = run.view.schema, run.view.name

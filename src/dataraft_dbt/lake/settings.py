@@ -27,7 +27,7 @@ ANNOUNCED = ("published", "blocked", "error", "held", "rolled_back")
 
 
 def statuses_in(on: Collection[str]) -> set[str]:
-    """Whoever wants to hear of data that fails its contract wants dbt's failures too."""
+    """Check a notifier's `on`, and give its statuses. `blocked` includes `held`."""
     wanted = {on} if isinstance(on, str) else set(on)
     if not wanted <= set(ANNOUNCED):
         raise ConfigError(f"`on` may list only: {', '.join(ANNOUNCED)}.")
@@ -52,7 +52,8 @@ class Notice(Struct, frozen=True, kw_only=True):
 
 
 class Waiver(Struct, frozen=True, kw_only=True):
-    """Lets one check of one asset by, on the record, to the end of the day `until`, in UTC."""
+    """Lets one failed check of one asset through, on the record, until the end of `until`, in UTC.
+    """
 
     asset: str
     check: str
@@ -66,7 +67,7 @@ class Waiver(Struct, frozen=True, kw_only=True):
         force_setattr(self, "until", as_date(self.until or ""))
 
     def days_left(self, today: date) -> int:
-        """0 on its last day."""
+        """Count the days until the waiver ends, which is 0 on its last day."""
         assert isinstance(self.until, date)
         return (self.until - today).days
 
@@ -142,9 +143,11 @@ class Settings(Struct, frozen=True, kw_only=True):
             raise ConfigError(f"`dialect` must be {', '.join(others)} or {last}.")
 
     def schema(self, name: str) -> str:
+        """Put the namespace, if there is one, before the name of one of our schemas."""
         return f"{self.namespace.lower()}_{name}" if self.namespace else name
 
     def layer(self, asked: str | None) -> str:
+        """Give the layer that was asked for as the settings spell it, or else the default one."""
         listed = {layer.lower(): layer for layer in self.layers}
         choices = ", ".join(self.layers) or "none"
         if asked is None:

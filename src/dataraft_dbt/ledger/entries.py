@@ -50,7 +50,9 @@ class Entry(Struct, frozen=True, kw_only=True):
 
 
 class RunEntry(Entry, frozen=True, kw_only=True):
-    """Its body is the run's marker. `origin` is the node and relation that were frozen."""
+    """The entry of a run, whose body is its marker. `origin` is the node and relation that were
+    frozen.
+    """
 
     kind: RunStatus
     run: str
@@ -65,6 +67,8 @@ class RunEntry(Entry, frozen=True, kw_only=True):
 
     @property
     def became_current(self) -> bool:
+        """Whether this run became the current release, which a backfill or a blocked run doesn't.
+        """
         return self.run == self.current_release
 
 
@@ -78,7 +82,7 @@ class HoldEntry(Entry, frozen=True, kw_only=True):
 
 
 class SwitchEntry(Entry, frozen=True, kw_only=True):
-    """`run` is the release that a rollback went to, or that was retired."""
+    """The entry of a rollback to the release `run`, or of that release's retirement."""
 
     kind: Literal["rollback", "retire"]
     run: str
@@ -88,12 +92,14 @@ class SwitchEntry(Entry, frozen=True, kw_only=True):
 
 
 class TagEntry(Entry, frozen=True, kw_only=True):
+    """The entry that puts a tag on the release `run`, or takes it off."""
     kind: Literal["tag", "untag"]
     run: str
     tag: str
 
 
 class PruneEntry(Entry, frozen=True, kw_only=True):
+    """The entry that records that the rows of `run` were dropped."""
     kind: Literal["prune"] = "prune"
     run: str
 
@@ -118,7 +124,7 @@ _CLASSES: dict[str, type[Entry]] = {
 
 
 def entry_of(row: Sequence[Any]) -> Entry:
-    """From a row of `entries`, with or without its body."""
+    """Make an entry of a row of the table `entries`, with or without its body."""
     cells = dict(zip(COLUMNS, row, strict=False))
     for name in ("recorded_at", "built_at"):
         cells[name] = cells[name] and cells[name].replace(tzinfo=timezone.utc)
@@ -127,12 +133,14 @@ def entry_of(row: Sequence[Any]) -> Entry:
 
 
 def cells_of(entry: Entry, body: str | None = None) -> dict[str, Any]:
-    """Every column. Those that its kind lacks are None."""
+    """Give an entry as a row, by column. The columns that its kind lacks are None."""
     return dict.fromkeys(COLUMNS) | asdict(entry) | {"body": body}
 
 
 def hash_of(row: Row) -> str:
-    """What the row's `hash` should be. Stored hashes depend on each character of this spelling."""
+    """Compute the `hash` that a row of `entries` should have. Stored hashes depend on this
+    spelling.
+    """
 
     def spelled(cell: Cell) -> Cell:
         if isinstance(cell, datetime):

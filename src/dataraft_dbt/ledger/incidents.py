@@ -93,7 +93,8 @@ class ErasureRequest(Struct, frozen=True):
 def after_erasure(
     holding: Sequence[ErasureRequest], request: ErasureRequest, holds: bool
 ) -> list[ErasureRequest]:
-    """The requests that hold an asset once one has set its hold, or lifted it."""
+    """Give the erasure requests that hold an asset after this one has set its hold, or lifted it.
+    """
     others = [one for one in holding if one != request]
     if not holds:
         return others
@@ -101,7 +102,7 @@ def after_erasure(
 
 
 def erasure_holds(ledger: Ledger, heads: Iterable[Entry]) -> dict[str, list[ErasureRequest]]:
-    """By asset key: the erasures whose rows were in dbt's table when they last looked.
+    """Find, by asset key, the erasures whose rows were still in dbt's table when they last looked.
 
     A release ends them, since it takes a waiver.
     """
@@ -126,12 +127,12 @@ def erasure_holds(ledger: Ledger, heads: Iterable[Entry]) -> dict[str, list[Eras
 
 
 def holds_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Hold]:
-    """For those of the entries that record one."""
+    """Read the `Hold` of each of these entries that records one."""
     return _bodies(ledger, entries, "held", Hold, "a held asset")
 
 
 def standing_holds(ledger: Ledger) -> list[Hold]:
-    """Each asset's holds since its last release."""
+    """List each asset's holds since its last release."""
     held = [
         entry.asset for entry in ledger.recent(1, ["held", "published"]) if entry.kind == "held"
     ]
@@ -141,13 +142,14 @@ def standing_holds(ledger: Ledger) -> list[Hold]:
 
 
 def erasures_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Replacement]:
-    """For those of the entries that record one."""
+    """Read the `Replacement` of each of these entries that records an erasure."""
     return _bodies(ledger, entries, "erase", Replacement, "an erasure")
 
 
 def _bodies(
     ledger: Ledger, entries: Iterable[Entry], kind: str, record: type[T], what: str
 ) -> dict[Entry, T]:
+    """Decode the bodies of the entries of one kind. `what` names them in the error for damage."""
     bodies = ledger.bodies(entry for entry in entries if entry.kind == kind)
     try:
         return {e: msgspec.json.decode(body or "", type=record) for e, body in bodies.items()}
@@ -156,5 +158,6 @@ def _bodies(
 
 
 def _concerned(owner: str | None, exposures: Sequence[str]) -> list[str]:
+    """Give the lines that name an asset's owner and exposures, where it has them."""
     facts = {"Owner": owner, "Exposures": ", ".join(exposures)}
     return [f"{name}: {value}" for name, value in facts.items() if value]

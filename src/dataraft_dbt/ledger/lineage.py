@@ -31,7 +31,10 @@ class Delta(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def next_delta(last: Delta, was: Provenance, now: Provenance) -> Delta | None:
-    """For `now`, given that `last` leads to `was`. None if `now` is better stored whole."""
+    """Give the delta under which to store the provenance `now`, or None to store it whole.
+
+    `last` is the previous run's delta, and `was` that run's whole provenance.
+    """
     old, new = was.parents, now.parents
     if len(new) < _LONG or _STAND_IN in old.get(was.node, ()):
         return None
@@ -44,11 +47,13 @@ def next_delta(last: Delta, was: Provenance, now: Provenance) -> Delta | None:
 
 
 def abridged(whole: Provenance) -> Provenance:
-    """What a marker stores beside its delta."""
+    """Give a provenance with a placeholder for its `parents`, as a marker with a delta stores it.
+    """
     return replace(whole, parents={whole.node: (_STAND_IN,)})
 
 
 def restored(stored: Provenance, delta: Delta, base: Provenance) -> Provenance:
+    """Give a stored provenance its `parents` back, from its delta and its base run's provenance."""
     merged = base.parents | delta.parents
     parents = {key: value for key in sorted(merged) if (value := merged[key]) is not None}
     return replace(stored, parents=parents)

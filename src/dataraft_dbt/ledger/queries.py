@@ -41,7 +41,7 @@ _PAGE = 1000
 
 
 class Ledger:
-    """Entries never change once committed, so reads need no transaction to agree.
+    """Reads one lake's ledger. Entries never change once committed, so reads need no transaction.
 
     Lists of entries are oldest first, unless a method says otherwise. An asset's name may be in
     any case. A role that may not read every asset gets the entries of those that it may.
@@ -56,13 +56,15 @@ class Ledger:
 
     @property
     def lake_id(self) -> str | None:
-        """None until something has been recorded. Refuses a ledger that we can't read."""
+        """The lake's id, or None until something has been recorded. Refuses a ledger that we can't
+        read.
+        """
         if self._lake_id is None and self._engine.exists(self.tables.lake.relation):
             self._read_format()
         return self._lake_id
 
     def is_of_an_older_format(self) -> bool:
-        """Older formats are read as they are. The next entry makes earlier versions stay out."""
+        """Say whether the ledger has an older format, which its next entry will raise."""
         if self._format < FORMAT:
             self._read_format()
         return self._format < FORMAT
@@ -80,6 +82,7 @@ class Ledger:
         self._take_format(*max(rows, default=(FORMAT, None)))
 
     def _take_format(self, found: int, lake_id: str | None) -> None:
+        """Remember the ledger's format and id, or refuse a format that is newer than ours."""
         if found not in range(1, FORMAT + 1):
             raise LakeError(
                 f"The ledger in {self._engine.label} has format {found}, and this version "
@@ -90,7 +93,7 @@ class Ledger:
     # Who may read what
 
     def readers(self) -> tuple[dict[str, frozenset[str] | None], datetime | None]:
-        """The lists of roles that `Readers` takes, and when one of them last changed."""
+        """Read the recorded lists of roles, as `Readers` takes them, and when one last changed."""
         columns, wanted = ["subject", "detail", "recorded_at"], [self._is(READERS_EVENT)]
         lists: dict[str, frozenset[str] | None] = {}
         latest: dict[str, datetime] = {}
@@ -119,11 +122,11 @@ class Ledger:
     # Where assets stand
 
     def heads(self, assets: Iterable[str] | None = None) -> dict[str, Entry]:
-        """Each asset's last entry, by its key, all as of one moment."""
+        """Read the last entry of these assets, or of all, by asset key and as of one moment."""
         return {entry.asset_key: entry for entry in self.recent(1, assets=assets)}
 
     def head(self, asset: str) -> Entry:
-        """Raises `ReleaseNotFound`, with advice, for an asset that has no entry."""
+        """Read an asset's last entry. Raises `ReleaseNotFound`, with advice, if it has none."""
         if found := self._last(Entry, self._of(asset)):
             return found
         self.require_readable([asset])
@@ -136,6 +139,7 @@ class Ledger:
         raise ReleaseNotFound(f"{self._engine.label} has no asset {asset!r}.{advice}")
 
     def current(self, asset: str) -> Run | None:
+        """Read the marker of an asset's current release, if it has one."""
         head = self._last(Entry, self._of(asset))
         return self.run(head.current_release) if head and head.current_release else None
 
@@ -150,7 +154,8 @@ class Ledger:
         return self._all(RunEntry, self._is("published"), f"{run} in ({shown})")
 
     def published_at_query(self, asset: str) -> str:
-        """For others to run: when the current release was published, in UTC; or else NULL."""
+        """Give SQL, for others to run, for the UTC time at which the current release was published.
+        """
         if self._engine.grants and self._engine.exists(self.tables.current_releases):
             # Every reader may read this view, but not every reader the entries.
             view = self._engine.qualified(self.tables.current_releases)
@@ -183,7 +188,7 @@ class Ledger:
         return self._all(Entry, self._of(asset), self._compare("seq", ">=", first), *end)
 
     def rows_up_to(self, head: Entry) -> Iterator[Row]:
-        """An asset's history as it is stored, bodies and all."""
+        """Read an asset's stored rows, bodies and all, up to and including this entry."""
         after, end = 0, self._compare("seq", "<=", head.seq)
         while page := self._select(
             COLUMNS,
@@ -194,7 +199,7 @@ class Ledger:
             after = entry_of(page[-1]).seq
 
     def stream(self, spans: Mapping[str, tuple[int, int]]) -> pyarrow.RecordBatchReader:
-        """The stored rows from each asset's first place to its last."""
+        """Stream the stored rows of each asset from the first `seq` of its span to the last."""
         seq = self._dialect.quote("seq")
         wanted = " or ".join(
             f"({self._of(key)} and {seq} between {first} and {last})"
@@ -206,9 +211,11 @@ class Ledger:
         )
 
     def has_hashes(self, hashes: Collection[str]) -> bool:
+        """Say whether the ledger has an entry with each of these hashes."""
         return len(self._select(["hash"], [self._dialect.is_in("hash", hashes)])) >= len(hashes)
 
     def bodies(self, entries: Iterable[Entry]) -> dict[Entry, str]:
+        """Read the body of each of the entries."""
         by_hash = {entry.hash: entry for entry in entries}
         wanted = self._dialect.is_in("hash", by_hash)
         rows = self._select(["hash", "body"], [wanted]) if by_hash else []
@@ -217,6 +224,7 @@ class Ledger:
     # Runs and releases
 
     def run(self, run_id: str) -> Run:
+        """Read one run's marker. Raises `ReleaseNotFound` if there is no such run."""
         if found := self.runs([run_id]).get(run_id):
             return found
         raise ReleaseNotFound(f"The ledger has no run {run_id!r}. `dataraft history` lists them.")
@@ -229,7 +237,9 @@ class Ledger:
         skip_pruned: bool = False,
         as_of: Mapping[str, Entry] | None = None,
     ) -> dict[str, Run]:
-        """Their markers, with the parts that they have now, or had at those heads."""
+        """Read these runs' markers, by id, with the parts that they have now or had at the `as_of`
+        heads.
+        """
         runs = self._markers(ids, skip_damaged=skip_damaged, skip_pruned=skip_pruned, as_of=as_of)
         missing = {run.lineage.base for run in runs.values() if run.lineage} - runs.keys()
         bases = runs | self._markers(missing, skip_damaged=True)
@@ -243,6 +253,7 @@ class Ledger:
         skip_pruned: bool = False,
         as_of: Mapping[str, Entry] | None = None,
     ) -> dict[str, Run]:
+        """Decode these runs' markers with their replacements, but without their shared lineage."""
         wanted = {run for run in ids if run}
         kinds = (*RUN_KINDS, *REPLACE_KINDS, *(["prune"] if skip_pruned else []))
         conditions = [self._dialect.is_in("run", wanted), self._is(*kinds)]
@@ -263,7 +274,9 @@ class Ledger:
         return runs
 
     def releases(self, *assets: str, **columns: Cell | Collection[Cell]) -> list[RunEntry]:
-        """The entries that published, of these assets or all, whose columns have the values."""
+        """List the entries of releases, of these assets or of all, whose columns have the given
+        values.
+        """
         conditions = [self._is("published"), *([self._of(*assets)] if assets else [])]
         for column, wanted in columns.items():
             is_one = isinstance(wanted, str) or not isinstance(wanted, Collection)
@@ -284,17 +297,22 @@ class Ledger:
         return self._lasts(RunEntry, 1, ["asset_key"], conditions)
 
     def runs_of_bundles(self, ids: Collection[str]) -> list[RunEntry]:
+        """List the entries of the runs in these bundles, published or not."""
         return self._all(RunEntry, self._is(*RUN_KINDS), self._dialect.is_in("bundle", ids))
 
     def last_run_as_of(self, asset: str, when: datetime) -> RunEntry | None:
+        """Find the asset's last run that was recorded by that time."""
         before = self._compare("recorded_at", "<=", when)
         return self._last(RunEntry, self._of(asset), self._is(*RUN_KINDS), before)
 
     def has_run(self, asset: str, run_id: str) -> bool:
+        """Say whether any entry of the asset is about this run."""
         return bool(self._last(Entry, self._of(asset), self._compare("run", "=", run_id)))
 
     def run_of_a_later_build(self, built: Mapping[str, datetime]) -> RunEntry | None:
-        """One that came from any of the origins, as dbt built it after the time given."""
+        """Find a run that came from one of the origins, as dbt built it after the time given for
+        it.
+        """
         later = " or ".join(
             f"({self._compare('origin', '=', origin)} and {self._compare('built_at', '>', at)})"
             for origin, at in built.items()
@@ -322,7 +340,7 @@ class Ledger:
         return earlier.business_date if earlier else None
 
     def release_before(self, asset: str, day: date) -> RunEntry | None:
-        """The one for the nearest earlier business date."""
+        """Find the asset's release for the nearest business date before this day."""
         conditions = (
             self._of(asset),
             self._is("published"),
@@ -331,7 +349,9 @@ class Ledger:
         return self._last(RunEntry, *conditions, by="business_date")
 
     def bundle_named(self, name: str) -> str | None:
-        """The id of the last one that became current; or else of the last backfill."""
+        """Give the id of the last bundle of this name that became current, or else of its last
+        backfill.
+        """
         named = self._compare("bundle_name", "=", name)
         for condition in (self._was_current(), self._is("published")):
             if last := self._last(Entry, named, condition, by="recorded_at"):
@@ -366,23 +386,24 @@ class Ledger:
         return gone
 
     def tags(self, assets: Iterable[str] | None = None) -> list[TagEntry]:
-        """Those that stand."""
+        """List the tags that stand, of these assets or of all."""
         conditions = [self._is("tag", "untag"), *([] if assets is None else [self._of(*assets)])]
         lasts = self._lasts(TagEntry, 1, ["asset_key", "tag"], conditions)
         return [entry for entry in lasts if entry.kind == "tag"]
 
     def tagged(self, asset: str) -> dict[str, str]:
-        """Each tag's release."""
+        """Give the release that each of the asset's tags names."""
         return {entry.tag: entry.run for entry in self.tags([asset])}
 
     # What has been pruned, and what is left
 
     def prunes(self, ids: Collection[str]) -> dict[str, PruneEntry]:
-        """For those of the runs that have been pruned."""
+        """Read the entry that pruned each of these runs, for those that have been pruned."""
         wanted = self._is("prune"), self._dialect.is_in("run", ids)
         return {entry.run: entry for entry in self._all(PruneEntry, *wanted)} if ids else {}
 
     def unpruned_runs(self, assets: Iterable[str]) -> list[RunEntry]:
+        """List the entries of the assets' runs that have not been pruned."""
         run, table = self._dialect.quote("run"), self._name(self.tables.entries)
         is_kept = f"{run} not in (select {run} from {table} where {self._is('prune')})"
         return self._all(RunEntry, self._of(*assets), self._is(*RUN_KINDS), is_kept)
@@ -390,7 +411,9 @@ class Ledger:
     def kept_as_of(
         self, heads: Mapping[str, Entry], *, skip_damaged: bool = False
     ) -> dict[str, Run]:
-        """The releases that had rows when these were the heads."""
+        """Read the markers of the releases that had not been pruned when these were the last
+        entries.
+        """
         ids: dict[str, set[str]] = {"published": set(), "prune": set()}
         for key, seq, kind, run in self._select(
             ["asset_key", "seq", "kind", "run"], [self._is(*ids)]
@@ -400,12 +423,16 @@ class Ledger:
         return self.runs(ids["published"] - ids["prune"], skip_damaged=skip_damaged, as_of=heads)
 
     def kept_releases(self, assets: Iterable[str]) -> list[Run]:
+        """Read the markers of the assets' releases that have not been pruned."""
         ids = [entry.run for entry in self.unpruned_runs(assets) if entry.kind == "published"]
         runs = self.runs(ids)
         return [runs[run] for run in ids]
 
     def kept_candidates(self, assets: Iterable[str] | None = None) -> list[Run]:
-        """A stopped run's rows are kept until its asset's next run, or until it is pruned."""
+        """Read the markers of blocked runs whose rows are still kept.
+
+        They are kept until the asset's next run, or until they are pruned.
+        """
         stopped = {entry.run for entry in self.last_runs(assets) if entry.kind != "published"}
         runs = self.runs(stopped - self.prunes(stopped).keys(), skip_damaged=True)
         return [run for run in runs.values() if run.candidate]
@@ -413,6 +440,7 @@ class Ledger:
     # Samples and events
 
     def samples_by_run(self, ids: Collection[str]) -> dict[str, list[Sample]]:
+        """Read the stored samples of failing rows of these runs, by run id."""
         wanted = [self._dialect.is_in("run", ids)]
         rows = self._select(["run", "body"], wanted, table=self.tables.samples)
         return {run: msgspec.json.decode(body, type=list[Sample]) for run, body in rows}
@@ -439,26 +467,32 @@ class Ledger:
         )
 
     def _of(self, *assets: str) -> str:
+        """Give the condition that an entry is of one of these assets."""
         return self._dialect.is_in("asset_key", [asset.lower() for asset in assets])
 
     def _is(self, *kinds: str) -> str:
+        """Give the condition that an entry or event is of one of these kinds."""
         return self._dialect.is_in("kind", kinds)
 
     def _was_current(self) -> str:
+        """Give the condition that an entry's run became the current release."""
         return f"{self._dialect.quote('run')} = {self._dialect.quote('current_release')}"
 
     def _compare(self, column: str, operator: str, value: Cell) -> str:
         return f"{self._dialect.quote(column)} {operator} {self._dialect.literal(value)}"
 
     def _all(self, kind: type[E], *conditions: str) -> list[E]:
+        """Read all the entries that meet the conditions, oldest first."""
         return _in_order(kind, self._select(COLUMNS[:-1], conditions))
 
     def _last(self, kind: type[E], *conditions: str, by: str = "seq") -> E | None:
+        """Read the entry that meets the conditions and is the last by the column `by`."""
         keys = ", ".join(f"{self._dialect.quote(key)} desc" for key in dict.fromkeys([by, "seq"]))
         rows = self._select(COLUMNS[:-1], conditions, f"order by {keys} limit 1")
         return next(iter(_in_order(kind, rows)), None)
 
     def _lasts(self, kind: type[E], count: int, of: list[str], conditions: list[str]) -> list[E]:
+        """Read the last `count` entries of each group of the columns `of`."""
         return _in_order(
             kind, self._ranked(COLUMNS[:-1], self.tables.entries, count, of, "seq", conditions)
         )
@@ -494,7 +528,8 @@ class Ledger:
         return self._ask(columns, f"from {name} {_where(conditions)} {tail}")
 
     def _ask(self, columns: Sequence[str], rest: str) -> list[Any]:
-        """The first question also brings the format, which spares a server two round trips."""
+        """Run a query of the ledger. The first one also reads the format, to spare two round trips.
+        """
         listed, quote = self._dialect.quote_all(columns), self._dialect.quote
         if self._is_first_question and self._lake_id is None:
             self._is_first_question, lake = False, self._name(self.tables.lake)
@@ -507,7 +542,9 @@ class Ledger:
         return self._rows(f"select {listed} {rest}") if self.lake_id else []
 
     def _rows(self, sql: str) -> list[Any]:
-        """A role that is denied the table of entries asks the view that filters them instead."""
+        """Run a query. For a role that is denied the table of entries, ask the filtered view
+        instead.
+        """
         table = self._engine.qualified(self.tables.entries.relation)
         if not (self._engine.grants and table in sql):
             return self._engine.rows(sql)
@@ -532,6 +569,6 @@ def _where(conditions: Sequence[str]) -> str:
 
 
 def _in_order(kind: type[E], rows: Iterable[Row]) -> list[E]:
-    """The query has chosen rows of that kind."""
+    """Make entries of rows that are all of this kind, sorted by their place."""
     entries = sorted(map(entry_of, rows), key=lambda entry: (entry.seq, entry.asset_key))
     return cast(list[E], entries)

@@ -34,21 +34,26 @@ class Readers:
 
     @property
     def of_lake(self) -> Roles:
+        """The roles that may read the assets whose models have no `grants`."""
         return self.roles.get(LAKE_READERS) or Roles()
 
     def of(self, asset_key: str) -> Roles:
+        """Give the roles that may read an asset."""
         own = self.roles.get(asset_key)
         return self.of_lake if own is None else own
 
     def has_own(self, asset_key: str) -> bool:
+        """Say whether the asset's model has `grants` of its own."""
         return self.roles.get(asset_key) is not None
 
     @property
     def of_any_asset(self) -> Roles:
+        """The roles that may read at least one asset."""
         return Roles().union(*map(self.of, self.roles))
 
     @property
     def of_every_asset(self) -> Roles:
+        """The lake's roles that may read every asset."""
         return self.of_lake.intersection(*map(self.of, self.roles))
 
     @property
@@ -98,7 +103,9 @@ class AccessPlanner:
         self._changed = [k for k in wanted if k not in recorded or wanted[k] != recorded[k]]
 
     def events(self, now: datetime) -> Iterator[Row]:
-        """A row for each role of a list that has changed, and one that says there is a list."""
+        """Give the events that record each changed list: one row for the list, and one for each
+        role.
+        """
         if self._recorded_at:  # another publisher's clock may be ahead
             now = max(now, self._recorded_at + timedelta(microseconds=1))
         for key in self._changed:
@@ -152,19 +159,23 @@ class AccessPlanner:
         return partial & self._grants.grantees_of(entries, "table") if partial else Roles()
 
     def _heads_to_revise(self, roles_to_mend: Roles) -> dict[str, Entry]:
+        """Read the last entries of the assets whose existing views need other readers."""
         if roles_to_mend or LAKE_READERS in self._changed:
             return self._ledger.heads()
         return self._ledger.heads(self._changed) if self._changed else {}
 
     def _undo_defaults(self, access: Access, views: Iterable[View], key: str) -> None:
-        """What the database grants by default must not widen a model's own `grants`."""
+        """Revoke from these views what the database grants by default, if the model has `grants`.
+        """
         for view in views if self._after.has_own(key) else ():
             for kind, relation in self._relations_of(view):
                 unwanted = Roles(self._default_grantees(relation.schema)) - self._after.of(key)
                 access.revoke += _privileges(kind, [relation], unwanted)
 
     def _add_the_ledger(self, access: Access, holders: Roles, lost: Roles, strays: Roles) -> None:
-        """Only a role that may read every asset keeps the table of entries."""
+        """Add the grants on the ledger. Only a role that may read every asset keeps the table of
+        entries.
+        """
         before, after, tables = self._before, self._after, self._ledger.tables
         filters = [tables.hidden_assets, tables.readable_entries] if after.filter_the_ledger else []
         shut_out = before.of_every_asset | strays
@@ -189,6 +200,9 @@ class AccessPlanner:
             privileges += _privileges("view", [*filters, tables.current_releases], roles)
 
     def _add(self, access: Access, views: Iterable[View], given: Roles, taken: Roles) -> None:
+        """Add a grant for each of the `given` roles on each view, and a revocation for each
+        `taken`.
+        """
         for view in views:
             for kind, relation in self._relations_of(view):
                 access.grant += _privileges(kind, [relation], given)
@@ -216,6 +230,7 @@ class AccessPlanner:
         return RELEASE_SUFFIX.sub("", name)
 
     def _standing_views(self, head: Entry) -> list[View]:
+        """List the views that an asset has now: one for each kept release, and its stable view."""
         asset, current = head.asset, head.current_release
         releases = {run.id: run.release_view for run in self._ledger.kept_releases([asset])}
         views = list(releases.values())

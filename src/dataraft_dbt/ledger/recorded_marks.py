@@ -15,10 +15,12 @@ from dataraft_dbt.sql.types import Field
 
 
 def marks_of_run(run: Run) -> Marks:
+    """Give the sensitive marks that a run's marker and its contract record."""
     return Marks.named(run.sensitive) | Marks.of(run.declared_contract)
 
 
 def showable_fields(run: Run) -> list[Field]:
+    """Give a run's columns, without the labels of any enum that is sensitive."""
     marks = marks_of_run(run)
     return [
         Field(field.name, without_labels(field.type)) if marks.covers(field.name) else field
@@ -27,7 +29,7 @@ def showable_fields(run: Run) -> list[Field]:
 
 
 def recorded_marks(ledger: Ledger, assets: Collection[str] | None = None) -> dict[str, Marks]:
-    """Those of each asset's current release and last run, by the asset's key and by its node."""
+    """Read the marks of each asset's current release and last run, by asset key and by node."""
     found: dict[str, Marks] = defaultdict(Marks)
     for run in _runs_in_force(ledger, assets):
         for key in (run.asset.lower(), run.definition.node):
@@ -47,6 +49,7 @@ def showable_samples(ledger: Ledger, runs: Collection[Run]) -> dict[str, list[Sa
 
 
 def _runs_in_force(ledger: Ledger, assets: Collection[str] | None) -> list[Run]:
+    """Read the markers whose marks count: each asset's current release, and its last run."""
     ids = [head.current_release for head in ledger.heads(assets).values()]
     ids += [entry.run for entry in ledger.last_runs(assets)]
     return list(ledger.runs(ids, skip_damaged=True).values())
@@ -55,6 +58,7 @@ def _runs_in_force(ledger: Ledger, assets: Collection[str] | None) -> list[Run]:
 def _showable(
     ledger: Ledger, run: Run, samples: list[Sample], marking: list[Run]
 ) -> Iterator[Sample]:
+    """Give a run's samples without what the runs in `marking` have marked as sensitive."""
     own = [other for other in marking if other.asset.lower() == run.asset.lower()]
     marks = reduce(or_, map(marks_of_run, own), Marks())
     is_outdated = _marks_more(marks, marks_of_run(run), run)
@@ -75,7 +79,7 @@ def _showable(
 
 
 def reads(check: CheckResult, other: Run) -> bool:
-    """The evidence names a release or a candidate by its asset, and a live table by its place."""
+    """Say whether a check read the other run's asset, as a release, a candidate or a live table."""
     names = (f" of {other.asset}".lower(), f".{other.source.name}".lower())
     return any(label.lower().endswith(names) for label in check.reads)
 
@@ -90,4 +94,5 @@ def _marked_after(ledger: Ledger, other: Run, run: Run) -> bool:
 
 
 def _marks_more(now: Marks, then: Marks, run: Run) -> bool:
+    """Say whether `now` marks a column of the run that `then` didn't."""
     return any(now.covers(field.name) and not then.covers(field.name) for field in run.fields)

@@ -25,7 +25,7 @@ TRIM_REASON = "without the values of pruned releases"
 
 
 class Definition(Struct, frozen=True, kw_only=True):
-    """All that `version` names. `contract` is in the native format, or None if there was none."""
+    """What a release's `version` stands for. `contract` is in the native format, or None."""
 
     asset: str
     node: str
@@ -35,6 +35,7 @@ class Definition(Struct, frozen=True, kw_only=True):
 
 
 class Bundle(Struct, frozen=True, kw_only=True):
+    """Assets that were published together, or stopped together."""
     id: str
     name: str | None
     assets: tuple[str, ...]
@@ -107,6 +108,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     erased_rows: int = 0
 
     def after(self, replacement: Replacement) -> Run:
+        """Give the run as it is after an erasure or a restore has replaced its parts."""
         if replacement.snapshot is None:
             return self
         return replace(
@@ -120,11 +122,12 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         )
 
     def delta_to(self, later: Provenance) -> Delta | None:
-        """The `lineage` of a later run of the asset."""
+        """Give the delta under which a later run of the asset can store its provenance, if any."""
         return next_delta(self.lineage or Delta(base=self.id), self.provenance, later)
 
     def with_lineage(self, bases: Mapping[str, Run]) -> Run:
-        """If its base is damaged, the lineage stays unknown, and the rows can still be read."""
+        """Give the run with its whole lineage. If its base is damaged, the lineage stays unknown.
+        """
         if self.lineage is None or (base := bases.get(self.lineage.base)) is None:
             return self
         return replace(self, provenance=restored(self.provenance, self.lineage, base.provenance))
@@ -135,6 +138,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def origin(self) -> str:
+        """The node and the relation that were frozen, as one text."""
         return origin_of(self.definition.node, self.source)
 
     @cached_property
@@ -143,6 +147,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def declared_contract(self) -> Contract | None:
+        """The contract that was checked, or None if there was none."""
         data = self.definition.contract
         return None if data is None else stored_contract(data)
 
@@ -159,11 +164,13 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def parts(self) -> list[Part]:
+        """The parts of the release, or of the kept candidate. Empty for any other run."""
         return stored.parts if (stored := self.snapshot or self.candidate) else []
 
     @property
     def release_view(self) -> View:
-        """A kept candidate is read in the same way, though no such view is made for it."""
+        """The release's own view. A kept candidate gets one to be read by, though none is created.
+        """
         if self.candidate:
             return View(Relation(self.candidate.store, self.id), self.candidate)
         assert self.view and self.snapshot, "only a published run has rows"
@@ -171,11 +178,13 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
 
 def lineage_of(runs: Iterable[Run]) -> dict[str, tuple[Snapshot, str | None]]:
-    """Each release's rows, and the release that it may share them with."""
+    """Give each release's snapshot and its previous release, with which it may share rows, by id.
+    """
     return {run.id: (run.release_view.snapshot, run.previous) for run in runs}
 
 
 def users_by_part(releases: Iterable[Run]) -> dict[Part, list[Run]]:
+    """List, for each part, the runs that use it."""
     users: dict[Part, list[Run]] = {}
     for run in releases:
         for part in run.parts:
@@ -184,7 +193,7 @@ def users_by_part(releases: Iterable[Run]) -> dict[Part, list[Run]]:
 
 
 def parts_only_of(going: Iterable[Run], staying: Iterable[Run]) -> list[Relation]:
-    """The tables that can go with some runs."""
+    """List the parts that the `going` runs use, and that none of the `staying` ones does."""
     used = {part.table for run in staying for part in run.parts}
     tables = (
         Relation(run.release_view.snapshot.store, part.table)
@@ -196,17 +205,21 @@ def parts_only_of(going: Iterable[Run], staying: Iterable[Run]) -> list[Relation
 
 
 def origin_of(node: str, source: Relation) -> str:
+    """Name a node and its relation in one text, by which the ledger knows where an asset comes
+    from.
+    """
     return f"{node} in {str(source).lower()}"
 
 
 def encode_run(run: Run) -> str:
+    """Write a marker as JSON, without the lineage that its delta stands for."""
     if run.lineage:
         run = replace(run, provenance=abridged(run.provenance))
     return msgspec.json.encode(run).decode()
 
 
 def decode_run(run_id: str, body: str | None, *replacements: str | None) -> Run:
-    """From the bodies of its own entry, and of those that have replaced its parts, in order."""
+    """Read a marker from its entry's body, and apply the bodies of its replacements in order."""
     try:
         run = msgspec.json.decode(body or "", type=Run)
         for later in replacements:

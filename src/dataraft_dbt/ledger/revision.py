@@ -36,7 +36,10 @@ from dataraft_dbt.store.store import Store
 
 
 class Revision:
-    """Each entry takes the number after its asset's head, so a commit fails if the head moved."""
+    """The entries, views and drops of one change, gathered until it is committed.
+
+    Each entry takes the number after its asset's last, so a commit fails if another came first.
+    """
 
     def __init__(
         self, ledger: Ledger, store: Store, committer: Committer, assets: Sequence[str]
@@ -58,6 +61,7 @@ class Revision:
         return max([datetime.now(timezone.utc), *after_heads])
 
     def current(self, asset: str) -> str | None:
+        """Give the id of the asset's current release, with this revision's entries so far."""
         head = self.heads.get(asset.lower())
         return head.current_release if head else None
 
@@ -77,6 +81,7 @@ class Revision:
     def add_run(
         self, run: Run, candidate: Candidate, samples: Sequence[Sample], key: str | None
     ) -> None:
+        """Add a run's entry and samples. Keep its parts, and if it passed, make its views."""
         becomes_current = run.status == "published" and not run.is_backfill
         entry = RunEntry(
             asset=run.asset,
@@ -109,7 +114,7 @@ class Revision:
         self._model_grants[asset.lower()] = grantees
 
     def adopt(self, lake_id: str, rows: Iterable[Row]) -> None:
-        """Begin with another copy's entries, each asset's in their order, and with its id."""
+        """Start a new ledger with another copy's id and entries, each asset's in their order."""
         self._new_id = lake_id
         for row in rows:
             entry = entry_of(row)
@@ -123,7 +128,9 @@ class Revision:
         self._change.renamed[candidate] = part.table
 
     def drop_candidates(self, assets: Iterable[str]) -> None:
-        """Before the assets' next runs are added: the candidates that were kept until then."""
+        """Drop the blocked candidates that were kept for these assets. Call it before adding their
+        runs.
+        """
         heads = (self.heads.get(asset.lower()) for asset in assets)
         unsure = [head.asset for head in heads if head and head.kind != "published"]
         if going := self._ledger.kept_candidates(unsure) if unsure else []:
@@ -154,6 +161,7 @@ class Revision:
                 self.show(changed)
 
     def add_event(self, kind: str, subject: str, detail: str) -> None:
+        """Record something that is no part of an asset's history, such as a mirror's sync."""
         self._change.insert[self._tables.events].append((self.now, kind, subject, detail))
 
     def show(self, run: Run) -> None:
@@ -161,6 +169,7 @@ class Revision:
         self.restore([self._store.as_current(run.asset, run.release_view)])
 
     def restore(self, views: Sequence[View]) -> None:
+        """Create or replace these views."""
         self._change.views += views
 
     def drop(
@@ -170,6 +179,7 @@ class Revision:
         parts: Sequence[Relation] = (),
         samples: Sequence[str] = (),
     ) -> None:
+        """Drop these views, parts and runs' samples. A view that is not ours is left alone."""
         foreign = self._store.foreign(views)
         self._change.drop_views += [view for view in views if view not in foreign]
         self._change.drop_parts += parts
@@ -178,6 +188,9 @@ class Revision:
             self._change.delete.append(Deletion(table, "run", tuple(samples)))
 
     def commit(self, lake_grants: Sequence[str] | None) -> None:
+        """Commit the change, with the ledger itself if it is new, and with the grants that it
+        needs.
+        """
         change = self._change
         if not any(change.insert.values()):
             return
@@ -208,6 +221,7 @@ class Revision:
 
 
 def require_free_names(store: Store, views: Sequence[Relation]) -> None:
+    """Refuse the change if a table or view of someone else's has one of these names."""
     if taken := store.foreign(views):
         raise PublicationRefused(
             "name_taken",
@@ -217,6 +231,7 @@ def require_free_names(store: Store, views: Sequence[Relation]) -> None:
 
 
 def _actor() -> str:
+    """Name who makes the change: `DATARAFT_ACTOR`, or else the system's user."""
     try:
         return os.environ.get("DATARAFT_ACTOR") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

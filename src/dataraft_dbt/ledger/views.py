@@ -9,7 +9,7 @@ from dataraft_dbt.sql.dialect import Dialect
 
 
 def current_releases_query(dialect: Dialect, of_entries: Relation) -> str:
-    """What each stable view shows. It reads only the entries, so it is never behind."""
+    """Give the query of the view that lists each asset's current release."""
     entries = _name(dialect, of_entries)
     columns = {
         "asset": "head.asset",

@@ -16,10 +16,12 @@ from dataraft_dbt.mirrors.index import INDEX, File
 
 
 class Destination(ABC):
+    """The place where a mirror's files are kept."""
     label: str
 
     @abstractmethod
-    def read_index(self) -> bytes | None: ...
+    def read_index(self) -> bytes | None:
+        """Read `index.json`, or give None if there is none yet."""
 
     @abstractmethod
     def syncing(self, timeout: float) -> AbstractContextManager[Path]:
@@ -27,37 +29,46 @@ class Destination(ABC):
 
     @abstractmethod
     def replace_index(self, prepared: Path) -> None:
-        """Raises `Conflict` if the index changed since `read_index`."""
+        """Commit a prepared file as the index. Raises `Conflict` if that changed since
+        `read_index`.
+        """
 
     @abstractmethod
     def put(self, prepared: Path, path: str) -> None:
-        """The file appears whole, or not at all."""
+        """Move a prepared file to this path in the mirror, where it appears whole or not at all."""
 
     # For files whose names stay. The defaults are for where syncs take turns.
 
     def put_again(self, prepared: Path, file: File) -> None:
+        """Put a prepared file in the place of one that may exist, as in `current/`."""
         self.put(prepared, file.path)
 
     def is_last_put(self, file: File) -> bool:
-        """False if a sync that had been overtaken put another in its place."""
+        """Say whether the file is still the one that we put, and not that of a sync which we
+        overtook.
+        """
         return True
 
     def require_same_index(self) -> None:  # noqa: B027
-        """Raises `Conflict` if it changed since `read_index`."""
+        """Raise `Conflict` if the index has changed since `read_index`."""
 
     @abstractmethod
     def paths(self) -> list[str]:
         """The files in the mirror's own folders."""
 
     @abstractmethod
-    def delete(self, path: str) -> None: ...
+    def delete(self, path: str) -> None:
+        """Remove a file from the mirror, if it is there."""
 
     @abstractmethod
     def local(self, path: str) -> AbstractContextManager[Path]:
-        """The file on this machine. It stays readable there if a sync removes it meanwhile."""
+        """Give a local path to a file for a block. It stays readable even if a sync removes the
+        file.
+        """
 
     def named(self, path: str) -> AbstractContextManager[Path]:
-        """The same under a name that never stands for another file, but which a sync may remove."""
+        """Give a local path that never stands for another file, though a sync may remove this one.
+        """
         return self.local(path)
 
 
@@ -71,6 +82,7 @@ def sha256_of(path: Path) -> str:
 
 
 def mirror_label(destination: str | os.PathLike[str]) -> str:
+    """Give a mirror's one spelling: a folder's full path, or an S3 URL. Refuses any other URL."""
     text = str(destination)
     if "://" not in text:
         return str(user_path(text).resolve())
@@ -82,12 +94,14 @@ def mirror_label(destination: str | os.PathLike[str]) -> str:
 
 
 def is_mirror(location: object) -> bool:
+    """Say whether a location is a folder or an S3 URL, and so a mirror and not a database."""
     if isinstance(location, str) and scheme_of(location):
         return scheme_of(location) == "s3"
     return isinstance(location, str | os.PathLike) and os.path.isdir(user_path(location))  # noqa: PTH112
 
 
 class FolderDestination(Destination):
+    """A mirror in a folder, where syncs take turns through a lock file."""
     def __init__(self, folder: Path) -> None:
         self._folder, self.label = folder, str(folder)
 

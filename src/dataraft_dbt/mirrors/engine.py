@@ -28,6 +28,7 @@ _READ_ATTEMPTS = 3
 
 
 def open_mirror(location: str | os.PathLike[str], *, write: bool) -> MirrorEngine:
+    """Open a mirror for reading. Tries again if a sync replaces the ledger's files meanwhile."""
     destination = open_destination(location)
     if write:
         raise _read_only(destination.label)
@@ -56,6 +57,7 @@ def open_mirror(location: str | os.PathLike[str], *, write: bool) -> MirrorEngin
 
 
 class MirrorEngine(DuckDbEngine):
+    """A mirror as an engine: a DuckDB in memory, with the ledger loaded and the parts as files."""
     def __init__(
         self, destination: Destination, index: Index, entries: Sequence[pyarrow.Table]
     ) -> None:
@@ -94,12 +96,16 @@ class MirrorEngine(DuckDbEngine):
         return sql
 
     def readable_elsewhere(self, view: View) -> str:
-        """For another DuckDB, until a prune has a sync replace one of the files."""
+        """Give what follows FROM for a release in another DuckDB. It holds until a prune changes a
+        file.
+        """
         self.readable(view)
         return self._reading(view.snapshot, is_for_others=True)
 
     def current_file(self, asset: str) -> str:
-        """For another DuckDB: whichever release is current when it is read."""
+        """Give what follows FROM, in another DuckDB, for whichever release is current when it is
+        read.
+        """
         if not (current := self.index.current.get(asset.lower())):
             raise LakeError(
                 f"{self.label} has no file of {asset} in current/. Run `dataraft mirror` first."
@@ -107,7 +113,9 @@ class MirrorEngine(DuckDbEngine):
         return self.scan(current.file.path)
 
     def published_at_query(self, asset: str) -> str:
-        """For another DuckDB: when the release in `current_file` was published; or else NULL."""
+        """Give SQL, for another DuckDB, for the time at which the release in `current_file` was
+        published.
+        """
         member = self.dialect.json.member_named
         current = member(member("content", "current"), asset.lower())
         index = literal(unglobbed(f"{self.label}/{INDEX}"))
@@ -118,6 +126,7 @@ class MirrorEngine(DuckDbEngine):
         return parquet_scan(f"{self.label}/{path}")
 
     def _reading(self, snapshot: Snapshot, *, is_for_others: bool) -> str:
+        """Give what follows FROM to read a snapshot from its files, here or in another DuckDB."""
         # Columns go by their places: DuckDB can't tell apart names that differ only in case.
         stand_ins = {field: Field(f"c{n}", field.type) for n, field in enumerate(snapshot.fields)}
         constant = [field for field in snapshot.fields if field.name in snapshot.constant_columns]
@@ -145,6 +154,7 @@ class MirrorEngine(DuckDbEngine):
         self.files.close()
 
     def _restored(self, view: str, fields: Sequence[Field], stand_ins: dict[Field, Field]) -> str:
+        """Give the SELECT list that turns a part's file back into the release's types."""
         with translated_errors():
             rows = self.main.cursor.view(view)
             values = zip(restored(rows, fields), fields, strict=True)
@@ -176,7 +186,7 @@ class MirrorStore(Store):
         return [v for v in wanted if not self.engine.files.is_current(v.relation.name, v.snapshot)]
 
     def measure(self, schema: str, part: Part) -> tuple[int, str]:
-        """The part's digest was checked when its file was written; the file's own stands for it."""
+        """Give a part's rows and digest, once its file has been checked against the index."""
         return part.rows - self.engine.files.lost_rows(part), part.digest
 
 

@@ -37,12 +37,15 @@ class File(Struct, frozen=True, omit_defaults=True):
 
 
 class Head(Struct, frozen=True):
+    """An asset's last entry in the mirror."""
     seq: int
     hash: str
 
 
 class Current(Struct, frozen=True):
-    """The file in `current/` that is the whole of an asset's release, whose rows have `digest`."""
+    """The file in `current/` that holds all of an asset's current release, whose digest is
+    `digest`.
+    """
 
     release: str
     digest: str
@@ -51,7 +54,7 @@ class Current(Struct, frozen=True):
 
 
 class Index(Struct, frozen=True, kw_only=True):
-    """`heads` and `current` are by asset key, and `parts` by the part's table in the lake.
+    """A mirror's index. `heads` and `current` are by asset key, and `parts` by the part's table.
 
     `peers` are the lake's other mirrors, which a restored lake would otherwise not know of.
     """
@@ -66,6 +69,7 @@ class Index(Struct, frozen=True, kw_only=True):
 
 
 def decode_index(content: bytes, mirror: str) -> Index:
+    """Parse a mirror's index. Refuses one that is damaged, or of a newer format."""
     try:
         members = msgspec.json.decode(content, type=dict[str, Any])
         if isinstance(found := members.get("format"), int) and found > FORMAT:

@@ -9,6 +9,7 @@ from dataraft_dbt.mirrors.destination import Destination, FolderDestination, mir
 
 
 def open_destination(destination: str | os.PathLike[str]) -> Destination:
+    """Give the `Destination` for a folder or an S3 URL."""
     label = mirror_label(destination)
     if label.startswith("s3://"):
         from dataraft_dbt.mirrors.s3 import S3Destination

@@ -23,6 +23,7 @@ _MAX_OPEN_FILES = 64
 
 
 def read_entries(destination: Destination, file: File) -> pyarrow.Table:
+    """Read one of the ledger's files, after checking its hash."""
     with destination.local(file.path) as path:
         if sha256_of(path) != file.sha256:
             raise _changed(destination, file)
@@ -52,7 +53,7 @@ class PartFiles:
         session.run("set enable_external_file_cache = false")
 
     def view(self, part: Part) -> str:
-        """The name of a view of the part's rows, as they were mirrored."""
+        """Open and check a part's file, and give the name of a view of its rows."""
         table = part.table
         if (known := self._open.pop(table, None)) and sha256_of(known.path) == known.file.sha256:
             found = known
@@ -67,13 +68,17 @@ class PartFiles:
         return found.view
 
     def hold_all_of(self, snapshot: Snapshot) -> bool:
-        """Whether its files, which are open, are sure to have its rows without a count."""
+        """Say whether the snapshot's open files are sure to have all its rows, so that none need
+        count.
+        """
         files = [(self._open[piece.part.table].file, piece) for piece in snapshot.slices]
         first = self._first.parts
         return all(f == first.get(p.part.table) and f.rows >= p.shown for f, p in files)
 
     def require_rows(self, snapshot: Snapshot, found: int) -> None:
-        """Its files, which are open, may have lost rows or columns to a prune."""
+        """Raise unless the snapshot's files gave `found` rows, all of it: a prune may have taken
+        some.
+        """
         files = {p.part.table: self._open[p.part.table].file for p in snapshot.slices}
         lacks_a_column = any(
             set(file.blank).difference(snapshot.constant_columns)
@@ -93,7 +98,7 @@ class PartFiles:
         return self._read_index().current.get(asset.lower()) != known
 
     def lost_rows(self, part: Part) -> int:
-        """How many rows the part's file has fewer than the index says."""
+        """Count how many rows fewer the part's file has than the index says."""
         found = self._checked(part)
         [(rows,)] = self._session.run(f"select count(*) from {found.scan}")
         found.close()
@@ -101,7 +106,9 @@ class PartFiles:
 
     @contextmanager
     def for_loading(self, part: Part) -> Iterator[Path]:
-        """The file that the index listed when the mirror was opened."""
+        """Give a checked local path to the part's file, as the index listed it when the mirror was
+        opened.
+        """
         file = self._first.parts[part.table]
         with self._destination.named(file.path) as path:
             if sha256_of(path) != file.sha256:
@@ -109,6 +116,7 @@ class PartFiles:
             yield path
 
     def in_use(self) -> list[OpenFile]:
+        """List the open files, which stay readable as long as the caller keeps the list."""
         return list(self._open.values())
 
     def close(self) -> None:
@@ -118,6 +126,7 @@ class PartFiles:
         self._session.run(f"drop view {file.view}")
 
     def _checked(self, part: Part) -> OpenFile:
+        """Open a part's file, and raise if it doesn't have the hash that the index gives."""
         try:
             found = self._opened(part)
             if sha256_of(found.path) == found.file.sha256:
@@ -130,7 +139,7 @@ class PartFiles:
         raise _changed(self._destination, found.file)
 
     def _opened(self, part: Part) -> OpenFile:
-        """After a prune, a sync replaces a file with one that has fewer rows."""
+        """Open a part's file, or else the one that a sync has put in its place after a prune."""
         while True:
             if file := _file_of(part, self._latest):
                 with suppress(FileNotFoundError):
@@ -143,6 +152,8 @@ class PartFiles:
         return decode_index(self._destination.read_index() or b"", self._destination.label)
 
     def _absent(self, part: Part, has_lost_rows: bool) -> Exception:
+        """Word the error for a part whose rows the mirror lacks: pruned meanwhile, or never copied.
+        """
         if has_lost_rows:
             return ReleasePruned(
                 f"The release has been pruned since {self._destination.label} was opened. Open the "
@@ -155,7 +166,8 @@ class PartFiles:
 
 
 def _file_of(part: Part, index: Index) -> File | None:
-    """Its own; or that of the part which a prune has put in its place."""
+    """Find a part's file in the index, or else that of the part which a prune has put in its place.
+    """
     name = first_name(part.table)
     trimmed = (file for table, file in index.parts.items() if first_name(table) == name)
     return index.parts.get(part.table) or next(trimmed, None)

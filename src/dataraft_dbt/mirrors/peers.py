@@ -16,7 +16,7 @@ from dataraft_dbt.mirrors.locate import open_destination
 
 
 def introduce(ledger: Ledger, mirror: str, timeout: float) -> None:
-    """Tell the mirrors that the lake knows of a new one, as far as they can be written to."""
+    """Tell the lake's known mirrors of a new one, as far as they can be written to."""
     known = progress.reached(ledger)
     for other in () if mirror in known else known:
         with suppress(DataraftError, OSError):
@@ -31,7 +31,10 @@ def introduce(ledger: Ledger, mirror: str, timeout: float) -> None:
 
 
 def every_mirror(ledger: Ledger, configured: StrPath | None) -> dict[str, bool | Exception]:
-    """Those that the lake or any of them knows of: whether each is there, or why it can't tell."""
+    """Find all mirrors that the lake or any mirror knows of.
+
+    Each comes with whether it is there, or with the error that kept us from telling.
+    """
     found: dict[str, bool | Exception] = {}
     waiting = list(progress.reached(ledger, configured))
     while waiting:
@@ -48,6 +51,7 @@ def every_mirror(ledger: Ledger, configured: StrPath | None) -> dict[str, bool |
 
 
 def _own_index(ledger: Ledger, destination: Destination) -> Index | None:
+    """Read a destination's index, if it has one and mirrors this lake."""
     content = destination.read_index()
     index = None if content is None else decode_index(content, destination.label)
     return index if index and index.lake_id == ledger.lake_id else None

@@ -19,4 +19,5 @@ def reached(ledger: Ledger, configured: StrPath | None = None) -> dict[str, dict
 
 
 def record(revision: Revision, mirror: str, heads: dict[str, int]) -> None:
+    """Record that a mirror has these last entries."""
     revision.add_event(_EVENT, mirror, json.dumps(heads))

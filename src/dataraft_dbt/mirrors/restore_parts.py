@@ -33,7 +33,8 @@ class Loaded(Struct, frozen=True):
 def load_parts(
     mirror: MirrorEngine, releases: Collection[Run], committer: Committer, dialect: Dialect
 ) -> dict[Part, Loaded]:
-    """For each part of the releases. One that comes back whole is proved by its digest."""
+    """Load each part of the releases from its file. One that comes back whole must have its digest.
+    """
     loads = [_Load(mirror, part, users) for part, users in users_by_part(releases).items()]
     started = [load.start(committer) for load in loads]
     return {
@@ -43,10 +44,12 @@ def load_parts(
 
 
 def over(snapshot: Snapshot, loaded: dict[Part, Loaded]) -> Snapshot:
+    """Give the snapshot over the parts that were loaded in the place of its own."""
     return snapshot.with_parts(lambda part: loaded[part].part)
 
 
 class _Load:
+    """The loading of one part from its file."""
     def __init__(self, mirror: MirrorEngine, part: Part, users: list[Run]) -> None:
         self._mirror, self.part, self._run = mirror, part, users[-1]
         self._slices = [piece for run in users for piece in run.slices if piece.part == part]
@@ -61,6 +64,7 @@ class _Load:
         self._file = file
 
     def start(self, committer: Committer) -> tuple[str, Measuring]:
+        """Load the file into a candidate's table, and start measuring it."""
         file, number = self._file, self.part.row_column
         log.info("Restoring %s (%s rows)", self._run.asset, f"{file.rows:,}")
         fields = (*self._fields, Field(number, "bigint")) if number else self._fields
@@ -72,6 +76,7 @@ class _Load:
     def finish(
         self, candidate: str, measuring: Measuring, committer: Committer, dialect: Dialect
     ) -> Loaded:
+        """Check the loaded table's rows and digest, and give the part that it will be."""
         part = self.part
         with self._failing():
             rows, digest = measuring()
@@ -87,6 +92,7 @@ class _Load:
         return Loaded(candidate, replace(new, gaps=max(numbers - rows, 0)))
 
     def _require_explained(self, rows: int, dialect: Dialect) -> None:
+        """Raise `Inexact` unless a known cause explains why the table lacks the part's digest."""
         fields, texts = self._fields, self._file.texts
         # Parquet drops the tag of a NULL member, and only a digest could show that there was none.
         if unions := [f for f in fields if "union(" in str(f.data_type)]:
@@ -104,6 +110,7 @@ class _Load:
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
+        """Turn what goes wrong in the block into an error that names the release and a remedy."""
         advice = "Check the lake's space and your rights there."
         try:
             yield

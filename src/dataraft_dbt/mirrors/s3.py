@@ -108,6 +108,7 @@ class S3Destination(Destination):
 
 @contextmanager
 def _as_os_errors() -> Iterator[None]:
+    """Raise boto's errors as `OSError`, and as `FileNotFoundError` for a missing key."""
     from boto3.exceptions import Boto3Error
     from botocore.exceptions import BotoCoreError, ClientError
 

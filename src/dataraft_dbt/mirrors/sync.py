@@ -51,11 +51,15 @@ class Synced(Struct, frozen=True, kw_only=True):
     left_out: tuple[str, ...] = ()
 
     def require_whole(self) -> None:
+        """Raise if the sync had to leave any release out."""
         if self.left_out:
             raise LakeError(f"{self.mirror} has all else, but {'; and '.join(self.left_out)}.")
 
 
 def sync(ledger: Ledger, store: Store, to: str | os.PathLike[str], timeout: float) -> Synced:
+    """Copy to a mirror all that it lacks of the ledger and its releases, and remove what was
+    pruned.
+    """
     destination = open_destination(to)
     if ledger.lake_id is None or not store.has_release_views:
         label = store.engine.label
@@ -79,6 +83,7 @@ class _Uncopyable(Exception):
 
 
 class _Sync:
+    """One sync of one mirror."""
     def __init__(
         self, ledger: Ledger, store: Store, destination: Destination, scratch: Path
     ) -> None:
@@ -89,6 +94,9 @@ class _Sync:
         self._rewritten: set[str] = set()  # a sync that beat us doesn't know that we did
 
     def run(self) -> Synced:
+        """Copy the missing parts and entries, commit the index, write `current/`, and remove old
+        files.
+        """
         content = self._destination.read_index()
         lake_id = self._ledger.lake_id or ""
         old = decode_index(content, self._destination.label) if content else Index(lake_id=lake_id)
@@ -154,7 +162,8 @@ class _Sync:
     def _write_current(
         self, index: Index, wanted: dict[str, Run], present: set[str]
     ) -> dict[str, str]:
-        """Returns why a release has no file. An asset that has none keeps no older one."""
+        """Write the missing files of `current/`. Gives, by asset key, why any release has no file.
+        """
         current, failed, engine = dict(index.current), {}, self._store.engine
         for key in sorted(wanted.keys() - current.keys()):
             run, view = wanted[key], wanted[key].release_view
@@ -177,6 +186,7 @@ class _Sync:
         return failed
 
     def _require_same_lake(self, index: Index) -> None:
+        """Raise unless the mirror is of this lake, and has no history that the lake lacks."""
         hashes = {head.hash for head in index.heads.values()}
         if index.lake_id != self._ledger.lake_id:
             cause = "mirrors another lake, or another namespace"
@@ -187,6 +197,7 @@ class _Sync:
         raise LakeError(f"{self._destination.label} {cause}. Mirror into a new folder.")
 
     def _copy(self, run: Run, part: Part, shown: PartRows, texts: tuple[str, ...]) -> File:
+        """Write the rows of a part that releases show into a file of the mirror."""
         log.info("Mirroring %s", run.asset)
         self._require_sound(run, [part])
         engine, snapshot = self._store.engine, run.release_view.snapshot
@@ -209,6 +220,7 @@ class _Sync:
         )
 
     def _require_sound(self, run: Run, parts: Iterable[Part]) -> None:
+        """Raise `_Uncopyable` if any of the parts no longer has its digest."""
         store = run.release_view.snapshot.store
         for part in set(parts) - self._sound:
             if self._store.measure(store, part) != (part.rows, part.digest):
@@ -217,7 +229,9 @@ class _Sync:
 
     @contextmanager
     def _reading(self, run: Run) -> Iterator[None]:
-        """What goes wrong with the release's rows leaves as an `_Uncopyable` that names it."""
+        """Turn what goes wrong with a release's rows in the block into an `_Uncopyable` that names
+        it.
+        """
         try:
             yield
             return
@@ -237,7 +251,9 @@ class _Sync:
     def _ledger_files(
         self, old: Index, heads: dict[str, Entry], present: set[str]
     ) -> tuple[File, ...]:
-        """The old files and one with the new entries; or one with all, to mend or merge them."""
+        """Write the new entries, and give the ledger's files. All go into one to mend or merge
+        them.
+        """
         done = {key: head.seq for key, head in old.heads.items()}
         rows_present = sum(file.rows for file in old.ledger if file.path in present)
         is_whole = rows_present == sum(done.values())
@@ -251,6 +267,7 @@ class _Sync:
             return (*kept, self._put(reader, "ledger/entries"))
 
     def _put(self, reader: pyarrow.RecordBatchReader, stem: str, rows: int | None = None) -> File:
+        """Write rows into the mirror as a Parquet file, whose name ends in its hash."""
         file = self._prepared(reader, stem, rows)
         # A name that follows the content is never rewritten under a reader or another sync.
         file = replace(file, path=f"{stem}-{file.sha256[:16]}.parquet")
@@ -258,6 +275,7 @@ class _Sync:
         return file
 
     def _prepared(self, reader: pyarrow.RecordBatchReader, path: str, rows: int | None) -> File:
+        """Write rows to a scratch file, and raise unless there are as many as expected."""
         prepared = self._scratch / "file"
         prepared.unlink(missing_ok=True)
         if (written := write_parquet(reader, prepared)) != rows and rows is not None:
@@ -270,7 +288,10 @@ class _Sync:
         self._destination.replace_index(prepared)
 
     def _remove_unlisted(self, present: set[str], old: Index, new: Index) -> int:
-        """`present` was listed before the ledger was read, so it has no newer sync's parts."""
+        """Delete our files that the new index doesn't list, and count them.
+
+        `present` was listed before the ledger was read, so it has no newer sync's parts.
+        """
         listed = {file.path for file in (*new.ledger, *new.parts.values())}
         replaced = {file.path for file in old.ledger}
         doomed = [
@@ -293,22 +314,25 @@ def folder_of(asset: str) -> str:
 
 
 def _holds(file: File, shown: PartRows, texts: tuple[str, ...]) -> bool:
+    """Say whether a part's file already has just the rows and values that releases show."""
     wanted = (shown.count, texts, shown.blank, shown.blank_values)
     return (file.rows, file.texts, file.blank, file.blank_values) == wanted
 
 
 def _reached(head: Entry, whole: Collection[str]) -> int:
-    """A mirror that lacks the current release is behind, though it has every entry."""
+    """Give how far the mirror is in an asset's history: one less if it lacks the current release.
+    """
     is_lacking = head.current_release and head.current_release not in whole
     return head.seq - 1 if is_lacking else head.seq
 
 
 def current_path(key: str) -> str:
+    """Give the path of an asset's file in `current/`."""
     return f"current/{folder_of(key)}.parquet"
 
 
 def _numbered(reader: pyarrow.RecordBatchReader, place: int) -> pyarrow.RecordBatchReader:
-    """Every part's file has a row number, so that one query reads any mirror."""
+    """Add a column of row numbers to a stream, so that every part's file has one."""
     import numpy
 
     name = unused_name("_dataraft_row", reader.schema.names)

@@ -149,5 +149,6 @@ def named_models(
 
 
 def build_for(lake: LakeLike, result: BuildLike) -> BuildResult:
+    """Load the build that a call means, on the target that the lake's settings name."""
     config = given_settings(lake)
     return load_build(result, target=config.target if config else None)

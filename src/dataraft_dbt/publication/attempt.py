@@ -32,7 +32,9 @@ from dataraft_dbt.store.committer import Candidate
 
 
 class Attempt:
-    """If another writer commits first, a new attempt starts from the ledger as it is then."""
+    """One try at publishing a group of assets, inside one change. A try that loses a race is
+    redone.
+    """
 
     def __init__(
         self,
@@ -60,6 +62,7 @@ class Attempt:
         return self._record()
 
     def _freeze(self) -> None:
+        """Copy each asset's live relation into a candidate, all from one state."""
         if self._request.waive and not self._request.is_split:  # or it may be for another group
             require_known_waivers(self._request, self._subjects(self._examiner.shape))
         log.info("Freezing %s", self._names)
@@ -72,6 +75,7 @@ class Attempt:
         self._candidates = dict(zip(self._assets, frozen, strict=True))
 
     def _check(self) -> None:
+        """Run each asset's checks on its candidate."""
         engine = self._lake.engine
         fingerprint = cache(engine.fingerprint) if isinstance(engine, SharesRows) else lambda: None
         for asset, subject in self._subjects(self._readable).items():
@@ -82,6 +86,8 @@ class Attempt:
         return self._examiner.candidate(asset, self._candidates[asset])
 
     def _record(self) -> list[Run]:
+        """Add each asset's run to the revision: all published if every check passed, and else none.
+        """
         request, assets = self._request, self._assets
         passed = not any(self._checked[asset].quality.failures for asset in assets)
         log.info("Committing %s" if passed else "Recording the evidence for %s", self._names)
@@ -99,6 +105,7 @@ class Attempt:
         return runs
 
     def _marker(self, asset: DefinedAsset, bundle: Bundle | None, passed: bool) -> Run:
+        """Put together the marker of one asset's run."""
         candidate, checked = self._candidates[asset], self._checked[asset]
         lake, run_id, quality = self._lake, f"r{secrets.token_hex(6)}", checked.quality
         view = lake.engine.dialect.object_name(release_view_name(asset.name, run_id))
@@ -136,12 +143,15 @@ class Attempt:
         )
 
     def _is_culprit(self, asset: DefinedAsset) -> bool:
-        """Whether a check of it failed, or one that read it. The rest of a bundle isn't kept."""
+        """Say whether a check of the asset failed, or one that read it. Only such a candidate is
+        kept.
+        """
         label = self._readable(asset).label
         return bool(self._checked[asset].quality.failures) or label in self._read_by_failures
 
     @cached_property
     def _read_by_failures(self) -> set[str]:
+        """The labels of the tables that any check with failing rows read."""
         checks = (check for asset in self._assets for check in self._checked[asset].quality.checks)
         return {label for check in checks if check.failed_rows for label in check.reads}
 
@@ -153,7 +163,9 @@ class Attempt:
 def _shared_rows(
     asset: Asset, candidate: Candidate, fingerprint: Callable[[], Fingerprint | None]
 ) -> SharedRows | None:
-    """A small table is checked as quickly as its proofs are made."""
+    """Say which rows and proofs the checks may carry over. None for a small table, where it won't
+    pay.
+    """
     if candidate.snapshot.rows < sharing.MIN_ROWS:
         return None
     return SharedRows(

@@ -41,6 +41,7 @@ class CheckReport(Struct, frozen=True, kw_only=True):
 
     @property
     def ok(self) -> bool:
+        """Whether no check would stop a publication. Refusals don't count here."""
         return not self.quality.failures
 
     def to_dict(self) -> dict[str, Any]:
@@ -57,6 +58,7 @@ class CheckReport(Struct, frozen=True, kw_only=True):
         return "\n".join([self.findings(), *map(str, self.refusals)])
 
     def findings(self) -> str:
+        """Word the verdict, with a line for each check that is worth a mention."""
         checks = "it has no contract" if self.quality == "unvalidated" else self.quality.tally
         rows = count_of(self.rows, "row")
         lines = [f"  {check}" for check in self.quality.worst_first if check.is_notable]
@@ -83,6 +85,7 @@ def check(
 
 
 def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[CheckReport]:
+    """Check each requested model's live relation, and report on each with what would refuse it."""
     manifest, project, build = compiled.manifest, compiled.project, compiled.tested_build
     assets = assets_for(manifest, request)
     with opened(given) as lake:
@@ -135,7 +138,7 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
 def _refusals(
     lake: Lake, compiled: Compiled, assets: Sequence[Asset], request: Request
 ) -> dict[str, list[Refusal]]:
-    """`publish` goes by the build's manifest, which may be older than the one that is checked."""
+    """Find what `publish` would refuse, by asset key. It goes by the build's own manifest."""
     build = compiled.build
     unbuilt = Refusal("not_built", "There are no results of a build of it here. Run `dbt build`.")
     found = {asset.key: [unbuilt] for asset in assets}

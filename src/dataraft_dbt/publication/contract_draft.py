@@ -69,7 +69,7 @@ def chosen(
     select: str | Sequence[str] | None,
     where: BuildResult | Mapping[str, object],
 ) -> dict[str, Node]:
-    """The nodes to draft, by `{name}`. A selector isn't held to marked ones: drafts come first."""
+    """Choose the nodes to draft, by `{name}`. A selector may name models that aren't marked yet."""
     manifest = compiled.manifest
     if models is not None and select is not None:
         raise ConfigError("Give either the models or a selector, not both.")
@@ -93,6 +93,7 @@ def chosen(
 def _selected(
     compiled: Compiled, select: str | Sequence[str], where: BuildResult | Mapping[str, object]
 ) -> list[str]:
+    """Have dbt resolve a selector, and give the tables and views that it names."""
     from dataraft_dbt.dbt.commands.selection import selected_among
 
     if compiled.project is None:
@@ -105,6 +106,7 @@ def _selected(
 
 
 def drafts_of(lake: LakeLike, compiled: Compiled, models: Mapping[str, Node]) -> dict[str, str]:
+    """Draft a contract for each of the nodes, as YAML, under the same keys."""
     with opened(lake) as reading:
         share_dbt_session(reading, compiled)
         examiner = Examiner(reading, compiled)
@@ -112,6 +114,7 @@ def drafts_of(lake: LakeLike, compiled: Compiled, models: Mapping[str, Node]) ->
 
 
 def _draft(examiner: Examiner, compiled: Compiled, asset: Asset) -> str:
+    """Draft one contract: what dbt declares and today's rows pass, with suggestions as comments."""
     log.info("Drafting %s", asset.name)
     declared = portable_contract(compiled.manifest, asset.node)
     table = examiner.live(asset)
@@ -144,7 +147,8 @@ def _draft(examiner: Examiner, compiled: Compiled, asset: Asset) -> str:
 def _fitted(
     declared: Contract, table: Readable, marks: Marks, dialect: str
 ) -> tuple[Contract, list[str]]:
-    """What dbt declares, on the table's own columns; and the tests that are about none of them."""
+    """Fit what dbt declares to the table's columns. Also lists the tests of columns that it lacks.
+    """
     present = {folded(field.name) for field in table.fields}
     known = {folded_among(name, present): (name, c) for name, c in declared.columns.items()}
     columns, left_out = {}, []
@@ -173,11 +177,13 @@ def _fitted(
 
 
 def _fits(declared: str, field: Field, dialect: str) -> bool:
+    """Say whether a column has the type that dbt declares for it."""
     return any(accepts(kind, field.data_type) for kind in declared_types(declared, dialect))
 
 
 def _obstacles(subject: Subject, contract: Contract) -> dict[str, CheckResult]:
-    """The checks on trial that would stop the model if it were published now, on its own."""
+    """Try the draft's doubtful checks on the table, and give those that fail or can't run, by name.
+    """
     columns = {
         name: Column(nullable=True, required=False, **{key: getattr(c, key) for key in _ON_TRIAL})
         for name, c in contract.columns.items()
@@ -192,7 +198,7 @@ def _cause(check: CheckResult) -> str:
 
 
 def _with_key(contract: Contract) -> Contract:
-    """Without a primary key, the first columns that are unique and never NULL are the key."""
+    """Give the contract a key, if it has none: the first columns that are unique and never NULL."""
     if contract.key:
         return contract
     for name, column in contract.columns.items():
@@ -208,6 +214,7 @@ def _with_key(contract: Contract) -> Contract:
 
 
 def _offers(contract: Contract, name: str, observed: dict[str, Any]) -> Iterator[str]:
+    """Word what was observed of a column as lines that the contract's author could adopt."""
     column = contract.columns[name]
     is_key = [folded(part) for part in contract.key] == [folded(name)]
     for key, value in observed.items():
@@ -220,6 +227,7 @@ def _offers(contract: Contract, name: str, observed: dict[str, Any]) -> Iterator
 def _as_yaml(
     contract: Contract, head: list[str], comments: dict[str, list[str]], foot: list[str]
 ) -> str:
+    """Write the draft as YAML, with comments at its head, beside its columns, and at its foot."""
     data = to_data(contract) | {"dialect": contract.dialect}
     columns = data.pop("columns")
     first = {k: data.pop(k) for k in ("version", "owner", "description", "dialect") if k in data}

@@ -1,4 +1,4 @@
-"""`failures`: the checks of a blocked run, put to its kept candidate again for their rows."""
+"""`failures`: writing out all the rows of a blocked run that failed its checks."""
 
 from __future__ import annotations
 
@@ -142,6 +142,7 @@ def failures(
 
 
 def _kept(lake: Lake, asset: str) -> Run:
+    """Find the asset's blocked run whose rows are still kept, or say why there is none."""
     ledger = lake.ledger
     name = ledger.head(asset).asset
     if not lake.store.has_release_views:
@@ -162,6 +163,7 @@ def _kept(lake: Lake, asset: str) -> Run:
 
 
 def _chosen(run: Run, name: str | None) -> list[CheckResult]:
+    """Choose the check of this name, or else all of the run's checks that failed or warned."""
     if name is None:
         return [c for c in run.quality.worst_first if c.blocks or c.status == "warned"]
     known = {check.name: check for check in run.checks}
@@ -172,7 +174,9 @@ def _chosen(run: Run, name: str | None) -> list[CheckResult]:
 
 
 def _failing(subject: Subject, result: CheckResult, planned: Planned | None) -> Sequence[Failing]:
-    """Raises `ContractError`, with the reason, for a check that has no rows."""
+    """Give the conditions for a check's failing rows. Raises `ContractError`, with why, if it has
+    none.
+    """
     if result.status == "error":
         raise ContractError("it could not run")
     if result.status == "passed" and not result.failed_rows:
@@ -193,7 +197,7 @@ def _failing(subject: Subject, result: CheckResult, planned: Planned | None) -> 
 
 
 def _compiled(lake: Lake, run: Run, result: BuildLike | None) -> Compiled | None:
-    """Without the project, there are still the stored contract, and the marks of that time."""
+    """Find the dbt project's manifest, if it is at hand and has the run's model."""
     with suppress(DataraftError):
         if result is None and (project := find_project(None)):
             result = find_target_path(project, None)
@@ -205,7 +209,8 @@ def _compiled(lake: Lake, run: Run, result: BuildLike | None) -> Compiled | None
 
 
 def _subject(lake: Lake, run: Run, compiled: Compiled | None) -> Subject:
-    """What the checks read is as it was then, as far as that has been kept."""
+    """Set up the kept candidate for its checks, with what they read then, as far as that is kept.
+    """
     ledger = lake.ledger
     others = ledger.kept_candidates(run.bundle.assets) if run.bundle else []
     bundle = [run, *(other for other in others if other.bundle == run.bundle and other != run)]
@@ -240,7 +245,8 @@ def _subject(lake: Lake, run: Run, compiled: Compiled | None) -> Subject:
 
 
 def _with_dbt_tests(contract: Contract, run: Run, compiled: Compiled) -> Contract:
-    """The stored contract knows each test by a digest of how it was written."""
+    """Give the stored contract the SQL of its dbt tests back, which it knows only by their digests.
+    """
     if not any(rule.dbt_test for rule in contract.rules):
         return contract
     from dataraft_dbt.dbt.contracts.model_contract import dbt_contract
@@ -261,7 +267,9 @@ def _with_dbt_tests(contract: Contract, run: Run, compiled: Compiled) -> Contrac
 
 
 class _Rows(Source, frozen=True, kw_only=True):
-    """What `export` reads. `query` ends in a boolean for each of the `checks`."""
+    """The failing rows as a `Source` for `export`. `query` ends in a boolean for each of the
+    `checks`.
+    """
 
     query: str
     checks: tuple[str, ...]

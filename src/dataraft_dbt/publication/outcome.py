@@ -1,4 +1,4 @@
-"""Handing back a stored outcome."""
+"""What a publication returns, also when its idempotency key shows it to be a repeat."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ Outcome = RunResult | BundleResult
 
 
 def replayed(given: LakeLike, assets: Sequence[Asset], request: Request) -> Outcome | None:
-    """What an earlier call with the request's idempotency key published, if that is all of it."""
+    """Give the outcome of an earlier call with the same idempotency key, if it published every
+    asset.
+    """
     with opened(given, write=True) as lake:
         try:
             results = earlier_results(lake, assets, request.idempotency_key)
@@ -40,7 +42,7 @@ def replayed(given: LakeLike, assets: Sequence[Asset], request: Request) -> Outc
 
 
 def earlier_results(lake: Lake, assets: Sequence[Asset], key: str | None) -> list[RunResult]:
-    """The releases that the key has published; none, or one for each asset."""
+    """Give the releases that an idempotency key has published: none, or one for each asset."""
     names = [asset.name for asset in assets]
     entries = lake.ledger.releases(*names, idempotency_key=key) if key else []
     if not (found := {entry.asset_key: entry.run for entry in entries}):
@@ -63,6 +65,7 @@ def earlier_results(lake: Lake, assets: Sequence[Asset], key: str | None) -> lis
 
 
 def result_of(lake: Lake, run: Run) -> RunResult:
+    """Wrap a run's marker as the result that callers get."""
     current = run.id if run.status == "published" and not run.is_backfill else run.previous
     return RunResult(record=run, database=lake.engine.database, current=current, lake=lake.handle())
 
@@ -73,6 +76,7 @@ def outcome_of(
     held: Sequence[Hold] = (),
     notes: Sequence[str] = (),
 ) -> Outcome:
+    """Put results, holds and notes together as one asset's result, or as a bundle's."""
     if not request.is_bundle:
         return replace(results[0], notes=list(notes))
     ids = {r.record.bundle.id if r.record.bundle else None for r in results}
@@ -87,7 +91,7 @@ def outcome_of(
 
 
 def news_of(outcome: Outcome) -> Outcome | None:
-    """The outcome, less the runs that an earlier call with the same key has told of."""
+    """Give the part of an outcome to announce: without runs that an earlier call has told of."""
     if isinstance(outcome, RunResult):
         return None if outcome.is_replay else outcome
     fresh = {asset: run for asset, run in outcome.runs.items() if not run.is_replay}
@@ -99,6 +103,9 @@ def news_of(outcome: Outcome) -> Outcome | None:
 def notes_on(
     lake: Lake, build: BuildResult, results: Sequence[RunResult], request: Request
 ) -> list[str]:
+    """Give the notes for an outcome: on assets whose model is gone, and on waivers that miss or
+    end.
+    """
     try:
         notes = note_orphans(lake, build.manifest.has_lost) if results else []
     except LakeError as error:  # the outcome stands
@@ -113,6 +120,7 @@ def notes_on(
 
 
 def waivers_of_no_asset(lake: Lake, build: BuildResult, request: Request) -> list[str]:
+    """Give a note for each standing waiver that names no asset of the project or the lake."""
     if not request.standing.by_asset:
         return []
     known = set()

@@ -134,17 +134,20 @@ class Committer(ABC):
         """Apply all of the change, or none of it and raise; `Conflict` if a key was taken."""
 
     @abstractmethod
-    def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]: ...
+    def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
+        """Copy the live relations into candidates' tables, and give their snapshots."""
 
     @abstractmethod
-    def _load(self, file: PartFile) -> str: ...
+    def _load(self, file: PartFile) -> str:
+        """Load a mirror's file into a candidate's table, and give the table's name."""
 
     @abstractmethod
     def _rewrite(self, rewrites: Sequence[Rewrite]) -> list[Part]:
         """Write the rewrites' tables. Raises `altered` for an old part that has lost its digest."""
 
     @abstractmethod
-    def _start_measuring(self, table: Relation) -> Measuring: ...
+    def _start_measuring(self, table: Relation) -> Measuring:
+        """Start computing a table's rows and digest, and give a function that waits for them."""
 
 
 def sealed(candidate: Part, rows: int, digest: str) -> Part:

@@ -19,7 +19,9 @@ _ONE_FILE = re.compile(r"(?i)(?!.*\.ya?ml\s)[^,;\\]*\.(ya?ml|json|py:\w+)")
 
 
 def sources_of(asset: Asset, project: Path | None) -> list[ContractSource]:
-    """Its contracts, with each path in full, and without the `{name}` files that it lacks."""
+    """List an asset's contracts, with each path in full, and without the `{name}` files that it
+    lacks.
+    """
     sources: list[ContractSource] = []
     absent: list[Path] = []
     for source in asset.contract_sources:
@@ -45,7 +47,8 @@ def sources_of(asset: Asset, project: Path | None) -> list[ContractSource]:
 def refuse_misplaced(
     asset: Asset, manifest: Manifest, project: Path | None, read: Sequence[ContractSource]
 ) -> None:
-    """A model may lack its `{name}` file, but not through a wrong folder or the wrong name."""
+    """Raise if a `{name}` file is missing because its folder is wrong, or it has the asset's name.
+    """
     for path in (str(one) for one in asset.contract_sources if isinstance(one, str | os.PathLike)):
         if _NAME not in path:
             continue
@@ -79,7 +82,7 @@ def file_of(contract: StrPath) -> Path:
 
 
 def _places(asset: Asset, path: StrPath, project: Path | None) -> list[StrPath]:
-    """The best first. A marking's is in the project; a caller's may be in the working directory."""
+    """List the places where a contract's path may lead, best first."""
     if asset.given_contract is not None:
         places = [path, project / path] if project else [path]
         return sorted(places, key=lambda place: not file_of(place).exists())
@@ -92,7 +95,7 @@ def _places(asset: Asset, path: StrPath, project: Path | None) -> list[StrPath]:
 
 
 def _refuse_a_near_miss(wanted: Path, read: Sequence[Path]) -> None:
-    """A file that may be absent must not go unread for its capitals, or for its extension."""
+    """Raise if a missing file has a namesake that differs only in its capitals or its extension."""
 
     def loosely(name: str) -> str:
         return re.sub(r"\.ya?ml$", "", name.lower())

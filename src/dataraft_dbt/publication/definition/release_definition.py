@@ -45,7 +45,7 @@ def define(asset: Asset, build: BuildResult, request: Request, config: LakeConfi
 
 
 def comparable(definition: Definition) -> dict[str, Any]:
-    """A definition with no trace of how the asset's name was capitalised."""
+    """Give a definition as data that doesn't depend on how the asset's name was capitalised."""
     contract = definition.contract
     return msgspec.structs.asdict(definition) | {
         "asset": definition.asset.lower(),
@@ -54,7 +54,7 @@ def comparable(definition: Definition) -> dict[str, Any]:
 
 
 def built_contract(asset: Asset, build: BuildResult, dialect: str) -> Contract | None:
-    """With dbt's tests as the build ran them."""
+    """Load an asset's contract, with dbt's tests as this build ran them."""
     if not asset.is_checked_as_in_dbt:
         return contract_of(asset, build.manifest, build.project_dir, dialect)
     timeline = timeline_of(build)
@@ -69,6 +69,7 @@ def contract_of(
     dialect: str,
     statuses: Mapping[str, str] | None = None,
 ) -> Contract | None:
+    """Load all of an asset's contracts, and combine them into one. None if it has none."""
     def load(source: ContractSource) -> Contract:
         if isinstance(source, str) and source == "dbt":
             from dataraft_dbt.dbt.contracts.model_contract import dbt_contract
@@ -93,7 +94,7 @@ def contract_of(
 
 
 def _refuse_an_unseen_contract(asset: Asset) -> None:
-    """Only the project's files show whether a marking that names no contract inherits one."""
+    """Raise if the model may inherit a contract, and its project's files aren't here to show it."""
     node, own = asset.node, asset.node.meta.get("dataraft")
     is_silent = own is True or (isinstance(own, dict) and "contract" not in own)
     if is_silent and node.whole_marking is None and asset.given_contract is None:
@@ -104,6 +105,7 @@ def _refuse_an_unseen_contract(asset: Asset) -> None:
 
 
 def load_for(asset: Asset, source: ContractSource, dialect: str) -> Contract:
+    """Load one contract for an asset. An ODCS file is searched for the asset's table."""
     if isinstance(source, str | Path) and not is_odcs_file(str(source)):
         return asset.load_once(source, dialect=dialect)
     names = (asset.node.alias, asset.name, asset.node.name)
@@ -111,6 +113,7 @@ def load_for(asset: Asset, source: ContractSource, dialect: str) -> Contract:
 
 
 def _checks_anything(contract: Contract) -> bool:
+    """Say whether a contract asks anything at all of the data."""
     columns = contract.columns.values()
     has_columns = any(
         column.required or to_data(column).keys() - {"required", "nullable", *_ONLY_SAID}

@@ -17,7 +17,9 @@ from dataraft_dbt.publication.request.asset import DefinedAsset
 
 
 def with_releases_read(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Provenance:
-    """A release is named only if it is certain that no other was read."""
+    """Give the asset's provenance with the release that each of its sources showed, where it's
+    certain.
+    """
     provenance, manifest = asset.provenance, build.manifest
     states = dict(provenance.sources)
     layers = {lake.schema(layer).lower() for layer in lake.config.layers}
@@ -40,7 +42,8 @@ def with_releases_read(lake: Lake, build: BuildResult, asset: DefinedAsset) -> P
 
 
 def _times_read(build: BuildResult, model: Node, source: str) -> list[datetime | None]:
-    """The first and last moment at which a table can have taken its rows; None for just now."""
+    """List the first and last moments at which the model's lineage read a source. None is just now.
+    """
     times: list[datetime | None] = []
     for reading in timeline_of(build).readings(model):
         node = build.manifest.nodes.get(reading.key)
@@ -56,6 +59,8 @@ def _times_read(build: BuildResult, model: Node, source: str) -> list[datetime |
 
 
 def _shown(lake: Lake, view: str, times: list[datetime | None]) -> Entry | None:
+    """Find an entry of the release that a stable view showed at all these times, if only one did.
+    """
     heads = lake.ledger.heads().values() if times else ()
     head = next((h for h in heads if lake.store.stable_view(h.asset).name.lower() == view), None)
     if head is None:

@@ -57,6 +57,7 @@ def sort_out(
 
 
 def require_whole_bundles(manifest: Manifest, assets: Sequence[Asset]) -> None:
+    """Refuse a publication that has some members of a named bundle, but not all."""
     names = {asset.marking.bundle for asset in assets} - {None}
     present = {asset.node.unique_id for asset in assets}
     for node in nodes.marked_nodes(manifest) if names else ():
@@ -70,7 +71,7 @@ def require_whole_bundles(manifest: Manifest, assets: Sequence[Asset]) -> None:
 
 
 def _raise_all(faults: Sequence[DataraftError]) -> None:
-    """One error that names every cause, so that one round of fixes is enough."""
+    """Raise the first of the faults, with a message that names them all. Does nothing if none."""
     faults = sorted(faults, key=lambda fault: not isinstance(fault, PublicationRefused))
     causes = list(dict.fromkeys(map(str, faults)))
     if len(causes) > 1:
@@ -84,7 +85,10 @@ def _raise_all(faults: Sequence[DataraftError]) -> None:
 
 
 def groups_of(build: BuildResult, assets: Sequence[Asset], request: Request) -> list[list[Asset]]:
-    """The members of a named bundle go together, and so does an asset with those that it reads."""
+    """Split the assets into groups that are published together.
+
+    The members of a named bundle go together, and so does an asset with those that its checks read.
+    """
     if request.bundle_name or not request.is_split:
         return [list(assets)]
     by_name = {name: asset for asset in assets for name in (asset.key, asset.node.unique_id)}
@@ -109,6 +113,7 @@ def groups_of(build: BuildResult, assets: Sequence[Asset], request: Request) -> 
 
 
 def _assets_read(contract: Contract | None) -> Iterator[str]:
+    """List the other assets that a contract's checks read."""
     for part in parts_of(contract) if contract else ():
         yield from (c.references.partition(".")[0] for c in part.columns.values() if c.references)
         for rule in part.rules:

@@ -39,7 +39,9 @@ def holds_for(
     fault: DataraftError,
     faults: Mapping[str, DataraftError],
 ) -> list[Hold]:
-    """For models that go together. `fault` stops them all; `faults` are those of single assets."""
+    """Make a `Hold` for each asset of a group that `fault` stops. `faults` are those of single
+    assets.
+    """
     timeline = timeline_of(build)
     reason = getattr(fault, "reason", type(fault).__name__)
     standing = {asset.name: timeline.culprits(asset.node) for asset in group}
@@ -90,13 +92,14 @@ def holds_for(
 
 
 def _taints_of(asset: Asset, build: BuildResult) -> tuple[Taint, ...]:
+    """Give the failed rows that hold an asset, by the ledger's word if it has been asked."""
     if asset.taints is not None:
         return asset.taints
     return tuple(upstream_of(build).taints(asset.node))
 
 
 def try_contract(asset: Asset, build: BuildResult, config: LakeConfig) -> None:
-    """That of an asset which is refused still names its owner, and the assets that it reads."""
+    """Load a refused asset's contract if that is possible, to learn its owner and what it reads."""
     with suppress(DataraftError):
         asset.contract = asset.contract or built_contract(asset, build, config.dialect)
 
@@ -126,6 +129,7 @@ def _report(
     request: Request,
     refusal: PublicationRefused,
 ) -> None:
+    """Record and announce the holds behind a refusal, and attach them to it."""
     for asset in assets:
         try_contract(asset, build, config)
     holds = holds_for(build, assets, refusal, {})
@@ -154,7 +158,8 @@ def unrecorded(
     holds: Sequence[Hold],
     error: LakeError,
 ) -> Incident | None:
-    """What to announce of holds that the lake could not take."""
+    """Warn that the lake couldn't record the holds, and give the incident to announce all the same.
+    """
     log.warning("The failure could not be recorded: %s", error)
     marked = {asset.name for asset in assets if nodes.marking(asset.node)}
     if not (news := [hold for hold in holds if hold.culprits and hold.asset in marked]):
@@ -172,7 +177,9 @@ def unrecorded(
 def record_holds(
     lake: Lake, assets: Sequence[Asset], holds: Sequence[Hold]
 ) -> tuple[list[Hold], Incident | None]:
-    """The holds with what consumers see, and an incident of those that are news to the ledger."""
+    """Record the holds that are new. Gives all with their current release, and an incident of the
+    new.
+    """
     if not holds:
         return [], None
     by_name = {asset.key: asset for asset in assets}

@@ -29,7 +29,7 @@ _CLOCK_SECONDS = 10
 
 
 def locate_compiled(given: LakeLike, result: BuildLike) -> tuple[LakeLike, Compiled]:
-    """For reading live relations: the lake, and the manifest of its dbt target."""
+    """Find the lake, and the manifest of its dbt target, for a call that reads live relations."""
     config = given_settings(given)
     if not isinstance(result, str | Path):
         build = load_build(result)
@@ -50,7 +50,9 @@ def with_manifest(
     project: Path | None,
     profiles_dir: Path | None = None,
 ) -> tuple[LakeConfig, Compiled]:
-    """`settings` picks the target first, and then follows the last build on that target."""
+    """Find a target's settings and manifest. `settings` picks the target, then follows its last
+    build.
+    """
     target = settings().target or dbt_variable("TARGET", os.environ)
     compiled = compiled_in(folder, project, target, profiles_dir)
     return settings(target=target, build=compiled.build), compiled
@@ -59,6 +61,7 @@ def with_manifest(
 def require_built_here(
     lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request
 ) -> None:
+    """Refuse a build that wrote to another database than this lake."""
     engine = lake.engine
     if build.manifest.adapter not in ("", engine.dialect.name):
         raise PublicationRefused(
@@ -74,6 +77,7 @@ def require_built_here(
 
 
 def require_out_of_dbts_way(lake: Lake, build: BuildResult) -> None:
+    """Refuse a lake whose files `dbt clean` would delete."""
     folders = lake.engine.folders if isinstance(lake.engine, LocalDatabase) else ()
     for place in (_file_of(lake), *folders):
         if place and build.project_dir:
@@ -81,6 +85,9 @@ def require_out_of_dbts_way(lake: Lake, build: BuildResult) -> None:
 
 
 def locate_sources(lake: Lake, assets: Sequence[Asset]) -> None:
+    """Set each asset's `source` to where this connection has its relation, or refuse if it has
+    none.
+    """
     engine = lake.engine
     one_of_each = {asset.built.database: asset.built for asset in assets}
     here = {database: engine.locate(built) for database, built in one_of_each.items()}
@@ -96,7 +103,8 @@ def locate_sources(lake: Lake, assets: Sequence[Asset]) -> None:
 
 
 def _refuse_another_target(lake: Lake, build: BuildResult) -> None:
-    """dbt records only a database's name, and development and production may share that."""
+    """Refuse a build whose target leads to another server, though the databases have the same name.
+    """
     # The target of a build that ran elsewhere need not be named as in the profile here.
     target, other = lake.config.target if build.target_path else None, None
     try:
@@ -119,7 +127,8 @@ def _refuse_another_target(lake: Lake, build: BuildResult) -> None:
 
 
 def _refuse_untouched(file: Path, lake: Lake, build: BuildResult) -> None:
-    """The last defence where dbt had variables that we lack, and so wrote to another file."""
+    """Refuse a lake's file that hasn't changed since before dbt began, since dbt wrote to another.
+    """
     for invocation in build.invocations:
         ended = invocation.finished_at.timestamp()
         # Times are comparable only where the artifacts still lie as dbt wrote them.
@@ -137,6 +146,7 @@ def _refuse_untouched(file: Path, lake: Lake, build: BuildResult) -> None:
 
 
 def _wrote_to(build: BuildResult, invocation: Invocation, database: str) -> bool:
+    """Say whether this run of dbt built a table, view or seed in the database."""
     done = (key for key, result in invocation.results.items() if result.status == "success")
     return any(
         node.database == database and node.config.get("materialized") in ("table", "view", "seed")
@@ -148,6 +158,7 @@ def _wrote_to(build: BuildResult, invocation: Invocation, database: str) -> bool
 def _refuse_what_dbt_cleans(
     file: Path, config: LakeConfig, project: Path, target_path: Path | None
 ) -> None:
+    """Refuse a file in a folder that `dbt clean` deletes, unless a mirror lies elsewhere."""
     cleaned = [target_path] if target_path else []
     with suppress(ConfigError):
         cleaned += project_paths(project, {"clean-targets": "target"})["clean-targets"]
@@ -166,6 +177,6 @@ def _refuse_what_dbt_cleans(
 
 
 def _file_of(lake: Lake) -> Path | None:
-    """On an engine whose label is the path of the lake's one file."""
+    """Give the lake's one file, on an engine that has one."""
     file = Path(lake.engine.label)
     return file if file.is_absolute() and file.is_file() else None

@@ -57,7 +57,7 @@ def admit(
 
 
 def judged_at(request: Request, is_backfill: bool) -> datetime:
-    """Data about a past day is fresh if it reaches the end of that day."""
+    """Give the time at which freshness is judged: now, or for a backfill the end of its day."""
     if is_backfill and (day := request.business_date):
         return datetime.combine(day, time(), timezone.utc) + timedelta(days=1)
     return datetime.now(timezone.utc)
@@ -87,7 +87,8 @@ def _objections(
     backfills: Sequence[Run],
     day: date | None,
 ) -> Iterator[tuple[str, str, str]]:
-    """Those that can be waived: each one's name, fact and remedy."""
+    """List the ledger's objections to an asset that can be waived, each as a name, fact and remedy.
+    """
     built_at = asset.provenance.built_at
     if asset.current and asset.current.origin != asset.origin:
         yield (
@@ -123,6 +124,8 @@ def _objections(
 def _about_erasures(
     asset: DefinedAsset, requests: Sequence[ErasureRequest]
 ) -> Iterator[tuple[str, str, str]]:
+    """Give the objection to an asset whose dbt table may still have erased rows, if there is one.
+    """
     if requests:
         remedy = "run that erasure again, with the same reason; or waive `erasure`"
         if any(request.is_shared for request in requests):
@@ -153,7 +156,9 @@ def _about_grants(lake: Lake, asset: DefinedAsset) -> Iterator[tuple[str, str, s
 def _backfills_for_other_days(
     ledger: Ledger, assets: Sequence[DefinedAsset], day: date | None
 ) -> list[Run]:
-    """Among each asset's last run since the build. A blocked one counts too."""
+    """Find the backfills for other dates among each asset's last run since the build, blocked or
+    not.
+    """
     since = min(asset.provenance.built_at for asset in assets) - _CLOCK_SKEW
     ids = (
         entry.run
@@ -164,7 +169,8 @@ def _backfills_for_other_days(
 
 
 def _backfill_of_the_build(asset: DefinedAsset, backfills: Sequence[Run]) -> Run | None:
-    """One of any model that the same dbt command built, unless a waiver has overruled it since."""
+    """Find a backfill that came from the same dbt command, unless a waiver has overruled it since.
+    """
     invocation, current = asset.provenance.invocation_id, asset.current
     found = [run for run in backfills if run.provenance.invocation_id == invocation]
     if current and current.provenance.invocation_id == invocation:
@@ -175,12 +181,14 @@ def _backfill_of_the_build(asset: DefinedAsset, backfills: Sequence[Run]) -> Run
 def _waived_or_refused(
     waivers: Mapping[str, str], name: str, fact: str, remedy: str
 ) -> CheckResult:
+    """Give an objection as a waived check for the evidence, or raise it if it isn't waived."""
     if name not in waivers:
         raise PublicationRefused("other_origin" if name == "origin" else name, f"{fact}. {remedy}")
     return CheckResult(name=name, kind=name, status="waived", detail=fact, waiver=waivers[name])
 
 
 def _refuse_superseded(ledger: Ledger, assets: Sequence[DefinedAsset]) -> None:
+    """Refuse a build if the ledger has a run from a later build of the same relation."""
     if entry := ledger.run_of_a_later_build({a.origin: a.provenance.built_at for a in assets}):
         raise PublicationRefused(
             "superseded",
@@ -190,6 +198,7 @@ def _refuse_superseded(ledger: Ledger, assets: Sequence[DefinedAsset]) -> None:
 
 
 def _refuse_a_reused_version(ledger: Ledger, asset: DefinedAsset) -> None:
+    """Refuse a `version` that the asset has already published with another definition."""
     for entry in ledger.releases(asset.name, version=asset.version)[-1:]:
         old, new = comparable(ledger.run(entry.run).definition), comparable(asset.definition)
         changes = [

@@ -35,7 +35,8 @@ class Refusal(Struct, frozen=True):
 
 
 class Preflight:
-    """Goes on after a refusal, so that each asset has all of its own. `lake` is only read."""
+    """Collects all that would refuse each asset, where `publish` stops at the first. It only reads.
+    """
 
     def __init__(self, lake: Lake, build: BuildResult, request: Request) -> None:
         self._lake, self._build, self._request = lake, build, request
@@ -45,7 +46,7 @@ class Preflight:
 
     @contextmanager
     def noting(self, *assets: Asset) -> Iterator[None]:
-        """A refusal ends the block, and counts against these assets."""
+        """Catch a refusal in the block, and count it against these assets."""
         try:
             yield
         except LakeError:
@@ -58,7 +59,9 @@ class Preflight:
                     self.refusals[asset].append(refusal)
 
     def ask_gate(self, built: Sequence[Asset], unbuilt: Sequence[Asset] = ()) -> None:
-        """Only a failure of the whole build counts against the `unbuilt`."""
+        """Collect the gate's refusals. Only a failure of the whole build counts against the
+        `unbuilt`.
+        """
         for asset in built:
             with self.noting(asset):
                 admit_node(self._build, asset.node)
@@ -76,12 +79,13 @@ class Preflight:
         return defined
 
     def ask_bundles(self, assets: Sequence[Asset]) -> None:
+        """Collect the refusals of named bundles that lack a member."""
         for group in groups_of(self._build, assets, self._request):
             with self.noting(*group):
                 require_whole_bundles(self._build.manifest, group)
 
     def ask_lake(self, assets: Sequence[DefinedAsset]) -> None:
-        """For assets that are defined, and whose `source` is where this lake has them."""
+        """Collect the lake's refusals of assets whose `source` is where this lake has them."""
         if not assets:
             return
         with self.noting(*assets):
@@ -111,7 +115,7 @@ class Preflight:
 def refusals_of(
     lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request
 ) -> dict[Asset, list[Refusal]]:
-    """What would refuse these assets, if this build were published into this lake now."""
+    """List what would refuse each asset, if this build were published into this lake now."""
     preflight = Preflight(lake, build, request)
     with preflight.noting(*assets):
         admit_artifacts(build)

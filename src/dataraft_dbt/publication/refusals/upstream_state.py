@@ -27,6 +27,7 @@ from dataraft_dbt.publication.request.asset import DefinedAsset
 
 
 class _Objection(NamedTuple):
+    """A refusal that can be waived under the name `waiver`."""
     waiver: str
     reason: str
     fact: str
@@ -65,7 +66,8 @@ def qualify(
 
 
 def _failed_rows(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Iterator[_Objection]:
-    """A waiver lasts, as each release hands on the failures that were settled before it."""
+    """Object if the asset's tables took in rows that failed a test, and no waiver has settled that.
+    """
     upstream, node = upstream_of(build), asset.node
     settled = {f.test: f.at for f in (asset.current.provenance.settled if asset.current else ())}
     remembered = _remembered(lake, build) if upstream.has_kept_rows(node) else set()
@@ -90,7 +92,9 @@ def _failed_rows(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Iterato
 
 
 def _remembered(lake: Lake, build: BuildResult) -> set[Taint]:
-    """What the holds of all assets know: the target folder may have been cleaned since."""
+    """Read the failed rows that all assets' holds record, as the target folder may have been
+    cleaned.
+    """
     known: dict[str | None, set[Taint]] = build.memo.setdefault("remembered", {})
     if (key := lake.ledger.lake_id) not in known:
         known[key] = {taint for hold in standing_holds(lake.ledger) for taint in hold.taints}
@@ -98,10 +102,12 @@ def _remembered(lake: Lake, build: BuildResult) -> set[Taint]:
 
 
 def _latest(failures: Iterable[Failure]) -> tuple[Failure, ...]:
+    """Keep only the latest failure of each test."""
     return tuple({one.test: one for one in sorted(failures, key=lambda f: (f.at, f.test))}.values())
 
 
 def _untested_tables(build: BuildResult, asset: DefinedAsset) -> Iterator[_Objection]:
+    """Object if the asset read a table none of whose tests has run since it was built."""
     if untested := upstream_of(build).untested(asset.node):
         yield _Objection(
             "upstream_tests",
@@ -123,7 +129,10 @@ def _old_queries(
     asset: DefinedAsset,
     has_query: Callable[[Relation, str], bool | None],
 ) -> Iterator[_Objection]:
-    """The database's word counts. Where it can't say, what we know of earlier builds must do."""
+    """Object if a materialized view in the asset's lineage still has its old SQL.
+
+    The database's word counts. Where it can't say, what we know of earlier builds must do.
+    """
     stale, released = [], asset.current.provenance if asset.current else None
     for view in views_left_in_place(build, asset.node):
         relation = lake.engine.locate(relation_of(view))

@@ -63,7 +63,9 @@ class Request(Struct, kw_only=True):
 
     @property
     def is_split(self) -> bool:
-        """Each group of its assets is released, or held, whatever becomes of the others."""
+        """Whether each group of assets is released or held by itself, whatever becomes of the
+        others.
+        """
         return bool(self.partial and self.is_bundle)
 
     def waivers(self, asset: str) -> dict[str, str]:
@@ -78,5 +80,6 @@ class Request(Struct, kw_only=True):
 
 
 def _check_in(waiver: str, asset: str) -> str:
+    """Give the check that a waiver names, without the prefix `asset:` if it is this asset's."""
     prefix = f"{asset.lower()}:"
     return waiver[len(prefix) :] if waiver.lower().startswith(prefix) else waiver

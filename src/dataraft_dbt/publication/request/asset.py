@@ -55,6 +55,7 @@ class Asset:
 
     @property
     def key(self) -> str:
+        """The asset's name in lower case, by which the ledger knows it."""
         return self.name.lower()
 
     @property
@@ -64,10 +65,12 @@ class Asset:
 
     @property
     def origin(self) -> str:
+        """The node and its relation, as the ledger records them."""
         return origin_of(self.node.unique_id, self.source)
 
     @property
     def contract_sources(self) -> Sequence[ContractSource]:
+        """The contracts to load: the caller's, or else those that the node is marked with."""
         given = self.marking.contract if self.given_contract is None else self.given_contract
         if isinstance(given, list | tuple):
             return given
@@ -75,17 +78,20 @@ class Asset:
 
     @property
     def is_checked_as_in_dbt(self) -> bool:
+        """Whether one of its contracts is `dbt`."""
         return any(isinstance(one, str) and one == "dbt" for one in self.contract_sources)
 
     @property
     def grantees(self) -> tuple[str, ...] | None:
+        """Those whom the model's dbt `grants` let read it, or None if it has no `grants`."""
         return nodes.grantees(self.node)
 
     def owner(self, manifest: Manifest) -> str | None:
+        """Give the contract's owner, or else the one that dbt names."""
         return (self.contract and self.contract.owner) or nodes.owner(manifest, self.node)
 
     def comments(self, fields: Sequence[Field]) -> Comments:
-        """dbt's descriptions; or, where it has none, the contract's."""
+        """Give the comments for the asset's views: dbt's descriptions, or else the contract's."""
         in_dbt = {name: column.description for name, column in self.node.columns.items()}
         contract = self.contract or Contract()
         in_contract = {name: column.description for name, column in contract.columns.items()}
@@ -112,7 +118,9 @@ class DefinedAsset(Asset):
 
 
 def _by_field(described: Mapping[str, str | None], fields: Sequence[Field]) -> dict[str, str]:
-    """A column may be documented in another case, or in quotes."""
+    """Match descriptions to the table's columns, which may be documented in another case or in
+    quotes.
+    """
     exact = {field.name: field.name for field in fields}
     alike = {folded(field.name): field.name for field in fields}
     found = {}
@@ -128,6 +136,7 @@ def _tidy(text: str | None) -> str:
 
 
 def assets_for(manifest: Manifest, request: Request) -> list[Asset]:
+    """Make an `Asset` of each requested model. Refuses two that would have the same name."""
     assets: dict[str, Asset] = {}
     load_once = cache(load_contract)
     for model, contract in request.models.items():

@@ -25,7 +25,8 @@ def marked_models(
     bundle: str | None,
     idempotency_key: str | None,
 ) -> list[str]:
-    """Those that `select` names; else the members of the bundle; else those that dbt ran."""
+    """Choose the marked models to publish: by `select`, else the bundle's, else those that dbt ran.
+    """
     marked = marked_nodes(build.manifest)
     members = [node for node in marked if bundle and bundle_of(node) == bundle]
     if select is not None:
@@ -49,6 +50,7 @@ def marked_models(
 
 
 def _selected(build: BuildResult, marked: list[Node], select: str | Sequence[str]) -> list[str]:
+    """Have dbt resolve a selector, and give the marked models that it names."""
     from dataraft_dbt.dbt.commands.selection import selected_among
 
     if build.project_dir is None:
@@ -62,7 +64,10 @@ def _selected(build: BuildResult, marked: list[Node], select: str | Sequence[str
 def _not_yet_released(
     given: LakeLike, build: BuildResult, ran: list[Node], key: str | None
 ) -> list[Node]:
-    """Receipts reach back past the last publication, and into other jobs' builds."""
+    """Keep the models whose build the lake hasn't released, with their bundles.
+
+    Receipts reach back past the last publication, and into other jobs' builds.
+    """
     builders = [one for one in build.invocations if one.command in BUILDING_COMMANDS]
     timeline = timeline_of(build)
     earlier = {

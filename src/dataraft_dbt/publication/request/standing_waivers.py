@@ -13,7 +13,9 @@ _NOTICE_DAYS = 14
 
 
 class StandingWaivers:
-    """As of one day, so that a publication that runs past midnight judges all its assets alike."""
+    """The settings' waivers as of one day, so that a publication past midnight treats its assets
+    alike.
+    """
 
     def __init__(self, waivers: Iterable[Waiver] = ()) -> None:
         self._today = datetime.now(timezone.utc).date()
@@ -22,12 +24,12 @@ class StandingWaivers:
             self.by_asset.setdefault(waiver.asset.lower(), {})[waiver.check] = waiver
 
     def reasons(self, asset: str) -> dict[str, str]:
-        """For the evidence, by check name."""
+        """Give the reason of each waiver that is in force for the asset, by check name."""
         standing = (one for one in self._of(asset) if self._days_left(one) >= 0)
         return {one.check: f"{one.reason} (until {one.until})" for one in standing}
 
     def notes(self, asset: str, checks: Collection[str]) -> Iterator[str]:
-        """One that is stale stops nothing: the check that it was meant for is in force."""
+        """Give notes on the asset's waivers that have ended, end soon, or name no check."""
         known = [*checks, *GATES, *SAFEGUARDS]
         for waiver in self._of(asset):
             what, left = f"the waiver of {waiver.check} on {asset}", self._days_left(waiver)

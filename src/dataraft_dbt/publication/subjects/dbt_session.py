@@ -20,6 +20,7 @@ _START_HOOK = re.compile(r".*-on-run-start-(\d+)")
 
 
 def share_dbt_session(lake: Lake, compiled: Compiled) -> None:
+    """Tell the lake's engine of dbt's project folder, profile and `on-run-start` hooks."""
     _, project, build = compiled
     profile = None
     if project and not isinstance(lake.config.location, Profile):
@@ -32,7 +33,8 @@ def share_dbt_session(lake: Lake, compiled: Compiled) -> None:
 
 
 def _start_hooks(compiled: Compiled) -> list[str]:
-    """In dbt's order: packages by name, then the project."""
+    """List the SQL of the `on-run-start` hooks in dbt's order: packages by name, then the project.
+    """
     manifest = compiled.manifest
     hooks = [
         (node.package_name == manifest.project_name, node.package_name, int(found[1]), sql)
@@ -45,7 +47,9 @@ def _start_hooks(compiled: Compiled) -> list[str]:
 
 
 def _as_it_ran(hook: Node, build: BuildResult | None) -> str | None:
-    """The manifest lacks a hook's SQL under dbt 2, and after a command that had nothing to do."""
+    """Find a hook's SQL where the manifest lacks it: as written if plain, or in dbt's compiled
+    file.
+    """
     if not re.search(r"\{[{%#]", hook.raw_code or ""):
         return hook.raw_code
     if build and build.target_path:
@@ -61,4 +65,5 @@ def _as_it_ran(hook: Node, build: BuildResult | None) -> str | None:
 
 
 def _was_running(invocation: Invocation, moment: float) -> bool:
+    """Say whether this run of dbt was under way at that moment."""
     return moment <= (invocation.settled_at or 0) and invocation.began_at.timestamp() <= moment

@@ -1,4 +1,4 @@
-"""Setting tables before their checks: what each may read, and be compared with."""
+"""Setting up tables for their checks: what each may read, and what it is compared with."""
 
 from __future__ import annotations
 
@@ -59,6 +59,9 @@ class Examiner:
         self.marks = ProjectMarks(lake, compiled, released)
 
     def release(self, run: Run, *, is_pruned: bool = False) -> Readable:
+        """Give a release as a table that checks can read. A pruned one has only its recorded
+        figures.
+        """
         # Its figures are of the rows that it had before any erasure.
         return Readable(
             sql=None if is_pruned else self._readable(run.release_view),
@@ -70,11 +73,12 @@ class Examiner:
         )
 
     def candidate(self, asset: Asset, candidate: Candidate) -> Readable:
+        """Give an asset's candidate as a table that checks can read."""
         sql, snapshot = candidate.sql, candidate.snapshot
         return self._table(asset, "the candidate", sql, snapshot.fields, snapshot.rows)
 
     def shape(self, asset: Asset) -> Readable:
-        """The live relation's columns, which are enough to plan its checks."""
+        """Give the live relation's columns without its rows, which is enough to plan its checks."""
         engine = self._lake.engine
         try:
             fields = engine.fields(asset.source)
@@ -83,7 +87,7 @@ class Examiner:
         return self._table(asset, "the live relation", engine.qualified(asset.source), fields, 0)
 
     def live(self, asset: Asset) -> Readable:
-        """The live relation, for what is never published. It also finds the current release."""
+        """Give the live relation as a table to check, and note the current release on the asset."""
         node, engine = asset.node, self._lake.engine
         if node.is_ephemeral:
             raise PublicationRefused(
@@ -110,7 +114,8 @@ class Examiner:
         now: datetime,
         unpublished: Callable[[str], Readable | None] = lambda asset: None,
     ) -> dict[Asset, Subject]:
-        """For tables that are checked together, and so may read each other."""
+        """Make the `Subject` of each table. Tables that are checked together may read each other.
+        """
         ledger, by_name = self._ledger, {asset.key: table for asset, table in tables.items()}
         self.marks.given |= {asset.node.unique_id: Marks.of(asset.contract) for asset in tables}
         frozen = {asset.source: table for asset, table in tables.items()}
@@ -156,6 +161,9 @@ class Examiner:
         return Readable(sql=sql, label=label, fields=fields, rows=rows, marks=marks)
 
     def _baseline(self, asset: Asset) -> Baseline | None:
+        """Give the current release's contract and columns, against which breaking changes are
+        judged.
+        """
         if (run := asset.current) is None:
             return None
         exposures = tuple(nodes.downstream_exposures(self._manifest, asset.node))
@@ -175,7 +183,7 @@ def judge(asset: Asset, subject: Subject, request: Request) -> Checked:
 
 
 def require_known_waivers(request: Request, subjects: Mapping[Asset, Subject]) -> None:
-    """A misspelt waiver would otherwise go unnoticed until the day that it is needed."""
+    """Raise for a waiver that names no check, which would go unnoticed until it was needed."""
     checks = {a.key: [check.name for check in plan(subject)] for a, subject in subjects.items()}
     for name in request.unknown_waivers(checks):
         known = [*chain(*checks.values()), *GATES, *SAFEGUARDS]

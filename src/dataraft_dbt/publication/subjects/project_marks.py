@@ -1,4 +1,4 @@
-"""Gathering a table's marks from every place that can hold them."""
+"""Gathering a table's sensitive marks from every place that can hold them."""
 
 from __future__ import annotations
 
@@ -39,7 +39,9 @@ class ProjectMarks(Surroundings):
         ).of
 
     def declared(self, node: Node | Source, *, has_own_contract: bool = False) -> Marks:
-        """By the project. A caller that `has_own_contract` saves us from reading it again."""
+        """Give a node's marks from dbt's `meta` and, unless the caller `has_own_contract`, its
+        contracts.
+        """
         if isinstance(node, Source) or has_own_contract:
             return self._meta.of(node)
         if node.unique_id not in self._contracts:
@@ -47,14 +49,17 @@ class ProjectMarks(Surroundings):
         return self._meta.of(node) | self._contracts[node.unique_id]
 
     def declared_for(self, asset: Asset) -> Marks:
-        """By the project, and by the contract that the asset is checked with."""
+        """Give an asset's marks from the project, and from the contract that it is checked with."""
         is_own = asset.contract is not None and asset.given_contract is None
         return self.declared(asset.node, has_own_contract=is_own) | Marks.of(asset.contract)
 
     def to_record(
         self, asset: Asset, fields: Sequence[Field], has_samples: bool
     ) -> tuple[str, ...]:
-        """Were the ledger's own marks recorded again, none could ever be lifted."""
+        """List the sensitive columns for a run's marker.
+
+        Marks that come only from the ledger are left out, or none could ever be lifted.
+        """
         marks = self.declared_for(asset)
         # Tracing is spared unless the lake holds values to hide: an enum's labels, or samples.
         has_labels = any(without_labels(field.type) != field.type for field in fields)
@@ -63,26 +68,34 @@ class ProjectMarks(Surroundings):
         return tuple(sorted({field.name.lower() for field in fields if marks.covers(field.name)}))
 
     def of_asset(self, asset: Asset) -> Marks:
+        """Give all of an asset's marks: declared, recorded, inherited, and those of its earlier
+        release.
+        """
         marks = self.declared_for(asset) | self.recorded(asset.name, asset.node.unique_id)
         marks |= self.inherited(asset.node)
         return marks | marks_of_run(asset.earlier) if asset.earlier else marks
 
     def recorded(self, asset: str, node: str) -> Marks:
+        """Give the marks that the ledger has for this asset or node."""
         return self._recorded[asset.lower()] | self._recorded[node]
 
     def of_release(self, run: Run) -> Marks:
+        """Give all of a release's marks: its own, the ledger's, and those of its model today."""
         node = self._manifest.nodes.get(run.definition.node)
         marks = marks_of_run(run) | self.recorded(run.asset, run.definition.node)
         return marks | self._of_nodes([node]) if node else marks
 
     def reach(self, run: Run) -> bool:
-        """Whether anything that was upstream of the release has a mark, or may have had."""
+        """Say whether anything that was upstream of the release has a mark, or may have had."""
         manifest, read = self._manifest, chain.from_iterable(run.provenance.parents.values())
         found = (manifest.nodes.get(key) or manifest.sources.get(key) for key in set(read))
         is_stranger = run.definition.node not in manifest.nodes  # it may be another project's
         return any(self._own(node) if node else is_stranger or self.has_marks() for node in found)
 
     def live_table(self, relation: Relation) -> Readable | None:
+        """Give one of the project's tables or sources as a table with marks, if it is at this
+        place.
+        """
         built = [node for node in self._tables() if _is_at(node, relation)]
         if not built:
             return None
@@ -97,11 +110,13 @@ class ProjectMarks(Surroundings):
         return Readable(sql=sql, label=str(here), fields=fields, rows=0, marks=marks)
 
     def ephemeral_model(self, name: str) -> Marks:
+        """Give the marks of the ephemeral models that have this name."""
         models = (node for node in self._tables() if isinstance(node, Node) and node.is_ephemeral)
         named = (node for node in models if name in (node.name, node.alias))
         return reduce(or_, map(self._own, named), Marks())  # its SQL is traced where it is used
 
     def has_marks(self) -> bool:
+        """Say whether anything in the project or the lake is marked as sensitive."""
         return any(self._recorded.values()) or any(map(self.declared, self._tables()))
 
     @cached_property
@@ -134,9 +149,11 @@ class ProjectMarks(Surroundings):
         yield from self._manifest.relations
 
     def _of_nodes(self, found: list[Node | Source]) -> Marks:
+        """Give the marks of these nodes together, with those that they inherit."""
         return reduce(or_, (self._own(node) | self.inherited(node) for node in found))
 
     def _own(self, node: Node | Source) -> Marks:
+        """Give a node's marks without those that it inherits from upstream."""
         key = node.unique_id
         return self.declared(node) | self._recorded[key] | self.given.get(key, Marks())
 
@@ -146,7 +163,9 @@ class ProjectMarks(Surroundings):
         return safe_columns(sql, self._lake.engine.dialect.name, self)
 
     def _of_own_contract(self, node: Node) -> Marks:
-        """Of the contracts that the model is marked with, even if it is checked by another."""
+        """Give the marks in the contracts that a model is marked with, even if it is checked by
+        another.
+        """
         try:
             asset, marks = Asset(node), Marks()
             for source in sources_of(asset, self._folder) if asset.marking.contract else ():
@@ -159,6 +178,7 @@ class ProjectMarks(Surroundings):
 
 
 def _is_at(node: Node | Source, relation: Relation) -> bool:
+    """Say whether a node or source is this relation."""
     name = node.identifier if isinstance(node, Source) else node.alias
     database = node.database if relation.database else None
     return str(Relation(node.schema or "", name, database)).lower() == str(relation).lower()
