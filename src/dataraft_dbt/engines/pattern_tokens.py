@@ -47,6 +47,7 @@ class Anchor(Struct, frozen=True):
 
 class Repeat(Struct, frozen=True):
     """An item that is matched from `least` to `most` times. None is no limit."""
+
     item: Node
     least: int
     most: int | None

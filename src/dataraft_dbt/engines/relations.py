@@ -142,6 +142,7 @@ class Comments(Struct, frozen=True, omit_defaults=True):
 
 class View(Struct, frozen=True):
     """A view of ours: its name, the rows that it shows, and its comments."""
+
     relation: Relation
     snapshot: Snapshot
     comments: Comments = Comments()

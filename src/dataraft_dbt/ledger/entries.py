@@ -67,8 +67,7 @@ class RunEntry(Entry, frozen=True, kw_only=True):
 
     @property
     def became_current(self) -> bool:
-        """Whether this run became the current release, which a backfill or a blocked run doesn't.
-        """
+        """Whether this run became the current release, which a backfill or a blocked run doesn't."""
         return self.run == self.current_release
 
 
@@ -93,6 +92,7 @@ class SwitchEntry(Entry, frozen=True, kw_only=True):
 
 class TagEntry(Entry, frozen=True, kw_only=True):
     """The entry that puts a tag on the release `run`, or takes it off."""
+
     kind: Literal["tag", "untag"]
     run: str
     tag: str
@@ -100,6 +100,7 @@ class TagEntry(Entry, frozen=True, kw_only=True):
 
 class PruneEntry(Entry, frozen=True, kw_only=True):
     """The entry that records that the rows of `run` were dropped."""
+
     kind: Literal["prune"] = "prune"
     run: str
 

@@ -17,6 +17,7 @@ from dataraft_dbt.mirrors.index import INDEX, File
 
 class Destination(ABC):
     """The place where a mirror's files are kept."""
+
     label: str
 
     @abstractmethod
@@ -67,8 +68,7 @@ class Destination(ABC):
         """
 
     def named(self, path: str) -> AbstractContextManager[Path]:
-        """Give a local path that never stands for another file, though a sync may remove this one.
-        """
+        """Give a local path that never stands for another file, though a sync may remove this one."""
         return self.local(path)
 
 
@@ -102,6 +102,7 @@ def is_mirror(location: object) -> bool:
 
 class FolderDestination(Destination):
     """A mirror in a folder, where syncs take turns through a lock file."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self.label = folder, str(folder)
 

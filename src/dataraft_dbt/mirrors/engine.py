@@ -58,6 +58,7 @@ def open_mirror(location: str | os.PathLike[str], *, write: bool) -> MirrorEngin
 
 class MirrorEngine(DuckDbEngine):
     """A mirror as an engine: a DuckDB in memory, with the ledger loaded and the parts as files."""
+
     def __init__(
         self, destination: Destination, index: Index, entries: Sequence[pyarrow.Table]
     ) -> None:

@@ -38,6 +38,7 @@ class File(Struct, frozen=True, omit_defaults=True):
 
 class Head(Struct, frozen=True):
     """An asset's last entry in the mirror."""
+
     seq: int
     hash: str
 

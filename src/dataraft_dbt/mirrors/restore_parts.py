@@ -33,8 +33,7 @@ class Loaded(Struct, frozen=True):
 def load_parts(
     mirror: MirrorEngine, releases: Collection[Run], committer: Committer, dialect: Dialect
 ) -> dict[Part, Loaded]:
-    """Load each part of the releases from its file. One that comes back whole must have its digest.
-    """
+    """Load each part of the releases from its file. One that comes back whole must have its digest."""
     loads = [_Load(mirror, part, users) for part, users in users_by_part(releases).items()]
     started = [load.start(committer) for load in loads]
     return {
@@ -50,6 +49,7 @@ def over(snapshot: Snapshot, loaded: dict[Part, Loaded]) -> Snapshot:
 
 class _Load:
     """The loading of one part from its file."""
+
     def __init__(self, mirror: MirrorEngine, part: Part, users: list[Run]) -> None:
         self._mirror, self.part, self._run = mirror, part, users[-1]
         self._slices = [piece for run in users for piece in run.slices if piece.part == part]

@@ -93,6 +93,7 @@ def _publish_together(
     lake: Lake, build: BuildResult, request: Request, assets: Sequence[DefinedAsset]
 ) -> list[RunResult]:
     """Publish one group of assets in one change, and give their results."""
+
     def compose(revision: Revision) -> list[RunResult]:
         # A call with the same key may have won a race.
         earlier = earlier_results(lake, assets, request.idempotency_key)
@@ -107,8 +108,7 @@ def _publish_together(
 
 
 def _apply_retention(lake: Lake, results: Sequence[RunResult]) -> None:
-    """Prune the assets just released by the `retention` setting. The releases stand if that fails.
-    """
+    """Prune the assets just released by the `retention` setting. The releases stand if that fails."""
     released = {run.asset.lower(): run for run in results if run.status == "published"}
     if not (released and (retention := lake.config.retention)):
         return

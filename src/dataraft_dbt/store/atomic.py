@@ -26,6 +26,7 @@ _ROWS_AT_ONCE = 500
 
 class AtomicCommitter(Committer):
     """Commits a change in one transaction of an `AtomicEngine`'s writer."""
+
     can_rename = True
 
     def __init__(self, engine: AtomicEngine, store: str, writer: Writer) -> None:

@@ -70,6 +70,7 @@ def contract_of(
     statuses: Mapping[str, str] | None = None,
 ) -> Contract | None:
     """Load all of an asset's contracts, and combine them into one. None if it has none."""
+
     def load(source: ContractSource) -> Contract:
         if isinstance(source, str) and source == "dbt":
             from dataraft_dbt.dbt.contracts.model_contract import dbt_contract

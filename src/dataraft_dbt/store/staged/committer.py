@@ -51,6 +51,7 @@ class StagedCommitter(Committer):
     """Commits a change on a `StagedEngine`, around one statement that takes the ledger's next
     places.
     """
+
     _entries: Table
 
     def __init__(self, engine: StagedEngine, store: str) -> None:
@@ -240,8 +241,7 @@ class StagedCommitter(Committer):
 
 
 def _given_up(failure: LakeError, may_land: bool) -> LakeError:
-    """Word the error for a commit that was given up. `may_land` means that it may yet take effect.
-    """
+    """Word the error for a commit that was given up. `may_land` means that it may yet take effect."""
     cause = str(failure).rstrip(".")
     if may_land:
         return LakeError(

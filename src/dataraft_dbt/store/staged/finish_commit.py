@@ -43,6 +43,7 @@ Step = tuple[Sequence[str], tuple[type[QueryError], ...]]
 
 class Finisher:
     """Carries out the note of a commit that has won, or undoes that of one that has lost."""
+
     def __init__(self, engine: StagedEngine, store: str) -> None:
         self._engine, self._store = engine, store
 
