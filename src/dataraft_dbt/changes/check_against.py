@@ -181,7 +181,9 @@ class _Trial:
         )
 
     def _choose(self, select: str | Sequence[str] | None) -> tuple[list[Asset], list[Asset]]:
-        """Choose the assets that this build answers for, and those whose current release stands in."""
+        """Choose the assets that this build answers for, and those whose current
+        release stands in.
+        """
         build, request = self._build, self._request
         is_open = not request.models and select is None and not self._is_own
         if is_open:

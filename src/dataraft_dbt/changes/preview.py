@@ -233,7 +233,9 @@ def _code(name: str) -> str:
 
 
 def _block(lines: list[str]) -> str:
-    """Write lines as a Markdown code block, whose fence is longer than any run of backticks inside."""
+    """Write lines as a Markdown code block, whose fence is longer than any run of
+    backticks inside.
+    """
     shown = at_most(_MOST_LINES, lines, "... and {} more lines")
     text = "\n".join(_cut(line, 240) for line in shown)
     fence = "`" * (max([2, *map(len, re.findall("`+", text))]) + 1)

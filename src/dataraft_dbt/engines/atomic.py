@@ -104,7 +104,9 @@ class Writer(ABC):
 
     @abstractmethod
     def put_view(self, view: View) -> None:
-        """Create or replace a view of a snapshot, with one of `view_queries`, and set its comments."""
+        """Create or replace a view of a snapshot, with one of `view_queries`, and set
+        its comments.
+        """
 
     @abstractmethod
     def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:

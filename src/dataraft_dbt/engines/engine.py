@@ -79,7 +79,9 @@ class Engine(ABC):
 
     @abstractmethod
     def names(self, schema: str) -> set[str]:
-        """List the tables and views in a schema of the lake's database. A missing schema has none."""
+        """List the tables and views in a schema of the lake's database. A missing
+        schema has none.
+        """
 
     @abstractmethod
     def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
@@ -95,7 +97,9 @@ class Engine(ABC):
         """Close what we opened. A caller's connection stays open, and as it was."""
 
     def schemas(self) -> dict[str, bool]:
-        """List the schemas of the lake's database, each with whether we may change it as its owner."""
+        """List the schemas of the lake's database, each with whether we may change it
+        as its owner.
+        """
         here = f"catalog_name = {self.dialect.literal(self.database)}"
         rows = self.rows(f"select schema_name from information_schema.schemata where {here}")
         return {name: True for (name,) in rows}

@@ -15,7 +15,9 @@ from dataraft_dbt.sql.types import Field
 
 
 class Placed(Struct, frozen=True):
-    """Rows that read the same each time: `table` follows FROM, and `place` is unique to each row."""
+    """Rows that read the same each time: `table` follows FROM, and `place` is unique to
+    each row.
+    """
 
     table: str
     place: str
@@ -65,7 +67,9 @@ class Freezer(ABC):
 
     @abstractmethod
     def keep(self, query: str, fields: Sequence[Field] = ()) -> Part:
-        """Store a query's rows as a new part. Given the query's `fields`, it also numbers the rows."""
+        """Store a query's rows as a new part. Given the query's `fields`, it also
+        numbers the rows.
+        """
 
     @abstractmethod
     def scratch(self, query: str) -> str:
@@ -81,7 +85,9 @@ class Freezer(ABC):
 
     @abstractmethod
     def is_intact(self, part: Part) -> bool:
-        """Say whether a part is unchanged: the database has guarded it, or it still has its digest."""
+        """Say whether a part is unchanged: the database has guarded it, or it still has
+        its digest.
+        """
 
     def keeps_exactly(self, query: str, fields: Sequence[Field]) -> bool:
         """Say whether a part that held only the query's rows would give their very values back."""
@@ -113,5 +119,7 @@ class Freezer(ABC):
 
 
 def row_column(fields: Sequence[Field]) -> str:
-    """Choose the name of the column that numbers a part's rows, unlike that of any of the fields."""
+    """Choose the name of the column that numbers a part's rows, unlike that of any of
+    the fields.
+    """
     return unused_name("_dataraft_row", [field.name for field in fields])

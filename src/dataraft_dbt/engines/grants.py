@@ -40,7 +40,9 @@ class Grants(ABC):
 
     @abstractmethod
     def grantees_of(self, relation: Relation, kind: str = "view") -> set[str]:
-        """List the roles that have been granted SELECT on the relation itself, without its owner."""
+        """List the roles that have been granted SELECT on the relation itself, without
+        its owner.
+        """
 
     @abstractmethod
     def may_read(self, role: str, view: Relation) -> bool:
@@ -56,7 +58,9 @@ class Grants(ABC):
 
     @abstractmethod
     def may_read_table(self, table: Relation) -> str:
-        """Give a condition for a view, true if its reader could read this table of ours directly."""
+        """Give a condition for a view, true if its reader could read this table of ours
+        directly.
+        """
 
     def roles_in_dbt(self, grantees: Iterable[str]) -> frozenset[str]:
         """Give the roles in a model's `grants`, whose entries dbt pastes into a GRANT statement."""

@@ -44,7 +44,9 @@ class Layout:
         return " union all ".join(f"select {columns} from {self._slice(one)}" for one in slices)
 
     def readable(self) -> str:
-        """Give what follows FROM to read the release. No outer condition is tried on a removed row."""
+        """Give what follows FROM to read the release. No outer condition is tried on a
+        removed row.
+        """
         fence = sharing(self._dialect).fence if self._snapshot.removed else ""
         return f"({self.select()}{fence})"
 
@@ -85,7 +87,9 @@ class Layout:
         return self._table(piece.part) + _where([*cut, *conditions])
 
     def _kept(self, names: Iterable[str], first: int, end: int) -> tuple[str, list[str]]:
-        """Give the FROM item and the WHERE conditions for the unremoved rows in a range of numbers."""
+        """Give the FROM item and the WHERE conditions for the unremoved rows in a range
+        of numbers.
+        """
         row, columns = self._row, "".join(f"{self._dialect.quote(name)}, " for name in names)
         selects: list[str] = []
         has_removed = False
@@ -116,7 +120,9 @@ def past_removed(dialect: Dialect, words: str, number: str) -> tuple[str, str]:
 
 
 def marking(numbers: str, earlier: str | None, end: int) -> str:
-    """Give the query of a new table of removed rows: an earlier one's, and the `gone` of `numbers`."""
+    """Give the query of a new table of removed rows: an earlier one's, and the `gone`
+    of `numbers`.
+    """
     last = "cast(-9223372036854775807 as bigint) - 1"
     bit = (
         f"case when gone & 63 = 63 then {last} else cast(1 as bigint) << cast(gone & 63 as int) end"

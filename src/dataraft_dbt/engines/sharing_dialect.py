@@ -17,7 +17,9 @@ class SharingDialect(Dialect):
     """Whether a full join on `same_row` is quick. If not, it gets an equality of `row_hash` too."""
 
     def bit_of(self, bits: str, number: str) -> str:
-        """Give SQL for one bit, 0 or 1, of a signed 64-bit integer: the one at `number` modulo 64."""
+        """Give SQL for one bit, 0 or 1, of a signed 64-bit integer: the one at `number`
+        modulo 64.
+        """
         return f"({bits} >> ({number} & 63)) & 1"
 
     def same_row(self, one: str, other: str, fields: Sequence[Field]) -> str:

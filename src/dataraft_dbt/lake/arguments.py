@@ -52,7 +52,9 @@ def as_age(value: timedelta | str) -> timedelta:
 
 
 def as_name(what: str, value: Any, longest: int = MAX_NAME) -> str:
-    """Check that a name is printable text of a sane length, and give it back. `what` is for errors."""
+    """Check that a name is printable text of a sane length, and give it back. `what` is
+    for errors.
+    """
     if not isinstance(value, str) or not value.strip() or len(value) > longest:
         raise ConfigError(f"{what} must be text of 1 to {longest} characters.")
     if not value.isprintable() or value != value.strip():
@@ -78,7 +80,9 @@ def require_booleans(given: Mapping[str, object]) -> None:
 
 
 def as_reason(what: str, value: Any) -> str:
-    """Check a reason, and give it on one line. It may hold the joiners of emoji and some scripts."""
+    """Check a reason, and give it on one line. It may hold the joiners of emoji and
+    some scripts.
+    """
     text = " ".join(value.split()) if isinstance(value, str) else value
     as_name(what, re.sub("[\u200c\u200d]", "", text) if isinstance(text, str) else text, MAX_TEXT)
     return str(text)

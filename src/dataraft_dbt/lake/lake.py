@@ -91,7 +91,9 @@ class Lake:
         return self.engine.dialect.schema_name(self.config.schema(name))
 
     def in_namespace(self, namespace: str | None) -> Lake:
-        """Give another lake of this database, on this connection, with none of this one's settings."""
+        """Give another lake of this database, on this connection, with none of this
+        one's settings.
+        """
         other, engine = copy.copy(self), self.engine
         other.config = LakeConfig(
             self.config.location, namespace=namespace, lock_timeout=self.config.lock_timeout
@@ -174,7 +176,9 @@ class Lake:
             self.write([], lambda revision: progress.record(revision, synced.mirror, synced.heads))
 
     def _mend(self) -> None:
-        """Rewrite the parts that an earlier version tied to users' objects. A failure only warns."""
+        """Rewrite the parts that an earlier version tied to users' objects. A failure
+        only warns.
+        """
         self._has_mended, engine = True, self.engine
         if not isinstance(engine, AtomicEngine):
             return

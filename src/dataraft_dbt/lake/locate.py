@@ -119,7 +119,9 @@ def project_owning(lake: Location) -> Path | None:
 def _target_leading_to(
     lake: Location, project: Path, profiles_dir: StrPath | None, target_path: StrPath | None
 ) -> str | None:
-    """Find the dbt target whose profile leads to the lake; of several, the one that calls follow."""
+    """Find the dbt target whose profile leads to the lake; of several, the one that
+    calls follow.
+    """
     from dataraft_dbt.dbt.builds.last_build import last_build
     from dataraft_dbt.dbt.builds.profiles import target_name
 
@@ -137,7 +139,9 @@ def _target_leading_to(
 
 
 def _labels_by_target(project: Path, profiles_dir: StrPath | None) -> dict[str, str | None]:
-    """Give the label of the database that each of the project's targets leads to, where it's known."""
+    """Give the label of the database that each of the project's targets leads to, where
+    it's known.
+    """
     from dataraft_dbt.dbt.builds.profiles import read_output, targets_of
 
     labels: dict[str, str | None] = dict.fromkeys(targets_of(project, profiles_dir))

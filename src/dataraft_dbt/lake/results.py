@@ -261,7 +261,9 @@ class Incident(Struct, frozen=True, kw_only=True):
 
 
 def shown_status(run: Run) -> str:
-    """Give a run's status for people: `held` if only its bundle stopped it, though it is `blocked`."""
+    """Give a run's status for people: `held` if only its bundle stopped it, though it
+    is `blocked`.
+    """
     return run.status if run.status == "published" or run.quality.failures else "held"
 
 

@@ -52,7 +52,9 @@ class Notice(Struct, frozen=True, kw_only=True):
 
 
 class Waiver(Struct, frozen=True, kw_only=True):
-    """Lets one failed check of one asset through, on the record, until the end of `until`, in UTC."""
+    """Lets one failed check of one asset through, on the record, until the end of
+    `until`, in UTC.
+    """
 
     asset: str
     check: str

@@ -67,7 +67,9 @@ class RunEntry(Entry, frozen=True, kw_only=True):
 
     @property
     def became_current(self) -> bool:
-        """Whether this run became the current release, which a backfill or a blocked run doesn't."""
+        """Whether this run became the current release, which a backfill or a blocked
+        run doesn't.
+        """
         return self.run == self.current_release
 
 

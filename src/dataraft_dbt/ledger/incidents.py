@@ -93,7 +93,9 @@ class ErasureRequest(Struct, frozen=True):
 def after_erasure(
     holding: Sequence[ErasureRequest], request: ErasureRequest, holds: bool
 ) -> list[ErasureRequest]:
-    """Give the erasure requests that hold an asset after this one has set its hold, or lifted it."""
+    """Give the erasure requests that hold an asset after this one has set its hold, or
+    lifted it.
+    """
     others = [one for one in holding if one != request]
     if not holds:
         return others

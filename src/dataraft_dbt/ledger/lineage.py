@@ -47,7 +47,9 @@ def next_delta(last: Delta, was: Provenance, now: Provenance) -> Delta | None:
 
 
 def abridged(whole: Provenance) -> Provenance:
-    """Give a provenance with a placeholder for its `parents`, as a marker with a delta stores it."""
+    """Give a provenance with a placeholder for its `parents`, as a marker with a delta
+    stores it.
+    """
     return replace(whole, parents={whole.node: (_STAND_IN,)})
 
 

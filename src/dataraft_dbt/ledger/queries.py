@@ -154,7 +154,9 @@ class Ledger:
         return self._all(RunEntry, self._is("published"), f"{run} in ({shown})")
 
     def published_at_query(self, asset: str) -> str:
-        """Give SQL, for others to run, for the UTC time at which the current release was published."""
+        """Give SQL, for others to run, for the UTC time at which the current release
+        was published.
+        """
         if self._engine.grants and self._engine.exists(self.tables.current_releases):
             # Every reader may read this view, but not every reader the entries.
             view = self._engine.qualified(self.tables.current_releases)
@@ -527,7 +529,9 @@ class Ledger:
         return self._ask(columns, f"from {name} {_where(conditions)} {tail}")
 
     def _ask(self, columns: Sequence[str], rest: str) -> list[Any]:
-        """Run a query of the ledger. The first one also reads the format, to spare two round trips."""
+        """Run a query of the ledger. The first one also reads the format, to spare two
+        round trips.
+        """
         listed, quote = self._dialect.quote_all(columns), self._dialect.quote
         if self._is_first_question and self._lake_id is None:
             self._is_first_question, lake = False, self._name(self.tables.lake)

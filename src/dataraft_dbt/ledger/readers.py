@@ -165,7 +165,9 @@ class AccessPlanner:
         return self._ledger.heads(self._changed) if self._changed else {}
 
     def _undo_defaults(self, access: Access, views: Iterable[View], key: str) -> None:
-        """Revoke from these views what the database grants by default, if the model has `grants`."""
+        """Revoke from these views what the database grants by default, if the model has
+        `grants`.
+        """
         for view in views if self._after.has_own(key) else ():
             for kind, relation in self._relations_of(view):
                 unwanted = Roles(self._default_grantees(relation.schema)) - self._after.of(key)

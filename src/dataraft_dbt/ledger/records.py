@@ -127,7 +127,9 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         return next_delta(self.lineage or Delta(base=self.id), self.provenance, later)
 
     def with_lineage(self, bases: Mapping[str, Run]) -> Run:
-        """Give the run with its whole lineage. If its base is damaged, the lineage stays unknown."""
+        """Give the run with its whole lineage. If its base is damaged, the lineage
+        stays unknown.
+        """
         if self.lineage is None or (base := bases.get(self.lineage.base)) is None:
             return self
         return replace(self, provenance=restored(self.provenance, self.lineage, base.provenance))
@@ -169,7 +171,9 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def release_view(self) -> View:
-        """The release's own view. A kept candidate gets one to be read by, though none is created."""
+        """The release's own view. A kept candidate gets one to be read by, though none
+        is created.
+        """
         if self.candidate:
             return View(Relation(self.candidate.store, self.id), self.candidate)
         assert self.view and self.snapshot, "only a published run has rows"
@@ -177,7 +181,9 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
 
 def lineage_of(runs: Iterable[Run]) -> dict[str, tuple[Snapshot, str | None]]:
-    """Give each release's snapshot and its previous release, with which it may share rows, by id."""
+    """Give each release's snapshot and its previous release, with which it may share
+    rows, by id.
+    """
     return {run.id: (run.release_view.snapshot, run.previous) for run in runs}
 
 

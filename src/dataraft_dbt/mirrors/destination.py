@@ -68,7 +68,9 @@ class Destination(ABC):
         """
 
     def named(self, path: str) -> AbstractContextManager[Path]:
-        """Give a local path that never stands for another file, though a sync may remove this one."""
+        """Give a local path that never stands for another file, though a sync may
+        remove this one.
+        """
         return self.local(path)
 
 

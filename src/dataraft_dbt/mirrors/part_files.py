@@ -152,7 +152,9 @@ class PartFiles:
         return decode_index(self._destination.read_index() or b"", self._destination.label)
 
     def _absent(self, part: Part, has_lost_rows: bool) -> Exception:
-        """Word the error for a part whose rows the mirror lacks: pruned meanwhile, or never copied."""
+        """Word the error for a part whose rows the mirror lacks: pruned meanwhile, or
+        never copied.
+        """
         if has_lost_rows:
             return ReleasePruned(
                 f"The release has been pruned since {self._destination.label} was opened. Open the "
@@ -165,7 +167,9 @@ class PartFiles:
 
 
 def _file_of(part: Part, index: Index) -> File | None:
-    """Find a part's file in the index, or else that of the part which a prune has put in its place."""
+    """Find a part's file in the index, or else that of the part which a prune has put
+    in its place.
+    """
     name = first_name(part.table)
     trimmed = (file for table, file in index.parts.items() if first_name(table) == name)
     return index.parts.get(part.table) or next(trimmed, None)

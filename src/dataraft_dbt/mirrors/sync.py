@@ -163,7 +163,9 @@ class _Sync:
     def _write_current(
         self, index: Index, wanted: dict[str, Run], present: set[str]
     ) -> dict[str, str]:
-        """Write the missing files of `current/`. Gives, by asset key, why any release has no file."""
+        """Write the missing files of `current/`. Gives, by asset key, why any release
+        has no file.
+        """
         current, failed, engine = dict(index.current), {}, self._store.engine
         for key in sorted(wanted.keys() - current.keys()):
             run, view = wanted[key], wanted[key].release_view
@@ -320,7 +322,9 @@ def _holds(file: File, shown: PartRows, texts: tuple[str, ...]) -> bool:
 
 
 def _reached(head: Entry, whole: Collection[str]) -> int:
-    """Give how far the mirror is in an asset's history: one less if it lacks the current release."""
+    """Give how far the mirror is in an asset's history: one less if it lacks the
+    current release.
+    """
     is_lacking = head.current_release and head.current_release not in whole
     return head.seq - 1 if is_lacking else head.seq
 

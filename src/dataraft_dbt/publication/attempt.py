@@ -86,7 +86,9 @@ class Attempt:
         return self._examiner.candidate(asset, self._candidates[asset])
 
     def _record(self) -> list[Run]:
-        """Add each asset's run to the revision: all published if every check passed, and else none."""
+        """Add each asset's run to the revision: all published if every check passed,
+        and else none.
+        """
         request, assets = self._request, self._assets
         passed = not any(self._checked[asset].quality.failures for asset in assets)
         log.info("Committing %s" if passed else "Recording the evidence for %s", self._names)

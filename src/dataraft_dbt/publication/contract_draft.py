@@ -147,7 +147,9 @@ def _draft(examiner: Examiner, compiled: Compiled, asset: Asset) -> str:
 def _fitted(
     declared: Contract, table: Readable, marks: Marks, dialect: str
 ) -> tuple[Contract, list[str]]:
-    """Fit what dbt declares to the table's columns. Also lists the tests of columns that it lacks."""
+    """Fit what dbt declares to the table's columns. Also lists the tests of columns
+    that it lacks.
+    """
     present = {folded(field.name) for field in table.fields}
     known = {folded_among(name, present): (name, c) for name, c in declared.columns.items()}
     columns, left_out = {}, []
@@ -181,7 +183,9 @@ def _fits(declared: str, field: Field, dialect: str) -> bool:
 
 
 def _obstacles(subject: Subject, contract: Contract) -> dict[str, CheckResult]:
-    """Try the draft's doubtful checks on the table, and give those that fail or can't run, by name."""
+    """Try the draft's doubtful checks on the table, and give those that fail or can't
+    run, by name.
+    """
     columns = {
         name: Column(nullable=True, required=False, **{key: getattr(c, key) for key in _ON_TRIAL})
         for name, c in contract.columns.items()

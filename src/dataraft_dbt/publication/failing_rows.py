@@ -209,7 +209,9 @@ def _compiled(lake: Lake, run: Run, result: BuildLike | None) -> Compiled | None
 
 
 def _subject(lake: Lake, run: Run, compiled: Compiled | None) -> Subject:
-    """Set up the kept candidate for its checks, with what they read then, as far as that is kept."""
+    """Set up the kept candidate for its checks, with what they read then, as far as
+    that is kept.
+    """
     ledger = lake.ledger
     others = ledger.kept_candidates(run.bundle.assets) if run.bundle else []
     bundle = [run, *(other for other in others if other.bundle == run.bundle and other != run)]
@@ -244,7 +246,9 @@ def _subject(lake: Lake, run: Run, compiled: Compiled | None) -> Subject:
 
 
 def _with_dbt_tests(contract: Contract, run: Run, compiled: Compiled) -> Contract:
-    """Give the stored contract the SQL of its dbt tests back, which it knows only by their digests."""
+    """Give the stored contract the SQL of its dbt tests back, which it knows only by
+    their digests.
+    """
     if not any(rule.dbt_test for rule in contract.rules):
         return contract
     from dataraft_dbt.dbt.contracts.model_contract import dbt_contract

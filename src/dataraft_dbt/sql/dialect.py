@@ -140,7 +140,9 @@ class Dialect:
 
     @property
     def for_ledger(self) -> Dialect:
-        """The dialect that quotes the ledger's columns, so that users can name them without quotes."""
+        """The dialect that quotes the ledger's columns, so that users can name them
+        without quotes.
+        """
         return self
 
     def json_text(self, document: str, key: str) -> str:
@@ -188,7 +190,9 @@ class Dialect:
         return len(aggregates) <= self.max_aggregates
 
     def search(self, text: str, pattern: str) -> str:
-        """Give the condition that some part of `text` matches `pattern`, which is in RE2's syntax."""
+        """Give the condition that some part of `text` matches `pattern`, which is in
+        RE2's syntax.
+        """
         raise NotImplementedError
 
     def is_nan(self, number: str) -> str:
@@ -237,7 +241,9 @@ class Dialect:
         return f"exists (select 1 from unnest({items}) as {item}s({item}) where {condition})"
 
     def repeats_item(self, items: str, item: str) -> str:
-        """Give the condition that a list holds a value twice. `item` is a free name for it to use."""
+        """Give the condition that a list holds a value twice. `item` is a free name for
+        it to use.
+        """
         source = f"unnest({items}) as {item}s({item})"
         return f"exists (select 1 from {source} group by {item} having count(*) > 1)"
 
@@ -254,7 +260,9 @@ class Dialect:
         return "double precision" if kind.name == "double" else str(kind)
 
     def has_type(self, field: Field, declared: DataType) -> bool:
-        """Say whether a column has the type that a contract declared, or the engine's form of it."""
+        """Say whether a column has the type that a contract declared, or the engine's
+        form of it.
+        """
         return accepts(declared, field.data_type)
 
     def common_type(self, declared: str) -> str:

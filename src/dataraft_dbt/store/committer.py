@@ -46,7 +46,9 @@ class Candidate(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
     def as_kept(self) -> Snapshot:
-        """Give the snapshot under which a blocked candidate is kept. Its new parts aren't hashed."""
+        """Give the snapshot under which a blocked candidate is kept. Its new parts
+        aren't hashed.
+        """
         return self.snapshot.with_parts(lambda p: p if p.digest else sealed(p, p.rows, UNMEASURED))
 
 

@@ -54,7 +54,9 @@ class Eraser:
         return [one for one in self._wanted if self.lost[one] or self._holds_any(one)]
 
     def rewrite(self, committer: Committer) -> tuple[dict[Snapshot, Snapshot], list[Part]]:
-        """Write the new parts. Gives each changed snapshot's successor, and the candidates to keep."""
+        """Write the new parts. Gives each changed snapshot's successor, and the
+        candidates to keep.
+        """
         copies = [snapshot for snapshot in self.affected if self._needs_a_copy(snapshot)]
         sharers = [snapshot for snapshot in self._wanted if snapshot not in copies]
         # What such a copy leaves behind must go too, unless another release shows it.

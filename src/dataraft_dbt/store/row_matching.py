@@ -34,7 +34,9 @@ GLANCE_FROM_ROWS = 2_000_000  # of so many live rows, only a quarter is searched
 
 
 class Rows(Struct, frozen=True):
-    """Some rows, and their count. `table` follows FROM, with the release's columns and a `place`."""
+    """Some rows, and their count. `table` follows FROM, with the release's columns and
+    a `place`.
+    """
 
     table: str
     count: int

@@ -22,7 +22,9 @@ _COLUMNS_AT_ONCE = 800  # of each of two tables; a server may allow a join only 
 
 
 def freeze(freezer: Freezer, relation: Relation, previous: Snapshot | None) -> Snapshot:
-    """Make a candidate of a live relation: from `previous`'s parts if that pays, or as a full copy."""
+    """Make a candidate of a live relation: from `previous`'s parts if that pays, or as
+    a full copy.
+    """
     try:
         live = freezer.open(relation)
         if previous and (shared := _Sharing(freezer, live, previous).snapshot()):
@@ -127,7 +129,9 @@ class _Sharing:
         return replace(part, row_column=number)
 
     def _changed(self, rest: Unpaired, place: str) -> Snapshot | None:
-        """Give the previous snapshot less the rows that are gone, with a new part for the new rows."""
+        """Give the previous snapshot less the rows that are gone, with a new part for
+        the new rows.
+        """
         freezer, previous, offsets = self._freezer, self._previous, self._layout.offsets
         slices, removed, gone = list(previous.slices), previous.removed, None
         if rest.stored.count:

@@ -47,7 +47,9 @@ def sources_of(asset: Asset, project: Path | None) -> list[ContractSource]:
 def refuse_misplaced(
     asset: Asset, manifest: Manifest, project: Path | None, read: Sequence[ContractSource]
 ) -> None:
-    """Raise if a `{name}` file is missing because its folder is wrong, or it has the asset's name."""
+    """Raise if a `{name}` file is missing because its folder is wrong, or it has the
+    asset's name.
+    """
     for path in (str(one) for one in asset.contract_sources if isinstance(one, str | os.PathLike)):
         if _NAME not in path:
             continue

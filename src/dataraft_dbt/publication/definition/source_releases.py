@@ -42,7 +42,9 @@ def with_releases_read(lake: Lake, build: BuildResult, asset: DefinedAsset) -> P
 
 
 def _times_read(build: BuildResult, model: Node, source: str) -> list[datetime | None]:
-    """List the first and last moments at which the model's lineage read a source. None is just now."""
+    """List the first and last moments at which the model's lineage read a source. None
+    is just now.
+    """
     times: list[datetime | None] = []
     for reading in timeline_of(build).readings(model):
         node = build.manifest.nodes.get(reading.key)
@@ -58,7 +60,9 @@ def _times_read(build: BuildResult, model: Node, source: str) -> list[datetime |
 
 
 def _shown(lake: Lake, view: str, times: list[datetime | None]) -> Entry | None:
-    """Find an entry of the release that a stable view showed at all these times, if only one did."""
+    """Find an entry of the release that a stable view showed at all these times, if
+    only one did.
+    """
     heads = lake.ledger.heads().values() if times else ()
     head = next((h for h in heads if lake.store.stable_view(h.asset).name.lower() == view), None)
     if head is None:

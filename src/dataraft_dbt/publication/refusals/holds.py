@@ -158,7 +158,9 @@ def unrecorded(
     holds: Sequence[Hold],
     error: LakeError,
 ) -> Incident | None:
-    """Warn that the lake couldn't record the holds, and give the incident to announce all the same."""
+    """Warn that the lake couldn't record the holds, and give the incident to announce
+    all the same.
+    """
     log.warning("The failure could not be recorded: %s", error)
     marked = {asset.name for asset in assets if nodes.marking(asset.node)}
     if not (news := [hold for hold in holds if hold.culprits and hold.asset in marked]):

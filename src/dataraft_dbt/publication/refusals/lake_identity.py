@@ -103,7 +103,9 @@ def locate_sources(lake: Lake, assets: Sequence[Asset]) -> None:
 
 
 def _refuse_another_target(lake: Lake, build: BuildResult) -> None:
-    """Refuse a build whose target leads to another server, though the databases have the same name."""
+    """Refuse a build whose target leads to another server, though the databases have
+    the same name.
+    """
     # The target of a build that ran elsewhere need not be named as in the profile here.
     target, other = lake.config.target if build.target_path else None, None
     try:
@@ -126,7 +128,9 @@ def _refuse_another_target(lake: Lake, build: BuildResult) -> None:
 
 
 def _refuse_untouched(file: Path, lake: Lake, build: BuildResult) -> None:
-    """Refuse a lake's file that hasn't changed since before dbt began, since dbt wrote to another."""
+    """Refuse a lake's file that hasn't changed since before dbt began, since dbt wrote
+    to another.
+    """
     for invocation in build.invocations:
         ended = invocation.finished_at.timestamp()
         # Times are comparable only where the artifacts still lie as dbt wrote them.

@@ -87,7 +87,9 @@ def _objections(
     backfills: Sequence[Run],
     day: date | None,
 ) -> Iterator[tuple[str, str, str]]:
-    """List the ledger's objections to an asset that can be waived, each as a name, fact and remedy."""
+    """List the ledger's objections to an asset that can be waived, each as a name, fact
+    and remedy.
+    """
     built_at = asset.provenance.built_at
     if asset.current and asset.current.origin != asset.origin:
         yield (
@@ -123,7 +125,9 @@ def _objections(
 def _about_erasures(
     asset: DefinedAsset, requests: Sequence[ErasureRequest]
 ) -> Iterator[tuple[str, str, str]]:
-    """Give the objection to an asset whose dbt table may still have erased rows, if there is one."""
+    """Give the objection to an asset whose dbt table may still have erased rows, if
+    there is one.
+    """
     if requests:
         remedy = "run that erasure again, with the same reason; or waive `erasure`"
         if any(request.is_shared for request in requests):
@@ -167,7 +171,9 @@ def _backfills_for_other_days(
 
 
 def _backfill_of_the_build(asset: DefinedAsset, backfills: Sequence[Run]) -> Run | None:
-    """Find a backfill that came from the same dbt command, unless a waiver has overruled it since."""
+    """Find a backfill that came from the same dbt command, unless a waiver has
+    overruled it since.
+    """
     invocation, current = asset.provenance.invocation_id, asset.current
     found = [run for run in backfills if run.provenance.invocation_id == invocation]
     if current and current.provenance.invocation_id == invocation:

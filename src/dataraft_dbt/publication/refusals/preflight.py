@@ -35,7 +35,9 @@ class Refusal(Struct, frozen=True):
 
 
 class Preflight:
-    """Collects all that would refuse each asset, where `publish` stops at the first. It only reads."""
+    """Collects all that would refuse each asset, where `publish` stops at the first. It
+    only reads.
+    """
 
     def __init__(self, lake: Lake, build: BuildResult, request: Request) -> None:
         self._lake, self._build, self._request = lake, build, request

@@ -67,7 +67,9 @@ def qualify(
 
 
 def _failed_rows(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Iterator[_Objection]:
-    """Object if the asset's tables took in rows that failed a test, and no waiver has settled that."""
+    """Object if the asset's tables took in rows that failed a test, and no waiver has
+    settled that.
+    """
     upstream, node = upstream_of(build), asset.node
     settled = {f.test: f.at for f in (asset.current.provenance.settled if asset.current else ())}
     remembered = _remembered(lake, build) if upstream.has_kept_rows(node) else set()

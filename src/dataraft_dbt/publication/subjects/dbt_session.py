@@ -33,7 +33,9 @@ def share_dbt_session(lake: Lake, compiled: Compiled) -> None:
 
 
 def _start_hooks(compiled: Compiled) -> list[str]:
-    """List the SQL of the `on-run-start` hooks in dbt's order: packages by name, then the project."""
+    """List the SQL of the `on-run-start` hooks in dbt's order: packages by name, then
+    the project.
+    """
     manifest = compiled.manifest
     hooks = [
         (node.package_name == manifest.project_name, node.package_name, int(found[1]), sql)

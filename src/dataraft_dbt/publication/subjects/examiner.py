@@ -114,7 +114,9 @@ class Examiner:
         now: datetime,
         unpublished: Callable[[str], Readable | None] = lambda asset: None,
     ) -> dict[Asset, Subject]:
-        """Make the `Subject` of each table. Tables that are checked together may read each other."""
+        """Make the `Subject` of each table. Tables that are checked together may read
+        each other.
+        """
         ledger, by_name = self._ledger, {asset.key: table for asset, table in tables.items()}
         self.marks.given |= {asset.node.unique_id: Marks.of(asset.contract) for asset in tables}
         frozen = {asset.source: table for asset, table in tables.items()}

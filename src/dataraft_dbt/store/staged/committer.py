@@ -241,7 +241,9 @@ class StagedCommitter(Committer):
 
 
 def _given_up(failure: LakeError, may_land: bool) -> LakeError:
-    """Word the error for a commit that was given up. `may_land` means that it may yet take effect."""
+    """Word the error for a commit that was given up. `may_land` means that it may yet
+    take effect.
+    """
     cause = str(failure).rstrip(".")
     if may_land:
         return LakeError(
