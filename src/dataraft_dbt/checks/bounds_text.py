@@ -29,7 +29,7 @@ _PHRASES = {
 
 
 def stating(probe: Probe, bound: Callable[[], str]) -> Probe:
-    """The probe, with its bound in the detail of a failure. Only a failure pays for the words."""
+    """Wrap a probe so that a failure's detail states the bound, which is worded only then."""
 
     def judge(*values: Any) -> Finding:
         finding = probe.judge(*values)
@@ -41,11 +41,12 @@ def stating(probe: Probe, bound: Callable[[], str]) -> Probe:
 
 
 def of_limits(subject: Subject, column: str, limits: Mapping[str, Any]) -> str:
+    """Word what some limits demand of a column's values."""
     return _must(list(_limits(subject, column, limits)))
 
 
 def of_values(subject: Subject, rule: Rule) -> str:
-    """For a rule on a column's values, or on those inside it."""
+    """Word what a rule demands of a column's values, or of the values inside them."""
     column = subject.this.field(rule.column or "").name
     demands = [f"be {rule.type}"] if rule.type else []
     if not rule.nullable:
@@ -55,7 +56,10 @@ def of_values(subject: Subject, rule: Rule) -> str:
 
 
 def of_rule(subject: Subject, rule: Rule, probe: Probe) -> str:
-    """A measure, a reference and a share of NULLs state their own bound."""
+    """Word what a rule demands, and its tolerance.
+
+    A measure, a reference and a share of NULLs state their own bound, so they add nothing here.
+    """
     said = []
     if rule.column:
         said.append(f"{'.'.join([rule.column, *(rule.path or ())])} {of_values(subject, rule)}")
@@ -73,10 +77,12 @@ def of_rule(subject: Subject, rule: Rule, probe: Probe) -> str:
 
 
 def _must(demands: list[str]) -> str:
+    """Join demands into one phrase that starts with "must"."""
     return f"must {' and '.join(demands)}" if demands else ""
 
 
 def _limits(subject: Subject, column: str, limits: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a phrase for each limit that is set. A sensitive column's bounds are not shown."""
     for key, limit in limits.items():
         if limit is None:
             continue
@@ -88,6 +94,7 @@ def _limits(subject: Subject, column: str, limits: Mapping[str, Any]) -> Iterato
 
 
 def _spelled(key: str, limit: Any) -> str:
+    """Spell a limit's value for a message, shortened if it is long."""
     if key == "length":
         ends = {"at least": limit.min, "at most": limit.max}
         return " and ".join(f"{words} {end}" for words, end in ends.items() if end is not None)
@@ -98,4 +105,5 @@ def _spelled(key: str, limit: Any) -> str:
 
 
 def _cut(text: str) -> str:
+    """Shorten a text to `_MOST_CHARACTERS`."""
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}..."

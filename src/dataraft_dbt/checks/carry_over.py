@@ -18,7 +18,7 @@ _TIME_OF_READING = re.compile(r"(?i)\b(now|today|tomorrow|yesterday)\b")
 
 
 def proof_of(subject: Subject, claim: str, inputs: Inputs) -> str | None:
-    """None for a claim that can't be carried over."""
+    """Hash a claim with its columns and the engine's state, or give None if it can't carry over."""
     shared = subject.shared
     # A constant column's value is the release's own, and not that in the shared rows.
     if shared is None or not set(inputs.columns).isdisjoint(shared.constant_columns):
@@ -31,10 +31,10 @@ def proof_of(subject: Subject, claim: str, inputs: Inputs) -> str | None:
 
 
 def is_proved(subject: Subject, proof: str | None) -> bool:
-    """Whether the shared rows are known to pass."""
+    """Say whether the release before proved this claim of the rows that the candidate shares."""
     return bool(subject.shared and subject.shared.rows and proof in subject.shared.proofs)
 
 
 def names_the_clock(value: str) -> bool:
-    """Whether an engine may read a user's text, such as `today`, as the current time."""
+    """Say whether an engine may read a user's text, such as `today`, as the current time."""
     return bool(_TIME_OF_READING.search(value))

@@ -28,7 +28,9 @@ _LARGEST_REAL = "3.4028234e38"
 
 
 class Coercion(Struct, frozen=True):
-    """`changes` are the conditions under which a row's value would not survive.
+    """How a column converts to its declared type.
+
+    `changes` are the SQL conditions under which a row's value would not survive the conversion.
 
     Where limits would judge the converted value otherwise than the stored one, it is `value`, of
     the type `kind`.
@@ -42,7 +44,10 @@ class Coercion(Struct, frozen=True):
 def coercion(
     dialect: Dialect, field: Field, declared: Sequence[DataType], nan: str
 ) -> Coercion | None:
-    """None if the column has a declared type already, or converts to none of them."""
+    """Find how a column converts to a declared type.
+
+    Gives None if it has one of those types already, or converts to none of them.
+    """
     if any(dialect.has_type(field, kind) for kind in declared):
         return None
     stored = ColumnConditions(dialect, field, nan)
@@ -50,6 +55,7 @@ def coercion(
 
 
 def _to(dialect: Dialect, stored: ColumnConditions, field: Field, to: DataType) -> Coercion | None:
+    """Give the conversion of a column to one type, or None if there is none."""
     column, kind = dialect.quote(field.name), field.data_type
     if kind.name in NUMBERS and to.name in (*NUMBERS, "integer"):
         if to.name in FLOATS:
@@ -70,7 +76,7 @@ def _to(dialect: Dialect, stored: ColumnConditions, field: Field, to: DataType) 
 
 
 def _to_float(dialect: Dialect, column: str, kind: DataType, to: DataType) -> Coercion:
-    """Rounding to the nearest float counts as no change."""
+    """Give the conversion of a number to a float. Rounding to the nearest float is no change."""
     double = dialect.type_name(DataType("double"))
     wide = f"cast({column} as {double})"
     if to.name == "double":
@@ -82,6 +88,7 @@ def _to_float(dialect: Dialect, column: str, kind: DataType, to: DataType) -> Co
 def _to_exact(
     dialect: Dialect, stored: ColumnConditions, column: str, kind: DataType, to: DataType
 ) -> Coercion:
+    """Give the conversion of a number to an integer or a decimal, which it must fit exactly."""
     scale, outside = 0, []
     if to.name == "decimal":
         if not to.parameters:
@@ -104,7 +111,7 @@ def _to_exact(
 def _to_moment(
     dialect: Dialect, stored: ColumnConditions, column: str, kind: DataType, to: DataType
 ) -> Coercion | None:
-    """A time without a zone is UTC, as everywhere in a contract."""
+    """Give the conversion between dates and timestamps. A time without a zone is in UTC."""
     if to.name == "date":
         is_naive = kind.name != "timestamptz"
         return Coercion([f"cast({column} as date) <> {column}"]) if is_naive else None

@@ -34,31 +34,33 @@ _UNKNOWN_FUNCTIONS = (exp.Anonymous, exp.AnonymousAggFunc)
 
 
 class Output(NamedTuple):
-    """A column. With no `name`, the engine makes one up, which could be any."""
+    """One column of a query. If it has no `name`, the engine makes one up, which could be any."""
 
     name: str | None
     is_safe: bool
 
 
 class Shape(NamedTuple):
-    """A table's columns. Unless `is_exact`, there may be more or fewer, in any order."""
+    """The columns of a table or query. Unless `is_exact`, there may be others, in any order."""
 
     columns: tuple[Output, ...]
     is_exact: bool = True
 
     @property
     def is_safe(self) -> bool:
+        """Whether all the columns are safe."""
         return all(column.is_safe for column in self.columns)
 
     def has(self, name: str) -> bool:
+        """Say whether a column has this name."""
         return any(column.name == name for column in self.columns)
 
     def may_show(self, name: str) -> bool:
-        """Whether all that the name could mean here is safe."""
+        """Say whether every column that this name could mean is safe."""
         return all(column.is_safe for column in self.columns if column.name in (name, None))
 
     def proves(self, names: Sequence[str]) -> list[bool]:
-        """For each column that the engine says the query returns, whether it is safe."""
+        """Say for each column that the engine reports for the query whether it is proved safe."""
         if self.is_exact and len(names) == len(self.columns):
             return [column.is_safe for column in self.columns]
         shape = _as_source(self)
@@ -69,6 +71,7 @@ class Shape(NamedTuple):
 
 
 def _any_columns(is_safe: bool) -> Shape:
+    """Make the shape of a table whose columns are unknown, and are all safe or all unsafe."""
     return Shape((Output(None, is_safe),), is_exact=False)
 
 
@@ -76,18 +79,23 @@ _UNKNOWN = _any_columns(False)
 
 
 class _Scope(NamedTuple):
-    """What names can mean: the sources of this SELECT, those around it, and the CTEs."""
+    """What names can refer to: this SELECT's sources, those around it, and the CTEs."""
 
     own: tuple[tuple[str, Shape], ...] = ()
     outer: tuple[tuple[str, Shape], ...] = ()
     ctes: Mapping[str, Shape] = {}
 
     def adding(self, alias: str, shape: Shape) -> _Scope:
+        """Give the scope with one more source of this SELECT."""
         return self._replace(own=(*self.own, (alias.lower(), shape)))
 
 
 class Trace(NamedTuple):
-    """`touches_unsafe` also counts what only chooses rows, which an error's text could quote."""
+    """The columns that a query returns, and whether it reads any unsafe value at all.
+
+    `touches_unsafe` also counts values that only choose rows, since an error's text could quote
+    them.
+    """
 
     result: Shape
     touches_unsafe: bool
@@ -101,6 +109,7 @@ def trace(
     find_table: Callable[[exp.Table], Readable | None],
     ephemeral_model: Callable[[str], Marks],
 ) -> Trace:
+    """Work out which of a query's columns are safe."""
     tracer = _Tracer(find_table, ephemeral_model)
     try:
         result = tracer.query(query, _Scope())
@@ -110,6 +119,8 @@ def trace(
 
 
 class _Tracer:
+    """Walks a query's tree, and notes whether any part of it reads an unsafe value."""
+
     def __init__(
         self,
         find_table: Callable[[exp.Table], Readable | None],
@@ -119,6 +130,7 @@ class _Tracer:
         self.touches_unsafe = False
 
     def query(self, node: exp.Expression, scope: _Scope) -> Shape:
+        """Give the shape of a SELECT, a set operation or a subquery."""
         scope = _Scope(outer=scope.outer + scope.own, ctes=scope.ctes)
         scope = self._with_ctes(node, scope)
         clauses = _clauses(node) - _CHOOSE_ROWS - {"with"}
@@ -138,6 +150,7 @@ class _Tracer:
         return shape
 
     def _with_ctes(self, node: exp.Expression, scope: _Scope) -> _Scope:
+        """Add a query's CTEs to the scope. One whose name is used twice stays unknown."""
         ctes = node.ctes if isinstance(node, exp.Query) else []
         uses = Counter([*scope.ctes, *(cte.alias.lower() for cte in ctes)])
         known = {**scope.ctes, **{cte.alias.lower(): _UNKNOWN for cte in ctes}}
@@ -151,6 +164,7 @@ class _Tracer:
         return scope._replace(ctes=known)
 
     def _with_sources(self, select: exp.Select, scope: _Scope) -> _Scope:
+        """Add the tables of a SELECT's FROM and joins to the scope."""
         for clause in select.iter_expressions():
             if isinstance(clause, exp.From):
                 scope = scope.adding(clause.this.alias_or_name, self._source(clause.this, scope))
@@ -162,6 +176,7 @@ class _Tracer:
         return scope
 
     def _source(self, node: exp.Expression, scope: _Scope) -> Shape:
+        """Give the shape of one item of a FROM clause or a join."""
         is_plain = _clauses(node) <= {"this", "db", "catalog", "alias"}
         if isinstance(node, exp.Subquery):
             shape = self.query(node, scope)
@@ -183,10 +198,12 @@ class _Tracer:
         return _as_source(_renamed(shape, node))
 
     def _generated(self, node: exp.Expression, scope: _Scope) -> Shape:
+        """Give the shape of a table function or VALUES, which is safe if all its inputs are."""
         inputs = [child for child in node.iter_expressions() if child.arg_key != "alias"]
         return _any_columns(not node.args.get("pivots") and self._safe(inputs, scope))
 
     def _projection(self, select: exp.Select, scope: _Scope) -> Shape:
+        """Give the shape of a SELECT list."""
         shapes: list[Shape] = []
         aliases: list[Output] = []
         for item in select.expressions:
@@ -206,6 +223,7 @@ class _Tracer:
         return _side_by_side(shapes)
 
     def _safe(self, values: Iterable[exp.Expression], scope: _Scope) -> bool:
+        """Say whether all these expressions are made only of safe columns and known syntax."""
         waiting = list(values)
         while waiting:
             node = waiting.pop()
@@ -228,11 +246,12 @@ class _Tracer:
 
 
 def _clauses(node: exp.Expression) -> set[str]:
+    """Name the clauses that a node of the tree has."""
     return {key.rstrip("_") for key, value in node.args.items() if value}
 
 
 def _expands(node: exp.Expression) -> bool:
-    """Whether one item of a SELECT may become several columns, under names of their own."""
+    """Say whether one item of a SELECT may become several columns with names of their own."""
     if isinstance(node, exp.Star):
         return not isinstance(node.parent, exp.Count)
     is_unlist = isinstance(node, exp.Anonymous) and node.name.lower() == "unlist"
@@ -240,12 +259,13 @@ def _expands(node: exp.Expression) -> bool:
 
 
 def _may_show(name: str, scope: _Scope) -> bool:
-    """A table's name stands for its whole row."""
+    """Say whether all that a name could mean is safe. A table's name means its whole row."""
     sources = scope.own + scope.outer
     return all(shape.is_safe if alias == name else shape.may_show(name) for alias, shape in sources)
 
 
 def _names_safe_column(column: exp.Column, scope: _Scope) -> bool:
+    """Say whether a possibly qualified column name can lead only to safe values."""
     names = [part.name.lower() for part in column.parts]
     sources = scope.own + scope.outer
     for table, name in pairwise(names):
@@ -262,6 +282,7 @@ def _names_safe_column(column: exp.Column, scope: _Scope) -> bool:
 
 
 def _starred(item: exp.Expression, scope: _Scope) -> Shape:
+    """Give the shape that `*` or `table.*` expands to."""
     star, shapes = item, [shape for _, shape in scope.own]
     if isinstance(item, exp.Column):
         table = item.table.lower()
@@ -276,11 +297,13 @@ def _starred(item: exp.Expression, scope: _Scope) -> Shape:
 
 
 def _side_by_side(shapes: Sequence[Shape]) -> Shape:
+    """Put the columns of several shapes one after another."""
     columns = tuple(column for shape in shapes for column in shape.columns)
     return Shape(columns, all(shape.is_exact for shape in shapes))
 
 
 def _stacked(upper: Shape, lower: Shape) -> Shape:
+    """Give the shape of a set operation. A column is safe if it is safe on both sides."""
     if not (upper.is_exact and lower.is_exact and len(upper.columns) == len(lower.columns)):
         return _any_columns(upper.is_safe and lower.is_safe)
     pairs = zip(upper.columns, lower.columns, strict=True)
@@ -288,7 +311,7 @@ def _stacked(upper: Shape, lower: Shape) -> Shape:
 
 
 def _renamed(shape: Shape, node: exp.Expression) -> Shape:
-    """Under an alias such as `t(a, b)`."""
+    """Apply the column names of an alias such as `t(a, b)` to a shape."""
     names = [name.lower() for name in node.alias_column_names]
     if not names:
         return shape
@@ -299,6 +322,7 @@ def _renamed(shape: Shape, node: exp.Expression) -> Shape:
 
 
 def _marked(shape: Shape, marks: Marks) -> Shape:
+    """Make the columns that the marks cover unsafe."""
     columns = (
         Output(name, is_safe and not (marks.hides(name) if name else marks))
         for name, is_safe in shape.columns
@@ -307,7 +331,10 @@ def _marked(shape: Shape, marks: Marks) -> Shape:
 
 
 def _as_source(shape: Shape) -> Shape:
-    """DuckDB gives a repeated name a suffix, and so may pass it the name of another column."""
+    """Give a shape as an outer query sees it, with names that may be confused made unsafe.
+
+    DuckDB gives a repeated name a suffix, and so may give it the name of another column.
+    """
     counts = Counter(column.name for column in shape.columns)
     repeated = tuple(name for name, count in counts.items() if name and count > 1)
     columns = (

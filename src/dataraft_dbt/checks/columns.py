@@ -26,6 +26,7 @@ from dataraft_dbt.sql.types import DataType, Field, declared_types
 
 
 def conditions(subject: Subject, name: str, nan: str | None = None) -> ColumnConditions:
+    """Make the `ColumnConditions` of a column, with its declared coercion and NaN handling."""
     field = subject.this.field(name)
     declared = subject.declarations.get(field.name)
     nan = nan or (declared.nan if declared else "invalid")
@@ -36,12 +37,13 @@ def conditions(subject: Subject, name: str, nan: str | None = None) -> ColumnCon
 
 
 def allowed_types(subject: Subject, declared: str) -> tuple[DataType, ...]:
-    """`float` is what the contract's dialect makes of that word, and what this engine does."""
+    """List the types that a declared type allows, in the contract's dialect and the engine's."""
     dialects = dict.fromkeys([subject.written_in, subject.dialect.name])
     return tuple(kind for dialect in dialects for kind in declared_types(declared, dialect))
 
 
 def _coercion(subject: Subject, field: Field, declared: str | None = None) -> Coercion | None:
+    """Give a column's conversion to its declared type, if the contract says `coerce`."""
     column = subject.declarations.get(field.name)
     if column is None or not column.coerce or column.type is None:
         return None
@@ -50,10 +52,12 @@ def _coercion(subject: Subject, field: Field, declared: str | None = None) -> Co
 
 
 def exists(name: str, found: list[Field]) -> Probe:
+    """Make the check that the table has a column."""
     return decided(verdict(bool(found), "the table has no such column"), name)
 
 
 def has_type(subject: Subject, field: Field, declared: str) -> Probe:
+    """Make the check that a column has its declared type, or converts to it without loss."""
     detail = f"the contract says {declared}, and the column is {field.type}"
     if coerced := _coercion(subject, field, declared):
         if not coerced.changes:
@@ -70,6 +74,7 @@ def has_type(subject: Subject, field: Field, declared: str) -> Probe:
 
 
 def not_null(subject: Subject, name: str) -> Probe:
+    """Make the check that a column has no missing value."""
     column, missing = subject.dialect.quote(name), conditions(subject, name).missing()
     if missing != f"{column} is null":
         return row_probe(subject, missing, [name], Inputs((name,)))
@@ -88,12 +93,14 @@ def not_null(subject: Subject, name: str) -> Probe:
 
 
 def within(subject: Subject, name: str, key: str, limit: object) -> Probe:
+    """Make the check that a column's values keep to one limit, such as `min`."""
     failing = conditions(subject, name).breaks(key, limit)
     probe = row_probe(subject, failing, [name], _inputs(subject, name, [limit]))
     return bounds_text.stating(probe, lambda: bounds_text.of_limits(subject, name, {key: limit}))
 
 
 def column_rule(subject: Subject, rule: Rule) -> Probe:
+    """Make the check of a rule that puts limits on one column."""
     name = subject.this.field(rule.column or "").name
     column = conditions(subject, name, rule.nan)
     limits = [(key, getattr(rule, key)) for key in LIMITS]
@@ -104,17 +111,19 @@ def column_rule(subject: Subject, rule: Rule) -> Probe:
 
 
 def _inputs(subject: Subject, name: str, limits: list[object]) -> Inputs | None:
-    """Those of some limits on a column. None if one may stand for the current time."""
+    """Give the inputs of a column's limits, or None if a limit may mean the current time."""
     is_text = is_compared_as_text(subject.this.field(name).data_type)
     return Inputs((name,)) if is_text or not names_the_clock(str(limits)) else None
 
 
 def no_extra_columns(subject: Subject) -> Probe:
+    """Make the check that the table has only declared columns."""
     extra = [field.name for field in subject.this.fields if field.name not in subject.declarations]
     return decided(verdict(not extra, f"not in the contract: {', '.join(extra)}"), *extra)
 
 
 def in_order(subject: Subject, contract: Contract) -> Probe:
+    """Make the check that the declared columns stand in the contract's order."""
     fields = [f for name, c in contract.columns.items() for f in matching(subject.this, name, c)]
     wanted = list(dict.fromkeys(field.name for field in fields))
     actual = [field.name for field in subject.this.fields if field.name in subject.declarations]

@@ -24,7 +24,11 @@ _WRITES = re.compile(r"read-only (transaction|mode)")
 
 
 def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
-    """Only a test that ran whole on the copy can pass. Any other is listed, unless it fails now."""
+    """Make the check that runs a dbt test on the candidate.
+
+    It passes only if the test ran whole on the copy. Otherwise it is listed as not enforced, unless
+    it fails.
+    """
     if test.sql.isspace():
         return decided(_listed(test, "this build did not compile it"))
     if test.has_header:
@@ -84,6 +88,7 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
 
 
 def _run(subject: Subject, rule: Rule, test: DbtTest, query: UserQuery) -> Finding:
+    """Run a test's SQL, and judge it by its `fail_calc`, `warn_if` and `error_if`."""
     calculation = test.fail_calc
     try:
         [(failures, warns, fails)] = subject.engine.rows(
@@ -111,10 +116,12 @@ def _run(subject: Subject, rule: Rule, test: DbtTest, query: UserQuery) -> Findi
 
 
 def _unless_it_fails(finding: Finding, test: DbtTest, why: str) -> Finding:
+    """Turn a pass into `not_enforced`, with the reason why it proves nothing."""
     return _listed(test, why) if finding.status == "passed" else finding
 
 
 def _listed(test: DbtTest, why: str) -> Finding:
+    """Make the finding for a test that we can't judge, from its outcome in dbt's build."""
     outcome = _OUTCOMES.get(test.at_build or "")
     said = f"it {outcome} in dbt's build" if outcome else "`dbt test` judges it"
     return Finding(
@@ -123,6 +130,7 @@ def _listed(test: DbtTest, why: str) -> Finding:
 
 
 def _binds(subject: Subject, sql: str) -> bool:
+    """Say whether the engine accepts a query, without running it."""
     with suppress(QueryError):
         subject.engine.describe(f"select 1 from (\n{sql}\n) as dbt_internal_test")
         return True
@@ -130,7 +138,10 @@ def _binds(subject: Subject, sql: str) -> bool:
 
 
 def _tree(subject: Subject, test: DbtTest) -> exp.Expression | None:
-    """For telling which values may be shown. A subquery in `fail_calc` could read any."""
+    """Parse a test's SQL, to tell which of its values may be shown, or give None.
+
+    A subquery in `fail_calc` could read any value, so that gives None too.
+    """
     with suppress(ContractError):
         tree = parse_sql(test.sql, subject.dialect.name)
         if isinstance(tree, exp.Query) and "select" not in test.fail_calc.lower():

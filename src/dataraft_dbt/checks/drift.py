@@ -32,7 +32,7 @@ _NOTHING_LEFT = Finding(
 
 
 def as_fraction(value: Any) -> Fraction | None:
-    """A measured number as it prints; None for NULL, NaN and infinity."""
+    """Give a measured number exactly as it prints, or None for NULL, NaN and infinity."""
     if value is None:
         return None
     if not isinstance(value, int | float | Decimal):
@@ -42,6 +42,7 @@ def as_fraction(value: Any) -> Fraction | None:
 
 
 def moved(before: Any, after: Any, max_change: int | float | str) -> Finding:
+    """Judge whether a value changed by more than `max_change`."""
     values = f"The value went from {before} to {after}."
     old, new = as_fraction(before), as_fraction(after)
     if old is None or new is None:
@@ -60,21 +61,23 @@ def moved(before: Any, after: Any, max_change: int | float | str) -> Finding:
 
 
 def noting(finding: Finding, figure: str, value: Any) -> Finding:
-    """The finding, with the value to store under `figure`, which says what was measured."""
+    """Add to a finding a measured value, which the marker stores under the name `figure`."""
     number = int(value) if isinstance(value, bool) else value
     return replace(finding, figures={figure: None if number is None else str(number)})
 
 
 def measure_figure(sql: str, dialect: str) -> str:
+    """Give the name under which a run stores a measure's value."""
     return f"{dialect}: {sql}"
 
 
 def _nulls_figure(column: str, *, with_nans: bool) -> str:
+    """Give the name under which a run stores a column's count of NULLs."""
     return f"{'NULLs and NaNs' if with_nans else 'NULLs'} in {folded(column)}"
 
 
 def figures_of(rule: Rule, contract: Contract) -> list[str]:
-    """The names under which a run may have stored what the rule measured."""
+    """List the names under which a run may have stored what the rule measured."""
     if rule.null_share:
         return [_nulls_figure(rule.null_share, with_nans=nans) for nans in (False, True)]
     dialects = [part.dialect for part in parts_of(contract)] if rule.measure else []
@@ -87,7 +90,7 @@ def since(
     measure: Callable[[Readable], Any],
     compare: Callable[[Any], Finding],
 ) -> Finding:
-    """Compare with the figure that the earlier release stored, or else measure its rows."""
+    """Compare with the figure that the earlier release stored, or else with its rows, measured."""
     if earlier is None:
         return NOTHING_EARLIER
     if figure in earlier.figures:
@@ -97,6 +100,7 @@ def since(
 
 
 def row_change(subject: Subject, max_change: int | str) -> Probe:
+    """Make the check that the row count changed by no more than `max_change`."""
     if subject.earlier is None:
         return decided(NOTHING_EARLIER)
     before, after = subject.earlier.rows, subject.this.rows
@@ -106,12 +110,16 @@ def row_change(subject: Subject, max_change: int | str) -> Probe:
 
 
 def emptied(earlier: Readable) -> Probe:
-    """Most checks pass on no rows, so this one doesn't wait for a contract to ask."""
+    """Make the check that reports a table which has lost all its rows.
+
+    Most checks pass on no rows, so this one runs even if no contract asks for it.
+    """
     finding = verdict(False, f"no rows, where the earlier release has {earlier.rows:,}")
     return Probe(judge=lambda: finding, reads=(earlier.label,))
 
 
 def null_share(subject: Subject, rule: Rule) -> Probe:
+    """Make the check of a column's share of NULLs, against its bounds and the earlier release."""
     name = subject.this.field(rule.null_share or "").name
     earlier = subject.earlier if subject.earlier and subject.earlier.find(name) else None
     missing = conditions(subject, name).missing()
@@ -139,6 +147,7 @@ def null_share(subject: Subject, rule: Rule) -> Probe:
 
 
 def freshness(subject: Subject, rule: Freshness) -> Probe:
+    """Make the check that a column's newest value is no older than `max_age`."""
     field = subject.this.field(rule.column)
     if field.data_type.name not in TIMESTAMPS | {"date"}:
         raise ContractError(f"{field.name} is {field.type}. Name a date or timestamp column.")
@@ -153,6 +162,7 @@ def freshness(subject: Subject, rule: Freshness) -> Probe:
 
 
 def breaking_change(subject: Subject, current: Baseline) -> Probe:
+    """Make the check that the contract breaks no promise of the current release's contract."""
     assert current.contract is not None
     changes = compare_contracts(current.contract, subject.contract, marks=subject.this.marks)
     if not changes.breaking:
@@ -172,7 +182,10 @@ def breaking_change(subject: Subject, current: Baseline) -> Probe:
 
 
 def _lossy_retypings(subject: Subject, current: Baseline) -> Iterator[str]:
-    """A wider declaration, such as `number` for `bigint`, can let in a type that loses values."""
+    """Yield a sentence for each column whose new type may lose values of its old one.
+
+    A wider declaration, such as `number` for `bigint`, can let such a type in.
+    """
     before, after = _declared_types(current.contract), _declared_types(subject.contract)
     for old in current.fields:
         new, was = subject.this.find(old.name), before.get(folded(old.name))
@@ -183,6 +196,7 @@ def _lossy_retypings(subject: Subject, current: Baseline) -> Iterator[str]:
 
 
 def _declared_types(contract: Contract | None) -> dict[str, set[str]]:
+    """Give the types that a contract's parts declare for each column."""
     found: dict[str, set[str]] = defaultdict(set)
     for part in parts_of(contract) if contract else ():
         for name, column in part.columns.items():
@@ -191,7 +205,7 @@ def _declared_types(contract: Contract | None) -> dict[str, set[str]]:
 
 
 def schema_change(subject: Subject, current: Baseline) -> Probe:
-    """Changes of the table itself that a comparison of contracts can't see."""
+    """Make the check for lost or retyped columns that a comparison of contracts can't see."""
     changes = lost_or_retyped(current.fields, subject.this.fields)
     declared = {folded(name) for name in current.contract.columns} if current.contract else set()
     for old in current.fields:

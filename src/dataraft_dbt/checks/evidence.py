@@ -45,13 +45,16 @@ class CheckResult(Struct, frozen=True, kw_only=True):
 
     @property
     def blocks(self) -> bool:
+        """Whether the check stops a release: it failed, or it could not run."""
         return self.status in ("failed", "error")
 
     @property
     def is_notable(self) -> bool:
+        """Whether there is more to say of the check than that it passed."""
         return self.status != "passed" or bool(self.detail or self.failed_rows)
 
     def cells(self) -> tuple[Any, ...]:
+        """Give the check's row for a printed table."""
         notes = [self.detail, *(f"read {table}" for table in self.reads), self.waiver]
         notes += [f"{self.carried_rows:,} carried over"] if self.carried_rows else []
         counts = (self.failed_rows, self.tested_rows)
@@ -98,6 +101,7 @@ class Quality(str):
 
     @classmethod
     def of(cls, checks: Iterable[CheckResult], *, has_contract: bool) -> Quality:
+        """Give the verdict of some checks, which is the worst of their statuses."""
         checks = tuple(checks)
         found = {check.status for check in checks}
         # A missing or mistyped column stops other checks from running, but it is the data's fault.
@@ -112,6 +116,7 @@ class Quality(str):
 
     @property
     def status(self) -> str:
+        """The verdict as plain text."""
         return str.__str__(self)
 
     @property
@@ -121,11 +126,12 @@ class Quality(str):
 
     @property
     def warnings(self) -> list[CheckResult]:
+        """The checks that failed with the severity `warn`."""
         return [check for check in self.checks if check.status == "warned"]
 
     @property
     def tally(self) -> str:
-        """Such as `2 of 3 checks passed, 1 warned`."""
+        """The counts in words, such as `2 of 3 checks passed, 1 warned`."""
         counts = Counter(check.status.replace("_", " ") for check in self.checks)
         passed = f"{counts.pop('passed', 0)} of {len(self.checks)} checks passed"
         counts["could not run"] = counts.pop("error", 0)
@@ -135,7 +141,9 @@ class Quality(str):
 
     @property
     def worst_first(self) -> list[CheckResult]:
+        """The checks, with those that block first and those that only passed last."""
         return sorted(self.checks, key=lambda check: (not check.blocks, not check.is_notable))
 
     def check(self, name: str) -> CheckResult:
+        """Give the check with this name."""
         return {check.name: check for check in self.checks}[name]

@@ -14,7 +14,7 @@ from dataraft_dbt.sql.types import FLOATS, DataType, Field
 def failing_rows(
     subject: Subject, shown: Sequence[Field], checks: Sequence[Sequence[Failing]]
 ) -> str:
-    """A query of the rows that fail any check: their columns, and then a boolean for each check.
+    """Give a query of the rows that fail any check, with a boolean column for each check.
 
     Joins, and not subqueries under OR, which PostgreSQL may run once for each row.
     """
@@ -48,7 +48,7 @@ def numbered(values: Iterable[str]) -> str:
 
 
 def joinable(dialect: Dialect, values: Iterable[str], kinds: Iterable[DataType]) -> tuple[str, ...]:
-    """Texts that are equal for the same values, NULL and NaN too, so that a join can hash."""
+    """Give SQL texts that are equal for equal values, NULL and NaN too, for a hash join."""
 
     def text_of(value: str, kind: DataType) -> str:
         if kind.name not in FLOATS:
@@ -62,7 +62,7 @@ def joinable(dialect: Dialect, values: Iterable[str], kinds: Iterable[DataType])
 
 
 def returned_by(subject: Subject, query: UserQuery) -> Failing:
-    """The rows that a user's query stands for, going by the table's columns that it returns.
+    """Describe the table's rows that a user's query points at, by the columns that it returns.
 
     Those must single out as many rows as the query found, or be what it grouped them by.
     """
@@ -94,7 +94,7 @@ def returned_by(subject: Subject, query: UserQuery) -> Failing:
 
 
 def _groups_by(query: UserQuery, names: set[str]) -> bool:
-    """Whether it puts all of one table's rows into groups, by just these columns."""
+    """Say whether a query groups all of one table's rows by exactly these columns."""
     from sqlglot import exp
 
     tree = query.tree

@@ -24,7 +24,10 @@ _COMPARABLE = (NUMBERS, TEXTS, TIMESTAMPS | {"date"})
 
 
 def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | None = None) -> Probe:
-    """`nulls` says what a NULL in the key does: `pass`, `fail` or `collide` with another."""
+    """Make the check that no two rows have the same values in these columns.
+
+    `nulls` says what a row with a NULL in them does: `pass`, `fail`, or `collide` with another.
+    """
     fields = [subject.this.field(name) for name in names]
     columns = tuple(field.name for field in fields)
     values = [conditions(subject, name, nan).value() for name in columns]
@@ -93,7 +96,10 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
 
 
 def _adds_no_repeat(subject: Subject, shared: SharedRows, key: str) -> bool:
-    """Where the shared rows have no key twice. False if there are too many others to try."""
+    """Say whether the new rows repeat no key, given that the shared rows repeat none.
+
+    Gives False, without looking, if there are so many new rows that a full check is as cheap.
+    """
     if shared.others is None:
         return True
     return shared.rows > 0.8 * subject.this.rows and not subject.engine.rows(
@@ -103,6 +109,7 @@ def _adds_no_repeat(subject: Subject, shared: SharedRows, key: str) -> bool:
 
 
 def references(subject: Subject, reference: Reference) -> Probe:
+    """Make the check that each row's columns occur together in another asset."""
     other = subject.asset(reference.asset)
     pairs = [
         (subject.this.field(name), other.field(target))
@@ -128,6 +135,7 @@ def references(subject: Subject, reference: Reference) -> Probe:
 
 
 def _equal(subject: Subject, ours: Field, theirs: Field) -> str:
+    """Give the condition that our column equals the other asset's. Refuse unlike types."""
     kinds = {ours.data_type.name, theirs.data_type.name}
     # An engine would cast one side, and find the text '007' among the numbers.
     if len(kinds) > 1 and not any(kinds <= family for family in _COMPARABLE):

@@ -15,8 +15,10 @@ _FAILS_IF = {"min": "<", "max": ">", "above": "<=", "below": ">="}
 
 
 class ColumnConditions:
+    """Writes the SQL conditions under which one column's value is missing or breaks a limit."""
+
     def __init__(self, dialect: Dialect, field: Field, nan: str, sql: str | None = None) -> None:
-        """`sql` stands in for the column, where the values lie inside one."""
+        """Take the column. If the values lie inside a column, `sql` is the expression for them."""
         self._dialect, self._field, self._nan = dialect, field, nan
         self._kind, self._column = field.data_type, sql or dialect.quote(field.name)
         self._is_nan = dialect.is_nan(self._column) if dialect.can_be_nan(self._kind) else None
@@ -24,17 +26,21 @@ class ColumnConditions:
         self._operand = dialect.text(self._column, self._kind) if is_text else self._column
 
     def missing(self) -> str:
+        """Give the condition that the value is NULL, or a NaN that counts as missing."""
         if self._is_nan and self._nan != "invalid":
             return f"({self._column} is null or {self._is_nan})"
         return f"{self._column} is null"
 
     def value(self) -> str:
-        """The column, with NaN as NULL where it counts as missing."""
+        """Give SQL for the column, with NaN as NULL where it counts as missing."""
         if self._is_nan and self._nan == "missing":
             return f"case when not {self._is_nan} then {self._column} end"
         return self._column
 
     def breaks(self, key: str, limit: Any) -> str:
+        """Give the condition that the value breaks the limit `key`, with NaN treated as
+        declared.
+        """
         failing = self._ordinarily_breaks(key, limit)
         if not self._is_nan:
             return f"({failing})"
@@ -49,6 +55,7 @@ class ColumnConditions:
         )
 
     def _ordinarily_breaks(self, key: str, limit: Any) -> str:
+        """Give the condition that a value other than NaN breaks the limit `key`."""
         if key in _FAILS_IF:
             return compare(self._dialect, self._operand, self._kind, _FAILS_IF[key], limit)
         if key in ("values", "excluded"):
@@ -63,6 +70,7 @@ class ColumnConditions:
         return f"not {self._dialect.search(self._operand, pattern)}"
 
     def _wrong_length(self, length: Length) -> str:
+        """Give the condition that a text or a list is too short or too long."""
         is_list = self._kind.name == "list"
         self._require(is_list or is_compared_as_text(self._kind), "length", "text or a list")
         size = self._dialect.items(self._column) if is_list else f"length({self._operand})"
@@ -73,6 +81,7 @@ class ColumnConditions:
         return f"({' or '.join(broken)})"
 
     def _not_a_multiple(self, step: Any) -> str:
+        """Give the condition that a number is no multiple of `step`."""
         self._require(self._kind.name in NUMBERS, "multiple_of", "numbers")
         if exact(step) <= 0:
             raise ContractError("`multiple_of` must be above zero. Correct it.")
@@ -88,6 +97,7 @@ class ColumnConditions:
         return f"case when {is_infinite} then true else {is_between} end"
 
     def _require(self, holds: bool, key: str, what: str) -> None:
+        """Raise `ContractError` unless the limit `key` suits the column's type."""
         if not holds:
             raise ContractError(
                 f"`{key}` is for {what}, and {self._field.name} is {self._field.type}. "

@@ -18,6 +18,7 @@ _STANDS_FOR = {"integer": "bigint", "number": "double", "string": "varchar"}
 
 
 def certain_faults(contract: Contract) -> Iterator[str]:
+    """Yield a sentence for each check of a contract that could run on no table."""
     types = {folded(name): column.type for name, column in contract.columns.items()}
     for name, column in contract.columns.items():
         for key, fault in _limit_faults(name, column, column.type, contract.dialect):
@@ -37,6 +38,7 @@ def certain_faults(contract: Contract) -> Iterator[str]:
 def _limit_faults(
     name: str, limits: Limits, declared: str | None, dialect: str
 ) -> Iterator[tuple[str, str]]:
+    """Yield each limit that suits none of a column's declared types, with the reason."""
     kinds = declared_types(declared, dialect) if declared else ()
     for key in (key for key in LIMITS if getattr(limits, key) is not None):
         faults = [_limit_fault(name, kind, key, getattr(limits, key)) for kind in kinds]
@@ -45,6 +47,7 @@ def _limit_faults(
 
 
 def _limit_fault(name: str, kind: DataType, key: str, limit: object) -> str | None:
+    """Say why a limit can't apply to a type, or give None if it can."""
     field = Field(name, _STANDS_FOR.get(kind.name, str(kind)))
     try:
         ColumnConditions(dialect_of(PORTABLE), field, "invalid").breaks(key, limit)
@@ -54,6 +57,7 @@ def _limit_fault(name: str, kind: DataType, key: str, limit: object) -> str | No
 
 
 def _undeclared_columns(contract: Contract) -> Iterator[str]:
+    """Yield a sentence for each name in a rule's SQL that is no declared column."""
     declared = {folded(name) for name in contract.columns}
     for rule in (rule for rule in contract.rules if rule.kind in ("check", "measure")):
         tree = parse_rule(getattr(rule, rule.kind), contract.dialect, SHAPES[rule.kind]).tree

@@ -20,6 +20,7 @@ _FAR = Fraction(10**80)
 
 
 def number(value: Value) -> Decimal:
+    """Read a contract's value as a decimal number, or raise `ContractError`."""
     try:
         found = Decimal(re.sub(r"(?i)^([-+]?)\.inf$", r"\1inf", str(value)))
     except InvalidOperation:
@@ -30,13 +31,13 @@ def number(value: Value) -> Decimal:
 
 
 def exact(value: Value) -> Fraction:
-    """A number as a fraction; an infinity as one that no exact type reaches."""
+    """Read a number as a fraction. An infinity becomes one that no exact type reaches."""
     found = number(value)
     return Fraction(found) if found.is_finite() else _FAR if found > 0 else -_FAR
 
 
 def compare(dialect: Dialect, operand: str, kind: DataType, operator: str, value: Value) -> str:
-    """`operand <operator> value`, for `<`, `<=`, `>` or `>=`."""
+    """Give SQL for `operand <operator> value`, where the operator is `<`, `<=`, `>` or `>=`."""
     scale = _scale(kind)
     if scale is None:
         return f"{operand} {operator} {_literal(dialect, kind, value)}"
@@ -54,7 +55,7 @@ def member(
     *,
     is_filter: bool = False,
 ) -> str:
-    """True where the operand is one of the values, and NULL where it is NULL.
+    """Give SQL that is true where the operand is one of the values, and NULL where it is NULL.
 
     A filter keeps to `IN`, with which an engine can skip rows unread.
     """
@@ -73,16 +74,19 @@ def member(
 
 
 def is_compared_as_text(kind: DataType) -> bool:
+    """Say whether a type's values are compared with a contract's by their text."""
     return kind.name in TEXTS or kind.name in ("uuid", "json", "jsonb", "bit")
 
 
 def _scale(kind: DataType) -> int | None:
+    """Give the number of decimal places of an exact numeric type, or None for other types."""
     if kind.name == "decimal":
         return int(kind.parameters[1]) if kind.parameters else None
     return 0 if kind.name in NUMBERS - FLOATS else None
 
 
 def _decimal(dialect: Dialect, steps: int, scale: int) -> str:
+    """Give the SQL literal for `steps` units of the last of `scale` decimal places."""
     if scale < 0:
         return _decimal(dialect, steps * 10**-scale, 0)
     text = format(Decimal(f"{steps}e-{scale}"), "f")
@@ -92,6 +96,7 @@ def _decimal(dialect: Dialect, steps: int, scale: int) -> str:
 
 
 def _literal(dialect: Dialect, kind: DataType, value: Value) -> str:
+    """Give the SQL literal for a contract's value as a value of this type."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
     if is_compared_as_text(kind):
         return dialect.literal(text.lower() if kind.name == "uuid" else text)

@@ -34,6 +34,7 @@ class _WrongShape(Exception):
 
 
 def nested_rule(subject: Subject, rule: Rule) -> Probe:
+    """Make the check of a rule on the values at a path inside a column."""
     field = subject.this.field(rule.column or "")
     try:
         failing = _Descent(subject, rule).failing(
@@ -47,12 +48,16 @@ def nested_rule(subject: Subject, rule: Rule) -> Probe:
 
 
 class _Descent:
+    """Follows a rule's path into a column, and writes the condition under which a row fails."""
+
     def __init__(self, subject: Subject, rule: Rule) -> None:
         self._subject, self._dialect, self._rule = subject, subject.dialect, rule
         self._limits = {k: getattr(rule, k) for k in LIMITS if getattr(rule, k) is not None}
 
     def failing(self, value: str, kind: DataType, path: Sequence[str]) -> str | None:
-        """The condition under which a row fails; None if the types leave nothing to test."""
+        """Give the condition under which a row fails, or None if the types leave
+        nothing to test.
+        """
         if not path:
             faults = self._json_faults(value) if kind.name in _JSON else self._faults(value, kind)
             return " or ".join(faults) or None
@@ -65,13 +70,18 @@ class _Descent:
         return failing and self._dialect.any_item(inner, item, failing)
 
     def _json(self) -> JsonSql:
+        """Give the engine's SQL for JSON, or raise `ContractError` if it has none."""
         if self._dialect.json is None:
             name = self._dialect.name
             raise ContractError(f"a rule can't look inside JSON on {name}. Write it as a SQL rule.")
         return self._dialect.json
 
     def _step(self, value: str, kind: DataType, step: str) -> tuple[str, DataType, str]:
-        """A member or a list of items, its type, and when there is a parent to hold it."""
+        """Follow one step of the path into a value.
+
+        Returns SQL for the member or the list of items, its type, and the condition that its parent
+        exists.
+        """
         present = f"{value} is not null"
         if kind.name in _JSON:
             json = self._json()
@@ -95,6 +105,7 @@ class _Descent:
         raise _WrongShape(f"{kind} has no {'items' if step == ITEMS else repr(step)}")
 
     def _faults(self, value: str, kind: DataType) -> Iterator[str]:
+        """Yield the conditions under which a typed value breaks the rule."""
         if self._rule.type:
             fitting = [declared for declared in self._declared() if accepts(declared, kind)]
             if not fitting:
@@ -116,6 +127,7 @@ class _Descent:
                 yield self._breaks(value, str(kind), key, limit)
 
     def _json_faults(self, value: str) -> Iterator[str]:
+        """Yield the conditions under which a JSON value breaks the rule."""
         json = self._json()
         kind, items = json.kind.format(value), json.items.format(value)
         if self._rule.type:
@@ -141,6 +153,7 @@ class _Descent:
                     yield f"({kind} is not null and {scalar} is null)"
 
     def _json_fits(self, value: str, declared: DataType) -> str:
+        """Give the condition that a JSON value is of the declared type."""
         json, name = self._json(), declared.name
         kind = json.kind.format(value)
         if name in _JSON:
@@ -157,13 +170,16 @@ class _Descent:
         return f"{kind} = '{words.get(name, 'string')}'"
 
     def _declared(self) -> tuple[DataType, ...]:
+        """List the types that the rule's `type` allows."""
         return allowed_types(self._subject, self._rule.type or "")
 
     def _breaks(self, value: str, as_type: str, key: str, limit: Any) -> str:
+        """Give the condition that an expression of this type breaks one limit."""
         field = Field(self._rule.name, as_type)
         return ColumnConditions(self._dialect, field, "invalid", value).breaks(key, limit)
 
     def _wrong_size(self, size: str, length: Length) -> str:
+        """Give the condition that a size is outside the rule's `length`."""
         ends = [("min", length.min), ("max", length.max)]
         broken = [self._breaks(size, "bigint", key, end) for key, end in ends if end is not None]
         if not broken:
@@ -171,6 +187,7 @@ class _Descent:
         return " or ".join(broken)
 
     def _member_count(self, value: str, kind: DataType) -> str:
+        """Give SQL for the number of a map's entries, or of a struct's members that aren't NULL."""
         if kind.name == "map":
             return f"cardinality({value})"
         # A struct always has every member, so NULL is its only way to leave one out.
@@ -181,14 +198,16 @@ class _Descent:
         return f"case when {value} is not null then {' + '.join(held)} end"
 
     def _repeats(self, items: str) -> str:
+        """Give the condition that a list holds an item twice."""
         return self._dialect.repeats_item(items, self._alias(0))
 
     def _alias(self, depth: int) -> str:
+        """Name the items of a list at this depth, with a name that no column has."""
         return unused_name(f"item{depth}", [field.name for field in self._subject.this.fields])
 
 
 def _json_comparison(key: str, limit: Any) -> str:
-    """JSON has no column type to say what a limit means, so the limit's own form says it."""
+    """Choose the type as which a JSON value is compared with a limit, from the limit's form."""
     if key in ("pattern", "search", "length"):
         return "varchar"
     if key in ("values", "excluded"):
@@ -203,7 +222,10 @@ def _json_comparison(key: str, limit: Any) -> str:
 
 
 def find_member(table: Readable, name: str) -> tuple[str, list[str]] | None:
-    """The column and the path inside it. Lists are passed through, and JSON may hold anything."""
+    """Resolve a dotted name to a column and a path inside it, or give None.
+
+    The path passes through lists, and JSON may hold any member.
+    """
     first, *steps = name.split(".")
     if not steps or not (field := table.find(first)):
         return None
@@ -225,6 +247,7 @@ def find_member(table: Readable, name: str) -> tuple[str, list[str]] | None:
 def member_checks(
     subject: Subject, member: tuple[str, list[str]], column: Column
 ) -> Iterator[tuple[str, Callable[[], Probe]]]:
+    """Yield the checks that a column declaration asks of a member of a struct or of JSON."""
     name, path = member
     if column.required:
         yield "exists", partial(decided, verdict(True, ""), name)
@@ -238,10 +261,12 @@ def member_checks(
 
 
 def _member_check(subject: Subject, rule: Rule) -> Probe:
+    """Make the check of one limit on a member, which states its bound when it fails."""
     return bounds_text.stating(
         nested_rule(subject, rule), partial(bounds_text.of_values, subject, rule)
     )
 
 
 def _refuse() -> Probe:
+    """Raise the error for a check that needs a whole column."""
     raise ContractError("this needs a whole column. For a member, write a `query` rule.")

@@ -33,7 +33,9 @@ from dataraft_dbt.sql.types import Field
 
 
 class Planned(Struct, frozen=True):
-    """`build` raises `ContractError` if the check can't be put to this table.
+    """A named check whose probe isn't built yet.
+
+    `build` raises `ContractError` if the check can't be put to this table.
 
     `about` tells it from another contract's check of the same name and kind.
     """
@@ -48,6 +50,7 @@ class Planned(Struct, frozen=True):
 
 
 def plan(subject: Subject) -> list[Planned]:
+    """List all the checks for a table: its contract's, and the built-in safeguards."""
     planned, taken = [], set(SAFEGUARDS)
     for check in _contract_checks(subject, subject.contract) if subject.contract else ():
         # A rule may be named like a built-in check, such as `key`. A waiver must find just one.
@@ -68,7 +71,10 @@ def plan(subject: Subject) -> list[Planned]:
 
 
 def _checks_of_all(subject: Subject, parts: Sequence[Contract]) -> Iterator[Planned]:
-    """Each part is judged as if it stood alone. What several ask for is one check."""
+    """Yield the checks of several contracts, each judged as if it stood alone.
+
+    What several of them ask for becomes one check.
+    """
     alike: dict[str, list[Planned]] = {}
     for position, part in enumerate(parts, 1):
         for check in _contract_checks(replace(subject, contract=part), part):
@@ -82,6 +88,7 @@ def _checks_of_all(subject: Subject, parts: Sequence[Contract]) -> Iterator[Plan
 
 
 def _worst_of(checks: Sequence[Planned]) -> Probe:
+    """Make one probe of several checks, which gives the worst of their findings."""
     probes = [check.build() for check in checks]
 
     def judge(*values: Any) -> Finding:
@@ -99,6 +106,7 @@ def _worst_of(checks: Sequence[Planned]) -> Probe:
 
 
 def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
+    """Yield the checks of a contract, whether it is single or combined."""
     if isinstance(contract, Combined):
         yield from _checks_of_all(subject, contract.parts)
         return
@@ -107,6 +115,7 @@ def _contract_checks(subject: Subject, contract: Contract) -> Iterator[Planned]:
 
 
 def _checks_of_one(subject: Subject, contract: Contract) -> Iterator[Planned]:
+    """Yield a single contract's checks: of its columns, of the table, and of its rules."""
     declared = set(map(folded, contract.columns))
     for name, column in contract.columns.items():
         fields = matching(subject.this, name, column)
@@ -133,7 +142,7 @@ def _checks_of_one(subject: Subject, contract: Contract) -> Iterator[Planned]:
 
 
 def _on_present_columns(subject: Subject, rule: Rule, absent: set[str]) -> Iterator[Rule]:
-    """A rule once for each column that its pattern matches, and not for absent optional ones."""
+    """Yield a rule once for each column that its pattern matches, but not for absent ones."""
     code = rule._code if isinstance(rule._code, PythonCheck) else None
     name = rule.column or (code.columns[0] if code and code.columns else None)
     if rule.unique:
@@ -156,6 +165,7 @@ Builders = Iterator[tuple[str, Callable[[], Probe]]]
 
 
 def _column_checks(subject: Subject, field: Field, column: Column) -> Builders:
+    """Yield the kind and the builder of each check that a column's declaration asks for."""
     if column.type is not None:
         yield "type", partial(columns.has_type, subject, field, column.type)
     if not column.nullable:
@@ -173,6 +183,7 @@ def _column_checks(subject: Subject, field: Field, column: Column) -> Builders:
 
 
 def _table_checks(subject: Subject, contract: Contract) -> Builders:
+    """Yield the kind and the builder of each check of the table as a whole."""
     rows, limits = subject.this.rows, contract.rows
     if contract.extra_columns == "forbid":
         yield "extra_columns", partial(columns.no_extra_columns, subject)
@@ -193,16 +204,19 @@ def _table_checks(subject: Subject, contract: Contract) -> Builders:
 
 
 def _key(subject: Subject, key: Sequence[str]) -> Probe:
+    """Make the check that the contract's key is unique and never NULL."""
     probe = keys.unique(subject, key, nulls="fail")
     return bounds_text.stating(probe, lambda: f"the key is ({', '.join(key)})")
 
 
 def _stated_rule(subject: Subject, rule: Rule) -> Probe:
+    """Make a rule's check, which states its bound when it fails."""
     probe = _rule_probe(subject, rule)
     return bounds_text.stating(probe, partial(bounds_text.of_rule, subject, rule, probe))
 
 
 def _rule_probe(subject: Subject, rule: Rule) -> Probe:
+    """Make the probe for a rule of any kind."""
     if isinstance(rule._code, PythonCheck):
         kind = rule.column and subject.this.field(rule.column).data_type.name
         if kind not in rule._code.sql_types:

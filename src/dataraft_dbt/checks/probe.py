@@ -86,11 +86,14 @@ class RowCount(Struct, frozen=True):
     counts_passing: bool = False
 
     def when_all_pass(self, rows: int) -> int:
+        """Give the aggregate's value over this many rows if none of them fails."""
         return rows if self.counts_passing else 0
 
 
 class Probe(Struct, frozen=True, kw_only=True):
-    """`aggregates` join the one scan of the table; `judge` gets their values, and may query more.
+    """A check that is ready to run.
+
+    Its `aggregates` join the one scan of the table. `judge` gets their values, and may query more.
 
     A probe that runs a user's SQL gives it as `query`. Any other reads just `columns` and `reads`.
     One that is `across_rows` compares rows with each other, beyond what its aggregates count.
@@ -109,14 +112,17 @@ class Probe(Struct, frozen=True, kw_only=True):
 
 
 def verdict(holds: bool, otherwise: str) -> Finding:
+    """Give a passed finding if `holds`, and otherwise a failed one with this detail."""
     return Finding(status="passed") if holds else Finding(status="failed", detail=otherwise)
 
 
 def decided(finding: Finding, *columns: str) -> Probe:
+    """Make a probe whose finding is known already, and that needs no query."""
     return Probe(judge=lambda: finding, columns=columns)
 
 
 def counted(failed_rows: int, sample: str | Sample | None, detail: str = "") -> Finding:
+    """Give the finding for a count of failing rows. It passes if the count is zero."""
     if not failed_rows:
         return Finding(status="passed", failed_rows=0)
     return Finding(status="failed", failed_rows=int(failed_rows), sample=sample, detail=detail)
@@ -125,7 +131,10 @@ def counted(failed_rows: int, sample: str | Sample | None, detail: str = "") -> 
 def row_probe(
     subject: Subject, failing: str, columns: Iterable[str], inputs: Inputs | None = None
 ) -> Probe:
-    """A check of each row. It fails where the condition `failing`, of those `inputs`, is true."""
+    """Make a probe that counts the rows where the condition `failing` is true.
+
+    `inputs` is what the condition reads. Without it, the check can't be carried over.
+    """
     named, failures = tuple(columns), f"count(case when {failing} then 1 end)"
     return Probe(
         aggregates=(failures,),

@@ -11,6 +11,7 @@ from dataraft_dbt.engines.errors import QueryError
 
 
 def python_check(subject: Subject, code: PythonCheck) -> Probe:
+    """Make the check that loads columns as Arrow and gives them to Python code."""
     this = subject.this
     fields = this.fields if code.columns is None else tuple(map(this.field, code.columns))
     names = [field.name for field in fields]

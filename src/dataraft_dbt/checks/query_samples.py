@@ -21,7 +21,10 @@ _THIS = "dataraft_this"
 
 
 def safe_sample(subject: Subject, query: UserQuery) -> str | None:
-    """The query, cut down to the key and what it names, and to what is proved safe."""
+    """Cut a user's query down to the columns that a sample may show, or give None.
+
+    Those are the key and the columns that it names, as far as they are proved safe.
+    """
     result, tree = traced(subject, query).result, query.tree
     returned = [field.name for field in subject.engine.describe(query.sql)]
     shown = [name for name, safe in zip(returned, result.proves(returned), strict=True) if safe]
@@ -37,6 +40,7 @@ def safe_sample(subject: Subject, query: UserQuery) -> str | None:
 
 
 def traced(subject: Subject, query: UserQuery) -> column_lineage.Trace:
+    """Work out which columns of a user's query are safe to show."""
     tree, tables = query.tree, {**query.tables, _THIS: subject.this}
     if tree is None:
         return column_lineage.UNSAFE if subject.has_marks() else column_lineage.SAFE
@@ -48,7 +52,10 @@ def traced(subject: Subject, query: UserQuery) -> column_lineage.Trace:
 
 
 def safe_columns(sql: str, dialect: str, surroundings: Surroundings) -> list[str]:
-    """Those of a model's SQL. They go by name, as its table may hold them in another order."""
+    """Name the columns of a model's SQL that are proved safe.
+
+    They go by name, because the model's table may hold them in another order.
+    """
     try:
         shape = _trace(parse_sql(sql, dialect), surroundings, {}, {}).result
     except ContractError:
@@ -63,6 +70,7 @@ def _trace(
     tables: Mapping[str, Readable],
     frozen: Mapping[str, Readable],
 ) -> column_lineage.Trace:
+    """Trace a query, with its tables looked up among the rule's, the frozen and the live ones."""
     live_table = cache(surroundings.live_table)
 
     def find_table(node: exp.Table) -> Readable | None:
@@ -75,7 +83,7 @@ def _trace(
 
 
 def fault_without_rows(subject: Subject, query: UserQuery, aggregates: Sequence[str]) -> str | None:
-    """What the engine finds wrong with the SQL before it reads any row."""
+    """Give the engine's error for the SQL if it arises before any row is read, or else None."""
     if query.tree is None or query.tree.find(exp.Pivot):  # DuckDB reads rows to name its columns
         return None
     values = ", ".join(aggregates)

@@ -45,7 +45,7 @@ _NEVER_TEXT = NUMBERS | TIMESTAMPS | {"date", "time", "interval"}
 
 
 def inputs_of(subject: Subject, bound: Bound) -> Inputs | None:
-    """None if they are unknown."""
+    """Give the columns and names that a rule's condition reads, or None if they are unknown."""
     this = subject.this
     try:
         tree = parse_plainly(bound.rule.text, bound.written_in)
@@ -71,6 +71,7 @@ def inputs_of(subject: Subject, bound: Bound) -> Inputs | None:
 
 
 def _is_known(node: Any, this: Readable) -> bool:
+    """Say whether a node of the tree is syntax that reads nothing but its operands."""
     if node.key == "column":
         return folded(node.table) in ("", "this") and this.find(node.name) is not None
     if node.key == "anonymous":
@@ -89,7 +90,10 @@ def _is_known(node: Any, this: Readable) -> bool:
 
 
 def _has_no_text(value: Any, this: Readable) -> bool:
-    """On some engines a text that says `today` can be cast to a date."""
+    """Say whether an expression involves no text.
+
+    On some engines a text that says `today` can be cast to a date.
+    """
     nodes = list(value.walk())
     fields = [this.find(node.name) for node in nodes if node.key == "column"]
     is_text_free = all(field and field.data_type.name in _NEVER_TEXT for field in fields)

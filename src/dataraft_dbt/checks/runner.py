@@ -19,6 +19,8 @@ from dataraft_dbt.errors import ContractError
 
 
 class Checked(Struct, frozen=True):
+    """The outcome of all checks: the verdict, samples, figures to store, and proofs."""
+
     quality: Quality
     samples: tuple[Sample, ...]
     figures: dict[str, str | None] = {}
@@ -26,6 +28,7 @@ class Checked(Struct, frozen=True):
 
 
 def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
+    """Run all the checks of a table, with as few scans as possible, and apply the waivers."""
     planned = plan(subject)
     probes = [_build(check) for check in planned]
     values, carried, proofs = _aggregate(subject, probes)
@@ -66,6 +69,7 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
 
 
 def _build(check: Planned) -> Probe:
+    """Build a check's probe. One that can't be built gives an `error` finding."""
     try:
         return check.build()
     except (ContractError, QueryError) as error:
@@ -75,7 +79,11 @@ def _build(check: Planned) -> Probe:
 def _aggregate(
     subject: Subject, probes: Sequence[Probe]
 ) -> tuple[dict[str, Any], set[str], list[str]]:
-    """Each aggregate's value; those that left the shared rows out; and the proofs of them."""
+    """Compute the probes' aggregates, leaving out shared rows that were proved before.
+
+    Returns each aggregate's value, the aggregates that left rows out, and the proofs for the next
+    release.
+    """
     shared = subject.shared
     counts = {sql: count for probe in probes for sql, count in probe.row_counts.items()}
     proofs = {sql: proof_of(subject, sql, count.inputs) for sql, count in counts.items()}
@@ -97,7 +105,10 @@ def _aggregate(
 
 
 def _scan(subject: Subject, source: str, aggregates: Sequence[str]) -> dict[str, Any]:
-    """Each aggregate's value, or the error that it raises. Halving finds the ones that do."""
+    """Give each aggregate's value, or the error that it raises.
+
+    All are tried in one query. If that fails, they are halved until the faulty ones are found.
+    """
     if not aggregates:
         return {}
     if subject.dialect.fits_one_scan(aggregates):
@@ -116,6 +127,7 @@ def _scan(subject: Subject, source: str, aggregates: Sequence[str]) -> dict[str,
 
 
 def _judge(probe: Probe, values: Mapping[str, Any]) -> Finding:
+    """Call a probe's judge with its aggregates' values. An error gives an `error` finding."""
     arguments = [values[sql] for sql in probe.aggregates]
     try:
         for argument in arguments:
@@ -127,11 +139,13 @@ def _judge(probe: Probe, values: Mapping[str, Any]) -> Finding:
 
 
 def _could_not_run(error: ContractError | QueryError) -> Finding:
+    """Make the finding for a check that raised an error."""
     text = error.text if isinstance(error, QueryError) else ""
     return Finding(status="error", detail=str(error), values=text)
 
 
 def _status(check: Planned, finding: Finding, rows: int) -> Status:
+    """Give a check's status from its finding, its tolerance and its severity."""
     if check.is_advisory and finding.status in ("failed", "error"):
         return "warned"
     if finding.status != "failed":

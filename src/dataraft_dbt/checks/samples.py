@@ -18,7 +18,7 @@ _WITHHELD = "the engine failed while reading rows, and its message may quote a s
 
 
 def may_quote(subject: Subject, probe: Probe) -> bool:
-    """Whether every value that the check reads, and so all that it measures, may be shown."""
+    """Say whether every value that a check reads, and so all that it measures, may be shown."""
     if probe.query:
         from dataraft_dbt.checks.query_samples import traced
 
@@ -30,7 +30,7 @@ def may_quote(subject: Subject, probe: Probe) -> bool:
 
 
 def discreetly(subject: Subject, probe: Probe, finding: Finding) -> Finding:
-    """The finding, less what it says of values unless all of them may be shown."""
+    """Remove from a finding what it says of values, unless all of them may be shown."""
     finding = _without_values(subject, probe, finding)
     detail = without_labels(finding.detail)
     is_telling = detail != finding.detail and subject.has_marks()
@@ -38,6 +38,7 @@ def discreetly(subject: Subject, probe: Probe, finding: Finding) -> Finding:
 
 
 def _without_values(subject: Subject, probe: Probe, finding: Finding) -> Finding:
+    """Withhold a finding's message about values if the check may read a sensitive column."""
     if finding.status == "passed" or not finding.values:
         return finding
     quotes_engine = finding.status == "error" and finding.detail in finding.values
@@ -52,7 +53,7 @@ def _without_values(subject: Subject, probe: Probe, finding: Finding) -> Finding
 
 
 def sample_of(subject: Subject, check: str, probe: Probe, finding: Finding) -> Sample | None:
-    """For a finding that has been through `discreetly`."""
+    """Fetch the sample of a finding that has been through `discreetly`, if it has one."""
     sample, message = finding.sample, finding.values
     if isinstance(sample, str):
         try:
@@ -65,6 +66,7 @@ def sample_of(subject: Subject, check: str, probe: Probe, finding: Finding) -> S
 
 
 def _fetch(engine: Engine, sql: str) -> Sample:
+    """Read the first few rows of a query as shortened text."""
     fields = engine.describe(sql)
     texts = [
         engine.dialect.text(engine.dialect.quote(field.name), field.data_type) for field in fields

@@ -22,6 +22,7 @@ _BOUNDS = ("min", "max", "above", "below", "values", "excluded", "outside")
 
 
 def check(subject: Subject, rule: Rule) -> Probe:
+    """Make the check of a rule whose SQL condition must be true for each row."""
     bound, inputs = _bind(subject, rule, subject.this), None
     if subject.shared:  # else nothing is carried over, now or later
         from dataraft_dbt.checks.rule_inputs import inputs_of
@@ -32,6 +33,7 @@ def check(subject: Subject, rule: Rule) -> Probe:
 
 
 def query(subject: Subject, rule: Rule) -> Probe:
+    """Make the check of a rule whose SQL query must return no row."""
     from dataraft_dbt.checks.query_samples import safe_sample
 
     bound = _bind(subject, rule, subject.this)
@@ -44,6 +46,7 @@ def query(subject: Subject, rule: Rule) -> Probe:
 
 
 def measure(subject: Subject, rule: Rule) -> Probe:
+    """Make the check of a rule that measures one value, and bounds it or its change."""
     bound = _bind(subject, rule, subject.this)
     earlier = subject.earlier if rule.max_change is not None else None
     if earlier and not all(map(earlier.find, bound.columns)):
@@ -83,6 +86,7 @@ def measure(subject: Subject, rule: Rule) -> Probe:
 
 
 def _measured(subject: Subject, bound: Bound, table: Readable) -> Any:
+    """Compute a measure on one table, in a query of its own."""
     if not bound.is_query:
         return subject.engine.rows(f"select {bound.sql}, count(*) from {table.table} as this")[0][0]
     rows = subject.engine.rows(f"select * from ({bound.sql}) as q limit 2")
@@ -92,6 +96,7 @@ def _measured(subject: Subject, bound: Bound, table: Readable) -> Any:
 
 
 def _holds(rule: Rule, key: str, value: Any) -> bool:
+    """Say whether a measured value keeps to the rule's limit `key`."""
     limit, seen = getattr(rule, key), as_fraction(value)
     if limit is None or seen is None:
         return limit is None
@@ -110,6 +115,7 @@ def _holds(rule: Rule, key: str, value: Any) -> bool:
 
 
 def _bind(subject: Subject, rule: Rule, this: Readable) -> Bound:
+    """Bind a rule's SQL to its tables, and spell it for the engine."""
     from dataraft_dbt.checks.user_sql import bind
     from dataraft_dbt.contracts.rule_sql import SHAPES
 

@@ -43,18 +43,21 @@ class Readable(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def sensitive(self) -> frozenset[str]:
-        """The columns, in lower case, whose values may not be shown."""
+        """The names, in lower case, of the columns whose values may not be shown."""
         marks = self.marks()
         return frozenset(field.name.lower() for field in self.fields if marks.hides(field.name))
 
     @cached_property
     def _by_name(self) -> dict[str, Field]:
+        """The columns by their exact and their folded names."""
         return _by_name(self.fields)
 
     def find(self, name: str) -> Field | None:
+        """Give the column with this name, in any letter case, or None."""
         return _find(self._by_name, name)
 
     def field(self, name: str) -> Field:
+        """Give the column with this name, or raise `ContractError`."""
         if found := self.find(name):
             return found
         advice = did_you_mean(name, [field.name for field in self.fields])
@@ -62,12 +65,13 @@ class Readable(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def table(self) -> str:
+        """The SQL that reads the table. A pruned release has none."""
         assert self.sql is not None, "only drift reads a pruned release, and only its figures"
         return self.sql
 
 
 class Baseline(Struct, frozen=True, kw_only=True):
-    """The current release, for what a new one may not break."""
+    """What a new release may not break: the current release's contract and columns."""
 
     contract: Contract | None
     fields: tuple[Field, ...]
@@ -94,14 +98,15 @@ class Surroundings:
     """What is known of the other tables that SQL may reach. By default, nothing."""
 
     def live_table(self, relation: Relation) -> Readable | None:
-        """Labelled with its place in the lake. None if the project doesn't know the table."""
+        """Describe a live table by its place in the lake, or give None if the project lacks it."""
         return None
 
     def ephemeral_model(self, name: str) -> Marks:
+        """Give the sensitive columns of the ephemeral model that a CTE's name stands for."""
         return Marks()
 
     def has_marks(self) -> bool:
-        """Whether any of them has a sensitive column."""
+        """Say whether any of those tables has a sensitive column."""
         return False
 
 
@@ -129,34 +134,38 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def dialect(self) -> Dialect:
+        """The engine's SQL dialect."""
         return self.engine.dialect
 
     @property
     def written_in(self) -> str:
+        """The name of the dialect that the contract's SQL is written in."""
         return self.contract.dialect if self.contract else PORTABLE
 
     @property
     def source(self) -> str:
+        """The table under test as an item of a FROM clause, with the alias `this`."""
         return f"{self.this.table} as this"
 
     @cached_property
     def declarations(self) -> dict[str, Column]:
-        """What the contract says of each of the table's columns."""
+        """The contract's declaration of each of the table's columns."""
         declared = self.contract.columns if self.contract else {}
         return {f.name: c for name, c in declared.items() for f in matching(self.this, name, c)}
 
     def has_marks(self) -> bool:
-        """Whether any column that SQL could reach is sensitive."""
+        """Say whether any column that SQL could reach is sensitive."""
         tables = (self.this, *self.frozen.values())
         return any(table.sensitive for table in tables) or self.surroundings.has_marks()
 
     def shown(self, columns: Iterable[str]) -> list[str]:
-        """The columns of a sample: the key and those named, less the sensitive ones."""
+        """List a sample's columns: the key and the named ones, without those that are sensitive."""
         wanted = map(self.this.find, [*(self.contract.key if self.contract else ()), *columns])
         names = dict.fromkeys(field.name for field in wanted if field)
         return [name for name in names if name.lower() not in self.this.sensitive]
 
     def sample_sql(self, columns: Iterable[str], failing: str) -> str | None:
+        """Give the query of a sample of the failing rows, or None if no column may be shown."""
         shown = self.shown(columns)
         return (
             f"select {self.dialect.quote_all(shown)} from {self.source} where {failing}"
@@ -166,31 +175,37 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
 
 
 def field_named(fields: Sequence[Field], name: str) -> Field | None:
-    """The one with just this name, or else with the name in another case."""
+    """Find the field with exactly this name, or else with the name in another case."""
     return _find(_by_name(fields), name)
 
 
 def _by_name(fields: Sequence[Field]) -> dict[str, Field]:
+    """Index fields by their exact and their folded names."""
     return {folded(field.name): field for field in fields} | {field.name: field for field in fields}
 
 
 def _find(by_name: Mapping[str, Field], name: str) -> Field | None:
+    """Look a name up in the index of `_by_name`, the exact spelling first."""
     return by_name.get(name) or by_name.get(folded_among(name, by_name))
 
 
 def matching(table: Readable, name: str, column: Column) -> list[Field]:
-    """The table's columns that a declaration is about."""
+    """List the table's columns that a declaration is about, by its name or its pattern."""
     if not column.regex:
         return [found] if (found := table.find(name)) else []
     return [field for field in table.fields if re.match(name, field.name)]
 
 
 def as_dbt(subject: Subject) -> Subject:
+    """Give the subject with an engine that runs queries under the settings of dbt's session."""
     return replace(subject, engine=cast(Engine, _InDbtsSession(subject.engine)))
 
 
 class _InDbtsSession:
-    """One statement at a time: the ledger may be read in between, and needs our own settings."""
+    """Wraps an engine so that each query runs under the settings of dbt's session.
+
+    They apply to one statement at a time, since the ledger may be read in between and needs ours.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -199,9 +214,11 @@ class _InDbtsSession:
         return getattr(self._engine, name)
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run a query under dbt's settings."""
         with self._engine.as_dbt(sql):
             return self._engine.rows(sql)
 
     def describe(self, sql: str) -> tuple[Field, ...]:
+        """Give a query's columns under dbt's settings."""
         with self._engine.as_dbt(sql):
             return self._engine.describe(sql)

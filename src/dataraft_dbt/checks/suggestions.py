@@ -14,12 +14,14 @@ _ROWS_PER_VALUE = 5  # fewer, and the values are the data rather than its catego
 
 
 def observe(engine: Engine, table: Readable) -> dict[str, dict[str, Any]]:
+    """Give, for each column, the contract keys that its present values would satisfy."""
     return {
         field.name: _observe(engine, table, field) if table.rows else {} for field in table.fields
     }
 
 
 def _observe(engine: Engine, table: Readable, field: Field) -> dict[str, Any]:
+    """Find whether a column is never NULL or unique, and its range or its few values."""
     column, kind, source = (
         engine.dialect.quote(field.name),
         field.data_type,
@@ -49,7 +51,7 @@ def _observe(engine: Engine, table: Readable, field: Field) -> dict[str, Any]:
 
 
 def _number(text: str) -> int | float | str:
-    """A number where that is exact, else its text."""
+    """Give a number's text as an int or a float if that is exact, and otherwise unchanged."""
     if text.lstrip("-").isdigit():
         return int(text)
     return float(text) if Decimal(repr(float(text))) == Decimal(text) else text

@@ -35,7 +35,10 @@ _AFTER_TABLE = frozenset(
 
 
 class _Piece(Struct, frozen=True):
-    """A token. `word` is in lower case unless quoted; `name` is set if it could be one."""
+    """One token of a test's SQL.
+
+    `word` is in lower case unless it is quoted. `name` is set if the token could be an identifier.
+    """
 
     word: str
     name: str | None
@@ -59,6 +62,7 @@ class Redirected(Struct, frozen=True, kw_only=True):
 
 
 def redirect(subject: Subject, test: DbtTest) -> Redirected:
+    """Rewrite a test's SQL to read the candidates in the place of their live tables."""
     engine, dialect = subject.engine, Dialect.get_or_raise(subject.dialect.name)
     sql = test.sql.rstrip().rstrip(";")
     pieces = list(_pieces(sql, dialect))
@@ -116,6 +120,7 @@ def redirect(subject: Subject, test: DbtTest) -> Redirected:
 
 
 def _pieces(sql: str, dialect: Dialect) -> Iterator[_Piece]:
+    """Split SQL into tokens, with their places in the text."""
     try:
         tokens = dialect.tokenize(f"({sql}\n)")  # as dbt wraps it, so that no word is a command
     except SqlglotError:
@@ -132,12 +137,12 @@ def _pieces(sql: str, dialect: Dialect) -> Iterator[_Piece]:
 
 
 def _stored(name: str, is_quoted: bool, dialect: Dialect) -> str:
-    """The name as the engine compares it."""
+    """Give a name as the engine compares it."""
     return dialect.normalize_identifier(exp.Identifier(this=name, quoted=is_quoted)).name
 
 
 def _dotted_names(pieces: Sequence[_Piece]) -> Iterator[tuple[str, Sequence[_Piece], _Piece]]:
-    """Each run of names with dots between them, with what stands before and after it."""
+    """Yield each dotted name in the tokens, with the word before it and the token after it."""
     start = 1
     while start < len(pieces) - 1:
         end = start + 1
@@ -149,6 +154,7 @@ def _dotted_names(pieces: Sequence[_Piece]) -> Iterator[tuple[str, Sequence[_Pie
 
 
 def _reads_catalog(pieces: Sequence[_Piece]) -> bool:
+    """Say whether the SQL reads the database's catalog, which would describe the live table."""
     return any(
         _CATALOG.fullmatch(piece.name or "") or (before.word == "(" and piece.word == "describe")
         for before, piece in pairwise(pieces)
@@ -156,6 +162,7 @@ def _reads_catalog(pieces: Sequence[_Piece]) -> bool:
 
 
 def _edited(sql: str, edits: list[tuple[int, int, str]]) -> str:
+    """Apply replacements, each given as a start, an end and a new text."""
     parts, position = [], 0
     for start, end, text in sorted(edits):
         parts += [sql[position:start], text]

@@ -24,7 +24,11 @@ _NOT_COLUMNS = (exp.DataType, exp.Anonymous, exp.Collate)
 
 
 class Bound(Struct, frozen=True, kw_only=True):
-    """`columns` are those of `this` that the SQL names; `tables` all that it reads."""
+    """A rule's SQL, ready for the engine.
+
+    `columns` are the columns of `this` that it names, and `tables` are all the tables that it
+    reads.
+    """
 
     sql: str
     rule: RuleSql
@@ -35,18 +39,21 @@ class Bound(Struct, frozen=True, kw_only=True):
 
     @property
     def tree(self) -> exp.Expression:
+        """The parsed SQL."""
         return self.rule.tree
 
     @property
     def is_query(self) -> bool:
+        """Whether the SQL is a SELECT, and not an expression."""
         return self.rule.is_query
 
     @property
     def reads(self) -> tuple[str, ...]:
+        """The labels of the tables that the SQL reads besides `this`."""
         return tuple(table.label for table in self.tables[1:])
 
     def describing(self, probe: Probe) -> Probe:
-        """The probe, with what this SQL reads."""
+        """Add to a probe the columns, tables and query of this SQL."""
         return replace(
             probe,
             columns=self.columns,
@@ -64,6 +71,7 @@ def bind(
     this: Readable,
     asset: Callable[[str], Readable],
 ) -> Bound:
+    """Parse a rule's SQL, put real tables in for its placeholders, and spell it for the engine."""
     rule = parse_rule(text, written_in, shape)
     tables = {name: this if of == THIS else asset(of) for name, of in rule.tables.items()}
     read = (this, *(table for table in tables.values() if table is not this))
@@ -88,7 +96,7 @@ def bind(
 def _as_written(
     rule: RuleSql, dialect: Dialect, tables: dict[str, Readable], read: tuple[Readable, ...]
 ) -> str:
-    """The user's own text, with the tables put in."""
+    """Give the user's own SQL text with the tables put in, and column names as they are stored."""
     # Names are matched without regard to case on every engine, so each gets one spelling.
     spelling = {folded(f.name): f.name for table in reversed(read) for f in table.fields}
     _require_known_columns(rule.tree, read[0], spelling)
@@ -114,6 +122,7 @@ def _as_written(
 
 
 def _require_known_columns(tree: exp.Expression, this: Readable, spelling: dict[str, str]) -> None:
+    """Refuse a name that is no column, but that the engine would read as something else."""
     aliases = {folded(alias.alias) for alias in tree.find_all(exp.Alias)}
     for column in tree.find_all(exp.Column):
         name = folded(column.name)
@@ -126,6 +135,7 @@ def _require_known_columns(tree: exp.Expression, this: Readable, spelling: dict[
 
 
 def _respelled(dialect: Dialect, table: Readable, spelling: dict[str, str]) -> str:
+    """Give SQL for a table whose columns are renamed to the spellings that the rule uses."""
     if all(spelling[folded(field.name)] == field.name for field in table.fields):
         return table.table
     columns = [

@@ -27,11 +27,16 @@ class Combined(Contract, frozen=True, kw_only=True):
     parts: Sequence[Contract]
 
     def __post_init__(self) -> None:
-        """The parts are valid, and their sum needn't be a contract that one could write."""
+        """Skip validation: the parts are valid, and their sum needn't be a contract one could
+        write.
+        """
 
 
 def combine(contracts: Sequence[Contract]) -> Contract:
-    """One contract stays as it is. Raises `ContractError` if two rule each other out."""
+    """Combine contracts into one, and leave a single one as it is.
+
+    Raises `ContractError` if two of them rule each other out.
+    """
     parts = [part for contract in contracts for part in parts_of(contract)]
     if not parts:
         raise ContractError("The list of contracts is empty. Name one, or leave the list out.")
@@ -43,10 +48,12 @@ def combine(contracts: Sequence[Contract]) -> Contract:
 
 
 def parts_of(contract: Contract) -> Sequence[Contract]:
+    """List the single contracts in a contract, which may be just itself."""
     return contract.parts if isinstance(contract, Combined) else (contract,)
 
 
 def summed_up(parts: Sequence[Contract]) -> Combined:
+    """Make a `Combined` whose own fields sum up its parts, for display and for comparison."""
     # An id may hold the asset's name, whose capitals must not change the definition's hash.
     parts = tuple(replace(part, id=part.id and part.id.lower()) for part in parts)
     return Combined(
@@ -67,14 +74,14 @@ def summed_up(parts: Sequence[Contract]) -> Combined:
 
 
 def free_name(name: str, position: int | str, taken: Container[str]) -> str:
-    """What a check of the contract at `position` is called: `name`, or else as in `name@2`."""
+    """Give `name`, or `name@2` for the contract at position 2 if the name is taken."""
     while folded(name) in taken:
         name = f"{name}@{position}"
     return name
 
 
 def _clashes(parts: Sequence[Contract]) -> Iterator[str]:
-    """What no table could satisfy. Its evidence would blame the data for that."""
+    """Yield a sentence for each pair of demands that no table could satisfy together."""
     for (at, one), (other_at, other) in permutations(enumerate(parts, 1), 2):
         asks, refuses = _label(at, one), _label(other_at, other)
         if lacking := _forbidden_columns(one, other):
@@ -90,7 +97,7 @@ def _clashes(parts: Sequence[Contract]) -> Iterator[str]:
 
 
 def _forbidden_columns(one: Contract, other: Contract) -> list[str]:
-    """Only those that are certain. The checks catch the rest."""
+    """List the columns that one contract certainly requires and the other forbids."""
     if other.extra_columns == "allow" or any(c.regex for c in other.columns.values()):
         return []
     allowed = {name.lower() for name in other.columns}
@@ -100,10 +107,12 @@ def _forbidden_columns(one: Contract, other: Contract) -> list[str]:
 
 
 def _label(position: int, contract: Contract) -> str:
+    """Name a contract in a list by its position and its id."""
     return f"contract {position}" + (f" ({contract.id})" if contract.id else "")
 
 
 def _columns(parts: Sequence[Contract]) -> dict[str, Column]:
+    """Merge the column declarations of several contracts by name."""
     declared: dict[tuple[str, bool], list[tuple[str, Column]]] = {}
     for part in parts:
         for name, column in part.columns.items():
@@ -125,6 +134,7 @@ def _columns(parts: Sequence[Contract]) -> dict[str, Column]:
 
 
 def _column(alike: Sequence[Column], *, is_in_key: bool) -> Column:
+    """Merge several declarations of one column into one."""
     keys: dict[str, Any] = {}
     for column in alike[1:]:
         keys = {key: getattr(column, key) for key in to_data(column) if key not in _READING} | keys
@@ -139,6 +149,7 @@ def _column(alike: Sequence[Column], *, is_in_key: bool) -> Column:
 
 
 def _rows(bounds: Sequence[Rows]) -> Rows:
+    """Give the row bounds that meet all of these."""
     least = max(rows.min for rows in bounds)
     most = min((rows.max for rows in bounds if rows.max is not None), default=None)
     change = next((rows.max_change for rows in bounds if rows.max_change is not None), None)
@@ -146,6 +157,7 @@ def _rows(bounds: Sequence[Rows]) -> Rows:
 
 
 def _rules(parts: Sequence[Contract]) -> Iterator[Rule]:
+    """Yield all the contracts' rules, each under a name of its own, and equal ones once."""
     taken: dict[str, Rule] = {}
     for position, part in enumerate(parts, 1):
         for rule in part.rules:
@@ -156,4 +168,5 @@ def _rules(parts: Sequence[Contract]) -> Iterator[Rule]:
 
 
 def _first(values: Iterable[Any]) -> Any:
+    """Give the first value that is set, or None."""
     return next(filter(None, values), None)

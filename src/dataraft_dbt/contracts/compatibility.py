@@ -22,7 +22,7 @@ from dataraft_dbt.sql.types import Field, declared_types
 
 
 class ContractDiff(Struct, frozen=True, kw_only=True):
-    """Each change as a sentence: those that break consumers, that promise less, and the rest."""
+    """The changes between two contracts as sentences: breaking, loosening, and all others."""
 
     breaking: tuple[str, ...] = ()
     loosened: tuple[str, ...] = ()
@@ -31,9 +31,11 @@ class ContractDiff(Struct, frozen=True, kw_only=True):
 
     @property
     def blocks(self) -> bool:
+        """Whether a change breaks consumers, and no new major version announces it."""
         return bool(self.breaking) and not self.major_version_rose
 
     def sentences(self) -> list[str]:
+        """List all the changes, the gravest first, with a label on those that break or loosen."""
         labelled = [f"breaking: {change}" for change in self.breaking]
         return [*labelled, *(f"loosened: {change}" for change in self.loosened), *self.other]
 
@@ -41,7 +43,10 @@ class ContractDiff(Struct, frozen=True, kw_only=True):
 def compare_contracts(
     old: Contract, new: Contract | None, *, marks: Callable[[], Marks] = Marks
 ) -> ContractDiff:
-    """`marks` finds the columns that are sensitive though neither contract says so."""
+    """Find what changed from one contract to the next.
+
+    `marks` gives the columns that are sensitive though neither contract says so.
+    """
     if new is None:
         return ContractDiff(breaking=("the contract was dropped",))
     hidden = cache(lambda: marks() | Marks.of(old) | Marks.of(new))
@@ -52,6 +57,7 @@ def compare_contracts(
 
 
 def _compare(old: Contract, new: Contract, marks: Callable[[], Marks]) -> ContractDiff:
+    """Compare two single contracts."""
     found: dict[str, list[str]] = {"breaking": [], "loosened": [], "other": []}
     for weight, sentence in [*_column_changes(old, new, marks), *_table_changes(old, new)]:
         found[weight].append(sentence)
@@ -66,7 +72,7 @@ def _compare(old: Contract, new: Contract, marks: Callable[[], Marks]) -> Contra
 def _compare_lists(
     old: Sequence[Contract], new: Sequence[Contract], marks: Callable[[], Marks]
 ) -> ContractDiff:
-    """A promise is kept as long as any of the contracts makes it, in whatever order they stand."""
+    """Compare two lists of contracts. A promise is kept as long as any of them makes it."""
     before, after = ([to_data(part) for part in parts] for parts in (old, new))
     kept = [part for part in old if to_data(part) in after]
     gone = [part for part in old if to_data(part) not in after]
@@ -89,7 +95,10 @@ def _compare_lists(
 def _versions_rose(
     old: Sequence[Contract], new: Sequence[Contract], breakers: Sequence[Contract]
 ) -> bool:
-    """A contract that has a version answers for its own breaks. Any rise covers the others'."""
+    """Say whether a major version rose for each of the contracts that break a promise.
+
+    A contract with a version answers for its own breaks. Any rise covers those that have none.
+    """
     lasting = {part.id for part in old} & {part.id for part in new}
 
     def edition(part: Contract) -> tuple[str | None, int]:
@@ -102,7 +111,10 @@ def _versions_rose(
 
 
 def promises_kept(contract: Contract, warned: Container[str]) -> Contract:
-    """Less the declarations whose checks only `warned`: no consumer can have relied on those."""
+    """Give the contract without the declarations whose checks only `warned`.
+
+    No consumer can have relied on those.
+    """
     if isinstance(contract, Combined):
         return summed_up([promises_kept(part, warned) for part in contract.parts])
     columns = dict(contract.columns)
@@ -118,7 +130,7 @@ def promises_kept(contract: Contract, warned: Container[str]) -> Contract:
 
 
 def lost_or_retyped(old: Sequence[Field], new: Sequence[Field]) -> dict[str, str]:
-    """A sentence for each column of a table that is gone or has another type."""
+    """Give a sentence for each column of a table that is gone or has another type."""
     now = {folded(field.name): field for field in new}
     changes = {}
     for field in old:
@@ -130,6 +142,7 @@ def lost_or_retyped(old: Sequence[Field], new: Sequence[Field]) -> dict[str, str
 
 
 def _major(version: str | None) -> int:
+    """Give the first number in a version, or 0."""
     found = re.search(r"\d{1,18}", version or "")
     return int(found[0]) if found else 0
 
@@ -137,6 +150,7 @@ def _major(version: str | None) -> int:
 def _column_changes(
     old: Contract, new: Contract, marks: Callable[[], Marks]
 ) -> Iterator[tuple[str, str]]:
+    """Yield each change to the declared columns, as its weight and a sentence."""
     now = {folded(name): (name, column) for name, column in new.columns.items()}
     for name, before in old.columns.items():
         if folded(name) not in now:
@@ -166,6 +180,7 @@ def _column_changes(
 
 
 def _allows_null(contract: Contract, name: str, column: Column) -> bool:
+    """Say whether a contract lets a column be NULL, going by its key and its rules too."""
     forbidden = [*contract.key]
     for rule in contract.rules:
         if rule.severity == "error" and not rule.tolerate and not rule.path:
@@ -174,12 +189,13 @@ def _allows_null(contract: Contract, name: str, column: Column) -> bool:
 
 
 def _joint_keys(contract: Contract) -> set[frozenset[str]]:
-    """pandera has no `key`: it declares one as columns that are unique together, NULLs included."""
+    """Give the sets of columns that rules make unique with NULLs included, as pandera's key."""
     rules = [r for r in contract.rules if r.nulls_collide and r.severity == "error"]
     return {frozenset(map(folded, rule.unique or ())) for rule in rules}
 
 
 def _type_change(old: str | None, old_dialect: str, new: str | None, dialect: str) -> str | None:
+    """Weigh a change of a declared type as `breaking` or `other`, or give None for no change."""
     if old is None or new is None:
         return None if old == new else "other" if old is None else "breaking"
     before, after = declared_types(old, old_dialect), declared_types(new, dialect)
@@ -194,6 +210,7 @@ def _type_change(old: str | None, old_dialect: str, new: str | None, dialect: st
 
 
 def _table_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
+    """Yield each change to the key, the table's settings and the rules, with its weight."""
     if set(map(folded, old.key)) != set(map(folded, new.key)):
         was, now = (f"({', '.join(key)})" if key else "none" for key in (old.key, new.key))
         yield "breaking" if old.key else "other", f"the key changed from {was} to {now}"
@@ -217,6 +234,7 @@ def _table_changes(old: Contract, new: Contract) -> Iterator[tuple[str, str]]:
 
 
 def _setting(name: str, old: Any, new: Any) -> Iterator[tuple[str, str]]:
+    """Yield the change of one setting, if any, as `loosened` unless it demands more."""
     if to_data(old) != to_data(new):
         was, now = ("unset" if value is None else to_data(value) for value in (old, new))
         is_tighter = _is_tighter(name.rpartition(".")[2], old, new)
@@ -224,6 +242,7 @@ def _setting(name: str, old: Any, new: Any) -> Iterator[tuple[str, str]]:
 
 
 def _is_tighter(key: str, old: Any, new: Any) -> bool:
+    """Say whether a setting's new value demands at least as much as its old one."""
     if old is None or new is None:
         return old is None
     if key in ("values", "excluded"):

@@ -17,11 +17,13 @@ _TEXT = ["string", "number"]
 
 
 def json_schema() -> dict[str, Any]:
+    """Give the JSON schema of a native contract file."""
     draft = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "dataraft contract"}
     return draft | _schema(Contract)
 
 
 def _schema(hint: Any) -> dict[str, Any]:
+    """Give the JSON schema of one of the model's type annotations."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         return _any_of([_schema(option) for option in arguments])
@@ -46,6 +48,7 @@ def _schema(hint: Any) -> dict[str, Any]:
 
 
 def _any_of(options: list[dict[str, Any]]) -> dict[str, Any]:
+    """Give the schema that accepts any of the options, with the plain types in one list."""
     scalars = sorted(
         {name for option in options if len(option) == 1 for name in option.get("type", [])}
     )

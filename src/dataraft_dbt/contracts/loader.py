@@ -24,7 +24,8 @@ class PanderaSchema(Protocol):
     """A pandera `DataFrameSchema`, or a `DataFrameModel` class."""
 
     @property
-    def validate(self) -> object: ...
+    def validate(self) -> object:
+        """The method by which a pandera schema is recognised."""
 
 
 ContractSource: TypeAlias = "Contract | StrPath | PanderaSchema | Mapping[str, object]"
@@ -51,7 +52,7 @@ def load_contract(
 
 
 def load_all(path: str) -> list[Contract]:
-    """Every table's contract in a file."""
+    """Read the contract of every table in a file."""
     if not _PYTHON_OBJECT.fullmatch(path):
         document = _read(Path(path))
         if not _is_odcs(document):
@@ -63,12 +64,12 @@ def load_all(path: str) -> list[Contract]:
 
 
 def is_odcs_file(path: str) -> bool:
-    """Only such a file can hold other contracts for other tables."""
+    """Say whether a path is an ODCS file, the only kind that can describe several tables."""
     return not _PYTHON_OBJECT.fullmatch(path) and _is_odcs(read_yaml(Path(path), ContractError))
 
 
 def describes_table(path: str, table: str) -> bool:
-    """False only for an ODCS file none of whose tables has this name."""
+    """Say whether a file may describe this table. Only an ODCS file without it does not."""
     if not is_odcs_file(path):
         return True
     from dataraft_dbt.contracts.odcs.reader import table_names
@@ -77,7 +78,7 @@ def describes_table(path: str, table: str) -> bool:
 
 
 def convert_contract(source: ContractLike, to: str = "native", *, table: str | None = None) -> str:
-    """A contract of any format as `native` or `odcs` YAML with the same verdicts."""
+    """Convert a contract of any format to `native` or `odcs` YAML with the same verdicts."""
     contract = load_contract(source, table=table or ())
     if isinstance(contract, Combined):
         raise ContractError("This is several contracts. Convert each of its `parts` by itself.")
@@ -99,6 +100,7 @@ def convert_contract(source: ContractLike, to: str = "native", *, table: str | N
 
 
 def _read(path: Path) -> Document:
+    """Parse a contract's YAML. Refuse an empty file, another tool's format, or a likely slip."""
     document = read_yaml(path, ContractError)
     if document.data is None:
         advice = "Start a contract with `dataraft contract draft MODEL`."
@@ -109,6 +111,7 @@ def _read(path: Path) -> Document:
 
 
 def _from_document(document: Document, table: tuple[str, ...], dialect: str = UNNAMED) -> Contract:
+    """Read parsed YAML as an ODCS, a pandera or a native contract, by its keys."""
     if _is_odcs(document):
         from dataraft_dbt.contracts.odcs.reader import read_odcs
 
@@ -121,10 +124,12 @@ def _from_document(document: Document, table: tuple[str, ...], dialect: str = UN
 
 
 def _is_odcs(document: Document) -> bool:
+    """Say whether parsed YAML has the keys of an ODCS file."""
     return isinstance(document.data, dict) and bool(document.data.keys() & {"apiVersion", "kind"})
 
 
 def _from_object(source: Any, dialect: str) -> Contract:
+    """Read a `Contract`, or a pandera schema or model, as a validated contract."""
     if isinstance(source, Contract):
         contract = in_dialect(source, dialect)
         for part in parts_of(contract):

@@ -297,9 +297,11 @@ class Rule(Limits, frozen=True, kw_only=True):
 
     @property
     def kind(self) -> str:
+        """The name of the attribute that gives the rule its kind, such as `check`."""
         return next(kind for kind in RULE_KINDS if getattr(self, kind) is not None)
 
     def _check_options(self) -> None:
+        """Refuse an option that the rule's kind doesn't take, and a rule that could never fail."""
         allowed = _RULE_OPTIONS.get(self.kind, ())
         given = [key for key in to_data(self) if any(key in o for o in _RULE_OPTIONS.values())]
         if self.tolerate is not None and self.kind not in _COUNTING_ROWS:
@@ -397,6 +399,7 @@ class Contract(Struct, frozen=True, kw_only=True):
         self._require_declared_columns()
 
     def _allow_any_columns(self) -> None:
+        """Let a contract that declares no columns accept any. Refuse settings that need columns."""
         forbids = self.extra_columns == "forbid" and self.extra_columns is not _FORBID
         if forbids or self.ordered:
             key = "ordered" if self.ordered else "extra_columns"
@@ -405,6 +408,9 @@ class Contract(Struct, frozen=True, kw_only=True):
             force_setattr(self, "extra_columns", "allow")
 
     def _require_declared_columns(self) -> None:
+        """Refuse a key, freshness or rule that names an undeclared column, if those are
+        forbidden.
+        """
         if self.extra_columns == "allow" or any(c.regex for c in self.columns.values()):
             return
         used: list[tuple[str | None, tuple[str | int, ...]]] = [(n, ("key",)) for n in self.key]
@@ -421,7 +427,10 @@ class Contract(Struct, frozen=True, kw_only=True):
 
 
 def to_data(value: Any) -> Any:
-    """A contract or a part of one as plain native-format data, without defaults or code."""
+    """Give a contract, or a part of one, as plain data of the native format.
+
+    Defaults and code are left out.
+    """
     if isinstance(value, Struct):
         return {
             key: to_data(getattr(value, key))
@@ -435,7 +444,7 @@ def to_data(value: Any) -> Any:
 
 @functools.cache
 def _defaults(struct: Any) -> dict[str, Any]:
-    """A struct's keys in the order for writing: inherited limits come after `type` or `name`."""
+    """Give a struct's keys and their defaults, in the order in which they are written."""
     fields = [field for field in msgspec.structs.fields(struct) if not field.name.startswith("_")]
     if issubclass(struct, Limits):
         fields.sort(key=lambda field: (field.name == "description", field.name in LIMITS))
@@ -445,6 +454,7 @@ def _defaults(struct: Any) -> dict[str, Any]:
 
 
 def _storable(value: Value) -> bool | int | float | str:
+    """Convert a bound or a listed value to a form that JSON and YAML hold exactly."""
     if type(value).__module__ == "numpy" and "datetime" not in type(value).__name__:
         value = value.item()  # type: ignore[union-attr]
     if isinstance(value, date | time):
@@ -459,6 +469,7 @@ def _storable(value: Value) -> bool | int | float | str:
 
 
 def _as_tuple(items: Any) -> tuple[Any, ...]:
+    """Convert a list, a set or one text to a tuple."""
     if isinstance(items, set | frozenset):
         return tuple(sorted(items, key=repr))
     if isinstance(items, str) and (slip := unbracketed(items)):
@@ -467,6 +478,7 @@ def _as_tuple(items: Any) -> tuple[Any, ...]:
 
 
 def _parse_key(key: str, parse: Callable[[Any], object], value: Any) -> None:
+    """Call `parse` on a key's value, so that a fault in it points at that key."""
     try:
         parse(value)
     except ContractError as error:
@@ -474,10 +486,12 @@ def _parse_key(key: str, parse: Callable[[Any], object], value: Any) -> None:
 
 
 def _require_order(low: Value | None, high: Value | None) -> None:
+    """Refuse a numeric `min` that is above its `max`."""
     if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
         raise Misplaced(f"`min` is {low}, above `max`, which is {high}. Change one.", "min")
 
 
 def _first_repeat(names: Sequence[str]) -> int | None:
+    """Give the index of the first name that repeats an earlier one in any letter case."""
     seen: dict[str, int] = {}
     return next((i for i, name in enumerate(names) if seen.setdefault(folded(name), i) != i), None)

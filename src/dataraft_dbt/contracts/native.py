@@ -29,6 +29,7 @@ from dataraft_dbt.sql.types import TEXTS, declared_types
 
 
 def read_native(document: Document, dialect: str = UNNAMED) -> Contract:
+    """Read and validate a native contract from parsed YAML."""
     document.never_blank = frozenset(
         {*LIMITS, "type", "references", "key", "freshness", "max_change"}
     )
@@ -42,6 +43,7 @@ def read_native(document: Document, dialect: str = UNNAMED) -> Contract:
 
 
 def write_native(contract: Contract) -> str:
+    """Give a contract as native YAML, with one document for each part of a combined one."""
     if isinstance(contract, Combined):
         return "---\n".join(map(write_native, contract.parts))
     is_named = not isinstance(contract.dialect, UnnamedDialect)
@@ -49,7 +51,7 @@ def write_native(contract: Contract) -> str:
 
 
 def in_dialect(contract: Contract, default: str) -> Contract:
-    """The contract, with the default for a dialect if it names none."""
+    """Give the contract with the `default` dialect, unless it names its own."""
     is_named = not isinstance(contract.dialect, UnnamedDialect)
     return (
         contract if is_named or contract.dialect == default else replace(contract, dialect=default)
@@ -57,7 +59,7 @@ def in_dialect(contract: Contract, default: str) -> Contract:
 
 
 def stored_contract(data: dict[str, Any]) -> Contract:
-    """The contract of a marker. It was validated when it was published."""
+    """Decode the contract in a marker. It was validated when it was published."""
     data = {"dialect": "duckdb"} | data  # any other is stored
     kind = Combined if "parts" in data else Contract
     return decode(Document("a stored contract", ContractError), kind, data)
@@ -91,7 +93,7 @@ def validate(contract: Contract) -> None:
 
 
 def _allow_listed_nulls(data: Any) -> None:
-    """A null among a column's `values` makes it nullable, unless the column says otherwise."""
+    """Make a column nullable if null is among its `values`, unless it says otherwise."""
     columns = data.get("columns") if isinstance(data, dict) else None
     for keys in columns.values() if isinstance(columns, dict) else ():
         values = keys.get("values") if isinstance(keys, dict) else None
@@ -100,11 +102,13 @@ def _allow_listed_nulls(data: Any) -> None:
 
 
 def _is_text(limits: Limits) -> bool:
+    """Say whether a column or a rule declares a text type."""
     declared = getattr(limits, "type", None)
     return any(kind.name in (*TEXTS, "string") for kind in declared_types(declared or "int"))
 
 
 def _require_plain_bounds(limits: Limits, about: str, location: Location) -> None:
+    """Refuse a bound that is spelled as a local date or number, such as `1,500`."""
     for key in ("min", "max", "above", "below", "multiple_of"):
         if isinstance(bound := getattr(limits, key), str) and (advice := local_spelling(bound)):
             advice += " If it is text, declare the type `string`."
@@ -112,6 +116,7 @@ def _require_plain_bounds(limits: Limits, about: str, location: Location) -> Non
 
 
 def _all_limits(contract: Contract) -> Iterator[tuple[Location, Limits]]:
+    """Yield each column and each rule, with its place in the file."""
     for name, column in contract.columns.items():
         yield ("columns", name), column
     for index, rule in enumerate(contract.rules):

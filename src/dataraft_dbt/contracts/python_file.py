@@ -19,7 +19,10 @@ _ROOT = "dataraft_contracts"  # a package of our own, so that a user's names sha
 
 @contextmanager
 def python_object(path: Path, name: str | None) -> Iterator[Any]:
-    """Run the file afresh. pandera looks annotations up in its module, so use the object within."""
+    """Run a Python file afresh, and provide the object that it defines under `name`.
+
+    Use the object inside the `with` block, since pandera looks annotations up in the file's module.
+    """
     if name is None or not path.is_file():
         raise ContractError(f"Write it as FILE.py:NAME, and check that {path} exists.")
     with _as_module(path.resolve()) as module:
@@ -38,7 +41,7 @@ def python_object(path: Path, name: str | None) -> Iterator[Any]:
 
 @contextmanager
 def _as_module(file: Path) -> Iterator[ModuleType]:
-    """An empty module that can import its neighbours, as a script and as part of a package."""
+    """Provide an empty module for a file, which can import its neighbours, and then unload it."""
     top = file.parent
     while (top.parent / "__init__.py").is_file() and top != top.parent:
         top = top.parent
@@ -69,7 +72,7 @@ def _as_module(file: Path) -> Iterator[ModuleType]:
 
 
 def _folder(name: str) -> Path | None:
-    """Where a top-level module or package was found."""
+    """Give the folder in which a top-level module or package was found."""
     spec = getattr(sys.modules[name], "__spec__", None)
     found = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
     return Path(found).parent if found else None

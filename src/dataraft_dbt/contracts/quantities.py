@@ -44,11 +44,13 @@ class Allowance(Struct, frozen=True):
     is_exclusive: bool
 
     def covers(self, part: Fraction | int, whole: Fraction | int) -> bool:
+        """Say whether `part` is within the allowance. A share is taken of `whole`."""
         bound = self.amount * abs(Fraction(whole)) / 100 if self.is_share else self.amount
         return part == 0 or (part < bound if self.is_exclusive else part <= bound)
 
 
 def allowance(value: int | float | str) -> Allowance:
+    """Parse an amount such as `10`, `1%` or `<5%`."""
     found = re.fullmatch(rf"(<)? *{_AMOUNT} *(%)?", str(value).strip())
     if not found:
         raise ContractError(f"{value!r} is not an amount. Write a number, or a share such as 1%.")
@@ -56,6 +58,7 @@ def allowance(value: int | float | str) -> Allowance:
 
 
 def duration(value: str | timedelta) -> timedelta:
+    """Parse a length of time such as `90m` or `1d 12h`."""
     if isinstance(value, timedelta):
         return value
     text = str(value).strip().lower()
@@ -69,7 +72,7 @@ def duration(value: str | timedelta) -> timedelta:
 
 
 def moment(text: str) -> datetime:
-    """A year-first date or timestamp, in UTC. Without an offset it is taken as UTC."""
+    """Parse a date or timestamp with the year first, as UTC unless it has an offset."""
     try:
         if found := _MOMENT.fullmatch(text.strip()):
             year, month, day, hour, minute, second = (int(n or 0) for n in found.groups()[:6])
@@ -85,7 +88,7 @@ def moment(text: str) -> datetime:
 
 
 def local_spelling(text: str) -> str | None:
-    """Advice for a date or number as a spreadsheet shows it, which countries read differently."""
+    """Give advice if a text is a date or number that countries read differently, or else None."""
     text = text.strip()
     if _MOMENT.fullmatch(text) or re.fullmatch(r"[-+]?\d+\.?\d*", text):
         return None
@@ -97,7 +100,7 @@ def local_spelling(text: str) -> str | None:
 
 
 def spoken(span: timedelta) -> str:
-    """A length of time, roughly: `3d`, `5h`."""
+    """Word a length of time roughly, as `3d` or `5h`."""
     seconds = max(span.total_seconds(), 0)
     unit = next((unit for unit in "dhm" if seconds >= 2 * _SECONDS[unit]), "s")
     return f"{int(seconds // _SECONDS[unit])}{unit}"

@@ -38,7 +38,10 @@ _MEMBERS_NEED_NO_DOT = ("snowflake", "oracle")  # so `a.nextval` is a table's co
 
 
 class RuleSql(Struct, frozen=True):
-    """`text` and its `tree` name a stand-in for each of `tables`: THIS, or an asset's name."""
+    """A rule's parsed SQL, in which a stand-in name has replaced each placeholder.
+
+    `tables` maps each stand-in to THIS or to an asset's name.
+    """
 
     text: str
     tree: exp.Expression
@@ -46,6 +49,7 @@ class RuleSql(Struct, frozen=True):
 
     @property
     def is_query(self) -> bool:
+        """Whether the SQL is a SELECT, and not an expression."""
         return isinstance(self.tree, exp.Query)
 
 
@@ -70,6 +74,7 @@ def parse_rule(text: str, dialect: str, shape: Shape) -> RuleSql:
 
 
 def parse_sql(text: str, dialect: str) -> exp.Expression:
+    """Parse exactly one statement or expression, or raise `ContractError`."""
     # sqlglot logs the statements that it doesn't understand, and we refuse them anyway.
     logger = logging.getLogger("sqlglot")
     was_disabled, logger.disabled = logger.disabled, True
@@ -93,7 +98,7 @@ def parse_sql(text: str, dialect: str) -> exp.Expression:
 
 
 def _refuse_deep_brackets(text: str, dialect: str) -> None:
-    """sqlglot's time doubles with each level of them."""
+    """Refuse SQL with deeply nested square brackets, since sqlglot's time doubles per level."""
     if text.count("[") > MAX_BRACKETS:
         steps = {TokenType.L_BRACKET: 1, TokenType.R_BRACKET: -1}
         tokens = sqlglot.tokenize(text, read=dialect)
@@ -105,6 +110,7 @@ def _refuse_deep_brackets(text: str, dialect: str) -> None:
 
 
 def _swap_placeholders(text: str, dialect: str) -> tuple[str, dict[str, str]]:
+    """Replace `{{ this }}` and `{{ asset('name') }}` with stand-in names, and return those too."""
     try:
         tokens = sqlglot.tokenize(text, read=dialect)
     except ValueError:
@@ -130,7 +136,7 @@ def _swap_placeholders(text: str, dialect: str) -> tuple[str, dict[str, str]]:
 
 
 def _refuse_sequences(tree: exp.Expression) -> None:
-    """Those that are written like a column, as in `numbers.nextval`."""
+    """Refuse a read of a sequence that is written like a column, as in `numbers.nextval`."""
     aliases = {"this", *(alias.name.lower() for alias in tree.find_all(exp.TableAlias))}
     aliases |= {table.name.lower() for table in tree.find_all(exp.Table)}
     for node in tree.find_all(exp.Column, exp.Dot):
@@ -141,6 +147,7 @@ def _refuse_sequences(tree: exp.Expression) -> None:
 
 
 def _require_reading_only(tree: exp.Expression, tables: dict[str, str]) -> None:
+    """Refuse SQL that could change anything, or read anything but the rule's own tables."""
     if not isinstance(tree, exp.Query | exp.Condition | _OTHER_EXPRESSIONS):
         raise ContractError("the SQL must be one expression or SELECT, not a statement.")
     if tree.find(exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.Describe, exp.Summarize):

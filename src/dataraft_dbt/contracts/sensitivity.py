@@ -28,12 +28,13 @@ class Marks(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def named(cls, names: Iterable[str]) -> Marks:
-        """A mark on a member, such as `home.city`, is one on its whole column."""
+        """Mark these columns. A mark on a member, such as `home.city`, covers its whole column."""
         found = {name[: end.start()] for name in names for end in re.finditer(r"[.\[]|$", name)}
         return cls(names=frozenset(map(loosely, found)))
 
     @classmethod
     def of(cls, contract: Contract | None) -> Marks:
+        """Give the marks that a contract makes, by name and by pattern."""
         columns = contract.columns if contract else {}
         marked = [name for name, column in columns.items() if column.sensitive]
         patterns = frozenset(name for name in marked if columns[name].regex)
@@ -41,6 +42,7 @@ class Marks(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def all_but(cls, names: Iterable[str]) -> Marks:
+        """Mark every column except these."""
         return cls(patterns=frozenset({rf"(?i)(?!(?:{'|'.join(map(re.escape, names))})\Z)"}))
 
     def __or__(self, other: Marks) -> Marks:
@@ -54,12 +56,16 @@ class Marks(Struct, frozen=True, kw_only=True):
         return bool(self.names or self.patterns or self.is_incomplete)
 
     def covers(self, column: str) -> bool:
+        """Say whether a mark names or matches this column."""
         return loosely(column) in self.names or any(
             re.match(pattern, column) or re.match(pattern, column, re.IGNORECASE)
             for pattern in self.patterns
         )
 
     def hides(self, column: str) -> bool:
+        """Say whether a column's values must be withheld: it is marked, or some marks
+        are unknown.
+        """
         return self.is_incomplete or self.covers(column)
 
 
@@ -67,16 +73,16 @@ EVERY_COLUMN = Marks(patterns=frozenset({".*"}))
 
 
 def loosely(name: str) -> str:
-    """A name without its letter case, quotes and spaces."""
+    """Strip a name of its letter case, quotes and spaces."""
     return re.sub(r"""[\s"'`\[\]]""", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def without_labels(text: str) -> str:
-    """A type, or a sentence that names one, less the labels of enums: they are its values."""
+    """Remove the labels of enums from a text that names types, since labels are values."""
     return _LABELS.sub(r"\1(...)", text)
 
 
 def says_sensitive(meta: Mapping[str, Any]) -> bool | None:
-    """What dbt's `meta` says: anything but a plain no is a yes. None if it says nothing."""
+    """Read `sensitive` in dbt's `meta`, or give None. Anything but a plain no is a yes."""
     said = [v for key, v in meta.items() if key.lower() == "sensitive" and v is not None]
     return any(str(value).lower() not in _NO for value in said) if said else None

@@ -8,6 +8,7 @@ _DRAFT = "Start a contract with `dataraft contract draft MODEL`, and write its c
 
 
 def refuse_foreign(document: Document) -> None:
+    """Refuse a file of another tool's format, and say how to convert it."""
     keys = set(document.data) if isinstance(document.data, dict) else set()
     if found := _recognised(keys):
         name, remedy = found
@@ -19,6 +20,7 @@ def refuse_foreign(document: Document) -> None:
 
 
 def _recognised(keys: set[str]) -> tuple[str, str] | None:
+    """Name the foreign format that has these top-level keys, with a remedy, or give None."""
     if "apiVersion" in keys:
         return None
     if "dataContractSpecification" in keys or keys >= {"info", "models"}:
@@ -58,6 +60,7 @@ _FREE_FORM = {"customProperties", "metadata", "implementation", "servers"}
 
 
 def refuse_slips(document: Document) -> None:
+    """Refuse the first value in the file that YAML reads otherwise than its writer meant."""
     for at, scalar in document.scalars.items():
         key = next((step for step in reversed(at) if isinstance(step, str)), "")
         if key == "value" and not _FREE_FORM.isdisjoint(at):
@@ -67,6 +70,7 @@ def refuse_slips(document: Document) -> None:
 
 
 def _slip(key: str, scalar: Scalar, *, is_item: bool) -> str | None:
+    """Word the likely slip in one value, or give None."""
     text = scalar.text
     if key in _SQL and (comment := _swallowing_comment(scalar)):
         return (
@@ -97,7 +101,7 @@ def _slip(key: str, scalar: Scalar, *, is_item: bool) -> str | None:
 
 
 def _swallowing_comment(scalar: Scalar) -> str | None:
-    """A comment in the SQL that runs on past the line on which it was typed."""
+    """Find a SQL comment that hides the next line, because YAML has joined the lines."""
     spells_its_breaks = scalar.typed.startswith('"') and "\\n" in scalar.typed
     if "--" not in scalar.text or "\n" not in scalar.typed or spells_its_breaks:
         return None

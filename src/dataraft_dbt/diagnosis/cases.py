@@ -53,6 +53,7 @@ class Fault(NamedTuple):
 
 
 def _pattern(kind: str, pattern: str, *good: str) -> Fault:
+    """Make the case of a pattern that only the `good` ones of some awkward texts match."""
     texts = ("ab1", "AB1", "ab1\n", "a\nb", "é٣", "a b", "a.b\\c")
     return Fault("varchar", {kind: pattern}, [None, *good], [t for t in texts if t not in good])
 
@@ -117,7 +118,11 @@ _FAMILIES = {"bigint": "integer", "varchar": "string", "real": "number"}
 
 
 def checked_rows(count: int, *, faulty: bool = False) -> Columns:
-    """With `faulty`, and two rows more than its release has, it fails each of `planted()`."""
+    """Give the columns of a table that passes `contract()`.
+
+    With `faulty`, and with two rows more than the release before, it fails each check of
+    `planted()`.
+    """
     now = datetime.now(timezone.utc)
     columns: Columns = {
         "id": ("bigint", [*range(1, count), 1 if faulty else count]),
@@ -132,6 +137,7 @@ def checked_rows(count: int, *, faulty: bool = False) -> Columns:
 
 
 def contract() -> Contract:
+    """Make the contract that has one check of each kind."""
     columns = {name: Column(nullable=True) for name in ("id", "loaded", "needed")}
     columns["typed"], rules = Column(type="integer", nullable=True), []
     for name, fault in _FAULTS.items():
@@ -145,7 +151,7 @@ def contract() -> Contract:
 
 
 def planted() -> dict[str, int | None]:
-    """The checks that the faulty rows fail, each with its count of rows if it has one."""
+    """Name the checks that the faulty rows fail, each with its count of rows if it has one."""
     counts: dict[str, int | None] = {"key": 2}
     counts |= dict.fromkeys(["needed.exists", "typed.type", "extra_columns", "freshness"])
     counts |= dict.fromkeys(["rows.max", "rows.max_change"])
@@ -157,32 +163,36 @@ def planted() -> dict[str, int | None]:
 
 
 def described(check: str) -> str:
+    """Give a check's name, with its type and its bound if it is one of the cases."""
     fault = _FAULTS.get(check.partition(".")[0])
     asked = (f"{key} {value}" for key, value in fault.check.items()) if fault else ()
     return f"{check} ({fault.type}, {', '.join(asked)})" if fault else check
 
 
 def _is_rule(fault: Fault) -> bool:
+    """Say whether a case's check is a rule, and not a key of a column."""
     return next(iter(fault.check)) in ("check", "query", *_UNCOUNTED)
 
 
 def rows_of(columns: Columns) -> list[tuple[Any, ...]]:
+    """Turn columns of values into rows, and fill the short ones with NULL."""
     return list(zip_longest(*(values for _, values in columns.values())))
 
 
 def as_text(value: Any) -> str | None:
-    """What every engine casts to that very value."""
+    """Give the text that every engine casts to exactly this value."""
     if isinstance(value, float):
         return str(value).replace("nan", "NaN").replace("inf", "Infinity")
     return None if value is None else str(value)
 
 
 def cast(dialect: Dialect, text: str, kind: str) -> str:
+    """Give SQL that casts an expression to a type, named as in a contract."""
     return dialect.cast(text, engine_type(kind))
 
 
 def select(dialect: Dialect, columns: Columns) -> str:
-    """Plain names are folded, as those of a dbt model are."""
+    """Give a query that returns these columns. Plain names are folded, as a dbt model's are."""
     casts = (
         f"{cast(dialect, f'v{place}', kind)} as "
         + dialect.quote(name if name in NAMES else dialect.object_name(name))

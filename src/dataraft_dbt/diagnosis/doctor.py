@@ -20,7 +20,7 @@ _ACCESS = "the role may create a schema"
 
 
 class Promise(Struct, frozen=True):
-    """`privilege` is what the role was found to lack."""
+    """How one of `doctor`'s trials went. `privilege` is what the role was found to lack."""
 
     HEADINGS: ClassVar[tuple[str, ...]] = ("promise", "status", "notes")
 
@@ -30,11 +30,15 @@ class Promise(Struct, frozen=True):
     privilege: str | None = None
 
     def cells(self) -> tuple[str, ...]:
+        """Give the promise's row for a printed table."""
         return self.name, self.status.replace("_", " "), self.detail
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
-    """`left` has the scratch schemas that could not be dropped, each with the SQL that drops it."""
+    """What `doctor` found.
+
+    `left` has the scratch schemas that could not be dropped, each with the SQL that drops it.
+    """
 
     namespace: str
     promises: tuple[Promise, ...]
@@ -42,6 +46,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
     @property
     def ok(self) -> bool:
+        """Whether every promise that applies was kept, and nothing was left behind."""
         return not self.left and all(p.status in ("passed", "not_needed") for p in self.promises)
 
     def __bool__(self) -> bool:
@@ -78,6 +83,7 @@ def doctor(lake: LakeLike = None) -> Diagnosis:
 
 
 def _promises(scratch: Scratch) -> Iterator[Promise]:
+    """Create the scratch namespace, and yield the outcome of each trial in it."""
     try:
         scratch.create()
     except DataraftError as error:
@@ -93,6 +99,7 @@ def _promises(scratch: Scratch) -> Iterator[Promise]:
 
 
 def _tried(trial: Trial, trials: Trials, engine: Engine) -> Promise:
+    """Run one trial, and report how it went."""
     if trial.needs and trial.needs not in trials.released:
         return Promise(trial.name, "not_run", NO_RELEASE)
     faults: list[str] = []
@@ -113,6 +120,7 @@ def _tried(trial: Trial, trials: Trials, engine: Engine) -> Promise:
 
 
 def _not_run(name: str, error: Exception, engine: Engine, need: str | None = None) -> Promise:
+    """Report a trial that an error stopped, with the missing privilege if that was the cause."""
     detail = safe_cause(error)
     cause: BaseException | None = error
     while cause and not isinstance(cause, QueryError):  # a committer rewords the engine's error
@@ -126,5 +134,6 @@ def _not_run(name: str, error: Exception, engine: Engine, need: str | None = Non
 
 
 def _leftovers(left: dict[str, str]) -> str:
+    """Word how to drop the scratch schemas that are left, if any are."""
     statements = "".join(f"\n  {statement};" for statement in left.values())
     return statements and f"Scratch schemas are left. To drop them, run:{statements}"

@@ -21,13 +21,18 @@ _PATIENCE = 300  # seconds for the other racer to reach the commit point
 
 
 class Race:
-    """`overlaps` is False on an engine that lets only one writer in at a time."""
+    """Has two connections claim one place in the ledger.
+
+    `overlaps` is False on an engine that lets only one writer in at a time.
+    """
 
     def __init__(self, lakes: Sequence[Lake], overlaps: bool) -> None:
         self._lakes, self.overlaps = lakes, overlaps
 
     def winners(self, head: Entry) -> list[str]:
-        """Each tries to put a tag right after `head`. These are told that they did."""
+        """Have each connection commit a tag right after `head`, and list the tags that
+        succeeded.
+        """
         meeting = Barrier(len(self._lakes) if self.overlaps else 1, timeout=_PATIENCE)
         with ThreadPoolExecutor(len(self._lakes)) as pool:
             runs = {
@@ -42,6 +47,7 @@ class Race:
 
 @contextmanager
 def race_on(lake: Lake) -> Iterator[Race]:
+    """Open a second connection to the lake, and provide a `Race` between the two."""
     engine = lake.engine
     if engine.address is None:
         raise LakeError("A race takes two connections. Give the lake as a URL or a dbt profile.")
@@ -62,6 +68,7 @@ def race_on(lake: Lake) -> Iterator[Race]:
 
 
 def _commit(lake: Lake, head: Entry, tag: str, meeting: Barrier) -> bool:
+    """Commit a tag after `head` once both racers are ready, and say whether it succeeded."""
     release, has_met = str(head.current_release), False
 
     def meet() -> None:

@@ -28,7 +28,10 @@ _MODELS, _LAYER = "models", "products"
 
 
 class Scratch:
-    """`schemas` are those that may exist, each before those that its views read."""
+    """A temporary namespace in the user's database, with a lake and tables to publish.
+
+    `schemas` are the schemas that may exist, each before those that its views read.
+    """
 
     def __init__(self, users: LakeConfig) -> None:
         # Settings are taken one by one, so that no mirror, notifier or waiver comes along.
@@ -52,6 +55,7 @@ class Scratch:
         self.schemas: list[str] = []
 
     def create(self) -> None:
+        """Create the schema for the scratch models."""
         self.schemas = list(map(self.lake.schema, (PUBLISHED, _LAYER, LEDGER, STORE, _MODELS)))
         try:
             self.engine.execute(f"create schema {self.engine.qualified_schema(self.schemas[-1])}")
@@ -60,12 +64,15 @@ class Scratch:
             raise
 
     def model(self, name: str) -> Relation:
+        """Give the relation of a scratch model."""
         return Relation(self.lake.schema(_MODELS), self.dialect.object_name(name))
 
     def name(self, model: str) -> str:
+        """Give a scratch model's qualified name as SQL."""
         return self.engine.qualified(self.model(model))
 
     def put(self, model: str, columns: cases.Columns) -> Relation:
+        """Create a scratch model's table with these columns."""
         query = cases.select(self.dialect, columns)
         self.engine.execute(f"create table {self.name(model)} as {query}")
         return self.model(model)
@@ -73,7 +80,7 @@ class Scratch:
     def publish(
         self, models: Mapping[str, Contract | None], waived: Iterable[str] = ()
     ) -> BundleResult:
-        """As a bundle that has the first model's name."""
+        """Publish scratch models with their contracts, as a bundle named after the first."""
         now, nodes = datetime.now(timezone.utc), {}
         for name in models:
             key, table = f"model.doctor.{name}", self.model(name)
@@ -90,16 +97,18 @@ class Scratch:
         )
 
     def remove(self) -> None:
-        """What can't be dropped stays in `schemas`."""
+        """Drop the scratch schemas. Those that can't be dropped stay in `schemas`."""
         self._drop(self.lake)
         if self.schemas and self.engine.is_ours:  # the connection may be lost
             with suppress(LakeError), Lake(self.lake.config) as again:
                 self._drop(again)
 
     def dropping(self, schema: str) -> str:
+        """Give the statement that drops a scratch schema."""
         return f"drop schema if exists {self.engine.qualified_schema(schema)} cascade"
 
     def _drop(self, lake: Lake) -> None:
+        """Try to drop each remaining scratch schema through this connection."""
         for schema in list(self.schemas):
             with suppress(LakeError):
                 lake.engine.execute(self.dropping(schema))

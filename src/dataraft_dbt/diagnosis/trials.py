@@ -29,7 +29,10 @@ class NotNeeded(Exception):
 
 
 class Trial(NamedTuple):
-    """`needs` is the asset that an earlier trial must have released."""
+    """One promise and the method that tries it.
+
+    `needs` is the asset that an earlier trial must have released.
+    """
 
     name: str
     promise: str
@@ -38,7 +41,10 @@ class Trial(NamedTuple):
 
 
 class Trials:
-    """`note` is what the last trial has to add to its promise."""
+    """The trials, each of which yields a sentence for every fault that it finds.
+
+    `note` is what the last trial has to add to its promise.
+    """
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch, self._lake, self._engine = scratch, scratch.lake, scratch.engine
@@ -47,6 +53,7 @@ class Trials:
         self._waived: dict[str, list[str]] = {}
 
     def values(self) -> Iterator[str]:
+        """Try that awkward values and column names are read back unchanged from a release."""
         self._scratch.put("awkward", cases.AWKWARD)
         columns = {name: Column(nullable=True, values=[n]) for n, name in enumerate(cases.NAMES)}
         yield from self._release({"awkward": Contract(columns=columns, extra_columns="allow")})
@@ -63,6 +70,8 @@ class Trials:
                     yield f"the {kind} {value!r} came back as {found!r}"
 
     def digests(self) -> Iterator[str]:
+        """Try that equal rows have one digest, and that nearly equal values have different ones."""
+
         def digest(table: str, changed: str | None = None) -> str:
             row = {
                 n: (kind, [pair[1 if n == changed else 0]])
@@ -78,6 +87,7 @@ class Trials:
                 yield f"the {kind} values {one!r} and {other!r} have the same digest"
 
     def frozen(self) -> Iterator[str]:
+        """Try that a release stays the same when its model is changed or dropped."""
         table, before = self._scratch.name("awkward"), repr(self._awkward())
         for verb, statement in [
             ("changed", f"update {table} set {self._column('id')} = 0"),
@@ -91,10 +101,12 @@ class Trials:
                 yield f"the release can't be read since its model was {verb}: {error}"
 
     def clean_rows(self) -> Iterator[str]:
+        """Try that rows which meet a contract are released."""
         yield from self._release(self._build(cases.ROWS))
         yield from self._showing(cases.ROWS)
 
     def faults(self) -> Iterator[str]:
+        """Try that each planted fault blocks the release, with the right count of rows."""
         result = self._scratch.publish(self._build(cases.ROWS + 2, faulty=True))
         found, planted = _failures(result), cases.planted()
         for name in {**planted, **found}:
@@ -107,10 +119,12 @@ class Trials:
         self.note = f"{len(planted)} faults"
 
     def switch(self) -> Iterator[str]:
+        """Try that a new release switches all the stable views of its bundle."""
         yield from self._release(self._build(cases.ROWS + 1))
         yield from self._showing(cases.ROWS + 1)
 
     def grants(self) -> Iterator[str]:
+        """Try that the roles in `grants` can still read the views after a switch."""
         if not (roles := self._lake.config.grants):
             raise NotNeeded("no `grants` are set")
         if not (grants := self._engine.grants):
@@ -124,11 +138,13 @@ class Trials:
         self.note = ", ".join(roles)
 
     def rollback(self) -> Iterator[str]:
+        """Try that a rollback shows the earlier release again."""
         self._require_a_switch()
         rollback_bundle(self._lake, "checked")
         yield from self._showing(cases.ROWS)
 
     def race(self) -> Iterator[str]:
+        """Try that of two writers who claim one place in the ledger, exactly one succeeds."""
         ledger = self._lake.ledger
         with race_on(self._lake) as race:
             for _ in range(_RACES):
@@ -141,10 +157,14 @@ class Trials:
         self.note = f"{_RACES} races" if race.overlaps else "they take turns here"
 
     def verify(self) -> Iterator[str]:
+        """Try that `verify` finds no problem in an untouched lake."""
         yield from (problem.message for problem in verify(self._lake).problems)
 
     def tampering(self) -> Iterator[str]:
-        """A part may refuse an update, so a copy with one twin for the other takes its name."""
+        """Try that `verify` notices a release in which one float was changed.
+
+        A part may refuse an update, so a changed copy takes its name.
+        """
         engine, key, floats = self._engine, self._column("id"), self._column("sum")
         snapshot = source_release(self._lake, "awkward").record.release_view.snapshot
         part = Relation(snapshot.store, snapshot.slices[0].part.table)
@@ -167,7 +187,10 @@ class Trials:
             yield "a float of a release was changed in its 17th digit, and `verify` didn't say so"
 
     def _release(self, contracts: dict[str, Contract | None]) -> Iterator[str]:
-        """A check that wrongly blocks is waived from then on, so that later trials can run."""
+        """Publish clean models, and yield what went wrong.
+
+        A check that wrongly blocks is waived from then on, so that later trials can run.
+        """
         name = next(iter(contracts))
         result = self._scratch.publish(contracts, self._waived.get(name, ()))
         if failures := _failures(result):
@@ -181,7 +204,10 @@ class Trials:
         yield from (problem for run in result.runs.values() for problem in run.problems)
 
     def _build(self, rows: int, *, faulty: bool = False) -> dict[str, Contract | None]:
-        """The bundle is a table and a view, as engines may freeze them in different ways."""
+        """Create the bundle's table and view, and return their contracts.
+
+        It has one of each, since an engine may freeze them in different ways.
+        """
         table, view = map(self._scratch.name, _BUNDLE)
         self._engine.execute(f"drop view if exists {view}")
         self._engine.execute(f"drop table if exists {table}")
@@ -190,6 +216,7 @@ class Trials:
         return {"checked": cases.contract(), "parents": None}
 
     def _showing(self, rows: int) -> Iterator[str]:
+        """Yield a sentence for each of the bundle's stable views that shows another row count."""
         for asset in _BUNDLE:
             view = self._engine.qualified(self._lake.store.stable_view(asset))
             [(found,)] = self._engine.rows(f"select count(*) from {view}")
@@ -197,14 +224,17 @@ class Trials:
                 yield f"the view of {asset} shows {found} rows, and its release has {rows}"
 
     def _awkward(self) -> tuple[list[str], list[tuple[Any, ...]]]:
+        """Read the column names and the sorted rows of the release with awkward values."""
         table = source_release(self._lake, "awkward").to_arrow()
         rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
         return table.column_names, sorted(rows, key=lambda row: row[0])
 
     def _column(self, name: str) -> str:
+        """Quote a plain column name as the engine stores it."""
         return self._engine.dialect.quote(self._engine.dialect.object_name(name))
 
     def _require_a_switch(self) -> None:
+        """Raise `LakeError` unless an earlier trial has switched the bundle's views."""
         if self.released.count("checked") < 2:
             raise LakeError(NO_RELEASE)
         if any(self._showing(cases.ROWS + 1)):
@@ -212,10 +242,12 @@ class Trials:
 
 
 def _failures(result: BundleResult) -> dict[str, CheckResult]:
+    """Give a bundle's failed checks by their names in lower case."""
     return {c.name.lower(): c for run in result.runs.values() for c in run.quality.failures}
 
 
 def _told(check: CheckResult) -> str:
+    """Word a failed check, with the type and the bound of its case."""
     return cases.described(check.name.lower()) + str(check).removeprefix(check.name)
 
 

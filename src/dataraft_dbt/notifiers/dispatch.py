@@ -16,7 +16,11 @@ from dataraft_dbt.notifiers.outcomes import Notifier, Outcome, runs_of
 
 
 def tell(outcome: Outcome, config: LakeConfig, own: Callable[[Any], object] | None = None) -> None:
-    """Call this with the lake released. A notifier that raises changes nothing."""
+    """Call the caller's notifier and the configured ones with an outcome.
+
+    Call it after the lake is released. A notifier that raises is recorded, and changes nothing
+    else.
+    """
     if isinstance(outcome, Incident) and not isinstance(own, Notifier):
         own = None  # a plain callback expects the result of a publication
     configured = [Notifier(notice.on, partial(_announce, notice)) for notice in config.notify]
@@ -29,6 +33,7 @@ def tell(outcome: Outcome, config: LakeConfig, own: Callable[[Any], object] | No
 
 
 def _announce(notice: Notice, outcome: Outcome) -> None:
+    """Send an outcome to one entry of the `notify` setting."""
     # Imported here, so that a publication that tells no one loads no HTTP or TLS.
     from dataraft_dbt.notifiers.lineage import openlineage
     from dataraft_dbt.notifiers.messages import slack, webhook
@@ -42,6 +47,7 @@ def _announce(notice: Notice, outcome: Outcome) -> None:
 
 
 def _record_failure(outcome: Outcome, problem: str) -> None:
+    """Log a failed notification, and record it in the ledger if that is possible."""
     log.warning("The outcome stands, but %s", problem)
     if not (runs := runs_of(outcome)):
         return

@@ -22,7 +22,10 @@ _MAX_TIMEOUT = 600
 
 
 class Endpoint:
-    """`name` stands for the URL in messages. `path` is added to the URL's own, unless it is there.
+    """A URL to which JSON is posted, and which no message may show.
+
+    `name` stands for the URL in messages. `path` is added to the URL's own path, unless it is
+    there.
 
     Errors are raised outside of `except` blocks, as the exceptions caught can quote the URL.
     """
@@ -55,6 +58,7 @@ class Endpoint:
         self._url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
     def post(self, body: str) -> None:
+        """Post the body within the timeout, or raise `NotificationFailed`."""
         # A socket's timeout covers neither looking up a name nor an answer that trickles in.
         answers: SimpleQueue[str | None] = SimpleQueue()
         threading.Thread(target=lambda: answers.put(self._attempt(body)), daemon=True).start()
@@ -66,6 +70,7 @@ class Endpoint:
             raise NotificationFailed(f"{self._name} {fault}")
 
     def _attempt(self, body: str) -> str | None:
+        """Send one request. Return what went wrong in words, or None on success."""
         try:
             request = Request(self._url, body.encode(), self._headers)
             build_opener(_NoRedirects).open(request, timeout=self._timeout).close()
@@ -82,15 +87,19 @@ class Endpoint:
         return None
 
     def _too_slow(self) -> str:
+        """Word the fault of a receiver that did not answer in time."""
         return f"did not answer in {self._timeout:g} s. Check the service, or raise `timeout`."
 
 
 class _NoRedirects(HTTPRedirectHandler):
+    """Makes a redirect an error, so that the body and headers go to no other address."""
+
     def redirect_request(self, *arguments: object, **more: object) -> None:
-        return None
+        """Decline to follow the redirect."""
 
 
 def _parsed(url: object) -> SplitResult | None:
+    """Parse an HTTP or HTTPS URL, or give None for anything else."""
     if isinstance(url, str) and re.fullmatch(r"[!-~]+", url.strip()):
         with suppress(ValueError):
             parts = urlsplit(url.strip())
@@ -100,12 +109,14 @@ def _parsed(url: object) -> SplitResult | None:
 
 
 def _is_header(name: object, value: object) -> bool:
+    """Say whether a name and a value are safe to send as an HTTP header."""
     if not (isinstance(name, str) and isinstance(value, str)):
         return False
     return bool(re.fullmatch(r"[\w-]+", name, re.ASCII) and re.fullmatch(r"[ -~]*", value))
 
 
 def _without_address(cause: object) -> str:
+    """Word why a connection failed, without its host or URL."""
     if isinstance(cause, ssl.SSLCertVerificationError):
         return "its certificate is not trusted"
     if isinstance(cause, ssl.SSLError):

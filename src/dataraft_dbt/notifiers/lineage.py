@@ -25,7 +25,7 @@ def openlineage(
     api_key: str | None = None,
     timeout: float = TIMEOUT,
 ) -> Notifier:
-    """A `notify` callback that emits each run as START, then COMPLETE or FAIL.
+    """Make a `notify` callback that emits each run as START, then COMPLETE or FAIL.
 
     Args:
         to: The URL of an OpenLineage server, or an `OpenLineageClient`.
@@ -60,6 +60,7 @@ def openlineage(
 
 
 def _client(url: str, api_key: str | None, timeout: float) -> Any:
+    """Make an OpenLineage client that posts through an `Endpoint`, which keeps the URL secret."""
     from openlineage.client import OpenLineageClient
     from openlineage.client.serde import Serde
     from openlineage.client.transport import Transport

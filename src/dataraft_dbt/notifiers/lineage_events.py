@@ -32,7 +32,7 @@ _UNJUDGED = ("not_compared", "not_enforced")
 
 
 def events_of(result: RunResult, jobs: str, datasets: str | None) -> list[RunEvent]:
-    """START, then COMPLETE or FAIL. Only COMPLETE has an output."""
+    """Give a run's two events: START, then COMPLETE or FAIL. Only COMPLETE has an output."""
     began = result.record.recorded_at
     datasets = datasets or _namespace(result.lake.label, result.lake.adapter)
     # Lakes that share a server differ in database or namespace, and so must their jobs.
@@ -42,7 +42,11 @@ def events_of(result: RunResult, jobs: str, datasets: str | None) -> list[RunEve
 
 
 def events_of_incident(incident: Incident, jobs: str, datasets: str | None) -> list[RunEvent]:
-    """A hold is a publication that fails. A rollback gives the asset an earlier version."""
+    """Give the events of holds and rollbacks.
+
+    A hold is shown as a publication that fails, and a rollback as a job that outputs an earlier
+    version.
+    """
     now, events = datetime.now(timezone.utc), []
     for one in incident.assets:
         name = f"{_published(incident)}.{one.asset}"
@@ -67,6 +71,7 @@ def _events(
     outputs: list[OutputDataset],
     why_not: str,
 ) -> list[RunEvent]:
+    """Make a job's START event and its end: COMPLETE if it has outputs, and otherwise FAIL."""
     run_id = str(generate_static_uuid(began, key.encode()))
     fault: dict[str, Any] = {"errorMessage": errors.ErrorMessageRunFacet(why_not, "PYTHON", **_BY)}
     start = RunEvent(
@@ -85,7 +90,7 @@ def _events(
 
 
 def _inputs(result: RunResult, namespace: str) -> list[InputDataset]:
-    """The relation that was checked, then its dbt parents, of which a marker has only the ids."""
+    """List a run's input datasets: the relation that was checked, then its dbt parents' ids."""
     source, built = result.record.source, result.provenance
     judged = [_assertion(c) for c in result.quality.checks if c.status not in _UNJUDGED]
     checked = InputDataset(
@@ -103,6 +108,7 @@ def _inputs(result: RunResult, namespace: str) -> list[InputDataset]:
 
 
 def _output(result: RunResult, namespace: str) -> OutputDataset:
+    """Describe a release as an output dataset."""
     record = result.record
     facets = {"schema": _schema(result), **_identity(result.id, record.owner)}
     # A backfill leaves the stable view as it was, so it is a version of its own view alone.
@@ -112,6 +118,7 @@ def _output(result: RunResult, namespace: str) -> OutputDataset:
 
 
 def _identity(release: str, owner: str | None) -> dict[str, Any]:
+    """Give the facets for a dataset's version and owner."""
     facets: dict[str, Any] = {"version": versions.DatasetVersionDatasetFacet(release, **_BY)}
     if owner:
         facets["ownership"] = ownership.OwnershipDatasetFacet([ownership.Owner(owner)], **_BY)
@@ -119,6 +126,7 @@ def _identity(release: str, owner: str | None) -> dict[str, Any]:
 
 
 def _assertion(check: CheckResult) -> assertions.Assertion:
+    """Describe a check's result as an OpenLineage assertion."""
     return assertions.Assertion(
         assertion=check.kind,
         name=check.name,
@@ -130,12 +138,14 @@ def _assertion(check: CheckResult) -> assertions.Assertion:
 
 
 def _schema(result: RunResult) -> schemas.SchemaDatasetFacet:
+    """Give the facet that lists the release's columns."""
     shown = showable_fields(result.record)
     fields = [schemas.SchemaDatasetFacetFields(field.name, field.type) for field in shown]
     return schemas.SchemaDatasetFacet(fields, **_BY)
 
 
 def _stable_name(result: RunResult) -> str:
+    """Give the full name of the asset's stable view."""
     # The engine may respell an asset's name, and has done so in the name of a release's own view.
     view = result.record.view
     asset = view.name.removesuffix(f"__{result.id}") if view else result.asset
@@ -143,10 +153,11 @@ def _stable_name(result: RunResult) -> str:
 
 
 def _published(result: RunResult | Incident) -> str:
+    """Give the database and schema of the stable views."""
     config = result.config if isinstance(result, Incident) else result.lake.config
     return f"{result.database}.{config.schema(PUBLISHED)}"
 
 
 def _namespace(label: str, adapter: str) -> str:
-    """The lake as OpenLineage's dbt integration names it: a file's path, or a host and port."""
+    """Name the lake as OpenLineage's dbt integration does: by a file's path, or host and port."""
     return f"{adapter}://{urlsplit(label).netloc if scheme_of(label) else label}"

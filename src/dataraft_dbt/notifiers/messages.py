@@ -22,7 +22,7 @@ def webhook(
     headers: Mapping[str, str] | None = None,
     timeout: float = TIMEOUT,
 ) -> Notifier:
-    """A `notify` callback that posts outcomes as JSON: `status`, `text`, `runs` and more.
+    """Make a `notify` callback that posts outcomes as JSON: `status`, `text`, `runs` and more.
 
     `on` lists the statuses to announce, and `timeout` bounds the whole request, in seconds.
     """
@@ -42,7 +42,7 @@ def webhook(
 
 
 def slack(url: str, *, on: Collection[str] = ANNOUNCED, timeout: float = TIMEOUT) -> Notifier:
-    """A `notify` callback that posts outcomes to a Slack incoming webhook, as plain text."""
+    """Make a `notify` callback that posts outcomes to a Slack incoming webhook, as plain text."""
     endpoint = Endpoint("Slack", url, timeout)
 
     def send(outcome: Outcome) -> None:
@@ -53,7 +53,7 @@ def slack(url: str, *, on: Collection[str] = ANNOUNCED, timeout: float = TIMEOUT
 
 
 def slack_text(text: str) -> str:
-    """Text that can mention no one and disguise no link: Slack needs `<` and `>` for both."""
+    """Escape and shorten a text for Slack, so that it mentions no one and disguises no link."""
     text = printable(text)
     if len(text) > _MAX_SLACK_TEXT:
         text = f"{text[:_MAX_SLACK_TEXT]}…\nCut short; `dataraft show` has the rest."

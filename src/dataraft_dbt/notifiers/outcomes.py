@@ -18,7 +18,10 @@ class NotificationFailed(DataraftError):
 
 
 class Notifier:
-    """Sends outcomes whose status is in `on`. Unlike a plain callback, it hears of incidents."""
+    """A callback that sends the outcomes whose status is in `on`.
+
+    Unlike a plain callback, it is also called for holds and rollbacks.
+    """
 
     def __init__(self, on: Collection[str], send: Callable[[Outcome], None]) -> None:
         self._wanted, self._send = statuses_in(on), send
@@ -30,13 +33,14 @@ class Notifier:
 
 
 def runs_of(outcome: Outcome) -> list[RunResult]:
+    """List the runs of an outcome. An incident has none."""
     if isinstance(outcome, BundleResult):
         return list(outcome.runs.values())
     return [outcome] if isinstance(outcome, RunResult) else []
 
 
 def summary(outcome: Outcome) -> str:
-    """The outcome in words, with what stopped it first, since a receiver may cut the text."""
+    """Word an outcome with its failures first, since a receiver may cut the text short."""
     if not isinstance(outcome, BundleResult):
         return str(outcome)
     runs = sorted(runs_of(outcome), key=lambda run: not run.quality.failures)
@@ -46,7 +50,10 @@ def summary(outcome: Outcome) -> str:
 
 
 def _by_status(outcome: Outcome) -> list[Outcome]:
-    """A partial publication is one message for each status. Its holds come as an `Incident`."""
+    """Split a partial publication into one outcome for each status. Leave others whole.
+
+    Its holds are left out, because they are announced as an `Incident`.
+    """
     if not isinstance(outcome, BundleResult) or not outcome.is_partial:
         return [outcome]
     alike: dict[str, dict[str, RunResult]] = {}

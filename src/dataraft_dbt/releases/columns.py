@@ -13,7 +13,11 @@ from dataraft_dbt.sql.types import TEXT, DataType, Field
 
 
 class Column(Struct, frozen=True):
-    """`alias` is its name in a query, and `held` its type there, which in a mirror can differ."""
+    """A column of a release within a query.
+
+    `alias` is its name in the query. `held` is its type there, which in a mirror can differ from
+    the release's.
+    """
 
     field: Field
     alias: str
@@ -21,7 +25,7 @@ class Column(Struct, frozen=True):
 
     @property
     def is_stand_in(self) -> bool:
-        """Whether it is held as text, which doesn't compare as its own type does."""
+        """Whether a mirror holds the column as text, which doesn't compare as its own type does."""
         own = self.field.data_type
         return own.name != "char" and (
             _texts_in(self.held) > _texts_in(own) or bool(own.members and not self.held.members)
@@ -29,7 +33,7 @@ class Column(Struct, frozen=True):
 
 
 def by_position(dialect: Dialect, table: str, fields: Sequence[Field]) -> tuple[str, list[str]]:
-    """A query of the table under names of our own, and those names.
+    """Give a query of the table whose columns have aliases by position, and the aliases.
 
     A release's own won't do: DuckDB takes two that differ only in case for one.
     """
@@ -41,24 +45,25 @@ def by_position(dialect: Dialect, table: str, fields: Sequence[Field]) -> tuple[
 
 
 def columns_of(engine: Engine, table: str, fields: Sequence[Field]) -> tuple[str, list[Column]]:
-    """`by_position`, with the types that the engine holds the columns in."""
+    """Give the query of `by_position`, and its columns with the types that the engine reports."""
     rows, aliases = by_position(engine.dialect, table, fields)
     held = [field.data_type for field in engine.describe(f"select * from {rows} as t")]
     return rows, list(map(Column, fields, aliases, held))
 
 
 def digits(dialect: Dialect, number: str, kind: DataType) -> str:
-    """Text that is equal for equal exact numbers. No one type holds them all."""
+    """Give SQL for a number's digits, which are equal for equal decimals of any size."""
     text = f"ltrim(replace({dialect.text(number, kind)}, '-0.', '-.'), '0')"
     return f"case when {text} like '%.%' then rtrim(rtrim({text}, '0'), '.') else {text} end"
 
 
 def unpadded(dialect: Dialect, text: str) -> str:
-    """A `char(n)` as PostgreSQL compares it."""
+    """Give SQL for a `char(n)` without its trailing spaces, as PostgreSQL compares it."""
     return f"rtrim({dialect.cast(text, TEXT)}, ' ')"
 
 
 def not_comparable(column: Column) -> ConfigError:
+    """Word the error for comparing a column that a mirror holds as text."""
     return ConfigError(
         f"A mirror holds the column {column.field.name} ({column.field.type}) as text, so it "
         "can't compare it as the lake does. Use the lake, or read the rows and compare them in "
@@ -67,4 +72,5 @@ def not_comparable(column: Column) -> ConfigError:
 
 
 def _texts_in(kind: DataType) -> int:
+    """Count the `varchar` types in a type, nested ones too."""
     return sum(leaf.name == "varchar" for leaf in kind.leaves())

@@ -33,7 +33,7 @@ def dbt_sources(
     name: str = "releases",
     max_age: timedelta | str | None = None,
 ) -> str:
-    """The YAML of a dbt source over the assets' stable views, or over the releases in a lock file.
+    """Give the YAML of a dbt source over the assets' stable views, or a lock file's releases.
 
     On a mirror it is over the files, for dbt-duckdb. `dbt source freshness` fails for a current
     release that was published over `max_age` ago, by default its contract's freshness.
@@ -76,6 +76,7 @@ def dbt_sources(
 
 
 def _table(run: Run, view: Relation, config: dict[str, Any]) -> dict[str, Any]:
+    """Describe one release's view as a table of a dbt source."""
     described = {folded(name): c.description for name, c in run.contract.columns.items()}
     comments = run.comments.by_column
     columns = [
@@ -95,10 +96,12 @@ def _table(run: Run, view: Relation, config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _mirror_of(lake: Lake) -> MirrorEngine | None:
+    """Give the lake's engine if the lake is a mirror, and otherwise None."""
     return None if lake.store.has_release_views else cast("MirrorEngine", lake.engine)
 
 
 def _in_files(lake: Lake, run: Run, is_pinned: bool) -> dict[str, Any]:
+    """Give the `meta` that tells dbt-duckdb which of a mirror's files hold the release."""
     if not (mirror := _mirror_of(lake)):
         return {}
     view = run.release_view
@@ -109,7 +112,7 @@ def _in_files(lake: Lake, run: Run, is_pinned: bool) -> dict[str, Any]:
 
 
 def _freshness(lake: Lake, run: Run, max_age: timedelta | str | None) -> dict[str, Any]:
-    """Without an age, the consumer's `dbt_project.yml` may give one."""
+    """Give the table's freshness config. Without an age, the consumer's project may set one."""
     query = (_mirror_of(lake) or lake.ledger).published_at_query(run.asset)
     config: dict[str, Any] = {"loaded_at_query": _inert(query)}
     agreed = run.contract.freshness
@@ -120,9 +123,10 @@ def _freshness(lake: Lake, run: Run, max_age: timedelta | str | None) -> dict[st
 
 
 def _description(text: str | None) -> dict[str, Any]:
+    """Give a `description` entry, or no entry for an empty text."""
     return {"description": _inert(text)} if text else {}
 
 
 def _inert(text: str) -> str:
-    """dbt renders these files with Jinja, so a brace that would start a tag is printed by one."""
+    """Escape what Jinja would take for a tag, since dbt renders these files with Jinja."""
     return re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)

@@ -40,7 +40,10 @@ from dataraft_dbt.store.part_rewrite import Eraser, Matching
 
 
 class Erased(Struct, frozen=True, kw_only=True):
-    """A release, or a blocked run's candidate, that loses `rows` and has `left`."""
+    """A run from which an erasure removes `rows` rows, and in which `left` rows stay.
+
+    The run is a release if `is_release`, and otherwise a blocked run whose candidate was kept.
+    """
 
     asset: str
     run: str
@@ -50,7 +53,7 @@ class Erased(Struct, frozen=True, kw_only=True):
 
 
 class Erasure(Struct, frozen=True, kw_only=True):
-    """What goes, or went if `is_applied`. It holds no value.
+    """What an erasure would remove, or did remove if `is_applied`. It holds no erased value.
 
     Attributes:
         assets: Those that were searched.
@@ -83,14 +86,14 @@ class Erasure(Struct, frozen=True, kw_only=True):
 
 
 class Compaction(Struct, frozen=True, kw_only=True):
-    """The size of what was rewritten, before and after."""
+    """The size in bytes of what `compact` rewrote, before and after."""
 
     bytes_before: int
     bytes_after: int
 
 
 class _Order(Struct, frozen=True):
-    """What the caller asked for. `names` is None for every asset that has the column."""
+    """The arguments of one call of `erase`. `names` is None for every asset with the column."""
 
     names: Sequence[str] | None
     column: str
@@ -158,6 +161,7 @@ def compact(lake: LakeLike) -> Compaction:
 
 
 def _checked(where: Mapping[str, Any], reason: str) -> tuple[str, list[Any]]:
+    """Validate the arguments of `erase`, and return the column and its values."""
     if not isinstance(where, Mapping) or len(where) != 1:
         raise ConfigError("Give one column to erase by, with its values. Erase again for another.")
     [(column, wanted)] = where.items()
@@ -174,7 +178,10 @@ def _checked(where: Mapping[str, Any], reason: str) -> tuple[str, list[Any]]:
 
 
 def _neighbours(lake: Lake, order: _Order) -> tuple[list[tuple[Lake, list[str]]], list[str]]:
-    """The other namespaces to search, with their assets; and what to say of the rest."""
+    """Find the lake's other namespaces that an erasure must search.
+
+    Returns each with its assets that have the column, and a note on each one that is not searched.
+    """
     found, places = [], []
     namespaces = other_namespaces(lake)
     projects = projects_of(lake) if namespaces else set()
@@ -202,10 +209,12 @@ def _neighbours(lake: Lake, order: _Order) -> tuple[list[tuple[Lake, list[str]]]
 
 
 def _named(namespace: str | None) -> str:
+    """Name a namespace for a message."""
     return f"the namespace {namespace}" if namespace else "the lake with no namespace"
 
 
 def _erase_in(lake: Lake, assets: Sequence[str], order: _Order) -> Erasure:
+    """Plan or apply an erasure in one namespace, and list the places that it can't reach."""
     if order.apply:
         readers = {run.asset for run in _sampled(lake, assets)}
         written = lake.write([*assets, *readers], lambda r: _Search(lake, assets, order).apply(r))
@@ -226,7 +235,7 @@ def _erase_in(lake: Lake, assets: Sequence[str], order: _Order) -> Erasure:
 def _having(
     lake: Lake, names: Sequence[str] | None, column: str, *, is_required: bool
 ) -> list[str]:
-    """The assets in which rows that are kept, or samples, may have the column."""
+    """List the assets whose stored rows or samples may have the column."""
     ledger = lake.ledger
     heads = ledger.heads().values() if names is None else map(ledger.head, names)
     known = {head.asset_key: head.asset for head in heads}
@@ -244,7 +253,10 @@ def _having(
 
 
 def _sampled(lake: Lake, assets: Collection[str]) -> list[Run]:
-    """The runs whose samples may show rows of the assets: their own, and those that read them."""
+    """List the runs whose samples may show the assets' rows.
+
+    These are the assets' own runs, and the runs with a check that reads one of the assets.
+    """
     ledger = lake.ledger
     searched = ledger.runs(entry.run for entry in ledger.last_runs(assets)).values()
     keys = {asset.lower() for asset in assets}
@@ -257,6 +269,8 @@ def _sampled(lake: Lake, assets: Collection[str]) -> list[Run]:
 
 
 class _Search:
+    """Finds the rows to erase in the stored runs of some assets, and removes them."""
+
     def __init__(self, lake: Lake, assets: Sequence[str], order: _Order) -> None:
         self._lake, self._assets, self._reason = lake, assets, order.reason
         self._column, self._values = order.column, order.values
@@ -287,6 +301,7 @@ class _Search:
         self._holds = {key: holds for key in self._lasts if (holds := self._hold(key)) is not None}
 
     def plan(self) -> Erasure:
+        """Report what the erasure would remove and which assets it would hold. Change nothing."""
         lost = {run.id: self._eraser.lost.get(_snapshot(run), 0) for run in self._runs}
         held = self._held_afterwards()
         lifted = (self._lasts[key].asset for key, holds in self._holds.items() if not holds)
@@ -313,6 +328,7 @@ class _Search:
         )
 
     def apply(self, revision: Revision) -> Erasure:
+        """Rewrite the parts that hold the rows, drop the samples, and record it in the revision."""
         reason, holds = self._reason, self._holds
         plan, changed = self.plan(), dict[Snapshot, Snapshot]()
         if self._eraser.affected:
@@ -344,7 +360,10 @@ class _Search:
         return replace(plan, is_applied=True)
 
     def _conditions(self) -> dict[Snapshot, Matching]:
-        """A value may suit the column's type in some releases or assets only, but must in one."""
+        """Give each snapshot that has the column the condition that selects the rows to erase.
+
+        A value may suit the column's type in only some releases, but it must suit one.
+        """
         fields = {field for run in self._runs if (field := field_named(run.fields, self._column))}
         for value in self._values if fields else ():
             faults = [fault for field in fields if (fault := self._misfit(field, value))]
@@ -358,6 +377,7 @@ class _Search:
         }
 
     def _misfit(self, field: Field, value: Any) -> str | None:
+        """Say why a value can't be compared with the field, or give None if it can."""
         try:
             has_value(self._lake.engine.dialect, field, [value])
         except ContractError as error:
@@ -365,6 +385,7 @@ class _Search:
         return None
 
     def _matching(self, field: Field) -> Matching:
+        """Build the condition that the field has one of those values that suit its type."""
         if field.data_type.members or field.data_type.name == "blob":
             raise ConfigError(
                 f"Can't compare {field.name}, a {field.data_type.name}, with a value. Erase by "
@@ -374,7 +395,9 @@ class _Search:
         return Matching(field.name, has_value(self._lake.engine.dialect, field, fitting))
 
     def _hold(self, key: str) -> bool | None:
-        """True to hold the asset, False to free it, and None to leave it as it is."""
+        """Decide whether the erasure holds an asset: True holds, False frees, None
+        changes nothing.
+        """
         count = self._live[self._lasts[key].source]
         runs = (run for run in self._runs if run.asset.lower() == key)
         had_rows = any(self._eraser.lost.get(_snapshot(run)) for run in runs)
@@ -387,6 +410,7 @@ class _Search:
         return True if count or (count is None and had_rows) else None
 
     def _held_afterwards(self) -> dict[str, tuple[str, ...]]:
+        """Give the reasons for which each asset will be held once this erasure is applied."""
         found = {}
         for key, run in self._lasts.items():
             requests = self._held.get(key, [])
@@ -397,6 +421,7 @@ class _Search:
         return found
 
     def _remains(self) -> Iterator[str]:
+        """Name the dbt tables that still have the rows, and the places that were not searched."""
         for table, count in self._live.items():
             if count is None:
                 yield f"perhaps dbt's table {table}, which could not be searched"
@@ -405,7 +430,10 @@ class _Search:
         yield from erasure_remains.unsearched(self._lake, self._assets, self._runs, self._column)
 
     def _in_live_table(self, table: Relation) -> int | None:
-        """0 if the table or its column is gone, and None if there is no telling."""
+        """Count the rows to erase that dbt's table still has.
+
+        Gives 0 if the table or its column is gone, and None if the table can't be searched.
+        """
         engine = self._lake.engine
         with suppress(DataraftError):
             if table.database is None and not engine.exists(table):
@@ -419,11 +447,12 @@ class _Search:
 
 
 def _snapshot(run: Run) -> Snapshot:
+    """Give the snapshot that holds a run's rows."""
     return run.release_view.snapshot
 
 
 def _with_mirrors(lake: Lake, written: Written[Erasure]) -> Erasure:
-    """Every mirror that can be found follows, though only the configured one usually does."""
+    """Sync every mirror that can be found after an erasure, and add the outcome to its result."""
     configured = lake.config.mirror and mirror_label(lake.config.mirror)
     done, problems = written.value, list(written.problems)
     mirrors, places = [], []

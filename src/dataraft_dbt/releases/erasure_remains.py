@@ -24,7 +24,7 @@ ELSEWHERE = (
 
 
 def mentions(text: str, values: Iterable[Any]) -> bool:
-    """Whether one of the values is in the text, as a whole word."""
+    """Say whether one of the values is in the text as a whole word, in any letter case."""
     words = (re.escape(str(value)) for value in values if value not in (None, ""))
     return any(re.search(rf"(?i)(?<!\w){word}(?!\w)", text) for word in words)
 
@@ -32,7 +32,10 @@ def mentions(text: str, values: Iterable[Any]) -> bool:
 def unsearched(
     lake: Lake, assets: Sequence[str], runs: Sequence[Run], column: str
 ) -> Iterator[str]:
-    """`runs` are those of the searched assets that have rows."""
+    """Name the runs, assets and types that may hold the values but were not searched.
+
+    `runs` are the searched assets' runs that still have rows.
+    """
     ledger = lake.ledger
     if blind := [run.id for run in runs if not field_named(run.fields, column)]:
         yield f"perhaps the runs that have no column {column}: {', '.join(blind)}"
@@ -45,7 +48,10 @@ def unsearched(
 
 
 def in_the_ledger(lake: Lake, assets: Sequence[str], values: Sequence[Any]) -> Iterator[str]:
-    """Entries never change. Pruned runs count, and so do other assets' measures of these."""
+    """Name the ledger's records that may show the values, since entries never change.
+
+    Pruned runs count, and so do other assets' measures that read these assets.
+    """
     ledger, searched = lake.ledger, {asset.lower() for asset in assets}
     entries = [entry for asset in assets for entry in ledger.since(asset, 1)]
     # Runs of one version have one contract, so one marker stands for many.
@@ -82,13 +88,14 @@ def in_the_ledger(lake: Lake, assets: Sequence[str], values: Sequence[Any]) -> I
 
 
 def leftovers(lake: Lake) -> list[str]:
-    """The tables and views of writes that are running, or that were killed."""
+    """List the tables and views of writes that are running, or that were killed."""
     store = lake.store
     names = {name for name in store.names(store.schema) if name.lower().startswith(CANDIDATE)}
     return sorted(names | {one.name for one in store.unfinished(lake.ledger.tables.entries)})
 
 
 def in_leftovers(lake: Lake) -> Iterator[str]:
+    """Name the tables of running or killed writes, which may still hold the rows."""
     if names := leftovers(lake):
         yield (
             f"perhaps what a running or killed write has yet to clear away: {some_of(names)}. "

@@ -28,7 +28,11 @@ _SAFE = NUMBERS | TIMESTAMPS | {"boolean", "date", "time", "interval", "list", "
 
 
 class Export(Struct, frozen=True, kw_only=True):
-    """`defused` counts the CSV cells that got a leading `'`, so as not to run as formulas."""
+    """A file that `export` wrote.
+
+    `defused` counts the CSV cells that got a leading `'`, so that a spreadsheet won't run them as
+    formulas.
+    """
 
     path: Path
     rows: int
@@ -73,7 +77,7 @@ def export(
 
 
 def _marked(csv: Path) -> Path:
-    """A copy that starts with a byte-order mark, which DuckDB can't write before a header."""
+    """Copy a CSV file behind a byte-order mark, which DuckDB can't write before a header."""
     marked = csv.with_name("marked")
     with csv.open("rb") as plain, marked.open("wb") as copy:
         copy.write(codecs.BOM_UTF8)
@@ -82,11 +86,14 @@ def _marked(csv: Path) -> Path:
 
 
 class _Defuser:
+    """Puts a `'` before each CSV cell that a spreadsheet would run, and counts those cells."""
+
     def __init__(self, fields: Sequence[Field]) -> None:
         self.count = 0
         self._is_free = [f.data_type.name not in _SAFE for f in fields]
 
     def reader(self, reader: pyarrow.RecordBatchReader) -> pyarrow.RecordBatchReader:
+        """Wrap an Arrow reader so that its column names and its free text are defused."""
         names = self._defuse(pyarrow.array(reader.schema.names)).to_pylist()
         kinds = zip(reader.schema.types, self._is_free, strict=True)
         types = [pyarrow.large_string() if is_free else kind for kind, is_free in kinds]
@@ -101,6 +108,7 @@ class _Defuser:
         return pyarrow.RecordBatchReader.from_batches(schema, batches())
 
     def _defuse(self, column: pyarrow.Array) -> pyarrow.Array:
+        """Give a column as text, with a `'` before each value that looks like a formula."""
         texts = (column if is_text(column.type) else as_in_csv(column)).cast(pyarrow.large_string())
         is_number = compute.match_substring_regex(texts, _NUMBER)
         is_formula = compute.and_not(compute.match_substring_regex(texts, _FORMULA), is_number)

@@ -27,7 +27,7 @@ _COMPARED_AS = {"char": "varchar", "money": "numeric"}
 def filtered(
     engine: Engine, release: Readable, wanted: Sequence[Field], conditions: Sequence[Condition]
 ) -> str:
-    """A query of the wanted columns, in the rows that meet all the conditions."""
+    """Give a query of the wanted columns, in the rows that meet all the conditions."""
     dialect = engine.dialect
     rows, columns = columns_of(engine, release.table, release.fields)
     named = {column.field.name: column for column in columns}
@@ -58,16 +58,18 @@ def filtered(
 
 
 def has_value(dialect: Dialect, field: Field, wanted: Any) -> str:
-    """The condition of `Source.where(column=wanted)`, for a table of the lake itself."""
+    """Give the SQL condition that `Source.where(column=wanted)` means on a table of the lake."""
     return _equals(dialect, Column(field, dialect.quote(field.name), field.data_type), wanted)
 
 
 def _where(rows: str, outputs: str, terms: Sequence[str]) -> str:
+    """Give a query of `outputs` from `rows`, where all the terms hold."""
     where = f" where ({') and ('.join(terms)})" if terms else ""
     return f"select {outputs} from {rows} as this{where}"
 
 
 def _compared(dialect: Dialect, column: Column) -> str:
+    """Give SQL for a column in the form in which a lake and a mirror compare it alike."""
     if column.field.data_type.name == "char":
         return unpadded(dialect, column.alias)
     if column.held.name == "money":
@@ -78,6 +80,7 @@ def _compared(dialect: Dialect, column: Column) -> str:
 def _holds(
     dialect: Dialect, this: Readable, columns: dict[str, Column], twins: set[str], condition: str
 ) -> str:
+    """Translate a user's SQL condition for the engine. Refuse one that a mirror can't answer."""
     from sqlglot import exp
 
     from dataraft_dbt.checks.user_sql import bind
@@ -101,6 +104,7 @@ def _holds(
 
 
 def _equals(dialect: Dialect, column: Column, wanted: Any) -> str:
+    """Give the condition that a column has one of the wanted values. None stands for NULL."""
     listed = values_in(wanted)
     present = [value for value in listed if value is not None]
     values = tuple(Limits(values=present).values or ())
@@ -111,7 +115,7 @@ def _equals(dialect: Dialect, column: Column, wanted: Any) -> str:
 
 
 def values_in(wanted: Any) -> list[Any]:
-    """The values of a list, a range, an array or a series; or the one value."""
+    """List the values of a list, range, array or series. A single value becomes a list of one."""
     if hasattr(wanted, "to_pylist"):  # Arrow's items are scalars of its own
         wanted = wanted.to_pylist()
     if (dimensions := getattr(wanted, "ndim", 1)) > 1:
@@ -122,6 +126,7 @@ def values_in(wanted: Any) -> list[Any]:
 
 
 def _among(dialect: Dialect, column: Column, values: tuple[Any, ...]) -> str:
+    """Give the condition that a column is among the values, none of which is None."""
     kind, operand = column.field.data_type, column.alias
     is_money = kind.name == "money" and not column.is_stand_in
     if is_money or kind.name == "bignum" or (kind.name == "decimal" and kind != column.held):
@@ -141,7 +146,7 @@ def _among(dialect: Dialect, column: Column, values: tuple[Any, ...]) -> str:
 
 
 def _as_uuid(value: Any) -> Any:
-    """As an engine writes it, though it came without hyphens or in braces."""
+    """Spell a UUID as engines do, with hyphens and no braces. Return other values unchanged."""
     try:
         return str(UUID(str(value)))
     except ValueError:
@@ -149,7 +154,7 @@ def _as_uuid(value: Any) -> Any:
 
 
 def _digits_of(value: Any) -> str:
-    """What `digits` gives for this number."""
+    """Give the text that the SQL of `digits` gives for this number."""
     found = number(value)
     text = format(found, "f").replace("-0.", "-.").lstrip("0") if found else ""
     return text.rstrip("0").rstrip(".") if "." in text else text

@@ -23,17 +23,22 @@ DEFAULT_PATH = "dataraft.lock"
 
 
 class Pin(Struct, frozen=True):
+    """The release that a lock file pins for one asset, and the digest of its rows."""
+
     release: str
     digest: str
 
 
 class LockFile(Struct, frozen=True, kw_only=True):
+    """The content of a lock file: the id of its lake, and a pin for each asset."""
+
     format: int = FORMAT
     lake_id: str
     assets: dict[str, Pin]
 
 
 def read_lock(path: str | os.PathLike[str], lake: Lake) -> LockFile:
+    """Read a lock file. Refuse one of a newer format, or one that pins another lake."""
     document = read_yaml(Path(path), ConfigError)
     if isinstance(document.data, dict) and str(document.data.get("format", FORMAT)) != str(FORMAT):
         raise document.error(("format",), "a newer version wrote this. Upgrade dataraft-dbt.")
@@ -47,10 +52,12 @@ def read_lock(path: str | os.PathLike[str], lake: Lake) -> LockFile:
 
 
 def write_lock(path: str | os.PathLike[str], content: LockFile) -> None:
+    """Save a lock file as YAML."""
     write_text(path, write_yaml(msgspec.to_builtins(content)))
 
 
 def locked_release(lake: Lake, path: str | os.PathLike[str], asset: str) -> Run:
+    """Give the release that a lock file pins for the asset, after checking its digest."""
     pins = read_lock(path, lake).assets
     pin = {name.lower(): pin for name, pin in pins.items()}.get(asset.lower())
     if pin is None:
@@ -85,6 +92,7 @@ def locked_release(lake: Lake, path: str | os.PathLike[str], asset: str) -> Run:
 
 
 def _behind(lake: Lake, path: str | os.PathLike[str]) -> str:
+    """Word the advice for a mirror that may lack what the lock file pins."""
     return (
         f"The mirror {lake.engine.label} may be behind the lake that {path} was written from: "
         "sync it with `dataraft mirror`."
@@ -92,19 +100,25 @@ def _behind(lake: Lake, path: str | os.PathLike[str]) -> str:
 
 
 def _erased_by_digest(run: Run) -> dict[str, int]:
-    """Each digest that the release has had, oldest first, with the rows it had lost by then."""
+    """Map each digest that a release has had, oldest first, to the rows erased by then."""
     earlier = dict(zip(run.earlier_digests, run.erased_before, strict=True))
     return earlier | {run.release_view.snapshot.digest: run.erased_rows}
 
 
 def _pin(run: Run) -> Pin:
-    """Its first digest with these rows, which a mirror knows even before it has a later restore."""
+    """Make the pin for a release.
+
+    It takes the oldest digest that the release has had with its present rows, because a mirror
+    knows that digest even before it has synced a later restore.
+    """
     digests = _erased_by_digest(run)
     return Pin(run.id, next(digest for digest in digests if digests[digest] == run.erased_rows))
 
 
 class Locked(Struct, frozen=True, kw_only=True):
-    """`releases` are by asset. Unless `is_tagged`, a prune may still remove them."""
+    """What `lock` pinned: a release id for each asset. Unless `is_tagged`, a prune may
+    drop them.
+    """
 
     path: Path
     releases: dict[str, str]

@@ -1,4 +1,4 @@
-"""From the ways to ask for a release to its marker."""
+"""Finding a release's marker by id, tag, date, time or bundle."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ def find_release(
     business_date: date | str | None = None,
     at: date | str | None = None,
 ) -> Run:
-    """By id or tag, by business date, by point in time, or else the current one; pruned or not."""
+    """Find a release by id or tag, business date or time, or else the current one.
+
+    The release may have been pruned.
+    """
     head = ledger.head(asset)
     if release is not None:
         run = find_run(ledger, head, release)
@@ -46,11 +49,12 @@ def find_release(
 
 
 def current_release(ledger: Ledger, head: Entry) -> Run:
+    """Give the asset's current release, or raise `ReleaseNotFound`."""
     return _or_explain(ledger, head, head.current_release, "no current release")
 
 
 def current_releases(ledger: Ledger, assets: Sequence[str]) -> list[Run]:
-    """As of one moment, so that a bundle is seen whole or not at all."""
+    """Give the assets' current releases as of one moment, so that a bundle is seen whole."""
     found = ledger.heads(assets)
     heads = [found.get(asset.lower()) or ledger.head(asset) for asset in assets]
     runs = ledger.runs(head.current_release for head in heads)
@@ -58,7 +62,7 @@ def current_releases(ledger: Ledger, assets: Sequence[str]) -> list[Run]:
 
 
 def find_run(ledger: Ledger, head: Entry, name: str) -> Run:
-    """A run of the asset, published or not, by its id or a tag."""
+    """Find a run of the asset, published or not, by its id or a tag."""
     if ledger.has_run(head.asset, str(name)):
         return ledger.run(name)
     tags = ledger.tagged(head.asset)
@@ -67,7 +71,7 @@ def find_run(ledger: Ledger, head: Entry, name: str) -> Run:
 
 
 def bundle_members(ledger: Ledger, bundle: str) -> list[RunEntry]:
-    """The entries of the bundle with this id, or of the last current one with this name."""
+    """Give the entries of the bundle with this id, or of the last current one with this name."""
     if members := ledger.releases(bundle=bundle):
         return _require_whole(ledger, members)
     if last := ledger.bundle_named(bundle):
@@ -78,6 +82,7 @@ def bundle_members(ledger: Ledger, bundle: str) -> list[RunEntry]:
 
 
 def require_rows(ledger: Ledger, runs: Iterable[Run]) -> None:
+    """Raise `ReleasePruned` if one of the releases was pruned."""
     for entry in ledger.prunes([run.id for run in runs]).values():
         raise ReleasePruned(
             f"Release {entry.run} of {entry.asset} was pruned on {entry.recorded_at:%F} by "
@@ -87,7 +92,10 @@ def require_rows(ledger: Ledger, runs: Iterable[Run]) -> None:
 
 
 def with_rows(ledger: Ledger, run: Run) -> Run:
-    """The release as it is now, as an erasure may have replaced its parts."""
+    """Read a release's marker again, since an erasure may have replaced its parts.
+
+    Raises `ReleasePruned` if the release was pruned meanwhile.
+    """
     if found := ledger.runs([run.id], skip_pruned=True).get(run.id):
         return found
     require_rows(ledger, [run])
@@ -95,6 +103,7 @@ def with_rows(ledger: Ledger, run: Run) -> Run:
 
 
 def require_parts(store: Store, runs: Iterable[Run]) -> None:
+    """Raise `LakeError` if a table that holds one of the releases' rows can't be read."""
     for run in runs:
         if not store.has_parts(run.release_view):
             raise LakeError(
@@ -104,7 +113,10 @@ def require_parts(store: Store, runs: Iterable[Run]) -> None:
 
 
 def _require_whole(ledger: Ledger, members: list[RunEntry]) -> list[RunEntry]:
-    """The ledger leaves out the members that the role may not read, but a marker names them."""
+    """Return a bundle's members, or refuse if the role may not read all of them.
+
+    The ledger hides the entries that the role may not read, but a member's marker names them.
+    """
 
     def names() -> Iterator[str]:  # asked for only if something is hidden from the role
         if bundle := ledger.run(members[0].run).bundle:
@@ -115,6 +127,7 @@ def _require_whole(ledger: Ledger, members: list[RunEntry]) -> list[RunEntry]:
 
 
 def _or_explain(ledger: Ledger, head: Entry, run_id: str | None, absence: str) -> Run:
+    """Give the run with this id. Without an id, raise an error that says what the asset lacks."""
     if run_id:
         return ledger.run(run_id)
     end = "" if absence.endswith("?") else "."

@@ -1,4 +1,4 @@
-"""`mirror`."""
+"""The `mirror` function, which syncs a lake's mirror on request."""
 
 from __future__ import annotations
 

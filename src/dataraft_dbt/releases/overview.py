@@ -79,13 +79,16 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
 
     @property
     def has_failed(self) -> bool:
+        """Whether the asset's last run was blocked or ended in an error."""
         return self.status in ("blocked", "error")
 
     @property
     def is_stopped(self) -> bool:
+        """Whether the asset's last run failed, or the asset is held."""
         return self.has_failed or self.status == "held"
 
     def cells(self) -> Sequence[Any]:
+        """Give the asset's row for the table that `dataraft list` prints."""
         age = spoken(datetime.now(timezone.utc) - self.published_at) if self.published_at else None
         lag = ", ".join(f"{n:,} behind in {mirror}" for mirror, n in self.mirror_lag.items())
         state = (self.asset, self.status, self.release, self.rows, self.business_date)
@@ -134,6 +137,7 @@ class Step(Struct, frozen=True, kw_only=True):
     erased_by: str | None = None
 
     def cells(self) -> Sequence[Any]:
+        """Give the entry's row for the table that `dataraft history` prints."""
         flags = {"current": self.is_current, "backfill": self.is_backfill, "pruned": self.is_pruned}
         flags["rolled back"] = self.is_rolled_back
         notes = [*filter(flags.get, flags), *(f"tag {tag}" for tag in self.tags), self.reason]
@@ -151,7 +155,7 @@ class Step(Struct, frozen=True, kw_only=True):
 
 
 def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
-    """Each asset that the ledger knows, with its current release and its latest outcome.
+    """List each asset that the ledger knows, with its current release and its latest outcome.
 
     Those that failed come first, then those that are held, and then the others by name.
     """
@@ -216,11 +220,15 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
 
 
 def _is_stopped_run(entry: Entry) -> TypeGuard[RunEntry]:
+    """Say whether an entry records a run that was not published."""
     return isinstance(entry, RunEntry) and entry.kind != "published"
 
 
 def _culprits(ledger: Ledger, stopped: Sequence[Run]) -> dict[str, list[str]]:
-    """For each bundle that holds one of these, the assets that failed. They may have run since."""
+    """For the bundle of each run that passed but was stopped, list the assets that failed.
+
+    The bundle's own runs are read, because the failed assets may have run again since.
+    """
     bundles = {run.bundle.id for run in stopped if run.bundle and not run.quality.failures}
     known = {run.id: run for run in stopped}
     members = [entry.run for entry in ledger.runs_of_bundles(bundles)] if bundles else []
@@ -233,7 +241,7 @@ def _culprits(ledger: Ledger, stopped: Sequence[Run]) -> dict[str, list[str]]:
 
 
 def _left_by_rollbacks(ledger: Ledger, outcomes: Mapping[str, Entry]) -> dict[str, str]:
-    """For each asset that was last rolled back: from which release, and why."""
+    """For each asset that was last rolled back, word which release it left and why."""
     rollbacks = {key: entry for key, entry in outcomes.items() if entry.kind == "rollback"}
     recent = ledger.recent(2, _OUTCOMES, rollbacks) if rollbacks else []
     before = {e.asset_key: e.current_release for e in recent if e.seq < rollbacks[e.asset_key].seq}
@@ -247,6 +255,7 @@ def _left_by_rollbacks(ledger: Ledger, outcomes: Mapping[str, Entry]) -> dict[st
 
 
 def _cause(failures: Sequence[CheckResult]) -> str:
+    """Word the failed checks in one line: the first in full, and the others by name."""
     # A missing column is the cause of the checks that then can't run.
     first, *others = sorted(failures, key=lambda check: check.status == "error")
     also = f"; also {_some([check.name for check in others])}" if others else ""
@@ -254,7 +263,7 @@ def _cause(failures: Sequence[CheckResult]) -> str:
 
 
 def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[Step]:
-    """An asset's last `limit` entries, or all for None; newest first."""
+    """List an asset's last `limit` entries, newest first. None lists them all."""
     if limit is not None and limit < 1:
         raise ConfigError("The limit must be at least 1.")
     with opened(lake) as reading:
@@ -291,7 +300,10 @@ def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[St
 
 
 def get_run(lake: LakeLike, asset: str, run: str | None = None) -> RunResult:
-    """A stored run with its evidence, by id or tag; by default the latest, published or not."""
+    """Give a stored run with its evidence, by id or tag.
+
+    By default it is the latest run, whether that was published or not.
+    """
     with opened(lake) as reading:
         ledger = reading.ledger
         head = ledger.head(asset)

@@ -15,12 +15,14 @@ _INTERVAL = pyarrow.struct([(part, pyarrow.int64()) for part in ("months", "days
 
 
 def polars_frame(polars: Any, table: pyarrow.Table, fields: Sequence[Field]) -> Any:
+    """Convert a release's Arrow table to a polars frame, with no value changed."""
     kinds = number_types(table.to_batches(), table.schema, fields, DECIMAL128_DIGITS)
     columns = zip(table.columns, kinds, fields, strict=True)
     return polars.DataFrame([_series(polars, *column) for column in columns])
 
 
 def _series(polars: Any, column: pyarrow.ChunkedArray, kind: Any, field: Field) -> Any:
+    """Convert one Arrow column to a polars series."""
     if pyarrow.types.is_interval(column.type):
         # polars has no interval with months in it.
         spans = [span and tuple(span) for span in column.to_pylist()]
@@ -33,7 +35,7 @@ def _series(polars: Any, column: pyarrow.ChunkedArray, kind: Any, field: Field) 
 
 
 def _objects(polars: Any, column: pyarrow.ChunkedArray, field: Field) -> Any:
-    """Values that polars would change stay the objects that pandas has for them."""
+    """Make a series of Python objects, for a column whose values polars would change."""
     from dataraft_dbt.sql.frames import to_pandas
 
     values = to_pandas(pyarrow.table({field.name: column}), [field])[field.name]

@@ -26,7 +26,7 @@ from dataraft_dbt.releases.row_diff import overlap
 
 
 class PrunePlan(Struct, frozen=True, kw_only=True):
-    """What goes, or went if `is_applied`.
+    """What a prune would drop, or did drop if `is_applied`.
 
     Attributes:
         samples: The runs whose samples of failing rows go.
@@ -85,7 +85,11 @@ def prune(
 
 
 def prune_routinely(lake: Lake, assets: Sequence[str], retention: Retention) -> Written[PrunePlan]:
-    """After a publication. A few rows go each night, so their large part is trimmed less often."""
+    """Apply the lake's `retention` after a publication.
+
+    Only a few rows expire each night, so a large shared part is trimmed at most once in
+    `trim.INTERVAL`.
+    """
     dropped = _drop(lake, assets, retention.keep, _cutoff(retention.older_than), None)
     plan, urgent = dropped.value
     touched = {entry.asset_key for entry in plan.releases}
@@ -95,6 +99,7 @@ def prune_routinely(lake: Lake, assets: Sequence[str], retention: Retention) -> 
 
 
 def _cutoff(age: timedelta | str | None) -> datetime | None:
+    """Give the time before which a release is older than `age`."""
     return None if age is None else datetime.now(timezone.utc) - as_age(age)
 
 
@@ -105,6 +110,8 @@ def _drop(
     cutoff: datetime | None,
     release: str | None,
 ) -> Written[tuple[PrunePlan, set[str]]]:
+    """Commit the prune of the expired releases. Return what `_plan` does, marked as applied."""
+
     def compose(revision: Revision) -> tuple[PrunePlan, set[str]]:
         plan, urgent = _plan(lake, assets, keep, cutoff, release)
         for entry in dict.fromkeys((*plan.releases, *plan.samples, *plan.candidates)):
@@ -117,7 +124,10 @@ def _drop(
 
 
 def _with_trims(lake: Lake, plan: PrunePlan, assets: Collection[str]) -> Written[PrunePlan]:
-    """Each asset's is a change of its own, so a full disk or a damaged part stops no prune."""
+    """Trim the assets' shared parts after a prune, and add the outcome to the plan.
+
+    Each asset's trim is a commit of its own, so a full disk or a damaged part stops no prune.
+    """
     if not (assets and isinstance(lake.engine, AtomicEngine)):  # no other shares rows
         return Written(plan)
     gone = {entry.run for entry in (*plan.releases, *plan.candidates)}
@@ -148,6 +158,7 @@ def _with_trims(lake: Lake, plan: PrunePlan, assets: Collection[str]) -> Written
 
 
 def _assets(lake: Lake, asset: str | Sequence[str] | None, release: str | None) -> list[str]:
+    """List the keys of the assets to prune: those named, the release's asset, or all."""
     if asset is not None:
         names = [asset] if isinstance(asset, str) else asset
         heads = lake.ledger.heads(names)
@@ -165,7 +176,10 @@ def _plan(
     cutoff: datetime | None,
     release: str | None,
 ) -> tuple[PrunePlan, set[str]]:
-    """With the assets in whose shared parts it leaves a whole column unread."""
+    """Work out which releases, parts, views and samples a prune drops.
+
+    Also returns the assets to trim at once: those with a shared column that no release will read.
+    """
     ledger = lake.ledger
     heads, sampled = ledger.heads(assets), ledger.sampled()
     histories: defaultdict[str, list[RunEntry]] = defaultdict(list)
@@ -215,14 +229,20 @@ def _plan(
 
 
 def _holders(lake: Lake, going: Run, others: Iterable[Run]) -> tuple[str, ...]:
-    """If the release's own rows are lost, any other might hold them."""
+    """List the other releases that share a row with the release that is being pruned.
+
+    If that release's rows can't be read, any other might share one, so all are listed.
+    """
     engine, is_lost = lake.engine, not lake.store.has_parts(going.release_view)
     readable = [other for other in others if lake.store.has_parts(other.release_view)]
     return tuple(other.id for other in readable if is_lost or overlap(engine, going, other))
 
 
 def _expired(runs: Sequence[RunEntry], keep: int | None, cutoff: datetime | None) -> list[RunEntry]:
-    """A run that was not published expires with the releases around it."""
+    """Select the runs that are neither among the last `keep` releases nor newer than `cutoff`.
+
+    A run that was not published expires with the releases around it.
+    """
     if keep:
         # Backfills don't count, or a batch of them would push out the release to roll back to.
         kept = [entry.seq for entry in runs if entry.became_current][-keep:]
@@ -231,6 +251,7 @@ def _expired(runs: Sequence[RunEntry], keep: int | None, cutoff: datetime | None
 
 
 def _mirrors_holding(lake: Lake, plan: PrunePlan) -> tuple[str, ...]:
+    """List the mirrors that still have rows of the pruned releases."""
     prunes = lake.ledger.prunes([entry.run for entry in plan.releases])
     ends = {run: entry.seq for run, entry in prunes.items()}
     holders = lake.ledger.releases(run=plan.held_by)

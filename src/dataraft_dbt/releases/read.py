@@ -1,4 +1,4 @@
-"""Getting hold of releases."""
+"""The functions that pin releases for reading: `source_release`, `source_bundle`, `collect`."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def source_bundle(
 
 
 def collect(source: RunResult | Source) -> pandas.DataFrame:
-    """A published run's release, or a source, as a pandas frame that loses nothing."""
+    """Read a published run's release, or a source, into a pandas frame that loses no value."""
     if isinstance(source, RunResult):
         if source.status != "published":
             raise ReleaseNotFound(
@@ -104,6 +104,7 @@ def collect(source: RunResult | Source) -> pandas.DataFrame:
 
 
 def pin(lake: Lake, runs: list[Run], max_age: timedelta | str | None) -> list[Source]:
+    """Make a `Source` of each release. Refuse one that is older than `max_age`."""
     handle, database = lake.handle(), lake.engine.database
     sources = [Source(record=r, lake=handle, database=database, fields=r.fields) for r in runs]
     for source in sources:

@@ -1,4 +1,4 @@
-"""`restore`."""
+"""The `restore` function, which fills an empty lake from its mirror."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from dataraft_dbt.mirrors.destination import is_mirror, mirror_label
 
 
 class Restored(Struct, frozen=True, kw_only=True):
-    """What the lake got. `entries` are the mirror's, and `releases` those that have rows."""
+    """What `restore` loaded: the counts of assets, of releases with rows, and of ledger entries."""
 
     mirror: str
     assets: int
@@ -55,6 +55,7 @@ def restore(lake: LakeLike, mirror: StrPath | None = None) -> Restored:
 
 @contextmanager
 def _opened_or_created(lake: LakeLike, config: LakeConfig) -> Iterator[Lake]:
+    """Open the lake for writing, and create its database first if there is none."""
     with ExitStack() as stack:
         try:
             found = stack.enter_context(opened(lake, write=True))
@@ -66,6 +67,7 @@ def _opened_or_created(lake: LakeLike, config: LakeConfig) -> Iterator[Lake]:
 
 
 def _compose(target: Lake, source: Lake, runs: list[Run], revision: Revision) -> None:
+    """Load the mirror's parts, and add its ledger entries and views to the revision."""
     from dataraft_dbt.mirrors.engine import MirrorEngine
     from dataraft_dbt.mirrors.restore_parts import load_parts, over
 
@@ -94,7 +96,10 @@ def _compose(target: Lake, source: Lake, runs: list[Run], revision: Revision) ->
 
 
 def _require_empty(target: Lake, source: Lake) -> None:
-    """Where a commit has steps, a restore that died may have left a ledger with no entries."""
+    """Refuse a lake that already has ledger entries, another lake's id, or stored rows.
+
+    An empty ledger is accepted: a restore that died on a staged engine may have left one.
+    """
     ledger, store, label = target.ledger, target.store, target.engine.label
     if ledger.lake_id not in (None, source.ledger.lake_id) or ledger.heads():
         raise LakeError(
@@ -112,7 +117,10 @@ def _require_empty(target: Lake, source: Lake) -> None:
 
 
 def _require_same_kind(target: Lake, runs: list[Run], mirror: str) -> None:
-    """Markers name their schemas, and spell types as their engine does."""
+    """Refuse a lake of another engine or namespace, or one where the views' names are taken.
+
+    Markers name their schemas, and spell types as their engine does.
+    """
     for run in runs:
         store, adapter = run.release_view.snapshot.store, run.provenance.adapter
         if adapter != target.engine.dialect.name:

@@ -29,7 +29,7 @@ from dataraft_dbt.releases.lookup import (
 def rollback(
     lake: LakeLike, asset: str, to: str | None = None, *, reason: str | None = None
 ) -> Switch:
-    """Make another release current: `to`, an id or tag; else the one that the current replaced.
+    """Make another release current: `to`, an id or tag, or else the one before the current.
 
     The other assets of a named bundle go with it, to what they showed beside that release.
     """
@@ -111,7 +111,7 @@ def retire(lake: LakeLike, asset: str, *, reason: str | None = None) -> Switch:
 
 
 def _mates(ledger: Ledger, asset: str) -> list[RunEntry]:
-    """The other releases of the named bundle that the asset's current, or last, release is in."""
+    """List the other members of the named bundle of the asset's current, or retired, release."""
     shown = [ledger.head(asset).current_release]
     if shown == [None]:
         shown = [e.run for e in ledger.recent(1, ["retire"], [asset]) if isinstance(e, SwitchEntry)]
@@ -124,7 +124,10 @@ def _mates(ledger: Ledger, asset: str) -> list[RunEntry]:
 
 
 def _beside(ledger: Ledger, mate: RunEntry, target: Run) -> Run | None:
-    """The mate's release in the target's bundle; else the one that it showed at that time."""
+    """Choose the release to which a bundle's other member goes back along with `target`.
+
+    It is that member's release in the target's bundle, or else the one it showed at that time.
+    """
     for entry in ledger.releases(mate.asset, bundle=target.bundle.id) if target.bundle else ():
         return ledger.run(entry.run)
     then = ledger.as_of(mate.asset, target.recorded_at)
@@ -132,11 +135,13 @@ def _beside(ledger: Ledger, mate: RunEntry, target: Run) -> Run | None:
 
 
 def _incident(lake: Lake, switches: list[Switch]) -> Incident | None:
+    """Make the incident that announces the switches, or None if none changed a release."""
     changed = [switch for switch in switches if switch.before != switch.after]
     return Incident.of(changed, lake) if changed else None
 
 
 def _replaced(ledger: Ledger, run: Run) -> Run:
+    """Give the release that was current before this one, or raise `ReleaseNotFound`."""
     if run.previous is None or run.is_backfill:
         raise ReleaseNotFound(
             f"Release {run.id} of {run.asset} replaced no other. Name the release to go to, or "
@@ -148,6 +153,7 @@ def _replaced(ledger: Ledger, run: Run) -> Run:
 def _switch(
     lake: Lake, revision: Revision, targets: Iterable[Run], reason: str | None
 ) -> list[Switch]:
+    """Add to the revision the entries and views that make each target release current."""
     runs = list(targets)
     require_rows(lake.ledger, runs)
     require_parts(lake.store, runs)
@@ -187,10 +193,14 @@ def _switch(
 
 
 def _lost_views(lake: Lake, run: Run) -> list[View]:
-    """Those of all the asset's releases, since a layer tends to be dropped whole."""
+    """List the asset's release views that no longer exist, so that they can be made again.
+
+    All its releases are looked at, because a layer's schema tends to be dropped whole.
+    """
     kept = lake.ledger.kept_as_of(lake.ledger.heads([run.asset])).values()
     return [r.release_view for r in kept if not lake.engine.exists(r.release_view.relation)]
 
 
 def _why(reason: str | None) -> str | None:
+    """Validate an optional reason."""
     return None if reason is None else as_reason("The reason", reason)

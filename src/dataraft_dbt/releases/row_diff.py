@@ -34,7 +34,7 @@ _COLUMNS_AT_ONCE = 300
 
 
 class RowDiff(Struct, frozen=True, kw_only=True):
-    """Over the columns that both releases have.
+    """The counts of added, removed and changed rows, over the columns that both releases have.
 
     With no `key` the releases are multisets, so a changed row is one removed and one added.
     `changed_by_column` counts, for each column that differs, the changed rows in which it does.
@@ -49,7 +49,9 @@ class RowDiff(Struct, frozen=True, kw_only=True):
 
 
 class Comparison:
-    """An old table beside a new one. Side 0 is the old, and columns go by their new names.
+    """Writes and runs the queries that compare an old table with a new one.
+
+    Side 0 is the old table and side 1 the new. Columns go by their new names.
 
     Attributes:
         tables: The rows of each side, for FROM.
@@ -72,26 +74,30 @@ class Comparison:
                 self.pairs[name] = (partner, column)
 
     def named(self, written: Sequence[str]) -> list[str]:
-        """The names as `pairs` has them, of those that it has."""
+        """Respell column names as `pairs` has them. A name that it lacks stays as written."""
         names = {folded(name): name for name in self.pairs}
         return [w if w in self.pairs else names.get(folded_among(w, names), w) for w in written]
 
     def values(self, names: Sequence[str], side: int, table: str = "t") -> list[str]:
-        """Expressions that are equal on both sides just if the columns' values are the same."""
+        """Give one side's expressions for some columns. They are equal only for equal values."""
         return [v for name in names for v in _values(self.engine, self.pairs[name], side, table)]
 
     def match(self, key: Sequence[str]) -> str:
-        """True where the old row `o` and the new row `n` have the same key."""
+        """Give the condition that the old row `o` and the new row `n` have the same key."""
         return " and ".join(f"{old} = {new}" for old, new in self._both(key))
 
     def differ(self, names: Sequence[str]) -> str:
+        """Give the condition that the rows `o` and `n` differ in one of these columns."""
         return " or ".join(f"{old} is distinct from {new}" for old, new in self._both(names))
 
     def joined(self, key: Sequence[str]) -> str:
+        """Give the join of the old table `o` and the new table `n` on the key."""
         return f"{self.tables[0]} as o join {self.tables[1]} as n on {self.match(key)}"
 
     def netted(self, selected: str, more: Sequence[str] = ("", "")) -> str:
-        """A query of each distinct row, where `weight` is -1 for an old copy and 1 for a new one.
+        """Give a query over both tables' rows, grouped by all their values.
+
+        `weight` is -1 for a row of the old table, and 1 for a row of the new.
 
         `more` is what each side adds to its columns.
         """
@@ -106,6 +112,7 @@ class Comparison:
         return f"select {selected} from ({' union all '.join(sides)}) as u group by {group}"
 
     def is_key(self, key: Sequence[str], side: int) -> bool:
+        """Say whether the columns are unique and never NULL on one side."""
         values = self.values(key, side)
         nulls = " or ".join(f"{value} is null" for value in values)
         return not self.engine.rows(
@@ -114,7 +121,7 @@ class Comparison:
         )
 
     def count(self, key: Sequence[str]) -> RowDiff:
-        """`key` is known to be one on both sides, or is empty."""
+        """Count the rows that differ. `key` must be a key on both sides, or empty."""
         old, new = (side.rows for side in self.sides)
         if not self.pairs:
             return RowDiff(key=(), added=new, removed=old, changed=0, unchanged=0)
@@ -139,7 +146,7 @@ class Comparison:
         )
 
     def _changes(self, key: Sequence[str]) -> tuple[int, int, dict[str, int]]:
-        """How many rows have a partner, how many differ from it, and how many in each column."""
+        """Count the rows with a partner, those that differ from it, and those in each column."""
         by_column: dict[str, int] = {}
         by_group = []
         for names in self._groups([name for name in self.pairs if name not in key]) or [[]]:
@@ -165,14 +172,17 @@ class Comparison:
         return matched, changed, by_column
 
     def _groups(self, names: list[str]) -> list[list[str]]:
+        """Split the columns into groups that are small enough for one query."""
         size = min(_COLUMNS_AT_ONCE, self.engine.dialect.max_aggregates // 2)
         return [names[at : at + size] for at in range(0, len(names), size)]
 
     def _both(self, names: Sequence[str]) -> list[tuple[str, str]]:
+        """Pair the old row's and the new row's expressions for these columns."""
         return list(zip(self.values(names, 0, "o"), self.values(names, 1, "n"), strict=True))
 
 
 def compare_releases(engine: Engine, old: Run, new: Run) -> Comparison:
+    """Make the `Comparison` of two releases."""
     before, after = (
         Readable(
             sql=engine.readable(run.release_view),
@@ -186,7 +196,10 @@ def compare_releases(engine: Engine, old: Run, new: Run) -> Comparison:
 
 
 def diff_rows(both: Comparison, old: Run, new: Run, key: Sequence[str] | None) -> RowDiff:
-    """For the `compare_releases` of the two."""
+    """Count the rows that differ between two releases, by `key` or the key that both proved.
+
+    `both` is the result of `compare_releases` for them.
+    """
     names = both.named(_proven_key(old, new) if key is None else key)
     if unknown := set(names) - both.pairs.keys():
         raise ConfigError(f"The key column {min(unknown)!r} is not in both releases. Name another.")
@@ -200,13 +213,13 @@ def diff_rows(both: Comparison, old: Run, new: Run, key: Sequence[str] | None) -
 
 
 def proves_key(checks: Sequence[CheckResult]) -> bool:
-    """Whether these checks found the contract's key to be one."""
+    """Say whether these checks found the contract's key unique and never NULL."""
     found = [check.failed_rows for check in checks if check.kind == "key"]
     return bool(found) and all(failed == 0 for failed in found)
 
 
 def overlap(engine: Engine, one: Run, other: Run) -> bool:
-    """Whether two releases have a row in common: by `one`'s key, or else by all common columns."""
+    """Say whether two releases have a row in common: by `one`'s key, or else by all columns."""
     parts = [{p.part for p in run.slices if p.rows} for run in (one, other)]
     if parts[0] & parts[1]:
         return True
@@ -223,6 +236,7 @@ def overlap(engine: Engine, one: Run, other: Run) -> bool:
 
 
 def _proven_key(old: Run, new: Run) -> Sequence[str]:
+    """Give the key that both releases' contracts declare and both proved, or an empty one."""
     keys = [{folded(name) for name in run.contract.key} for run in (old, new)]
     if not keys[0] or keys[0] != keys[1]:
         return ()
@@ -230,7 +244,10 @@ def _proven_key(old: Run, new: Run) -> Sequence[str]:
 
 
 def _unshared(engine: Engine, old: Run, new: Run, tables: Sequence[str]) -> Sequence[str]:
-    """Both releases, less the slices that both begin with, which would cancel out."""
+    """Give queries of both releases without the leading slices that they share.
+
+    Those rows are the same on both sides, so they need not be compared.
+    """
     shared = _shared_slices(old.release_view.snapshot, new.release_view.snapshot)
 
     def rest(run: Run, table: str) -> str:
@@ -244,7 +261,10 @@ def _unshared(engine: Engine, old: Run, new: Run, tables: Sequence[str]) -> Sequ
 
 
 def _shared_slices(one: Snapshot, other: Snapshot) -> int:
-    """How many can be left out. Removed rows go by their place, so the rest must have none."""
+    """Count the leading slices that two snapshots share and that a comparison can skip.
+
+    Removed rows are listed by their position, so the count is 0 if a later slice has any.
+    """
     if (one.constants, one.constant_columns) != (other.constants, other.constant_columns):
         return 0
     shared = 0
@@ -257,6 +277,10 @@ def _shared_slices(one: Snapshot, other: Snapshot) -> int:
 
 
 def _values(engine: Engine, pair: Pair, side: int, table: str) -> list[str]:
+    """Give the expressions by which one side's column is compared with the other side's.
+
+    Columns of different types are compared as numbers or as text where that is exact.
+    """
     dialect, own = engine.dialect, pair[side]
     value, kinds = f"{table}.{own.alias}", [column.field.data_type for column in pair]
     names = {kind.name for kind in kinds}
@@ -280,6 +304,7 @@ def _values(engine: Engine, pair: Pair, side: int, table: str) -> list[str]:
 
 
 def _as_numbers(dialect: Dialect, value: str, own: Column, has_float: bool) -> list[str]:
+    """Give the expressions by which numbers of two different types are compared exactly."""
     exact = digits(dialect, value, own.held)
     if not has_float:
         return [exact]
@@ -294,9 +319,10 @@ def _as_numbers(dialect: Dialect, value: str, own: Column, has_float: bool) -> l
 
 
 def _is_unsized(kind: DataType) -> bool:
+    """Say whether the type is a decimal with no precision, as PostgreSQL allows."""
     return kind == DataType("decimal")
 
 
 def _is_spelled_alike(kind: DataType) -> bool:
-    """Whether every engine gives a value the same text. Only then can it equal a text."""
+    """Say whether all engines spell the type's values alike. Only then can one equal a text."""
     return kind.name in _SPELLED_ALIKE or (kind.name == "decimal" and not _is_unsized(kind))

@@ -39,35 +39,43 @@ class Source(AboutARun, frozen=True, kw_only=True):
 
     @property
     def release(self) -> str:
+        """The release's id."""
         return self.record.id
 
     @property
     def columns(self) -> list[str]:
+        """The names of the selected columns."""
         return [field.name for field in self.fields]
 
     @property
     def digest(self) -> str:
+        """The digest of the release's rows."""
         return self.record.release_view.snapshot.digest
 
     @property
     def evidence(self) -> tuple[CheckResult, ...]:
+        """The results of the checks that the release went through."""
         return self.record.checks
 
     @property
     def published_at(self) -> datetime:
+        """When the release was committed."""
         return self.record.recorded_at
 
     @property
     def age(self) -> timedelta:
+        """How long ago the release was committed."""
         return datetime.now(timezone.utc) - self.published_at
 
     @property
     def outputs(self) -> Outputs:
+        """The views through which SQL reads the release."""
         found = outputs_of(self.record, self.database)
         assert found is not None
         return found
 
     def select(self, *columns: str | Sequence[str]) -> Source:
+        """Give a source with only these columns, in this order."""
         names = [n for given in columns for n in ([given] if isinstance(given, str) else given)]
         if not names:
             raise ConfigError("Name at least one column to select.")
@@ -84,16 +92,19 @@ class Source(AboutARun, frozen=True, kw_only=True):
         return replace(self, conditions=self.conditions + written + equal)
 
     def to_arrow(self) -> pyarrow.Table:
+        """Read the rows into an Arrow table, with no value changed."""
         table = self._carried_table()
         schema = _exact_schema(table.schema, self.fields, lambda _: table.to_batches(), "Arrow")
         return _cast(table, schema)
 
     def to_pandas(self) -> pandas.DataFrame:
+        """Read the rows into a pandas frame, with no value changed."""
         from dataraft_dbt.sql.frames import to_pandas
 
         return to_pandas(self._carried_table(), self.fields)
 
     def to_polars(self) -> Any:
+        """Read the rows into a polars frame. This needs the `polars` extra."""
         from dataraft_dbt.releases.polars_frames import polars_frame
 
         return polars_frame(import_extra("polars", "polars"), self._carried_table(), self.fields)
@@ -104,14 +115,14 @@ class Source(AboutARun, frozen=True, kw_only=True):
             yield from reader
 
     def to_duckdb(self) -> duckdb.DuckDBPyRelation:
-        """The rows in memory, with their types, on DuckDB's default connection."""
+        """Read the rows into memory, as a relation on DuckDB's default connection."""
         from dataraft_dbt.engines.duckdb.files import duckdb_relation
 
         return duckdb_relation(self._carried_table(), self.fields)
 
     @contextmanager
     def stream(self, limit: int | None = None) -> Iterator[pyarrow.RecordBatchReader]:
-        """The rows as an Arrow reader, for the length of a `with` block."""
+        """Open the rows as an Arrow reader, for the length of a `with` block."""
         import pyarrow
 
         def first_pass(fields: Sequence[Field]) -> Iterator[pyarrow.RecordBatch]:
@@ -127,7 +138,7 @@ class Source(AboutARun, frozen=True, kw_only=True):
 
     @contextmanager
     def carried(self, limit: int | None = None) -> Iterator[pyarrow.RecordBatchReader]:
-        """As `stream`, but numbers that fit no ordinary Arrow type are text."""
+        """Open the rows as `stream` does, but leave as text the numbers that fit no Arrow type."""
         import pyarrow
 
         def next_batch() -> pyarrow.RecordBatch | None:
@@ -155,7 +166,11 @@ class Source(AboutARun, frozen=True, kw_only=True):
     def _begin_reading(
         self, lake: Lake, limit: int | None
     ) -> tuple[Run, pyarrow.RecordBatchReader]:
-        """A prune or an erasure may replace its parts just after we have looked them up."""
+        """Start the query, and return the release's marker with the reader.
+
+        A prune or an erasure may replace the parts just after the lookup, so the query is then
+        repeated.
+        """
         record = with_rows(lake.ledger, self.record)
         tail = "" if limit is None else f" limit {int(limit)}"
         with self._explaining():
@@ -168,11 +183,13 @@ class Source(AboutARun, frozen=True, kw_only=True):
                     record = latest
 
     def _carried_table(self) -> pyarrow.Table:
+        """Read all the rows of `carried` into one Arrow table."""
         with self.carried() as reader:
             return reader.read_all()
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
+        """Turn a failed read into a `LakeError` that names the release and a remedy."""
         import pyarrow
 
         try:
@@ -189,7 +206,7 @@ class Source(AboutARun, frozen=True, kw_only=True):
         return f"Source({self.asset!r}, release={self.release!r}, rows={self.rows:,})"
 
     def _repr_html_(self) -> str:
-        """What the marker says. Showing a source reads no data."""
+        """Show the marker's facts in a notebook, without reading any row."""
         facts = {
             "rows": self.rows,
             "business date": self.business_date,
@@ -204,16 +221,19 @@ class Source(AboutARun, frozen=True, kw_only=True):
         ) + html_table("", ("column", "type"), [(f.name, f.type) for f in self.fields])
 
     def _table(self, sql: str | None = None) -> Readable:
+        """Describe the release as a `Readable` whose rows come from `sql`."""
         label = f"Release {self.release} of {self.asset}"
         return Readable(sql=sql, label=label, fields=self.record.fields, rows=self.rows)
 
     def _field(self, name: str) -> Field:
+        """Find a column of the release by name, or raise `ConfigError`."""
         try:
             return self._table().field(name)
         except ContractError as error:
             raise ConfigError(str(error)) from None
 
     def _query(self, lake: Lake, record: Run) -> str:
+        """Write the query of the selected columns in the rows that meet the conditions."""
         table = self._table(lake.engine.readable(record.release_view))
         if not self.conditions:
             rows, aliases = by_position(lake.engine.dialect, table.table, table.fields)
@@ -231,7 +251,11 @@ def _exact_schema(
     read: Callable[[Sequence[Field]], Iterable[pyarrow.RecordBatch]],
     form: str,
 ) -> pyarrow.Schema:
-    """The batches of `read` are used only for numbers whose type doesn't give their size."""
+    """Choose the Arrow schema that holds every value exactly.
+
+    `read` gives batches of some fields. It is used only for types that don't say how large a value
+    is.
+    """
     from dataraft_dbt.sql import arrow_values
 
     kinds = arrow_values.number_types(read(fields), arrived, fields, arrow_values.DECIMAL256_DIGITS)
@@ -241,4 +265,5 @@ def _exact_schema(
 
 
 def _cast(rows: Any, schema: pyarrow.Schema) -> Any:
+    """Cast a table or a batch to the schema, unless it has it already."""
     return rows if rows.schema == schema else rows.cast(schema)

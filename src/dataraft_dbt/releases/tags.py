@@ -59,6 +59,7 @@ def untag(lake: LakeLike, asset: str, name: str) -> str:
 def _entry(
     revision: Revision, kind: Literal["tag", "untag"], asset: str, name: str, run: str
 ) -> TagEntry:
+    """Make the ledger entry that adds or removes a tag."""
     return TagEntry(
         asset=asset, kind=kind, tag=name, run=run, current_release=revision.current(asset)
     )

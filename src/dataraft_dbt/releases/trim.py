@@ -28,7 +28,10 @@ INTERVAL = timedelta(days=7)  # between one asset's trims, under `retention`
 def runs_with_rows(
     lake: Lake, assets: Collection[str], without: Collection[str] = ()
 ) -> dict[str, list[Run]]:
-    """By asset, oldest first. One with a damaged marker is left out: its needs are unknown."""
+    """Give each asset's unpruned releases, oldest first, except those in `without`.
+
+    An asset with a damaged marker is left out, because the rows that it needs are unknown.
+    """
     ledger = lake.ledger
     entries = [e for e in ledger.unpruned_runs(assets) if e.kind == "published"]
     entries = [entry for entry in entries if entry.run not in without]
@@ -47,7 +50,7 @@ def runs_with_rows(
 
 
 def hidden_rows(lake: Lake, runs: Iterable[Run]) -> dict[Part, int]:
-    """For each of their parts that has any: how many rows hold a value that none of them shows."""
+    """Count, for each of the releases' parts, the rows with a value that no release shows."""
     return {
         part: count
         for part, users in users_by_part(runs).items()
@@ -56,7 +59,7 @@ def hidden_rows(lake: Lake, runs: Iterable[Run]) -> dict[Part, int]:
 
 
 def with_a_column_hidden(going: Iterable[Run], staying: Iterable[Run]) -> set[str]:
-    """The assets in which a release that goes is the last to read a column of a shared part."""
+    """Find the assets in which a pruned release was the last to read a shared part's column."""
     users, found = users_by_part(staying), set()
     for run in going:
         for part in (piece.part for piece in run.slices if piece.part in users):
@@ -67,7 +70,10 @@ def with_a_column_hidden(going: Iterable[Run], staying: Iterable[Run]) -> set[st
 
 
 def lately_trimmed(ledger: Ledger, assets: Collection[str]) -> set[str]:
-    """A restore counts, as it brings back only what releases show."""
+    """Find the assets that were trimmed within `INTERVAL`.
+
+    A restore counts as a trim, since it brings back only what releases show.
+    """
     since = datetime.now(timezone.utc) - INTERVAL
     return {
         entry.asset_key
@@ -77,7 +83,7 @@ def lately_trimmed(ledger: Ledger, assets: Collection[str]) -> set[str]:
 
 
 def trim(lake: Lake, asset: str, parts: Sequence[Part], revision: Revision) -> None:
-    """Replace those of the parts that the asset still has."""
+    """Rewrite those of the parts that the asset still uses, with only what its releases show."""
     runs = runs_with_rows(lake, [asset]).get(asset, [])
     users = {part: found for part, found in users_by_part(runs).items() if part in parts}
     rewrites = []

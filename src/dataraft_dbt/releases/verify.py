@@ -20,7 +20,7 @@ _ATTEMPTS = 3
 
 
 class Problem(Struct, frozen=True, kw_only=True):
-    """`kind` is `ledger`, `part`, `view`, `orphan` or `mirror`."""
+    """One fault that `verify` found. `kind` is `ledger`, `part`, `view`, `orphan` or `mirror`."""
 
     kind: str
     message: str
@@ -29,7 +29,7 @@ class Problem(Struct, frozen=True, kw_only=True):
 
 
 class Verification(Struct, frozen=True, kw_only=True):
-    """The problems, and how much was examined."""
+    """The problems that `verify` found, and how many entries, releases and parts it examined."""
 
     problems: tuple[Problem, ...]
     entries: int = 0
@@ -38,6 +38,7 @@ class Verification(Struct, frozen=True, kw_only=True):
 
     @property
     def ok(self) -> bool:
+        """Whether no problem was found."""
         return not self.problems
 
     def __bool__(self) -> bool:
@@ -73,6 +74,8 @@ def verify(lake: LakeLike, asset: str | None = None) -> Verification:
 
 
 class _Audit:
+    """Compares the ledger, as of one moment, with the parts and views that really exist."""
+
     def __init__(self, lake: Lake, heads: dict[str, Entry]) -> None:
         self._lake, self._store, self._heads = lake, lake.store, heads
         self._problems: list[Problem] = []
@@ -81,6 +84,7 @@ class _Audit:
         self._entries = self._releases = self._parts = 0
 
     def run(self, asset: str | None) -> Verification:
+        """Audit one asset, or for None all assets and the store's orphans."""
         ledger = self._lake.ledger
         chosen = self._heads if asset is None else {asset.lower(): ledger.head(asset)}
         for head in chosen.values():
@@ -104,6 +108,7 @@ class _Audit:
         )
 
     def _audit_asset(self, head: Entry) -> None:
+        """Check one asset's entries and parts, and note the views that it should have."""
         kept = self._replay(head)
         self._kept |= kept
         self._releases += len(kept)
@@ -125,7 +130,7 @@ class _Audit:
         self._views |= {view: (head, release) for view, release in views}
 
     def _replay(self, head: Entry) -> dict[str, Run]:
-        """Follow the chain of hashes, and return the releases that should have rows."""
+        """Check the asset's chain of hashes, and return the releases that should have rows."""
         kept: dict[str, Run] = {}
         bodies: dict[str, list[str | None]] = {}
         previous: Entry | None = None
@@ -151,6 +156,7 @@ class _Audit:
         return {key: run for key, run in kept.items() if run.view and run.snapshot}
 
     def _part_fault(self, store: str, part: Part) -> str | None:
+        """Say how a part differs from its recorded row count or digest, or give None."""
         try:
             rows, digest = self._store.measure(store, part)
         except (Forbidden, LakeBusy):
@@ -164,6 +170,7 @@ class _Audit:
         return None if digest == part.digest else f"a value or a column of {part.table} has changed"
 
     def _report_view(self, view: View, head: Entry, release: str) -> None:
+        """Report a view that is missing or shows other rows, unless a commit is changing it."""
         if self._is_changing(head, view, release):
             return
         if not self._store.has_release_views:
@@ -175,7 +182,10 @@ class _Audit:
         self._report("view", head, message, release)
 
     def _is_changing(self, head: Entry, view: View, release: str) -> bool:
-        """Whether a commit explains the view. It may finish meanwhile, so the order matters."""
+        """Say whether a running or later commit explains a view that looks wrong.
+
+        The commit may finish meanwhile, so the order of these questions matters.
+        """
         if view.relation in self._unfinished() or not self._store.wrong_views([view]):
             return True
         later = self._lake.ledger.since(head.asset, head.seq + 1)
@@ -186,10 +196,15 @@ class _Audit:
         return any(isinstance(entry, PruneEntry) and entry.run == release for entry in later)
 
     def _unfinished(self) -> Collection[Relation]:
+        """Give the views that a commit in progress has yet to switch."""
         return self._store.unfinished(self._lake.ledger.tables.entries)
 
     def _orphans(self) -> list[Problem]:
-        """A chain can't show that its last entries are gone, but what they made is still there."""
+        """Report the parts and views that no ledger entry explains.
+
+        A chain of hashes can't show that its last entries were deleted, but what they made is still
+        there.
+        """
         ledger, kept = self._lake.ledger, self._kept
         if found := self._unexplained(kept.values(), self._heads):
             # Writers may be at work, so keep only what a second, later look can't explain either.
@@ -201,7 +216,9 @@ class _Audit:
         return [Problem(kind="orphan", message=f"{one} {fault}") for one in sorted(found, key=str)]
 
     def _unexplained(self, runs: Collection[Run], heads: dict[str, Entry]) -> set[Relation]:
-        """Our parts and views that no kept candidate, nor these releases or heads, explain."""
+        """Find our parts and views that belong to none of these runs and heads, nor to
+        a candidate.
+        """
         store = self._store
         known = [run.release_view.relation for run in runs]
         layers = {*map(self._lake.schema, self._lake.config.layers), *(v.schema for v in known)}
@@ -222,5 +239,6 @@ class _Audit:
         }
 
     def _report(self, kind: str, head: Entry, message: str, *releases: str | None) -> None:
+        """Record a problem with an asset and some of its releases."""
         ids = tuple(filter(None, releases))
         self._problems.append(Problem(kind=kind, message=message, asset=head.asset, releases=ids))

@@ -32,19 +32,22 @@ _PLAIN_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?)?")
 
 
 class Translation(Struct, frozen=True):
-    """`limits` are keys of `Limits`. They mean what the check does on columns of `types`."""
+    """A pandera check as keys of `Limits`, and the column `types` on which both mean the same."""
 
     limits: dict[str, Any]
     types: frozenset[str]
 
 
 def builtin_name(check: Any) -> str | None:
-    """None for a user's code, whatever it is called. pandera has no public way to tell."""
+    """Name the built-in check that this is, or give None for a user's code of any name.
+
+    pandera has no public way to tell the two apart.
+    """
     return check._check_fn.__name__ if isinstance(check._check_fn, Dispatcher) else None
 
 
 def translate(check: Any, flavour: str, sql_type: str | None) -> Translation | None:
-    """None where only pandera can run the check."""
+    """Express a built-in check as limits, or give None if only pandera can run it."""
     kind, arguments = builtin_name(check), check._check_kwargs
     if kind is None or check.element_wise:
         return None
@@ -83,10 +86,12 @@ def translate(check: Any, flavour: str, sql_type: str | None) -> Translation | N
 
 
 def _hashable(values: list[Any]) -> list[Any]:
+    """Keep the values that can be put in a set."""
     return [value for value in values if value.__hash__ is not None]
 
 
 def _text_limits(kind: str, arguments: dict[str, Any], flavour: str) -> dict[str, Any]:
+    """Express one of pandera's string checks as limits. A limit is None if that isn't exact."""
     if kind == "str_length":
         exact = arguments.get("exact_value")
         ends = [arguments.get(k) if exact is None else exact for k in ("min_value", "max_value")]
@@ -101,7 +106,7 @@ def _text_limits(kind: str, arguments: dict[str, Any], flavour: str) -> dict[str
 
 
 def _comparable(value: Any, flavour: str, *, is_listed: bool) -> frozenset[str]:
-    """The types that SQL and the data frame compare with this value alike."""
+    """Name the types on which SQL and the data frame compare with this value alike."""
     if isinstance(value, bool):
         return frozenset({"boolean"})
     if isinstance(value, int):
@@ -122,5 +127,5 @@ def _comparable(value: Any, flavour: str, *, is_listed: bool) -> frozenset[str]:
 
 
 def _widened(value: float, is_listed: bool) -> set[str]:
-    """A 32-bit column may be widened to meet a list, and then 0.1 is not in [0.1]."""
+    """Give `real` if a listed number may miss a 32-bit column's value, as 0.1 does once widened."""
     return {"real"} if is_listed and not (math.frexp(value)[0] * 2**24).is_integer() else set()

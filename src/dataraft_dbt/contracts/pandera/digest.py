@@ -15,11 +15,13 @@ _MAX_DEPTH = 12
 
 
 def check_digest(check: Any) -> str:
+    """Hash a check's code, arguments and options."""
     parts = [check._check_fn, check._check_kwargs, check.ignore_na, check.element_wise]
     return hashlib.sha256(_describe(parts, ()).encode()).hexdigest()[:16]
 
 
 def _describe(value: Any, within: tuple[int, ...]) -> str:
+    """Give a text for any value that has no address in it, and so is equal in every process."""
     if isinstance(value, str | bytes | Number | date | time | timedelta | enum.Enum | range | None):
         return repr(value)
     if id(value) in within or len(within) > _MAX_DEPTH:
@@ -30,7 +32,7 @@ def _describe(value: Any, within: tuple[int, ...]) -> str:
 
 
 def _parts(value: Any) -> list[Any]:
-    """What decides the value's behaviour, short of other modules' code and objects' state."""
+    """List what decides a value's behaviour, except other modules' code and objects' state."""
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
     if isinstance(value, dict):
@@ -53,6 +55,7 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _function_parts(function: types.FunctionType) -> list[Any]:
+    """List a function's code, defaults, closure and the globals that it uses."""
     code = function.__code__
     cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
     if (function.__globals__.get("__name__") or "").startswith("pandera."):
@@ -68,5 +71,6 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
 
 
 def _names(code: types.CodeType) -> list[str]:
+    """List the global names that some code uses, including those of functions inside it."""
     nested = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
     return [*code.co_names, *(name for inner in nested for name in _names(inner))]

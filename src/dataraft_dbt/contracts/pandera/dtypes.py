@@ -45,7 +45,7 @@ _PYTHON_TYPES = {
 
 
 def sql_type(dtype: Any, flavour: str) -> str | None:
-    """None for a type that any column has."""
+    """Give the SQL type for a pandera dtype, or None for a dtype that any column has."""
     if dtype is None or str(dtype).lower() == "object":
         return None
     try:
@@ -60,16 +60,21 @@ def sql_type(dtype: Any, flavour: str) -> str | None:
 
 
 def is_categorical(dtype: Any) -> bool:
+    """Say whether a dtype is a category or an enum."""
     return isinstance(dtype, dtypes.Category) or type(dtype).__name__ in ("Enum", "Categorical")
 
 
 def categories(dtype: Any) -> list[Any] | None:
+    """List the labels of a categorical dtype, if it fixes them."""
     labels = getattr(dtype, "categories", None) if is_categorical(dtype) else None
     return None if labels is None else list(labels)
 
 
 def coerces_like_sql(dtype: Any, flavour: str) -> bool:
-    """False where coercion goes by labels, or reads a naive time in another zone than UTC."""
+    """Say whether pandera's coercion to this dtype is the same as a contract's `coerce`.
+
+    It isn't if it goes by labels, or reads a naive time in another zone than UTC.
+    """
     if is_categorical(dtype):
         return flavour == "pandas" and categories(dtype) is None
     zone = getattr(getattr(dtype, "type", None), "tz", None) if flavour == "pandas" else None
@@ -77,6 +82,7 @@ def coerces_like_sql(dtype: Any, flavour: str) -> bool:
 
 
 def _of_pandas(dtype: Any) -> str:
+    """Give the SQL type for a pandera dtype of pandas."""
     native = dtype.type
     if hasattr(native, "pyarrow_dtype"):
         return _of_arrow(native.pyarrow_dtype)
@@ -100,6 +106,7 @@ def _of_pandas(dtype: Any) -> str:
 
 
 def _of_polars(native: Any) -> str:
+    """Give the SQL type for a polars dtype."""
     import polars
 
     if native in (polars.List, polars.Array, polars.Struct) and isinstance(native, type):
@@ -108,6 +115,7 @@ def _of_polars(native: Any) -> str:
 
 
 def _of_arrow(kind: pyarrow.DataType) -> str:
+    """Give the SQL type for an Arrow type."""
     if types.is_decimal(kind):
         return f"decimal({kind.precision},{kind.scale})"
     if types.is_timestamp(kind):

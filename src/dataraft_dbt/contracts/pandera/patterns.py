@@ -30,10 +30,12 @@ _MAX_COPIES, _MAX_LETTER_CLASSES = 1000, 200
 
 
 class _InexactError(Exception):
-    """RE2 can't say the same."""
+    """RE2 has no pattern that matches exactly the same texts."""
 
 
 def escape(text: str, special: str = r"\.+*?()|[]{}^$") -> str:
+    """Escape a text so that RE2 matches it literally."""
+
     def one(character: str) -> str:
         if character in special:
             return "\\" + character
@@ -43,7 +45,7 @@ def escape(text: str, special: str = r"\.+*?()|[]{}^$") -> str:
 
 
 def as_search(pattern: Any, flavour: str, *, from_start: bool) -> str | None:
-    """The RE2 search that passes what pandera passes, or None if there is none."""
+    """Give the RE2 search that passes the texts that pandera passes, or None if there is none."""
     text, flags = getattr(pattern, "pattern", pattern), getattr(pattern, "flags", 0)
     if not isinstance(text, str) or re.search(_AMBIGUOUS[flavour], text):
         return None
@@ -67,23 +69,30 @@ def as_search(pattern: Any, flavour: str, *, from_start: bool) -> str | None:
 
 
 def _folds_only_ascii(flags: int) -> bool:
+    """Say whether the flags ignore the case of ASCII letters only, which RE2 can't do."""
     return bool(flags & re.IGNORECASE and flags & re.ASCII)
 
 
 class _Writer:
-    """`is_last` says that nothing follows; `copies` is the product of the counts around."""
+    """Writes Python's parse tree of a pattern as RE2, or raises `_InexactError`.
+
+    `is_last` says that nothing follows a node. `copies` is the product of the repeat counts around
+    it.
+    """
 
     def __init__(self, flavour: str) -> None:
         self._flavour = flavour
         self._letter_classes = 0
 
     def sequence(self, nodes: Any, flags: int, *, is_last: bool, copies: int) -> str:
+        """Write several nodes one after another."""
         return "".join(
             self._node(str(kind), value, flags, is_last and index == len(nodes) - 1, copies)
             for index, (kind, value) in enumerate(nodes)
         )
 
     def _node(self, kind: str, value: Any, flags: int, is_last: bool, copies: int) -> str:
+        """Write one node of the tree."""
         if kind == "LITERAL":
             return escape(chr(value))
         if kind == "NOT_LITERAL":
@@ -109,6 +118,7 @@ class _Writer:
         raise _InexactError
 
     def _repeat(self, repeat: Any, flags: int, copies: int) -> str:
+        """Write a repetition, unless it makes more copies than RE2 allows."""
         least, most, nodes = repeat
         most = "" if most == _parser.MAXREPEAT else most
         copies *= int(most or least or 1)
@@ -121,6 +131,7 @@ class _Writer:
         return body + {"{0,}": "*", "{1,}": "+", "{0,1}": "?"}.get(count, count)
 
     def _anchor(self, where: str, flags: int, is_last: bool) -> str:
+        """Write an anchor, such as `^`, `$` or a word boundary."""
         if where in ("AT_BEGINNING", "AT_END") and flags & re.MULTILINE:
             return "(?m:$)" if where == "AT_END" else "(?m:^)"
         if where.startswith("AT_BEGINNING"):
@@ -134,6 +145,7 @@ class _Writer:
         raise _InexactError
 
     def _class(self, items: Any, flags: int, copies: int) -> str:
+        """Write a class of characters."""
         classes = _CLASSES["ascii" if flags & re.ASCII else self._flavour]
         is_negated, members, complements = False, "", []
         for kind, value in items:
@@ -159,4 +171,5 @@ class _Writer:
 
 
 def _member(code: int) -> str:
+    """Escape one character for use inside a class."""
     return escape(chr(code), r"\[]^-")

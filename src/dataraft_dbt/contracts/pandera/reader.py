@@ -22,6 +22,7 @@ _NAN: dict[str, Any] = {"pandas": "missing", "polars": "largest"}
 
 
 def read_pandera(schema_or_model: Any) -> Contract:
+    """Convert a pandera schema or model to a contract with the same verdicts."""
     schema, flavour = _schema_and_flavour(schema_or_model)
     refuse_unsupported(schema)
     declared = {_name(schema, name, flavour): column for name, column in schema.columns.items()}
@@ -73,6 +74,7 @@ def read_pandera(schema_or_model: Any) -> Contract:
 
 
 def _schema_and_flavour(source: Any) -> tuple[Any, str]:
+    """Give the `DataFrameSchema` of a schema or model, and whether it is for pandas or polars."""
     schema = source
     if isinstance(source, type) and hasattr(source, "to_schema"):
         try:
@@ -91,7 +93,7 @@ def _schema_and_flavour(source: Any) -> tuple[Any, str]:
 
 
 def _name(schema: Any, name: str, flavour: str) -> str:
-    """A column's name, or the pattern that matches its names from their start."""
+    """Give a column's name, or for a regex column the pattern that matches names from the start."""
     if not schema.columns[name].regex:
         return name
     pattern = name
@@ -110,11 +112,13 @@ def _name(schema: Any, name: str, flavour: str) -> str:
 
 
 def _coerces(schema: Any, column: Any, flavour: str) -> bool:
+    """Say whether a column is coerced, and in a way that a contract's `coerce` reproduces."""
     is_asked = schema.coerce or (column.coerce and schema.dtype is None)
     return bool(is_asked) and coerces_like_sql(schema.dtype or column.dtype, flavour)
 
 
 def _column(source: Any, dtype: Any, flavour: str, *, coerce: bool) -> Column:
+    """Convert a pandera column, without its checks, to a contract's column."""
     kind = sql_type(dtype, flavour)
     is_from_floats = coerce and kind is not None and declared_types(kind)[0].name in NUMBERS
     can_be_nan = kind in (None, "real", "double", "number") or is_from_floats
@@ -134,6 +138,7 @@ def _column(source: Any, dtype: Any, flavour: str, *, coerce: bool) -> Column:
 
 
 def _keys(unique: Any) -> list[list[str]]:
+    """Give pandera's `unique` setting as a list of keys, each a list of columns."""
     if not unique:
         return []
     return (

@@ -12,6 +12,7 @@ _ALTERING = ("parsers", "parser_source", "add_missing_columns", "drop_invalid_ro
 
 
 def refuse_unsupported(schema: Any) -> None:
+    """Refuse a schema that would alter the data, or that has a check we can't run."""
     if schema.strict == "filter":
         raise _alters('strict="filter"', "the schema", "strict")
     _refuse_in(schema, "the schema")
@@ -22,6 +23,7 @@ def refuse_unsupported(schema: Any) -> None:
 
 
 def _refuse_in(part: Any, owner: str, *at: str) -> None:
+    """Refuse the unsupported settings and checks of a schema, or of one of its columns."""
     for setting in _ALTERING:
         if getattr(part, setting, None):
             raise _alters(setting, owner, *at, setting)
@@ -45,6 +47,7 @@ def _refuse_in(part: Any, owner: str, *at: str) -> None:
 
 
 def _alters(setting: str, owner: str, *at: str) -> Misplaced:
+    """Word the error for a setting that would alter the data."""
     return Misplaced(
         f"`{setting}` in {owner} would alter the data, and a release is an exact copy. "
         "Remove it, and make the change in the dbt model.",
@@ -59,7 +62,7 @@ NO_INDEX = (
 
 
 def most_rows(index: Any, *, is_model: bool) -> int | None:
-    """The bound that a schema's index puts on the rows. Refuses any index but the default one."""
+    """Give the most rows that a schema's index allows. Refuse any index but the default one."""
     if index is None:
         return None
     is_default = not hasattr(index, "indexes") and index.name is None and not index.parsers

@@ -28,6 +28,7 @@ class Rules:
         self._taken |= {"breaking_change", "schema_change"}
 
     def add(self, name: str, **keys: Any) -> None:
+        """Add a rule, with a number after its name if the name is taken."""
         free, count = name, 1
         while folded(free) in self._taken:
             count += 1
@@ -36,6 +37,7 @@ class Rules:
         self.found.append(Rule(name=free, **keys))
 
     def on_frame(self, check: Any, nan: Any) -> None:
+        """Add the rule for a check of the whole frame."""
         is_by_column = builtin_name(check) not in (None, "unique_values_eq") and check.ignore_na
         if is_by_column:
             anything = Column(nullable=True, regex=True, nan=nan)
@@ -44,7 +46,7 @@ class Rules:
             self._add_python(_label(check), check, None)
 
     def on_column(self, check: Any, name: str, column: Column, *, is_plain: bool) -> Column:
-        """The column, with the check among its keys if they can say it.
+        """Put a column's check among the column's keys if they can say it, or else add a rule.
 
         `is_plain` is false for categories, which order by position.
         """
@@ -74,6 +76,7 @@ class Rules:
         return column
 
     def _add_for_column(self, label: str, check: Any, name: str, column: Column) -> None:
+        """Add the rule for a column's check: as limits where those are exact, or else as Python."""
         flavour, kind = self._runner.flavour, builtin_name(check)
         found = translate(check, flavour, column.type)
         sees_null = column.nullable and not check.ignore_na
@@ -99,43 +102,49 @@ class Rules:
         )
 
     def _add_python(self, label: str, check: Any, name: str | None, regex: bool = False) -> None:
+        """Add a rule that only pandera can run."""
         python = f"{_label(check)} {check_digest(check)}"
         self.add(
             label, python=python, regex=regex, _code=self._code(check, name), **_options(check)
         )
 
     def _code(self, check: Any, name: str | None) -> PythonCheck:
+        """Wrap a check as the code that judges an Arrow table."""
         run = functools.partial(self._runner.run, check, name is not None)
         return PythonCheck(run=run, columns=None if name is None else (name,))
 
 
 def _label(check: Any) -> str:
+    """Name a check. One written as a lambda is called `check`."""
     return "check" if check.name == "<lambda>" else str(check.name)
 
 
 def _options(check: Any) -> dict[str, Any]:
+    """Give a check's severity and description as keys of a rule."""
     description = (check.description or "").strip() or None
     return {"severity": "warn" if check.raise_warning else "error", "description": description}
 
 
 def _types(column: Column) -> set[str]:
+    """Name all the SQL types that a column's declaration allows, except enums."""
     kinds = declared_types(column.type) if column.type else ()
     # An enum that is declared as text is loaded, and ordered, as text.
     return {name for kind in kinds for name in FAMILIES.get(kind.name, [kind.name])} - {"enum"}
 
 
 def _always_exact(found: Translation, column: Column) -> bool:
+    """Say whether a translation is exact on every type that the column may have."""
     return column.type is not None and _types(column) <= found.types
 
 
 def _can_count(found: Translation, check: Any, column: Column) -> bool:
-    """Whether `count(distinct ...)` sees the values that pandera does."""
+    """Say whether `count(distinct ...)` sees the same values as pandera does."""
     is_one_column = column.required and not column.regex
     is_simple = is_one_column and check.ignore_na and not _types(column) & FLOATS
     return is_simple and _always_exact(found, column)
 
 
 def _crosses(column: Column, limits: dict[str, Any]) -> bool:
-    """pandera allows bounds that nothing meets, and one column's keys don't."""
+    """Say whether new limits would put a column's `min` above its `max`, as only pandera allows."""
     low, high = limits.get("min", column.min), limits.get("max", column.max)
     return isinstance(low, int | float) and isinstance(high, int | float) and low > high

@@ -17,7 +17,10 @@ from dataraft_dbt.sql.types import FLOATS, Field, accepts, declared_types
 
 
 class Runner(Struct, frozen=True, kw_only=True):
-    """`dtypes` are by column name, and `regex_dtypes` by pattern. `coerced` has keys of both."""
+    """Runs one of a schema's checks through pandera.
+
+    `dtypes` are by column name, and `regex_dtypes` by pattern. `coerced` has keys of both.
+    """
 
     schema: Any
     flavour: str
@@ -28,6 +31,7 @@ class Runner(Struct, frozen=True, kw_only=True):
     def run(
         self, check: Any, on_column: bool, table: pyarrow.Table, fields: Sequence[Field]
     ) -> Sequence[int] | bool:
+        """Run a check on an Arrow table. Return the failing rows' positions, or False for all."""
         spelling = {folded(name): name for name in self.dtypes}
         names = [spelling.get(folded_among(field.name, spelling), field.name) for field in fields]
         columns = {
@@ -39,7 +43,9 @@ class Runner(Struct, frozen=True, kw_only=True):
         return judge(self.schema, copy.copy(check), columns, names[0] if on_column else None)
 
     def _series(self, name: str, table: pyarrow.Table, field: Field) -> Any:
-        """The column in its declared dtype, if it has that type or is coerced to it."""
+        """Convert one column to a series of its declared dtype, if it has that type or
+        is coerced.
+        """
         pattern = next((one for one in self.regex_dtypes if re.match(one, name)), "")
         key = name if self.dtypes.get(name) else pattern
         dtype = self.dtypes.get(name) or self.regex_dtypes.get(pattern)
@@ -58,6 +64,7 @@ class Runner(Struct, frozen=True, kw_only=True):
 
 
 def _pandas_column(table: pyarrow.Table, field: Field, dtype: Any) -> Any:
+    """Convert one Arrow column to a pandas series, as it would be loaded for this dtype."""
     import pandas
 
     from dataraft_dbt.sql.frames import to_pandas
@@ -76,6 +83,7 @@ def _pandas_column(table: pyarrow.Table, field: Field, dtype: Any) -> Any:
 
 
 def _polars_column(table: pyarrow.Table, field: Field, dtype: Any) -> Any:
+    """Convert one Arrow column to a polars series of this dtype."""
     import polars
 
     from dataraft_dbt.sql.frames import to_pandas
@@ -92,6 +100,7 @@ def _polars_column(table: pyarrow.Table, field: Field, dtype: Any) -> Any:
 def _judge_pandas(
     schema: Any, check: Any, columns: dict[str, Any], name: str | None
 ) -> Sequence[int] | bool:
+    """Run a check on pandas columns. Return the failing rows' positions, or False if unknown."""
     import pandas
 
     frame = pandas.DataFrame(columns)
@@ -115,6 +124,7 @@ def _judge_pandas(
 def _judge_polars(
     schema: Any, check: Any, columns: dict[str, Any], name: str | None
 ) -> Sequence[int] | bool:
+    """Run a check on polars columns. Return the failing rows' positions, or False if unknown."""
     import polars
 
     frame = polars.DataFrame(columns)

@@ -32,6 +32,8 @@ _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf)", re.IGNORECAS
 
 
 class _Options(Struct, frozen=True, kw_only=True):
+    """The options that any check in the file may have."""
+
     ignore_na: bool = True
     raise_warning: bool = False
     n_failure_cases: int | None = None
@@ -44,6 +46,8 @@ class _Options(Struct, frozen=True, kw_only=True):
 
 
 class _Shared(Struct, frozen=True, kw_only=True):
+    """The keys that a schema and a column have in common."""
+
     dtype: str | None = None
     checks: Any = None
     name: str | None = None
@@ -56,6 +60,8 @@ class _Shared(Struct, frozen=True, kw_only=True):
 
 
 class _Column(_Shared, frozen=True, kw_only=True):
+    """The keys of one column in the file."""
+
     nullable: bool = False
     unique: bool = False
     required: bool = True
@@ -64,6 +70,8 @@ class _Column(_Shared, frozen=True, kw_only=True):
 
 
 class _Schema(_Shared, frozen=True, kw_only=True):
+    """The top-level keys of the file."""
+
     schema_type: Literal["dataframe", "polars_dataframe"] = "dataframe"
     version: str | None = None
     api: str | None = None
@@ -79,6 +87,7 @@ class _Schema(_Shared, frozen=True, kw_only=True):
 
 
 def read_pandera_yaml(document: Document) -> Contract:
+    """Read pandera's YAML as a contract, and refuse any key that pandera wouldn't know."""
     written = decode(document, _Schema, document.data)
     levels = decode(document, list[dict[str, Any]], written.index, ("index",))
     if len(levels) > 1 or written.multiindex or (levels and written.schema_type != "dataframe"):
@@ -106,11 +115,14 @@ def read_pandera_yaml(document: Document) -> Contract:
 
 
 def _common(written: _Shared) -> dict[str, Any]:
+    """Give the keyword arguments that pandera's schemas and columns both take."""
     keys = ("title", "description", "metadata", "coerce", "drop_invalid_rows")
     return {key: getattr(written, key) for key in keys}
 
 
 class _Reader:
+    """Builds pandera's objects from parts of the file, with errors that point at a line."""
+
     def __init__(self, document: Document, flavour: str) -> None:
         if flavour == "polars":
             import_extra("polars", "polars")
@@ -118,11 +130,13 @@ class _Reader:
         self.pandera = importlib.import_module(f"pandera.{flavour}")
 
     def index(self, data: dict[str, Any]) -> Any:
+        """Build the schema's index."""
         level = self.column(data, ("index", 0))
         keys = {"unique": level.unique, "name": data.get("name")}
         return self.pandera.Index(level.dtype, level.checks, **keys)
 
     def column(self, data: Any, at: Location) -> Any:
+        """Build one column, with its checks."""
         settings = decode(self._document, dict[str, Any], data, at)
         self._require_known(settings, [*_Column.__struct_fields__, *_CHECKS], at)
         flat = {key: settings.pop(key) for key in list(settings) if key in _CHECKS}
@@ -137,6 +151,7 @@ class _Reader:
         return self.pandera.Column(dtype, checks, **own, **_common(written))
 
     def dtype(self, text: str | None, at: Location) -> Any:
+        """Parse a dtype's name as pandera does."""
         if text is None:
             return None
         try:
@@ -157,7 +172,7 @@ class _Reader:
         return dtype
 
     def checks(self, data: Any, dtype: Any, at: Location) -> Iterator[Check]:
-        """From a mapping by kind, or from a list that names each kind under `options`."""
+        """Build the checks in a mapping by kind, or in a list that names each kind in `options`."""
         if not isinstance(data, list):
             by_kind = decode(self._document, dict[str, Any], data, at)
             self._require_known(by_kind, _CHECKS, at)
@@ -175,6 +190,7 @@ class _Reader:
             yield self._check(kind, entry, dtype, (*at, index))
 
     def _check(self, kind: str, given: dict[str, Any], dtype: Any, at: Location) -> Check:
+        """Build one built-in check from its arguments and options."""
         build = getattr(Check, kind)
         parameters = [n for n in inspect.signature(build).parameters if n not in ("args", "kwargs")]
         known = _Options.__struct_fields__
@@ -199,6 +215,7 @@ class _Reader:
         return check
 
     def _argument(self, kind: str, key: str, value: Any, dtype: Any, at: Location) -> Any:
+        """Convert one argument of a check to the type that the check and the column need."""
         if key.startswith("include_"):
             return decode(self._document, bool, value, at)
         if kind.startswith("str_"):
@@ -217,6 +234,7 @@ class _Reader:
         return _typed(value, "double" if is_number else type_name)
 
     def _require_known(self, data: dict[str, Any], known: Any, at: Location) -> None:
+        """Refuse a key that is unknown, or that an old version of pandera wrote."""
         for key in data:
             if key in _RENAMED:
                 problem = f"`{key}` is from an old version of pandera. Write {_RENAMED[key]}."
@@ -227,7 +245,7 @@ class _Reader:
 
 
 def _typed(value: Any, type_name: str | None) -> Any:
-    """YAML leaves dates and numbers such as 1.10 as text. The column's type says what they are."""
+    """Convert a value that YAML left as text, such as a date or 1.10, to the column's type."""
     if type_name == "interval" and isinstance(value, int):
         return timedelta(microseconds=value / 1000)
     if not isinstance(value, str):

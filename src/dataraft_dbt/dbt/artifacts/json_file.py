@@ -1,4 +1,4 @@
-"""The bytes of a dbt artifact as a typed value, or a refusal that says what is wrong."""
+"""Reading a dbt artifact into a typed value, with a refusal that says what is wrong with it."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _OLDEST_SCHEMAS = {
 
 
 class Metadata(msgspec.Struct, frozen=True):
+    """The `metadata` block that each of dbt's artifacts starts with."""
+
     dbt_schema_version: str
     dbt_version: str
     generated_at: datetime
@@ -40,6 +42,8 @@ class Metadata(msgspec.Struct, frozen=True):
 
 
 class Artifact(msgspec.Struct, frozen=True, dict=True):
+    """Any of dbt's JSON artifacts."""
+
     metadata: Metadata
 
 
@@ -47,13 +51,14 @@ A = TypeVar("A", bound=Artifact)
 
 
 def as_utc(moment: datetime) -> datetime:
-    """dbt's times are in UTC, whether or not they say so."""
+    """Convert one of dbt's times to UTC. A time without a zone is in UTC already."""
     if not 1 < moment.year < 9999:  # so that offsets and durations can be added
         raise _unreadable("An artifact of dbt", f"has a time in the year {moment.year}")
     return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
 def read_artifact(path: Path, kind: type[A]) -> A:
+    """Read an artifact's file as `kind`. Refuse one that is missing or can't be read."""
     try:
         _check_size(path.stat().st_size, str(path))
         content = path.read_bytes()
@@ -71,6 +76,7 @@ def read_artifact(path: Path, kind: type[A]) -> A:
 
 
 def decode_artifact(content: bytes, kind: type[A], file_name: str, where: str) -> A:
+    """Decode an artifact's bytes as `kind`. `where` names their source in a refusal."""
     _check_size(len(content), where)
     if not content or content.isspace():
         raise _unreadable(where, "is empty")
@@ -94,6 +100,7 @@ def decode_artifact(content: bytes, kind: type[A], file_name: str, where: str) -
 
 
 def _decode(content: bytes, kind: type[A]) -> A:
+    """Decode JSON as `kind`, also if it has a byte-order mark, NaN or Infinity."""
     try:
         return msgspec.json.decode(content, type=kind)
     except msgspec.ValidationError:
@@ -107,6 +114,7 @@ def _decode(content: bytes, kind: type[A]) -> A:
 
 
 def _check_size(size: int, where: str) -> None:
+    """Refuse an artifact of more than `MAX_BYTES`."""
     if size > MAX_BYTES:
         raise PublicationRefused(
             "artifacts_too_large",
@@ -116,11 +124,13 @@ def _check_size(size: int, where: str) -> None:
 
 
 def _beyond_memory(where: str) -> PublicationRefused:
+    """Word the refusal of an artifact that doesn't fit in memory."""
     remedy = "Check that dbt wrote it, or allow more memory."
     return PublicationRefused("artifacts_too_large", f"{where} doesn't fit in memory. {remedy}")
 
 
 def _check_schema(metadata: Metadata, file_name: str, where: str) -> None:
+    """Refuse an artifact of another kind than its file name says, or from too old a dbt."""
     name, oldest = _OLDEST_SCHEMAS[file_name]
     found = re.search(rf"/{name}/v(\d{{1,6}})", metadata.dbt_schema_version)
     if not found:
@@ -133,5 +143,6 @@ def _check_schema(metadata: Metadata, file_name: str, where: str) -> None:
 
 
 def _unreadable(where: str, problem: str) -> PublicationRefused:
+    """Word the refusal of an artifact that can't be read."""
     remedy = "If dbt is still running, wait for it; otherwise run `dbt build` again."
     return PublicationRefused("artifacts_unreadable", f"{where} {problem}. {remedy}")

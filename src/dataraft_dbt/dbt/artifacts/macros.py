@@ -13,6 +13,7 @@ from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
 
 
 def _jinja_pattern() -> re.Pattern[str]:
+    """Build the pattern that matches Jinja's comments, and captures its tags."""
     plain = r"""[^{}'"]|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
     inside = f"(?:{plain})*"
     for _ in range(4):  # dictionaries within dictionaries
@@ -26,12 +27,15 @@ _WORD = re.compile(r"\w+")
 
 
 def jinja_words(code: str) -> list[str]:
-    """Every word between Jinja's delimiters, in strings too, comments aside."""
+    """List each word in the Jinja tags of some code, including strings but not comments."""
     return _WORD.findall(" ".join(_JINJA.findall(code)))
 
 
 class MacroIndex:
-    """The macros of the project and its packages. dbt's version stands for dbt's own."""
+    """Finds which macros of the project and its packages a node uses.
+
+    dbt's own macros are left out, because dbt's version stands for them.
+    """
 
     def __init__(self, manifest: Manifest) -> None:
         builtin = ("dbt", f"dbt_{manifest.adapter}")
@@ -53,6 +57,7 @@ class MacroIndex:
         self._by_word = {w: named.get(w, []) + variants.get(w, []) for w in {*named, *variants}}
 
     def used_by(self, node: Node) -> frozenset[str]:
+        """Give the ids of the macros that a node's code, hooks and materialization can reach."""
         if not self._macros:
             return frozenset()
         config = node.config
@@ -71,7 +76,10 @@ class MacroIndex:
         return reached[0] if len(reached) == 1 else frozenset().union(*reached)
 
     def _behind(self, materialization: str) -> list[str]:
-        """Its name, and those of the macros that dbt's own calls: a project can override any."""
+        """List the names of a materialization and of the macros that dbt's own version calls.
+
+        A project can override any of them.
+        """
         if materialization not in self._built_in:
             found = {f"macro.{package}.{materialization}" for package in self._packages}
             waiting = list(found)
@@ -84,9 +92,11 @@ class MacroIndex:
         return self._built_in[materialization]
 
     def _named(self, words: list[str]) -> set[str]:
+        """Give the ids of the macros that these words may name."""
         return {key for word in self._by_word.keys() & words for key in self._by_word[word]}
 
     def _reach(self, start: str) -> frozenset[str]:
+        """Give the ids of a macro and of all that it calls, directly or not."""
         if start not in self._reached:
             found, waiting = {start}, [start]
             while waiting:
@@ -97,6 +107,7 @@ class MacroIndex:
         return self._reached[start]
 
     def _called_by(self, unique_id: str) -> set[str]:
+        """Give the ids of the macros that one macro names or depends on."""
         if unique_id not in self._calls:
             macro = self._macros[unique_id]
             declared = self._macros.keys() & macro.depends_on.macros

@@ -16,15 +16,19 @@ RELATION_TYPES = frozenset({"model", "seed", "snapshot"})
 
 
 class _Part(Struct, frozen=True, gc=False):
-    """Decoded JSON has no cycles, so the collector need not visit these."""
+    """A piece of the manifest. Decoded JSON has no cycles, so the garbage collector skips it."""
 
 
 class DependsOn(_Part, frozen=True):
+    """The ids of the nodes and macros that something depends on."""
+
     nodes: tuple[str, ...] = ()
     macros: tuple[str, ...] = ()
 
 
 class Constraint(_Part, frozen=True):
+    """A constraint that dbt declares on a column or a model."""
+
     type: str = ""
     name: str | None = None
     expression: str | None = None
@@ -34,10 +38,14 @@ class Constraint(_Part, frozen=True):
 
 
 class _MetaConfig(_Part, frozen=True):
+    """A column's `config`, of which only `meta` is read."""
+
     meta: dict[str, Any] | None = None
 
 
 class Column(_Part, frozen=True):
+    """A column as the project's YAML describes it."""
+
     name: str = ""
     data_type: str | None = None
     quote: bool | None = None
@@ -48,19 +56,26 @@ class Column(_Part, frozen=True):
 
     @property
     def meta(self) -> dict[str, Any]:
+        """The column's `meta`, merged with that under its `config`."""
         return (self.own_meta or {}) | ((self.config and self.config.meta) or {})
 
 
 class ModelContract(_Part, frozen=True):
+    """A model's `contract` config."""
+
     enforced: bool = False
 
 
 class Checksum(_Part, frozen=True):
+    """dbt's checksum of a node's file. `name` is the method, such as `sha256` or `path`."""
+
     name: str = ""
     checksum: str = ""
 
 
 class GenericTest(_Part, frozen=True):
+    """The name and the arguments of the generic test that a test node calls."""
+
     name: str = ""
     namespace: str | None = None
     kwargs: dict[str, Any] = {}
@@ -103,23 +118,27 @@ class Node(_Part, frozen=True):
 
     @property
     def meta(self) -> dict[str, Any]:
+        """The node's `meta`, merged with that under its `config`."""
         return (self.own_meta or {}) | (self.config.get("meta") or {})
 
     @property
     def is_ephemeral(self) -> bool:
+        """Whether the node is inlined into its readers, and so has no relation."""
         return self.config.get("materialized") == "ephemeral"
 
     @property
     def is_function(self) -> bool:
+        """Whether the node is a table function, which takes arguments and can't be published."""
         return self.config.get("materialized") == "table_function"
 
     @property
     def is_live(self) -> bool:
-        """It has no rows of its own, and shows those that its parents have when it is read."""
+        """Whether the node has no rows of its own, and shows those that its parents have now."""
         return self.config.get("materialized") in ("view", "ephemeral")
 
     @property
     def is_microbatch(self) -> bool:
+        """Whether the node is an incremental model that is built batch by batch."""
         return self.config.get("incremental_strategy") == "microbatch"
 
     def __repr__(self) -> str:  # code and config can hold rendered secrets
@@ -127,6 +146,8 @@ class Node(_Part, frozen=True):
 
 
 class Source(_Part, frozen=True):
+    """One table of a dbt source."""
+
     unique_id: str
     name: str
     database: str | None = None
@@ -142,6 +163,7 @@ class Source(_Part, frozen=True):
 
     @property
     def meta(self) -> dict[str, Any]:
+        """The table's `meta`, merged with that of its source and that under its `config`."""
         return (self.source_meta or {}) | (self.own_meta or {}) | (self.config.get("meta") or {})
 
     def __repr__(self) -> str:
@@ -149,6 +171,8 @@ class Source(_Part, frozen=True):
 
 
 class Macro(_Part, frozen=True):
+    """A macro, with its code."""
+
     name: str
     package_name: str = ""
     macro_sql: str = ""
@@ -157,26 +181,36 @@ class Macro(_Part, frozen=True):
 
 
 class Exposure(_Part, frozen=True):
+    """An exposure, with the nodes that it reads."""
+
     name: str
     depends_on: DependsOn = DependsOn()
 
 
 class UnitTest(_Part, frozen=True):
+    """A unit test. Its first dependency is the model that it tests."""
+
     depends_on: DependsOn = DependsOn()
 
 
 class Group(_Part, frozen=True):
+    """A group of nodes, with its owner."""
+
     name: str
     package_name: str = ""
     owner: dict[str, Any] = {}
 
 
 class Disabled(_Part, frozen=True):
+    """A node that the project has disabled."""
+
     name: str = ""
     resource_type: str = ""
 
 
 class Manifest(Artifact, frozen=True, dict=True):
+    """A project as dbt parsed it: its nodes, sources and macros, by unique id."""
+
     nodes: dict[str, Node]
     sources: dict[str, Source] = field(default_factory=dict)
     macros: dict[str, Macro] = field(default_factory=dict)
@@ -192,23 +226,27 @@ class Manifest(Artifact, frozen=True, dict=True):
 
     @property
     def adapter(self) -> str:
+        """The type of dbt's adapter, such as `duckdb`."""
         return self.metadata.adapter_type or ""
 
     @property
     def dbt_version(self) -> str:
+        """The version of dbt that wrote the manifest."""
         return self.metadata.dbt_version
 
     @property
     def invocation_id(self) -> str:
+        """The id of the run of dbt that wrote the manifest."""
         return self.metadata.invocation_id or ""
 
     @property
     def project_name(self) -> str:
+        """The name of the root project."""
         return self.metadata.project_name or ""
 
     @cached_property
     def relations_by_name(self) -> dict[str, list[Node]]:
-        """The models, seeds and snapshots."""
+        """The models, seeds and snapshots, grouped by name."""
         found = defaultdict(list)
         for node in self.nodes.values():
             if node.resource_type in RELATION_TYPES:
@@ -217,16 +255,19 @@ class Manifest(Artifact, frozen=True, dict=True):
 
     @property
     def relations(self) -> list[Node]:
+        """The models, seeds and snapshots."""
         return [node for named in self.relations_by_name.values() for node in named]
 
     def has_lost(self, unique_id: str) -> bool | None:
-        """Whether the node has left the project. None for one of another project."""
+        """Say whether a node is no longer in the project, or give None if it is another
+        project's.
+        """
         is_own = unique_id.split(".")[1:2] == [self.project_name]
         return unique_id not in self.nodes if is_own else None
 
     @property
     def own_files(self) -> set[str]:
-        """The files of the project itself that its models and macros came from."""
+        """The paths of the root project's files that its models and macros came from."""
         nodes = self.relations
         found = [(n.package_name, n.original_file_path) for n in nodes]
         found += [
@@ -237,7 +278,7 @@ class Manifest(Artifact, frozen=True, dict=True):
 
     @cached_property
     def parents(self) -> dict[str, tuple[str, ...]]:
-        """What each node and exposure reads, sorted. Tests are left out: see `tests_by_node`."""
+        """The sorted ids of what each node and exposure reads. For tests, see `tests_by_node`."""
         readers: dict[str, Node | Exposure] = {**self.nodes, **self.functions, **self.exposures}
         return {
             unique_id: tuple(sorted(set(reader.depends_on.nodes)))
@@ -247,7 +288,7 @@ class Manifest(Artifact, frozen=True, dict=True):
 
     @cached_property
     def tests_by_node(self) -> dict[str, list[Node]]:
-        """Generic tests under the node that they are attached to, singular ones under each read."""
+        """The tests of each node: generic ones attached to it, and singular ones that read it."""
         found = defaultdict(list)
         for test in self.nodes.values():
             if test.resource_type == "test":
@@ -258,10 +299,11 @@ class Manifest(Artifact, frozen=True, dict=True):
 
     @cached_property
     def _lineages(self) -> dict[str, frozenset[str]]:
+        """The cache of `lineage`."""
         return {}
 
     def lineage(self, unique_id: str) -> frozenset[str]:
-        """The ids of a node and of everything upstream of it."""
+        """Give the ids of a node and of everything upstream of it."""
         known, parents = self._lineages, self.parents
         if unique_id not in known:
             found, waiting = {unique_id}, [unique_id]
@@ -282,5 +324,5 @@ class Manifest(Artifact, frozen=True, dict=True):
 
 
 def read_manifest(target: Path) -> Manifest:
-    """The manifest in a target folder, whichever dbt command wrote it."""
+    """Read the manifest in a target folder, whichever dbt command wrote it."""
     return read_artifact(Path(target) / MANIFEST, Manifest)

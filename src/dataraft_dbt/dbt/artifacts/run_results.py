@@ -16,15 +16,21 @@ GOOD_STATUSES = frozenset({"success", "pass", "warn", "no-op", "reused"})
 
 
 class Timing(Struct, frozen=True, gc=False):
+    """When one phase of a node's run began and ended."""
+
     started_at: datetime | None = None
     completed_at: datetime | None = None
 
 
 class Response(Struct, frozen=True, gc=False):
+    """What the database answered to a node's statement."""
+
     rows_affected: Any = None
 
 
 class NodeResult(Struct, frozen=True, gc=False):
+    """How one node, test or source fared in a run of dbt."""
+
     unique_id: str
     status: str
     timing: tuple[Timing, ...] = ()
@@ -35,14 +41,18 @@ class NodeResult(Struct, frozen=True, gc=False):
 
     @property
     def started_at(self) -> datetime | None:
+        """When the node's first phase began, if it ran."""
         return min((as_utc(t.started_at) for t in self.timing if t.started_at), default=None)
 
     @property
     def completed_at(self) -> datetime | None:
+        """When the node's last phase ended, if it ran."""
         return max((as_utc(t.completed_at) for t in self.timing if t.completed_at), default=None)
 
 
 class Arguments(Struct, frozen=True):
+    """The command and the options that dbt recorded for its run."""
+
     which: str = ""
     empty: Any = None
     sample: Any = None
@@ -62,6 +72,8 @@ class Arguments(Struct, frozen=True):
 
 
 class RunResults(Artifact, frozen=True):
+    """The content of run_results.json or sources.json."""
+
     results: list[NodeResult]
     args: Arguments = Arguments()
     elapsed_time: Annotated[float, Meta(gt=-1e7, lt=1e7)] = 0

@@ -82,7 +82,7 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
         project_dir: StrPath | None = None,
         links: dict[str, str] | None = None,
     ) -> BuildResult:
-        """From the contents of manifest.json and run_results.json."""
+        """Make a build from the contents of manifest.json and run_results.json."""
         return cls(
             decode_artifact(manifest, Manifest, MANIFEST, MANIFEST),
             decode_artifact(run_results, RunResults, RUN_RESULTS, RUN_RESULTS),
@@ -92,7 +92,7 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def last(self) -> Invocation:
-        """The invocation that `manifest` is of."""
+        """The last invocation that left results. `manifest` is that invocation's."""
         return next(one for one in reversed(self.invocations) if one.source is not None)
 
     @cached_property
@@ -102,7 +102,7 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def memo(self) -> dict[str, Any]:
-        """Work that the nodes of a bundle share."""
+        """A cache for work that the nodes of a bundle share."""
         return {}
 
     @property
@@ -114,20 +114,22 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
 
     @property
     def invocation_id(self) -> str:
+        """dbt's id for the last invocation that left results."""
         return self.run_results.metadata.invocation_id or ""
 
     @property
     def generated_at(self) -> datetime:
+        """When the last invocation that left results ended."""
         return as_utc(self.run_results.metadata.generated_at)
 
     @property
     def target(self) -> str | None:
-        """None if neither the artifacts, the log nor a receipt name it."""
+        """The name of dbt's target, or None if no artifact, log or receipt gives it."""
         return self.last.conditions.target
 
     @property
     def profiles_dir(self) -> Path | None:
-        """The folder of the profile that dbt read. One inside the project moves with it."""
+        """The folder of the profiles.yml that dbt read. One inside the project moves with it."""
         if not (named := self.last.conditions.profiles_dir):
             return None
         recorded, project = user_path(named), self.run_results.args.project_dir
@@ -158,7 +160,7 @@ BuildLike: TypeAlias = "BuildResult | StrPath | RunnerResult | Sequence[BuildLik
 def load_build(
     result: BuildLike, project_dir: StrPath | None = None, target: str | None = None
 ) -> BuildResult:
-    """A `BuildResult` from one of its own kind, a target folder, a `dbtRunnerResult`, or a list.
+    """Make a `BuildResult` from a build, a target folder, a `dbtRunnerResult`, or a list of them.
 
     A folder gives the invocations on `target` if it has receipts of any, else those on the last's.
     """
@@ -182,6 +184,7 @@ def load_build(
 
 
 def build_of(invocations: Sequence[Invocation], **fields: Any) -> BuildResult:
+    """Make a build of some invocations, oldest first. Refuse if none of them left results."""
     last = next((one for one in reversed(invocations) if one.source is not None), None)
     if last is None:
         raise left_no_results(invocations[-1])
@@ -191,13 +194,13 @@ def build_of(invocations: Sequence[Invocation], **fields: Any) -> BuildResult:
 
 
 def outline_of(invocation: Invocation, project: Path | None, **fields: Any) -> BuildResult:
-    """A build without its manifest, which is enough to find the database that it wrote to."""
+    """Make a build with an empty manifest, which is enough to find the database it wrote to."""
     blank = Manifest(invocation.run_results.metadata, {})
     return build_of([replace(invocation, source=blank)], project_dir=project, **fields)
 
 
 def join(builds: Sequence[BuildResult]) -> BuildResult:
-    """One build from the invocations of several, in the order in which they finished."""
+    """Make one build from the invocations of several, in the order in which they finished."""
     builds = sorted(builds, key=lambda build: build.generated_at)
     found = {(one.finished_at, one.id): one for build in builds for one in build.invocations}
     judged = [found[key] for key in sorted(found) if found[key].command in JUDGED_COMMANDS]
@@ -225,6 +228,7 @@ def join(builds: Sequence[BuildResult]) -> BuildResult:
 
 
 def _from_folder(folder: Path, project: Path | None, target: str | None) -> BuildResult:
+    """Load a target folder's build, with any later failure that only dbt's log shows."""
     receipts = [one for one in read_receipts(folder) if one.command in JUDGED_COMMANDS]
     build = _recorded_in(folder, receipts, project, target)
     if failure := failure_since(build.invocations, receipts, folder, build.project_dir):
@@ -235,6 +239,7 @@ def _from_folder(folder: Path, project: Path | None, target: str | None) -> Buil
 def _recorded_in(
     folder: Path, receipts: list[Invocation], project: Path | None, target: str | None
 ) -> BuildResult:
+    """Make a build from a folder's receipts on one target, or else from its artifacts alone."""
     if not receipts:
         return _last_in(folder, project)
     project = project or find_project(folder) or _recorded_project(receipts[-1].run_results)
@@ -254,6 +259,7 @@ def _recorded_in(
 
 
 def _last_in(folder: Path, project: Path | None) -> BuildResult:
+    """Make a build from the artifacts that lie in the folder itself."""
     manifest = read_manifest(folder)
     project = project or _project(folder, manifest, read_artifact(folder / RUN_RESULTS, RunResults))
     last = replace(last_invocation(folder, project), source=manifest)
@@ -261,6 +267,7 @@ def _last_in(folder: Path, project: Path | None) -> BuildResult:
 
 
 def _recorded_project(results: RunResults) -> Path | None:
+    """Give the project folder that dbt's results name, if it still holds a project."""
     recorded = Path(results.args.project_dir or "")
     # A relative path says nothing: dbt doesn't record its working directory.
     is_there = recorded.is_absolute() and os.path.isfile(recorded / PROJECT_FILE)  # noqa: PTH113
@@ -268,7 +275,10 @@ def _recorded_project(results: RunResults) -> Path | None:
 
 
 def _project(folder: Path, manifest: Manifest, results: RunResults) -> Path | None:
-    """Projects get moved and copied, so the one around the folder beats the recorded one."""
+    """Find the dbt project that a target folder belongs to.
+
+    Projects get moved and copied, so the one around the folder wins over the recorded one.
+    """
     around, recorded = find_project(folder), _recorded_project(results)
     if recorded is None:
         return around
@@ -278,6 +288,7 @@ def _project(folder: Path, manifest: Manifest, results: RunResults) -> Path | No
 
 
 def _from_runner(outcome: Any, project: Path | None) -> BuildResult:
+    """Load the build of a `dbtRunnerResult` from the artifacts that it wrote."""
     args = getattr(outcome.result, "args", None)
     finished = getattr(outcome.result, "generated_at", None)
     if not outcome.success and not isinstance(args, dict):

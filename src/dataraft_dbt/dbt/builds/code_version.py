@@ -26,7 +26,7 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def digest(value: Any) -> str:
-    """128 bits of the SHA-256 of canonical JSON, in which CRLF counts as LF."""
+    """Hash a value: 128 bits of the SHA-256 of its canonical JSON, in which CRLF counts as LF."""
     try:
         text = _encode(value)
     except UnicodeEncodeError:  # half a surrogate pair, which dbt lets through
@@ -35,14 +35,17 @@ def digest(value: Any) -> str:
 
 
 def code_version(build: BuildResult, node: Node) -> str:
+    """Hash a node's code and all the code upstream of it."""
     return version_of(build, code_index(build).upstream(node))
 
 
 def version_of(build: BuildResult, upstream: dict[str, str]) -> str:
+    """Hash dbt's version together with the digests that `CodeIndex.upstream` gave."""
     return digest([RECIPE, build.manifest.dbt_version, list(upstream), list(upstream.values())])
 
 
 def code_index(build: BuildResult, *, with_hooks: bool = True) -> CodeIndex:
+    """Give the build's `CodeIndex`, which is made once. Hooks count as code if `with_hooks`."""
     key = "code" if with_hooks else "code less hooks"
     if key not in build.memo:
         build.memo[key] = CodeIndex(build, _NOT_CODE if with_hooks else _NOT_CODE | _HOOKS)
@@ -51,7 +54,7 @@ def code_index(build: BuildResult, *, with_hooks: bool = True) -> CodeIndex:
 
 
 class CodeIndex:
-    """Digests of a build's nodes, sources and macros, each computed once."""
+    """Computes the digests of a build's nodes, sources and macros, each only once."""
 
     def __init__(self, build: BuildResult, ignored_config: frozenset[str]) -> None:
         self._build, self._ignored_config = build, ignored_config
@@ -62,7 +65,9 @@ class CodeIndex:
         self.warnings: dict[str, str] = {}  # by seed
 
     def upstream(self, node: Node) -> dict[str, str]:
-        """The digests of a node and of the nodes, sources and macros behind it, in id order."""
+        """Give the digests of a node and of the nodes, sources and macros behind it, in
+        id order.
+        """
         lineage, digests = self._manifest.lineage(node.unique_id), self._digests
         for unique_id in lineage.difference(digests):
             digests[unique_id] = digest(self._definition(unique_id))
@@ -72,6 +77,7 @@ class CodeIndex:
         return {unique_id: digests[unique_id] for unique_id in sorted(lineage | macros)}
 
     def _definition(self, unique_id: str) -> Any:
+        """Collect what is hashed for one node or source, and note the macros that it uses."""
         manifest = self._manifest
         node = manifest.nodes.get(unique_id) or manifest.functions.get(unique_id)
         if node is None:
@@ -94,20 +100,24 @@ class CodeIndex:
 
 
 def _text(code: str) -> str:
+    """Strip code of a byte-order mark and of the white space around it."""
     return code.removeprefix("\ufeff").strip()
 
 
 def _enforced(node: Node) -> Any:
+    """List the types and constraints of a model whose contract dbt enforces."""
     columns = [(c.name, c.data_type, _constraints(c.constraints)) for c in node.columns.values()]
     return columns, _constraints(node.constraints)
 
 
 def _constraints(constraints: tuple[Constraint, ...]) -> Any:
+    """List the parts of constraints that are hashed."""
     # Compiling rewrites `to` as a table of the target. The node's parents hold what it meant.
     return [(c.type, c.name, c.expression, c.columns, c.to_columns or ()) for c in constraints]
 
 
 def _source(source: Source) -> Any:
+    """List what says where a source is, unrendered where possible so that targets agree."""
     # Before dbt 1.9 only rendered names are recorded, and the database defaults to the target's.
     schema = source.unrendered_schema
     return (

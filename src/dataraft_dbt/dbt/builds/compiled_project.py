@@ -16,7 +16,10 @@ from dataraft_dbt.errors import ConfigError, PublicationRefused
 
 
 class Compiled(NamedTuple):
-    """`build` is the last on the manifest's target, if one is known. It may be the older."""
+    """A manifest with its project, and the last known build on the manifest's target.
+
+    The build may be older than the manifest.
+    """
 
     manifest: Manifest
     project: Path | None
@@ -24,17 +27,18 @@ class Compiled(NamedTuple):
 
     @classmethod
     def of(cls, build: BuildResult) -> Compiled:
+        """Wrap a build's own manifest and project."""
         return cls(build.manifest, build.project_dir, build)
 
     @property
     def own_build(self) -> BuildResult | None:
-        """The build, if the manifest is the one that it wrote."""
+        """The build, if it is the one that wrote the manifest."""
         is_own = self.build and self.build.invocation_id == self.manifest.invocation_id
         return self.build if is_own else None
 
     @property
     def tested_build(self) -> BuildResult | None:
-        """That build, unless it only compiled: then the manifest's SQL is all there is."""
+        """The build that wrote the manifest, unless that only compiled and so ran no test."""
         build = self.own_build
         return build if build and build.last.command in JUDGED_COMMANDS else None
 
@@ -42,7 +46,10 @@ class Compiled(NamedTuple):
 def compiled_in(
     folder: Path, project: Path | None, target: str | None, profiles_dir: Path | None = None
 ) -> Compiled:
-    """Another target's manifest would lead to that target's schemas, often in the same database."""
+    """Read the manifest in a target folder, and refuse one that was made for another target.
+
+    That one would lead to the other target's schemas, often in the same database.
+    """
     build = None
     with suppress(PublicationRefused):  # a manifest is enough
         build = load_build(folder, project, target)
@@ -67,6 +74,7 @@ def compiled_in(
 
 
 def _logged_target(compiled: Compiled, profiles_dir: Path | None) -> str | None:
+    """Name the target for which dbt's log says that the manifest was made, if it says."""
     logged = logged_by(compiled.manifest.metadata, compiled.project, None)
     if logged is None:
         return None
@@ -76,6 +84,7 @@ def _logged_target(compiled: Compiled, profiles_dir: Path | None) -> str | None:
 def _target_of(
     build: BuildResult | None, project: Path | None, profiles_dir: Path | None
 ) -> str | None:
+    """Name the build's target, or without a build the default one. Give None if it is unknown."""
     with suppress(ConfigError, PublicationRefused):
         return target_name(project, build=build, profiles_dir=profiles_dir)
     return None

@@ -28,7 +28,7 @@ _MARKS: dict[Shortfall, re.Pattern[str]] = {
 
 
 def shortfall_of(invocation: Invocation, project: Path | None) -> Shortfall | None:
-    """From its options if they are known, else from its SQL."""
+    """Say whether an invocation ran with --empty or --sample, from its options or else its SQL."""
     conditions = invocation.conditions
     if conditions.empty or conditions.sample:
         return "empty" if conditions.empty else "sample"
@@ -36,7 +36,7 @@ def shortfall_of(invocation: Invocation, project: Path | None) -> Shortfall | No
 
 
 def _shortfall_in(invocation: Invocation, project: Path | None) -> Shortfall | None:
-    """From the compiled SQL of an invocation whose options aren't known."""
+    """Tell from an invocation's compiled SQL whether it ran with --empty or --sample."""
     manifest = invocation.manifest
     ran = [
         manifest.nodes[key]
@@ -60,7 +60,10 @@ def _shortfall_in(invocation: Invocation, project: Path | None) -> Shortfall | N
 
 
 def shortfall_left_in(target_path: Path, manifest: Manifest, node: Node) -> Shortfall | None:
-    """From the SQL that last built a node, if that was for the same tables as this manifest's."""
+    """Tell from the SQL that last built a node whether that run had --empty or --sample.
+
+    SQL that read other tables than this manifest's is ignored.
+    """
     try:
         sql = run_file(target_path, node).read_text(encoding="utf-8", errors="replace")
     except OSError:
@@ -75,14 +78,14 @@ def shortfall_left_in(target_path: Path, manifest: Manifest, node: Node) -> Shor
 
 
 def reads_elsewhere(manifest: Manifest, node: Node) -> bool:
-    """Whether the node's compiled SQL has some other table in the place of one of its parents."""
+    """Say whether the node's compiled SQL has another table in the place of one of its parents."""
     names = [p.relation_name for p in inputs_of(manifest, node) if isinstance(p, Node)]
     sql = node.compiled_code
     return bool(sql) and any(name and name not in (sql or "") for name in names)
 
 
 def is_deferred(invocation: Invocation, reader: Node, table: Node) -> bool:
-    """Whether a model or test read another environment's table in the place of this one.
+    """Say whether a model or test read another environment's table in the place of `table`.
 
     dbt never defers a node that it has selected. But a retry selects none, so with --favor-state it
     defers even those that it has just built.
@@ -97,7 +100,7 @@ def is_deferred(invocation: Invocation, reader: Node, table: Node) -> bool:
 
 
 def run_file(target_path: Path, node: Node) -> Path:
-    """Where dbt writes the SQL with which it builds a node."""
+    """Give the path at which dbt writes the SQL with which it builds a node."""
     parts = PurePosixPath((node.build_path or "").replace("\\", "/")).parts
     starts = [i for i in range(len(parts)) if parts[i : i + 2] == ("run", node.package_name)]
     if starts:
@@ -110,7 +113,7 @@ def run_file(target_path: Path, node: Node) -> Path:
 
 
 def inputs_of(manifest: Manifest, node: Node) -> Iterator[Node | Source]:
-    """What a node's SQL reads. Ephemeral models are part of that SQL, so theirs count too."""
+    """Yield the nodes and sources that a node's SQL reads, also through ephemeral models."""
     seen, waiting = set(), list(node.depends_on.nodes)
     while waiting:
         key = waiting.pop()
@@ -122,12 +125,14 @@ def inputs_of(manifest: Manifest, node: Node) -> Iterator[Node | Source]:
 
 
 def _would_be_marked(manifest: Manifest, node: Node, kind: Shortfall) -> bool:
+    """Say whether --empty or --sample would leave a mark in this node's SQL."""
     if kind == "empty":
         return bool(node.depends_on.nodes)
     return any(parent.config.get("event_time") for parent in inputs_of(manifest, node))
 
 
 def _spells_it(manifest: Manifest, macros: MacroIndex, node: Node) -> bool:
+    """Say whether the project's own code for the node has the text that marks --empty."""
     inlined = [p for p in inputs_of(manifest, node) if isinstance(p, Node) and p.is_ephemeral]
     texts = [one.raw_code or "" for one in (node, *inlined)]
     texts += [

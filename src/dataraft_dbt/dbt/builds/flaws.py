@@ -22,14 +22,18 @@ SHORTFALLS: dict[Shortfall, tuple[str, str]] = {
 
 
 class Flaw(NamedTuple):
+    """Why nothing may be published from an invocation: a refusal's reason and its message."""
+
     reason: str
     message: str
 
     def refusal(self) -> PublicationRefused:
+        """Make the error that refuses a publication for this flaw."""
         return PublicationRefused(self.reason, self.message)
 
 
 def flaw_of(build: BuildResult, invocation: Invocation) -> Flaw | None:
+    """Find what makes an invocation unfit to publish from, or give None."""
     conditions = invocation.conditions
     if invocation.source is None:
         return Flaw("build_failed", str(left_no_results(invocation)))
@@ -84,13 +88,17 @@ def flaw_of(build: BuildResult, invocation: Invocation) -> Flaw | None:
 
 
 def spelled(command: str) -> str:
-    """A command as people type it, from its name in dbt's artifacts."""
+    """Spell a command as people type it, from its name in dbt's artifacts."""
     whole = {"generate": "docs generate", "docs": "docs generate", "freshness": "source freshness"}
     return f"`dbt {whole.get(command, command)}`"
 
 
 def _failed_unreported(build: BuildResult, invocation: Invocation, manifest: Manifest) -> bool:
-    """As when an `on-run-end` hook fails before dbt 1.9, or Ctrl-C follows only microbatches."""
+    """Say whether dbt's log shows a failure that the invocation's results leave out.
+
+    That happens when an `on-run-end` hook fails before dbt 1.9, or Ctrl-C follows only
+    microbatches.
+    """
     if is_dbt_2(invocation.run_results) or failures_of(invocation, manifest):
         return False
     results = invocation.run_results
@@ -99,7 +107,10 @@ def _failed_unreported(build: BuildResult, invocation: Invocation, manifest: Man
 
 
 def _was_interrupted(invocation: Invocation) -> bool:
-    """After Ctrl-C, dbt 1 leaves the manifest as parsing left it. dbt 2 reports errors."""
+    """Say whether Ctrl-C ended a run of dbt 1, which leaves the manifest as parsing left it.
+
+    dbt 2 reports errors in that case.
+    """
     if is_dbt_2(invocation.run_results):
         return False
     interrupted = False

@@ -47,12 +47,16 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     git: GitState | None = None
 
     def shares_target(self, other: Conditions) -> bool:
+        """Say whether two runs had the same target, and no other profile or connection is known."""
         pairs = [(self.profile, other.profile), (self.connection, other.connection)]
         return self.target == other.target and all(a == b for a, b in pairs if a and b)
 
 
 def conditions_of(results: RunResults, logged: Logged | None = None) -> Conditions:
-    """From what dbt leaves by itself. dbt 2 records none of its options in its results."""
+    """Read a run's conditions from dbt's own results and log.
+
+    dbt 2 records none of its options in its results.
+    """
     args, logged = results.args, logged or Logged()
     if is_dbt_2(results):
         return Conditions(
@@ -78,11 +82,12 @@ def conditions_of(results: RunResults, logged: Logged | None = None) -> Conditio
 
 
 def is_dbt_2(results: RunResults) -> bool:
+    """Say whether dbt 2 or later wrote these results."""
     return major_minor(results.metadata.dbt_version) >= (2,)
 
 
 class Invocation(Struct, frozen=True, eq=False, dict=True):
-    """Its manifest is read only when it is needed.
+    """One run of dbt: its results, its conditions, and where its manifest is.
 
     Attributes:
         source: Its manifest, or the folder that holds it. None if dbt left no artifacts.
@@ -96,28 +101,33 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def manifest(self) -> Manifest:
+        """The run's manifest, which is read from its folder at first use."""
         assert self.source is not None, "only an invocation with results is asked for its manifest"
         return read_manifest(self.source) if isinstance(self.source, Path) else self.source
 
     @cached_property
     def results(self) -> dict[str, NodeResult]:
+        """Each node's result, by unique id."""
         return {result.unique_id: result for result in self.run_results.results}
 
     @cached_property
     def ran_tests(self) -> bool:
+        """Whether the run has a result for any data test."""
         return any(key.startswith("test.") for key in self.results)
 
     @property
     def id(self) -> str:
+        """dbt's id for the run."""
         return self.run_results.metadata.invocation_id or ""
 
     @property
     def command(self) -> str:
-        """A retry goes by the command that it repeats."""
+        """The dbt command, such as `build`. For a retry, it is the command that was repeated."""
         return self.run_results.args.which
 
     @property
     def finished_at(self) -> datetime:
+        """When dbt wrote the results."""
         return as_utc(self.run_results.metadata.generated_at)
 
     @property
@@ -127,22 +137,26 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
 
     @property
     def began_at(self) -> datetime:
+        """When dbt started, or `ran_from` if the manifest doesn't say."""
         noted = self.manifest.metadata.invocation_started_at if self.source else None
         return as_utc(noted or self.ran_from)
 
     def under(self, **conditions: Any) -> Invocation:
+        """Give a copy of the invocation with some of its conditions replaced."""
         return replace(self, conditions=replace(self.conditions, **conditions))
 
     def git_state_in(self, project: Path) -> GitState:
-        """As its receipt has it; else as far as the project's files can show it now."""
+        """Give the git state in the run's receipt, or else what the project's files show now."""
         if self.conditions.git is not None:
             return self.conditions.git
         return git_state(project, self.began_at.timestamp(), self.manifest.own_files)
 
     def is_same(self, other: Invocation) -> bool:
+        """Say whether both stand for one run of dbt."""
         return (self.id, self.finished_at) == (other.id, other.finished_at)
 
     def shares_target(self, other: Invocation) -> bool:
+        """Say whether both ran on the same target."""
         return self.conditions.shares_target(other.conditions)
 
     def __repr__(self) -> str:
@@ -150,7 +164,7 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
 
 
 def statuses_of(invocation: Invocation, manifest: Manifest) -> dict[str, str]:
-    """Each node's status, less the `skipped` that a good build has too."""
+    """Give each node's status, without the `skipped` that a successful build has too."""
     found = {key: result.status for key, result in invocation.results.items()}
     for key in [key for key, status in found.items() if status == "skipped"]:
         if node := manifest.nodes.get(key):
@@ -164,12 +178,14 @@ def statuses_of(invocation: Invocation, manifest: Manifest) -> dict[str, str]:
 
 
 def failures_of(invocation: Invocation, manifest: Manifest) -> list[str]:
+    """List the ids of the nodes and tests that did not succeed."""
     return [
         k for k, status in statuses_of(invocation, manifest).items() if status not in GOOD_STATUSES
     ]
 
 
 def left_no_results(invocation: Invocation) -> PublicationRefused:
+    """Word the refusal of a run of dbt that failed before it wrote results."""
     code = invocation.conditions.exit_code
     what = "failed later, as dbt's log shows," if code is None else f"exited with code {code}"
     return PublicationRefused(

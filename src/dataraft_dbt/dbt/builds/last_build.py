@@ -19,7 +19,10 @@ from dataraft_dbt.errors import ConfigError, PublicationRefused
 def last_build(
     project: Path, target_path: StrPath | None = None, profiles_dir: StrPath | None = None
 ) -> BuildResult | None:
-    """The last invocation that built or tested in the project. None if DBT_TARGET names one."""
+    """Give the last invocation that built or tested in the project, as a build in outline.
+
+    Gives None if there is none, or if DBT_TARGET names the target.
+    """
     if dbt_variable("TARGET", os.environ):
         return None
     folder = find_target_path(project, target_path)
@@ -44,12 +47,16 @@ def last_build(
 def require_the_last_target(
     project: Path, target_path: StrPath | None, profiles_dir: StrPath | None
 ) -> None:
-    """Before a build with no target: dbt's choice must be the one that our other calls follow."""
+    """Refuse to build with no target if dbt's default isn't the last build's target.
+
+    Our other calls follow the last build, so the two must agree.
+    """
     if (last := last_build(project, target_path, profiles_dir)) and last.target:
         _require_default(last.target, "The last build here ran", project, profiles_dir)
 
 
 def _require_default(used: str, what: str, project: Path, profiles_dir: StrPath | None) -> None:
+    """Raise `ConfigError` if the target that was used isn't dbt's default."""
     default = target_name(project, profiles_dir=profiles_dir)
     if default not in (None, used):
         raise ConfigError(

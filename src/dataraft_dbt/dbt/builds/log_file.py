@@ -36,7 +36,10 @@ _PROFILES_DIR = re.compile(r'(?:\]: |"msg":")Loading ([^\n"]*)profiles\.yml')
 
 
 class Logged(Struct, frozen=True):
-    """Each name is None unless the log gives just one: runs side by side share the file."""
+    """What dbt.log says of one invocation.
+
+    A name is None unless the log gives exactly one, because runs side by side share the file.
+    """
 
     command: str | None = None
     target: str | None = None
@@ -49,17 +52,18 @@ class Logged(Struct, frozen=True):
 
 
 def read_log(folders: Iterable[Path], invocation_id: str | None) -> Logged | None:
-    """From the first of the folders whose log has the invocation."""
+    """Read what is logged of an invocation, from the first of the folders whose log has it."""
     return next((_logged(text) for _, text in _sections_from(folders, invocation_id)), None)
 
 
 def later_failures(folders: Iterable[Path], invocation_id: str | None) -> dict[str, Logged]:
-    """The invocations after that one which ended in failure, by id, oldest first."""
+    """Give the failed invocations that the log has after this one, by id and oldest first."""
     later = islice(_sections_from(folders, invocation_id), 1, None)
     return {key: _logged(text) for key, text in later if _FAILED.search(text)}
 
 
 def _logged(text: str) -> Logged:
+    """Parse one invocation's section of the log."""
     profiles_dir, target_path = _only(_PROFILES_DIR, text), _only(_TARGET_PATH, text)
     flags = read_flags((_only(_COMMAND, text) or "").split(), {})
     return Logged(
@@ -75,7 +79,7 @@ def _logged(text: str) -> Logged:
 
 
 def _sections_from(folders: Iterable[Path], invocation_id: str | None) -> Iterator[tuple[str, str]]:
-    """The id and the text of that invocation, and of each later one."""
+    """Yield the id and the logged text of this invocation, and of each later one."""
     wanted = str(invocation_id).encode()
     for folder in dict.fromkeys(folders) if invocation_id else ():
         content = b""
@@ -95,6 +99,7 @@ def _sections_from(folders: Iterable[Path], invocation_id: str | None) -> Iterat
 
 
 def _text_sections(content: bytes, start: int, key: bytes) -> Iterator[tuple[str, str]]:
+    """Split a plain text log from `start` on into each invocation's id and text."""
     for heading in _HEADING.finditer(content, start):
         yield key.decode(), content[start : heading.start()].decode(errors="replace")
         start, key = heading.start(), heading[1]
@@ -102,7 +107,7 @@ def _text_sections(content: bytes, start: int, key: bytes) -> Iterator[tuple[str
 
 
 def _json_sections(content: bytes) -> Iterator[tuple[str, str]]:
-    """In a log of JSON, each line names its invocation."""
+    """Group the lines of a JSON log by the invocation that each names."""
     lines = defaultdict(list)
     for line in content.splitlines():
         if found := _JSON_ID.search(line):
@@ -112,5 +117,6 @@ def _json_sections(content: bytes) -> Iterator[tuple[str, str]]:
 
 
 def _only(pattern: re.Pattern[str], text: str) -> str | None:
+    """Give what the pattern captures in the text, if all its matches agree."""
     names = {found[found.lastindex or 0] for found in pattern.finditer(text)}
     return names.pop() if len(names) == 1 else None

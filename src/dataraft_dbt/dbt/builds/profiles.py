@@ -52,7 +52,7 @@ class Output(Struct, frozen=True):
 
 
 class _NoProfile(ConfigError):
-    pass
+    """No profiles.yml, or no such profile in it, can be found."""
 
 
 def read_output(
@@ -63,7 +63,7 @@ def read_output(
     profile: str | None = None,
     target: str | None = None,
 ) -> Output:
-    """The output that `build` used; without a build, the one that dbt would use now."""
+    """Read the profile's output that `build` used, or without one the output dbt would use now."""
     found = _Profile(project_dir, build, profiles_dir, profile)
     output = found.output(_choose_target(found, build, target))
     if build and build.manifest.adapter not in ("", output.type):
@@ -86,7 +86,10 @@ def read_output(
 
 
 def _default_zone(output: Output, zone: str, manifest: Manifest) -> None:
-    """Where dbt's session took its machine's zone. PostgreSQL's takes the server's."""
+    """Put the time zone of dbt's machine into the output, if dbt's session used that zone.
+
+    PostgreSQL's session takes the server's zone, so it is left alone.
+    """
     settings, kind = output.settings, kind_named(output.type)
     if kind and kind.zone_key:
         settings[kind.zone_key] = settings.get(kind.zone_key) or zone
@@ -100,20 +103,23 @@ def _default_zone(output: Output, zone: str, manifest: Manifest) -> None:
 
 
 def _drop_what_dbt_2_loses(settings: dict[str, Any]) -> None:
-    """It ignores `config_options`, and applies `settings` on a connection that it then closes."""
+    """Remove the DuckDB settings that have no effect under dbt 2.
+
+    It ignores `config_options`, and applies `settings` on a connection that it then closes.
+    """
     settings.pop("config_options", None)
     if isinstance(given := settings.get("settings"), dict):
         settings["settings"] = {k: v for k, v in given.items() if k.lower() not in _OF_A_SESSION}
 
 
 def output_of_this_run(build: BuildResult) -> Output:
-    """For a build that has only just run, with these options and in this environment."""
+    """Read the output of a build that has just run, with its options and in this environment."""
     found = _Profile(None, build, None, None, has_options=True)
     return found.output(build.target or found.named_target())
 
 
 def environ_of(project_dir: StrPath | None, build: BuildResult | None) -> dict[str, str]:
-    """The variables that the build's dbt would have now; without a build, the installed dbt."""
+    """Give the environment that the build's dbt would see now, or else the installed dbt."""
     project = absolute(project_dir or (build and build.project_dir) or ".")
     if build is None:
         return dbt_environ(project, None, os.environ)
@@ -129,7 +135,7 @@ def target_name(
     profile: str | None = None,
     target: str | None = None,
 ) -> str | None:
-    """The name of that output; None if nothing names it and no profile can be found."""
+    """Name the target that `read_output` would read, or give None if nothing names it."""
     found = None
     if not (build.target if build else target):
         try:
@@ -142,7 +148,7 @@ def target_name(
 
 
 def targets_of(project: Path, profiles_dir: StrPath | None) -> list[str]:
-    """Those of its profile; none if that isn't at hand."""
+    """List the targets of the project's profile, or none if that can't be read."""
     try:
         return _Profile(project, None, profiles_dir, None).targets
     except ConfigError:
@@ -150,6 +156,7 @@ def targets_of(project: Path, profiles_dir: StrPath | None) -> list[str]:
 
 
 def _choose_target(profile: _Profile | None, build: BuildResult | None, asked: str | None) -> str:
+    """Choose between the target that was asked for and the build's. Refuse if they differ."""
     if build is None:
         return asked or (profile.named_target() if profile else "")
     used = build.target or (profile.only_target_for(build) if profile else None)
@@ -176,7 +183,7 @@ def _choose_target(profile: _Profile | None, build: BuildResult | None, asked: s
 
 
 class _Profile:
-    """One profile, of which only the parts asked for are rendered."""
+    """One profile of profiles.yml, of which only the parts that are asked for are rendered."""
 
     def __init__(
         self,
@@ -228,12 +235,12 @@ class _Profile:
         self.targets = list(_outputs(self._data))
 
     def named_target(self) -> str:
-        """The one that dbt takes now, if it is given none."""
+        """Name the target that dbt would take now if it were given none."""
         default = self._data.get("target", "default")
         return dbt_variable("TARGET", self._environ) or str(self._render(default, "target"))
 
     def only_target_for(self, build: BuildResult) -> str | None:
-        """The target of a build that doesn't name it, if it can be only one."""
+        """Name the target of a build that doesn't record it, if only one is possible."""
         default, outputs = str(self._data.get("target", "default")), _outputs(self._data)
         # dbt 1 records any target but the default. One in Jinja may have been another then.
         if not is_dbt_2(build.run_results) and "{" not in default:
@@ -241,11 +248,12 @@ class _Profile:
         return next(iter(outputs)) if len(outputs) == 1 else None
 
     def has_rival(self, target: str) -> bool:
-        """Whether the build may have used another profile's target of this name."""
+        """Say whether the build may have used another profile's target of this name."""
         others = (data for name, data in self._document.data.items() if name != self._name)
         return not self._is_name_known and any(target in _outputs(data) for data in others)
 
     def output(self, target: str) -> Output:
+        """Render one target's settings, with a digest of the address that they connect to."""
         outputs = _outputs(self._data)
         if target not in outputs:
             raise self._document.error(
@@ -271,7 +279,7 @@ class _Profile:
         return Output(target, settings["type"], settings, connection)
 
     def _anchor_path(self, entry: Any) -> str:
-        """Make a file's path absolute. Returns it in a form that moves with the project."""
+        """Make the entry's file path absolute, and return a form that moves with the project."""
         if not isinstance(entry, dict) or not isinstance(path := entry.get("path"), str):
             return ""
         # The path of a PostgreSQL or MySQL attachment is a connection string.
@@ -282,9 +290,11 @@ class _Profile:
         return os.path.normpath(self._working_dir / user_path(path))
 
     def _render(self, data: Any, *at: str) -> Any:
+        """Render the Jinja in a part of the profile."""
         return render(self._document, data, (self._name, *at), {"var": self._var}, self._environ)
 
     def _var(self, name: str, *default: Any) -> Any:
+        """Answer Jinja's `var()` with the value that the build had."""
         if self._is_unrecorded:
             raise ConfigError(
                 "dbt 2 doesn't record vars. Run it as `dataraft dbt`, or give --lake."
@@ -295,5 +305,6 @@ class _Profile:
 
 
 def _outputs(profile: Any) -> dict[str, Any]:
+    """Give a profile's `outputs`, or none if it is malformed."""
     outputs = profile.get("outputs") if isinstance(profile, dict) else None
     return outputs if isinstance(outputs, dict) else {}

@@ -44,7 +44,10 @@ _ABANDONED_SECONDS = 3600
 
 
 class _Receipt(Struct, frozen=True, kw_only=True):
-    """`copied_at` is the file system's time for the copy of the results, if there is one."""
+    """The content of a receipt's own file.
+
+    `copied_at` is the file system's time for the copy of the results, if there is one.
+    """
 
     format: int
     command: str
@@ -54,12 +57,12 @@ class _Receipt(Struct, frozen=True, kw_only=True):
 
 
 def read_receipts(target_path: Path) -> list[Invocation]:
-    """Oldest first."""
+    """Read the invocations that have a receipt in the target folder, oldest first."""
     return [_read(folder) for folder in _folders(target_path)]
 
 
 def last_invocation(target_path: Path, project: Path | None, file: str = RUN_RESULTS) -> Invocation:
-    """The one whose results lie in the folder itself."""
+    """Read the invocation whose results lie in the target folder itself."""
     now = time.time()
     results = _read_results(target_path, file)
     written = (target_path / file).stat().st_mtime
@@ -70,13 +73,14 @@ def last_invocation(target_path: Path, project: Path | None, file: str = RUN_RES
 
 
 def logged_by(metadata: Metadata, project: Path | None, log_path: str | None) -> Logged | None:
+    """Read what the project's dbt.log says of the run that wrote an artifact."""
     return read_log(_log_folders(project, log_path), metadata.invocation_id)
 
 
 def failure_since(
     ours: Sequence[Invocation], others: Sequence[Invocation], folder: Path, project: Path | None
 ) -> Invocation | None:
-    """A plain command on our target that failed, left only its log, and was not done again since.
+    """Find a failed plain dbt command on our target that left only its log, and wasn't redone.
 
     dbt keeps the earlier artifacts when it fails while parsing.
     """
@@ -105,7 +109,10 @@ def failure_since(
 
 
 def _may_have_used(folder: Path, project: Path, logs: list[Path], key: str, logged: Logged) -> bool:
-    """Whether this was the target folder of a failed invocation. dbt 2 doesn't always log it."""
+    """Say whether a failed invocation may have used this target folder.
+
+    dbt 2 doesn't always log which it used.
+    """
     if find_target_path(project, logged.target_path).resolve() != folder.resolve():
         return False
     if not logged.wrote_results or not (folder / RUN_RESULTS).exists():
@@ -116,12 +123,13 @@ def _may_have_used(folder: Path, project: Path, logs: list[Path], key: str, logg
 
 
 def _log_folders(project: Path | None, log_path: str | None) -> list[Path]:
+    """List the folders in which dbt.log may be."""
     places = ["logs", log_path, dbt_variable("LOG_PATH", os.environ)]
     return [project / place for place in places if project and place]
 
 
 def keep_receipt(target_path: Path, invocation: Invocation) -> None:
-    """Copy the invocation's artifacts from the target folder. The receipt appears whole."""
+    """Copy the invocation's artifacts into a new receipt, which appears whole or not at all."""
     receipts = target_path / FOLDER
     receipts.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=receipts) as scratch:
@@ -146,7 +154,7 @@ def keep_receipt(target_path: Path, invocation: Invocation) -> None:
 
 
 def last_recorded_at(target_path: Path) -> float | None:
-    """When the last command that we ran ourselves, and that built or tested, had ended."""
+    """Give the time at which the last command that we ran, and that built or tested, ended."""
     for folder in reversed(_folders(target_path)):
         one = _read(folder)
         if one.conditions.exit_code is not None and one.command != FRESHNESS and one.settled_at:
@@ -155,28 +163,33 @@ def last_recorded_at(target_path: Path) -> float | None:
 
 
 def has_receipt(target_path: Path, invocation: Invocation) -> bool:
+    """Say whether the target folder has a receipt of this invocation."""
     return (target_path / FOLDER / _name(invocation)).is_dir()
 
 
 def without_results(command: str, finished_at: datetime, conditions: Conditions) -> Invocation:
-    """An invocation that wrote no artifacts, as after a parse error."""
+    """Make the invocation of a run that wrote no artifacts, as after a parse error."""
     results = RunResults(Metadata("", "", finished_at), [], Arguments(which=command))
     return Invocation(results, conditions, None)
 
 
 def _name(invocation: Invocation) -> str:
+    """Name an invocation's receipt folder by its end, so that names sort by time."""
     return f"{invocation.finished_at:%Y%m%dT%H%M%S.%f}Z"
 
 
 def _files(command: str) -> tuple[str, ...]:
+    """Name the artifacts that a receipt of this command keeps."""
     return (SOURCES,) if command == FRESHNESS else (MANIFEST, RUN_RESULTS)
 
 
 def _folders(target_path: Path) -> list[Path]:
+    """List the newest `MAX_RECEIPTS` receipt folders, oldest first."""
     return sorted((target_path / FOLDER).glob("[0-9]*Z"))[-MAX_RECEIPTS:]
 
 
 def _read_results(folder: Path, file: str) -> RunResults:
+    """Read run_results.json, or sources.json as the results of a freshness check."""
     results = read_artifact(folder / file, RunResults)
     if file == SOURCES:
         return msgspec.structs.replace(results, args=Arguments(which=FRESHNESS))
@@ -184,6 +197,7 @@ def _read_results(folder: Path, file: str) -> RunResults:
 
 
 def _read(folder: Path) -> Invocation:
+    """Read one receipt. Refuse one that is damaged or of a later format."""
     try:
         with (folder / _RECEIPT).open("rb") as file:
             receipt = msgspec.json.decode(file.read(_MAX_RECEIPT_BYTES), type=_Receipt)
@@ -204,7 +218,7 @@ def _read(folder: Path) -> Invocation:
 
 
 def _drop_old(target_path: Path, newest: Invocation) -> None:
-    """Those past the limit, and those of which nothing is left to tell."""
+    """Delete the receipts beyond the limit, and those that the newest one replaces."""
     redone = {key for key, r in newest.results.items() if r.status not in ("skipped", "reused")}
     kept = _folders(target_path)
     for folder in sorted((target_path / FOLDER).iterdir(), reverse=True):
@@ -222,7 +236,10 @@ def _drop_old(target_path: Path, newest: Invocation) -> None:
 
 
 def _is_replaced(old: Invocation, new: Invocation, redone: set[str]) -> bool:
-    """A fault is kept, since a table that was built meanwhile may have read its rows."""
+    """Say whether a new invocation redid all that an old, faultless one did.
+
+    One with a fault is kept, since a table that was built meanwhile may have read its rows.
+    """
     is_whole = all(not one.conditions.empty and not one.conditions.sample for one in (old, new))
     ran = {key for key, result in old.results.items() if result.status != "skipped"}
     is_green = all(old.results[key].status in GOOD_STATUSES for key in ran)

@@ -11,7 +11,7 @@ from dataraft_dbt.dbt.builds.build_result import BuildResult
 
 
 def seed_digest(build: BuildResult, seed: Node) -> tuple[str, str | None]:
-    """The digest, and a warning if it may not describe the rows that dbt loaded."""
+    """Give a seed's digest, and a warning if that may not describe the rows that dbt loaded."""
     content, modified_at = _read(build.project_dir, build.manifest, seed)
     if seed.checksum.name != "path":
         # A file that was edited after the build is not the one to describe.
@@ -27,12 +27,13 @@ def seed_digest(build: BuildResult, seed: Node) -> tuple[str, str | None]:
 
 
 def seed_has_rows(project: Path | None, manifest: Manifest, seed: Node) -> bool:
-    """False only if its file is at hand, and holds nothing but a header."""
+    """Say whether a seed may have rows. False means that its file has only a header."""
     content, _ = _read(project, manifest, seed)
     return content is None or len(content.strip().splitlines()) > 1
 
 
 def _read(project: Path | None, manifest: Manifest, seed: Node) -> tuple[bytes | None, float]:
+    """Read a seed's file and its time of change, or give None and 0 if it isn't at hand."""
     if project is None:
         return None, 0
     roots = [project]
@@ -49,9 +50,10 @@ def _read(project: Path | None, manifest: Manifest, seed: Node) -> tuple[bytes |
 
 
 def _normalised(content: bytes) -> str:
+    """Hash a seed's bytes without a byte-order mark, and with CRLF as LF."""
     return _sha256(content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n"))
 
 
 def _sha256(content: bytes) -> str:
-    """As dbt computes it, so a plain file has one digest with or without the project at hand."""
+    """Hash bytes as dbt does, so a plain file has one digest with or without its project."""
     return hashlib.sha256(content.strip()).hexdigest()

@@ -84,6 +84,7 @@ class DbtCloud:
         return _data(self._api.send_once(f"jobs/{_id('job id', job_id)}/run/", body), CloudRun)
 
     def status(self, run: RunId) -> CloudRun:
+        """Fetch the present state of a run."""
         return _data(self._api.send("GET", _path(run)), CloudRun)
 
     def wait(self, run: RunId, *, check_interval: float = 10, timeout: float = 86_400) -> CloudRun:
@@ -99,13 +100,17 @@ class DbtCloud:
         return now
 
     def cancel(self, run: RunId) -> CloudRun:
+        """Ask dbt Cloud to cancel a run, and return its state."""
         return _data(self._api.send("POST", f"{_path(run)}cancel/"), CloudRun)
 
     def artifacts(self, run: RunId, *, step: int | None = None) -> list[str]:
-        """Paths under `target/`, of a step counted from 1; by default the last."""
+        """List the artifacts' paths under `target/` for a step, counted from 1, or the
+        last step.
+        """
         return _data(self._api.send("GET", f"{_path(run)}artifacts/", step=_step(step)), list[str])
 
     def artifact(self, run: RunId, path: str, *, step: int | None = None) -> bytes:
+        """Fetch the bytes of one artifact."""
         if {"", ".", ".."}.intersection(path.split("/")):
             raise ConfigError("Give an artifact's path under target/, such as manifest.json.")
         return self._api.send("GET", f"{_path(run)}artifacts/{quote(path)}", step=_step(step))
@@ -126,7 +131,7 @@ class DbtCloud:
         step: int | None = None,
         project_dir: StrPath | None = None,
     ) -> BuildResult:
-        """The steps of a run that built and tested, or the `dbt build` at `step`, for `publish`.
+        """Make a build for `publish` from a run's steps, or from the `dbt build` at `step`.
 
         `project_dir` is a checkout in which to find `dataraft.yml` and the models' contracts.
         """
@@ -141,11 +146,13 @@ class DbtCloud:
 
 
 def check_waiting(check_interval: float, timeout: float) -> None:
+    """Validate the interval and the timeout with which a run is awaited."""
     if not (0 < check_interval <= 86_400 and timeout >= 0):
         raise ConfigError("`check_interval` must be over 0 and up to a day; `timeout` 0 or more.")
 
 
 def _as_json_object(run_config: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy `run_config`, and refuse one that can't be sent as a JSON object."""
     try:
         json.dumps(config := {**run_config}, allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError, RecursionError):
@@ -156,7 +163,7 @@ def _as_json_object(run_config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _refuse_empty_overrides(body: Mapping[str, Any]) -> None:
-    """An unset variable must not start the job as it stands, which may build into production."""
+    """Refuse a blank override, since the job as it stands may build into production."""
     for key in ("schema_override", "steps_override"):
         values = value if isinstance(value := body.get(key), list | tuple) else [value]
         if key in body and not (values and all(isinstance(v, str) and v.strip() for v in values)):
@@ -167,6 +174,7 @@ def _refuse_empty_overrides(body: Mapping[str, Any]) -> None:
 
 
 def _id(what: str, value: object) -> int:
+    """Validate a dbt Cloud id, given as a number or as text."""
     # The value stays out of the message: it may be a token given in the wrong place.
     if not re.fullmatch(r"[1-9][0-9]{0,19}", text := str(value).strip()):
         raise ConfigError(f"A dbt Cloud {what} is a whole number from 1 up. Check the one given.")
@@ -174,14 +182,17 @@ def _id(what: str, value: object) -> int:
 
 
 def _step(step: int | None) -> int | None:
+    """Validate an optional step number."""
     return None if step is None else _id("step", step)
 
 
 def _path(run: RunId) -> str:
+    """Give the API's path for a run."""
     return f"runs/{run.id if isinstance(run, CloudRun) else _id('run id', run)}/"
 
 
 def _data(content: bytes, kind: type[T]) -> T:
+    """Decode the `data` of an answer of the API as `kind`."""
     try:
         return msgspec.convert(msgspec.json.decode(content)["data"], kind)
     except (ValueError, LookupError, TypeError, RecursionError):

@@ -22,6 +22,8 @@ _STATUSES = {1: "queued", 2: "starting", 3: "running", 10: "success", 20: "error
 
 
 class RunStep(Struct, frozen=True):
+    """One step of a run, numbered from 1. Its name holds the dbt command."""
+
     index: int  # counted from 1
     name: str = ""
 
@@ -45,9 +47,11 @@ class CloudRun(Struct, frozen=True):
 
     @property
     def is_finished(self) -> bool:
+        """Whether the run has ended, well or not."""
         return self.status in ("success", "error", "cancelled")
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the run's id, status, URL and commit as plain values."""
         return {"id": self.id, "status": self.status, "url": self.url, "git_sha": self.git_sha}
 
     def __str__(self) -> str:
@@ -57,7 +61,10 @@ class CloudRun(Struct, frozen=True):
 def build_of_run(
     run: CloudRun, fetch: Callable[[str, int], bytes], step: int | None
 ) -> BuildResult:
-    """By default the API serves the last step's artifacts, which is often `docs generate`."""
+    """Make a build from the artifacts of each step of a finished run that built or tested.
+
+    Each step is fetched, because the API's default is the last one, which is often `docs generate`.
+    """
     if not run.is_finished:
         raise CloudError(f"{run}. Wait for it to end before publishing.")
     failed = PublicationRefused("build_failed", f"{run}. Fix what its log shows, and run it again.")
@@ -93,6 +100,7 @@ def _read_step(
     fetch: Callable[[str, int], bytes],
     earlier: Iterable[Invocation],
 ) -> Invocation | None:
+    """Read one step's artifacts as an invocation, or give None if it wrote none of its own."""
     where = f"of run {run.id}, step {index}"
     results = decode_artifact(
         fetch(RUN_RESULTS, index), RunResults, RUN_RESULTS, f"{RUN_RESULTS} {where}"
@@ -109,6 +117,7 @@ def _read_step(
 
 
 def _only(run: CloudRun, steps: dict[int, Invocation], step: int) -> Invocation:
+    """Give the `dbt build` at `step`. Refuse it if a later step built its tables again."""
     builds = [index for index, one in steps.items() if one.command == "build"]
     if step not in builds:
         advice = f"Choose from: {str(builds)[1:-1]}." if builds else "Leave the step out."
@@ -126,7 +135,7 @@ def _only(run: CloudRun, steps: dict[int, Invocation], step: int) -> Invocation:
 
 
 def _flags(step: RunStep) -> Flags:
-    """Names read: Invoke dbt with `dbt --warn-error build --select orders`."""
+    """Parse dbt's options from a step's name, such as "Invoke dbt with `dbt build -s orders`"."""
     command = re.search(r"`dbt\s(.*)`", step.name, re.DOTALL)
     try:
         return read_flags(shlex.split(command[1]) if command else [], {})
@@ -135,5 +144,6 @@ def _flags(step: RunStep) -> Flags:
 
 
 def _built(invocation: Invocation) -> set[str]:
+    """Give the ids of the models, seeds and snapshots that an invocation ran."""
     ran = (key for key, result in invocation.results.items() if result.status != "skipped")
     return {unique_id for unique_id in ran if unique_id.partition(".")[0] in RELATION_TYPES}

@@ -30,11 +30,15 @@ _MAYBE_STARTED = "The run may have started all the same: look at the job before 
 
 
 class _Transient(CloudError):
+    """A failure that may pass, such as a rate limit or an outage."""
+
     pause = 0.0  # that the server asked for
     is_cooldown = False
 
 
 class Transport:
+    """Sends requests to one dbt Cloud account, and keeps its token out of all messages."""
+
     def __init__(
         self, host: str, account_id: int, token: str, retries: int, delay: float, proxy: str | None
     ) -> None:
@@ -51,7 +55,10 @@ class Transport:
         self._httpx = import_extra("httpx", "cloud")
 
     def send(self, method: str, path: str, deadline: float | None = None, **query: Any) -> bytes:
-        """For requests that are safe to repeat. No pause lasts beyond the monotonic `deadline`."""
+        """Send a request that is safe to repeat, retry transient failures, and return the body.
+
+        No pause lasts beyond the monotonic `deadline`.
+        """
         tries, outages, cooled = 0, 0, 0.0
         while True:
             try:
@@ -80,12 +87,14 @@ class Transport:
             time.sleep(pause)
 
     def send_once(self, path: str, body: Mapping[str, Any]) -> bytes:
+        """Post a request that must not be repeated, such as one that starts a job."""
         try:
             return self._request("POST", path, json=body)
         except _Transient as failure:
             raise CloudError(f"{failure} {_MAYBE_STARTED}") from None
 
     def _request(self, method: str, path: str, **options: Any) -> bytes:
+        """Make one HTTP request, and return its body or raise a `CloudError`."""
         httpx = self._httpx
         try:
             with (
@@ -110,6 +119,7 @@ class Transport:
         return bytes(content)
 
     def _client(self, method: str) -> Any:
+        """Make an HTTP client with the token. It follows redirects only for GET."""
         certificates = self._certificates
         try:
             # Artifacts may lie in a file store. httpx sends the token to no other origin.
@@ -129,6 +139,7 @@ class Transport:
 
     @cached_property
     def _certificates(self) -> SSLContext:
+        """The trusted certificates, loaded once."""
         try:
             context: SSLContext = self._httpx.create_ssl_context()
         except OSError as error:
@@ -139,6 +150,7 @@ class Transport:
         return context
 
     def _failure(self, request: str, response: Any, content: bytearray) -> CloudError:
+        """Turn an HTTP error response into a `CloudError` with a remedy."""
         code, said = response.status_code, ""
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             if message := msgspec.json.decode(content)["status"]["user_message"]:
@@ -153,10 +165,12 @@ class Transport:
         return failure
 
     def _safe(self, text: str) -> str:
+        """Make the server's text fit for a message: one short line, without the token."""
         return " ".join(text.replace(self._token, "***").split())[:300]
 
 
 def _is_untrusted(error: BaseException | None) -> bool:
+    """Say whether an untrusted certificate is among an error's causes."""
     from ssl import SSLCertVerificationError
 
     while error and not isinstance(error, SSLCertVerificationError):

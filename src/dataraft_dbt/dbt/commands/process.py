@@ -11,6 +11,7 @@ from pathlib import Path
 
 
 def to_stderr(line: str) -> None:
+    """Print a line of the program's output on our stderr."""
     print(line, end="", file=sys.stderr, flush=True)
 
 
@@ -20,7 +21,10 @@ def run_process(
     environ: Mapping[str, str],
     on_line: Callable[[str], None] = to_stderr,
 ) -> int:
-    """Passes its output on, and returns its exit code. Raises `OSError` if it can't start."""
+    """Run a program, give each line of its output to `on_line`, and return its exit code.
+
+    Raises `OSError` if it can't start.
+    """
     with subprocess.Popen(
         command,
         cwd=folder,
@@ -42,7 +46,10 @@ def run_process(
 
 
 def run_in_our_place(command: Sequence[str], environ: Mapping[str, str]) -> int:
-    """It gets our terminal and signals. Returns its exit code, or minus the signal it died of."""
+    """Run a program with our terminal and our signals.
+
+    Returns its exit code, or minus the number of the signal that ended it.
+    """
     early: list[int] = []
     process: subprocess.Popen[bytes] | None = None
 
@@ -67,6 +74,7 @@ def run_in_our_place(command: Sequence[str], environ: Mapping[str, str]) -> int:
 
 
 def _has_the_terminal() -> bool:
+    """Say whether we are in the terminal's foreground, where Ctrl-C reaches the child too."""
     if sys.platform == "win32":
         return True
     try:

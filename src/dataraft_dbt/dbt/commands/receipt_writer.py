@@ -87,7 +87,10 @@ def run_with_receipt(
 def _places(
     words: Sequence[str], working_dir: Path, environ: Mapping[str, str]
 ) -> dict[Path, Path]:
-    """Each folder that dbt may write to, with its project. Versions differ in reading `.env`."""
+    """Map each target folder that dbt may write to onto its project.
+
+    There can be several, because dbt's versions read `.env` differently.
+    """
     places, tried = {}, []
     for version in (*READING_VERSIONS, "1"):
         with suppress(DataraftError):
@@ -101,7 +104,10 @@ def _places(
 
 
 def _has_an_unseen_run(folder: Path) -> bool:
-    """Its only trace may be the SQL that it ran, which this run is about to overwrite."""
+    """Say whether a plain dbt command ran SQL since our last receipt.
+
+    Its only trace may be that SQL's files, which the next run overwrites.
+    """
     seen = last_recorded_at(folder)
     files = (f"{at}/{name}" for at, _, names in os.walk(folder / "run") for name in names)
     return seen is not None and any(os.stat(file).st_mtime > seen for file in files)  # noqa: PTH116
@@ -116,7 +122,10 @@ def _adopt(folder: Path, project: Path) -> None:
 
 
 def _keep(folder: Path, project: Path, ran: Invocation) -> None:
-    """The history comes first, since a new receipt drops older ones."""
+    """Add an invocation to the target's history, and keep its receipt.
+
+    The history comes first, since a new receipt drops older ones.
+    """
     try:
         if has_verdicts(ran):
             history = read_history(folder, ran)
@@ -128,6 +137,7 @@ def _keep(folder: Path, project: Path, ran: Invocation) -> None:
 
 
 def _find(places: Mapping[Path, Path], token: str, file: str) -> tuple[Path, Invocation] | None:
+    """Find the folder and the invocation whose results carry this run's token."""
     for folder, project in places.items():
         with suppress(DataraftError, OSError):
             last = last_invocation(folder, project, file)
@@ -143,7 +153,7 @@ def _described(
     working_dir: Path,
     given: Mapping[str, str],
 ) -> Invocation:
-    """With what only the command line and the environment can say."""
+    """Add to an invocation the conditions that only its command line and environment show."""
     environ = dbt_environ(working_dir, ran.run_results.metadata.dbt_version or None, given)
     flags = read_flags(words, environ)
     ran = ran.under(working_dir=os.path.relpath(working_dir, project), time_zone=_zone(environ))
@@ -176,7 +186,7 @@ def _described(
 
 
 def _zone(environ: Mapping[str, str]) -> str | None:
-    """None if it has no name in the time zone database."""
+    """Name the machine's time zone, or give None if the time zone database has no name for it."""
     name = environ.get("TZ", "/etc/localtime").removeprefix(":") or "UTC"
     if name.startswith("/"):
         name = os.path.realpath(name).rpartition("zoneinfo/")[2]
@@ -186,6 +196,6 @@ def _zone(environ: Mapping[str, str]) -> str | None:
 
 
 def _from(project: Path, folder: Path) -> str:
-    """Relative if it lies in the project, so that it moves with it."""
+    """Give a folder's path, relative if it lies in the project so that it moves with it."""
     folder = folder.resolve()
     return str(folder.relative_to(project) if folder.is_relative_to(project) else folder)

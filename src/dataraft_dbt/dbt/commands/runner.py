@@ -126,7 +126,10 @@ def run_dbt(
 
 
 def run_as_typed(words: Sequence[str], working_dir: Path) -> int:
-    """On our terminal. Returns dbt's exit code, or minus the signal that ended it."""
+    """Run dbt on our terminal, and keep a receipt.
+
+    Returns dbt's exit code, or minus the number of the signal that ended it.
+    """
     command = [find_dbt(as_typed=True), *words]
 
     def run(environ: dict[str, str]) -> int:
@@ -140,7 +143,7 @@ def run_as_typed(words: Sequence[str], working_dir: Path) -> int:
 
 @contextmanager
 def failure_as_build_failed(result: BuildResult) -> Iterator[None]:
-    """For callers that both build and publish, to whom a failed build is not a mere refusal."""
+    """Turn a `build_failed` refusal into `BuildFailed`, for callers that build and publish."""
     try:
         yield
     except PublicationRefused as refusal:
@@ -152,7 +155,7 @@ def failure_as_build_failed(result: BuildResult) -> Iterator[None]:
 def build_models(
     project_dir: StrPath, models: Sequence[str], select: Sequence[str] = (), **options: Any
 ) -> BuildResult:
-    """Build models, by name or unique id, with all upstream of them; and `select`."""
+    """Build some models, by name or unique id, with all upstream of them and with `select`."""
     selectors = []
     for model in models:
         found = re.fullmatch(r"(?:model|seed|snapshot)\.\w+\.([\w.-]+)|([\w-]+)", model)
@@ -167,10 +170,12 @@ def build_models(
 
 
 def dbt_environment() -> dict[str, str]:
+    """Give our environment without the variables that would change what dbt builds."""
     return {name: value for name, value in os.environ.items() if name not in _CLEARED}
 
 
 def _selection(value: str | Sequence[str] | None) -> str:
+    """Join a selection into one text."""
     return (value if isinstance(value, str) else " ".join(value or ())).strip()
 
 
@@ -180,6 +185,7 @@ def _check_arguments(
     selector: str | None,
     args: Sequence[str],
 ) -> None:
+    """Refuse an empty or conflicting selection, and options that have parameters of their own."""
     if select is not None and not _selection(select):
         raise ConfigError("`select` is empty. Name what to build, or omit it to build everything.")
     if selector and (select or exclude):
@@ -193,7 +199,10 @@ def _check_arguments(
 
 
 def find_dbt(executable: StrPath | None = None, *, as_typed: bool = False) -> str:
-    """By default the dbt beside this Python; `as_typed` prefers the one that a shell would run."""
+    """Find the dbt program: by default the one beside this Python.
+
+    `as_typed` prefers the one that a shell would run.
+    """
     executable = executable or os.environ.get("DATARAFT_DBT")
     if executable:
         found = shutil.which(executable)
@@ -214,6 +223,7 @@ def start_dbt(
     environ: Mapping[str, str],
     on_line: Callable[[str], None] = to_stderr,
 ) -> int:
+    """Run dbt to its end, give each line of its output to `on_line`, and return its exit code."""
     plain = {} if sys.stderr.isatty() else {"DBT_USE_COLORS": "false"}
     try:
         # In the project, since a relative DuckDB path follows the working directory.
@@ -223,6 +233,7 @@ def start_dbt(
 
 
 def cannot_start(program: str, error: OSError) -> BuildFailed:
+    """Word the error for a dbt that can't be started."""
     return BuildFailed(
         f"Can't start {program}: {error.strerror}. Check that `dbt --version` runs.", None
     )
@@ -236,6 +247,7 @@ def _run(
     executable: StrPath | None,
     stop_on_failure: bool,
 ) -> BuildResult:
+    """Run dbt with a receipt, and load what it did as a build."""
     command = [find_dbt(executable), *words]
     exit_code, ran = run_with_receipt(words, project, environ, partial(start_dbt, command, project))
     if ran is None or not isinstance(ran.source, Path):

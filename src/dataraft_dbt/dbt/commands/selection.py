@@ -28,7 +28,10 @@ _PARSE_CACHE = "partial_parse.msgpack"
 
 
 class Selection(Struct, frozen=True):
-    """`select` makes `dbt build` build exactly the nodes in `unique_ids`, and run their tests."""
+    """The nodes of a selector with their parents.
+
+    `select` makes `dbt build` build exactly the nodes in `unique_ids`, and run their tests.
+    """
 
     manifest: Manifest
     unique_ids: frozenset[str]
@@ -36,6 +39,8 @@ class Selection(Struct, frozen=True):
 
 
 class _Graph(Artifact, frozen=True):
+    """The manifest's `parent_map`, which is all that is read of it here."""
+
     parent_map: dict[str, list[str]]  # of every kind of node, metrics and unit tests included
 
 
@@ -48,7 +53,7 @@ def select_with_parents(
     target_path: StrPath | None = None,
     executable: StrPath | None = None,
 ) -> Selection:
-    """For one of the selectors in selectors.yml."""
+    """Resolve a selector of selectors.yml with `dbt ls`, and add its nodes' ancestors."""
     where = {"--target": target, "--profiles-dir": profiles_dir and absolute(profiles_dir)}
     with _scratch_folder(project, target_path) as folder:
         options = {"--selector": selector, **where}
@@ -82,7 +87,10 @@ def selected_among(
     select: str | Sequence[str],
     where: BuildResult | Mapping[str, object],
 ) -> list[str]:
-    """The ids of those that `dbt ls --select` names, with these options or with a build's."""
+    """Give the ids of the marked nodes that `dbt ls --select` names.
+
+    `where` is dbt's options, or a build whose options are used.
+    """
     if not (words := (select if isinstance(select, str) else " ".join(select)).strip()):
         raise ConfigError("`select` is empty. Name what to take, or leave it out.")
     build = where if isinstance(where, BuildResult) else None
@@ -100,7 +108,7 @@ def selected_among(
 
 
 def manifest_on(target: str, build: BuildResult, project: Path) -> Manifest:
-    """The project as dbt parses it for another target, whose tables only dbt can name."""
+    """Have dbt parse the project for another target, whose tables only dbt can name."""
     options = _options_of(build) | {"--target": target, "--select": "resource_type:model"}
     with _scratch_folder(project, build.target_path) as folder:
         _list(project, folder, options, None, build.env)
@@ -108,7 +116,7 @@ def manifest_on(target: str, build: BuildResult, project: Path) -> Manifest:
 
 
 def state_of(build: BuildResult | None) -> Path | None:
-    """The folder that `state:`, `result:` and `source_status:` compare with, if it exists."""
+    """Give the build's `--state` folder, which `state:` and `result:` compare with, if any."""
     if build is None or build.project_dir is None:
         return None
     given = (one.conditions.state for one in reversed(build.invocations))
@@ -117,6 +125,7 @@ def state_of(build: BuildResult | None) -> Path | None:
 
 
 def _options_of(build: BuildResult) -> dict[str, object]:
+    """Give the dbt options with which the build's project is parsed again."""
     given_vars = build.run_results.args.vars
     return {
         "--target": build.target,
@@ -129,7 +138,7 @@ def _options_of(build: BuildResult) -> dict[str, object]:
 
 @contextmanager
 def _scratch_folder(project: Path, target_path: StrPath | None) -> Iterator[Path]:
-    """`dbt ls` writes a manifest, which in the usual folder would spoil the last build's."""
+    """Provide a temporary target folder, so that `dbt ls` spares the last build's manifest."""
     with tempfile.TemporaryDirectory(prefix="dataraft-plan-") as scratch:
         for name in (_PARSE_CACHE, SOURCES):  # `source_status:` reads the second
             with suppress(OSError):
@@ -144,6 +153,7 @@ def _list(
     executable: StrPath | None,
     env: Mapping[str, str] | None = None,
 ) -> list[str]:
+    """Run `dbt ls` with these options, and return the unique ids that it lists."""
     found = []
 
     def read(line: str) -> None:
@@ -178,6 +188,7 @@ def _list(
 
 
 def _with_ancestors(named: Iterable[str], parents: dict[str, list[str]]) -> frozenset[str]:
+    """Give these ids together with all their ancestors."""
     found: set[str] = set()
     waiting = set(named)
     while waiting:
@@ -187,6 +198,7 @@ def _with_ancestors(named: Iterable[str], parents: dict[str, list[str]]) -> froz
 
 
 def _exactly(node: Node | Source) -> str:
+    """Give a dbt selector that matches this node or source and nothing else."""
     if isinstance(node, Source):
         return "source:" + re.sub(r"[^\w.-]", "?", node.unique_id.removeprefix("source."))
     # `shop.orders` also takes a folder named orders. With a wildcard, the whole name must match.

@@ -21,13 +21,17 @@ _LEAVES_ROWS = re.compile(
 
 
 class MetaMarks:
-    """A mark holds for columns of the same name downstream, until one says `false`."""
+    """Finds the columns that dbt's `meta.sensitive` marks.
+
+    A mark holds for columns of the same name downstream, until one of them says `false`.
+    """
 
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
         self._names: dict[str, frozenset[str]] = {}
 
     def of(self, node: Node | Source) -> Marks:
+        """Give the marks of a node's columns: its own, and those it inherits by name."""
         for one, parents in _downwards(self._manifest, node, self._names):
             names = frozenset().union(*(self._names[parent.unique_id] for parent in parents))
             own = Marks.named(n for n, c in one.columns.items() if says_sensitive(c.meta))
@@ -37,7 +41,10 @@ class MetaMarks:
 
 
 class InheritedMarks:
-    """Downstream of any mark, each column that isn't proved safe, or said to be."""
+    """Finds the columns that may derive from a sensitive column upstream.
+
+    Downstream of any mark, that is each column that isn't proved safe or declared safe.
+    """
 
     def __init__(
         self,
@@ -51,12 +58,14 @@ class InheritedMarks:
         self._found: dict[str, Marks] = {}
 
     def of(self, node: Node | Source) -> Marks:
+        """Give the marks that a node's columns inherit from upstream."""
         for one, parents in _downwards(self._compiled.manifest, node, self._found):
             self._found[one.unique_id] = EVERY_COLUMN  # for SQL that reads its own table
             self._found[one.unique_id] = self._of_one(one, parents)
         return self._found[node.unique_id]
 
     def _of_one(self, node: Node | Source, parents: list[Node | Source]) -> Marks:
+        """Work out one node's inherited marks, once its parents' are known."""
         if isinstance(node, Source) or node.resource_type == "seed":
             return Marks()
         sql = _sql_behind(self._compiled, node)
@@ -71,7 +80,7 @@ class InheritedMarks:
 def _downwards(
     manifest: Manifest, node: Node | Source, done: Container[str]
 ) -> Iterator[tuple[Node | Source, list[Node | Source]]]:
-    """What isn't `done` of the node's lineage, each after its parents and with them."""
+    """Yield each node of a lineage that isn't `done`, parents first, with its parents."""
 
     def find(key: str) -> Node | Source | None:
         return manifest.nodes.get(key) or manifest.sources.get(key) or manifest.functions.get(key)
@@ -84,11 +93,12 @@ def _downwards(
 
 
 def _cleared(node: Node | Source) -> list[str]:
+    """List the columns that the node marks `sensitive: false`."""
     return [n.strip('"') for n, c in node.columns.items() if says_sensitive(c.meta) is False]
 
 
 def _sql_behind(compiled: Compiled, node: Node) -> str | None:
-    """The code that made every row that the table has now, from its parents as they are now."""
+    """Give the SQL that made all the node's present rows, or None if no one query did."""
     if node.is_ephemeral or node.resource_type == "function":
         return node.compiled_code
     if (build := compiled.build) is None or node.unique_id not in build.manifest.nodes:
@@ -109,7 +119,7 @@ def _sql_behind(compiled: Compiled, node: Node) -> str | None:
 
 
 def _is_all_sql(node: Node) -> bool:
-    """Whether nothing but a query fills the table."""
+    """Say whether only a query fills the table, and no Python or hook changes its rows."""
     if node.language == "python":
         return False
     hooks = node.config.get("post-hook") or node.config.get("post_hook") or ()

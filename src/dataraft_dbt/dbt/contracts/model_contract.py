@@ -31,8 +31,10 @@ def dbt_contract(
     statuses: Mapping[str, str] | None = None,
     project: Path | None = None,
 ) -> Contract:
-    """dbt's defaults hold: NULLs and empty tables pass, and so do undeclared columns unless the
-    model's contract is enforced. Unless it is, types and constraints only warn.
+    """Make a contract from what dbt declares of a model.
+
+    dbt's defaults hold: NULLs and empty tables pass. Unless the model's contract is enforced,
+    undeclared columns pass too, and types and constraints only warn.
 
     `statuses` are the tests' outcomes in the build, if any.
     """
@@ -90,7 +92,7 @@ def dbt_contract(
 
 
 def declared_constraints(node: Node) -> Iterator[tuple[Constraint, tuple[str, ...]]]:
-    """Each constraint of a column or of the model, with its columns."""
+    """Yield each constraint of the model or of one of its columns, with its columns."""
     for name, column in node.columns.items():
         yield from ((constraint, (plain_name(name),)) for constraint in column.constraints)
     for constraint in node.constraints:
@@ -98,7 +100,7 @@ def declared_constraints(node: Node) -> Iterator[tuple[Constraint, tuple[str, ..
 
 
 def declared_type(text: str | None, adapter: str) -> tuple[str | None, bool]:
-    """The type as a contract says it, and whether it could be said."""
+    """Give dbt's `data_type` as a contract spells it, and whether a contract can express it."""
     if not text:
         return None, True
     # In dbt `integer` is the SQL type; as a list's item it is parsed as one, not as a family.
@@ -114,6 +116,7 @@ def declared_type(text: str | None, adapter: str) -> tuple[str | None, bool]:
 
 
 def _only_ddl(node: Node, why: str) -> str:
+    """Word the note for a constraint that we can't check, and say whether dbt did."""
     said = "dbt enforced the model's contract" if node.contract.enforced else "dbt doesn't check it"
     return f"{why}; {said}"
 
@@ -121,6 +124,7 @@ def _only_ddl(node: Node, why: str) -> str:
 def _constraint_rules(
     manifest: Manifest, node: Node, constraints: list[tuple[Constraint, tuple[str, ...]]]
 ) -> Iterator[Rule]:
+    """Yield a rule for each constraint that is no key of a column, such as `check`."""
     quote = dialect_of(manifest.adapter).quote
     this = quote(*_relation(node))
     for number, (constraint, names) in enumerate(constraints, 1):
@@ -147,13 +151,13 @@ def _constraint_rules(
 
 
 def _as_created(node: Node, name: str) -> str:
-    """dbt quotes a column only if it is told to, or if its name is written in quotes."""
+    """Give a column's stored name. dbt quotes it only if told to, or if it is written in quotes."""
     column = node.columns.get(name)
     return name if column is None or column.quote else stored_name(name, node.adapter)
 
 
 def _foreign_key(manifest: Manifest, constraint: Constraint) -> tuple[str, str] | None:
-    """The parent table and its columns, as SQL."""
+    """Give a foreign key's parent table and columns as SQL, or None if they can't be read."""
     table, columns = constraint.to, constraint.to_columns
     if found := re.fullmatch(r"\s*(.+?)\s*\(([^()]+)\)\s*", constraint.expression or ""):
         table, columns = table or found[1], columns or tuple(found[2].split(","))
@@ -175,6 +179,7 @@ def _test_rule(
     at_build: str | None,
     project: Path | None,
 ) -> Rule:
+    """Make a rule that runs a dbt test's compiled SQL on the candidate."""
     if not test.compiled_code:
         return Rule(name=label, unsupported="dbt has not compiled this test; `dbt compile` does")
     config, words = test.config, _jinja_words(manifest, test)
@@ -201,7 +206,10 @@ def _test_rule(
 
 
 def _as_generic(node: Node, test: Node) -> tuple[str, str, str] | None:
-    """Such a test returns the values that fail. A `relationships` test is the parent's too."""
+    """Give the name, column and `where` of a generic test that returns its failing values.
+
+    Gives None for any other test, and for a `relationships` test of which the node is the parent.
+    """
     name = (
         test.test_metadata.name if test.test_metadata and not test.test_metadata.namespace else ""
     )
@@ -212,14 +220,14 @@ def _as_generic(node: Node, test: Node) -> tuple[str, str, str] | None:
 
 
 def _runs_headers(manifest: Manifest, project: Path | None) -> bool:
-    """Other versions ignore a test's `sql_header`, whatever the flag says."""
+    """Say whether this project's dbt runs a test's `sql_header`. Only dbt 1.12 and later 1.x do."""
     if not project or not (1, 12) <= major_minor(manifest.dbt_version) < (2,):
         return False
     return project_flag(project, "require_sql_header_in_test_configs")
 
 
 def _jinja_words(manifest: Manifest, test: Node) -> set[str]:
-    """Those of the test, and of the macros that it calls, but for dbt's own.
+    """Collect the words in the Jinja of a test and of the macros that it calls, but not dbt's.
 
     dbt adds its materialization's macros to `depends_on`, so only those that the test names count.
     """
@@ -235,7 +243,7 @@ def _jinja_words(manifest: Manifest, test: Node) -> set[str]:
 
 
 def is_plain(test: Node) -> bool:
-    """One of dbt's own generic tests, on every row, that fails at the first bad one."""
+    """Say whether a test is one of dbt's own generic ones, unfiltered and with no tolerance."""
     config = test.config
     is_strict = all((config.get(key) or "!= 0") == "!= 0" for key in ("warn_if", "error_if"))
     is_built_in = test.test_metadata is not None and not test.test_metadata.namespace
@@ -243,6 +251,7 @@ def is_plain(test: Node) -> bool:
 
 
 def _sql_rule(name: str, code: DbtTest, warns: bool = False, written: str | None = None) -> Rule:
+    """Make the rule for a test's SQL, with a digest of the SQL that is equal on all targets."""
     # dbt's SQL can hold rendered secrets, so only a digest of it is stored.
     text = written or code.sql.replace(Dialect().quote(*code.tested), "")
     digest = hashlib.sha256(text.replace("\\r\\n", "\\n").encode()).hexdigest()[:16]
@@ -250,5 +259,6 @@ def _sql_rule(name: str, code: DbtTest, warns: bool = False, written: str | None
 
 
 def _relation(node: Node) -> tuple[str | None, str, str]:
+    """Give the database, schema and name of a node's table."""
     built = relation_of(node)
     return built.database, built.schema, built.name

@@ -14,7 +14,10 @@ from dataraft_dbt.sql.text import folded, plain_name
 
 
 def portable_contract(manifest: Manifest, node: Node) -> Contract:
-    """A test or constraint that has no native form becomes an `unsupported` rule."""
+    """Make a contract that needs no dbt from a model's columns, constraints and tests.
+
+    A test or constraint that has no native form becomes an `unsupported` rule.
+    """
     marks = MetaMarks(manifest).of(node)
     columns: dict[str, dict[str, Any]] = {
         folded(plain_name(name)): {
@@ -50,7 +53,10 @@ def portable_contract(manifest: Manifest, node: Node) -> Contract:
 def _from_dbt(
     manifest: Manifest, node: Node, columns: dict[str, dict[str, Any]]
 ) -> tuple[tuple[str, ...], list[Rule], list[str]]:
-    """Fill `columns` in from constraints and tests. Returns the key, rules and what is left."""
+    """Fill `columns` in from the node's constraints and tests.
+
+    Returns the key, the rules, and the names of what has no native form.
+    """
     key: tuple[str, ...] = ()
     rules, left_out = [], []
     for number, (constraint, names) in enumerate(declared_constraints(node), 1):
@@ -78,7 +84,7 @@ def _from_dbt(
 
 
 def _test_settings(manifest: Manifest, node: Node, test: Node) -> dict[str, Any] | None:
-    """The keys of a column that say just what the test does, if there are any."""
+    """Give the column's keys that say exactly what a dbt test does, or None if there are none."""
     if (generic := test.test_metadata) is None or not is_plain(test):
         return None
     arguments = generic.kwargs.get("arguments") or generic.kwargs
@@ -103,6 +109,7 @@ def _test_settings(manifest: Manifest, node: Node, test: Node) -> dict[str, Any]
 
 
 def _warning_rule(label: str, name: str, settings: dict[str, Any]) -> Rule:
+    """Make a rule with the severity `warn` from the column keys that a test stands for."""
     if "references" in settings:
         asset, _, target = settings["references"].partition(".")
         kind: dict[str, Any] = {"references": Reference(columns=[name], asset=asset, to=[target])}

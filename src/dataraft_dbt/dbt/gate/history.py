@@ -39,7 +39,7 @@ _MOST_REMEMBERED = 1000
 
 
 class Omission(Struct, frozen=True, omit_defaults=True):
-    """Tests that never saw a state of a table.
+    """The tests of a table that never ran on one of its states.
 
     Attributes:
         untested_build: When the state was built, if no test at all saw it. None also once the
@@ -52,7 +52,7 @@ class Omission(Struct, frozen=True, omit_defaults=True):
 
 
 class Read(Struct, frozen=True, order=True, array_like=True):
-    """When a table last took rows from another, and when the state that it read had begun."""
+    """When a table last took rows from a parent, and when the parent's state then had begun."""
 
     at: datetime = _LONG_AGO
     since: datetime = _LONG_AGO
@@ -104,13 +104,13 @@ class History(Struct):
     seen: list[Failure] = []
 
     def add(self, invocation: Invocation, shortfall: Shortfall | None) -> None:
-        """Take in the next invocation, which may have run with --empty or --sample."""
+        """Record the next invocation. `shortfall` says whether it ran with --empty or --sample."""
         _Step(self, invocation, shortfall).take()
         self.times = [*self.times, invocation.finished_at][-_MOST_REMEMBERED:]
         self.seen = self.seen[-_MOST_REMEMBERED:]
 
     def pass_on(self, keys: Iterable[str], *, with_omissions: bool = True) -> None:
-        """Give what is wrong with these tables' present states to the tables that hold them."""
+        """Copy these tables' failed and unrun tests to each table that holds their present rows."""
         faulty = [key for key in keys if self.tables[key].failed or self.tables[key].waiting]
         readers = self._readers() if faulty else {}
         for key in faulty:
@@ -125,7 +125,10 @@ class History(Struct):
                     holder.omissions |= omissions
 
     def inherited_by(self, key: str) -> tuple[set[Failure], set[Omission]]:
-        """What is wrong with the states whose rows a node shows, once all are passed on."""
+        """Give the failures and omissions of all the states whose rows a node shows.
+
+        `pass_on` must have been called for every table.
+        """
         table = self.tables.get(key, Table())
         if not table.is_live:
             return table.failures, table.omissions
@@ -137,7 +140,7 @@ class History(Struct):
         return failures, omissions
 
     def through_views(self, keys: Iterable[str]) -> set[str]:
-        """These tables, and all that the views among them show."""
+        """Give these tables, and all the tables that the views among them show."""
         found: set[str] = set()
         waiting = list(keys)
         while waiting:
@@ -147,6 +150,7 @@ class History(Struct):
         return found
 
     def _omissions_of(self, key: str) -> set[Omission]:
+        """Give the omission for the tests that have yet to run on a table's present state."""
         table = self.tables[key]
         if not table.waiting:
             return set()
@@ -155,6 +159,7 @@ class History(Struct):
         return {Omission(key, names, table.built_at if is_untested else None)}
 
     def _readers(self) -> dict[str, list[str]]:
+        """Map each table to the tables, but not the views, that have read it."""
         readers = defaultdict(list)
         for key, table in self.tables.items():
             for parent in () if table.is_live else table.read:
@@ -164,7 +169,7 @@ class History(Struct):
     def _holders(
         self, key: str, since: datetime, readers: Mapping[str, list[str]]
     ) -> Iterator[Table]:
-        """The tables that took its rows at or after that time, directly or from one another."""
+        """Yield the tables that took a table's rows at or after `since`, directly or not."""
         found, waiting = {key}, [key]
         while waiting:
             parent = waiting.pop()
@@ -178,7 +183,7 @@ class History(Struct):
 
 
 class _Step:
-    """One invocation: the states that it ends, the tables that it builds, and its verdicts."""
+    """Applies one invocation to a `History`: the tables it built, and its tests' verdicts."""
 
     def __init__(
         self, history: History, invocation: Invocation, shortfall: Shortfall | None
@@ -190,6 +195,7 @@ class _Step:
         self._tests = tests_by_table(self._manifest)
 
     def take(self) -> None:
+        """End the states that the invocation replaced, and record its builds and its verdicts."""
         self._meet_tables()
         built = self._built()
         changed = [node for node in built if not self._is_same_untested_view(node)]
@@ -212,6 +218,7 @@ class _Step:
             self._tables[key].judged_until |= dict.fromkeys(verdicts[key], after)
 
     def _meet_tables(self) -> None:
+        """Add the manifest's sources and relations that the history doesn't know yet."""
         for key in self._manifest.sources.keys() - self._tables.keys():
             self._tables[key] = Table(waiting=self._own_tests(key))
         for node in self._manifest.relations:
@@ -223,7 +230,7 @@ class _Step:
                 table.is_live, table.read = True, dict.fromkeys(node.depends_on.nodes, Read())
 
     def _built(self) -> list[Node]:
-        """The nodes that it wrote, each after those that it reads."""
+        """List the nodes that the invocation wrote, each after those that it reads."""
         nodes = {
             key: node
             for key, status in self._statuses.items()
@@ -247,7 +254,11 @@ class _Step:
         return ordered
 
     def _is_same_untested_view(self, node: Node) -> bool:
-        """Its tests can still see what was read of it, as in `run`, `snapshot`, `run`, `test`."""
+        """Say whether an untested view was made again unchanged, so that its state goes on.
+
+        Its tests can then still vouch for what was read of it, as in `run`, `snapshot`, `run`,
+        `test`.
+        """
         table = self._tables[node.unique_id]
         if not (node.is_live and node.compiled_code and table.waiting):
             return False
@@ -255,6 +266,7 @@ class _Step:
         return is_same and table.waiting == self._own_tests(node.unique_id)
 
     def _with_their_views(self, built: list[Node]) -> set[str]:
+        """Give the ids of the built nodes, and of all the views that show their rows."""
         views = defaultdict(list)
         for key, table in self._tables.items():
             for parent in table.read if table.is_live else ():
@@ -267,6 +279,7 @@ class _Step:
         return found
 
     def _begin_states(self, keys: set[str]) -> None:
+        """End these tables' states, pass on what was wrong with them, and begin untested ones."""
         self._history.pass_on(keys)
         for key in keys:
             table = self._tables[key]
@@ -274,7 +287,10 @@ class _Step:
             table.waiting, table.failed, table.judged_until = self._own_tests(key), {}, {}
 
     def _forget_deleted_tests(self) -> None:
-        """A test whose arguments were edited has a new id, and judges the same state anew."""
+        """Drop the failures and the omissions of tests that are no longer in the project.
+
+        A test whose arguments were edited has a new id, and judges the same state anew.
+        """
         known = self._manifest.nodes
         for table in self._tables.values():
             table.waiting = {test: name for test, name in table.waiting.items() if test in known}
@@ -282,6 +298,7 @@ class _Step:
                 self._withdraw(table.failed.pop(test))
 
     def _build(self, node: Node) -> None:
+        """Record that a node was built: which parents it read, and what it inherits from them."""
         table, parents = self._tables[node.unique_id], self._parents_read(node)
         sources = self._history.through_views(parents)
         table.shortfall = self._shortfall_after(node, sources)
@@ -307,7 +324,10 @@ class _Step:
             table.omissions |= parent.omissions
 
     def _shortfall_after(self, node: Node, sources: set[str]) -> Shortfall | None:
-        """An incremental model never goes back for the rows that it missed. A snapshot does."""
+        """Say whether a node lacks rows after this build, because of --empty or --sample.
+
+        An incremental model never goes back for the rows that it missed. A snapshot does.
+        """
         found = {self._shortfall}
         found.update(() if node.is_live else (self._tables[key].shortfall for key in sources))
         if node.resource_type != "snapshot" and self._keeps_earlier_rows(node):
@@ -317,10 +337,14 @@ class _Step:
         return "empty" if "empty" in found else "sample" if "sample" in found else None
 
     def _adds_to_known_rows(self, node: Node) -> bool:
+        """Say whether this build adds to rows whose build the history knows."""
         return self._tables[node.unique_id].built_at is not None and self._keeps_earlier_rows(node)
 
     def _hand_on_reads(self, key: str, still_read: set[str]) -> None:
-        """If a table stops reading another, as with --defer, its readers still hold those rows."""
+        """Hand the parents that a table no longer reads on to the tables that hold its old rows.
+
+        A table stops reading a parent when it is edited, or built with --defer.
+        """
         table = self._tables[key]
         lost = set() if table.is_live else table.read.keys() - still_read
         for reader in self._tables.values() if lost else ():
@@ -333,6 +357,7 @@ class _Step:
                     reader.read[parent] = max(table.read[parent], reader.read.get(parent, Read()))
 
     def _parents_read(self, node: Node) -> list[str]:
+        """List the parents whose rows in this environment the node's build really read."""
         if self._shortfall == "empty" or self._invocation.command == "clone":
             return []
         nodes = self._manifest.nodes
@@ -343,6 +368,7 @@ class _Step:
         ]
 
     def _keeps_earlier_rows(self, node: Node) -> bool:
+        """Say whether this invocation left the node's earlier rows in its table."""
         if self._tables[node.unique_id].relation not in ("", relation_key(node)):
             return False
         if self._invocation.command == "clone":  # which leaves an existing table as it is
@@ -350,6 +376,7 @@ class _Step:
         return keeps_rows(node) and not is_refreshed(node, self._invocation)
 
     def _verdicts_on(self, key: str) -> dict[str, str]:
+        """Give the statuses of the invocation's tests that count for or against a table."""
         node = self._manifest.nodes.get(key)
         return {
             test.unique_id: status
@@ -360,6 +387,9 @@ class _Step:
         }
 
     def _judge(self, key: str, verdicts: Mapping[str, str], *, is_same_state: bool) -> None:
+        """Record tests' verdicts on a table. A pass on the same state withdraws an
+        earlier failure.
+        """
         table = self._tables[key]
         table.is_tested = True
         is_same_state &= not self._invocation.conditions.follows_unseen_run
@@ -376,13 +406,16 @@ class _Step:
                 del table.failed[test]
 
     def _withdraw(self, failure: Failure) -> None:
+        """Remove a failure from every table that inherited it."""
         for table in self._tables.values():
             table.failures.discard(failure)
 
     def _changes_unseen(self, key: str) -> bool:
+        """Say whether a table is or shows a source, whose rows change without any run of dbt."""
         return any(one.startswith("source.") for one in self._history.through_views([key]))
 
     def _own_tests(self, key: str) -> dict[str, str]:
+        """Map the id of each test that counts only against this table to its label."""
         tests = self._tests.get(key, ())
         own = [test for test in tests if tested_by(self._manifest, test.unique_id) == [key]]
         return {test.unique_id: label for label, test in label_tests(own).items()}

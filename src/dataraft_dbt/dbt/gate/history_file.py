@@ -21,23 +21,27 @@ _FORMAT = 1
 
 
 class _Target(Struct):
+    """One target's history, with the conditions that identify the target."""
+
     conditions: Conditions
     history: History
 
 
 class _File(Struct):
+    """The content of the history's file."""
+
     format: int
     targets: list[_Target]
 
 
 def read_history(target_path: Path, invocation: Invocation) -> History:
-    """That of the invocation's target; an empty one if none was kept."""
+    """Read the history of the invocation's target. It is empty if none was kept."""
     ours = (t for t in _read(target_path) if t.conditions.shares_target(invocation.conditions))
     return next((target.history for target in ours), History())
 
 
 def write_history(target_path: Path, invocation: Invocation, history: History) -> None:
-    """The file appears whole."""
+    """Save the history of the invocation's target. The file is replaced whole or not at all."""
     ours, known = invocation.conditions, _read(target_path)
     replaced = next((target for target in known if target.conditions.shares_target(ours)), None)
     before = replaced.conditions if replaced else Conditions()
@@ -56,7 +60,7 @@ def write_history(target_path: Path, invocation: Invocation, history: History) -
 
 
 def catch_up(history: History, invocations: Iterable[Invocation], project: Path | None) -> bool:
-    """Add those that ended after its last. Returns whether there were any."""
+    """Add the invocations that ended after the history's last, and say if there were any."""
     last = history.times[-1:]
     for one in sorted(invocations, key=lambda one: one.finished_at):
         is_new = not history.times or one.finished_at > history.times[-1]
@@ -67,10 +71,12 @@ def catch_up(history: History, invocations: Iterable[Invocation], project: Path 
 
 
 def has_verdicts(invocation: Invocation) -> bool:
+    """Say whether an invocation built or tested, and left results."""
     return invocation.source is not None and invocation.command in JUDGED_COMMANDS
 
 
 def _read(target_path: Path) -> list[_Target]:
+    """Read all targets' histories. Refuse a file that is damaged or of a later format."""
     path = target_path / FILE
     try:
         file = msgspec.json.decode(path.read_bytes(), type=_File)

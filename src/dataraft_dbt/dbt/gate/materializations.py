@@ -8,31 +8,35 @@ from dataraft_dbt.dbt.builds.invocation import Invocation
 
 
 def keeps_rows(node: Node) -> bool:
-    """Whether an ordinary run adds to the node's table, rather than replacing it."""
+    """Say whether an ordinary run adds to the node's table, and doesn't replace it."""
     return node.resource_type == "snapshot" or node.config.get("materialized") == "incremental"
 
 
 def keeps_query(node: Node) -> bool:
-    """Whether an ordinary run leaves the query that the node was created with."""
+    """Say whether an ordinary run leaves in place the query that the node was created with."""
     return node.config.get("materialized") in ("materialized_view", "dynamic_table")
 
 
 def sql_digest(node: Node) -> str:
-    """As in a provenance's `compiled_sql`."""
+    """Hash a node's compiled SQL, as a provenance's `compiled_sql` does."""
     return digest((node.compiled_code or "").strip())
 
 
 def can_be_refreshed(node: Node) -> bool:
+    """Say whether `--full-refresh` would build the node from nothing."""
     return node.resource_type != "snapshot" and node.config.get("full_refresh") is not False
 
 
 def is_refreshed(node: Node, invocation: Invocation) -> bool:
-    """The node's own `full_refresh` beats the option. A retry redoes only the failed batches."""
+    """Say whether the invocation built the node from nothing.
+
+    The node's own `full_refresh` wins over the option. A retry redoes only the failed batches.
+    """
     conditions = invocation.conditions
     is_asked = bool(node.config.get("full_refresh")) or conditions.full_refresh
     return is_asked and can_be_refreshed(node) and not (node.is_microbatch and conditions.is_retry)
 
 
 def relation_key(node: Node) -> str:
-    """Under another schema or alias, a node is built from nothing."""
+    """Give the node's schema and alias. Under a new key, a node is built from nothing."""
     return f"{node.schema}.{node.alias}".lower()

@@ -17,7 +17,7 @@ from dataraft_dbt.dbt.gate.upstream import upstream_of
 
 
 def views_left_in_place(build: BuildResult, node: Node) -> Iterator[Node]:
-    """Those in the node's lineage that dbt ran without creating, with the SQL that it compiled."""
+    """Yield the materialized views in a node's lineage that dbt ran but did not create anew."""
     manifest, timeline = build.manifest, timeline_of(build)
     if "kept queries" not in build.memo:
         build.memo["kept queries"] = {n.unique_id for n in manifest.relations if keeps_query(n)}
@@ -31,7 +31,7 @@ def views_left_in_place(build: BuildResult, node: Node) -> Iterator[Node]:
 
 
 def was_edited(build: BuildResult, view: Node, released: Provenance | None) -> bool:
-    """Whether its code differs from that of its last known full refresh, or else of a release."""
+    """Say whether a view's code has changed since its last known full refresh or release."""
     if definition := upstream_of(build).definition(view):
         return definition != sql_digest(view)
     if released is None or view.unique_id not in released.upstream:
@@ -46,7 +46,7 @@ def was_edited(build: BuildResult, view: Node, released: Provenance | None) -> b
 
 
 def _was_created(build: BuildResult, view: Node) -> bool:
-    """The statement that dbt ran has the query only if it created the view."""
+    """Say whether dbt created the view, which is when the statement it ran holds the query."""
     if build.target_path and view.compiled_code:
         with suppress(OSError, ValueError):
             statement = run_file(build.target_path, view).read_text(encoding="utf-8")

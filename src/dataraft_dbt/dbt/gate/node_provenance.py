@@ -21,7 +21,7 @@ from dataraft_dbt.errors import PublicationRefused
 
 
 def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
-    """A node's default `code_version`, and its provenance."""
+    """Give a node's default `code_version`, and its provenance."""
     manifest, timeline = build.manifest, timeline_of(build)
     made = timeline.last(node.unique_id)
     builder = made.invocation if made else build.last
@@ -93,7 +93,7 @@ def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
 def _built_along(
     build: BuildResult, timeline: Timeline, node: Node, tables: list[str]
 ) -> dict[str, Outcome]:
-    """Those of the tables that this build made, from the code that the node's provenance names."""
+    """Give the outcomes of the tables that this build made from the code in the last manifest."""
     places = timeline.places_of([node])
     return {
         key: made
@@ -108,7 +108,7 @@ def _built_along(
 
 
 def _built_from_other_code(build: BuildResult, timeline: Timeline, node: Node) -> list[str]:
-    """The tables whose rows reached the node, and which an earlier command built otherwise."""
+    """List the upstream tables that an earlier command built from other code than today's."""
     nodes = build.manifest.nodes
     readings = timeline.readings(node) if len(build.invocations) > 1 else ()
     return sorted(
@@ -122,6 +122,7 @@ def _built_from_other_code(build: BuildResult, timeline: Timeline, node: Node) -
 
 
 def _is_deferred(timeline: Timeline, made: Outcome, not_built: tuple[str, ...]) -> bool:
+    """Say whether a node was built with --defer, from dbt's options or else from its SQL."""
     if (defer := made.invocation.conditions.defer) is not None or not not_built:
         return bool(defer)
     manifest = timeline.manifest_of(made.invocation)
@@ -129,6 +130,7 @@ def _is_deferred(timeline: Timeline, made: Outcome, not_built: tuple[str, ...]) 
 
 
 def _git_state(build: BuildResult, builder: Invocation) -> GitState:
+    """Give the git state of the project for the invocation that built a node."""
     if build.project_dir is None or build.target_path is None:
         return GitState(build.git_commit)  # the checkout here says nothing of a build elsewhere
     known: dict[Invocation, GitState] = build.memo.setdefault("git", {})
@@ -138,7 +140,7 @@ def _git_state(build: BuildResult, builder: Invocation) -> GitState:
 
 
 def _freshness(build: BuildResult, sources: list[str]) -> dict[str, SourceState]:
-    """Each source's last check on the build's target."""
+    """Give each source's last freshness check on the build's target."""
     if not sources or build.target_path is None:
         return {}
     if "freshness" not in build.memo:

@@ -119,7 +119,7 @@ def admit_node(build: BuildResult, node: Node) -> None:
 
 
 def explain_failure(build: BuildResult, nodes: Sequence[Node] = ()) -> str:
-    """Which nodes failed. dbt's messages stay in its log, as they can quote data."""
+    """Word which nodes failed. dbt's own messages stay in its log, as they can quote data."""
     timeline = timeline_of(build)
     cause = some_of(list(map(timeline.name, timeline.failures_in_build_of(nodes))))
     cause = cause or f"dbt exited with code {build.last.conditions.exit_code}"
@@ -127,6 +127,7 @@ def explain_failure(build: BuildResult, nodes: Sequence[Node] = ()) -> str:
 
 
 def _refuse_untested(build: BuildResult, timeline: Timeline, node: Node, command: str) -> None:
+    """Refuse a node that has tests which haven't run on its table since it was built."""
     tests = label_tests(tests_of(build.manifest, node))
     untested = [name for name in tests if not timeline.test_outcome(tests[name], node)]
     outcomes = {name: timeline.last(tests[name].unique_id) for name in untested}
@@ -145,7 +146,7 @@ def _refuse_untested(build: BuildResult, timeline: Timeline, node: Node, command
 
 
 def _refuse_hollow_inputs(build: BuildResult, timeline: Timeline, node: Node, command: str) -> None:
-    """A model that reads an empty or sampled table is no better, however it was built."""
+    """Refuse a node if it, or a table that it read, was built with --empty or --sample."""
     manifest, left = build.manifest, build.memo.setdefault("shortfalls", {})
     for key, made, _ in timeline.readings(node, through_unbuilt_tables=False):
         reason = made and (flaw := timeline.flaw(made.invocation)) and flaw.reason
@@ -170,7 +171,7 @@ def _refuse_hollow_inputs(build: BuildResult, timeline: Timeline, node: Node, co
 
 
 def was_built_again(build: BuildResult, node: Node, builder: Invocation) -> bool:
-    """Whether a later run has built the node's table, or tried to."""
+    """Say whether a run after `builder` has built the node's table, or tried to."""
     if build.target_path is None:
         return False
     settled_at, is_all_seen = builder.settled_at, True
@@ -195,6 +196,7 @@ def was_built_again(build: BuildResult, node: Node, builder: Invocation) -> bool
 
 
 def _later_runs(build: BuildResult, folder: Path) -> list[Invocation]:
+    """List the invocations that the target folder knows of by now, oldest first."""
     stamps = [_stamp(folder / name) for name in (RUN_RESULTS, FOLDER)]
     if build.memo.get("later stamps") != stamps:
         found = read_receipts(folder) if stamps[1] else []
@@ -208,6 +210,7 @@ def _later_runs(build: BuildResult, folder: Path) -> list[Invocation]:
 
 
 def _stamp(path: Path) -> tuple[float, int] | None:
+    """Give a file's time of change and its size, or None if it is missing."""
     with suppress(OSError):
         status = path.stat()
         return status.st_mtime, status.st_size

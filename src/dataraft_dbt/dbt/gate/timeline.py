@@ -23,7 +23,7 @@ BUILT = frozenset({"success", "warn", "reused"})
 
 
 class Outcome(NamedTuple):
-    """How a node fared in one invocation. `place` is the invocation's, from 0."""
+    """How a node fared in one invocation. `place` is the invocation's index in the build."""
 
     key: str
     place: int
@@ -32,14 +32,17 @@ class Outcome(NamedTuple):
 
     @property
     def result(self) -> NodeResult:
+        """The node's entry in the invocation's results."""
         return self.invocation.results[self.key]
 
     @property
     def finished_at(self) -> datetime:
+        """When the node finished, or else when the invocation did."""
         return self.result.completed_at or self.invocation.finished_at
 
     @property
     def is_bad(self) -> bool:
+        """Whether the node failed, had an error or was skipped."""
         return self.status not in GOOD_STATUSES
 
 
@@ -57,6 +60,7 @@ class Reading(NamedTuple):
 
 
 def timeline_of(build: BuildResult) -> Timeline:
+    """Give the build's `Timeline`, which is made once."""
     if "timeline" not in build.memo:
         build.memo["timeline"] = Timeline(build)
     timeline: Timeline = build.memo["timeline"]
@@ -64,6 +68,8 @@ def timeline_of(build: BuildResult) -> Timeline:
 
 
 class Timeline:
+    """Answers which of a build's invocations last built or tested each node."""
+
     def __init__(self, build: BuildResult) -> None:
         self._build, self._manifest = build, build.manifest
         self._flaws: dict[Invocation, Flaw | None] = {}
@@ -79,18 +85,20 @@ class Timeline:
                     self._outcomes[key].append(Outcome(key, place, invocation, status))
 
     def last(self, key: str, before: int | None = None) -> Outcome | None:
+        """Give a node's last outcome, or its last in the invocations before the index `before`."""
         for outcome in reversed(self._outcomes.get(key, ())):
             if before is None or outcome.place < before:
                 return outcome
         return None
 
     def flaw(self, invocation: Invocation) -> Flaw | None:
+        """Give what makes an invocation unfit to publish from, or None."""
         if invocation not in self._flaws:
             self._flaws[invocation] = flaw_of(self._build, invocation)
         return self._flaws[invocation]
 
     def places_of(self, nodes: Iterable[Node]) -> set[int]:
-        """The places of the invocations that make up the build of these nodes.
+        """Give the indexes of the invocations that make up the build of these nodes.
 
         Receipts reach back to earlier days. Of those, an invocation belongs to this build if it
         built one of the nodes or came after one that did; or if it built something upstream, and
@@ -105,12 +113,13 @@ class Timeline:
         return {*range(first, count), *(feeding - self._redone)}
 
     def failures_in_build_of(self, nodes: Iterable[Node]) -> list[Outcome]:
+        """List the unmended failures in the invocations that make up these nodes' build."""
         places = self.places_of(nodes)
         failed = {outcome.key for outcome in self._bad if outcome.place in places}
         return [outcome for outcome in self.failures() if outcome.key in failed]
 
     def failures(self, start: int = 0) -> list[Outcome]:
-        """Those from `start` on that nothing has mended since; skipped nodes come last."""
+        """List the unmended failures from the invocation at `start` on, with skipped nodes last."""
         standing = [
             outcome
             for outcome in self._bad
@@ -121,7 +130,7 @@ class Timeline:
         return sorted(standing, key=lambda outcome: outcome.status == "skipped")
 
     def test_outcome(self, test: Node, node: Node) -> Outcome | None:
-        """The test's last outcome, if it read the node's own table as that is now."""
+        """Give a test's last outcome, if it read the node's own table as that is now."""
         outcome = self.last(test.unique_id)
         if outcome is None:
             return None
@@ -141,19 +150,19 @@ class Timeline:
         return None if self.ran_elsewhere(outcome, node) else outcome
 
     def ran_elsewhere(self, test: Outcome, node: Node) -> bool:
-        """Whether a test read another environment's table in the place of the node's."""
+        """Say whether a test read another environment's table in the place of the node's."""
         if not test.invocation.conditions.defer:
             return False
         nodes = self.manifest_of(test.invocation).nodes
         return is_deferred(test.invocation, nodes[test.key], nodes.get(node.unique_id, node))
 
     def test_statuses(self, node: Node) -> dict[str, str]:
-        """Of the tests that read the node, those that were run on its table as that is now."""
+        """Give the status of each test that ran on the node's table as that is now."""
         tests = self._manifest.tests_by_node.get(node.unique_id, [])
         return {o.key: o.status for test in tests if (o := self.test_outcome(test, node))}
 
     def has_same_code(self, invocation: Invocation, node: Node) -> bool:
-        """Whether that invocation had the node, and all upstream of it, as the last one has."""
+        """Say whether an invocation had the same code as the last for a node and its ancestors."""
         if invocation is self._build.last:
             return True
         then = self.manifest_of(invocation).nodes.get(node.unique_id)
@@ -168,12 +177,13 @@ class Timeline:
         return before.upstream(then) == now.upstream(node)
 
     def as_of(self, invocation: Invocation) -> BuildResult:
-        """The build, with the manifest that this invocation had."""
+        """Give the build with the manifest that this invocation had."""
         if invocation not in self._builds:
             self._builds[invocation] = replace(self._build, manifest=invocation.manifest)
         return self._builds[invocation]
 
     def manifest_of(self, invocation: Invocation) -> Manifest:
+        """Give an invocation's manifest."""
         return self._manifest if invocation is self._build.last else invocation.manifest
 
     @cached_property
@@ -193,7 +203,7 @@ class Timeline:
         return replace(self._manifest, nodes=nodes)
 
     def readings(self, node: Node, *, through_unbuilt_tables: bool = True) -> Iterator[Reading]:
-        """The node's table, and each table upstream in the state in which it was read."""
+        """Yield the node's table, and each table upstream in the state in which it was read."""
         start: tuple[str, int | None] = (node.unique_id, None)
         seen, waiting = {start}, [start]
         while waiting:
@@ -208,7 +218,7 @@ class Timeline:
             waiting += sorted(fresh, key=str)
 
     def shown_by(self, node: Node) -> list[Node]:
-        """The node and, if it is a view, the views and tables whose rows it shows."""
+        """List the node and, if it is a view, the views and tables whose rows it shows."""
         found, waiting = {node.unique_id: node}, [node]
         while waiting:
             if (one := waiting.pop()).is_live:
@@ -221,7 +231,7 @@ class Timeline:
         return [one for one in found.values() if not one.is_ephemeral]
 
     def culprits(self, node: Node) -> list[Outcome]:
-        """The failures of the node, of what is upstream of it, and of their tests."""
+        """List the failures that hold a node back: its own, its ancestors', and their tests'."""
         if not self._bad:
             return []
         found = {outcome.key: outcome for outcome in self._own_culprits(node)}
@@ -234,7 +244,7 @@ class Timeline:
         return causes or list(found.values())
 
     def name(self, outcome: Outcome) -> str:
-        """Safe to store and to send: dbt's own names for tests spell out their arguments."""
+        """Name an outcome safely, since dbt's own names for tests spell out their arguments."""
         name, node = outcome.key, self._manifest.nodes.get(outcome.key)
         if node and node.resource_type == "test":
             name = name_of_test(self._manifest, outcome.key)
@@ -243,7 +253,10 @@ class Timeline:
         return f"{name} ({outcome.status})"
 
     def _own_culprits(self, node: Node) -> Iterator[Outcome]:
-        """What stands now. `History` has the failures of states that were replaced since."""
+        """Yield the standing failures in a node's lineage, and those of hooks and of parsing.
+
+        `History` has the failures of states that were replaced since.
+        """
         for key in sorted(self._manifest.lineage(node.unique_id)):
             if (latest := self.last(key)) and latest.is_bad:
                 yield latest
@@ -258,6 +271,7 @@ class Timeline:
 
     @cached_property
     def _bad(self) -> list[Outcome]:
+        """All the outcomes that were not a success."""
         return [o for outcomes in self._outcomes.values() for o in outcomes if o.is_bad]
 
     @cached_property
@@ -274,7 +288,7 @@ class Timeline:
 
     @cached_property
     def _redone(self) -> set[int]:
-        """The places of invocations that built a table which was built again later."""
+        """The indexes of the invocations that built a table which was built again later."""
         return {
             outcome.place
             for key, outcomes in self._outcomes.items()
@@ -284,23 +298,30 @@ class Timeline:
         }
 
     def _is_of_an_older_table(self, test: Outcome) -> bool:
+        """Say whether a table that the test judged was built again after it ran."""
         rebuilt = filter(None, map(self.last, tested_by(self._manifest, test.key)))
         return any(made.place > test.place for made in rebuilt)
 
     def _is_live(self, key: str) -> bool:
+        """Say whether the node is a view or is ephemeral."""
         node = self._manifest.nodes.get(key)
         return node is not None and node.is_live
 
     def _exists(self, key: str) -> bool:
+        """Say whether the last manifest still has this node, unit test or function."""
         manifest = self._manifest
         return key in manifest.nodes or key in manifest.unit_tests or key in manifest.functions
 
 
 def _stopped_parsing(invocation: Invocation, key: str) -> bool:
-    """dbt 1 then writes no results. dbt 2 writes an error for this node, from its main thread."""
+    """Say whether a result is the error that dbt 2 records when parsing a node fails.
+
+    dbt 1 writes no results in that case.
+    """
     result = invocation.results[key]
     return (result.status, result.thread_id) == ("error", "main") and not _is_hook(key)
 
 
 def _is_hook(key: str) -> bool:
+    """Say whether a unique id is that of an `on-run-start` or `on-run-end` hook."""
     return key.startswith("operation.")

@@ -31,7 +31,7 @@ from dataraft_dbt.display import some_of
 
 
 def upstream_of(build: BuildResult) -> Upstream:
-    """A build may be kept while dbt runs again, so the answer is renewed with the history."""
+    """Give the build's `Upstream`, made anew if dbt has run since and changed the history."""
     if "upstream" not in build.memo or build.memo["history stamp"] != _stamp(build):
         build.memo["upstream"] = Upstream(build)
         build.memo["history stamp"] = _stamp(build)
@@ -40,7 +40,10 @@ def upstream_of(build: BuildResult) -> Upstream:
 
 
 class Upstream:
-    """It knows all that the target folder does, even if the build is one command of many."""
+    """Answers what the target's history has against a node.
+
+    It knows all that the target folder does, even if the build is only one of many commands.
+    """
 
     def __init__(self, build: BuildResult) -> None:
         self._build, self._manifest = build, build.manifest
@@ -50,7 +53,7 @@ class Upstream:
         self._keepers = {node.unique_id for node in self._manifest.relations if keeps_rows(node)}
 
     def taints(self, node: Node, remembered: Iterable[Taint] = ()) -> list[Taint]:
-        """For each failure whose rows the node shows, the tables in its lineage that hold them.
+        """List the tables in a node's lineage that hold rows which failed a test, by failure.
 
         `remembered` are taints from elsewhere, which this history may be too short to know.
         """
@@ -68,16 +71,18 @@ class Upstream:
         return sorted(found, key=lambda one: (one.failure.at, one.failure.test, one.table))
 
     def has_kept_rows(self, node: Node) -> bool:
-        """Whether the node, or a table upstream of it, keeps the rows of earlier runs."""
+        """Say whether the node, or a table upstream of it, keeps the rows of earlier runs."""
         return not self._keepers.isdisjoint(self._manifest.lineage(node.unique_id))
 
     def failing_now(self, node: Node) -> list[Failure]:
-        """The failures of the present states of the tables and views that a view shows."""
+        """List the failed tests of the tables that a view shows, as those tables are now."""
         shown = self._history.through_views([node.unique_id]) - {node.unique_id}
         return [one for key in sorted(shown) for one in self._history.tables[key].failed.values()]
 
     def mended(self, node: Node, remembered: Iterable[Taint]) -> set[Failure]:
-        """The failures of those taints that no table in the node's lineage holds any longer."""
+        """Give the remembered failures whose rows no table in the node's lineage holds
+        any longer.
+        """
         relevant = [taint for taint in remembered if self._is_behind(node, taint)]
         tables = self._tables_behind(node) if relevant else []
         held = {failure for one in tables for failure in self._table(one).failures}
@@ -85,14 +90,14 @@ class Upstream:
         return {taint.failure for taint in relevant} - held
 
     def left_out(self, node: Node) -> dict[str, tuple[str, ...]]:
-        """By table upstream, the tests that never saw some of the rows that reached the node."""
+        """Give, by upstream table, the tests that never saw some rows that reached the node."""
         found: dict[str, set[str]] = defaultdict(set)
         for omission in self._history.inherited_by(node.unique_id)[1]:
             found[omission.table].update(omission.tests)
         return {table: tuple(sorted(found[table])) for table in sorted(found)}
 
     def untested(self, node: Node) -> dict[str, tuple[str, ...]]:
-        """Of those, the tables that this build made for the node, and that no test saw at all."""
+        """Give the part of `left_out` about tables that this build made and no test saw at all."""
         times = {invocation.finished_at for invocation in self._build.invocations}
         omissions = self._history.inherited_by(node.unique_id)[1]
         return {
@@ -103,7 +108,9 @@ class Upstream:
         }
 
     def incomplete(self, node: Node) -> tuple[list[Node], Shortfall] | None:
-        """If the node lacks rows since an --empty or --sample run, the tables to build again."""
+        """Give the tables to rebuild, and the option, if --empty or --sample left the
+        node short.
+        """
         for key in sorted(self._history.through_views([node.unique_id])):
             if option := self._history.tables[key].shortfall:
                 behind = map(self._manifest.nodes.get, sorted(self._manifest.lineage(key)))
@@ -111,15 +118,15 @@ class Upstream:
         return None
 
     def definition(self, node: Node) -> str | None:
-        """The digest of the SQL that a materialized view was last refreshed with, if known."""
+        """Give the digest of the SQL that a materialized view was last refreshed with, if known."""
         return self._table(node).definition
 
     def lasting(self, taints: Iterable[Taint]) -> tuple[Taint, ...]:
-        """Those that another ordinary build would not mend."""
+        """Select the taints that another ordinary build would not mend."""
         return tuple(taint for taint in taints if taint.table in self._keepers)
 
     def explain(self, node: Node, taints: Collection[Taint]) -> tuple[str, str | None]:
-        """The fact in words, and the command that mends it, if there is one."""
+        """Word why a node is tainted, and give the command that mends it if there is one."""
         keepers = self._holders(self.lasting(taints))
         tests = some_of(list(dict.fromkeys(taint.failure.test for taint in taints)))
         day = max(taint.failure.at for taint in taints)
@@ -131,11 +138,15 @@ class Upstream:
         return fact, command_to_refill([*self._holders(taints), node])
 
     def _can_be_tested_alone(self, key: str) -> bool:
-        """A cautious selection leaves out a test that also reads a table which isn't selected."""
+        """Say whether a table has a test that reads no other table.
+
+        A cautious selection leaves out a test that also reads a table which isn't selected.
+        """
         tests = self._manifest.tests_by_node.get(key, ())
         return any(set(test.depends_on.nodes) == {key} for test in tests)
 
     def _read(self) -> tuple[History, list[Taint]]:
+        """Load the target's history, and bring it up to date with the build's invocations."""
         build, folder = self._build, self._build.target_path
         kept = read_history(folder, build.last) if folder else History()
         receipts = read_receipts(folder) if folder and not build.from_receipts else []
@@ -158,7 +169,10 @@ class Upstream:
         return kept, []
 
     def _recalled(self, node: Node, taints: Iterable[Taint]) -> dict[Failure, list[Node]]:
-        """The tables that may hold each failure's rows, as they aren't known to be newer."""
+        """For each failure that only a marker remembers, list the tables that may hold its rows.
+
+        Those are the tables that aren't known to have been rebuilt from nothing since.
+        """
         found: dict[Failure, list[Node]] = defaultdict(list)
         unseen = [
             t for t in set(taints) if t.failure not in self._seen and self._is_behind(node, t)
@@ -180,37 +194,47 @@ class Upstream:
         return found
 
     def _is_behind(self, node: Node, taint: Taint) -> bool:
+        """Say whether a taint's table is in the node's lineage, and still keeps its old rows."""
         table = self._manifest.nodes.get(taint.table)
         is_same = table is not None and keeps_rows(table) and relation_key(table) == taint.relation
         return is_same and taint.table in self._manifest.lineage(node.unique_id)
 
     def _tables_behind(self, node: Node) -> list[Node]:
+        """List the nodes in a lineage that store rows, and so are neither views nor ephemeral."""
         nodes = map(self._manifest.nodes.get, self._manifest.lineage(node.unique_id))
         return [one for one in nodes if one and not one.is_live]
 
     def _holders(self, taints: Iterable[Taint]) -> list[Node]:
+        """List the nodes of the taints' tables."""
         return [self._manifest.nodes[key] for key in sorted({taint.table for taint in taints})]
 
     def _table(self, node: Node) -> Table:
+        """Give what the history knows of a node's table."""
         return self._history.tables.get(node.unique_id) or Table()
 
 
 def command_to_refill(nodes: Collection[Node]) -> str:
-    """Only these nodes, since a full refresh costs an incremental model its past."""
+    """Give the command that rebuilds these nodes from nothing.
+
+    It names no others, since a full refresh costs an incremental model its past.
+    """
     names = dict.fromkeys(selector_for(node).removeprefix("+") for node in nodes)
     option = " --full-refresh" if any(keeps_rows(n) or keeps_query(n) for n in nodes) else ""
     return f"`dataraft dbt build{option} --select {shlex.join(names)}`"
 
 
 def name_tests(tests: dict[str, tuple[str, ...]]) -> str:
+    """Word some tests, given by table, for a message."""
     return some_of([f"{test} on {table}" for table, names in tests.items() for test in names])
 
 
 def _stamp(build: BuildResult) -> int | None:
+    """Give the time at which the history's file last changed, or None."""
     with suppress(OSError):
         return (build.target_path / FILE).stat().st_mtime_ns if build.target_path else None
     return None
 
 
 def _taint(table: Node, failure: Failure) -> Taint:
+    """Make the record that a table holds rows of a failure."""
     return Taint(table.unique_id, relation_key(table), failure)

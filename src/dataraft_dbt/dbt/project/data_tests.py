@@ -9,7 +9,7 @@ from dataraft_dbt.dbt.project.nodes import label_tests
 
 
 def tests_by_table(manifest: Manifest) -> dict[str, list[Node]]:
-    """The data tests under each table that they count against, in the order of their ids."""
+    """Group the data tests under each table that they count against, in the order of their ids."""
     found = defaultdict(list)
     for key in sorted(key for key, node in manifest.nodes.items() if node.resource_type == "test"):
         for table in tested_by(manifest, key):
@@ -18,7 +18,10 @@ def tests_by_table(manifest: Manifest) -> dict[str, list[Node]]:
 
 
 def tested_by(manifest: Manifest, key: str) -> list[str]:
-    """The node that a test is attached to; else those that it reads, less their ancestors."""
+    """List the tables that a test counts against.
+
+    That is the node it is attached to, or else those that it reads without their ancestors.
+    """
     test = manifest.nodes.get(key)
     if unit_test := manifest.unit_tests.get(key):
         return list(unit_test.depends_on.nodes[:1])
@@ -33,7 +36,7 @@ def tested_by(manifest: Manifest, key: str) -> list[str]:
 
 
 def name_of_test(manifest: Manifest, key: str) -> str:
-    """Safe to store and to send: dbt's own names for tests spell out their arguments."""
+    """Name a test safely, since dbt's own names for tests spell out their arguments."""
     test = manifest.nodes[key]
     [label] = label_tests([test])
     tested = ", ".join(tested_by(manifest, key)) if test.test_metadata else ""

@@ -24,11 +24,15 @@ _LINE = re.compile(
 
 
 def major_minor(version: str) -> tuple[int, ...]:
+    """Give the first two numbers of a version."""
     return tuple(int(number) for number in re.findall(r"\d{1,6}", version)[:2])
 
 
 def dbt_environ(folder: Path, version: str | None, given: Mapping[str, str]) -> dict[str, str]:
-    """What dbt has when it is started in `folder` with `given`. By default, the installed dbt."""
+    """Give the environment that dbt sees when it is started in `folder` with `given`.
+
+    Without a version, the installed dbt's is used.
+    """
     environ = dict(given)
     nearest = next((f for f in (folder, *folder.parents) if os.path.isfile(f / FILE_NAME)), None)  # noqa: PTH113
     if nearest is None:
@@ -43,6 +47,7 @@ def dbt_environ(folder: Path, version: str | None, given: Mapping[str, str]) -> 
 
 
 def _installed_version() -> str:
+    """Give the version of the installed dbt, or `2` if no Python package has it."""
     from importlib.metadata import distributions
 
     found = (one.version for name in ("dbt-core", "dbt") for one in distributions(name=name))
@@ -50,6 +55,7 @@ def _installed_version() -> str:
 
 
 def _text(path: Path) -> str:
+    """Read a `.env` file as UTF-8."""
     try:
         return path.read_bytes().decode()
     except (OSError, UnicodeError):
@@ -57,7 +63,10 @@ def _text(path: Path) -> str:
 
 
 def _add_as_dbt_1(text: str, environ: dict[str, str]) -> None:
-    """python-dotenv's own loader would take `${NAME}` from this process, and not from `environ`."""
+    """Add a `.env` file's variables to `environ`, as dbt 1 does with python-dotenv.
+
+    That library's own loader would take `${NAME}` from this process, and not from `environ`.
+    """
     from io import StringIO
 
     from dotenv.parser import parse_stream
@@ -72,7 +81,10 @@ def _add_as_dbt_1(text: str, environ: dict[str, str]) -> None:
 
 
 def _add_as_dbt_2(text: str, environ: dict[str, str]) -> None:
-    """A name's first value counts, `$NAME` needs no braces, and a faulty line ends the file."""
+    """Add a `.env` file's variables to `environ`, as dbt 2 does.
+
+    A name's first value counts, `$NAME` needs no braces, and a faulty line ends the file.
+    """
     text, at = text.removeprefix("\ufeff"), 0
     while line := _LINE.match(text, at):
         pieces = [_unquoted(piece, environ) for piece in re.findall(_PIECE, line["value"], re.S)]
@@ -83,7 +95,10 @@ def _add_as_dbt_2(text: str, environ: dict[str, str]) -> None:
 
 
 def _unquoted(piece: str, environ: Mapping[str, str]) -> str | None:
-    """None if it holds an escape that dbt 2 doesn't know."""
+    """Resolve the quotes, escapes and variables in a piece of a value, as dbt 2 does.
+
+    Gives None if the piece has an escape that dbt 2 doesn't know.
+    """
     if piece.startswith("'"):
         return piece[1:-1]
     piece = piece[1:-1] if piece.startswith('"') else piece

@@ -25,6 +25,8 @@ _WITH_A_VALUE = (
 
 
 class Flags(Struct, frozen=True, kw_only=True):
+    """The command and the options of one dbt command line."""
+
     command: str = ""
     target: str | None = None
     profile: str | None = None
@@ -44,12 +46,12 @@ class Flags(Struct, frozen=True, kw_only=True):
 
 
 def dbt_variable(name: str, environ: Mapping[str, str]) -> str | None:
-    """One of dbt's options from the environment, where it has two spellings."""
+    """Read one of dbt's options from the environment, as `DBT_ENGINE_<name>` or `DBT_<name>`."""
     return environ.get(f"DBT_ENGINE_{name}") or environ.get(f"DBT_{name}") or None
 
 
 def read_flags(words: Sequence[str], environ: Mapping[str, str]) -> Flags:
-    """The words are those after `dbt`. A line that dbt would reject gives no command."""
+    """Parse the words after `dbt`. A line that dbt would reject gives no command."""
     try:
         given, rest = _parser().parse_known_args(words)
     except _Unparsable:
@@ -74,15 +76,19 @@ def read_flags(words: Sequence[str], environ: Mapping[str, str]) -> Flags:
 
 
 class _Unparsable(Exception):
-    pass
+    """A command line that dbt would reject."""
 
 
 class _Parser(ArgumentParser):
+    """An argument parser that raises on an error, and doesn't exit."""
+
     def error(self, message: str) -> NoReturn:
+        """Raise `_Unparsable`."""
         raise _Unparsable
 
 
 def _parser() -> ArgumentParser:
+    """Build the parser for those of dbt's options that matter here."""
     parser = _Parser(add_help=False, allow_abbrev=False)
     add = parser.add_argument
     for key in _PLACES:

@@ -22,12 +22,13 @@ Environ = Mapping[str, str]
 
 
 def find_project(start: Path | None = None) -> Path | None:
-    """The project that holds `start`: by default DBT_PROJECT_DIR, or the working directory."""
+    """Find the project that holds `start`: by default DBT_PROJECT_DIR, or the working directory."""
     folder = absolute(start or dbt_variable("PROJECT_DIR", os.environ) or ".")
     return next((f for f in (folder, *folder.parents) if (f / PROJECT_FILE).is_file()), None)
 
 
 def require_project(project_dir: StrPath) -> Path:
+    """Give the project that holds this folder, or raise `ConfigError`."""
     project = find_project(Path(project_dir)) if absolute(project_dir).is_dir() else None
     if project is None:
         raise ConfigError(
@@ -37,19 +38,19 @@ def require_project(project_dir: StrPath) -> Path:
 
 
 def project_setting(project_dir: Path, key: str, environ: Environ = os.environ) -> str | None:
-    """A top-level value of dbt_project.yml, rendered."""
+    """Read a top-level value of dbt_project.yml, with its Jinja rendered."""
     value = _project_values(project_dir, [key], environ)[key]
     return None if value is None else str(value)
 
 
 def project_flag(project_dir: Path, name: str) -> bool:
-    """One of the `flags` of dbt_project.yml, which dbt reads as YAML 1.1."""
+    """Read one of the `flags` of dbt_project.yml as a boolean of YAML 1.1, as dbt does."""
     flags = _project_values(project_dir, ["flags"], os.environ)["flags"]
     return isinstance(flags, dict) and str(flags.get(name)).lower() in ("true", "yes", "on")
 
 
 def project_paths(project_dir: Path, defaults: Mapping[str, str]) -> dict[str, list[Path]]:
-    """The lists of paths under these keys of dbt_project.yml."""
+    """Read the lists of paths under these keys of dbt_project.yml, or take their defaults."""
     environ = dbt_environ(project_dir, None, os.environ)
     return {
         key: [
@@ -61,7 +62,7 @@ def project_paths(project_dir: Path, defaults: Mapping[str, str]) -> dict[str, l
 
 
 def find_package(project_dir: Path, name: str) -> Path:
-    """The folder of an installed package, which needn't have the package's name."""
+    """Find the folder of an installed package, which needn't have the package's name."""
     key = "packages-install-path"
     [installed] = project_paths(project_dir, {key: "dbt_packages"})[key]
     if (installed / name / PROJECT_FILE).is_file():
@@ -73,6 +74,7 @@ def find_package(project_dir: Path, name: str) -> Path:
 
 
 def _project_values(project_dir: Path, keys: Iterable[str], environ: Environ) -> dict[str, Any]:
+    """Read and render some top-level values of dbt_project.yml."""
     if not (project_dir / PROJECT_FILE).is_file():
         return dict.fromkeys(keys)
     document = read_yaml(project_dir / PROJECT_FILE, ConfigError)
@@ -84,7 +86,7 @@ def _project_values(project_dir: Path, keys: Iterable[str], environ: Environ) ->
 def find_target_path(
     project_dir: StrPath, given: StrPath | None = None, environ: Environ = os.environ
 ) -> Path:
-    """The folder of dbt's artifacts. A relative path follows the project."""
+    """Find the folder of dbt's artifacts. A relative path is taken from the project."""
     project = absolute(project_dir)
     if path := given or dbt_variable("TARGET_PATH", environ):
         return project / path
@@ -98,6 +100,7 @@ def find_target_path(
 
 
 def _version_in(folder: Path) -> str | None:
+    """Give the version of dbt that wrote a target folder's results, if there are any."""
     try:
         return read_artifact(folder / RUN_RESULTS, Artifact).metadata.dbt_version
     except PublicationRefused:
@@ -105,7 +108,7 @@ def _version_in(folder: Path) -> str | None:
 
 
 def find_profiles_dir(project_dir: Path | None, environ: Environ = os.environ) -> Path | None:
-    """The folder of profiles.yml for a dbt run in the project, else for one run here."""
+    """Find the folder of profiles.yml: DBT_PROFILES_DIR, the project, here, or `~/.dbt`."""
     if named := dbt_variable("PROFILES_DIR", environ):
         return absolute(named)
     folders = (project_dir, Path.cwd(), Path.home() / ".dbt")

@@ -27,14 +27,14 @@ _FOLDERS = {
 
 
 class GitState(Struct, frozen=True):
-    """`commit` holds the code that dbt built. If none is known to, `note` says what is known."""
+    """The commit that holds the code that dbt built, or else a `note` on why none is known."""
 
     commit: str | None = None
     note: str | None = None
 
 
 def git_state(project: Path, started: float, read: Iterable[str] = ()) -> GitState:
-    """For an invocation that began at the time `started`, and read the files in `read`.
+    """Find the commit of the code that dbt read, in the files `read`, at the time `started`.
 
     The files that are here now are those that dbt read if none has changed since it began.
     """
@@ -56,7 +56,7 @@ def git_state(project: Path, started: float, read: Iterable[str] = ()) -> GitSta
 def _code_places(
     project: Path, seen: tuple[Path, ...] = ()
 ) -> Iterator[tuple[Path, tuple[str, ...]]]:
-    """The files and folders that dbt reads, each with the endings of the files that count."""
+    """Yield the files and folders that dbt reads, each with the file endings that count."""
     for name in (PROJECT_FILE, "vars.yml", _LOCK_FILE, *_PACKAGE_FILES):
         yield project / name, _CODE
     for key, folders in project_paths(project, _FOLDERS | {"seed-paths": "seeds"}).items():
@@ -69,6 +69,7 @@ def _code_places(
 
 
 def _local_packages(project: Path) -> Iterator[Path]:
+    """Yield the folders of the project's `local` packages."""
     for name in _PACKAGE_FILES:
         data = read_yaml(project / name, ConfigError).data if (project / name).is_file() else None
         listed = data.get("packages") if isinstance(data, dict) else None
@@ -78,7 +79,10 @@ def _local_packages(project: Path) -> Iterator[Path]:
 
 
 def _status(project: Path, places: dict[Path, tuple[str, ...]]) -> tuple[str | None, int]:
-    """HEAD, and how many files of code differ from it. Ignored ones count: dbt reads them too."""
+    """Give HEAD, and how many files of code differ from it.
+
+    Files that git ignores count, since dbt reads them too.
+    """
 
     def git(*words: str | Path) -> str:
         command = ["git", "--no-optional-locks", "--literal-pathspecs", *words]
@@ -103,6 +107,7 @@ def _status(project: Path, places: dict[Path, tuple[str, ...]]) -> tuple[str | N
 
 
 def _change_times(places: dict[Path, tuple[str, ...]]) -> Iterator[float]:
+    """Yield the time at which each file of code last changed."""
     for place, endings in places.items():
         files = [f"{at}/{name}" for at, _, names in os.walk(place) for name in names]
         for file in files or [str(place)]:

@@ -40,7 +40,7 @@ class _Setting(NamedTuple):
 
 
 def inherit_markings(manifest: Manifest, project: Path) -> None:
-    """Give each marked node its `whole_marking`, if the folder holds the project."""
+    """Set each marked node's `whole_marking`, if the folder holds the project."""
     if not (project / PROJECT_FILE).is_file():
         return
     places = _Places(manifest, project)
@@ -54,7 +54,10 @@ def inherit_markings(manifest: Manifest, project: Path) -> None:
 
 
 class _Places:
-    """Each file is read once, and parsed only if it has the word `dataraft`."""
+    """Finds the `meta.dataraft` settings of a node in the project's files.
+
+    Each file is read once, and parsed only if it has the word `dataraft`.
+    """
 
     def __init__(self, manifest: Manifest, project: Path) -> None:
         self._manifest, self._project = manifest, project
@@ -62,7 +65,10 @@ class _Places:
         self._folders = {manifest.project_name: project}
 
     def merged(self, node: Node, last: dict[str, Any]) -> dict[str, Any]:
-        """`last` is what dbt kept. A `true` or `false` on the way sets no key, and clears none."""
+        """Merge a node's settings key by key. `last` is the one that dbt kept, and it wins.
+
+        A `true` or `false` on the way sets no key, and clears none.
+        """
         whole = dict(last)
         for setting in reversed(self._settings(node)):
             value = setting.value
@@ -75,7 +81,7 @@ class _Places:
         return whole
 
     def _settings(self, node: Node) -> list[_Setting]:
-        """In dbt's order, which lets the root project override all that a package says."""
+        """List a node's settings in dbt's order, in which the root project overrides a package."""
         root = self._manifest.project_name
         found = list(self._of_folders(node, node.package_name))
         overrides = list(self._of_folders(node, root)) if node.package_name != root else []
@@ -87,6 +93,7 @@ class _Places:
         return found + overrides
 
     def _of_folders(self, node: Node, package: str) -> Iterator[_Setting]:
+        """Yield the settings that a package's dbt_project.yml gives the node's folders."""
         if (document := self._document(self._folder(package) / PROJECT_FILE)) is None:
             return
         level: Any = document.data
@@ -99,6 +106,7 @@ class _Places:
                     yield from _in_meta(meta, document.name, path[:depth])
 
     def _of_properties(self, node: Node) -> Iterator[_Setting]:
+        """Yield the settings in the YAML file that describes the node."""
         package, _, path = (node.patch_path or "").replace("\\", "/").rpartition("://")
         file = self._folder(package or node.package_name) / path
         if not package and not file.exists():  # dbt 2 gives a package's from the root project
@@ -114,6 +122,7 @@ class _Places:
                     yield from _in_meta(meta, document.name, (node.unique_id, depth))
 
     def _may_be_set_in_code(self, node: Node) -> bool:
+        """Say whether the node's code or its macros may call `config()` with `meta`."""
         texts = [node.raw_code or ""]
         waiting, seen = list(node.depends_on.macros), set(node.depends_on.macros)
         while waiting:
@@ -124,7 +133,10 @@ class _Places:
         return any(map(_CONFIG_CALL.search, texts)) and any(map(_META.search, texts))
 
     def _rendered(self, setting: _Setting) -> Any:
-        """Jinja is dbt's to render: only it had the target, the vars and the environment."""
+        """Give a setting with Jinja as dbt rendered it, or refuse if the manifest lacks that.
+
+        Only dbt can render it, since only dbt had the target, the vars and the environment.
+        """
         if (key := (setting.file, setting.place)) not in self._kept_by_dbt:
             raise ConfigError(
                 f"It inherits Jinja from a `meta.dataraft` in {setting.file}, and dbt kept no "
@@ -134,7 +146,7 @@ class _Places:
 
     @cached_property
     def _kept_by_dbt(self) -> dict[tuple[str, Location], Any]:
-        """The settings that are some node's last, as the manifest has them."""
+        """The rendered value of each setting that is some node's last, by its file and place."""
         kept = {}
         for node in self._manifest.relations:
             if _KEY in node.meta and not self._may_be_set_in_code(node):
@@ -149,11 +161,13 @@ class _Places:
         return kept
 
     def _folder(self, package: str) -> Path:
+        """Give the folder of the project or of one of its packages."""
         if package not in self._folders:
             self._folders[package] = find_package(self._project, package)
         return self._folders[package]
 
     def _document(self, file: Path) -> Document | None:
+        """Parse a YAML file, or give None if it doesn't mention `dataraft`."""
         if file not in self._documents:
             try:
                 is_silent = _KEY.encode() not in file.read_bytes()
@@ -167,7 +181,7 @@ class _Places:
 
 
 def _of_config_calls(node: Node) -> Iterator[_Setting]:
-    """What a model's own `config()` says, where that is plain to read."""
+    """Yield the settings in a model's own `config()` calls. Refuse any that need rendering."""
     from jinja2 import Environment, TemplateSyntaxError, nodes
 
     try:
@@ -193,19 +207,23 @@ def _of_config_calls(node: Node) -> Iterator[_Setting]:
 
 
 def _in_meta(meta: Any, file: str, place: Location) -> Iterator[_Setting]:
+    """Yield the `dataraft` key of a `meta`, if it has one."""
     if isinstance(meta, dict) and _KEY in meta:
         yield _Setting(meta[_KEY], file, place)
 
 
 def _member(data: Any, key: str) -> Any:
+    """Give a key's value, or None if the data is no mapping."""
     return data.get(key) if isinstance(data, dict) else None
 
 
 def _items(data: Any) -> list[Any]:
+    """Give the data if it is a list, and otherwise an empty list."""
     return data if isinstance(data, list) else []
 
 
 def _is_template(value: Any) -> bool:
+    """Say whether a value holds Jinja, at any depth."""
     if isinstance(value, dict):
         return any(map(_is_template, value.values()))
     if isinstance(value, list):

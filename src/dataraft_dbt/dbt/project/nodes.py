@@ -28,7 +28,7 @@ class Marking(Struct, frozen=True):
 
 
 def resolve_node(manifest: Manifest, model: str) -> Node:
-    """The model, seed or snapshot with this unique id, or the only one with this name."""
+    """Find the model, seed or snapshot with this unique id, or the only one with this name."""
     if not isinstance(model, str):
         raise ConfigError(f"Give the model's name as text, not as a {type(model).__name__}.")
     node = manifest.nodes.get(model)
@@ -45,6 +45,7 @@ def resolve_node(manifest: Manifest, model: str) -> Node:
 
 
 def _no_such_node(manifest: Manifest, model: str) -> PublicationRefused:
+    """Word the refusal of a name that is no publishable node, with the likely cause."""
     if model in manifest.nodes or model in manifest.sources:
         return PublicationRefused(
             "not_a_model", f"{model} is not a model, seed or snapshot. Publish one that reads it."
@@ -70,23 +71,26 @@ def _no_such_node(manifest: Manifest, model: str) -> PublicationRefused:
 
 
 def _ids(nodes: Iterable[Node]) -> str:
+    """Join the nodes' unique ids for a message."""
     return ", ".join(sorted({node.unique_id for node in nodes}))
 
 
 def default_asset(node: Node) -> str:
+    """Give a node's name, followed by its version if it has one."""
     if node.version is None:
         return node.name
     return f"{node.name}_v{str(node.version).replace('.', '_')}"  # as dbt names its table
 
 
 def selector_for(node: Node) -> str:
-    """The dbt selector for a node and its ancestors. A unique id would select nothing."""
+    """Give the dbt selector for a node and its ancestors. A unique id would select nothing."""
     # Spaces and commas would split the selector, and these endings would make it a file name.
     fqn = re.sub(r"[^\w.-]", "?", ".".join(node.fqn))
     return f"+fqn:{fqn}" if fqn.lower().endswith((".sql", ".py", ".csv")) else f"+{fqn}"
 
 
 def marking(node: Node) -> Marking | None:
+    """Give a node's `meta.dataraft`, or None if it isn't marked for publication."""
     value = node.meta.get("dataraft") if node.whole_marking is None else node.whole_marking
     if value is None:
         return None
@@ -99,22 +103,23 @@ def marking(node: Node) -> Marking | None:
 
 
 def asset_of(node: Node) -> str:
-    """The name that a node is published under, unless the caller gives another."""
+    """Give the name that a node is published under, unless the caller gives another."""
     return (marking(node) or Marking()).asset or default_asset(node)
 
 
 def bundle_of(node: Node) -> str | None:
+    """Give the name of the bundle that a node is marked with, if any."""
     return (marking(node) or Marking()).bundle
 
 
 def marked_nodes(manifest: Manifest) -> list[Node]:
-    """By unique id. A folder's marking also reaches models with no table; they are left out."""
+    """List the marked nodes that have a table, in the order of their unique ids."""
     marked = [n for n in manifest.relations if not (n.is_ephemeral or n.is_function) and marking(n)]
     return sorted(marked, key=lambda node: node.unique_id)
 
 
 def owner(manifest: Manifest, node: Node) -> str | None:
-    """`meta.owner`, else the owner of the node's group: the email if there is one."""
+    """Give a node's `meta.owner`, or else its group's owner: by email if there is one."""
     found = node.meta.get("owner")
     if not found:
         groups = [group for group in manifest.groups.values() if group.name == node.group]
@@ -128,7 +133,7 @@ def owner(manifest: Manifest, node: Node) -> str | None:
 
 
 def grantees(node: Node) -> tuple[str, ...] | None:
-    """Those whom the node's `grants` let read all of it. None if it has no `grants`."""
+    """List the roles that a node's `grants` let read all of it, or None if it has no `grants`."""
     if not (grants := node.config.get("grants")):
         return None
     found: list[str] = []
@@ -140,7 +145,7 @@ def grantees(node: Node) -> tuple[str, ...] | None:
 
 
 def tests_of(manifest: Manifest, node: Node) -> list[Node]:
-    """The data tests attached to a node, and singular ones that read only it and its ancestors."""
+    """List the tests attached to a node, and singular ones that read only it and its ancestors."""
     tests = [
         test
         for test in manifest.tests_by_node.get(node.unique_id, [])
@@ -150,7 +155,7 @@ def tests_of(manifest: Manifest, node: Node) -> list[Node]:
 
 
 def label_tests(tests: Iterable[Node]) -> dict[str, Node]:
-    """Tests under distinct names that are safe to store, such as `unique(order_id)`.
+    """Give tests distinct labels that are safe to store, such as `unique(order_id)`.
 
     dbt's own name for a generic test spells out its arguments, which may be data or secrets.
     """
@@ -166,7 +171,7 @@ def label_tests(tests: Iterable[Node]) -> dict[str, Node]:
 
 
 def downstream_exposures(manifest: Manifest, node: Node) -> list[str]:
-    """The names of the exposures that read a node, directly or through other nodes."""
+    """Name the exposures that read a node, directly or through other nodes."""
     exposures = manifest.exposures.items()
     return sorted(e.name for key, e in exposures if node.unique_id in manifest.lineage(key))
 
@@ -176,7 +181,10 @@ _RELATION = re.compile(rf"{_NAME}\.{_NAME}\.{_NAME}")
 
 
 def relation_of(node: Node) -> Relation:
-    """Only `relation_name` shows which parts dbt quoted. The database has folded the others."""
+    """Give a node's relation by its stored names.
+
+    Only `relation_name` shows which parts dbt quoted. The database has folded the others.
+    """
     if not (found := _RELATION.fullmatch(node.relation_name or "")):
         return Relation(node.schema or "", node.alias, node.database)
     database, schema, name = (stored_name(part, node.adapter) for part in found.groups())
@@ -184,6 +192,6 @@ def relation_of(node: Node) -> Relation:
 
 
 def stored_name(written: str, adapter: str = "") -> str:
-    """What a name in SQL stands for: `"Orders"` for Orders, and `Orders` for its folded form."""
+    """Give the stored form of a name in SQL: as written if it is quoted, and otherwise folded."""
     plain = plain_name(written)
     return plain if plain != written else dialect_of(adapter).unquoted(written)

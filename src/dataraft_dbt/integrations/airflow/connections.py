@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 
 
 def render_lake(operator: Any, context: Any) -> None:
-    """`lake` is no template field, since Airflow stores and shows those, and a URL is secret."""
+    """Render the template in an operator's `lake`.
+
+    It is no template field, because Airflow stores and shows those, and a URL may hold a secret.
+    """
     if isinstance(operator.lake, str) and "{{" in operator.lake:
         operator.lake = str(operator.render_template(operator.lake, context))
 
 
 def find_lake(operator: Any, build: BuildResult | None = None) -> LakeConfig:
-    """From an operator's `lake` or `lake_conn_id`, or else the dbt profile."""
+    """Give the lake of an operator's `lake` or `lake_conn_id`, or else of the dbt profile."""
     refuse_blanks({"lake_conn_id": operator.lake_conn_id})
     if operator.lake is not None and operator.lake_conn_id:
         raise ConfigError("Give either `lake` or `lake_conn_id`.")
@@ -38,6 +41,7 @@ def find_lake(operator: Any, build: BuildResult | None = None) -> LakeConfig:
 
 
 def lake_location(conn_id: str) -> str:
+    """Turn an Airflow connection into a lake's path or URL."""
     connection = BaseHook.get_connection(conn_id)
     for kind in KINDS:
         if connection.conn_type in kind.airflow_types and (
@@ -52,7 +56,7 @@ def lake_location(conn_id: str) -> str:
 
 
 def cloud_account(conn_id: str, account_id: int | str | None) -> DbtCloud:
-    """Read as the dbt Cloud provider reads it, so that one connection serves both."""
+    """Make a dbt Cloud client from an Airflow connection, read as dbt Cloud's provider does."""
     from dataraft_dbt.dbt.cloud.client import DbtCloud
 
     connection = BaseHook.get_connection(conn_id)

@@ -38,7 +38,7 @@ def schedule_dag(
     business_date: str | None = LOGICAL_DATE,
     **dag_options: Any,
 ) -> DAG:
-    """The tasks `plan`, `pipeline` (once for each that is mapped), `build` and `publish`.
+    """Make a schedule's DAG, with the tasks `plan`, one `pipeline` each, `build` and `publish`.
 
     dbt runs only in tasks, never while Airflow parses the file. `dag_options` go to `DAG`.
     """
@@ -121,10 +121,13 @@ def schedule_dag(
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value to plain JSON types, for XCom."""
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
 class _PublishSchedule(DataraftPublishOperator):
+    """The `publish` task of a schedule's DAG."""
+
     template_fields: Sequence[str] = (*DataraftPublishOperator.template_fields, "built")
 
     def __init__(self, *, built: Any, **kwargs: Any) -> None:
@@ -132,6 +135,7 @@ class _PublishSchedule(DataraftPublishOperator):
         self.built = built
 
     def load_build(self) -> dr.BuildResult:
+        """Load the build that this DAG run made. Refuse if another has replaced it."""
         build = super().load_build()
         if build.invocation_id != self.built["invocation_id"]:
             raise dr.PublicationRefused(

@@ -17,7 +17,10 @@ from dataraft_dbt.integrations.airflow.compat import AirflowFailException
 
 @contextmanager
 def no_futile_retries() -> Iterator[None]:
-    """The same data and the same request would fail again. A busy lake or a lost query may not."""
+    """Fail the task without retries on an error that would only happen again.
+
+    A busy lake or a lost query may pass, so those are retried.
+    """
     try:
         yield
     except PublicationBlocked as error:

@@ -24,7 +24,7 @@ RELEASES = AssetAlias("dataraft_releases")
 
 
 def release_asset(asset: str, namespace: str | None = None) -> Asset:
-    """The Airflow asset that each release of `asset` updates. Give it as a DAG's `schedule`."""
+    """Give the Airflow asset that each release of `asset` updates, for a DAG's `schedule`."""
     names = [namespace, asset] if namespace else [asset]
     return Asset("dataraft://releases/" + "/".join(quote(name.lower(), safe="") for name in names))
 
@@ -108,6 +108,7 @@ class DataraftPublishOperator(BaseOperator):
         self._is_cloud = dbt_cloud_run_id is not None
 
     def execute(self, context: Any) -> dict[str, dict[str, str]]:
+        """Publish the bundle, update its Airflow assets, and return each asset's outputs."""
         instance = context["ti"]
         with no_futile_retries():
             # A run may have no date, but no other template may come to nothing.
@@ -145,6 +146,7 @@ class DataraftPublishOperator(BaseOperator):
         return outputs
 
     def load_build(self) -> dr.BuildResult:
+        """Load the build from the target folders, or from the dbt Cloud run."""
         from dataraft_dbt.dbt.builds.build_result import load_build
         from dataraft_dbt.dbt.project.folders import find_target_path, require_project
 
@@ -160,6 +162,7 @@ class DataraftPublishOperator(BaseOperator):
         return load_build(paths, project, self.target)
 
     def _load_cloud_run(self) -> dr.BuildResult:
+        """Fetch the build of `dbt_cloud_run_id` from dbt Cloud."""
         if self.target_path:
             raise dr.ConfigError("Give either `target_path` or `dbt_cloud_run_id`.")
         if self.lake is None and not (self.lake_conn_id or self.target):
@@ -172,7 +175,7 @@ class DataraftPublishOperator(BaseOperator):
 
 
 def _as_boolean(name: str, value: object) -> bool | None:
-    """A template gives text, unless the DAG has `render_template_as_native_obj`."""
+    """Read an option as a boolean. A rendered template gives it as text."""
     if value is None:
         return None
     if (text := str(value).strip().lower()) not in ("true", "false"):
@@ -181,6 +184,7 @@ def _as_boolean(name: str, value: object) -> bool | None:
 
 
 def _as_number(name: str, value: object) -> int | None:
+    """Read an option as a whole number. A rendered template gives it as text."""
     if value is None:
         return None
     if not (text := str(value).strip()).isdecimal():
@@ -189,7 +193,10 @@ def _as_number(name: str, value: object) -> int | None:
 
 
 def _key(instance: Any, build: dr.BuildResult) -> str:
-    """The same on a retry. A cleared run that has built again has new data, and gets a new key."""
+    """Give the idempotency key for a task instance and its build.
+
+    A retry has the same key. A cleared run that has built again has new data, and gets a new one.
+    """
     task = [instance.dag_id, instance.task_id, instance.run_id, instance.map_index]
     return (
         "airflow:" + hashlib.sha256(json.dumps([*task, build.invocation_id]).encode()).hexdigest()

@@ -53,6 +53,7 @@ class DataraftReleaseSensor(BaseSensorOperator):
         self._is_dated = business_date is not None
 
     def poke(self, context: Any) -> PokeReturnValue:
+        """Look once for the release, and give its outputs if it is there."""
         with no_futile_retries():
             if self._is_dated and not self.business_date:
                 raise dr.ConfigError(
@@ -74,4 +75,5 @@ class DataraftReleaseSensor(BaseSensorOperator):
 
 
 def _may_pass(error: Exception) -> bool:
+    """Say whether waiting may end this error."""
     return isinstance(error, dr.ReleaseNotFound | dr.LakeBusy | dr.LakeMissing)

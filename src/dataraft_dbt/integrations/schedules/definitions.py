@@ -41,6 +41,8 @@ class Destination(Struct, frozen=True, kw_only=True):
 
 
 class Command(Struct, frozen=True):
+    """A pipeline's program with its arguments, and the variables that it adds."""
+
     arguments: tuple[str, ...]
     env: Mapping[str, str]
 
@@ -49,7 +51,10 @@ class Command(Struct, frozen=True):
 
 
 class Schedule(Struct, frozen=True, kw_only=True):
-    """`publish` lists models, or maps each to its contract. By default it is the marked ones."""
+    """One entry of `schedules`.
+
+    `publish` lists models, or maps each to its contract. By default it is the marked models.
+    """
 
     selector: str
     cron: str | None = None
@@ -62,7 +67,10 @@ class Schedule(Struct, frozen=True, kw_only=True):
 
 
 class Definitions:
-    """Only what is asked for is rendered: a pipeline that won't run needs no credentials."""
+    """Reads a project's pipelines and schedules.
+
+    Only what is asked for is rendered, so a pipeline that won't run needs no credentials.
+    """
 
     def __init__(self, project_dir: StrPath) -> None:
         self.project: Path = require_project(project_dir)
@@ -75,11 +83,12 @@ class Definitions:
             self._check_pipeline(("pipelines", name), keys)
 
     def schedule(self, name: str) -> Schedule:
+        """Give the schedule with this name."""
         self._require("schedules", name, self._schedules)
         return self._value(Schedule, self._schedules[name], ("schedules", name))
 
     def destinations(self) -> dict[str, tuple[Destination, ...]]:
-        """By pipeline, in the order of the file."""
+        """Give each pipeline's destinations, in the order of the file."""
         found = {}
         for name, keys in self._pipelines.items():
             given, at = keys["destination"], ("pipelines", name, "destination")
@@ -90,6 +99,7 @@ class Definitions:
         return found
 
     def command(self, pipeline: str) -> Command:
+        """Give a pipeline's command, with its templates rendered."""
         self._require("pipelines", pipeline, self._pipelines)
         keys, at = self._pipelines[pipeline], ("pipelines", pipeline)
         arguments = self._value(tuple[str, ...], keys["command"], (*at, "command"))
@@ -99,6 +109,7 @@ class Definitions:
         return Command(arguments, env)
 
     def _section(self, key: str) -> dict[str, dict[str, Any]]:
+        """Read `pipelines` or `schedules`, and validate the names in it."""
         hint = dict[str, dict[str, Any]]
         section = decode(self.document, hint, self.document.data.get(key), (key,))
         for name in section:
@@ -108,6 +119,7 @@ class Definitions:
         return section
 
     def _check_pipeline(self, at: Location, keys: dict[str, Any]) -> None:
+        """Refuse a pipeline with an unknown key, a missing one, or a command that is no list."""
         for key in keys:
             if key not in _PIPELINE_KEYS:
                 advice = _advice(key, _PIPELINE_KEYS)
@@ -120,13 +132,16 @@ class Definitions:
             raise self.document.error((*at, "command"), problem)
 
     def _require(self, section: str, name: str, known: Mapping[str, Any]) -> None:
+        """Refuse a name that the section doesn't define."""
         if name not in known:
             advice = _advice(name, known) if known else f" Add it under `{section}`."
             raise self.document.error((section,), f"there is no {section[:-1]} {name!r}.{advice}")
 
     def _value(self, hint: type[T], data: Any, at: Location) -> T:
+        """Render a value of the file, and decode it as the type `hint`."""
         return decode(self.document, hint, rendered(self.document, data, at), at)
 
 
 def _advice(word: str, known: Iterable[str]) -> str:
+    """Suggest the known word that is nearest, or list them all."""
     return did_you_mean(word, known) or f" Choose from: {', '.join(known)}."

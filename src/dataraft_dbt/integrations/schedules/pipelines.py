@@ -23,7 +23,10 @@ class PipelineFailed(DataraftError):
 def run_pipelines(
     definitions: Definitions, pipelines: Mapping[str, Sequence[str]], business_date: date | None
 ) -> tuple[PipelineRun, ...]:
-    """One at a time, as a DuckDB file has one writer. None depends on another, so all are run."""
+    """Run all the pipelines, and then raise `PipelineFailed` if any failed.
+
+    They run one at a time, as a DuckDB file has one writer.
+    """
     commands = {name: _prepared(definitions, name, business_date) for name in pipelines}
     runs, failures = [], []
     for name, command in commands.items():
@@ -43,6 +46,7 @@ def run_pipelines(
 
 
 def _prepared(definitions: Definitions, name: str, business_date: date | None) -> Command:
+    """Give a pipeline's command with its program found and its whole environment."""
     command = definitions.command(name)
     day = business_date.isoformat() if business_date else ""
     env = {"PYTHONUNBUFFERED": "1", **os.environ, "DATARAFT_BUSINESS_DATE": day, **command.env}
@@ -61,6 +65,7 @@ def _prepared(definitions: Definitions, name: str, business_date: date | None) -
 
 
 def _run(command: Command, project: Path) -> str | None:
+    """Run one pipeline. Return how it failed in words, or None on success."""
     try:
         code = run_process(command.arguments, project, command.env)
     except OSError as error:

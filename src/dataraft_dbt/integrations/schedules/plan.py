@@ -46,6 +46,7 @@ class SchedulePlan(Struct, frozen=True, kw_only=True):
     bundle: str | None
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the plan as plain JSON values."""
         return dict(msgspec.json.decode(msgspec.json.encode(self)))
 
     def __str__(self) -> str:
@@ -70,7 +71,7 @@ def plan_schedule(
     target_path: StrPath | None = None,
     executable: StrPath | None = None,
 ) -> SchedulePlan:
-    """Resolve a schedule with `dbt ls`. The database and the last build's artifacts are spared."""
+    """Work out a schedule's steps with `dbt ls`. No database or artifact is changed."""
     where = {"profiles_dir": profiles_dir, "target_path": target_path, "executable": executable}
     return make_plan(Definitions(project_dir), schedule, target=target, **where)[0]
 
@@ -78,6 +79,7 @@ def plan_schedule(
 def make_plan(
     definitions: Definitions, name: str, **dbt_options: Any
 ) -> tuple[SchedulePlan, Manifest]:
+    """Make a schedule's plan, and return it with the manifest that dbt parsed."""
     project, schedule = definitions.project, definitions.schedule(name)
     destinations = definitions.destinations()
     output = read_output(
@@ -125,6 +127,7 @@ def make_plan(
 
 
 def _models_to_publish(schedule: Schedule, selection: Selection) -> list[Asset]:
+    """List the assets that a schedule publishes. Refuse any that it wouldn't build."""
     manifest = selection.manifest
     marked = [n.unique_id for n in marked_nodes(manifest) if n.unique_id in selection.unique_ids]
     listed = schedule.publish or marked

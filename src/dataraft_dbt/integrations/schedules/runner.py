@@ -103,12 +103,14 @@ def run_schedule(
 
 
 def warn_of_unfilled_sources(plan: SchedulePlan) -> None:
+    """Log a warning for each source in the plan that no pipeline fills."""
     for source in plan.sources:
         if not source.pipelines and not source.is_external:
             log.warning("%s. It is read as it stands.", source)
 
 
 def build_selection(project: Path, select: Sequence[str], **dbt_options: Any) -> BuildResult:
+    """Run `dbt build` on exactly these selectors, with only the tests that stay inside them."""
     # By default dbt would also run the tests that point into the selection from outside it.
     # So would `buildable`, for those on sources. No test is lost, as all parents are selected.
     only_inside = "--indirect-selection=cautious"

@@ -26,6 +26,8 @@ _URL = re.compile(r"[\w:]+:/+(?:.*@)?(?P<host>[\w.-]+)(:(?P<port>\d+))?(/(?P<dbn
 
 
 class Difference(Struct, frozen=True):
+    """One part of an address, such as the schema, in which a source and a pipeline differ."""
+
     part: str
     source: str | None
     pipeline: str | None
@@ -35,7 +37,7 @@ class Difference(Struct, frozen=True):
 
 
 class SourceMapping(Struct, frozen=True, kw_only=True):
-    """A source's pipelines; or, if it has none, the `nearest` one and how that differs."""
+    """The pipelines that fill a source; or, if none does, the `nearest` and how that differs."""
 
     source: str
     table: str
@@ -63,7 +65,7 @@ class _Server(Struct, frozen=True):
     database: str = ""
 
     def is_named(self, host: str) -> bool:
-        """An account's host starts with its name, which may be followed by its region."""
+        """Say whether a host is this server. An account's host may add a region to its name."""
         account, given = (
             name.lower().replace("_", "-").partition(".")[0] for name in (self.account, host)
         )
@@ -76,6 +78,7 @@ def map_source(
     destinations: Mapping[str, Sequence[Destination]],
     project: Path,
 ) -> SourceMapping:
+    """Find the pipelines whose destination is this dbt source."""
     unique_id, table = source.unique_id, f"{source.schema}.{source.identifier}"
     if source.meta.get("external_location") or source.config.get("external_location"):
         return SourceMapping(source=unique_id, table=table, is_external=True)
@@ -101,6 +104,7 @@ def map_source(
 def _differences(
     source: Source, output: Output, destination: Destination, project: Path
 ) -> tuple[Difference, ...]:
+    """List the parts in which a source's address differs from a pipeline's destination."""
     # dbt has applied the defaults: the source's name as schema, and the connection's database.
     names = {
         "table": (source.identifier, destination.table),
@@ -131,7 +135,7 @@ def _differences(
 
 
 def _server_of(source: Source, output: Output) -> _Server | None:
-    """None if the source is in a file, or in no database that the profile knows."""
+    """Give the server that holds a source, or None if it is in a file or an unknown database."""
     if not is_file_based(output.type):
         host, port, account = (
             str(output.settings.get(key) or "") for key in ("host", "port", "account")
@@ -149,6 +153,7 @@ def _server_of(source: Source, output: Output) -> _Server | None:
 
 
 def _is_same_name(ours: str, theirs: str, source: Source, output: Output) -> bool:
+    """Say whether a source's name and a destination's are one name to the engine."""
     dialect = dialect_of(output.type)
     if not dialect.is_case_sensitive:
         return ours.lower() == theirs.lower()
@@ -158,13 +163,14 @@ def _is_same_name(ours: str, theirs: str, source: Source, output: Output) -> boo
 
 
 def _file_of(source: Source, output: Output) -> str | None:
+    """Give the path of the file that holds a source, if it is in one."""
     # The profile's files are absolute by now. Anything else is a connection string, maybe secret.
     file = Path(_address_of(source, output) or "")
     return str(file.resolve()) if file.is_absolute() else None
 
 
 def _address_of(source: Source, output: Output) -> str | None:
-    """What holds the source's database: the profile's own `path`, or an attachment."""
+    """Give the address of a source's database: the profile's own `path`, or an attachment."""
     database, settings = source.database or "", output.settings
     address = label_of(Profile(output.type, {**settings, "database": database}))
     own = Path(_PREFIXES.sub("", str(settings.get("path") or "")))

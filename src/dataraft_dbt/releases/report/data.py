@@ -21,7 +21,7 @@ _KINDS = (*RUN_KINDS, "held", "rollback", "retire", "tag", "untag")
 
 
 class Event(Struct, frozen=True, kw_only=True):
-    """An entry, with its run if it records one."""
+    """One ledger entry as the report shows it, with its run if it records one."""
 
     entry: Entry
     run: Run | None
@@ -33,10 +33,12 @@ class Event(Struct, frozen=True, kw_only=True):
 
     @property
     def status(self) -> str:
+        """The run's status, or the entry's kind if it has no run."""
         return shown_status(self.run) if self.run else self.entry.kind
 
     @property
     def fate(self) -> str:
+        """The status, or `rolled back` if the release was rolled back since."""
         return "rolled back" if self.is_rolled_back else self.status
 
 
@@ -56,6 +58,7 @@ class Asset(Struct, frozen=True, kw_only=True):
 
     @property
     def runs(self) -> list[Run]:
+        """The runs that the asset's section shows, newest first."""
         return [event.run for event in (*self.recent, *self.earlier) if event.run]
 
     @property
@@ -71,7 +74,7 @@ class Asset(Struct, frozen=True, kw_only=True):
 
 
 def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
-    """The assets, in the order of `list_assets`."""
+    """Read what the report shows for each asset, in the order of `list_assets`."""
     ledger, states = lake.ledger, list_assets(lake)
     recent = _by_asset(ledger.recent(limit + 1, _KINDS))
     currents = [state.release for state in states if state.release]
@@ -118,7 +121,7 @@ def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
 
 
 def _by_asset(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """Newest first, without repeats."""
+    """Group entries by asset, newest first and without repeats."""
     grouped = defaultdict(list)
     for entry in sorted(set(entries), key=lambda entry: -entry.seq):
         grouped[entry.asset_key].append(entry)

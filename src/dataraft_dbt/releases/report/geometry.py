@@ -20,6 +20,8 @@ _FINDINGS = ("failed", "error", "warned", "waived")
 
 
 class Bar(Struct, frozen=True, kw_only=True):
+    """One bar of a plot, in SVG coordinates. `title` is its tooltip."""
+
     x: float
     y: float
     width: float
@@ -29,7 +31,7 @@ class Bar(Struct, frozen=True, kw_only=True):
 
 
 class Plot(Struct, frozen=True, kw_only=True):
-    """Bars start from the line at `zero`. `scale` says how tall they are, unless all are zero."""
+    """A bar plot. Bars start from the line at `zero`, and `scale` words their range."""
 
     title: str
     scale: str
@@ -38,7 +40,10 @@ class Plot(Struct, frozen=True, kw_only=True):
 
 
 def plots(fates: Sequence[tuple[Run, str]], measures: Sequence[Measure] = ()) -> list[Plot]:
-    """Rows, failures and measures, for runs given oldest first, each with what became of it."""
+    """Lay out the plots of row counts, failed checks and measures.
+
+    `fates` has the runs, oldest first, each with what became of it.
+    """
     runs = [run for run, _ in fates]
     counts = [Counter[str](check.status for check in run.checks) for run in runs]
     failures = [{status: found[status] for status in _FINDINGS} for found in counts]
@@ -50,6 +55,7 @@ def plots(fates: Sequence[tuple[Run, str]], measures: Sequence[Measure] = ()) ->
 
 
 def _plot(title: str, runs: Sequence[Run], stacks: Sequence[dict[str, int]]) -> Plot:
+    """Lay out a plot with a stack of bars for each run, one bar for each status."""
     peak = max(sum(stack.values()) for stack in stacks)
     bars = []
     for at, stack in enumerate(stacks):
@@ -63,6 +69,7 @@ def _plot(title: str, runs: Sequence[Run], stacks: Sequence[dict[str, int]]) -> 
 
 
 def _measure_plot(measure: Measure, runs: Sequence[Run]) -> Plot:
+    """Lay out the plot of one measure, whose bars may go below zero."""
     values = [Fraction(), *(point.value for point in measure.points.values())]
     high, low = max(values), min(values)
     unit = Fraction(HEIGHT) / (high - low or 1)
@@ -76,6 +83,7 @@ def _measure_plot(measure: Measure, runs: Sequence[Run]) -> Plot:
 
 
 def _bar(runs: Sequence[Run], at: int, top: float, height: float, status: str, words: str) -> Bar:
+    """Place a bar in the slot of the run at index `at`."""
     slot = min(WIDTH / len(runs), _WIDEST_SLOT)
     return Bar(
         x=round(WIDTH + (at - len(runs) + 0.15) * slot, 2),
@@ -93,6 +101,8 @@ _MAX_NODES, _MAX_EXPOSURES, _MAX_LABEL = 24, 6, 21
 
 
 class Box(Struct, frozen=True, kw_only=True):
+    """One node of the lineage graph, in SVG coordinates."""
+
     id: str
     kind: str
     label: str
@@ -101,7 +111,10 @@ class Box(Struct, frozen=True, kw_only=True):
 
 
 class Graph(Struct, frozen=True, kw_only=True):
-    """`edges` is an SVG path. Only the nearest nodes are drawn; `left_out` counts the others."""
+    """The lineage graph, with `edges` as an SVG path.
+
+    Only the nearest nodes are drawn, and `left_out` counts the others.
+    """
 
     boxes: Sequence[Box]
     edges: str
@@ -111,6 +124,7 @@ class Graph(Struct, frozen=True, kw_only=True):
 
 
 def graph(built: Provenance) -> Graph:
+    """Lay out the lineage graph of a release from its provenance."""
     nodes = _nearest(built.node, built.parents)
     drawn = nodes[:_MAX_NODES]
     parents = {n: [p for p in built.parents.get(n, ()) if p in drawn] for n in drawn}
@@ -132,6 +146,7 @@ def graph(built: Provenance) -> Graph:
 
 
 def _nearest(node: str, parents: Mapping[str, Sequence[str]]) -> list[str]:
+    """List a node and its ancestors, nearest first."""
     found, seen = [node], {node}
     for child in found:
         new = sorted(set(parents.get(child, ())) - seen)
@@ -141,7 +156,7 @@ def _nearest(node: str, parents: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 def _columns(parents: Mapping[str, Sequence[str]]) -> list[list[str]]:
-    """Left to right, with each node just left of its leftmost child."""
+    """Sort the nodes into columns from left to right, each just left of its leftmost child."""
     depths = dict.fromkeys(parents, 0)
     for node in reversed(list(TopologicalSorter(parents).static_order())):
         for parent in parents[node]:
@@ -153,12 +168,14 @@ def _columns(parents: Mapping[str, Sequence[str]]) -> list[list[str]]:
 
 
 def _box(node: str, x: float, y: float) -> Box:
+    """Make the box of a dbt node, with its name shortened to fit."""
     kind, *_, name = node.split(".", 2)
     label = name if len(name) <= _MAX_LABEL else f"{name[:10]}…{name[-10:]}"
     return Box(id=node.removeprefix("exposure.."), kind=kind, label=label, x=x + 1, y=y + 10)
 
 
 def _edge(start: Box, end: Box) -> str:
+    """Give the SVG path from one box to another, which goes over any columns between them."""
     x, y1, y2 = start.x + BOX_WIDTH, start.y + BOX_HEIGHT / 2, end.y + BOX_HEIGHT / 2
     bend = (_COLUMN - BOX_WIDTH) / 2
     if end.x - start.x <= _COLUMN:

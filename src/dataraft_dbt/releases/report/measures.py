@@ -17,13 +17,15 @@ MOST_MEASURES = 8
 
 
 class Point(Struct, frozen=True):
+    """One run's value of a measure, with its check's status and its tooltip."""
+
     value: Fraction
     status: str
     words: str
 
 
 class Measure(Struct, frozen=True):
-    """`points` has the runs that stored a number, by their place among the runs."""
+    """A measure over the runs. `points` is keyed by a run's index, for runs that stored it."""
 
     name: str
     points: dict[int, Point]
@@ -31,7 +33,7 @@ class Measure(Struct, frozen=True):
 
 
 def measures_of(runs: Sequence[Run], *, values: bool) -> list[Measure]:
-    """Those of the last of the runs, with any that it didn't pass first.
+    """Give the history of each measure of the last run, with those that it didn't pass first.
 
     A run stores no figure of a sensitive column, so asking the last one honours a later mark.
     Without `values`, a measure is told only by how far it moved, as in the evidence.
@@ -49,6 +51,7 @@ def measures_of(runs: Sequence[Run], *, values: bool) -> list[Measure]:
 
 
 def _points(runs: Sequence[Run], rule: Rule, figure: str, *, is_shown: bool) -> dict[int, Point]:
+    """Collect the value that each run stored for one figure of a rule."""
     points: dict[int, Point] = {}
     before = None
     for at, run in enumerate(runs):
@@ -71,6 +74,7 @@ def _points(runs: Sequence[Run], rule: Rule, figure: str, *, is_shown: bool) -> 
 
 
 def _move(before: Fraction | None, now: Fraction) -> str:
+    """Word how a measure changed since the run before."""
     if before is None:
         return "first measured"
     if before == now:

@@ -1,4 +1,4 @@
-"""`report`: gather, render, save."""
+"""The `report` function, which renders the HTML report and saves it."""
 
 from __future__ import annotations
 
@@ -48,6 +48,7 @@ def report(
 
 
 def _render(facts: dict[str, Any]) -> str:
+    """Fill the report's template with the facts, and escape all their text."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
     from markupsafe import Markup, escape
 
