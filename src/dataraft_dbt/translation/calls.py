@@ -46,7 +46,10 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?|\d{1,9}")
 
 
 class Speller(Struct, frozen=True):
-    """`define` translates the SQL of a `Means`. `used` gathers each line used, with its dialect."""
+    """Spells constructs, casts and literals for one engine.
+
+    `define` translates the SQL of a `Means`. `used` gathers each construct used, with its dialect.
+    """
 
     dialect: Dialect
     written_in: str
@@ -54,9 +57,11 @@ class Speller(Struct, frozen=True):
     used: set[tuple[str, Signature]]
 
     def for_duckdb(self) -> Speller:
+        """Give a speller for the same engine whose constructs have DuckDB's meanings."""
         return Speller(self.dialect, "duckdb", self.define, self.used)
 
     def apply(self, name: str, *given: Value, to: DataType | None = None, over: str = "") -> Value:
+        """Spell the listed construct with this name that best fits the arguments' types."""
         signature = _best_fit(name, given)
         spelling = signature and self.dialect.spellings().get(signature, CORE.get(signature))
         if signature and self.written_in != "duckdb":
@@ -94,7 +99,10 @@ class Speller(Struct, frozen=True):
         return self.widened(value, "timestamptz") if is_zoned else value
 
     def _argument(self, value: Value, kind: str, given: Sequence[Value]) -> Value:
-        """DuckDB reads a quoted time as the kind of time that is beside it."""
+        """Convert an argument to its parameter's type.
+
+        DuckDB reads a quoted time as the kind of time that stands beside it.
+        """
         if isinstance(text := value.constant, str) and kind == "timestamp":
             kinds = {other.kind for other in given} - {"text"}
             if "timestamptz" in kinds:
@@ -104,7 +112,7 @@ class Speller(Struct, frozen=True):
         return self.widened(value, kind)
 
     def widened(self, value: Value, kind: str) -> Value:
-        """The cast that DuckDB would add by itself."""
+        """Add the cast to a wider type that DuckDB would add by itself."""
         to = _type(kind)
         if value.kind == kind:
             return value
@@ -120,7 +128,7 @@ class Speller(Struct, frozen=True):
         return Value(cast.sql, to, value.constant)
 
     def alike(self, values: Sequence[Value], what: str) -> list[Value]:
-        """The values in the one type that DuckDB would compare them in."""
+        """Convert values to the one type that DuckDB would compare them in."""
         if what in _ORDERING and any(value.kind in ("interval", "age") for value in values):
             values = [self._read_span(t) if isinstance(t := v.constant, str) else v for v in values]
             values = [Value(v.sql, _type("interval")) if v.kind == "age" else v for v in values]
@@ -141,6 +149,7 @@ class Speller(Struct, frozen=True):
         raise Unfit(what, *values)
 
     def cast(self, value: Value, to: DataType, *, is_try: bool = False) -> Value:
+        """Spell an explicit `cast` or `try_cast`."""
         kind = kind_of(to)
         is_sized = len(to.parameters) == (2 if kind == "decimal" else 0)
         if (
@@ -158,6 +167,7 @@ class Speller(Struct, frozen=True):
         return self.apply(f"{verb} to {kind}", value, to=to)
 
     def number(self, text: str) -> Value:
+        """Spell a numeric literal, with the type that DuckDB gives it."""
         digits = text.lstrip("-")
         if digits.isdigit() and len(digits) <= 38:
             return Value(f"({self.dialect.number(text)})", DataType("int"), int(text))
@@ -168,6 +178,7 @@ class Speller(Struct, frozen=True):
         return self._read(text, DataType("double"))
 
     def span(self, count: Value, unit: str) -> Value:
+        """Spell an interval of `count` units, as a number of seconds, milliseconds or months."""
         unit = unit.lower().removesuffix("s")
         if count.kind == "int" and unit == "millisecond":
             return Value(f"cast({count.sql} as bigint)", DataType("milliseconds"))
@@ -177,7 +188,7 @@ class Speller(Struct, frozen=True):
         return Value(sql, DataType("seconds" if unit in _UNITS else "months"))
 
     def _at_scale_of(self, others: Sequence[Value], value: Value) -> Value:
-        """DuckDB rounds a quoted number to the scale of the decimals beside it."""
+        """Round a quoted number to the scale of the decimals beside it, as DuckDB does."""
         if not isinstance(text := value.constant, str):
             return value
         sizes = [other.type.parameters for other in others if other.kind == "decimal"]
@@ -188,6 +199,7 @@ class Speller(Struct, frozen=True):
         return self.number(text if is_kept else _as_read(text, f"decimal(38,{scale})"))
 
     def _read_span(self, text: str) -> Value:
+        """Spell the interval that a text such as `3 days` stands for."""
         count, _, unit = text.strip().partition(" ")
         if re.fullmatch(r"-?\d+", count) and unit.lower().removesuffix("s") in _UNITS | _MONTHS:
             return self.span(self.number(count), unit)
@@ -204,7 +216,7 @@ class Speller(Struct, frozen=True):
         return self.span(self.number(str(micros // size)), unit)
 
     def _read(self, text: str, to: DataType) -> Value:
-        """A text literal as another type. DuckDB itself reads it."""
+        """Spell a text literal as a value of another type, as DuckDB itself reads it."""
         if to.name == "interval":
             return self._read_span(text)
         if self.written_in != "duckdb" and not _ISO.fullmatch(text):
@@ -218,6 +230,7 @@ class Speller(Struct, frozen=True):
 
 
 def _as_read(text: str, kind: str) -> str:
+    """Ask DuckDB what a text is as a value of this type, and give that value's usual text."""
     read = f"try_cast({literal(text)} as {kind})"
     if kind.startswith("timestamptz"):
         read = f"cast({read} as timestamp)"
@@ -229,10 +242,12 @@ def _as_read(text: str, kind: str) -> str:
 
 @functools.cache
 def _named(name: str) -> list[Signature]:
+    """List the signatures of all the constructs with this name."""
     return [signature for signature in RESULTS if signature.name == name]
 
 
 def _best_fit(name: str, given: Sequence[Value]) -> Signature | None:
+    """Choose the signature that the arguments fit with the least widening, or give None."""
     fits = {}
     for signature in (one for one in _named(name) if len(one.parameters) == len(given)):
         costs = [
@@ -250,7 +265,7 @@ def _best_fit(name: str, given: Sequence[Value]) -> Signature | None:
 
 
 def _cost(parameter: str, value: Value) -> int | None:
-    """How far the value is from fitting the parameter. None if it can't."""
+    """Give how far a value is from fitting a parameter, or None if it can't fit."""
     constant, wider = value.constant, _WIDENS.get(value.kind, ())
     if parameter == "#":
         return 0 if isinstance(constant, int) and constant >= 0 else None
@@ -269,16 +284,19 @@ def _cost(parameter: str, value: Value) -> int | None:
 
 
 def _wanted(parameter: str, value: Value, first: Value) -> str:
+    """Give the kind of value that a parameter stands for in this call."""
     if parameter == "item" and first.type.members:
         return kind_of(first.type.members[0][1])
     return value.kind if parameter in ("any", "#") or parameter[0] == "'" else parameter
 
 
 def _type(kind: str) -> DataType:
+    """Give the type that a kind in the table of constructs stands for."""
     return DataType({"text": "varchar", "int": "bigint"}.get(kind, kind))
 
 
 def _result_type(result: str, arguments: Sequence[Value]) -> DataType:
+    """Give the type of a construct's result, which may follow from its first argument."""
     if result == "any":
         return arguments[0].type
     if result.endswith("[]"):

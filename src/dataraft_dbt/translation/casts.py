@@ -38,7 +38,11 @@ FORMS = {
 
 
 def parsed(call: Call) -> str:
-    """A text that only DuckDB might read, such as `0x1F`, raises: NULL would be another value."""
+    """Spell the cast of a text to a number or a time.
+
+    A text that only DuckDB might read, such as `0x1F`, raises an error, since NULL would be another
+    value.
+    """
     plain, loose = FORMS[call.type.name if call.type.name in FORMS else "int"]
     [text] = call.arguments
     failure = call.failure(text.sql, f"a text is in no usual form of {call.type}")
@@ -52,6 +56,7 @@ def parsed(call: Call) -> str:
 
 
 def int_if_it_fits(call: Call) -> str:
+    """Spell `try_cast` of a number to an integer type, which gives NULL outside its range."""
     low, high = INTEGER_RANGES[call.type.name]
     fits = f"round(a) between {low} and {high}"
     if call.arguments[0].kind in FLOATS:
@@ -60,7 +65,7 @@ def int_if_it_fits(call: Call) -> str:
 
 
 def median_of_decimals(call: Call) -> str:
-    """DuckDB keeps their scale, and drops the half that it can't hold."""
+    """Spell the median of decimals, cut to their scale as in DuckDB."""
     if len(call.arguments[0].type.parameters) != 2:
         raise Unlisted("`median` of a decimal that was not cast to a size such as decimal(12,2)")
     scale = int(call.arguments[0].type.parameters[1])
@@ -69,7 +74,7 @@ def median_of_decimals(call: Call) -> str:
 
 
 def quantile_of_decimals(call: Call) -> str:
-    """DuckDB keeps their scale, and drops the digits that it can't hold."""
+    """Spell a continuous quantile of decimals, cut to their scale as in DuckDB."""
     number, share = call.arguments
     if len(number.type.parameters) != 2:
         raise Unlisted("a quantile of a decimal that was not cast to a size such as decimal(12,2)")
@@ -86,6 +91,7 @@ def quantile_of_decimals(call: Call) -> str:
 
 
 def truncated(call: Call) -> str:
+    """Spell `trunc` to some decimal places."""
     if (places := int(call.text(1))) > _MAX_PLACES:
         raise Unlisted(f"`trunc` to over {_MAX_PLACES} places")
     if call.type.name == "decimal":
@@ -94,7 +100,7 @@ def truncated(call: Call) -> str:
 
 
 def fractional_remainder(call: Call) -> str:
-    """Only a power of two scales a float exactly."""
+    """Spell a float's remainder by a fraction. Only a power of two scales a float exactly."""
     parts = 1 / (written_out(call.arguments[1]) or 3)
     if parts not in [2**n for n in range(11)]:
         raise Unlisted("a float's remainder by other than a whole number, 0.5, 0.25 or their like")
@@ -102,12 +108,16 @@ def fractional_remainder(call: Call) -> str:
 
 
 def written_out(number: Value) -> Fraction | None:
+    """Give a numeric literal's value, or None for any other expression."""
     found = re.fullmatch(r"\((-?[\d.]+)\)", number.sql)
     return Fraction(found[1]) if found else None
 
 
 def in_zone(call: Call) -> str:
-    """Engines read an abbreviation or an offset differently, and differ on times before 1972."""
+    """Spell the conversion of a time to or from a named time zone.
+
+    Engines differ on abbreviations, offsets and times before 1972, so those are refused.
+    """
     zone = call.text(1)
     if zone.lower() == "utc":
         return call.means(f"cast(a as {call.type})")
@@ -122,13 +132,14 @@ def in_zone(call: Call) -> str:
 
 
 def float_as_decimal(call: Call) -> str:
+    """Spell the cast of a float to a decimal, rounded as in DuckDB."""
     scale = int(call.type.parameters[1])
     steps = f"cast(round(a * 1e{scale}) as bigint)"
     return call.means(f"cast({steps} * {10**-scale:.{scale}f} as {call.type})")
 
 
 def float_as_text(call: Call) -> str:
-    """Engines disagree on the last digits of some floats that they print with an exponent."""
+    """Spell a double's text, which raises an error where engines disagree on its last digits."""
     text = call.other("digits of", *call.arguments)
     is_unsure = call.dialect.search(text, r"\d{15}e|e-3\d\d")
     failure = call.failure(text, "a very large or small float has no sure text")
@@ -136,7 +147,10 @@ def float_as_text(call: Call) -> str:
 
 
 def real_as_text(call: Call) -> str:
-    """DuckDB gives some more digits than they need, but none that seven digits stand for."""
+    """Spell a 32-bit float's text, which raises an error unless seven digits give the value.
+
+    DuckDB prints some of the others with more digits than they need.
+    """
     [real] = call.sql
     scale = f"case when abs({real}) < 1000 then 10000 when abs({real}) < 100000 then 100 else 1 end"
     wide = f"cast({real} as double precision)"
@@ -148,12 +162,14 @@ def real_as_text(call: Call) -> str:
 
 
 def decimal_as_text(call: Call) -> str:
+    """Spell a decimal's text, which is certain only if the decimal has a declared size."""
     if len(set(call.arguments[0].type.parameters)) != 2:  # decimal(2,2) has no 0 before its point
         raise Unlisted("the text of a decimal that was not cast to a size such as decimal(12,2)")
     return call.filled("cast({0} as {type})")
 
 
 def rounded_to_tens(call: Call) -> str:
+    """Spell `round` of an integer to tens, hundreds and so on."""
     places = call.arguments[1].constant
     if not isinstance(places, int) or places < -9:
         raise Unlisted("`round` to places from the data, or to over 9 zeros")
@@ -162,7 +178,7 @@ def rounded_to_tens(call: Call) -> str:
 
 
 def rounded(call: Call) -> str:
-    """DuckDB rounds the exact value, and not its product with a power of ten."""
+    """Spell `round` of a float as DuckDB does it: on the exact value, not on a scaled one."""
     if (places := int(call.text(1))) > _MAX_PLACES:
         raise Unlisted(f"`round` of a float to over {_MAX_PLACES} places")
     size, scale = f"abs({call.sql[0]})", f"cast(1e{places} as double precision)"

@@ -28,16 +28,19 @@ _MONTHS = "January February March April May June July August September October N
 
 
 def _named(number: str, names: str) -> Means:
+    """Define a construct that gives the name at a number's place in a list, such as a month's."""
     cases = (f"when {place} then '{name}'" for place, name in enumerate(names.split(), 1))
     return Means(f"case {number} {' '.join(cases)} end")
 
 
 def _crossed(seconds: int, unit: str) -> Means:
+    """Define `date_diff` in a fixed unit, as the count of that unit's boundaries crossed."""
     start, end = (f"epoch_us(date_trunc('{unit}', {side}))" for side in "bc")
     return Means(f"({end} - {start}) // {seconds}000000")
 
 
 def _full_years(end: str, start: str) -> str:
+    """Give DuckDB SQL for the number of whole years from `start` to `end`."""
     day, other = (f"month({side}) * 32 + day({side})" for side in (end, start))
     earlier = f"cast({end} as time) < cast({start} as time)"
     is_short = f"{day} < {other} or ({day} = {other} and {earlier})"
@@ -45,7 +48,11 @@ def _full_years(end: str, start: str) -> str:
 
 
 def _mean_interval(call: Call) -> str:
-    """DuckDB divides the days and the microseconds apart, and adds the latter's remainder whole."""
+    """Spell the mean of intervals as DuckDB computes it.
+
+    It divides the days and the microseconds apart, and adds the remainder of the microseconds
+    whole.
+    """
     day = 86_400_000_000
     sums = f"sum(epoch_us(a) // {day})", f"sum(epoch_us(a) % {day})", "count(a)"
     mean = f"a // c * {day} + a % c * {day} // c + b // c + b % c"
@@ -55,23 +62,27 @@ def _mean_interval(call: Call) -> str:
 
 
 def _shifted(call: Call) -> str:
+    """Spell `<<`, which raises an error on a negative number."""
     failure = call.failure(call.means("cast(b as text)"), "`<<` has a negative number")
     value = call.means("a * cast(power(2, b) as bigint)")
     return f"case when {call.means('a < 0 or b < 0')} then {failure} else {value} end"
 
 
 def _joined(call: Call) -> str:
+    """Spell the joining of a list's items, which gives an empty text for an empty list."""
     found = call.other("joined by", *call.arguments)
     return f"case when {call.means('len(a) = 0')} then '' else {found} end"
 
 
 def _first_dimension(call: Call) -> str:
+    """Spell `array_length` of the first dimension, and refuse any other."""
     if call.text(1) != "1":
         raise Unlisted("`array_length` of another dimension than 1")
     return call.means("len(a)")
 
 
 def _membership(call: Call) -> str:
+    """Spell a test for an item in a list."""
     return call.other("item in", *call.arguments)
 
 

@@ -64,7 +64,10 @@ _PART = re.compile(
 
 @functools.lru_cache(maxsize=1024)
 def parse_plainly(text: str, dialect: str) -> Any:
-    """As it was written. sqlglot would merge functions, shift indexes and interpret JSON paths."""
+    """Parse SQL into a tree that keeps what was written.
+
+    sqlglot would otherwise merge functions, shift indexes and interpret JSON paths.
+    """
     reader: Any = sqlglot.Dialect.get_or_raise(dialect)
     reader.INDEX_OFFSET, reader.to_json_path = 0, lambda path: path
     tokens = reader.tokenize(text)
@@ -85,7 +88,7 @@ def parse_plainly(text: str, dialect: str) -> Any:
 
 
 def only(node: Any, *known: str) -> None:
-    """Refuse a node that has more to it than its translation looks at."""
+    """Refuse a node that has other parts than the `known` ones, which its translation reads."""
     for key, value in node.args.items():
         if value and key not in known and key not in _HINTS:
             part = value[0] if isinstance(value, list) else value
@@ -94,18 +97,22 @@ def only(node: Any, *known: str) -> None:
 
 
 def name_of(node: Any) -> str:
+    """Give a function's name in lower case, or the kind of any other node."""
     return str(node.name.lower() if node.key == "anonymous" else node.key)
 
 
 def unlisted(node: Any, what: str = "{}") -> Unlisted:
-    """The node's text will take the place of the braces."""
+    """Make the refusal of a node. The node's text will replace the braces in `what`."""
     error = Unlisted(what)
     error.node = node
     return error
 
 
 class Expressions(Struct, frozen=True):
-    """`column` finds a name's parts; `select` gives a subquery's SQL and its columns' types."""
+    """Translates the nodes of an expression. Each `_on_` method handles one kind of node.
+
+    `column` resolves a dotted name. `select` gives a subquery's SQL and its columns' types.
+    """
 
     speller: Speller
     column: Callable[[Sequence[str]], tuple[Value, Sequence[str]]]
@@ -121,6 +128,7 @@ class Expressions(Struct, frozen=True):
             raise
 
     def _translated(self, node: Any) -> Value:
+        """Translate a node by the method or the construct for its kind."""
         if node.key in ("eq", "neq") and name_of(node.expression) in ("any", "all"):
             value = self._quantified(node)
         elif node.key in ("eq", "neq") and node.this.key == "tuple":
@@ -137,25 +145,32 @@ class Expressions(Struct, frozen=True):
         return self.speller.apply("not", value) if node.args.get("negate") else value
 
     def condition(self, node: Any) -> str:
+        """Translate a node that must be a boolean."""
         return self._truth(self(node))
 
     def sort_key(self, value: Value, ordered: Any) -> str:
+        """Spell one key of an ORDER BY, with its direction and its place for NULLs."""
         only(ordered, "this", "desc", "nulls_first")
         direction = "desc" if ordered.args.get("desc") else "asc"
         nulls = "first" if ordered.args.get("nulls_first") else "last"
         return f"{self.speller.apply('order of', value).sql} {direction} nulls {nulls}"
 
     def group_key(self, value: Value) -> str:
+        """Spell a value to group by, and refuse one whose equality differs between engines."""
         self.speller.apply("equality of", value)  # which refuses what engines group differently
         return value.sql
 
     def _truth(self, value: Value) -> str:
+        """Give a value's SQL as a condition, and refuse one that is no boolean."""
         if value.kind not in ("boolean", "null"):
             raise Unlisted(f"a condition of the type {value.kind}")
         return self.speller.widened(value, "boolean").sql
 
     def _operand(self, node: Any, key: str) -> Value:
-        """Parsers disagree on which comes first in `a = b is null` and `-a ^ b`."""
+        """Translate an operator's operand. Refuse one whose precedence parsers disagree on.
+
+        Examples are `a = b is null` and `-a ^ b`.
+        """
         inner, tests = (
             node.args[key],
             (exp.Predicate, exp.Not, exp.RegexpILike, exp.RegexpFullMatch),
@@ -173,6 +188,7 @@ class Expressions(Struct, frozen=True):
         return self(inner)
 
     def _call(self, name: str, values: list[Value]) -> Value:
+        """Spell a function or an operator on values that are translated already."""
         speller = self.speller
         if name in _COMPARISONS.values():
             values = speller.alike(values, name)
@@ -206,7 +222,7 @@ class Expressions(Struct, frozen=True):
         return speller.apply(name.replace("concatenate", "||"), *values, over=self.over)
 
     def _part(self, part: str, node: Any) -> Value:
-        """An interval has parts only where it is plain how it is split into them."""
+        """Spell one part of a date, time or interval, such as its year."""
         part, inner = part.lower(), node.unnest() if isinstance(node, exp.Paren) else node
         part = {"dow": "dayofweek", "doy": "dayofyear"}.get(part, part.removesuffix("s"))
         if not _PART.fullmatch(part):
@@ -222,6 +238,7 @@ class Expressions(Struct, frozen=True):
         return Value(value.sql, DataType("decimal", ("19", "0"))) if is_decimal else value
 
     def _on_anonymous(self, node: Any) -> Value:
+        """Translate a call of a function by its name."""
         name, given = node.name.lower(), node.expressions
         name = OTHER_NAMES.get((self.speller.written_in, name), name)
         if not re.fullmatch(r"\w+", name) or name == "concatenate":
@@ -241,7 +258,7 @@ class Expressions(Struct, frozen=True):
         return self._call(name, [replace(self, over="")(argument) for argument in given])
 
     def _gathered(self, name: str, node: Any, *, as_text: bool = False) -> Value:
-        """The list of a group's values. `node` may have `distinct` and `order by` around it."""
+        """Spell an aggregate that lists a group's values, with any `distinct` and `order by`."""
         inner, order = replace(self, over=""), node.expressions if node.key == "order" else []
         node = node.this if order else node
         is_distinct = node.key == "distinct" and len(node.expressions) == 1
@@ -259,12 +276,14 @@ class Expressions(Struct, frozen=True):
         return self.speller.apply(name, Value(sql, value.type), over=self.over)
 
     def _on_groupconcat(self, node: Any) -> Value:
+        """Translate `string_agg`."""
         only(node, "this", "separator", "null_separator_is_empty")
         separator = self(node.args.get("separator") or exp.Literal.string(","))
         items = self._gathered("array_agg", node.this, as_text=True)
         return self.speller.apply("joined by", items, separator)
 
     def _on_array(self, node: Any) -> Value:
+        """Translate a list literal."""
         only(node, "expressions", "value_constructor")
         items = self.speller.alike(list(map(self, node.expressions)), "a list")
         if not items or items[0].kind in ("interval", "months", "age") or items[0].type.members:
@@ -273,10 +292,12 @@ class Expressions(Struct, frozen=True):
         return Value(f"(array[{', '.join(item.sql for item in items)}])", kind)
 
     def _on_chr(self, node: Any) -> Value:
+        """Translate `chr`."""
         only(node, "expressions")
         return self.speller.apply("chr", *map(self, node.expressions))
 
     def _on_withingroup(self, node: Any) -> Value:
+        """Translate `percentile_cont` and `percentile_disc` with `within group`."""
         name, [key, *others] = node.this.name.lower(), node.expression.expressions
         if name not in ("percentile_cont", "percentile_disc") or others or key.args.get("desc"):
             raise unlisted(node)
@@ -284,6 +305,7 @@ class Expressions(Struct, frozen=True):
         return self.speller.apply(name.replace("percentile", "quantile"), *given)
 
     def _on_column(self, node: Any) -> Value:
+        """Translate a column's name, with any struct members after it."""
         if node.is_star:
             raise unlisted(node)
         if node.name.lower() == "localtimestamp" and not (
@@ -294,11 +316,13 @@ class Expressions(Struct, frozen=True):
         return functools.reduce(self._member, members, value)
 
     def _on_dot(self, node: Any) -> Value:
+        """Translate a member of a struct expression."""
         if not isinstance(node.expression, exp.Identifier):
             raise unlisted(node)
         return self._member(self(node.this), node.expression.name)
 
     def _member(self, value: Value, name: str) -> Value:
+        """Spell the access to one member of a struct."""
         for member, kind in value.type.members if value.kind == "struct" else ():
             if folded(member) == folded(name):
                 return self.speller.apply(
@@ -308,10 +332,12 @@ class Expressions(Struct, frozen=True):
         raise Unlisted(f"the member {name!r} of a {value.kind}")
 
     def _on_bracket(self, node: Any) -> Value:
+        """Translate an index into a list or a map."""
         item = self.speller.apply("item of", self(node.this), *map(self, node.expressions))
         return self.speller.for_duckdb().apply("stored value", item)
 
     def _on_literal(self, node: Any) -> Value:
+        """Translate a text or a number."""
         if node.is_string:
             return Value(
                 f"cast({self.speller.dialect.literal(node.name)} as varchar)", _TEXT, node.name
@@ -319,38 +345,45 @@ class Expressions(Struct, frozen=True):
         return self.speller.number(node.name)
 
     def _on_null(self, node: Any) -> Value:
+        """Translate NULL."""
         return NULL
 
     def _on_boolean(self, node: Any) -> Value:
+        """Translate TRUE or FALSE."""
         return Value(str(node.this).lower(), _BOOLEAN)
 
     def _on_paren(self, node: Any) -> Value:
+        """Translate an expression in parentheses."""
         return self(node.this)
 
     def _on_tuple(self, node: Any) -> Value:
+        """Translate a row of values, which is allowed only after `distinct`."""
         if not isinstance(node.parent, exp.Distinct):
             raise unlisted(node)
         keys = [self.group_key(self(item)) for item in node.expressions]
         return Value(f"row({', '.join(keys)})", DataType("row"))
 
     def _on_neg(self, node: Any) -> Value:
+        """Translate a minus sign."""
         if isinstance(node.this, exp.Literal) and not node.this.is_string:
             return self.speller.number(f"-{node.this.name}")
         return self.speller.apply("minus of", self(node.this))
 
     def _on_is(self, node: Any) -> Value:
+        """Translate `is null`, `is true` and `is false`."""
         if not isinstance(node.expression, exp.Null | exp.Boolean):
             raise unlisted(node)
         return self.speller.apply(f"is {self(node.expression).sql}", self._operand(node, "this"))
 
     def _on_in(self, node: Any) -> Value:
+        """Translate `in`, with a list or a subquery."""
         only(node, "this", "expressions", "query")
         if node.this.key == "tuple":
             return self._row_among(node.this, node.args.get("query"), node.expressions)
         return self._among(node, node.args.get("query"), node.expressions)
 
     def _quantified(self, node: Any) -> Value:
-        """`= any` is `in`, and `<> all` is `not in`."""
+        """Translate `= any` as `in`, and `<> all` as `not in`."""
         inner = next(iter(node.expression.expressions), node.expression.this)
         inner = inner.this if isinstance(inner, exp.Paren) else inner
         is_list = isinstance(inner, exp.Array) and inner.expressions
@@ -368,6 +401,7 @@ class Expressions(Struct, frozen=True):
         return value if node.key == "eq" else self.speller.apply("not", value)
 
     def _among(self, node: Any, query: Any, items: Sequence[Any]) -> Value:
+        """Spell the test that one value is among a list's or a subquery's."""
         sql, listed = self._one_column(query) if query else ("", list(map(self, items)))
         values = self.speller.alike([self._operand(node, "this"), *listed], "in")
         first, *keys = (self.speller.apply("equality of", value).sql for value in values)
@@ -375,7 +409,10 @@ class Expressions(Struct, frozen=True):
         return Value(f"({first} in ({among}))", _BOOLEAN)
 
     def _row_among(self, row: Any, query: Any, others: Sequence[Any]) -> Value:
-        """In DuckDB, NULL equals NULL inside a row that is written out, but not a subquery's."""
+        """Spell the test that a row is among other rows.
+
+        In DuckDB, NULL equals NULL inside rows that are written out, but not inside a subquery's.
+        """
         assert self.select
         sql, kinds = self.select(query) if query else ("", [])
         rows = [[self(item) for item in one.expressions] for one in (row, *others)]
@@ -403,6 +440,7 @@ class Expressions(Struct, frozen=True):
         return Value(f"(({left}) in (select {', '.join(rest[0])} {source}))", _BOOLEAN)
 
     def _on_case(self, node: Any) -> Value:
+        """Translate `case`."""
         branches, default = node.args["ifs"], node.args.get("default")
         tests = [self(branch.this) for branch in branches]
         if node.this:
@@ -416,6 +454,7 @@ class Expressions(Struct, frozen=True):
         return Value(f"(case {' '.join(cases)} else {results[-1].sql} end)", unsized(results))
 
     def _on_cast(self, node: Any) -> Value:
+        """Translate `cast` and `try_cast`."""
         only(node, "this", "to")
         to = engine_type(node.to.sql("duckdb", comments=False))
         value, source = self(node.this), self.speller.written_in
@@ -430,6 +469,7 @@ class Expressions(Struct, frozen=True):
     _on_trycast = _on_cast
 
     def _on_interval(self, node: Any) -> Value:
+        """Translate an interval literal."""
         count, unit = self(node.this), node.text("unit")
         if isinstance(count.constant, str):
             return self.speller.cast(
@@ -438,14 +478,17 @@ class Expressions(Struct, frozen=True):
         return self.speller.span(count, unit)
 
     def _on_extract(self, node: Any) -> Value:
+        """Translate `extract`."""
         return self._part(node.name, node.expression)
 
     def _on_dayofweek(self, node: Any) -> Value:
+        """Translate the day of the week, counted from 0."""
         if not node.args.get("zero_based"):
             raise unlisted(node)
         return self._part("dow", node.this)
 
     def _on_trim(self, node: Any) -> Value:
+        """Translate `trim`, `ltrim` and `rtrim`."""
         only(node, "this", "expression", "position")
         name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(
             str(node.args.get("position")).upper(), "trim"
@@ -453,6 +496,7 @@ class Expressions(Struct, frozen=True):
         return self.speller.apply(name, *map(self, filter(None, [node.this, node.expression])))
 
     def _on_escape(self, node: Any) -> Value:
+        """Translate `like` or `ilike` with `escape`."""
         like = node.this
         if like.key not in ("like", "ilike"):
             raise unlisted(node)
@@ -462,6 +506,7 @@ class Expressions(Struct, frozen=True):
         return self.speller.apply("not", value) if like.args.get("negate") else value
 
     def _on_similarto(self, node: Any, name: str = "regexp_full_match", *options: Value) -> Value:
+        """Translate `similar to`, or another operator that matches a pattern."""
         only(node, "this", "expression")
         sides = self._operand(node, "this"), self._operand(node, "expression")
         return self.speller.apply(name, *sides, *options)
@@ -469,7 +514,7 @@ class Expressions(Struct, frozen=True):
     _on_regexpfullmatch = _on_similarto
 
     def _on_regexpilike(self, node: Any) -> Value:
-        """`~*` and `~`, which search the text."""
+        """Translate `~` and `~*`, which search the text."""
         if not node.expression.is_string:
             raise unlisted(node, "{}, whose pattern is no literal,")
         if node.meta["any_case"]:
@@ -477,10 +522,12 @@ class Expressions(Struct, frozen=True):
         return self._on_similarto(node, "regexp_matches")
 
     def _on_filter(self, node: Any) -> Value:
+        """Translate an aggregate with `filter (where ...)`."""
         where = replace(self, over="").condition(node.expression.this)
         return self._aggregate(node.this, f" filter (where {where}){self.over}")
 
     def _on_window(self, node: Any) -> Value:
+        """Translate a function with `over (...)`."""
         only(node, "this", "partition_by", "order", "spec", "over", "alias")
         parts, clauses, base = {k: v for k, v in node.args.items() if v}, [], node.alias
         select = node.find_ancestor(exp.Select)
@@ -512,6 +559,7 @@ class Expressions(Struct, frozen=True):
         return self._aggregate(node.this, f" over ({window})")
 
     def _aggregate(self, node: Any, over: str) -> Value:
+        """Translate an aggregate, with `over` as the filter or window that follows it."""
         if node.key in ("min", "max"):
             only(node, "this")
             value = self.speller.apply(node.key, replace(self, over="")(node.this), over=over)
@@ -524,14 +572,17 @@ class Expressions(Struct, frozen=True):
         return value
 
     def _on_subquery(self, node: Any) -> Value:
+        """Translate a subquery that gives one value."""
         sql, [value] = self._one_column(node)
         return Value(f"({sql})", value.type)
 
     def _on_exists(self, node: Any) -> Value:
+        """Translate `exists`."""
         assert self.select
         return Value(f"(exists ({self.select(node.this)[0]}))", _BOOLEAN)
 
     def _one_column(self, query: Any) -> tuple[str, list[Value]]:
+        """Translate a subquery, and refuse it unless it has exactly one column."""
         assert self.select
         sql, kinds = self.select(query)
         if len(kinds) != 1:
@@ -540,14 +591,14 @@ class Expressions(Struct, frozen=True):
 
 
 def defined(speller: Speller, sql: str, arguments: Sequence[Value], over: str) -> Value:
-    """Translate DuckDB's SQL over `a`, `b` and `c`."""
+    """Translate the definition of a construct: DuckDB's SQL over the arguments `a`, `b`, `c`."""
     named = dict(zip("abc", arguments, strict=False))
     expressions = Expressions(speller, lambda parts: (named[parts[0]], ()), over=over)
     return expressions(parse_plainly(sql, "duckdb"))
 
 
 def unsized(values: Sequence[Value]) -> DataType:
-    """The type of a choice between values. Engines differ on its size."""
+    """Give the type of a choice between values, without a size, since engines differ on that."""
     kinds = {value.type for value in values if value.type.members}
     if len(kinds) > 1:
         raise Unlisted("a choice between nested values of different types")

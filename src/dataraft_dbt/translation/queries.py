@@ -37,7 +37,7 @@ _AROUND = ("with", "with_", "order", "limit", "offset")
 
 
 class Named(Struct, frozen=True):
-    """A column in reach. One that a join's USING has merged is found only by its table."""
+    """A column that a name can refer to. One that USING has merged is found only by its table."""
 
     table: str
     name: str
@@ -47,6 +47,8 @@ class Named(Struct, frozen=True):
 
 
 class Query(Struct, frozen=True):
+    """A translated SELECT, with its columns' names and types."""
+
     sql: str
     names: list[str]
     types: list[DataType]
@@ -60,7 +62,10 @@ def translate(
     tables: Mapping[str, Stored],
     used: set[tuple[str, Signature]] | None = None,
 ) -> str:
-    """An expression on the table `this`, or a SELECT. `used` gathers its constructs."""
+    """Translate an expression on the table `this`, or a SELECT, to an engine's dialect.
+
+    Raises `Untranslated` for SQL that isn't on the list. `used` gathers the constructs that it has.
+    """
     speller = Speller(dialect, written_in, defined, set() if used is None else used)
     try:
         tree, scope = parse_plainly(text, written_in), Scope(speller, tables, count(), {}, [], {})
@@ -80,7 +85,10 @@ def translate(
 
 
 class Scope(Struct, frozen=True):
-    """What one SELECT can name. Its tables get aliases of ours, numbered through the whole rule."""
+    """The tables, columns and aliases that one SELECT can name, and the translation of it.
+
+    Its tables get aliases of ours, numbered through the whole rule.
+    """
 
     speller: Speller
     tables: Mapping[str, Stored]
@@ -92,6 +100,8 @@ class Scope(Struct, frozen=True):
 
     @property
     def expressions(self) -> Expressions:
+        """The translator for expressions in this scope."""
+
         def select(node: Any) -> tuple[str, list[DataType]]:
             query = self.query(node)
             return query.sql, query.types
@@ -99,11 +109,13 @@ class Scope(Struct, frozen=True):
         return Expressions(self.speller, self._find, select)
 
     def read(self, column: Named) -> Value:
+        """Give a column's value. One that is stored is first brought into its usual form."""
         if column.is_stored:
             return self.speller.for_duckdb().apply("stored value", column.value)
         return column.value
 
     def query(self, node: Any) -> Query:
+        """Translate a SELECT, VALUES or set operation, in a new scope inside this one."""
         if isinstance(node, exp.Subquery):
             only(node, "this", "alias")
             return self.query(node.this)
@@ -120,7 +132,7 @@ class Scope(Struct, frozen=True):
         return replace(query, sql=ctes + query.sql)
 
     def _find(self, parts: Sequence[str]) -> tuple[Value, Sequence[str]]:
-        """The value that the first parts of a name stand for, and the members that follow."""
+        """Resolve a dotted name to a value, and return the struct members that follow it."""
         scope: Scope | None = self
         seen: list[str] = []
         while scope:
@@ -136,6 +148,7 @@ class Scope(Struct, frozen=True):
         raise ContractError(f"the SQL names {'.'.join(parts)!r}, which is not a column.{advice}")
 
     def _column(self, name: str, table: str = "") -> Named | None:
+        """Find a column of this scope by name. Refuse a name that several tables have."""
         reach = [c for c in self.columns if (c.table == table if table else not c.is_merged)]
         key = folded_among(name, {folded(column.name) for column in reach})
         found = [column for column in reach if folded(column.name) == key]
@@ -149,6 +162,7 @@ class Scope(Struct, frozen=True):
         return found[0] if found else None
 
     def _values(self, node: Any) -> Query:
+        """Translate a VALUES list."""
         rows = [list(map(self.expressions, row.expressions)) for row in node.expressions]
         if len(set(map(len, rows))) != 1:
             raise ContractError("the rows of `values` differ in their length. Correct them.")
@@ -160,6 +174,7 @@ class Scope(Struct, frozen=True):
         return Query(f"values {', '.join(listed)}", names, list(map(unsized, columns)))
 
     def _with(self, node: Any) -> str:
+        """Translate a WITH clause, and add its queries to the scope."""
         listed = []
         for cte in node.expressions if node else ():
             only(node, "expressions")
@@ -170,6 +185,7 @@ class Scope(Struct, frozen=True):
         return f"with {', '.join(listed)} " if listed else ""
 
     def _source(self, node: Any) -> tuple[str, list[Named]]:
+        """Translate one table, subquery or `unnest` of a FROM clause, and list its columns."""
         alias, name = f"_t{next(self.numbers)}", folded(node.alias or node.name)
         if (
             isinstance(node, exp.Unnest)
@@ -196,12 +212,13 @@ class Scope(Struct, frozen=True):
         ]
 
     def _unnested(self, node: Any, alias: str) -> tuple[str, Value]:
+        """Translate `unnest` of a list as a table, and give the value of its items."""
         items = self.speller.apply("items of", self.expressions(node))
         item = self.speller.for_duckdb().apply("stored value", Value(f"{alias}.c0", items.type))
         return f"{items.sql[1:-1]} as {alias}(c0)", item
 
     def _join(self, node: Any, filters: list[str]) -> str:
-        """A semi or anti join adds to the `filters` of the WHERE clause."""
+        """Translate one join. A semi or anti join becomes one of the WHERE clause's `filters`."""
         only(node, "this", "side", "kind", "on", "using")
         sql, added = self._source(node.this)
         on, using = node.args.get("on"), node.args.get("using") or []
@@ -235,6 +252,7 @@ class Scope(Struct, frozen=True):
         return f" cross join {sql}" if node.kind else f", {sql}"
 
     def _select(self, node: Any) -> Query:
+        """Translate one SELECT with all its clauses."""
         clauses = ("from", "from_", "joins", "where", "group", "having", "qualify", "distinct")
         only(node, "expressions", "windows", *clauses, *_AROUND)
         sql, source = "", node.args.get("from_") or node.args.get("from")
@@ -284,6 +302,7 @@ class Scope(Struct, frozen=True):
         return self._sorted(node, query, values)
 
     def _starred(self, item: Any) -> list[Named]:
+        """List the columns that `*` or `table.*` stands for."""
         only(item if isinstance(item, exp.Star) else item.this)
         table = folded(item.text("table"))
         found = [c for c in self.columns if (c.table == table if table else not c.is_merged)]
@@ -292,7 +311,10 @@ class Scope(Struct, frozen=True):
         return found
 
     def _having(self, select: Any, keys: Sequence[str]) -> str:
-        """Outside an aggregate, DuckDB lets an alias hide a column that is no key of the groups."""
+        """Translate a HAVING clause.
+
+        Outside an aggregate, DuckDB lets an alias hide a column that is no key of the groups.
+        """
         clause = select.args.get("having")
         if not clause or self.speller.written_in != "duckdb":
             return f" having {self.expressions.condition(clause.this)}" if clause else ""
@@ -309,6 +331,7 @@ class Scope(Struct, frozen=True):
         return f" having {replace(self, aliases=aliases).expressions.condition(condition.this)}"
 
     def _group_keys(self, group: Any, outputs: Sequence[tuple[str, Value, Any]]) -> list[str]:
+        """Translate the keys of a GROUP BY, also those given by number or as `all`."""
         if not group:
             return []
         only(group, "expressions", "all")
@@ -323,6 +346,7 @@ class Scope(Struct, frozen=True):
         return list(map(self.expressions.group_key, keys))
 
     def _combined(self, node: Any) -> Query:
+        """Translate a UNION, INTERSECT or EXCEPT."""
         only(node, "this", "expression", "distinct", *_AROUND)
         if isinstance(node, exp.Intersect) and isinstance(node.this, exp.Union | exp.Except):
             raise Unlisted("`intersect` after `union` or `except` without parentheses")
@@ -355,7 +379,7 @@ class Scope(Struct, frozen=True):
         return replace(query, sql=f" from ({sql}) as _u{_places(query)}")
 
     def _sorted(self, node: Any, query: Query, values: list[Value]) -> Query:
-        """Adds the select list to `query.sql`, and what is applied after it."""
+        """Finish a query: add its select list, QUALIFY, DISTINCT, ORDER BY and LIMIT."""
         values = values or [column.value for column in self.columns]
         order, qualify, distinct = (node.args.get(key) for key in ("order", "qualify", "distinct"))
         distinct = distinct if isinstance(node, exp.Select) else None
@@ -414,6 +438,7 @@ class Scope(Struct, frozen=True):
 
 
 def _stored(dialect: Dialect, name: str, alias: str, fields: Sequence[Field]) -> list[Named]:
+    """List a real table's columns under our alias for it."""
     return [
         Named(name, f.name, Value(f"{alias}.{dialect.quote(f.name)}", f.data_type), True)
         for f in fields
@@ -421,7 +446,7 @@ def _stored(dialect: Dialect, name: str, alias: str, fields: Sequence[Field]) ->
 
 
 def _at(key: Any, values: Sequence[Value]) -> Value | None:
-    """The column that a number in GROUP BY or ORDER BY stands for."""
+    """Give the column that a number in GROUP BY or ORDER BY stands for, or None for no number."""
     if not isinstance(key, exp.Literal):
         return None
     if not key.is_int or not 1 <= int(key.name) <= len(values):
@@ -430,15 +455,17 @@ def _at(key: Any, values: Sequence[Value]) -> Value | None:
 
 
 def _calls(node: Any, *names: str) -> int:
-    """How often this SELECT or expression, and no subquery of it, calls one of these."""
+    """Count the calls of these functions in a SELECT or expression, but not in its subqueries."""
     inside = node.walk(prune=lambda one: one is not node and isinstance(one, exp.Query))
     return sum(name_of(one) in names for one in inside)
 
 
 def _renamed(query: Query, holder: Any) -> Query:
+    """Apply the column names of an alias such as `t(a, b)` to a query."""
     given = holder.alias_column_names[: len(query.names)]
     return replace(query, names=[*given, *query.names[len(given) :]])
 
 
 def _places(query: Query) -> str:
+    """Give the list of names `(c0, c1, ...)` for a query's columns."""
     return f"({', '.join(f'c{place}' for place in range(len(query.names)))})"

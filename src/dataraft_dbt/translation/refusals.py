@@ -20,6 +20,7 @@ _USES = {"equality of": "grouping", "=": "a join", "order of": "sorting", "items
 
 
 def described(error: Unlisted, text: str, dialect: str) -> str:
+    """Word which part of the user's SQL isn't translated, quoting it where possible."""
     written = f"`{_written(error.node, text, dialect)[:_SHOWN]}`" if error.node else ""
     if not isinstance(error, Unfit):
         return str(error).replace("{}", written) if written else str(error)
@@ -32,7 +33,11 @@ def described(error: Unlisted, text: str, dialect: str) -> str:
 
 
 def _written(node: Any, text: str, dialect: str) -> str:
-    """Only names and literals know their place, so add tokens to them until they parse as it."""
+    """Give a node's text as the user wrote it.
+
+    Only names and literals know their place, so tokens are added around them until they parse as
+    the node.
+    """
     tokens = sqlglot.tokenize(text, read=dialect)
     starts = {part.meta.get("start") for part in node.walk()}
     known = [place for place, token in enumerate(tokens) if token.start in starts]

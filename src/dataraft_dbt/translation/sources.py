@@ -42,6 +42,7 @@ _PLAIN_PATTERN = re.compile(
 
 
 def _like(call: Call) -> str:
+    """Spell another dialect's `like`, unless its pattern may hold a backslash."""
     pattern = call.arguments[1].constant
     if not isinstance(pattern, str) or "\\" in pattern:
         raise Unlisted("`like` with a backslash, or with a pattern from the data")
@@ -49,14 +50,18 @@ def _like(call: Call) -> str:
 
 
 def _division(call: Call) -> str:
-    """Integers give an integer, and zero raises."""
+    """Spell another dialect's `/`, in which integers give an integer and zero raises an error."""
     failure = call.failure(f"cast({call.sql[1]} as varchar)", "division by zero")
     quotient = call.means("a // b" if call.parameters[0] == "int" else "a / b")
     return f"case when {call.sql[1]} = 0 then {failure} else {quotient} end"
 
 
 def _decimal_division(call: Call) -> str:
-    """PostgreSQL gives at least 16 digits, so a quotient that ends within them is exact."""
+    """Spell PostgreSQL's division of a decimal by a literal.
+
+    It gives at least 16 digits, so a quotient that ends within them is exact. Any other raises an
+    error.
+    """
     divisor = written_out(call.arguments[1])
     if not divisor or 10**9 % divisor.numerator:
         raise Unlisted("dividing a decimal by other than a number such as 2, 5 or 100")
@@ -69,7 +74,7 @@ def _decimal_division(call: Call) -> str:
 
 
 def _substring(call: Call) -> str:
-    """A start before the text uses up some of the length."""
+    """Spell the standard `substring`, in which a start before the text uses up some length."""
     if not call.arguments[2:]:
         return call.means("substr(a, if(b < 1, 1, b))")
     if not isinstance(length := call.arguments[2].constant, int) or length < 0:
@@ -78,7 +83,10 @@ def _substring(call: Call) -> str:
 
 
 def _ilike(call: Call) -> str:
-    """Only two other letters are an ASCII one in lower case, and that in some locales only."""
+    """Spell another dialect's `ilike` with an ASCII pattern.
+
+    Only two other letters are an ASCII one in lower case, in some locales, so those raise an error.
+    """
     pattern = call.arguments[1].constant
     if not isinstance(pattern, str) or "\\" in pattern or not pattern.isascii():
         raise Unlisted("`ilike` with a backslash, beyond ASCII, or with a pattern from the data")
@@ -88,13 +96,14 @@ def _ilike(call: Call) -> str:
 
 
 def _recased(call: Call) -> str:
-    """Beyond ASCII, the result depends on the other engine's locale."""
+    """Spell another dialect's `lower` or `upper`. Text beyond ASCII raises an error."""
     failure = call.failure(call.sql[0], f"{call.name} of a text beyond ASCII has no sure value")
     is_beyond, value = call.means("strlen(a) > length(a)"), call.means(f"{call.name}(a)")
     return f"case when {is_beyond} then {failure} else {value} end"
 
 
 def _postgres_match(call: Call) -> str:
+    """Spell PostgreSQL's `~`, for a pattern that RE2 reads alike."""
     if not _PLAIN_PATTERN.fullmatch(call.text(1)):
         raise Unlisted(r"`~` with an escape such as \d, a named class or `(?`")
     return call.means(f"regexp_matches(a, {literal(call.text(1))}, 's')")
@@ -150,7 +159,7 @@ _OWN: dict[str, dict[str, Spelling]] = {
 
 @functools.cache
 def meanings(dialect: str) -> dict[Signature, Spelling]:
-    """The constructs that are translated from a dialect."""
+    """Give the constructs that are translated from a dialect, each in DuckDB's terms."""
     lines = re.split(r"[;\n]", _STANDARD + _ALSO if dialect in _OWN else _STANDARD)
     listed: dict[str, Spelling] = {line.strip(): SAME for line in lines if line.strip()}
     found = table(listed | _CHECKED | _OWN.get(dialect, _COUNT_IF))

@@ -31,10 +31,13 @@ _FORMATS = {
 
 
 def trimmed(call: Call) -> str:
+    """Spell a trim with no characters given, which removes the spaces that DuckDB removes."""
     return call.means(f"{call.name}(a, '{_SPACES}')")
 
 
 def unless_empty(template: str) -> Callable[[Call], str]:
+    """Make a spelling that fills the template, but refuses an empty text as its literal."""
+
     def spelled(call: Call) -> str:
         if call.arguments[call.parameters.index("'")].constant == "":
             raise Unlisted(f"`{call.name}` with an empty text")
@@ -44,6 +47,8 @@ def unless_empty(template: str) -> Callable[[Call], str]:
 
 
 def joined(template: str) -> Callable[[Call], str]:
+    """Make a spelling that fills the template, for a list of texts or integers only."""
+
     def spelled(call: Call) -> str:
         if [kind_of(kind) for _, kind in call.arguments[0].type.members] not in (["text"], ["int"]):
             raise Unlisted("joining a list of other than texts or integers")
@@ -53,13 +58,17 @@ def joined(template: str) -> Callable[[Call], str]:
 
 
 def reversed_(call: Call) -> str:
-    """DuckDB keeps a character together with the marks on it, which start at U+0300."""
+    """Spell `reverse`, which raises an error on text with combining marks or other scripts.
+
+    DuckDB keeps a character together with the marks on it, which start at U+0300.
+    """
     failure = call.failure(call.sql[0], "reverse of a text beyond Latin letters has no sure value")
     is_unsure = call.dialect.search(call.sql[0], r"[^\x00-\x{2ff}]|\r\n")
     return f"case when {is_unsure} then {failure} else reverse({call.sql[0]}) end"
 
 
 def like_in_any_case(call: Call) -> str:
+    """Spell `ilike` with a literal pattern and an escape."""
     if call.text(2).lower() != call.text(2).upper():
         raise Unlisted("`ilike` with a letter as its escape")
     [(pattern,)] = ask_duckdb(f"select lower({literal(call.text(1))})")
@@ -67,7 +76,7 @@ def like_in_any_case(call: Call) -> str:
 
 
 def substring(call: Call) -> str:
-    """DuckDB counts a negative start from the end, and a negative length backwards."""
+    """Spell `substring`, with a negative start or length counted backwards as in DuckDB."""
     text, start, *rest = call.arguments
     length = rest[0] if rest else Value("1000000000", DataType("int"), 10**9)
     if not all(isinstance(n.constant, int) and n.constant > 0 for n in (start, length)):
@@ -79,6 +88,7 @@ def substring(call: Call) -> str:
 
 
 def formatted(call: Call) -> str:
+    """Spell `strftime`, as the joined pieces of its format."""
     pieces = re.findall(r"(?s)%-?.?|[^%]+", call.text(1))
     if unknown := [piece for piece in pieces if piece[0] == "%" and piece not in _FORMATS]:
         raise Unlisted(f"`strftime` with {unknown[0]}")
@@ -87,7 +97,7 @@ def formatted(call: Call) -> str:
 
 
 def time_forms(form: str) -> tuple[str, str]:
-    """The texts that every engine reads alike by a format, and all that DuckDB might read."""
+    """Give two patterns for a time format: texts all engines read, and all that DuckDB might."""
     pieces = re.findall("%?.", form)
     short = r"(\d\d)" if re.search("%.%", form) else r"(\d\d?)"
     usual = (r"(\d{4})" if p == "%Y" else short if p[1:] else f"[{p}]" for p in pieces)
@@ -96,7 +106,7 @@ def time_forms(form: str) -> tuple[str, str]:
 
 
 def read_time(call: Call) -> str:
-    """A text that only DuckDB might read, such as one with a year of two digits, raises."""
+    """Spell `strptime`. A text that only DuckDB might read, such as a short year, raises."""
     form, is_try = call.text(1), call.name.startswith("try")
     fields = re.findall("%.", form)
     is_plain = re.fullmatch(r"%[YmdHMS]([-/.: T]?%[YmdHMS])*", form)
@@ -117,13 +127,14 @@ def read_time(call: Call) -> str:
 
 
 def matches(call: Call) -> str:
+    """Spell `regexp_matches` and `regexp_full_match`."""
     pattern = re2_pattern(call, options=2)
     is_whole = call.name == "regexp_full_match"
     return call.dialect.search(call.sql[0], whole_match(pattern) if is_whole else pattern)
 
 
 def re2_pattern(call: Call, options: int | None = None) -> str:
-    """The pattern of one of DuckDB's functions, with the options at that place put inside it."""
+    """Give a regexp function's pattern, with the flags of its argument `options` put inside it."""
     text, given = call.text(1), call.text(options) if options else ""
     known = "cilmnpsg" if call.name == "regexp_replace" else "cilmnps"
     if not set(given) <= set(known):

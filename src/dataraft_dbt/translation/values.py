@@ -25,21 +25,23 @@ _GROUPS = {
 
 
 class Unlisted(Exception):
-    """Describes a part of the SQL that isn't on the list. `node` is where the user wrote it."""
+    """A part of the SQL that isn't on the list. `node` is where the user wrote it."""
 
     node: Any = None
 
 
 class Unfit(Unlisted):
-    """No line takes these types. Its arguments are the name of our construct, and the types."""
+    """A construct that doesn't take these types. Its arguments are its name and the values."""
 
 
 class Untranslated(ContractError):
-    """The refusal of SQL that has such a part."""
+    """The refusal of a rule's SQL that can't be translated exactly."""
 
 
 class Value(Struct, frozen=True):
-    """`sql` needs no parentheses around it. `constant` is the text or integer of a literal.
+    """A translated expression with its type.
+
+    `sql` needs no parentheses around it. `constant` is the text or the integer of a literal.
 
     `type` has a size only where it is certain. `milliseconds`, `seconds` and `months` are the
     types of `interval 2 day` and its like, whose `sql` is the number of them. An `age` is an
@@ -52,6 +54,7 @@ class Value(Struct, frozen=True):
 
     @property
     def kind(self) -> str:
+        """The type's family, as the table of constructs names it."""
         return kind_of(self.type)
 
 
@@ -62,6 +65,8 @@ class Means(Struct, frozen=True):
 
 
 class Signature(Struct, frozen=True):
+    """A construct's name, with the kinds of its parameters."""
+
     name: str
     parameters: tuple[str, ...]
 
@@ -86,29 +91,41 @@ class Call(Struct, frozen=True, kw_only=True):
 
     @property
     def sql(self) -> list[str]:
+        """The SQL of each argument."""
         return [argument.sql for argument in self.arguments]
 
     def text(self, place: int) -> str:
-        """A literal argument. One that was left out is empty."""
+        """Give the text of the literal argument at this index, or an empty one if it
+        was left out.
+        """
         return "".join(str(value.constant) for value in self.arguments[place : place + 1])
 
     def filled(self, template: str) -> str:
+        """Fill a template of the engine's SQL with the arguments, the name and the
+        result's type.
+        """
         spelled = self.dialect.type_name(self.type) if "{type}" in template else ""
         return template.format(
             *self.sql, name=self.name, all=", ".join(self.sql), type=spelled, over=self.over
         )
 
     def means(self, sql: str) -> str:
+        """Translate DuckDB's SQL in which `a`, `b` and `c` are this call's arguments."""
         return self.value(sql, *self.arguments).sql
 
     def value(self, sql: str, *arguments: Value) -> Value:
+        """Translate DuckDB's SQL in which `a`, `b` and `c` are these values."""
         return self.define(sql, arguments, self.over)
 
     def other(self, name: str, *arguments: Value) -> str:
+        """Spell another construct on these values, with this call's result type."""
         return self.apply(name, *arguments, to=self.type).sql
 
     def failure(self, text: str, cause: str) -> str:
-        """Raises where it is reached. `text`, from the row, keeps a planner from raising early."""
+        """Give SQL that raises an error with `cause` where it is reached.
+
+        `text` comes from the row, which keeps a planner from raising it early.
+        """
         kind = DataType("varchar")
         return self.other(
             "error with", Value(text, kind), Value(self.dialect.literal(cause), kind, cause)
@@ -123,13 +140,14 @@ None refuses the construct.
 
 
 def kind_of(kind: DataType) -> str:
+    """Give a type's family, such as `int` for all the integers."""
     if kind.name in INTEGERS:
         return "int"
     return "text" if kind.name in TEXTS else "json" if kind.name == "jsonb" else kind.name
 
 
 def signatures(text: str) -> list[tuple[Signature, str]]:
-    """Each signature, with its result, that a line such as `min|max(NUMBER) NUMBER` stands for.
+    """Expand a line such as `min|max(NUMBER) NUMBER` to each signature with its result.
 
     `|` separates choices, and a word in capitals is the same one of its group throughout. Besides
     a type, a parameter may be `any`, `#` for a whole number from 0 that is written out, `'` for a
@@ -149,5 +167,5 @@ def signatures(text: str) -> list[tuple[Signature, str]]:
 
 
 def table(lines: Mapping[str, Spelling]) -> dict[Signature, Spelling]:
-    """A later line overrides an earlier one."""
+    """Expand lines of spellings to one for each signature. A later line overrides an earlier."""
     return {one: spelling for line, spelling in lines.items() for one, _ in signatures(line)}

@@ -20,7 +20,7 @@ _FAILS_IF = {"min": "<", "max": ">", "above": "<=", "below": ">="}
 def failing(
     value: str, limits: Mapping[str, Any], dialect: str, *, is_list: bool = False, read_as: str = ""
 ) -> str:
-    """True where `value` breaks one of the keys of a column or rule.
+    """Give the SQL condition under which `value` breaks one of a column's or a rule's keys.
 
     `read_as` is the dialect that the SQL is translated to afterwards, if any.
     """
@@ -55,13 +55,14 @@ def failing(
 
 
 def share(part: str, whole: str) -> str:
+    """Give SQL for `part` as a percentage of `whole`, which is 0 if `whole` is."""
     return f"coalesce(100.0 * {part} / nullif({whole}, 0), 0)"
 
 
 def orphans(
     source: str, columns: Sequence[str], other: str, to: Sequence[str], dialect: str
 ) -> str:
-    """The FROM and WHERE of the rows whose whole key occurs nowhere in `other`."""
+    """Give the FROM and WHERE of the rows whose whole key occurs nowhere in `other`."""
     ours = [f"child.{identifier(name, dialect)}" for name in columns]
     theirs = [f"parent.{identifier(name, dialect)}" for name in to]
     held = " and ".join(f"{name} is not null" for name in ours)

@@ -51,20 +51,25 @@ class Place(Struct, frozen=True):
 
     @property
     def label(self) -> str:
+        """The place's name, such as `home.city`."""
         return path_label(self.column, self.path)
 
     @property
     def subject(self) -> dict[str, Any]:
-        """The keys that aim a rule at it."""
+        """The keys that aim a rule at this place."""
         return {"column": self.column, "path": self.path or None}
 
 
 def path_label(column: str, path: tuple[str, ...]) -> str:
+    """Join a column and a path inside it into one name."""
     return column + "".join(s if s in (ITEMS, KEYS, VALUES) else f".{s}" for s in path)
 
 
 class Draft:
-    """`columns` and `rows` hold the keys of the model's `Column` and `Rows`."""
+    """Collects one table's contract while its ODCS is read.
+
+    `columns` and `rows` hold the keys of the model's `Column` and `Rows`.
+    """
 
     def __init__(self, document: Document, odcs: Odcs, table: Table, dialect: str) -> None:
         self.document, self.odcs, self.table = document, odcs, table
@@ -80,7 +85,7 @@ class Draft:
 
     @contextmanager
     def at(self, location: Location) -> Iterator[None]:
-        """Give a line to the errors raised inside that have none."""
+        """Add this place's line to any `ContractError` of the block that has no line yet."""
         try:
             yield
         except ContractError as error:
@@ -89,16 +94,20 @@ class Draft:
             raise self.document.error(location, str(error)) from None
 
     def add(self, name: str, **keys: Any) -> None:
+        """Add a rule with these keys, under this name or the next free one."""
         code = self.generated.get(keys.get("check") or keys.get("query") or keys.get("measure"))
         self.keep(Rule(name=self._free(name), **keys, _code=code))
 
     def keep(self, rule: Rule) -> None:
+        """Add a finished rule, renamed if its name is taken."""
         name = self._free(rule.name)
         self.rules.append(rule if name == rule.name else replace(rule, name=name))
         self._taken.add(folded(name))
 
     def set_on_column(self, place: Place, key: str, value: Any) -> None:
-        """As a key of the column if that is free, else as a rule."""
+        """Set a limit as a key of the column if that key is free, and otherwise add it
+        as a rule.
+        """
         name = f"{place.label}.{key}"
         if place.path or key in self.columns[place.column] or folded(name) in self._taken:
             self.add(name, **place.subject, **{key: value})
@@ -106,7 +115,7 @@ class Draft:
             self.columns[place.column][key] = value
 
     def pattern(self, ecma: str) -> dict[str, str]:
-        """A rule's keys for a pattern: `unsupported`, if it is valid and RE2 can't run it."""
+        """Give a rule's keys for an ECMA-262 pattern. One that RE2 can't run is `unsupported`."""
         key, pattern = from_ecma(ecma)
         fault = pattern_fault(pattern)
         if fault and not fault.startswith("uses"):
@@ -116,7 +125,7 @@ class Draft:
         )
 
     def ours(self, element: Element, at: Location, shape: type[T]) -> T | None:
-        """What an element's `dataraft` custom property holds."""
+        """Decode an element's `dataraft` custom property as `shape`, if it has one."""
         for index, custom in enumerate(element.custom_properties):
             if custom.property == OURS:
                 where = (*at, "customProperties", index, "value")
@@ -124,18 +133,22 @@ class Draft:
         return None
 
     def column_named(self, name: str, table: Table | None = None) -> str:
-        """The stored name of a property. The table may have columns that the file doesn't list."""
+        """Give a property's stored name. A name that the file doesn't list stays as it is."""
         listed = (table or self.table).properties
         return next((p.stored_name for p in listed if folded(p.name) == folded(name)), name)
 
     def table_named(self, name: str) -> Table | None:
+        """Find a table of the file by its name or its physical name."""
         tables = [self.table, *self.odcs.schema]
         found = [table for table in tables if table.name.lower() == name.lower()]
         found += [table for table in tables if table.stored_name.lower() == name.lower()]
         return found[0] if found else None
 
     def _free(self, name: str) -> str:
-        """The standard doesn't ask for distinct names, and a waiver needs them."""
+        """Give a name that no rule or built-in check has, by adding a number if needed.
+
+        The standard doesn't ask for distinct names, but a waiver needs them.
+        """
         column, _, key = name.rpartition(".")
         keys = self.columns.get(column)
         is_builtin = keys is not None and (

@@ -29,7 +29,7 @@ def metric_keys(
     *,
     percent: bool,
 ) -> dict[str, Any]:
-    """The keys of the rule that holds a metric within `bounds`."""
+    """Give the keys of the rule that holds one of the standard's metrics within `bounds`."""
     given = {key for key in quality.arguments.__struct_fields__ if getattr(quality.arguments, key)}
     if given - _ARGUMENTS.get(metric, set()):
         raise ContractError(f"{metric} doesn't take these `arguments`. Change one or the other.")
@@ -64,7 +64,7 @@ def duplicates(
     *,
     percent: bool = False,
 ) -> dict[str, Any]:
-    """Counts the values that repeat, not the rows that hold them. NULL never repeats."""
+    """Give the keys of a rule on the count of values that repeat. NULL never repeats."""
     columns = [draft.column_named(name) for name in names]
     inside = place if place and place.path and not columns else None
     columns = columns or ([place.column] if place else list(draft.columns))
@@ -88,10 +88,12 @@ def duplicates(
 
 
 def present(values: Sequence[Scalar | None]) -> tuple[Scalar, ...]:
+    """Leave the nulls out of a list of values."""
     return tuple(value for value in values if value is not None)
 
 
 def _invalid(draft: Draft, quality: Quality) -> dict[str, Any]:
+    """Give the limits that an `invalidValues` metric asks for."""
     listed = quality.arguments.valid_values
     listed = quality.valid_values if listed is None else listed
     limits: dict[str, Any] = {} if listed is None else {"values": present(listed)}
@@ -103,6 +105,9 @@ def _invalid(draft: Draft, quality: Quality) -> dict[str, Any]:
 
 
 def _missing(quality: Quality, place: Place) -> dict[str, Any]:
+    """Give the limits that a `missingValues` metric asks for, with the markers its type
+    can hold.
+    """
     markers = present(quality.arguments.missing_values or ())
     # One list, such as [null, '', N/A], is often used for columns that can't hold such text.
     physical = physical_type(place.prop)

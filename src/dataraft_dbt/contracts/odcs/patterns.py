@@ -27,7 +27,7 @@ _POSIX = {
 
 
 def from_ecma(pattern: str) -> tuple[str, str]:
-    """The model's key, `search` or `pattern`, and the expression for it."""
+    """Convert an ECMA-262 pattern to RE2, and name its key: `search` or `pattern`."""
     inner = _inside_anchors(pattern)
     dot = "." if _DOT_ALL.search(pattern) else _ECMA_DOT
     tokens = _ECMA_TOKEN.findall(pattern if inner is None else inner)
@@ -36,7 +36,7 @@ def from_ecma(pattern: str) -> tuple[str, str]:
 
 
 def to_ecma(key: str, pattern: str) -> str:
-    """The search that means what the model's `search` or `pattern` does."""
+    """Convert the model's `search` or `pattern` to an ECMA-262 search with the same meaning."""
     dot = "." if _DOT_ALL.search(pattern) else r"[^\n]"
     pattern = pattern.replace(_ECMA_DOT, "\0").replace(f"[{_SPACES}]", "\1")
     restored = {".": dot, "\0": ".", "\1": r"\s"}
@@ -48,6 +48,7 @@ def to_ecma(key: str, pattern: str) -> str:
 
 
 def _inside_anchors(pattern: str) -> str | None:
+    """Give what stands inside a pattern of the form `^(?:...)$`, or None for another form."""
     if not (pattern.startswith("^(?:") and pattern.endswith(")$")):
         return None
     depth = 0
@@ -59,6 +60,7 @@ def _inside_anchors(pattern: str) -> str | None:
 
 
 def _re2_token(token: str) -> str:
+    """Convert one token of an ECMA-262 pattern to RE2."""
     whole = {"[]": r"[^\x00-\U0010ffff]", "[^]": r"[\x00-\U0010ffff]"}
     whole |= {r"\s": f"[{_SPACES}]", r"\S": f"[^{_SPACES}]"}
     if token in whole:
@@ -77,6 +79,7 @@ def _re2_token(token: str) -> str:
 
 
 def _re2_escape(token: str) -> str:
+    """Convert one ECMA-262 escape to RE2."""
     body = token[1:]
     if token[0] != "\\" or not body:
         return token
@@ -96,6 +99,7 @@ def _re2_escape(token: str) -> str:
 
 
 def _ecma_token(token: str, pattern: str) -> str:
+    """Convert one token of an RE2 pattern to ECMA-262."""
     whole = {"(?P<": "(?<", r"\s": r"[\t\n\f\r ]", r"\S": r"[^\t\n\f\r ]"}
     if re.search(r"\(\?[isU]*m", pattern) is None:
         whole |= {r"\A": "^", r"\z": "$", r"\Z": "$"}
@@ -115,6 +119,7 @@ def _ecma_token(token: str, pattern: str) -> str:
 
 
 def _ecma_escape(token: str) -> str:
+    """Convert one RE2 escape to ECMA-262."""
     if found := re.fullmatch(r"\\(?:x\{([0-9a-fA-F]+)\}|U([0-9a-fA-F]{8}))", token):
         code = int(found[1] or found[2], 16)
         return rf"\u{code:04x}" if code <= 0xFFFF else rf"\u{{{code:x}}}"
@@ -129,7 +134,7 @@ def _ecma_escape(token: str) -> str:
 
 
 def _complement(ranges: str) -> str:
-    """Everything outside some ASCII ranges, for use inside a class."""
+    """Give the ranges of all characters outside some ASCII ranges, for use inside a class."""
     outside = "".join(
         c if re.match(f"[^{ranges}]", c, re.A) else "\x80" for c in map(chr, range(128))
     )

@@ -35,6 +35,7 @@ class ColumnExtras(Struct, frozen=True, kw_only=True):
 
 
 def read_column(draft: Draft, prop: Property, at: Location) -> None:
+    """Add a top-level property to the draft as a column, with all its rules."""
     name = prop.stored_name
     with draft.at(at):
         if not name:
@@ -56,6 +57,7 @@ def read_column(draft: Draft, prop: Property, at: Location) -> None:
 
 
 def _read(draft: Draft, place: Place, at: Location) -> None:
+    """Add one property's type, limits and rules to the draft, and then those of its children."""
     prop = place.prop
     # datacontract-cli keeps the Data Contract Specification's `pii` as a custom property.
     is_pii = any(
@@ -84,6 +86,7 @@ def _read(draft: Draft, place: Place, at: Location) -> None:
 
 
 def _children(prop: Property) -> Iterator[tuple[str, Property, Location]]:
+    """Yield each property nested in this one, with its step of the path and its place."""
     required = {folded(name) for name in prop.logical_type_options.required}
     for index, inner in enumerate(prop.properties):
         inner = replace(inner, required=True) if folded(inner.name) in required else inner
@@ -101,6 +104,7 @@ def _children(prop: Property) -> Iterator[tuple[str, Property, Location]]:
 
 
 def _read_type(draft: Draft, place: Place) -> str | None:
+    """Declare a property's type from its physical or logical type, and return it."""
     prop = place.prop
     physical = None if draft.has_foreign_types else physical_type(prop)
     is_3_0 = draft.odcs.api_version.lstrip("v").startswith("3.0")
@@ -118,6 +122,7 @@ def _read_type(draft: Draft, place: Place) -> str | None:
 
 
 def _read_options(draft: Draft, place: Place, declared: str | None) -> None:
+    """Add the limits in a property's `logicalTypeOptions` to the draft."""
     options, inside = place.prop.logical_type_options, {"column": place.column, "path": place.path}
     for key, bound in _bounds(options):
         draft.set_on_column(place, key, _in_zone(bound, options, declared))
@@ -147,6 +152,7 @@ def _read_options(draft: Draft, place: Place, declared: str | None) -> None:
 
 
 def _bounds(options: Options) -> Iterator[tuple[str, Any]]:
+    """Yield the minimum and the maximum as the model's keys, inclusive or exclusive."""
     for key, strict_key, bound, strict in [
         ("min", "above", options.minimum, options.exclusive_minimum),
         ("max", "below", options.maximum, options.exclusive_maximum),
@@ -161,7 +167,7 @@ def _bounds(options: Options) -> Iterator[tuple[str, Any]]:
 
 
 def _in_zone(bound: Any, options: Options, declared: str | None) -> Any:
-    """`defaultTimezone` is the zone of whichever has none: the bound, or the column."""
+    """Apply `defaultTimezone` to a bound. It is the zone of the bound or column that has none."""
     if not options.default_timezone or not re.match(r"\d{4}-", str(bound)):
         return bound
     try:

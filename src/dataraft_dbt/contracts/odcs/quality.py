@@ -28,7 +28,7 @@ _RULES_OF_3_0 = {
 
 
 class Original(Struct, frozen=True, kw_only=True):
-    """What a written entry stands for, as long as it keeps its `fingerprint`."""
+    """The native rule or column that we wrote an entry from. It holds while `fingerprint` fits."""
 
     fingerprint: str
     rule: Rule | None = None
@@ -38,6 +38,7 @@ class Original(Struct, frozen=True, kw_only=True):
 def read_quality(
     draft: Draft, listed: Sequence[Quality], place: Place | None, at: Location
 ) -> None:
+    """Add each entry of a `quality` list to the draft."""
     for index, quality in enumerate(listed):
         where = (*at, "quality", index)
         with draft.at(where):
@@ -46,6 +47,7 @@ def read_quality(
 
 
 def _restore(draft: Draft, quality: Quality, place: Place | None, at: Location) -> bool:
+    """Add the native rule that we stored with an entry, unless it was edited. Say if we did."""
     if quality.type == "custom" and quality.engine == OURS:
         draft.keep(decode(draft.document, Rule, quality.implementation, (*at, "implementation")))
         return True
@@ -63,6 +65,7 @@ def _restore(draft: Draft, quality: Quality, place: Place | None, at: Location) 
 
 
 def _translate(draft: Draft, quality: Quality, place: Place | None) -> None:
+    """Add the rule that an entry means in the standard's own terms."""
     bounds, metric = bounds_of(quality), quality.metric or quality.rule
     kind = quality.type or _implied_type(quality, bool(bounds))
     description = None if quality.description is None else str(quality.description)
@@ -85,6 +88,7 @@ def _translate(draft: Draft, quality: Quality, place: Place | None) -> None:
 
 
 def _implied_type(quality: Quality, has_operator: bool) -> str:
+    """Infer the type of an entry that names none, from the keys that it has."""
     if quality.query is not None:
         return "sql"
     if quality.engine or quality.implementation:
@@ -96,6 +100,7 @@ def _implied_type(quality: Quality, has_operator: bool) -> str:
 def _sql_keys(
     draft: Draft, quality: Quality, place: Place | None, bounds: dict[str, Any]
 ) -> dict[str, Any]:
+    """Give the keys of the rule for an entry of the type `sql`."""
     from dataraft_dbt.contracts.odcs.queries import row_condition, rule_query
 
     if not quality.query:
@@ -113,6 +118,7 @@ def _sql_keys(
 def _library_keys(
     draft: Draft, quality: Quality, place: Place | None, bounds: dict[str, Any]
 ) -> dict[str, Any]:
+    """Give the keys of the rule for an entry of the type `library`."""
     written = quality.metric or quality.rule
     if not written or quality.query:
         raise ContractError("a library rule needs a `metric`; a `query` needs `type: sql`.")
@@ -136,12 +142,16 @@ def _library_keys(
 
 
 def _require_operator(bounds: dict[str, Any]) -> None:
+    """Refuse an entry that has no threshold."""
     if not bounds:
         raise ContractError("the rule has no threshold. Add one, such as `mustBe: 0`.")
 
 
 def _fold(draft: Draft, keys: dict[str, Any], place: Place | None) -> bool:
-    """Put a plain, unnamed rule where the native format has it, so the two compare as equal."""
+    """Store a plain, unnamed rule as a key of its column or of `rows`. Say if that was possible.
+
+    The native format has it there, so the two formats then compare as equal.
+    """
     demands = {key: value for key, value in keys.items() if value is not None}
     if demands.get("measure") == "count(*)":
         del demands["measure"]

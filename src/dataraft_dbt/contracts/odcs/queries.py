@@ -21,7 +21,7 @@ _SCHEMA = "dataraft_schema"
 
 
 def rule_query(draft: Draft, query: str, place: Place | None) -> str:
-    """The query as the model's SQL, once the sandbox has accepted it."""
+    """Convert an entry's query to the model's SQL, and refuse one that reads anything else."""
     if len(query) <= MAX_CHARACTERS:
         query = _aim_at_assets(draft, _fill(draft, query, place)).strip().rstrip(";").rstrip()
     parse_rule(query, draft.dialect, "either")
@@ -29,7 +29,7 @@ def rule_query(draft: Draft, query: str, place: Place | None) -> str:
 
 
 def row_condition(query: str, dialect: str) -> str | None:
-    """For `select count(*) from <this> where ...`, what must hold on each row for a count of 0.
+    """Turn `select count(*) from <this> where ...` into the condition that each row must meet.
 
     In that form the rule joins the one scan, and its failing rows can be shown.
     """
@@ -61,7 +61,7 @@ def row_condition(query: str, dialect: str) -> str | None:
 
 
 def generated(sql: str, draft: Draft) -> str:
-    """SQL that we wrote for DuckDB, in the contract's dialect."""
+    """Respell SQL that we wrote for DuckDB in the contract's dialect, and keep the original."""
     if draft.dialect == "duckdb":
         return sql
     rule = parse_rule(sql, "duckdb", "either")
@@ -73,13 +73,14 @@ def generated(sql: str, draft: Draft) -> str:
 
 
 def placeholder(table: str) -> str:
+    """Give the model's placeholder for this table or for another asset."""
     if table == THIS:
         return "{{ this }}"
     return f'{{{{ asset("{table}") }}}}' if "'" in table else f"{{{{ asset('{table}') }}}}"
 
 
 def values_at(place: Place, *, numbered: bool = False) -> str:
-    """In DuckDB's SQL, a table with the property's values as `v`, and their row's number as `r`."""
+    """Give DuckDB SQL for a table of a property's values as `v`, with row numbers as `r`."""
     number = ", row_number() over () as r" if numbered else ""
     source = f"(select {identifier(place.column)} as v{number} from {{{{ this }}}}) as t"
     each = {ITEMS: "unnest(t.v)", KEYS: "unnest(map_keys(t.v))", VALUES: "unnest(map_values(t.v))"}
@@ -91,10 +92,13 @@ def values_at(place: Place, *, numbered: bool = False) -> str:
 
 
 def identifier(name: str, dialect: str = "duckdb") -> str:
+    """Quote a name for a dialect."""
     return exp.to_identifier(name, quoted=True).sql(dialect)
 
 
 def _fill(draft: Draft, query: str, place: Place | None) -> str:
+    """Replace the standard's placeholders in a query, such as `{object}`, with names."""
+
     def names(word: str) -> list[str]:
         if word in ("object", "table", "model"):
             return [draft.table.stored_name]
@@ -118,7 +122,7 @@ def _fill(draft: Draft, query: str, place: Place | None) -> str:
 
 
 def _aim_at_assets(draft: Draft, query: str) -> str:
-    """Swap table names in the text. The sandbox refuses any that are left."""
+    """Replace the names of tables in a query with the model's placeholders."""
     tree = parse_sql(query, draft.dialect)
     servers = draft.odcs.servers
     here = {str(s[k]).lower() for s in servers for k in ("schema", "dataset") if s.get(k)}

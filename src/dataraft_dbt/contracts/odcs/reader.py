@@ -49,7 +49,7 @@ class TableExtras(Struct, frozen=True, kw_only=True):
 
 
 def read_odcs(document: Document, table: tuple[str, ...] = (), dialect: str = UNNAMED) -> Contract:
-    """The file's only table, or the one that a model's names, best first, pick."""
+    """Read the contract of the file's only table, or of the one that a model's names pick."""
     odcs = _decode(document)
     if not odcs.schema:
         raise document.error(("schema",), "the contract describes no table. Add one to `schema`.")
@@ -58,18 +58,19 @@ def read_odcs(document: Document, table: tuple[str, ...] = (), dialect: str = UN
 
 
 def odcs_tables(document: Document) -> dict[str, Contract]:
-    """Every table of the file, by its `physicalName`, or else its `name`."""
+    """Read every table's contract, by the table's `physicalName`, or else its `name`."""
     odcs = _decode(document)
     return {t.stored_name: _contract(document, odcs, i) for i, t in enumerate(odcs.schema)}
 
 
 def table_names(document: Document) -> set[str]:
-    """Every name, in lower case, that picks one of the file's tables."""
+    """Give every name, in lower case, that picks one of the file's tables."""
     names = [name.lower() for t in _decode(document).schema for name in (t.name, t.stored_name)]
     return {*names, *(name.rpartition(".")[2] for name in names)}
 
 
 def _decode(document: Document) -> Odcs:
+    """Decode an ODCS 3 file. Refuse another version, or two tables with one name."""
     version = document.data.get("apiVersion") if isinstance(document.data, dict) else None
     if version is not None and not re.fullmatch(r"v?3(\.\d+)*", str(version)):
         raise document.error(("apiVersion",), f"ODCS {version} can't be read. Convert it to v3.")
@@ -87,6 +88,7 @@ def _decode(document: Document) -> Odcs:
 
 
 def _match(document: Document, tables: Sequence[Table], names: tuple[str, ...]) -> int:
+    """Give the index of the table that the best of a model's names picks, or refuse."""
     physical = [(table.physical_name or "").lower() for table in tables]
     logical = [table.name.lower() for table in tables]
     for spellings in (physical, logical, [name.rpartition(".")[2] for name in physical]):
@@ -110,6 +112,7 @@ def _match(document: Document, tables: Sequence[Table], names: tuple[str, ...]) 
 
 
 def _contract(document: Document, odcs: Odcs, index: int, dialect: str = UNNAMED) -> Contract:
+    """Read the table at this index as a contract."""
     table, at = odcs.schema[index], ("schema", index)
     draft = Draft(document, odcs, table, dialect)
     extras = draft.ours(table, at, TableExtras) or TableExtras()
@@ -149,13 +152,14 @@ def _contract(document: Document, odcs: Odcs, index: int, dialect: str = UNNAMED
 
 
 def _key(table: Table) -> list[str]:
+    """List a table's primary key columns in their declared order."""
     parts = [prop for prop in table.properties if prop.primary_key]
     parts.sort(key=lambda prop: max(prop.primary_key_position or 0, 0) or len(table.properties) + 1)
     return [prop.stored_name for prop in parts]
 
 
 def _owner(team: Any) -> str | None:
-    """The member whose role is owner, or else the team."""
+    """Name the team's member whose role is owner, or else the team."""
     members = team.get("members") if isinstance(team, dict) else team
     for member in members if isinstance(members, list) else ():
         is_current = (

@@ -14,12 +14,15 @@ from dataraft_dbt.errors import ContractError, did_you_mean
 
 
 class RelationshipExtras(Struct, frozen=True, kw_only=True):
+    """The name of a relationship's rule, which the standard has no word for."""
+
     name: str
 
 
 def read_relationships(
     draft: Draft, listed: Sequence[Relationship], place: Place | None, at: Location
 ) -> None:
+    """Add each of a table's or a property's relationships to the draft."""
     for index, relationship in enumerate(listed):
         where = (*at, "relationships", index)
         with draft.at(where):
@@ -28,6 +31,7 @@ def read_relationships(
 
 
 def _read(draft: Draft, link: Relationship, place: Place | None, name: str | None) -> None:
+    """Add one relationship, as a column's `references` or as a rule."""
     if bool(link.source) == bool(place):
         raise ContractError("a table's relationship needs `from`, and a property's takes none.")
     columns = [place.column] if place else [_own_column(draft, one) for one in link.source]
@@ -61,6 +65,7 @@ def _read(draft: Draft, link: Relationship, place: Place | None, name: str | Non
 def _orphans(
     draft: Draft, place: Place | None, columns: list[str], asset: str, to: list[str]
 ) -> str:
+    """Give a query of the values at a place that the other asset lacks."""
     from dataraft_dbt.contracts.odcs.conditions import orphans
     from dataraft_dbt.contracts.odcs.queries import generated, identifier, placeholder, values_at
 
@@ -74,6 +79,7 @@ def _orphans(
 
 
 def _own_column(draft: Draft, source: str) -> str:
+    """Resolve a relationship's `from` to a column of this table."""
     table, column = _resolve(
         draft, source if {".", "/"} & set(source) else f"{draft.table.name}.{source}"
     )
@@ -83,7 +89,7 @@ def _own_column(draft: Draft, source: str) -> str:
 
 
 def _resolve(draft: Draft, target: str) -> tuple[Table | str, str]:
-    """A table of the file or the name of an asset, and the stored name of the column."""
+    """Resolve `table.property` to a table of the file or an asset's name, and a column."""
     steps = target.lstrip("#/").split("/")
     if len(steps) == 1:
         name, _, column = target.partition(".")

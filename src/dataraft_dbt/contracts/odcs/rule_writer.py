@@ -30,7 +30,7 @@ _TABLE = re.compile(
 
 
 def json_number(value: Any) -> int | float | None:
-    """The number, if JSON can hold it exactly."""
+    """Give a value as a number if JSON can hold it exactly, and otherwise None."""
     found = as_decimal(value)
     if found is None or isinstance(value, float):
         return None if found is None else value
@@ -40,7 +40,7 @@ def json_number(value: Any) -> int | float | None:
 
 
 def quality_entry(contract: Contract, rule: Rule, *, has_property: bool) -> Entry:
-    """The rule in the standard's terms, or else as a custom rule for our engine."""
+    """Write a rule in the standard's terms, or else as a custom rule for our engine."""
     if rule.note is not None:
         return {"name": rule.name, "type": "text", "description": rule.note}
     demand = _demand(contract, rule, has_property)
@@ -52,10 +52,12 @@ def quality_entry(contract: Contract, rule: Rule, *, has_property: bool) -> Entr
 
 
 def custom_entry(rule: Rule) -> Entry:
+    """Write a rule as a custom entry that holds its native form."""
     return {"name": rule.name, "type": "custom", "engine": OURS, "implementation": to_data(rule)}
 
 
 def _demand(contract: Contract, rule: Rule, has_property: bool) -> Entry | None:
+    """Give the entry's keys for what a rule demands, or None if the standard can't say it."""
     dialect = contract.dialect
     if rule.path is not None or rule.type or rule.unique_items or rule.regex:
         return None
@@ -78,6 +80,7 @@ def _demand(contract: Contract, rule: Rule, has_property: bool) -> Entry | None:
 
 
 def _metric(rule: Rule) -> Entry | None:
+    """Give the library metric that says what a column's rule does, or None."""
     given = {key for key in LIMITS if getattr(rule, key) is not None}
     if not rule.nullable and not given:
         return {"metric": "nullValues"}
@@ -95,7 +98,7 @@ def _metric(rule: Rule) -> Entry | None:
 
 
 def _count(contract: Contract, rule: Rule) -> str | None:
-    """A query for the number of rows that fail."""
+    """Give a query for the number of rows that fail a rule, or None."""
     dialect = contract.dialect
     if rule.check is not None:
         holds = _sql(rule.check, dialect)
@@ -120,6 +123,7 @@ def _count(contract: Contract, rule: Rule) -> str | None:
 
 
 def _ceiling(tolerate: int | str | None) -> Entry:
+    """Give the standard's operator and unit for a rule's `tolerate`."""
     if tolerate is None:
         return {"mustBe": 0}
     text = str(tolerate).strip()
@@ -133,6 +137,7 @@ def _ceiling(tolerate: int | str | None) -> Entry:
 
 
 def _measure(rule: Rule, dialect: str) -> Entry | None:
+    """Give the SQL entry for a `measure` rule, or None if it has no fixed bound."""
     data = to_data(rule)
     bounds = {key: data[key] for key in (*_OPERATORS, "outside") if key in data}
     if not bounds:
@@ -153,6 +158,7 @@ def _measure(rule: Rule, dialect: str) -> Entry | None:
 
 
 def _one_operator(bounds: Entry) -> Entry | None:
+    """Express a measure's bounds as one of the standard's operators, or give None."""
     listed = [one for b in bounds.values() for one in (b if isinstance(b, list) else [b])]
     if (
         listed in ([True], [False])
@@ -172,7 +178,7 @@ def _one_operator(bounds: Entry) -> Entry | None:
 
 
 def _sql(text: str, dialect: str) -> str:
-    """The model's SQL with the standard's names for tables, fit to stand in parentheses."""
+    """Give the model's SQL with the standard's names for tables, fit to stand in parentheses."""
 
     def swap(found: re.Match[str]) -> str:
         if not found[0].startswith("{{"):

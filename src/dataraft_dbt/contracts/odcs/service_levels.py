@@ -22,7 +22,7 @@ _ISO = re.compile("P{}{}{}{}(?:T{}{}{})?".format(*(rf"(?:([\d.]+){u})?" for u in
 
 
 def read_service_levels(draft: Draft) -> Freshness | None:
-    """Returns the first freshness of the table. Every other level becomes a rule."""
+    """Return the table's first freshness, and add every other service level as a rule."""
     freshness = None
     for index, level in enumerate(draft.odcs.sla_properties):
         word, name = level.property.lower(), level.id or f"sla.{level.property}"
@@ -47,7 +47,10 @@ def read_service_levels(draft: Draft) -> Freshness | None:
 
 
 def _columns(draft: Draft, element: str) -> list[str | None]:
-    """The columns of this table that an element names: "" for no column, None if it is unclear."""
+    """List this table's columns that an element names.
+
+    An empty text stands for the table itself, and None for a name that is unclear.
+    """
     found: list[str | None] = []
     for target in map(str.strip, element.split(",")):
         owners = _owners(draft, target) if target else [(draft.table, "")]
@@ -58,6 +61,7 @@ def _columns(draft: Draft, element: str) -> list[str | None]:
 
 
 def _owners(draft: Draft, target: str) -> list[tuple[Table, str]]:
+    """List each table and column that one name in an element may mean."""
     tables = draft.odcs.schema
     names = [(table, name.lower()) for table in tables for name in (table.name, table.stored_name)]
     qualifier, _, column = target.rpartition(".")
@@ -80,6 +84,7 @@ def _owners(draft: Draft, target: str) -> list[tuple[Table, str]]:
 
 
 def _add_rule(draft: Draft, name: str, level: ServiceLevel, column: str) -> None:
+    """Add the rule for a retention or freshness level on a column."""
     from dataraft_dbt.contracts.odcs.queries import generated
 
     oldest = f"current_timestamp - interval '{duration(_span(level)).total_seconds():.0f}' second"
@@ -90,6 +95,7 @@ def _add_rule(draft: Draft, name: str, level: ServiceLevel, column: str) -> None
 
 
 def _span(level: ServiceLevel) -> str:
+    """Give a service level's value and unit as a length of time in the native spelling."""
     unit = (level.unit or "d").strip().lower()
     if unit == "m" and level.property.lower() in _RETENTION:
         unit = "mo"
@@ -105,4 +111,5 @@ def _span(level: ServiceLevel) -> str:
 
 
 def _term(amount: Decimal, unit: str) -> str:
+    """Spell one amount of time, with months and years converted to days."""
     return f"{amount * _DAYS[unit]:f}d" if unit in _DAYS else f"{amount:f}{unit}"

@@ -21,6 +21,8 @@ OURS = "dataraft"
 
 
 class CustomProperty(Struct, frozen=True, kw_only=True):
+    """One entry of `customProperties`."""
+
     property: str | None = None
     value: Any = None
     id: Any = None
@@ -29,6 +31,8 @@ class CustomProperty(Struct, frozen=True, kw_only=True):
 
 
 class Element(Struct, frozen=True, kw_only=True, rename="camel"):
+    """The keys that nearly every object of the standard may have."""
+
     id: str | None = None
     description: Any = None
     tags: Any = None
@@ -37,6 +41,8 @@ class Element(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class Arguments(Struct, frozen=True, kw_only=True, rename="camel"):
+    """The `arguments` of a library metric."""
+
     missing_values: Sequence[Scalar | None] | None = None
     valid_values: Sequence[Scalar | None] | None = None
     pattern: str | None = None
@@ -44,6 +50,8 @@ class Arguments(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class Quality(Element, frozen=True, kw_only=True):
+    """One entry of a `quality` list."""
+
     name: str | None = None
     type: Literal["library", "sql", "custom", "text"] | None = None
     metric: str | None = None
@@ -70,7 +78,7 @@ class Quality(Element, frozen=True, kw_only=True):
     scheduler: Any = None
 
     def fingerprint(self) -> str:
-        """Changes when someone edits what the rule demands."""
+        """Hash what the entry demands, so that an edit of it can be noticed."""
         keys = ["name", "type", "metric", "arguments", "query", "severity", "unit"]
         keys += [key for key in self.__struct_fields__ if key.startswith("must_")]
         demands = {key: value for key in keys if (value := getattr(self, key)) is not None}
@@ -78,12 +86,16 @@ class Quality(Element, frozen=True, kw_only=True):
 
 
 class Relationship(Element, frozen=True, kw_only=True):
+    """A foreign key."""
+
     type: Literal["foreignKey"] | None = None
     source: Sequence[str] = msgspec.field(default=(), name="from")
     to: Sequence[str]
 
 
 class Options(Struct, frozen=True, kw_only=True, rename="camel"):
+    """A property's `logicalTypeOptions`."""
+
     min_length: int | None = None
     max_length: int | None = None
     pattern: str | None = None
@@ -111,12 +123,14 @@ class Options(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class EnumValue(Element, frozen=True, kw_only=True):
+    """One value of a property's `enum`."""
+
     value: Scalar | None
     label: Any = None
 
 
 class Named(Element, frozen=True, kw_only=True):
-    """What tables and properties share."""
+    """The keys that tables and properties share."""
 
     name: str = ""
     physical_name: str | None = None
@@ -132,15 +146,20 @@ class Named(Element, frozen=True, kw_only=True):
 
     @property
     def stored_name(self) -> str:
+        """The name in the database: `physicalName`, or else `name`."""
         return self.physical_name or self.name
 
 
 class MapParts(Struct, frozen=True, kw_only=True):
+    """The key and the value of a map."""
+
     key: Property | None = None
     value: Property | None = None
 
 
 class Property(Named, frozen=True, kw_only=True):
+    """A column, or a member or an item inside one."""
+
     logical_type_options: Options = Options()
     primary_key: bool | None = None
     primary_key_position: int | None = None
@@ -162,10 +181,14 @@ class Property(Named, frozen=True, kw_only=True):
 
 
 class Table(Named, frozen=True, kw_only=True):
+    """One entry of `schema`."""
+
     data_granularity_description: Any = None
 
 
 class ServiceLevel(Element, frozen=True, kw_only=True):
+    """One entry of `slaProperties`."""
+
     property: str
     value: Scalar | None
     unit: str | None = None
@@ -177,6 +200,8 @@ class ServiceLevel(Element, frozen=True, kw_only=True):
 
 
 class Odcs(Element, frozen=True, kw_only=True):
+    """A whole ODCS file."""
+
     api_version: str
     kind: Literal["DataContract"]
     version: str | None = None

@@ -10,7 +10,7 @@ from dataraft_dbt.errors import ContractError
 
 
 def as_decimal(value: Any) -> Decimal | None:
-    """A finite number, however it was written; None for anything else."""
+    """Read a finite number however it was written, or give None for anything else."""
     try:
         found = Decimal(str(value))
     except InvalidOperation:
@@ -19,7 +19,7 @@ def as_decimal(value: Any) -> Decimal | None:
 
 
 def bounds_of(quality: Quality) -> dict[str, Any]:
-    """The keys of a `measure` rule. Every operator given applies; "between" excludes its ends."""
+    """Convert an entry's operators to a `measure` rule's keys. "Between" excludes its ends."""
     above, below = _ends(quality.must_be_between, "mustBeBetween") or (None, None)
     lows = [n for n in (above, quality.must_be_greater_than) if n is not None]
     highs = [n for n in (below, quality.must_be_less_than) if n is not None]
@@ -39,7 +39,7 @@ def bounds_of(quality: Quality) -> dict[str, Any]:
 
 
 def tolerance(bounds: dict[str, Any], *, percent: bool) -> dict[str, Any] | None:
-    """The `tolerate` key of a rule that counts rows, if the bounds are no more than a ceiling."""
+    """Convert bounds that are only a ceiling to a rule's `tolerate` key, or give None."""
     if len(bounds) != 1:
         return None
     [(key, bound)] = bounds.items()
@@ -56,7 +56,7 @@ def tolerance(bounds: dict[str, Any], *, percent: bool) -> dict[str, Any] | None
 
 
 def whole_bounds(bounds: dict[str, Any]) -> dict[str, int] | None:
-    """Bounds on a count as `min` and `max`, if they can be put so."""
+    """Convert bounds on a count to an inclusive `min` and `max`, or give None."""
     found: dict[str, int] = {}
     for key, bound in bounds.items():
         if key not in ("min", "max", "above", "below") or type(bound) is not int:
@@ -69,12 +69,14 @@ def whole_bounds(bounds: dict[str, Any]) -> dict[str, int] | None:
 
 
 def _ends(pair: Any, operator: str) -> tuple[Any, ...] | None:
+    """Validate the two ends of a "between" operator."""
     if pair is not None and (len(pair) != 2 or _number(pair[0]) >= _number(pair[1])):
         raise ContractError(f"{operator} must be two numbers, the smaller first.")
     return None if pair is None else tuple(pair)
 
 
 def _number(value: Scalar) -> Decimal:
+    """Read a threshold as a number, with true and false as 1 and 0."""
     found = as_decimal({"true": 1, "false": 0}.get(str(value).lower(), value))
     if found is None:
         raise ContractError(f"{value!r} is no threshold. Write a number, true or false.")

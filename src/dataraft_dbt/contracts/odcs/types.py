@@ -33,6 +33,7 @@ _RESPELT = {"integer": "int", "serial": "int", "bigserial": "bigint", "smallseri
 
 
 def logical_type(prop: Property, *, is_3_0: bool) -> str | None:
+    """Give the model's type for a property's `logicalType`, if it has one."""
     name, zoned = prop.logical_type, prop.logical_type_options.timezone
     if name == "date" and is_3_0:  # 3.0 had no other word for these
         return f"date | {LOGICAL['timestamp']} | {LOGICAL['time']}"
@@ -42,7 +43,7 @@ def logical_type(prop: Property, *, is_3_0: bool) -> str | None:
 
 
 def physical_type(prop: Property) -> str | None:
-    """None if it is no type that our engines have."""
+    """Give the model's type for a property's `physicalType`, or None if no engine has it."""
     text = (prop.physical_type or "").strip()
     text = _RESPELT.get(text.lower(), text)
     if prop.logical_type == "string":
@@ -60,7 +61,7 @@ def physical_type(prop: Property) -> str | None:
 
 
 def standard_type(declared: str) -> dict[str, str]:
-    """The standard's keys for a type. For a choice of types they may say less."""
+    """Give the standard's keys for a declared type. For a choice of types they may say less."""
     kinds = declared_types(declared)
     for name, meaning in LOGICAL.items():
         if name not in ("map", "vector") and set(kinds) == set(declared_types(meaning)):
@@ -72,12 +73,14 @@ def standard_type(declared: str) -> dict[str, str]:
 
 
 def same_type(one: str | None, other: str | None) -> bool:
+    """Say whether two declarations allow exactly the same types."""
     if one is None or other is None:
         return one == other
     return set(declared_types(one)) == set(declared_types(other))
 
 
 def _logical_name(kind: DataType) -> str | None:
+    """Give the `logicalType` that a type belongs to, if any."""
     families = {
         "string": {*TEXTS, "string", "uuid"},
         "integer": {*INTEGERS, "integer"},

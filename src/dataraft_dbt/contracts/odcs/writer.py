@@ -43,7 +43,7 @@ _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def write_odcs(contract: Contract, name: str) -> str:
-    """The contract as YAML, with its table called `name`."""
+    """Give a contract as ODCS YAML, with its table called `name`."""
     validate(contract)
     if code := [rule.name for rule in contract.rules if rule.kind in ("python", "dbt_test")]:
         raise ContractError(
@@ -66,12 +66,15 @@ def write_odcs(contract: Contract, name: str) -> str:
 
 
 class _Writer:
+    """Builds the ODCS for one contract, and reads each part back to see what it lost."""
+
     def __init__(self, contract: Contract, name: str) -> None:
         self._contract, self._name = contract, name
         self._properties: dict[str, Entry] = {}
         self._table: Entry = {"name": name, "physicalType": "table"}
 
     def table(self) -> Entry:
+        """Build the entry of `schema` for the contract's table."""
         contract, table = self._contract, self._table
         if contract.description is not None:
             table["description"] = contract.description
@@ -105,6 +108,7 @@ class _Writer:
         return _with_ours(table, to_data(extras))
 
     def service_levels(self) -> list[Entry]:
+        """Build the `slaProperties` for the contract's freshness, if they can express it."""
         freshness = self._contract.freshness
         element = f"{self._name}.{freshness.column}" if freshness else ""
         if not freshness or "," in element or element != element.strip():
@@ -116,6 +120,7 @@ class _Writer:
         return [{"property": "latency", "value": value, "unit": unit, "element": element}]
 
     def _add_column(self, name: str, column: Column) -> None:
+        """Add a column's property, with our custom property for what the standard can't say."""
         prop, unsaid = property_of(name, column)
         self._properties[folded(name)] = prop
         said = self._read_back({"properties": [prop]}).columns[name]
@@ -140,7 +145,7 @@ class _Writer:
         _with_ours(prop, {key: value for key, value in extras.items() if value is not None})
 
     def _add_nested(self, name: str, rules: list[Rule]) -> list[Rule]:
-        """Returns the rules that are left."""
+        """Put a column's rules on nested values into its property, and return the other rules."""
         nested = [rule for rule in rules if rule.column == name and is_nested_key(rule)]
         prop = copy.deepcopy(self._properties[folded(name)])
         if not nested or not put_nested(prop, nested):
@@ -152,6 +157,7 @@ class _Writer:
         return [rule for rule in rules if rule not in nested]
 
     def _add_rule(self, rule: Rule) -> None:
+        """Add a rule as a relationship or as a `quality` entry."""
         link = rule.references
         is_plain = rule.severity == "error" and rule.tolerate is None
         if link and is_plain and self._can_point_at(link.asset, *link.to, *link.columns):
@@ -177,33 +183,39 @@ class _Writer:
         (prop or self._table).setdefault("quality", []).append(entry)
 
     def _can_point_at(self, asset: str, *columns: str) -> bool:
+        """Say whether a relationship can name this other asset and these columns."""
         are_plain = all(map(_PLAIN_NAME.fullmatch, [self._name, asset, *columns]))
         return are_plain and asset.lower() != self._name.lower()
 
     def _read_back(self, keys: Entry) -> Contract:
+        """Read a table with just these keys as a contract, to see what they mean."""
         table = _with_ours({"name": self._name, **keys}, {"dialect": str(self._contract.dialect)})
         return read_odcs(Document("the ODCS written", ContractError, _HEAD | {"schema": [table]}))
 
 
 def _same(rule: Rule, read: Rule | None) -> bool:
+    """Say whether a rule that was read back equals the one that was written."""
     if read is None or not same_type(rule.type, read.type):
         return False
     return bool(to_data(replace(read, type=rule.type)) == to_data(rule))
 
 
 def _with_ours(element: Entry, value: Entry) -> Entry:
+    """Add our custom property to an element, unless its value is empty."""
     if value:
         element["customProperties"] = [{"property": OURS, "value": value}]
     return element
 
 
 def _with_original(entry: Entry, **original: Entry) -> None:
+    """Store with an entry its native original, and a fingerprint that shows later edits."""
     as_read = parse_yaml(_yaml(entry), "the ODCS written", ContractError)
     fingerprint = decode(as_read, Quality, as_read.data).fingerprint()
     _with_ours(entry, {"fingerprint": fingerprint, **original})
 
 
 def _yaml(data: Entry) -> str:
+    """Write data as YAML that parsers of YAML 1.1 read alike."""
     return write_yaml(data, for_dbt=True)  # other ODCS tools read YAML 1.1 too
 
 
@@ -217,7 +229,7 @@ _SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
 
 
 def property_of(name: str, column: Column) -> tuple[Entry, list[str]]:
-    """The property, and the column's limits that no key of a property can hold."""
+    """Build a column's property, and list the limits that no key of a property can hold."""
     prop: Entry = {"name": name, **(standard_type(column.type) if column.type else {})}
     if column.description is not None:
         prop["description"] = column.description
@@ -234,7 +246,7 @@ def property_of(name: str, column: Column) -> tuple[Entry, list[str]]:
 
 
 def is_nested_key(rule: Rule) -> bool:
-    """Whether the rule is named as reading names a key of a nested property."""
+    """Say whether a rule has the form and name that reading a nested property's key gives."""
     if rule.path is None or rule.severity != "error" or rule.tolerate is not None:
         return False
     label = path_label(rule.column or "", tuple(rule.path))
@@ -242,7 +254,7 @@ def is_nested_key(rule: Rule) -> bool:
 
 
 def put_nested(prop: Entry, rules: Sequence[Rule]) -> bool:
-    """Put rules about the inside of a column into its property. False if one has no place."""
+    """Put rules on the inside of a column into its property. Give False if one has no place."""
     for rule in sorted(rules, key=lambda rule: rule.type is None):
         inner = prop
         for step in rule.path or ():
@@ -265,6 +277,7 @@ def put_nested(prop: Entry, rules: Sequence[Rule]) -> bool:
 
 
 def _put_limit(prop: Entry, key: str, limit: Any) -> bool:
+    """Put one limit into a property. Give False if the standard has no key for it."""
     kind = prop.get("logicalType")
     options: Entry = {}
     if key == "values":

@@ -20,14 +20,17 @@ EXACT_IN_ARROW = frozenset(
 
 
 def cast_leaves(field: Field, change: Callable[[DataType], DataType]) -> str:
-    """The column, with `change` applied to each type inside its own."""
+    """Give SQL that casts a column, with `change` applied to each plain type inside its own."""
     kind, column = field.data_type, quote(field.name)
     changed = kind.map_leaves(change)
     return column if changed == kind else f"cast({column} as {changed})"
 
 
 def lossless_query(session: Session, sql: str) -> str:
-    """The query with 128-bit integers as decimal(38,0), and what Arrow can't hold as text."""
+    """Wrap a query so that Arrow holds all its values.
+
+    128-bit integers become decimal(38,0) if they fit, and what Arrow can't hold becomes text.
+    """
     fields = session.describe(sql)
     too_wide = _too_wide(session, sql, fields)
     columns = [
@@ -38,6 +41,7 @@ def lossless_query(session: Session, sql: str) -> str:
 
 
 def _too_wide(session: Session, sql: str, fields: Sequence[Field]) -> list[Field]:
+    """List the columns with an integer or an interval that is too large for its Arrow type."""
     found = []
     for field in fields:
         names = {leaf.name for leaf in field.data_type.leaves()}
@@ -52,6 +56,7 @@ def _too_wide(session: Session, sql: str, fields: Sequence[Field]) -> list[Field
 
 
 def _most_hours(session: Session, sql: str, field: Field) -> int:
+    """Give the largest number of hours in the time part of a column's intervals."""
     column = quote(field.name)
     if field.data_type.members:
         clocks = rf"regexp_extract_all(cast({column} as varchar), '(\d{{7,10}}):\d\d:', 1)"
@@ -62,10 +67,12 @@ def _most_hours(session: Session, sql: str, field: Field) -> int:
 
 
 def _narrowly(leaf: DataType) -> DataType:
+    """Give the type that carries a plain type into Arrow, if no value is too large for it."""
     if leaf.name in _HUGE:
         return _NARROWED
     return leaf if leaf.name in EXACT_IN_ARROW or leaf.name in ("enum", "json") else TEXT
 
 
 def _widely(leaf: DataType) -> DataType:
+    """Give the type that carries a plain type into Arrow, whatever the size of its values."""
     return TEXT if leaf.name in _HUGE or leaf.name == "interval" else _narrowly(leaf)

@@ -22,6 +22,8 @@ _COLLATION = re.compile(r'"collation": ?"([^"]+)')
 
 
 class Database(Struct, frozen=True):
+    """One attached database, as `duckdb_databases()` describes it."""
+
     name: str
     path: str | None
     is_read_only: bool
@@ -30,6 +32,7 @@ class Database(Struct, frozen=True):
 
     @property
     def is_native(self) -> bool:
+        """Whether it is in DuckDB's own format, and is no DuckLake or other database."""
         return self.kind == "duckdb"
 
     @property
@@ -39,18 +42,21 @@ class Database(Struct, frozen=True):
 
     @property
     def has_triggers(self) -> bool:
+        """Whether both the installed DuckDB and the file's format support triggers."""
         return int(duckdb.__version__.partition(".")[0]) >= 2 and not self._is_older_than("v2")
 
     @property
     def has_zstd(self) -> bool:
+        """Whether the file's format supports zstd compression."""
         return not self._is_older_than("v1.2")
 
     def _is_older_than(self, version: str) -> bool:
+        """Say whether the file's storage format is older than this version."""
         return self.storage_version < version
 
 
 def attached(connection: duckdb.DuckDBPyConnection) -> list[Database]:
-    """The connection's databases, the current one first."""
+    """List the connection's databases, the current one first."""
     with translated_errors():
         rows = connection.execute(
             "select database_name, path, readonly, type, "
@@ -61,7 +67,7 @@ def attached(connection: duckdb.DuckDBPyConnection) -> list[Database]:
 
 
 def choose_lake(databases: list[Database]) -> Database:
-    """The current database; but if that is in memory or of another kind, the attached lake."""
+    """Choose the lake: the current database, or if that can't be one, the attached lake."""
     current = databases[0]
     ducklakes = [d for d in databases if d.kind == "ducklake"]
     # The file in which a DuckLake keeps its own catalog may be listed too.
@@ -86,12 +92,12 @@ def choose_lake(databases: list[Database]) -> Database:
 
 
 def ducklake_catalog(name: str, options: Mapping[str, str]) -> str:
-    """The database that holds the catalog of the DuckLake that is attached with these options."""
+    """Name the database that holds the catalog of a DuckLake attached with these options."""
     return options.get("metadata_catalog", f"__ducklake_metadata_{name}")
 
 
 def definitions(session: Session, kind: str, relations: Iterable[Relation]) -> dict[Relation, str]:
-    """The CREATE statement of each relation that exists as a `kind`: table or view."""
+    """Give the CREATE statement of each relation that exists as a `kind`: table or view."""
     wanted = {_key(r.database, r.schema, r.name): r for r in relations}
     if not wanted:
         return {}
@@ -104,14 +110,17 @@ def definitions(session: Session, kind: str, relations: Iterable[Relation]) -> d
 
 
 def may_collate(session: Session, *tables: str) -> bool:
-    """Whether any text has a collation. Inside a list or a struct, only a plan shows one."""
+    """Say whether any text in these tables may have a collation.
+
+    Inside a list or a struct, only a query's plan shows one.
+    """
     everything = literal("; ".join(f"select * from {table}" for table in tables))
     [(plans,)] = session.run(f"select json_serialize_plan({everything})")
     return not plans.startswith('{"error":false') or bool(_COLLATION.search(plans))
 
 
 def collations(session: Session, sql: str) -> dict[str, str]:
-    """For each column of the query that has any, the first."""
+    """Give the first collation in each of a query's columns that has any."""
     [(plans,)] = session.run(f"select json_serialize_plan({literal(f'select * from ({sql})')})")
     if not _COLLATION.search(plans):
         return {}
@@ -121,6 +130,7 @@ def collations(session: Session, sql: str) -> dict[str, str]:
 
 
 def names(session: Session, kind: str, database: str, schema: str) -> set[str]:
+    """Name a schema's tables or views, as `kind` says."""
     rows = session.run(
         f"select {kind}_name from duckdb_{kind}s() where database_name = {literal(database)} "
         f"and lower(schema_name) = lower({literal(schema)})"
@@ -129,4 +139,5 @@ def names(session: Session, kind: str, database: str, schema: str) -> set[str]:
 
 
 def _key(database: str | None, schema: str, name: str) -> tuple[str, str, str]:
+    """Give a relation's full name in the form in which DuckDB compares it."""
     return folded(database or ""), folded(schema), folded(name)

@@ -46,6 +46,7 @@ Inventory = Counter[tuple[str, str, str]]
 
 @interruptible()
 def compact(location: Location, timeout: float) -> tuple[int, int]:
+    """Replace a DuckDB file with a copy that has no free blocks, and return both sizes."""
     if isinstance(location, duckdb.DuckDBPyConnection):
         raise ConfigError("A file that is open can't be compacted. Close it, and pass its path.")
     settings = dict(location.settings) if isinstance(location, Profile) else {}
@@ -84,7 +85,7 @@ def compact(location: Location, timeout: float) -> tuple[int, int]:
 
 
 def _require_alone(path: Path) -> None:
-    """Early versions of DuckDB let one process attach a file twice."""
+    """Refuse a file that this process has open elsewhere, or that has another hard link."""
     found, opened = path.stat(), 0
     for descriptor in Path("/dev/fd").glob("*"):
         with suppress(OSError):
@@ -96,6 +97,7 @@ def _require_alone(path: Path) -> None:
 
 
 def _copy(source: Session, lake: catalog.Database, copy: Path) -> None:
+    """Copy the database into a new file with the same block size and storage format."""
     sizes = f"pragma_database_size() where database_name = {literal(lake.name)}"
     [(block_size,)] = source.run(f"select block_size from {sizes}")
     version, name = literal(lake.storage_version.rstrip("+")), f"copy_{token_hex(8)}"
@@ -109,7 +111,7 @@ def _copy(source: Session, lake: catalog.Database, copy: Path) -> None:
 def _complete(
     source: Session, new: duckdb.DuckDBPyConnection, lake: catalog.Database, copy: Path
 ) -> None:
-    """Add the triggers, which may call the file by its name; and refuse if anything is lacking."""
+    """Add the triggers to the copy, and refuse it if it lacks anything that the original has."""
     new.execute(f"attach {literal(str(copy))} as {quote(lake.name)}")
     with closing(Session(new, lake.name, pin=True)) as target:
         triggers = _triggers(source, lake)
@@ -128,7 +130,7 @@ def _complete(
 
 
 def _triggers(session: Session, lake: catalog.Database) -> list[tuple[str, str, str, Any]]:
-    """Each with its schema, name, statement and comment. The file may have been renamed."""
+    """List the file's triggers, each with its schema, name, statement and comment."""
     if not lake.has_triggers:
         return []
     rows = session.run(
@@ -144,6 +146,7 @@ def _triggers(session: Session, lake: catalog.Database) -> list[tuple[str, str, 
 
 
 def _inventory(session: Session, lake: catalog.Database) -> Inventory:
+    """Count all of a database's objects by their definitions, so that two can be compared."""
     here, found = f"database_name = {literal(lake.name)}", Inventory()
     for kind, columns in _OBJECTS.items():
         listing = "duckdb_indexes()" if kind == "index" else f"duckdb_{kind}s()"
@@ -167,6 +170,7 @@ def _put_in_place(
     new: duckdb.DuckDBPyConnection,
     lake: catalog.Database,
 ) -> None:
+    """Give the copy the old file's owner and mode, and rename it over that file."""
     if (made := copy.stat()).st_uid != old.st_uid or made.st_gid != old.st_gid:
         try:
             os.chown(copy, old.st_uid, old.st_gid)
@@ -187,6 +191,7 @@ def _put_in_place(
 
 
 def _flush(path: Path) -> None:
+    """Force a file or a folder to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -195,5 +200,6 @@ def _flush(path: Path) -> None:
 
 
 def _remove(copy: Path) -> None:
+    """Delete a copy and its log, if they exist."""
     for leftover in (copy, copy.with_name(f"{copy.name}.wal")):
         leftover.unlink(missing_ok=True)

@@ -39,6 +39,7 @@ _opening = threading.Lock()
 def open_connection(
     location: Location, *, write: bool, timeout: float
 ) -> duckdb.DuckDBPyConnection:
+    """Open a lake's file, waiting for its lock, or borrow the caller's connection."""
     if isinstance(location, duckdb.DuckDBPyConnection):
         _refuse_open_transaction(location)
         return location
@@ -54,7 +55,10 @@ def open_connection(
 
 @interruptible()
 def create_file(path: str, profile: Mapping[str, Any]) -> None:
-    """It is made aside, since DuckDB can never open a file whose header was cut short."""
+    """Create an empty DuckDB file, which appears whole or not at all.
+
+    DuckDB can never open a file whose header was cut short.
+    """
     try:
         with TemporaryDirectory(dir=Path(path).parent, prefix=".dataraft-") as folder:
             empty = Path(folder, "empty.duckdb")
@@ -70,6 +74,7 @@ def create_file(path: str, profile: Mapping[str, Any]) -> None:
 
 
 def existing_file(location: str) -> Path:
+    """Give the absolute path of a lake's file. Refuse one that is missing or is no file."""
     location = location.removeprefix("duckdb://")
     if location.lstrip("/").startswith(("ducklake:", ":memory:")):
         raise ConfigError(
@@ -97,10 +102,12 @@ def existing_file(location: str) -> Path:
 
 
 def _not_a_database(path: Path) -> LakeError:
+    """Word the error for a file that is no DuckDB database."""
     return LakeError(f"{path} is not a DuckDB database. Give the file that dbt builds into.")
 
 
 def wait_for(path: Path, write: bool, timeout: float, open_it: Opener) -> duckdb.DuckDBPyConnection:
+    """Call `open_it` until the file's lock is free, or raise `LakeBusy` after the timeout."""
     deadline = time.monotonic() + timeout
     holder = "a writer in this process is waiting for it"
     with _opening:
@@ -135,7 +142,7 @@ def wait_for(path: Path, write: bool, timeout: float, open_it: Opener) -> duckdb
 
 
 def _open_unchanged(path: Path, write: bool, open_it: Opener) -> duckdb.DuckDBPyConnection | None:
-    """None if the file was written during each try.
+    """Open the file so that nobody wrote it meanwhile, or give None if each try saw a write.
 
     DuckDB reads a file's header before it takes the lock. If another process ends in between, we
     would work on the state before its last commit, and write over that.
@@ -155,7 +162,9 @@ def _open_unchanged(path: Path, write: bool, open_it: Opener) -> duckdb.DuckDBPy
 
 
 def _if_a_database(connection: duckdb.DuckDBPyConnection, path: Path) -> duckdb.DuckDBPyConnection:
-    """DuckDB opens a CSV or Parquet file as a database in memory."""
+    """Return the connection, unless DuckDB opened a CSV or Parquet file as if it were a
+    database.
+    """
     files = "select 1 from duckdb_databases() where path is not null"
     if path.suffix == ".duckdb" or connection.execute(files).fetchall():
         return connection
@@ -164,6 +173,7 @@ def _if_a_database(connection: duckdb.DuckDBPyConnection, path: Path) -> duckdb.
 
 
 def _open(path: Path, write: bool, profile: Mapping[str, Any]) -> duckdb.DuckDBPyConnection:
+    """Open the file under the name and with the options that dbt's profile gives it."""
     config = dict(profile.get("config_options") or {})
     if profile and lake_name(profile) != name_of_file(str(path)):
         try:
@@ -184,7 +194,10 @@ def _open(path: Path, write: bool, profile: Mapping[str, Any]) -> duckdb.DuckDBP
 def _attach(
     path: Path, alias: str, write: bool, config: dict[str, Any]
 ) -> duckdb.DuckDBPyConnection:
-    """dbt's views call the file by its alias. The memory is named, so that our threads share it."""
+    """Attach the file to a database in memory, under the alias that dbt's views call it by.
+
+    That memory has a name, so that our threads share it.
+    """
     connection = duckdb.connect(f":memory:{alias} {write} {path}", config=config)
     try:
         mode = "" if write else "(read_only)"
@@ -196,6 +209,7 @@ def _attach(
 
 
 def _refuse_open_transaction(connection: duckdb.DuckDBPyConnection) -> None:
+    """Refuse a caller's connection that is inside a transaction."""
     # Trying BEGIN would abort the caller's transaction. Outside one, each query has its own id.
     with translated_errors():
         try:

@@ -48,7 +48,11 @@ _moving = threading.RLock()
 
 
 class LikeDbt:
-    """A caller's database must stay as it was, so there only session settings are applied."""
+    """Repeats on our connection what dbt's profile and hooks set up on dbt's.
+
+    A caller's database must stay as it was, so on a caller's connection only session settings are
+    applied.
+    """
 
     def __init__(
         self,
@@ -65,11 +69,15 @@ class LikeDbt:
         self._paths: set[str] | None = None
 
     def load_extensions(self, session: Session) -> None:
+        """Load the profile's extensions, if the connection is ours."""
         if self._is_ours:
             set_up(session, steps.extensions(self.profile))
 
     def prepare(self, session: Session) -> None:
-        """What only views, tests and other databases need, in dbt's order."""
+        """Set up, once and in dbt's order, the extensions, secrets, plugins and attachments.
+
+        Only views, tests and other databases need them.
+        """
         if self._is_ours and not self._plugins:
             with self.in_project(session, "\n".join(self._hooks)):
                 self.load_extensions(session)
@@ -81,8 +89,10 @@ class LikeDbt:
             self._plugins, self._paths = plugins, None
 
     def _repeat_hooks(self) -> None:
-        """Those statements whose effect ended with dbt's process. As there, a cursor of their own
-        keeps session settings from the tests."""
+        """Run again those statements of dbt's hooks whose effect ended with dbt's process.
+
+        As in dbt, a cursor of their own keeps their session settings from the tests.
+        """
         with closing(self._connection.cursor()) as cursor:
             statements = []
             for hook in self._hooks:
@@ -94,7 +104,7 @@ class LikeDbt:
                         cursor.execute(statement.query)
 
     def configure(self, session: Session, *, is_test: bool = False) -> None:
-        """For a view, what a caller has set in their session comes before the profile."""
+        """Give a session dbt's settings. For a view, the caller's own settings come first."""
         if self._plugins and (path := steps.other_default(self.profile)):
             session.run(f"use {quote(steps.name_of_file(path))}")
         inherits = not self._is_ours and not (is_test and self.profile)
@@ -112,6 +122,7 @@ class LikeDbt:
         session.run("set session enable_progress_bar = false")
 
     def _set_by_caller(self, fresh: Session) -> dict[str, Any]:
+        """Give the settings that the caller's connection has changed from a fresh session's."""
         asked = "select " + ", ".join(f"current_setting('{name}')" for name in _INHERITED)
         [theirs], [defaults] = self._connection.execute(asked).fetchall(), fresh.run(asked)
         return {
@@ -119,6 +130,7 @@ class LikeDbt:
         }
 
     def _set(self, session: Session, what: str, assignment: str) -> None:
+        """Apply a setting to the session, or globally if it must be and the database is ours."""
         try:
             session.run(f"set session {assignment}")
         except QueryError:  # some, such as memory_limit, belong to the whole database
@@ -126,6 +138,7 @@ class LikeDbt:
                 set_up(session, [(what, f"set {assignment}")])
 
     def find_project_files(self, session: Session) -> None:
+        """Add the project's folder to the session's search path for files."""
         # An external model is a view over a path that is relative to dbt's working directory.
         if self._project and not self._lacks_search_path:
             session.run(
@@ -135,7 +148,9 @@ class LikeDbt:
 
     @contextmanager
     def in_project(self, session: Session, sql: str = "") -> Iterator[None]:
-        """DuckDB takes a relative path from the working directory before any search path.
+        """Make relative paths in views and tests lead from the project's folder, for one block.
+
+        DuckDB takes a relative path from the working directory before any search path.
 
         So we move to the project where a path needs that, but never under another's thread.
         """
@@ -156,6 +171,7 @@ class LikeDbt:
         yield
 
     def _paths_in_database(self, session: Session) -> set[str]:
+        """Give the texts in the database's views and macros that may be relative paths."""
         if self._paths is None:
             definitions = session.run(
                 "select sql from duckdb_views() where not internal union all select "
@@ -165,7 +181,9 @@ class LikeDbt:
         return self._paths
 
     def _need_of_the_folder(self, paths: set[str]) -> str | None:
-        """Why a relative path would lead elsewhere from here than it did for dbt, if one would."""
+        """Say why a relative path would lead elsewhere from here than it did for dbt,
+        or give None.
+        """
         if any(map(_ATTACHED_FILE.fullmatch, self._attached)):
             return "The dbt profile attaches a relative path"
         if any(map(_ATTACHES_FILE.search, self._hooks)):
@@ -178,12 +196,15 @@ class LikeDbt:
 
     @cached_property
     def _attached(self) -> set[str]:
+        """The paths that the profile attaches, besides the lake's own."""
         attached = {entry["path"] for entry in self.profile.get("attach") or []}
         return attached - {steps.lake_file(self.profile)}
 
     @cached_property
     def _lacks_search_path(self) -> bool:
-        """Whether the project's folder can't be listed there, or the user has a list already."""
+        """Whether `file_search_path` is unusable: the folder has a comma, or the user
+        has set it.
+        """
         return (
             "," in str(self._project)
             or "file_search_path" in map(str.lower, self.profile.get("settings") or {})
@@ -202,7 +223,7 @@ class LikeDbt:
 
 
 def _paths_in(sql: str) -> set[str]:
-    """As globs, the pieces of quoted text that may be relative paths."""
+    """Find the quoted texts in SQL that may be relative paths, as glob patterns."""
     tokens = _TOKEN.findall(sql)
     quoted = [token[1:-1] for token in tokens if token[0] in "'\""]
     texts = {*_given_to_readers(tokens), *filter(_LIKE_A_PATH.search, quoted)} - {""}
@@ -211,7 +232,7 @@ def _paths_in(sql: str) -> set[str]:
 
 
 def _given_to_readers(tokens: Sequence[str]) -> Iterator[str]:
-    """The quoted texts in the calls of functions that read files, less the options' values."""
+    """Yield the quoted texts in calls of functions that read files, except options' values."""
     depth = 0
     for before, token in pairwise(tokens):
         if token == "(" and (depth or _READER.fullmatch(before.strip('"'))):
@@ -223,6 +244,7 @@ def _given_to_readers(tokens: Sequence[str]) -> Iterator[str]:
 
 
 def set_up(session: Session, statements: Iterable[steps.Step]) -> None:
+    """Run statements of the profile's setup. An error names the step, and never quotes it."""
     for what, statement in statements:
         try:
             session.run(statement)

@@ -21,6 +21,8 @@ _SPELLINGS = constructs.SPELLINGS | table(
 
 
 class DuckDbDialect(SharingDialect):
+    """The SQL that shared code asks for, as DuckDB spells it."""
+
     name = "duckdb"
     has_text_lengths = False
     json = JsonSql(
@@ -97,7 +99,10 @@ class DuckDbDialect(SharingDialect):
 
 
 def _rebuilt(value: str, kind: DataType) -> str:
-    """A nested value with new text in it. A cast, or `collate`, would keep the collation."""
+    """Give SQL that rebuilds a value with new texts in it, so that they have no collation.
+
+    A cast, or `collate`, would keep the collation.
+    """
     if all(leaf.name != "varchar" for leaf in kind.leaves()):
         return value
     if kind.name == "list":

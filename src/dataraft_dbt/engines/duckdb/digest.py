@@ -28,7 +28,10 @@ def measure(
     table: str,
     read: Callable[[str], Iterable[pyarrow.RecordBatch]] | None = None,
 ) -> tuple[int, str]:
-    """`read` gives a query's rows in stored order, where a scan may not."""
+    """Give a table's row count and digest.
+
+    `read` gives a query's rows in stored order, for tables whose scan may not.
+    """
     fields = session.describe(f"select * from {table}")
     columns = [_ColumnHash() for _ in fields]
     rows = 0
@@ -48,13 +51,14 @@ def measure(
 
 
 def _hashable(field: Field) -> str:
+    """Give SQL for a column in a form that Arrow holds exactly."""
     if field.data_type.name == "variant":
         return f"variant_typeof({quote(field.name)}) || ' ' || {quote(field.name)}::varchar"
     return cast_leaves(field, lambda leaf: leaf if leaf.name in EXACT_IN_ARROW else TEXT)
 
 
 class _ColumnHash:
-    """Three streams: the positions of NULLs, and the other values' lengths and bytes."""
+    """Hashes one column in three streams: NULLs' positions, and other values' lengths and bytes."""
 
     def __init__(self) -> None:
         self._seen = 0
@@ -62,11 +66,13 @@ class _ColumnHash:
         self._children: defaultdict[int, _ColumnHash] = defaultdict(_ColumnHash)
 
     def summary(self) -> list[Any]:
+        """Give the column's hashes so far, with those of its nested members."""
         streams = [stream.hexdigest() for stream in (self._nulls, self._lengths, self._bytes)]
         children = [[n, c.summary()] for n, c in sorted(self._children.items()) if c._seen]
         return [self._seen, *streams, children]
 
     def update(self, array: pyarrow.Array) -> None:
+        """Add the next array of the column's values to the hashes."""
         kind, present = array.type, None
         if array.null_count:
             all_null = array.null_count == len(array)
@@ -84,6 +90,7 @@ class _ColumnHash:
             self._bytes.update(values if present is None else values.compress(present, axis=0))
 
     def _variable(self, array: pyarrow.Array, present: Any) -> None:
+        """Add the lengths and the bytes of texts or blobs."""
         offsets = _buffer(array, 1, "<i8")[array.offset : array.offset + len(array) + 1]
         lengths = numpy.diff(offsets)
         if present is not None:
@@ -96,6 +103,7 @@ class _ColumnHash:
             self._bytes.update(_buffer(array, 2, "u1")[offsets[0] : offsets[-1]])
 
     def _nested(self, array: pyarrow.Array) -> None:
+        """Add the values of a union, struct, list or map, through its members' hashes."""
         kind = array.type
         if pyarrow.types.is_union(kind):
             import pyarrow.compute as compute
@@ -116,6 +124,7 @@ class _ColumnHash:
 
 
 def fixed_width(array: pyarrow.Array) -> Any:
+    """View an array of fixed-width values as NumPy data, for hashing."""
     if pyarrow.types.is_boolean(array.type):
         return _bits(array, 1)
     width, span = array.type.byte_width, slice(array.offset, array.offset + len(array))
@@ -131,10 +140,12 @@ def fixed_width(array: pyarrow.Array) -> Any:
 
 
 def _buffer(array: pyarrow.Array, index: int, dtype: str) -> Any:
+    """View one of an Arrow array's buffers as a NumPy array."""
     buffer = array.buffers()[index]
     return numpy.frombuffer(buffer, dtype, buffer.size // numpy.dtype(dtype).itemsize)
 
 
 def _bits(array: pyarrow.Array, index: int) -> Any:
+    """Unpack one of an Arrow array's bitmaps to booleans."""
     bits = numpy.unpackbits(_buffer(array, index, "u1"), bitorder="little")
     return bits[array.offset : array.offset + len(array)].view(bool)

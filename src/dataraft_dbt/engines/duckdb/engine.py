@@ -55,6 +55,8 @@ _MAX_BITS_PER_ROW = 64
 
 
 class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
+    """The engine for a lake in a DuckDB file."""
+
     kind = DUCKDB
     dialect = DuckDbDialect()
     _open = staticmethod(open_connection)
@@ -95,7 +97,7 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
 
     @classmethod
     def _file_of(cls, location: Location) -> Path | None:
-        """The DuckDB file that opening the lake locks."""
+        """Give the DuckDB file that opening this lake locks, if there is one."""
         return Path(cls.label_of(location)).resolve()
 
     @classmethod
@@ -113,11 +115,12 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
         return compact(location, timeout)
 
     def session(self) -> Session:
+        """Open a new session on the lake, with our own settings."""
         return Session(self.connection, self.database, pin=True)
 
     @contextmanager
     def _source_session(self, relations: Sequence[Relation]) -> Iterator[Session]:
-        """A session that sees these live relations as dbt, or the caller, sees them."""
+        """Provide a session that sees these live relations as dbt, or the caller, sees them."""
         with ExitStack() as stack:
             if len(self._definitions("table", relations)) < len(set(relations)):
                 self._dbt.prepare(self.main)
@@ -138,6 +141,7 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
                 self.main = pinned
 
     def _session_like_dbts(self, *, is_test: bool = False) -> Session:
+        """Open a session with dbt's settings, for freezing views or for running tests."""
         session = Session(self.connection, self.database, pin=False)
         try:
             self._dbt.configure(session, is_test=is_test)
@@ -182,6 +186,7 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
             self._session_like_dbts().close()  # some settings, such as memory_limit, are global
 
     def _end_tests(self) -> None:
+        """Close the session in which dbt's tests ran, if one is open."""
         if self._for_tests:
             self._for_tests.close()
             self._for_tests = None
@@ -234,7 +239,10 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
         return str(other) if here and here.path and not other.samefile(here.path) else None
 
     def _known_to_dbt_as(self, name: str, profile: Mapping[str, Any]) -> catalog.Database | None:
-        """Our own connection has the aliases of dbt's profile. A caller's may have any."""
+        """Find the attached database that dbt calls by this name.
+
+        Our own connection has the aliases of dbt's profile, but a caller's may have any.
+        """
         databases = [self.lake, *catalog.attached(self.main.cursor)]
         by_alias = [d for d in databases if d.name.lower() == name.lower()]
         is_lake = profile and name.lower() == lake_name(profile).lower()
@@ -253,13 +261,18 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
 
     @staticmethod
     def _measure(session: Session, table: str) -> tuple[int, str]:
+        """Give a table's row count and digest."""
         from dataraft_dbt.engines.duckdb.digest import measure
 
         return measure(session, table)
 
     @contextmanager
     def attach(self, location: Location) -> Iterator[Location]:
-        """It is attached read-only, unless the profile does that: a file can be only once."""
+        """Attach another lake read-only for one block, and provide a connection to it.
+
+        If the profile has attached it already, that is used, since a file can be attached only
+        once.
+        """
         is_address = isinstance(location, str | os.PathLike | Profile) and not scheme_of(location)
         if is_address:
             require_supported(location)
@@ -279,15 +292,20 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
 
     @classmethod
     def _name_on(cls, session: Session, label: str) -> str | None:
+        """Give the name under which a session has this file attached, or None."""
         files = (database for database in catalog.attached(session.cursor) if database.path)
         return next((d.name for d in files if str(Path(str(d.path)).resolve()) == label), None)
 
     @classmethod
     def _attach_to(cls, host: DuckDbEngine, location: Location, name: str) -> None:
+        """Attach a lake of this kind, read-only, to another engine's connection."""
         host.main.run(f"attach {literal(cls.label_of(location))} as {name} (read_only)")
 
     def fingerprint(self) -> Fingerprint | None:
-        """A macro can hide a built-in function, even one that syntax such as `like` stands for."""
+        """Give DuckDB's version and settings, or None if a macro hides a built-in function.
+
+        A macro can hide even one that syntax such as `like` stands for.
+        """
         functions = self.rows(
             "select lower(function_name), bool_or(internal) from duckdb_functions() "
             "group by 1 having not bool_and(internal)"
@@ -322,7 +340,7 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
     def writer(
         self, store: str, assets: Sequence[str], sources: Sequence[Relation]
     ) -> Iterator[Writer]:
-        """DuckDB keeps other processes out, and a lock the other threads of this one."""
+        """Provide the writer, once no other thread has one. DuckDB keeps other processes out."""
         lock = _writers.setdefault(self._path, threading.Lock())
         if not lock.acquire(timeout=self.timeout):
             raise LakeBusy(
@@ -336,6 +354,7 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
             lock.release()
 
     def _new_writer(self, store: str) -> DuckDbWriter:
+        """Make a writer with the sessions that it needs."""
         sessions = self.main, self.session(), self._source_session
         return DuckDbWriter(self.lake, store, *sessions, self._measure)
 
@@ -345,13 +364,16 @@ class DuckDbEngine(AtomicEngine, Compacts, LocalDatabase, ProvesKeys):
         self._let_go()
 
     def _let_go(self) -> None:
+        """Close the connection if it is ours, and hand the file over safely."""
         if self.is_ours and (not self._if_unclosed or self._if_unclosed.detach()):
             self._held.close()
 
     def _definitions(self, kind: str, relations: Iterable[Relation]) -> dict[Relation, str]:
+        """Give the CREATE statement of each of these relations that is a table, or a view."""
         full = {replace(r, database=r.database or self.database): r for r in relations}
         return {full[r]: sql for r, sql in catalog.definitions(self.main, kind, full).items()}
 
 
 def _temporary_copy(relation: Relation) -> str:
+    """Name the temporary table that holds a copy of a relation."""
     return quote("temp", "main", f"dataraft {relation}")

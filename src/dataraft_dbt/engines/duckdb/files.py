@@ -25,7 +25,7 @@ _CALENDAR = frozenset({"date", "timestamp", "timestamptz"})
 
 @interruptible()
 def scratch_database() -> duckdb.DuckDBPyConnection:
-    """An in-memory DuckDB that spills into the system's temporary folder."""
+    """Open an in-memory DuckDB that spills into the system's temporary folder."""
     spill = Path(tempfile.gettempdir()) / f"dataraft-{token_hex(8)}"
     connection = duckdb.connect(config={"temp_directory": str(spill)})
     connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
@@ -33,7 +33,7 @@ def scratch_database() -> duckdb.DuckDBPyConnection:
 
 
 def restored(rows: duckdb.DuckDBPyRelation, fields: Sequence[Field]) -> list[str]:
-    """Columns that came through Arrow or Parquet, back in the types of their release.
+    """Give SQL that casts columns from Arrow or Parquet back to the types of their release.
 
     They go by position: DuckDB renames one whose name differs from another's only in case.
     """
@@ -42,6 +42,7 @@ def restored(rows: duckdb.DuckDBPyRelation, fields: Sequence[Field]) -> list[str
 
 
 def _restored(rows: duckdb.DuckDBPyRelation, column: str, arrived: DataType, field: Field) -> str:
+    """Give SQL that casts one column back to its release's type, if DuckDB has that type."""
     kind = field.data_type
     if "varying" in field.type and any(leaf.name == "bit" for leaf in kind.leaves()):
         return column  # DuckDB has no empty string of bits
@@ -58,7 +59,10 @@ def _restored(rows: duckdb.DuckDBPyRelation, column: str, arrived: DataType, fie
 
 
 def _twin(kind: DataType, arrived: DataType) -> DataType:
-    """The type of a PostgreSQL array doesn't say how deep it is, or whether it came as text."""
+    """Give DuckDB's type for a release's type, or the type that `arrived` if it has none.
+
+    The type of a PostgreSQL array doesn't say how deep it is, or whether it came as text.
+    """
     if kind.name == "list":
         if arrived.name != "list":
             return arrived
@@ -73,6 +77,7 @@ def _twin(kind: DataType, arrived: DataType) -> DataType:
 
 
 def _has_twin(leaf: DataType) -> bool:
+    """Say whether DuckDB has a type that holds the same values as this plain type."""
     if leaf.name == "enum":
         return bool(leaf.parameters)
     return (
@@ -81,11 +86,12 @@ def _has_twin(leaf: DataType) -> bool:
 
 
 def _without_precision(leaf: DataType) -> DataType:
+    """Strip a plain type of its length or precision, unless DuckDB needs that."""
     return leaf if leaf.name in ("decimal", "enum", "geometry") else DataType(leaf.name)
 
 
 def write_parquet(reader: pyarrow.RecordBatchReader, path: Path) -> int:
-    """Returns the rows written."""
+    """Write a stream to a Parquet file, and return the number of rows."""
     with scratch_database() as connection, translated_errors():
         if any("decimal256" in str(kind) for kind in reader.schema.types):
             return _write_with_arrow(connection, reader, path)
@@ -98,7 +104,7 @@ def write_parquet(reader: pyarrow.RecordBatchReader, path: Path) -> int:
 def _write_with_arrow(
     connection: duckdb.DuckDBPyConnection, reader: pyarrow.RecordBatchReader, path: Path
 ) -> int:
-    """Slower than DuckDB, which has no decimals of over 38 digits."""
+    """Write Parquet with pyarrow, which is slower but has decimals of over 38 digits."""
     import pyarrow.parquet
 
     def stored(rows: pyarrow.Table) -> pyarrow.Table:
@@ -118,13 +124,14 @@ def _write_with_arrow(
 
 
 def as_in_csv(column: pyarrow.Array) -> pyarrow.Array:
-    """The column as the text that `write_csv` would write."""
+    """Convert a column to the text that `write_csv` would write."""
     with scratch_database() as connection, translated_errors():
         rows = connection.from_arrow(pyarrow.table({"value": column}))
         return pyarrow.table(rows.project("cast(value as varchar)")).column(0).combine_chunks()
 
 
 def _storable(rows: duckdb.DuckDBPyRelation) -> list[str]:
+    """Give SQL for each column in a type that Parquet holds exactly."""
     columns = []
     for name, kind in zip(rows.columns, _types_of(rows), strict=True):
         stored, column = _for_parquet(kind), quote(name)
@@ -133,23 +140,29 @@ def _storable(rows: duckdb.DuckDBPyRelation) -> list[str]:
 
 
 def _types_of(rows: duckdb.DuckDBPyRelation) -> list[DataType]:
+    """List the types of a DuckDB relation's columns."""
     return [engine_type(str(kind)) for kind in rows.types]
 
 
 def _for_parquet(kind: DataType) -> DataType:
-    """Parquet's intervals keep only milliseconds, and pyarrow can't read a NULL fixed-size list."""
+    """Give the type to store in Parquet: text for an interval, and lists without a fixed size.
+
+    Parquet's intervals keep only milliseconds, and pyarrow can't read a NULL list of a fixed size.
+    """
     if kind.members:
         return DataType(kind.name, (), tuple((n, _for_parquet(m)) for n, m in kind.members))
     return TEXT if kind.name == "interval" else kind
 
 
 def write_csv(reader: pyarrow.RecordBatchReader, path: Path) -> int:
+    """Write a stream to a CSV file, and return the number of rows."""
     with scratch_database() as connection, translated_errors():
         copy = _copy(["*"], path, "format csv, header true, compression none")
         return _consume(connection, reader, copy)
 
 
 def duckdb_relation(table: pyarrow.Table, fields: Sequence[Field]) -> duckdb.DuckDBPyRelation:
+    """Wrap an Arrow table as a DuckDB relation with its release's types."""
     numbers = number_types(table.to_batches(), table.schema, fields, DECIMAL128_DIGITS)
     # DuckDB has integers of any length, which it reads from their text.
     kinds = [
@@ -164,13 +177,14 @@ def duckdb_relation(table: pyarrow.Table, fields: Sequence[Field]) -> duckdb.Duc
 
 
 def _copy(columns: Sequence[str], path: Path, options: str) -> str:
+    """Give the COPY statement that writes the stream `arriving` to a file."""
     return f"copy (select {', '.join(columns)} from arriving) to {literal(str(path))} ({options})"
 
 
 def _consume(
     connection: duckdb.DuckDBPyConnection, reader: pyarrow.RecordBatchReader, statement: str
 ) -> int:
-    """Run the one statement that reads the stream, which it knows as `arriving`.
+    """Run the one statement that reads the stream as `arriving`, and return its row count.
 
     Raises whatever the stream raises, Ctrl-C included, and `OSError` if the file can't be written.
     """

@@ -12,7 +12,7 @@ from dataraft_dbt.sql.types import FLOATS, DataType, Field
 
 
 def nan_bits(value: str, kind: DataType) -> list[str]:
-    """Expressions for the bits of all the NaNs in a value, at any depth."""
+    """Give expressions for the bits of all the NaNs in a value, at any depth."""
     if kind.name in FLOATS:
         return [_bits_if_nan(value, kind)]
     return [
@@ -22,7 +22,7 @@ def nan_bits(value: str, kind: DataType) -> list[str]:
 
 
 def confusions(rows: str, fields: Sequence[Field], *, merges_zeros: bool) -> Iterator[str]:
-    """Queries that give a row if storing these rows together may turn one float into another."""
+    """Yield queries that give a row if storing these rows together may change a float's bits."""
 
     def asking(source: str, columns: Sequence[tuple[str, DataType]]) -> str:
         tests = (_is_confusable(value, kind, merges_zeros) for value, kind in columns)
@@ -37,7 +37,10 @@ def confusions(rows: str, fields: Sequence[Field], *, merges_zeros: bool) -> Ite
 
 
 def _is_confusable(value: str, kind: DataType, merges_zeros: bool) -> str:
-    """Compression keeps one of several equal values, and for a run of NaNs alone the usual one."""
+    """Give the aggregate condition under which compression may merge a column's NaNs or zeros.
+
+    Compression keeps one of several equal values, and for a run of NaNs alone the usual one.
+    """
     bits, usual = _bits_if_nan(value, kind), _bits_if_nan(f"cast('NaN' as {kind})", kind)
     tests = [f"min({bits}) <> max({bits})", f"(isnan(min({value})) and min({bits}) <> {usual})"]
     if merges_zeros:
@@ -47,12 +50,13 @@ def _is_confusable(value: str, kind: DataType, merges_zeros: bool) -> str:
 
 
 def _bits_if_nan(value: str, kind: DataType) -> str:
+    """Give SQL for a float's bits as an integer if it is NaN, and otherwise NULL."""
     whole = "bigint" if kind.name == "double" else "int"
     return f"(case when isnan({value}) then cast(cast({value} as bit) as {whole}) end)"
 
 
 def _lists_of_floats(value: str, kind: DataType) -> Iterator[tuple[str, DataType]]:
-    """For each float in a type, a flat list of its values, and its own type."""
+    """Yield, for each float inside a type, SQL for a flat list of its values, and its type."""
     if kind.name in FLOATS:
         yield f"[{value}]", kind
     elif kind.name == "list":

@@ -30,7 +30,10 @@ _FOR_DIVERSE = dict.fromkeys(("int", "bigint", "decimal", *TIMESTAMPS), "bitpack
 
 
 class DuckDbFreezer(Freezer):
-    """`measure` sees only what is committed. `new_name` names a candidate."""
+    """Makes candidates in a DuckDB file.
+
+    `measure` sees only what is committed. `new_name` names a candidate.
+    """
 
     dialect = DuckDbDialect()
     database: str
@@ -80,7 +83,9 @@ class DuckDbFreezer(Freezer):
         return replace(part, rows=self._create(self.table(part), query))
 
     def copy(self, live: Live) -> Part:
-        """Looking at a large table first saves time."""
+        """Copy a live table into a new part. A large one is sampled first, to pick its
+        compression.
+        """
         table = live.rows.table
         [(rows,)] = self.run(f"select count(*) from {table}")
         if rows < _LARGE_ROWS:
@@ -144,25 +149,32 @@ class DuckDbFreezer(Freezer):
 
     @cached_property
     def threads(self) -> int:  # type: ignore[override]
+        """The number of threads that DuckDB may use."""
         return int(self.run("select current_setting('threads')")[0][0])
 
     @cached_property
     def _stored(self) -> set[str]:
+        """The names of the tables in the store."""
         return catalog.names(self._session, "table", self.database, self.store)
 
     @cached_property
     def _guarded(self) -> dict[str, bool]:
+        """The parts that triggers guard against writes, and whether each refuses ALTER too."""
         if not self._lake.has_triggers:
             return {}
         return guards.guarded_parts(self._session, self.database, self.store)
 
     def _has_unique_rowids(self, table: str, fields: Sequence[Field]) -> bool:
+        """Say whether `rowid` numbers the table's rows, and isn't hidden by a column of
+        that name.
+        """
         return all(field.name.lower() != "rowid" for field in fields)
 
     def _create(self, table: str, query: str) -> int:
         return int(self._session.run_long(f"create table {table} as {query}")[0][0])
 
     def _new_part(self, fields: Sequence[Field]) -> Part:
+        """Name a new candidate, and describe it as an empty part."""
         # It will need a digest, whose libraries load while DuckDB copies.
         self._worker.submit(importlib.import_module, "dataraft_dbt.engines.duckdb.digest")
         self.made.add(name := self._new_name())
@@ -171,7 +183,10 @@ class DuckDbFreezer(Freezer):
         )
 
     def _definition(self, live: Live, rows: int) -> str:
-        """Naming a column's compression spares DuckDB trying each method on it."""
+        """Give a part's column definitions, with a compression named for diverse columns.
+
+        That spares DuckDB trying each method on them.
+        """
         share = min(100, 100 * _SAMPLE_ROWS / rows)
         sample = f"{live.rows.table} using sample {share:f} percent (system, 1)"
         known = [f for f in live.fields if f.data_type.name in _FOR_DIVERSE]
@@ -187,7 +202,9 @@ class DuckDbFreezer(Freezer):
         )
 
     def _fields(self, table: str) -> tuple[Field, ...]:
+        """Give a table's columns."""
         return self._session.describe(f"select * from {table}")
 
     def _in_full(self, relation: Relation) -> Relation:
+        """Give a relation with its database named."""
         return replace(relation, database=relation.database or self.database)

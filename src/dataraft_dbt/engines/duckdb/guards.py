@@ -11,7 +11,10 @@ _REFUSAL = "select error('dataraft: releases and their ledger are immutable')"
 
 
 def trigger(database: str, store: str, table: Relation, event: str) -> str:
-    """The statement that creates one. Its body names no database, as the file may be renamed."""
+    """Give the statement that creates a trigger which refuses one kind of change to a table.
+
+    Its body names no database, because the file may be renamed.
+    """
     body = _REFUSAL
     if table.schema == store and event == "update":
         # DuckDB won't ALTER the values of a table that a trigger reads.
@@ -24,7 +27,7 @@ def trigger(database: str, store: str, table: Relation, event: str) -> str:
 
 
 def guarded_parts(session: Session, database: str, store: str) -> dict[str, bool]:
-    """Those that refuse all writes, and whether each refuses an ALTER too, as older ones don't."""
+    """Map each part that refuses all writes to whether it refuses ALTER too. Older ones don't."""
     return dict(
         session.run(
             "select table_name, bool_or(contains(sql, ' UNION ALL ')) from duckdb_triggers() "

@@ -38,7 +38,9 @@ _counting = threading.RLock()  # the garbage collector may close a lake at any m
 
 
 class HeldFile:
-    """A connection of ours to a file. The last to close hands the file over, if it was written."""
+    """One of our connections to a file. The last to close hands the file over, if it
+    was written.
+    """
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path, *, write: bool) -> None:
         self._connection, self._path = connection, path
@@ -71,7 +73,7 @@ def hand_over(connection: duckdb.DuckDBPyConnection, path: Path, opened_as: File
 
 
 def state_of(path: Path) -> FileState:
-    """When the file and its log were last written, and their sizes."""
+    """Give the times at which the file and its log were last written, and their sizes."""
     found = []
     for file in (path, _log_of(path)):
         with suppress(OSError):
@@ -81,6 +83,7 @@ def state_of(path: Path) -> FileState:
 
 
 def _checkpoint_and_pause(connection: duckdb.DuckDBPyConnection, path: Path) -> None:
+    """Write the log into the file, and wait, so that a program that is opening it sees that."""
     if _log_of(path).exists():
         # On a full disk, or beside a caller's transaction, the commits stay safe in the log.
         with suppress(LakeError), translated_errors():
@@ -89,7 +92,11 @@ def _checkpoint_and_pause(connection: duckdb.DuckDBPyConnection, path: Path) -> 
 
 
 def _database_in_file(connection: duckdb.DuckDBPyConnection) -> str:
-    """Of a DuckLake, only its catalog: a checkpoint of the lake itself would expire snapshots."""
+    """Name the database to checkpoint.
+
+    For a DuckLake that is its catalog, since a checkpoint of the lake itself would expire
+    snapshots.
+    """
     lake = catalog.choose_lake(catalog.attached(connection))
     if lake.is_native:
         return lake.name
@@ -100,4 +107,5 @@ def _database_in_file(connection: duckdb.DuckDBPyConnection) -> str:
 
 
 def _log_of(path: Path) -> Path:
+    """Give the path of a file's write-ahead log."""
     return path.with_name(f"{path.name}.wal")

@@ -32,13 +32,14 @@ _NAMING = (TokenType.COLON_EQ, TokenType.FARROW)
 
 
 class _Pattern(NamedTuple):
-    """Places of tokens. `options` is empty if there are none."""
+    """The indexes of the tokens of a pattern, and of its options if it has any."""
 
     tokens: range
     options: range = range(0)
 
 
 def with_safe_patterns(sql: str) -> str:
+    """Rewrite each regular expression in some SQL so that DuckDB's fault can't affect it."""
     text = _Text(sql)
     pieces, done = [], 0
     for pattern in sorted(text.patterns(), key=lambda found: found.tokens.start):
@@ -50,10 +51,13 @@ def with_safe_patterns(sql: str) -> str:
 
 
 class _Text:
+    """A user's SQL as tokens, in which the patterns are found."""
+
     def __init__(self, sql: str) -> None:
         self._sql, self._tokens = sql, tokenize(sql, read="duckdb")
 
     def patterns(self) -> Iterator[_Pattern]:
+        """Yield the pattern of each regexp function and matching operator."""
         for at, token in enumerate(self._tokens):
             if token.text.lower() in _FUNCTIONS and self._kind(at + 1) == TokenType.L_PAREN:
                 yield from self._in_call(at)
@@ -61,10 +65,13 @@ class _Text:
                 yield _Pattern(self._operand(at + 1))
 
     def span(self, tokens: range) -> tuple[int, int]:
+        """Give where in the SQL some tokens start and end."""
         return self._tokens[tokens[0]].start, self._tokens[tokens[-1]].end + 1
 
     def safe(self, pattern: _Pattern) -> str:
-        """The option `l` makes a pattern plain text, which must stay as it is."""
+        """Give the SQL of a pattern in its safe form. One with the option `l` is left as plain
+        text.
+        """
         written = with_safe_patterns(self._written(pattern.tokens))
         text = self._constant(pattern.tokens)
         options = self._constant(pattern.options) if pattern.options else ""
@@ -81,6 +88,7 @@ class _Text:
         return f"(case when {has_branches} then {joined} else {written} end)"
 
     def _in_call(self, at: int) -> Iterator[_Pattern]:
+        """Yield the pattern among the arguments of the function that is named at this index."""
         name = self._tokens[at].text.lower()
         is_method = self._kind(at - 1) == TokenType.DOT and not (
             self._kind(at - 2) == TokenType.VAR and self._tokens[at - 2].text.lower() in _SCHEMAS
@@ -102,13 +110,14 @@ class _Text:
             yield _Pattern(arguments[1], *options[:1])
 
     def _is_match_operator(self, at: int) -> bool:
-        """With no value before it, `~` turns over a number's bits."""
+        """Say whether a token matches a pattern. With no value before it, `~` inverts bits."""
         token = self._tokens[at]
         if token.text not in _OPERATORS or token.token_type in _QUOTED or not at:
             return False
         return self._tokens[at - 1].text == "!" or self._kind(at - 1) in _ENDS_A_VALUE
 
     def _operand(self, start: int) -> range:
+        """Give the indexes of the tokens of the operand that starts here."""
         if self._kind(start) in (TokenType.ANY, TokenType.ALL, TokenType.SOME):
             raise ContractError("the SQL matches a list of patterns. Join the matches with `or`.")
         end = self._after(start)
@@ -122,7 +131,7 @@ class _Text:
                 return range(start, end)
 
     def _after(self, at: int) -> int:
-        """The place after a token, or after all that it opens."""
+        """Give the index after a token, or after the bracket that closes it."""
         depth = 0
         for place in range(at, len(self._tokens)):
             if self._kind(place - 1) != TokenType.DOT:  # a member may be called `end`
@@ -132,12 +141,15 @@ class _Text:
         return len(self._tokens)
 
     def _constant(self, tokens: range) -> str | None:
+        """Give the text that the tokens spell if they are one string literal, or else None."""
         is_text = len(tokens) == 1 and self._kind(tokens[0]) == TokenType.STRING
         return self._tokens[tokens[0]].text if is_text else None
 
     def _written(self, tokens: range) -> str:
+        """Give the SQL of some tokens as it was written."""
         start, end = self.span(tokens)
         return self._sql[start:end]
 
     def _kind(self, at: int) -> TokenType | None:
+        """Give the type of the token at this index, or None outside the SQL."""
         return self._tokens[at].token_type if 0 <= at < len(self._tokens) else None

@@ -23,6 +23,7 @@ _functions: dict[tuple[str, str], Any] = {}
 
 
 def register_filesystems(connection: duckdb.DuckDBPyConnection, profile: Mapping[str, Any]) -> None:
+    """Register the profile's fsspec filesystems on a connection."""
     for entry in profile.get("filesystems") or []:
         options = dict(entry)
         kind = options.pop("fs")
@@ -35,11 +36,12 @@ def register_filesystems(connection: duckdb.DuckDBPyConnection, profile: Mapping
 
 
 def query_plugins(profile: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """List the profile's plugins that a query may need."""
     return [p for p in profile.get("plugins") or [] if p["module"] not in _NOT_IN_QUERIES]
 
 
 class Plugins:
-    """A plugin is written against dbt-duckdb, which therefore has to be here to load it."""
+    """Loads a profile's plugins through dbt-duckdb, which must therefore be installed."""
 
     def __init__(
         self, connection: duckdb.DuckDBPyConnection, profile: Mapping[str, Any], project: Path
@@ -57,13 +59,14 @@ class Plugins:
         self._database = lake_file(profile)
 
     def configure(self, cursor: duckdb.DuckDBPyConnection) -> None:
+        """Let each plugin set up a cursor."""
         for what, plugin in self._loaded:
             with _setting_up(what):
                 plugin.configure_cursor(_Registering(cursor, self._database))
 
 
 def _refuse_namesake(module: str, paths: list[str]) -> None:
-    """Python keeps one module of a name, which may be that of another project in this process."""
+    """Refuse a plugin whose module has the name of another that this process has imported."""
     spec = PathFinder.find_spec(package := module.partition(".")[0], paths)
     imported = getattr(sys.modules.get(package), "__file__", None)
     if not (spec and spec.origin and imported and Path(imported).exists()):
@@ -74,6 +77,7 @@ def _refuse_namesake(module: str, paths: list[str]) -> None:
 
 
 def _load(entry: Mapping[str, Any], profile: Mapping[str, Any]) -> Any:
+    """Create one plugin as dbt-duckdb does."""
     adapter = importlib.import_module("dbt.adapters.duckdb")
     credentials = adapter.DuckDBCredentials.from_dict(
         {"schema": "main", **copy.deepcopy(dict(profile))}
@@ -87,7 +91,7 @@ def _load(entry: Mapping[str, Any], profile: Mapping[str, Any]) -> Any:
 
 
 class _Registering:
-    """A connection to a database that dbt, or we, may already have set up in this process."""
+    """Wraps a connection for plugins, so that registering a function twice is no error."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, database: str) -> None:
         self._connection, self._database = connection, database
@@ -96,6 +100,7 @@ class _Registering:
         return getattr(self._connection, name)
 
     def create_function(self, name: str, function: Any, *arguments: Any, **options: Any) -> Any:
+        """Register a Python function, unless the database has it already."""
         with suppress(duckdb.CatalogException):  # it exists
             self._connection.create_function(name, function, *arguments, **options)
             _functions[self._database, name] = function
@@ -104,6 +109,7 @@ class _Registering:
 
 @contextmanager
 def _setting_up(what: str) -> Iterator[None]:
+    """Turn an error in the block into one that names the step, and quotes nothing."""
     try:
         yield
     except ImportError:

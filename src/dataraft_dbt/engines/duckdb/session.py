@@ -43,6 +43,7 @@ _WHY_NOT = re.compile(
 
 
 def text_of(error: BaseException) -> str:
+    """Give an error's text, without the address if it is about connecting to a server."""
     if not (server := _NO_SERVER.search(text := str(error))):
         return text
     why = _WHY_NOT.search(text)
@@ -51,12 +52,13 @@ def text_of(error: BaseException) -> str:
 
 
 def first_line(error: BaseException) -> str:
+    """Give the first line of an error's text, shortened."""
     return text_of(error).strip().partition("\n")[0][:500]
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """DuckDB reports Ctrl-C as an error, also where it came in Python code that DuckDB called."""
+    """Turn DuckDB's errors for Ctrl-C back into `KeyboardInterrupt`."""
     try:
         yield
     except duckdb.InterruptException:
@@ -69,6 +71,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def translated_errors() -> Iterator[None]:
+    """Turn DuckDB's errors in the block into ours, whose messages quote no data."""
     try:
         with interruptible():
             yield
@@ -104,7 +107,10 @@ _PIN = "; ".join(f"set session {name} = {value}" for name, value in _SETTINGS.it
 
 
 class Session:
-    """Statements are plain text: binding a parameter makes DuckDB import pandas."""
+    """A cursor of our own on a DuckDB connection.
+
+    Its statements are plain text, because binding a parameter makes DuckDB import pandas.
+    """
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, database: str, pin: bool) -> None:
         self._use = f"use {quote(database)}.main"
@@ -122,9 +128,11 @@ class Session:
             ) from None
 
     def pin(self) -> None:
+        """Make the lake the session's database, and apply our fixed settings."""
         self.run(f"{self._use}; {_PIN}")
 
     def unpin(self) -> None:
+        """Reset the settings that `pin` applied."""
         self.run("; ".join(f"reset session {name}" for name in _SETTINGS))
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
@@ -136,7 +144,10 @@ class Session:
             raise
 
     def run_long(self, sql: str) -> list[tuple[Any, ...]]:
-        """`run` on another thread: DuckDB sees Ctrl-C only between tasks, and a view can be one."""
+        """Run a statement on another thread, so that Ctrl-C can stop it at once.
+
+        DuckDB sees Ctrl-C only between tasks, and a whole view can be one task.
+        """
         running: Future[list[tuple[Any, ...]]] = Future()
 
         def work() -> None:
@@ -161,6 +172,7 @@ class Session:
             return tuple(map(Field, relation.columns, map(str, relation.types)))
 
     def stream(self, sql: str, batch_rows: int = BATCH_ROWS) -> pyarrow.RecordBatchReader:
+        """Open a query's rows as an Arrow reader."""
         # `execute()` would gather the whole result first, outside the memory limit.
         with translated_errors():
             relation: Any = self.cursor.sql(sql)
@@ -169,7 +181,7 @@ class Session:
             return relation.fetch_arrow_reader(batch_rows)
 
     def modest_batches(self, sql: str) -> Generator[pyarrow.RecordBatch, None, None]:
-        """Batches of fewer rows where they are wide, going by the first of them."""
+        """Yield a query's rows in batches, of fewer rows if its first rows are wide."""
         with self.stream(f"{sql} limit {_FIRST_ROWS}") as reader:
             first = reader.read_all()
         if first.num_rows < _FIRST_ROWS:
@@ -180,6 +192,7 @@ class Session:
             yield from reader
 
     def stream_then_close(self, reader: pyarrow.RecordBatchReader) -> Iterator[pyarrow.RecordBatch]:
+        """Yield a reader's batches, and then close it and this session."""
         try:
             yield from reader
         finally:

@@ -35,7 +35,11 @@ _OUR_CANDIDATE = re.compile(CANDIDATE + "[0-9a-f]{16}")
 
 
 class DuckDbWriter(Writer):
-    """`main` commits, `reader` computes digests, and `like_dbt` opens a session to freeze in."""
+    """Freezes and commits in a DuckDB file.
+
+    The session `main` commits, `reader` computes digests, and `like_dbt` opens a session to freeze
+    in.
+    """
 
     freezer_class = DuckDbFreezer
 
@@ -128,29 +132,35 @@ class DuckDbWriter(Writer):
                 self._discard()
 
     def _discard(self) -> None:
+        """Drop the candidates that this writer made."""
         self._drop_candidates(self._main)
 
     def _new_name(self) -> str:
+        """Name a new candidate."""
         return new_candidate()
 
     def _make_room(self, session: Session) -> None:
+        """Before the first freeze, create the store's schema and drop leftover candidates."""
         if self._candidates is None:
             session.run(f"create schema if not exists {quote(self._lake.name, self._store)}")
             self._drop_candidates(session)
 
     def _stop_digests(self) -> None:
+        """Cancel the digests that are still being computed, and wait for their thread."""
         self._worker.shutdown(wait=False, cancel_futures=True)
         if not all(digest.done() for digest in self._digests):
             self._reader.cursor.interrupt()
         self._worker.shutdown()
 
     def _drop_candidates(self, session: Session) -> None:
+        """Drop all the candidates in the store."""
         for name in catalog.names(session, "table", self._lake.name, self._store):
             if _OUR_CANDIDATE.fullmatch(name):
                 session.run(f"drop table {self._name(Relation(self._store, name))}")
 
     @contextmanager
     def _committing(self, change: Change) -> Iterator[None]:
+        """Provide the commit's transaction, in which the store and its guard table exist."""
         with self._atomically(self._main):
             self.create_schema(self._store)
             guard = self._name(Relation(self._store, GUARD))
@@ -159,6 +169,7 @@ class DuckDbWriter(Writer):
 
     @contextmanager
     def _atomically(self, session: Session) -> Iterator[None]:
+        """Run the block in a transaction, which is rolled back on any error."""
         session.run("begin")
         try:
             yield
@@ -169,21 +180,29 @@ class DuckDbWriter(Writer):
             raise
 
     def _end(self, session: Session) -> None:
+        """Commit the transaction. A failure other than a conflict is reported as a
+        storage fault.
+        """
         try:
             session.run("commit")
         except QueryError as error:
             raise error if "onflict" in error.text else self._not_stored(error) from None
 
     def _not_stored(self, error: QueryError) -> LakeError:
+        """Word the error for a commit that the disk didn't take."""
         # These statements hold no user data but samples, and DuckDB puts SQL on later lines.
         cause = error.text.partition("\n")[0][:500]
         return not_stored(self._lake.path or self._lake.name, cause, "a full disk")
 
     def _name(self, relation: Relation) -> str:
+        """Give a relation's quoted name in the lake's database."""
         return quote(self._lake.name, relation.schema, relation.name)
 
 
 def _is_lost_race(error: QueryError) -> bool:
-    """Only DuckDB's own words count: a path or a name, which it quotes, may hold any."""
+    """Say whether an error means that another writer committed first.
+
+    Only DuckDB's own words count, since a path or a name that it quotes may hold any.
+    """
     words = re.split(r"[\"'\n]", error.text, maxsplit=1)[0]
     return bool(re.search(r"duplicate key|conflict", words, re.IGNORECASE))

@@ -22,6 +22,7 @@ _PUBLIC = ("dbname", "database", "host", "port", "service")
 
 
 def claims(location: Location) -> bool:
+    """Say whether a profile, an address or a connection leads to a DuckLake."""
     try:
         if isinstance(location, Profile):
             entry = lake_entry(location.settings)
@@ -37,7 +38,7 @@ def claims(location: Location) -> bool:
 
 
 class Address(Struct, frozen=True):
-    """`catalog` is what follows `ducklake:`: a file, a server's address or a secret's name.
+    """A DuckLake's address. `catalog` is a file, a server's address, or a secret's name.
 
     If that secret is the profile's, `secret` has its name, and the others what it holds.
     """
@@ -49,6 +50,7 @@ class Address(Struct, frozen=True):
 
     @classmethod
     def of(cls, location: Location) -> Address:
+        """Parse a `ducklake:` address, or the attachment that a profile builds into."""
         profile = location.settings if isinstance(location, Profile) else {}
         entry = lake_entry(profile) if profile else {"path": str(location)}
         options = {key: value for key, value in attach_options(entry).items() if key != "type"}
@@ -61,19 +63,19 @@ class Address(Struct, frozen=True):
 
     @property
     def kind(self) -> str:
-        """The catalog's database, or `secret` if only DuckDB can tell."""
+        """The kind of the catalog's database, or `secret` if only DuckDB can tell."""
         prefix = _KIND.match(self.catalog)
         named = (prefix and prefix[1]) or self._for_the_catalog("type")
         return str(named or ("secret" if re.fullmatch(r"\w*", self.catalog) else "duckdb")).lower()
 
     @property
     def folder(self) -> Path | None:
-        """Where dbt ran."""
+        """The folder in which dbt ran, if the profile says."""
         return Path(self.profile[WORKING_DIR]) if WORKING_DIR in self.profile else None
 
     @property
     def file(self) -> Path | None:
-        """It is relative only in a profile that doesn't say where dbt ran."""
+        """The catalog's file, if it is one. It is relative only if dbt's folder is unknown."""
         if self.kind not in ("duckdb", "sqlite"):
             return None
         path = user_path(self.place)
@@ -84,14 +86,14 @@ class Address(Struct, frozen=True):
 
     @property
     def path(self) -> str:
-        """What to attach."""
+        """The path to give to ATTACH."""
         if not self.file:
             return PREFIX + (self.secret or self.catalog)
         return PREFIX + f"{self.kind}:{self.file}".removeprefix("duckdb:")
 
     @property
     def name(self) -> str:
-        """What dbt's SQL calls it."""
+        """The name that dbt's SQL has for the lake."""
         own = (
             name_of_file(str(self.file or self.catalog))
             if self.file or self.kind == "secret"
@@ -101,7 +103,9 @@ class Address(Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        """A DuckDB catalog's path. Of a server's address, only what is known to be no secret."""
+        """The lake's name for messages: a file's path, or the public parts of a
+        server's address.
+        """
         if self.file or self.kind == "secret":
             return str(self.file) if self.kind == "duckdb" else self.path
         known = _secret(self.profile, self.kind, self._for_the_catalog("secret")) | _public_parts(
@@ -114,10 +118,11 @@ class Address(Struct, frozen=True):
 
     @property
     def place(self) -> str:
-        """`catalog` without its kind."""
+        """The catalog's address without the prefix that names its kind."""
         return re.sub(rf"(?i)\A{re.escape(self.kind)}:(?!//)", "", self.catalog)
 
     def _for_the_catalog(self, option: str) -> str:
+        """Give an option that is passed on to the catalog's database, or an empty text."""
         given = {k.lower(): v for k, v in (self.options.get("metadata_parameters") or {}).items()}
         return str(self.options.get(f"meta_{option}") or given.get(option) or "")
 
@@ -126,7 +131,7 @@ class Address(Struct, frozen=True):
 
 
 def _secret(profile: Mapping[str, Any], kind: str, name: str) -> dict[str, Any]:
-    """What the profile's secret of that type and name holds."""
+    """Give the values in the profile's secret of this type and name."""
     for secret in profile.get("secrets") or []:
         found = {key.lower(): value for key, value in secret.items()}
         if (str(found.pop("type", "")).lower(), found.pop("name", None)) == (kind, name):
@@ -135,6 +140,7 @@ def _secret(profile: Mapping[str, Any], kind: str, name: str) -> dict[str, Any]:
 
 
 def _public_parts(address: str) -> dict[str, str]:
+    """Pick the host, port and database out of a connection string, and nothing secret."""
     if not re.match(r"\w+://", address):
         return {key: value.strip("'") for key, value in _PAIR.findall(address) if key in _PUBLIC}
     # A password may hold any sign, before the host or among the parameters.

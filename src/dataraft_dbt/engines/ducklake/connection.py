@@ -34,6 +34,7 @@ _attaching = threading.Lock()
 def open_connection(
     location: Location, *, write: bool, timeout: float
 ) -> duckdb.DuckDBPyConnection:
+    """Attach a DuckLake to a DuckDB in memory, or borrow the caller's connection."""
     if isinstance(location, duckdb.DuckDBPyConnection):
         return opening.open_connection(location, write=write, timeout=timeout)
     address = _usable(location)
@@ -48,6 +49,7 @@ def open_connection(
 
 
 def _usable(location: Location) -> Address:
+    """Parse a DuckLake's address. Refuse a connection string that doesn't name its kind."""
     address = Address.of(location)
     if (address.kind == "duckdb" and not address.file) or re.match(r"\w+://.*@", address.catalog):
         raise ConfigError(
@@ -59,6 +61,7 @@ def _usable(location: Location) -> Address:
 
 @interruptible()
 def create(location: Location) -> None:
+    """Create an empty DuckLake."""
     address = _usable(location)
 
     def attached() -> duckdb.DuckDBPyConnection:
@@ -84,6 +87,7 @@ def create(location: Location) -> None:
 def attach(
     connection: duckdb.DuckDBPyConnection, address: Address, name: str, write: bool, timeout: float
 ) -> None:
+    """Attach an existing DuckLake to a connection, with its `data_path` made absolute."""
     path = _with_timeout(address, timeout)
     options = {**address.options, "create_if_not_exists": False}
     options["read_only"] = options.get("read_only") or not write or None
@@ -113,7 +117,7 @@ def attach(
 
 
 def facts_of(connection: duckdb.DuckDBPyConnection, name: str) -> tuple[str, Mapping[str, Any]]:
-    """Its `data_path`, and the options that it was attached with."""
+    """Give an attached DuckLake's `data_path` and options. Refuse a DuckDB before 1.5."""
     if tuple(map(int, duckdb.__version__.split(".")[:2])) < (1, 5):
         raise ConfigError("Releases on DuckLake need DuckDB 1.5 or later. Upgrade `duckdb`.")
     [(data_path, options)] = connection.execute(
@@ -131,7 +135,7 @@ def data_folder(
     *,
     is_needed: bool = True,
 ) -> Path | None:
-    """Where a relative `data_path` leads. DuckLake would take it from any working directory.
+    """Find the folder that a relative `data_path` means, or give None for an absolute one.
 
     It starts from `home`, unless the lake's files show otherwise. A guess counts only if it exists.
     """
@@ -163,6 +167,7 @@ def data_folder(
 
 
 def cannot_open(address: Address, error: Exception) -> LakeError:
+    """Word the error for a DuckLake that can't be attached, with no secret in it."""
     if missing := _NO_EXTENSION.search(str(error)):
         name = missing[1] or missing[2]
         return LakeError(
@@ -176,7 +181,7 @@ def cannot_open(address: Address, error: Exception) -> LakeError:
 
 
 def prepare(connection: duckdb.DuckDBPyConnection, profile: Mapping[str, Any]) -> None:
-    """All that dbt sets up before it attaches."""
+    """Set up all that dbt does before it attaches: extensions, secrets, settings, filesystems."""
     [(current,)] = connection.execute("select current_database()").fetchall()
     with closing(Session(connection, current, pin=False)) as session:
         set_up(session, steps.extensions(profile))
@@ -187,6 +192,7 @@ def prepare(connection: duckdb.DuckDBPyConnection, profile: Mapping[str, Any]) -
 
 
 def _try(address: Address, write: bool, timeout: float) -> duckdb.DuckDBPyConnection:
+    """Try once to open a catalog file, and pause at random if another process holds it."""
     try:
         return _shared(address, write)
     except duckdb.IOException:
@@ -196,7 +202,7 @@ def _try(address: Address, write: bool, timeout: float) -> duckdb.DuckDBPyConnec
 
 
 def _shared(address: Address, write: bool) -> duckdb.DuckDBPyConnection:
-    """A process can attach a file only once, so our threads share a memory that is named."""
+    """Connect through a named memory that our threads share, as a file can be attached once."""
     with _attaching:
         if not write and (connection := _if_attached(address, _memory(address, True))):
             return connection
@@ -211,6 +217,7 @@ def _shared(address: Address, write: bool) -> duckdb.DuckDBPyConnection:
 
 
 def _if_attached(address: Address, memory: str) -> duckdb.DuckDBPyConnection | None:
+    """Connect to a named memory if the lake is attached there already, or give None."""
     with suppress(duckdb.ConnectionException):  # it is open with other options
         connection = duckdb.connect(memory, config=_config(address))
         with suppress(duckdb.CatalogException):
@@ -220,16 +227,19 @@ def _if_attached(address: Address, memory: str) -> duckdb.DuckDBPyConnection | N
 
 
 def _memory(address: Address, write: bool) -> str:
+    """Name the shared in-memory database for this lake and mode."""
     return f":memory:{address.name} {write} {address.file}"
 
 
 def _config(address: Address) -> dict[str, Any]:
+    """Give the profile's `config_options`."""
     return dict(address.profile.get("config_options") or {})
 
 
 def _connect(
     address: Address, memory: str, write: bool, timeout: float
 ) -> duckdb.DuckDBPyConnection:
+    """Open an in-memory database, attach the lake to it, and make that current."""
     connection = _prepared(address, memory)
     try:
         attach(connection, address, address.name, write, timeout)
@@ -240,6 +250,7 @@ def _connect(
 
 
 def _prepared(address: Address, memory: str) -> duckdb.DuckDBPyConnection:
+    """Open an in-memory database with the profile's setup."""
     connection = duckdb.connect(memory, config=_config(address))
     try:
         prepare(connection, address.profile)
@@ -250,7 +261,9 @@ def _prepared(address: Address, memory: str) -> duckdb.DuckDBPyConnection:
 
 
 def _with_timeout(address: Address, timeout: float) -> str:
-    """PostgreSQL's client would wait for ever for a server that doesn't answer."""
+    """Add a connect timeout to a PostgreSQL catalog's address, or its client would wait
+    for ever.
+    """
     path, setting = address.path, f"connect_timeout={max(int(timeout), 2)}"
     if not path.startswith(f"{PREFIX}postgres:") or "connect_timeout" in path:
         return path

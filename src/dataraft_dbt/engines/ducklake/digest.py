@@ -18,10 +18,11 @@ _MOST_RUNS = 64  # in one batch
 
 
 class _Shuffled(Exception):
-    pass
+    """The scan's rows are too far out of order to be put right without a sort."""
 
 
 def measure(session: Session, table: str) -> tuple[int, str]:
+    """Give a part's row count and digest, over its rows in the order of their numbers."""
     fields = session.describe(f"select * from {table}")
     is_numbered = fields[-1].name.startswith(row_column(())) and fields[-1].type == "BIGINT"
     if is_numbered:
@@ -33,7 +34,10 @@ def measure(session: Session, table: str) -> tuple[int, str]:
 
 
 def _by_number(session: Session, sql: str) -> Iterator[pyarrow.RecordBatch]:
-    """Threads write long runs of rows a little out of turn, which takes no sort to put right."""
+    """Yield a part's rows in the order of their numbers, or raise `_Shuffled`.
+
+    Threads write long runs of rows a little out of turn, which takes no sort to put right.
+    """
     waiting: dict[int, pyarrow.RecordBatch] = {}
     wanted = 1
     with closing(session.modest_batches(sql)) as batches:
@@ -51,7 +55,7 @@ def _by_number(session: Session, sql: str) -> Iterator[pyarrow.RecordBatch]:
 
 
 def _runs(batches: Iterable[pyarrow.RecordBatch]) -> Iterator[tuple[int, pyarrow.RecordBatch]]:
-    """Rows whose numbers follow one another, with the first of those."""
+    """Split batches into runs of rows with consecutive numbers, each with its first number."""
     for batch in batches:
         column = batch.column(batch.num_columns - 1)
         numbers = digest.fixed_width(column)

@@ -27,6 +27,8 @@ from dataraft_dbt.sql.standard import literal
 
 
 class DuckLakeEngine(DuckDbEngine):
+    """The engine for a lake in a DuckLake."""
+
     kind = DUCKLAKE
     _open = staticmethod(connection.open_connection)
 
@@ -55,6 +57,7 @@ class DuckLakeEngine(DuckDbEngine):
 
     @classmethod
     def _file_of(cls, location: Location) -> Path | None:
+        """Give the catalog's file, if it is a DuckDB file."""
         address = Address.of(location)
         return address.file if address.kind == "duckdb" else None
 
@@ -64,7 +67,7 @@ class DuckLakeEngine(DuckDbEngine):
 
     @classmethod
     def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
-        """Only a catalog that is a DuckDB file, and only once it has no older snapshots."""
+        """Compact a catalog that is a DuckDB file with no older snapshots, and refuse any other."""
         if not isinstance(location, duckdb.DuckDBPyConnection):
             address = Address.of(location)
             if address.kind == "duckdb" and address.file:
@@ -93,11 +96,12 @@ class DuckLakeEngine(DuckDbEngine):
         return None
 
     def _snapshots(self) -> list[tuple[Any, ...]]:
+        """List the id and the time of each of the DuckLake's snapshots."""
         listing = f"ducklake_snapshots({literal(self.database)})"
         return self.rows(f"select snapshot_id, epoch_us(snapshot_time) from {listing}")
 
     def _known_to_dbt_as(self, name: str, profile: Mapping[str, Any]) -> catalog.Database | None:
-        """Which DuckLake the profile leads to is for `namesake` to judge."""
+        """Take dbt's name for the profile's DuckLake as ours. `namesake` checks that it is."""
         given = Profile(self.dialect.name, profile)
         if claims(given) and Address.of(given).name.lower() == name.lower():
             return self.lake
@@ -105,6 +109,7 @@ class DuckLakeEngine(DuckDbEngine):
 
     @classmethod
     def _attach_to(cls, host: DuckDbEngine, location: Location, name: str) -> None:
+        """Attach this DuckLake, read-only, to another engine's connection."""
         address = Address.of(location)
         try:
             if host.is_ours:
@@ -117,6 +122,7 @@ class DuckLakeEngine(DuckDbEngine):
 
     @staticmethod
     def _measure(session: Session, table: str) -> tuple[int, str]:
+        """Give a part's row count and digest, over its rows by their numbers."""
         from dataraft_dbt.engines.ducklake.digest import measure
 
         return measure(session, table)
@@ -138,20 +144,24 @@ class DuckLakeEngine(DuckDbEngine):
             yield writer
 
     def _catalog_kind(self) -> str:
+        """Name the kind of database that holds the catalog."""
         settings = f"ducklake_settings({literal(self.database)})"
         return str(self.rows(f"select catalog_type from {settings}")[0][0])
 
     def _as_attached(self) -> Address:
+        """Give the lake's address as the connection has attached it."""
         schema = self._options.get("metadata_schema")
         return Address(
             self.lake.path or "", {"meta_type": self._catalog_kind(), "metadata_schema": schema}
         )
 
     def _peers_on(self, kind: str) -> Peers:
+        """Give the way to wait for other writers that this kind of catalog has."""
         if kind != "postgres":
             return Peers()
         return PostgresPeers(self, catalog.ducklake_catalog(self.database, self._options))
 
     def _new_writer(self, store: str, peers: Peers | None = None) -> DuckLakeWriter:
+        """Make a writer with the sessions that it needs. Without `peers`, it is the only writer."""
         sessions = self.main, self.session(), self._source_session
         return DuckLakeWriter(peers or NoPeers(), self.lake, store, *sessions, self._measure)

@@ -41,6 +41,8 @@ _ALTERED = re.compile(r"Invalid Input Error: dataraft (\d+) (\w+)")
 
 
 class DuckLakeFreezer(DuckDbFreezer):
+    """Makes candidates in a DuckLake, and refuses values that Parquet would change."""
+
     scans_agree = False
     _source = "a release"
 
@@ -51,7 +53,10 @@ class DuckLakeFreezer(DuckDbFreezer):
     def side_by_side(
         self, live: Placed, stored: Placed, fields: Sequence[Field], removed: str | None, most: int
     ) -> Differing | None:
-        """A large part was written by several threads, so its rows are seldom in their places."""
+        """Compare two tables by position, unless the stored rows are out of their order.
+
+        A large part was written by several threads, so its rows are seldom in their places.
+        """
         numbers = f"select {stored.place} as number from {stored.table}"
         steps = f"select number - lag(number) over () as step from ({numbers})"
         if self.run(f"select 1 from ({steps}) where step < 0 limit 1"):
@@ -59,12 +64,16 @@ class DuckLakeFreezer(DuckDbFreezer):
         return super().side_by_side(live, stored, fields, removed, most)
 
     def _has_unique_rowids(self, table: str, fields: Sequence[Field]) -> bool:
+        """Say whether `rowid` numbers the rows. Those of an open transaction may repeat."""
         return super()._has_unique_rowids(table, fields) and not self.run(
             f"select 1 from {table} having max(rowid) >= {_TRANSACTION_ROWIDS}"
         )
 
     def _create(self, table: str, query: str) -> int:
-        """Values are tested on their way, as a few rows may reach Parquet only at a later flush."""
+        """Create a table from a query, and refuse any type or value that would not survive.
+
+        Values are tested on their way in, since a few rows may reach Parquet only at a later flush.
+        """
         fields = self._session.describe(query)
         collated = catalog.collations(self._session, query)
         for field in fields:
@@ -87,6 +96,7 @@ class DuckLakeFreezer(DuckDbFreezer):
         return rows
 
     def _refusal(self, field: Field, harm: str) -> LakeError:
+        """Word the refusal of a column that DuckLake would harm."""
         return LakeError(
             f"Can't store the column {field.name} ({field.type}) of {self._source}: DuckLake would "
             f"{harm}. Nothing was published. Cast it in the model, to varchar for example."
@@ -94,6 +104,7 @@ class DuckLakeFreezer(DuckDbFreezer):
 
 
 def _is_storable(kind: DataType) -> bool:
+    """Say whether DuckLake stores this type as it is."""
     if not kind.members:
         return kind.name in _STORABLE
     is_plain = kind.name in ("list", "struct", "map") and not kind.parameters
@@ -101,7 +112,7 @@ def _is_storable(kind: DataType) -> bool:
 
 
 def _guarded(place: int, field: Field) -> str:
-    """The column, or an error at the first value that would not survive."""
+    """Give SQL for a column that raises an error at the first value that would not survive."""
     column, kind = quote(field.name), field.data_type
     cases = "".join(
         f"when not {_survives(column, kind, name)} then error('dataraft {place} {name}') "
@@ -111,7 +122,7 @@ def _guarded(place: int, field: Field) -> str:
 
 
 def _survives(value: str, kind: DataType, leaf: str) -> str:
-    """Of the values of one type in it. NULL counts as true."""
+    """Give the condition that each `leaf` inside a value survives storing. NULL counts as true."""
     if not kind.members:
         return f"({_SURVIVES[leaf][0].format(value)})" if kind.name == leaf else "true"
     if kind.name == "struct":

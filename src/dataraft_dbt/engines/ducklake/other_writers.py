@@ -18,7 +18,7 @@ ABANDONED_SECONDS = 86_400
 
 
 class Peers:
-    """On a catalog with no locks. Writers race, and only its age shows that one has died.
+    """The other writers on a catalog with no locks, where only age shows that one has died.
 
     Attributes:
         token: Is in the name of each of this writer's candidates. It begins with the time.
@@ -28,22 +28,24 @@ class Peers:
         self.token = f"{int(time.time()):09x}{secrets.token_hex(4)}"
 
     def holding(self, locks: Mapping[str, str]) -> AbstractContextManager[None]:
-        """Wait for each lock in turn. With it comes, for a message, who may have it."""
+        """Hold some locks for a block. Each is given with words for who may have it."""
         return nullcontext()
 
     def is_dead(self, token: str) -> bool:
+        """Say whether the writer with this token has ended."""
         return time.time() - int(token[:9], 16) > ABANDONED_SECONDS
 
 
 class NoPeers(Peers):
-    """A DuckDB file has one writer at a time."""
+    """The other writers on a catalog in a DuckDB file, of which none can be running."""
 
     def is_dead(self, token: str) -> bool:
+        """Say that the writer has ended, since we hold the file."""
         return True
 
 
 class PostgresPeers(Peers):
-    """Advisory locks in the catalog's database. A writer lives while it holds that of its token."""
+    """The other writers on a PostgreSQL catalog. One lives while it holds its token's lock."""
 
     def __init__(self, engine: DuckDbEngine, database: str) -> None:
         super().__init__()
@@ -51,6 +53,7 @@ class PostgresPeers(Peers):
 
     @contextmanager
     def holding(self, locks: Mapping[str, str]) -> Iterator[None]:
+        """Take advisory locks one by one, and raise `LakeBusy` after the timeout."""
         label, timeout = self._engine.label, self._engine.timeout
         deadline = time.monotonic() + timeout
         with closing(self._engine.session()) as session:  # its transaction keeps the locks
@@ -68,12 +71,15 @@ class PostgresPeers(Peers):
             yield
 
     def is_dead(self, token: str) -> bool:
+        """Say whether nobody holds the advisory lock of this token."""
         return self._ask(self._engine.main, f"pg_try_advisory_xact_lock_shared({_key(token)})")
 
     def _ask(self, session: Session, call: str) -> bool:
+        """Call a function in the catalog's database, and give its result as a boolean."""
         query = f"postgres_query({literal(self._database)}, {literal(f'select {call}')})"
         return bool(session.run(f"select * from {query}")[0][0])
 
 
 def _key(lock: str) -> int:
+    """Give the number of the advisory lock with this name."""
     return int.from_bytes(hashlib.sha256(f"dataraft {lock}".encode()).digest()[:7], "big")

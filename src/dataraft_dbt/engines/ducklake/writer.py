@@ -39,6 +39,8 @@ _PATIENCE = (
 
 
 class DuckLakeWriter(DuckDbWriter):
+    """Freezes and commits in a DuckLake."""
+
     freezer_class = DuckLakeFreezer
     _is_committing = False
 
@@ -62,17 +64,21 @@ class DuckLakeWriter(DuckDbWriter):
             return freezer.keep(typed_rows(file)).table
 
     def put_view(self, view: View) -> None:
-        """The columns of a view can't have comments here."""
+        """Create or replace a view, without column comments, which DuckLake can't hold."""
         super().put_view(replace(view, comments=Comments(view.comments.text)))
 
     def _new_name(self) -> str:
+        """Name a new candidate, with this writer's token in the name."""
         return new_candidate().replace(CANDIDATE, f"{CANDIDATE}{self._peers.token}_")
 
     def _make_room(self, session: Session) -> None:
-        """Leftovers go only with a commit, under its guard."""
+        """Do nothing: here leftover candidates are dropped only by a commit, under its guard."""
 
     @contextmanager
     def _committing(self, change: Change) -> Iterator[None]:
+        """Provide the commit's transaction, which replaces the guard and checks that
+        keys are free.
+        """
         self._is_committing = bool(change.insert)
         turn = self._peers.holding({self._store: "another writer's commit"})
         with turn, self._atomically(self._main):
@@ -87,6 +93,7 @@ class DuckLakeWriter(DuckDbWriter):
                 self.run(f"drop table {name}")
 
     def _is_taken(self, table: Table, rows: Sequence[Row], is_new: bool) -> bool:
+        """Say whether the table has a row with the key of one of the rows to insert."""
         in_full = replace(table.relation, database=self._lake.name)
         if is_new and not catalog.definitions(self._main, "table", [in_full]):
             return False
@@ -97,26 +104,30 @@ class DuckLakeWriter(DuckDbWriter):
         return bool(self._main.run(f"select 1 from {both} limit 1"))
 
     def _discard(self) -> None:
+        """Drop this writer's candidates, in a commit of their own."""
         # DuckLake sees no conflict between dropping a table and renaming it, but the guard does.
         with self._committing(Change()):
             self._drop_candidates(self._main)
 
     def _drop_candidates(self, session: Session) -> None:
+        """Drop the candidates that have this writer's token."""
         for table, token in self._all_candidates().items():
             if token == self._peers.token:
                 session.run(f"drop table {table}")
 
     def _abandoned(self) -> list[str]:
+        """List the candidates of writers that have died."""
         peers, found = self._peers, self._all_candidates().items()
         return [table for table, token in found if token != peers.token and peers.is_dead(token)]
 
     def _all_candidates(self) -> dict[str, str]:
-        """Each with its writer's token."""
+        """Map each candidate in the store to its writer's token."""
         names = catalog.names(self._main, "table", self._lake.name, self._store)
         found = filter(None, map(_TOKEN.fullmatch, names))
         return {self._name(Relation(self._store, one[0])): one[1] for one in found}
 
     def _end(self, session: Session) -> None:
+        """Commit the transaction, and raise `Conflict` if another writer committed first."""
         try:
             session.run(_PATIENCE)
             session.run("commit")
