@@ -29,7 +29,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.engines.duckdb import compaction
 
 step, lake = sys.argv[1:]
-work = getattr(compacting, step)
+work = getattr(compaction, step)
 
 def then_die(*arguments):
     work(*arguments)
