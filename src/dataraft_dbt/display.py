@@ -26,11 +26,12 @@ _COLOURS = {
 
 
 def printable(text: str) -> str:
-    """The text with its control characters spelled out, line breaks aside."""
+    """Spell out a text's control characters, except line breaks."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def cell(value: Any) -> str:
+    """Give a value as the one line of text that a table shows."""
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M:%S}"
     if isinstance(value, int) and not isinstance(value, bool):
@@ -39,16 +40,18 @@ def cell(value: Any) -> str:
 
 
 def count_of(number: int, noun: str) -> str:
+    """Give a number with its noun, in the plural unless it is 1."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def at_most(most: int, items: Sequence[str], rest: str) -> list[str]:
-    """The first items, and then `rest` with the number of the others in place of its `{}`."""
+    """Give the first `most` items, and then `rest` with the count of the others in its `{}`."""
     more = len(items) - most
     return [*items[:most], rest.format(f"{more:,}")] if more > 0 else list(items)
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:
+    """Join the first `most` names, and say how many more there are."""
     more = len(names) - most
     return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
@@ -60,10 +63,12 @@ class Styled(str):
 
 
 def styled(lines: Iterable[str]) -> Styled:
+    """Join lines into printable text, and keep our own escape codes."""
     return Styled("\n".join(one if isinstance(one, Styled) else printable(one) for one in lines))
 
 
 def wants_colour() -> bool:
+    """Say whether stdout is a terminal that takes colour."""
     is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return not is_refused and sys.stdout.isatty()
 
@@ -71,7 +76,7 @@ def wants_colour() -> bool:
 def text_table(
     headings: Sequence[str], rows: Cells, *, spare: Sequence[str] = (), colour: bool = False
 ) -> str:
-    """A table as wide as the terminal at most, or 80 columns without one. No value is cut.
+    """Lay out a table no wider than the terminal, or 80 columns without one. No value is cut.
 
     Empty columns are left out, and so are the `spare` ones if room is short. What still doesn't
     fit goes under its row. `colour` is for our own tables, whose headings say what is a status.
@@ -120,11 +125,12 @@ def text_table(
 
 
 def screen_width() -> int:
+    """Give the terminal's width, but no less than `_NARROWEST`."""
     return max(shutil.get_terminal_size().columns, _NARROWEST)
 
 
 def wrapped(text: str, room: int) -> list[str]:
-    """Broken at spaces where it can be. Unlike `textwrap`, this knows wide characters."""
+    """Break text into lines, at spaces if possible. Unlike `textwrap`, it knows wide characters."""
     lines = []
     while _width(text) > room:
         end = sum(used <= room for used in accumulate(map(_width, text[: 2 * room])))
@@ -138,22 +144,27 @@ def wrapped(text: str, room: int) -> list[str]:
 
 
 class _Column:
+    """One column of a text table, with its width."""
+
     def __init__(self, heading: str, values: Sequence[Any]) -> None:
         self.heading, self.texts = heading, list(map(cell, values))
         self.width = max(map(_width, [heading, *self.texts]))
         self._is_number = any(type(value) is int for value in values)
 
     def padded(self, text: str, colour: bool = False) -> str:
+        """Pad a cell to the column's width, and colour it if it is a status."""
         code = _COLOURS.get(text, "") if colour and self.heading in _STATUSES else ""
         padding, text = " " * (self.width - _width(text)), _painted(text, code)
         return padding + text if self._is_number else text + padding
 
 
 def _span(columns: Sequence[_Column]) -> int:
+    """Give the width of some columns with the gaps between them."""
     return sum(column.width for column in columns) + len(_GAP) * (len(columns) - 1)
 
 
 def _width(text: str) -> int:
+    """Give the number of terminal cells that a text takes."""
     if text.isascii():
         return len(text)
     spacing = (c for c in text if not unicodedata.combining(c))
@@ -161,10 +172,13 @@ def _width(text: str) -> int:
 
 
 def _painted(text: str, code: str) -> str:
+    """Wrap text in the escape codes of a colour, if it has one."""
     return f"\x1b[{code}m{text}\x1b[0m" if code else text
 
 
 def html_table(title: str, headings: Sequence[str], rows: Cells) -> str:
+    """Give a table as HTML for a notebook, with all its text escaped."""
+
     def line(tag: str, values: Sequence[Any]) -> str:
         cells = (f'<{tag} style="text-align:left">{html.escape(cell(v))}</{tag}>' for v in values)
         return f"<tr>{''.join(cells)}</tr>"
@@ -176,9 +190,12 @@ def html_table(title: str, headings: Sequence[str], rows: Cells) -> str:
 
 
 class Row(Protocol):
+    """Anything that a `Listing` can print as a row of a table."""
+
     HEADINGS: ClassVar[tuple[str, ...]]
 
-    def cells(self) -> Sequence[Any]: ...
+    def cells(self) -> Sequence[Any]:
+        """Give one value for each of `HEADINGS`."""
 
 
 R = TypeVar("R", bound=Row)
@@ -191,10 +208,12 @@ class Listing(list[R]):
         return str.__str__(self.table())
 
     def table(self, *, colour: bool = False) -> str:
+        """Give the list as a text table."""
         if not self:
             return ""
         rows, spare = [row.cells() for row in self], getattr(self[0], "SPARE", ())
         return text_table(self[0].HEADINGS, rows, spare=spare, colour=colour)
 
     def _repr_html_(self) -> str:
+        """Give the list as an HTML table, for notebooks."""
         return html_table("", self[0].HEADINGS if self else (), [row.cells() for row in self])

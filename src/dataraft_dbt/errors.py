@@ -17,6 +17,8 @@ class DataraftError(Exception):
 
 
 class _ErrorWithResult(DataraftError):
+    """An error that carries the `result` of what failed."""
+
     def __init__(self, message: str, result: object) -> None:
         super().__init__(message, result)  # pickle rebuilds an error from its args
         self.result: Any = result
@@ -83,14 +85,14 @@ class StaleRelease(DataraftError):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, with a leading space; or nothing."""
+    """Give a sentence, with a leading space, that offers the closest choice if one is close."""
     by_lowercase = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lowercase, n=1)
     return f" Did you mean {by_lowercase[close[0]]!r}?" if close else ""
 
 
 def safe_cause(error: Exception) -> str:
-    """Our message; or only the kind of another library's error, which may quote a secret."""
+    """Give our error's message, or only the kind of another library's, which may quote a secret."""
     return str(error) if isinstance(error, DataraftError) else type(error).__name__
 
 

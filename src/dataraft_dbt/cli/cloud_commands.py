@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
+    """Add the `cloud` commands to the parser."""
     summary = "Run jobs in dbt Cloud, and publish their runs."
     group = commands.add_parser(
         "cloud", help=summary, description=f"{summary} The token is read from DBT_CLOUD_API_TOKEN."
@@ -67,6 +68,7 @@ def register(commands: Commands) -> None:
 def _add(
     group: Commands, run: Callable[[Namespace], Reply], subject: str = "run", lake: bool = False
 ) -> ArgumentParser:
+    """Add one `cloud` command, with the id of its job or run and the account's options."""
     parser = add_command(group, run.__name__, run, lake=lake)
     parser.add_argument("id", metavar=subject.upper(), help=f"the {subject}'s id")
     parser.add_argument("--account-id", help="instead of DBT_CLOUD_ACCOUNT_ID")
@@ -75,22 +77,26 @@ def _add(
 
 
 def _add_waiting(parser: ArgumentParser) -> None:
+    """Add the options for waiting on a run."""
     add = parser.add_argument
     add("--check-interval", type=float, default=10, metavar="SECONDS", help="between looks (10)")
     add("--timeout", type=float, default=86_400, metavar="SECONDS", help="to wait at most (a day)")
 
 
 def _add_step(parser: ArgumentParser, default: str) -> None:
+    """Add the option `--step`."""
     parser.add_argument("--step", type=int, help=f"counted from 1; by default {default}")
 
 
 def _cloud(arguments: Namespace) -> DbtCloud:
+    """Make the dbt Cloud client from the options and the environment."""
     from dataraft_dbt.dbt.cloud.client import DbtCloud
 
     return DbtCloud(arguments.account_id, host=arguments.host)
 
 
 def _waiting(arguments: Namespace) -> dict[str, float]:
+    """Validate the options for waiting, and give them as keyword arguments."""
     from dataraft_dbt.dbt.cloud.client import check_waiting
 
     check_waiting(arguments.check_interval, arguments.timeout)
@@ -98,6 +104,7 @@ def _waiting(arguments: Namespace) -> dict[str, float]:
 
 
 def _reply(run: CloudRun) -> Reply:
+    """Make the reply that shows a run's state."""
     return Reply(str(run), run.to_dict())
 
 
@@ -118,6 +125,7 @@ def trigger(arguments: Namespace) -> Reply:
 
 
 def _run_config(text: str) -> dict[str, Any]:
+    """Parse `--run-config` as a JSON object."""
     try:
         config = json.loads(text)
     except (ValueError, RecursionError):

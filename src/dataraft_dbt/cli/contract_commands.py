@@ -16,6 +16,7 @@ _OUTPUT = "write here instead of printing"
 
 
 def register(commands: Commands) -> None:
+    """Add the `contract` commands to the parser."""
     parser = commands.add_parser("contract", help="Draft, lint, compare and convert contracts.")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
@@ -144,6 +145,7 @@ def schema(arguments: Namespace) -> Reply:
 
 
 def _refuse_to_overwrite(output: Path | None) -> None:
+    """Refuse an output file that exists."""
     if output and output.exists():
         raise dr.ConfigError(
             f"{output} exists, and may hold work. Remove it, or name another file."

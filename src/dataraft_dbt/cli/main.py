@@ -33,11 +33,16 @@ _INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser whose errors are ours, so that they are printed like any other."""
+
     def error(self, message: str) -> NoReturn:
+        """Raise `ConfigError` with the message, and don't exit."""
         raise ConfigError(f"{message}. See `{self.prog} --help`.")
 
 
 class _Version(argparse.Action):
+    """The action of `--version`."""
+
     def __call__(self, parser: argparse.ArgumentParser, *arguments: Any, **more: Any) -> None:
         from importlib.metadata import version
 
@@ -46,6 +51,7 @@ class _Version(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Build the parser of all the commands."""
     parser = _Parser(
         prog="dataraft",
         description="Turn a successful dbt build into an immutable, checked release.",
@@ -67,6 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def parse(words: list[str]) -> argparse.Namespace:
+    """Parse a command line, and keep the words that are for dbt in `for_dbt`."""
     _refuse_blanks(ours(words))
     arguments = build_parser().parse_args(ours(words))
     arguments.for_dbt = words[len(ours(words)) + 1 :]
@@ -74,7 +81,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 
 def _refuse_blanks(words: list[str]) -> None:
-    """A shell variable that nobody set must not pass for an option's default."""
+    """Refuse a blank argument, so that an unset shell variable can't pass for a default."""
     for before, word in pairwise(["dataraft", *words]):
         if joined := re.fullmatch(r"(--[\w-]+)=\s*", word):
             raise ConfigError(f"{joined[1]} has a blank value. Give one, or leave it out.")
@@ -85,12 +92,13 @@ def _refuse_blanks(words: list[str]) -> None:
 
 
 def ours(words: list[str]) -> list[str]:
-    """In `publish --build`, what follows `--` is for dbt."""
+    """Give the words that are ours. In `publish --build`, those after `--` are for dbt."""
     own = words[: words.index("--")] if "--" in words else words
     return own if words[0] == "publish" and "--build" in own else words
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command line, print its reply or its error, and return the exit code."""
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -134,7 +142,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def program() -> NoReturn:
-    """`main`, in a process of its own. Most of a small run is imports, which make no garbage."""
+    """Run `main` as a process of its own, and exit with its code.
+
+    Most of a small run is imports, which make no garbage, so the collector is held back.
+    """
     gc.set_threshold(200_000)
     working_directory.claim()
     code = main()
@@ -143,6 +154,7 @@ def program() -> NoReturn:
 
 
 def _as_json(data: Any) -> str:
+    """Give a reply's data as indented JSON."""
     import msgspec
 
     plain = msgspec.to_builtins(data, enc_hook=lambda v: list(v) if isinstance(v, list) else str(v))
@@ -150,7 +162,7 @@ def _as_json(data: Any) -> str:
 
 
 def run_dbt(words: Sequence[str]) -> int:
-    """dbt's exit code. If a signal ended dbt, it ends us too, as our caller would expect of dbt."""
+    """Run dbt as typed, and return its exit code. If a signal ended dbt, it ends us too."""
     from dataraft_dbt.dbt.commands.runner import run_as_typed
 
     code = run_as_typed(words, Path.cwd())

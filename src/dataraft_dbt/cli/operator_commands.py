@@ -24,6 +24,7 @@ from dataraft_dbt.display import screen_width, text_table, wrapped
 
 
 def register(commands: Commands) -> None:
+    """Add the operator's commands to the parser."""
     add = add_command(commands, "failures", failures).add_argument
     add("asset")
     add("file", type=Path, help="ends in .parquet or .csv")
@@ -115,7 +116,9 @@ def rollback(arguments: Namespace) -> Reply:
 
 
 def _again(arguments: Namespace, lake: dr.LakeConfig) -> str:
-    """By the time of an undo, the last build may be on another target."""
+    """Give the options for an undo command. They name the target, as the last build's
+    may change.
+    """
     return where_again(Namespace(**vars(arguments) | {"target": lake.target}))
 
 
@@ -221,6 +224,7 @@ def erase(arguments: Namespace) -> Reply:
 
 
 def _erased(done: dr.Erasure) -> list[str]:
+    """Word what an erasure removes, as lines of text."""
     rows = [
         (one.asset, one.run, "release" if one.is_release else "candidate", one.rows, one.left)
         for one in done.runs

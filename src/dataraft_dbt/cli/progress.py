@@ -16,7 +16,7 @@ _CLEAR_LINE = "\r\x1b[K"
 
 
 class Progress(logging.Handler):
-    """`place` is the lake that the command has opened for writing, if any."""
+    """Shows the library's log on stderr. `place` is the lake that was opened for writing."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -26,6 +26,7 @@ class Progress(logging.Handler):
         self._since = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print a warning at once, and note any other record as the current step."""
         message = printable(record.getMessage())
         if place := getattr(record, "place", None):
             self.place = place
@@ -36,6 +37,7 @@ class Progress(logging.Handler):
             self._step, self._since = message, time.monotonic()
 
     def tick(self) -> None:
+        """Show the current step until the command ends, once the command has taken a while."""
         self.finished.wait(_PATIENCE)
         while not self.finished.is_set():
             if self._step and self._is_terminal:
@@ -48,11 +50,13 @@ class Progress(logging.Handler):
             self._write(_CLEAR_LINE)
 
     def _write(self, text: str) -> None:
+        """Print text on stderr at once."""
         print(text, end="", file=sys.stderr, flush=True)
 
 
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
+    """Show the library's log and progress for the length of a block."""
     logger, handler = logging.getLogger("dataraft_dbt"), Progress()
     level, ticker = logger.level, threading.Thread(target=handler.tick, daemon=True)
     logger.addHandler(handler)

@@ -25,6 +25,7 @@ _CODES = {"published": DONE, "blocked": FAILED, "held": FAILED, "failed": FAILED
 
 
 def register(commands: Commands) -> None:
+    """Add `publish` and `run` to the parser."""
     parser = add_command(commands, "publish", publish)
     add_subject(parser)
     parser.add_argument(
@@ -45,6 +46,7 @@ def register(commands: Commands) -> None:
 
 
 def add_subject(parser: ArgumentParser) -> None:
+    """Add the arguments that say what to publish: models, `--select` and `--contract`."""
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help="a name or unique id; by default those marked")
     add(
@@ -64,6 +66,7 @@ def add_subject(parser: ArgumentParser) -> None:
 
 
 def require_one_subject(arguments: Namespace) -> None:
+    """Refuse both models and `--select`, and a `--contract` with no models."""
     if arguments.models and arguments.select:
         raise dr.ConfigError("Give either the models or --select, not both.")
     if arguments.contract and not arguments.models:
@@ -71,12 +74,14 @@ def require_one_subject(arguments: Namespace) -> None:
 
 
 def add_waive(parser: ArgumentParser) -> None:
+    """Add the option `--waive`."""
     parser.add_argument(
         "--waive", action="append", metavar="CHECK=REASON", help="let a check by, on the record"
     )
 
 
 def add_publication_options(parser: ArgumentParser) -> None:
+    """Add the options of a publication, such as `--business-date`."""
     add = parser.add_argument
     add("--business-date", metavar="DATE", help="the day that the data is about")
     add("--backfill", action="store_true", help="store an earlier date without making it current")
@@ -90,6 +95,7 @@ def add_publication_options(parser: ArgumentParser) -> None:
 
 
 def publication_options(arguments: Namespace) -> dict[str, Any]:
+    """Give those options as keyword arguments for the library."""
     options = {
         key: getattr(arguments, key)
         for key in ("business_date", "backfill", "idempotency_key", "partial")
@@ -98,6 +104,7 @@ def publication_options(arguments: Namespace) -> dict[str, Any]:
 
 
 def add_definition_options(parser: ArgumentParser) -> None:
+    """Add the options that define an asset: its layer and its versions."""
     add = parser.add_argument
     add("--layer", help="the schema of the release's view")
     add("--code-version", help="instead of the hash of the model and all upstream")
@@ -105,10 +112,12 @@ def add_definition_options(parser: ArgumentParser) -> None:
 
 
 def definition_options(arguments: Namespace) -> dict[str, Any]:
+    """Give those options as keyword arguments for the library."""
     return {key: getattr(arguments, key) for key in ("layer", "code_version", "version")}
 
 
 def waivers(arguments: Namespace) -> dict[str, str]:
+    """Give the reason for each check that `--waive` names."""
     return pairs(arguments.waive, '--waive "key=the reason"')
 
 
@@ -150,6 +159,7 @@ def publish(arguments: Namespace) -> Reply:
 
 
 def reply_to(outcome: dr.RunResult | dr.BundleResult, arguments: Namespace) -> Reply:
+    """Make the reply to a publication, with its exit code."""
     runs = [outcome] if isinstance(outcome, dr.RunResult) else list(outcome.runs.values())
     built = max((run.provenance for run in runs), key=lambda one: one.built_at, default=None)
     lines = [f"dbt build {built.invocation_id} of {built.built_at:%F %T} UTC"] if built else []
@@ -162,7 +172,7 @@ def reply_to(outcome: dr.RunResult | dr.BundleResult, arguments: Namespace) -> R
 
 
 def _where_to_look(run: dr.RunResult) -> str | None:
-    """The command that shows why a run was stopped, if it has more to show."""
+    """Word the command that shows why a run was stopped, or give None if it has no samples."""
     stopping = {check.name for check in run.quality.failures}
     try:
         samples = [s for s in run.samples() if s.check in stopping] if stopping else []
@@ -173,6 +183,7 @@ def _where_to_look(run: dr.RunResult) -> str | None:
 
 
 def _run_dbt(arguments: Namespace) -> dr.BuildResult:
+    """Run `dbt build` for `publish --build`."""
     from dataraft_dbt.dbt.builds.last_build import require_the_last_target
     from dataraft_dbt.dbt.builds.profiles import read_output
     from dataraft_dbt.dbt.commands.runner import build_models

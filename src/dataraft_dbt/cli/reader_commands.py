@@ -20,6 +20,7 @@ from dataraft_dbt.display import (
 
 
 def register(commands: Commands) -> None:
+    """Add the reader's commands to the parser."""
     add_command(commands, "list", list_assets)
 
     add = add_command(commands, "history", history).add_argument
@@ -120,6 +121,7 @@ def show(arguments: Namespace) -> Reply:
 
 
 def sample_tables(samples: Iterable[dr.Sample]) -> list[str]:
+    """Give each sample as a table, with a blank line before it."""
     return [line for sample in samples for line in ("", str(sample))]
 
 

@@ -15,6 +15,7 @@ _AS_IN_PUBLISH = ("business_date", "backfill", "partial", "layer", "code_version
 
 
 def register(commands: Commands) -> None:
+    """Add `check` and `diff` to the parser."""
     parser = add_command(commands, "check", check)
     publish_commands.add_subject(parser)
     publish_commands.add_waive(parser)
@@ -30,6 +31,7 @@ def register(commands: Commands) -> None:
 
 
 def _add_against(parser: ArgumentParser) -> None:
+    """Add `--against`, and the options that need it."""
     add = parser.add_argument
     add("--against", metavar="TARGET", help="judge this build beside that dbt target's releases")
     add("--markdown", action="store_true", help="with --against, print a pull request's comment")
@@ -59,6 +61,7 @@ def check(arguments: Namespace) -> Reply:
 
 
 def _check_live(arguments: Namespace) -> list[dr.CheckReport]:
+    """Check the live relations of the models that the command line names."""
     from dataraft_dbt.dbt.project.nodes import marked_nodes
     from dataraft_dbt.publication.check import check_models
     from dataraft_dbt.publication.request.arguments import Request
@@ -86,6 +89,7 @@ def _check_live(arguments: Namespace) -> list[dr.CheckReport]:
 
 
 def _check_against(arguments: Namespace) -> Reply:
+    """Run `check --against`, and make its reply."""
     publish_commands.require_one_subject(arguments)
     if arguments.markdown and arguments.json:
         raise dr.ConfigError("Give either --markdown or --json, not both.")

@@ -22,7 +22,7 @@ DONE, FAILED, REFUSED = 0, 1, 2
 
 
 class Reply(NamedTuple):
-    """`text` is for people, and `data` for `--json`."""
+    """What a command answers: `text` for people, `data` for `--json`, and the exit `code`."""
 
     text: str
     data: Any
@@ -32,7 +32,7 @@ class Reply(NamedTuple):
 def add_command(
     commands: Commands, name: str, run: Callable[[Namespace], Reply], *, lake: bool = True
 ) -> ArgumentParser:
-    """`run`'s docstring is the command's help."""
+    """Add a command with the common options. The docstring of `run` is its help."""
     summary = (run.__doc__ or "").partition("\n")[0]
     parser: ArgumentParser = commands.add_parser(
         name, help=summary, description=run.__doc__, allow_abbrev=False
@@ -51,6 +51,7 @@ def add_command(
 
 
 def project_of(arguments: Namespace) -> Path | None:
+    """Find the dbt project that `--project-dir` or the working directory is in."""
     from dataraft_dbt.dbt.project.folders import find_project
 
     project = find_project(arguments.project_dir)
@@ -60,6 +61,7 @@ def project_of(arguments: Namespace) -> Path | None:
 
 
 def artifacts_of(arguments: Namespace) -> Path:
+    """Give the folder of dbt's artifacts."""
     from dataraft_dbt.dbt.project.folders import find_target_path
 
     if project := project_of(arguments):
@@ -73,13 +75,14 @@ def artifacts_of(arguments: Namespace) -> Path:
 
 
 def asked_target(arguments: Namespace) -> str | None:
+    """Give the target that `--target` or DBT_TARGET names."""
     from dataraft_dbt.dbt.project.flags import dbt_variable
 
     return arguments.target or dbt_variable("TARGET", os.environ)
 
 
 def where_again(arguments: Namespace) -> str:
-    """The options that lead a later command to the same lake. A URL may hold a password."""
+    """Give the options that lead a later command to the same lake, but never a URL's text."""
     keys = ["namespace", "project_dir", "profiles_dir", "target", "target_path"]
     given = {key: getattr(arguments, key) for key in ("lake", *keys) if getattr(arguments, key)}
     if scheme_of(lake := given.get("lake", "")) or re.search(r"\w\w:.*[=@]", lake):
@@ -88,6 +91,7 @@ def where_again(arguments: Namespace) -> str:
 
 
 def build_of(arguments: Namespace) -> dr.BuildResult:
+    """Load the last build from dbt's artifacts."""
     from dataraft_dbt.dbt.builds.build_result import load_build
 
     return load_build(artifacts_of(arguments), project_of(arguments), asked_target(arguments))
@@ -100,7 +104,10 @@ def lake_of(
     *,
     write: bool = True,
 ) -> dr.LakeConfig:
-    """Without `build`, `--target` is free to name another target than the last run of dbt used."""
+    """Give the lake that the options, the project and the build lead to.
+
+    Without `build`, `--target` may name another target than the last run of dbt used.
+    """
     from msgspec.structs import replace
 
     from dataraft_dbt.lake.locate import project_owning
@@ -119,7 +126,7 @@ def lake_of(
 
 
 def pairs(items: list[str] | None, example: str) -> dict[str, str]:
-    """Flags written `name=value`."""
+    """Parse options that are written `name=value`."""
     found = [item.partition("=") for item in items or []]
     if not all(name and value for name, _, value in found):
         raise dr.ConfigError(f"Write it as {example}.")
@@ -127,7 +134,7 @@ def pairs(items: list[str] | None, example: str) -> dict[str, str]:
 
 
 def deliver(text: str, output: Path | None, key: str) -> Reply:
-    """A document, printed or written to a file."""
+    """Make the reply that prints a document, or that writes it to `output`."""
     from dataraft_dbt.documents.paths import write_text
 
     if output is None:
@@ -136,7 +143,7 @@ def deliver(text: str, output: Path | None, key: str) -> Reply:
 
 
 def lake_and_project(arguments: Namespace) -> tuple[dr.LakeConfig, Compiled]:
-    """For commands that read live relations, whatever dbt command ran last."""
+    """Give the lake and the manifest for a command that reads live relations."""
     from dataraft_dbt.publication.refusals.lake_identity import with_manifest
 
     folder, project = artifacts_of(arguments), project_of(arguments)

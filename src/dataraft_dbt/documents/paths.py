@@ -11,6 +11,7 @@ StrPath = str | os.PathLike[str]
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
+    """Make a path of a user's text, with `~` expanded."""
     if "\0" in str(path):
         raise ConfigError("A path can't hold a NUL character. Remove it.")
     # Unlike pathlib's, this leaves `~name` alone where there is no such user.
@@ -18,15 +19,17 @@ def user_path(path: str | os.PathLike[str]) -> Path:
 
 
 def absolute(path: StrPath) -> Path:
+    """Make a user's path absolute, with its links resolved."""
     return user_path(path).resolve()
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> Path:
+    """Write text as UTF-8, so that the file appears whole or stays as it was."""
     return write_bytes(path, text.encode())
 
 
 def write_bytes(path: str | os.PathLike[str], content: bytes) -> Path:
-    """The file appears whole, or stays as it was."""
+    """Write a file so that it appears whole or stays as it was, and return its path."""
     target = user_path(path).resolve()
     unfinished = target.parent / f".{target.name}.{os.getpid()}.unfinished"
     try:

@@ -50,6 +50,7 @@ def render(
 
 
 def _evaluate(template: str, names: dict[str, Any]) -> Any:
+    """Render one template. One that only prints a value gives that value, and not its text."""
     from jinja2 import StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -66,6 +67,7 @@ def _evaluate(template: str, names: dict[str, Any]) -> Any:
 
 
 def _native(value: Any) -> Any:
+    """Apply dbt's filter `as_native`."""
     try:
         return ast.literal_eval(str(value))
     except (ValueError, SyntaxError):
@@ -73,12 +75,14 @@ def _native(value: Any) -> Any:
 
 
 def _boolean(value: Any) -> bool:
+    """Apply dbt's filter `as_bool`."""
     if str(value).lower() not in ("true", "false"):
         raise DataraftError("the value given to as_bool is neither True nor False. Correct it.")
     return str(value).lower() == "true"
 
 
 def _number(value: Any) -> Any:
+    """Apply dbt's filter `as_number`."""
     if type(number := _native(value)) not in (int, float):
         raise DataraftError("the value given to as_number is not a number. Correct it.")
     return number

@@ -31,13 +31,14 @@ def decode(document: Document, hint: type[T], data: Any, at: Location = ()) -> T
 
 
 def unbracketed(text: str) -> str | None:
-    """One item may stand for a list. This is the message if it looks like several."""
+    """Word the error for one text that looks like a list without its brackets, or give None."""
     if not _SEPARATOR.search(text):
         return None
     return f'{text[:60]!r} reads as one item. Write a list as ["a", "b"], or one item as ["a, b"].'
 
 
 def _decode(document: Document, hint: Any, data: Any, at: Location) -> Any:
+    """Convert data to the first option of `hint` that fits it, or raise an error with its line."""
     if hint is Any:
         return data
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
@@ -69,6 +70,7 @@ def _decode(document: Document, hint: Any, data: Any, at: Location) -> Any:
 
 
 def _scalar(hint: Any, data: str | int | float) -> Any:
+    """Convert a single value to a plain type or a literal, or give None if it doesn't fit."""
     text = str(data).lower() if isinstance(data, bool) else str(data)
     if typing.get_origin(hint) is Literal:
         return next((word for word in typing.get_args(hint) if word.lower() == text.lower()), None)
@@ -83,6 +85,7 @@ def _scalar(hint: Any, data: str | int | float) -> Any:
 
 
 def _struct(document: Document, struct: Any, data: dict[str, Any], at: Location) -> Any:
+    """Convert a mapping to a struct. Refuse a key that is unknown or missing."""
     fields = _fields(struct)
     values = {}
     for key, value in data.items():
@@ -107,15 +110,18 @@ def _struct(document: Document, struct: Any, data: dict[str, Any], at: Location)
 
 @functools.cache
 def _fields(struct: Any) -> dict[str, msgspec.structs.FieldInfo]:
+    """Give a struct's public fields by the names that a file uses."""
     fields = msgspec.structs.fields(struct)
     return {field.encode_name: field for field in fields if not field.name.startswith("_")}
 
 
 def _is_struct(hint: Any) -> bool:
+    """Say whether a type is a msgspec struct."""
     return hasattr(hint, "__struct_fields__")
 
 
 def _describe(hint: Any) -> str | None:
+    """Word what a type expects, for an error."""
     origin = typing.get_origin(hint)
     if origin is Literal:
         return " or ".join(typing.get_args(hint))

@@ -14,18 +14,19 @@ _is_claimed = threading.Event()
 
 
 def claim() -> None:
-    """The process runs only our command, so no thread in it is someone else's."""
+    """Declare that this process runs only our command, so that no thread is someone else's."""
     _is_claimed.set()
 
 
 def is_shared() -> bool:
-    """Whether a thread of someone else's would notice if we left it."""
+    """Say whether a thread of someone else's would notice a change of working directory."""
     others = set(threading.enumerate()) - {threading.current_thread()}
     return not _is_claimed.is_set() and any(not t.name.startswith(THREAD_NAME) for t in others)
 
 
 @contextmanager
 def moved_to(folder: Path) -> Iterator[None]:
+    """Change the working directory for the length of a block."""
     here = Path.cwd()
     os.chdir(folder)
     try:

@@ -29,7 +29,10 @@ _CONSTANTS = {"true": True, "false": False, **dict.fromkeys(["", "~", "null", "N
 
 
 class Scalar(NamedTuple):
-    """`text` is what YAML makes of `typed`. A plain scalar has no quotes, `|` or `>`."""
+    """One value as it was `typed`, and the `text` that YAML makes of it.
+
+    A plain scalar has no quotes, `|` or `>`.
+    """
 
     text: str
     typed: str
@@ -54,7 +57,7 @@ class Document:
     never_blank: frozenset[str] = frozenset()  # keys that would switch a check off if left blank
 
     def error(self, location: Location, message: str) -> DataraftError:
-        """An error that points at the line of `location`, or of its nearest parent."""
+        """Make an error that points at the line of `location`, or of its nearest parent."""
         while location and location not in self.lines:
             location = location[:-1]
         line = f", line {self.lines[location]}" if location in self.lines else ""
@@ -62,6 +65,7 @@ class Document:
 
 
 def read_yaml(path: Path, error_type: type[DataraftError]) -> Document:
+    """Read and parse a YAML file. Its faults are raised as `error_type`."""
     try:
         with user_path(path).open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -74,10 +78,12 @@ def read_yaml(path: Path, error_type: type[DataraftError]) -> Document:
 
 @functools.lru_cache(maxsize=8)
 def _parse_once(content: bytes, name: str, error_type: Any) -> Document:
+    """Parse YAML, and cache the result by its content."""
     return parse_yaml(content, name, error_type)
 
 
 def parse_yaml(content: str | bytes, name: str, error_type: type[DataraftError]) -> Document:
+    """Parse YAML bytes or text into a `Document`, within the limits of size and nesting."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError, YAMLError
     from ruamel.yaml.reader import ReaderError
@@ -106,7 +112,10 @@ def parse_yaml(content: str | bytes, name: str, error_type: type[DataraftError])
 
 
 def write_yaml(data: Any, *, block: bool = False, for_dbt: bool = False) -> str:
-    """`block` puts each key on its own line. dbt reads YAML 1.1, in which `NO` needs quotes."""
+    """Give data as YAML. `block` puts each key on a line of its own.
+
+    With `for_dbt` it is YAML 1.1, which dbt reads, and in which `NO` needs quotes.
+    """
     from ruamel.yaml import YAML
 
     yaml = YAML(typ="safe", pure=True)
@@ -124,7 +133,7 @@ def write_yaml(data: Any, *, block: bool = False, for_dbt: bool = False) -> str:
 
 
 def _text(representer: Any, text: str) -> Any:
-    """Text in a style in which no reader suspects a slip of the pen."""
+    """Represent a text in a style that our own reader won't take for a slip."""
     is_curly = text.startswith(CURLY_QUOTES) or text.endswith(CURLY_QUOTES)
     style = '"' if is_curly or INVISIBLE.search(text) else None
     style = "|" if "--" in text and " " in text else style
@@ -132,7 +141,7 @@ def _text(representer: Any, text: str) -> Any:
 
 
 def _items(representer: Any, items: Any) -> Any:
-    """With quotes around what could be folded at a space."""
+    """Represent a list, with quotes around items that could be folded at a space."""
     node = representer.represent_list(items)
     for item in node.value:
         if isinstance(item.value, str) and " " in item.value:
@@ -141,6 +150,7 @@ def _items(representer: Any, items: Any) -> Any:
 
 
 def _plain_scalar(text: str) -> Any:
+    """Read an unquoted value as null, a boolean or a number if that loses nothing, or as text."""
     if text in _CONSTANTS:
         return _CONSTANTS[text]
     if _NUMBER.fullmatch(text):
@@ -160,6 +170,7 @@ class _Builder:
         self._values = self._characters = self._deepest = 0
 
     def build(self) -> Any:
+        """Build the data of the file's one document."""
         found = []
         for event in self._events:
             if _kind(event) == "DocumentStart":
@@ -170,6 +181,7 @@ class _Builder:
         return found[0] if found else None
 
     def _value(self, event: Any, at: Location) -> Any:
+        """Build the value that starts with this event, and note its line."""
         self._document.lines.setdefault(at, event.start_mark.line + 1)
         if _kind(event) == "Alias":
             if event.anchor not in self._anchors:
@@ -202,6 +214,7 @@ class _Builder:
         return data
 
     def _mapping(self, at: Location) -> dict[str, Any]:
+        """Build a mapping. Refuse a repeated key, and apply `<<` merges."""
         data: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         while _kind(event := next(self._events)) != "MappingEnd":
@@ -223,6 +236,7 @@ class _Builder:
         return inherited | data
 
     def _count(self, at: Location, values: int, characters: int, depth: int) -> None:
+        """Count values, characters and depth with aliases expanded, and refuse past a limit."""
         self._values += values
         self._characters += characters
         self._deepest = max(self._deepest, depth)
@@ -234,9 +248,10 @@ class _Builder:
 
 
 def _kind(event: Any) -> str:
+    """Name the kind of a parser's event."""
     return type(event).__name__.removesuffix("Event")
 
 
 def _whole_characters(text: str) -> str:
-    """Join the surrogate pairs of JSON-style escapes; half a pair is a ValueError."""
+    """Join the surrogate pairs of JSON-style escapes. Half a pair raises `ValueError`."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16")

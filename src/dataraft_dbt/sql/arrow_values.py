@@ -33,7 +33,7 @@ _DAY_IN = {"us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
 def leaves(column: Any, kind: DataType) -> Iterator[tuple[pyarrow.Array, DataType]]:
-    """The plain arrays inside a column, each with its SQL type."""
+    """Yield the plain arrays inside a column, each with its SQL type."""
     if isinstance(column, pyarrow.ChunkedArray):
         for chunk in column.chunks:
             yield from leaves(chunk, kind)
@@ -53,11 +53,12 @@ def leaves(column: Any, kind: DataType) -> Iterator[tuple[pyarrow.Array, DataTyp
 
 
 def is_text(kind: pyarrow.DataType) -> bool:
+    """Say whether an Arrow type is a string."""
     return bool(types.is_string(kind) or types.is_large_string(kind))
 
 
 def has_endless_time(values: Any) -> bool:
-    """Whether there is an infinity, which arrives as the largest number of ticks, or a 24:00."""
+    """Say whether an array has an infinite date or timestamp, or the time 24:00."""
     kind = values.type
     if not (types.is_date32(kind) or types.is_timestamp(kind) or types.is_time64(kind)):
         return False
@@ -67,6 +68,7 @@ def has_endless_time(values: Any) -> bool:
 
 
 def has_number_as_text(arrived: pyarrow.DataType, field: Field) -> bool:
+    """Say whether a column has numbers, at any depth, that arrived as text."""
     return bool(_retyped(arrived, field.data_type, pyarrow.float64()) != arrived)
 
 
@@ -76,7 +78,10 @@ def number_types(
     fields: Sequence[Field],
     max_digits: int,
 ) -> list[pyarrow.DataType | None]:
-    """Each column's type with numbers where they came as text; None if no type keeps them all."""
+    """Give each column's Arrow type with numbers in the place of numbers that came as text.
+
+    The type is None for a column whose values no one type holds exactly.
+    """
     digits = {
         place: _Digits()
         for place, field in enumerate(fields)
@@ -97,6 +102,7 @@ def number_types(
 def require_types(
     fields: Sequence[Field], chosen: Collection[pyarrow.DataType | None], form: str
 ) -> pyarrow.Schema:
+    """Make a schema of the chosen types. Refuse a column for which there is none."""
     if names := [field.name for field, kind in zip(fields, chosen, strict=True) if kind is None]:
         raise ConfigError(
             f"No type of {form} holds every number in {', '.join(names)} exactly. Use pandas, "
@@ -106,7 +112,7 @@ def require_types(
 
 
 def unsteady(schema: pyarrow.Schema, fields: Sequence[Field]) -> list[Field]:
-    """The decimal columns with no size whose values happen to need fewer places than usual."""
+    """List the decimal columns with no size whose values need fewer places than usual."""
     found = []
     for kind, field in zip(schema.types, fields, strict=True):
         number = _innermost(kind)
@@ -119,7 +125,7 @@ def unsteady(schema: pyarrow.Schema, fields: Sequence[Field]) -> list[Field]:
 def steadied(
     schema: pyarrow.Schema, fields: Sequence[Field], batches: Iterable[pyarrow.RecordBatch]
 ) -> pyarrow.Schema:
-    """The schema with one scale for the `unsteady` fields, or the nearest that their values allow.
+    """Give the `unsteady` fields the usual scale, or the nearest that their values allow.
 
     A reader of several files may take the first file's scale for all, and round the rest.
     """
@@ -140,10 +146,12 @@ def steadied(
 
 
 def _innermost(kind: Any) -> Any:
+    """Give the type of the items inside any depth of lists."""
     return _innermost(kind.value_type) if _is_list(kind) else kind
 
 
 def _holding(kind: Any, innermost: pyarrow.DataType) -> Any:
+    """Give a type with another type in the place of its innermost items."""
     if not _is_list(kind):
         return innermost
     item = kind.value_field.with_type(_holding(kind.value_type, innermost))
@@ -151,17 +159,20 @@ def _holding(kind: Any, innermost: pyarrow.DataType) -> Any:
 
 
 def _is_list(kind: pyarrow.DataType) -> bool:
+    """Say whether an Arrow type is a list of no fixed size."""
     return bool(types.is_list(kind) or types.is_large_list(kind))
 
 
 class _Digits:
-    """How much room some numbers need, judged from their text."""
+    """Measures how many digits some numbers need, from their texts."""
 
     def __init__(self) -> None:
         self._whole = self._fraction = self._significant = 0
         self._is_finite = True
 
     def add(self, texts: pyarrow.Array) -> None:
+        """Take in more of the numbers' texts."""
+
         def longest(removed: str) -> int:
             rest = compute.replace_substring_regex(texts, removed, "")
             return compute.max(compute.binary_length(rest)).as_py() or 0
@@ -172,6 +183,7 @@ class _Digits:
         self._is_finite &= not compute.any(compute.match_substring_regex(texts, "[NI]")).as_py()
 
     def exact_type(self, max_digits: int) -> pyarrow.DataType | None:
+        """Give an Arrow type that holds all the numbers exactly, or None."""
         width = self._whole + self._fraction
         if self._is_finite and width <= DECIMAL128_DIGITS:
             return pyarrow.decimal128(DECIMAL128_DIGITS, self._fraction)
@@ -182,6 +194,7 @@ class _Digits:
 
 
 def _retyped(arrived: Any, kind: DataType, number: pyarrow.DataType) -> Any:
+    """Give an Arrow type with `number` wherever a SQL number arrived as text."""
     members = [member for _, member in kind.members]
     if types.is_map(arrived):
         key, item = members
@@ -203,5 +216,5 @@ def _retyped(arrived: Any, kind: DataType, number: pyarrow.DataType) -> Any:
 
 
 def _item(kind: DataType) -> DataType:
-    """A PostgreSQL array can be deeper than its type says."""
+    """Give a list's item type, or the type itself, as an array can be deeper than its type."""
     return kind.members[0][1] if kind.name == "list" else kind

@@ -18,7 +18,7 @@ from dataraft_dbt.sql.types import INTEGERS, DataType, Field
 
 
 def to_pandas(table: pyarrow.Table, fields: Sequence[Field]) -> pandas.DataFrame:
-    """`fields` give the SQL type behind each of the table's columns."""
+    """Convert an Arrow table to a pandas frame. `fields` give its columns' SQL types."""
     series = {}
     for name, column, field in zip(table.column_names, table.columns, fields, strict=True):
         try:
@@ -32,6 +32,7 @@ def to_pandas(table: pyarrow.Table, fields: Sequence[Field]) -> pandas.DataFrame
 
 
 def _series(column: pyarrow.ChunkedArray, kind: DataType) -> Any:
+    """Convert one Arrow column to a pandas series that loses no value."""
     if kind.name == "decimal" and is_text(column.type):
         return _objects([_python(text, kind) for text in column.to_pylist()])
     if kind.name in INTEGERS and not types.is_integer(column.type):
@@ -64,6 +65,7 @@ def _series(column: pyarrow.ChunkedArray, kind: DataType) -> Any:
 
 
 def _is_beyond_python(values: Any) -> bool:
+    """Say whether an array has a time that Python's own types can't hold."""
     if values.type == pyarrow.time64("ns"):
         ticks = values.cast(pyarrow.int64()).fill_null(0).to_numpy()
         if (ticks % 1000).any():
@@ -72,7 +74,7 @@ def _is_beyond_python(values: Any) -> bool:
 
 
 def _moments(column: pyarrow.ChunkedArray) -> Any:
-    """pandas has no infinite date or time, so those are text."""
+    """Convert dates or timestamps to a series, with infinities as text, since pandas has none."""
     bits = column.type.bit_width
     ticks, end = column.cast(getattr(pyarrow, f"int{bits}")()), 2 ** (bits - 1) - 1
     numbers = ticks.fill_null(0).to_numpy()
@@ -82,16 +84,17 @@ def _moments(column: pyarrow.ChunkedArray) -> Any:
 
 
 def _clocks(column: pyarrow.ChunkedArray) -> Any:
-    """Python's times have neither 24:00 nor nanoseconds. The time since midnight has both."""
+    """Convert times to durations since midnight, which can hold 24:00 and nanoseconds."""
     return column.cast(pyarrow.int64()).cast(pyarrow.duration(column.type.unit)).to_pandas()
 
 
 def _has_nan(column: pyarrow.ChunkedArray) -> bool:
+    """Say whether a column of floats has a NaN."""
     return bool(compute.any(compute.is_nan(column)).as_py())
 
 
 def _python(value: Any, kind: DataType) -> Any:
-    """A nested value with its numbers as numbers, and its maps as `dict` where they can be."""
+    """Convert a nested value's numbers from text, and its maps to `dict` where they can be."""
     if value is None or kind.name == "union":
         return value
     members = [member for _, member in kind.members]
@@ -109,6 +112,7 @@ def _python(value: Any, kind: DataType) -> Any:
 
 
 def _intervals(column: pyarrow.ChunkedArray) -> Any:
+    """Convert intervals to timedeltas, or to date offsets if any has months."""
     spans = column.to_pylist()
     if any(span is not None and span.months for span in spans):
         return column.to_pandas()  # a month has no fixed length, so these stay offsets
@@ -117,4 +121,5 @@ def _intervals(column: pyarrow.ChunkedArray) -> Any:
 
 
 def _objects(values: list[Any]) -> Any:
+    """Make a series that holds these Python objects as they are."""
     return pandas.Series(values, dtype=object)

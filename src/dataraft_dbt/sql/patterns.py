@@ -28,11 +28,12 @@ def to_re2(pattern: str) -> str:
 
 
 def whole_match(pattern: str) -> str:
+    """Anchor a pattern so that it must match the whole text."""
     return rf"\A(?:{pattern})\z"
 
 
 def pattern_fault(pattern: str) -> str | None:
-    """Why the pattern can't be used, as the end of a sentence about it."""
+    """Say why a pattern can't be used, as the end of a sentence about it, or give None."""
     plain = _ESCAPE.sub(lambda found: "\0" if found[1] in "123456789" else "e", pattern)
     outline = _CLASS.sub("c", plain)
     for feature, name in _LACKING.items():

@@ -10,6 +10,7 @@ _opened: list[Any] = []
 
 
 def ask_duckdb(sql: str) -> list[Any]:
+    """Run a query in one shared in-memory DuckDB, whose time zone is UTC."""
     import duckdb
 
     with _OPENING:

@@ -16,12 +16,12 @@ _LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 def folded(name: str) -> str:
-    """A column's name as engines compare it. Only A to Z fold: `Ä` and `ä` are two columns."""
+    """Fold a column's name as engines compare it. Only A to Z fold, so `Ä` and `ä` differ."""
     return name.lower() if name.isascii() else name.translate(_LOWER_ASCII)
 
 
 def folded_among(name: str, known: Collection[str]) -> str:
-    """A name that a user wrote, as a key of `known`, whose names are folded.
+    """Give the key of `known`, whose names are folded, that a user's name stands for.
 
     Trino stores `Ä` as `ä`, so each finds the other where only one of them is known.
     """
@@ -31,7 +31,7 @@ def folded_among(name: str, known: Collection[str]) -> str:
 
 
 def unused_name(name: str, taken: Iterable[str]) -> str:
-    """`name`, lengthened until none of a user's columns has it."""
+    """Lengthen a name until none of a user's columns has it."""
     lowered = {other.lower() for other in taken}
     while name in lowered:
         name += "_"
@@ -39,5 +39,6 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
 
 
 def plain_name(name: str) -> str:
+    """Remove the double quotes around a name, if it has them."""
     is_quoted = len(name) > 2 and name[0] == name[-1] == '"'
     return name[1:-1].replace('""', '"') if is_quoted else name

@@ -11,7 +11,10 @@ _MASK = "\0"  # ends a name while it is parsed
 
 
 def parse_tokens(parser: Any, tokens: list[Any], text: str) -> list[Any]:
-    """The statements. Left alone, sqlglot takes `text[1]` for a type, and `list[1]` for a list."""
+    """Parse tokens into statements, with `text[1]` and `list[1]` read as columns' items.
+
+    Left alone, sqlglot takes the first for a type, and the second for a list.
+    """
     kinds = [None, *(token.token_type for token in tokens), None, None]
     is_masked = False
     for token, before, after, inside in zip(tokens, kinds, kinds[2:], kinds[3:], strict=False):

@@ -17,7 +17,7 @@ _USUAL_MEMBER = {"integer": DataType("bigint"), "string": DataType("varchar")}
 
 
 def widens(old: DataType, new: DataType) -> bool:
-    """Whether every value of `old` is also a value of `new`."""
+    """Say whether every value of the type `old` is also a value of `new`."""
     if old == new:
         return True
     if new.name in FAMILIES:
@@ -53,11 +53,13 @@ def widens(old: DataType, new: DataType) -> bool:
 
 
 def _fits_length(old: DataType, new: DataType) -> bool:
+    """Say whether both types have a length, and the new one's is no shorter."""
     sizes = [*old.parameters, *new.parameters]
     return len(sizes) == 2 and all(map(str.isdigit, sizes)) and int(sizes[0]) <= int(sizes[1])
 
 
 def _holds_integers(kind: DataType, low: int, high: int) -> bool:
+    """Say whether a numeric type holds every integer from `low` to `high` exactly."""
     if kind.name in INTEGER_RANGES:
         return INTEGER_RANGES[kind.name][0] <= low and high <= INTEGER_RANGES[kind.name][1]
     if kind.name == "decimal":

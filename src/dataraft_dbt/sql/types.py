@@ -74,7 +74,7 @@ MAX_NESTING = 32
 
 
 class DataType(Struct, frozen=True):
-    """`parameters` are sizes or enum labels; `members` are a nested type's (name, type) pairs."""
+    """A SQL type. `parameters` are sizes or enum labels, and `members` its named inner types."""
 
     name: str
     parameters: tuple[str, ...] = ()
@@ -89,15 +89,18 @@ class DataType(Struct, frozen=True):
 
     @property
     def is_known(self) -> bool:
+        """Whether the type is one that contracts can name."""
         return self.name in _NAMES
 
     def leaves(self) -> Iterator[DataType]:
+        """Yield the plain types inside this one, or itself if it is plain."""
         if not self.members:
             yield self
         for _, member in self.members:
             yield from member.leaves()
 
     def map_leaves(self, change: Callable[[DataType], DataType]) -> DataType:
+        """Give this type with `change` applied to each plain type in it."""
         if not self.members:
             return change(self)
         return replace(self, members=tuple((n, m.map_leaves(change)) for n, m in self.members))
@@ -114,12 +117,13 @@ class Field(Struct, frozen=True):
 
     @property
     def data_type(self) -> DataType:
+        """The column's type, parsed into the common spelling."""
         return engine_type(self.type)
 
 
 @functools.lru_cache(maxsize=4096)
 def engine_type(text: str) -> DataType:
-    """A type that an engine reported. One that we don't know keeps its text as its name."""
+    """Parse a type that an engine reported. One that we don't know keeps its text as its name."""
     try:
         (found,) = _Parser(text).alternatives()
     except (ContractError, ValueError):
@@ -129,12 +133,12 @@ def engine_type(text: str) -> DataType:
 
 @functools.lru_cache(maxsize=4096)
 def declared_types(text: str, dialect: str = PORTABLE) -> tuple[DataType, ...]:
-    """The alternatives of a contract's type, such as `date | timestamp`. Families stay families."""
+    """Parse a contract's type, such as `date | timestamp`, into its alternatives."""
     return tuple(_Parser(text, dialect, families=True).alternatives())
 
 
 def accepts(declared: DataType, actual: DataType) -> bool:
-    """Whether a column of type `actual` is what a contract declared."""
+    """Say whether a column of type `actual` is what a contract declared."""
     if declared.name in FAMILIES:
         return actual.name in FAMILIES[declared.name]
     if declared.name in ("varchar", "char") and actual == DataType("varchar"):
@@ -161,15 +165,19 @@ def accepts(declared: DataType, actual: DataType) -> bool:
 
 
 def second_digits(time: DataType) -> int:
+    """Give the number of fractional digits of seconds that a time or timestamp type keeps."""
     return int(time.parameters[0]) if time.parameters else TIMESTAMP_DIGITS.get(time.name, 6)
 
 
 class _Parser:
+    """Parses the text of a type, in any of our engines' spellings."""
+
     def __init__(self, text: str, dialect: str = PORTABLE, *, families: bool = False) -> None:
         self._text, self._dialect, self._families = text, dialect, families
         self._tokens: list[str] = ["", *reversed(_TOKEN.findall(text))]
 
     def alternatives(self) -> list[DataType]:
+        """Parse the whole text as types separated by `|`."""
         found = [self._family() or self._type(0)]
         while self._take("|"):
             found.append(self._family() or self._type(0))
@@ -178,12 +186,14 @@ class _Parser:
         return found
 
     def _family(self) -> DataType | None:
+        """Take the name of a family such as `number`, if one comes next and stands alone."""
         word = self._tokens[-1].lower()
         if self._families and word in FAMILIES and self._tokens[-2] in ("", "|"):
             return DataType(self._tokens.pop().lower())
         return None
 
     def _type(self, depth: int) -> DataType:
+        """Take one type, with its sizes, its members and any brackets after it."""
         words = self._words()
         parameters: list[str] = []
         members: list[tuple[str, DataType]] = []
@@ -219,6 +229,7 @@ class _Parser:
         return found
 
     def _name(self, words: list[str]) -> str:
+        """Give the common name for a type's words, or refuse an unknown one."""
         name = " ".join(words)
         if name == "float" and self._dialect != PORTABLE:
             return "double"
@@ -233,12 +244,14 @@ class _Parser:
         return _NAMES[name]
 
     def _words(self) -> list[str]:
+        """Take the words that come next, in lower case."""
         words = []
         while self._tokens[-1][:1].isalpha() or self._tokens[-1].lower() == _UNTYPED:
             words.append(self._tokens.pop().lower())
         return words
 
     def _label(self) -> str:
+        """Take the name of a struct's member."""
         if not self._tokens[-1]:
             raise self._malformed()
         label = self._tokens.pop()
@@ -246,15 +259,18 @@ class _Parser:
         return label[1:-1].replace('""', '"') if label.startswith('"') else label
 
     def _parameter(self, outer: str) -> str:
+        """Take one size, or one label of an enum."""
         token = self._tokens[-1]
         if not re.fullmatch(r"(?s)'.*'" if outer in ("enum", "geometry") else r"-?\d{1,10}", token):
             raise self._malformed()
         return self._tokens.pop()
 
     def _take(self, token: str) -> bool:
+        """Take the next token if it is this one, and say whether it was."""
         return self._tokens[-1] == token and bool(self._tokens.pop())
 
     def _malformed(self) -> ContractError:
+        """Word the error for a type that can't be parsed."""
         return ContractError(
             f"can't read the type {self._text[:200]!r}. Write it as in SQL, and in quotes if it "
             'holds a comma: "decimal(12,2)".'

@@ -27,6 +27,7 @@ _ROW_TEXT = csv.ParseOptions(escape_char="\\", newlines_in_values=True)
 
 
 def stream(session: Session, cursors: Cursors, sql: str) -> pyarrow.RecordBatchReader:
+    """Open a query's rows as an Arrow reader, with a type for each column that loses no value."""
     columns, source = columns_of(session, sql), f"(\n{sql}\n) as streamed"
     types = _arrow_types(session, source, columns)
     schema = pyarrow.schema(zip((column.field.name for column in columns), types, strict=True))
@@ -38,6 +39,7 @@ def stream(session: Session, cursors: Cursors, sql: str) -> pyarrow.RecordBatchR
 
 
 def _cell(column: Column, arrives_as: Any) -> str:
+    """Give SQL for a column in the text form that is parsed here. An array travels as JSON."""
     value, leaves = column.stored, {leaf.name for leaf in column.field.data_type.leaves()}
     if not pyarrow.types.is_list(arrives_as):
         return f"{value}::numeric" if column.field.data_type.name == "money" else value
@@ -48,6 +50,7 @@ def _cell(column: Column, arrives_as: Any) -> str:
 
 
 def _batches(pages: Iterator[str], schema: Any, kinds: Sequence[DataType]) -> Iterator[Any]:
+    """Parse pages of row texts into Arrow batches."""
     names = [str(place) for place in range(len(schema) + 2)]
     as_text = csv.ConvertOptions(
         column_types=dict.fromkeys(names, TEXT),
@@ -66,6 +69,7 @@ def _batches(pages: Iterator[str], schema: Any, kinds: Sequence[DataType]) -> It
 
 
 def _values(texts: Any, kind: Any, declared: DataType) -> Any:
+    """Parse one column's texts as its Arrow type."""
     if not pyarrow.types.is_list(kind):
         return parsed(texts, kind, declared)
     lists = [text and msgspec.json.decode(text) for text in texts.to_pylist()]
@@ -73,6 +77,7 @@ def _values(texts: Any, kind: Any, declared: DataType) -> Any:
 
 
 def _nested(values: list[Any], kind: Any, item: DataType) -> Any:
+    """Build an Arrow array from nested lists of texts."""
     if not pyarrow.types.is_list(kind):
         return parsed(pyarrow.array(values, TEXT), kind, item)
     items: list[Any] = []
@@ -86,7 +91,10 @@ def _nested(values: list[Any], kind: Any, item: DataType) -> Any:
 
 
 def _arrow_types(session: Session, source: str, columns: Sequence[Column]) -> list[Any]:
-    """Some types don't bound their values, so those are surveyed. What Arrow can't hold is text."""
+    """Choose each column's Arrow type, or text where no other holds its values.
+
+    Where the SQL type doesn't bound the values, they are surveyed first.
+    """
     surveys = [_survey(column.stored, column.field.data_type) for column in columns]
     asked = ", ".join(f"array[{', '.join(survey)}]::int[]" for survey in surveys if survey)
     answers = iter(session.rows(f"select {asked} from {source}")[0] if asked else ())
@@ -97,7 +105,7 @@ def _arrow_types(session: Session, source: str, columns: Sequence[Column]) -> li
 
 
 def _survey(value: str, kind: DataType) -> list[str]:
-    """Aggregates: whether any value is unfit for Arrow, and then sizes that the type needs."""
+    """List aggregates that say whether any value is unfit for Arrow, and what sizes it needs."""
     if kind.name == "list":
         depth = f"array_ndims({value})"
         # An array's text starts with its bounds unless they all start at 1.
@@ -120,6 +128,7 @@ def _survey(value: str, kind: DataType) -> list[str]:
 
 
 def _arrow_type(kind: DataType, survey: Sequence[int | None]) -> Any:
+    """Choose the Arrow type for a SQL type, from the answers to its `_survey`."""
     is_unfit, *sizes = [answer or 0 for answer in survey] or [0]
     if is_unfit:
         return TEXT
@@ -136,6 +145,7 @@ def _arrow_type(kind: DataType, survey: Sequence[int | None]) -> Any:
 
 
 def _is_sized(decimal: DataType) -> bool:
+    """Say whether a decimal type has a precision and a scale that Arrow can take over."""
     sizes = [int(size) for size in decimal.parameters]
     return bool(sizes) and 0 <= sizes[1] <= sizes[0] <= _MAX_DIGITS
 
@@ -148,6 +158,7 @@ _MOMENT = re.compile(r"(\d+)([^+B]*?)(?:\+00)?( BC)?")
 
 
 def parsed(texts: Any, kind: Any, declared: DataType) -> Any:
+    """Parse PostgreSQL's texts of plain values as an Arrow type."""
     if kind == TEXT and declared.name == "interval":
         return _respelled_intervals(texts)
     if types.is_boolean(kind):
@@ -168,6 +179,7 @@ def parsed(texts: Any, kind: Any, declared: DataType) -> Any:
 
 
 def _moments(texts: Any, kind: Any) -> Any:
+    """Parse dates or timestamps, including infinite ones and those outside years 1 to 9999."""
     # Arrow parses only years of four digits.
     is_rare = compute.or_(
         compute.not_equal(compute.find_substring(texts, "-"), 4), compute.ends_with(texts, "BC")
@@ -181,7 +193,10 @@ def _moments(texts: Any, kind: Any) -> Any:
 
 
 def _ticks(text: str, unit: str, bits: int) -> int:
-    """The infinities become the largest and the least number, as they do from DuckDB."""
+    """Give a date's or timestamp's number of units since 1970.
+
+    The infinities become the largest and the least number, as they do from DuckDB.
+    """
     if not (found := _MOMENT.fullmatch(text)):
         return ((1 << bits - 1) - 1) * (-1 if text.startswith("-") else 1)
     year = 1 - int(found[1]) if found[3] else int(found[1])
@@ -189,13 +204,14 @@ def _ticks(text: str, unit: str, bits: int) -> int:
 
 
 def _respelled_intervals(texts: Any) -> Any:
-    """As DuckDB writes them, which is how a mirror gives them."""
+    """Respell intervals as DuckDB writes them, which is how a mirror gives them."""
     for pattern, spelling in [(r"\+", ""), ("mon", "month"), (r"(-1 [a-z]+)s", r"\1")]:
         texts = compute.replace_substring_regex(texts, pattern, spelling)
     return texts
 
 
 def _microseconds(text: str) -> int:
+    """Give the clock time in a text, such as `-01:02:03.5`, in microseconds."""
     if not (found := _CLOCK.search(text)):
         return 0
     seconds = (int(found[2]) * 60 + int(found[3])) * 60 + int(found[4])
@@ -203,6 +219,7 @@ def _microseconds(text: str) -> int:
 
 
 def _interval(text: str) -> tuple[int, int, int]:
+    """Parse an interval's text as months, days and nanoseconds."""
     counts = {unit: int(count) for count, unit in _UNITS.findall(text)}
     nanoseconds = _microseconds(text) * 1000
     return counts.get("year", 0) * 12 + counts.get("mon", 0), counts.get("day", 0), nanoseconds

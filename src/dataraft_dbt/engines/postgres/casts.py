@@ -27,10 +27,13 @@ _SHAPES = {
 
 
 def spelled(kind: DataType) -> str:
+    """Spell a type for PostgreSQL."""
     return _SPELLINGS.get(kind.name, str(kind))
 
 
 def try_cast(text: str, kind: DataType) -> str:
+    """Give SQL that casts a text to a type, or gives NULL if the text has another form."""
+
     def where(shape: str, value: str) -> str:
         padded = f"^({shape})$" if kind.name in ("boolean", "uuid") else f"^[ \t]*({shape})[ \t]*$"
         return f'case when {text} collate "C" ~* {literal(padded)} then {value} end'

@@ -10,21 +10,25 @@ RELATIONS = "pg_class c join pg_namespace n on n.oid = c.relnamespace"
 
 
 def name_of(relation: Relation) -> str:
+    """Give a relation's quoted schema and name."""
     return quote(relation.schema, relation.name)
 
 
 def named(relation: Relation) -> str:
-    """A condition on `RELATIONS`."""
+    """Give the condition that selects this relation from `RELATIONS`."""
     return f"n.nspname = {literal(relation.schema)} and c.relname = {literal(relation.name)}"
 
 
 def matches(session: Session, relation: Relation, condition: str = "true") -> bool:
-    """Whether the relation exists and meets a condition on `RELATIONS`."""
+    """Say whether the relation exists and meets a condition on `RELATIONS`."""
     return bool(session.rows(f"select 1 from {RELATIONS} where {named(relation)} and {condition}"))
 
 
 def has_a_domain(session: Session, snapshot: Snapshot) -> bool:
-    """Whether a part has a column of one. A query's description shows only its base type."""
+    """Say whether one of a snapshot's parts has a column whose type is a domain.
+
+    A query's description would show only the base type.
+    """
     parts = literals(part.table for part in snapshot.parts)
     return bool(
         session.rows(
@@ -36,7 +40,9 @@ def has_a_domain(session: Session, snapshot: Snapshot) -> bool:
 
 
 def has_read_a_replaced_table(session: Session) -> bool:
-    """A table that was swapped or truncated after our snapshot reads as empty, with no error.
+    """Say whether this transaction has read a table that was replaced after its snapshot.
+
+    A table that was swapped or truncated after our snapshot reads as empty, with no error.
 
     Locks prevent that for the sources. This finds it for what can't be locked beforehand:
     materialized views, and tables that a function or a dbt test reads.

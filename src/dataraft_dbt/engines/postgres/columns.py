@@ -66,7 +66,10 @@ join pg_attribute using (attnum) where attrelid = {0}::regclass and t.typtype <>
 
 
 class Column(Struct, frozen=True):
-    """`stored` has no tie to a user's type or collation, which `drop cascade` would follow."""
+    """A column, and the SQL that gives its value as a release stores it.
+
+    `stored` has no tie to a user's type or collation, which `drop cascade` would follow.
+    """
 
     field: Field
     stored: str
@@ -81,13 +84,16 @@ class _Described(NamedTuple):
 
 
 def columns_of(session: Session, sql: str) -> list[Column]:
-    """For reading a query. An extension's type keeps its name, whoever installed it."""
+    """Give a query's columns for reading it. An extension's type keeps its name."""
     with session.reading():
         return _columns(session, _describe(session, sql), is_kept="true")
 
 
 def stored_columns(session: Session, table: str, is_kept: str = _IS_THE_SERVERS) -> list[Column]:
-    """For copying a table or view into the store. `is_kept` is as for `_columns`."""
+    """Give a table's or view's columns for copying it into the store.
+
+    `is_kept` is as for `_columns`.
+    """
     with session.reading():
         if not (described := _describe(session, f"select * from {table}")):
             return []
@@ -99,6 +105,7 @@ def stored_columns(session: Session, table: str, is_kept: str = _IS_THE_SERVERS)
 
 
 def _describe(session: Session, sql: str) -> list[_Described]:
+    """Ask the server for a query's column names and types, without reading a row."""
     session.run(f"select * from (\n{sql}\n) as described limit 0")
     result = session.cursor.pgresult
     assert result is not None
@@ -109,14 +116,17 @@ def _describe(session: Session, sql: str) -> list[_Described]:
 
 
 def _columns(session: Session, described: list[_Described], is_kept: str) -> list[Column]:
-    """`is_kept` is the condition on a base type, outside `pg_catalog`, for not becoming text."""
+    """Look the described types up in the catalog, and give each column's stored form.
+
+    A base type outside `pg_catalog` becomes text, unless the SQL condition `is_kept` holds for it.
+    """
     given = ", ".join(f"({n}, {c.type_id}, {c.modifier})" for n, c in enumerate(described))
     types = session.run(_TYPES.format(given=given, is_kept=is_kept)) if described else []
     return [_column(column.name, *kind) for column, kind in zip(described, types, strict=True)]
 
 
 def as_built(session: Session, live: str, copy: str) -> str:
-    """The copy of a live relation, with the types and collations that storing took away."""
+    """Give a query of a live relation's copy with the types and collations that storing removed."""
     listed = []
     for name, kind, collation, is_row in session.rows(_BUILT.format(literal(live))):
         value = f"cast({quote(name)} as {kind})"
@@ -133,6 +143,7 @@ def as_built(session: Session, live: str, copy: str) -> str:
 def _column(
     name: str, is_array: bool, is_wrapped: bool, is_text: bool, leaf: str | None, in_sql: str
 ) -> Column:
+    """Build a column's stored form from what the catalog says of its type."""
     if leaf == "row":
         return Column(Field(name, "jsonb"), f"to_jsonb({quote(name)})")
     brackets = "[]" if is_array else ""

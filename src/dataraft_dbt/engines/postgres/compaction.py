@@ -28,7 +28,7 @@ union all select 1 from pg_replication_slots where coalesce(xmin, catalog_xmin) 
 
 
 def compact(session: Session) -> tuple[int, int]:
-    """Returns their bytes before and after."""
+    """Rewrite the tables of samples and the statistics, and give their bytes before and after."""
     samples = dict(session.rows(_SAMPLES))
     [(may_vacuum_statistics,)] = session.rows(_OWNS_THE_DATABASE)
     tables = [*samples, _STATISTICS] if may_vacuum_statistics else list(samples)
@@ -54,13 +54,17 @@ def compact(session: Session) -> tuple[int, int]:
 
 
 def _size(session: Session, tables: list[str]) -> int:
+    """Give the total size of some tables in bytes."""
     listed = f"unnest(array[{literals(tables)}]::regclass[]) as one"
     [(size,)] = session.rows(f"select coalesce(sum(pg_total_relation_size(one)), 0) from {listed}")
     return int(size)
 
 
 def _vacuum(session: Session, table: str) -> None:
-    """It never queues for its lock, as every query would then queue behind it."""
+    """Run VACUUM FULL on a table, as soon as its lock is free.
+
+    It never queues for the lock, since every other query would then queue behind it.
+    """
     file = f"select pg_relation_filenode({literal(table)})"
     old, deadline = session.rows(file), time.monotonic() + session.timeout
     while True:

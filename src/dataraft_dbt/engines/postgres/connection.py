@@ -23,7 +23,10 @@ _PASSED_ON = (
 
 
 def session_for(location: Location, timeout: float) -> tuple[Session, Profile | None]:
-    """With what opens the lake again, in a form whose repr has no password."""
+    """Open a session, and give with it a profile that opens the lake again if there is one.
+
+    The profile's repr shows no password.
+    """
     if isinstance(location, str):
         location = Profile("postgres", {"libpq": _url_parameters(location)})
     if isinstance(location, Profile):
@@ -34,13 +37,17 @@ def session_for(location: Location, timeout: float) -> tuple[Session, Profile | 
 
 
 def borrow_session(connection: psycopg.Connection[Any], timeout: float) -> Session:
+    """Wrap the caller's connection in a session."""
     if connection.closed:
         return Session(connection, "", timeout)  # which says so
     return Session(connection, _label_if_supported(connection.pgconn), timeout)
 
 
 def _label_if_supported(server: PGconn) -> str:
-    """In bytes throughout: psycopg may not know the name that Redshift gives its encoding."""
+    """Give a server's address for messages. Refuse Redshift, and a PostgreSQL that is too old.
+
+    It works in bytes, because psycopg may not know the name that Redshift gives its encoding.
+    """
     address = b"postgresql://%b:%b/%b" % (server.host, server.port, server.db)
     label = address.decode(errors="replace")
     is_old = server.server_version < _OLDEST_SERVER * 10_000
@@ -56,11 +63,13 @@ def _label_if_supported(server: PGconn) -> str:
 
 
 def _version(server: PGconn) -> bytes:
+    """Ask the server for its version text."""
     answer = server.exec_(b"select version()")
     return (answer.ntuples and answer.get_value(0, 0)) or b""
 
 
 def open_session(settings: Mapping[str, Any], timeout: float) -> Session:
+    """Connect with a profile's settings. An error shows no password."""
     wait = os.environ.get("PGCONNECT_TIMEOUT") or max(2, round(timeout))
     given = {"connect_timeout": wait, "fallback_application_name": "dataraft"}
     given |= connection_parameters(settings) | {"client_encoding": "UTF8"}
@@ -86,6 +95,7 @@ def open_session(settings: Mapping[str, Any], timeout: float) -> Session:
 
 
 def connection_parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert a dbt profile's settings to libpq's parameters."""
     named = {_ALIASES.get(key, key): value for key, value in settings.items()}
     found = {key: named[key] for key in _PASSED_ON if named.get(key) not in (None, "", 0)}
     if path := named.get("search_path"):
@@ -94,11 +104,12 @@ def connection_parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _role(name: str) -> str:
-    """dbt writes it into its SQL unquoted."""
+    """Give the role that a profile's `role` means. dbt writes it into its SQL unquoted."""
     return name[1:-1].replace('""', '"') if name.startswith('"') else name.lower()
 
 
 def _url_parameters(url: str) -> dict[str, Any]:
+    """Parse a URL into libpq's parameters. An error doesn't quote the URL."""
     # No message quotes the URL: a badly encoded password can end up in any part of it.
     rest = url.partition("://")[2]
     credentials = rest.rpartition("@")[0]

@@ -17,13 +17,15 @@ _MAX_PAGE_ROWS = 65_536
 
 
 class Cursors:
+    """The open results of one session."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._open: set[str] = set()
         self._abandoned: list[str] = []
 
     def pages(self, sql: str) -> Iterator[str]:
-        """The lines that a query of one text column gives. It has run before this returns."""
+        """Run a query of one text column now, and give its lines later, a page at a time."""
         while self._abandoned:
             self._close(self._abandoned.pop())
         name = f"dataraft_{secrets.token_hex(8)}"
@@ -34,11 +36,15 @@ class Cursors:
         return self._fetch(name)
 
     def close_all(self) -> None:
+        """Close every cursor that is still open."""
         for name in list(self._open):
             self._close(name)
 
     def _spooled(self, name: str, sql: str) -> Iterator[str]:
-        """Through a file here: a pooler may hand the server's cursors to its next client."""
+        """Fetch all of a query's pages into a temporary file, and give them from there.
+
+        A pooler may hand the server's cursors to its next client.
+        """
         try:
             file = tempfile.TemporaryFile()  # noqa: SIM115
             sizes: list[int] = []
@@ -56,6 +62,7 @@ class Cursors:
         return pages
 
     def _fetch(self, name: str) -> Iterator[str]:
+        """Yield a held cursor's pages, sized by the width of its rows, and then close it."""
         size = 16
         try:
             while rows := self._session.rows(f"fetch {size} from {name}"):
@@ -70,12 +77,14 @@ class Cursors:
         self._close(name)
 
     def _close(self, name: str) -> None:
+        """Close a cursor, and ignore a failure."""
         self._open.discard(name)
         with suppress(LakeError):  # it went with its connection, or with a rollback
             self._session.rows(f"close {name}")
 
 
 def _read_back(file: IO[bytes], sizes: list[int]) -> Iterator[str]:
+    """Yield the pages of a spool file, and then close it."""
     with file:
         for size in sizes:
             yield file.read(size).decode()

@@ -15,6 +15,8 @@ from dataraft_dbt.sql.types import FLOATS, DataType, Field, engine_type
 
 
 class _PostgresJson(JsonSql, frozen=True, kw_only=True):
+    """PostgreSQL's SQL for looking inside JSON."""
+
     def member_named(self, value: str, name: str) -> str:
         return self.member.format(value, literal(name))
 
@@ -26,6 +28,7 @@ class _PostgresJson(JsonSql, frozen=True, kw_only=True):
 
 
 def _all(path: str) -> str:
+    """Give a template for the array of all the values at a JSON path."""
     return f"array(select jsonb_path_query(to_jsonb({{0}}), 'strict {path}', silent => true))"
 
 
@@ -51,6 +54,8 @@ _PATTERN = re.compile(r"~\*? ('(?:[^']|'')*')")
 
 
 class PostgresDialect(SharingDialect):
+    """The SQL that shared code asks for, as PostgreSQL spells it."""
+
     name = "postgres"
     is_case_sensitive = True
     json = JSON
@@ -59,7 +64,9 @@ class PostgresDialect(SharingDialect):
     hash_method = "sha256-sum-pg1"
 
     def object_name(self, name: str) -> str:
-        """In lower case, as unquoted SQL finds it. The server would cut a long name silently."""
+        """Fold a name to lower case, and shorten a long one, which the server would cut
+        silently.
+        """
         if len(name.lower().encode()) <= _MAX_NAME_BYTES:
             return name.lower()
         stem, ending = split_for_shortening(name.lower())
@@ -86,11 +93,13 @@ class PostgresDialect(SharingDialect):
         )
 
     def bit_of(self, bits: str, number: str) -> str:
-        """Spelled as the server gives it back in a view."""
+        """Give SQL for one bit of a number, spelled as the server gives it back in a view."""
         return f"({bits} >> ({number} & 63::bigint)::integer) & 1::bigint"
 
     def same_row(self, one: str, other: str, fields: Sequence[Field]) -> str:
-        """By their stored bytes, which serves every type, and tells 1.0 from 1.00."""
+        """Compare two rows by their stored bytes, which serves every type and tells 1.0
+        from 1.00.
+        """
         rows = (", ".join(quote(alias, field.name) for field in fields) for alias in (one, other))
         return " *= ".join(f"row({row})::record" for row in rows)
 
@@ -99,14 +108,16 @@ class PostgresDialect(SharingDialect):
         return f"hash_record_extended(row({values}), 0)"
 
     def needs_its_text(self, field: Field) -> bool:
-        """In a `numeric` with no size, each value has a scale of its own."""
+        """Say whether a column has a `numeric` with no size, where each value has its own scale."""
         return DataType("decimal") in field.data_type.leaves()
 
     def hashed_type(self, field: Field) -> str:
         return field.type
 
     def enforced_type(self, declared: str, *, is_view: bool) -> str:
-        """An array's size and depth are ignored. In a view, dbt compares types without sizes."""
+        """Give what dbt enforces of a type: no array's size or depth, and in a view no
+        size at all.
+        """
         if "[" in declared:
             return "list"
         if not is_view:

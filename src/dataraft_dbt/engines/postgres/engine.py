@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 
 class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
+    """The engine for a lake in a PostgreSQL database."""
+
     dialect = PostgresDialect()
     kind = POSTGRES
 
@@ -98,7 +100,7 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
     def learn_dbt_session(
         self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
     ) -> None:
-        """dbt runs its hooks on a connection that no test uses."""
+        """Note the settings of dbt's session. Its hooks ran on a connection that no test uses."""
         self._profile, self._dbt_settings = profile, self.session.meaning()
         self.session.for_views = None
         if profile and profile.get("user") != self.session.connection.info.user:
@@ -108,7 +110,10 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
         return self.session.reading_with(self._settings_of_dbt())
 
     def _settings_of_dbt(self) -> dict[str, str]:
-        """A role can have settings of its own, so only dbt's own login shows them all."""
+        """Give the settings that dbt's session had, by logging in once as dbt if that is possible.
+
+        A role can have settings of its own, so only dbt's own login shows them all.
+        """
         profile, self._profile = self._profile, None
         if profile:
             if path := profile.get("search_path"):
@@ -136,7 +141,7 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
         return visibility.view_queries(snapshot)
 
     def readable(self, view: View) -> str:
-        """A consumer may not read the store, and gets the release's own view."""
+        """Give SQL for a release's rows: its own view if the role may not read the store."""
         part = Relation(view.snapshot.store, view.snapshot.slices[0].part.table)
         may_read = "has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')"
         if catalog.matches(self.session, part, f"not ({may_read})"):

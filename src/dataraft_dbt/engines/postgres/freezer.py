@@ -26,7 +26,7 @@ _IS_GUARDED = (
 
 
 class PostgresFreezer(Freezer):
-    """Views are read with `settings`."""
+    """Makes candidates in PostgreSQL. Views are read with `settings`."""
 
     dialect = PostgresDialect()
     database = None
@@ -73,7 +73,10 @@ class PostgresFreezer(Freezer):
         return Part(table=name, rows=self._session.cursor.rowcount, digest="", row_column=numbers)
 
     def scratch(self, query: str) -> str:
-        """In the store, since a role may lack the right to make temporary tables."""
+        """Store a query's rows in an unlogged table of the store, and give its name.
+
+        A role may lack the right to make temporary tables.
+        """
         self.made.add(name := new_candidate())
         self.run(f"create unlogged table {quote(self.store, name)} as {query}")
         return quote(self.store, name)
@@ -95,10 +98,11 @@ class PostgresFreezer(Freezer):
         return self._is(part, _IS_GUARDED) or self._measure(table) == (part.rows, part.digest)
 
     def _is(self, part: Part, condition: str) -> bool:
+        """Say whether a part exists and meets a condition on the catalog."""
         return catalog.matches(self._session, Relation(self.store, part.table), condition)
 
     def _with_dimensions(self, table: str, field: Field) -> Field:
-        """An array's type doesn't say how deep it is, so its values have to."""
+        """Give an array column the depth that its values have, which its type doesn't say."""
         if not field.type.endswith("[]"):
             return field
         [(depth,)] = self.run(f"select max(array_ndims({quote(field.name)})) from {table} as t")

@@ -20,6 +20,8 @@ _GRANTEE = "case when a.grantee = 0 then 'public' else a.grantee::regrole::text 
 
 
 class PostgresGrants(Grants):
+    """PostgreSQL's roles and privileges."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
 
@@ -66,7 +68,10 @@ class PostgresGrants(Grants):
 
 
 def apply(session: Session, access: Access) -> None:
-    """Make the changes that are not yet so. That keeps other publishers off the same rows."""
+    """Create the access views, and make those grants and revocations that aren't yet so.
+
+    Skipping the others keeps publishers from updating the same rows of the catalog.
+    """
     for view, query in access.views.items():
         session.run(f"create or replace view {name_of(view)} with (security_barrier) as {query}")
     for role, relations in _pending(session, access.revoke, are_held=True).items():
@@ -91,7 +96,7 @@ def apply(session: Session, access: Access) -> None:
 def _pending(
     session: Session, privileges: Sequence[Privilege], *, are_held: bool
 ) -> dict[str, list[Relation]]:
-    """By role, the relations of those privileges that are held now, or else of those that aren't.
+    """Group by role the relations of those privileges that are held now, or that are not.
 
     Relations that are gone are left out, as are those that the role owns.
     """
@@ -110,7 +115,7 @@ def _pending(
 
 
 def _closed_schemas(session: Session, privileges: Sequence[Privilege]) -> list[tuple[str, str]]:
-    """Each role, with a schema of its privileges that it may not use."""
+    """List each role with a schema that its privileges need, but that it may not use."""
     if not privileges:
         return []
     return session.run(
@@ -121,19 +126,23 @@ def _closed_schemas(session: Session, privileges: Sequence[Privilege]) -> list[t
 
 
 def _rows_of(privileges: Sequence[Privilege]) -> str:
+    """Give privileges as a VALUES table `w` of schema, name and role."""
     rows = (f"({literals([p.relation.schema, p.relation.name, p.role])})" for p in privileges)
     return f"(values {', '.join(dict.fromkeys(rows))}) as w(schema, name, role)"
 
 
 def _listed(relations: Sequence[Relation]) -> str:
+    """Join the quoted names of some relations."""
     return ", ".join(map(name_of, relations))
 
 
 def _grantee(role: str) -> str:
+    """Spell a role for GRANT, where `public` is a keyword."""
     return "public" if role == "public" else quote(role)
 
 
 def _not_ours(action: str) -> LakeError:
+    """Word the error for a grant that only another role may make."""
     return LakeError(
         f"Can't {action}, since another role owns it. Nothing was changed. Have its owner do "
         "that, or make the publisher's role its owner."
@@ -141,7 +150,7 @@ def _not_ours(action: str) -> LakeError:
 
 
 def missing(denial: str, database: str) -> str | None:
-    """Of the privileges that a publisher needs on what it doesn't own, the one in the message."""
+    """Name the privilege that a denial's message shows the publisher to lack, or give None."""
     needs = {
         "for database": f"CREATE ON DATABASE {quote(database)}",
         "for language plpgsql": "USAGE ON LANGUAGE plpgsql",
@@ -150,7 +159,7 @@ def missing(denial: str, database: str) -> str | None:
 
 
 def make_private(session: Session, schema: str) -> None:
-    """Undo what default privileges gave away of a new schema."""
+    """Revoke what default privileges gave to other roles on a new schema."""
     for (grantee,) in session.run(
         f"select distinct {_GRANTEE} from pg_namespace n, aclexplode(n.nspacl) a "
         f"where n.nspname = {literal(schema)} and a.grantee <> n.nspowner"
@@ -159,18 +168,20 @@ def make_private(session: Session, schema: str) -> None:
 
 
 def options(session: Session, view: Relation) -> dict[str, str]:
-    """Such as `security_invoker`. Replacing the view would clear them."""
+    """Give a view's options, such as `security_invoker`, which replacing it would clear."""
     _require_unchanged(session, view)
     listed = f"from {RELATIONS}, pg_options_to_table(c.reloptions) where {named(view)}"
     return dict(session.run(f"select option_name, option_value {listed}"))
 
 
 def spelled(options: Mapping[str, str]) -> str:
+    """Give the WITH clause for a view's options, or nothing if it has none."""
     listed = ", ".join(f"{quote(name)} = {literal(value)}" for name, value in options.items())
     return f"with ({listed})" if listed else ""
 
 
 def _require_unchanged(session: Session, view: Relation) -> None:
+    """Raise `Conflict` if someone changed the view's grants or options after our snapshot."""
     # We read as of our snapshot; a later grant or revoke shows only as the rows' `xmax`.
     is_stale = " or ".join(
         f"case when {xmax} <> '0' then pg_xact_status((pg_current_xact_id()::text::bigint "
@@ -182,7 +193,7 @@ def _require_unchanged(session: Session, view: Relation) -> None:
 
 
 def regrants(session: Session, view: Relation, columns: Sequence[str]) -> list[str]:
-    """Statements that give a view made anew the owner and grants that it has now."""
+    """List the statements that give a view made anew the owner and grants that it has now."""
     _require_unchanged(session, view)
     name, held = quote(view.schema, view.name), f"{_GRANTEE}, a.privilege_type, a.is_grantable"
     granted = session.run(

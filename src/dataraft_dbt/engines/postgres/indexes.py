@@ -29,7 +29,10 @@ where i.indisvalid and not {USES_A_USERS_OBJECT}
 
 
 def add(session: Session, source: Relation, snapshot: Snapshot) -> None:
-    """Shared parts get any index that they lack. None is unique: the contract says what is."""
+    """Create the model's indexes on each of a snapshot's parts that lacks them, and analyze it.
+
+    None is unique, since the contract says what is.
+    """
     store = snapshot.store
     methods = {method for (method,) in session.rows(f"{_INDEXES} and {named(source)}")}
     wanted = [(piece.part, method) for piece in snapshot.slices for method in sorted(methods)]

@@ -19,18 +19,18 @@ _FEW = 4  # models, which fit wherever dbt could build them
 
 
 def try_turn(session: Session, keys: Sequence[int]) -> bool:
-    """Whether the open transaction now has all the advisory locks."""
+    """Try to take all the advisory locks in the open transaction, and say whether it has them."""
     return not session.run(f"select 1 from {_each(keys)} where not pg_try_advisory_xact_lock(key)")
 
 
 def await_turn(session: Session, keys: Sequence[int], seconds: float) -> None:
-    """Until no one has any of the advisory locks, or else raise `LakeBusy`."""
+    """Wait until no one has any of the advisory locks, or raise `LakeBusy`."""
     with session.in_use, session.atomically(first=set_local(lock_timeout(seconds))):
         session.run(f"select pg_advisory_xact_lock(key) from {_each(keys)}")
 
 
 def shortage(session: Session, sources: Sequence[tuple[Relation, Snapshot | None]]) -> str | None:
-    """Why there is no room to publish the sources, which are locked, beside those snapshots."""
+    """Say why the server's lock table has no room to publish these sources, or give None."""
     if len(sources) <= _FEW:
         return None
     [(each, sessions, taken)] = session.rows(
@@ -51,7 +51,7 @@ def shortage(session: Session, sources: Sequence[tuple[Relation, Snapshot | None
 
 
 def estimate(session: Session, sources: Sequence[tuple[Relation, Snapshot | None]]) -> int:
-    """How many more locks the publication takes, at most."""
+    """Give the most locks that publishing these sources will still take."""
     names = literals(name_of(relation) for relation, _ in sources)
     counts = session.rows(
         "select (select count(*) from pg_index where indrelid = to_regclass(name)) "
@@ -66,4 +66,5 @@ def estimate(session: Session, sources: Sequence[tuple[Relation, Snapshot | None
 
 
 def _each(keys: Sequence[int]) -> str:
+    """Give lock numbers as a table with the column `key`."""
     return f"unnest(array[{literals(keys)}]::bigint[]) as key"

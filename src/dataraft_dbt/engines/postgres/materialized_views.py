@@ -13,7 +13,10 @@ _SCRATCH = "pg_temp.dataraft_query"
 
 
 def has_query(session: Session, view: str, sql: str, settings: Mapping[str, str]) -> bool | None:
-    """`view` is a quoted name. None if this role or connection can't make a temporary view."""
+    """Say whether a materialized view, given by its quoted name, has this query.
+
+    Gives None if there is no telling, as when this role or connection can't make a temporary view.
+    """
     with session.in_use, session.atomically(first="savepoint comparing"):
         for pair in settings.items():
             session.run(f"select set_config({literals(pair)}, true)")
@@ -35,6 +38,7 @@ def has_query(session: Session, view: str, sql: str, settings: Mapping[str, str]
 
 
 def _definition(session: Session, view: str) -> tuple[str | None, list[str]]:
+    """Give a view's query as the server prints it, and its column names."""
     found = f"to_regclass({literal(view)})"
     [(query, columns)] = session.run(
         f"select pg_get_viewdef({found}), array(select attname::text from pg_attribute "

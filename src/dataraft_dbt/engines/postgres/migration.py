@@ -17,7 +17,7 @@ from dataraft_dbt.sql.types import Field
 
 
 def tied_parts(session: Session, store: str) -> set[str]:
-    """Those with a column of a user's type.
+    """Name the store's parts that have a column of a user's type.
 
     An extension's type counts only if it would go with one of our role's schemas, since queries of
     a release that is already in use would change their meaning on text.
@@ -39,7 +39,7 @@ def tied_parts(session: Session, store: str) -> set[str]:
 def untied(
     session: Session, part: Relation, fields: Sequence[Field]
 ) -> tuple[str, tuple[Field, ...]]:
-    """A query of the part's rows without those types, and what becomes of the fields."""
+    """Give a query of a part's rows without users' types, and the fields that it then has."""
     table = name_of(part)
     old = columns_of(session, f"select * from {table}")
     new = stored_columns(session, table, OUTLASTS_OUR_SCHEMAS)
@@ -52,7 +52,7 @@ def untied(
 
 
 def mend_views_and_indexes(session: Session, store: str) -> None:
-    """Former views that named themselves by id, and indexes with a user's operator class."""
+    """Redefine former views that name themselves by id, and drop indexes of users' classes."""
     found = session.rows(
         f"""select 'view', c.relname::text from {RELATIONS}
         where case when n.nspname = {literal(store)} and c.relkind = 'v' and c.relname ~ '^former_'
@@ -69,8 +69,10 @@ def mend_views_and_indexes(session: Session, store: str) -> None:
 
 
 def _drop_index(session: Session, index: Relation) -> None:
+    """Drop an index, if it exists."""
     session.run(f"drop index if exists {name_of(index)}")
 
 
 def _is_a_part(store: str) -> str:
+    """Give the condition that selects the store's parts from `RELATIONS`."""
     return f"n.nspname = {literal(store)} and c.relkind = 'r' and c.relname ~ '^{PART}'"

@@ -17,6 +17,7 @@ from dataraft_dbt.sql.types import DataType
 
 
 def load(session: Session, table: str, file: PartFile) -> None:
+    """Create a table from a part's file, and analyze it."""
     columns = ", ".join(f"{quote(field.name)} {field.type}" for field in file.fields)
     session.run(f"create table {table} ({columns})")
     try:
@@ -30,6 +31,7 @@ def load(session: Session, table: str, file: PartFile) -> None:
 
 
 def _copy(session: Session, table: str, file: PartFile) -> None:
+    """Stream a part's file into a table with COPY."""
     with scratch_database() as scratch, closing(DuckDbSession(scratch, "memory", pin=True)) as duck:
         held = duck.describe(f"select * from {by_place(file)}")
         texts = (_text(column.name, column.data_type) for column in held)
@@ -47,7 +49,7 @@ def _copy(session: Session, table: str, file: PartFile) -> None:
 
 
 def _text(value: str, kind: DataType, depth: int = 0) -> str:
-    """As PostgreSQL reads it, in a session that is in UTC."""
+    """Give DuckDB SQL for a value's text as PostgreSQL reads it in a session that is in UTC."""
     if kind.name == "list":
         inner, name = kind.members[0][1], f"item{depth}"
         item = _text(name, inner, depth + 1)

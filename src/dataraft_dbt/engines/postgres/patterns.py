@@ -25,10 +25,13 @@ _MAX_REPEAT = 255
 
 
 class _Postgres(Flavour):
+    """Spells a parsed pattern in PostgreSQL's syntax."""
+
     anchors = ("^", "$", r"(?<![^\n])", r"(?![^\n])")
     escape = r"\U{:08x}"
 
     def repeat(self, item: str, node: Repeat) -> str:
+        """Spell a repetition, in several runs if its count is above PostgreSQL's limit."""
         least, most = node.least, node.most
         if max(least, most or 0) <= _MAX_REPEAT:
             return super().repeat(item, replace(node, is_greedy=True))
@@ -43,12 +46,12 @@ _spelled = _Postgres().spell
 
 
 def for_testing(pattern: str) -> str:
-    """Matches the same texts, though not always the same part of them."""
+    """Spell a pattern so that it matches the same texts, though perhaps another part of them."""
     return _spelled(parse_pattern(to_re2(pattern)), captures=False)
 
 
 def for_extracting(pattern: str, *, may_be_empty: bool = True) -> str:
-    """Matches the same part of a text, with the same groups."""
+    """Spell a pattern so that it matches the same part of a text, with the same groups."""
     tree = parse_pattern(to_re2(pattern))
     _require_one_reading(tree, [])
     if not may_be_empty and can_be_empty(tree):
@@ -57,7 +60,11 @@ def for_extracting(pattern: str, *, may_be_empty: bool = True) -> str:
 
 
 def _up_to(item: str, count: int) -> str:
-    """Full runs and then a short one: optional runs in a row are too much for its compiler."""
+    """Spell up to `count` copies of an item, where the count may be above PostgreSQL's limit.
+
+    It uses full runs and then a short one, since optional runs in a row are too much for the
+    compiler.
+    """
     if count <= _MAX_REPEAT:
         return f"{item}{{0,{count}}}"
     longer = f"{item}{{{_MAX_REPEAT}}}{_up_to(item, count - _MAX_REPEAT)}"
@@ -65,7 +72,7 @@ def _up_to(item: str, count: int) -> str:
 
 
 def _require_one_reading(node: Node, loose: list[Chars]) -> None:
-    """RE2 takes the first way to match and PostgreSQL the longest. Refuse where those can differ.
+    """Refuse a pattern in which RE2's first way to match can differ from PostgreSQL's longest.
 
     `loose` is what the repeats just before the node could still take.
     """
@@ -98,6 +105,7 @@ def _require_one_reading(node: Node, loose: list[Chars]) -> None:
 
 
 def _require_clear_start(node: Node, loose: Sequence[Chars]) -> None:
+    """Refuse an optional group that could start with a character of the repeat before it."""
     for branch in node.branches if isinstance(node, Group) else [(node,)]:
         first = _leading(branch)[:1]
         if not first or any(_overlap(first[0], other) for other in loose):
@@ -105,7 +113,7 @@ def _require_clear_start(node: Node, loose: Sequence[Chars]) -> None:
 
 
 def _leading(nodes: Sequence[Node]) -> list[Chars]:
-    """What every match starts with, as far as that is plain."""
+    """List the characters that every match of these nodes starts with, as far as that is plain."""
     nodes = [node for node in nodes if not isinstance(node, Anchor)]
     found = [n for n in takewhile(lambda n: isinstance(n, Chars), nodes) if isinstance(n, Chars)]
     following = nodes[len(found)] if len(found) < len(nodes) else None
@@ -121,15 +129,18 @@ def _leading(nodes: Sequence[Node]) -> list[Chars]:
 
 
 def _holds_a_capture(node: Node) -> bool:
+    """Say whether a node has a capturing group inside it."""
     inside = replace(node, captures=False) if isinstance(node, Group) else node
     return _spelled(inside, captures=True) != _spelled(inside, captures=False)
 
 
 def _overlap(one: Chars, other: Chars) -> bool:
+    """Say whether two sets of characters have one in common."""
     return any(a <= d and c <= b for a, b in one.ranges for c, d in other.ranges)
 
 
 def _lacking(feature: str) -> ContractError:
+    """Word the refusal of a pattern that PostgreSQL would match in another way."""
     return ContractError(
         f"the pattern has {feature}, where PostgreSQL would extract, split or replace another part "
         "of the text than RE2. Rewrite it, or set the contract's `dialect` to postgres."

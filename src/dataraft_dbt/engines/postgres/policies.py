@@ -48,7 +48,7 @@ order by 1, 2, 3
 
 
 def require_none(session: Session, sources: Sequence[Relation]) -> None:
-    """Raise for row-level security, a column's security label, or a view that asks who reads it."""
+    """Refuse row-level security, a column's security label, or a view that asks who reads it."""
     wanted = ", ".join(f"({literals([source.schema, source.name])})" for source in sources)
     faults = []
     for schema, name, read, has_policy, provider, query in session.rows(

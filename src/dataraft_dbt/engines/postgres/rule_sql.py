@@ -25,6 +25,7 @@ _JSON_PATH = re.compile(r"\$(?:\.\w+|\[\d+\])+|[^$/][^*]*")
 
 
 def _division(call: Call) -> str:
+    """Spell the division of floats, in which zero gives an infinity or NaN as in DuckDB."""
     if call.arguments[1].constant:
         return call.filled("{0} / {1}")
     infinity = "cast(case when {1}::text = '-0' then '-Infinity' else 'Infinity' end as {type})"
@@ -34,7 +35,10 @@ def _division(call: Call) -> str:
 
 
 def _recased(call: Call) -> str:
-    """PostgreSQL's own functions follow the locale, and may change a text's length."""
+    """Spell `lower` or `upper` with DuckDB's mapping of letters.
+
+    PostgreSQL's own functions follow the locale, and may change a text's length.
+    """
     ascii_only = call.filled(
         'case when octet_length({0}) = length({0}) then {name}({0} collate "C")'
     )
@@ -43,6 +47,7 @@ def _recased(call: Call) -> str:
 
 @functools.cache
 def _cases(function: str) -> str:
+    """Give the letters that DuckDB's `lower` or `upper` changes, and what it changes them to."""
     codes = f"select * from range(1, {0xD800}) union all select * from range({0xE000}, {0x20000})"
     letters = f"select chr(range::int) as c from ({codes})"
     changed = ask_duckdb(
@@ -52,6 +57,7 @@ def _cases(function: str) -> str:
 
 
 def _regex_part(call: Call) -> str:
+    """Spell a function that extracts, replaces or splits by a pattern."""
     text = f'({call.sql[0]} collate "C")'
     if call.name == "regexp_replace":
         written, is_global = call.text(2), "g" in call.text(3)
@@ -72,6 +78,7 @@ def _regex_part(call: Call) -> str:
 
 
 def _json_part(call: Call) -> str:
+    """Spell the extraction of a part of JSON by a literal path."""
     path, value = call.arguments[1].constant, call.sql[0]
     if isinstance(path, str) and not _JSON_PATH.fullmatch(path):
         raise Unlisted(f"the JSON path {path[:40]!r}")
@@ -105,12 +112,16 @@ def _json_part(call: Call) -> str:
 
 
 def _remainder(call: Call) -> str:
+    """Spell the remainder of a float, which PostgreSQL has no operator for."""
     rest = "cast(trunc(a) as bigint) % b + cast(a - trunc(a) as double)"
     return call.means(f"cast(if(isfinite(a) and b > 0, {rest}, a * 0 / 0) as {call.type})")
 
 
 def _discrete_quantile(call: Call) -> str:
-    """As a float, 0.07 of 100 rows is a little over 7, which would be the 8th."""
+    """Spell `quantile_disc`, with its share lowered a trifle so that it picks DuckDB's row.
+
+    As a float, 0.07 of 100 rows is a little over 7, which would be the 8th.
+    """
     if not re.fullmatch(r"\([01]?\.\d{0,4}\)", call.sql[1]):
         raise Unlisted("a quantile other than a number of up to four places")
     return call.filled("percentile_disc({1} * 0.99999999999999) within group (order by {0}){over}")

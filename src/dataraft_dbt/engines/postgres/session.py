@@ -27,17 +27,20 @@ _ABOUT_THE_SERVER = ("25", "53", "54", "57", "58", "2201B")
 
 
 class PostgresError(QueryError):
-    """`state` is the SQLSTATE, and `detail` the server's own second line."""
+    """An error of the server. `state` is its SQLSTATE, and `detail` its second line."""
 
     state = ""
     detail = ""
 
 
 class _Denied(PostgresError, Forbidden):
+    """An error of the server for a missing privilege."""
+
     state = "42501"
 
 
 def translated(error: psycopg.Error, label: str) -> LakeError:
+    """Turn an error of psycopg into one of ours, whose message quotes no data."""
     state, text = error.sqlstate or "", error.diag.message_primary or str(error)
     if state in LOCK_STATES:
         return LakeBusy(
@@ -93,20 +96,27 @@ _FIRST_WAIT = 0.2
 
 
 def set_local(settings: Mapping[str, str]) -> str:
+    """Give the statements that apply settings until the transaction ends."""
     return "; ".join(f"set local {name} = {literal(value)}" for name, value in settings.items())
 
 
 def _configure(settings: Mapping[str, str]) -> str:
-    """Unlike SET, this takes a list such as the search path as one text."""
+    """Give a query that applies settings until the transaction ends.
+
+    Unlike SET, it takes a list such as the search path as one text.
+    """
     return "select " + ", ".join(f"set_config({literals(pair)}, true)" for pair in settings.items())
 
 
 def lock_timeout(seconds: float) -> dict[str, str]:
+    """Give the setting that limits the wait for a lock."""
     return {"lock_timeout": str(max(1, round(seconds * 1000)))}  # 0 would wait for ever
 
 
 class Session:
-    """Settings are local to our own transactions, and none of those is open between calls.
+    """Runs our statements on a psycopg connection.
+
+    Settings are local to our own transactions, and none of those is open between calls.
 
     So is the `role`, since a pooler may give each transaction another connection to the server.
     """
@@ -125,10 +135,11 @@ class Session:
 
     @cached_property
     def is_pooled(self) -> bool:
-        """A pooler greets us with a process id of its own making."""
+        """Whether a pooler is in between, which shows in a process id of its own making."""
         return self.rows("select pg_backend_pid()") != [(self.connection.info.backend_pid,)]
 
     def require_idle(self) -> None:
+        """Refuse a connection that is closed, or inside a transaction."""
         if self.connection.closed:
             raise ConnectionClosed("The PostgreSQL connection is closed. Open the lake again.")
         if self.connection.info.transaction_status != TransactionStatus.IDLE:
@@ -137,7 +148,9 @@ class Session:
             )
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
-        """Only within `atomically`, which a failure must leave."""
+        """Run a statement inside `atomically`, and give its rows. A failure must leave
+        that block.
+        """
         try:
             self.cursor.execute(sql.encode(), prepare=False)
             return self.cursor.fetchall() if self.cursor.description is not None else []
@@ -150,19 +163,24 @@ class Session:
             return self.run(sql)
 
     def own_settings(self) -> dict[str, str]:
-        """What views are read with, for those that we pin."""
+        """Give the values with which views are read, of the settings that we otherwise pin."""
         found = self.for_views or self.meaning()
         return {name: found[name] for name in PINNED}
 
     def meaning(self, *, only_set: bool = False) -> dict[str, str]:
-        """The connection's settings that bear on what SQL means; or those set on it alone."""
+        """Give the settings that bear on what SQL means; with `only_set`, those of this
+        connection.
+        """
         condition = "and source in ('client', 'session')" if only_set else ""
         with self.in_use, self.atomically(pinned={}):
             return dict(self.run(_MEANING + condition))
 
     @contextmanager
     def reading_with(self, settings: Mapping[str, str]) -> Iterator[None]:
-        """Local settings outlast a savepoint that is released, so they are put back."""
+        """Read under other settings for one block, and then put ours back.
+
+        Local settings would outlast a savepoint that is released.
+        """
         with self.reading():
             names = f"unnest(array[{literals(settings)}]) as name"
             ours = dict(self.run(f"select name, current_setting(name) from {names}"))
@@ -172,6 +190,7 @@ class Session:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """Run the block in a read-only transaction."""
         with self.in_use, self.atomically(first="set local transaction_read_only = on"):
             yield
 
@@ -179,7 +198,7 @@ class Session:
     def atomically(
         self, isolation: str = "read committed", first: str = "", pinned: dict[str, str] = PINNED
     ) -> Iterator[None]:
-        """A transaction; or within one a savepoint, so that a failure spoils nothing else."""
+        """Run the block in a transaction, or in a savepoint if one is open already."""
         was_autocommit = self.connection.autocommit
         if self._depth:
             name = f"level{self._depth}"
@@ -206,7 +225,9 @@ class Session:
                 self.connection.autocommit = False
 
     def patiently(self, step: Callable[[], None], holder: str) -> None:
-        """Run a step that needs locks, in short tries: others queue behind us while we wait."""
+        """Run a step that needs locks in short tries, since others queue behind us
+        while we wait.
+        """
         deadline, wait = time.monotonic() + self.timeout, _FIRST_WAIT
         while True:
             limit = lock_timeout(min(wait, deadline - time.monotonic()))
@@ -220,6 +241,7 @@ class Session:
             wait *= 1.5
 
     def busy(self, holder: str) -> LakeBusy:
+        """Word the error for a wait on `holder` that ran out."""
         return LakeBusy(
             f"Waited {self.timeout:g} s for {holder} in {self.label}. Nothing was changed. "
             "Try again, or raise `lock_timeout`."

@@ -16,7 +16,10 @@ from dataraft_dbt.sql.standard import quote
 
 @contextmanager
 def temporary_copy(source: Session, rows: str, here: Session) -> Iterator[str]:
-    """They stream as text, which is exact under the settings that both sessions pin."""
+    """Provide a temporary table here with rows that another session reads.
+
+    They stream as text, which is exact under the settings that both sessions pin.
+    """
     # Behind a pooler, only an open transaction keeps us with our temporary table.
     with here.atomically() if here.is_pooled else nullcontext(), _copy(source, rows, here) as table:
         yield table
@@ -24,6 +27,7 @@ def temporary_copy(source: Session, rows: str, here: Session) -> Iterator[str]:
 
 @contextmanager
 def _copy(source: Session, rows: str, here: Session) -> Iterator[str]:
+    """Create and fill the temporary table, and drop it after the block."""
     table, query = f"pg_temp.dataraft_{token_hex(8)}", f"select * from {rows} as t"
     columns = ", ".join(f"{quote(c.field.name)} {c.field.type}" for c in columns_of(source, query))
     with source.reading(), here.in_use, here.atomically():
@@ -40,6 +44,7 @@ def _copy(source: Session, rows: str, here: Session) -> Iterator[str]:
 
 
 def _pipe(source: Session, out: str, here: Session, into: str) -> LakeError | None:
+    """Pipe one session's COPY out into another's COPY in. Return the error, if there is one."""
     try:
         with source.cursor.copy(out.encode()) as reader, here.cursor.copy(into.encode()) as writer:
             for chunk in reader:

@@ -51,7 +51,7 @@ class Attachment(NamedTuple):
 
 
 def attached_to(session: Session, view: Relation, columns: Collection[str]) -> list[Attachment]:
-    """Those of the view itself, and of these columns."""
+    """List what is attached to a view itself, and to these of its columns."""
     found = session.run(
         f"select a.* from {RELATIONS}, cast({literal(name_of(view))} as text) as given(name), "
         f"lateral ({_ATTACHED}) as a where {named(view)} order by 1, 3"
@@ -60,7 +60,7 @@ def attached_to(session: Session, view: Relation, columns: Collection[str]) -> l
 
 
 def attach(session: Session, view: Relation, attachments: Sequence[Attachment]) -> None:
-    """Put them on a view that was made anew, or refuse the change."""
+    """Put attachments on a view that was made anew, or refuse the change."""
     for attachment in attachments:
         try:
             session.run(attachment.statement)
@@ -73,7 +73,7 @@ def attach(session: Session, view: Relation, attachments: Sequence[Attachment]) 
 
 
 def comments_on(session: Session, view: Relation) -> dict[str, str]:
-    """Like `Comments.by_column`, but always with the view's own. Empty if it is absent."""
+    """Give a view's comments by column, with its own under an empty name if it exists."""
     found = session.run(
         f"select '', coalesce(obj_description(c.oid, 'pg_class'), '') from {RELATIONS} "
         f"where {named(view)} union all select attname::text, description from {RELATIONS} "
@@ -86,7 +86,7 @@ def comments_on(session: Session, view: Relation) -> dict[str, str]:
 def by_administrators(
     session: Session, view: Relation, comments: Mapping[str, str]
 ) -> dict[str, str]:
-    """Of the view's comments, those that no release gave it. A release's own view has those."""
+    """Select those of a view's comments that no release gave it, going by the releases' views."""
     if not comments:
         return {}
     ours = session.run(

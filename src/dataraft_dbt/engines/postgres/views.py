@@ -29,6 +29,7 @@ _OUR_BARRIER = ("security_barrier", "yes")
 
 
 def put_view(session: Session, view: View, query: str) -> None:
+    """Create or replace one of our views, and keep its grants, attachments and dependent views."""
     relation, snapshot = view.relation, view.snapshot
     name, had = name_of(relation), view_attachments.comments_on(session, relation)
     kept = grants.options(session, relation) if had else {}
@@ -70,7 +71,7 @@ def put_view(session: Session, view: View, query: str) -> None:
 
 
 def follow_again(session: Session, former: Relation) -> None:
-    """Define a former view as this version does."""
+    """Redefine a former view as this version does."""
     # Its lock keeps a change of the successor's columns from coming in between.
     session.run(f"lock {name_of(former)} in access share mode")
     for schema, name in session.run(
@@ -83,6 +84,7 @@ def follow_again(session: Session, former: Relation) -> None:
 
 
 def drop(session: Session, kind: str, relation: Relation, store: str) -> None:
+    """Drop a table, or a view with its former views. Refuse if anything else depends on it."""
     formers = _formers(session, relation, store) if kind == "view" else []
     try:
         for doomed in (*formers, relation):
@@ -113,7 +115,10 @@ _READER = """case when v.oid is null then pg_describe_object(d.classid, d.objid,
 
 
 def _undoing_default_grants(session: Session, view: Relation) -> list[str]:
-    """A view that is made anew gets the default privileges, which may have been revoked on it."""
+    """List the statements that revoke what default privileges gave on a view made anew.
+
+    Those may have been revoked on the view that it replaces.
+    """
     grantees = session.run(
         "select distinct coalesce(nullif(a.grantee, 0)::regrole::text, 'public') "
         f"from {RELATIONS}, aclexplode(c.relacl) a where {named(view)} and a.grantee <> c.relowner"
@@ -122,6 +127,7 @@ def _undoing_default_grants(session: Session, view: Relation) -> list[str]:
 
 
 def _formers(session: Session, view: Relation, store: str) -> list[Relation]:
+    """List the former views that read this view."""
     found = session.rows(
         f"select distinct v.relname::text from {RELATIONS} {_READERS} "
         f"where {named(view)} and {_is_former(store)} order by 1"
@@ -150,6 +156,7 @@ def _require_fit(session: Session, view: Relation, store: str, fields: Sequence[
 
 
 def _set_aside(session: Session, view: Relation, store: str) -> Relation:
+    """Rename a view into the store as a former view, so that users' views keep working."""
     former = Relation(store, f"former_{secrets.token_hex(8)}")
     session.run(
         f"alter view {name_of(view)} rename to {former.name}; "
@@ -160,6 +167,7 @@ def _set_aside(session: Session, view: Relation, store: str) -> Relation:
 
 
 def _drop_if_unused(session: Session, former: Relation) -> bool:
+    """Drop a former view unless something depends on it, and say whether it is gone."""
     try:
         with session.atomically():
             session.run(f"drop view {name_of(former)} restrict")
@@ -171,7 +179,7 @@ def _drop_if_unused(session: Session, former: Relation) -> bool:
 
 
 def _follow(session: Session, former: Relation, view: Relation, fields: Sequence[Field]) -> None:
-    """Let a former view read its successor, which has `fields`."""
+    """Redefine a former view to read its successor, which has `fields`."""
     new, refuse = {field.name: field for field in fields}, quote(former.schema, "refuse")
     # It must keep the very types that it has, which may be users' own.
     declared = session.run(
@@ -194,7 +202,10 @@ def _follow(session: Session, former: Relation, view: Relation, fields: Sequence
 
 
 def _none_revoked(former: Relation, view: Relation) -> str:
-    """A former view keeps its grants, which mustn't outlast a REVOKE on its successor."""
+    """Give the condition that makes a former view fail once its successor's grants are revoked.
+
+    A former view keeps its own grants, which mustn't outlast a REVOKE on its successor.
+    """
     # By name: `pg_restore` can't make a view that has its own id as a constant.
     ours = f"(select c.oid from {RELATIONS} where {named(former)})"
     theirs = f"{literal(name_of(view))}::regclass"
@@ -215,7 +226,10 @@ def _none_revoked(former: Relation, view: Relation) -> str:
 
 
 def _uses(session: Session, view: Relation, store: str) -> list[tuple[str, str | None, bool]]:
-    """Each reader, a column that it uses or None for all, and whether it needs the row's type."""
+    """List what depends on a view, with the column it uses and whether it needs the row's type.
+
+    The column is None if it uses all of them.
+    """
     readers = f"""{RELATIONS} {_READERS}
       left join pg_proc f on d.classid = 'pg_proc'::regclass and f.oid = d.objid
       left join pg_policy p on d.classid = 'pg_policy'::regclass and p.oid = d.objid
@@ -236,22 +250,26 @@ def _uses(session: Session, view: Relation, store: str) -> list[tuple[str, str |
 
 
 def _is_former(store: str) -> str:
+    """Give the condition that the view `v` is one of the store's former views."""
     in_store = f"v.relnamespace = (select oid from pg_namespace where nspname = {literal(store)})"
     return f"{in_store} and v.relname ~ '^former_'"
 
 
 def _fields(session: Session, view: Relation) -> list[Field]:
+    """Give a view's columns."""
     return [column.field for column in stored_columns(session, name_of(view))]
 
 
 def _fits(new: Field | None, old: Field) -> bool:
+    """Say whether a new column exists and can hold every value of the old one."""
     return new is not None and widens(_kind(new), _kind(old))
 
 
 def _shape(fields: Sequence[Field]) -> list[tuple[str, DataType]]:
+    """List the columns' names and types, for comparing two views."""
     return [(field.name, _kind(field)) for field in fields]
 
 
 def _kind(field: Field) -> DataType:
-    """An array's depth is no part of its type."""
+    """Give a column's type without an array's depth, which is no part of it in PostgreSQL."""
     return engine_type(re.sub(r"(\[\])+", "[]", field.type))

@@ -38,7 +38,7 @@ FUNCTIONS = {
 
 
 def freeze_rows(session: Session, table: str) -> bool:
-    """Put a small table that this transaction made in every snapshot, if the server lets us."""
+    """Make a small new table's rows visible in every snapshot, and say whether that was done."""
     # A type may have no binary form, and an open cursor forbids FREEZE.
     with suppress(QueryError), session.atomically():
         [(is_small,)] = session.run(
@@ -53,6 +53,7 @@ def freeze_rows(session: Session, table: str) -> bool:
 
 
 def _copy_onto_itself(session: Session, table: str) -> None:
+    """Empty a table, and load its rows again with COPY FREEZE."""
     try:
         rows = bytearray()
         with session.cursor.copy(f"copy {table} to stdout (format binary)".encode()) as copy:
@@ -69,7 +70,7 @@ def _copy_onto_itself(session: Session, table: str) -> None:
 
 
 def select_if_seen(snapshot: Snapshot, unsure: Collection[Part]) -> str:
-    """The release's rows; or an error, unless the reader sees the parts that it may not.
+    """Give a query of a release's rows that raises if the reader's snapshot misses a part.
 
     It is spelled as the server gives it back. In an outer join, PostgreSQL 16 and later test the
     WHERE of a lone table only for rows that they find. The second item of FROM prevents that, and
@@ -95,7 +96,7 @@ def select_if_seen(snapshot: Snapshot, unsure: Collection[Part]) -> str:
 
 
 def newest_parts(snapshot: Snapshot) -> list[Part]:
-    """Those that a view may take for frozen."""
+    """List a snapshot's newest parts, which a view may take for frozen."""
     return [snapshot.slices[-1].part, *snapshot.side_parts]
 
 

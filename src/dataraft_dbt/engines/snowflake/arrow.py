@@ -46,7 +46,7 @@ def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:
 
 
 def in_one_schema(fields: Sequence[Field], tables: Iterable[Any]) -> pyarrow.RecordBatchReader:
-    """Each column gets the first of its `_choices` that loses none of its values."""
+    """Join Arrow tables in one stream, each column in the first of its `_choices` that is exact."""
     choices, count = list(map(_choices, fields)), 0
     with ExitStack() as stack:
         spool = stack.enter_context(SpooledTemporaryFile(_IN_MEMORY))
@@ -72,6 +72,7 @@ def in_one_schema(fields: Sequence[Field], tables: Iterable[Any]) -> pyarrow.Rec
 
 
 def _choices(field: Field) -> list[Any]:
+    """List the Arrow types that a column may take, the usual one first and text last."""
     kind = field.data_type
     if kind.name == "decimal":
         return [pyarrow.decimal128(*map(int, kind.parameters))]
@@ -83,6 +84,8 @@ def _choices(field: Field) -> list[Any]:
 
 
 def _fitting(kinds: list[Any], column: Any) -> list[Any]:
+    """Keep those Arrow types that hold all of this column's values."""
+
     def fits(kind: Any) -> bool:
         with suppress(pyarrow.ArrowInvalid):
             return _cast(column, kind) is not None
@@ -95,6 +98,7 @@ def _fitting(kinds: list[Any], column: Any) -> list[Any]:
 
 
 def _cast(column: Any, kind: Any) -> Any:
+    """Cast a column to an Arrow type. A nested one becomes JSON text."""
     if pyarrow.types.is_nested(column.type):  # a vector, or a structured type
         texts = (None if v is None else json.dumps(v, default=str) for v in column.to_pylist())
         return pyarrow.array(texts, kind)
@@ -104,7 +108,7 @@ def _cast(column: Any, kind: Any) -> Any:
 
 
 def loading(dialect: Dialect, table: str, file: PartFile) -> Iterator[str]:
-    """The statements that make a table of a mirror's file. The values go as text."""
+    """Yield the statements that make a table of a mirror's file. The values go as text."""
     fields, names = file.fields, [field.name for field in file.fields]
     if odd := [f for f in fields if not f.data_type.is_known or f.type in ("MAP", "GEOMETRY")]:
         raise Inexact(odd, "a mirror holds only its text")
@@ -127,6 +131,7 @@ def loading(dialect: Dialect, table: str, file: PartFile) -> Iterator[str]:
 
 
 def _texts(column: Any) -> list[str | None]:
+    """Give a column's values as texts, with bytes in hexadecimal."""
     if pyarrow.types.is_binary(column.type) or pyarrow.types.is_large_binary(column.type):
         return [None if value is None else value.hex() for value in column.to_pylist()]
     texts: list[str | None] = column.cast(_TEXT).to_pylist()

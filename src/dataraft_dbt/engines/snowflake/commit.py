@@ -16,7 +16,11 @@ from dataraft_dbt.sql.text import Row
 def insert_once(
     engine: StagedEngine, session: Session, table: Table, query: str, rows: Sequence[Row]
 ) -> None:
-    """Beside the ledger, HEADS has each asset's last number, and one row that is only a lock."""
+    """Insert ledger entries in one transaction, or raise `Collision` if a place is taken.
+
+    Beside the ledger, the table HEADS has each asset's last number, and one row that is only a
+    lock.
+    """
     heads = Table(relation=replace(table.relation, name="HEADS"), columns=table.columns[:2])
     script = engine.dialect.literal(_script(engine, table, heads, query, rows))
     try:
@@ -31,7 +35,7 @@ def insert_once(
 def _script(
     engine: StagedEngine, table: Table, heads: Table, query: str, rows: Sequence[Row]
 ) -> str:
-    """It runs whole on the server, so a client that dies holds no lock.
+    """Write the commit as one script, which runs on the server so a dead client holds no lock.
 
     The MERGE decides. It starts once the lock is held, and changes the locked table, so it sees
     the last writer's commit. A SELECT is not promised that.

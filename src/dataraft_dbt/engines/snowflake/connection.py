@@ -40,7 +40,7 @@ _PASSING_FAULTS = (
 
 
 def profile_of(location: Location) -> Profile | None:
-    """What opens the lake again, in a form whose repr has no password. None for a connection."""
+    """Give a profile that opens the lake again, or None for a connection. It shows no password."""
     if isinstance(location, str):
         given = url_settings(location, "snowflake://user:password@account/database", _URL_OPTIONS)
         account, options = given.pop("host"), given.pop("options")
@@ -53,13 +53,13 @@ def profile_of(location: Location) -> Profile | None:
 
 
 def label_for(account: object, database: object) -> str:
-    """An account may be written with its region, and with either sort of dash."""
+    """Name a lake for messages, however its account's region and dashes were written."""
     name = str(account).partition(".")[0].lower().replace("_", "-")
     return f"snowflake://{name}/" + str(database).strip('"').upper()
 
 
 def require_known_connector() -> None:
-    """Version 5 is another program, in which our reads would turn decimals into floats."""
+    """Refuse any connector but version 4. In version 5 our reads would turn decimals to floats."""
     if not (found := snowflake.connector.__version__).startswith("4."):
         raise ConfigError(
             f"snowflake-connector-python is at {found}, and only version 4 is supported. Run "
@@ -68,7 +68,7 @@ def require_known_connector() -> None:
 
 
 def log_in(settings: Mapping[str, Any], parameters: Mapping[str, Any], timeout: float) -> Any:
-    """As dbt-snowflake reads the same settings. `parameters` are set for the whole session."""
+    """Connect as dbt-snowflake does with these settings. `parameters` apply to the session."""
     if not (settings.get("account") and settings.get("database")):
         raise ConfigError("The Snowflake settings lack the `account` or the `database`. Add it.")
     keys = ("user", "password", "database", "schema", *_PASSED_ON)
@@ -115,7 +115,7 @@ def log_in(settings: Mapping[str, Any], parameters: Mapping[str, Any], timeout: 
 
 
 def _connect(options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
-    """dbt's `connect_timeout` is the pause between two tries."""
+    """Connect, with the profile's retries. dbt's `connect_timeout` is the pause between them."""
     retried: tuple[type[Exception], ...] = _PASSING_FAULTS
     if is_on(settings, "retry_all"):
         retried = (errors.Error,)
@@ -130,7 +130,7 @@ def _connect(options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
 
 
 def is_on(settings: Mapping[str, Any], key: str, default: bool = False) -> bool:
-    """A URL gives it as text."""
+    """Read a boolean setting, which a URL gives as text."""
     text = str(default if settings.get(key) is None else settings[key]).lower()
     if text not in ("true", "false"):
         raise ConfigError(f"The Snowflake setting `{key}` must be true or false.")
@@ -138,6 +138,7 @@ def is_on(settings: Mapping[str, Any], key: str, default: bool = False) -> bool:
 
 
 def _count(settings: Mapping[str, Any], key: str) -> int | None:
+    """Read a setting that is a whole number, if it is set."""
     if (given := settings.get(key)) is None:
         return None
     if not str(given).isdecimal():
@@ -146,6 +147,7 @@ def _count(settings: Mapping[str, Any], key: str) -> int | None:
 
 
 def _private_key(settings: Mapping[str, Any]) -> Any:
+    """Load the private key that the settings give, as text or by its path."""
     text, path = settings.get("private_key"), settings.get("private_key_path")
     if text and path:
         raise ConfigError("Give either `private_key` or `private_key_path`.")
@@ -168,7 +170,7 @@ def _private_key(settings: Mapping[str, Any]) -> Any:
 
 
 def _access_token(options: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
-    """Beside a client's id and secret, the `token` is a refresh token."""
+    """Exchange the settings' OAuth refresh token for an access token."""
     host = options.get("host") or f"{options['account']}.snowflakecomputing.com"
     url = f"{options.get('protocol', 'https')}://{host}:{options.get('port', 443)}"
     form = {"grant_type": "refresh_token", "refresh_token": options.get("token", "")}

@@ -35,41 +35,44 @@ class Definition:
 
     @property
     def is_plain_view(self) -> bool:
-        """It stores no rows, so a read of it is a read of what its query names."""
+        """Whether it is a view that stores no rows, so that a read of it reads what it names."""
         return "view" in self.kind and "materialized" not in self.kind
 
     @property
     def has_rely(self) -> bool:
+        """Whether it has a constraint marked RELY."""
         return bool(re.search(r"(?i)\brely\b", self.heading))
 
     @property
     def clustering_key(self) -> str:
-        """Its expressions as SQL, or none."""
+        """The expressions that it is clustered by as SQL, or an empty text."""
         found = _CLUSTERING.search(self.heading)
         items = self._items(found.end() - 1) if found else []
         return ", ".join(self.text[span].strip() for span in items)
 
     @property
     def policy(self) -> str | None:
-        """The first that is set on it or on a column, such as `masking policy`."""
+        """The kind of the first policy on it or on a column, such as `masking policy`."""
         found = _POLICY.search(self.heading)
         return found[0].lower() if found else None
 
     @property
     def has_tags(self) -> bool:
-        """Those of its schema and its database don't show here."""
+        """Whether it or a column has a tag. Those of its schema and its database don't
+        show here.
+        """
         return bool(_TAG.search(self.heading))
 
     @property
     def tagged_columns(self) -> list[str]:
-        """Of a view."""
+        """The names of a view's columns that have a tag."""
         columns = self._items(self.heading.find("("))
         tagged = [self.text[span] for span in columns if _TAG.search(self.heading[span])]
         names = [_TOKEN.findall(column)[0] for column in tagged]
         return [n[1:-1].replace('""', '"') if n.startswith('"') else n.upper() for n in names]
 
     def _items(self, opening: int) -> list[slice]:
-        """Where each item stands, of the list whose parenthesis opens there."""
+        """Give the span of each item in the list whose parenthesis opens at this index."""
         items, start, depth = [], opening + 1, 0
         for place, sign in enumerate(self.heading[start:], start):
             if sign in ",)" and not depth:
@@ -82,7 +85,7 @@ class Definition:
 
 
 def relations_in(query: str, view: Relation) -> set[Relation]:
-    """Those that a view's query names. Raises `ValueError` if the query can't be parsed."""
+    """Find the relations that a view's query names. Raises `ValueError` if it can't be parsed."""
     import sqlglot
     from sqlglot import exp
     from sqlglot.optimizer.normalize_identifiers import normalize_identifiers

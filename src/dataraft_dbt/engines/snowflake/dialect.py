@@ -25,6 +25,8 @@ _HOLDS = {"JSON": ("variant",), "ARRAY": ("list",), "OBJECT": ("struct", "map")}
 
 
 class SnowflakeDialect(Dialect):
+    """The SQL that shared code asks for, as Snowflake spells it."""
+
     name = "snowflake"
     max_aggregates = 500
     is_case_sensitive = True
@@ -62,7 +64,10 @@ class SnowflakeDialect(Dialect):
         replaces: bool,
         copies_tags: bool = False,
     ) -> str:
-        """COPY GRANTS is an error without OR REPLACE."""
+        """Give what follows CREATE VIEW: the name, the columns, the comments and what to copy.
+
+        COPY GRANTS is an error without OR REPLACE.
+        """
         listed = ", ".join(
             self.quote(c) + (f" comment {self.literal(comments[c])}" if c in comments else "")
             for c in columns
@@ -85,7 +90,10 @@ class SnowflakeDialect(Dialect):
         return f"floor(datediff(millisecond, {utc}, sysdate()) / 1000)"
 
     def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
-        """Snowflake's own HASH_AGG has 64 bits, and is not cryptographic."""
+        """Give the query of a table's row count and sums of its rows' SHA-256.
+
+        Snowflake's own HASH_AGG has 64 bits, and is not cryptographic.
+        """
         texts = (self._hashable(self.quote(field.name), field.data_type) for field in fields)
         row = ", ".join(f"coalesce({text} || ',', '~')" for text in texts)
         sums = (f"sum(to_number(substr(h, {at}, 15), '{_HEX}'))" for at in (1, 16, 31, 46))
@@ -93,7 +101,7 @@ class SnowflakeDialect(Dialect):
         return f"select count(*), {', '.join(sums)} from ({hashes}) as hashed"
 
     def _hashable(self, value: str, kind: DataType) -> str:
-        """No value's text is the start of another's once a comma follows it."""
+        """Give SQL for a value's exact text, in a form that can't run into the next value's."""
         if kind.name == "double":
             return _bits(value)
         text = self.text(value, kind)
@@ -110,7 +118,7 @@ class SnowflakeDialect(Dialect):
         return f"({number} = cast('NaN' as double))"
 
     def text(self, value: str, kind: DataType) -> str:
-        """Formats are written out, since the defaults are settings of the account."""
+        """Give SQL for a value's text, in a format that the account's settings can't change."""
         if kind.name == "varchar":
             return f"collate({value}, '')"
         if kind.name == "double":  # its usual text has ten digits
@@ -150,7 +158,9 @@ class SnowflakeDialect(Dialect):
         return _TYPES.get(kind.name, kind.name) + sizes
 
     def has_type(self, field: Field, declared: DataType) -> bool:
-        """Every integer type is NUMBER(38,0) here, and every float has 64 bits."""
+        """Say whether a column has a declared type. All integers are NUMBER(38,0), all
+        floats wide.
+        """
         actual = field.data_type
         if actual.name in INTEGERS:
             as_decimal = engine_type(re.sub("^NUMBER", "decimal", field.type))
@@ -165,7 +175,7 @@ class SnowflakeDialect(Dialect):
         return str(kind) if is_own else declared
 
     def enforced_type(self, declared: str, *, is_view: bool) -> str:
-        """dbt compares the kinds of a view's columns, and leaves their sizes as they are."""
+        """Give what dbt enforces of a type. In a view it compares only kinds, and not sizes."""
         is_exact = engine_type(declared).name in INTEGERS | {"decimal"}
         if is_exact and (is_view or declared == "decimal"):
             return "decimal"
@@ -178,12 +188,14 @@ class SnowflakeDialect(Dialect):
 
 
 class _ForLedger(SnowflakeDialect):
+    """The dialect for the ledger's own tables, whose plain names are stored in upper case."""
+
     def quote(self, *names: str | None) -> str:
         return super().quote(*(name and self.unquoted(name) for name in names))
 
 
 def _bits(value: str) -> str:
-    """A float's exponent and the halves of its mantissa, since no text of it is sure to be exact.
+    """Give SQL for a float's exponent and mantissa, since no text of it is sure to be exact.
 
     The logarithm only guesses the exponent. Scaling by a power of two loses nothing.
     """

@@ -39,6 +39,8 @@ _HEADING = re.compile(rf"""(?is)(?:{QUOTED.pattern}|[^"'])*?\bas\b""")
 
 
 class SnowflakeEngine(Warehouse[Session]):
+    """The engine for a lake in a Snowflake database."""
+
     dialect: SnowflakeDialect = SnowflakeDialect()
     kind = SNOWFLAKE
     grants: SnowflakeGrants
@@ -73,7 +75,9 @@ class SnowflakeEngine(Warehouse[Session]):
             self._require_no_transaction()
 
     def _require_no_transaction(self) -> None:
-        """Any DDL of ours would commit the caller's work."""
+        """Refuse a connection in a transaction or without autocommit. Our DDL would commit its
+        work.
+        """
         if self.rows("select current_transaction()") != [(None,)]:
             raise LakeError("The connection is inside a transaction. Commit or roll it back first.")
         settings = self._pinned.show("parameters like 'AUTOCOMMIT'") if self.may_write else []
@@ -94,20 +98,25 @@ class SnowflakeEngine(Warehouse[Session]):
         return stream(self._session, sql)
 
     def fields(self, relation: Relation) -> tuple[Field, ...]:
-        """A candidate's were read a moment before its digest asks for them."""
+        """Give a relation's columns. A new candidate's are remembered from its freeze."""
         return self._frozen.pop(relation, None) or super().fields(relation)
 
     def names(self, schema: str) -> set[str]:
         return {row["name"] for row in self._listed("terse objects", schema)}
 
     def schemas(self) -> dict[str, bool]:
-        """What a role above the owner made there would be its own, and closed to the owner."""
+        """Map each schema to whether this very role owns it.
+
+        What a role above the owner made there would be its own, and closed to the owner.
+        """
         [(role,)] = self.rows("select current_role()")
         listed = self._pinned.show(f"schemas in database {self.dialect.quote(self.database)}")
         return {row["name"]: row["owner"] == role for row in listed}
 
     def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
-        """The information schema shows a view's query only to its owner."""
+        """Give the views' queries from SHOW, as the information schema shows them only to the
+        owner.
+        """
         found = {}
         for schema in {relation.schema for relation in relations}:
             wanted = {r.name: r for r in relations if r.schema == schema}
@@ -142,7 +151,10 @@ class SnowflakeEngine(Warehouse[Session]):
         return (note,) if source in self._freezer.timeless else ()
 
     def promote_sql(self, candidate: Relation, part: Relation, *, is_release: bool) -> list[str]:
-        """No one can build a past release again, so it needs the Fail-safe of a permanent table."""
+        """Give the statements that turn a candidate into a part, and a transient one into a copy.
+
+        No one can build a past release again, so it needs the Fail-safe of a permanent table.
+        """
         if not (is_release and candidate in self._freezer.transient):
             return super().promote_sql(candidate, part, is_release=is_release)
         old, new = self.qualified(candidate), self.qualified(part)
@@ -189,7 +201,7 @@ class SnowflakeEngine(Warehouse[Session]):
         return f"execute immediate {self.dialect.literal(block(statements))}"
 
     def create_schemas(self, names: Sequence[str]) -> None:
-        """Creating one takes a privilege even if it exists."""
+        """Create the schemas that are missing. Creating one takes a privilege even if it exists."""
         listing = f"terse schemas in database {self.dialect.quote(self.database)}"
         there = {row["name"] for row in self._pinned.show(listing)} if names else set()
         exact = "default_ddl_collation = ''"  # or the ledger's keys would get the account's
@@ -197,7 +209,9 @@ class SnowflakeEngine(Warehouse[Session]):
             self.execute(f"create schema if not exists {self.qualified_schema(name)} {exact}")
 
     def execute(self, statement: str) -> None:
-        """Snowflake makes a new schema the session's own, so the one before is put back."""
+        """Run a statement, and undo the switch to a new schema that Snowflake makes on
+        creating it.
+        """
         database, schema = self.dialect.quote(self.database), self._connection.schema
         self.rows(statement)
         if statement.startswith("create schema"):
@@ -222,5 +236,6 @@ class SnowflakeEngine(Warehouse[Session]):
         return {token for (token,) in rows}
 
     def _listed(self, what: str, schema: str) -> list[dict[str, Any]]:
+        """List all of a schema's objects of one kind."""
         inside = self.dialect.quote(self.database, schema)
         return self._pinned.show_all(f"{what} in schema {inside}", self.dialect.literal)

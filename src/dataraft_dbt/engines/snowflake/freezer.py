@@ -22,13 +22,17 @@ _TRIES = 3
 
 
 class _Copy(Struct, frozen=True):
+    """One table to make: its source, its name, and the source's definition."""
+
     source: Relation
     target: Relation
     definition: Definition
 
 
 class Freezer:
-    """`session` is like dbt's, since a view's values are computed in it.
+    """Makes candidates in Snowflake.
+
+    `session` is like dbt's, since a view's values are computed in it.
 
     Attributes:
         transient: The candidates that have no Fail-safe, each with the ORDER BY of its copy.
@@ -55,7 +59,10 @@ class Freezer:
         )
 
     def _copy_all(self, copies: Sequence[_Copy], now: int) -> list[_Copy]:
-        """Returns those that have no past at that moment, as when dbt has just replaced one."""
+        """Copy all the sources as of one moment, and return those that didn't exist at it.
+
+        That happens when dbt has just replaced one.
+        """
         each, moment = self._engine.each, now if len(copies) > 1 else None
         made = each(lambda copy: self._make(copy, moment), copies)
         missed = [copy for copy, is_made in zip(copies, made, strict=True) if not is_made]
@@ -70,7 +77,7 @@ class Freezer:
         return []
 
     def _make(self, copy: _Copy, moment: int | None, *, replaces: bool = False) -> bool:
-        """False if the source has no past to read."""
+        """Clone or copy one source as of `moment`. Give False if it has no past to read."""
         definition, table = copy.definition, self._engine.qualified(copy.target)
         live = self._engine.qualified(copy.source)
         live += f" at (timestamp => to_timestamp_ltz({moment}, 3))" if moment else ""
@@ -99,7 +106,7 @@ class Freezer:
         return True
 
     def _snapshot(self, target: Relation) -> Snapshot:
-        """One statement gives the count and the columns, and none of the rows."""
+        """Describe a new copy as a snapshot, with one statement for its count and its columns."""
         table = self._engine.qualified(target)
         with self._session.cursor(
             f"select * from (select count(*) as dataraft_rows from {table}) as counted "

@@ -16,13 +16,15 @@ from dataraft_dbt.sql.text import plain_name
 
 
 class SnowflakeGrants(StagedGrants):
+    """Snowflake's roles and privileges."""
+
     readers_need_parts = True  # a release's view is made only after its commit
 
     def __init__(self, engine: StagedEngine, session: Session) -> None:
         self._engine, self._session, self._quote = engine, session, engine.dialect.quote
 
     def role_in_settings(self, name: str) -> str:
-        """As in dbt's `grants`, a role folds to upper case unless it is written in quotes."""
+        """Fold a role's name to upper case unless it is written in quotes, as dbt's `grants` do."""
         plain = plain_name(name)
         return plain if plain != name else self.unquoted_role(name)
 
@@ -69,11 +71,15 @@ class SnowflakeGrants(StagedGrants):
 
     @cached_property
     def _publisher(self) -> str:
+        """The name of the session's role."""
         [(role,)] = self._engine.rows("select current_role()")
         return str(role)
 
     def _open_schemas(self, needs: Iterable[Privilege], existing: set[str]) -> None:
-        """A schema that isn't among the `existing` may have been dropped, as a layer can be."""
+        """Grant USAGE on the schemas that these privileges need.
+
+        A schema that isn't among the `existing` may have been dropped, as a layer can be.
+        """
         statements = {
             (
                 schema,
@@ -93,7 +99,7 @@ class SnowflakeGrants(StagedGrants):
                 self._require_open(schema, role)
 
     def _require_open(self, schema: str, role: str) -> None:
-        """Raise unless the schema's owner has let the role in, and leaves our grants to us."""
+        """Raise unless the schema's owner has let the role in, and lets us grant on our objects."""
         name = self._schema(schema)
         listed = self._session.show(f"schemas in database {self._quote(self._engine.database)}")
         if any(
@@ -111,6 +117,8 @@ class SnowflakeGrants(StagedGrants):
         )
 
     def _run(self, statements: Sequence[str]) -> None:
+        """Run grants or revocations, and skip those whose object or role is gone."""
+
         def run(statement: str) -> None:
             with suppress(NotFound):  # the relation or the role has been dropped
                 self._engine.rows(statement)
@@ -119,6 +127,7 @@ class SnowflakeGrants(StagedGrants):
             self._engine.each(run, statements)
 
     def _ran_as_one(self, statements: Sequence[str]) -> bool:
+        """Try to run all the statements as one block, and say whether that succeeded."""
         if fused := self._engine.fused(statements):
             with suppress(QueryError):
                 self._engine.rows(fused)
@@ -126,21 +135,27 @@ class SnowflakeGrants(StagedGrants):
         return False
 
     def _granting(self, privileges: Iterable[Privilege]) -> list[str]:
+        """Give the GRANT statement for each privilege."""
         return [f"grant {self._right(p)} to role {self._quote(p.role)}" for p in privileges]
 
     def _revoking(self, privileges: Iterable[Privilege]) -> list[str]:
+        """Give the REVOKE statement for each privilege."""
         return [
             f"revoke {self._right(p)} from role {self._quote(p.role)} cascade" for p in privileges
         ]
 
     def _right(self, privilege: Privilege) -> str:
+        """Spell a privilege as `select on <kind> <name>`."""
         return f"select on {privilege.kind} {self._engine.qualified(privilege.relation)}"
 
     def _schema(self, name: str) -> str:
+        """Give a schema's qualified name."""
         return self._engine.qualified_schema(name)
 
     def _roles_with(self, privilege: str, listing: str) -> set[str]:
-        """SHOW GRANTS calls the kind of grantee `granted_to`, and SHOW FUTURE GRANTS `grant_to`."""
+        """Name the roles that a listing of grants, or of future grants, shows with this
+        privilege.
+        """
         return {
             plain_name(row["grantee_name"])
             for row in self._session.show(listing)

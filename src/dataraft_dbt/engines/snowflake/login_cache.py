@@ -40,6 +40,7 @@ class Login:
         self._has_ended = False
 
     def end(self) -> None:
+        """Give the connection back: keep it for the next read if it may be reused, or close it."""
         if self._has_ended:
             return
         self._has_ended = True
@@ -55,6 +56,7 @@ class Login:
 
 
 def _take(key: str) -> Any:
+    """Take the idle connection for these settings, if there is one that still works."""
     with _LOCK:
         if key not in _IDLE:
             return None
@@ -67,6 +69,7 @@ def _take(key: str) -> Any:
 
 
 def _expire(key: str) -> None:
+    """Close the connection that has been idle for too long."""
     with _LOCK:
         connection, _ = _IDLE.pop(key, (None, None))
     if connection:
@@ -74,5 +77,6 @@ def _expire(key: str) -> None:
 
 
 def _close(connection: Any) -> None:
+    """Close a connection, and ignore a failure."""
     with suppress(Error, OSError):
         connection.close(retry=False)

@@ -11,11 +11,15 @@ _SPECIAL = "[\\^-]"
 
 
 def to_posix(pattern: str) -> str:
-    """For the flag `s`. Whether a repeat is lazy decides only what is found, and not whether."""
+    """Convert an RE2 search to a POSIX pattern for a whole text, to be used with the flag `s`.
+
+    A lazy repeat decides only what is found, and not whether, so it is spelled as a greedy one.
+    """
     return f".*{_spelled(parse_pattern(to_re2(pattern)), is_first=True, is_last=True)}.*"
 
 
 def _spelled(node: Node, *, is_first: bool = False, is_last: bool = False) -> str:
+    """Spell one node of a parsed pattern. An anchor is allowed only at the pattern's edge."""
     if isinstance(node, Chars):
         return _bracket(node)
     if isinstance(node, Repeat):
@@ -41,7 +45,10 @@ def _spelled(node: Node, *, is_first: bool = False, is_last: bool = False) -> st
 
 
 def _bracket(chars: Chars) -> str:
-    """POSIX has no escapes in brackets, so each special character goes where it is plain."""
+    """Spell a set of characters.
+
+    POSIX has no escapes in brackets, so each special character goes where it is plain.
+    """
     if not (chars.ranges and chars.others):
         return "." if chars.ranges else "(.^)"
     is_negated = chars.ranges[0][0] == 0  # a statement can't hold a NUL

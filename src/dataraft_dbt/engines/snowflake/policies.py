@@ -39,7 +39,10 @@ class Inspected(Struct, frozen=True):
 
 
 class Inspector:
-    """For one freeze into the schema `store`, whose own tags reach every copy."""
+    """Looks for policies on the models of one freeze.
+
+    `store` is the schema of the copies, whose own tags reach every one of them.
+    """
 
     def __init__(self, engine: StagedEngine, session: Session, store: str) -> None:
         self._engine, self._session, self._store = engine, session, store
@@ -47,7 +50,7 @@ class Inspector:
         self._now = 0
 
     def cleared(self, sources: Sequence[Relation]) -> tuple[int, list[Definition]]:
-        """The server's time in milliseconds and the definitions, unless a source has a policy.
+        """Refuse if a source has a policy, or else give the server's time and their definitions.
 
         Tables without tags take one statement in all.
         """
@@ -63,6 +66,7 @@ class Inspector:
         return now, [models[source].definition for source in sources]
 
     def _inspect(self, relations: Collection[Relation]) -> dict[Relation, Inspected]:
+        """Read the definition and the tags of each relation, in one statement."""
         if not relations:
             return {}
         engine, literal = self._engine, self._engine.dialect.literal
@@ -87,11 +91,12 @@ class Inspector:
         }
 
     def _function(self, database: str | None, call: str) -> str:
+        """Give SQL that reads a table function of a database's information schema."""
         quoted = self._engine.dialect.quote(database or self._engine.database)
         return f"table({quoted}.information_schema.{call})"
 
     def _reads(self, source: Relation, model: Inspected) -> dict[Relation, Inspected]:
-        """The source and all that a copy of it reads. None has a policy of its own."""
+        """Inspect a source and all that a copy of it reads, and refuse if any has a policy."""
         found = {source: model}
         if model.definition.is_plain_view and not model.definition.policy:
             found |= self._beneath(source, model.definition)
@@ -104,6 +109,7 @@ class Inspector:
         return found
 
     def _beneath(self, view: Relation, definition: Definition) -> dict[Relation, Inspected]:
+        """Inspect all that a view reads, or refuse if that can't be found out."""
         with suppress(QueryError):  # it reads a function, a materialized view or a share
             return self._inspect(self._referenced(view))
         try:
@@ -113,7 +119,7 @@ class Inspector:
             raise _unsure(view, str(error), remedy) from None
 
     def _referenced(self, view: Relation) -> set[Relation]:
-        """Through any number of views."""
+        """Ask Snowflake for the relations that a view reads, through any number of views."""
         dialect = self._engine.dialect
         parts = (view.database or self._engine.database, view.schema, view.name)
         database, schema, name = (dialect.literal(dialect.quote(part)) for part in parts)
@@ -125,7 +131,7 @@ class Inspector:
         return {Relation(*row) for row in rows}
 
     def _traced(self, view: Relation, definition: Definition) -> dict[Relation, Inspected]:
-        """The queries' texts name the views between, and the plan what a function reads.
+        """Inspect what a view reads by following its query's text, and its plan for functions.
 
         Another account shows nothing of its policies but a row access policy in the plan.
         """
@@ -154,7 +160,9 @@ class Inspector:
         return found
 
     def _scanned(self, source: Relation) -> list[str]:
-        """The tables in its plan. Raises for a row access policy, which any role sees there."""
+        """List the tables in a view's plan. Refuse a row access policy, which any role
+        sees there.
+        """
         steps = self._session.records(f"explain select * from {self._engine.qualified(source)}")
         for step in steps:
             if "RowAccessPolicy" in (step["objects"] or ""):
@@ -165,6 +173,7 @@ class Inspector:
     def _require_harmless_tags(
         self, reads: Mapping[Relation, Mapping[Relation, Inspected]]
     ) -> None:
+        """Refuse if a tag on a model, on what it reads, or on the store carries a policy."""
         tagged = [
             (source, relation, tags)
             for source, found in reads.items()
@@ -187,9 +196,9 @@ class Inspector:
             )
 
     def _policies_of(self, users: Mapping[Tag, Relation]) -> dict[Tag, str]:
-        """The kind of policy of each tag that has one. `users` gives a model that each reaches.
+        """Give the kind of policy that each tag carries, if any. Refuse if the role can't see that.
 
-        ACCOUNT_USAGE takes fewer privileges, but is two hours behind and omits join policies.
+        `users` names a model that each tag reaches, for the message.
         """
         dialect, tags = self._engine.dialect, sorted(users)
         source, cause = users[tags[0]], f"the tag {'.'.join(tags[0])} may carry one"
@@ -209,6 +218,7 @@ class Inspector:
         return {tags[place]: kind for place, kind in rows}
 
     def _lacking_privileges(self) -> list[str]:
+        """List the account's privileges that the role lacks for seeing all policies."""
         [(role,)] = self._session.run("select current_role()")
         grants = self._session.show(f"grants to role {self._engine.dialect.quote(role)}")
         held = {row["privilege"] for row in grants if row["granted_on"] == "ACCOUNT"}
@@ -216,18 +226,22 @@ class Inspector:
 
 
 def _tags(listed: str) -> frozenset[Tag]:
+    """Parse a JSON list of tags, each with its database, schema and name."""
     return frozenset((database, schema, name) for database, schema, name in json.loads(listed))
 
 
 def _custom(tags: Collection[Tag]) -> set[Tag]:
+    """Leave out Snowflake's own tags."""
     return {tag for tag in tags if tag[0] != _SYSTEM}
 
 
 def _through(tag: Sequence[str], kind: str) -> str:
+    """Word the policy that a tag carries."""
     return f"the {kind.lower().replace('_', ' ')} of the tag {'.'.join(tag)}"
 
 
 def _guarded(source: Relation, relation: Relation, policy: str) -> PublicationRefused:
+    """Word the refusal of a model that a policy guards."""
     subject = source if relation == source else f"{source} reads {relation}, which"
     return PublicationRefused(
         "access_policy",
@@ -238,6 +252,7 @@ def _guarded(source: Relation, relation: Relation, policy: str) -> PublicationRe
 
 
 def _unsure(source: Relation, cause: str, remedy: str) -> PublicationRefused:
+    """Word the refusal of a model that a policy may guard."""
     return PublicationRefused(
         "access_policy",
         f"Can't tell whether a policy guards {source}: {cause.rstrip('.')}. Nothing was published. "

@@ -24,13 +24,14 @@ _REFUSED = """
 
 
 def _stored(call: Call) -> str:
+    """Spell a column's value without its collation. Refuse a type that isn't translated."""
     if call.type.name in _ABSENT - {"json"} or not call.type.is_known:
         raise Unlisted(f"a column of the type {call.type.name}")
     return call.dialect.uncollated(call.sql[0], call.type)
 
 
 def _product(call: Call) -> str:
-    """Snowflake rounds a product to 12 places, unless a factor has more."""
+    """Spell the product of decimals, which raises an error where Snowflake might round it."""
     is_long = call.means(
         "(a <> round(a, 6) or b <> round(b, 6)) and a <> round(a) and b <> round(b)"
     )
@@ -40,7 +41,7 @@ def _product(call: Call) -> str:
 
 
 def _recased(call: Call) -> str:
-    """DuckDB maps each letter alone, and never to two."""
+    """Spell `lower` or `upper` so that each letter maps to one letter, as in DuckDB."""
     text = call.sql[0]
     single = "'ß', 'ẞ'" if call.name == "upper" else "'Σİ', 'σi'"  # noqa: RUF001
     value = f"{call.name}(translate({text}, {single}))"
@@ -49,6 +50,7 @@ def _recased(call: Call) -> str:
 
 
 def _truncated(call: Call) -> str:
+    """Spell `date_trunc`, with weeks that start on Monday whatever the account's setting."""
     unit, time = call.text(0).lower(), call.sql[1]
     if unit == "week":  # its first day is a setting of the account
         return f"dateadd(day, 1 - dayofweekiso({time}), date_trunc(day, {time}))"
@@ -56,6 +58,7 @@ def _truncated(call: Call) -> str:
 
 
 def _read(call: Call) -> str:
+    """Spell the cast of a text that gives NULL if it can't be read."""
     name = call.type.name
     if name in INTEGER_RANGES:
         low, high = INTEGER_RANGES[name]
@@ -75,10 +78,13 @@ def _read(call: Call) -> str:
 
 
 def _as_text(call: Call) -> str:
+    """Spell the cast of a value to text."""
     return call.dialect.text(call.sql[0], call.arguments[0].type)
 
 
 def _without_filter(template: str) -> Spelling:
+    """Make a spelling that fills the template, but refuses a `filter` clause after it."""
+
     def spelled(call: Call) -> str:
         if call.over.startswith(" filter"):
             raise Unlisted("`filter` after an aggregate, unlike `case` inside it,")

@@ -51,7 +51,7 @@ _TYPES = {"REAL": "DOUBLE", "TEXT": "VARCHAR", "VARIANT": "JSON"}
 
 
 class Session:
-    """Threads may share it."""
+    """Runs our statements on a Snowflake connection. Threads may share it."""
 
     def __init__(self, connection: Any, label: str, parameters: dict[str, Any]) -> None:
         self._connection, self._label, self._parameters = connection, label, parameters
@@ -67,18 +67,20 @@ class Session:
             return fields_of(cursor)
 
     def records(self, sql: str) -> list[dict[str, Any]]:
+        """Run a statement, and give each row as a mapping by column name."""
         with self.cursor(sql) as cursor:
             names = [column.name for column in cursor.description]
             return [dict(zip(names, row, strict=True)) for row in cursor]
 
     def show(self, what: str) -> list[dict[str, Any]]:
-        """The rows of a SHOW, whose columns vary. Empty if what it looks into isn't there."""
+        """Run a SHOW, and give its rows by column name, or none if its subject doesn't exist."""
         try:
             return self.records(f"show {what}")
         except NotFound:
             return []
 
     def show_all(self, what: str, literal: Callable[[str], str]) -> list[dict[str, Any]]:
+        """Run a SHOW page by page, and give all its rows."""
         found = page = self.show(f"{what} limit {_PAGE}")
         while len(page) == _PAGE:
             page = self.show(f"{what} limit {_PAGE} from {literal(page[-1]['name'])}")
@@ -87,6 +89,7 @@ class Session:
 
     @contextmanager
     def cursor(self, sql: str, *, is_transaction: bool = False) -> Iterator[Any]:
+        """Provide a cursor on which the statement has run, with its errors turned into ours."""
         if self._connection.is_closed():
             raise ConnectionClosed("The Snowflake connection is closed. Open the lake again.")
         try:
@@ -100,6 +103,7 @@ class Session:
         raise ours from None  # outside the handler, as the connector's error holds the SQL
 
     def _translated(self, error: Exception) -> LakeError:
+        """Turn an error of the connector into one of ours, whose message quotes no data."""
         if not isinstance(error, errors.ProgrammingError | errors.IntegrityError):
             return NoAnswer(
                 f"Can't reach {self._label} ({type(error).__name__}). Check the network, and that "
@@ -133,11 +137,12 @@ class Session:
 
 
 def fields_of(cursor: Any) -> tuple[Field, ...]:
+    """Give the columns of a cursor's result."""
     return tuple(Field(column.name, _type_of(column)) for column in cursor.description)
 
 
 def _type_of(column: Any) -> str:
-    """A text's length is left out: Snowflake infers it anew from each build's values."""
+    """Spell a column's type, without a text's length, which Snowflake infers anew each build."""
     name = FIELD_ID_TO_NAME[column.type_code]
     if name == "FIXED" and column.scale is None:  # the connector has no code for it
         return "DECFLOAT"
@@ -147,22 +152,27 @@ def _type_of(column: Any) -> str:
 
 
 def block(statements: Sequence[str], ending: str = "") -> str:
-    """Snowflake Scripting that runs the statements in turn."""
+    """Give a block of Snowflake Scripting that runs the statements in turn."""
     return "begin\n" + "".join(f"{statement};\n" for statement in statements) + f"{ending}end;"
 
 
 def transaction(statements: Sequence[str]) -> str:
-    """A block that begins one. The statements must end it, unless one of them fails."""
+    """Give a block that begins a transaction, and rolls it back on an error.
+
+    The statements must end it otherwise.
+    """
     return block(["begin transaction", *statements], "exception when other then rollback; raise;\n")
 
 
 class Turns:
+    """Lets threads share a connection, but gives it to one of them alone for a transaction."""
+
     def __init__(self) -> None:
         self._door, self._changed, self._running = threading.Lock(), threading.Condition(), 0
 
     @contextmanager
     def beside(self) -> Iterator[None]:
-        """Others may run too, but none that is `alone`."""
+        """Use the connection beside other threads, once none has it `alone`."""
         with self._door, self._changed:
             self._running += 1
         try:
@@ -174,6 +184,7 @@ class Turns:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
+        """Use the connection alone, once all other threads' statements have ended."""
         with self._door:
             with self._changed:
                 self._changed.wait_for(lambda: not self._running)
@@ -184,5 +195,5 @@ _TURNS: WeakKeyDictionary[object, Turns] = WeakKeyDictionary()
 
 
 def turns_on(connection: object) -> Turns:
-    """The same for every lake that borrows it."""
+    """Give a connection's `Turns`, which all the lakes that borrow it share."""
     return _TURNS.setdefault(connection, Turns())

@@ -19,7 +19,7 @@ _ATTACHMENT = re.compile(r"(?i)\bwith (contact|data metric function)\b")
 
 
 class Safeguards(Struct, frozen=True):
-    """Those that the statement which replaces a view can keep, with no further privilege."""
+    """What a view has that replacing it can keep without a further privilege: SECURE, and tags."""
 
     is_secure: bool = False
     has_tags: bool = False
@@ -28,7 +28,10 @@ class Safeguards(Struct, frozen=True):
 def safeguards_of(
     engine: StagedEngine, session: Session, views: Mapping[Relation, Relation]
 ) -> dict[Relation, Safeguards]:
-    """Raises for any that can't be kept. `views` gives what each is to read from now on."""
+    """Find each view's safeguards. Refuse a view with anything that replacing it would drop.
+
+    `views` gives what each is to read from now on.
+    """
     found = dict.fromkeys(views, Safeguards())
     for view, definition in _definitions(engine, views).items():
         if views[view].schema.lower() not in definition.text.lower():
@@ -53,7 +56,7 @@ def safeguards_of(
 
 
 def _definitions(engine: StagedEngine, views: Collection[Relation]) -> dict[Relation, Definition]:
-    """Of those that exist."""
+    """Read the definition of each of these views that exists."""
     if not views:
         return {}
     names = (engine.dialect.literal(engine.qualified(view)) for view in views)
@@ -71,7 +74,7 @@ def _definitions(engine: StagedEngine, views: Collection[Relation]) -> dict[Rela
 
 
 def _types(engine: StagedEngine, session: Session, *relations: Relation) -> list[dict[str, str]]:
-    """With the length of a text, which a query's fields leave out."""
+    """Give each relation's column types, with the length of a text, which fields leave out."""
     described = (session.records(f"describe table {engine.qualified(one)}") for one in relations)
     return [{row["name"]: row["type"] for row in rows} for rows in described]
 
@@ -79,7 +82,10 @@ def _types(engine: StagedEngine, session: Session, *relations: Relation) -> list
 def _require_same_columns(
     view: Relation, tagged: Collection[str], old: Mapping[str, str], new: Mapping[str, str]
 ) -> None:
-    """COPY TAGS passes over any other. One that goes would come back bare with a rollback."""
+    """Refuse if a tagged column goes or changes its type, since COPY TAGS would pass over it.
+
+    One that goes would come back without its tags after a rollback.
+    """
     for column in tagged:
         if new.get(column) != old[column]:
             change = f"changes from {old[column]} to {new[column]}" if column in new else "goes"

@@ -34,7 +34,7 @@ def location_of(connection: Any) -> str:
 
 
 def _trino_options(connection: Any) -> dict[str, Any]:
-    """Read as the Trino provider reads them, so that one connection serves both."""
+    """Give a connection's extras as options of our URL, read as the Trino provider reads them."""
     extra = connection.extra_dejson
     options = {ours: extra[theirs] for theirs, ours in _TRINO_EXTRAS.items() if theirs in extra}
     options |= {"method": _TRINO_METHODS.get(extra.get("auth")), "schema": connection.schema}
@@ -50,6 +50,7 @@ def _trino_options(connection: Any) -> dict[str, Any]:
 
 
 def _jwt_in(file: str | None) -> str:
+    """Read a token from its file."""
     if not file:
         raise ConfigError("The Trino connection has no token. Add `jwt__token` or `jwt__file`.")
     try:

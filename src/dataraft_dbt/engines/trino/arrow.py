@@ -20,6 +20,7 @@ _TYPES = ARROW_TYPES | {"varchar": _TEXT, "json": _TEXT, "blob": pyarrow.large_b
 
 
 def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:
+    """Open a query's rows as an Arrow reader."""
     fields = session.describe(sql)
     kinds = [field.data_type.map_leaves(_carried) for field in fields]
     schema = pyarrow.schema([(f.name, _arrow(k)) for f, k in zip(fields, kinds, strict=True)])
@@ -42,11 +43,14 @@ def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:
 
 
 def _array(values: tuple[Any, ...], kind: Any) -> Any:
+    """Build an Arrow array from the client's values."""
     return pyarrow.array(_in_order(values) if "map<" in str(kind) else values, kind)
 
 
 def _in_order(value: Any) -> Any:
-    """Trino's maps have no order, and Arrow's do, so equal maps must arrive in one order."""
+    """Sort the entries of each map in a value, since Arrow's maps have an order and
+    Trino's don't.
+    """
     if isinstance(value, dict):
         return {key: _in_order(value[key]) for key in sorted(value, key=str)}
     if isinstance(value, list):
@@ -55,17 +59,19 @@ def _in_order(value: Any) -> Any:
 
 
 def _column(field: Field, kind: DataType) -> str:
+    """Give SQL for a column, cast to the type that it travels as."""
     column = quote(field.name)
     return column if kind == field.data_type else f"cast({column} as {spelled(kind)})"
 
 
 def _carried(leaf: DataType) -> DataType:
-    """What Arrow or the client would round travels as text."""
+    """Give the type that a plain type travels as: text, if Arrow or the client would round it."""
     is_exact = leaf.name in _TYPES and not (leaf.name[:4] == "time" and second_digits(leaf) > 6)
     return leaf if is_exact or leaf.name == "decimal" else DataType("varchar")
 
 
 def _arrow(kind: DataType) -> Any:
+    """Give the Arrow type for a type that travels as it is."""
     members = [(name, _arrow(member)) for name, member in kind.members]
     if kind.name == "list":
         return pyarrow.large_list(members[0][1])

@@ -27,7 +27,10 @@ _URL_OPTIONS = (
 
 
 def connection_for(location: Location) -> tuple[Any, Profile | None]:
-    """With what opens the lake again, in a form whose repr has no password."""
+    """Give a connection, and a profile that opens the lake again if there is one.
+
+    The profile's repr shows no password.
+    """
     if isinstance(location, str):
         location = Profile("trino", _url_settings(location))
     if isinstance(location, Profile):
@@ -40,6 +43,7 @@ def connection_for(location: Location) -> tuple[Any, Profile | None]:
 
 
 def _url_settings(url: str) -> dict[str, Any]:
+    """Parse a URL into the settings that a dbt profile would have."""
     given = url_settings(url, "trino://user:password@host:port/catalog", _URL_OPTIONS)
     options = {key: _url_value(key, text) for key, text in given.pop("options").items()}
     method = "jwt" if "jwt_token" in options else "ldap" if given["password"] else "none"
@@ -47,6 +51,7 @@ def _url_settings(url: str) -> dict[str, Any]:
 
 
 def _url_value(key: str, text: str) -> Any:
+    """Parse the value of one of a URL's options."""
     if key not in _COLLECTIONS:
         return {"true": True, "false": False}.get(text.lower(), text)
     try:
@@ -56,6 +61,7 @@ def _url_value(key: str, text: str) -> Any:
 
 
 def _connect(settings: Mapping[str, Any]) -> Any:
+    """Make a connection from a profile's settings. An error shows no secret."""
     method = settings.get("method") or "none"
     # As in dbt, credentials travel only over TLS.
     scheme = settings.get("http_scheme") if method == "none" else "https"
@@ -85,7 +91,7 @@ def _connect(settings: Mapping[str, Any]) -> Any:
 
 
 def authentication(auth: Any, method: str, settings: Mapping[str, Any]) -> Any:
-    """As dbt-trino makes it, with its defaults."""
+    """Make the client's authentication for a method, as dbt-trino does and with its defaults."""
     if method == "none":
         return None
     if method == "ldap":

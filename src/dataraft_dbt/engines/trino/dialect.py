@@ -28,12 +28,16 @@ _END = "X'ff'"
 
 
 class TrinoDialect(Dialect):
+    """The SQL that shared code asks for, as Trino spells it."""
+
     name = "trino"
     max_aggregates = 200  # each scan is compiled into one Java class, which has a size limit
     hash_method = "sha256-trino-rows-1"
 
     def object_name(self, name: str) -> str:
-        """Catalogs fold case, and most take only plain characters."""
+        """Fold a name to lower case, and replace a long or unusual one that catalogs
+        wouldn't take.
+        """
         if re.fullmatch(r"[a-z0-9_-]{1,128}", name.lower()):
             return name.lower()
         stem, ending = split_for_shortening(name.lower())
@@ -46,7 +50,10 @@ class TrinoDialect(Dialect):
         return f"date_diff('second', with_timezone({utc}, 'UTC'), current_timestamp)"
 
     def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
-        """Trino's own `checksum` can't tell swapped values apart."""
+        """Give the query of a table's row count and sums of its rows' SHA-256.
+
+        Trino's own `checksum` can't tell swapped values apart.
+        """
         row = _joined([encoded(quote(field.name), field.data_type) for field in fields])
         words = (f"from_big_endian_64(substr(h, {start}, 8))" for start in (1, 9, 17, 25))
         sums = ", ".join(f"sum(cast({word} as decimal(19, 0)))" for word in words)
@@ -99,6 +106,7 @@ class TrinoDialect(Dialect):
         return SPELLINGS
 
     def _json(self, value: str, kind: DataType) -> str:
+        """Give SQL for a nested value as JSON."""
         if any(leaf.name == "blob" for leaf in kind.leaves()):
             return f"cast(to_hex(nullif({encoded(value, kind)}, X'00')) as json)"
         plain = ("boolean", "int", "bigint", "real", "double", "decimal", "json")
@@ -107,11 +115,12 @@ class TrinoDialect(Dialect):
 
 
 def encoded(value: str, kind: DataType, depth: int = 0) -> str:
-    """Bytes that are equal just for the very same value. None is the start of another's."""
+    """Give SQL for bytes that are equal only for identical values, and no prefix of another's."""
     return f"coalesce(concat(X'01', {_present(value, kind, depth)}), X'00')"
 
 
 def _present(value: str, kind: DataType, depth: int) -> str:
+    """Give SQL for the bytes of a value that is not NULL."""
     item, members = f"item{depth}", [member for _, member in kind.members]
     if kind.name in _FIXED_WIDTH:
         return _FIXED_WIDTH[kind.name].format(value)
@@ -135,6 +144,7 @@ def _present(value: str, kind: DataType, depth: int) -> str:
 
 
 def _joined(pieces: Sequence[str]) -> str:
+    """Give SQL that concatenates the pieces, nested if they are too many for one call."""
     if len(pieces) > _MAX_PIECES:
         starts = range(0, len(pieces), _MAX_PIECES)
         return _joined([_joined(pieces[start : start + _MAX_PIECES]) for start in starts])

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class TrinoEngine(Warehouse[Session]):
+    """The engine for a lake in an Iceberg catalog of Trino."""
+
     dialect = TrinoDialect()
     kind = TRINO
 
@@ -90,7 +92,9 @@ class TrinoEngine(Warehouse[Session]):
     def learn_dbt_session(
         self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
     ) -> None:
-        """For a view, the time zone of a caller's connection comes before the profile's."""
+        """Make sessions like dbt's. For a view, a caller's own time zone comes before the
+        profile's.
+        """
         own = Session(self._connection, self.label, self.timeout, None)
         self._like_dbts = own.like(profile) if profile else own
         self._for_views = self._like_dbts if self.is_ours else own
@@ -121,7 +125,11 @@ class TrinoEngine(Warehouse[Session]):
             self.rows(statement)
 
     def insert_once(self, table: Table, query: str, rows: Sequence[Row]) -> None:
-        """It fails on a key that was taken before it began; and Iceberg, on any row added since."""
+        """Insert ledger entries with a MERGE that fails if their places are taken.
+
+        The statement fails on a key that was taken before it began, and Iceberg on any row added
+        since.
+        """
         same_key = " and ".join(f"old.{quote(name)} = new.{quote(name)}" for name in table.key)
         names = [column.name for column in table.columns]
         self.rows(
@@ -149,5 +157,6 @@ class TrinoEngine(Warehouse[Session]):
         return {token for (token,) in rows}
 
     def _in(self, listing: str, schema: str) -> str:
+        """Give the FROM and WHERE for one schema's rows in a table of the information schema."""
         table = quote(self.database, "information_schema", listing)
         return f"from {table} where table_schema = {literal(schema.lower())}"

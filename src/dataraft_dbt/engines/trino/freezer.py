@@ -23,7 +23,7 @@ _UNFIT_PARTITIONING = re.compile(r"open writers for partitions|Unable to parse p
 
 
 class _Live(Struct, frozen=True):
-    """`version` is the Iceberg snapshot. A view has none, and a lone source needs none."""
+    """A live relation as it was seen. `version` is its Iceberg snapshot, if one is needed."""
 
     relation: Relation
     fields: tuple[Field, ...]
@@ -31,7 +31,7 @@ class _Live(Struct, frozen=True):
 
 
 class Freezer:
-    """`session` is like dbt's, since a view's values are computed in it."""
+    """Makes candidates in Trino. `session` is like dbt's, as a view's values are computed in it."""
 
     def __init__(self, engine: StagedEngine, session: Session) -> None:
         self._engine, self._session = engine, session
@@ -48,7 +48,10 @@ class Freezer:
         self._create(name(table), query, self._partitioning(name(like)))
 
     def _at_one_moment(self, sources: Sequence[Relation]) -> list[_Live]:
-        """Versions that two rounds of reading agree on were all current between those rounds."""
+        """Find versions of all the sources that were current at one moment.
+
+        Versions that two rounds of reading agree on were all current between those rounds.
+        """
         each, timeout = self._engine.each, self._engine.timeout
         deadline, before = time.monotonic() + timeout, each(self._version, sources)
         while True:
@@ -81,7 +84,7 @@ class Freezer:
         return copied(target.schema, describe(f"select * from {table}"), part)
 
     def _partitioning(self, source: str) -> str:
-        """The clause that partitions a table as this one is. A view has none."""
+        """Give the clause that partitions a table as this one is, or nothing for a view."""
         with suppress(QueryError):
             [(definition,)] = self._session.run(f"show create table {source}")
             # The properties come last, so a comment that looks like one doesn't count.
@@ -99,17 +102,22 @@ class Freezer:
         return self._create(table, select, "")
 
     def _require_unchanged(self, live: _Live) -> None:
+        """Raise `Conflict` if a source has another version or other columns than when
+        it was seen.
+        """
         has_moved = live.version is not None and self._version(live.relation) != live.version
         if has_moved or self._fields(live.relation) != live.fields:
             raise Conflict(f"{live.relation} was rebuilt while it was being copied. Try again.")
 
     def _fields(self, source: Relation) -> tuple[Field, ...]:
+        """Give a source's columns."""
         try:
             return self._session.describe(f"select * from {self._engine.qualified(source)}")
         except QueryError as error:
             raise unreadable(source, error) from None
 
     def _version(self, source: Relation) -> int | None:
+        """Give the id of a table's current Iceberg snapshot, or None for a view."""
         refs = self._engine.qualified(replace(source, name=f"{source.name}$refs"))
         try:
             rows = self._session.run(f"select snapshot_id from {refs} where name = 'main'")

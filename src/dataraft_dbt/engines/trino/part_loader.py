@@ -16,7 +16,10 @@ from dataraft_dbt.sql.types import DataType
 
 
 def loading(table: str, file: PartFile) -> Iterator[str]:
-    """The statements that make the table. Rows go as JSON, as a long VALUES is slow to plan."""
+    """Yield the statements that make a table of a part's file.
+
+    The rows go as JSON, since a long VALUES is slow to plan.
+    """
     import pyarrow.parquet
 
     kinds = [field.data_type for field in file.fields]
@@ -35,7 +38,7 @@ def loading(table: str, file: PartFile) -> Iterator[str]:
 
 
 def _encoded(value: Any, kind: DataType) -> Any:
-    """Text, or lists of it."""
+    """Convert a value to text, or to nested lists of texts, for JSON."""
     members = [member for _, member in kind.members]
     if value is None:
         return None
@@ -53,6 +56,7 @@ def _encoded(value: Any, kind: DataType) -> Any:
 
 
 def _decoded(value: str, kind: DataType, depth: int = 0) -> str:
+    """Give SQL that turns the JSON of `_encoded` back into a value of this type."""
     items, item = f"cast({value} as array(json))", f"item{depth}"
 
     def members_of(listed: str) -> str:

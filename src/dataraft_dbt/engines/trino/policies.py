@@ -11,7 +11,7 @@ from dataraft_dbt.engines.trino.session import Session
 
 
 def require_none(engine: StagedEngine, session: Session, sources: Sequence[Relation]) -> None:
-    """The server tells of the filters and masks of each table that a query reads, through views."""
+    """Refuse a source if the server reports a filter or a mask on any table that it reads."""
 
     def faults_of(source: Relation) -> list[str]:
         try:

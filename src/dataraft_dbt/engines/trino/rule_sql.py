@@ -40,13 +40,17 @@ _READ = {
 
 
 def _stored(call: Call) -> str:
+    """Spell a column's value, with `char` as `varchar`. Refuse a column of intervals."""
     if call.type.name == "interval":
         raise Unlisted("a column of intervals")
     return call.filled("cast({0} as varchar)" if call.type.name == "char" else "{0}")
 
 
 def _age(end: str, start: str) -> str:
-    """With 30 days to each whole month. One that was broken into has the start's number of days."""
+    """Give DuckDB SQL for `age` in microseconds, with 30 days to each whole month.
+
+    A month that was broken into has the number of days of the start's month.
+    """
     late, early = (f"epoch_us({s}) - epoch_us(date_trunc('month', {s}))" for s in (end, start))
     months = f"date_diff('month', {start}, {end})"
     broken = f"if({late} < {early}, day(last_day({start})) - 30, 0)"
@@ -54,6 +58,7 @@ def _age(end: str, start: str) -> str:
 
 
 def _regex_part(call: Call) -> str:
+    """Spell a function that extracts, replaces or splits by a pattern."""
     text = call.sql[0]
     pattern = to_java(re2_pattern(call, 3 if call.name == "regexp_replace" else None))
     if call.name == "regexp_extract":

@@ -46,7 +46,7 @@ _LEAST_WAIT = 5.0  # a healthy server holds each poll for a second or so
 
 
 class Session:
-    """A private twin of a connection, with its credentials. Threads may share it."""
+    """Runs our statements on a private twin of a connection. Threads may share it."""
 
     def __init__(self, connection: Any, label: str, timeout: float, zone: str | None) -> None:
         self._label, self._timeout = label, max(timeout, _LEAST_WAIT)
@@ -60,7 +60,7 @@ class Session:
         twin.request_timeout = self._timeout
 
     def like(self, profile: Mapping[str, Any]) -> Session:
-        """With these credentials, and the time zone and schema that dbt's profile gives."""
+        """Make a session with these credentials, and the time zone and schema of dbt's profile."""
         zone = ClientSession("", timezone=profile.get("timezone")).timezone  # or the machine's
         session = Session(self._connection, self._label, self._timeout, zone)
         session._connection._client_session.schema = profile.get("schema")
@@ -90,7 +90,9 @@ class Session:
 
     @contextmanager
     def cursor(self, sql: str) -> Iterator[Any]:
-        """A running statement, which is cancelled if it is left unfinished."""
+        """Provide the cursor of a running statement, which is cancelled if it is left
+        unfinished.
+        """
         deadline = time.monotonic() + self._timeout
 
         def watch(stats: dict[str, Any]) -> None:
@@ -112,6 +114,7 @@ class Session:
         raise ours from None  # outside the handler, as the client's error may hold credentials
 
     def _translated(self, error: Exception) -> LakeError:
+        """Turn an error of the client into one of ours, whose message quotes no data."""
         if isinstance(error, exceptions.TrinoQueryError):
             code, text = error.error_name or "ERROR", error.message
             is_final = error.error_type == "USER_ERROR"

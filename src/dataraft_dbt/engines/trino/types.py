@@ -16,6 +16,7 @@ _WIDENED = {"tinyint": "int", "smallint": "int", "char": "varchar", "varchar": "
 
 
 def spelled(kind: DataType) -> str:
+    """Spell a type for Trino."""
     members = [f"{quote(name)} {spelled(member)}".strip() for name, member in kind.members]
     inside = ", ".join(members or kind.parameters or (["6"] if kind.name in _TIMES else []))
     name = _ZONED.get(kind.name) or _SPELLINGS.get(kind.name, kind.name)
@@ -24,7 +25,7 @@ def spelled(kind: DataType) -> str:
 
 
 def storable(field: Field) -> str:
-    """The column in a type that Iceberg has. Only a view can have others, and none is rounded."""
+    """Give SQL for a column in a type that Iceberg stores. Refuse one that would be rounded."""
 
     def stored(leaf: DataType) -> DataType:
         if leaf.name in _STORED:
@@ -43,9 +44,12 @@ def storable(field: Field) -> str:
 
 
 class _Java(Flavour):
+    """Spells a parsed pattern in Java's syntax."""
+
     anchors = (r"\A", r"\z", r"(?:\A|(?<=\n))", r"(?=\n|\z)")
     escape = r"\x{{{:x}}}"
 
 
 def to_java(pattern: str) -> str:
+    """Convert an RE2 pattern to one in Java's syntax that matches the same texts."""
     return _Java().spell(parse_pattern(to_re2(pattern)))
