@@ -327,7 +327,7 @@ def test_floats_that_print_alike_have_other_digests(lake):
 
 
 def test_a_commit_too_long_for_one_statement_goes_through_a_table(lake, monkeypatch):
-    monkeypatch.setattr("dataraft_dbt.engines.atomic.MAX_TEXT", 100)
+    monkeypatch.setattr("dataraft_dbt.engines.staged.MAX_TEXT", 100)
     runs = dr.publish_bundle(lake.lake, lake.result, ["orders", "customers"]).runs
     assert len(runs) == 2 and dr.verify(lake.lake).problems == ()
     listed = lake.sql(f"show terse objects in schema {lake.namespace}__dataraft")
