@@ -105,6 +105,7 @@ def _text(both: Comparison, name: str, side: int, table: str | None = None) -> s
 
 
 def _in_order(both: Comparison, key: Sequence[str], side: int) -> str:
+    """Give the ORDER BY clause for one side's key, or nothing if there is no key."""
     return f" order by {', '.join(both.values(key, side, _ALIAS[side]))}" if key else ""
 
 

@@ -59,6 +59,7 @@ class AssetPreview(Struct, frozen=True, kw_only=True):
     samples: tuple[Sample, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the asset's preview as plain JSON values."""
         quality = self.quality
         data: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, quality=None))
         checks = msgspec.to_builtins(quality.checks if quality else ())
@@ -162,6 +163,7 @@ class Preview(Struct, frozen=True, kw_only=True):
         return self.verdict == "published"
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the whole preview as plain JSON values."""
         return {
             "against": self.against,
             "verdict": self.verdict,
@@ -206,12 +208,15 @@ class Preview(Struct, frozen=True, kw_only=True):
         return "\n\n".join(parts) + "\n"
 
     def _repr_markdown_(self) -> str:
+        """Show the preview as Markdown in a notebook."""
         return self.to_markdown()
 
     def _remarks(self) -> list[str]:
+        """List the messages of the refusals, and then the notes."""
         return [*(refusal.message for refusal in self.refusals), *self.notes]
 
     def _summary(self) -> str:
+        """Word how many assets have each verdict."""
         counts = Counter(asset.verdict for asset in self.assets.values())
         found = [f"{counts[v]:,} {words}" for v, words in VERDICTS.items() if counts[v]]
         nothing = "the build would be refused" if self.refusals else "no asset changes"

@@ -65,9 +65,11 @@ class Diff(Struct, frozen=True, kw_only=True):
         return f"Diff({self.asset!r}, {self.old!r}, {self.new!r}, rows={self.rows!r})"  # no values
 
     def _repr_html_(self) -> str:
+        """Show the diff as a table in a notebook."""
         return html_table(self._title(), (), self.facts())
 
     def _title(self) -> str:
+        """Word which two releases are compared."""
         same = ", the same data" if self.is_equal else ""
         return f"{self.asset}: from {self.old} to {self.new}{same}"
 
@@ -171,6 +173,7 @@ def _schema_changes(old: Sequence[Field], new: Sequence[Field], marks: Marks) ->
 
 
 def _contract_changes(old: Contract | None, new: Contract | None, marks: Marks) -> ContractDiff:
+    """Compare two releases' contracts, of which either may be missing."""
     if old:
         return compare_contracts(old, new, marks=lambda: marks)
     return ContractDiff(other=("a contract was added",) if new else ())

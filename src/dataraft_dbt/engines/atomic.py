@@ -39,6 +39,7 @@ class AtomicEngine(Engine, SharesRows):
         """
 
     def view_queries(self, snapshot: Snapshot) -> list[str]:
+        """Give the one query that a view of this snapshot has."""
         return [Layout(self.dialect, snapshot).select()]
 
     def mend(self, store: str) -> Collection[str]:

@@ -136,5 +136,6 @@ def marking(numbers: str, earlier: str | None, end: int) -> str:
 
 
 def _where(conditions: Iterable[str]) -> str:
+    """Give a WHERE clause of the conditions that are set, or nothing."""
     listed = " and ".join(filter(None, conditions))
     return f" where {listed}" if listed else ""

@@ -26,7 +26,8 @@ class Profile(Struct, frozen=True):
 class Connection(Protocol):
     """An open connection of a database's own driver."""
 
-    def cursor(self) -> object: ...
+    def cursor(self) -> object:
+        """The method by which a database connection is recognised."""
 
 
 Location: TypeAlias = "str | os.PathLike[str] | Profile | Connection"

@@ -134,6 +134,7 @@ class Flavour:
         return f"[^{spans}]" if is_negated else f"[{spans}]"
 
     def _character(self, code: int) -> str:
+        """Spell one character, escaped unless it is an ASCII letter or digit."""
         return chr(code) if code < 128 and chr(code).isalnum() else self.escape.format(code)
 
 

@@ -44,12 +44,15 @@ class Warehouse(StagedEngine, Generic[S]):
         return self._like_dbts if self._testing_thread == threading.get_ident() else self._pinned
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run a query in the engine's session, and give its rows."""
         return self._session.run(sql)
 
     def describe(self, sql: str) -> tuple[Field, ...]:
+        """Give a query's columns without reading a row."""
         return self._session.describe(sql)
 
     def exists(self, relation: Relation) -> bool:
+        """Say whether a relation exists, even if it is broken or closed to this role."""
         try:
             with suppress(BrokenView, Forbidden):
                 self.rows(f"select 1 from {self.qualified(relation)} limit 0")
@@ -59,6 +62,7 @@ class Warehouse(StagedEngine, Generic[S]):
 
     @contextmanager
     def as_dbt(self, sql: str) -> Iterator[None]:
+        """Run this thread's queries in the session that is like dbt's, for one block."""
         self._testing_thread = threading.get_ident()
         try:
             yield

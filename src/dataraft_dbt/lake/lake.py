@@ -160,6 +160,7 @@ class Lake:
             yield
 
     def require_open(self) -> None:
+        """Raise `ConnectionClosed` if the lake was closed."""
         if self.is_closed:
             raise ConnectionClosed("This Lake is closed. Open it again.")
 

@@ -28,6 +28,8 @@ _FOR_READERS = ("namespace", "layers", "dialect", "lock_timeout", "partial", "wa
 
 
 class _ForATarget(Settings, frozen=True, kw_only=True):
+    """The settings that `dataraft.yml` gives for one dbt target."""
+
     target: str | None = None
 
 

@@ -41,22 +41,27 @@ class AboutARun(Struct, frozen=True, kw_only=True):
 
     @property
     def asset(self) -> str:
+        """The asset's name."""
         return self.record.asset
 
     @property
     def quality(self) -> Quality:
+        """The run's verdict, with its checks."""
         return self.record.quality
 
     @property
     def contract(self) -> Contract:
+        """The contract that the run was checked against."""
         return self.record.contract
 
     @property
     def provenance(self) -> Provenance:
+        """What the marker records of the dbt build."""
         return self.record.provenance
 
     @property
     def business_date(self) -> date | None:
+        """The day that the data is about, if one was given."""
         return self.record.business_date
 
     @property
@@ -83,18 +88,22 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
 
     @property
     def id(self) -> str:
+        """The run's id, which is also the release's if it was published."""
         return self.record.id
 
     @property
     def status(self) -> RunStatus:
+        """`published`, `blocked` or `error`."""
         return self.record.status
 
     @property
     def code_version(self) -> str:
+        """The hash of the model's code and of all upstream, unless the caller gave another."""
         return self.record.definition.code_version
 
     @property
     def version(self) -> str:
+        """The hash of the asset's definition, unless the caller gave another."""
         return self.record.version
 
     @property
@@ -140,11 +149,13 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
         return f"RunResult({self.asset!r}, {self.status}, id={self.id!r}, quality={self.quality!r})"
 
     def _repr_html_(self) -> str:
+        """Show the run and its checks as a table in a notebook."""
         return html_table(
             self._headline(), CheckResult.HEADINGS, [c.cells() for c in self.quality.worst_first]
         )
 
     def _headline(self) -> str:
+        """Word the run's outcome in one line."""
         total, stopped = len(self.quality.checks), len(self.quality.failures)
         if self.status != "published":
             if not stopped:
@@ -219,6 +230,7 @@ class BundleResult(Struct, frozen=True, kw_only=True):
         return f"BundleResult({self.bundle!r}, {self.status}, assets={[*self.runs, *self.held]})"
 
     def _repr_html_(self) -> str:
+        """Show the bundle's runs and holds as a table in a notebook."""
         runs = sorted(self.runs.values(), key=lambda run: not run.quality.failures)
         rows: list[tuple[Any, ...]] = [
             *((r.asset, shown_status(r.record), r.id, r.rows, r.quality) for r in runs),
@@ -252,6 +264,7 @@ class Incident(Struct, frozen=True, kw_only=True):
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the incident as plain JSON values."""
         return {"status": self.status, "assets": msgspec.to_builtins(list(self.assets))}
 
     def __str__(self) -> str:

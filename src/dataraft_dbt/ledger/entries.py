@@ -193,5 +193,6 @@ def _table(
     key: tuple[str, ...] = (),
     is_history: bool = True,
 ) -> Table:
+    """Describe one of the ledger's tables by its columns and its key."""
     fields = tuple(Field(column, _NOT_TEXT.get(column, "varchar")) for column in columns)
     return Table(relation=Relation(schema, name), columns=fields, key=key, is_history=is_history)

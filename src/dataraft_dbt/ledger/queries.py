@@ -70,6 +70,7 @@ class Ledger:
         return self._format < FORMAT
 
     def _read_format(self) -> None:
+        """Read the ledger's format and the lake's id."""
         try:
             columns = self._dialect.quote_all(["format", "lake_id"])
             rows = self._engine.rows(f"select {columns} from {self._name(self.tables.lake)}")
@@ -480,6 +481,7 @@ class Ledger:
         return f"{self._dialect.quote('run')} = {self._dialect.quote('current_release')}"
 
     def _compare(self, column: str, operator: str, value: Cell) -> str:
+        """Give the condition that compares a column with a value."""
         return f"{self._dialect.quote(column)} {operator} {self._dialect.literal(value)}"
 
     def _all(self, kind: type[E], *conditions: str) -> list[E]:
@@ -525,6 +527,7 @@ class Ledger:
         tail: str = "",
         table: Table | None = None,
     ) -> list[Any]:
+        """Read these columns of the rows that meet the conditions, by default from `entries`."""
         name = self._name(table or self.tables.entries)
         return self._ask(columns, f"from {name} {_where(conditions)} {tail}")
 
@@ -561,12 +564,14 @@ class Ledger:
         return rows
 
     def _name(self, table: Table) -> str:
+        """Give a ledger table's name in SQL. A restricted role reads `readable_entries` instead."""
         if self._is_filtered and table == self.tables.entries:
             return self._engine.qualified(self.tables.readable_entries)
         return self._engine.qualified(table.relation)
 
 
 def _where(conditions: Sequence[str]) -> str:
+    """Give a WHERE clause of the conditions, or nothing if there are none."""
     return f"where {' and '.join(conditions)}" if conditions else ""
 
 

@@ -241,4 +241,5 @@ class AccessPlanner:
 
 
 def _privileges(kind: str, relations: Sequence[Relation], roles: Roles) -> list[Privilege]:
+    """List each role's privilege to read each relation."""
     return [Privilege(kind, relation, role) for relation in relations for role in sorted(roles)]

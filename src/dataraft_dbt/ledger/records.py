@@ -136,6 +136,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def asset(self) -> str:
+        """The asset's name."""
         return self.definition.asset
 
     @property
@@ -145,6 +146,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def quality(self) -> Quality:
+        """The run's verdict, with its checks."""
         return Quality(self.verdict, self.checks)
 
     @cached_property
@@ -162,6 +164,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def slices(self) -> tuple[Slice, ...]:
+        """The slices of the run's release or kept candidate, if it has one."""
         return stored.slices if (stored := self.snapshot or self.candidate) else ()
 
     @property

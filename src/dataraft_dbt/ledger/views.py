@@ -69,4 +69,5 @@ def _hidden_assets_query(dialect: Dialect, grants: Grants, tables: Tables) -> st
 
 
 def _name(dialect: Dialect, relation: Relation) -> str:
+    """Give a relation's quoted schema and name."""
     return dialect.quote(relation.schema, relation.name)

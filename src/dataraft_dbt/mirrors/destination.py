@@ -75,6 +75,7 @@ class Destination(ABC):
 
 
 def sha256_of(path: Path) -> str:
+    """Give a file's SHA-256 in hexadecimal."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         file.seek(0)  # on macOS, a name in /dev/fd shares its position with the open file

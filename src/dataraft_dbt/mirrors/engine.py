@@ -171,6 +171,7 @@ class MirrorStore(Store):
     has_release_views = False
 
     def changing(self, assets: Sequence[str], sources: Sequence[Relation]) -> NoReturn:
+        """Refuse to begin a change, since a mirror can only be read."""
         raise _read_only(self.engine.label)
 
     def names(self, schema: str) -> set[str]:
@@ -179,9 +180,11 @@ class MirrorStore(Store):
         return set(self.engine.index.parts) if schema == self.schema else set()
 
     def foreign(self, relations: Sequence[Relation]) -> list[Relation]:
+        """List no relation, since a mirror holds nothing of anyone else's."""
         return []
 
     def wrong_views(self, wanted: Sequence[View]) -> list[View]:
+        """List the stable views whose file in `current/` doesn't show the wanted release."""
         if self.engine.index.format == 1:  # which has no such files
             return []
         return [v for v in wanted if not self.engine.files.is_current(v.relation.name, v.snapshot)]
@@ -192,4 +195,5 @@ class MirrorStore(Store):
 
 
 def _read_only(mirror: str) -> LakeError:
+    """Word the error for an attempt to change a mirror."""
     return LakeError(f"{mirror} is a mirror, and can only be read. Use the lake itself.")

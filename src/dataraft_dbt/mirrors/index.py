@@ -95,4 +95,5 @@ def decode_index(content: bytes, mirror: str) -> Index:
 
 
 def encode_index(index: Index) -> bytes:
+    """Give a mirror's index as the bytes of its JSON file."""
     return msgspec.json.format(msgspec.json.encode(index), indent=1)

@@ -123,6 +123,7 @@ class PartFiles:
         self._open.clear()
 
     def _forget(self, file: OpenFile) -> None:
+        """Drop the view through which a part's file was read."""
         self._session.run(f"drop view {file.view}")
 
     def _checked(self, part: Part) -> OpenFile:
@@ -149,6 +150,7 @@ class PartFiles:
                 raise self._absent(part, has_lost_rows=not file and part.table in self._first.parts)
 
     def _read_index(self) -> Index:
+        """Read the mirror's index as it is now."""
         return decode_index(self._destination.read_index() or b"", self._destination.label)
 
     def _absent(self, part: Part, has_lost_rows: bool) -> Exception:
@@ -176,6 +178,7 @@ def _file_of(part: Part, index: Index) -> File | None:
 
 
 def _changed(destination: Destination, file: File) -> DamagedMirror:
+    """Word the error for a file whose hash is no longer the recorded one."""
     return DamagedMirror(
         f"{file.path} in {destination.label} has changed since it was mirrored. "
         "Delete that file, and run `dataraft mirror`."

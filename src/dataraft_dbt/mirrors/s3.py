@@ -79,6 +79,7 @@ class S3Destination(Destination):
             raise Conflict(_OVERTAKEN)
 
     def _head(self, path: str) -> Any:
+        """Give an object's metadata, or none if it doesn't exist."""
         with suppress(FileNotFoundError), _as_os_errors():
             return self._client.head_object(Bucket=self._bucket, Key=self._prefix + path)
         return {}

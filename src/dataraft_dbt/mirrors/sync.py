@@ -285,6 +285,7 @@ class _Sync:
         return File(path, sha256_of(prepared), written)
 
     def _commit(self, index: Index) -> None:
+        """Replace the mirror's index, which makes the sync visible to readers."""
         prepared = self._scratch / "index"
         prepared.write_bytes(encode_index(index))
         self._destination.replace_index(prepared)

@@ -83,6 +83,7 @@ class Attempt:
             self._checked[asset] = judge(asset, replace(subject, shared=shared), self._request)
 
     def _readable(self, asset: Asset) -> Readable:
+        """Describe an asset's candidate as a table for the checks to read."""
         return self._examiner.candidate(asset, self._candidates[asset])
 
     def _record(self) -> list[Run]:
@@ -157,6 +158,7 @@ class Attempt:
         return {label for check in checks if check.failed_rows for label in check.reads}
 
     def _subjects(self, table_of: Callable[[Asset], Readable]) -> dict[Asset, Subject]:
+        """Make each asset's `Subject`, on the table that `table_of` gives for it."""
         now = judged_at(self._request, self._is_backfill)
         return self._examiner.subjects({asset: table_of(asset) for asset in self._assets}, now)
 

@@ -45,6 +45,7 @@ class CheckReport(Struct, frozen=True, kw_only=True):
         return not self.quality.failures
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the report as plain JSON values."""
         checks = msgspec.to_builtins(self.quality.checks)
         return {
             "asset": self.asset,

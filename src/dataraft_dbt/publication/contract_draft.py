@@ -196,6 +196,7 @@ def _obstacles(subject: Subject, contract: Contract) -> dict[str, CheckResult]:
 
 
 def _cause(check: CheckResult) -> str:
+    """Word why a drafted check doesn't pass today."""
     return f"it fails on {check.failed_rows:,} of the rows" if check.failed_rows else check.detail
 
 

@@ -279,6 +279,7 @@ class _Rows(Source, frozen=True, kw_only=True):
 
     @contextmanager
     def carried(self, limit: int | None = None) -> Iterator[pyarrow.RecordBatchReader]:
+        """Stream the failing rows, each with the names of its checks, and count them by check."""
         import pyarrow
         import pyarrow.compute as compute
 

@@ -113,9 +113,11 @@ class Eraser:
         return is_emptied or self._is_constant(snapshot)
 
     def _is_constant(self, snapshot: Snapshot) -> bool:
+        """Say whether a snapshot stores the column to erase by as one constant."""
         return self._wanted[snapshot].column in snapshot.constant_columns
 
     def _holds_any(self, snapshot: Snapshot) -> bool:
+        """Say whether any of a snapshot's parts stores a row to erase."""
         return any(self.stored[piece.part] for piece in snapshot.slices)
 
     def _lost_by(self, snapshot: Snapshot) -> int:
@@ -148,9 +150,11 @@ class Eraser:
         return int(count)
 
     def _rows(self, snapshot: Snapshot) -> str:
+        """Give a subquery of a snapshot's rows."""
         return f"({Layout(self._engine.dialect, snapshot, self._engine.database).select()})"
 
     def _table(self, snapshot: Snapshot, part: Part) -> str:
+        """Give the qualified name of a part's table."""
         return self._engine.dialect.quote(self._engine.database, snapshot.store, part.table)
 
 

@@ -77,6 +77,7 @@ def _groups_if_alike(freezer: Freezer, fields: Sequence[Field], pairs: str) -> l
 
 
 def _spread(costs: Mapping[Field, int], count: int) -> list[list[Field]]:
+    """Split the columns into up to `count` groups of about equal cost."""
     groups: list[list[Field]] = [[] for _ in range(min(count, len(costs)))]
     for field in sorted(costs, key=costs.__getitem__, reverse=True):
         min(groups, key=lambda group: sum(map(costs.__getitem__, group))).append(field)

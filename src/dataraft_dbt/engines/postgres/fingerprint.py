@@ -31,6 +31,9 @@ where not exists (select from pg_depend where (classid, objid, deptype) = (class
 
 
 def fingerprint(session: Session) -> Fingerprint | None:
-    """Give the server's state and the names of users' functions, or None if they are unsafe."""
+    """Give the server's state and the names of users' functions and types.
+
+    Gives None if a user has defined an operator or a cast, which SQL can use without naming it.
+    """
     names = frozenset(name for (name,) in session.rows(_USERS))
     return None if None in names else Fingerprint(str(session.rows(_STATE)), names)

@@ -101,7 +101,7 @@ def newest_parts(snapshot: Snapshot) -> list[Part]:
 
 
 def view_queries(snapshot: Snapshot) -> list[str]:
-    """For each choice of the parts that were made, and frozen, in the view's own transaction."""
+    """List each query that a release's view may have, by which of its new parts were frozen."""
     newest = newest_parts(snapshot)
     choices = (set(c) for size in range(len(newest) + 1) for c in combinations(newest, size))
     return [select_if_seen(snapshot, set(snapshot.parts) - frozen) for frozen in choices]

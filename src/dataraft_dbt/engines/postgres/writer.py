@@ -39,6 +39,8 @@ _FUNCTIONS = {
 
 
 class PostgresWriter(Writer):
+    """Freezes and commits in PostgreSQL."""
+
     def __init__(
         self,
         session: Session,
@@ -55,6 +57,7 @@ class PostgresWriter(Writer):
 
     @contextmanager
     def holding(self, assets: Sequence[str]) -> Iterator[Writer]:
+        """Hold the writer's transaction, with the turn of these assets, for one block."""
         self._assets = sorted(assets)
         try:
             self._own_settings = self._session.own_settings()
@@ -148,7 +151,9 @@ class PostgresWriter(Writer):
         views.drop(self._session, kind, relation, self._store)
 
     def _give_to_the_owner_of(self, old: Relation, table: str) -> None:
-        """Another role may rewrite a part, but views read it with their own owner's rights."""
+        """Give a rewritten part the old one's owner, since views read it with their
+        owner's rights.
+        """
         for (owner,) in self._session.run(
             f"select c.relowner::regrole::text from {catalog.RELATIONS} "
             f"where {catalog.named(old)} and pg_get_userbyid(c.relowner) <> current_user"
@@ -156,7 +161,7 @@ class PostgresWriter(Writer):
             self.run(f"alter table {quote(self._store, table)} owner to {owner}")
 
     def _begin(self) -> None:
-        """Open the transaction, with the turn of every asset."""
+        """Open the transaction once it can have the turn of every asset, or raise `LakeBusy`."""
         session, keys = self._session, [self._key(asset) for asset in self._assets]
         deadline = time.monotonic() + session.timeout
         while True:
@@ -170,6 +175,7 @@ class PostgresWriter(Writer):
                 raise session.busy(f"another writer of {', '.join(self._assets)}")
 
     def _begin_with_sources(self) -> None:
+        """Begin the transaction, and lock the live relations before its snapshot is taken."""
         self._open.enter_context(self._session.atomically("repeatable read"))
         # Else a killed client keeps its locks until its statement ends. Windows servers refuse it.
         with suppress(QueryError), self._session.atomically():
@@ -177,15 +183,18 @@ class PostgresWriter(Writer):
         self._session.patiently(self._lock_sources, "a transaction that is rebuilding a model")
 
     def _lock_sources(self) -> None:
+        """Lock each live relation that exists against being dropped or replaced."""
         for source in self._sources:
             # Copying says why one can't be read, and the commit checks those that take no lock.
             with suppress(QueryError), self._session.atomically():
                 self._session.run(f"lock {name_of(source)} in access share mode")
 
     def _roll_back(self) -> None:
+        """Roll the transaction back, if it is still open."""
         self._open.__exit__(LakeError, LakeError(), None)
 
     def _apply(self, change: Change, apply: Callable[[], None]) -> None:
+        """Drop the unused candidates, and make the change with its grants."""
         if change.schemas:
             self._make_store()
         for table in self._candidates.difference(change.keep):
@@ -199,6 +208,7 @@ class PostgresWriter(Writer):
         grants.apply(self._session, change.new_access)
 
     def _missing_functions(self) -> list[str]:
+        """List the store's helper functions that don't exist yet."""
         found = self._session.rows(
             "select proname::text from pg_proc p join pg_namespace n on n.oid = p.pronamespace "
             f"where n.nspname = {literal(self._store)}"
@@ -206,6 +216,7 @@ class PostgresWriter(Writer):
         return [name for name in _FUNCTIONS if (name.partition("(")[0],) not in found]
 
     def _make_store(self) -> None:
+        """Create the store's schema and its helper functions, if they are missing."""
         self.create_schema(self._store)
         for name in self._missing_functions():
             # Whoever reads a view runs its functions, whatever the default privileges are.
@@ -217,6 +228,7 @@ class PostgresWriter(Writer):
 
     @contextmanager
     def _storing(self) -> Iterator[None]:
+        """Turn the server's errors in the block into `Conflict` or a storage fault."""
         try:
             yield
         except PostgresError as error:
@@ -227,5 +239,6 @@ class PostgresWriter(Writer):
             raise not_stored(self._session.label, cause, "a missing privilege or role") from None
 
     def _key(self, asset: str) -> int:
+        """Give the number of the advisory lock that is an asset's turn."""
         hashed = hashlib.sha256(f"dataraft {self._store} {asset}".encode()).digest()
         return int.from_bytes(hashed[:8], "big", signed=True)

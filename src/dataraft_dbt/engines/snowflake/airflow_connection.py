@@ -17,7 +17,7 @@ _SNOWFLAKE_EXTRAS = {
 
 
 def location_of(connection: Any) -> str:
-    """Read as the Snowflake provider reads it, so that one connection serves both."""
+    """Give the connection as a URL, read as the Snowflake provider reads it."""
     extra = {
         k.removeprefix("extra__snowflake__"): v for k, v in connection.extra_dejson.items() if v
     }

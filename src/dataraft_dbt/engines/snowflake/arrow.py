@@ -33,6 +33,7 @@ _READ_BY |= {kind: f"cast(parse_json({{}}) as {kind})" for kind in ("ARRAY", "OB
 
 
 def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:
+    """Open a query's rows as an Arrow reader."""
     with session.cursor(sql) as cursor:
         fields, chunks = fields_of(cursor), cursor.get_result_batches()
         if any(field.type == "DECFLOAT" for field in fields):

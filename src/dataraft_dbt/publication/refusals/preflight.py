@@ -101,6 +101,7 @@ class Preflight:
                 self._require_free_names([asset])
 
     def _admit(self, assets: Sequence[DefinedAsset]) -> None:
+        """Refuse the assets that the ledger shows to be unfit, and note if this is a backfill."""
         heads = self._lake.ledger.heads(asset.name for asset in assets)
         self.is_backfill |= refuse_unfit_assets(
             self._lake, self._build, heads, assets, self._request
@@ -108,6 +109,7 @@ class Preflight:
         self._require_free_names(assets)
 
     def _require_free_names(self, assets: Sequence[Asset]) -> None:
+        """Refuse if a stable view's name is taken by something that isn't ours."""
         store = self._lake.store
         if not self.is_backfill:
             require_free_names(store, [store.stable_view(asset.name) for asset in assets])

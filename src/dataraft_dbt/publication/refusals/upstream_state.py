@@ -122,6 +122,7 @@ def _untested_tables(build: BuildResult, asset: DefinedAsset) -> Iterator[_Objec
 
 
 def _build_command(node: Node) -> str:
+    """Give the command that builds a node with all upstream of it."""
     return f"`dataraft dbt build --select {shlex.quote(selector_for(node))}`"
 
 

@@ -132,6 +132,7 @@ def _by_field(described: Mapping[str, str | None], fields: Sequence[Field]) -> d
 
 
 def _tidy(text: str | None) -> str:
+    """Strip a description of NUL characters and of the white space around it."""
     return (text or "").replace("\0", "").strip()  # no SQL holds a NUL
 
 

@@ -43,7 +43,9 @@ class StandingWaivers:
                 yield f"{what} ends {when}, on {waiver.until}."
 
     def _of(self, asset: str) -> Iterable[Waiver]:
+        """Give the standing waivers of one asset."""
         return self.by_asset.get(asset.lower(), {}).values()
 
     def _days_left(self, waiver: Waiver) -> int:
+        """Give the number of days from today until a waiver ends."""
         return waiver.days_left(self._today)

@@ -158,6 +158,7 @@ class Examiner:
     def _table(
         self, asset: Asset, what: str, sql: str, fields: tuple[Field, ...], rows: int
     ) -> Readable:
+        """Describe one of an asset's tables for the checks, with the asset's sensitive marks."""
         label, marks = f"{what} of {asset.name}", partial(self.marks.of_asset, asset)
         return Readable(sql=sql, label=label, fields=fields, rows=rows, marks=marks)
 

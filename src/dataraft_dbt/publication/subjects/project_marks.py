@@ -121,10 +121,12 @@ class ProjectMarks(Surroundings):
 
     @cached_property
     def _sampled(self) -> set[str]:
+        """The assets that have samples in the lake."""
         return self._lake.ledger.sampled_assets()
 
     @cached_property
     def _recorded(self) -> dict[str, Marks]:
+        """The marks that earlier runs recorded for each asset, in this lake and the other."""
         found = recorded_marks(self._lake.ledger)
         for key, marks in recorded_marks(self._other.ledger).items() if self._other else ():
             found[key] |= marks
@@ -145,6 +147,7 @@ class ProjectMarks(Surroundings):
         return found
 
     def _tables(self) -> Iterator[Node | Source]:
+        """Yield the project's sources, models, seeds and snapshots."""
         yield from self._manifest.sources.values()
         yield from self._manifest.relations
 
@@ -158,6 +161,7 @@ class ProjectMarks(Surroundings):
         return self.declared(node) | self._recorded[key] | self.given.get(key, Marks())
 
     def _safe_columns(self, sql: str) -> list[str]:
+        """Name the columns of a model's SQL that are proved not to be sensitive."""
         from dataraft_dbt.checks.query_samples import safe_columns
 
         return safe_columns(sql, self._lake.engine.dialect.name, self)

@@ -203,9 +203,11 @@ class Finisher:
         self._engine.retire_view(view, in_store(self._engine, self._store, grave))
 
     def _dropping(self, kind: str, relations: Iterable[Relation]) -> list[str]:
+        """Give the statement that drops each of these tables or views."""
         return [self._engine.drop_sql(kind, one) for one in relations]
 
     def _drop(self, kind: str, relations: Iterable[Relation]) -> None:
+        """Drop tables or views, and skip those that are gone."""
         self._in_steps((self._dropping(kind, relations), (NotFound,)))
 
     def _in_steps(self, *steps: Step) -> None:
@@ -220,6 +222,7 @@ class Finisher:
             self._engine.each(partial(self._run, needless=needless), statements)
 
     def _delete(self, doomed: Iterable[Deletion]) -> None:
+        """Delete these rows from the store's tables."""
         for rows in doomed:
             self._run(deleting(self._engine, rows))
 
@@ -238,6 +241,7 @@ class Finisher:
                     raise
 
     def _stored(self, names: Iterable[str]) -> list[Relation]:
+        """Give the relations in the store that have these names."""
         return [in_store(self._engine, self._store, name) for name in names]
 
 

@@ -58,6 +58,7 @@ class Shown(Struct, frozen=True):
 
     @classmethod
     def of(cls, view: View) -> Shown:
+        """Note what a view is to show: its part, its columns and its comments."""
         [piece] = view.snapshot.slices
         columns = tuple(field.name for field in view.snapshot.fields)
         return cls(view.relation, piece.part.table, columns, view.comments)
@@ -85,6 +86,7 @@ class Note(Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
+        """The note's name in the store."""
         return f"pending_{self.token}"
 
 
