@@ -67,6 +67,7 @@ from .publication.contract_draft import (
 )
 from .publication.failing_rows import Failures as Failures, failures as failures
 from .publication.refusals.preflight import Refusal as Refusal
+from .releases.asset_list import AssetStatus as AssetStatus, list_assets as list_assets
 from .releases.dbt_sources import dbt_sources as dbt_sources
 from .releases.erasure import (
     Compaction as Compaction,
@@ -76,15 +77,9 @@ from .releases.erasure import (
     erase as erase,
 )
 from .releases.export import Export as Export, export as export
+from .releases.history import Step as Step, get_run as get_run, history as history
 from .releases.lock_file import Locked as Locked, lock as lock
 from .releases.mirror import mirror as mirror
-from .releases.overview import (
-    AssetStatus as AssetStatus,
-    Step as Step,
-    get_run as get_run,
-    history as history,
-    list_assets as list_assets,
-)
 from .releases.prune import PrunePlan as PrunePlan, prune as prune
 from .releases.read import (
     collect as collect,

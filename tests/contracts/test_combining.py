@@ -20,7 +20,7 @@ from dataraft_dbt.contracts.model import to_data
 from dataraft_dbt.contracts.native import stored_contract
 from dataraft_dbt.contracts.sensitivity import Marks
 from dataraft_dbt.dbt.contracts.model_contract import dbt_contract
-from dataraft_dbt.engines.registry import connect
+from dataraft_dbt.engines.lookup import connect
 
 NOW = dt.datetime(2025, 1, 10, tzinfo=dt.timezone.utc)
 # A column's type, its usual values, and the odd ones.

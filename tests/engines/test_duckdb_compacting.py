@@ -9,6 +9,7 @@ import pytest
 
 import dataraft_dbt as dr
 from dataraft_dbt.engines.duckdb import compaction
+from dataraft_dbt.engines.duckdb.catalog import Database
 
 SECRET = "zq-ann-7f3k"
 USERS = """
@@ -143,3 +144,11 @@ def test_a_file_that_this_process_has_open_is_refused(shop):
 def test_trino_says_what_it_keeps_instead():
     with pytest.raises(dr.ConfigError, match=r"no file to compact.*expire_snapshots"):
         dr.compact("trino://127.0.0.1/lake")
+
+
+@pytest.mark.parametrize(
+    ("version", "has_zstd"),
+    [("v1.0.0+", False), ("v1.2.0+", True), ("v1.10.0+", True), ("", False)],
+)
+def test_storage_versions_are_compared_as_numbers(version, has_zstd):
+    assert Database("shop", "shop.duckdb", False, "duckdb", version).has_zstd is has_zstd

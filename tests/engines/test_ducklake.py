@@ -17,7 +17,7 @@ from support.warehouse import MODELS, rows_of
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
 from dataraft_dbt.engines.location import Profile
-from dataraft_dbt.engines.registry import label_of
+from dataraft_dbt.engines.lookup import label_of
 
 pytestmark = [pytest.mark.ducklake, pytest.mark.usefixtures("ducklake_extensions")]
 FILES = MODELS | {

@@ -26,7 +26,7 @@ from dataraft_dbt.sql.types import engine_type
 from dataraft_dbt.translation import expressions
 from dataraft_dbt.translation.calls import Speller
 from dataraft_dbt.translation.casts import FORMS
-from dataraft_dbt.translation.constructs import AGGREGATES, SPELLINGS
+from dataraft_dbt.translation.function_list import AGGREGATES, SPELLINGS
 from dataraft_dbt.translation.queries import Scope, translate
 from dataraft_dbt.translation.sources import meanings
 from dataraft_dbt.translation.texts import time_forms

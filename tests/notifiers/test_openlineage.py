@@ -12,7 +12,7 @@ from openlineage.client.generated.base import BaseFacet
 
 import dataraft_dbt as dr
 from dataraft_dbt.engines.location import Profile
-from dataraft_dbt.engines.registry import label_of
+from dataraft_dbt.engines.lookup import label_of
 from dataraft_dbt.notifiers.lineage import openlineage
 from dataraft_dbt.notifiers.outcomes import NotificationFailed
 

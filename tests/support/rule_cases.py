@@ -6,7 +6,7 @@ import textwrap
 from itertools import product
 
 from dataraft_dbt.sql.standard import literal
-from dataraft_dbt.translation.constructs import RESULTS
+from dataraft_dbt.translation.function_list import RESULTS
 
 TEXTS = [
     *(

@@ -9,7 +9,7 @@ from sqlglot import exp
 from dataraft_dbt.checks.limits import ColumnConditions
 from dataraft_dbt.contracts.model import LIMITS, Contract, Limits
 from dataraft_dbt.contracts.rule_sql import SHAPES, parse_rule
-from dataraft_dbt.engines.registry import dialect_of
+from dataraft_dbt.engines.lookup import dialect_of
 from dataraft_dbt.errors import ContractError, did_you_mean
 from dataraft_dbt.sql.text import PORTABLE, folded
 from dataraft_dbt.sql.types import DataType, Field, declared_types

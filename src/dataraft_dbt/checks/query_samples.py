@@ -83,7 +83,10 @@ def _trace(
 
 
 def fault_without_rows(subject: Subject, query: UserQuery, aggregates: Sequence[str]) -> str | None:
-    """Give the engine's error for the SQL if it arises before any row is read, or else None."""
+    """Give the engine's error for the SQL if it arises before any row is read, or else None.
+
+    SQL that wasn't parsed, or that has a PIVOT, is not tried and gives None.
+    """
     if query.tree is None or query.tree.find(exp.Pivot):  # DuckDB reads rows to name its columns
         return None
     values = ", ".join(aggregates)

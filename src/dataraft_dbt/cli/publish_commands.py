@@ -189,7 +189,7 @@ def _run_dbt(arguments: Namespace) -> dr.BuildResult:
     from dataraft_dbt.dbt.commands.runner import build_models
     from dataraft_dbt.dbt.project.flags import read_flags
     from dataraft_dbt.engines.location import Profile
-    from dataraft_dbt.engines.registry import require_supported
+    from dataraft_dbt.engines.lookup import require_supported
 
     if (project := shared.project_of(arguments)) is None:
         raise dr.ConfigError(

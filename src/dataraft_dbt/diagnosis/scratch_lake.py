@@ -15,7 +15,7 @@ from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.diagnosis import cases
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.location import Profile
-from dataraft_dbt.engines.registry import create
+from dataraft_dbt.engines.lookup import create
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError, LakeMissing
 from dataraft_dbt.lake.lake import Lake

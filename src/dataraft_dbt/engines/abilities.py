@@ -62,7 +62,7 @@ class Compacts(ABC):
     @classmethod
     @abstractmethod
     def compact(cls, location: Location, timeout: float) -> tuple[int, int]:
-        """Rewrite those files without the dropped rows, and give their bytes before and after."""
+        """Rewrite the files that still hold dropped rows, and give their bytes before and after."""
 
 
 class ComparesQueries(ABC):

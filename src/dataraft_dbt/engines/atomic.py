@@ -88,7 +88,8 @@ class Writer(ABC):
     def commit(self, change: Change, apply: Callable[[], None]) -> None:
         """Call `apply` in one transaction, and commit it. A key that is taken is a `Conflict`.
 
-        `apply` makes the change through the methods below, all but its access.
+        `apply` makes the change through the methods below. The change's grants and revocations
+        are left to `commit` itself.
         """
 
     @abstractmethod

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from dataraft_dbt.engines.errors import Forbidden, QueryError
 from dataraft_dbt.engines.grants import Grants
-from dataraft_dbt.engines.kinds import EngineKind
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.location import Location, Profile
+from dataraft_dbt.engines.registry import EngineKind
 from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.dialect import Dialect
@@ -34,7 +34,7 @@ class Engine(ABC):
     method raises the kinds in `errors.py`, and never a driver's own error.
 
     Attributes:
-        kind: The engine's facts, from `kinds.py`.
+        kind: The engine's facts, from `registry.py`.
         grants: Its roles, if it has any that we can grant to.
         database: The name of the lake's database or catalog.
         label: Names the lake in messages, with no secret in it. It equals `label_of`.
@@ -172,6 +172,8 @@ class Engine(ABC):
 
         `relation` is the live relation, and `copy` is what follows FROM to read the copy as it is
         stored.
+
+        An engine may give the live table instead, if this transaction sees the same rows in it.
         """
         return copy
 

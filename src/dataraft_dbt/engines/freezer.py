@@ -67,8 +67,10 @@ class Freezer(ABC):
 
     @abstractmethod
     def keep(self, query: str, fields: Sequence[Field] = ()) -> Part:
-        """Store a query's rows as a new part. Given the query's `fields`, it also
-        numbers the rows.
+        """Store a query's rows as a new part.
+
+        Given the query's `fields`, it numbers the rows if it can. If it doesn't, the part's
+        `row_column` is None.
         """
 
     @abstractmethod

@@ -67,7 +67,10 @@ class Grants(ABC):
         return frozenset(self._roles(grantees))
 
     def _roles(self, grantees: Iterable[str]) -> Iterator[str]:
-        """Parse each grantee as a GRANT statement would, and warn of any that is not a role."""
+        """Yield the role that each grantee names.
+
+        Skips `current_user` and the like, and warns of a grantee that is not a role.
+        """
         for grantee in (one.strip() for entry in grantees for one in _LISTED.findall(entry)):
             if not (role := _ROLE.fullmatch(grantee)):
                 log.warning("Only roles are granted releases, and %r is not one.", grantee)
@@ -82,7 +85,9 @@ class StagedGrants(Grants):
 
     @abstractmethod
     def admit_readers(self, change: Change) -> None:
-        """Make the change's `access` before the commit. Raise if its `new_access` would fail."""
+        """Apply `change.access` before the commit, and raise now if `change.new_access`
+        would fail.
+        """
 
     @abstractmethod
     def statements(self, access: Access) -> list[str]:

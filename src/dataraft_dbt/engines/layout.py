@@ -44,9 +44,7 @@ class Layout:
         return " union all ".join(f"select {columns} from {self._slice(one)}" for one in slices)
 
     def readable(self) -> str:
-        """Give what follows FROM to read the release. No outer condition is tried on a
-        removed row.
-        """
+        """Give what follows FROM to read the release, so that no outer WHERE sees a removed row."""
         fence = sharing(self._dialect).fence if self._snapshot.removed else ""
         return f"({self.select()}{fence})"
 
@@ -63,7 +61,7 @@ class Layout:
         return f"select {values} from {sources}{_where([*conditions, condition])}"
 
     def numbered(self, number: str, first: int = 0, end: int | None = None) -> str:
-        """Give a query of the rows numbered from `first` to before `end`, with that as `number`.
+        """Give a query of the unremoved rows numbered from `first` to before `end`, with `number`.
 
         In a constant column they have their parts' values, which are not the release's.
         """
@@ -80,9 +78,7 @@ class Layout:
         return f"select kept.{self._row} - {first} from {source}{_where(conditions)}"
 
     def _slice(self, piece: Slice, conditions: Sequence[str] = ()) -> str:
-        """Give what follows FROM for the rows of a slice's part that count, and meet the
-        conditions.
-        """
+        """Give a part's table, and a WHERE clause for the slice's rows and the conditions."""
         cut = [f"{self._row} <= {piece.rows}"] if piece.is_cut else []
         return self._table(piece.part) + _where([*cut, *conditions])
 
@@ -120,8 +116,10 @@ def past_removed(dialect: Dialect, words: str, number: str) -> tuple[str, str]:
 
 
 def marking(numbers: str, earlier: str | None, end: int) -> str:
-    """Give the query of a new table of removed rows: an earlier one's, and the `gone`
-    of `numbers`.
+    """Give the query of a new bitmap of removed rows.
+
+    It has the rows of the table `earlier`, and the numbers below `end` in the column `gone` of the
+    query `numbers`.
     """
     last = "cast(-9223372036854775807 as bigint) - 1"
     bit = (

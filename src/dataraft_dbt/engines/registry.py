@@ -1,118 +1,147 @@
-"""Finding the engine for a location. Each engine is imported when it is first needed."""
+"""The list of engines, with each one's facts and abilities. Reading it imports no engine."""
 
 from __future__ import annotations
 
-import os
-import re
+import importlib
+from typing import Any
 
-from dataraft_dbt.engines.abilities import Compacts, LocalDatabase
-from dataraft_dbt.engines.engine import Engine
-from dataraft_dbt.engines.kinds import DUCKDB, KINDS, EngineKind, kind_named
-from dataraft_dbt.engines.location import Location, Profile, scheme_of
-from dataraft_dbt.errors import ConfigError, import_extra
-from dataraft_dbt.sql.dialect import Dialect
+from msgspec import Struct
 
-_MOTHERDUCK = re.compile(r"(?i)(duckdb:/+)?(md|motherduck):")
-_UNSUPPORTED = {
-    name.lower(): name
-    for name in ("Athena", "BigQuery", "ClickHouse", "Databricks", "Redshift", "Spark")
-}
+from dataraft_dbt.engines.location import Location
 
 
-def connect(location: Location, *, write: bool, timeout: float) -> Engine:
-    """Open a path, a URL or a `Profile`, or borrow a connection. Waits up to `timeout` seconds."""
-    require_supported(location)
-    return engine_class(location)(location, write=write, timeout=timeout)
+class EngineKind(Struct, frozen=True, kw_only=True):
+    """One engine, whose code is in the package `engines.<adapter>`.
 
-
-def create(location: Location) -> None:
-    """Make an empty database where `LakeMissing` said that there is none."""
-    engine = engine_class(location)
-    assert issubclass(engine, LocalDatabase), "no other engine raises LakeMissing"
-    engine.create(location)
-
-
-def label_of(location: Location) -> str:
-    """Give the `label` that the location's engine would have. This connects to nothing."""
-    return engine_class(location).label_of(location)
-
-
-def compact_file(location: Location, timeout: float) -> tuple[int, int]:
-    """Rewrite a lake's files without their dropped rows, and give their bytes before and after."""
-    require_supported(location)
-    if not issubclass(engine := engine_class(location), Compacts):
-        raise ConfigError(
-            f"{engine.label_of(location)} is no file to compact. Dropped rows stay in "
-            f"{engine.kind.retention_note}."
-        )
-    return engine.compact(location, timeout)
-
-
-def dialect_of(adapter: str) -> Dialect:
-    """Give the dialect of a dbt adapter. One that we have no engine for gets standard SQL."""
-    kind = kind_named(adapter)
-    dialect: Dialect = kind.load("dialect")() if kind else Dialect()
-    return dialect
-
-
-def is_file_based(adapter: str) -> bool:
-    """Say whether a lake of this dbt adapter is one file."""
-    kind = kind_named(adapter)
-    return bool(kind and kind.is_file)
-
-
-def catalog_of(profile: Profile) -> list[str]:
-    """Give the label of a profile's variant, such as a DuckLake, as a list. Empty for any other.
-
-    The profile's usual keys don't tell two such lakes apart.
+    Attributes:
+        adapter: dbt's name for the engine.
+        title: Its name in messages.
+        prefix: Its classes are `engine.<prefix>Engine` and `dialect.<prefix>Dialect`.
+        aliases: Its other URL schemes, and the packages whose connections it takes.
+        driver: The package that the extra named `adapter` installs.
+        variants: Other engines behind the same adapter. Each has a module `address`, whose
+            `claims` says whether a location is its own.
+        scheme, default_port: Those of a server's URLs.
+        address_keys: The keys of a dbt profile that say which database it leads to, besides
+            its host, port and database.
+        zone_key: The key of a dbt profile for the session's time zone, if dbt's session otherwise
+            takes the zone of its machine.
+        airflow_types: The types of Airflow connection that `location_of`, in its module
+            `airflow_connection`, turns into a lake's location.
+        identity_query: Its rows tell one server from another that has the same databases.
+        retention_note: Where the database keeps rows that were dropped, and how to be rid of them.
+        statements_at_once: How many statements a `StagedEngine` sends side by side.
+        is_file: A lake is one file, which a profile names by its `path`.
+        has_primary_keys: The database enforces them. Otherwise the engine guards the ledger's keys.
+        has_outside_access_control: Rules that we can't change decide who may read what.
     """
-    kind = kind_named(profile.type)
-    variant = kind and kind.variant_for(profile)
-    return [variant.module("address").Address.of(profile).label] if variant else []
+
+    adapter: str
+    title: str
+    prefix: str
+    aliases: tuple[str, ...] = ()
+    driver: str | None = None
+    variants: tuple[EngineKind, ...] = ()
+    scheme: str = ""
+    default_port: int | None = None
+    address_keys: tuple[str, ...] = ()
+    zone_key: str | None = None
+    airflow_types: tuple[str, ...] = ()
+    identity_query: str = ""
+    retention_note: str = "the database's own snapshots and logs, until they expire"
+    statements_at_once: int = 4
+    is_file: bool = False
+    has_primary_keys: bool = False
+    has_outside_access_control: bool = False
+
+    def load(self, module: str) -> Any:
+        """Import the engine's class from its module `engine` or `dialect`."""
+        return getattr(self.module(module), self.prefix + module.title())
+
+    def module(self, name: str) -> Any:
+        """Import a module of the engine's package."""
+        return importlib.import_module(f"{__package__}.{self.adapter}.{name}")
+
+    def variant_for(self, location: Location) -> EngineKind | None:
+        """The variant that claims the location, if any does."""
+        return next((one for one in self.variants if one.module("address").claims(location)), None)
 
 
-def require_supported(location: Location) -> None:
-    """Refuse, by its name, a database that we have no engine for. This connects to nothing."""
-    if _kind_of(location).is_file and isinstance(location, str | os.PathLike | Profile):
-        if variant := DUCKDB.variant_for(location):  # whose catalog a secret may name
-            location = variant.module("address").Address.of(location).catalog
-        elif isinstance(location, Profile):
-            location = DUCKDB.module("profile").lake_file(location.settings)
-        if _MOTHERDUCK.match(str(location)):
-            raise unsupported("MotherDuck")
+DUCKLAKE = EngineKind(
+    adapter="ducklake",
+    title="DuckLake",
+    prefix="DuckLake",
+    retention_note=(
+        "DuckLake's older snapshots, in its files and its catalog, until "
+        "`ducklake_flush_inlined_data`, `ducklake_rewrite_data_files`, `ducklake_expire_snapshots` "
+        "and `ducklake_cleanup_old_files` have run; and then in the catalog's free space, until "
+        "`dataraft compact` if that is a DuckDB file, or else `VACUUM FULL` there"
+    ),
+)
+DUCKDB = EngineKind(
+    adapter="duckdb",
+    title="DuckDB",
+    prefix="DuckDb",
+    aliases=("_duckdb",),
+    variants=(DUCKLAKE,),
+    airflow_types=("duckdb", "fs", "generic"),
+    retention_note="the file's free blocks, until `dataraft compact`",
+    is_file=True,
+    has_primary_keys=True,
+)
+POSTGRES = EngineKind(
+    adapter="postgres",
+    title="PostgreSQL",
+    prefix="Postgres",
+    aliases=("postgresql", "psycopg", "psycopg2"),
+    driver="psycopg",
+    scheme="postgresql",
+    default_port=5432,
+    airflow_types=("postgres",),
+    identity_query="select pg_postmaster_start_time(), current_setting('port')",
+    retention_note=(
+        "the server's write-ahead log and its archives, until they expire; and in the dead rows "
+        "of `pg_statistic` and of the store's table `samples`, until `dataraft compact`. If you "
+        "deleted the rows from a table of dbt's, ANALYZE and VACUUM FULL it first"
+    ),
+    has_primary_keys=True,
+)
+SNOWFLAKE = EngineKind(
+    adapter="snowflake",
+    title="Snowflake",
+    prefix="Snowflake",
+    driver="snowflake.connector",
+    scheme="snowflake",
+    address_keys=("account",),
+    airflow_types=("snowflake",),
+    identity_query="select current_region(), current_account(), current_database()",
+    retention_note=(
+        "Time Travel and then seven days of Fail-safe, for the dropped tables and for the store's "
+        "table SAMPLES; and in the query history, which has the text of samples for a year"
+    ),
+    statements_at_once=8,
+)
+TRINO = EngineKind(
+    adapter="trino",
+    title="Trino",
+    prefix="Trino",
+    driver="trino",
+    scheme="trino",
+    default_port=8080,
+    airflow_types=("trino",),
+    zone_key="timezone",
+    identity_query=(
+        "select node_id, http_uri from system.runtime.nodes where coordinator order by 1"
+    ),
+    retention_note=(
+        "Iceberg's snapshots of dbt's tables and of the store's table `samples`, until `optimize` "
+        "and `expire_snapshots` clear them; and in any files that the catalog keeps after a DROP"
+    ),
+    has_outside_access_control=True,
+)
+KINDS = (DUCKDB, POSTGRES, SNOWFLAKE, TRINO)
 
 
-def unsupported(name: str) -> ConfigError:
-    """Word the error for a database that we have no engine for."""
-    *others, last = (kind.title for one in KINDS for kind in (one, *one.variants))
-    return ConfigError(
-        f"{name} is not supported, so no release can be kept there. The supported databases are "
-        f"{', '.join(others)} and {last}. Use a dbt target, or a lake, on one of those."
-    )
-
-
-def engine_class(location: Location) -> type[Engine]:
-    """Import the engine class for a location. A missing driver raises an error that names its
-    extra.
-    """
-    kind = _kind_of(location)
-    if kind.driver:
-        import_extra(kind.driver, kind.adapter)
-    found: type[Engine] = (kind.variant_for(location) or kind).load("engine")
-    return found
-
-
-def _kind_of(location: Location) -> EngineKind:
-    """Find the kind of engine for a profile, path, URL or connection, or raise `ConfigError`."""
-    if isinstance(location, Profile):
-        name = location.type
-    elif isinstance(location, str | os.PathLike):
-        name = scheme_of(location) or DUCKDB.adapter
-    else:
-        package = type(location).__module__.partition(".")[0]
-        name = type(location).__name__ if package == "builtins" else package
-    if kind := kind_named(name):
-        return kind
-    if isinstance(location, Profile) or name in _UNSUPPORTED:
-        raise unsupported(_UNSUPPORTED.get(name, f"The dbt adapter {name!r}"))
-    raise ConfigError(f"A lake can't be of the kind {name!r}. Give a DuckDB file or connection.")
+def kind_named(name: str) -> EngineKind | None:
+    """Find the engine that has this adapter, URL scheme or driver's package."""
+    return next((kind for kind in KINDS if name in (kind.adapter, *kind.aliases)), None)

@@ -165,7 +165,10 @@ class StagedEngine(Engine):
                 raise
 
     def create_like(self, table: Relation, query: str, like: Relation) -> None:
-        """Create a table of a query's rows, partitioned or clustered as the table `like` is."""
+        """Create a table of a query's rows. An engine may partition it as `like` is.
+
+        By default `like` is ignored.
+        """
         self.rows(f"create table {self.qualified(table)} as {query}")
 
     def create_table(self, table: Table, rows: Sequence[Row] = ()) -> None:

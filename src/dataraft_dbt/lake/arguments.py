@@ -42,7 +42,7 @@ def as_span(value: timedelta | str) -> timedelta:
 
 
 def as_age(value: timedelta | str) -> timedelta:
-    """Parse the age past which releases are pruned. `6m` is refused, since it may mean months."""
+    """Parse the age past which releases are pruned. Refuse months, years and the ambiguous `m`."""
     if isinstance(value, str) and re.search(r"(?i)\d *(m|mo|months?|y|years?)\b", value):
         raise ConfigError(
             f"The age {value!r} is unclear. Write months and years in days, as 180d, and minutes "

@@ -19,7 +19,7 @@ from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import Conflict, ConnectionClosed
 from dataraft_dbt.engines.location import Location
-from dataraft_dbt.engines.registry import connect, require_supported
+from dataraft_dbt.engines.lookup import connect, require_supported
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ConfigError, LakeBusy, log, safe_cause
 from dataraft_dbt.lake import migration

@@ -15,7 +15,7 @@ from msgspec.structs import asdict, replace
 
 from dataraft_dbt.documents.paths import StrPath, absolute, user_path
 from dataraft_dbt.engines.location import Location, Profile, scheme_of
-from dataraft_dbt.engines.registry import label_of
+from dataraft_dbt.engines.lookup import label_of
 from dataraft_dbt.errors import ConfigError, DataraftError
 from dataraft_dbt.lake.arguments import refuse_blanks, require_booleans
 from dataraft_dbt.lake.settings import SETTINGS_FILE, Settings

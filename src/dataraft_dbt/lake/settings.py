@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from dataraft_dbt.documents.paths import StrPath
-from dataraft_dbt.engines.kinds import KINDS
+from dataraft_dbt.engines.registry import KINDS
 from dataraft_dbt.errors import ConfigError, did_you_mean
 from dataraft_dbt.lake.arguments import MAX_TEXT, as_age, as_date, as_name, as_reason
 from dataraft_dbt.sql.text import PORTABLE

@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime, timezone
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -133,6 +133,11 @@ def entry_of(row: Sequence[Any]) -> Entry:
         cells[name] = cells[name] and cells[name].replace(tzinfo=timezone.utc)
     kind = _CLASSES.get(cells["kind"], Entry)
     return kind(**{name: cells[name] for name in kind.__struct_fields__})
+
+
+def is_stopped_run(entry: Entry) -> TypeGuard[RunEntry]:
+    """Say whether an entry records a run that was not published."""
+    return isinstance(entry, RunEntry) and entry.kind != "published"
 
 
 def cells_of(entry: Entry, body: str | None = None) -> dict[str, Any]:

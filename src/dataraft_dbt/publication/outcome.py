@@ -103,9 +103,7 @@ def news_of(outcome: Outcome) -> Outcome | None:
 def notes_on(
     lake: Lake, build: BuildResult, results: Sequence[RunResult], request: Request
 ) -> list[str]:
-    """Give the notes for an outcome: on assets whose model is gone, and on waivers that miss or
-    end.
-    """
+    """Give notes on assets whose model is gone, and on waivers that match nothing or expire."""
     try:
         notes = note_orphans(lake, build.manifest.has_lost) if results else []
     except LakeError as error:  # the outcome stands

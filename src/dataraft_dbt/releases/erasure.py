@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from dataraft_dbt.checks.subject import field_named
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.location import scheme_of
-from dataraft_dbt.engines.registry import compact_file
+from dataraft_dbt.engines.lookup import compact_file
 from dataraft_dbt.engines.relations import Relation, Snapshot
 from dataraft_dbt.errors import (
     ConfigError,

@@ -9,7 +9,7 @@ from functools import partial
 from msgspec import Struct
 
 from dataraft_dbt.documents.paths import StrPath
-from dataraft_dbt.engines import registry
+from dataraft_dbt.engines import lookup
 from dataraft_dbt.engines.names import PART
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ConfigError, LakeError, LakeMissing
@@ -61,7 +61,7 @@ def _opened_or_created(lake: LakeLike, config: LakeConfig) -> Iterator[Lake]:
             found = stack.enter_context(opened(lake, write=True))
         except LakeMissing:
             assert config.location is not None
-            registry.create(config.location)
+            lookup.create(config.location)
             found = stack.enter_context(opened(lake, write=True))
         yield found
 

@@ -83,7 +83,10 @@ def lately_trimmed(ledger: Ledger, assets: Collection[str]) -> set[str]:
 
 
 def trim(lake: Lake, asset: str, parts: Sequence[Part], revision: Revision) -> None:
-    """Rewrite those of the parts that the asset still uses, with only what its releases show."""
+    """Rewrite the asset's parts among `parts` without the values that no release shows.
+
+    The swap is added to `revision`, which the caller commits.
+    """
     runs = runs_with_rows(lake, [asset]).get(asset, [])
     users = {part: found for part, found in users_by_part(runs).items() if part in parts}
     rewrites = []

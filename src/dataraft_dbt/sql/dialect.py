@@ -118,7 +118,10 @@ class Dialect:
         return f"select {', '.join(pairs)} from {table} as t"
 
     def is_in(self, column: str, values: Collection[Cell]) -> str:
-        """Give the condition that a column has one of the values. It is false if there are none."""
+        """Give the condition that the column with this unquoted name has one of the values.
+
+        It is false if there are no values.
+        """
         return f"{self.quote(column)} in ({self.literals(values)})" if values else "false"
 
     def paging(self, limit: int | None, offset: int | None) -> str:

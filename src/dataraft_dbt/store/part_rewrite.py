@@ -104,10 +104,9 @@ class Eraser:
         return replace(snapshot, slices=tuple(slices))
 
     def _needs_a_copy(self, snapshot: Snapshot) -> bool:
-        """Say whether the snapshot needs a full copy: the column is a constant, or it loses every
-        row.
+        """Say whether a snapshot must become a full copy to lose its rows.
 
-        In the second case, its constants are the erased rows' own values.
+        It must if the column to erase by is a constant, or if it has constants and loses every row.
         """
         is_emptied = snapshot.constants is not None and self.lost[snapshot] == snapshot.rows
         return is_emptied or self._is_constant(snapshot)

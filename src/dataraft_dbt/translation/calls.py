@@ -13,7 +13,7 @@ from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.scratch_duckdb import ask_duckdb
 from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import DataType
-from dataraft_dbt.translation.constructs import CORE, RESULTS
+from dataraft_dbt.translation.function_list import CORE, RESULTS
 from dataraft_dbt.translation.sources import SAME, meanings
 from dataraft_dbt.translation.values import (
     Call,

@@ -16,7 +16,6 @@ from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import folded, folded_among
 from dataraft_dbt.sql.types import DataType, Field
 from dataraft_dbt.translation.calls import Speller
-from dataraft_dbt.translation.constructs import AGGREGATES
 from dataraft_dbt.translation.expressions import (
     Expressions,
     defined,
@@ -26,6 +25,7 @@ from dataraft_dbt.translation.expressions import (
     unlisted,
     unsized,
 )
+from dataraft_dbt.translation.function_list import AGGREGATES
 from dataraft_dbt.translation.refusals import described
 from dataraft_dbt.translation.values import Signature, Unlisted, Untranslated, Value
 

@@ -1,4 +1,7 @@
-"""Foreign keys. Another table of the contract is the asset of that name."""
+"""Reading ODCS relationships as foreign keys.
+
+A target in another table of the contract means the asset with that table's name.
+"""
 
 from __future__ import annotations
 
@@ -65,7 +68,7 @@ def _read(draft: Draft, link: Relationship, place: Place | None, name: str | Non
 def _orphans(
     draft: Draft, place: Place | None, columns: list[str], asset: str, to: list[str]
 ) -> str:
-    """Give a query of the values at a place that the other asset lacks."""
+    """Give a query of the key values that `asset` lacks. An empty `asset` means this table."""
     from dataraft_dbt.contracts.odcs.conditions import orphans
     from dataraft_dbt.contracts.odcs.queries import generated, identifier, placeholder, values_at
 

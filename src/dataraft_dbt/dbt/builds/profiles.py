@@ -20,9 +20,9 @@ from dataraft_dbt.dbt.project.folders import PROFILES_FILE, find_profiles_dir, p
 from dataraft_dbt.documents.paths import StrPath, absolute, user_path
 from dataraft_dbt.documents.templates import render
 from dataraft_dbt.documents.yaml_text import read_yaml
-from dataraft_dbt.engines.kinds import kind_named
 from dataraft_dbt.engines.location import WORKING_DIR, Profile
-from dataraft_dbt.engines.registry import catalog_of, is_file_based
+from dataraft_dbt.engines.lookup import catalog_of, is_file_based
+from dataraft_dbt.engines.registry import kind_named
 from dataraft_dbt.errors import ConfigError, PublicationRefused, did_you_mean
 
 # `:memory:`, `md:name`, `s3://...` and the like. One letter before a colon is a Windows drive.

@@ -16,7 +16,7 @@ from dataraft_dbt.dbt.artifacts.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.project.env_file import major_minor
 from dataraft_dbt.dbt.project.folders import project_flag
 from dataraft_dbt.dbt.project.nodes import label_tests, owner, relation_of, stored_name, tests_of
-from dataraft_dbt.engines.registry import dialect_of
+from dataraft_dbt.engines.lookup import dialect_of
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import PORTABLE, folded, plain_name

@@ -12,7 +12,7 @@ from dataraft_dbt.dbt.artifacts.manifest import RELATION_TYPES, Manifest, Node
 from dataraft_dbt.dbt.project.meta_inheritance import Unknown
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document
-from dataraft_dbt.engines.registry import dialect_of
+from dataraft_dbt.engines.lookup import dialect_of
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ConfigError, PublicationRefused, did_you_mean
 from dataraft_dbt.sql.text import plain_name

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from dataraft_dbt.engines.duckdb.profile import name_of_file
 from dataraft_dbt.engines.duckdb.session import Session, translated_errors
-from dataraft_dbt.engines.registry import unsupported
+from dataraft_dbt.engines.lookup import unsupported
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal
@@ -43,16 +43,16 @@ class Database(Struct, frozen=True):
     @property
     def has_triggers(self) -> bool:
         """Whether both the installed DuckDB and the file's format support triggers."""
-        return int(duckdb.__version__.partition(".")[0]) >= 2 and not self._is_older_than("v2")
+        return int(duckdb.__version__.partition(".")[0]) >= 2 and not self._is_older_than(2, 0)
 
     @property
     def has_zstd(self) -> bool:
         """Whether the file's format supports zstd compression."""
-        return not self._is_older_than("v1.2")
+        return not self._is_older_than(1, 2)
 
-    def _is_older_than(self, version: str) -> bool:
+    def _is_older_than(self, major: int, minor: int) -> bool:
         """Say whether the file's storage format is older than this version."""
-        return self.storage_version < version
+        return tuple(map(int, re.findall(r"\d+", self.storage_version))) < (major, minor)
 
 
 def attached(connection: duckdb.DuckDBPyConnection) -> list[Database]:

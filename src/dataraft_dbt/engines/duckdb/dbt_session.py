@@ -213,7 +213,7 @@ class LikeDbt:
 
     @cached_property
     def _may_use_the_folder(self) -> bool:
-        """Whether relative paths may be used outside the SQL of views and tests."""
+        """Whether an attachment, hook, plugin or filesystem might resolve a relative path."""
         return bool(
             any(path.startswith(("ducklake:", "sqlite:", "duckdb:")) for path in self._attached)
             or any(re.search(r"(?i)\battach\b", hook) for hook in self._hooks)

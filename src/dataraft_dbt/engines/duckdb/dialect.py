@@ -11,11 +11,11 @@ from dataraft_dbt.sql.dialect import JsonSql
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import FLOATS, DataType, Field
-from dataraft_dbt.translation import constructs
+from dataraft_dbt.translation import function_list
 from dataraft_dbt.translation.values import Signature, Spelling, table
 
 _SHORT_LIST = 32
-_SPELLINGS = constructs.SPELLINGS | table(
+_SPELLINGS = function_list.SPELLINGS | table(
     {"//(int, int)": "{0} // {1}", "strlen(text)": "strlen({0})"}
 )
 

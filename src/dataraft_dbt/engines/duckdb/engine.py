@@ -31,9 +31,9 @@ from dataraft_dbt.engines.duckdb.writer import DuckDbWriter
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.fingerprint import Fingerprint
-from dataraft_dbt.engines.kinds import DUCKDB
 from dataraft_dbt.engines.location import Location, Profile, scheme_of
-from dataraft_dbt.engines.registry import engine_class, require_supported
+from dataraft_dbt.engines.lookup import engine_class, require_supported
+from dataraft_dbt.engines.registry import DUCKDB
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeBusy
 from dataraft_dbt.sql.standard import literal, quote, quote_all

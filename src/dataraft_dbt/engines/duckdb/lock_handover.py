@@ -62,7 +62,7 @@ class HeldFile:
 
 
 def hand_over(connection: duckdb.DuckDBPyConnection, path: Path, opened_as: FileState) -> None:
-    """Make it safe to close or detach the connection's lake, which is kept in the file `path`."""
+    """Checkpoint a file that was written, and pause with its lock held, so it is safe to close."""
     if state_of(path) == opened_as and not _log_of(path).exists():
         return
     try:

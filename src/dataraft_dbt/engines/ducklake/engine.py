@@ -19,8 +19,8 @@ from dataraft_dbt.engines.ducklake import connection
 from dataraft_dbt.engines.ducklake.address import Address, claims
 from dataraft_dbt.engines.ducklake.other_writers import NoPeers, Peers, PostgresPeers
 from dataraft_dbt.engines.ducklake.writer import DuckLakeWriter
-from dataraft_dbt.engines.kinds import DUCKLAKE
 from dataraft_dbt.engines.location import Location, Profile, scheme_of
+from dataraft_dbt.engines.registry import DUCKLAKE
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ConfigError, LakeError
 from dataraft_dbt.sql.standard import literal

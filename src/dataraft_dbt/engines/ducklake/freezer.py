@@ -53,9 +53,9 @@ class DuckLakeFreezer(DuckDbFreezer):
     def side_by_side(
         self, live: Placed, stored: Placed, fields: Sequence[Field], removed: str | None, most: int
     ) -> Differing | None:
-        """Compare two tables by position, unless the stored rows are out of their order.
+        """Compare by position, or give None if a scan returns the stored rows out of order.
 
-        A large part was written by several threads, so its rows are seldom in their places.
+        That is usual for a large part, which several threads wrote.
         """
         numbers = f"select {stored.place} as number from {stored.table}"
         steps = f"select number - lag(number) over () as step from ({numbers})"
@@ -122,7 +122,7 @@ def _guarded(place: int, field: Field) -> str:
 
 
 def _survives(value: str, kind: DataType, leaf: str) -> str:
-    """Give the condition that each `leaf` inside a value survives storing. NULL counts as true."""
+    """Give a condition that is false only if a `leaf` in the value would not survive storing."""
     if not kind.members:
         return f"({_SURVIVES[leaf][0].format(value)})" if kind.name == leaf else "true"
     if kind.name == "struct":

@@ -12,7 +12,6 @@ from dataraft_dbt.engines.atomic import AtomicEngine, Writer
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import Forbidden
 from dataraft_dbt.engines.fingerprint import Fingerprint
-from dataraft_dbt.engines.kinds import POSTGRES
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.postgres import (
     catalog,
@@ -28,6 +27,7 @@ from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.fingerprint import fingerprint
 from dataraft_dbt.engines.postgres.materialized_views import has_query
 from dataraft_dbt.engines.postgres.writer import PostgresWriter
+from dataraft_dbt.engines.registry import POSTGRES
 from dataraft_dbt.engines.relations import Relation, Snapshot, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal, quote

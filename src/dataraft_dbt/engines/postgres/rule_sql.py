@@ -9,7 +9,7 @@ from dataraft_dbt.engines.postgres.casts import try_cast
 from dataraft_dbt.engines.postgres.patterns import for_extracting
 from dataraft_dbt.sql.scratch_duckdb import ask_duckdb
 from dataraft_dbt.sql.standard import literal
-from dataraft_dbt.translation import constructs
+from dataraft_dbt.translation import function_list
 from dataraft_dbt.translation.texts import re2_pattern, unless_empty
 from dataraft_dbt.translation.values import Call, Unlisted, table
 
@@ -127,7 +127,7 @@ def _discrete_quantile(call: Call) -> str:
     return call.filled("percentile_disc({1} * 0.99999999999999) within group (order by {0}){over}")
 
 
-SPELLINGS = constructs.SPELLINGS | table(
+SPELLINGS = function_list.SPELLINGS | table(
     {
         "stored value(any)": lambda call: call.filled(
             {"text": "cast({0} as text)", "json": "to_json({0})"}.get(call.arguments[0].kind, "{0}")

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from dataraft_dbt.engines.errors import Forbidden, QueryError
-from dataraft_dbt.engines.kinds import SNOWFLAKE
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.part_file import PartFile
+from dataraft_dbt.engines.registry import SNOWFLAKE
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table
 from dataraft_dbt.engines.snowflake import commit
 from dataraft_dbt.engines.snowflake.connection import (

@@ -6,7 +6,7 @@ Only those whose meaning its manual settles are listed. An interval is its numbe
 from __future__ import annotations
 
 from dataraft_dbt.sql.types import INTEGER_RANGES
-from dataraft_dbt.translation import constructs, texts
+from dataraft_dbt.translation import function_list, texts
 from dataraft_dbt.translation.values import Call, Means, Spelling, Unlisted, table
 
 # Snowflake has no 32-bit floats, and no lists, rows or UUIDs that behave as DuckDB's do.
@@ -158,5 +158,5 @@ _REFUSALS = table(
 )
 SPELLINGS = {
     signature: _without_filter(how) if isinstance(how, str) and "{over}" in how else how
-    for signature, how in (constructs.SPELLINGS | table(_OWN) | _REFUSALS).items()
-} | {one: None for one in constructs.SPELLINGS if not _ABSENT.isdisjoint(one.parameters)}
+    for signature, how in (function_list.SPELLINGS | table(_OWN) | _REFUSALS).items()
+} | {one: None for one in function_list.SPELLINGS if not _ABSENT.isdisjoint(one.parameters)}

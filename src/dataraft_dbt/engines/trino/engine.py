@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.errors import QueryError
-from dataraft_dbt.engines.kinds import TRINO
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.part_file import PartFile
+from dataraft_dbt.engines.registry import TRINO
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table
 from dataraft_dbt.engines.trino import policies
 from dataraft_dbt.engines.trino.connection import connection_for

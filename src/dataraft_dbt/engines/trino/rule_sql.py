@@ -11,7 +11,7 @@ from dataraft_dbt.engines.pattern_tokens import can_be_empty, parse_pattern
 from dataraft_dbt.engines.trino.types import to_java
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.standard import literal
-from dataraft_dbt.translation import constructs
+from dataraft_dbt.translation import function_list
 from dataraft_dbt.translation.texts import joined, re2_pattern
 from dataraft_dbt.translation.values import Call, Means, Unlisted, table
 
@@ -80,7 +80,7 @@ def _regex_part(call: Call) -> str:
     return f"regexp_replace({text}, {literal(f'({before})({pattern})')}, {literal(replacement)})"
 
 
-SPELLINGS = constructs.SPELLINGS | table(
+SPELLINGS = function_list.SPELLINGS | table(
     {
         "stored value(any)": _stored,
         "result of(interval)": None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from dataraft_dbt.engines.kinds import KINDS
+from dataraft_dbt.engines.registry import KINDS
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.integrations.airflow.compat import BaseHook
 from dataraft_dbt.lake.arguments import refuse_blanks

@@ -12,7 +12,7 @@ from dataraft_dbt.dbt.artifacts.manifest import Source
 from dataraft_dbt.dbt.builds.profiles import Output
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.location import Profile
-from dataraft_dbt.engines.registry import dialect_of, is_file_based, label_of
+from dataraft_dbt.engines.lookup import dialect_of, is_file_based, label_of
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.integrations.schedules.definitions import Destination
 

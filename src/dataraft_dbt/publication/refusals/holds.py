@@ -14,7 +14,7 @@ from dataraft_dbt.dbt.gate.timeline import timeline_of
 from dataraft_dbt.dbt.gate.upstream import upstream_of
 from dataraft_dbt.dbt.project import nodes
 from dataraft_dbt.display import some_of
-from dataraft_dbt.engines.registry import label_of
+from dataraft_dbt.engines.lookup import label_of
 from dataraft_dbt.errors import DataraftError, LakeError, PublicationRefused, log
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.lake.locate import LakeConfig

@@ -14,7 +14,7 @@ from dataraft_dbt.ledger.entries import RUN_KINDS, Entry, RunEntry, SwitchEntry
 from dataraft_dbt.ledger.incidents import holds_of
 from dataraft_dbt.ledger.recorded_marks import showable_samples
 from dataraft_dbt.ledger.records import Run
-from dataraft_dbt.releases.overview import AssetStatus, list_assets
+from dataraft_dbt.releases.asset_list import AssetStatus, list_assets
 
 # A prune has an entry for each release, which would crowd out all else; it shows on the release.
 _KINDS = (*RUN_KINDS, "held", "rollback", "retire", "tag", "untag")

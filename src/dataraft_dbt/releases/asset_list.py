@@ -1,4 +1,4 @@
-"""The assets of a lake, and the history of each."""
+"""The assets of a lake, each with its current release and its latest outcome."""
 
 from __future__ import annotations
 
@@ -6,31 +6,26 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timezone
 from functools import partial
-from typing import Any, ClassVar, TypeGuard
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
 from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.contracts.quantities import spoken
 from dataraft_dbt.display import Listing, some_of
-from dataraft_dbt.errors import ConfigError, ReleaseNotFound
 from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.lake.orphans import orphan_advice, recorded_orphans
-from dataraft_dbt.lake.results import RunResult, shown_status
+from dataraft_dbt.lake.results import shown_status
 from dataraft_dbt.ledger.entries import (
     RUN_KINDS,
     Entry,
-    HoldEntry,
-    PruneEntry,
-    RunEntry,
-    TagEntry,
     cells_of,
+    is_stopped_run,
 )
-from dataraft_dbt.ledger.incidents import erasure_holds, erasures_of, holds_of
+from dataraft_dbt.ledger.incidents import erasure_holds, holds_of
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.records import TRIM_REASON, Run
+from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.mirrors import progress
-from dataraft_dbt.releases.lookup import find_run
 
 _OUTCOMES = (*RUN_KINDS, "held", "rollback", "retire")
 _STATUSES = {"rollback": "rolled back", "retire": "retired"}
@@ -97,63 +92,6 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
         return (*state, age, quality, self.owner, lag, self.note)
 
 
-class Step(Struct, frozen=True, kw_only=True):
-    """One entry of an asset's history. `run` is the run that it records, or acts on.
-
-    A `blocked` run `is_held` if its own checks passed, and its bundle stopped it. An erasure
-    took `erased_rows`, which it found by the column `erased_by`, and left `rows`.
-    """
-
-    HEADINGS: ClassVar[tuple[str, ...]] = (
-        "#",
-        "when (UTC)",
-        "what",
-        "run",
-        "rows",
-        "date",
-        "bundle",
-        "who",
-        "notes",
-    )
-    SPARE: ClassVar[tuple[str, ...]] = ("bundle",)
-
-    seq: int
-    recorded_at: datetime
-    kind: str
-    run: str | None
-    rows: int | None
-    business_date: date | None
-    bundle: str | None
-    actor: str
-    reason: str | None
-    tags: tuple[str, ...]
-    is_current: bool
-    is_backfill: bool
-    is_pruned: bool
-    is_rolled_back: bool
-    failed_checks: tuple[str, ...] = ()
-    is_held: bool = False
-    erased_rows: int | None = None
-    erased_by: str | None = None
-
-    def cells(self) -> Sequence[Any]:
-        """Give the entry's row for the table that `dataraft history` prints."""
-        flags = {"current": self.is_current, "backfill": self.is_backfill, "pruned": self.is_pruned}
-        flags["rolled back"] = self.is_rolled_back
-        notes = [*filter(flags.get, flags), *(f"tag {tag}" for tag in self.tags), self.reason]
-        kind = self.kind
-        if self.failed_checks:
-            notes.insert(0, f"by {_some(self.failed_checks)}")
-        elif self.is_held:
-            kind, notes = "held", ["with its bundle", *notes]
-        elif kind == "restore" and self.reason == TRIM_REASON:
-            kind = "trim"
-        elif self.erased_by:
-            notes.insert(0, f"{self.erased_rows:,} erased by {self.erased_by}")
-        what = (self.seq, self.recorded_at, kind, self.run, self.rows, self.business_date)
-        return (*what, self.bundle, self.actor, ", ".join(filter(None, notes)))
-
-
 def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
     """List each asset that the ledger knows, with its current release and its latest outcome.
 
@@ -168,7 +106,7 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         subjects = {
             key: heads[key].current_release or cells_of(e)["run"] for key, e in outcomes.items()
         }
-        stopped = {key: e.run for key, e in outcomes.items() if _is_stopped_run(e)}
+        stopped = {key: e.run for key, e in outcomes.items() if is_stopped_run(e)}
         runs = ledger.runs([*subjects.values(), *stopped.values()])
         culprits = _culprits(ledger, [runs[run] for run in stopped.values()])
         reached = progress.reached(ledger, reading.config.mirror)
@@ -219,11 +157,6 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
     return listing
 
 
-def _is_stopped_run(entry: Entry) -> TypeGuard[RunEntry]:
-    """Say whether an entry records a run that was not published."""
-    return isinstance(entry, RunEntry) and entry.kind != "published"
-
-
 def _culprits(ledger: Ledger, stopped: Sequence[Run]) -> dict[str, list[str]]:
     """For the bundle of each run that passed but was stopped, list the assets that failed.
 
@@ -260,72 +193,3 @@ def _cause(failures: Sequence[CheckResult]) -> str:
     first, *others = sorted(failures, key=lambda check: check.status == "error")
     also = f"; also {_some([check.name for check in others])}" if others else ""
     return f"{first}{also}"
-
-
-def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[Step]:
-    """List an asset's last `limit` entries, newest first. None lists them all."""
-    if limit is not None and limit < 1:
-        raise ConfigError("The limit must be at least 1.")
-    with opened(lake) as reading:
-        ledger = reading.ledger
-        head = ledger.head(asset)
-        entries = ledger.since(asset, head.seq - limit + 1 if limit else 1)
-        tags, rolled_back = ledger.tagged(asset), ledger.rolled_back(asset)
-        ids = [entry.run for entry in entries if _is_stopped_run(entry)]
-        stopped = ledger.runs(ids, skip_damaged=True)
-        erasures = erasures_of(ledger, entries)
-    pruned = {entry.run for entry in entries if isinstance(entry, PruneEntry)}
-
-    def step(entry: Entry) -> Step:
-        cells = cells_of(entry)
-        release = cells["run"] if entry.kind == "published" else None
-        own_tags = [tag for tag, run in tags.items() if run == release]
-        run = stopped.get(entry.run) if _is_stopped_run(entry) else None
-        shared = {name: cells[name] for name in Step.__struct_fields__ if name in cells}
-        return Step(
-            **shared,
-            rows=cells["row_count"],
-            tags=(entry.tag,) if isinstance(entry, TagEntry) else tuple(own_tags),
-            is_current=release is not None and release == head.current_release,
-            is_backfill=release not in (None, entry.current_release),
-            is_pruned=release in pruned,
-            is_rolled_back=release in rolled_back,
-            failed_checks=tuple(check.name for check in run.quality.failures) if run else (),
-            is_held=run is not None and shown_status(run) == "held",
-            erased_rows=erasures[entry].erased_rows if entry in erasures else None,
-            erased_by=erasures[entry].column if entry in erasures else None,
-        )
-
-    return Listing(map(step, reversed(entries)))
-
-
-def get_run(lake: LakeLike, asset: str, run: str | None = None) -> RunResult:
-    """Give a stored run with its evidence, by id or tag.
-
-    By default it is the latest run, whether that was published or not.
-    """
-    with opened(lake) as reading:
-        ledger = reading.ledger
-        head = ledger.head(asset)
-        if run is None:
-            run = next((entry.run for entry in ledger.last_runs([asset])), None)
-        if run is None:
-            cause = head.reason if isinstance(head, HoldEntry) else head.kind
-            raise ReleaseNotFound(f"{head.asset} has had no run yet. It was {cause}.")
-        record = find_run(ledger, head, run)
-        problems = list(ledger.last_events("notify_failed", record.id).values())
-        if record.id in ledger.rolled_back(asset):
-            problems.append("it has been rolled back")
-        if isinstance(head, HoldEntry):
-            problems.append(f"a later build of {head.asset} was {head.reason}")
-        if record.erased_rows:
-            problems.append(f"rows have been erased from it since: {record.erased_rows:,}")
-        if ledger.prunes([record.id]):
-            problems.append("it has been pruned; its marker and evidence remain")
-        return RunResult(
-            record=record,
-            database=reading.engine.database,
-            current=head.current_release,
-            lake=reading.handle(),
-            problems=problems,
-        )
