@@ -12,7 +12,7 @@ from decimal import Decimal
 import pytest
 from support.dbt_project import DbtProject
 from support.trino import TrinoWarehouse, build_on
-from support.trino_server import TrinoServer
+from support.trino_server import SHORT_LIVED, TrinoServer
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
@@ -229,7 +229,7 @@ def test_a_read_streams_and_is_cancelled_when_left(lake):
 
 
 def test_a_coordinator_with_a_separate_worker_publishes(lake, tmp_path):
-    with TrinoServer(tmp_path / "cluster", worker=True) as cluster:
+    with TrinoServer(tmp_path / "cluster", worker=True, jvm=SHORT_LIVED) as cluster:
         there = TrinoWarehouse(build_on(cluster, tmp_path / "there"), cluster)
         contract = "{columns: {id: {min: 1}}, key: [id]}"
         assert there.failures("(values (1), (2)) t(id)", contract) == {}

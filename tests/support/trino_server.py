@@ -11,6 +11,7 @@ from pathlib import Path
 
 HOME = Path(os.environ.get("TRINO_HOME") or Path.home() / ".cache/dataraft/trino")
 SMALL_MACHINE = ("-XX:+UseSerialGC", "-Xms2G", "-Xmn1G")
+SHORT_LIVED = (*SMALL_MACHINE, "-XX:TieredStopAtLevel=1")  # the better compiler would not pay off
 # The catalog `guarded` shows the same tables as `iceberg`, under these rules.
 _READABLE = {"privileges": ["SELECT", "GRANT_SELECT"]}
 GUARDED_TABLES = [
