@@ -116,6 +116,9 @@ class Node(_Part, frozen=True):
     attached_node: str | None = None
     whole_marking: Any = None  # `meta.dataraft` with what it inherits, if the project is at hand
 
+    def __post_init__(self) -> None:
+        _require_plain_meta(self.config)
+
     @property
     def meta(self) -> dict[str, Any]:
         """The node's `meta`, merged with that under its `config`."""
@@ -160,6 +163,9 @@ class Source(_Part, frozen=True):
     source_meta: dict[str, Any] | None = None
     unrendered_database: str | UnsetType | None = UNSET  # dbt 1.9 and later
     unrendered_schema: str | UnsetType | None = UNSET
+
+    def __post_init__(self) -> None:
+        _require_plain_meta(self.config)
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -321,6 +327,12 @@ class Manifest(Artifact, frozen=True, dict=True):
 
     def __repr__(self) -> str:
         return f"Manifest({self.project_name!r}, {len(self.nodes)} nodes, dbt {self.dbt_version})"
+
+
+def _require_plain_meta(config: dict[str, Any]) -> None:
+    """Raise `ValueError`, which msgspec reports with its place, for a `meta` that is no mapping."""
+    if not isinstance(config.get("meta") or {}, dict):
+        raise ValueError("`config.meta` is not a mapping")
 
 
 def read_manifest(target: Path) -> Manifest:
