@@ -28,13 +28,10 @@ rules: [{name: short, check: length(v) < 9}]
 """
 
 
-@pytest.fixture(
-    params=[
-        "duckdb",
-        ON_DUCKLAKE,
-        pytest.param("postgres", marks=pytest.mark.xdist_group("postgres")),
-    ]
-)
+ON_POSTGRES = pytest.param("postgres", marks=pytest.mark.xdist_group("postgres"))
+
+
+@pytest.fixture(params=["duckdb", ON_DUCKLAKE, ON_POSTGRES])
 def house(request, monkeypatch):
     """The engines that share rows, with thresholds that a small table reaches."""
     monkeypatch.setattr(sharing, "MIN_ROWS", 1)
@@ -331,9 +328,8 @@ def test_a_users_types_and_functions_may_change_between_releases(house):
             assert (check.failed_rows, check.carried_rows) == (failed_rows, 0), rule
 
 
+@pytest.mark.parametrize("house", ["duckdb", ON_POSTGRES], indirect=True)  # DuckLake has none
 def test_a_users_type_that_is_named_like_a_column_stops_no_carrying(house):
-    if house.storage == "ducklake":
-        pytest.skip("DuckLake has no types of the user's.")
     contract = one_rule(house, "v <> ''")
     house.sql("create type v as enum ('a')")
     try:
@@ -390,9 +386,9 @@ def test_a_part_that_is_altered_as_the_table_was_passes_no_check_for_it(house):
     assert house.failures(None, CONTRACT % 0) == {"id.min": 50}
 
 
+@pytest.mark.new_duckdb  # as DuckLake, and DuckDB before version 2, guard no table
+@pytest.mark.parametrize("house", ["duckdb", ON_POSTGRES], indirect=True)
 def test_a_guarded_part_is_not_measured_again(house, monkeypatch):
-    if house.engine == "duckdb" and duckdb.__version__ < "2":
-        pytest.skip("DuckDB guards no table before version 2.")
     freezer, measured = freezing.DuckDbFreezer, []
     if house.engine == "postgres":
         from dataraft_dbt.engines.postgres.freezer import PostgresFreezer as freezer

@@ -359,12 +359,13 @@ def test_floats_round_and_print_as_in_duckdb(duck, server):
 
 @pytest.mark.parametrize("server", SERVERS[:1], indirect=True)
 def test_quantiles_of_decimals_lose_the_digits_that_duckdbs_lose(duck, server):
-    if duck.engine.rows("select quantile_cont(x, 0.95) >= 0.3 from unnest([-1.6, 0.4]) t(x)")[0][0]:
-        pytest.skip("On this processor DuckDB rounds a quantile twice.")
+    # On some processors DuckDB rounds twice, so only shares that need no rounding have one value.
+    probe = "select quantile_cont(x, 0.95) >= 0.3 from unnest([-1.6, 0.4]) t(x)"
+    shares = (0.25, 0.5, 0.75) if duck.engine.rows(probe)[0][0] else (0.1, 0.25, 0.7, 0.75, 0.95)
     pick = random.Random(7)
     texts = [str(pick.randint(-99, 99) * 1000 ** (n // 50) / 10) for n in range(200)]
     ours, theirs = (side.with_texts(texts, "decimal(14,2)") for side in (duck, server))
-    listed = ", ".join(f"quantile_cont(v, {share})" for share in (0.1, 0.7, 0.95))
+    listed = ", ".join(f"quantile_cont(v, {share})" for share in shares)
     query = f"select id // 2 as k, {listed} from {{{{ this }}}} group by 1"
     assert compare(ours, theirs, [query])[0] == {}
 
