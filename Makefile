@@ -3,8 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
-WORKERS ?= 2
-PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadgroup -rfEs
+TEST_PROCESSES ?= 2
+PYTEST = $(BIN)/pytest -n $(TEST_PROCESSES) --dist loadgroup -rfEs
 SERVERS = postgres or trino or snowflake or airflow
 export DO_NOT_TRACK = 1
 # With this set, each process that a test starts would compile the library again.
@@ -28,7 +28,7 @@ test-servers: $(VENV)/.dev
 # Its environment lacks what other tests import, so the main one finds the files that have its tests.
 test-ducklake: $(VENV)/.dev
 	.ci/install-ducklake
-	.venv-ducklake/bin/pytest -n $(WORKERS) -rfEs -m ducklake $(ARGS) \
+	.venv-ducklake/bin/pytest -n $(TEST_PROCESSES) -rfEs -m ducklake $(ARGS) \
 		$$($(BIN)/pytest --collect-only -qq -m ducklake | grep -o '^tests/[^:]*')
 
 # Before a release: .ci/run, with all the cases that it doesn't repeat on DuckLake or old libraries.

@@ -32,11 +32,11 @@ from dataraft_dbt.display import some_of
 
 def upstream_of(build: BuildResult) -> Upstream:
     """Give the build's `Upstream`, made anew if dbt has run since and changed the history."""
-    if "upstream" not in build.memo or build.memo["history stamp"] != _stamp(build):
-        build.memo["upstream"] = Upstream(build)
-        build.memo["history stamp"] = _stamp(build)
-    upstream: Upstream = build.memo["upstream"]
-    return upstream
+    # One entry holds both, since threads may share the build.
+    known: tuple[Upstream, int | None] | None = build.memo.get("upstream")
+    if known is None or known[1] != _stamp(build):
+        known = build.memo["upstream"] = (Upstream(build), _stamp(build))
+    return known[0]
 
 
 class Upstream:
