@@ -57,7 +57,7 @@ def _installed_version() -> str:
 def _text(path: Path) -> str:
     """Read a `.env` file as UTF-8."""
     try:
-        return path.read_bytes().decode()
+        return path.read_bytes().decode("utf-8-sig")
     except (OSError, UnicodeError):
         raise ConfigError(f"Can't read {path}, which dbt reads too. Save it as UTF-8.") from None
 
@@ -85,7 +85,7 @@ def _add_as_dbt_2(text: str, environ: dict[str, str]) -> None:
 
     A name's first value counts, `$NAME` needs no braces, and a faulty line ends the file.
     """
-    text, at = text.removeprefix("\ufeff"), 0
+    at = 0
     while line := _LINE.match(text, at):
         pieces = [_unquoted(piece, environ) for piece in re.findall(_PIECE, line["value"], re.S)]
         if None in pieces:
