@@ -201,7 +201,7 @@ def publish_pair(lake):
 
 @pytest.mark.parametrize(("rebuilds", "seen"), [(False, 1), (True, 2)])
 def test_a_bundle_is_copied_from_one_moment(lake, monkeypatch, rebuilds, seen):
-    monkeypatch.setattr(StagedEngine, "statements_at_once", 1)
+    monkeypatch.setattr(StagedEngine, "each", lambda _, work, items: list(map(work, items)))
     lake.put("select 1 as id").put("select 1 as id", "customers")
 
     def write():
