@@ -200,14 +200,29 @@ def test_of_commits_that_overlap_one_wins_though_no_key_is_enforced(lake):
     assert lake.sql(commit) == [("taken",)]
 
 
-def test_threads_that_share_a_connection_do_not_share_a_commit(lake):
+def test_threads_that_share_a_connection_do_not_share_a_commit(lake, monkeypatch):
+    from dataraft_dbt.engines.errors import Collision
+    from dataraft_dbt.engines.snowflake.engine import SnowflakeEngine
+
     publish(lake, 1)
-    commit, start = crash_at("snowflake", "merge", lambda: publish(lake, 2)), threading.Barrier(6)
+    insert_once, commits, start = SnowflakeEngine.insert_once, [], threading.Barrier(6)
+
+    def recording(engine, *commit):
+        commits.append(commit)
+        insert_once(engine, *commit)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SnowflakeEngine, "insert_once", recording)
+        crash_at("snowflake", "merge", lambda: publish(lake, 2))
 
     def attempt(connection):
         with dr.Lake(lake.config(connection)) as opened:
             start.wait(60)
-            return opened.engine.rows(commit)[0][0]
+            try:
+                opened.engine.insert_once(*commits[-1])
+            except Collision:
+                return "taken"
+            return "committed"
 
     with lake.server.connect() as connection, ThreadPoolExecutor(6) as pool:
         assert sorted(pool.map(attempt, [connection] * 6)) == ["committed", *["taken"] * 5]
