@@ -136,7 +136,10 @@ def test_a_half_finished_sync_is_never_visible(shop, mirror, monkeypatch):
     dr.mirror(shop.lake, mirror)
     shop.publish("select 2 as id")
     with monkeypatch.context() as patch:
-        patch.setattr(sync, "encode_index", lambda index: open("/no/such/folder"))  # noqa: PTH123, SIM115
+        patch.setattr(
+            "dataraft_dbt.mirrors.destination.encode_index",
+            lambda index: open("/no/such/folder"),  # noqa: PTH123, SIM115
+        )
         with pytest.raises(dr.LakeError, match="still get whole releases"):
             dr.mirror(shop.lake, mirror)
     assert (len(data_files(mirror)), rows_of(dr.source_release(mirror, "orders"))) == (2, [(1,)])

@@ -147,7 +147,7 @@ class StagedEngine(Engine):
             self.insert_once(table, f"select * from {name}", rows)
         finally:
             with suppress(LakeError):
-                self.rows(f"drop table if exists {name}")
+                self.rows(self.drop_sql("table", arriving.relation))
 
     def create_schemas(self, names: Sequence[str]) -> None:
         """Create those of the schemas that don't exist."""

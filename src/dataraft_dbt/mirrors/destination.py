@@ -12,7 +12,7 @@ from pathlib import Path
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.location import scheme_of
 from dataraft_dbt.errors import ConfigError, LakeBusy
-from dataraft_dbt.mirrors.index import INDEX, File
+from dataraft_dbt.mirrors.index import INDEX, File, Index, encode_index
 
 
 class Destination(ABC):
@@ -33,6 +33,12 @@ class Destination(ABC):
         """Commit a prepared file as the index. Raises `Conflict` if that changed since
         `read_index`.
         """
+
+    def write_index(self, index: Index, scratch: Path) -> None:
+        """Prepare the index in the folder that `syncing` gave, and commit it."""
+        prepared = scratch / "index"
+        prepared.write_bytes(encode_index(index))
+        self.replace_index(prepared)
 
     @abstractmethod
     def put(self, prepared: Path, path: str) -> None:

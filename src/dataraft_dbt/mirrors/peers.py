@@ -11,7 +11,7 @@ from dataraft_dbt.errors import DataraftError
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.mirrors.destination import Destination
-from dataraft_dbt.mirrors.index import Index, decode_index, encode_index
+from dataraft_dbt.mirrors.index import Index, decode_index
 from dataraft_dbt.mirrors.locate import open_destination
 
 
@@ -26,8 +26,7 @@ def introduce(ledger: Ledger, mirror: str, timeout: float) -> None:
             with destination.syncing(timeout) as scratch:
                 if (index := _own_index(ledger, destination)) and mirror not in index.peers:
                     told = replace(index, peers=tuple(sorted([*index.peers, mirror])))
-                    (scratch / "index").write_bytes(encode_index(told))
-                    destination.replace_index(scratch / "index")
+                    destination.write_index(told, scratch)
 
 
 def every_mirror(ledger: Ledger, configured: StrPath | None) -> dict[str, bool | Exception]:

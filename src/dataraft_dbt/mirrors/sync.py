@@ -24,7 +24,7 @@ from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Run, lineage_of, users_by_part
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.mirrors.destination import Destination, sha256_of
-from dataraft_dbt.mirrors.index import Current, File, Head, Index, decode_index, encode_index
+from dataraft_dbt.mirrors.index import Current, File, Head, Index, decode_index
 from dataraft_dbt.mirrors.locate import open_destination
 from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import TEXT
@@ -286,9 +286,7 @@ class _Sync:
 
     def _commit(self, index: Index) -> None:
         """Replace the mirror's index, which makes the sync visible to readers."""
-        prepared = self._scratch / "index"
-        prepared.write_bytes(encode_index(index))
-        self._destination.replace_index(prepared)
+        self._destination.write_index(index, self._scratch)
 
     def _remove_unlisted(self, present: set[str], old: Index, new: Index) -> int:
         """Delete our files that the new index doesn't list, and count them.

@@ -110,11 +110,6 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
         """Each node's result, by unique id."""
         return {result.unique_id: result for result in self.run_results.results}
 
-    @cached_property
-    def ran_tests(self) -> bool:
-        """Whether the run has a result for any data test."""
-        return any(key.startswith("test.") for key in self.results)
-
     @property
     def id(self) -> str:
         """dbt's id for the run."""

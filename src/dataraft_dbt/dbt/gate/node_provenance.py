@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataraft_dbt.dbt.artifacts.json_file import SOURCES
 from dataraft_dbt.dbt.artifacts.manifest import Node
 from dataraft_dbt.dbt.builds.build_result import BuildResult
-from dataraft_dbt.dbt.builds.code_version import code_index, digest, version_of
+from dataraft_dbt.dbt.builds.code_version import code_index, version_of
 from dataraft_dbt.dbt.builds.flag_traces import reads_elsewhere
 from dataraft_dbt.dbt.builds.invocation import Invocation
 from dataraft_dbt.dbt.builds.provenance import Provenance, SourceState
 from dataraft_dbt.dbt.builds.receipts import FRESHNESS, last_invocation, read_receipts
+from dataraft_dbt.dbt.gate.materializations import sql_digest
 from dataraft_dbt.dbt.gate.timeline import Outcome, Timeline, timeline_of
 from dataraft_dbt.dbt.gate.upstream import name_tests, upstream_of
 from dataraft_dbt.dbt.project.git_state import GitState
@@ -58,7 +59,7 @@ def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
         warnings.append(f"These sources did not pass dbt's freshness check: {some_of(late)}.")
     warnings += [text for seed, text in sorted(index.warnings.items()) if seed in upstream]
 
-    sql = timeline.manifest_of(builder).nodes[node.unique_id].compiled_code
+    as_built = timeline.manifest_of(builder).nodes[node.unique_id]
     git = _git_state(build, builder)
     if other := _built_from_other_code(build, timeline, node):
         fact = f"{some_of(other)} had been built from other code"
@@ -73,7 +74,7 @@ def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
         target=build.target,
         tests=tests,
         upstream=upstream,
-        compiled_sql=digest(sql.strip()) if sql else None,
+        compiled_sql=sql_digest(as_built) if as_built.compiled_code else None,
         git_commit=git.commit,
         git_note=git.note,
         deferred=deferred,

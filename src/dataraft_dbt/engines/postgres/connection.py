@@ -13,6 +13,7 @@ from psycopg.pq.abc import PGconn
 from dataraft_dbt.engines.location import Location, Profile
 from dataraft_dbt.engines.postgres.session import Session, set_local
 from dataraft_dbt.errors import ConfigError, LakeError
+from dataraft_dbt.sql.text import plain_name
 
 _OLDEST_SERVER = 14
 _ALIASES = {"database": "dbname", "pass": "password"}
@@ -105,7 +106,7 @@ def connection_parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _role(name: str) -> str:
     """Give the role that a profile's `role` means. dbt writes it into its SQL unquoted."""
-    return name[1:-1].replace('""', '"') if name.startswith('"') else name.lower()
+    return plain_name(name) if name.startswith('"') else name.lower()
 
 
 def _url_parameters(url: str) -> dict[str, Any]:

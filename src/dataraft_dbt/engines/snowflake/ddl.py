@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.sql.text import plain_name
 
 QUOTED = re.compile(r'"(?:[^"]|"")*"' + r"|'(?:[^'\\]|\\.|'')*'", re.S)
 _TOKEN = re.compile(rf"{QUOTED.pattern}|[\w$#]+|\S", re.S)
@@ -69,7 +70,7 @@ class Definition:
         columns = self._items(self.heading.find("("))
         tagged = [self.text[span] for span in columns if _TAG.search(self.heading[span])]
         names = [_TOKEN.findall(column)[0] for column in tagged]
-        return [n[1:-1].replace('""', '"') if n.startswith('"') else n.upper() for n in names]
+        return [plain_name(n) if n.startswith('"') else n.upper() for n in names]
 
     def _items(self, opening: int) -> list[slice]:
         """Give the span of each item in the list whose parenthesis opens at this index."""
