@@ -129,5 +129,8 @@ def compare(server, rows, repeats):
 if __name__ == "__main__":
     rows = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
     repeats = int(sys.argv[2]) if sys.argv[2:] else 3
-    with tempfile.TemporaryDirectory() as scratch, TrinoServer(scratch, jvm=()) as started:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        TrinoServer(scratch, jvm=(), has_small_tables=False) as started,
+    ):
         compare(started, rows, repeats)

@@ -13,6 +13,7 @@ from support.ducklake import (  # noqa: F401
     ducklake_warehouse,
 )
 from support.postgres import built_on_postgres, postgres_server, postgres_warehouse  # noqa: F401
+from support.repeats import is_a_repeat
 from support.snowflake import (  # noqa: F401
     built_on_snowflake,
     snowflake_server,
@@ -34,11 +35,6 @@ ENGINES = [
 ]
 
 SERVICES = ("airflow", "ducklake", "postgres", "snowflake", "trino")
-# These try the SQL of checks and reports, which DuckLake takes from DuckDB unchanged.
-AS_ON_DUCKDB = {
-    f"test_{name}.py"
-    for name in ("drift_after_pruning", "policy", "real_files", "report", "rules", "sensitive")
-}
 
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
 working_directory.claim()  # as the command does: the threads of fixtures' servers use no path
@@ -105,14 +101,14 @@ def pytest_collection_modifyitems(items):
 def _is_worth_running(item):
     """DuckLake is slow. It gets one seed, and a catalog on a server only where that can matter."""
     given = item.callspec.params if hasattr(item, "callspec") else {}
+    engine = given.get("warehouse") or given.get("house")
+    if is_a_repeat(item, engine):
+        return False
     if item.path.name == "test_random_faults.py":  # which chooses for itself
         return True
-    if given.get("warehouse") == "ducklake_postgres":
+    if engine == "ducklake_postgres":
         return item.path.name in ("test_commit.py", "test_doctor.py")
-    if not item.get_closest_marker("ducklake"):
-        return True
-    is_a_repeat = item.path.name in AS_ON_DUCKDB and not os.environ.get("DATARAFT_ALL_CASES")
-    return given.get("seed", 1) == 1 and not is_a_repeat
+    return given.get("seed", 1) == 1 or not item.get_closest_marker("ducklake")
 
 
 @pytest.hookimpl(wrapper=True)

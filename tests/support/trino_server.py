@@ -10,8 +10,17 @@ from contextlib import closing
 from pathlib import Path
 
 HOME = Path(os.environ.get("TRINO_HOME") or Path.home() / ".cache/dataraft/trino")
-SMALL_MACHINE = ("-XX:+UseSerialGC", "-Xms2G", "-Xmn1G")
+SMALL_MACHINE = ("-XX:+UseSerialGC", "-Xms2G", "-Xmn1G", "-XX:+UseTransparentHugePages")
 SHORT_LIVED = (*SMALL_MACHINE, "-XX:TieredStopAtLevel=1")  # the better compiler would not pay off
+# The tests' tables have a few rows, so that planning for large ones is most of a query's cost.
+FOR_SMALL_TABLES = (
+    *("task.concurrency=1", "enable-dynamic-filtering=false", "distributed-sort=false"),
+    *("optimizer.join-reordering-strategy=NONE", "join-distribution-type=BROADCAST"),
+)
+WITHOUT_STATISTICS = (
+    "iceberg.table-statistics-enabled=false",
+    "iceberg.extended-statistics.enabled=false",
+)
 # The catalog `guarded` shows the same tables as `iceberg`, under these rules.
 _READABLE = {"privileges": ["SELECT", "GRANT_SELECT"]}
 GUARDED_TABLES = [
@@ -27,9 +36,11 @@ def is_installed():
 class TrinoServer:
     """One node; or, with `worker`, a coordinator that leaves all table scans to a second one."""
 
-    def __init__(self, folder, *, worker=False, jvm=SMALL_MACHINE):
+    def __init__(self, folder, *, worker=False, jvm=SMALL_MACHINE, has_small_tables=True):
         self.folder, self.port = Path(folder), _free_port()
         self._worker, self._jvm, self.processes = worker, jvm, []
+        self._of_queries = FOR_SMALL_TABLES if has_small_tables else ()
+        self._of_iceberg = WITHOUT_STATISTICS if has_small_tables else ()
 
     @property
     def url(self):
@@ -84,6 +95,7 @@ class TrinoServer:
         catalog = (
             "connector.name=iceberg\niceberg.catalog.type=TESTING_FILE_METASTORE\n"
             f"hive.metastore.catalog.dir=file://{warehouse}\n"
+            + "".join(f"{setting}\n" for setting in self._of_iceberg)
         )
         (node / "etc/catalog/iceberg.properties").write_text(catalog)
         (node / "etc/rules.json").write_text(json.dumps({"tables": GUARDED_TABLES}))
@@ -92,6 +104,7 @@ class TrinoServer:
         )
         lines = [
             *settings,
+            *self._of_queries,
             f"http-server.http.port={port}",
             "http-server.log.enabled=false",
             "query.min-expire-age=90s",  # or a quarter of an hour of queries would fill the heap

@@ -1,0 +1,57 @@
+"""Cases that `.ci/run` leaves out on a slow engine, since a quicker one proves the same there.
+
+`make test-all` runs them. An entry is a file's name, or the start of a test's id within its file.
+"""
+
+import os
+
+# DuckLake takes the SQL of checks, reports and comparisons from DuckDB unchanged.
+_ON_DUCKLAKE = (
+    *(f"test_{name}.py" for name in ("drift_after_pruning", "policy", "real_files", "report")),
+    *("test_rules.py", "test_sensitive.py", "test_failures.py"),
+    "test_values_are_shown_when_asked_for",
+    "test_a_diff_of_a_wide_table",
+    "test_a_rule_that_reads_more_than_its_row",
+    "test_a_column_counts_as_read",
+    "test_our_own_conditions_call_only",
+    "test_no_check_is_carried_over_from_proofs",
+    "test_a_lock_file_counts_only",
+    "test_the_projects_other_namespaces",
+)
+# The writer's steps are those of a catalog in a file. What differs is who may write at once.
+_ON_DUCKLAKE_POSTGRES = (
+    "test_a_publisher_killed_before_each_write",
+    "test_a_view_that_only_mentions_a_part",
+)
+# Snowflake's emulator goes through the same committer and ledger at a fifth of the cost. Trino
+# keeps what rests on its own SQL, types and races, and one case of each operation.
+_ON_TRINO = (
+    *("test_drift_after_pruning.py", "test_policy.py", "test_report.py"),
+    "test_values_are_shown_when_asked_for",
+    "test_a_name_that_is_taken_is_foreseen",
+    "test_a_publisher_that_starts_midway",
+    "test_a_publisher_killed_before_each_write",  # test_trino_commit.py dies at each stage
+    "test_a_lost_answer_publishes_exactly_once[trino-False",
+    "test_a_part_that_was_tampered_with",
+    "test_after_a_crash_no_release_is_half_erased",
+    "test_the_projects_other_namespaces",
+    "test_what_a_killed_write_left_is_named",
+    "test_a_candidate_is_kept_until",
+    "test_the_rows_are_those_that_the_run_counted[trino-2",
+    "test_a_restore_that_dies_shows_nothing",
+    "test_the_same_where_a_commit_has_stages",
+    "test_the_manuals_rules_count_the_same",
+)
+_REPEATS = {
+    "ducklake": _ON_DUCKLAKE,
+    "ducklake_postgres": _ON_DUCKLAKE_POSTGRES,
+    "trino": _ON_TRINO,
+}
+
+
+def is_a_repeat(item, engine):
+    """Whether the case is left out on this engine. Asking for more faults brings them all back."""
+    if os.environ.get("DATARAFT_ALL_CASES") or os.environ.get("DATARAFT_KILLS"):
+        return False
+    listed = _REPEATS.get(engine, ())
+    return item.path.name in listed or item.name.startswith(listed)
