@@ -100,6 +100,7 @@ def serve(dbt, descriptor):
 def _warmed_up():
     """Parses a small project, with the caches that dbt has for its own tests."""
     import importlib
+    import time
     from pathlib import Path
 
     gc.disable()
@@ -122,7 +123,10 @@ def _warmed_up():
     # A fork would wait for ever on threads, which the static parser and DuckDB 1.4 would start.
     cli(["parse", "--no-static-parser"], standalone_mode=False)
     importlib.import_module("duckdb").default_connection().close()
-    assert len(list(Path("/proc/self/task").glob("*"))) <= 1, "dbt has left a thread running"
+    deadline = time.monotonic() + 30  # the system lists a thread a little after it was joined
+    while len(list(Path("/proc/self/task").glob("*"))) > 1:
+        assert time.monotonic() < deadline, "dbt has left a thread running"
+        time.sleep(0.01)
     reset_deprecations()
     reset_metadata_vars()
     gc.freeze()
