@@ -9,7 +9,7 @@ columns:
   hour: {type: integer, min: 0, max: 23}
   temp: {type: double, nullable: true, min: -20, max: 120}
   wind_speed: {type: double, nullable: true, min: 0}
-key: [origin, time_hour]
+key: [origin, year, month, day, hour]  # readers join on the local hour
 rules:
   - name: wind_is_plausible
     column: wind_speed

@@ -1,72 +1,89 @@
-"""Build the flights with dbt, get blocked by the data's real faults, publish, and read back.
+"""Take a plain dbt project through adoption, a bad night and a good one.
 
 Run it as `python demo.py [FOLDER]`. It works on a copy of the project in FOLDER, which it leaves
 for you to explore; by default that is a new temporary folder.
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import duckdb
+
 import dataraft_dbt as dr
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-COMMAND = Path(sys.executable).with_name("dataraft")
-WITH_THIS_DBT = {**os.environ, "DATARAFT_DBT": str(COMMAND.with_name("dbt"))}
+BIN = Path(sys.executable).parent
+DASHBOARD = """
+select count(*), max(flight_date), (select max(month) from main.weather) from main.flights
+"""
+GOVERNED = """\
+    +schema: build
+    +meta:
+      dataraft: {contract: "../../contracts/flights/{name}.yml"}
+"""
+ONE_READING_AN_HOUR = """\
+qualify row_number() over (partition by origin, year, month, day, hour order by time_hour) = 1
+"""
 
 
 def main(folder: Path) -> None:
-    project, contracts = folder / "examples/flights", folder / "contracts/flights"
+    project = folder / "examples/flights"
     leftovers = shutil.ignore_patterns("target", "logs", "*.duckdb")
     shutil.copytree(REPOSITORY / "examples/flights", project, ignore=leftovers)
-    shutil.copytree(REPOSITORY / "contracts/flights", contracts)
+    shutil.copytree(REPOSITORY / "contracts/flights", folder / "contracts/flights")
     lake = project / "flights.duckdb"
 
-    print("Building with dbt...", flush=True)
-    result = dr.build(project, quiet=True)
+    def run(line: str, expected: int = 0) -> None:
+        print(f"\n$ {line}", flush=True)
+        program, *words = shlex.split(line)
+        environ = {**os.environ, "DATARAFT_DBT": str(BIN / "dbt")}
+        if subprocess.run([BIN / program, *words], cwd=project, env=environ).returncode != expected:
+            sys.exit(f"`{line}` did not exit with {expected}.")
 
-    print("\n1. dbt's tests are green, but the data doesn't meet the contracts we first wrote.\n")
-    hopeful = dict.fromkeys(["airlines", "airports", "carrier_days"]) | {
-        "flights": contracts / "flights.hopeful.yml",
-        "weather": contracts / "weather.hopeful.yml",
-    }
-    try:
-        dr.publish_bundle(lake, result, hopeful)
-    except dr.PublicationBlocked as blocked:
-        print(blocked)
+    def night(month: int, expected: int = 0) -> None:
+        run(f"dataraft publish --build -- --quiet --vars 'last_month: {month}'", expected)
+        dashboard()
 
-    print("\n2. Under contracts that say what is true, all five tables are published together.\n")
-    first = dr.publish_bundle(lake, result)
-    print(first)
-    before = read(lake, first.runs["flights"].id)
+    def dashboard() -> None:
+        with duckdb.connect(lake, read_only=True) as connection:
+            [(flights, day, month)] = connection.execute(DASHBOARD).fetchall()
+        print(f"\nThe dashboard: {flights:,} flights up to {day}, and weather up to month {month}.")
 
-    print(
-        "\n3. dbt rebuilds with half of the year, and the first release is untouched.\n", flush=True
-    )
-    result = dr.build(project, vars={"last_month": 6}, full_refresh=True, quiet=True)
-    dr.publish_bundle(lake, result)
-    print(dr.diff(lake, "flights"))
-    after = read(lake, first.runs["flights"].id)
-    verdict = "unchanged" if after.equals(before) else "CHANGED"
-    print(f"\nThe first release reads back {verdict}: {len(after):,} flights.")
-    print(dr.verify(lake))
+    print(f"1. A plain dbt project has run until September. A dashboard asks:\n{DASHBOARD}", end="")
+    run("dbt build --quiet --vars 'last_month: 9'")
+    dashboard()
 
-    print("\n4. A nightly job runs `dbt run` and `dbt test`, and a model that no mart reads fails.")
-    (project / "models/scratch.sql").write_text("select no_such_column from {{ ref('planes') }}")
-    for line in ("dbt run --quiet", "dbt test --quiet", "publish --partial"):
-        print(f"\n$ dataraft {line}", flush=True)
-        done = subprocess.run([COMMAND, *line.split()], cwd=project, env=WITH_THIS_DBT)
-    done.check_returncode()
+    print(f"\n2. Its models get a schema and contracts, in dbt_project.yml:\n\n{GOVERNED}")
+    print("and dataraft.yml gets `build_suffix: _build`. The dashboard's query stays as it is.")
+    append(project / "dbt_project.yml", GOVERNED)
+    append(project / "dataraft.yml", "build_suffix: _build\n")
+    run("dataraft adopt --yes")
 
-    print(f"\nLook around: {COMMAND} list --project-dir {project}")
+    print("\n3. October passes, and views of its releases take the tables' names.")
+    night(10)
+    october = dr.source_release(lake, "main.flights")
+
+    print("\n4. A bad night. When the clocks went back, one local hour of weather came twice.")
+    night(11, expected=1)
+    run("dataraft show weather --rows")
+
+    print("\n5. A good night: the model now keeps one reading for each hour.")
+    append(project / "models/weather.sql", ONE_READING_AN_HOUR)
+    night(12)
+    print(f"October's release still reads back: {len(october.to_arrow()):,} flights.")
+    run("dataraft verify")
+
+    print(f"\nLook around: {BIN / 'dataraft'} list --project-dir {project}")
 
 
-def read(lake: Path, release: str):
-    flights = dr.source_release(lake, "flights", release).to_arrow()
-    return flights.sort_by([(name, "ascending") for name in ("time_hour", "carrier", "flight")])
+def append(file: Path, text: str) -> None:
+    with file.open("a", encoding="utf-8") as opened:
+        opened.write(text)
 
 
 if __name__ == "__main__":

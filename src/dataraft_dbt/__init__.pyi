@@ -1,3 +1,5 @@
+from .adoption.api import adopt as adopt
+from .adoption.plan import AdoptedTable as AdoptedTable, Adoption as Adoption
 from .changes.check_against import check_against as check_against
 from .changes.preview import AssetPreview as AssetPreview, Preview as Preview
 from .changes.release_diff import Diff as Diff, diff as diff
@@ -20,7 +22,6 @@ from .dbt.builds.build_result import BuildResult as BuildResult
 from .dbt.builds.provenance import Provenance as Provenance
 from .dbt.cloud.client import DbtCloud as DbtCloud
 from .dbt.cloud.runs import CloudRun as CloudRun
-from .dbt.commands.runner import build as build, run_dbt as run_dbt
 from .diagnosis.doctor import Diagnosis as Diagnosis, Promise as Promise, doctor as doctor
 from .display import Listing as Listing
 from .errors import (
@@ -65,6 +66,7 @@ from .publication.contract_draft import (
     draft_contract as draft_contract,
     draft_contracts as draft_contracts,
 )
+from .publication.dbt_runs import build as build, run_dbt as run_dbt
 from .publication.failing_rows import Failures as Failures, failures as failures
 from .publication.refusals.preflight import Refusal as Refusal
 from .releases.asset_list import AssetStatus as AssetStatus, list_assets as list_assets

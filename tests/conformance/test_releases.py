@@ -194,3 +194,17 @@ def test_a_half_read_stream_holds_up_no_thread_and_any_may_finish_it(warehouse):
         assert other.submit(source.to_arrow).result(60).num_rows == 100
     with pytest.raises(dr.LakeError, match="closed"):
         list(cut_off)
+
+
+def test_under_any_contract_a_lost_or_narrowed_column_blocks(warehouse):
+    contract = "{version: '%s', rows: {min: 1}}"
+    wide = "select 1 as id, cast(1.5 as decimal(12, 2)) as amount, 'a' as note"
+    narrow = "select 1 as id, cast(1.5 as decimal(12, 1)) as amount"
+    warehouse.publish(wide, contract % 1)
+    [failure] = warehouse.publish(narrow, contract % 1).quality.failures
+    assert failure.name == "breaking_change"
+    assert "column amount went from" in failure.detail and "column note is gone" in failure.detail
+    report = dr.check(warehouse.lake, warehouse.result, "orders", warehouse.contract(contract % 1))
+    assert report.quality.failures == [failure]
+    assert warehouse.publish(None, contract % 2).status == "published"
+    assert len(dr.diff(warehouse.lake, "orders").contract.breaking) == 2

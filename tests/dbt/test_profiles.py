@@ -133,7 +133,7 @@ def test_a_bad_template_is_an_error_that_does_not_quote_it(template):
 def test_a_plain_profile_needs_neither_jinja_nor_dbt(shop):
     script = (
         "import sys; from dataraft_dbt.dbt.builds import profiles;"
-        "import dataraft_dbt.dbt.commands.runner, dataraft_dbt.dbt.gate.node_provenance;"
+        "import dataraft_dbt.publication.dbt_runs, dataraft_dbt.dbt.gate.node_provenance;"
         "print(profiles.read_output('.').type, {'jinja2', 'dbt'} & set(sys.modules))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=shop.folder, text=True)

@@ -3,10 +3,10 @@ import pickle
 import pytest
 
 from dataraft_dbt.dbt.builds.profiles import read_output
-from dataraft_dbt.dbt.commands.runner import build
 from dataraft_dbt.dbt.gate.refusals import admit_build, admit_node
 from dataraft_dbt.dbt.project.nodes import resolve_node, selector_for
 from dataraft_dbt.errors import BuildFailed, ConfigError
+from dataraft_dbt.publication.dbt_runs import build
 
 
 def test_build_runs_in_the_project_whatever_the_shell_holds(built, copy, monkeypatch, capfd):

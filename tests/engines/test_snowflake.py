@@ -355,7 +355,7 @@ def test_doctor_tries_the_grants_and_names_a_missing_privilege(lake):
     publish(lake, 1)
     dr.tag(lake.config(grants=["analyst"]), "orders", "t")
     with dr.Lake(lake.lake) as opened:
-        view = opened.store.stable_view("orders")
+        view = opened.store.default_view("orders")
         roles = ("ANALYST", "AUDITOR")
         assert [opened.engine.grants.may_read(role, view) for role in roles] == [True, False]
 

@@ -17,6 +17,7 @@ from support.warehouse import MODELS, Warehouse
 from dataraft_dbt.engines.ducklake.connection import open_connection
 
 OFFLINE = {"autoinstall_known_extensions": False}
+NEED_THE_FILE = ("test_commit.py", "test_adoption.py")
 ON_DUCKLAKE = pytest.param("ducklake", marks=pytest.mark.ducklake)
 ON_DUCKLAKE_POSTGRES = pytest.param("ducklake_postgres", marks=pytest.mark.ducklake)
 
@@ -88,8 +89,8 @@ def ducklake_warehouse(built_on_ducklake, tmp_path, request):
     project = built_on_ducklake.copy(tmp_path / "ducklake" / "shop")
     warehouse = DuckLakeWarehouse(project, f"ducklake:{project.folder / 'shop.ducklake'}")
     with ExitStack() as stack:
-        # Attaching takes most of a small call's time. The tests of the commit need the file free.
-        if request.path.parent.name == "conformance" and request.path.name != "test_commit.py":
+        # Attaching takes most of a small call's time. Some tests' other processes need the file.
+        if request.path.parent.name == "conformance" and request.path.name not in NEED_THE_FILE:
             stack.enter_context(open_connection(warehouse.lake, write=True, timeout=0))
         yield warehouse
 

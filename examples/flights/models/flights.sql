@@ -1,3 +1,5 @@
+{{ config(materialized='incremental') }}
+
 select
     time_hour,
     make_date(year, month, day) as flight_date,
@@ -11,3 +13,6 @@ select
     distance
 from {{ source('files', 'flights') }}
 where month <= {{ var('last_month') }}
+{% if is_incremental() %}
+and month > (select max(month(flight_date)) from {{ this }})
+{% endif %}

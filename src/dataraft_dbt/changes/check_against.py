@@ -265,6 +265,8 @@ class _Trial:
             self._preflight.ask_lake(assets)
         for asset in assets:
             asset.source = here[asset]
+            if asset in tables:
+                self._preflight.ask_dependents(asset, tables[asset].fields)
         return examiner.subjects(tables, judged_at(self._request, self._preflight.is_backfill))
 
     def _preview(self, asset: Asset, subject: Subject | None, is_built: bool) -> AssetPreview:

@@ -9,17 +9,24 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.checks.evidence import Sample
-from dataraft_dbt.contracts.compatibility import ContractDiff, compare_contracts, lost_or_retyped
+from dataraft_dbt.contracts.compatibility import (
+    ContractDiff,
+    compare_contracts,
+    lost_or_retyped,
+    with_lost_columns,
+)
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.dbt.builds.provenance import Provenance
 from dataraft_dbt.display import html_table
+from dataraft_dbt.engines.lookup import dialect_of
 from dataraft_dbt.errors import ReleaseNotFound, log
 from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.ledger.recorded_marks import marks_of_run, recorded_marks
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.releases.lookup import find_release, require_parts
 from dataraft_dbt.releases.row_diff import RowDiff, compare_releases, diff_rows
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import Field
 
@@ -146,12 +153,18 @@ def changes_since(
 ) -> Diff:
     """Compare a release with a newer state of its asset, in all but the rows."""
     was, now = before.provenance.upstream, provenance.upstream
+    dialect = dialect_of(before.provenance.adapter)
+    promises = _contract_changes(before.declared_contract, contract, marks)
+    if before.declared_contract or contract:
+        losses = lost_or_retyped(before.fields, fields, dialect, only_losses=True)
+        losses = {name: without_labels(text) if marks else text for name, text in losses.items()}
+        promises = with_lost_columns(promises, losses)
     return Diff(
         asset=before.asset,
         old=before.id,
         new=new,
-        schema=_schema_changes(before.fields, fields, marks),
-        contract=_contract_changes(before.declared_contract, contract, marks),
+        schema=_schema_changes(before.fields, fields, dialect, marks),
+        contract=promises,
         upstream={
             node: "added" if node not in was else "removed" if node not in now else "changed"
             for node in sorted(was.keys() | now.keys())
@@ -162,9 +175,11 @@ def changes_since(
     )
 
 
-def _schema_changes(old: Sequence[Field], new: Sequence[Field], marks: Marks) -> tuple[str, ...]:
+def _schema_changes(
+    old: Sequence[Field], new: Sequence[Field], dialect: Dialect, marks: Marks
+) -> tuple[str, ...]:
     """Word each column that was lost, retyped or added, or else a change of their order."""
-    changes = list(lost_or_retyped(old, new).values())
+    changes = list(lost_or_retyped(old, new, dialect).values())
     known = {folded(field.name) for field in old}
     changes += [f"column {f.name} ({f.type}) is new" for f in new if folded(f.name) not in known]
     if not changes and [f.name for f in old] != [f.name for f in new]:

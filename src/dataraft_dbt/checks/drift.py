@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
@@ -15,12 +14,17 @@ from dataraft_dbt.checks.columns import conditions
 from dataraft_dbt.checks.probe import Finding, Inputs, Probe, RowCount, decided, verdict
 from dataraft_dbt.checks.subject import Baseline, Readable, Subject
 from dataraft_dbt.contracts.combination import parts_of
-from dataraft_dbt.contracts.compatibility import compare_contracts, lost_or_retyped
+from dataraft_dbt.contracts.compatibility import (
+    ContractDiff,
+    compare_contracts,
+    lost_or_retyped,
+    with_lost_columns,
+)
 from dataraft_dbt.contracts.model import Contract, Freshness, Rule
 from dataraft_dbt.contracts.quantities import allowance, duration
+from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded
-from dataraft_dbt.sql.type_widening import widens
 from dataraft_dbt.sql.types import TIMESTAMPS
 
 NOTHING_EARLIER = Finding(
@@ -162,16 +166,17 @@ def freshness(subject: Subject, rule: Freshness) -> Probe:
 
 
 def breaking_change(subject: Subject, current: Baseline) -> Probe:
-    """Make the check that the contract breaks no promise of the current release's contract."""
-    assert current.contract is not None
-    changes = compare_contracts(current.contract, subject.contract, marks=subject.this.marks)
-    if not changes.breaking:
-        changes = replace(changes, breaking=tuple(_lossy_retypings(subject, current)))
+    """Make the check that the new table and contract break no promise of the current release."""
+    changes = ContractDiff()
+    if current.contract:
+        changes = compare_contracts(current.contract, subject.contract, marks=subject.this.marks)
+    changes = with_lost_columns(changes, _column_changes(subject, current, only_losses=True))
     sentences = ["; ".join(changes.breaking)] if changes.breaking else []
     if changes.breaking and current.exposures:
         sentences.append(f"Exposures downstream: {', '.join(current.exposures)}")
     if changes.blocks:
-        sentences.append("Raise the contract's major version, or waive breaking_change")
+        remedy = "Raise the contract's major version, or waive" if current.contract else "Waive"
+        sentences.append(f"{remedy} breaking_change")
     elif changes.breaking:
         sentences.append("The major version rose")
     if changes.loosened:
@@ -181,35 +186,24 @@ def breaking_change(subject: Subject, current: Baseline) -> Probe:
     )
 
 
-def _lossy_retypings(subject: Subject, current: Baseline) -> Iterator[str]:
-    """Yield a sentence for each column whose new type may lose values of its old one.
-
-    A wider declaration, such as `number` for `bigint`, can let such a type in.
-    """
-    before, after = _declared_types(current.contract), _declared_types(subject.contract)
-    for old in current.fields:
-        new, was = subject.this.find(old.name), before.get(folded(old.name))
-        if not (new and was and new.name in subject.declarations):
-            continue
-        if not was <= after[folded(old.name)] and not widens(old.data_type, new.data_type):
-            yield f"column {old.name} went from {old.type} to {new.type}"
-
-
-def _declared_types(contract: Contract | None) -> dict[str, set[str]]:
-    """Give the types that a contract's parts declare for each column."""
-    found: dict[str, set[str]] = defaultdict(set)
-    for part in parts_of(contract) if contract else ():
-        for name, column in part.columns.items():
-            found[folded(name)].update(filter(None, [column.type]))
-    return found
-
-
 def schema_change(subject: Subject, current: Baseline) -> Probe:
-    """Make the check for lost or retyped columns that a comparison of contracts can't see."""
-    changes = lost_or_retyped(current.fields, subject.this.fields)
-    declared = {folded(name) for name in current.contract.columns} if current.contract else set()
-    for old in current.fields:
-        new = subject.this.find(old.name)
-        if folded(old.name) in declared and new and widens(old.data_type, new.data_type):
-            changes.pop(old.name, None)
+    """Make the check for lost or retyped columns that `breaking_change` leaves alone."""
+    changes = _column_changes(subject, current)
+    if current.contract or subject.contract:
+        declared = set(map(folded, current.contract.columns)) if current.contract else set()
+        losses = _column_changes(subject, current, only_losses=True)
+        changes = {n: changes[n] for n in changes if n not in losses and folded(n) not in declared}
     return decided(verdict(not changes, "; ".join(changes.values())), *changes)
+
+
+def _column_changes(
+    subject: Subject, current: Baseline, *, only_losses: bool = False
+) -> dict[str, str]:
+    """Give a sentence for each of the current release's columns that is gone or retyped."""
+    changes = lost_or_retyped(
+        current.fields, subject.this.fields, subject.dialect, only_losses=only_losses
+    )
+    hidden = subject.this.marks() if changes else Marks()
+    return {
+        name: without_labels(text) if hidden.hides(name) else text for name, text in changes.items()
+    }

@@ -60,7 +60,7 @@ def plan(subject: Subject) -> list[Planned]:
         )
         taken.add(folded(planned[-1].name))
     if current := subject.current:
-        if current.contract:
+        if current.contract or subject.contract:
             gate = partial(drift.breaking_change, subject, current)
             planned.append(Planned("breaking_change", "breaking_change", gate))
         gate = partial(drift.schema_change, subject, current)

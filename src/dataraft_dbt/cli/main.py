@@ -163,7 +163,7 @@ def _as_json(data: Any) -> str:
 
 def run_dbt(words: Sequence[str]) -> int:
     """Run dbt as typed, and return its exit code. If a signal ended dbt, it ends us too."""
-    from dataraft_dbt.dbt.commands.runner import run_as_typed
+    from dataraft_dbt.publication.dbt_runs import run_as_typed
 
     code = run_as_typed(words, Path.cwd())
     if code < 0:

@@ -1,4 +1,4 @@
-"""`publish` and `run`."""
+"""`publish`, `run` and `adopt`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _CODES = {"published": DONE, "blocked": FAILED, "held": FAILED, "failed": FAILED
 
 
 def register(commands: Commands) -> None:
-    """Add `publish` and `run` to the parser."""
+    """Add `publish`, `run` and `adopt` to the parser."""
     parser = add_command(commands, "publish", publish)
     add_subject(parser)
     parser.add_argument(
@@ -43,6 +43,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("schedule", metavar="SCHEDULE", help="its name in dataraft.yml")
     parser.add_argument("--plan", action="store_true", help="show the steps, and run nothing")
     add_publication_options(parser)
+    add = add_command(commands, "adopt", adopt).add_argument
+    add("--yes", action="store_true", help="do it, rather than show the plan")
+    add("--undo", action="store_true", help="give dbt its tables back, with their history")
 
 
 def add_subject(parser: ArgumentParser) -> None:
@@ -125,7 +128,7 @@ def publish(arguments: Namespace) -> Reply:
     """Publish models from the last dbt build; several go as one bundle."""
     from msgspec.structs import replace
 
-    from dataraft_dbt.dbt.commands.runner import failure_as_build_failed
+    from dataraft_dbt.publication.dbt_runs import failure_as_build_failed
 
     options = publication_options(arguments) | definition_options(arguments)
     models, contract = arguments.models, arguments.contract
@@ -186,10 +189,10 @@ def _run_dbt(arguments: Namespace) -> dr.BuildResult:
     """Run `dbt build` for `publish --build`."""
     from dataraft_dbt.dbt.builds.last_build import require_the_last_target
     from dataraft_dbt.dbt.builds.profiles import read_output
-    from dataraft_dbt.dbt.commands.runner import build_models
     from dataraft_dbt.dbt.project.flags import read_flags
     from dataraft_dbt.engines.location import Profile
     from dataraft_dbt.engines.lookup import require_supported
+    from dataraft_dbt.publication.dbt_runs import build_models
 
     if (project := shared.project_of(arguments)) is None:
         raise dr.ConfigError(
@@ -232,3 +235,15 @@ def run(arguments: Namespace) -> Reply:
     return reply_to(
         run_schedule(project, arguments.schedule, lake=lake, **where, **options), arguments
     )
+
+
+def adopt(arguments: Namespace) -> Reply:
+    """Let releases take the names of the tables that dbt used to build."""
+    done = dr.adopt(
+        lake_of(arguments),
+        project_of(arguments),
+        profiles_dir=arguments.profiles_dir,
+        apply=arguments.yes,
+        undo=arguments.undo,
+    )
+    return Reply(str(done), done)

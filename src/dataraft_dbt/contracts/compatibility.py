@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from functools import cache, partial
 from typing import Any
@@ -16,6 +16,7 @@ from dataraft_dbt.contracts.combination import Combined, parts_of, summed_up
 from dataraft_dbt.contracts.model import BOUNDS, LIMITS, Column, Contract, to_data
 from dataraft_dbt.contracts.quantities import allowance, duration
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
+from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.type_widening import widens
 from dataraft_dbt.sql.types import Field, declared_types
@@ -129,16 +130,37 @@ def promises_kept(contract: Contract, warned: Container[str]) -> Contract:
     return replace(contract, columns=columns, key=() if "key" in warned else contract.key)
 
 
-def lost_or_retyped(old: Sequence[Field], new: Sequence[Field]) -> dict[str, str]:
-    """Give a sentence for each column of a table that is gone or has another type."""
-    now = {folded(field.name): field for field in new}
+def lost_or_retyped(
+    old: Sequence[Field], new: Sequence[Field], dialect: Dialect, *, only_losses: bool = False
+) -> dict[str, str]:
+    """Give a sentence for each column of a table that is gone or has another type.
+
+    `only_losses` leaves out those whose new type holds every value of the old one.
+    """
+    now = {folded(field.name): field for field in new} | {field.name: field for field in new}
     changes = {}
     for field in old:
-        if (same := now.get(folded(field.name))) is None:
+        if (same := now.get(field.name) or now.get(folded(field.name))) is None:
             changes[field.name] = f"column {field.name} is gone"
-        elif same.data_type != field.data_type:
+            continue
+        was, kind = dialect.stored_type(field), dialect.stored_type(same)
+        if was != kind and not (only_losses and widens(was, kind)):
             changes[field.name] = f"column {field.name} went from {field.type} to {same.type}"
     return changes
+
+
+def with_lost_columns(changes: ContractDiff, losses: Mapping[str, str]) -> ContractDiff:
+    """Add a table's lost and narrowed columns to the breaking changes, unless those name them."""
+    said = [folded(sentence) for sentence in changes.breaking]
+    unsaid = [
+        sentence
+        for name, sentence in losses.items()
+        if not any(
+            one.startswith((f"column {folded(name)} was removed", f"column {folded(name)} changed"))
+            for one in said
+        )
+    ]
+    return replace(changes, breaking=(*changes.breaking, *unsaid))
 
 
 def _major(version: str | None) -> int:

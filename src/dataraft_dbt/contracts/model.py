@@ -41,7 +41,7 @@ GATES = ("origin", "breaking_change", "schema_change")
 EMPTIED = "rows.emptied"
 SAFEGUARDS = (
     "rolled_back", "backfilled", "future_date", "erasure", "grants", EMPTIED,
-    "failed_rows", "upstream_tests", "old_query",
+    "failed_rows", "upstream_tests", "old_query", "view",
 )  # fmt: skip
 
 

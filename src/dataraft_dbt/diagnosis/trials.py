@@ -131,7 +131,7 @@ class Trials:
             raise NotNeeded("`grants` do nothing on this engine; use its own access control")
         self._require_a_switch()
         release = source_release(self._lake, "checked").record.release_view.relation
-        for view in (self._lake.store.stable_view("checked"), release):
+        for view in (self._lake.store.default_view("checked"), release):
             for role in roles:
                 if not grants.may_read(grants.role_in_settings(role), view):
                     yield f"{role} may not read {view}"
@@ -218,7 +218,7 @@ class Trials:
     def _showing(self, rows: int) -> Iterator[str]:
         """Yield a sentence for each of the bundle's stable views that shows another row count."""
         for asset in _BUNDLE:
-            view = self._engine.qualified(self._lake.store.stable_view(asset))
+            view = self._engine.qualified(self._lake.store.default_view(asset))
             [(found,)] = self._engine.rows(f"select count(*) from {view}")
             if found != rows:
                 yield f"the view of {asset} shows {found} rows, and its release has {rows}"

@@ -28,6 +28,18 @@ class SharesRows(ABC):
     def view_queries(self, snapshot: Snapshot) -> list[str]:
         """List each query that this engine may have given to a view of the snapshot."""
 
+    def has_true_copy(self, snapshot: Snapshot) -> bool:
+        """Say whether any copy of the snapshot that the engine keeps for readers has its rows."""
+        return True
+
+
+class TracksDependents(ABC):
+    """The database knows which of a view's columns users' objects read, and protects them."""
+
+    @abstractmethod
+    def misfits(self, view: Relation, store: str, fields: Sequence[Field]) -> list[str]:
+        """Give a phrase for each object that would keep the view from getting these columns."""
+
 
 class LocalDatabase(ABC):
     """The database runs inside this process, on files.

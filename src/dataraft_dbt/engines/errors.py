@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError, PublicationRefused
@@ -72,6 +72,14 @@ def differs_by_reader(faults: Iterable[str]) -> PublicationRefused:
         "publisher sees. Publish a table for each audience instead, or leave this model "
         "unpublished. If it has earlier releases, the policy doesn't cover them: retire and prune "
         "those that must not be read.",
+    )
+
+
+def breaking_dependents(view: Relation, faults: Sequence[str]) -> str:
+    """Word the error for columns that would break users' objects, as the `faults` describe."""
+    return (
+        f"{view} can't get this release's columns: {'; '.join(faults[:10])}. Nothing was "
+        "changed, and the current release stays. Change or drop what uses it, then try again."
     )
 
 

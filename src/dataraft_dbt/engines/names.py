@@ -6,7 +6,12 @@ import hashlib
 import re
 import secrets
 
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.sql.dialect import Dialect
+
 CANDIDATE, PART, RELAY = "candidate_", "part_", "shown_"
+KEPT = "__pre_dataraft"  # in the name of what an adoption has set aside
+_LONGEST_STEM = 38  # which leaves room for an ending in the 63 bytes of PostgreSQL
 RELEASE_SUFFIX = re.compile(r"__(r[0-9a-f]{12})\Z", re.IGNORECASE)
 
 
@@ -33,6 +38,14 @@ def first_name(part: str) -> str:
 def release_view_name(asset: str, release: str) -> str:
     """Give the name of a release's own view."""
     return f"{asset}__{release}"
+
+
+def beside(dialect: Dialect, relation: Relation, ending: str) -> Relation:
+    """Name a relation after another in its schema. The ending survives, however long the name."""
+    stem = relation.name
+    if len(stem.encode()) > _LONGEST_STEM or not re.fullmatch(r"[A-Za-z0-9_]+", stem):
+        stem = f"{re.sub(r'[^A-Za-z0-9_]', '_', stem)[: _LONGEST_STEM - 13]}_{short_hash(stem)}"
+    return Relation(relation.schema, dialect.object_name(stem + ending))
 
 
 def short_hash(text: str) -> str:

@@ -199,6 +199,13 @@ class Access(Struct, kw_only=True):
         return bool(self.views or self.revoke or self.grant)
 
 
+class Place(Struct, frozen=True):
+    """An asset's last entry in a change. `asset` is spelled as the engine spells our names."""
+
+    asset: str
+    seq: int
+
+
 class Change(Struct, kw_only=True):
     """All that one commit does. The keys of the inserted rows are its precondition.
 
@@ -207,7 +214,9 @@ class Change(Struct, kw_only=True):
         create_views: Views over those tables that the lake lacks. Their queries name no database.
         keep: The candidates' tables that become parts. All others are discarded.
         renamed: For those that aren't to get their `part_name`, the name.
-        stable: The stable view of each asset that gets an entry, with its last entry's `seq`.
+        stable: The stable view of each asset that gets an entry, with the place of its last.
+        set_aside: For each stable view that replaces a user's table, the name that the table gets.
+        moved: For each stable view that has a new name, the old one. That is among `drop_views`.
         access: For the ledger, and for the views and parts that exist already.
         new_access: For the `views` and their parts.
     """
@@ -221,7 +230,9 @@ class Change(Struct, kw_only=True):
     views: list[View] = []
     drop_views: list[Relation] = []
     drop_parts: list[Relation] = []
-    stable: dict[Relation, int] = {}
+    stable: dict[Relation, Place] = {}
+    set_aside: dict[Relation, Relation] = {}
+    moved: dict[Relation, Relation] = {}
     access: Access = msgspec.field(default_factory=Access)
     new_access: Access = msgspec.field(default_factory=Access)
 

@@ -39,17 +39,17 @@ class Warehouse(StagedEngine, Generic[S]):
     _testing_thread: int | None = None
 
     @property
-    def _session(self) -> S:
+    def session(self) -> S:
         """The session for this thread: dbt's inside `as_dbt`, and otherwise our own."""
         return self._like_dbts if self._testing_thread == threading.get_ident() else self._pinned
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a query in the engine's session, and give its rows."""
-        return self._session.run(sql)
+        return self.session.run(sql)
 
     def describe(self, sql: str) -> tuple[Field, ...]:
         """Give a query's columns without reading a row."""
-        return self._session.describe(sql)
+        return self.session.describe(sql)
 
     def exists(self, relation: Relation) -> bool:
         """Say whether a relation exists, even if it is broken or closed to this role."""

@@ -6,7 +6,7 @@ import copy
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
@@ -28,6 +28,7 @@ from dataraft_dbt.lake.settings import LEDGER, PUBLISHED, STORE
 from dataraft_dbt.ledger.entries import Tables
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.revision import Revision
+from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.mirrors.destination import is_mirror
 from dataraft_dbt.store.store import Store
@@ -89,6 +90,10 @@ class Lake:
     def schema(self, name: str) -> str:
         """Give the name that one of our schemas has in this lake, with its namespace."""
         return self.engine.dialect.schema_name(self.config.schema(name))
+
+    def standing(self, assets: Iterable[str] | None = None) -> Standing:
+        """Read where these assets stand, or by default all."""
+        return Standing.read(self.ledger, self.store, assets)
 
     def in_namespace(self, namespace: str | None) -> Lake:
         """Give another lake of this database, on this connection, with none of this

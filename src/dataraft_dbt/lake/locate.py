@@ -24,7 +24,9 @@ from dataraft_dbt.mirrors.destination import is_mirror
 if TYPE_CHECKING:
     from dataraft_dbt.dbt.builds.build_result import BuildResult
 
-_FOR_READERS = ("namespace", "layers", "dialect", "lock_timeout", "partial", "waivers")
+_FOR_READERS = (
+    "namespace", "build_suffix", "layers", "dialect", "lock_timeout", "partial", "waivers",
+)  # fmt: skip
 
 
 class _ForATarget(Settings, frozen=True, kw_only=True):

@@ -20,6 +20,7 @@ from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.ledger.incidents import Hold, Switch
 from dataraft_dbt.ledger.recorded_marks import showable_fields, showable_samples
 from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.standing import Standing
 
 
 class Outputs(Struct, frozen=True, kw_only=True):
@@ -116,6 +117,11 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
         """Where the release's own view is, or None if the run wasn't published."""
         return outputs_of(self.record, self.database)
 
+    @property
+    def view(self) -> str | None:
+        """The `schema.name` that the asset's stable view had been given, if any, as of this run."""
+        return str(self.record.stable_view) if self.record.stable_view else None
+
     def samples(self) -> list[Sample]:
         """A few failing rows for each check that failed or warned."""
         with opened(self.lake) as lake:
@@ -135,6 +141,8 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
     def __str__(self) -> str:
         lines = [self._headline()]
         lines += [f"  {check}" for check in self.quality.worst_first if check.is_notable]
+        if kept := self.record.kept_table:
+            lines.append(f"  {self.view} now shows releases. The old table is kept as {kept}.")
         lines += [f"  note: {note}" for note in (*self.provenance.warnings, *self.problems)]
         if self.pruned:
             lines.append(f"  Retention pruned {count_of(len(self.pruned), 'release')}.")
@@ -248,19 +256,21 @@ class Incident(Struct, frozen=True, kw_only=True):
     adapter: str
     label: str
     config: LakeConfig
-    views: dict[str, str] = {}  # each asset's name as the engine spells its view
+    views: dict[str, str] = {}  # the stable view of each asset that was rolled back
 
     @classmethod
     def of(cls, assets: Sequence[Hold] | Sequence[Switch], lake: Lake) -> Incident:
         """Make the incident for these holds, or for these switches of a rollback."""
+        switched = [one.asset for one in assets if isinstance(one, Switch)]
+        standing = lake.standing(switched) if switched else Standing(lake.store)
         return cls(
-            status="held" if isinstance(assets[0], Hold) else "rolled_back",
+            status="rolled_back" if switched else "held",
             assets=assets,
             database=lake.engine.database,
             adapter=lake.engine.dialect.name,
             label=lake.engine.label,
             config=replace(lake.config, location=None),
-            views={one.asset: lake.store.stable_view(one.asset).name for one in assets},
+            views={asset: str(standing.view_of(asset)) for asset in switched},
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -299,6 +309,8 @@ def run_data(run: Run, database: str) -> dict[str, Any]:
         "business_date": run.business_date,
         "rows": run.rows,
         "outputs": outputs_of(run, database),
+        "view": run.stable_view and str(run.stable_view),
+        "kept_table": run.kept_table and str(run.kept_table),
         "digest": run.snapshot and run.snapshot.digest,
         "bundle": run.bundle,
         "version": run.version,

@@ -94,6 +94,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     Attributes:
         layers: The schemas in which releases may appear.
         namespace: Prefixes all our schemas, so that several targets can share a database.
+        build_suffix: Ends the schemas in which dbt builds. A model's stable view stands in the
+            schema without it, under the name of the model's table.
         grants: Roles that may read the assets whose models have no dbt `grants`, on engines that
             have roles. None leaves those of the last change as they are.
         mirror: A folder or `s3://` URL that follows every change of the ledger.
@@ -107,6 +109,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     layers: Sequence[str] = ("raw", "validated", "products")
     namespace: str | None = None
+    build_suffix: str | None = None
     grants: Sequence[str] | None = None
     mirror: _Folder | None = None
     notify: Sequence[Notice] = ()
@@ -133,6 +136,8 @@ class Settings(Struct, frozen=True, kw_only=True):
             raise ConfigError("A lake's `retention` must be a `dataraft_dbt.Retention(...)`.")
         if self.namespace and not re.fullmatch(r"[\w-]{1,40}", self.namespace):
             raise ConfigError("`namespace` must be up to 40 letters, digits, `_` and `-`.")
+        if self.build_suffix and not re.fullmatch(r"[\w-]{1,40}", str(self.build_suffix)):
+            raise ConfigError("`build_suffix` must be up to 40 letters, digits, `_` and `-`.")
         for layer in self.layers:
             if not layer.strip() or layer.lower() in (LEDGER, STORE, PUBLISHED):
                 raise ConfigError(f"a layer can't be named {layer!r}. Choose another name.")

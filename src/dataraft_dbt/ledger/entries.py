@@ -116,6 +116,22 @@ class ReplaceEntry(Entry, frozen=True, kw_only=True):
     reason: str | None
 
 
+class ViewEntry(Entry, frozen=True, kw_only=True):
+    """The asset's stable view has another name from here on, or has replaced a user's table.
+
+    `tag` is that name, as a JSON array of its schema and the view.
+    """
+
+    kind: Literal["view"] = "view"
+    tag: str
+    reason: str
+
+    @property
+    def view(self) -> Relation:
+        """The name of the stable view."""
+        return Relation(*json.loads(self.tag))
+
+
 _CLASSES: dict[str, type[Entry]] = {
     **dict.fromkeys(RUN_KINDS, RunEntry),
     **dict.fromkeys(("rollback", "retire"), SwitchEntry),
@@ -123,6 +139,7 @@ _CLASSES: dict[str, type[Entry]] = {
     **dict.fromkeys(REPLACE_KINDS, ReplaceEntry),
     "held": HoldEntry,
     "prune": PruneEntry,
+    "view": ViewEntry,
 }
 
 
@@ -160,6 +177,8 @@ def hash_of(row: Row) -> str:
 
 
 FORMAT = 2
+# A ledger gets this with its first `ViewEntry`. Earlier versions would switch the wrong view.
+FORMAT_WITH_VIEWS = 3
 
 _NOT_TEXT = {
     "format": "bigint",

@@ -18,6 +18,7 @@ from dataraft_dbt.errors import LakeError, ReleaseNotFound, did_you_mean
 from dataraft_dbt.ledger.entries import (
     COLUMNS,
     FORMAT,
+    FORMAT_WITH_VIEWS,
     READERS_EVENT,
     REPLACE_KINDS,
     RUN_KINDS,
@@ -28,6 +29,7 @@ from dataraft_dbt.ledger.entries import (
     SwitchEntry,
     Tables,
     TagEntry,
+    ViewEntry,
     entry_of,
 )
 from dataraft_dbt.ledger.records import Run, decode_run
@@ -63,11 +65,16 @@ class Ledger:
             self._read_format()
         return self._lake_id
 
-    def is_of_an_older_format(self) -> bool:
-        """Say whether the ledger has an older format, which its next entry will raise."""
-        if self._format < FORMAT:
+    def is_older_than(self, wanted: int) -> bool:
+        """Say whether the ledger has an older format than this one."""
+        if self._format < wanted:
             self._read_format()
-        return self._format < FORMAT
+        return self._format < wanted
+
+    @property
+    def names_views(self) -> bool:
+        """Whether the ledger had recorded the name of any stable view when its format was read."""
+        return self.lake_id is not None and self._format >= FORMAT_WITH_VIEWS
 
     def _read_format(self) -> None:
         """Read the ledger's format and the lake's id."""
@@ -84,10 +91,10 @@ class Ledger:
 
     def _take_format(self, found: int, lake_id: str | None) -> None:
         """Remember the ledger's format and id, or refuse a format that is newer than ours."""
-        if found not in range(1, FORMAT + 1):
+        if found not in range(1, FORMAT_WITH_VIEWS + 1):
             raise LakeError(
-                f"The ledger in {self._engine.label} has format {found}, and this version "
-                f"reads up to format {FORMAT}. Upgrade dataraft-dbt. The lake was left untouched."
+                f"The ledger in {self._engine.label} has format {found}, and this version reads up "
+                f"to format {FORMAT_WITH_VIEWS}. Upgrade dataraft-dbt. The lake was left untouched."
             )
         self._format, self._lake_id = found, lake_id
 
@@ -126,11 +133,24 @@ class Ledger:
         """Read the last entry of these assets, or of all, by asset key and as of one moment."""
         return {entry.asset_key: entry for entry in self.recent(1, assets=assets)}
 
+    def last_of_each_kind(self, assets: Iterable[str] | None = None) -> list[Entry]:
+        """Read the last entry of each kind, of these assets or of all, as of one moment."""
+        conditions = [] if assets is None else [self._of(*assets)]
+        return self._lasts(Entry, 1, ["asset_key", "kind"], conditions)
+
+    def asset_with_view(self, name: str) -> str | None:
+        """Find the asset whose stable view has been given this `schema.name`, in any case."""
+        named = cast(list[ViewEntry], self.recent(1, ["view"])) if "." in name else []
+        alike = [entry for entry in named if str(entry.view).lower() == name.lower()]
+        return max(alike, key=lambda entry: entry.recorded_at).asset if alike else None
+
     def head(self, asset: str) -> Entry:
         """Read an asset's last entry. Raises `ReleaseNotFound`, with advice, if it has none."""
         if found := self._last(Entry, self._of(asset)):
             return found
         self.require_readable([asset])
+        if behind := self.asset_with_view(asset):
+            raise ReleaseNotFound(f"{asset} is the view of the asset {behind}. Name the asset.")
         known = [entry.asset for entry in self.heads().values()]
         advice = did_you_mean(asset, known) or (
             " `dataraft list` shows those that it has."

@@ -16,6 +16,7 @@ from dataraft_dbt.engines.names import RELEASE_SUFFIX, release_view_name
 from dataraft_dbt.engines.relations import Access, Change, Privilege, Relation, View
 from dataraft_dbt.ledger.entries import LAKE_READERS, READERS_EVENT, Entry
 from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.ledger.views import filtered_views
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.store.store import Store
@@ -114,8 +115,8 @@ class AccessPlanner:
             for detail in details:
                 yield now, READERS_EVENT, key, detail
 
-    def plan(self, change: Change, assets: Mapping[str, str]) -> None:
-        """Fill in the change's access. `assets` has the name of each that it touches, by key."""
+    def plan(self, change: Change, standing: Standing) -> None:
+        """Fill in the change's access. `standing` has its assets as they will be."""
         before, after, grants = self._before, self._after, self._grants
         if not after.roles:
             return
@@ -126,11 +127,14 @@ class AccessPlanner:
         lost -= dropped
         strays = self._strays()
 
-        for key, views in self._new_views(change, assets).items():
+        for key, views in self._new_views(change, standing).items():
             self._add(change.new_access, views, after.of(key), Roles())
             self._undo_defaults(change.new_access, views, key)
+            moved = [view for view in views if view.relation in change.moved]
+            self._add(change.new_access, moved, Roles(), before.of(key) - after.of(key))
 
-        for key, head in self._heads_to_revise(lost | strays).items():
+        to_revise = self._to_revise(lost | strays)
+        for key, head in to_revise.heads.items():
             is_newly_restricted = after.has_own(key) and not before.has_own(key)
             unwanted = before.of(key) | strays
             if is_newly_restricted:
@@ -138,7 +142,7 @@ class AccessPlanner:
                 unwanted |= after.of_lake | holders
             given, taken = after.of(key) - (before.of(key) - lost), unwanted - after.of(key)
             if given or taken or is_newly_restricted:
-                views = self._standing_views(head)
+                views = self._standing_views(head, to_revise)
                 self._add(change.access, views, given, taken)
                 self._undo_defaults(change.access, views if is_newly_restricted else [], key)
 
@@ -158,11 +162,13 @@ class AccessPlanner:
         entries = self._ledger.tables.entries.relation
         return partial & self._grants.grantees_of(entries, "table") if partial else Roles()
 
-    def _heads_to_revise(self, roles_to_mend: Roles) -> dict[str, Entry]:
-        """Read the last entries of the assets whose existing views need other readers."""
+    def _to_revise(self, roles_to_mend: Roles) -> Standing:
+        """Read where the assets stand whose existing views need other readers."""
         if roles_to_mend or LAKE_READERS in self._changed:
-            return self._ledger.heads()
-        return self._ledger.heads(self._changed) if self._changed else {}
+            return Standing.read(self._ledger, self._store)
+        if self._changed:
+            return Standing.read(self._ledger, self._store, self._changed)
+        return Standing(self._store)
 
     def _undo_defaults(self, access: Access, views: Iterable[View], key: str) -> None:
         """Revoke from these views what the database grants by default, if the model has
@@ -215,10 +221,10 @@ class AccessPlanner:
             yield "table", Relation(view.snapshot.store, part.table)
         yield "view", view.relation
 
-    def _new_views(self, change: Change, assets: Mapping[str, str]) -> dict[str, list[View]]:
+    def _new_views(self, change: Change, standing: Standing) -> dict[str, list[View]]:
         """The views that the change creates or replaces, by their asset's key."""
-        by_stable_view = {self._store.stable_view(name): key for key, name in assets.items()}
-        by_stem = {self._stem_of_views(name): key for key, name in assets.items()}
+        by_stable_view = {view: head.asset_key for view, head in standing.views().items()}
+        by_stem = {self._stem_of_views(head.asset): key for key, head in standing.heads.items()}
         found: dict[str, list[View]] = {}
         for view in change.views:
             stem = RELEASE_SUFFIX.sub("", view.relation.name)
@@ -230,13 +236,13 @@ class AccessPlanner:
         name = self._store.engine.dialect.object_name(release_view_name(asset, "r" + "0" * 12))
         return RELEASE_SUFFIX.sub("", name)
 
-    def _standing_views(self, head: Entry) -> list[View]:
+    def _standing_views(self, head: Entry, standing: Standing) -> list[View]:
         """List the views that an asset has now: one for each kept release, and its stable view."""
         asset, current = head.asset, head.current_release
         releases = {run.id: run.release_view for run in self._ledger.kept_releases([asset])}
         views = list(releases.values())
-        if current in releases and not self._store.foreign([self._store.stable_view(asset)]):
-            views.append(self._store.as_current(asset, releases[current]))
+        if current in releases and not self._store.foreign([standing.view_of(asset)]):
+            views.append(standing.as_current(asset, releases[current]))
         return views
 
 

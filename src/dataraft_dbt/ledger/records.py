@@ -62,6 +62,8 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         source: The live relation that was frozen.
         verdict: The word of `quality`.
         view: The release's own view in its layer.
+        stable_view: The name of the asset's stable view at the time, if it had been given one.
+        kept_table: The new name of the user's table that this release replaced.
         previous: The release that was current when the run began.
         is_backfill: It was stored without becoming current.
         figures: What its drift checks measured, as text. They are kept apart from `checks`, which
@@ -107,6 +109,8 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
     earlier_digests: tuple[str, ...] = ()
     erased_before: tuple[int, ...] = ()
     erased_rows: int = 0
+    stable_view: Relation | None = None
+    kept_table: Relation | None = None
 
     def after(self, replacement: Replacement) -> Run:
         """Give the run as it is after an erasure or a restore has replaced its parts."""

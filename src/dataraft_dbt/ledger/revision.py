@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import getpass
+import json
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
 
@@ -13,15 +14,19 @@ import msgspec
 from msgspec.structs import replace
 
 from dataraft_dbt.checks.evidence import Sample
-from dataraft_dbt.engines.relations import Change, Deletion, Part, Relation, View
+from dataraft_dbt.engines.errors import Conflict
+from dataraft_dbt.engines.relations import Change, Deletion, Part, Place, Relation, View
 from dataraft_dbt.errors import PublicationRefused
 from dataraft_dbt.ledger.entries import (
     FORMAT,
+    FORMAT_WITH_VIEWS,
     Entry,
     HoldEntry,
     ReplaceEntry,
     ReplaceKind,
     RunEntry,
+    SwitchEntry,
+    ViewEntry,
     cells_of,
     entry_of,
     hash_of,
@@ -29,6 +34,7 @@ from dataraft_dbt.ledger.entries import (
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.readers import AccessPlanner
 from dataraft_dbt.ledger.records import Replacement, Run, encode_run, parts_only_of
+from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.ledger.views import current_releases_query
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.store.committer import Candidate, Committer
@@ -46,13 +52,16 @@ class Revision:
     ) -> None:
         self._ledger, self._tables, self._store = ledger, ledger.tables, store
         self.committer = committer
-        self.heads = ledger.heads(assets) if assets else {}
+        self.standing = Standing.read(ledger, store, assets) if assets else Standing(store)
+        self.heads = self.standing.heads
+        self._views_before = self.standing.views()
         seqs = {asset: self.heads[asset].seq if asset in self.heads else 0 for asset in assets}
         committer.resume(ledger.tables.entries, seqs)
         self._is_first, self._new_id = ledger.lake_id is None, secrets.token_hex(16)
         self._change = Change(insert={table: [] for table in ledger.tables})
         self._model_grants: dict[str, Sequence[str] | None] = {}
         self._origins: dict[str, str] = {}
+        self._has_named_a_view = False
 
     @cached_property
     def now(self) -> datetime:
@@ -62,8 +71,7 @@ class Revision:
 
     def current(self, asset: str) -> str | None:
         """Give the id of the asset's current release, with this revision's entries so far."""
-        head = self.heads.get(asset.lower())
-        return head.current_release if head else None
+        return self.standing.current(asset)
 
     def append(self, entry: Entry, body: str | None = None) -> None:
         """Give the entry its place in its asset's history."""
@@ -72,11 +80,33 @@ class Revision:
         if head := self.heads.get(key):
             entry = replace(entry, asset=head.asset, seq=head.seq + 1, previous_hash=head.hash)
         entry = replace(entry, hash=hash_of(tuple(cells_of(entry, body).values())))
-        self.heads[key] = entry
         if isinstance(entry, RunEntry | HoldEntry):
             self._origins[key] = entry.origin
-        self._change.insert[self._tables.entries].append(tuple(cells_of(entry, body).values()))
-        self._change.stable[self._store.stable_view(entry.asset)] = entry.seq
+        self._insert(entry, tuple(cells_of(entry, body).values()))
+
+    def _insert(self, entry: Entry, row: Row) -> None:
+        """Add an entry's row to the change."""
+        self.standing.add(entry)
+        self._change.insert[self._tables.entries].append(row)
+        self._has_named_a_view |= isinstance(entry, ViewEntry)
+
+    def name_view(self, asset: str, view: Relation, kept: Relation | None) -> None:
+        """Give an asset's stable view a name, under which the caller then shows a release.
+
+        With `kept`, the view replaces a user's table, which gets that name.
+        """
+        old, current = self.standing.view_of(asset), self.current(asset)
+        reason = f"read as {view}"
+        if current and old != view:
+            reason += f", and no longer as {old}"
+            if not self._store.foreign([old]) and self._store.engine.exists(old):
+                self._change.drop_views.append(old)
+                self._change.moved[view] = old
+        if kept:
+            reason += f"; the old table is now {kept}"
+            self._change.set_aside[view] = kept
+        name = json.dumps([view.schema, view.name], ensure_ascii=False)
+        self.append(ViewEntry(asset=asset, current_release=current, tag=name, reason=reason))
 
     def add_run(
         self, run: Run, candidate: Candidate, samples: Sequence[Sample], key: str | None
@@ -113,14 +143,11 @@ class Revision:
         """Give the asset the readers that its model has in dbt; None if it has no `grants`."""
         self._model_grants[asset.lower()] = grantees
 
-    def adopt(self, lake_id: str, rows: Iterable[Row]) -> None:
+    def start_from(self, lake_id: str, rows: Iterable[Row]) -> None:
         """Start a new ledger with another copy's id and entries, each asset's in their order."""
         self._new_id = lake_id
         for row in rows:
-            entry = entry_of(row)
-            self.heads[entry.asset_key] = entry
-            self._change.insert[self._tables.entries].append(row)
-            self._change.stable[self._store.stable_view(entry.asset)] = entry.seq
+            self._insert(entry_of(row), row)
 
     def keep_as(self, candidate: str, part: Part) -> None:
         """Have a candidate's table become this very part."""
@@ -166,7 +193,16 @@ class Revision:
 
     def show(self, run: Run) -> None:
         """Point the asset's stable view at a release."""
-        self.restore([self._store.as_current(run.asset, run.release_view)])
+        self.restore([self.standing.as_current(run.asset, run.release_view)])
+
+    def retire(self, asset: str, reason: str | None) -> None:
+        """Leave an asset that has a current release with none, and drop its stable view."""
+        run = self.current(asset)
+        assert run is not None
+        self.append(
+            SwitchEntry(asset=asset, kind="retire", run=run, current_release=None, reason=reason)
+        )
+        self.drop(views=[self.standing.view_of(asset)])
 
     def restore(self, views: Sequence[View]) -> None:
         """Create or replace these views."""
@@ -194,14 +230,14 @@ class Revision:
         change = self._change
         if not any(change.insert.values()):
             return
-        # A release's own view has a new random name; only the stable ones can be taken.
-        stable = [view.relation for view in change.views if view.relation in change.stable]
-        require_free_names(self._store, stable)
+        self._note_stable_views()
+        self._require_own_names()
+        needed = FORMAT_WITH_VIEWS if self._has_named_a_view else FORMAT
         if self._is_first:
             change.create = list(self._tables)
-            change.insert[self._tables.lake].append((FORMAT, self._new_id, self.now))
-        elif change.stable and self._ledger.is_of_an_older_format():
-            change.insert[self._tables.lake].append((FORMAT, self._ledger.lake_id, self.now))
+            change.insert[self._tables.lake].append((needed, self._new_id, self.now))
+        elif change.stable and self._ledger.is_older_than(needed):
+            change.insert[self._tables.lake].append((needed, self._ledger.lake_id, self.now))
         engine, overview = self._store.engine, self._tables.current_releases
         if self._is_first or (change.stable and not engine.exists(overview)):
             query = current_releases_query(engine.dialect, self._tables.entries.relation)
@@ -215,19 +251,67 @@ class Revision:
                 self._model_grants,
                 self._origins,
             )
-            planner.plan(change, {key: head.asset for key, head in self.heads.items()})
+            planner.plan(change, self.standing)
             change.insert[self._tables.events] += planner.events(self.now)
         self.committer.commit(change)
 
+    def _note_stable_views(self) -> None:
+        """Tell the change of the stable view of each asset that gets an entry."""
+        change, spelled = self._change, self._store.engine.dialect.object_name
+        touched = dict.fromkeys(row[0] for row in change.insert[self._tables.entries])
+        # An asset that is retired may have had the name of another that is current.
+        for head in sorted((self.heads[str(key)] for key in touched), key=_is_shown):
+            view = self.standing.view_of(head.asset)
+            for name in filter(None, [view, change.moved.get(view)]):
+                change.stable[name] = Place(spelled(head.asset), head.seq)
 
-def require_free_names(store: Store, views: Sequence[Relation]) -> None:
-    """Refuse the change if a table or view of someone else's has one of these names."""
-    if taken := store.foreign(views):
+    def _require_own_names(self) -> None:
+        """Refuse to show a release under the name of a user's table, or of another asset's view."""
+        change, store = self._change, self._store
+        # A release's own view has a new random name; only the stable ones can be taken.
+        stable = [view.relation for view in change.views if view.relation in change.stable]
+        taken = store.foreign(stable)
+        if not change.set_aside.keys() <= set(taken):
+            raise Conflict
+        refuse_taken([name for name in taken if name not in change.set_aside])
+        shown = [head for head in self.heads.values() if head.current_release]
+        wanted = {head.asset: self.standing.view_of(head.asset) for head in shown}
+        if new := {a: view for a, view in wanted.items() if not self._has_shown(a, view)}:
+            others = Standing(store) if self._is_first else Standing.read(self._ledger, store)
+            refuse_shared(store, others, new)
+
+    def _has_shown(self, asset: str, view: Relation) -> bool:
+        """Say whether this was the asset's stable view before the revision."""
+        head = self._views_before.get(view)
+        return head is not None and head.asset == asset
+
+
+def _is_shown(head: Entry) -> bool:
+    """Say whether an asset has a current release as of this entry."""
+    return head.current_release is not None
+
+
+def refuse_taken(foreign: Sequence[Relation]) -> None:
+    """Refuse a change that needs any of these names, which are someone else's tables or views."""
+    if foreign:
         raise PublicationRefused(
             "name_taken",
-            f"{taken[0]} exists, and is not a view that dataraft made. Rename or drop it, or "
+            f"{foreign[0]} exists, and is not a view that dataraft made. Rename or drop it, or "
             "choose another asset name or `namespace`.",
         )
+
+
+def refuse_shared(store: Store, standing: Standing, wanted: Mapping[str, Relation]) -> None:
+    """Refuse to give assets these stable views if two would share one, or another has it."""
+    holders = {store.key(view): head.asset for view, head in standing.views().items()}
+    for asset, view in wanted.items():
+        if (other := holders.setdefault(store.key(view), asset)).lower() != asset.lower():
+            raise PublicationRefused(
+                "name_taken",
+                f"{view} can't show both {other} and {asset}. Give one of them another "
+                f"`meta.dataraft.view`, or retire {other}. If the model was only renamed, set its "
+                f"`meta.dataraft.asset` to {other}.",
+            )
 
 
 def _actor() -> str:

@@ -56,9 +56,8 @@ def events_of_incident(incident: Incident, jobs: str, datasets: str | None) -> l
         else:
             facets = _identity(one.after or "", one.owner)
             where = datasets or _namespace(incident.label, incident.adapter)
-            output = OutputDataset(
-                where, f"{_published(incident)}.{incident.views[one.asset]}", facets
-            )
+            view = f"{incident.database}.{incident.views[one.asset]}"
+            output = OutputDataset(where, view, facets)
             events += _events(Job(jobs, f"rollback.{name}"), name, now, [], [output], "")
     return events
 
@@ -146,6 +145,8 @@ def _schema(result: RunResult) -> schemas.SchemaDatasetFacet:
 
 def _stable_name(result: RunResult) -> str:
     """Give the full name of the asset's stable view."""
+    if result.view:
+        return f"{result.database}.{result.view}"
     # The engine may respell an asset's name, and has done so in the name of a release's own view.
     view = result.record.view
     asset = view.name.removesuffix(f"__{result.id}") if view else result.asset
@@ -153,7 +154,7 @@ def _stable_name(result: RunResult) -> str:
 
 
 def _published(result: RunResult | Incident) -> str:
-    """Give the database and schema of the stable views."""
+    """Give the database, and the schema of the stable views that have no name of their own."""
     config = result.config if isinstance(result, Incident) else result.lake.config
     return f"{result.database}.{config.schema(PUBLISHED)}"
 

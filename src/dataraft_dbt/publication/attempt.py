@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from msgspec.structs import replace
 
@@ -21,7 +21,7 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.ledger.records import Bundle, Run
 from dataraft_dbt.ledger.revision import Revision
-from dataraft_dbt.publication.definition.source_releases import with_releases_read
+from dataraft_dbt.publication.definition.source_releases import stable_views, with_releases_read
 from dataraft_dbt.publication.refusals.ledger_state import judged_at
 from dataraft_dbt.publication.refusals.sequence import refuse_unfit_assets
 from dataraft_dbt.publication.request.arguments import Request
@@ -48,6 +48,7 @@ class Attempt:
         self._request, self._assets = request, assets
         self._examiner = Examiner(lake, Compiled.of(build))
         self._names = assets[0].name if len(assets) == 1 else f"{len(assets)} assets"
+        self._stable_views = cache(partial(stable_views, lake))
         self._is_backfill = False
         self._candidates: dict[Asset, Candidate] = {}
         self._checked: dict[Asset, Checked] = {}
@@ -55,7 +56,7 @@ class Attempt:
     def run(self) -> list[Run]:
         """Add a run of each asset to the revision, whether it passed or not, and give the runs."""
         self._is_backfill = refuse_unfit_assets(
-            self._lake, self._build, self._revision.heads, self._assets, self._request
+            self._lake, self._build, self._revision.standing, self._assets, self._request
         )
         self._freeze()
         self._check()
@@ -100,11 +101,19 @@ class Attempt:
             name = request.bundle_name or asset.marking.bundle
             is_alone = not request.is_bundle or (request.is_split and len(assets) == 1 and not name)
             bundle = None if is_alone else Bundle(id=bundle_id, name=name, assets=members)
+            if passed and not self._is_backfill:
+                self._name_view(asset)
             runs.append(run := self._marker(asset, bundle, passed))
             self._revision.add_run(
                 run, self._candidates[asset], self._checked[asset].samples, request.idempotency_key
             )
         return runs
+
+    def _name_view(self, asset: DefinedAsset) -> None:
+        """Record the name of an asset's stable view, if it is new or ends an adoption."""
+        assert asset.view is not None
+        if asset.adopted or asset.view != self._revision.standing.view_of(asset.name):
+            self._revision.name_view(asset.name, asset.view, asset.kept_table)
 
     def _marker(self, asset: DefinedAsset, bundle: Bundle | None, passed: bool) -> Run:
         """Put together the marker of one asset's run."""
@@ -113,7 +122,8 @@ class Attempt:
         view = lake.engine.dialect.object_name(release_view_name(asset.name, run_id))
         stopped: RunStatus = "error" if quality == "error" else "blocked"
         fields, is_kept = candidate.snapshot.fields, not passed and self._is_culprit(asset)
-        provenance = with_releases_read(lake, self._build, asset)
+        provenance = with_releases_read(lake, self._build, asset, self._stable_views)
+        named = self._revision.standing.named.get(asset.key)
         return Run(
             id=run_id,
             status="published" if passed else stopped,
@@ -142,6 +152,8 @@ class Attempt:
             proofs=checked.proofs if passed else (),
             candidate=candidate.as_kept() if is_kept else None,
             withheld=tuple(sorted(self._readable(asset).sensitive)) if is_kept else (),
+            stable_view=named.view if named else None,
+            kept_table=asset.kept_table if passed else None,
         )
 
     def _is_culprit(self, asset: DefinedAsset) -> bool:

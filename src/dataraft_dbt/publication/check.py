@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any
 
@@ -19,8 +19,10 @@ from dataraft_dbt.display import count_of
 from dataraft_dbt.errors import log
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.publication.definition.release_definition import built_contract, contract_of
+from dataraft_dbt.publication.definition.view_name import names_views
 from dataraft_dbt.publication.refusals.lake_identity import locate_compiled
 from dataraft_dbt.publication.refusals.preflight import Refusal, refusals_of
+from dataraft_dbt.publication.refusals.view_names import refuse_any_overwrite
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import Asset, assets_for
 from dataraft_dbt.publication.subjects.dbt_session import share_dbt_session
@@ -90,6 +92,8 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
     manifest, project, build = compiled.manifest, compiled.project, compiled.tested_build
     assets = assets_for(manifest, request)
     with opened(given) as lake:
+        if names_views(lake.config, manifest):
+            refuse_any_overwrite(lake, manifest)
         dialect, examiner = lake.config.dialect, Examiner(lake, compiled)
         for asset in assets:
             if build:
@@ -117,7 +121,7 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
         tables = {asset: examiner.live(asset) for asset in assets}
         subjects = examiner.subjects(tables, datetime.now(timezone.utc), unpublished)
         require_known_waivers(request, subjects)
-        refusals, reports = _refusals(lake, compiled, assets, request), []
+        refusals, reports = _refusals(lake, compiled, tables, request), []
         for asset, subject in subjects.items():
             found = judge(asset, subject, request)
             for note in request.standing.notes(asset.name, [c.name for c in found.quality.checks]):
@@ -137,17 +141,19 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
 
 
 def _refusals(
-    lake: Lake, compiled: Compiled, assets: Sequence[Asset], request: Request
+    lake: Lake, compiled: Compiled, tables: Mapping[Asset, Readable], request: Request
 ) -> dict[str, list[Refusal]]:
     """Find what `publish` would refuse, by asset key. It goes by the build's own manifest."""
     build = compiled.build
     unbuilt = Refusal("not_built", "There are no results of a build of it here. Run `dbt build`.")
-    found = {asset.key: [unbuilt] for asset in assets}
+    found = {asset.key: [unbuilt] for asset in tables}
     if build is None:
         return found
     known = build.manifest.nodes
-    twins = [
-        Asset(known[key], a.contract, a.name) for a in assets if (key := a.node.unique_id) in known
-    ]
+    twins = {
+        Asset(known[asset.node.unique_id], asset.contract, asset.name): table.fields
+        for asset, table in tables.items()
+        if asset.node.unique_id in known
+    }
     refusals = refusals_of(lake, build, twins, request)
     return found | {twin.key: refusals[twin] for twin in twins}

@@ -7,14 +7,18 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from dataraft_dbt.dbt.artifacts.manifest import Manifest
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.project.nodes import asset_of
 from dataraft_dbt.errors import DataraftError, LakeError, PublicationRefused, did_you_mean
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.lake.orphans import note_orphans
 from dataraft_dbt.lake.results import BundleResult, RunResult
+from dataraft_dbt.ledger.adoptions import adoptions
 from dataraft_dbt.ledger.incidents import Hold
 from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.publication import old_tables
+from dataraft_dbt.publication.refusals.view_names import refuse_any_overwrite
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import Asset
 
@@ -108,12 +112,28 @@ def notes_on(
         notes = note_orphans(lake, build.manifest.has_lost) if results else []
     except LakeError as error:  # the outcome stands
         notes = [f"assets whose model is gone could not be noted: {error}"]
+    notes += _about_views(lake, build.manifest, results)
     checks = {run.asset: [check.name for check in run.quality.checks] for run in results}
     notes += [note for asset in checks for note in request.standing.notes(asset, checks[asset])]
     notes += waivers_of_no_asset(lake, build, request)
     if request.is_split:  # an unsplit request has been refused by now
         unknown = request.unknown_waivers(checks)
         notes += [f"no asset that was checked has a check {name!r} to waive." for name in unknown]
+    return notes
+
+
+def _about_views(lake: Lake, manifest: Manifest, results: Sequence[RunResult]) -> list[str]:
+    """Give notes on the tables that an adoption leaves behind, and on overwritten stable views."""
+    notes = []
+    try:
+        if any(run.record.kept_table for run in results):
+            waiting = [one.table for one in adoptions(lake.ledger).values() if one.asset]
+            if left := old_tables.left_behind(lake, manifest, waiting):
+                notes.append(old_tables.note_on(left))
+        if lake.ledger.names_views:
+            refuse_any_overwrite(lake, manifest)
+    except DataraftError as error:  # the outcome stands
+        notes.append(str(error))
     return notes
 
 

@@ -31,6 +31,7 @@ from dataraft_dbt.publication.refusals.holds import (
 )
 from dataraft_dbt.publication.refusals.lake_identity import locate_sources, require_built_here
 from dataraft_dbt.publication.refusals.sequence import refuse_an_unfit_lake
+from dataraft_dbt.publication.refusals.view_names import overwrites_first
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import DefinedAsset, assets_for
 from dataraft_dbt.publication.subjects.dbt_session import share_dbt_session
@@ -49,7 +50,10 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
             return outcome
         admit_artifacts(build)
 
-    with reporting_holds(given, config, build, assets, request):
+    with (
+        overwrites_first(given, config, build.manifest),
+        reporting_holds(given, config, build, assets, request),
+    ):
         groups, held = sort_out(build, assets, request, config)
     defined = {asset.key: asset for group in groups for asset in group}
     assets = [defined.get(asset.key, asset) for asset in assets]

@@ -38,6 +38,7 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
     Attributes:
         status: What last happened: `published`, `blocked` or `error` by its own checks, `held` by
             dbt, by an erasure or with its bundle, `rolled back` or `retired`.
+        view: The `schema.name` that its stable view has been given, if any.
         quality: That of the current release.
         failed_checks: Those that stopped its last run.
         held_with: The assets whose checks stopped its bundle.
@@ -54,6 +55,7 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
         "age",
         "quality",
         "owner",
+        "view",
         "mirror",
         "note",
     )
@@ -71,6 +73,7 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
     note: str | None = None
     failed_checks: tuple[str, ...] = ()
     held_with: tuple[str, ...] = ()
+    view: str | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -89,7 +92,7 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
         state = (self.asset, self.status, self.release, self.rows, self.business_date)
         # Beside `blocked`, the `passed` of an earlier release reads as this run's.
         quality = None if self.is_stopped else self.quality
-        return (*state, age, quality, self.owner, lag, self.note)
+        return (*state, age, quality, self.owner, self.view, lag, self.note)
 
 
 def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
@@ -99,7 +102,8 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
     """
     with opened(lake) as reading:
         ledger = reading.ledger
-        heads = ledger.heads()
+        standing = reading.standing()
+        heads = standing.heads
         outcomes = {key: head for key, head in heads.items() if head.kind in _OUTCOMES}
         if others := heads.keys() - outcomes.keys():
             outcomes |= {e.asset_key: e for e in ledger.recent(1, _OUTCOMES, others)}
@@ -147,6 +151,7 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
                 owner=concerned.owner if (concerned := hold or last or run) else None,
                 failed_checks=tuple(check.name for check in failures),
                 held_with=tuple(held_with),
+                view=str(standing.named[key].view) if current and key in standing.named else None,
                 note="; ".join(notes) or None,
                 mirror_lag={mirror: lag for mirror, lag in lags.items() if lag > 0},
             )

@@ -38,7 +38,8 @@ def dbt_sources(
     On a mirror it is over the files, for dbt-duckdb. `dbt source freshness` fails for a current
     release that was published over `max_age` ago, by default its contract's freshness.
 
-    A dbt source has one schema, so pins in several layers give the sources `<name>_<layer>`.
+    A dbt source has one schema, so views in several give the sources `<name>_<schema>`, and pins
+    in several layers `<name>_<layer>`.
     """
     if lock is not None and max_age is not None:
         raise ConfigError("A pinned release has no freshness. Leave out the lock file or the age.")
@@ -55,12 +56,13 @@ def dbt_sources(
         if not runs:
             raise ReleaseNotFound(f"{reading.engine.label} has no current release. Publish one.")
         store, tables, layers = reading.store, defaultdict(list), {}
+        standing = reading.standing(run.asset for run in runs)
         for run in sorted(runs, key=lambda run: run.asset):
-            view = store.stable_view(run.asset) if lock is None else run.release_view.relation
+            view = standing.view_of(run.asset) if lock is None else run.release_view.relation
             config = _in_files(reading, run, is_pinned=lock is not None)
             config |= _freshness(reading, run, max_age) if lock is None else {}
             tables[view.schema].append(_table(run, view, config))
-            layers[view.schema] = run.definition.layer
+            layers[view.schema] = run.definition.layer if lock else view.schema.lower()
         database = {"database": _inert(reading.engine.database)} if store.has_release_views else {}
     sources = [
         {

@@ -427,6 +427,11 @@ class _Search:
                 yield f"perhaps dbt's table {table}, which could not be searched"
             elif count:
                 yield f"dbt's table {table} (rows: {count:,}). Remove them there and upstream"
+        for table in erasure_remains.set_aside(self._lake):
+            if (count := self._in_live_table(table)) is None:
+                yield f"perhaps the old table {table}, which could not be searched"
+            elif count:
+                yield f"the old table {table} (rows: {count:,}). Remove them there, or drop it"
         yield from erasure_remains.unsearched(self._lake, self._assets, self._runs, self._column)
 
     def _in_live_table(self, table: Relation) -> int | None:

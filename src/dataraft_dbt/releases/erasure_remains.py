@@ -11,8 +11,10 @@ import msgspec
 from dataraft_dbt.checks.drift import figures_of
 from dataraft_dbt.checks.subject import field_named
 from dataraft_dbt.display import some_of
-from dataraft_dbt.engines.names import CANDIDATE
+from dataraft_dbt.engines.names import CANDIDATE, KEPT
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.ledger.adoptions import adoptions
 from dataraft_dbt.ledger.entries import RunEntry, cells_of
 from dataraft_dbt.ledger.records import Run
 
@@ -45,6 +47,20 @@ def unsearched(
     fields = [field for run in runs if (field := field_named(run.fields, column))]
     if any(field.data_type.name == "enum" for field in fields):
         yield f"the labels of the type of {column}, which the ledger also records"
+
+
+def set_aside(lake: Lake) -> list[Relation]:
+    """List the users' tables that an adoption has kept aside, or that are still to be replaced."""
+    store, adopted = lake.store, adoptions(lake.ledger).values()
+    names = [name for one in adopted for name in (one.table, one.built)]
+    names += [entry.view for entry in lake.standing().named.values()]
+    kept = [
+        Relation(schema, name)
+        for schema in sorted({one.schema for one in names})
+        for name in sorted(store.names(schema))
+        if KEPT in name.lower()
+    ]
+    return [*store.foreign([one.table for one in adopted]), *kept]
 
 
 def in_the_ledger(lake: Lake, assets: Sequence[str], values: Sequence[Any]) -> Iterator[str]:

@@ -41,6 +41,7 @@ def source_release(
 
     Args:
         lake: As for `publish`, or a mirror. No dbt and no write access are needed.
+        asset: Its name, or the `schema.name` that its stable view has been given.
         release: A release's id, or a tag.
         business_date: The last release that was committed for this day.
         at: The release that was current at this time, which is UTC unless it has a zone.
@@ -53,6 +54,8 @@ def source_release(
             "Give only one of: a release, a tag, a business date, a time, a lock file."
         )
     with opened(lake) as open_lake:
+        if "." in asset and not open_lake.ledger.heads([asset]):
+            asset = open_lake.ledger.asset_with_view(asset) or asset
         if lock is not None:
             run = locked_release(open_lake, lock, asset)
         else:

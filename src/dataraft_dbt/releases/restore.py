@@ -16,7 +16,7 @@ from dataraft_dbt.errors import ConfigError, LakeError, LakeMissing
 from dataraft_dbt.lake.lake import Lake, LakeLike, located, opened
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.ledger.records import Replacement, Run
-from dataraft_dbt.ledger.revision import Revision, require_free_names
+from dataraft_dbt.ledger.revision import Revision, refuse_taken
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.mirrors.destination import is_mirror, mirror_label
 
@@ -77,7 +77,7 @@ def _compose(target: Lake, source: Lake, runs: list[Run], revision: Revision) ->
     _require_empty(target, source)  # a first publication of another asset waits for no lock of ours
     heads = source.ledger.heads()
     rows = (row for head in heads.values() for row in source.ledger.rows_up_to(head))
-    revision.adopt(source.engine.index.lake_id, rows)
+    revision.start_from(source.engine.index.lake_id, rows)
     lasts = source.ledger.runs(entry.run for entry in source.ledger.last_runs()).values()
     # A model that was published under several names gave them all its latest `grants`.
     grants = {run.origin: run.grants for run in sorted(lasts, key=lambda run: run.recorded_at)}
@@ -133,4 +133,4 @@ def _require_same_kind(target: Lake, runs: list[Run], mirror: str) -> None:
                 f"{mirror} mirrors a lake whose rows were in {store}, and here they would be in "
                 f"{target.store.schema}. Give it the `namespace` that it had."
             )
-    require_free_names(target.store, [run.release_view.relation for run in runs])
+    refuse_taken(target.store.foreign([run.release_view.relation for run in runs]))

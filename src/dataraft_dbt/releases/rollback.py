@@ -98,12 +98,7 @@ def retire(lake: LakeLike, asset: str, *, reason: str | None = None) -> Switch:
 
     def compose(revision: Revision) -> Switch:
         run = current_release(writing.ledger, writing.ledger.head(asset))
-        revision.append(
-            SwitchEntry(
-                asset=asset, kind="retire", run=run.id, current_release=None, reason=_why(reason)
-            )
-        )
-        revision.drop(views=[writing.store.stable_view(run.asset)])
+        revision.retire(run.asset, _why(reason))
         return Switch(asset=run.asset, before=run.id, after=None)
 
     with opened(lake, write=True) as writing:
@@ -175,7 +170,7 @@ def _switch(
         if (
             revision.current(run.asset) != run.id
             or lost
-            or lake.store.wrong_views([lake.store.as_current(run.asset, run.release_view)])
+            or lake.store.wrong_views([revision.standing.as_current(run.asset, run.release_view)])
         ):
             revision.restore(lost)
             entry = SwitchEntry(

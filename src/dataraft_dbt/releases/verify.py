@@ -14,6 +14,7 @@ from dataraft_dbt.errors import LakeBusy, LakeError, ReleaseNotFound, ReleasePru
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.ledger.entries import Entry, PruneEntry, ReplaceEntry, cells_of, entry_of, hash_of
 from dataraft_dbt.ledger.records import Run, decode_run, users_by_part
+from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.mirrors.index import DamagedMirror
 
 _ATTEMPTS = 3
@@ -59,14 +60,14 @@ def verify(lake: LakeLike, asset: str | None = None) -> Verification:
         with opened(lake) as reading:
             for _ in range(_ATTEMPTS):
                 try:
-                    heads = reading.ledger.heads()
+                    standing = reading.standing()
                 except QueryError as error:
                     message = f"The ledger's entries can't be read: {error}"
                     return Verification(problems=(Problem(kind="ledger", message=message),))
                 reading.ledger.require_readable()
-                found = _Audit(reading, heads).run(asset)
+                found = _Audit(reading, standing).run(asset)
                 # On a server, a commit in the meantime looks like a fault.
-                if found.ok or heads == reading.ledger.heads():
+                if found.ok or standing.heads == reading.ledger.heads():
                     break
             return found
     except DamagedMirror as error:
@@ -76,8 +77,9 @@ def verify(lake: LakeLike, asset: str | None = None) -> Verification:
 class _Audit:
     """Compares the ledger, as of one moment, with the parts and views that really exist."""
 
-    def __init__(self, lake: Lake, heads: dict[str, Entry]) -> None:
-        self._lake, self._store, self._heads = lake, lake.store, heads
+    def __init__(self, lake: Lake, standing: Standing) -> None:
+        self._lake, self._store, self._heads = lake, lake.store, standing.heads
+        self._standing = self._with_own_names(standing)
         self._problems: list[Problem] = []
         self._kept: dict[str, Run] = {}
         self._views: dict[View, tuple[Entry, str]] = {}
@@ -107,6 +109,12 @@ class _Audit:
             parts=self._parts,
         )
 
+    def _with_own_names(self, standing: Standing) -> Standing:
+        """Drop the views' names on a mirror, whose files in `current/` go by the assets'."""
+        if not self._store.has_release_views:
+            standing.named.clear()
+        return standing
+
     def _audit_asset(self, head: Entry) -> None:
         """Check one asset's entries and parts, and note the views that it should have."""
         kept = self._replay(head)
@@ -122,7 +130,9 @@ class _Audit:
             (run.release_view, run.id) for run in kept.values() if self._store.has_release_views
         ]
         if current := kept.get(head.current_release or ""):
-            views.append((self._store.as_current(current.asset, current.release_view), current.id))
+            views.append(
+                (self._standing.as_current(current.asset, current.release_view), current.id)
+            )
         elif head.current_release:
             self._report(
                 "ledger", head, f"its current release {head.current_release} has no marker"
@@ -177,6 +187,8 @@ class _Audit:
             message = f"its file in current/ is not release {release}. Run `dataraft mirror`"
         elif self._lake.engine.exists(view.relation):
             message = f"the view {view.relation} does not show release {release}"
+            if head.asset_key in self._standing.named and self._store.foreign([view.relation]):
+                message += ". If dbt has built onto it, move the model and run `dataraft adopt`"
         else:
             message = f"the view {view.relation} is gone, and showed release {release}"
         self._report("view", head, message, release)
@@ -191,7 +203,7 @@ class _Audit:
         later = self._lake.ledger.since(head.asset, head.seq + 1)
         if any(isinstance(entry, ReplaceEntry) and entry.run == release for entry in later):
             return True
-        if view.relation == self._store.stable_view(head.asset):
+        if view.relation == self._standing.view_of(head.asset):
             return any(entry.current_release != release for entry in later)
         return any(isinstance(entry, PruneEntry) and entry.run == release for entry in later)
 
@@ -206,17 +218,17 @@ class _Audit:
         there.
         """
         ledger, kept = self._lake.ledger, self._kept
-        if found := self._unexplained(kept.values(), self._heads):
+        if found := self._unexplained(kept.values(), self._standing):
             # Writers may be at work, so keep only what a second, later look can't explain either.
             found -= set(self._unfinished())
-            if (heads := ledger.heads()) != self._heads:
-                kept = kept | ledger.kept_as_of(heads, skip_damaged=True)
-            found &= self._unexplained(kept.values(), heads)
+            if (later := self._with_own_names(self._lake.standing())).heads != self._heads:
+                kept = kept | ledger.kept_as_of(later.heads, skip_damaged=True)
+            found &= self._unexplained(kept.values(), later)
         fault = "belongs to no release: its marker may have been deleted"
         return [Problem(kind="orphan", message=f"{one} {fault}") for one in sorted(found, key=str)]
 
-    def _unexplained(self, runs: Collection[Run], heads: dict[str, Entry]) -> set[Relation]:
-        """Find our parts and views that belong to none of these runs and heads, nor to
+    def _unexplained(self, runs: Collection[Run], standing: Standing) -> set[Relation]:
+        """Find our parts and views that belong to none of these runs and assets, nor to
         a candidate.
         """
         store = self._store
@@ -224,14 +236,15 @@ class _Audit:
         layers = {*map(self._lake.schema, self._lake.config.layers), *(v.schema for v in known)}
         runs = [*runs, *self._lake.ledger.kept_candidates()]
         known += [Relation(store.schema, part.table) for run in runs for part in run.parts]
-        known += [store.stable_view(head.asset) for head in heads.values() if head.current_release]
-        names = {(relation.schema, relation.name.lower()) for relation in known}
+        known += standing.views()
+        names = {(relation.schema.lower(), relation.name.lower()) for relation in known}
 
         def unknown_in(schema: str) -> list[Relation]:
             listed = store.names(schema)
-            return [Relation(schema, n) for n in listed if (schema, n.lower()) not in names]
+            return [Relation(schema, n) for n in listed if (schema.lower(), n.lower()) not in names]
 
-        stable = unknown_in(store.published)
+        schemas = {store.published, *(entry.view.schema for entry in standing.named.values())}
+        stable = [relation for schema in schemas for relation in unknown_in(schema)]
         return {
             *(part for part in unknown_in(store.schema) if part.name.lower().startswith(PART)),
             *(v for layer in layers for v in unknown_in(layer) if RELEASE_SUFFIX.search(v.name)),

@@ -262,6 +262,13 @@ class Dialect:
         """Spell a type that isn't nested, as a cast takes it."""
         return "double precision" if kind.name == "double" else str(kind)
 
+    def stored_type(self, field: Field) -> DataType:
+        """Give the type that a column has for readers of a release, to compare two releases by.
+
+        `field` may be that of a live relation.
+        """
+        return field.data_type
+
     def has_type(self, field: Field, declared: DataType) -> bool:
         """Say whether a column has the type that a contract declared, or the engine's
         form of it.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from dataraft_dbt.engines.atomic import AtomicEngine, Measuring, Writer
+from dataraft_dbt.engines.mover import mover_of
 from dataraft_dbt.engines.names import part_name
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Part, Relation, Snapshot, Table, copied
@@ -62,8 +63,12 @@ class AtomicCommitter(Committer):
                 writer.run(inserting(engine, table, rows[start : start + _ROWS_AT_ONCE]))
         for deletion in change.delete:
             writer.run(deleting(engine, deletion))
+        for name, kept in change.set_aside.items():
+            mover_of(engine, self._store).set_aside(name, kept)
         for view in change.views:
             writer.put_view(view)
+        for new, old in change.moved.items():
+            mover_of(engine, self._store).pass_on(old, new)
         for relation in change.drop_views:
             writer.drop("view", relation)
         for relation in change.drop_parts:

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import count
 
 from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.names import KEPT, beside
 from dataraft_dbt.engines.relations import Part, Relation, Table, View
 from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
+from dataraft_dbt.sql.text import folded
 from dataraft_dbt.store import views
 from dataraft_dbt.store.atomic import AtomicCommitter
 from dataraft_dbt.store.committer import Committer
 
 
 class Store:
-    """A lake's parts, which are in `schema`, and its views, of which `published` has the stable
-    ones.
+    """A lake's parts, which are in `schema`, and its views.
+
+    `published` is the schema of the stable views that have no name of their own.
     """
 
     has_release_views = True
@@ -50,13 +54,25 @@ class Store:
 
         return unfinished(self.engine, self.schema, entries.relation)
 
-    def stable_view(self, asset: str) -> Relation:
-        """Give the name of the view that shows an asset's current release."""
+    def default_view(self, asset: str) -> Relation:
+        """Give the name that an asset's stable view has, unless the ledger records another."""
         return Relation(self.published, self.engine.dialect.object_name(asset))
 
-    def as_current(self, asset: str, release: View) -> View:
-        """The asset's stable view as it is while this release is current."""
-        return View(self.stable_view(asset), release.snapshot, release.comments)
+    def key(self, relation: Relation) -> tuple[str, str]:
+        """Give a relation's schema and name in the form in which the database compares them."""
+        if self.engine.dialect.is_case_sensitive:
+            return relation.schema, relation.name
+        return folded(relation.schema), folded(relation.name)
+
+    def beside(self, relation: Relation, ending: str) -> Relation:
+        """Name a relation of ours after a user's, in the same schema."""
+        return beside(self.engine.dialect, relation, ending)
+
+    def kept_name(self, relation: Relation, ending: str = KEPT) -> Relation:
+        """Give a free name under which to set a user's table aside."""
+        taken = {name.lower() for name in self.names(relation.schema)}
+        names = (self.beside(relation, f"{ending}_{n}" if n > 1 else ending) for n in count(1))
+        return next(one for one in names if one.name.lower() not in taken)
 
     def names(self, schema: str) -> set[str]:
         """List the tables and views in one of the lake's schemas."""

@@ -32,18 +32,22 @@ def wrong(engine: Engine, views: Sequence[View]) -> list[View]:
 def _shows(engine: Engine, view: View, query: str) -> bool:
     """Say whether a view that has this query shows the snapshot that it should."""
     store = view.snapshot.store
-    if relay := relay_in(engine, store, query):
+    if not isinstance(engine, SharesRows) and (relay := relay_in(engine, store, query)):
         query = query_of(engine, Relation(store, engine.dialect.object_name(relay)))
     # Whether the database qualifies a table or a column depends on its version.
     optional = {engine.database.lower(), *(part.table.lower() for part in view.snapshot.parts)}
     if isinstance(engine, SharesRows):
         expected = engine.view_queries(view.snapshot)
+        optional |= {read_from(store, one) or "" for one in expected}
     else:
         expected = [Layout(engine.dialect, view.snapshot).select()]
     if _words(query, optional) not in [_words(one, optional) for one in expected]:
         return False
     try:
         names = [field.name for field in engine.fields(view.relation)]
+        is_copy = (read_from(store, query) or "").startswith(RELAY)
+        if is_copy and isinstance(engine, SharesRows) and not engine.has_true_copy(view.snapshot):
+            return False
     except Forbidden:
         return True
     except QueryError:  # a part is gone or altered

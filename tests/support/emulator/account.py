@@ -96,7 +96,8 @@ class Account(Governance, Roles):
         return [{"anonymous block": None}]
 
     def _statement(self, session, sql, parameters):
-        sql = re.sub(r'/\* \{"app": "dbt".*?\*/', "", sql).strip("; \n")
+        sql = re.sub(r'/\* \{"app": "dbt".*?\*/', "", sql)
+        sql = re.sub(r"\A(\s*--.*)+", "", sql).strip("; \n")
         word = sql.split(None, 1)[0].lower()
         if word in ("update", "delete", "merge"):  # an insert takes no lock
             name = re.match(rf"(?i)\w+\s+(?:from |into )?({NAME})", sql)[1]

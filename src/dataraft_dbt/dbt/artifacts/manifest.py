@@ -264,6 +264,15 @@ class Manifest(Artifact, frozen=True, dict=True):
         """The models, seeds and snapshots."""
         return [node for named in self.relations_by_name.values() for node in named]
 
+    @cached_property
+    def relations_by_alias(self) -> dict[str, list[Node]]:
+        """The nodes for which dbt builds a table or view, grouped by its name in lower case."""
+        found = defaultdict(list)
+        for node in self.relations:
+            if not node.is_ephemeral:
+                found[node.alias.lower()].append(node)
+        return dict(found)
+
     def has_lost(self, unique_id: str) -> bool | None:
         """Say whether a node is no longer in the project, or give None if it is another
         project's.

@@ -15,8 +15,8 @@ from msgspec import Struct
 from dataraft_dbt.dbt.artifacts.json_file import MANIFEST, SOURCES, Artifact, read_artifact
 from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node, Source, read_manifest
 from dataraft_dbt.dbt.builds.build_result import BuildResult
+from dataraft_dbt.dbt.commands.executable import dbt_environment, find_dbt, start_dbt
 from dataraft_dbt.dbt.commands.process import to_stderr
-from dataraft_dbt.dbt.commands.runner import dbt_environment, find_dbt, start_dbt
 from dataraft_dbt.dbt.project.env_file import dbt_environ
 from dataraft_dbt.dbt.project.folders import find_profiles_dir, find_target_path
 from dataraft_dbt.dbt.project.meta_inheritance import inherit_markings
@@ -95,7 +95,7 @@ def selected_among(
         raise ConfigError("`select` is empty. Name what to take, or leave it out.")
     build = where if isinstance(where, BuildResult) else None
     options = {"--select": words, **({} if isinstance(where, BuildResult) else where)}
-    options |= _options_of(build) if build else {}
+    options |= options_of(build) if build else {}
     with _scratch_folder(project, build.target_path if build else None) as folder:
         named = set(_list(project, folder, options, None, build.env if build else {}))
     if chosen := [node.unique_id for node in marked if node.unique_id in named]:
@@ -109,10 +109,29 @@ def selected_among(
 
 def manifest_on(target: str, build: BuildResult, project: Path) -> Manifest:
     """Have dbt parse the project for another target, whose tables only dbt can name."""
-    options = _options_of(build) | {"--target": target, "--select": "resource_type:model"}
-    with _scratch_folder(project, build.target_path) as folder:
-        _list(project, folder, options, None, build.env)
-        return read_manifest(folder)
+    options = options_of(build) | {"--target": target, "--target-path": build.target_path}
+    return parsed_manifest(project, options, None, build.env)
+
+
+def parsed_manifest(
+    project: Path,
+    options: Mapping[str, object],
+    executable: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Manifest:
+    """Have dbt parse the project as it is now, with these options. The last artifacts stay."""
+    given = {"--select": "resource_type:model", **options}
+    target_path = given.pop("--target-path", None)
+    target = find_target_path(project, str(target_path) if target_path else None)
+    with _scratch_folder(project, target) as folder:
+        _list(project, folder, given, executable, env)
+        if not (target / _PARSE_CACHE).exists():  # so that the next command needn't parse again
+            with suppress(OSError):
+                target.mkdir(parents=True, exist_ok=True)
+                shutil.copy(folder / _PARSE_CACHE, target)
+        manifest = read_manifest(folder)
+    inherit_markings(manifest, project)
+    return manifest
 
 
 def state_of(build: BuildResult | None) -> Path | None:
@@ -124,7 +143,7 @@ def state_of(build: BuildResult | None) -> Path | None:
     return folder if folder and folder.is_dir() else None
 
 
-def _options_of(build: BuildResult) -> dict[str, object]:
+def options_of(build: BuildResult) -> dict[str, object]:
     """Give the dbt options with which the build's project is parsed again."""
     given_vars = build.run_results.args.vars
     return {

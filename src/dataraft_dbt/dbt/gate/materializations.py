@@ -12,6 +12,12 @@ def keeps_rows(node: Node) -> bool:
     return node.resource_type == "snapshot" or node.config.get("materialized") == "incremental"
 
 
+def may_keep_rows(node: Node) -> bool:
+    """Say whether a run `keeps_rows`, or may, as one of a project's own materializations."""
+    remade = ("table", "view", "seed", "ephemeral", "external", "table_function")
+    return not keeps_query(node) and node.config.get("materialized") not in remade
+
+
 def keeps_query(node: Node) -> bool:
     """Say whether an ordinary run leaves in place the query that the node was created with."""
     return node.config.get("materialized") in ("materialized_view", "dynamic_table")

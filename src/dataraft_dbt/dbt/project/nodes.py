@@ -25,6 +25,7 @@ class Marking(Struct, frozen=True):
     asset: str | None = None
     layer: str | None = None
     bundle: str | None = None
+    view: str | None = None
 
 
 def resolve_node(manifest: Manifest, model: str) -> Node:

@@ -7,6 +7,12 @@ from dataraft_dbt.engines.relations import Relation, Snapshot
 from dataraft_dbt.sql.standard import literal, literals, quote
 
 RELATIONS = "pg_class c join pg_namespace n on n.oid = c.relnamespace"
+# No trigger stops an ALTER of a column's values, but that leaves the column newer than the trigger.
+IS_GUARDED = (
+    "exists (select from pg_trigger as t where tgrelid = c.oid and tgname = 'immutable' "
+    "and tgenabled = 'A' and age(t.xmin) <= all(select age(a.xmin) from pg_attribute as a "
+    "where attrelid = c.oid and attnum > 0))"
+)
 
 
 def name_of(relation: Relation) -> str:

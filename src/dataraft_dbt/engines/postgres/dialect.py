@@ -63,6 +63,10 @@ class PostgresDialect(SharingDialect):
     joins_on_any_condition = False
     hash_method = "sha256-sum-pg1"
 
+    def stored_type(self, field: Field) -> DataType:
+        """Give a column's type without an array's depth, which only its values have."""
+        return engine_type(re.sub(r"(\[\])+", "[]", field.type))
+
     def object_name(self, name: str) -> str:
         """Fold a name to lower case, and shorten a long one, which the server would cut
         silently.

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dataraft_dbt.engines.abilities import Compacts, ComparesQueries, ProvesKeys
+from dataraft_dbt.engines.abilities import Compacts, ComparesQueries, ProvesKeys, TracksDependents
 from dataraft_dbt.engines.atomic import AtomicEngine, Writer
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import Forbidden
@@ -19,6 +19,8 @@ from dataraft_dbt.engines.postgres import (
     grants,
     migration,
     policies,
+    serving,
+    views,
     visibility,
 )
 from dataraft_dbt.engines.postgres.columns import as_built, columns_of
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 
-class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
+class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys, TracksDependents):
     """The engine for a lake in a PostgreSQL database."""
 
     dialect = PostgresDialect()
@@ -138,7 +140,14 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys):
         return has_query(self.session, quote(view.schema, view.name), sql, self._settings_of_dbt())
 
     def view_queries(self, snapshot: Snapshot) -> list[str]:
-        return visibility.view_queries(snapshot)
+        shown = filter(None, [snapshot, serving.served(snapshot)])
+        return [query for one in shown for query in visibility.view_queries(one)]
+
+    def has_true_copy(self, snapshot: Snapshot) -> bool:
+        return serving.has_the_rows(self.session, snapshot)
+
+    def misfits(self, view: Relation, store: str, fields: Sequence[Field]) -> list[str]:
+        return views.misfits(self.session, view, store, fields)
 
     def readable(self, view: View) -> str:
         """Give SQL for a release's rows: its own view if the role may not read the store."""

@@ -17,16 +17,15 @@ from dataraft_dbt.sql.types import Field
 
 _MAX_COLUMNS = 1590  # a table has at most 1,600, and comparing adds some
 _MAY_READ = "has_table_privilege(c.oid, 'select')"
-# No trigger stops an ALTER of a column's values, but that leaves the column newer than the trigger.
-_IS_GUARDED = (
-    "exists (select from pg_trigger as t where tgrelid = c.oid and tgname = 'immutable' "
-    "and tgenabled = 'A' and age(t.xmin) <= all(select age(a.xmin) from pg_attribute as a "
-    "where attrelid = c.oid and attnum > 0))"
-)
 
 
 class PostgresFreezer(Freezer):
-    """Makes candidates in PostgreSQL. Views are read with `settings`."""
+    """Makes candidates in PostgreSQL. Views are read with `settings`.
+
+    Attributes:
+        live_rows: For each source that is a plain table, a query of its rows as a release stores
+            them. It gives the same rows until the transaction ends.
+    """
 
     dialect = PostgresDialect()
     database = None
@@ -41,6 +40,7 @@ class PostgresFreezer(Freezer):
     ) -> None:
         self._session, self.store, self._settings, self._measure = session, store, settings, measure
         self.made = set()
+        self.live_rows: dict[Relation, str] = {}
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         return self._session.run(sql)
@@ -54,6 +54,7 @@ class PostgresFreezer(Freezer):
         is_plain = f"c.relkind = 'r' and not (c.relhassubclass or c.relrowsecurity) and {_MAY_READ}"
         if len(fields) <= _MAX_COLUMNS and catalog.matches(self._session, relation, is_plain):
             rows = Placed(f"(select {listed}, ctid as {place} from {table})", place)
+            self.live_rows[relation] = f"select {listed} from {table}"
         else:
             # A view's values can depend on the session's time zone, so it is read as dbt reads it.
             self.run(set_local(self._settings))
@@ -95,7 +96,10 @@ class PostgresFreezer(Freezer):
 
     def is_intact(self, part: Part) -> bool:
         table = Relation(self.store, part.table)
-        return self._is(part, _IS_GUARDED) or self._measure(table) == (part.rows, part.digest)
+        return self._is(part, catalog.IS_GUARDED) or self._measure(table) == (
+            part.rows,
+            part.digest,
+        )
 
     def _is(self, part: Part, condition: str) -> bool:
         """Say whether a part exists and meets a condition on the catalog."""

@@ -192,21 +192,40 @@ def _require_unchanged(session: Session, view: Relation) -> None:
         raise Conflict(f"The grants or options of {view} changed meanwhile. Try again.")
 
 
-def regrants(session: Session, view: Relation, columns: Sequence[str]) -> list[str]:
-    """List the statements that give a view made anew the owner and grants that it has now."""
-    _require_unchanged(session, view)
-    name, held = quote(view.schema, view.name), f"{_GRANTEE}, a.privilege_type, a.is_grantable"
+def granting_like(
+    session: Session, old: Relation, new: Relation, columns: Sequence[str]
+) -> list[str]:
+    """List the statements that give `new`, which has these columns, the grants that `old` has."""
+    _require_unchanged(session, old)
+    held = f"{_GRANTEE}, a.privilege_type, a.is_grantable"
     granted = session.run(
-        f"select null, {held} from {RELATIONS}, aclexplode(c.relacl) a where {named(view)} "
+        f"select null, {held} from {RELATIONS}, aclexplode(c.relacl) a where {named(old)} "
         f"union all select t.attname::text, {held} from {_COLUMNS}, aclexplode(t.attacl) a "
-        f"where {named(view)}"
-    )
-    [(owner,)] = session.run(
-        f"select c.relowner::regrole::text from {RELATIONS} where {named(view)}"
+        f"where {named(old)}"
     )
     return [
-        f"grant {privilege} {f'({quote(column)})' if column else ''} on {name} to {grantee}"
+        f"grant {privilege} {f'({quote(column)})' if column else ''} on {name_of(new)} to {grantee}"
         + (" with grant option" if is_grantable else "")
         for column, grantee, privilege, is_grantable in granted
         if column is None or column in columns
-    ] + [f"alter view {name} owner to {owner}"]
+    ]
+
+
+def revoking_all(session: Session, relation: Relation) -> list[str]:
+    """List the statements that revoke what default privileges gave on a new relation.
+
+    Those may have been revoked on the one that it replaces.
+    """
+    grantees = session.run(
+        f"select distinct {_GRANTEE} from {RELATIONS}, aclexplode(c.relacl) a "
+        f"where {named(relation)} and a.grantee <> c.relowner"
+    )
+    return [f"revoke all on {name_of(relation)} from {grantee}" for (grantee,) in grantees]
+
+
+def owner_of(session: Session, relation: Relation) -> str:
+    """Give a relation's owner, spelled for SQL."""
+    [(owner,)] = session.run(
+        f"select c.relowner::regrole::text from {RELATIONS} where {named(relation)}"
+    )
+    return str(owner)

@@ -9,7 +9,7 @@ from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
 from dataraft_dbt.engines.postgres.session import PostgresError, Session
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError
-from dataraft_dbt.sql.standard import literal
+from dataraft_dbt.sql.standard import literal, quote
 
 # Of the view `c`, which is called `name`: an order, a column, a description and a statement.
 _ATTACHED = """
@@ -31,8 +31,14 @@ select 4, null, format('the rule %I', rulename), format('%s comment on rule %I o
   pg_get_ruledef(oid), rulename, name, obj_description(oid, 'pg_rewrite'))
 from pg_rewrite where ev_class = c.oid and rulename <> '_RETURN'
 """
-# The other views over the tables that the view `c` reads.
+# The tables that the view `c` reads, and the other views over them. A serving table has no other
+# view, and so has its release's comments itself.
 _SIBLINGS = """
+select reading.refobjid from pg_rewrite ours
+join pg_depend reading on reading.classid = 'pg_rewrite'::regclass and reading.objid = ours.oid
+  and reading.refclassid = 'pg_class'::regclass and reading.refobjid <> c.oid
+where ours.ev_class = c.oid
+union
 select theirs.ev_class from pg_rewrite ours
 join pg_depend reading on reading.classid = 'pg_rewrite'::regclass and reading.objid = ours.oid
   and reading.refclassid = 'pg_class'::regclass and reading.refobjid <> c.oid
@@ -81,6 +87,14 @@ def comments_on(session: Session, view: Relation) -> dict[str, str]:
         f"join pg_attribute on attrelid = c.oid and attnum = d.objsubid where {named(view)}"
     )
     return dict(found)
+
+
+def put_comments(session: Session, table: Relation, comments: Mapping[str, str]) -> None:
+    """Give a table just these comments, by column, with its own under an empty name."""
+    name, had = name_of(table), comments_on(session, table)
+    for column, text in (dict.fromkeys(had, "") | dict(comments)).items() - had.items():
+        subject = f"column {name}.{quote(column)}" if column else f"table {name}"
+        session.run(f"comment on {subject} is {literal(text or None)}")
 
 
 def by_administrators(

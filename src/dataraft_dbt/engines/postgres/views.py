@@ -7,11 +7,11 @@ keeps its columns, and reads its successor.
 
 from __future__ import annotations
 
-import re
 import secrets
 from collections.abc import Sequence
 from functools import partial
 
+from dataraft_dbt.engines.errors import breaking_dependents
 from dataraft_dbt.engines.postgres import grants, view_attachments
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
 from dataraft_dbt.engines.postgres.columns import stored_columns
@@ -21,11 +21,12 @@ from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.type_widening import widens
-from dataraft_dbt.sql.types import DataType, Field, engine_type
+from dataraft_dbt.sql.types import DataType, Field
 
 _COLUMNS_DIFFER = "42P16"
 # Else a reader's condition could raise on a removed row, and quote it. A user's own says `true`.
 _OUR_BARRIER = ("security_barrier", "yes")
+_kind = PostgresDialect().stored_type
 
 
 def put_view(session: Session, view: View, query: str) -> None:
@@ -55,8 +56,10 @@ def put_view(session: Session, view: View, query: str) -> None:
                 raise
         # Named as `_fields` names a view's: an old release may have a type that is now text.
         fields = [column.field for column in stored_columns(session, f"({query}) as release")]
-        _require_fit(session, relation, snapshot.store, fields)
-        restore = grants.regrants(session, relation, columns)
+        if faults := misfits(session, relation, snapshot.store, fields):
+            raise LakeError(breaking_dependents(relation, faults))
+        restore = grants.granting_like(session, relation, relation, columns)
+        restore.append(f"alter view {name} owner to {grants.owner_of(session, relation)}")
         attached = view_attachments.attached_to(session, relation, columns)
         # The earlier ones come first, since they read the last.
         formers = _formers(session, relation, snapshot.store)
@@ -64,10 +67,24 @@ def put_view(session: Session, view: View, query: str) -> None:
     session.run("; ".join([f"create {definition}", *commenting(comments.items())]))
     view_attachments.attach(session, relation, attached)
     if restore:  # last, since it may give the view to another owner
-        session.run("; ".join([*_undoing_default_grants(session, relation), *restore]))
+        session.run("; ".join([*grants.revoking_all(session, relation), *restore]))
     for former in formers:
         if not _drop_if_unused(session, former):
             _follow(session, former, relation, _fields(session, relation))
+
+
+def lead_to(session: Session, view: Relation, successor: Relation, store: str) -> list[Relation]:
+    """Take a view of ours away, and have what reads it read the successor instead.
+
+    Gives the former views that this takes.
+    """
+    formers = [*_formers(session, view, store), _set_aside(session, view, store)]
+    needed = []
+    for former in formers:
+        if not _drop_if_unused(session, former):
+            _follow(session, former, successor, _fields(session, successor))
+            needed.append(former)
+    return needed
 
 
 def follow_again(session: Session, former: Relation) -> None:
@@ -75,7 +92,7 @@ def follow_again(session: Session, former: Relation) -> None:
     # Its lock keeps a change of the successor's columns from coming in between.
     session.run(f"lock {name_of(former)} in access share mode")
     for schema, name in session.run(
-        f"select n.nspname::text, c.relname::text from {RELATIONS} {_READERS} "
+        f"select n.nspname::text, c.relname::text from {RELATIONS} {READERS} "
         f"where v.oid = {literal(name_of(former))}::regclass and c.relkind = 'v' "
         "and c.oid <> v.oid group by 1, 2"
     ):
@@ -105,7 +122,7 @@ FUNCTIONS = {
 }
 
 # What reads the view `c`: `d` is the dependency, and `r` its rule if it is another view.
-_READERS = """
+READERS = """
 join pg_depend d on d.refclassid = 'pg_class'::regclass and d.refobjid = c.oid and d.deptype = 'n'
 left join pg_rewrite r on d.classid = 'pg_rewrite'::regclass and r.oid = d.objid
 left join pg_class v on v.oid = r.ev_class
@@ -114,45 +131,30 @@ _READER = """case when v.oid is null then pg_describe_object(d.classid, d.objid,
   else format('%s.%I', v.relnamespace::regnamespace, v.relname) end"""
 
 
-def _undoing_default_grants(session: Session, view: Relation) -> list[str]:
-    """List the statements that revoke what default privileges gave on a view made anew.
-
-    Those may have been revoked on the view that it replaces.
-    """
-    grantees = session.run(
-        "select distinct coalesce(nullif(a.grantee, 0)::regrole::text, 'public') "
-        f"from {RELATIONS}, aclexplode(c.relacl) a where {named(view)} and a.grantee <> c.relowner"
-    )
-    return [f"revoke all on {name_of(view)} from {grantee}" for (grantee,) in grantees]
-
-
 def _formers(session: Session, view: Relation, store: str) -> list[Relation]:
     """List the former views that read this view."""
     found = session.rows(
-        f"select distinct v.relname::text from {RELATIONS} {_READERS} "
-        f"where {named(view)} and {_is_former(store)} order by 1"
+        f"select distinct v.relname::text from {RELATIONS} {READERS} "
+        f"where {named(view)} and {is_former(store)} order by 1"
     )
     return [Relation(store, name) for (name,) in found]
 
 
-def _require_fit(session: Session, view: Relation, store: str, fields: Sequence[Field]) -> None:
-    """Refuse to give the view these columns if that would break what reads it."""
+def misfits(session: Session, view: Relation, store: str, fields: Sequence[Field]) -> list[str]:
+    """Give a phrase for each way in which these columns would break what reads the relation."""
     new, faults = {field.name: field for field in fields}, []
     for old in [view, *_formers(session, view, store)]:
-        had = _fields(session, old)
+        uses = _uses(session, old, store)
+        had = _fields(session, old) if uses else []
         is_prefix = _shape(had) == _shape(fields[: len(had)])
-        for reader, column, is_typed in _uses(session, old, store):
+        for reader, column, is_typed in uses:
             if is_typed and not is_prefix:
                 faults.append(f"{reader} uses its row type")
             for field in had:
                 if column in (None, field.name) and not _fits(now := new.get(field.name), field):
                     change = f"changes from {field.type} to {now.type}" if now else "goes"
                     faults.append(f"{reader} uses the column {field.name}, which {change}")
-    if faults := list(dict.fromkeys(faults)):
-        raise LakeError(
-            f"{view} can't get this release's columns: {'; '.join(faults[:10])}. Nothing was "
-            "changed, and the current release stays. Change or drop what uses it, then try again."
-        )
+    return list(dict.fromkeys(faults))
 
 
 def _set_aside(session: Session, view: Relation, store: str) -> Relation:
@@ -214,7 +216,7 @@ def _none_revoked(former: Relation, view: Relation) -> str:
         "view that this stops works once it is created again."
     )
     return f"""(select {quote(former.schema, "refuse")}(min({_READER}) || {literal(advice)}) is null
-      from pg_class c {_READERS}, lateral (select case when v.oid is null or exists (
+      from pg_class c {READERS}, lateral (select case when v.oid is null or exists (
           select from pg_options_to_table(v.reloptions) where case
             when option_name = 'security_invoker' then option_value::boolean end)
         then current_user else pg_get_userbyid(v.relowner) end as who) as reader
@@ -230,11 +232,11 @@ def _uses(session: Session, view: Relation, store: str) -> list[tuple[str, str |
 
     The column is None if it uses all of them.
     """
-    readers = f"""{RELATIONS} {_READERS}
+    readers = f"""{RELATIONS} {READERS}
       left join pg_proc f on d.classid = 'pg_proc'::regclass and f.oid = d.objid
       left join pg_policy p on d.classid = 'pg_policy'::regclass and p.oid = d.objid
       left join pg_attribute a on a.attrelid = c.oid and a.attnum = d.refobjsubid
-      where {named(view)} and v.oid is distinct from c.oid and ({_is_former(store)}) is not true"""
+      where {named(view)} and v.oid is distinct from c.oid and ({is_former(store)}) is not true"""
     # The use of a whole row, as in to_json(t), is recorded only in the parsed query.
     parsed = "concat(r.ev_action, f.prosqlbody, p.polqual, p.polwithcheck)"
     return session.rows(
@@ -249,7 +251,7 @@ def _uses(session: Session, view: Relation, store: str) -> list[tuple[str, str |
     )
 
 
-def _is_former(store: str) -> str:
+def is_former(store: str) -> str:
     """Give the condition that the view `v` is one of the store's former views."""
     in_store = f"v.relnamespace = (select oid from pg_namespace where nspname = {literal(store)})"
     return f"{in_store} and v.relname ~ '^former_'"
@@ -268,8 +270,3 @@ def _fits(new: Field | None, old: Field) -> bool:
 def _shape(fields: Sequence[Field]) -> list[tuple[str, DataType]]:
     """List the columns' names and types, for comparing two views."""
     return [(field.name, _kind(field)) for field in fields]
-
-
-def _kind(field: Field) -> DataType:
-    """Give a column's type without an array's depth, which is no part of it in PostgreSQL."""
-    return engine_type(re.sub(r"(\[\])+", "[]", field.type))

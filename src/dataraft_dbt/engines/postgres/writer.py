@@ -15,16 +15,27 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Literal
 
+from msgspec.structs import replace
+
 from dataraft_dbt.engines.atomic import Measuring, Writer
 from dataraft_dbt.engines.errors import Conflict, QueryError, not_stored
 from dataraft_dbt.engines.freezer import Freezer
 from dataraft_dbt.engines.names import new_candidate, part_name
 from dataraft_dbt.engines.part_file import PartFile
-from dataraft_dbt.engines.postgres import catalog, grants, indexes, locks, views, visibility
+from dataraft_dbt.engines.postgres import (
+    catalog,
+    grants,
+    indexes,
+    locks,
+    serving,
+    view_attachments,
+    views,
+    visibility,
+)
 from dataraft_dbt.engines.postgres.catalog import name_of
 from dataraft_dbt.engines.postgres.freezer import PostgresFreezer
 from dataraft_dbt.engines.postgres.session import PostgresError, Session, set_local
-from dataraft_dbt.engines.relations import Change, Relation, Snapshot, View
+from dataraft_dbt.engines.relations import UNMEASURED, Change, Relation, Snapshot, View
 from dataraft_dbt.errors import LakeBusy, LakeError
 from dataraft_dbt.sql.standard import literal, quote
 
@@ -52,6 +63,9 @@ class PostgresWriter(Writer):
         self._assets: list[str] = []
         self._candidates: set[str] = set()
         self._seen_by_all: set[str] = set()  # the parts whose rows are in every snapshot
+        self._live_rows: dict[Relation, str] = {}
+        self._sources_of: dict[Relation, Relation] = {}  # the model of each serving table
+        self._served: dict[Relation, Snapshot] = {}  # by stable view
         self._open = ExitStack()
         self._own_settings: dict[str, str] = {}
 
@@ -87,6 +101,7 @@ class PostgresWriter(Writer):
             yield freezer
             self.run("set local enable_mergejoin to default; set local row_security to default")
         self._candidates |= freezer.made
+        self._live_rows |= freezer.live_rows
 
     def load(self, file: PartFile) -> str:
         from dataraft_dbt.engines.postgres.part_loader import load
@@ -104,6 +119,8 @@ class PostgresWriter(Writer):
             if source.schema == self._store:
                 self._give_to_the_owner_of(source, part.table)
         indexes.add(self._session, source, snapshot)
+        if source.schema != self._store and (served := serving.served(snapshot)):
+            self._sources_of[serving.table_of(served)] = source
 
     def start_measuring(self, table: Relation) -> Measuring:
         return partial(self._measure, table)  # no other connection can see the table
@@ -112,6 +129,11 @@ class PostgresWriter(Writer):
         if catalog.has_read_a_replaced_table(self._session):
             raise Conflict("A table was rebuilt while it was being read. Try again.")
         with self._storing():
+            # Before any view is locked, so that no reader waits for a copy.
+            candidates = {change.renamed.get(name) or part_name(name): name for name in change.keep}
+            for view in change.views:
+                if view.relation in change.stable:
+                    self._serve(view, candidates)
             self._session.patiently(
                 partial(self._apply, change, apply),
                 "an open transaction that has read one of the views",
@@ -143,12 +165,42 @@ class PostgresWriter(Writer):
         )
 
     def put_view(self, view: View) -> None:
+        served = self._served.get(view.relation)
+        view = replace(view, snapshot=served or view.snapshot)
         seen = [p for p in visibility.newest_parts(view.snapshot) if p.table in self._seen_by_all]
         unsure = [part for part in view.snapshot.parts if part not in seen]
         views.put_view(self._session, view, visibility.select_if_seen(view.snapshot, unsure))
+        if served:
+            comments = view.comments.by_column
+            view_attachments.put_comments(self._session, serving.table_of(served), comments)
 
     def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:
         views.drop(self._session, kind, relation, self._store)
+
+    def _serve(self, view: View, candidates: dict[str, str]) -> None:
+        """Make the serving table that a stable view needs, with the model's indexes.
+
+        `candidates` names the parts that the commit has yet to rename.
+        """
+        session, served = self._session, serving.served(view.snapshot)
+        if served is None:
+            return
+        self._served[view.relation], table = served, serving.table_of(served)
+        first = view.snapshot.slices[0].part.table
+        first_part = Relation(self._store, candidates.get(first, first))
+        source = self._sources_of.get(table)
+        is_new = not catalog.matches(session, table, catalog.IS_GUARDED)
+        if is_new or not (source or candidates or serving.has_the_rows(session, view.snapshot)):
+            # dbt's table has the same rows, in the order that its readers' queries are used to.
+            live = self._live_rows.get(source) if source else None
+            serving.create(session, table, live or serving.rows_of(view.snapshot, candidates))
+            if visibility.freeze_rows(session, name_of(table)):
+                self._seen_by_all.add(table.name)
+            self.protect(table, ["insert", "update", "delete"])
+            self._give_to_the_owner_of(first_part, table.name)
+        else:
+            served = served.with_parts(lambda part: replace(part, digest=UNMEASURED))  # not new
+        indexes.add(session, source or first_part, served)
 
     def _give_to_the_owner_of(self, old: Relation, table: str) -> None:
         """Give a rewritten part the old one's owner, since views read it with their
@@ -204,6 +256,8 @@ class PostgresWriter(Writer):
             if catalog.matches(self._session, deletion.table, "c.relreplident = 'd'"):
                 self.run(f"alter table {name_of(deletion.table)} replica identity full")
         apply()
+        if change.stable:
+            serving.drop_unread(self._session, self._store)
         grants.apply(self._session, change.access)
         grants.apply(self._session, change.new_access)
 

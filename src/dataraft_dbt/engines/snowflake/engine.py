@@ -95,7 +95,7 @@ class SnowflakeEngine(Warehouse[Session]):
     def batches(self, sql: str) -> pyarrow.RecordBatchReader:
         from dataraft_dbt.engines.snowflake.arrow import stream
 
-        return stream(self._session, sql)
+        return stream(self.session, sql)
 
     def fields(self, relation: Relation) -> tuple[Field, ...]:
         """Give a relation's columns. A new candidate's are remembered from its freeze."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dataraft_dbt.engines.names import split_for_shortening
-from dataraft_dbt.engines.trino.types import spelled, to_java
+from dataraft_dbt.engines.trino.types import spelled, stored_type, to_java
 from dataraft_dbt.sql.dialect import EQUAL_IS_IDENTICAL, Dialect
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import FLOATS, DataType, Field
@@ -42,6 +42,9 @@ class TrinoDialect(Dialect):
             return name.lower()
         stem, ending = split_for_shortening(name.lower())
         return re.sub(r"[^a-z0-9_]+", "_", stem)[:100] + ending
+
+    def stored_type(self, field: Field) -> DataType:
+        return stored_type(field)
 
     def json_text(self, document: str, key: str) -> str:
         return f"json_extract_scalar({document}, {literal(f'$.{key}')})"

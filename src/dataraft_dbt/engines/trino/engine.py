@@ -48,7 +48,7 @@ class TrinoEngine(Warehouse[Session]):
     def batches(self, sql: str) -> pyarrow.RecordBatchReader:
         from dataraft_dbt.engines.trino.arrow import stream
 
-        return stream(self._session, sql)
+        return stream(self.session, sql)
 
     def exists(self, relation: Relation) -> bool:
         try:

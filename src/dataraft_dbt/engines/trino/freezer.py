@@ -18,7 +18,7 @@ from dataraft_dbt.engines.trino.types import storable
 from dataraft_dbt.errors import LakeBusy, log
 from dataraft_dbt.sql.types import Field
 
-_PARTITIONING = re.compile(r"(?m)^ +(partitioning = ARRAY\[(?:'(?:[^']|'')*',?)+\])")
+_PARTITIONING = re.compile(r"(?m)^ +((?:partitioning|sorted_by) = ARRAY\[(?:'(?:[^']|'')*',?)+\])")
 _UNFIT_PARTITIONING = re.compile(r"open writers for partitions|Unable to parse partitioning")
 
 
@@ -84,12 +84,12 @@ class Freezer:
         return copied(target.schema, describe(f"select * from {table}"), part)
 
     def _partitioning(self, source: str) -> str:
-        """Give the clause that partitions a table as this one is, or nothing for a view."""
+        """Give the clause that partitions and sorts a table like this one. A view has none."""
         with suppress(QueryError):
             [(definition,)] = self._session.run(f"show create table {source}")
             # The properties come last, so a comment that looks like one doesn't count.
-            if found := _PARTITIONING.search(definition.rpartition("\nWITH (\n")[2]):
-                return f"with ({found[1]})"
+            if found := _PARTITIONING.findall(definition.rpartition("\nWITH (\n")[2]):
+                return f"with ({', '.join(found)})"
         return ""
 
     def _create(self, table: str, select: str, partitioning: str) -> int:

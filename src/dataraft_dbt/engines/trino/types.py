@@ -24,8 +24,8 @@ def spelled(kind: DataType) -> str:
     return f"{sized} with time zone" if kind.name in _ZONED else sized
 
 
-def storable(field: Field) -> str:
-    """Give SQL for a column in a type that Iceberg stores. Refuse one that would be rounded."""
+def stored_type(field: Field) -> DataType:
+    """Give the type in which Iceberg stores a column. Refuse one that would be rounded."""
 
     def stored(leaf: DataType) -> DataType:
         if leaf.name in _STORED:
@@ -39,7 +39,12 @@ def storable(field: Field) -> str:
             "Cast it in the model."
         )
 
-    kind, column = field.data_type.map_leaves(stored), quote(field.name)
+    return field.data_type.map_leaves(stored)
+
+
+def storable(field: Field) -> str:
+    """Give SQL for a column in its `stored_type`."""
+    kind, column = stored_type(field), quote(field.name)
     return column if kind == field.data_type else f"cast({column} as {spelled(kind)}) as {column}"
 
 

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 import dataraft_dbt as dr
 from dataraft_dbt.dbt.builds.provenance import PipelineRun
-from dataraft_dbt.dbt.commands.runner import failure_as_build_failed
 from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.integrations.airflow.compat import DAG, task
 from dataraft_dbt.integrations.airflow.connections import find_lake
@@ -23,6 +22,7 @@ from dataraft_dbt.integrations.schedules.definitions import Definitions
 from dataraft_dbt.integrations.schedules.pipelines import run_pipelines
 from dataraft_dbt.integrations.schedules.plan import make_plan
 from dataraft_dbt.lake.arguments import as_date, refuse_blanks
+from dataraft_dbt.publication.dbt_runs import failure_as_build_failed
 
 
 def schedule_dag(

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from dataraft_dbt.dbt.artifacts.run_results import RunResults
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.builds.profiles import target_name
-from dataraft_dbt.dbt.commands.runner import build, failure_as_build_failed
 from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.integrations.schedules.definitions import Definitions
@@ -24,6 +23,7 @@ from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, located, opened
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.lake.results import BundleResult
 from dataraft_dbt.publication.api import publish_bundle
+from dataraft_dbt.publication.dbt_runs import build, failure_as_build_failed
 from dataraft_dbt.publication.outcome import replayed
 from dataraft_dbt.publication.refusals.ledger_state import is_for_an_earlier_date
 from dataraft_dbt.publication.request.arguments import Request

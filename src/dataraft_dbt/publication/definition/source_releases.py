@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -15,10 +16,22 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import Entry
 from dataraft_dbt.publication.request.asset import DefinedAsset
 
+StableViews = Mapping[str, tuple[Entry, int]]
 
-def with_releases_read(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Provenance:
+
+def stable_views(lake: Lake) -> StableViews:
+    """Map each stable view, in lower case, to its asset's head and the `seq` that named it."""
+    standing = lake.standing()
+    heads = sorted(standing.heads.values(), key=lambda head: head.current_release is not None)
+    firsts = {key: entry.seq for key, entry in standing.named.items()}
+    return {str(standing.view_of(h.asset)).lower(): (h, firsts.get(h.asset_key, 0)) for h in heads}
+
+
+def with_releases_read(
+    lake: Lake, build: BuildResult, asset: DefinedAsset, views: Callable[[], StableViews]
+) -> Provenance:
     """Give the asset's provenance with the release that each of its sources showed, where it's
-    certain.
+    certain. `views` calls `stable_views`, at most once for several assets.
     """
     provenance, manifest = asset.provenance, build.manifest
     states = dict(provenance.sources)
@@ -28,11 +41,12 @@ def with_releases_read(lake: Lake, build: BuildResult, asset: DefinedAsset) -> P
         if (source.database or "").lower() not in ("", (asset.built.database or "").lower()):
             continue
         shown: Entry | None = None
-        if schema == lake.store.published.lower():
-            shown = _shown(lake, name, _times_read(build, asset.node, source.unique_id))
-        elif schema in layers and (pinned := RELEASE_SUFFIX.search(name)):
+        if schema in layers and (pinned := RELEASE_SUFFIX.search(name)):
             for entry in lake.ledger.releases(run=pinned[1]):
                 shown = replace(entry, current_release=entry.run)
+        elif schema == lake.store.published.lower() or lake.ledger.names_views:
+            head = views().get(f"{schema}.{name}")
+            shown = head and _shown(lake, *head, _times_read(build, asset.node, source.unique_id))
         if shown and shown.current_release:
             state = states.get(source.unique_id, SourceState())
             states[source.unique_id] = replace(
@@ -59,16 +73,14 @@ def _times_read(build: BuildResult, model: Node, source: str) -> list[datetime |
     return times
 
 
-def _shown(lake: Lake, view: str, times: list[datetime | None]) -> Entry | None:
+def _shown(lake: Lake, head: Entry, named_at: int, times: list[datetime | None]) -> Entry | None:
     """Find an entry of the release that a stable view showed at all these times, if
     only one did.
     """
-    heads = lake.ledger.heads().values() if times else ()
-    head = next((h for h in heads if lake.store.stable_view(h.asset).name.lower() == view), None)
-    if head is None:
+    if not times:
         return None
     lasts = [lake.ledger.as_of(head.asset, time) if time else head for time in times]
     places = [entry.seq if entry else 0 for entry in lasts]
     between = lake.ledger.since(head.asset, min(places), max(places))
-    is_certain = min(places) > 0 and len({entry.current_release for entry in between}) == 1
+    is_certain = min(places) > named_at and len({entry.current_release for entry in between}) == 1
     return between[0] if is_certain else None

@@ -11,8 +11,10 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import Entry
 from dataraft_dbt.ledger.incidents import ErasureRequest, erasure_holds
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.records import Run, origin_of
+from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.publication.definition.release_definition import comparable
+from dataraft_dbt.publication.refusals.view_names import objections_to_view
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import DefinedAsset
 
@@ -20,14 +22,9 @@ _MOST_DAYS_AHEAD = 7
 _CLOCK_SKEW = timedelta(hours=1)  # dbt may have run on another machine
 
 
-def admit(
-    lake: Lake, heads: Mapping[str, Entry], assets: Sequence[DefinedAsset], request: Request
-) -> bool:
-    """Refuse, or note on each asset where it stands. Returns whether they are a backfill.
-
-    `heads` has the last entry of those that have any.
-    """
-    ledger, day = lake.ledger, request.business_date
+def admit(lake: Lake, standing: Standing, assets: Sequence[DefinedAsset], request: Request) -> bool:
+    """Refuse, or note on each asset where it stands. Returns whether they are a backfill."""
+    ledger, heads, day = lake.ledger, standing.heads, request.business_date
     if unseen := [asset.name for asset in assets if asset.key not in heads]:
         ledger.require_readable(unseen)  # or a hidden asset would be judged as a new one
     currents = ledger.runs(head.current_release for head in heads.values())
@@ -50,6 +47,7 @@ def admit(
         objections = [
             *_objections(ledger, asset, rolled_back, backfills, day),
             *_about_grants(lake, asset),
+            *objections_to_view(standing, asset),
         ]
         objections += _about_erasures(asset, erasures.get(asset.key, ()))
         asset.gates = tuple(_waived_or_refused(waivers, *objection) for objection in objections)
@@ -91,7 +89,7 @@ def _objections(
     and remedy.
     """
     built_at = asset.provenance.built_at
-    if asset.current and asset.current.origin != asset.origin:
+    if asset.current and asset.current.origin != asset.origin and not _is_adopted_move(asset):
         yield (
             "origin",
             f"{asset.name} is published from {asset.current.origin}, but this is {asset.origin}",
@@ -122,6 +120,16 @@ def _objections(
         )
 
 
+def _is_adopted_move(asset: DefinedAsset) -> bool:
+    """Say whether an adoption has moved the model from its release's origin to where it is now."""
+    if not (asset.adopted and asset.current):
+        return False
+    old, new = (
+        origin_of(asset.adopted.node, r) for r in (asset.adopted.table, asset.adopted.built)
+    )
+    return (old, new) == (asset.current.origin, asset.origin)
+
+
 def _about_erasures(
     asset: DefinedAsset, requests: Sequence[ErasureRequest]
 ) -> Iterator[tuple[str, str, str]]:
@@ -150,7 +158,7 @@ def _about_grants(lake: Lake, asset: DefinedAsset) -> Iterator[tuple[str, str, s
         yield (
             "grants",
             f"{asset.node.name} has dbt `grants`, which can't be given to its releases here",
-            f"Give {lake.store.stable_view(asset.name)} and the views of its releases the same "
+            f"Give {asset.view} and the views of its releases the same "
             "readers in the server's access control, and then waive `grants`.",
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from msgspec import Struct
@@ -12,7 +12,7 @@ from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.gate.refusals import admit_artifacts, admit_build, admit_node
 from dataraft_dbt.errors import DataraftError, LakeError, PublicationRefused
 from dataraft_dbt.lake.lake import Lake
-from dataraft_dbt.ledger.revision import require_free_names
+from dataraft_dbt.ledger.revision import refuse_shared, refuse_taken
 from dataraft_dbt.publication.definition.release_definition import define
 from dataraft_dbt.publication.refusals.groups import groups_of, require_whole_bundles
 from dataraft_dbt.publication.refusals.lake_identity import (
@@ -20,8 +20,10 @@ from dataraft_dbt.publication.refusals.lake_identity import (
     require_built_here,
 )
 from dataraft_dbt.publication.refusals.sequence import refuse_an_unfit_lake, refuse_unfit_assets
+from dataraft_dbt.publication.refusals.view_names import broken_dependents
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import Asset, DefinedAsset
+from dataraft_dbt.sql.types import Field
 
 
 class Refusal(Struct, frozen=True):
@@ -102,24 +104,36 @@ class Preflight:
 
     def _admit(self, assets: Sequence[DefinedAsset]) -> None:
         """Refuse the assets that the ledger shows to be unfit, and note if this is a backfill."""
-        heads = self._lake.ledger.heads(asset.name for asset in assets)
+        standing = self._lake.standing(asset.name for asset in assets)
         self.is_backfill |= refuse_unfit_assets(
-            self._lake, self._build, heads, assets, self._request
+            self._lake, self._build, standing, assets, self._request
         )
         self._require_free_names(assets)
 
     def _require_free_names(self, assets: Sequence[Asset]) -> None:
-        """Refuse if a stable view's name is taken by something that isn't ours."""
+        """Refuse as a commit would, if a stable view's name is a user's or another asset's."""
         store = self._lake.store
-        if not self.is_backfill:
-            require_free_names(store, [store.stable_view(asset.name) for asset in assets])
+        views = {a.name: a.view for a in assets if a.view and not self.is_backfill}
+        refuse_taken(store.foreign([v for a, v in views.items() if v == store.default_view(a)]))
+        if self._lake.ledger.names_views or any(
+            v.schema != store.published for v in views.values()
+        ):
+            refuse_shared(store, self._lake.standing(), views)
+
+    def ask_dependents(self, asset: Asset, fields: Sequence[Field]) -> None:
+        """Collect the refusal of columns that consumers' own views would stop."""
+        if message := broken_dependents(self._lake, asset, fields):
+            self.refusals[asset].append(Refusal("dependent_view", message))
 
 
 def refusals_of(
-    lake: Lake, build: BuildResult, assets: Sequence[Asset], request: Request
+    lake: Lake, build: BuildResult, tables: Mapping[Asset, Sequence[Field]], request: Request
 ) -> dict[Asset, list[Refusal]]:
-    """List what would refuse each asset, if this build were published into this lake now."""
-    preflight = Preflight(lake, build, request)
+    """List what would refuse each asset, if this build were published into this lake now.
+
+    `tables` has each asset's columns.
+    """
+    preflight, assets = Preflight(lake, build, request), list(tables)
     with preflight.noting(*assets):
         admit_artifacts(build)
         preflight.ask_gate(assets)
@@ -129,4 +143,6 @@ def refusals_of(
         require_built_here(lake, build, assets, request)
         locate_sources(lake, [*assets, *defined.values()])
         preflight.ask_lake(list(defined.values()))
+    for asset, fields in tables.items():
+        preflight.ask_dependents(defined.get(asset, asset), fields)
     return preflight.refusals

@@ -6,14 +6,15 @@ one of the two functions here. `publish` stops at the first, and `preflight.py` 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.lake.lake import Lake
-from dataraft_dbt.ledger.entries import Entry
+from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.publication.refusals.lake_identity import require_out_of_dbts_way
 from dataraft_dbt.publication.refusals.ledger_state import admit
 from dataraft_dbt.publication.refusals.upstream_state import qualify
+from dataraft_dbt.publication.refusals.view_names import claim_names, name_views
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import DefinedAsset
 
@@ -26,15 +27,18 @@ def refuse_an_unfit_lake(lake: Lake, build: BuildResult) -> None:
 def refuse_unfit_assets(
     lake: Lake,
     build: BuildResult,
-    heads: Mapping[str, Entry],
+    standing: Standing,
     assets: Sequence[DefinedAsset],
     request: Request,
 ) -> bool:
     """Raise `PublicationRefused` if the lake's state rules these assets out.
 
-    Otherwise note on each asset its current release and its waived refusals, and say whether the
-    publication is a backfill. `heads` has the last entry of each asset that has any.
+    Otherwise note on each asset its view, its current release and its waived refusals, and say
+    whether the publication is a backfill.
     """
-    is_backfill = admit(lake, heads, assets, request)
+    name_views(lake, build, standing, assets)
+    is_backfill = admit(lake, standing, assets, request)
+    if not is_backfill:
+        claim_names(lake, standing, assets)
     qualify(lake, build, assets, request)
     return is_backfill

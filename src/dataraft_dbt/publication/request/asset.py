@@ -16,6 +16,7 @@ from dataraft_dbt.dbt.project.nodes import relation_of
 from dataraft_dbt.engines.relations import Comments, Relation
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 from dataraft_dbt.lake.arguments import as_name
+from dataraft_dbt.ledger.adoptions import Adopted
 from dataraft_dbt.ledger.records import Definition, Run, origin_of
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.sql.text import folded, folded_among
@@ -33,6 +34,9 @@ class Asset:
         current: The release that consumers see, once the ledger has been asked.
         earlier: The release that drift is measured from: the current one, but for a backfill.
         gates: The refusals that were waived, which join the evidence.
+        view: The stable view that it is to have, once the lake has been asked.
+        adopted: The adoption that lets that view replace a table, if one is open.
+        kept_table: What that table is to be called, if it is still there.
         taints: The failed rows that hold it, once the ledger has been asked which are settled.
     """
 
@@ -50,6 +54,9 @@ class Asset:
         self.source = self.built
         self.current: Run | None = None
         self.earlier: Run | None = None
+        self.view: Relation | None = None
+        self.adopted: Adopted | None = None
+        self.kept_table: Relation | None = None
         self.gates: tuple[CheckResult, ...] = ()
         self.taints: tuple[Taint, ...] | None = None
 

@@ -16,7 +16,8 @@ from itertools import chain
 import msgspec
 
 from dataraft_dbt.engines.errors import BrokenView, NotFound, QueryError
-from dataraft_dbt.engines.names import part_name, short_hash
+from dataraft_dbt.engines.mover import mover_of
+from dataraft_dbt.engines.names import beside, part_name, short_hash
 from dataraft_dbt.engines.relations import Comments, Deletion, Relation
 from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError, log
@@ -49,7 +50,7 @@ class Finisher:
 
     def prepare(self, note: Note) -> None:
         """Raise if a view can't be replaced with all that an administrator has put on it."""
-        reads = {switch.view: switch.relay for switch in note.switches if switch.relay}
+        reads = {s.view: s.relay for s in note.switches if s.relay and not s.kept}
         # The view of a new part is new itself, unless that part takes the place of another.
         new = set() if note.drop_parts else set(map(part_name, note.candidates))
         reads |= {shown.view: shown.part for shown in note.views if shown.part not in new}
@@ -61,6 +62,7 @@ class Finisher:
         `listed` is the store's names, at any time since the commit's heads were read.
         """
         each = self._engine.each
+        each(self._take_over, [switch for switch in note.switches if switch.kept])
         earlier = {switch: _earlier_relays(switch, listed) for switch in note.switches}
         pointing, showing = self._pointing(note.switches), list(map(self._showing, note.views))
         self._in_steps(
@@ -68,6 +70,7 @@ class Finisher:
             # Without their relays, the finishers of earlier commits can do nothing more.
             (self._dropping("view", self._stored(chain(*earlier.values()))), (NotFound,)),
         )
+        each(self._pass_on, [switch for switch in note.switches if switch.moved_from])
         each(self._fence, [s for s in note.switches if earlier[s] or not s.relay])
         # Parts go first, so that no slow finisher can make their views again.
         self._drop("table", note.drop_parts)
@@ -112,6 +115,35 @@ class Finisher:
         comments = kept if shown.comments.by_column else Comments()
         query = self.select(shown)
         return self._engine.view_sql(view, query, shown.columns, comments.by_column, replaces=False)
+
+    def _take_over(self, switch: Handover) -> None:
+        """Put a stable view in the place of a user's table.
+
+        The view is made under another name, so that only two renames lie between the two.
+        """
+        engine, name, kept = self._engine, switch.view, switch.kept
+        assert kept is not None
+        assert switch.relay is not None
+        successor = beside(engine.dialect, name, "__dataraft_view")
+        try:
+            if engine.exists(kept):
+                is_due = not engine.exists(name) and engine.exists(successor)
+            elif is_due := bool(views.foreign(engine, self._store, [name])):
+                query = f"select * from {self.qualified(switch.relay)}"
+                engine.rows(engine.view_sql(successor, query, switch.columns))
+            if is_due:
+                mover_of(engine, self._store).swap(name, successor, kept)
+        except QueryError:
+            if not engine.exists(name) or views.foreign(engine, self._store, [name]):
+                raise  # and otherwise another finisher was quicker
+        self._drop("view", [successor])
+
+    def _pass_on(self, switch: Handover) -> None:
+        """Give a stable view the readers of the one that it succeeds."""
+        assert switch.moved_from is not None
+        if self._engine.exists(switch.moved_from):
+            with suppress(*_OVERTAKEN):
+                mover_of(self._engine, self._store).pass_on(switch.moved_from, switch.view)
 
     def _grant(self, note: Note) -> list[str]:
         """Change the access to the note's views. A failure must not hold up the next commit."""
@@ -194,11 +226,12 @@ class Finisher:
 
     def _retire(self, switch: Handover) -> None:
         """Take a retired asset's stable view away, unless a later commit has made it again."""
-        view, grave = switch.view, f"retired_{short_hash(switch.view.name)}_{switch.seq}"
+        view, grave = switch.view, f"retired_{switch.asset_hash}_{switch.seq}"
         read = views.read_from(self._store, views.query_of(self._engine, view))
         if read is None:  # it is gone, or is someone else's
             return
-        if (relay := RELAY_NAME.fullmatch(read)) and int(relay["seq"]) > switch.seq:
+        relay = RELAY_NAME.fullmatch(read)
+        if relay and (relay["asset"] != switch.asset_hash or int(relay["seq"]) > switch.seq):
             return
         self._engine.retire_view(view, in_store(self._engine, self._store, grave))
 
@@ -246,11 +279,11 @@ class Finisher:
 
 
 def _earlier_relays(switch: Handover, listed: Collection[str]) -> list[str]:
-    """List the relays that earlier commits made for the same stable view."""
+    """List the relays that earlier commits made for the same asset."""
     return [
         relay[0]
         for relay in filter(None, map(RELAY_NAME.fullmatch, listed))
-        if relay["view"] == short_hash(switch.view.name) and int(relay["seq"]) < switch.seq
+        if relay["asset"] == switch.asset_hash and int(relay["seq"]) < switch.seq
     ]
 
 

@@ -26,7 +26,7 @@ Fate = Literal["open", "won", "lost"]
 STAGED_CANDIDATE = re.compile(
     CANDIDATE + r"(?P<asset>\w{12})_(?P<seq>\d+)_(?P<token>[0-9a-f]{12})\w+"
 )
-RELAY_NAME = re.compile(RELAY + r"(?P<view>\w{12})_(?P<seq>\d+)_[0-9a-f]{12}")
+RELAY_NAME = re.compile(RELAY + r"(?P<asset>\w{12})_(?P<seq>\d+)_[0-9a-f]{12}")
 _NOTE_NAME = re.compile(r"pending_[0-9a-f]{12}")
 
 
@@ -39,13 +39,27 @@ class Claim(Struct, frozen=True):
 
 
 class Handover(Struct, frozen=True):
-    """An asset's stable view as of its entry `seq`. With no `relay`, the view goes."""
+    """An asset's stable view as of its entry `seq`. With no `relay`, the view goes.
+
+    Attributes:
+        asset: What its relays are named after. Earlier versions went by the view's name.
+        kept: The new name of the user's table that the view replaces.
+        moved_from: The asset's earlier stable view, whose readers it gets.
+    """
 
     view: Relation
     seq: int
     relay: str | None
     comments: Comments = Comments()
     columns: tuple[str, ...] = ()
+    asset: str = ""
+    kept: Relation | None = None
+    moved_from: Relation | None = None
+
+    @property
+    def asset_hash(self) -> str:
+        """What stands for the asset in the names of its relays."""
+        return short_hash(self.asset or self.view.name)
 
 
 class Shown(Struct, frozen=True):
@@ -103,13 +117,21 @@ def note_of(change: Change, entries: Table, token: str) -> Note:
     ]
     views = {view.relation: view for view in change.views}
     switches = {}
-    for view, seq in change.stable.items():
+    for view, place in change.stable.items():
         if view in views:
-            relay = f"{RELAY}{short_hash(view.name)}_{seq}_{token}"
             shown = Shown.of(views[view])
-            switches[view] = Handover(view, seq, relay, shown.comments, shown.columns)
+            switches[view] = Handover(
+                view,
+                place.seq,
+                relay=f"{RELAY}{short_hash(place.asset)}_{place.seq}_{token}",
+                comments=shown.comments,
+                columns=shown.columns,
+                asset=place.asset,
+                kept=change.set_aside.get(view),
+                moved_from=change.moved.get(view),
+            )
         elif view in change.drop_views:
-            switches[view] = Handover(view, seq, None)
+            switches[view] = Handover(view, place.seq, None, asset=place.asset)
     # An asset's first and last entries stand for those between, of which a restore has many.
     claims = [Claim(row["asset_key"], row["seq"], row["hash"]) for row in rows]
     ends = ({claim.asset: claim for claim in order}.values() for order in (claims[::-1], claims))

@@ -1,20 +1,19 @@
-"""dbt as a subprocess, which leaves no lock or state behind in ours."""
+"""Running dbt for a publication, as a subprocess, which leaves no lock or state behind in ours."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-import shutil
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dataraft_dbt.dbt.builds.build_result import BuildResult, build_of
-from dataraft_dbt.dbt.commands.process import run_in_our_place, run_process, to_stderr
+from dataraft_dbt.dbt.commands.executable import cannot_start, dbt_environment, find_dbt, start_dbt
+from dataraft_dbt.dbt.commands.process import run_in_our_place
 from dataraft_dbt.dbt.commands.receipt_writer import run_with_receipt
 from dataraft_dbt.dbt.gate.refusals import explain_failure
 from dataraft_dbt.dbt.project.env_file import dbt_environ
@@ -22,19 +21,7 @@ from dataraft_dbt.dbt.project.flags import JUDGED_COMMANDS, read_flags
 from dataraft_dbt.dbt.project.folders import find_profiles_dir, find_target_path, require_project
 from dataraft_dbt.documents.paths import StrPath, absolute
 from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
-
-# Left over in a shell, these would quietly make a build that can't be published.
-_CLEARED = frozenset(
-    f"{prefix}{name}"
-    for prefix in ("DBT_", "DBT_ENGINE_")
-    for name in (
-        "EMPTY",
-        "SAMPLE",
-        "INDIRECT_SELECTION",
-        "RESOURCE_TYPES",
-        "EXCLUDE_RESOURCE_TYPES",
-    )
-)
+from dataraft_dbt.publication.refusals.before_dbt import require_clear_of_views
 
 
 def build(
@@ -138,6 +125,7 @@ def run_as_typed(words: Sequence[str], working_dir: Path) -> int:
         except OSError as error:
             raise cannot_start(command[0], error) from None
 
+    require_clear_of_views(words, working_dir, os.environ, command[0])
     return run_with_receipt(words, working_dir, os.environ, run)[0]
 
 
@@ -169,11 +157,6 @@ def build_models(
     return build(project_dir, select=[*selectors, *select] or None, **options)
 
 
-def dbt_environment() -> dict[str, str]:
-    """Give our environment without the variables that would change what dbt builds."""
-    return {name: value for name, value in os.environ.items() if name not in _CLEARED}
-
-
 def _selection(value: str | Sequence[str] | None) -> str:
     """Join a selection into one text."""
     return (value if isinstance(value, str) else " ".join(value or ())).strip()
@@ -198,47 +181,6 @@ def _check_arguments(
             raise ConfigError(f"Give `{parameter}=` instead of {option} in `args`.")
 
 
-def find_dbt(executable: StrPath | None = None, *, as_typed: bool = False) -> str:
-    """Find the dbt program: by default the one beside this Python.
-
-    `as_typed` prefers the one that a shell would run.
-    """
-    executable = executable or os.environ.get("DATARAFT_DBT")
-    if executable:
-        found = shutil.which(executable)
-    else:
-        beside, on_path = shutil.which("dbt", path=Path(sys.executable).parent), shutil.which("dbt")
-        found = (on_path or beside) if as_typed else (beside or on_path)
-    if not found:
-        raise ConfigError(
-            f"Can't find the program {str(executable or 'dbt')!r}. Install dbt with your adapter "
-            "(`pip install dbt-duckdb`), or give its path as `executable` or in DATARAFT_DBT."
-        )
-    return str(Path(found).absolute())
-
-
-def start_dbt(
-    command: list[str],
-    project: Path,
-    environ: Mapping[str, str],
-    on_line: Callable[[str], None] = to_stderr,
-) -> int:
-    """Run dbt to its end, give each line of its output to `on_line`, and return its exit code."""
-    plain = {} if sys.stderr.isatty() else {"DBT_USE_COLORS": "false"}
-    try:
-        # In the project, since a relative DuckDB path follows the working directory.
-        return run_process(command, project, {"PYTHONUNBUFFERED": "1", **plain, **environ}, on_line)
-    except OSError as error:
-        raise cannot_start(command[0], error) from None
-
-
-def cannot_start(program: str, error: OSError) -> BuildFailed:
-    """Word the error for a dbt that can't be started."""
-    return BuildFailed(
-        f"Can't start {program}: {error.strerror}. Check that `dbt --version` runs.", None
-    )
-
-
 def _run(
     words: list[str],
     project: Path,
@@ -249,6 +191,7 @@ def _run(
 ) -> BuildResult:
     """Run dbt with a receipt, and load what it did as a build."""
     command = [find_dbt(executable), *words]
+    require_clear_of_views(words, project, environ, command[0])
     exit_code, ran = run_with_receipt(words, project, environ, partial(start_dbt, command, project))
     if ran is None or not isinstance(ran.source, Path):
         raise BuildFailed(

@@ -1,0 +1,1 @@
+"""Putting a running project's tables behind releases, and giving them back."""

@@ -1,0 +1,44 @@
+"""Putting a copy under a name, in steps that can be repeated after a crash."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from dataraft_dbt.engines.mover import mover_of
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.errors import PublicationRefused
+from dataraft_dbt.lake.lake import Lake
+
+
+def put_copy(
+    lake: Lake, name: Relation, make: Callable[[Relation], None], kept: Relation | None
+) -> None:
+    """Have `make` create a table, and give it a name.
+
+    A user's relation of that name becomes `kept`, and a stable view is replaced.
+    """
+    engine, mover = lake.engine, mover_of(lake.engine, lake.store.schema)
+    successor = lake.store.beside(name, "__dataraft_next")
+    if engine.exists(name):
+        engine.execute(f"drop table if exists {engine.qualified(successor)}")
+        make(successor)
+    elif not engine.exists(successor):  # or an earlier call died between its two renames
+        mover.create_schema(name.schema)
+        make(name)
+        return
+    if kept:
+        mover.swap(name, successor, kept)
+    else:
+        mover.replace_view(name, successor)
+
+
+def require_movable(lake: Lake, relations: Iterable[Relation]) -> None:
+    """Refuse, with every cause at once, if any of the relations can't give up its name."""
+    mover, refusals = mover_of(lake.engine, lake.store.schema), []
+    for relation in relations:
+        try:
+            mover.require_movable(relation)
+        except PublicationRefused as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise PublicationRefused(refusals[0].reason, "\n".join(map(str, refusals)))

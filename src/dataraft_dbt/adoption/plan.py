@@ -1,0 +1,90 @@
+"""What `adopt` would do, or has done."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from dataraft_dbt.publication.old_tables import note_on
+
+
+class AdoptedTable(Struct, frozen=True, kw_only=True):
+    """One model's part in an adoption. Each name is a `schema.name`.
+
+    Attributes:
+        table: The name that readers know.
+        built: Where dbt builds the model while it is adopted.
+        asset: The asset whose stable view takes that name, or gives it up. None if there is none.
+        is_copied: dbt gets a copy of `table` as `built`, or with `undo` the reverse.
+        kept: The new name of a table that is in that copy's way.
+    """
+
+    node: str
+    table: str
+    built: str
+    asset: str | None
+    is_copied: bool = False
+    kept: str | None = None
+
+
+class Adoption(Struct, frozen=True, kw_only=True):
+    """What an adoption or its undoing would do, or did do if `is_applied`.
+
+    Attributes:
+        left_behind: The tables that dbt no longer builds, and that no release will replace.
+        has_gap: The database takes two statements to put one relation in another's place.
+    """
+
+    tables: tuple[AdoptedTable, ...]
+    left_behind: tuple[str, ...] = ()
+    has_gap: bool = False
+    is_undo: bool = False
+    is_applied: bool = False
+
+    def __str__(self) -> str:
+        lines = []
+        for one in self.tables:
+            steps = _giving_back(one) if self.is_undo else _taking_over(one)
+            lines += [f"{one.table} ({one.node})", *(f"  {step}" for step in steps)]
+        if self.left_behind:
+            lines.append(f"note: {note_on(self.left_behind)}")
+        if self.has_gap and any(one.asset or one.kept for one in self.tables):
+            lines.append(
+                "note: This database swaps a table and a view in two statements. A reader who "
+                "comes between them finds neither, and must try again."
+            )
+        return "\n".join([*lines, self._ending()])
+
+    def _ending(self) -> str:
+        """Word the outcome, and what to do next."""
+        if not self.tables:
+            return f"There is nothing to {'undo' if self.is_undo else 'adopt'}."
+        if not self.is_applied:
+            return "Nothing was changed. Add --yes to do this."
+        if self.is_undo:
+            return (
+                "Undone. Before dbt runs again, have it build under these names, and take out "
+                "`build_suffix` and `meta.dataraft.view`."
+            )
+        return "Adopted. Readers keep the old rows until `dataraft publish --build` passes."
+
+
+def _taking_over(one: AdoptedTable) -> list[str]:
+    """Word the steps of one table's adoption."""
+    steps = []
+    if one.kept:
+        steps.append(f"dbt has already built {one.built} from scratch. It is kept as {one.kept}.")
+    if one.is_copied:
+        steps.append(f"dbt gets a copy, with its history, as {one.built}.")
+    if one.asset:
+        steps.append(f"The next release of {one.asset} takes this name. The old one is kept aside.")
+    return steps
+
+
+def _giving_back(one: AdoptedTable) -> list[str]:
+    """Word the steps that undo one table's adoption."""
+    steps = [f"The table that is there now is kept as {one.kept}."] if one.kept else []
+    if one.is_copied:
+        steps.append(f"It becomes a table with the rows of {one.built}.")
+    if one.asset:
+        steps.append(f"The asset {one.asset} is retired. Its releases stay readable.")
+    return steps or ["It stays as it is, and no release will replace it."]

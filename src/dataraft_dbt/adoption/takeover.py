@@ -1,0 +1,156 @@
+"""Adopting: giving dbt its history in the new schema, and letting releases take the old names."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataraft_dbt.adoption.copies import put_copy, require_movable
+from dataraft_dbt.adoption.plan import AdoptedTable, Adoption
+from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
+from dataraft_dbt.dbt.gate.materializations import may_keep_rows
+from dataraft_dbt.dbt.project import nodes
+from dataraft_dbt.engines.mover import mover_of
+from dataraft_dbt.engines.names import KEPT
+from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.staged import StagedEngine
+from dataraft_dbt.errors import ConfigError, log
+from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.ledger import adoptions
+from dataraft_dbt.ledger.adoptions import Adopted
+from dataraft_dbt.ledger.records import origin_of
+from dataraft_dbt.ledger.revision import Revision
+from dataraft_dbt.publication.definition.view_name import names_views, view_name, without_suffix
+from dataraft_dbt.publication.old_tables import left_behind
+from dataraft_dbt.publication.refusals.view_names import refuse_any_overwrite
+
+
+class _Step(Struct, frozen=True):
+    """One node's adoption. `history` is the table to copy, and `kept` is as in `AdoptedTable`."""
+
+    adopted: Adopted
+    history: Relation | None = None
+    kept: Relation | None = None
+
+
+def take_over(lake: Lake, manifest: Manifest, apply: bool) -> Adoption:
+    """Plan the adoption of a project's old tables, and with `apply` carry it out."""
+    if not names_views(lake.config, manifest):
+        raise ConfigError(
+            "No model has a stable view of its own name. Have dbt build in a schema of its own, as "
+            "with `+schema: build`, and set `build_suffix: _build` in dataraft.yml."
+        )
+    refuse_any_overwrite(lake, manifest)
+    planner = _Planner(lake, manifest)
+    steps = planner.steps()
+    replaced = [step.adopted.table for step in steps if step.adopted.asset]
+    require_movable(lake, [*replaced, *(step.adopted.built for step in steps if step.kept)])
+    if histories := [step.history for step in steps if step.history]:
+        lake.engine.require_no_policy(histories)
+    if apply:
+        _carry_out(lake, steps, planner.recorded)
+    return Adoption(
+        tables=tuple(map(_reported, steps)),
+        left_behind=tuple(map(str, left_behind(lake, manifest, replaced))),
+        has_gap=isinstance(lake.engine, StagedEngine),
+        is_applied=apply,
+    )
+
+
+class _Planner:
+    """Compares where dbt builds each node with what stands under the name that it had."""
+
+    def __init__(self, lake: Lake, manifest: Manifest) -> None:
+        self._lake, self._manifest = lake, manifest
+        self._mover = mover_of(lake.engine, lake.store.schema)
+        self.recorded, self._standing = adoptions.adoptions(lake.ledger), lake.standing()
+        self._released = {entry.origin for entry in lake.ledger.currents()}
+
+    def steps(self) -> list[_Step]:
+        """List a step for each node that has an old table to be replaced or copied."""
+        lake, places = self._lake, []
+        for node in sorted(self._manifest.relations, key=lambda node: node.unique_id):
+            has_table = not (node.is_ephemeral or node.is_function)
+            if has_table and (built := lake.engine.locate(nodes.relation_of(node))):
+                places.append((node, built))
+        in_use = {lake.store.key(built) for _, built in places if not built.database}
+        views, olds = {}, {}
+        for node, built in places:
+            if nodes.marking(node) and (view := view_name(lake, node, built)):
+                views[node.unique_id] = view
+            old = None if built.database else without_suffix(lake.config, built)
+            if old and lake.store.key(old) not in in_use:
+                olds[node.unique_id] = old
+        taken = set(lake.store.foreign(list({*views.values(), *olds.values()})))
+        views, olds = ({k: n for k, n in names.items() if n in taken} for names in (views, olds))
+        steps = (
+            self._step(node, built, views.get(node.unique_id), olds.get(node.unique_id))
+            for node, built in places
+        )
+        return list(filter(None, steps))
+
+    def _step(
+        self, node: Node, built: Relation, view: Relation | None, old: Relation | None
+    ) -> _Step | None:
+        """Plan one node. `view` and `old` are its view's name and its old one, where taken."""
+        table, has_history = view or old, may_keep_rows(node) and not built.database
+        if table is None:
+            return None
+        asset = nodes.asset_of(node) if view else None
+        head = self._standing.heads.get((asset or "").lower())
+        earlier = self.recorded.get(node.unique_id)
+        is_known = earlier is not None and earlier.built == built
+        adopted = Adopted(
+            table=table,
+            built=built,
+            node=node.unique_id,
+            asset=asset,
+            seq=head.seq if head else 0,
+            has_history=has_history,
+            copied_at=earlier.copied_at if earlier and is_known else None,
+        )
+        # Once dbt has gone on with the copy, or released from it, the old table is behind.
+        is_live = is_known or origin_of(node.unique_id, built) in self._released
+        history = old or table
+        if is_live or not has_history or self._mover.kind_of(history) != "table":
+            return _Step(adopted) if view else None
+        is_built = self._lake.engine.exists(built)
+        return _Step(adopted, history, self._lake.store.kept_name(built) if is_built else None)
+
+
+def _carry_out(lake: Lake, steps: list[_Step], recorded: dict[str, Adopted]) -> None:
+    """Make the copies, and record each adoption once its copy stands."""
+    mover, waiting = mover_of(lake.engine, lake.store.schema), []
+    for step in steps:
+        adopted = step.adopted
+        if adopted.asset:
+            mover.keep_readable(adopted.table, lake.store.kept_name(adopted.table, f"{KEPT}_rows"))
+        if step.history:
+            log.info("Copying %s", step.history)
+            put_copy(lake, adopted.built, partial(mover.copy, step.history), step.kept)
+            copied = replace(adopted, copied_at=datetime.now(timezone.utc))
+            lake.write([], partial(_record, [copied]))
+        elif adopted != recorded.get(adopted.node):
+            waiting.append(adopted)
+    lake.write([], partial(_record, waiting))
+
+
+def _record(adopted: list[Adopted], revision: Revision) -> None:
+    """Add adoptions to a revision."""
+    for one in adopted:
+        adoptions.record(revision, one.node, one)
+
+
+def _reported(step: _Step) -> AdoptedTable:
+    """Give a step as callers see it."""
+    return AdoptedTable(
+        node=step.adopted.node,
+        table=str(step.adopted.table),
+        built=str(step.adopted.built),
+        asset=step.adopted.asset,
+        is_copied=step.history is not None,
+        kept=str(step.kept) if step.kept else None,
+    )

@@ -1,0 +1,87 @@
+"""Keeping a run of dbt from building onto a stable view, which would replace the view.
+
+Only dbt can say where it will build, and asking it takes seconds. So it is asked only in a project
+that names its views, and only when the project's files have changed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dataraft_dbt.dbt.project.flags import BUILDING_COMMANDS, Flags, read_flags
+from dataraft_dbt.dbt.project.folders import (
+    PROFILES_FILE,
+    find_profiles_dir,
+    find_project,
+    find_target_path,
+    project_paths,
+)
+from dataraft_dbt.errors import BuildFailed, ConfigError, LakeError
+
+_STAMP = "dataraft_views.txt"  # in the target folder: the state of the files that last passed
+_FOLDERS = {f"{kind}-paths": f"{kind}s" for kind in ("model", "snapshot", "seed", "macro")}
+_CODE = (".yml", ".yaml", ".sql", ".py")
+_NAMES_A_VIEW = re.compile(rb"""(?s)build_suffix|dataraft.*\bview["']?\s*:""")
+
+
+def require_clear_of_views(
+    words: Sequence[str], working_dir: Path, environ: Mapping[str, str], executable: str
+) -> None:
+    """Raise `PublicationRefused` if `dbt <words>` would build onto a stable view.
+
+    If the project can't be parsed or the lake opened, dbt runs, and `publish` looks afterwards.
+    """
+    flags = read_flags(words, environ)
+    if flags.command not in BUILDING_COMMANDS:
+        return
+    with suppress(BuildFailed, ConfigError, LakeError, OSError):
+        if not (project := find_project(working_dir / (flags.project_dir or "."))):
+            return
+        stamp = find_target_path(project, flags.target_path, environ) / _STAMP
+        files = _files_of(project)
+        # The stamp outlasts a revert of the settings, after which dbt would build onto every view.
+        if not (stamp.exists() or any(_NAMES_A_VIEW.search(file.read_bytes()) for file in files)):
+            return
+        given = working_dir / flags.profiles_dir if flags.profiles_dir else None
+        profiles = given or find_profiles_dir(project, environ) or project
+        stats = [(str(f), f.stat().st_mtime_ns) for f in (*files, profiles / PROFILES_FILE)]
+        state = hashlib.sha256(repr((flags.target, flags.profile, stats)).encode()).hexdigest()
+        if not (stamp.exists() and stamp.read_text() == state):
+            _ask_dbt_and_the_lake(project, profiles, flags, environ, executable)
+            stamp.parent.mkdir(parents=True, exist_ok=True)
+            stamp.write_text(state)
+
+
+def _files_of(project: Path) -> list[Path]:
+    """List the project's files that can decide where dbt builds a model."""
+    folders = [folder for listed in project_paths(project, _FOLDERS).values() for folder in listed]
+    found = [*project.iterdir(), *(file for folder in folders for file in folder.rglob("*"))]
+    return sorted(file for file in found if file.suffix in _CODE and file.is_file())
+
+
+def _ask_dbt_and_the_lake(
+    project: Path, profiles: Path, flags: Flags, environ: Mapping[str, str], executable: str
+) -> None:
+    """Have dbt parse the project, and refuse if it would build onto a stable view of the lake."""
+    from dataraft_dbt.dbt.builds.profiles import target_name
+    from dataraft_dbt.dbt.commands.selection import parsed_manifest
+    from dataraft_dbt.lake.lake import opened
+    from dataraft_dbt.lake.locate import LakeConfig
+    from dataraft_dbt.publication.refusals.view_names import refuse_any_overwrite
+
+    target = target_name(project, profiles_dir=profiles, target=flags.target)
+    config = LakeConfig.from_project(project, target=target, profiles_dir=profiles, write=False)
+    options = {
+        "--target": flags.target,
+        "--profile": flags.profile,
+        "--profiles-dir": profiles,
+        "--target-path": flags.target_path,
+        "--vars": flags.vars,
+    }
+    manifest = parsed_manifest(project, options, executable, environ)
+    with opened(config) as lake:
+        refuse_any_overwrite(lake, manifest)
