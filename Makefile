@@ -31,7 +31,7 @@ test-ducklake: $(VENV)/.dev
 	.venv-ducklake/bin/pytest -n $(TEST_PROCESSES) -rfEs -m ducklake $(ARGS) \
 		$$($(BIN)/pytest --collect-only -qq -m ducklake | grep -o '^tests/[^:]*')
 
-# Before a release: .ci/run, with all the cases that it doesn't repeat on DuckLake or old libraries.
+# Before a release: .ci/run, with all the cases that it doesn't repeat on slow engines or old libraries.
 test-all:
 	DATARAFT_ALL_CASES=1 bash .ci/run
 

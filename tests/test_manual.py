@@ -88,15 +88,16 @@ def shows(page, printed):
     return True
 
 
-def test_the_readme_governs_the_marts_and_blocks_a_half_load(project, monkeypatch):
+def test_the_readme_adopts_the_marts_and_blocks_a_half_load(project, monkeypatch):
+    project.dbt("build")
     leave_utc(monkeypatch)
     reader = Reader("../README.md")
     seed = project.folder / "seeds/raw_orders.csv"
     seed.write_text("".join(seed.read_text().splitlines(keepends=True)[:11]))
-    done = run_example("../README.md", "sh", project.folder, check=False)
+    done = run_code("dataraft publish --build", "sh", project.folder, check=False)
     assert (done.returncode, shows(reader.page, done.stdout)) == (1, True)
     with duckdb.connect("shop.duckdb", read_only=True) as connection:
-        counts = "select (select count(*) from main.orders), count(*) from published.orders"
+        counts = "select (select count(*) from main_build.orders), count(*) from main.orders"
         assert connection.execute(counts).fetchall() == [(10, 20)]
     [waiver] = re.findall(r"`(--waive .*?)`", (ROOT / "README.md").read_text())
     reader.run(f"dataraft publish {waiver}")
@@ -187,7 +188,11 @@ def pages_of_the_walk():
     """From the tutorial to the pull requests, in the order of the README's table."""
     table = (ROOT / "README.md").read_text().partition("## Manual")[2]
     pages = re.findall(r"\(docs/([\w-]+)\.md\)", table)
-    elsewhere = ("glossary", "access")  # one has no examples, and the other's need roles
+    elsewhere = (
+        "glossary",
+        "adopting",
+        "access",
+    )  # two have no examples, and the last's need roles
     return [page for page in pages[: pages.index("pull-requests") + 1] if page not in elsewhere]
 
 

@@ -32,7 +32,7 @@ def test_readers_keep_their_names_through_adoption_a_bad_night_a_good_one_and_le
     assert [name.lower() for name in done.left_behind] == [f"{shop.schema}.unmarked"]
     assert ("two statements" in str(done)) == shop.warehouse.commits_in_stages
 
-    assert shop.build(-3).publish().status == "blocked"
+    assert "Consumers still see dbt's old table" in str(shop.build(-3).publish())
     assert (shop.ids("events"), shop.ids("orders"), shop.ids("board")) == ([1, 2], [1], [1, 2])
 
     shop.sql("delete from {0}_build.events where id < 0")

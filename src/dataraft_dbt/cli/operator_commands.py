@@ -95,7 +95,7 @@ def failures(arguments: Namespace) -> Reply:
 
 
 def rollback(arguments: Namespace) -> Reply:
-    """Make an earlier release current again. Copies no data."""
+    """Make an earlier release current again."""
     from msgspec.structs import replace
 
     name, lake, undo = arguments.asset, lake_of(arguments), None

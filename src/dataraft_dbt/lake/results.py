@@ -122,6 +122,11 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
         """The `schema.name` that the asset's stable view had been given, if any, as of this run."""
         return str(self.record.stable_view) if self.record.stable_view else None
 
+    @property
+    def kept_table(self) -> str | None:
+        """The new `schema.name` of the adopted table that this release replaced, if it did."""
+        return _kept_table(self.record)
+
     def samples(self) -> list[Sample]:
         """A few failing rows for each check that failed or warned."""
         with opened(self.lake) as lake:
@@ -141,13 +146,16 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
     def __str__(self) -> str:
         lines = [self._headline()]
         lines += [f"  {check}" for check in self.quality.worst_first if check.is_notable]
-        if kept := self.record.kept_table:
+        if kept := self.kept_table:
             lines.append(f"  {self.view} now shows releases. The old table is kept as {kept}.")
         lines += [f"  note: {note}" for note in (*self.provenance.warnings, *self.problems)]
         if self.pruned:
             lines.append(f"  Retention pruned {count_of(len(self.pruned), 'release')}.")
         if not self.is_current:
-            seen = f"still see release {self.current}" if self.current else "see no release yet"
+            unreleased = (
+                "still see dbt's old table" if self.record.kept_table else "see no release yet"
+            )
+            seen = f"still see release {self.current}" if self.current else unreleased
             lines.append(f"  Consumers {seen}.")
         if self.quality.failures and self.record.owner:
             lines.append(f"  Owner: {self.record.owner}")
@@ -290,6 +298,11 @@ def shown_status(run: Run) -> str:
     return run.status if run.status == "published" or run.quality.failures else "held"
 
 
+def _kept_table(run: Run) -> str | None:
+    """Name the table that a run set aside. One that was stopped set none aside."""
+    return str(run.kept_table) if run.kept_table and run.status == "published" else None
+
+
 def outputs_of(run: Run, database: str) -> Outputs | None:
     """Say where a run's own view is, or give None if it wasn't published."""
     if run.view is None:
@@ -310,7 +323,7 @@ def run_data(run: Run, database: str) -> dict[str, Any]:
         "rows": run.rows,
         "outputs": outputs_of(run, database),
         "view": run.stable_view and str(run.stable_view),
-        "kept_table": run.kept_table and str(run.kept_table),
+        "kept_table": _kept_table(run),
         "digest": run.snapshot and run.snapshot.digest,
         "bundle": run.bundle,
         "version": run.version,

@@ -63,7 +63,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         verdict: The word of `quality`.
         view: The release's own view in its layer.
         stable_view: The name of the asset's stable view at the time, if it had been given one.
-        kept_table: The new name of the user's table that this release replaced.
+        kept_table: The new name of the user's table that it replaced, or was to replace.
         previous: The release that was current when the run began.
         is_backfill: It was stored without becoming current.
         figures: What its drift checks measured, as text. They are kept apart from `checks`, which

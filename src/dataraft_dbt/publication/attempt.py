@@ -153,7 +153,7 @@ class Attempt:
             candidate=candidate.as_kept() if is_kept else None,
             withheld=tuple(sorted(self._readable(asset).sensitive)) if is_kept else (),
             stable_view=named.view if named else None,
-            kept_table=asset.kept_table if passed else None,
+            kept_table=asset.kept_table,
         )
 
     def _is_culprit(self, asset: DefinedAsset) -> bool:

@@ -126,7 +126,7 @@ def _about_views(lake: Lake, manifest: Manifest, results: Sequence[RunResult]) -
     """Give notes on the tables that an adoption leaves behind, and on overwritten stable views."""
     notes = []
     try:
-        if any(run.record.kept_table for run in results):
+        if any(run.kept_table for run in results):
             waiting = [one.table for one in adoptions(lake.ledger).values() if one.asset]
             if left := old_tables.left_behind(lake, manifest, waiting):
                 notes.append(old_tables.note_on(left))

@@ -1,4 +1,4 @@
-"""Changing what consumers see without copying data: rolling back, and retiring."""
+"""Changing what consumers see without running dbt: rolling back, and retiring."""
 
 from __future__ import annotations
 

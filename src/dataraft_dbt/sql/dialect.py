@@ -284,7 +284,7 @@ class Dialect:
         return declared
 
     def spellings(self) -> Mapping[Any, Any]:
-        """Give the rule SQL that the engine takes beyond `translation.constructs.CORE`.
+        """Give the rule SQL that the engine takes beyond `translation.function_list.CORE`.
 
         The result is a `translation.values.table`. A line for a construct of the core replaces its
         usual spelling, and None refuses it.
