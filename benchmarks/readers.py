@@ -77,8 +77,8 @@ def on_postgres(rows, days):
         sql(f"create table few as select i * {rows // 11} as id from generate_series(1, 10) i")
         sql("analyze built, few")
         [(stored, copy)] = sql(
-            "select sum(pg_total_relation_size(oid)), pg_total_relation_size('built') from pg_class "
-            "where relnamespace = '_dataraft_store'::regnamespace and relkind = 'r'"
+            "select sum(pg_total_relation_size(oid)), pg_total_relation_size('built') "
+            "from pg_class where relnamespace = '_dataraft_store'::regnamespace and relkind = 'r'"
         )
         print(f"Stored: {stored / copy / (days + 1):.1%} of daily copies.\n")
         lines = []
