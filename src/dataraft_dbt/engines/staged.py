@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from secrets import token_hex
-from typing import TypeVar
+from typing import TypeVar, final
 
 from msgspec.structs import replace
 
@@ -129,26 +129,6 @@ class StagedEngine(Engine):
             if not self.exists(retired):
                 raise
 
-    def append_once(self, table: Table, rows: Sequence[Row]) -> None:
-        """Call `insert_once`. Rows that don't fit in one statement first go into a table of their
-        own.
-        """
-        query = self._typed_rows(table, rows)
-        if len(query.encode()) <= MAX_TEXT:
-            self.insert_once(table, query, rows)
-            return
-        waiting = self.dialect.object_name(f"arriving_{token_hex(8)}")
-        arriving = replace(table, relation=replace(table.relation, name=waiting))
-        name = self.qualified(arriving.relation)
-        try:
-            self.create_table(arriving)
-            for piece in in_pieces(f"({self.dialect.literals(row)})" for row in rows):
-                self.rows(f"insert into {name} values {piece}")
-            self.insert_once(table, f"select * from {name}", rows)
-        finally:
-            with suppress(LakeError):
-                self.rows(self.drop_sql("table", arriving.relation))
-
     def create_schemas(self, names: Sequence[str]) -> None:
         """Create those of the schemas that don't exist."""
         for name in names:
@@ -171,15 +151,52 @@ class StagedEngine(Engine):
         """
         self.rows(f"create table {self.qualified(table)} as {query}")
 
+    # For shared code. These are built on the methods above, and an engine leaves them alone.
+
+    @final
+    def append_once(self, table: Table, rows: Sequence[Row]) -> None:
+        """Call `insert_once`. Rows that don't fit in one statement first go into a table of their
+        own.
+        """
+        query = self._typed_rows(table, rows)
+        if len(query.encode()) <= MAX_TEXT:
+            self.insert_once(table, query, rows)
+            return
+        waiting = self.dialect.object_name(f"arriving_{token_hex(8)}")
+        arriving = replace(table, relation=replace(table.relation, name=waiting))
+        name = self.qualified(arriving.relation)
+        try:
+            self.create_table(arriving)
+            for piece in in_pieces(f"({self.dialect.literals(row)})" for row in rows):
+                self.rows(f"insert into {name} values {piece}")
+            self.insert_once(table, f"select * from {name}", rows)
+        finally:
+            with suppress(LakeError):
+                self.rows(self.drop_sql("table", arriving.relation))
+
+    @final
     def create_table(self, table: Table, rows: Sequence[Row] = ()) -> None:
         """Create one of the ledger's tables with its first rows, in one step, unless it exists."""
         select = self._typed_rows(table, rows or [(None,) * len(table.columns)])
         select += "" if rows else " limit 0"
         self._create("table if not exists", table.relation, select)
 
+    @final
     def create_view(self, view: Relation, select: str) -> None:
         """Create a view of the query, unless it exists."""
         self._create("view", view, select)
+
+    @final
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Do the work for each item, side by side, and give the results in order.
+
+        Statements mostly wait for the server, so independent ones overlap well.
+        """
+        listed = list(items)
+        if len(listed) < 2:
+            return list(map(work, listed))
+        with ThreadPoolExecutor(self.kind.statements_at_once) as pool:
+            return list(pool.map(work, listed))
 
     def _create(self, kind: str, relation: Relation, select: str) -> None:
         """Create a table or view, and take it as no error if another writer has just done so."""
@@ -198,17 +215,6 @@ class StagedEngine(Engine):
             f"cast({name} as {kind}) as {name}" for name, kind in zip(names, types, strict=True)
         )
         return f"select {', '.join(casts)} from {dialect.rows_literal(rows, names)}"
-
-    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Do the work for each item, side by side, and give the results in order.
-
-        Statements mostly wait for the server, so independent ones overlap well.
-        """
-        listed = list(items)
-        if len(listed) < 2:
-            return list(map(work, listed))
-        with ThreadPoolExecutor(self.kind.statements_at_once) as pool:
-            return list(pool.map(work, listed))
 
 
 def in_pieces(texts: Iterable[str]) -> Iterator[str]:

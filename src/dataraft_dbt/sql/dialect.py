@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, final
 
 from msgspec import Struct
 
@@ -94,14 +94,6 @@ class Dialect:
         """Give the stored name that a name written without quotes stands for."""
         return folded(name)
 
-    def quote_all(self, names: Iterable[str]) -> str:
-        """Quote each name, and join them with commas."""
-        return ", ".join(map(self.quote, names))
-
-    def literals(self, values: Iterable[Cell]) -> str:
-        """Write each value as a literal, and join them with commas."""
-        return ", ".join(map(self.literal, values))
-
     def values(self, rows: Iterable[Row]) -> str:
         """Write rows as a VALUES list, as INSERT takes it."""
         return "values " + ", ".join(f"({self.literals(row)})" for row in rows)
@@ -116,13 +108,6 @@ class Dialect:
             f"t.{self.quote(name)} as {alias}" for name, alias in zip(names, aliases, strict=True)
         )
         return f"select {', '.join(pairs)} from {table} as t"
-
-    def is_in(self, column: str, values: Collection[Cell]) -> str:
-        """Give the condition that the column with this unquoted name has one of the values.
-
-        It is false if there are no values.
-        """
-        return f"{self.quote(column)} in ({self.literals(values)})" if values else "false"
 
     def paging(self, limit: int | None, offset: int | None) -> str:
         """Give the end of a query that skips `offset` rows and gives at most `limit`."""
@@ -296,3 +281,23 @@ class Dialect:
         faults.
         """
         return sql
+
+    # For shared code. These are built on the methods above, and an engine leaves them alone.
+
+    @final
+    def quote_all(self, names: Iterable[str]) -> str:
+        """Quote each name, and join them with commas."""
+        return ", ".join(map(self.quote, names))
+
+    @final
+    def literals(self, values: Iterable[Cell]) -> str:
+        """Write each value as a literal, and join them with commas."""
+        return ", ".join(map(self.literal, values))
+
+    @final
+    def is_in(self, column: str, values: Collection[Cell]) -> str:
+        """Give the condition that the column with this unquoted name has one of the values.
+
+        It is false if there are no values.
+        """
+        return f"{self.quote(column)} in ({self.literals(values)})" if values else "false"
