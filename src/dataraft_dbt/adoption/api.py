@@ -44,10 +44,8 @@ def adopt(
     if not isinstance(lake, Lake | LakeHandle | LakeConfig):
         lake = LakeConfig.from_project(project_dir, profiles_dir=profiles_dir, location=lake)
     config = lake if isinstance(lake, LakeConfig) else lake.config
-    manifest = None
-    if not undo:
-        project = require_project(project_dir or find_project() or ".")
-        manifest = _parse(project, config.target, profiles_dir)
+    project = require_project(project_dir or find_project() or ".")
+    manifest = _parse(project, config.target, profiles_dir)
     with opened(lake, write=apply) as open_lake:
         if not open_lake.store.has_release_views:
             raise LakeError(f"{open_lake.place} is a mirror, and has no tables of dbt's.")
@@ -56,9 +54,7 @@ def adopt(
         try:
             if apply:
                 open_lake.write([], lambda revision: None)  # which finishes a change that died
-            return (
-                take_over(open_lake, manifest, apply) if manifest else hand_back(open_lake, apply)
-            )
+            return (hand_back if undo else take_over)(open_lake, manifest, apply)
         except QueryError as error:
             raise LakeError(
                 f"Can't finish in {open_lake.place}: {str(error).rstrip('.')}. No table was "

@@ -6,24 +6,29 @@ from collections.abc import Callable, Iterable
 
 from dataraft_dbt.engines.mover import mover_of
 from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.errors import PublicationRefused
+from dataraft_dbt.errors import PublicationRefused, log
 from dataraft_dbt.lake.lake import Lake
 
 
 def put_copy(
-    lake: Lake, name: Relation, make: Callable[[Relation], None], kept: Relation | None
+    lake: Lake,
+    source: Relation,
+    name: Relation,
+    make: Callable[[Relation], None],
+    kept: Relation | None,
 ) -> None:
-    """Have `make` create a table, and give it a name.
+    """Have `make` create a copy of `source`, and give it a name.
 
     A user's relation of that name becomes `kept`, and a stable view is replaced.
     """
     engine, mover = lake.engine, mover_of(lake.engine, lake.store.schema)
+    log.info("Copying %s", source)
     successor = lake.store.beside(name, "__dataraft_next")
     if engine.exists(name):
         engine.execute(f"drop table if exists {engine.qualified(successor)}")
         make(successor)
     elif not engine.exists(successor):  # or an earlier call died between its two renames
-        mover.create_schema(name.schema)
+        mover.create_schema(name.schema, source)
         make(name)
         return
     if kept:
@@ -42,3 +47,10 @@ def require_movable(lake: Lake, relations: Iterable[Relation]) -> None:
             refusals.append(refusal)
     if refusals:
         raise PublicationRefused(refusals[0].reason, "\n".join(map(str, refusals)))
+
+
+def have_same_rows(lake: Lake, one: Relation, other: Relation) -> bool:
+    """Say whether two relations are known to have the same rows."""
+    mover = mover_of(lake.engine, lake.store.schema)
+    digest = mover.digest_of(one)
+    return digest is not None and digest == mover.digest_of(other)

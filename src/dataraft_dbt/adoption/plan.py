@@ -16,6 +16,7 @@ class AdoptedTable(Struct, frozen=True, kw_only=True):
         asset: The asset whose stable view takes that name, or gives it up. None if there is none.
         is_copied: dbt gets a copy of `table` as `built`, or with `undo` the reverse.
         kept: The new name of a table that is in that copy's way.
+        warnings: What readers of `table` will notice.
     """
 
     node: str
@@ -24,6 +25,7 @@ class AdoptedTable(Struct, frozen=True, kw_only=True):
     asset: str | None
     is_copied: bool = False
     kept: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Adoption(Struct, frozen=True, kw_only=True):
@@ -44,6 +46,7 @@ class Adoption(Struct, frozen=True, kw_only=True):
         lines = []
         for one in self.tables:
             steps = _giving_back(one) if self.is_undo else _taking_over(one)
+            steps += [f"warning: {warning}" for warning in one.warnings]
             lines += [f"{one.table} ({one.node})", *(f"  {step}" for step in steps)]
         if self.left_behind:
             lines.append(f"note: {note_on(self.left_behind)}")
@@ -62,8 +65,8 @@ class Adoption(Struct, frozen=True, kw_only=True):
             return "Nothing was changed. Add --yes to do this."
         if self.is_undo:
             return (
-                "Undone. Before dbt runs again, have it build under these names, and take out "
-                "`build_suffix` and `meta.dataraft.view`."
+                "Undone. Before dbt runs again, have it build under these names: put `+schema` "
+                "back as it was, and take out `build_suffix` and any `meta.dataraft.view`."
             )
         return "Adopted. Readers keep the old rows until `dataraft publish --build` passes."
 
@@ -72,7 +75,9 @@ def _taking_over(one: AdoptedTable) -> list[str]:
     """Word the steps of one table's adoption."""
     steps = []
     if one.kept:
-        steps.append(f"dbt has already built {one.built} from scratch. It is kept as {one.kept}.")
+        steps.append(
+            f"dbt has already built {one.built} without all its history. It is kept as {one.kept}."
+        )
     if one.is_copied:
         steps.append(f"dbt gets a copy, with its history, as {one.built}.")
     if one.asset:

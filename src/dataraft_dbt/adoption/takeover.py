@@ -8,32 +8,36 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.adoption.copies import put_copy, require_movable
+from dataraft_dbt.adoption.copies import have_same_rows, put_copy, require_movable
 from dataraft_dbt.adoption.plan import AdoptedTable, Adoption
 from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
 from dataraft_dbt.dbt.gate.materializations import may_keep_rows
 from dataraft_dbt.dbt.project import nodes
-from dataraft_dbt.engines.mover import mover_of
+from dataraft_dbt.engines.mover import mover_of, unmovable
 from dataraft_dbt.engines.names import KEPT
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.staged import StagedEngine
-from dataraft_dbt.errors import ConfigError, log
+from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger import adoptions
-from dataraft_dbt.ledger.adoptions import Adopted
+from dataraft_dbt.ledger.adoptions import Adopted, Copy
 from dataraft_dbt.ledger.records import origin_of
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.publication.definition.view_name import names_views, view_name, without_suffix
-from dataraft_dbt.publication.old_tables import left_behind
+from dataraft_dbt.publication.old_tables import has_outrun_its_copy, left_behind
 from dataraft_dbt.publication.refusals.view_names import refuse_any_overwrite
 
 
 class _Step(Struct, frozen=True):
-    """One node's adoption. `history` is the table to copy, and `kept` is as in `AdoptedTable`."""
+    """One node's adoption. `history` is the table to copy, and `kept` is as in `AdoptedTable`.
+
+    With `is_there`, dbt's table has the rows of `history` already.
+    """
 
     adopted: Adopted
     history: Relation | None = None
     kept: Relation | None = None
+    is_there: bool = False
 
 
 def take_over(lake: Lake, manifest: Manifest, apply: bool) -> Adoption:
@@ -50,10 +54,11 @@ def take_over(lake: Lake, manifest: Manifest, apply: bool) -> Adoption:
     require_movable(lake, [*replaced, *(step.adopted.built for step in steps if step.kept)])
     if histories := [step.history for step in steps if step.history]:
         lake.engine.require_no_policy(histories)
+    tables = tuple(_reported(lake, step) for step in steps)
     if apply:
         _carry_out(lake, steps, planner.recorded)
     return Adoption(
-        tables=tuple(map(_reported, steps)),
+        tables=tables,
         left_behind=tuple(map(str, left_behind(lake, manifest, replaced))),
         has_gap=isinstance(lake.engine, StagedEngine),
         is_applied=apply,
@@ -99,6 +104,8 @@ class _Planner:
         table, has_history = view or old, may_keep_rows(node) and not built.database
         if table is None:
             return None
+        if view:
+            self._refuse_a_source(node, view)
         asset = nodes.asset_of(node) if view else None
         head = self._standing.heads.get((asset or "").lower())
         earlier = self.recorded.get(node.unique_id)
@@ -110,30 +117,44 @@ class _Planner:
             asset=asset,
             seq=head.seq if head else 0,
             has_history=has_history,
-            copied_at=earlier.copied_at if earlier and is_known else None,
+            copy=earlier.copy if earlier and is_known else None,
         )
         # Once dbt has gone on with the copy, or released from it, the old table is behind.
-        is_live = is_known or origin_of(node.unique_id, built) in self._released
+        is_current = is_known and not has_outrun_its_copy(self._lake, self._manifest, adopted)
+        is_live = is_current or origin_of(node.unique_id, built) in self._released
         history = old or table
         if is_live or not has_history or self._mover.kind_of(history) != "table":
             return _Step(adopted) if view else None
-        is_built = self._lake.engine.exists(built)
-        return _Step(adopted, history, self._lake.store.kept_name(built) if is_built else None)
+        if not self._lake.engine.exists(built):
+            return _Step(adopted, history)
+        if have_same_rows(self._lake, history, built):
+            return _Step(adopted, history, is_there=True)
+        return _Step(adopted, history, self._lake.store.kept_name(built))
+
+    def _refuse_a_source(self, node: Node, table: Relation) -> None:
+        """Refuse to replace a table that the node is built from."""
+        sources, key = self._manifest.sources, self._lake.store.key
+        for one in sorted(self._manifest.lineage(node.unique_id) & sources.keys()):
+            if key(Relation(sources[one].schema or "", sources[one].identifier)) == key(table):
+                fault = f"It is {one}, which {node.unique_id} reads. Give that model another view."
+                raise unmovable(table, [fault])
 
 
 def _carry_out(lake: Lake, steps: list[_Step], recorded: dict[str, Adopted]) -> None:
-    """Make the copies, and record each adoption once its copy stands."""
+    """Make and record the copies. Only when all of them stand may releases take the names."""
     mover, waiting = mover_of(lake.engine, lake.store.schema), []
     for step in steps:
-        adopted = step.adopted
+        adopted, history = step.adopted, step.history
         if adopted.asset:
             mover.keep_readable(adopted.table, lake.store.kept_name(adopted.table, f"{KEPT}_rows"))
-        if step.history:
-            log.info("Copying %s", step.history)
-            put_copy(lake, adopted.built, partial(mover.copy, step.history), step.kept)
-            copied = replace(adopted, copied_at=datetime.now(timezone.utc))
-            lake.write([], partial(_record, [copied]))
-        elif adopted != recorded.get(adopted.node):
+        if history:
+            digest = mover.digest_of(history)
+            if not step.is_there:
+                put_copy(lake, history, adopted.built, partial(mover.copy, history), step.kept)
+            copy = Copy(source=history, digest=digest, at=datetime.now(timezone.utc))
+            adopted = replace(adopted, copy=copy)
+            lake.write([], partial(_record, [replace(adopted, asset=None)]))
+        if adopted.asset and adopted != recorded.get(adopted.node):
             waiting.append(adopted)
     lake.write([], partial(_record, waiting))
 
@@ -144,13 +165,16 @@ def _record(adopted: list[Adopted], revision: Revision) -> None:
         adoptions.record(revision, one.node, one)
 
 
-def _reported(step: _Step) -> AdoptedTable:
+def _reported(lake: Lake, step: _Step) -> AdoptedTable:
     """Give a step as callers see it."""
+    mover = mover_of(lake.engine, lake.store.schema)
+    retyped = mover.retyped(step.adopted.table) if step.adopted.asset else []
     return AdoptedTable(
         node=step.adopted.node,
         table=str(step.adopted.table),
         built=str(step.adopted.built),
         asset=step.adopted.asset,
-        is_copied=step.history is not None,
+        is_copied=step.history is not None and not step.is_there,
+        warnings=tuple(f"Releases show {change}." for change in retyped),
         kept=str(step.kept) if step.kept else None,
     )

@@ -45,7 +45,10 @@ _NEVER_TEXT = NUMBERS | TIMESTAMPS | {"date", "time", "interval"}
 
 
 def inputs_of(subject: Subject, bound: Bound) -> Inputs | None:
-    """Give the columns and names that a rule's condition reads, or None if they are unknown."""
+    """Give the columns that a rule's condition reads, and the functions and types that it names.
+
+    None if the condition can't be parsed, or has a construct that isn't known.
+    """
     this = subject.this
     try:
         tree = parse_plainly(bound.rule.text, bound.written_in)

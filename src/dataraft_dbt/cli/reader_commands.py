@@ -72,7 +72,7 @@ def list_assets(arguments: Namespace) -> Reply:
 
 
 def history(arguments: Namespace) -> Reply:
-    """Show an asset's history, newest first."""
+    """Show an asset's history, newest first. `releases.history.Step` has the columns."""
     steps = dr.history(lake_of(arguments), arguments.asset, limit=arguments.limit or None)
     earlier = steps[-1].seq - 1
     more = [f"{earlier:,} earlier; --limit 0 shows all."] if earlier > 0 else []

@@ -137,10 +137,12 @@ def lost_or_retyped(
 
     `only_losses` leaves out those whose new type holds every value of the old one.
     """
-    now = {folded(field.name): field for field in new} | {field.name: field for field in new}
+    now = {folded(field.name): field for field in new}
+    exact = {field.name: field for field in new}
     changes = {}
     for field in old:
-        if (same := now.get(field.name) or now.get(folded(field.name))) is None:
+        alike = None if dialect.is_case_sensitive else now.get(folded(field.name))
+        if (same := exact.get(field.name) or alike) is None:
             changes[field.name] = f"column {field.name} is gone"
             continue
         was, kind = dialect.stored_type(field), dialect.stored_type(same)

@@ -29,7 +29,7 @@ class SharesRows(ABC):
         """List each query that this engine may have given to a view of the snapshot."""
 
     def has_true_copy(self, snapshot: Snapshot) -> bool:
-        """Say whether any copy of the snapshot that the engine keeps for readers has its rows."""
+        """Say False only if the engine keeps a copy of the snapshot for readers, and it differs."""
         return True
 
 

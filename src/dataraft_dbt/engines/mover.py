@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Generic, TypeVar, cast
 
 from dataraft_dbt.engines.engine import Engine
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.names import beside
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import PublicationRefused
@@ -34,16 +35,27 @@ class Mover(Generic[E]):
         """Raise `PublicationRefused` if something would be lost when another takes this name."""
         self._engine.require_no_policy([relation])
 
+    def digest_of(self, relation: Relation) -> str | None:
+        """Give a digest of a relation's rows in any order, or None if they can't be measured."""
+        try:
+            return self._engine.measure(relation)[1]
+        except QueryError:
+            return None
+
+    def retyped(self, relation: Relation) -> list[str]:
+        """List the columns that a release would compare or sort differently, each with how."""
+        return []
+
     def copy(self, table: Relation, target: Relation) -> None:
         """Create a table with another's rows, in one step, and keep what makes it quick to read."""
         self.create(target, f"select * from {self._engine.qualified(table)}")
 
-    def create(self, table: Relation, query: str) -> None:
-        """Create a table with the rows of a query, in one step."""
+    def create(self, table: Relation, query: str, like: Relation | None = None) -> None:
+        """Create a table with the rows of a query, in one step, for the owner of `like`."""
         self._engine.execute(f"create table {self._engine.qualified(table)} as {query}")
 
-    def create_schema(self, name: str) -> None:
-        """Create a schema, unless it exists."""
+    def create_schema(self, name: str, like: Relation) -> None:
+        """Create a schema for the owner of the relation `like`, unless it exists."""
         if name not in self._engine.schemas():
             schema = self._engine.qualified_schema(name)
             self._engine.execute(f"create schema if not exists {schema}")
@@ -79,7 +91,7 @@ class Mover(Generic[E]):
             self._engine.execute(statement)
 
     def pass_on(self, old: Relation, new: Relation) -> None:
-        """Let the readers of `old`, which is about to go, read `new`."""
+        """Give `new` the grants of `old`, and the views that are bound to it. `old` may go."""
 
     def _replaced(self, view: Relation) -> Relation:
         """Give the name that a stable view has between `replace_view` and `drop_replaced`."""

@@ -1,4 +1,4 @@
-"""`dataraft.yml`, which lies beside `dbt_project.yml`."""
+"""Reading `dataraft.yml`, which lies beside `dbt_project.yml`. `Settings` has its keys."""
 
 from __future__ import annotations
 

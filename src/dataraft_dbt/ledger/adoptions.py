@@ -15,6 +15,14 @@ from dataraft_dbt.ledger.standing import Standing
 _EVENT = "adopt"
 
 
+class Copy(Struct, frozen=True, kw_only=True):
+    """When a table was copied for dbt, and the `Mover.digest_of` its rows then."""
+
+    source: Relation
+    digest: str | None
+    at: datetime
+
+
 class Adopted(Struct, frozen=True, kw_only=True):
     """A table that dbt used to build, and now builds elsewhere.
 
@@ -24,7 +32,7 @@ class Adopted(Struct, frozen=True, kw_only=True):
         asset: The asset whose stable view is to replace the table. None if the node isn't marked.
         seq: The place of that asset's last entry at the adoption.
         has_history: dbt adds to the table, and doesn't make it anew.
-        copied_at: When dbt was given a copy of the table, if it was.
+        copy: The copy of its history that dbt was given, if any.
     """
 
     table: Relation
@@ -33,7 +41,7 @@ class Adopted(Struct, frozen=True, kw_only=True):
     asset: str | None
     seq: int = 0
     has_history: bool = False
-    copied_at: datetime | None = None
+    copy: Copy | None = None
 
     def is_open(self, standing: Standing) -> bool:
         """Say whether a publication may still replace the table. An adoption serves only once."""

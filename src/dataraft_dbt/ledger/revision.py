@@ -91,9 +91,10 @@ class Revision:
         self._has_named_a_view |= isinstance(entry, ViewEntry)
 
     def name_view(self, asset: str, view: Relation, kept: Relation | None) -> None:
-        """Give an asset's stable view a name, under which the caller then shows a release.
+        """Record a new name for an asset's stable view, and have the commit drop the old view.
 
-        With `kept`, the view replaces a user's table, which gets that name.
+        The caller then shows a release under that name. With `kept`, a user's table has the name
+        now, and is renamed to `kept`.
         """
         old, current = self.standing.view_of(asset), self.current(asset)
         reason = f"read as {view}"

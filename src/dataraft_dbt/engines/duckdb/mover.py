@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.mover import Mover, unmovable
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError
@@ -27,6 +28,16 @@ class DuckDbMover(Mover[DuckDbEngine]):
         ]
         if faults:
             raise unmovable(relation, faults)
+
+    def digest_of(self, relation: Relation) -> str | None:
+        # The engine's own digest goes by the rows' order.
+        with suppress(QueryError):
+            [(rows, hashes)] = self._engine.rows(
+                "select count(*), sum(md5_number_lower(dataraft_row::varchar)) "
+                f"from {self._engine.qualified(relation)} as dataraft_row"
+            )
+            return f"{rows}:{hashes}"
+        return None
 
     def _renaming(self, old: Relation, new: Relation) -> list[str]:
         # DuckDB refuses to rename a table that has an index.

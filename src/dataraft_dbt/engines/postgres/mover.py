@@ -17,6 +17,7 @@ from dataraft_dbt.engines.postgres import catalog, grants, views
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
 from dataraft_dbt.engines.postgres.engine import PostgresEngine
 from dataraft_dbt.engines.postgres.session import PostgresError
+from dataraft_dbt.engines.postgres.visibility import freeze_rows
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.sql.standard import literal, quote
@@ -70,26 +71,62 @@ class PostgresMover(Mover[PostgresEngine]):
             elif not one.may_redefine:
                 faults.append(
                     f"The {one.description} reads it, and can follow only with its owner's rights. "
-                    f"Have `grant {one.owner} to {us}` run until the name is a view, or drop that "
-                    "view and create it again then."
+                    f"Have an administrator run `grant {one.owner} to {us}`, and revoke it after "
+                    "the first release. Or drop that view, and create it again afterwards."
                 )
         if faults:
             raise unmovable(relation, faults)
 
+    def retyped(self, relation: Relation) -> list[str]:
+        stored = {field.name: field.type for field in self._engine.fields(relation)}
+        rows = self._session.rows(
+            "select attname::text, format_type(atttypid, null), "
+            "case when attcollation not in (0, 100) then attcollation::regcollation::text end, "
+            "typtype <> 'd' and t.typnamespace <> 'pg_catalog'::regnamespace "
+            f"from {RELATIONS} join pg_attribute on attrelid = c.oid "
+            f"join pg_type t on t.oid = atttypid where {named(relation)} and attnum > 0 "
+            "order by attnum"
+        )
+        changes = []
+        for name, kind, collation, is_a_users in rows:
+            if is_a_users and stored[name].removesuffix("[]") in ("text", "jsonb"):
+                changes.append(f"{name} as {stored[name]}, not as {kind}")
+            elif collation:
+                changes.append(f"{name} in the default collation, not in {collation}")
+        return changes
+
     def copy(self, table: Relation, target: Relation) -> None:
+        self._create(
+            target,
+            f"create table {name_of(target)} (like {name_of(table)} including constraints "
+            "including indexes including comments including storage); "
+            f"insert into {name_of(target)} select * from {name_of(table)}",
+            table,
+        )
+
+    def create(self, table: Relation, query: str, like: Relation | None = None) -> None:
+        self._create(table, f"create table {name_of(table)} as {query}", like)
+
+    def create_schema(self, name: str, like: Relation) -> None:
+        if name not in self._engine.schemas():
+            owner = grants.owner_of(self._session, like)
+            self._engine.execute(f"create schema if not exists {quote(name)} authorization {owner}")
+
+    def _create(self, table: Relation, statements: str, like: Relation | None) -> None:
+        """Run the statements that make a table, and give it to the owner of `like`."""
         with self._session.in_use, self._session.atomically():
-            self._session.run(
-                "set local row_security = off; "
-                f"create table {name_of(target)} (like {name_of(table)} including constraints "
-                "including indexes including comments including storage); "
-                f"insert into {name_of(target)} select * from {name_of(table)}; "
-                f"analyze {name_of(target)}"
-            )
+            self._session.run(f"set local row_security = off; {statements}")
+            freeze_rows(self._session, name_of(table))
+            self._session.run(f"analyze {name_of(table)}")
+            if like and self.kind_of(like):
+                owner = grants.owner_of(self._session, like)
+                self._session.run(f"alter table {name_of(table)} owner to {owner}")
 
     def keep_readable(self, view: Relation, rows: Relation) -> None:
         # dbt drops a table with CASCADE when it builds it again, and with it each view over it.
         def pin() -> None:
             self._session.run(f"create table {name_of(rows)} as table {name_of(view)}")
+            freeze_rows(self._session, name_of(rows))
             self._run(grants.revoking_all(self._session, rows))
             if self.kind_of(view) != "view":
                 self._stand_in(view, Relation(rows.schema, f"{rows.name}_mv"))

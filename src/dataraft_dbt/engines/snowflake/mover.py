@@ -12,6 +12,7 @@ from dataraft_dbt.engines.snowflake.engine import SnowflakeEngine
 from dataraft_dbt.engines.snowflake.policies import Inspector
 from dataraft_dbt.sql.text import plain_name
 
+_ROLES = ("ROLE", "DATABASE_ROLE")
 _KINDS = ("materialized view", "dynamic table", "iceberg table", "view", "table")
 
 
@@ -31,8 +32,12 @@ class SnowflakeMover(Mover[SnowflakeEngine]):
             f"It is granted to the {kind.lower()} {grantee}, which a view of ours can't be. Revoke "
             "that, and grant a view of your own that reads it."
             for kind, grantee in self._readers(relation)
-            if kind not in ("ROLE", "DATABASE_ROLE")
+            if kind not in _ROLES
         ]
+        for _, owner in self._granted(relation, "OWNERSHIP"):
+            role = self._engine.dialect.literal(owner)
+            if self._engine.rows(f"select is_role_in_session({role})") != [(True,)]:
+                faults.append(f"It belongs to {owner}. Use that role until the name is a view.")
         if faults:
             raise unmovable(relation, faults)
 
@@ -41,18 +46,31 @@ class SnowflakeMover(Mover[SnowflakeEngine]):
         name = self._engine.qualified
         self._engine.execute(f"create {kind} {name(target)} clone {name(table)}")
 
-    def create_schema(self, name: str) -> None:
+    def create_schema(self, name: str, like: Relation) -> None:
         self._engine.create_schemas([name])
 
+    def swap(self, name: Relation, successor: Relation, kept: Relation) -> None:
+        if self._engine.exists(name):  # the schema's future grants may be wider than its own
+            for reader in set(self._readers(successor)) - set(self._readers(name)):
+                self._engine.execute(f"revoke {self._select(successor)} from {self._role(*reader)}")
+        super().swap(name, successor, kept)
+
     def pass_on(self, old: Relation, new: Relation) -> None:
-        engine, quote = self._engine, self._engine.dialect.quote
-        granting = f"grant select on {self.kind_of(new)} {engine.qualified(new)} to"
-        for kind, grantee in self._readers(old):
-            if kind == "ROLE":
-                engine.execute(f"{granting} role {quote(plain_name(grantee))}")
-            elif kind == "DATABASE_ROLE":
-                role = plain_name(grantee.removeprefix(f"{engine.database}."))
-                engine.execute(f"{granting} database role {quote(engine.database, role)}")
+        owners = set(self._granted(old, "OWNERSHIP")) - set(self._granted(new, "OWNERSHIP"))
+        for kind, grantee in [*self._readers(old), *owners]:
+            if kind in _ROLES:
+                self._engine.execute(f"grant {self._select(new)} to {self._role(kind, grantee)}")
+
+    def _select(self, relation: Relation) -> str:
+        """Spell the right to read a relation, for GRANT and REVOKE."""
+        return f"select on {self.kind_of(relation)} {self._engine.qualified(relation)}"
+
+    def _role(self, kind: str, grantee: str) -> str:
+        """Spell a role that SHOW GRANTS has listed, for GRANT and REVOKE."""
+        database, quote = self._engine.database, self._engine.dialect.quote
+        if kind == "ROLE":
+            return f"role {quote(plain_name(grantee))}"
+        return f"database role {quote(database, plain_name(grantee.removeprefix(f'{database}.')))}"
 
     def _run_together(self, statements: Sequence[str]) -> None:
         fused = self._engine.fused(statements)
@@ -60,11 +78,15 @@ class SnowflakeMover(Mover[SnowflakeEngine]):
 
     def _readers(self, relation: Relation) -> list[tuple[str, str]]:
         """List those who are granted SELECT on a relation, each as its kind and its name."""
+        return self._granted(relation, "SELECT")
+
+    def _granted(self, relation: Relation, privilege: str) -> list[tuple[str, str]]:
+        """List those who have a privilege on a relation, each as its kind and its name."""
         listing = f"grants on {self.kind_of(relation)} {self._engine.qualified(relation)}"
         return [
             (row["granted_to"], row["grantee_name"])
             for row in self._engine.session.show(listing)
-            if row["privilege"] == "SELECT"
+            if row["privilege"] == privilege
         ]
 
     def _definition(self, relation: Relation) -> Definition:

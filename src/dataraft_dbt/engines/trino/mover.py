@@ -24,5 +24,5 @@ class TrinoMover(Mover[TrinoEngine]):
     def copy(self, table: Relation, target: Relation) -> None:
         self._engine.create_like(target, f"select * from {self._engine.qualified(table)}", table)
 
-    def create_schema(self, name: str) -> None:
+    def create_schema(self, name: str, like: Relation) -> None:
         self._engine.create_schemas([name.lower()])

@@ -1,7 +1,7 @@
 """Keeping a run of dbt from building onto a stable view, which would replace the view.
 
 Only dbt can say where it will build, and asking it takes seconds. So it is asked only in a project
-that names its views, and only when the project's files have changed.
+that names its views, or whose lake does, and only when the project has changed.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dataraft_dbt.dbt.project.flags import BUILDING_COMMANDS, Flags, read_flags
 from dataraft_dbt.dbt.project.folders import (
@@ -22,10 +23,15 @@ from dataraft_dbt.dbt.project.folders import (
 )
 from dataraft_dbt.errors import BuildFailed, ConfigError, LakeError
 
+if TYPE_CHECKING:
+    from dataraft_dbt.lake.locate import LakeConfig
+
+_SECRET = "DBT_ENV_SECRET"  # which dbt lets no model read
 _STAMP = "dataraft_views.txt"  # in the target folder: the state of the files that last passed
 _FOLDERS = {f"{kind}-paths": f"{kind}s" for kind in ("model", "snapshot", "seed", "macro")}
 _CODE = (".yml", ".yaml", ".sql", ".py")
 _NAMES_A_VIEW = re.compile(rb"""(?s)build_suffix|dataraft.*\bview["']?\s*:""")
+_ENV_VAR = re.compile(rb"""env_var\(\s*["'](\w+)""")
 
 
 def require_clear_of_views(
@@ -42,18 +48,40 @@ def require_clear_of_views(
         if not (project := find_project(working_dir / (flags.project_dir or "."))):
             return
         stamp = find_target_path(project, flags.target_path, environ) / _STAMP
-        files = _files_of(project)
-        # The stamp outlasts a revert of the settings, after which dbt would build onto every view.
-        if not (stamp.exists() or any(_NAMES_A_VIEW.search(file.read_bytes()) for file in files)):
-            return
         given = working_dir / flags.profiles_dir if flags.profiles_dir else None
         profiles = given or find_profiles_dir(project, environ) or project
-        stats = [(str(f), f.stat().st_mtime_ns) for f in (*files, profiles / PROFILES_FILE)]
-        state = hashlib.sha256(repr((flags.target, flags.profile, stats)).encode()).hexdigest()
+        texts = {file: file.read_bytes() for file in _files_of(project)}
+        # The stamp outlasts a revert of the settings, after which dbt would build onto every view.
+        if not (stamp.exists() or any(map(_NAMES_A_VIEW.search, texts.values()))):
+            is_fresh_checkout = not stamp.with_name("manifest.json").exists()
+            if not (is_fresh_checkout and _lake_names_views(project, profiles, flags)):
+                return
+        texts[profiles / PROFILES_FILE] = (profiles / PROFILES_FILE).read_bytes()
+        names = {name.decode() for text in texts.values() for name in _ENV_VAR.findall(text)}
+        values = [environ.get(name) for name in sorted(names) if not name.startswith(_SECRET)]
+        inputs = (flags.target, flags.profile, flags.vars, values, list(texts.items()))
+        state = hashlib.sha256(repr(inputs).encode()).hexdigest()
         if not (stamp.exists() and stamp.read_text() == state):
             _ask_dbt_and_the_lake(project, profiles, flags, environ, executable)
             stamp.parent.mkdir(parents=True, exist_ok=True)
             stamp.write_text(state)
+
+
+def _lake_of(project: Path, profiles: Path, flags: Flags) -> LakeConfig:
+    """Find the lake of the target that dbt is to run on."""
+    from dataraft_dbt.dbt.builds.profiles import target_name
+    from dataraft_dbt.lake.locate import LakeConfig
+
+    target = target_name(project, profiles_dir=profiles, target=flags.target)
+    return LakeConfig.from_project(project, target=target, profiles_dir=profiles, write=False)
+
+
+def _lake_names_views(project: Path, profiles: Path, flags: Flags) -> bool:
+    """Say whether the lake has recorded a name for any stable view."""
+    from dataraft_dbt.lake.lake import opened
+
+    with opened(_lake_of(project, profiles, flags)) as lake:
+        return bool(lake.standing().named)
 
 
 def _files_of(project: Path) -> list[Path]:
@@ -67,14 +95,11 @@ def _ask_dbt_and_the_lake(
     project: Path, profiles: Path, flags: Flags, environ: Mapping[str, str], executable: str
 ) -> None:
     """Have dbt parse the project, and refuse if it would build onto a stable view of the lake."""
-    from dataraft_dbt.dbt.builds.profiles import target_name
     from dataraft_dbt.dbt.commands.selection import parsed_manifest
     from dataraft_dbt.lake.lake import opened
-    from dataraft_dbt.lake.locate import LakeConfig
     from dataraft_dbt.publication.refusals.view_names import refuse_any_overwrite
 
-    target = target_name(project, profiles_dir=profiles, target=flags.target)
-    config = LakeConfig.from_project(project, target=target, profiles_dir=profiles, write=False)
+    config = _lake_of(project, profiles, flags)
     options = {
         "--target": flags.target,
         "--profile": flags.profile,

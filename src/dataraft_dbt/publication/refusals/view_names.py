@@ -19,6 +19,7 @@ from dataraft_dbt.ledger.adoptions import Adopted, adoptions
 from dataraft_dbt.ledger.revision import refuse_shared
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.publication.definition.view_name import names_views, view_name
+from dataraft_dbt.publication.old_tables import has_outrun_its_copy
 from dataraft_dbt.publication.request.asset import Asset, DefinedAsset
 from dataraft_dbt.sql.types import Field
 
@@ -54,7 +55,7 @@ def name_views(
         if found and found.is_open(standing) and (found.asset or "").lower() == asset.key:
             is_same = asset.view and store.key(found.table) == store.key(asset.view)
             asset.adopted = found if is_same else None
-        _refuse_a_replaced_build(build.manifest, asset, adopted)
+        _refuse_a_replaced_build(lake, build.manifest, asset, adopted)
 
 
 def claim_names(lake: Lake, standing: Standing, assets: Sequence[DefinedAsset]) -> None:
@@ -163,14 +164,21 @@ def _built_as(
 
 
 def _refuse_a_replaced_build(
-    manifest: Manifest, asset: DefinedAsset, adopted: Mapping[str, Adopted]
+    lake: Lake, manifest: Manifest, asset: DefinedAsset, adopted: Mapping[str, Adopted]
 ) -> None:
-    """Refuse a build from before `adopt` gave dbt the history of the model, or of one upstream."""
+    """Refuse a build that lacks part of the history of the model, or of one upstream."""
     for key in sorted(manifest.lineage(asset.node.unique_id) & adopted.keys()):
-        copied_at = adopted[key].copied_at
-        if copied_at and asset.provenance.built_at < copied_at:
+        if (copy := adopted[key].copy) is None:
+            continue
+        if asset.adopted and has_outrun_its_copy(lake, manifest, adopted[key]):
+            raise PublicationRefused(
+                "superseded",
+                f"{copy.source} has changed since `dataraft adopt` copied it for dbt, so this "
+                "build lacks part of its history. Run `dataraft adopt --yes`, and build again.",
+            )
+        if asset.provenance.built_at < copy.at:
             raise PublicationRefused(
                 "superseded",
                 f"This build is out of date: `dataraft adopt` gave {key} its history at "
-                f"{copied_at:%F %T} UTC, after dbt had built {asset.name}. Build again.",
+                f"{copy.at:%F %T} UTC, after dbt had built {asset.name}. Build again.",
             )

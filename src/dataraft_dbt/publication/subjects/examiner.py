@@ -31,6 +31,7 @@ from dataraft_dbt.errors import (
 )
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.publication.old_tables import table_in_the_way
 from dataraft_dbt.publication.refusals.lake_identity import locate_sources
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import Asset
@@ -56,6 +57,7 @@ class Examiner:
     ) -> None:
         self._lake, self._manifest = lake, compiled.manifest
         self._ledger, self._readable = (released or lake).ledger, readable or lake.engine.readable
+        self._is_our_ledger = released is None
         self.marks = ProjectMarks(lake, compiled, released)
 
     def release(self, run: Run, *, is_pruned: bool = False) -> Readable:
@@ -140,6 +142,7 @@ class Examiner:
                 "Publish it first, or in the same bundle."
             )
 
+        old = {asset: self._old_table(asset) for asset in tables}
         return {
             asset: Subject(
                 engine=self._lake.engine,
@@ -148,8 +151,8 @@ class Examiner:
                 asset=other,
                 frozen=frozen,
                 now=now,
-                current=self._baseline(asset),
-                earlier=release(asset.earlier) if asset.earlier else None,
+                current=self._baseline(asset, old[asset]),
+                earlier=release(asset.earlier) if asset.earlier else old[asset],
                 surroundings=self.marks,
             )
             for asset, table in tables.items()
@@ -162,12 +165,30 @@ class Examiner:
         label, marks = f"{what} of {asset.name}", partial(self.marks.of_asset, asset)
         return Readable(sql=sql, label=label, fields=fields, rows=rows, marks=marks)
 
-    def _baseline(self, asset: Asset) -> Baseline | None:
-        """Give the current release's contract and columns, against which breaking changes are
-        judged.
+    def _old_table(self, asset: Asset) -> Readable | None:
+        """Give the table that an asset's first release would replace, which readers know."""
+        is_the_models = asset.key == nodes.asset_of(asset.node).lower()
+        if asset.current or not (is_the_models and self._is_our_ledger):
+            return None
+        if (table := table_in_the_way(self._lake, asset.node, asset.source)) is None:
+            return None
+        engine = self._lake.engine
+        try:
+            fields, sql = engine.fields(table), engine.qualified(table)
+            [(rows,)] = engine.rows(f"select count(*) from {sql} as t")
+        except QueryError as error:
+            raise LakeError(
+                f"Can't compare {asset.name} with {table}, which it is to replace: "
+                f"{str(error).rstrip('.')}. Make that readable, or drop it."
+            ) from None
+        return self._table(asset, "the old table", sql, fields, rows)
+
+    def _baseline(self, asset: Asset, old_table: Readable | None) -> Baseline | None:
+        """Give the contract and columns that readers have now, against which breaking changes
+        are judged.
         """
         if (run := asset.current) is None:
-            return None
+            return Baseline(contract=None, fields=old_table.fields) if old_table else None
         exposures = tuple(nodes.downstream_exposures(self._manifest, asset.node))
         contract = run.declared_contract
         warned = {c.name for c in run.checks if c.status == "warned" and c.kind in _DECLARED}

@@ -126,12 +126,12 @@ class Finisher:
         assert switch.relay is not None
         successor = beside(engine.dialect, name, "__dataraft_view")
         try:
-            if engine.exists(kept):
-                is_due = not engine.exists(name) and engine.exists(successor)
-            elif is_due := bool(views.foreign(engine, self._store, [name])):
+            # Asked in this order, since another finisher may do the first rename at any time.
+            is_due = bool(views.foreign(engine, self._store, [name])) and not engine.exists(kept)
+            if is_due:
                 query = f"select * from {self.qualified(switch.relay)}"
                 engine.rows(engine.view_sql(successor, query, switch.columns))
-            if is_due:
+            if is_due or (not engine.exists(name) and engine.exists(successor)):
                 mover_of(engine, self._store).swap(name, successor, kept)
         except QueryError:
             if not engine.exists(name) or views.foreign(engine, self._store, [name]):
