@@ -201,7 +201,9 @@ def test_on_postgres_from_another_schema_and_another_database(
     outputs = {name: postgres_server.output(f"pulls_{name}") for name in ("prod", "ci", "far")}
     outputs["far"]["dbname"] = "pulls"
     monkeypatch.setitem(FILES, "dataraft.yml", "namespace: pulls\n")  # one ledger for both
-    exact = ", 0.1::float8 / id as f, now()::date + interval '1 mon' as t, array[E'a\\n', null] a"
+    exact = (
+        ", 0.1::float8 / id as f, date '2024-01-31' + interval '1 mon' as t, array[E'a\\n', null] a"
+    )
     monkeypatch.setitem(FILES, "models/orders.sql", ORDERS.replace(" from", f"{exact} from"))
     monkeypatch.setitem(
         FILES, "orders.yml", CONTRACT.replace("key", "extra_columns: allow, key") % ""

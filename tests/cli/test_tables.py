@@ -57,7 +57,7 @@ def test_history_tells_held_from_failed(incident, capsys):
 
 def test_the_culprit_is_still_named_once_it_is_mended_and_so_is_a_rollback(incident, tmp_path):
     shop = Warehouse(incident.project.copy(tmp_path / "shop"))
-    mended = shop.publish("select 1 as amount", CONTRACT)
+    mended = shop.publish("select 1 as amount", CONTRACT, waive={"breaking_change": "x"})
     dr.rollback(shop.lake, "orders", reason="too soon")
     held, rolled_back = dr.list_assets(shop.lake)
     assert (held.status, held.held_with, held.failed_checks) == ("held", ("orders",), ())

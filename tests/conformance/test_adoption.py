@@ -49,7 +49,10 @@ def test_readers_keep_their_names_through_adoption_a_bad_night_a_good_one_and_le
     assert dr.verify(shop.lake).problems == ()
 
     shop.sql("insert into {0}_build.events values (5)")
-    shop.adopt(undo=True)
+    shop.sql("insert into {0}_build.orders values (-1)")
+    undone = shop.adopt(undo=True)
+    assert [len(table.warnings) for table in undone.tables] == [1, 0]
+    assert shop.ids("orders") == [3]  # which has no history to keep
     assert shop.leave().build(6).ids("board") == [1, 2, 4, 5, 6]
     kept = ["events__pre_dataraft", "orders__pre_dataraft"]
     assert shop.names() == sorted(["board", "events", "orders", "unmarked", *kept])
@@ -71,6 +74,21 @@ def test_a_build_from_scratch_is_kept_and_may_not_be_published(shop_of):
     shop.sql("insert into {0}_build.events values (3)")
     assert not any(table.is_copied for table in shop.adopt().tables)
     assert shop.ids("events", "_build") == [1, 2, 3]
+
+
+def test_a_copy_that_the_old_table_has_outrun_is_not_released_but_made_again(shop_of):
+    shop = shop_of.govern()
+    shop.adopt()
+    shop.sql("insert into {0}.events values (3)")  # as by one more night on the old settings
+    assert not any(table.is_copied for table in shop.adopt(undo=True, apply=False).tables)
+    with pytest.raises(dr.PublicationRefused, match="has changed since `dataraft adopt` copied"):
+        shop.build(4).publish()
+    shop.adopt()
+    shop.build(5).publish()
+    assert (shop.ids("events"), shop.ids("events__pre_dataraft", "_build")) == (
+        [1, 2, 3, 5],
+        [1, 2, 4],
+    )
 
 
 def dies(engine, step, action):
@@ -109,12 +127,14 @@ def test_each_step_may_die_anywhere_and_be_run_again(shop_of):
     with mock.patch.object(api, "_parse", return_value=manifest):
         assert until_done(shop.adopt, [1, 2], [1, 2]) > 3
     assert shop.ids("events__pre_dataraft", "_build") == [7]
+    assert [name for name in shop.names("_build") if "__" in name] == ["events__pre_dataraft"]
     shop.build(3)
     assert until_done(lambda: shop.publish(idempotency_key="k"), [1, 2], [1, 2, 3]) > 3
     assert (shop.ids("board"), shop.ids("events__pre_dataraft")) == ([1, 2, 3], [1, 2])
     assert dr.verify(shop.lake).problems == ()
     shop.sql("insert into {0}_build.events values (4)")
-    assert until_done(lambda: shop.adopt(undo=True), [1, 2, 3], [1, 2, 3, 4]) > 3
+    with mock.patch.object(api, "_parse", return_value=manifest):
+        assert until_done(lambda: shop.adopt(undo=True), [1, 2, 3], [1, 2, 3, 4]) > 3
     assert shop.ids("board") == [1, 2, 3, 4]
     assert [name for name in shop.names() if "__dataraft" in name] == []
     assert dr.verify(shop.lake).problems == ()

@@ -64,7 +64,8 @@ def test_views_say_what_dbt_said_of_the_release_that_they_show(warehouse):
     describe(warehouse, label="From dbt")
     said = dr.Column(description="From the contract")
     contract = dr.Contract(description="Agreed", columns={"label": said, "id": said})
-    warehouse.publish("select 'x' as label, 1 as id", contract, waive={"rolled_back": "x"})
+    waive = dict.fromkeys(["rolled_back", "breaking_change"], "x")
+    warehouse.publish("select 'x' as label, 1 as id", contract, waive=waive)
     assert comments(warehouse) == kept(
         {"": "Agreed", "label": "From dbt", "id": "From the contract"}
     )

@@ -316,7 +316,7 @@ def test_the_labels_of_an_enum_are_its_values(people, capsys):
     people.publish(table.format(f"'a', 'it''s {WORD}'"), None, "by_meta")
     contract = replace(OPEN, columns={"pay": dr.Column(type="date")})
     contract = with_rules(contract, [{"check": "sqrt(home) > 0"}])
-    waive = dict.fromkeys(["pay.type", "rule 0"], "x")
+    waive = dict.fromkeys(["pay.type", "rule 0", "breaking_change"], "x")
     run = people.publish(table.format(f"'a', '{WORD}'"), contract, "by_meta", waive=waive)
     assert run.quality.check("pay.type").detail.endswith("the column is ENUM(...)")
     changes = dr.diff(people.lake, "by_meta")

@@ -70,9 +70,9 @@ def test_a_breaking_change_blocks_until_the_major_version_rises_or_it_is_waived(
 
 
 def test_a_change_that_the_contracts_hide_is_a_warning(shop):
-    shop.publish("select 1::bigint as id", one(type="number"))
+    shop.publish("select 1::integer as id", one(type="number"))
     [warning] = shop.publish("select 1::double as id", one(type="number")).quality.warnings
-    assert warning.detail == "column id went from BIGINT to DOUBLE"
+    assert warning.detail == "column id went from INTEGER to DOUBLE"
 
 
 def test_a_rule_that_forbids_null_counts_as_not_nullable():

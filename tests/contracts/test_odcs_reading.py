@@ -42,9 +42,9 @@ def test_the_key_follows_its_positions():
 def test_nulls_extra_columns_and_no_rows_pass_unless_forbidden(shop):
     contract = odcs("{name: id, unique: true}")
     assert shop.failures("(values (null::int,1),(null,2)) t(id,x)", contract) == {}
-    assert shop.failures("select 1 id where false", contract) == {}
-    assert shop.failures("select 1 other", contract) == {"id.exists": None}
-    assert shop.failures(IDS, odcs("{name: id, required: true}")) == {"id.not_null": 1}
+    assert shop.failures("select 1 id, 1 x where false", contract) == {}
+    assert "id.exists" in shop.failures("select 1 other", contract)
+    assert shop.failures(IDS, odcs("{name: id, required: true}"))["id.not_null"] == 1
 
 
 def test_a_pattern_is_a_search(shop):

@@ -237,7 +237,7 @@ def test_an_inferred_schema_passes_its_own_table(shop):
     )
     schema = pa.infer_schema(dr.source_release(shop.lake, "orders").to_pandas())
     assert shop.failures(None, schema) == shop.failures(None, schema.to_yaml()) == {}
-    wrong = "select 3 as n, 1.75 as x, 'a' as s, date '2024-01-01' as d"
+    wrong = "select 3 as n, 1.75::double as x, 'a' as s, date '2024-01-01' as d"
     assert shop.failures(wrong, schema.to_yaml()) == {"n.max": 1}
 
 

@@ -163,7 +163,7 @@ def test_a_view_is_read_once_and_shared_only_if_it_gave_the_same_rows(shop):
     shop.sql("create or replace view orders as select random() as v from range(2000)")
     half = "{columns: {v: {}}, rules: [{name: half, check: v < 0.5, severity: warn}]}"
     for _ in range(2):
-        run = shop.publish(None, half)
+        run = shop.publish(None, half, waive={"breaking_change": "other columns"})
         assert run.quality.check("half").failed_rows == (dr.collect(run)["v"] >= 0.5).sum()
     assert dr.verify(shop.lake).parts == 3
 

@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from support.postgres_server import PASSWORD
 from support.running_project import GOVERNED, MODELS, RunningProject
 
 import dataraft_dbt as dr
@@ -112,3 +113,44 @@ def test_the_views_of_an_asset_that_was_read_in_published_follow_it(shop):
     assert shop.warehouse.sql_as("publisher", old) is None
     assert len(shop.sql("table {0}.events", "auditor")) == 3
     assert dr.verify(shop.lake).problems == ()
+
+
+def test_dbts_copy_is_its_own_when_another_role_adopts(shop):
+    server, [(database,)] = shop.warehouse.server, shop.sql("select current_database()")
+    role = f"{shop.schema}_gate"
+    creating = f"create role {role} login password '{PASSWORD}' in role publisher"
+    shop.sql(f"{creating}; grant create on database {database} to {role}", "postgres")
+    settings = {"namespace": shop.warehouse.namespace, "build_suffix": "_build"}
+    dr.adopt(dr.LakeConfig(server.url(role), **settings), shop.govern().folder, apply=True)
+    assert shop.build(2).ids("events", "_build") == [1, 2]
+
+
+def test_the_plan_names_the_columns_that_a_release_compares_differently(shop):
+    shop.sql("create type {0}.mood as enum ('sad', 'glad')")
+    shop.sql('alter table {0}.orders add m {0}.mood, add s text collate "C", add plain text')
+    warnings = [one for table in shop.govern().adopt(apply=False).tables for one in table.warnings]
+    assert warnings == [
+        f"Releases show m as text, not as {shop.schema}.mood.",
+        'Releases show s in the default collation, not in "C".',
+    ]
+
+
+def test_undoing_breaks_no_view_and_shows_an_older_snapshot_its_rows(shop):
+    shop.sql("create view {0}.board as select id from {0}.events")
+    shop.govern().adopt()
+    shop.build(2).publish()
+    shop.sql("alter table {0}_build.events rename id to other")
+    with pytest.raises(dr.PublicationRefused, match="board uses the column id, which goes"):
+        shop.adopt(undo=True, apply=False)
+    shop.sql("alter table {0}_build.events rename other to id")
+    with shop.warehouse.server.connect("analyst") as reader:
+        reader.execute("begin isolation level repeatable read; select 1")
+        shop.adopt(undo=True)
+        assert reader.execute(f"select count(*) from {shop.schema}.events").fetchall() == [(2,)]
+
+
+def test_a_column_in_another_letter_case_is_another_column(postgres_warehouse):
+    pg, contract = postgres_warehouse, "{extra_columns: allow}"
+    pg.put_as_written('select 1 as "Amount"').publish(None, contract)
+    failures = pg.put_as_written("select 1 as amount").failures(None, contract)
+    assert failures == {"breaking_change": None}

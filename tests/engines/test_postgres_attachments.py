@@ -36,7 +36,7 @@ def test_it_all_survives_a_release_and_a_rollback(pg, select):
     pg.sql(ATTACH.format(pg.view))
     before = pg.sql(ATTACHED.format(pg.view))
     for switch in (
-        lambda: pg.publish(select, described % ("New", "New")),
+        lambda: pg.publish(select, described % ("New", "New"), waive={"breaking_change": "x"}),
         lambda: dr.rollback(pg.lake, "orders"),
     ):
         switch()

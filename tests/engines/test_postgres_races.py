@@ -142,7 +142,7 @@ def test_a_long_reader_delays_the_commit_and_other_readers_get_through(pg, backg
 
 
 def test_a_grant_made_midway_survives_a_change_of_columns(pg, background):
-    pg.publish("select 'x' as id")
+    pg.publish("select 1::smallint as id")
     view = pg.name("published", "orders")
     with paused(pg):
         publishing = background(pg.publish, "select 2 as id", PAUSING)

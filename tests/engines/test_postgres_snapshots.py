@@ -60,7 +60,7 @@ def test_a_transaction_that_began_before_an_erasure_from_the_first_part(pg, expe
         reader.execute("begin isolation level repeatable read; select 1")
         dr.erase(pg.lake, where={"id": 2}, reason="asked", apply=True)
         query = QUERIES[0].format(pg.name("published", "orders"))
-        assert outcome(reader, query) == "try again"
+        assert outcome(reader, query) == expected
         reader.execute("rollback")
         assert outcome(reader, query) == 3
     assert dr.verify(pg.lake).problems == ()
@@ -74,7 +74,8 @@ def test_a_transaction_that_began_before_a_prune_trimmed_the_first_part(pg, expe
     with pg.server.connect("analyst") as reader:
         reader.execute("begin isolation level repeatable read; select 1")
         assert dr.prune(pg.lake, keep=1, apply=True).hidden_rows == 2
-        query = QUERIES[0].format(pg.name("published", "orders"))
+        assert outcome(reader, QUERIES[0].format(pg.name("published", "orders"))) == 3
+        query = QUERIES[0].format(pg.name("published", f"orders__{runs[1].id}"))
         assert outcome(reader, query) == "try again"
         reader.execute("rollback")
         assert outcome(reader, query) == 3

@@ -110,9 +110,9 @@ def test_a_newer_format_is_refused_untouched(shop, tmp_path):
             call(tmp_path / "mirror")
     assert json.loads(index.read_text()) == {"format": 3}
 
-    shop.sql("insert into _dataraft.lake select 3, lake_id, created_at from _dataraft.lake")
+    shop.sql("insert into _dataraft.lake select 4, lake_id, created_at from _dataraft.lake")
     before = shop.lake.read_bytes()
     for call in (shop.publish, shop.read, lambda: dr.prune(shop.lake, keep=0, apply=True)):
-        with pytest.raises(dr.LakeError, match=r"format 3.*Upgrade"):
+        with pytest.raises(dr.LakeError, match=r"format 4.*Upgrade"):
             call()
     assert shop.lake.read_bytes() == before

@@ -17,6 +17,8 @@ _ON_DUCKLAKE = (
     "test_no_check_is_carried_over_from_proofs",
     "test_a_lock_file_counts_only",
     "test_the_projects_other_namespaces",
+    "test_each_step_may_die_anywhere",
+    "test_a_copy_that_the_old_table_has_outrun",
 )
 # The writer's steps are those of a catalog in a file. What differs is who may write at once.
 _ON_DUCKLAKE_POSTGRES = (
@@ -41,6 +43,9 @@ _ON_TRINO = (
     "test_a_restore_that_dies_shows_nothing",
     "test_the_same_where_a_commit_has_stages",
     "test_the_manuals_rules_count_the_same",
+    "test_each_step_may_die_anywhere",
+    "test_a_copy_that_the_old_table_has_outrun",
+    "test_a_build_from_scratch_is_kept",
 )
 _REPEATS = {
     "ducklake": _ON_DUCKLAKE,

@@ -154,7 +154,7 @@ def planted() -> dict[str, int | None]:
     """Name the checks that the faulty rows fail, each with its count of rows if it has one."""
     counts: dict[str, int | None] = {"key": 2}
     counts |= dict.fromkeys(["needed.exists", "typed.type", "extra_columns", "freshness"])
-    counts |= dict.fromkeys(["rows.max", "rows.max_change"])
+    counts |= dict.fromkeys(["rows.max", "rows.max_change", "breaking_change"])
     for name, fault in _FAULTS.items():
         kind = next(iter(fault.check)).replace("nullable", "not_null")
         check = name if _is_rule(fault) else f"{name}.{kind}"

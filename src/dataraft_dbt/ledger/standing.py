@@ -45,8 +45,10 @@ class Standing:
 
     def view_of(self, asset: str) -> Relation:
         """Give the name of the view that shows the asset's current release."""
-        entry = self.named.get(asset.lower())
-        return entry.view if entry else self._store.default_view(asset)
+        if entry := self.named.get(asset.lower()):
+            return entry.view
+        head = self.heads.get(asset.lower())  # which has the name as it was first spelled
+        return self._store.default_view(head.asset if head else asset)
 
     def as_current(self, asset: str, release: View) -> View:
         """Give the asset's stable view as it is while this release is current."""

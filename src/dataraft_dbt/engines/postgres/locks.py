@@ -12,7 +12,7 @@ from dataraft_dbt.sql.standard import literals
 # A transaction keeps a lock on each table, index, TOAST table and type that it reads or makes.
 _FOR_THE_LEDGER = 40
 _FOR_A_COPY = 8  # its part and views, and the part that the stable view showed
-_FOR_COMPARING = 33  # scratch tables, those of removed rows and constants, and serving tables
+_FOR_COMPARING = 41  # scratch tables, those of removed rows and constants, and serving tables
 # The table grows into memory that the server sets aside for locks with two holders.
 _GROWTH = 1.3
 _FEW = 4  # models, which fit wherever dbt could build them
