@@ -82,7 +82,7 @@ def test_dbt_is_kept_off_the_views_in_a_fresh_checkout_of_the_old_settings(runni
     running.leave()
     (running.folder / "dataraft.yml").unlink()
     shutil.rmtree(running.dbt.target)
-    with pytest.raises(dr.PublicationRefused, match="dbt builds model.shop.events as"):
+    with pytest.raises(dr.PublicationRefused, match=r"dbt builds model\.shop\.events as"):
         dr.build(running.folder)
 
 
@@ -98,5 +98,5 @@ def test_dbt_is_kept_off_the_views_when_only_a_variable_has_changed(running, sch
     running.dbt.write({"models/marts/more.sql": model})
     running.govern().adopt()
     dr.publish_bundle(None, dr.build(running.folder))
-    with pytest.raises(dr.PublicationRefused, match="dbt builds model.shop.more as"):
+    with pytest.raises(dr.PublicationRefused, match=r"dbt builds model\.shop\.more as"):
         dr.build(running.folder, **options)
