@@ -56,6 +56,7 @@ from .lake.results import (
 )
 from .lake.settings import Notice as Notice, Retention as Retention, Waiver as Waiver
 from .ledger.incidents import Hold as Hold, Switch as Switch
+from .ledger.withdrawals import Withdrawal as Withdrawal
 from .mirrors.sync import Synced as Synced
 from .notifiers.lineage import openlineage as openlineage
 from .notifiers.messages import slack as slack, webhook as webhook

@@ -5,8 +5,9 @@ from __future__ import annotations
 import difflib
 import importlib
 import logging
-from collections.abc import Iterable
-from types import ModuleType
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from types import MappingProxyType, ModuleType
 from typing import Any
 
 log = logging.getLogger("dataraft_dbt")
@@ -14,6 +15,24 @@ log = logging.getLogger("dataraft_dbt")
 
 class DataraftError(Exception):
     """Base class of the errors that this library raises on purpose."""
+
+    is_incident = True  # False if a command was mistyped, or once the fault has been announced
+    by_asset: Mapping[str, DataraftError] = MappingProxyType({})
+
+    def caused_by(self, by_asset: Mapping[str, DataraftError]) -> DataraftError:
+        """Note which assets of a bundle are at fault, each with its own error."""
+        self.by_asset = by_asset
+        return self
+
+
+@contextmanager
+def no_incident(when: bool = True) -> Iterator[None]:
+    """Mark any of our errors in the block as one of the caller's arguments, which alerts no one."""
+    try:
+        yield
+    except DataraftError as error:
+        error.is_incident &= not when
+        raise
 
 
 class _ErrorWithResult(DataraftError):
@@ -43,7 +62,7 @@ class PublicationRefused(DataraftError):
     """The build or the request can't be published. No release was made.
 
     `reason` is a short, stable code for programs, such as ``"not_a_build"``. `held` has a `Hold`
-    for each asset that a failed model or test keeps from release.
+    for each asset that it keeps from release, unless the command was mistyped.
     """
 
     held: tuple[Any, ...] = ()

@@ -93,6 +93,25 @@ def test_a_bundle_is_published_and_rolled_back_whole(warehouse):
     assert rows_of(dr.source_bundle(warehouse.lake, second.bundle)["orders"]) == [(3,)]
 
 
+def test_a_rollback_takes_its_bundle_and_lasts_until_it_is_lifted(warehouse, tmp_path):
+    def night(value, **options):
+        warehouse.put(f"select {value} as id")
+        return dr.publish_bundle(
+            warehouse.lake, warehouse.result, ["orders", "customers"], **options
+        )
+
+    good, _ = night(1), night(10)
+    [along] = dr.rollback(warehouse.lake, "orders", reason="ten times too high").along
+    assert (along.asset, along.after) == ("customers", good.runs["customers"].id)
+    with pytest.raises(dr.PublicationRefused, match=r"(?s)ten times too high.*rolled_back=WHY"):
+        night(10)
+    assert [state.status for state in dr.list_assets(warehouse.lake)] == ["rolled back"] * 2
+    assert "Open incidents" in dr.report(warehouse.lake, tmp_path / "r.html").read_text()
+    assert warehouse.rows("published", "orders") == [(1,)]
+    assert night(2, waive={"rolled_back": "mended"}).status == "published"
+    assert [state.rollback for state in dr.list_assets(warehouse.lake)] == [None, None]
+
+
 def test_diff_rollback_tag_prune_and_retire(warehouse):
     lake = warehouse.lake
     first = warehouse.publish("(values (1, 'a'), (2, 'b'), (3, null), (4, 'd')) t(id, v)", KEYED)

@@ -108,7 +108,7 @@ def test_a_queued_publisher_is_measured_against_the_one_before_it(pg, background
         second = background(pg.publish, None, drift)
         until_waiting(pg, 2)
         pg.sql("insert into analytics.orders values (2)")
-        with pytest.raises(dr.LakeBusy, match="another writer of orders"):
+        with pytest.raises(dr.LakeBusy, match=r"another writer of orders in .*: process \d+ of"):
             dr.publish(pg.config(lock_timeout=0), pg.result, "orders")
     assert second.result().record.previous == first.result().id
     assert [check.name for check in second.result().quality.failures] == ["rows.max_change"]
@@ -133,6 +133,9 @@ def test_a_long_reader_delays_the_commit_and_other_readers_get_through(pg, backg
         with pytest.raises(dr.LakeBusy, match="has read one of the views"):
             dr.publish(pg.config(lock_timeout=0.3), pg.result, "orders")
         assert dr.get_run(pg.lake, "orders").id == first.id
+        [state] = dr.list_assets(pg.lake)
+        assert state.status == "held"
+        assert f"process {reader.info.backend_pid} of the role {reader.info.user}" in state.note
         publishing = background(pg.publish)
         until_waiting(pg)
         assert pg.sql(f"table {view}") == reader.execute(f"table {view}").fetchall() == [(1,)]

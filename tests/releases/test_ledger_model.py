@@ -18,6 +18,10 @@ class Expected:
     def __init__(self):
         self.values, self.days, self.replaced, self.tags = {}, {}, {}, {}
         self.pruned, self.backfills, self.current = set(), set(), None
+        self.bundles, self.newest, self.is_held = {}, None, False
+
+    def go_to(self, release):
+        self.current, self.is_held = release, self.newest not in (None, release)
 
     def pick(self, number):
         return list(self.values)[number % len(self.values)]
@@ -45,6 +49,9 @@ def test_the_ledger_follows_the_model(shop, tmp_path):
             day=st.integers(1, 3),
         )
         def publish(self, values, day):
+            if any(self.model[asset].is_held for asset in values):
+                with pytest.raises(dr.PublicationRefused, match="held after a rollback"):
+                    dr.publish_bundle(self.lake, shop.result, list(values))
             for asset, value in values.items():
                 self.connection.execute(f"update {asset} set id = {value}")
             bundle = dr.publish_bundle(
@@ -64,7 +71,10 @@ def test_the_ledger_follows_the_model(shop, tmp_path):
                     model.values[run.id], model.days[run.id] = values[asset], day
                     model.replaced[run.id] = None if is_late else model.current
                     model.backfills |= {run.id} if is_late else set()
-                    model.current = model.current if is_late else run.id
+                    model.bundles[run.id] = bundle.bundle
+                    if not is_late:
+                        model.newest = run.id
+                        model.go_to(run.id)
 
         @rule(asset=ASSETS, number=st.none() | st.integers(0, 9))
         def rollback(self, asset, number):
@@ -73,10 +83,24 @@ def test_the_ledger_follows_the_model(shop, tmp_path):
             target = to or model.replaced.get(model.current)
             if target is None or target in model.pruned:
                 with pytest.raises(dr.ReleaseNotFound):
-                    dr.rollback(self.lake, asset, to)
+                    dr.rollback(self.lake, asset, to, alone=True)
             else:
-                dr.rollback(self.lake, asset, to)
-                model.current = target
+                dr.rollback(self.lake, asset, to, alone=True)
+                model.go_to(target)
+
+        @rule(asset=ASSETS)
+        def rollback_with_its_bundle(self, asset):
+            own = self.model[asset]
+            bundle = own.bundles.get(own.current)
+            mates = [m for m in self.model.values() if m.bundles.get(m.current) == bundle]
+            moves = {m: m.replaced[m.current] for m in mates if m.replaced.get(m.current)}
+            if own not in moves or any(release in m.pruned for m, release in moves.items()):
+                with pytest.raises(dr.ReleaseNotFound):
+                    dr.rollback(self.lake, asset)
+            else:
+                dr.rollback(self.lake, asset)
+                for model, release in moves.items():
+                    model.go_to(release)
 
         @rule(asset=ASSETS)
         def retire(self, asset):
@@ -112,6 +136,8 @@ def test_the_ledger_follows_the_model(shop, tmp_path):
                 "select view_name from duckdb_views() where schema_name = 'published'"
             ).fetchall()
             assert {name for (name,) in views} == {a for a, m in self.model.items() if m.current}
+            held = {one.asset for one in dr.list_assets(self.lake) if one.rollback}
+            assert held == {a for a, m in self.model.items() if m.current and m.is_held}
             for asset, model in self.model.items():
                 if model.current:
                     assert dr.source_release(self.lake, asset).release == model.current

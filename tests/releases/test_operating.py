@@ -38,16 +38,6 @@ def test_a_rollback_never_lands_on_a_release_that_was_rolled_away_from(shop):
     assert dr.rollback(shop.lake, "orders").after == good
 
 
-def test_a_bundle_that_has_come_apart_needs_a_named_destination(shop):
-    models = ["orders", "customers"]
-    first, second = (dr.publish_bundle(shop.lake, shop.result, models) for _ in range(2))
-    shop.publish()
-    with pytest.raises(dr.ConfigError, match="Name the bundle"):
-        dr.rollback_bundle(shop.lake, second.bundle)
-    switches = dr.rollback_bundle(shop.lake, second.bundle, first.bundle)
-    assert {switch.after for switch in switches} == {run.id for run in first.runs.values()}
-
-
 def test_a_retired_asset_can_be_pruned_and_its_name_used_again(shop):
     shop.publish(contract="columns: {id: {}}")
     dr.retire(shop.lake, "orders", reason="unused")

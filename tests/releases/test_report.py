@@ -35,6 +35,9 @@ def orders(count, status="placed", email="ok"):
     return f"select range as id, '{status}' as status, '{email}' as email from range({count})"
 
 
+LIFT = {"rolled_back": "mended"}
+
+
 @pytest.fixture(scope="module")
 def story(built_shop, tmp_path_factory):
     shop = Warehouse(built_shop.copy(tmp_path_factory.mktemp("story") / "shop"))
@@ -47,7 +50,7 @@ def story(built_shop, tmp_path_factory):
     dr.tag(shop.lake, "orders", "audited")
     dr.prune(shop.lake, release=shop.runs["pruned"].id, apply=True)
     shop.result = shop.project.dbt("build")
-    shop.runs["blocked"] = shop.publish(orders(40, "mislaid", "confidential"), ORDERS)
+    shop.runs["blocked"] = shop.publish(orders(40, "mislaid", "confidential"), ORDERS, waive=LIFT)
     shop.bundle = dr.publish_bundle(shop.lake, shop.result, ["customers", "payments"], name="core")
     dr.retire(shop.lake, "payments", reason="moved to billing")
     return shop
@@ -101,6 +104,24 @@ def test_the_overview_leads_with_what_was_stopped(story, visit):
     assert str(story.project.folder) not in page.content()
 
 
+def test_open_incidents_and_erasures_are_shown(story, shop, visit):
+    page = visit(story.lake)
+    [incident] = table(page, "#incidents")
+    began = next(s for s in dr.history(story.lake, "orders") if s.kind == "rollback").recorded_at
+    assert (incident[:2], incident[3][:16]) == (["orders", "blocked"], f"{began:%F %R}")
+    assert "rolled_back=WHY" in page.inner_text("#incidents .cause")
+
+    for count in (3, 4):
+        shop.publish(f"select range % 2 + 7770 as id from range({count})")
+    shop.put("select 1 as id")
+    dr.erase(shop.lake, {"id": [7771]}, reason="request <12>", apply=True)
+    page = visit(shop.lake)
+    [erasure] = page.locator("#asset-orders .step:has(.erased)").all_text_contents()
+    assert "3 rows in 2 runs" in erasure
+    assert erasure.endswith("request <12>")
+    assert (page.locator("#incidents").count(), "7771" in page.inner_text("main")) == (0, False)
+
+
 def test_the_history_has_each_run_with_its_evidence(story, visit):
     page, runs = visit(story.lake), story.runs
     steps = page.locator("#asset-orders .step").all_text_contents()
@@ -110,6 +131,7 @@ def test_the_history_has_each_run_with_its_evidence(story, visit):
         ["status.values", "failed", "40 of 40"],
         ["email.pattern", "failed", "40 of 40"],
         ["few_orders", "warned", "25 of 40"],
+        ["rolled_back", "waived", ""],
     ]
     assert "a new status" in page.inner_text(f"#{runs['waived'].id} .checks")
     assert f"core {story.bundle.bundle}" in page.inner_text("#asset-customers")
@@ -122,7 +144,7 @@ def test_bars_are_drawn_to_scale_from_zero(story, visit):
     heights = [bar.bounding_box()["height"] for bar in rows.locator("rect").all()]
     assert [height / heights[0] for height in heights] == pytest.approx([1, 2, 3, 4], rel=0.03)
     titles = [title.split(": ")[1] for title in failures.locator("title").all_text_contents()]
-    assert titles == ["1 warned", "1 warned", "1 waived", "2 failed", "1 warned"]
+    assert titles == ["1 warned", "1 warned", "1 waived", "2 failed", "1 warned", "1 waived"]
 
 
 def test_failing_rows_come_only_on_request_and_sensitive_ones_never(story, visit):

@@ -165,6 +165,8 @@ def download(arguments: Namespace) -> Reply:
 
 def publish(arguments: Namespace) -> Reply:
     """Wait for a run, and publish one bundle from the steps that built and tested."""
+    from dataraft_dbt.publication.refusals.no_build import Intent, reporting_no_build
+
     if not (arguments.lake or arguments.target):
         # The default target here is likely a development database with the same table names.
         raise dr.ConfigError(
@@ -175,7 +177,14 @@ def publish(arguments: Namespace) -> Reply:
     options = publication_options(arguments) | definition_options(arguments)
     with suppress(dr.BuildFailed):  # its results say which assets the failure holds
         cloud.wait(arguments.id, **_waiting(arguments))
-    build = cloud.build_result(arguments.id, step=arguments.step, project_dir=project)
+    intent = Intent(
+        find_lake=lambda: lake_of(arguments),
+        project=project,
+        models=arguments.models,
+        bundle=arguments.bundle,
+    )
+    with reporting_no_build(intent):
+        build = cloud.build_result(arguments.id, step=arguments.step, project_dir=project)
     lake = lake_of(arguments, None if arguments.target else build)
     contracts = dict.fromkeys(arguments.models, arguments.contract) or None
     options |= {"name": arguments.bundle, "select": arguments.select}

@@ -35,6 +35,7 @@ def register(commands: Commands) -> None:
     add("asset", help="an asset, or with --bundle a bundle's id or name")
     add("--to", metavar="RELEASE", help="an id or a tag; with --bundle, a bundle's id")
     add("--bundle", action="store_true", help="roll back all the assets of a bundle")
+    add("--alone", action="store_true", help="leave the rest of the asset's bundle as it is")
     add("--reason", help="why, for the record")
 
     add = add_command(commands, "retire", retire).add_argument
@@ -95,19 +96,24 @@ def failures(arguments: Namespace) -> Reply:
 
 
 def rollback(arguments: Namespace) -> Reply:
-    """Make an earlier release current again."""
+    """Make an earlier release current again, and hold the asset until that is lifted."""
     from msgspec.structs import replace
 
+    from dataraft_dbt.ledger.incidents import describe
+
+    if arguments.bundle and arguments.alone:
+        raise dr.ConfigError("Give either --bundle or --alone.")
     name, lake, undo = arguments.asset, lake_of(arguments), None
     if arguments.bundle:
         switches = dr.rollback_bundle(lake, name, arguments.to, reason=arguments.reason)
-        left = switches[0].before and dr.get_run(lake, switches[0].asset, switches[0].before)
-        undo = left and left.record.bundle and f"--bundle --to {left.record.bundle.id}"
+        left = [dr.get_run(lake, s.asset, s.before).record.bundle for s in switches if s.before]
+        ids = {bundle and bundle.id for bundle in left}
+        undo = f"--bundle --to {ids.pop()}" if len(ids) == 1 and all(left) else None
     else:
-        done = dr.rollback(lake, name, arguments.to, reason=arguments.reason)
+        done = dr.rollback(lake, name, arguments.to, reason=arguments.reason, alone=arguments.alone)
         switches = [replace(done, along=()), *done.along]
-        undo = done.before and f"--to {done.before}"
-    lines = list(map(str, switches))
+        undo = done.before and f"--to {done.before}{' --alone' if arguments.alone else ''}"
+    lines = [describe(switches)]
     if undo and any(switch.before != switch.after for switch in switches):
         lines.append(
             f"To undo this: dataraft rollback {shlex.quote(name)} {undo}{_again(arguments, lake)}"

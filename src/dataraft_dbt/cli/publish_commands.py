@@ -5,7 +5,8 @@ from __future__ import annotations
 import shlex
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from contextlib import nullcontext
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli import shared
@@ -20,6 +21,9 @@ from dataraft_dbt.cli.shared import (
     pairs,
     project_of,
 )
+
+if TYPE_CHECKING:
+    from dataraft_dbt.publication.refusals.no_build import Intent
 
 _CODES = {"published": DONE, "blocked": FAILED, "held": FAILED, "failed": FAILED, "error": REFUSED}
 
@@ -129,6 +133,7 @@ def publish(arguments: Namespace) -> Reply:
     from msgspec.structs import replace
 
     from dataraft_dbt.publication.dbt_runs import failure_as_build_failed
+    from dataraft_dbt.publication.refusals.no_build import reporting_no_build
 
     options = publication_options(arguments) | definition_options(arguments)
     models, contract = arguments.models, arguments.contract
@@ -136,7 +141,8 @@ def publish(arguments: Namespace) -> Reply:
     if is_bundle and arguments.asset:
         raise dr.ConfigError("--asset names one model's asset. Give one model, and no --bundle.")
     require_one_subject(arguments)
-    build = _run_dbt(arguments) if arguments.build else shared.build_of(arguments)
+    with reporting_no_build(_intent(arguments)):
+        build = _run_dbt(arguments) if arguments.build else shared.build_of(arguments)
     lake = lake_of(arguments, build)
     if arguments.full_copy:
         lake = replace(lake, share_storage=False)
@@ -150,7 +156,7 @@ def publish(arguments: Namespace) -> Reply:
         try:
             run = dr.publish(lake, build, models[0], contract, asset=arguments.asset, **options)
         except dr.PublicationRefused as refusal:
-            if not refusal.held or not (
+            if not any(hold.culprits for hold in refusal.held) or not (
                 lake.partial if arguments.partial is None else arguments.partial
             ):
                 raise
@@ -159,6 +165,22 @@ def publish(arguments: Namespace) -> Reply:
                 dr.BundleResult(bundle=None, runs={}, held=held, is_partial=True), arguments
             )
         return reply_to(run, arguments)
+
+
+def _intent(arguments: Namespace) -> Intent:
+    """Say what `publish` is to publish, for the case that dbt leaves no build."""
+    from dataraft_dbt.dbt.project.flags import read_flags
+    from dataraft_dbt.publication.refusals.no_build import Intent
+
+    project, passed = project_of(arguments), read_flags(["build", *arguments.for_dbt], {})
+    where = {"profiles_dir": passed.profiles_dir or arguments.profiles_dir}
+    return Intent(
+        find_lake=lambda: lake_of(Namespace(**vars(arguments) | where), target=passed.target),
+        project=project,
+        folder=shared.artifacts_of(arguments) if project else None,
+        models=arguments.models,
+        bundle=arguments.bundle,
+    )
 
 
 def reply_to(outcome: dr.RunResult | dr.BundleResult, arguments: Namespace) -> Reply:
@@ -214,7 +236,26 @@ def _run_dbt(arguments: Namespace) -> dr.BuildResult:
     else:
         require_supported(Profile(output.type, {} if arguments.lake else output.settings))
     options |= {"args": arguments.for_dbt, "stop_on_failure": False}
-    return build_models(project, arguments.models, arguments.select or (), **options)
+    try:
+        return build_models(project, arguments.models, arguments.select or (), **options)
+    except dr.BuildFailed as failure:
+        if arguments.select or arguments.for_dbt:
+            parsing = {"--target": target, "--profiles-dir": profiles_dir, "--vars": passed.vars}
+            failure.is_incident = not _are_the_options_at_fault(arguments, project, parsing)
+        raise
+
+
+def _are_the_options_at_fault(arguments: Namespace, project: Path, parsing: dict[str, Any]) -> bool:
+    """Say whether dbt, which left no results, has both a sound project and its database."""
+    from dataraft_dbt.dbt.commands.selection import parsed_manifest
+    from dataraft_dbt.lake.lake import impatient, opened
+
+    try:
+        parsed_manifest(project, parsing)
+        with opened(impatient(_intent(arguments).find_lake()), write=True):
+            return True
+    except dr.DataraftError:
+        return False
 
 
 def run(arguments: Namespace) -> Reply:

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _MAX_ATTEMPTS = 50
+_SHORT_WAIT = 3.0
 
 
 class Written(Struct, Generic[T], frozen=True):
@@ -254,6 +255,13 @@ def located(lake: LakeLike, build: BuildResult | None) -> tuple[LakeLike, LakeCo
     if config.location is not None and not is_mirror(config.location):
         require_supported(config.location)
     return config, config
+
+
+def impatient(lake: LakeLike) -> LakeLike:
+    """Give the same lake with a short `lock_timeout`, so that bookkeeping holds up no job."""
+    if isinstance(lake, LakeConfig):
+        return replace(lake, lock_timeout=min(lake.lock_timeout, _SHORT_WAIT))
+    return lake
 
 
 def given_settings(lake: LakeLike) -> LakeConfig | None:

@@ -17,7 +17,7 @@ from dataraft_dbt.display import count_of, html_table
 from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.ledger.entries import RunStatus
-from dataraft_dbt.ledger.incidents import Hold, Switch
+from dataraft_dbt.ledger.incidents import Hold, Switch, describe
 from dataraft_dbt.ledger.recorded_marks import showable_fields, showable_samples
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.ledger.standing import Standing
@@ -256,7 +256,12 @@ class BundleResult(Struct, frozen=True, kw_only=True):
 
 
 class Incident(Struct, frozen=True, kw_only=True):
-    """What notifiers are told of holds, or of a rollback. It has names, and no values."""
+    """What notifiers are told of holds, or of a rollback. It has names, and no values.
+
+    Attributes:
+        is_repeat: The ledger had these holds already.
+        cause: Why nothing was released, where not even the `assets` are known.
+    """
 
     status: Literal["held", "rolled_back"]
     assets: Sequence[Hold | Switch]
@@ -265,6 +270,8 @@ class Incident(Struct, frozen=True, kw_only=True):
     label: str
     config: LakeConfig
     views: dict[str, str] = {}  # the stable view of each asset that was rolled back
+    is_repeat: bool = False
+    cause: str | None = None
 
     @classmethod
     def of(cls, assets: Sequence[Hold] | Sequence[Switch], lake: Lake) -> Incident:
@@ -286,9 +293,19 @@ class Incident(Struct, frozen=True, kw_only=True):
         return {"status": self.status, "assets": msgspec.to_builtins(list(self.assets))}
 
     def __str__(self) -> str:
-        count = count_of(len(self.assets), "asset")
-        what = "dbt failed, which holds back" if self.status == "held" else "Rolled back"
-        return "\n".join([f"{what} {count} in {self.database}.", *map(str, self.assets)])
+        if self.cause:
+            return f"All releases of {self.database} are held {self.cause}"
+        what = f"{count_of(len(self.assets), 'asset')} in {self.database}."
+        if switches := [one for one in self.assets if isinstance(one, Switch)]:
+            return f"Rolled back {what}\n{describe(switches)}"
+        holds = sorted((one for one in self.assets if isinstance(one, Hold)), key=_is_bystander)
+        lead = "dbt failed, which holds back" if any(h.culprits for h in holds) else "No release of"
+        return "\n".join([f"{lead} {what}", *map(str, holds)])
+
+
+def _is_bystander(hold: Hold) -> bool:
+    """Say whether an asset is held only with others, which are then named first."""
+    return hold.is_bystander
 
 
 def shown_status(run: Run) -> str:

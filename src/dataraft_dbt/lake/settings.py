@@ -34,18 +34,33 @@ def statuses_in(on: Collection[str]) -> set[str]:
     return wanted | {"held"} if "blocked" in wanted else wanted
 
 
+def owners_in(owners: Collection[str] | None) -> frozenset[str] | None:
+    """Check a notifier's `owners`, and give them in lower case. None stands for all assets."""
+    if owners is None:
+        return None
+    listed = [owners] if isinstance(owners, str) else list(owners)
+    if not listed or not all(isinstance(owner, str) and owner.strip() for owner in listed):
+        raise ConfigError("`owners` must list at least one owner. Leave it out for all assets.")
+    return frozenset(owner.strip().casefold() for owner in listed)
+
+
 class Notice(Struct, frozen=True, kw_only=True):
-    """Where to announce outcomes. Give one of the three URLs; `on` lists the statuses."""
+    """Where to announce outcomes. Give one of the three URLs.
+
+    `on` lists the statuses, and `owners` limits it to the assets of those owners.
+    """
 
     webhook: str | None = None
     slack: str | None = None
     openlineage: str | None = None
     on: Sequence[str] = ANNOUNCED
+    owners: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if sum(url is not None for url in (self.webhook, self.slack, self.openlineage)) != 1:
             raise ConfigError("each `notify` entry needs one of: webhook, slack, openlineage.")
         statuses_in(self.on)
+        owners_in(self.owners)
 
     def __repr__(self) -> str:
         return "Notice(...)"  # such a URL is a secret

@@ -17,6 +17,7 @@ from dataraft_dbt.sql.types import Field
 
 RunStatus = Literal["published", "blocked", "error"]
 RUN_KINDS = ("published", "blocked", "error")
+OUTCOME_KINDS = (*RUN_KINDS, "held", "rollback", "retire")  # those that give an asset its status
 ReplaceKind = Literal["erase", "restore"]
 REPLACE_KINDS = ("erase", "restore")
 READERS_EVENT = "readers"

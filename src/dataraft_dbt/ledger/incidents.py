@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TypeVar
@@ -11,16 +12,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt.builds.provenance import Taint
-from dataraft_dbt.errors import LakeError
+from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.ledger.entries import Entry, cells_of
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.records import Replacement
+from dataraft_dbt.ledger.records import Replacement, Run
+from dataraft_dbt.ledger.withdrawals import Withdrawal, explain, withdrawals
 
 T = TypeVar("T")
 
 
 class Hold(Struct, frozen=True, kw_only=True):
-    """An asset that never reached its checks. One with `culprits` is recorded in the ledger.
+    """An asset that never reached its release, though none of its checks failed.
 
     Attributes:
         reason: A short, stable code, as in `PublicationRefused`.
@@ -30,6 +32,7 @@ class Hold(Struct, frozen=True, kw_only=True):
         built_at: When dbt finished with the model, or with the last of its own culprits.
         current: The release that consumers still see. None also if the lake could not say.
         taints: The tables in its lineage that hold rows which failed a test upstream of them.
+        is_mistyped: The fault was in the command's arguments, so it is not recorded or announced.
     """
 
     asset: str
@@ -44,6 +47,12 @@ class Hold(Struct, frozen=True, kw_only=True):
     built_at: datetime
     current: str | None = None
     taints: tuple[Taint, ...] = ()
+    is_mistyped: bool = False
+
+    @property
+    def gist(self) -> str:
+        """The cause without its ids, times and counts, which stays the same while it lasts."""
+        return self.reason if self.reason == "rolled_back" else gist_of(self.cause)
 
     def __str__(self) -> str:
         seen = f"still see release {self.current}" if self.current else "get no new release"
@@ -56,7 +65,9 @@ class Switch(Struct, frozen=True, kw_only=True):
 
     Attributes:
         exposures: The dbt exposures that read the asset's model.
-        along: The other assets of its named bundle, which went with it.
+        along: The other assets of its bundle, which went with it.
+        hold: The hold that the rollback has left on the asset, if any.
+        left_behind: The other assets whose current release was built from the withdrawn rows.
     """
 
     asset: str
@@ -66,13 +77,71 @@ class Switch(Struct, frozen=True, kw_only=True):
     owner: str | None = None
     exposures: tuple[str, ...] = ()
     along: tuple[Switch, ...] = ()
+    hold: Withdrawal | None = None
+    left_behind: tuple[str, ...] = ()
 
     def __str__(self) -> str:
+        return describe([self, *self.along])
+
+    def _own_lines(self) -> str:
+        """Word what this one asset shows now, and whom that concerns."""
         line = (
             f"{self.asset}: consumers see {self.after or 'none'}; before, {self.before or 'none'}."
         )
         reason = [f"Reason: {self.reason}"] if self.reason else []
         return "\n  ".join([line, *reason, *_concerned(self.owner, self.exposures)])
+
+
+def describe(switches: Sequence[Switch]) -> str:
+    """Word the switches of one rollback, and then once what follows from them."""
+    lines = [switch._own_lines() for switch in switches]
+    if left := sorted({asset for switch in switches for asset in switch.left_behind}):
+        lines.append(f"Built from the withdrawn rows, and not rolled back: {', '.join(left)}.")
+    return "\n".join([*lines, *explain([switch.hold for switch in switches if switch.hold])])
+
+
+def with_consequences(ledger: Ledger, switches: Sequence[Switch]) -> list[Switch]:
+    """Add to the committed switches of a rollback their holds, and the assets left behind."""
+    moved = {switch.asset.lower() for switch in switches if switch.before != switch.after}
+    try:
+        held = withdrawals(ledger, [switch.asset for switch in switches])
+        ids = [entry.run for entry in ledger.currents() if entry.asset_key not in moved]
+        others = ledger.runs(ids if held and moved else (), skip_damaged=True)
+        shown = ledger.runs(
+            (run for s in switches for run in (s.before, s.after)), skip_damaged=True
+        )
+    except LakeError as error:
+        log.warning("The rollback stands, but what follows from it could not be read: %s", error)
+        return list(switches)
+
+    def completed(switch: Switch) -> Switch:
+        hold, before = held.get(switch.asset.lower()), shown.get(switch.before or "")
+        after = shown.get(switch.after or "")
+        if not (hold and before and after and before.recorded_at > after.recorded_at):
+            return replace(switch, hold=hold)
+        left = (run.asset for run in others.values() if _has_read(run, before, after))
+        return replace(switch, hold=hold, left_behind=tuple(sorted(left)))
+
+    return list(map(completed, switches))
+
+
+def _has_read(run: Run, withdrawn: Run, restored: Run) -> bool:
+    """Say whether a release was built from an asset's rows of after the `restored` release."""
+    built = run.provenance
+    if any(source.release == withdrawn.id for source in built.sources.values()):
+        return True
+    is_downstream = withdrawn.definition.node in built.upstream
+    is_of_the_restored = built.invocation_id == restored.provenance.invocation_id or (
+        withdrawn.previous == restored.id and built.built_at < withdrawn.provenance.built_at
+    )
+    return (
+        is_downstream and built.built_at > restored.provenance.built_at and not is_of_the_restored
+    )
+
+
+def gist_of(cause: str) -> str:
+    """Take the numbers and ids out of a cause. A name that only ends in digits stays."""
+    return re.sub(r"\b(?:\d\w*|[rb]?[0-9a-f]{8,})\b", "", cause)
 
 
 class ErasureRequest(Struct, frozen=True):

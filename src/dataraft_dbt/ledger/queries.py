@@ -204,6 +204,24 @@ class Ledger:
         conditions += [] if assets is None else [self._of(*assets)]
         return self._lasts(Entry, count, ["asset_key"], conditions)
 
+    def of_kind(self, kind: str) -> list[Entry]:
+        """Read all assets' entries of one kind."""
+        return self._all(Entry, self._is(kind))
+
+    def first_since_release(self, assets: Collection[str]) -> dict[str, datetime]:
+        """Give the time of each asset's first miss, rollback or erasure since its last release."""
+        key, seq, at = map(self._dialect.quote, ("asset_key", "seq", "recorded_at"))
+        table, own = self._name(self.tables.entries), self._of(*assets)
+        released = f"{own} and {self._is('published')} and {self._was_current()}"
+        lasts = f"select {key}, max({seq}) as last_seq from {table} where {released} group by {key}"
+        misses = self._is("blocked", "error", "held", "rollback", "erase")
+        later = f"{own} and {misses} and {seq} > coalesce(last_seq, 0)"
+        joined = f"{table} as t left join ({lasts}) as lasts using ({key})"
+        sql = f"select {key}, min({at}) from {joined} where {later} group by {key}"
+        return (
+            {key: at.replace(tzinfo=timezone.utc) for key, at in self._rows(sql)} if assets else {}
+        )
+
     def since(self, asset: str, first: int, last: int | None = None) -> list[Entry]:
         """The asset's entries from the place `first` on, up to and including `last`."""
         end = [] if last is None else [self._compare("seq", "<=", last)]
@@ -235,6 +253,10 @@ class Ledger:
     def has_hashes(self, hashes: Collection[str]) -> bool:
         """Say whether the ledger has an entry with each of these hashes."""
         return len(self._select(["hash"], [self._dialect.is_in("hash", hashes)])) >= len(hashes)
+
+    def with_hashes(self, hashes: Collection[str]) -> list[Entry]:
+        """Read the entries that have these hashes."""
+        return self._all(Entry, self._dialect.is_in("hash", hashes)) if hashes else []
 
     def bodies(self, entries: Iterable[Entry]) -> dict[Entry, str]:
         """Read the body of each of the entries."""
@@ -304,6 +326,10 @@ class Ledger:
             is_one = isinstance(wanted, str) or not isinstance(wanted, Collection)
             conditions.append(self._dialect.is_in(column, [wanted] if is_one else wanted))  # type: ignore[list-item,arg-type]
         return self._all(RunEntry, *conditions)
+
+    def entries_of_runs(self, ids: Collection[str]) -> list[RunEntry]:
+        """List the entries that record these runs, published or not."""
+        return self._all(RunEntry, self._is(*RUN_KINDS), self._dialect.is_in("run", ids))
 
     def last_runs(self, assets: Iterable[str] | None = None) -> list[RunEntry]:
         """Each asset's last run, published or not."""
@@ -380,9 +406,14 @@ class Ledger:
                 return cast(RunEntry | SwitchEntry, last).bundle
         return None
 
+    def switches(self, assets: Iterable[str]) -> list[Entry]:
+        """List the publications and rollbacks of those of the assets that have had a rollback."""
+        affected = {entry.asset_key for entry in self.recent(1, ["rollback"], assets)}
+        steps = self._is("published", "rollback")
+        return self._all(Entry, self._of(*affected), steps) if affected else []
+
     def rolled_back(self, *assets: str) -> set[str]:
         """The releases that a rollback has gone back past, and that none has restored since."""
-        affected = {entry.asset_key for entry in self.recent(1, ["rollback"], assets)}
         replaced: dict[str, str | None] = {}
         tips: dict[str, str | None] = {}
         gone: set[str] = set()
@@ -394,8 +425,7 @@ class Ledger:
                 release = replaced.get(release)
             return line
 
-        steps = self._is("published", "rollback")
-        for entry in self._all(Entry, self._of(*affected), steps) if affected else ():
+        for entry in self.switches(assets):
             tip = tips.get(entry.asset_key)
             if isinstance(entry, SwitchEntry):
                 left, restored = line_of(tip), line_of(entry.run)

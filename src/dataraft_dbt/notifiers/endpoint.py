@@ -7,6 +7,7 @@ import os
 import re
 import ssl
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -19,6 +20,8 @@ from dataraft_dbt.notifiers.outcomes import NotificationFailed
 
 TIMEOUT = 10.0
 _MAX_TIMEOUT = 600
+_PAUSES = (0.25, 1.0)
+_LATER = (408, 429)  # the statuses below 500 that ask for another try
 
 
 class Endpoint:
@@ -58,33 +61,49 @@ class Endpoint:
         self._url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
     def post(self, body: str) -> None:
-        """Post the body within the timeout, or raise `NotificationFailed`."""
+        """Post the body within the timeout, or raise `NotificationFailed`.
+
+        A fault that may pass is tried again after each of `_PAUSES`, while there is time.
+        """
+        deadline, pauses = time.monotonic() + self._timeout, list(_PAUSES)
+        while fault := self._attempt_within(body, deadline - time.monotonic()):
+            if fault.is_rejection or not pauses or time.monotonic() + 2 * pauses[0] >= deadline:
+                raise fault
+            time.sleep(pauses.pop(0))
+
+    def _attempt_within(self, body: str, seconds: float) -> NotificationFailed | None:
+        """Send one request, and wait no longer than this for its outcome."""
         # A socket's timeout covers neither looking up a name nor an answer that trickles in.
-        answers: SimpleQueue[str | None] = SimpleQueue()
+        answers: SimpleQueue[NotificationFailed | None] = SimpleQueue()
         threading.Thread(target=lambda: answers.put(self._attempt(body)), daemon=True).start()
         try:
-            fault = answers.get(timeout=self._timeout)
+            return answers.get(timeout=max(seconds, 0))
         except Empty:
-            fault = self._too_slow()
-        if fault:
-            raise NotificationFailed(f"{self._name} {fault}")
+            return self._fault(self._too_slow())
 
-    def _attempt(self, body: str) -> str | None:
-        """Send one request. Return what went wrong in words, or None on success."""
+    def _attempt(self, body: str) -> NotificationFailed | None:
+        """Send one request. Return what went wrong, or None on success."""
         try:
             request = Request(self._url, body.encode(), self._headers)
             build_opener(_NoRedirects).open(request, timeout=self._timeout).close()
         except HTTPError as error:
             error.close()
+            words = f"answered HTTP {error.code}. Check its URL, its credentials and the service."
             if 300 <= error.code < 400:
-                return f"redirects (HTTP {error.code}), which is not followed. Give the final URL."
-            return f"answered HTTP {error.code}. Check its URL, its credentials and the service."
+                words = f"redirects (HTTP {error.code}), which is not followed. Give the final URL."
+            return self._fault(words, is_rejection=error.code < 500 and error.code not in _LATER)
         except Exception as error:
             cause = error.reason if isinstance(error, URLError) else error
             if isinstance(cause, TimeoutError):
-                return self._too_slow()
-            return f"could not be reached ({_without_address(cause)}). Check its URL."
+                return self._fault(self._too_slow())
+            return self._fault(f"could not be reached ({_without_address(cause)}). Check its URL.")
         return None
+
+    def _fault(self, words: str, is_rejection: bool = False) -> NotificationFailed:
+        """Make the error for a request that failed."""
+        fault = NotificationFailed(f"{self._name} {words}")
+        fault.is_rejection = is_rejection
+        return fault
 
     def _too_slow(self) -> str:
         """Word the fault of a receiver that did not answer in time."""

@@ -10,7 +10,7 @@ from dataraft_dbt.errors import ConfigError, import_extra
 from dataraft_dbt.lake.results import Incident
 from dataraft_dbt.lake.settings import ANNOUNCED
 from dataraft_dbt.notifiers.endpoint import TIMEOUT, Endpoint
-from dataraft_dbt.notifiers.outcomes import NotificationFailed, Notifier, Outcome, runs_of
+from dataraft_dbt.notifiers.outcomes import NotificationFailed, Notifier, Occasion, Outcome, runs_of
 
 if TYPE_CHECKING:
     from openlineage.client import OpenLineageClient
@@ -20,6 +20,7 @@ def openlineage(
     to: str | OpenLineageClient,
     *,
     on: Collection[str] = ANNOUNCED,
+    owners: Collection[str] | None = None,
     namespace: str | None = None,
     dataset_namespace: str | None = None,
     api_key: str | None = None,
@@ -29,6 +30,7 @@ def openlineage(
 
     Args:
         to: The URL of an OpenLineage server, or an `OpenLineageClient`.
+        owners: Limits it to the assets of these owners.
         namespace: The jobs' namespace. By default `OPENLINEAGE_NAMESPACE`, else `dataraft`.
         dataset_namespace: By default the lake's address, such as `postgres://host:5432`.
         api_key: A bearer token for a URL. By default `OPENLINEAGE_API_KEY`.
@@ -42,7 +44,7 @@ def openlineage(
         raise ConfigError("Give the URL of an OpenLineage server, or an OpenLineageClient.")
     jobs = namespace or os.environ.get("OPENLINEAGE_NAMESPACE") or "dataraft"
 
-    def send(outcome: Outcome) -> None:
+    def send(outcome: Outcome, occasion: Occasion) -> None:
         events = [e for run in runs_of(outcome) for e in events_of(run, jobs, dataset_namespace)]
         if isinstance(outcome, Incident):
             events = events_of_incident(outcome, jobs, dataset_namespace)
@@ -56,7 +58,8 @@ def openlineage(
             cause = type(error).__name__
         raise NotificationFailed(f"the OpenLineage client raised {cause}. Check its settings.")
 
-    return Notifier(on, send)
+    address = to if isinstance(to, str) else "a client"
+    return Notifier(on, send, address=address, owners=owners, is_alert=False)
 
 
 def _client(url: str, api_key: str | None, timeout: float) -> Any:

@@ -10,7 +10,7 @@ from dataraft_dbt.display import printable
 from dataraft_dbt.lake.results import BundleResult, Incident
 from dataraft_dbt.lake.settings import ANNOUNCED
 from dataraft_dbt.notifiers.endpoint import TIMEOUT, Endpoint
-from dataraft_dbt.notifiers.outcomes import Notifier, Outcome, runs_of, summary
+from dataraft_dbt.notifiers.outcomes import Notifier, Occasion, Outcome, runs_of, summary
 
 _MAX_SLACK_TEXT = 3000
 
@@ -19,37 +19,47 @@ def webhook(
     url: str,
     *,
     on: Collection[str] = ANNOUNCED,
+    owners: Collection[str] | None = None,
     headers: Mapping[str, str] | None = None,
     timeout: float = TIMEOUT,
 ) -> Notifier:
     """Make a `notify` callback that posts outcomes as JSON: `status`, `text`, `runs` and more.
 
-    `on` lists the statuses to announce, and `timeout` bounds the whole request, in seconds.
+    `on` lists the statuses to announce, and `owners` limits it to their assets. `timeout` bounds
+    a delivery with its retries, in seconds.
     """
     endpoint = Endpoint("the webhook", url, timeout, headers)
 
-    def send(outcome: Outcome) -> None:
+    def send(outcome: Outcome, occasion: Occasion) -> None:
         message = {
             "status": outcome.status,
+            "incident": occasion.incident,
+            "is_late": occasion.lost_at is not None,
             "bundle": outcome.bundle if isinstance(outcome, BundleResult) else None,
-            "text": summary(outcome),
+            "text": summary(outcome, occasion),
             "runs": [run.to_dict() for run in runs_of(outcome)],
             "assets": outcome.to_dict()["assets"] if isinstance(outcome, Incident) else [],
         }
         endpoint.post(json.dumps(message))
 
-    return Notifier(on, send)
+    return Notifier(on, send, address=url, owners=owners)
 
 
-def slack(url: str, *, on: Collection[str] = ANNOUNCED, timeout: float = TIMEOUT) -> Notifier:
+def slack(
+    url: str,
+    *,
+    on: Collection[str] = ANNOUNCED,
+    owners: Collection[str] | None = None,
+    timeout: float = TIMEOUT,
+) -> Notifier:
     """Make a `notify` callback that posts outcomes to a Slack incoming webhook, as plain text."""
     endpoint = Endpoint("Slack", url, timeout)
 
-    def send(outcome: Outcome) -> None:
+    def send(outcome: Outcome, occasion: Occasion) -> None:
         plain = {"mrkdwn": False, "link_names": False, "unfurl_links": False, "unfurl_media": False}
-        endpoint.post(json.dumps({"text": slack_text(summary(outcome)), **plain}))
+        endpoint.post(json.dumps({"text": slack_text(summary(outcome, occasion)), **plain}))
 
-    return Notifier(on, send)
+    return Notifier(on, send, address=url, owners=owners)
 
 
 def slack_text(text: str) -> str:

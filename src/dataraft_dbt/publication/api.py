@@ -11,6 +11,7 @@ from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.arguments import as_date
 from dataraft_dbt.lake.lake import LakeLike, given_settings
 from dataraft_dbt.lake.results import BundleResult, RunResult
+from dataraft_dbt.publication.refusals.no_build import intent_of, reporting_no_build
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.model_selection import marked_models
 from dataraft_dbt.publication.steps import run_publication
@@ -76,7 +77,9 @@ def publish(
         idempotency_key=idempotency_key,
         partial=partial,
     )
-    outcome = run_publication(lake, build_for(lake, result), request)
+    with reporting_no_build(intent_of(lake, result, [model], None, notify)):
+        build = build_for(lake, result)
+    outcome = run_publication(lake, build, request)
     assert isinstance(outcome, RunResult)
     return outcome
 
@@ -111,9 +114,13 @@ def publish_bundle(
     arguments are those of `publish`.
     """
     named = named_models(models, select)
-    build = build_for(lake, result)
+    with reporting_no_build(intent_of(lake, result, named, name, notify)):
+        build = build_for(lake, result)
     if models is None:
-        named = dict.fromkeys(marked_models(lake, build, select, name, idempotency_key))
+        with reporting_no_build(
+            intent_of(lake, build, named, name, notify), is_of_the_project=True
+        ):
+            named = dict.fromkeys(marked_models(lake, build, select, name, idempotency_key))
     if not named:
         raise ConfigError("The bundle is empty. Name at least one model.")
     request = Request(

@@ -16,7 +16,7 @@ from dataraft_dbt.engines.abilities import SharesRows
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.names import release_view_name
 from dataraft_dbt.engines.relations import Comments, Relation
-from dataraft_dbt.errors import log
+from dataraft_dbt.errors import log, no_incident
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.ledger.records import Bundle, Run
@@ -65,7 +65,9 @@ class Attempt:
     def _freeze(self) -> None:
         """Copy each asset's live relation into a candidate, all from one state."""
         if self._request.waive and not self._request.is_split:  # or it may be for another group
-            require_known_waivers(self._request, self._subjects(self._examiner.shape))
+            subjects = self._subjects(self._examiner.shape)
+            with no_incident():
+                require_known_waivers(self._request, subjects)
         log.info("Freezing %s", self._names)
         may_share = self._lake.config.share_storage
         sources = [

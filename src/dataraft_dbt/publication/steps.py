@@ -30,6 +30,7 @@ from dataraft_dbt.publication.refusals.holds import (
     unrecorded,
 )
 from dataraft_dbt.publication.refusals.lake_identity import locate_sources, require_built_here
+from dataraft_dbt.publication.refusals.no_build import intent_of, reporting_no_build
 from dataraft_dbt.publication.refusals.sequence import refuse_an_unfit_lake
 from dataraft_dbt.publication.refusals.view_names import overwrites_first
 from dataraft_dbt.publication.request.arguments import Request
@@ -39,26 +40,32 @@ from dataraft_dbt.publication.subjects.dbt_session import share_dbt_session
 
 def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Outcome:
     """All that `publish` and `publish_bundle` do, once their arguments are a `Request`."""
-    if not request.idempotency_key:
-        admit_artifacts(build)
-    assets = assets_for(build.manifest, request)
+    intent = intent_of(given, build, request.models, request.bundle_name, request.notify)
+    with reporting_no_build(intent):
+        if not request.idempotency_key:
+            admit_artifacts(build)
+        assets = assets_for(build.manifest, request)
     given, config = located(given, build)
     request.follow(config)
     if request.idempotency_key:
         # A retry must get its answer even if dbt has run again since.
-        if outcome := replayed(given, assets, request):
-            return outcome
-        admit_artifacts(build)
+        with reporting_holds(given, config, build, assets, request):
+            replay = replayed(given, assets, request)
+        if replay:
+            return replay
+        with reporting_no_build(intent):
+            admit_artifacts(build)
 
     with (
-        overwrites_first(given, config, build.manifest),
         reporting_holds(given, config, build, assets, request),
+        overwrites_first(given, config, build.manifest),
     ):
         groups, held = sort_out(build, assets, request, config)
     defined = {asset.key: asset for group in groups for asset in group}
     assets = [defined.get(asset.key, asset) for asset in assets]
 
     results: list[RunResult] = []
+    unwritten = None
     with reporting_holds(given, config, build, assets, request), opened(given, write=True) as lake:
         require_built_here(lake, build, assets, request)
         refuse_an_unfit_lake(lake, build)
@@ -70,13 +77,11 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
                 except DataraftError as fault:
                     if not request.is_split:
                         raise
-                    held += holds_for(build, group, fault, {})
+                    held += holds_for(build, group, fault)
             try:
-                held, incident = record_holds(lake, assets, held)
+                held, incident = record_holds(lake, build, assets, held)
             except LakeError as error:
-                if not results:
-                    raise
-                incident = unrecorded(config, build, assets, held, error)
+                incident, unwritten = unrecorded(config, build, assets, held, error), error
                 for result in results:  # they stand, and must be told of
                     result.problems.append(f"the held assets were not recorded: {error}")
             _apply_retention(lake, results)
@@ -84,10 +89,10 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
             result.problems.extend(mirrors_problems)
         outcome = outcome_of(results, request, held, notes_on(lake, build, results, request))
 
-    if incident:
-        tell(incident, config, request.notify)
-    if news := news_of(outcome):
-        tell(news, config, request.notify)
+    news = [one for one in (incident, news_of(outcome)) if one]
+    tell(news, config, None if unwritten else given, request.notify, build.target_path)
+    if unwritten and not results:
+        raise unwritten
     if outcome.status != "published" and request.stop_on_failure:
         raise PublicationBlocked(str(outcome), outcome)
     return outcome

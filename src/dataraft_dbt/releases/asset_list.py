@@ -17,17 +17,18 @@ from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.lake.orphans import orphan_advice, recorded_orphans
 from dataraft_dbt.lake.results import shown_status
 from dataraft_dbt.ledger.entries import (
-    RUN_KINDS,
+    OUTCOME_KINDS,
     Entry,
+    RunEntry,
     cells_of,
     is_stopped_run,
 )
 from dataraft_dbt.ledger.incidents import erasure_holds, holds_of
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.ledger.withdrawals import Withdrawal, withdrawals
 from dataraft_dbt.mirrors import progress
 
-_OUTCOMES = (*RUN_KINDS, "held", "rollback", "retire")
 _STATUSES = {"rollback": "rolled back", "retire": "retired"}
 _some = partial(some_of, most=3)
 
@@ -36,13 +37,14 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
     """An asset and its current release, if it has one.
 
     Attributes:
-        status: What last happened: `published`, `blocked` or `error` by its own checks, `held` by
-            dbt, by an erasure or with its bundle, `rolled back` or `retired`.
+        status: What last happened: `published`, `blocked` or `error` by its own checks, `held` for
+            any other cause, `rolled back` or `retired`.
         view: The `schema.name` that its stable view has been given, if any.
         quality: That of the current release.
         failed_checks: Those that stopped its last run.
         held_with: The assets whose checks stopped its bundle.
         note: What stopped it, what its rollback left and affects, or that its model is gone.
+        rollback: The rollback that holds it, until a publication waives `rolled_back`.
         mirror_lag: For each mirror that is behind, by how many ledger entries.
     """
 
@@ -74,6 +76,7 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
     failed_checks: tuple[str, ...] = ()
     held_with: tuple[str, ...] = ()
     view: str | None = None
+    rollback: Withdrawal | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -83,7 +86,7 @@ class AssetStatus(Struct, frozen=True, kw_only=True):
     @property
     def is_stopped(self) -> bool:
         """Whether the asset's last run failed, or the asset is held."""
-        return self.has_failed or self.status == "held"
+        return self.has_failed or self.status == "held" or self.rollback is not None
 
     def cells(self) -> Sequence[Any]:
         """Give the asset's row for the table that `dataraft list` prints."""
@@ -104,9 +107,9 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         ledger = reading.ledger
         standing = reading.standing()
         heads = standing.heads
-        outcomes = {key: head for key, head in heads.items() if head.kind in _OUTCOMES}
+        outcomes = {key: head for key, head in heads.items() if head.kind in OUTCOME_KINDS}
         if others := heads.keys() - outcomes.keys():
-            outcomes |= {e.asset_key: e for e in ledger.recent(1, _OUTCOMES, others)}
+            outcomes |= {e.asset_key: e for e in ledger.recent(1, OUTCOME_KINDS, others)}
         subjects = {
             key: heads[key].current_release or cells_of(e)["run"] for key, e in outcomes.items()
         }
@@ -115,6 +118,8 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         culprits = _culprits(ledger, [runs[run] for run in stopped.values()])
         reached = progress.reached(ledger, reading.config.mirror)
         left = _left_by_rollbacks(ledger, outcomes)
+        unsure = [key for key, entry in outcomes.items() if not _is_a_new_current(entry)]
+        withdrawn = withdrawals(ledger, unsure) if unsure else {}
         holds, orphans = holds_of(ledger, outcomes.values()), recorded_orphans(ledger)
         requests = erasure_holds(ledger, heads.values())
     listing: Listing[AssetStatus] = Listing()
@@ -124,6 +129,9 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         lags = {mirror: head.seq - seqs.get(key, 0) for mirror, seqs in reached.items()}
         notes = [f"held {hold.cause}"] if hold else []
         status = _STATUSES.get(outcomes[key].kind, outcomes[key].kind)
+        rollback = withdrawn.get(key) if current else None
+        if rollback and hold and hold.reason == "rolled_back":
+            notes, status = [], "rolled back"
         failures: list[CheckResult] = []
         held_with: Sequence[str] = ()
         if last := runs.get(stopped.get(key, "")):
@@ -133,10 +141,12 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         if key in requests:
             status = "held" if status in ("published", "rolled back") else status
             notes += [f"held by {request}" for request in requests[key]]
-        if key in left:
+        if rollback:
+            notes.append(str(rollback))
+        elif key in left:
             notes.append(left[key])
-        if current and outcomes[key].kind == "rollback" and current.provenance.exposures:
-            notes.append(f"exposures: {', '.join(current.provenance.exposures)}")
+        if current and status == "rolled back" and current.provenance.exposures:
+            notes.insert(0, f"exposures: {', '.join(current.provenance.exposures)}")
         if current and orphans.get(key) == current.definition.node:
             notes.append(orphan_advice(head.asset, orphans[key]))
         listing.append(
@@ -152,6 +162,7 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
                 failed_checks=tuple(check.name for check in failures),
                 held_with=tuple(held_with),
                 view=str(standing.named[key].view) if current and key in standing.named else None,
+                rollback=rollback,
                 note="; ".join(notes) or None,
                 mirror_lag={mirror: lag for mirror, lag in lags.items() if lag > 0},
             )
@@ -160,6 +171,11 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
     bystanders |= {state.asset for state in listing if state.held_with}
     listing.sort(key=lambda one: (not one.has_failed, not one.is_stopped, one.asset in bystanders))
     return listing
+
+
+def _is_a_new_current(entry: Entry) -> bool:
+    """Say whether an entry made a new release current, which ends any hold."""
+    return isinstance(entry, RunEntry) and entry.became_current
 
 
 def _culprits(ledger: Ledger, stopped: Sequence[Run]) -> dict[str, list[str]]:
@@ -181,7 +197,7 @@ def _culprits(ledger: Ledger, stopped: Sequence[Run]) -> dict[str, list[str]]:
 def _left_by_rollbacks(ledger: Ledger, outcomes: Mapping[str, Entry]) -> dict[str, str]:
     """For each asset that was last rolled back, word which release it left and why."""
     rollbacks = {key: entry for key, entry in outcomes.items() if entry.kind == "rollback"}
-    recent = ledger.recent(2, _OUTCOMES, rollbacks) if rollbacks else []
+    recent = ledger.recent(2, OUTCOME_KINDS, rollbacks) if rollbacks else []
     before = {e.asset_key: e.current_release for e in recent if e.seq < rollbacks[e.asset_key].seq}
     notes = {}
     for key, entry in rollbacks.items():

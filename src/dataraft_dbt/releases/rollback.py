@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.relations import View
-from dataraft_dbt.errors import ConfigError, LakeBusy, ReleaseNotFound
-from dataraft_dbt.lake.arguments import as_reason
+from dataraft_dbt.errors import ConfigError, LakeBusy, ReleaseNotFound, ReleasePruned
+from dataraft_dbt.lake.arguments import as_reason, require_booleans
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.lake.results import Incident
 from dataraft_dbt.ledger.entries import RunEntry, SwitchEntry
-from dataraft_dbt.ledger.incidents import Switch
+from dataraft_dbt.ledger.incidents import Switch, with_consequences
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.ledger.revision import Revision
+from dataraft_dbt.ledger.withdrawals import withdrawals
 from dataraft_dbt.notifiers.dispatch import tell
 from dataraft_dbt.releases.lookup import (
     bundle_members,
@@ -27,35 +28,44 @@ from dataraft_dbt.releases.lookup import (
 
 
 def rollback(
-    lake: LakeLike, asset: str, to: str | None = None, *, reason: str | None = None
+    lake: LakeLike,
+    asset: str,
+    to: str | None = None,
+    *,
+    reason: str | None = None,
+    alone: bool = False,
 ) -> Switch:
     """Make another release current: `to`, an id or tag, or else the one before the current.
 
-    The other assets of a named bundle go with it, to what they showed beside that release.
+    Unless `alone`, the rest of its bundle goes with it, where those releases are still current.
+    An asset that goes back is held until a publication waives `rolled_back`.
     """
+    require_booleans({"alone": alone})
     with opened(lake, write=True) as writing:
         ledger = writing.ledger
 
-        def compose(revision: Revision) -> list[Switch]:
-            mates = _mates(ledger, asset)  # again, as another writer may have come first
-            if any(mate.asset_key not in revision.heads for mate in mates):
-                raise LakeBusy(f"The bundle of {asset} got other members meanwhile. Try again.")
+        def targets() -> list[Run]:
+            head = ledger.head(asset)
             if to is not None:
                 target = find_release(ledger, asset, to)
-            elif revision.current(asset) is None:
+                return [target, *(() if alone else _beside(ledger, target))]
+            if head.current_release is None:
                 raise ReleaseNotFound(f"{asset} has no current release. Name the release to go to.")
-            else:
-                target = _replaced(ledger, current_release(ledger, ledger.head(asset)))
-            along = [
-                _beside(ledger, m, target) for m in mates if revision.current(m.asset) == m.run
-            ]
-            return _switch(writing, revision, [target, *filter(None, along)], reason)
+            target = _replaced(ledger, current_release(ledger, head))
+            return [target, *(() if alone else _before(ledger, _mates(ledger, asset)))]
 
-        switches = writing.write([asset, *(m.asset for m in _mates(ledger, asset))], compose).value
-        incident = _incident(writing, switches)
-    if incident:
-        tell(incident, writing.config)
-    return replace(switches[0], along=tuple(switches[1:]))
+        def compose(revision: Revision) -> list[Switch]:
+            runs = targets()  # again, as another writer may have come first
+            if any(run.asset.lower() not in revision.heads for run in runs):
+                raise LakeBusy(f"The bundle of {asset} got other members meanwhile. Try again.")
+            _require_the_bundles_rows(ledger, runs)
+            return _switch(writing, revision, runs, reason)
+
+        switches = writing.write([asset, *(run.asset for run in targets())], compose).value
+        switches = with_consequences(ledger, switches)
+        news, again = _news(writing, switches), writing.handle()
+    tell(news, writing.config, again)
+    return replace(switches[0], along=tuple(s for s in switches[1:] if s.before != s.after))
 
 
 def rollback_bundle(
@@ -63,8 +73,8 @@ def rollback_bundle(
 ) -> list[Switch]:
     """Roll back all the assets of a bundle in one step.
 
-    `bundle` is an id or a name. Its assets go back to what they showed before it, or to their
-    releases in the bundle whose id is `to`.
+    `bundle` is an id or a name. Its assets go back to what they showed before it, past any later
+    releases, or to their releases in the bundle whose id is `to`.
     """
     with opened(lake, write=True) as writing:
         ledger = writing.ledger
@@ -77,19 +87,20 @@ def rollback_bundle(
             if to is not None:
                 targets = ledger.runs(wanted[member.asset_key].run for member in members)
                 return _switch(writing, revision, targets.values(), reason)
-            currents = [current_release(ledger, revision.heads[m.asset_key]) for m in members]
-            ids = {run.bundle.id if run.bundle else run.id for run in currents}
-            if len(ids) > 1 or (members[0].bundle == bundle and ids != {bundle}):
+            gone = ledger.rolled_back(*(member.asset for member in members))
+            going = [m for m in members if m.run not in gone and revision.current(m.asset)]
+            if not going:
                 raise ConfigError(
-                    f"The current releases are not all of the bundle {bundle!r}, so there is no "
-                    "one step back. Name the bundle to go to."
+                    f"The bundle {bundle} has been rolled back or retired already. To go further "
+                    "back, name an asset, or the bundle to go to."
                 )
-            return _switch(writing, revision, [_replaced(ledger, run) for run in currents], reason)
+            earlier = _before(ledger, going) or [_replaced(ledger, ledger.run(going[0].run))]
+            return _switch(writing, revision, earlier, reason)
 
         switches = writing.write([member.asset for member in members], compose).value
-        incident = _incident(writing, switches)
-    if incident:
-        tell(incident, writing.config)
+        switches = with_consequences(ledger, switches)
+        news, again = _news(writing, switches), writing.handle()
+    tell(news, writing.config, again)
     return switches
 
 
@@ -106,33 +117,62 @@ def retire(lake: LakeLike, asset: str, *, reason: str | None = None) -> Switch:
 
 
 def _mates(ledger: Ledger, asset: str) -> list[RunEntry]:
-    """List the other members of the named bundle of the asset's current, or retired, release."""
+    """List the rest of the bundle of the asset's current, or retired, release, where current."""
     shown = [ledger.head(asset).current_release]
     if shown == [None]:
         shown = [e.run for e in ledger.recent(1, ["retire"], [asset]) if isinstance(e, SwitchEntry)]
     own = next(iter(ledger.releases(asset, run=shown)), None)
-    if own is None or own.bundle_name is None:
+    if own is None or own.bundle is None:
         return []
-    members = bundle_members(ledger, own.bundle_name)
-    others = [member for member in members if member.asset_key != own.asset_key]
-    return others if len(others) < len(members) else []
+    others = [one for one in bundle_members(ledger, own.bundle) if one.asset_key != own.asset_key]
+    heads = ledger.heads(one.asset for one in others) if others else {}
+    return [one for one in others if heads[one.asset_key].current_release == one.run]
 
 
-def _beside(ledger: Ledger, mate: RunEntry, target: Run) -> Run | None:
-    """Choose the release to which a bundle's other member goes back along with `target`.
+def _before(ledger: Ledger, members: Sequence[RunEntry]) -> list[Run]:
+    """Give the release that each of these replaced. One that replaced none is left out."""
+    runs = ledger.runs(member.run for member in members)
+    earlier = [runs[m.run].previous for m in members if not runs[m.run].is_backfill]
+    found = ledger.runs(earlier)
+    return [found[run] for run in earlier if run]
 
-    It is that member's release in the target's bundle, or else the one it showed at that time.
+
+def _beside(ledger: Ledger, target: Run) -> list[Run]:
+    """Choose the releases to which other assets go, along with the `target` that was asked for.
+
+    Each is that asset's release in the target's bundle, or else the one it showed at that time.
     """
-    for entry in ledger.releases(mate.asset, bundle=target.bundle.id) if target.bundle else ():
-        return ledger.run(entry.run)
-    then = ledger.as_of(mate.asset, target.recorded_at)
-    return ledger.run(then.current_release) if then and then.current_release else None
+    members = bundle_members(ledger, target.bundle.id) if target.bundle else []
+    alike = {member.asset_key: member.run for member in members}
+    mates = _mates(ledger, target.asset)
+    held = withdrawals(ledger, [target.asset, *alike])
+    gone = ledger.rolled_back(target.asset, *(mate.asset for mate in mates))
+    chosen: dict[str, str | None] = {}
+    for mate in mates:
+        then = None if mate.asset_key in alike else ledger.as_of(mate.asset, target.recorded_at)
+        run = alike.get(mate.asset_key) or (then.current_release if then else None)
+        while run and run in gone and target.id not in gone:  # what was withdrawn stays so
+            run = ledger.run(run).previous
+        chosen[mate.asset_key] = run
+    if own := held.pop(target.asset.lower(), None):  # an undo brings back all that went with it
+        went = (key for key, one in held.items() if one.rolled_back_at == own.rolled_back_at)
+        chosen |= {key: alike[key] for key in went}
+    return sorted(ledger.runs(chosen.values()).values(), key=lambda run: run.asset)
 
 
-def _incident(lake: Lake, switches: list[Switch]) -> Incident | None:
-    """Make the incident that announces the switches, or None if none changed a release."""
+def _require_the_bundles_rows(ledger: Ledger, runs: Sequence[Run]) -> None:
+    """Refuse if a release was pruned, and offer `--alone` if it is not the first asset's."""
+    require_rows(ledger, runs[:1])
+    try:
+        require_rows(ledger, runs[1:])
+    except ReleasePruned as error:
+        raise ReleasePruned(f"{error} To move only {runs[0].asset}, add --alone.") from None
+
+
+def _news(lake: Lake, switches: list[Switch]) -> list[Incident]:
+    """Make the incident that announces the switches, unless none changed a release."""
     changed = [switch for switch in switches if switch.before != switch.after]
-    return Incident.of(changed, lake) if changed else None
+    return [Incident.of(changed, lake)] if changed else []
 
 
 def _replaced(ledger: Ledger, run: Run) -> Run:

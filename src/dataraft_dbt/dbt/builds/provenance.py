@@ -80,3 +80,7 @@ class Provenance(Struct, frozen=True):
     sources: dict[str, SourceState] = {}
     tests_left_out: dict[str, tuple[str, ...]] = {}  # by table upstream, on rows that reached it
     settled: tuple[Failure, ...] = ()  # each upstream test's last failure that was waived or mended
+    project: str | None = None  # the dbt project's name
+    is_marked: bool = True  # for publication, by `meta.dataraft`
+    # The node and those upstream that keep the rows of earlier runs, and if dbt can refresh each.
+    row_keepers: dict[str, bool] = {}

@@ -12,11 +12,11 @@ from dataraft_dbt.dbt.builds.flag_traces import reads_elsewhere
 from dataraft_dbt.dbt.builds.invocation import Invocation
 from dataraft_dbt.dbt.builds.provenance import Provenance, SourceState
 from dataraft_dbt.dbt.builds.receipts import FRESHNESS, last_invocation, read_receipts
-from dataraft_dbt.dbt.gate.materializations import sql_digest
+from dataraft_dbt.dbt.gate.materializations import can_be_refreshed, keeps_rows, sql_digest
 from dataraft_dbt.dbt.gate.timeline import Outcome, Timeline, timeline_of
 from dataraft_dbt.dbt.gate.upstream import name_tests, upstream_of
 from dataraft_dbt.dbt.project.git_state import GitState
-from dataraft_dbt.dbt.project.nodes import downstream_exposures, label_tests, tests_of
+from dataraft_dbt.dbt.project.nodes import downstream_exposures, label_tests, marking, tests_of
 from dataraft_dbt.display import some_of
 from dataraft_dbt.errors import PublicationRefused
 
@@ -88,6 +88,13 @@ def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
         reused=reused,
         sources=sources,
         tests_left_out=left_out,
+        project=manifest.project_name,
+        is_marked=marking(node) is not None,
+        row_keepers={
+            key: can_be_refreshed(manifest.nodes[key])
+            for key in tables
+            if keeps_rows(manifest.nodes[key])
+        },
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from dataraft_dbt.engines.postgres.catalog import RELATIONS
-from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.engines.postgres.session import Session, locks_on
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.sql.standard import literal, literals
 
@@ -78,5 +78,5 @@ def _vacuum(session: Session, table: str) -> None:
         if session.rows(file) != old:
             return
         if time.monotonic() >= deadline:
-            raise session.busy(f"a transaction that has read {table}")
+            raise session.busy(f"a transaction that has read {table}", locks_on([table]))
         time.sleep(0.1)

@@ -29,6 +29,12 @@ def await_turn(session: Session, keys: Sequence[int], seconds: float) -> None:
         session.run(f"select pg_advisory_xact_lock(key) from {_each(keys)}")
 
 
+def turns(keys: Sequence[int]) -> str:
+    """Give the condition on `pg_locks` for these advisory locks."""
+    key = "(classid::bigint << 32) | objid::bigint"
+    return f"locktype = 'advisory' and {key} in (select key from {_each(keys)})"
+
+
 def shortage(session: Session, sources: Sequence[tuple[Relation, Snapshot | None]]) -> str | None:
     """Say why the server's lock table has no room to publish these sources, or give None."""
     if len(sources) <= _FEW:

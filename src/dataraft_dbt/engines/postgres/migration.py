@@ -10,7 +10,7 @@ from dataraft_dbt.engines.postgres import views
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of
 from dataraft_dbt.engines.postgres.columns import OUTLASTS_OUR_SCHEMAS, columns_of, stored_columns
 from dataraft_dbt.engines.postgres.indexes import USES_A_USERS_OBJECT
-from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.engines.postgres.session import Session, locks_on
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import Field
@@ -65,7 +65,9 @@ def mend_views_and_indexes(session: Session, store: str) -> None:
         stored = Relation(store, name)
         mend = partial(views.follow_again if kind == "view" else _drop_index, session, stored)
         with session.in_use, session.atomically():
-            session.patiently(mend, f"an open transaction that has read {stored}")
+            session.patiently(
+                mend, f"an open transaction that has read {stored}", locks_on([name_of(stored)])
+            )
 
 
 def _drop_index(session: Session, index: Relation) -> None:

@@ -16,7 +16,7 @@ from dataraft_dbt.engines.names import KEPT
 from dataraft_dbt.engines.postgres import catalog, grants, views
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
 from dataraft_dbt.engines.postgres.engine import PostgresEngine
-from dataraft_dbt.engines.postgres.session import PostgresError
+from dataraft_dbt.engines.postgres.session import PostgresError, locks_on
 from dataraft_dbt.engines.postgres.visibility import freeze_rows
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import LakeError, log
@@ -270,6 +270,10 @@ class PostgresMover(Mover[PostgresEngine]):
         """Run a step in a transaction, and wait for a relation's readers in short spells."""
         try:
             with self._session.in_use, self._session.atomically():
-                self._session.patiently(step, f"an open transaction that has read {relation}")
+                self._session.patiently(
+                    step,
+                    f"an open transaction that has read {relation}",
+                    locks_on([name_of(relation)]),
+                )
         except PostgresError as error:
             raise LakeError(f"Can't replace {relation}: {error.text[:500]}.") from None

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ import psycopg
 from psycopg.pq import Format, TransactionStatus
 from psycopg.rows import tuple_row
 
+from dataraft_dbt.display import some_of
 from dataraft_dbt.engines.errors import REMEDY, Conflict, ConnectionClosed, Forbidden, QueryError
 from dataraft_dbt.errors import LakeBusy, LakeError
 from dataraft_dbt.sql.standard import literal, literals
@@ -37,6 +38,11 @@ class _Denied(PostgresError, Forbidden):
     """An error of the server for a missing privilege."""
 
     state = "42501"
+
+
+def locks_on(names: Iterable[str]) -> str:
+    """Give the condition on `pg_locks` for the locks on the relations with these quoted names."""
+    return f"relation in (select to_regclass(n) from unnest(array[{literals(names)}]::text[]) n)"
 
 
 def translated(error: psycopg.Error, label: str) -> LakeError:
@@ -224,9 +230,9 @@ class Session:
             if not was_autocommit and not self.connection.closed:
                 self.connection.autocommit = False
 
-    def patiently(self, step: Callable[[], None], holder: str) -> None:
+    def patiently(self, step: Callable[[], None], holder: str, locks: str) -> None:
         """Run a step that needs locks in short tries, since others queue behind us
-        while we wait.
+        while we wait. The other arguments are those of `busy`.
         """
         deadline, wait = time.monotonic() + self.timeout, _FIRST_WAIT
         while True:
@@ -236,13 +242,30 @@ class Session:
                 self.run(set_local(lock_timeout(self.timeout)))
                 return
             if time.monotonic() >= deadline:
-                raise self.busy(holder)
+                raise self.busy(holder, locks)
             time.sleep(_FIRST_WAIT / 2)
             wait *= 1.5
 
-    def busy(self, holder: str) -> LakeBusy:
-        """Word the error for a wait on `holder` that ran out."""
+    def busy(self, holder: str, locks: str) -> LakeBusy:
+        """Word the error for a wait on `holder` that ran out.
+
+        It names the sessions that have one of the `locks`, which is a condition on `pg_locks`.
+        """
+        found = []
+        with suppress(LakeError), self.in_use, self.atomically():
+            found = self.run(
+                "select distinct pid, rolname::text, application_name from pg_locks "
+                "join pg_stat_get_activity(null) using (pid) "
+                "join pg_roles on pg_roles.oid = usesysid "
+                f"where granted and pid <> pg_backend_pid() and ({locks}) and database = "
+                "(select oid from pg_database where datname = current_database()) order by 2, 1"
+            )
+        names = [
+            f"process {pid} of the role {role}{f' ({app})' if app else ''}"
+            for pid, role, app in found
+        ]
+        who = f": {some_of(names, most=3)}" if names else ""
         return LakeBusy(
-            f"Waited {self.timeout:g} s for {holder} in {self.label}. Nothing was changed. "
+            f"Waited {self.timeout:g} s for {holder} in {self.label}{who}. Nothing was changed. "
             "Try again, or raise `lock_timeout`."
         )

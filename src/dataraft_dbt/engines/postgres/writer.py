@@ -34,7 +34,7 @@ from dataraft_dbt.engines.postgres import (
 )
 from dataraft_dbt.engines.postgres.catalog import name_of
 from dataraft_dbt.engines.postgres.freezer import PostgresFreezer
-from dataraft_dbt.engines.postgres.session import PostgresError, Session, set_local
+from dataraft_dbt.engines.postgres.session import PostgresError, Session, locks_on, set_local
 from dataraft_dbt.engines.relations import UNMEASURED, Change, Relation, Snapshot, View
 from dataraft_dbt.errors import LakeBusy, LakeError
 from dataraft_dbt.sql.standard import literal, quote
@@ -137,6 +137,7 @@ class PostgresWriter(Writer):
             self._session.patiently(
                 partial(self._apply, change, apply),
                 "an open transaction that has read one of the views",
+                locks_on(map(name_of, [*change.stable, *change.drop_views, *change.drop_parts])),
             )
         try:
             self._open.close()
@@ -224,7 +225,9 @@ class PostgresWriter(Writer):
             with suppress(LakeBusy):
                 locks.await_turn(session, keys, deadline - time.monotonic())
             if time.monotonic() >= deadline:
-                raise session.busy(f"another writer of {', '.join(self._assets)}")
+                raise session.busy(
+                    f"another writer of {', '.join(self._assets)}", locks.turns(keys)
+                )
 
     def _begin_with_sources(self) -> None:
         """Begin the transaction, and lock the live relations before its snapshot is taken."""
@@ -232,7 +235,10 @@ class PostgresWriter(Writer):
         # Else a killed client keeps its locks until its statement ends. Windows servers refuse it.
         with suppress(QueryError), self._session.atomically():
             self._session.run(set_local({"client_connection_check_interval": "1s"}))
-        self._session.patiently(self._lock_sources, "a transaction that is rebuilding a model")
+        rebuilds = f"mode = 'AccessExclusiveLock' and {locks_on(map(name_of, self._sources))}"
+        self._session.patiently(
+            self._lock_sources, "a transaction that is rebuilding a model", rebuilds
+        )
 
     def _lock_sources(self) -> None:
         """Lock each live relation that exists against being dropped or replaced."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime, timezone
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,6 +25,7 @@ from dataraft_dbt.integrations.schedules.pipelines import run_pipelines
 from dataraft_dbt.integrations.schedules.plan import make_plan
 from dataraft_dbt.lake.arguments import as_date, refuse_blanks
 from dataraft_dbt.publication.dbt_runs import failure_as_build_failed
+from dataraft_dbt.publication.refusals.no_build import reporting_no_build
 
 
 def schedule_dag(
@@ -48,19 +51,36 @@ def schedule_dag(
     given = {"target": target, "profiles_dir": profiles_dir, "target_path": target_path}
     where: dict[str, Any] = {key: value and str(value) for key, value in given.items()}
 
-    def plan(where: dict[str, Any]) -> dict[str, Any]:
+    def reporting(where: dict[str, Any], lake_conn_id: str | None) -> AbstractContextManager[None]:
+        place = SimpleNamespace(lake=None, lake_conn_id=lake_conn_id, project_dir=project, **where)
+        lake, folder = partial(find_lake, place), where["target_path"]
+        intent = runner.schedule_intent(definitions, schedule, lake, folder)
+        return reporting_no_build(intent, is_of_the_project=True)
+
+    def plan(where: dict[str, Any], lake_conn_id: str | None) -> dict[str, Any]:
         with no_futile_retries():
             refuse_blanks(where)
-            planned, _ = make_plan(Definitions(project), schedule, executable=executable, **where)
+            with reporting(where, lake_conn_id):
+                planned, _ = make_plan(
+                    Definitions(project), schedule, executable=executable, **where
+                )
         runner.warn_of_unfilled_sources(planned)
         return planned.to_dict()
 
     def pipelines(planned: dict[str, Any]) -> list[dict[str, Any]]:
         return [{"name": name, "sources": keys} for name, keys in planned["pipelines"].items()]
 
-    def pipeline(name: str, sources: list[str], day: str | None) -> Any:
+    def pipeline(
+        name: str,
+        sources: list[str],
+        day: str | None,
+        where: dict[str, Any],
+        lake_conn_id: str | None,
+    ) -> Any:
         with no_futile_retries():
-            [run] = run_pipelines(Definitions(project), {name: sources}, as_date(day or None))
+            business_date = as_date(day or None)
+            with reporting(where, lake_conn_id):
+                [run] = run_pipelines(Definitions(project), {name: sources}, business_date)
         return _plain(run)
 
     def build(
@@ -70,9 +90,10 @@ def schedule_dag(
         lake_conn_id: str | None,
     ) -> dict[str, Any]:
         with no_futile_retries():
-            result = runner.build_selection(
-                project, planned["select"], executable=executable, **where
-            )
+            with reporting(where, lake_conn_id):
+                result = runner.build_selection(
+                    project, planned["select"], executable=executable, **where
+                )
             place = SimpleNamespace(
                 lake=None, lake_conn_id=lake_conn_id, project_dir=project, **where
             )
@@ -98,13 +119,15 @@ def schedule_dag(
         raise dr.ConfigError("`catchup` needs a `start_date`. Give the first day to run.")
     is_one_file = any(d.path for listed in definitions.destinations().values() for d in listed)
     with DAG(dag_id or f"dataraft_{schedule}", **defaults | dag_options) as dag:
-        planned = task(plan, multiple_outputs=False)(where)
+        planned = task(plan, multiple_outputs=False)(where, lake_conn_id)
         ingest = task(
             pipeline,
             map_index_template="{{ task.op_kwargs['name'] }}",
             max_active_tis_per_dag=1 if is_one_file else None,  # DuckDB has one writer
         )
-        runs = ingest.partial(day=business_date).expand_kwargs(task(pipelines)(planned))
+        runs = ingest.partial(
+            day=business_date, where=where, lake_conn_id=lake_conn_id
+        ).expand_kwargs(task(pipelines)(planned))
         # With no pipeline to run, Airflow skips that task.
         building = task(build, multiple_outputs=False, trigger_rule="none_failed")
         built = building(planned, runs, where, lake_conn_id)

@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from datetime import date
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -18,6 +19,8 @@ from dataraft_dbt.integrations.airflow.compat import Asset, AssetAlias, BaseOper
 from dataraft_dbt.integrations.airflow.connections import cloud_account, find_lake, render_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
 from dataraft_dbt.lake.arguments import refuse_blanks
+from dataraft_dbt.publication.api import named_models
+from dataraft_dbt.publication.refusals.no_build import Intent, reporting_no_build
 
 # Which assets a task publishes is known only once it has read the build. An alias allows for that.
 RELEASES = AssetAlias("dataraft_releases")
@@ -116,7 +119,8 @@ class DataraftPublishOperator(BaseOperator):
             refuse_blanks({name.removeprefix("is_"): getattr(self, name) for name in named})
             partial = _as_boolean("partial", self.is_partial)
             render_lake(self, context)
-            build = self.load_build()
+            with reporting_no_build(self._intent()):
+                build = self.load_build()
             lake = find_lake(self, None if self._is_cloud and self.target else build)
             links = {
                 "airflow_task": f"{self.dag_id}.{self.task_id}",
@@ -144,6 +148,20 @@ class DataraftPublishOperator(BaseOperator):
             facts = outputs[asset] | {"business_date": day, "is_current": run.is_current}
             context["outlet_events"][RELEASES].add(release_asset(asset, lake.namespace), facts)
         return outputs
+
+    def _intent(self) -> Intent:
+        """Say what the task is to publish, for the case that dbt has left no build."""
+        from dataraft_dbt.dbt.project.folders import find_project, find_target_path
+
+        project = find_project(Path(self.project_dir)) if self.project_dir else None
+        given = None if isinstance(self.target_path, list) else self.target_path
+        return Intent(
+            find_lake=lambda: find_lake(self),
+            project=project,
+            folder=find_target_path(project, given) if project else None,
+            models=list(named_models(self.models, None)),
+            bundle=self.bundle,
+        )
 
     def load_build(self) -> dr.BuildResult:
         """Load the build from the target folders, or from the dbt Cloud run."""

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from dataraft_dbt.dbt.artifacts.run_results import RunResults
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.builds.profiles import target_name
+from dataraft_dbt.dbt.project.folders import find_target_path
 from dataraft_dbt.documents.paths import StrPath
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.integrations.schedules.definitions import Definitions
@@ -26,6 +27,7 @@ from dataraft_dbt.publication.api import publish_bundle
 from dataraft_dbt.publication.dbt_runs import build, failure_as_build_failed
 from dataraft_dbt.publication.outcome import replayed
 from dataraft_dbt.publication.refusals.ledger_state import is_for_an_earlier_date
+from dataraft_dbt.publication.refusals.no_build import Intent, reporting_no_build
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import assets_for
 
@@ -81,7 +83,10 @@ def run_schedule(
         lake = LakeConfig.from_project(
             project, target=coming, profiles_dir=profiles_dir, location=lake
         )
-    plan, manifest = make_plan(definitions, schedule, **dbt_options)
+    settings = lake
+    intent = schedule_intent(definitions, schedule, lambda: settings, target_path, notify)
+    with reporting_no_build(intent, is_of_the_project=True):
+        plan, manifest = make_plan(definitions, schedule, **dbt_options)
     request = Request(models=plan.publish, is_bundle=True, bundle_name=plan.bundle, **options)
     parsed = BuildResult(manifest, RunResults(manifest.metadata, []), project_dir=project)
     assets, (lake, config) = assets_for(manifest, request), located(lake, parsed)
@@ -95,11 +100,27 @@ def run_schedule(
                     is_for_an_earlier_date(reading.ledger, head, request)
 
     warn_of_unfilled_sources(plan)
-    pipelines = run_pipelines(definitions, plan.pipelines, request.business_date)
-    result = build_selection(project, plan.select, **dbt_options)
+    with reporting_no_build(intent, is_of_the_project=True):
+        pipelines = run_pipelines(definitions, plan.pipelines, request.business_date)
+        result = build_selection(project, plan.select, **dbt_options)
     result = replace(result, pipelines=pipelines, links={"schedule": schedule})
     with failure_as_build_failed(result):
         return publish_bundle(lake, result, plan.publish, name=plan.bundle, **options)
+
+
+def schedule_intent(
+    definitions: Definitions,
+    schedule: str,
+    find_lake: Callable[[], LakeLike],
+    target_path: StrPath | None,
+    notify: Callable[[Any], object] | None = None,
+) -> Intent:
+    """Say what a schedule is to publish, for the case that it fails before dbt has built."""
+    project = definitions.project
+    folder = find_target_path(project, target_path)
+    return Intent(
+        find_lake=find_lake, project=project, folder=folder, schedule=schedule, notify=notify
+    )
 
 
 def warn_of_unfilled_sources(plan: SchedulePlan) -> None:

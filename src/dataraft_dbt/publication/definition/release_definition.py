@@ -17,7 +17,7 @@ from dataraft_dbt.dbt.artifacts.manifest import Manifest
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.gate.node_provenance import describe
 from dataraft_dbt.dbt.gate.timeline import timeline_of
-from dataraft_dbt.errors import ContractError
+from dataraft_dbt.errors import ContractError, no_incident
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.ledger.records import Definition
 from dataraft_dbt.publication.definition.contract_files import refuse_misplaced, sources_of
@@ -29,14 +29,17 @@ _ONLY_SAID = ("description", "sensitive")
 
 def define(asset: Asset, build: BuildResult, request: Request, config: LakeConfig) -> DefinedAsset:
     """Load the asset's contract, and work out the definition and provenance of its release."""
-    asset.contract = built_contract(asset, build, config.dialect)
+    with no_incident(when=asset.given_contract is not None):
+        asset.contract = built_contract(asset, build, config.dialect)
+    with no_incident(when=request.layer is not None):
+        layer = config.layer(asset.marking.layer if request.layer is None else request.layer)
     code_version, provenance = describe(build, asset.node)
     if build.target_path and not build.target:  # dbt doesn't record its default
         provenance = replace(provenance, target=config.target)
     definition = Definition(
         asset=asset.name,
         node=asset.node.unique_id,
-        layer=config.layer(asset.marking.layer if request.layer is None else request.layer),
+        layer=layer,
         code_version=request.code_version or code_version,
         contract=to_data(asset.contract),
     )

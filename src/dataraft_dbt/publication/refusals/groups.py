@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from dataraft_dbt.contracts.combination import parts_of
@@ -46,13 +47,13 @@ def sort_out(
     groups, held = [], []
     for group in groups_of(build, assets, request):
         try:
-            _raise_all([faults[asset.name] for asset in group if asset.name in faults])
+            _raise_all({a.name: faults[a.name] for a in group if a.name in faults})
             require_whole_bundles(build.manifest, group)
             groups.append([defined[asset] for asset in group])
         except DataraftError as fault:
             if not request.is_split:
                 raise
-            held += holds_for(build, group, fault, faults)
+            held += holds_for(build, group, fault)
     return groups, held
 
 
@@ -70,18 +71,18 @@ def require_whole_bundles(manifest: Manifest, assets: Sequence[Asset]) -> None:
             )
 
 
-def _raise_all(faults: Sequence[DataraftError]) -> None:
+def _raise_all(by_asset: Mapping[str, DataraftError]) -> None:
     """Raise the first of the faults, with a message that names them all. Does nothing if none."""
-    faults = sorted(faults, key=lambda fault: not isinstance(fault, PublicationRefused))
-    causes = list(dict.fromkeys(map(str, faults)))
+    if not by_asset:
+        return
+    faults = sorted(by_asset.values(), key=lambda fault: not isinstance(fault, PublicationRefused))
+    first, causes = copy.copy(faults[0]), list(dict.fromkeys(map(str, faults)))
     if len(causes) > 1:
         shown = at_most(_MOST_CAUSES, causes, "And {} more.")
         message = "\n  ".join([f"{len(faults):,} models can't be published:", *shown])
-        first = faults[0]
         is_refusal = isinstance(first, PublicationRefused)
         first.args = (first.args[0], message) if is_refusal else (message, *first.args[1:])
-    if faults:
-        raise faults[0]
+    raise first.caused_by(by_asset) from faults[0].__cause__
 
 
 def groups_of(build: BuildResult, assets: Sequence[Asset], request: Request) -> list[list[Asset]]:

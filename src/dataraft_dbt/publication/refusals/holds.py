@@ -1,7 +1,8 @@
-"""Assets that never reach their checks: saying why, and putting dbt's failures on the record."""
+"""Assets that miss their release without failing a check: saying why, on the record and aloud."""
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
@@ -15,12 +16,20 @@ from dataraft_dbt.dbt.gate.upstream import upstream_of
 from dataraft_dbt.dbt.project import nodes
 from dataraft_dbt.display import some_of
 from dataraft_dbt.engines.lookup import label_of
-from dataraft_dbt.errors import DataraftError, LakeError, PublicationRefused, log
-from dataraft_dbt.lake.lake import Lake, LakeLike, opened
+from dataraft_dbt.errors import (
+    ContractError,
+    DataraftError,
+    LakeError,
+    PublicationRefused,
+    log,
+    safe_cause,
+)
+from dataraft_dbt.lake.lake import Lake, LakeLike, impatient, opened
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.lake.results import Incident
-from dataraft_dbt.ledger.entries import HoldEntry
-from dataraft_dbt.ledger.incidents import Hold
+from dataraft_dbt.ledger.entries import Entry, HoldEntry, RunEntry
+from dataraft_dbt.ledger.incidents import Hold, holds_of
+from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.notifiers.dispatch import tell
 from dataraft_dbt.publication.definition.release_definition import built_contract
@@ -30,20 +39,46 @@ from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import Asset
 
 _MOST_CULPRITS = 20
+_LONGEST_CAUSE = 1000
 _FAILURES = ("build_failed", "failed_rows")
+# The refusals of a command that named the wrong model, target, lake, date or key.
+_MISTYPED = (
+    "unknown_model", "ambiguous_model", "selection_syntax", "not_a_model", "ephemeral",
+    "nothing_marked", "unknown_target", "target_mismatch", "other_database", "earlier_date",
+    "future_date", "key_reused",
+)  # fmt: skip
+
+
+def is_incident(fault: Exception) -> bool:
+    """Say whether a fault is to be recorded and announced. A mistyped command is not."""
+    return getattr(fault, "is_incident", True) and reason_of(fault) not in _MISTYPED
+
+
+def reason_of(fault: Exception) -> str:
+    """Give a fault's short code: a refusal's reason, or else the kind of error."""
+    return fault.reason if isinstance(fault, PublicationRefused) else type(fault).__name__
+
+
+def cause_of(fault: Exception) -> str:
+    """Word a fault in one line, as the cause of a hold."""
+    kind = "a refusal" if isinstance(fault, PublicationRefused) else "an error"
+    if isinstance(fault, ContractError) and fault.__cause__:  # whose text may quote a secret
+        return (
+            f"by an error: its contract raised {type(fault.__cause__).__name__}. See the job's log."
+        )
+    return f"by {kind}: {textwrap.shorten(safe_cause(fault), _LONGEST_CAUSE, placeholder=' …')}"
 
 
 def holds_for(
     build: BuildResult,
     group: Sequence[Asset],
-    fault: DataraftError,
-    faults: Mapping[str, DataraftError],
+    fault: Exception,
 ) -> list[Hold]:
-    """Make a `Hold` for each asset of a group that `fault` stops. `faults` are those of single
-    assets.
-    """
-    timeline = timeline_of(build)
-    reason = getattr(fault, "reason", type(fault).__name__)
+    """Make a `Hold` for each asset of a group that `fault` stops."""
+    timeline, reason = timeline_of(build), reason_of(fault)
+    at_fault = fault.by_asset if isinstance(fault, DataraftError) else {}
+    by_key = {name.lower(): one for name, one in at_fault.items()}
+    faults = {asset.name: by_key[asset.key] for asset in group if asset.key in by_key}
     standing = {asset.name: timeline.culprits(asset.node) for asset in group}
     taints = {asset.name: _taints_of(asset, build) for asset in group}
     own = {name: list(map(timeline.name, culprits)) for name, culprits in standing.items()}
@@ -68,11 +103,11 @@ def holds_for(
         elif names:
             cause = f"by {some_of(names)}"
         else:
-            cause = f"by a refusal: {faults.get(asset.name, fault)}"
+            cause = cause_of(faults.get(asset.name, fault))
         made = timeline.last(asset.node.unique_id)
         times = [one.finished_at for one in (made, *standing[asset.name]) if one]
         times += [taint.failure.at for taint in taints[asset.name]]
-        refusal = getattr(faults.get(asset.name), "reason", reason)
+        refusal = reason_of(faults.get(asset.name, fault))
         holds.append(
             Hold(
                 asset=asset.name,
@@ -86,6 +121,7 @@ def holds_for(
                 invocation_id=build.invocation_id,
                 built_at=max(times, default=build.generated_at),
                 taints=upstream_of(build).lasting(taints[asset.name]),
+                is_mistyped=not names and not is_incident(faults.get(asset.name, fault)),
             )
         )
     return holds
@@ -112,12 +148,16 @@ def reporting_holds(
     assets: Sequence[Asset],
     request: Request,
 ) -> Iterator[None]:
-    """Record and announce the holds, if a failed model or test is behind a refusal in the block."""
+    """Record and announce the holds behind any fault in the block, and attach them to a refusal."""
     try:
         yield
-    except PublicationRefused as refusal:
-        if refusal.reason in _FAILURES:
-            _report(given, config, build, assets, request, refusal)
+    except Exception as fault:
+        if is_incident(fault):
+            for asset in assets:
+                try_contract(asset, build, config)
+            holds = _report(given, config, build, assets, request, fault)
+            if isinstance(fault, PublicationRefused):
+                fault.held = tuple(holds)
         raise
 
 
@@ -127,28 +167,24 @@ def _report(
     build: BuildResult,
     assets: Sequence[Asset],
     request: Request,
-    refusal: PublicationRefused,
-) -> None:
-    """Record and announce the holds behind a refusal, and attach them to it."""
-    for asset in assets:
-        try_contract(asset, build, config)
-    holds = holds_for(build, assets, refusal, {})
-    if not (holds := [hold for hold in holds if hold.culprits]):
-        return
-    incident = None
+    fault: Exception,
+) -> list[Hold]:
+    """Record and announce the holds behind a fault, and give them."""
+    holds = holds_for(build, assets, fault)
+    if isinstance(fault, LakeError):  # which has had its wait
+        given = impatient(given)
     try:
         with opened(given, write=True) as lake:
             require_built_here(lake, build, assets, request)
             refuse_an_unfit_lake(lake, build)
-            holds, incident = record_holds(lake, assets, holds)
+            holds, incident = record_holds(lake, build, assets, holds)
     except LakeError as error:
         # A database that is down fails dbt too, and that must be heard all the more.
-        incident = unrecorded(config, build, assets, holds, error)
-    except PublicationRefused:
-        pass  # the build is not this lake's, and neither is its failure
-    refusal.held = tuple(holds)
-    if incident:
-        tell(incident, config, request.notify)
+        incident, given = unrecorded(config, build, assets, holds, error), None
+    except DataraftError:
+        return holds  # the build is not this lake's, and neither is its failure
+    tell([incident] if incident else [], config, given, request.notify, build.target_path)
+    return holds
 
 
 def unrecorded(
@@ -163,7 +199,7 @@ def unrecorded(
     """
     log.warning("The failure could not be recorded: %s", error)
     marked = {asset.name for asset in assets if nodes.marking(asset.node)}
-    if not (news := [hold for hold in holds if hold.culprits and hold.asset in marked]):
+    if not (news := [hold for hold in holds if hold.asset in marked and not hold.is_mistyped]):
         return None
     return Incident(
         status="held",
@@ -176,42 +212,75 @@ def unrecorded(
 
 
 def record_holds(
-    lake: Lake, assets: Sequence[Asset], holds: Sequence[Hold]
+    lake: Lake, build: BuildResult, assets: Sequence[Asset], holds: Sequence[Hold]
 ) -> tuple[list[Hold], Incident | None]:
-    """Record the holds that are new. Gives all with their current release, and an incident of the
-    new.
+    """Record the holds that are new. Gives all with their current release, and the incident of
+    those that keep one of this lake's assets from a release.
     """
     if not holds:
         return [], None
-    by_name = {asset.key: asset for asset in assets}
+    ledger, by_name = lake.ledger, {asset.key: asset for asset in assets}
+    target = build.target or lake.config.target
 
-    def compose(revision: Revision) -> tuple[list[Hold], list[Hold]]:
-        known, news = [replace(hold, current=revision.current(hold.asset)) for hold in holds], []
-        currents = lake.ledger.releases(run=[hold.current for hold in known if hold.current])
-        origins = {entry.asset_key: entry.origin for entry in currents}
+    def compose(revision: Revision) -> tuple[list[Hold], list[Hold], bool]:
+        known = [replace(hold, current=revision.current(hold.asset)) for hold in holds]
+        currents = ledger.releases(run=[hold.current for hold in known if hold.current])
+        shown = {entry.asset_key: entry for entry in currents}
+        recorded = recorded_gists(ledger, revision.heads)
+        missed, is_repeat = [], True
         for hold in known:
             asset = by_name[hold.asset.lower()]
-            is_known = asset.key in revision.heads or nodes.marking(asset.node)
-            if not hold.culprits or not (is_known or hold.taints):
+            is_known = asset.key in revision.heads or nodes.marking(asset.node) or hold.taints
+            if hold.is_mistyped or not is_known:
                 continue
-            with suppress(PublicationRefused):  # it lies in another database
-                locate_sources(lake, [asset])
-                # A failure on another target says nothing about this asset.
-                is_ours = origins.get(asset.key, asset.origin) == asset.origin
-                if is_ours and not lake.ledger.has_seen_build(
-                    asset.name, asset.origin, hold.built_at
-                ):
-                    entry = HoldEntry(
-                        asset=hold.asset,
-                        current_release=hold.current,
-                        origin=asset.origin,
-                        built_at=hold.built_at,
-                        reason=f"held {hold.cause}",
-                    )
-                    revision.append(entry, msgspec.json.encode(hold).decode())
-                    revision.follow_grants(hold.asset, asset.grantees)
-                    news.append(hold)
-        return known, news
+            if not _is_this_lakes(lake, asset, shown.get(asset.key), target):
+                continue
+            if _is_news(ledger, asset, hold, shown.get(asset.key), recorded.get(asset.key)):
+                append_hold(revision, hold, asset.origin)
+                revision.follow_grants(hold.asset, asset.grantees)
+                missed.append(hold)
+                is_repeat = False
+            elif recorded.get(asset.key) == hold.gist:
+                missed.append(hold)
+        return known, missed, is_repeat
 
-    known, news = lake.write([hold.asset for hold in holds], compose).value
-    return known, Incident.of(news, lake) if news else None
+    known, missed, is_repeat = lake.write([hold.asset for hold in holds], compose).value
+    return known, replace(Incident.of(missed, lake), is_repeat=is_repeat) if missed else None
+
+
+def recorded_gists(ledger: Ledger, heads: Mapping[str, Entry]) -> dict[str, str]:
+    """Give, by asset key, the gist of each of these last entries that is a hold."""
+    return {entry.asset_key: hold.gist for entry, hold in holds_of(ledger, heads.values()).items()}
+
+
+def append_hold(revision: Revision, hold: Hold, origin: str) -> None:
+    """Add a hold's entry to a revision."""
+    entry = HoldEntry(
+        asset=hold.asset,
+        current_release=hold.current,
+        origin=origin,
+        built_at=hold.built_at,
+        reason=f"held {hold.cause}",
+    )
+    revision.append(entry, msgspec.json.encode(hold).decode())
+
+
+def _is_this_lakes(lake: Lake, asset: Asset, current: RunEntry | None, target: str | None) -> bool:
+    """Say whether a build's model is the lake's asset, and not that of another target."""
+    try:
+        locate_sources(lake, [asset])
+    except PublicationRefused:  # it lies in another database
+        return False
+    if current is None or current.origin == asset.origin:
+        return True
+    return target is not None and lake.ledger.run(current.run).provenance.target == target
+
+
+def _is_news(
+    ledger: Ledger, asset: Asset, hold: Hold, current: RunEntry | None, recorded: str | None
+) -> bool:
+    """Say whether a hold needs an entry. `recorded` is the gist of the asset's standing hold."""
+    if hold.culprits or hold.reason == "superseded":  # one entry for each build
+        return not ledger.has_seen_build(asset.name, asset.origin, hold.built_at)
+    is_released = current and current.origin == asset.origin and current.built_at >= hold.built_at
+    return not is_released and recorded != hold.gist

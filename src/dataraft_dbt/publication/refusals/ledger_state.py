@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta, timezone
 
@@ -13,6 +14,7 @@ from dataraft_dbt.ledger.incidents import ErasureRequest, erasure_holds
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Run, origin_of
 from dataraft_dbt.ledger.standing import Standing
+from dataraft_dbt.ledger.withdrawals import Withdrawal, explain, withdrawals
 from dataraft_dbt.publication.definition.release_definition import comparable
 from dataraft_dbt.publication.refusals.view_names import objections_to_view
 from dataraft_dbt.publication.request.arguments import Request
@@ -33,7 +35,8 @@ def admit(lake: Lake, standing: Standing, assets: Sequence[DefinedAsset], reques
     for asset in assets if request.version else ():
         _refuse_a_reused_version(ledger, asset)
     is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in heads.values())
-    rolled_back = ledger.rolled_back(*(asset.name for asset in assets))
+    held = withdrawals(ledger, [asset.name for asset in assets])
+    _refuse_rolled_back([one for one in held.values() if not _is_lifted(one, request)])
     erasures = erasure_holds(ledger, heads.values())
     backfills = _backfills_for_other_days(ledger, assets, day)
     for asset in assets:
@@ -45,12 +48,13 @@ def admit(lake: Lake, standing: Standing, assets: Sequence[DefinedAsset], reques
             asset.earlier = ledger.run(entry.run) if entry else None
         waivers = request.waivers(asset.name)
         objections = [
-            *_objections(ledger, asset, rolled_back, backfills, day),
+            *_objections(asset, backfills, day),
+            *_about_a_rollback(held.get(asset.key)),
             *_about_grants(lake, asset),
             *objections_to_view(standing, asset),
         ]
         objections += _about_erasures(asset, erasures.get(asset.key, ()))
-        asset.gates = tuple(_waived_or_refused(waivers, *objection) for objection in objections)
+        asset.gates = tuple(_waived_or_refused(asset, waivers, *one) for one in objections)
     return is_backfill
 
 
@@ -78,10 +82,29 @@ def is_for_an_earlier_date(ledger: Ledger, head: Entry, request: Request) -> boo
     return True
 
 
+def _is_lifted(hold: Withdrawal, request: Request) -> bool:
+    """Say whether the request waives a rollback's hold."""
+    return "rolled_back" in request.waivers(hold.asset)
+
+
+def _refuse_rolled_back(held: Sequence[Withdrawal]) -> None:
+    """Refuse the assets that these rollbacks hold, in one message. Does nothing if none."""
+
+    def refusal(some: Sequence[Withdrawal]) -> PublicationRefused:
+        return PublicationRefused("rolled_back", "\n  ".join(explain(some)))
+
+    if held:
+        raise refusal(held).caused_by({one.asset: refusal([one]) for one in held})
+
+
+def _about_a_rollback(hold: Withdrawal | None) -> Iterator[tuple[str, str, str]]:
+    """Give the objection that a waiver of `rolled_back` answers, for the evidence."""
+    if hold:
+        yield "rolled_back", f"{hold.release} was rolled back {hold.fact}", ""
+
+
 def _objections(
-    ledger: Ledger,
     asset: DefinedAsset,
-    rolled_back: set[str],
     backfills: Sequence[Run],
     day: date | None,
 ) -> Iterator[tuple[str, str, str]]:
@@ -95,15 +118,6 @@ def _objections(
             f"{asset.name} is published from {asset.current.origin}, but this is {asset.origin}",
             "If this is another dbt target, give it its own `namespace` in dataraft.yml. If the "
             "model was renamed or moved, waive `origin`.",
-        )
-    alike = (
-        ledger.releases(asset.name, origin=asset.origin, built_at=built_at) if rolled_back else []
-    )
-    if gone := rolled_back.intersection(entry.run for entry in alike):
-        yield (
-            "rolled_back",
-            f"This build of {asset.name} was published as {min(gone)}, which was rolled back",
-            "Build it again; or, if its data is right after all, waive `rolled_back`.",
         )
     if backfill := _backfill_of_the_build(asset, backfills):
         yield (
@@ -190,11 +204,13 @@ def _backfill_of_the_build(asset: DefinedAsset, backfills: Sequence[Run]) -> Run
 
 
 def _waived_or_refused(
-    waivers: Mapping[str, str], name: str, fact: str, remedy: str
+    asset: DefinedAsset, waivers: Mapping[str, str], name: str, fact: str, remedy: str
 ) -> CheckResult:
     """Give an objection as a waived check for the evidence, or raise it if it isn't waived."""
     if name not in waivers:
-        raise PublicationRefused("other_origin" if name == "origin" else name, f"{fact}. {remedy}")
+        reason = "other_origin" if name == "origin" else name
+        refusal = PublicationRefused(reason, f"{fact}. {remedy}")
+        raise refusal.caused_by({asset.name: copy.copy(refusal)})
     return CheckResult(name=name, kind=name, status="waived", detail=fact, waiver=waivers[name])
 
 

@@ -13,7 +13,7 @@ from dataraft_dbt.dbt.gate.timeline import timeline_of
 from dataraft_dbt.dbt.gate.upstream import upstream_of
 from dataraft_dbt.dbt.project.flags import BUILDING_COMMANDS
 from dataraft_dbt.dbt.project.nodes import asset_of, bundle_of, marked_nodes
-from dataraft_dbt.errors import ConfigError, LakeMissing, PublicationRefused, log
+from dataraft_dbt.errors import ConfigError, LakeMissing, PublicationRefused, log, no_incident
 from dataraft_dbt.lake.lake import LakeLike, located, opened
 from dataraft_dbt.ledger.entries import HoldEntry, RunEntry
 
@@ -36,7 +36,9 @@ def marked_models(
     ran = [node for node in marked if timeline.last(node.unique_id)]
     if chosen := members or _not_yet_released(given, build, ran, idempotency_key):
         return [node.unique_id for node in chosen]
-    admit_build(build)
+    admit_artifacts(build)
+    with no_incident():  # what failed is nothing that would have been published
+        admit_build(build)
     if build.last.conditions.is_retry and not build.from_receipts:
         raise PublicationRefused(
             "nothing_marked",
@@ -54,12 +56,13 @@ def _selected(build: BuildResult, marked: list[Node], select: str | Sequence[str
     """Have dbt resolve a selector, and give the marked models that it names."""
     from dataraft_dbt.dbt.commands.selection import selected_among
 
-    if build.project_dir is None:
-        raise ConfigError(
-            "dbt resolves `select`, and needs its project. Give the project's folder."
-        )
     admit_artifacts(build)
-    return selected_among(marked, build.project_dir, select, build)
+    with no_incident():
+        if build.project_dir is None:
+            raise ConfigError(
+                "dbt resolves `select`, and needs its project. Give the project's folder."
+            )
+        return selected_among(marked, build.project_dir, select, build)
 
 
 def _not_yet_released(

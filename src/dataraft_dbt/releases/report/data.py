@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 
 from msgspec import Struct
 
 from dataraft_dbt.checks.evidence import Sample
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.lake.results import shown_status
-from dataraft_dbt.ledger.entries import RUN_KINDS, Entry, RunEntry, SwitchEntry
-from dataraft_dbt.ledger.incidents import holds_of
+from dataraft_dbt.ledger.entries import OUTCOME_KINDS, Entry, RunEntry, SwitchEntry, cells_of
+from dataraft_dbt.ledger.incidents import erasures_of, holds_of
+from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.recorded_marks import showable_samples
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.releases.asset_list import AssetStatus, list_assets
 
-# A prune has an entry for each release, which would crowd out all else; it shows on the release.
-_KINDS = (*RUN_KINDS, "held", "rollback", "retire", "tag", "untag")
+# A prune or an erasure has an entry for each release, which would crowd out all else.
+_KINDS = (*OUTCOME_KINDS, "tag", "untag")
 
 
 class Event(Struct, frozen=True, kw_only=True):
@@ -42,6 +44,17 @@ class Event(Struct, frozen=True, kw_only=True):
         return "rolled back" if self.is_rolled_back else self.status
 
 
+class Erasure(Struct, frozen=True, kw_only=True):
+    """One erasure of an asset's rows. `rows` counts them in all the `runs` that had some."""
+
+    at: datetime
+    actor: str
+    reason: str | None
+    column: str | None
+    rows: int
+    runs: int
+
+
 class Asset(Struct, frozen=True, kw_only=True):
     """One section of the report.
 
@@ -49,12 +62,16 @@ class Asset(Struct, frozen=True, kw_only=True):
         recent: Newest first.
         earlier: The current release and the last run, where they are older than those.
         is_cut: There is more history than `recent`.
+        erasures: Newest first.
+        open_since: When its incident began, if it has missed its release or is rolled back.
     """
 
     state: AssetStatus
     recent: Sequence[Event]
     earlier: Sequence[Event]
     is_cut: bool
+    erasures: Sequence[Erasure]
+    open_since: datetime | None
 
     @property
     def runs(self) -> list[Run]:
@@ -87,6 +104,8 @@ def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
     rolled_back = ledger.rolled_back(*rollbacks)
     pruned = ledger.prunes(runs)
     samples = showable_samples(ledger, runs.values()) if rows else {}
+    erasures = _erasures(ledger)
+    began = ledger.first_since_release([state.asset for state in states if state.is_stopped])
     tags = defaultdict(list)
     for tag in ledger.tags():
         tags[tag.run].append(tag.tag)
@@ -114,10 +133,36 @@ def gather(lake: Lake, limit: int, *, rows: bool) -> list[Asset]:
             recent=[event(entry) for entry in recent[key][:limit]],
             earlier=[event(entry) for entry in always[key] if entry not in recent[key][:limit]],
             is_cut=len(recent[key]) > limit,
+            erasures=erasures.get(key, ()),
+            open_since=began.get(key),
         )
         for state in states
         for key in [state.asset.lower()]
     ]
+
+
+def _erasures(ledger: Ledger) -> dict[str, list[Erasure]]:
+    """Read each asset's erasures, newest first. All the entries of one erasure have one time."""
+    together = defaultdict(list)
+    for entry, step in erasures_of(ledger, ledger.of_kind("erase")).items():
+        together[entry.asset_key, entry.recorded_at].append((entry, step))
+    found = defaultdict(list)
+    for (key, at), steps in sorted(together.items(), reverse=True):
+        (entry, first), counts = (
+            steps[0],
+            [step.erased_rows for _, step in steps if step.erased_rows],
+        )
+        found[key].append(
+            Erasure(
+                at=at,
+                actor=entry.actor,
+                reason=cells_of(entry)["reason"],
+                column=first.column,
+                rows=sum(counts),
+                runs=len(counts),
+            )
+        )
+    return found
 
 
 def _by_asset(entries: Sequence[Entry]) -> dict[str, list[Entry]]:

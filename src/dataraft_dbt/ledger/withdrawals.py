@@ -1,0 +1,126 @@
+"""The hold that a rollback leaves on an asset, until a publication waives `rolled_back`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+from msgspec import Struct
+
+from dataraft_dbt.display import some_of
+from dataraft_dbt.ledger.entries import Entry, RunEntry, SwitchEntry
+from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.records import Run
+
+
+class Withdrawal(Struct, frozen=True, kw_only=True):
+    """A rollback that holds an asset.
+
+    Attributes:
+        release: The asset's last release, which was withdrawn.
+        command: What lifts the hold.
+        kept_rows: Where dbt still has the withdrawn rows and how to be rid of them, in sentences.
+    """
+
+    asset: str
+    release: str
+    actor: str
+    reason: str | None
+    rolled_back_at: datetime
+    command: str
+    kept_rows: tuple[str, ...] = ()
+
+    @property
+    def fact(self) -> str:
+        """Who rolled back, when and why."""
+        why = f": {self.reason.rstrip('.')}" if self.reason else ""
+        return f"by {self.actor} at {self.rolled_back_at:%F %R} UTC{why}"
+
+    def __str__(self) -> str:
+        fact = f"rolled back from {self.release} {self.fact}."
+        return " ".join([fact, *self.kept_rows, _how_to_lift(self.command)])
+
+
+def withdrawals(ledger: Ledger, assets: Iterable[str]) -> dict[str, Withdrawal]:
+    """Find, by asset key, the rollbacks that hold these assets.
+
+    An asset is held while it shows another release than the last that a publication made current.
+    """
+    tips: dict[str, RunEntry] = {}
+    moves: dict[str, SwitchEntry] = {}
+    for entry in ledger.switches(assets):
+        key = entry.asset_key
+        last: Entry | None = moves.get(key) or tips.get(key)
+        if isinstance(entry, RunEntry) and entry.became_current:
+            tips[key] = entry
+            moves.pop(key, None)
+        elif isinstance(entry, SwitchEntry) and last and last.current_release != entry.run:
+            moves[key] = entry  # and not one that only put views back
+    held = {key: move for key, move in moves.items() if move.run != tips[key].run}
+    ids = [run for key, move in held.items() for run in (tips[key].run, move.run)]
+    runs = ledger.runs(ids, skip_damaged=True)
+    return {
+        key: Withdrawal(
+            asset=move.asset,
+            release=tips[key].run,
+            actor=move.actor,
+            reason=move.reason,
+            rolled_back_at=move.recorded_at,
+            command=_command(tips[key]),
+            kept_rows=tuple(_kept_rows(runs.get(tips[key].run), runs.get(move.run))),
+        )
+        for key, move in held.items()
+    }
+
+
+def explain(held: Sequence[Withdrawal]) -> list[str]:
+    """Word these holds in lines: each rollback once, the rows that dbt keeps, and the remedy."""
+    alike: dict[str, list[str]] = {}
+    for one in held:
+        alike.setdefault(one.fact, []).append(one.asset)
+    facts = [
+        f"{some_of(names)} {'is' if len(names) == 1 else 'are'} held after a rollback {fact}."
+        for fact, names in alike.items()
+    ]
+    kept = dict.fromkeys(sentence for one in held for sentence in one.kept_rows)
+    return [*facts, *kept, *dict.fromkeys(_how_to_lift(one.command) for one in held)]
+
+
+def _how_to_lift(command: str) -> str:
+    """Word the remedy for a hold."""
+    return f"Once the cause is fixed, lift the hold with `{command}`."
+
+
+def _command(withdrawn: RunEntry) -> str:
+    """Give the command that publishes the asset as its withdrawn release was, with the waiver."""
+    node = withdrawn.origin.partition(" in ")[0]
+    name = _selector(node) if node.count(".") == 2 else node
+    model = "" if withdrawn.bundle else f" {shlex.quote(name)}"
+    return f'dataraft publish{model} --build --waive "rolled_back=WHY"'
+
+
+def _kept_rows(withdrawn: Run | None, restored: Run | None) -> Iterator[str]:
+    """Word which incremental models and snapshots may still have the withdrawn release's rows."""
+    if withdrawn is None or restored is None:
+        return
+    now, then = withdrawn.provenance, restored.provenance
+    for node, can_refresh in now.row_keepers.items():
+        name = _selector(node)
+        is_untouched = node in (*now.not_built, *now.reused)
+        if node == now.node:
+            fact = f"The withdrawn rows are still in dbt's table {name}, which keeps earlier rows."
+        elif is_untouched and now.upstream.get(node) == then.upstream.get(node):
+            continue
+        else:
+            fact = f"Upstream, {name} keeps earlier rows and has changed, so it may have the fault."
+        if can_refresh:
+            command = f"dataraft dbt build --full-refresh --select {shlex.quote(name)}"
+            yield f"{fact} Delete those rows, or run `{command}`."
+        else:
+            yield f"{fact} dbt can't refresh it, so mend or delete those rows by hand."
+
+
+def _selector(node: str) -> str:
+    """Give the name by which dbt selects the node with this unique id."""
+    return node.split(".", 2)[-1]
