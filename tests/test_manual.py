@@ -66,8 +66,8 @@ class Reader:
         path.write_text(text)
 
     def run(self, code):
-        """Only a command that says `# exits 1` may fail, and it must."""
-        code = re.sub(r"(?m)^(.*?) +# exits 1$", r'e=0; \1 || e=$?; test "$e" = 1', code)
+        """Only a command that says `# exits 1` or 2 may fail, and it must."""
+        code = re.sub(r"(?m)^(.*?) +# exits (\d)$", r'e=0; \1 2>&1 || e=$?; test "$e" = \2', code)
         self.printed += run_code(code, "sh", ".").stdout
 
 
@@ -76,7 +76,7 @@ def shows(page, printed):
 
     def steady(text):
         text = re.sub(r"\b[rb][0-9a-f]{12}\b", "ID", text)
-        text = re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", "TIME", text)
+        text = re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d(:\d\d)?", "TIME", text)
         return re.sub(r" +", " ", text)
 
     rest = steady(printed)

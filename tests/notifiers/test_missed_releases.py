@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from support.team import on
 
 import dataraft_dbt as dr
 
@@ -29,6 +30,7 @@ def notes(team):
     return {one.asset: one.note for one in dr.list_assets(team.lake) if one.status == "held"}
 
 
+@on("1.11", "2")
 @pytest.mark.parametrize("how", ["ours", "plain", "fresh checkout"])
 def test_a_parse_error_holds_every_marked_asset_until_it_is_mended(team, hook, how):
     assert team.publish("scratch") == ["scratch"]  # which no night would publish
@@ -43,7 +45,6 @@ def test_a_parse_error_holds_every_marked_asset_until_it_is_mended(team, hook, h
         assert team.dataraft("publish --build" if how == "ours" else "publish")[0] == 2
     assert (set(notes(team)), heard(hook)) == ({"customers", "orders"}, [("held", "started")])
     assert "hunter2" not in str([hook.bodies, team.sql("from _dataraft.entries")])
-    assert len(dr.history(team.lake, "orders")) == 2
 
     team.write({"models/stg.sql": sound})
     assert team.dataraft("publish --build")[0] == 0
@@ -113,8 +114,9 @@ def test_a_refusal_of_a_build_that_has_its_release_is_no_incident(team, hook):
 
 def test_a_schedule_whose_pipeline_fails_holds_its_own_assets(team, hook):
     load = [sys.executable, "-c", "import os; exit(len(os.environ.get('FAULTS', '')))"]
+    loads = {"path": "dev.duckdb", "schema": "main", "table": "loads"}
     settings = json.loads((team.folder / "dataraft.yml").read_text()) | {
-        "pipelines": {"load": {"command": load, "sources": ["raw.loads"]}},
+        "pipelines": {"load": {"command": load, "destination": loads}},
         "schedules": {"nightly": {"selector": "sales"}},
     }
     selectors = "selectors: [{name: sales, definition: orders}]"

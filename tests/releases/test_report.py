@@ -114,7 +114,7 @@ def test_open_incidents_and_erasures_are_shown(story, shop, visit):
     for count in (3, 4):
         shop.publish(f"select range % 2 + 7770 as id from range({count})")
     shop.put("select 1 as id")
-    dr.erase(shop.lake, {"id": [7771]}, reason="request <12>", apply=True)
+    dr.erase(shop.lake, where={"id": [7771]}, reason="request <12>", apply=True)
     page = visit(shop.lake)
     [erasure] = page.locator("#asset-orders .step:has(.erased)").all_text_contents()
     assert "3 rows in 2 runs" in erasure

@@ -313,6 +313,11 @@ class Timeline:
         return key in manifest.nodes or key in manifest.unit_tests or key in manifest.functions
 
 
+def could_not_parse(invocation: Invocation) -> bool:
+    """Say whether dbt 2 stopped at a parse error, which leaves results for that node alone."""
+    return any(_stopped_parsing(invocation, key) for key in invocation.results)
+
+
 def _stopped_parsing(invocation: Invocation, key: str) -> bool:
     """Say whether a result is the error that dbt 2 records when parsing a node fails.
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataraft_dbt.dbt.artifacts.manifest import Node
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.gate.refusals import admit_artifacts, admit_build
-from dataraft_dbt.dbt.gate.timeline import timeline_of
+from dataraft_dbt.dbt.gate.timeline import could_not_parse, timeline_of
 from dataraft_dbt.dbt.gate.upstream import upstream_of
 from dataraft_dbt.dbt.project.flags import BUILDING_COMMANDS
 from dataraft_dbt.dbt.project.nodes import asset_of, bundle_of, marked_nodes
@@ -32,12 +32,14 @@ def marked_models(
     members = [node for node in marked if bundle and bundle_of(node) == bundle]
     if select is not None:
         return _selected(build, members or marked, select)
-    timeline = timeline_of(build)
+    timeline, is_unparsed = timeline_of(build), could_not_parse(build.last)
     ran = [node for node in marked if timeline.last(node.unique_id)]
+    if is_unparsed and not idempotency_key:  # which holds them all
+        members = members or marked
     if chosen := members or _not_yet_released(given, build, ran, idempotency_key):
         return [node.unique_id for node in chosen]
     admit_artifacts(build)
-    with no_incident():  # what failed is nothing that would have been published
+    with no_incident(when=not is_unparsed):  # what failed was not to be published
         admit_build(build)
     if build.last.conditions.is_retry and not build.from_receipts:
         raise PublicationRefused(
