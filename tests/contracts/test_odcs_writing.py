@@ -7,7 +7,7 @@ from support.odcs import read, require_valid, shared
 
 import dataraft_dbt as dr
 from dataraft_dbt.contracts.model import Column, Contract, Length, PythonCheck, Rows, Rule, to_data
-from dataraft_dbt.contracts.native import read_native
+from dataraft_dbt.contracts.native import read_native, write_native
 from dataraft_dbt.contracts.odcs.reader import odcs_tables
 from dataraft_dbt.contracts.odcs.writer import write_odcs
 from dataraft_dbt.documents.yaml_text import parse_yaml, read_yaml
@@ -202,3 +202,10 @@ def test_any_contract_reads_back_with_the_same_verdicts_and_counts(shop):
         assert evidence(shop, converted(contract)) == evidence(shop, contract)
 
     holds()
+
+
+def test_auto_survives_odcs_and_the_native_format():
+    rule = "{name: total, measure: sum(id), max_change: auto}"
+    contract = native(f"{{columns: {{id: {{}}}}, rows: {{max_change: auto}}, rules: [{rule}]}}")
+    for found in (converted(contract), native(write_native(contract))):
+        assert [found.rows.max_change, *(rule.max_change for rule in found.rules)] == ["auto"] * 2

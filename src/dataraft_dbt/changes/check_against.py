@@ -267,7 +267,9 @@ class _Trial:
             asset.source = here[asset]
             if asset in tables:
                 self._preflight.ask_dependents(asset, tables[asset].fields)
-        return examiner.subjects(tables, judged_at(self._request, self._preflight.is_backfill))
+        day, is_backfill = self._request.business_date, self._preflight.is_backfill
+        now = judged_at(self._request, is_backfill)
+        return examiner.subjects(tables, now, day=day, is_backfill=is_backfill)
 
     def _preview(self, asset: Asset, subject: Subject | None, is_built: bool) -> AssetPreview:
         """Check one asset, and put together its preview."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dataraft_dbt.checks.columns import conditions
+from dataraft_dbt.checks.expectation import Band, expect
 from dataraft_dbt.checks.probe import Finding, Inputs, Probe, RowCount, decided, verdict
 from dataraft_dbt.checks.subject import Baseline, Readable, Subject
 from dataraft_dbt.contracts.combination import parts_of
@@ -21,8 +23,9 @@ from dataraft_dbt.contracts.compatibility import (
     with_lost_columns,
 )
 from dataraft_dbt.contracts.model import Contract, Freshness, Rule
-from dataraft_dbt.contracts.quantities import allowance, duration
+from dataraft_dbt.contracts.quantities import AUTO, allowance, duration
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
+from dataraft_dbt.display import count_of
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import folded
 from dataraft_dbt.sql.types import TIMESTAMPS
@@ -64,10 +67,79 @@ def moved(before: Any, after: Any, max_change: int | float | str) -> Finding:
     )
 
 
+def as_expected(subject: Subject, figure: str | None, before: Any, after: Any) -> Finding:
+    """Judge a figure by its history, in which the earlier release has the value `before`.
+
+    `figure` is the name under which runs store it, or None for the row count.
+    """
+    assert subject.earlier and subject.history
+    if subject.this.label == subject.earlier.label:  # a preview of an asset that wasn't built
+        return Finding(status="passed")
+    old, new = _as_float(before), _as_float(after)
+    if not math.isfinite(new):
+        return moved(before, after, 0)
+    history = subject.history(figure)
+    points = [*history.others, *([(history.earlier_at, old)] if history.earlier_at else [])]
+    if not (points := [point for point in points if math.isfinite(point[1])]):
+        return NOTHING_EARLIER
+    band = expect(points, history.at, is_count=figure is None)
+    if band.holds(new):
+        finding = Finding(status="passed")
+    else:
+        finding = _unexpected_rows(band, after) if figure is None else _unexpected(band, after)
+    return replace(finding, figures={_band_figure(figure): f"{band.low!r} {band.high!r}"})
+
+
+def stored_band(
+    figures: Mapping[str, str | None], figure: str | None = None
+) -> tuple[Fraction, Fraction] | None:
+    """Give the band that a run held a figure to, by default its row count, if it had one."""
+    ends = [float(end) for end in (figures.get(_band_figure(figure)) or "").split()]
+    return (Fraction(ends[0]), Fraction(ends[1])) if ends and math.isfinite(sum(ends)) else None
+
+
+def _band_figure(figure: str | None) -> str:
+    """Give the name under which a run stores a figure's band."""
+    return f"band of {figure or 'rows'}"
+
+
+def _as_float(value: Any) -> float:
+    """Give a measured number as a float, or NaN if it is NULL or not finite."""
+    return math.nan if as_fraction(value) is None else float(Decimal(str(value + 0)))
+
+
+def _unexpected_rows(band: Band, rows: int) -> Finding:
+    """Word a row count that is outside its band."""
+    found, base = count_of(rows, "row"), int(band.grown_from or 0)
+    allowed = f"{band.low:,.0f} to {band.high:,.0f}"
+    if band.grown_from is not None:
+        found += f", {rows - base:+,} since {base:,}"
+        allowed = f"{band.low - base:+,.0f} to {band.high - base:+,.0f}"
+    return verdict(False, f"{found}; expected {allowed}, going by {band.reason}")
+
+
+def _unexpected(band: Band, value: Any) -> Finding:
+    """Word a measure that is outside its band. The detail gives shares, and no value."""
+    base, number = band.grown_from or 0, _as_float(value)
+    what = "the value" if band.grown_from is None else "its growth"
+    found = f"{what} is {'lower' if number < band.low else 'higher'} than expected"
+    if (usual := band.expected - base) > 0:
+        now, low, high = ((one - base) / usual for one in (number, band.low, band.high))
+        found = f"{what} is {now:.0%} of that expected; {low:.0%} to {high:.0%} is allowed"
+    return Finding(
+        status="failed",
+        detail=f"{found}, going by {band.reason}",
+        discreet_detail=f"the value is not as expected, going by {band.reason}",
+        values=f"The value is {value}; expected {band.low:.10g} to {band.high:.10g}.",
+    )
+
+
 def noting(finding: Finding, figure: str, value: Any) -> Finding:
     """Add to a finding a measured value, which the marker stores under the name `figure`."""
     number = int(value) if isinstance(value, bool) else value
-    return replace(finding, figures={figure: None if number is None else str(number)})
+    return replace(
+        finding, figures=finding.figures | {figure: None if number is None else str(number)}
+    )
 
 
 def measure_figure(sql: str, dialect: str) -> str:
@@ -108,8 +180,12 @@ def row_change(subject: Subject, max_change: int | str) -> Probe:
     if subject.earlier is None:
         return decided(NOTHING_EARLIER)
     before, after = subject.earlier.rows, subject.this.rows
-    finding = moved(before, after, max_change)
-    finding = verdict(finding.status == "passed", f"{before:,} to {after:,} rows: {finding.detail}")
+    if max_change == AUTO:
+        finding = as_expected(subject, None, before, after)
+    else:
+        finding = moved(before, after, max_change)
+        counts = f"{before:,} to {after:,} rows"
+        finding = verdict(finding.status == "passed", f"{counts}: {finding.detail}")
     return Probe(judge=lambda: finding, reads=(subject.earlier.label,))
 
 

@@ -94,7 +94,8 @@ def _worst_of(checks: Sequence[Planned]) -> Probe:
     def judge(*values: Any) -> Finding:
         rest = iter(values)
         findings = [probe.judge(*islice(rest, len(probe.aggregates))) for probe in probes]
-        return max(findings, key=lambda found: (found.status == "failed", found.failed_rows or 0))
+        worst = max(findings, key=lambda found: (found.status == "failed", found.failed_rows or 0))
+        return replace(worst, figures={k: v for one in findings for k, v in one.figures.items()})
 
     aggregates = tuple(sql for probe in probes for sql in probe.aggregates)
     finders = [probe.failing for probe in probes if probe.failing]

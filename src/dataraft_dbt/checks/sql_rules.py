@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from dataraft_dbt.checks.drift import as_fraction, measure_figure, moved, noting, since
+from msgspec.structs import replace
+
+from dataraft_dbt.checks.drift import as_expected, as_fraction, measure_figure, moved, noting, since
 from dataraft_dbt.checks.failing_rows import returned_by
 from dataraft_dbt.checks.literals import exact
 from dataraft_dbt.checks.probe import Finding, Probe, counted, row_probe
 from dataraft_dbt.checks.samples import may_quote
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.model import GeneratedSql, Rule, Value, to_data
+from dataraft_dbt.contracts.quantities import AUTO
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.text import PORTABLE
 from dataraft_dbt.translation.values import Untranslated
@@ -56,7 +59,8 @@ def measure(subject: Subject, rule: Rule) -> Probe:
     def judge(*fused: Any) -> Finding:
         value = fused[0] if fused else _measured(subject, bound, subject.this)
         finding = held(value)
-        return noting(finding, figure, value) if may_quote(subject, probe) else finding
+        is_shown = may_quote(subject, probe)
+        return noting(finding, figure, value) if is_shown else replace(finding, figures={})
 
     def held(value: Any) -> Finding:
         if broken := [key for key in _BOUNDS if not _holds(rule, key, value)]:
@@ -76,7 +80,11 @@ def measure(subject: Subject, rule: Rule) -> Probe:
             earlier,
             figure,
             measure=lambda table: _measured(subject, _bind(subject, rule, table), table),
-            compare=lambda before: moved(before, value, max_change),
+            compare=lambda before: (
+                as_expected(subject, figure, before, value)
+                if max_change == AUTO
+                else moved(before, value, max_change)
+            ),
         )
 
     aggregates = () if bound.is_query else (bound.sql,)

@@ -78,6 +78,20 @@ class Baseline(Struct, frozen=True, kw_only=True):
     exposures: tuple[str, ...] = ()
 
 
+class History(Struct, frozen=True, kw_only=True):
+    """A figure in the releases that `max_change: auto` goes by.
+
+    Attributes:
+        at: The time that the table under test stands for.
+        earlier_at: That of the release that drift is measured from. None if it was rolled back.
+        others: The time and the figure of each other release, in the order of publication.
+    """
+
+    at: datetime
+    earlier_at: datetime | None
+    others: tuple[tuple[datetime, float], ...] = ()
+
+
 class SharedRows(Struct, frozen=True, kw_only=True):
     """The rows that a candidate has from the release before, and what that proved of them.
 
@@ -118,6 +132,7 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
         frozen: The candidates of the bundle, by the relation that each was copied from.
         now: The moment that freshness is measured at.
         earlier: The release that drift is measured from.
+        history: Reads the history of a stored figure, or with None that of the row count.
         shared: Of a candidate whose proofs are worth keeping.
     """
 
@@ -129,6 +144,7 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
     now: datetime
     current: Baseline | None = None
     earlier: Readable | None = None
+    history: Callable[[str | None], History] | None = None
     surroundings: Surroundings = Surroundings()
     shared: SharedRows | None = None
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from dataraft_dbt.contracts.combination import Combined, parts_of, summed_up
 from dataraft_dbt.contracts.model import BOUNDS, LIMITS, Column, Contract, to_data
-from dataraft_dbt.contracts.quantities import allowance, duration
+from dataraft_dbt.contracts.quantities import change_limit, duration
 from dataraft_dbt.contracts.sensitivity import Marks, without_labels
 from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import folded
@@ -282,7 +282,9 @@ def _is_tighter(key: str, old: Any, new: Any) -> bool:
     if key == "freshness":
         return bool(old.column == new.column and duration(new.max_age) <= duration(old.max_age))
     if key == "max_change":
-        was, now = allowance(old), allowance(new)
+        was, now = change_limit(old), change_limit(new)
+        if was is None or now is None:  # each passes some changes that the other blocks
+            return False
         return was.is_share == now.is_share and now.amount <= was.amount
     if key in ("min", "above", "max", "below"):
         try:

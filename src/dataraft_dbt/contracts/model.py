@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from dataraft_dbt.contracts.quantities import allowance, duration
+from dataraft_dbt.contracts.quantities import allowance, change_limit, duration
 from dataraft_dbt.documents.typed import unbracketed
 from dataraft_dbt.errors import ContractError, did_you_mean
 from dataraft_dbt.sql.text import PORTABLE, folded
@@ -288,11 +288,11 @@ class Rule(Limits, frozen=True, kw_only=True):
             force_setattr(self, "outside", tuple(map(_storable, self.outside)))
             if len(self.outside) != 2:
                 raise Misplaced("`outside` must be two numbers: [low, high].", "outside")
-        for key in ("tolerate", "max_change"):
+        for key, parse in (("tolerate", allowance), ("max_change", change_limit)):
             if (amount := getattr(self, key)) is not None:
-                _parse_key(key, allowance, amount)
-
-        if self.null_share is not None and not allowance(self.max_change or 0).is_share:
+                _parse_key(key, parse, amount)
+        allowed = change_limit(self.max_change or 0)
+        if self.null_share is not None and not (allowed and allowed.is_share):
             raise Misplaced("`max_change` of a `null_share` needs a %, as in 5%.", "max_change")
 
     @property
@@ -319,7 +319,7 @@ class Rule(Limits, frozen=True, kw_only=True):
 
 
 class Rows(Struct, frozen=True, kw_only=True):
-    """Bounds on the number of rows. `max_change` is against the current release."""
+    """Bounds on the number of rows. `max_change` is against the current release, or `auto`."""
 
     min: int = 1
     max: int | None = None
@@ -328,9 +328,9 @@ class Rows(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         _require_order(self.min, self.max)
         if self.max_change is not None:
-            _parse_key("max_change", allowance, self.max_change)
-            allowed = allowance(self.max_change)
-            if not allowed.is_share and allowed.amount.denominator != 1:
+            _parse_key("max_change", change_limit, self.max_change)
+            allowed = change_limit(self.max_change)
+            if allowed and not allowed.is_share and allowed.amount.denominator != 1:
                 advice = "Write a count of rows, or a share such as 20%."
                 raise Misplaced(f"`max_change` is {self.max_change} rows. {advice}", "max_change")
 

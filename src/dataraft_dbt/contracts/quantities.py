@@ -10,6 +10,9 @@ from msgspec import Struct
 
 from dataraft_dbt.errors import ContractError
 
+AUTO = "auto"
+"""The `max_change` that goes by the asset's own history."""
+
 _SECONDS = {
     word: seconds
     for words, seconds in {
@@ -55,6 +58,15 @@ def allowance(value: int | float | str) -> Allowance:
     if not found:
         raise ContractError(f"{value!r} is not an amount. Write a number, or a share such as 1%.")
     return Allowance(Fraction(found[2]), bool(found[3]), bool(found[1]))
+
+
+def change_limit(value: int | float | str) -> Allowance | None:
+    """Parse a `max_change`: an amount, or None for `auto`."""
+    try:
+        return None if value == AUTO else allowance(value)
+    except ContractError:
+        advice = f"Write a number, a share such as 1%, or {AUTO}."
+        raise ContractError(f"{value!r} is not an amount. {advice}") from None
 
 
 def duration(value: str | timedelta) -> timedelta:

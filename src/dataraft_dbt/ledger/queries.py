@@ -305,6 +305,25 @@ class Ledger:
             conditions.append(self._dialect.is_in(column, [wanted] if is_one else wanted))  # type: ignore[list-item,arg-type]
         return self._all(RunEntry, *conditions)
 
+    def latest_releases(
+        self, assets: Iterable[str], count: int, before: date | None = None
+    ) -> list[RunEntry]:
+        """List each asset's `count` releases for the latest days, or the latest before a day.
+
+        A release's day is its business date, or else the day of its publication.
+        """
+        key, seq, dated, at = map(
+            self._dialect.quote, ("asset_key", "seq", "business_date", "recorded_at")
+        )
+        day = f"coalesce({dated}, cast({at} as date))"
+        conditions = [self._of(*assets), self._is("published")]
+        conditions += [f"{day} < {self._dialect.literal(before)}"] if before else []
+        place = f"row_number() over (partition by {key} order by {day} desc, {seq} desc)"
+        columns, table = self._dialect.quote_all(COLUMNS[:-1]), self._name(self.tables.entries)
+        ranked = f"select {columns}, {place} as place from {table} {_where(conditions)}"
+        rest = f"from ({ranked}) as ranked where place <= {int(count)}"
+        return _in_order(RunEntry, self._ask(COLUMNS[:-1], rest))
+
     def last_runs(self, assets: Iterable[str] | None = None) -> list[RunEntry]:
         """Each asset's last run, published or not."""
         return cast(list[RunEntry], self.recent(1, RUN_KINDS, assets))

@@ -172,7 +172,9 @@ class Attempt:
     def _subjects(self, table_of: Callable[[Asset], Readable]) -> dict[Asset, Subject]:
         """Make each asset's `Subject`, on the table that `table_of` gives for it."""
         now = judged_at(self._request, self._is_backfill)
-        return self._examiner.subjects({asset: table_of(asset) for asset in self._assets}, now)
+        tables: dict[Asset, Readable] = {asset: table_of(asset) for asset in self._assets}
+        day = self._request.business_date
+        return self._examiner.subjects(tables, now, day=day, is_backfill=self._is_backfill)
 
 
 def _shared_rows(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import date, datetime
 from functools import cache, partial
 from itertools import chain
 
@@ -35,6 +35,7 @@ from dataraft_dbt.publication.old_tables import table_in_the_way
 from dataraft_dbt.publication.refusals.lake_identity import locate_sources
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import Asset
+from dataraft_dbt.publication.subjects.histories import Histories
 from dataraft_dbt.publication.subjects.project_marks import ProjectMarks
 from dataraft_dbt.sql.types import Field
 from dataraft_dbt.store.committer import Candidate
@@ -115,9 +116,12 @@ class Examiner:
         tables: Mapping[Asset, Readable],
         now: datetime,
         unpublished: Callable[[str], Readable | None] = lambda asset: None,
+        *,
+        day: date | None = None,
+        is_backfill: bool = False,
     ) -> dict[Asset, Subject]:
         """Make the `Subject` of each table. Tables that are checked together may read
-        each other.
+        each other. `day` is their business date.
         """
         ledger, by_name = self._ledger, {asset.key: table for asset, table in tables.items()}
         self.marks.given |= {asset.node.unique_id: Marks.of(asset.contract) for asset in tables}
@@ -142,6 +146,7 @@ class Examiner:
                 "Publish it first, or in the same bundle."
             )
 
+        histories = Histories(ledger, tables, now, day, is_backfill=is_backfill)
         old = {asset: self._old_table(asset) for asset in tables}
         return {
             asset: Subject(
@@ -153,6 +158,7 @@ class Examiner:
                 now=now,
                 current=self._baseline(asset, old[asset]),
                 earlier=release(asset.earlier) if asset.earlier else old[asset],
+                history=partial(histories.of, asset),
                 surroundings=self.marks,
             )
             for asset, table in tables.items()

@@ -8,7 +8,9 @@ from fractions import Fraction
 from graphlib import TopologicalSorter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from dataraft_dbt.checks.drift import stored_band
 from dataraft_dbt.dbt.builds.provenance import Provenance
 from dataraft_dbt.display import cell
 from dataraft_dbt.ledger.records import Run
@@ -16,6 +18,7 @@ from dataraft_dbt.releases.report.measures import Measure
 
 WIDTH, HEIGHT = 360.0, 70.0
 _WIDEST_SLOT, _SLIVER = 36.0, 1.5
+_TALLEST_BAND = 2  # times the tallest bar, so that a wide band doesn't flatten the bars
 _FINDINGS = ("failed", "error", "warned", "waived")
 
 
@@ -31,12 +34,16 @@ class Bar(Struct, frozen=True, kw_only=True):
 
 
 class Plot(Struct, frozen=True, kw_only=True):
-    """A bar plot. Bars start from the line at `zero`, and `scale` words their range."""
+    """A bar plot. Bars start from the line at `zero`, and `scale` words their range.
+
+    `bands` are the ranges that `max_change: auto` allowed, each a little wider than its run's bar.
+    """
 
     title: str
     scale: str
     bars: Sequence[Bar]
     zero: float = HEIGHT
+    bands: Sequence[Bar] = ()
 
 
 def plots(fates: Sequence[tuple[Run, str]], measures: Sequence[Measure] = ()) -> list[Plot]:
@@ -47,16 +54,23 @@ def plots(fates: Sequence[tuple[Run, str]], measures: Sequence[Measure] = ()) ->
     runs = [run for run, _ in fates]
     counts = [Counter[str](check.status for check in run.checks) for run in runs]
     failures = [{status: found[status] for status in _FINDINGS} for found in counts]
+    bands = {at: band for at, run in enumerate(runs) if (band := stored_band(run.figures))}
     return [
-        _plot("Rows", runs, [{fate: run.rows} for run, fate in fates]),
-        _plot("Checks that did not pass", runs, failures),
+        _plot("Rows", runs, [{fate: run.rows} for run, fate in fates], bands),
+        _plot("Checks that did not pass", runs, failures, {}),
         *(_measure_plot(measure, runs) for measure in measures),
     ]
 
 
-def _plot(title: str, runs: Sequence[Run], stacks: Sequence[dict[str, int]]) -> Plot:
+def _plot(
+    title: str,
+    runs: Sequence[Run],
+    stacks: Sequence[dict[str, int]],
+    bands: Mapping[int, tuple[Fraction, Fraction]],
+) -> Plot:
     """Lay out a plot with a stack of bars for each run, one bar for each status."""
     peak = max(sum(stack.values()) for stack in stacks)
+    peak = max([peak, *(min(int(high), _TALLEST_BAND * peak) for _, high in bands.values())])
     bars = []
     for at, stack in enumerate(stacks):
         top = HEIGHT
@@ -65,12 +79,20 @@ def _plot(title: str, runs: Sequence[Run], stacks: Sequence[dict[str, int]]) -> 
             height = max(HEIGHT * count / (peak or 1), _SLIVER)
             top -= height
             bars.append(_bar(runs, at, top, height, status, f"{count:,} {status}"))
-    return Plot(title=title, scale=f"max {peak:,}" if peak else "", bars=bars)
+    unit = Fraction(HEIGHT) / (peak or 1)
+    drawn = [
+        _band(runs, at, band, HEIGHT, unit, f"expected {int(band[0]):,} to {int(band[1]):,}")
+        for at, band in bands.items()
+    ]
+    return Plot(title=title, scale=f"max {peak:,}" if peak else "", bars=bars, bands=drawn)
 
 
 def _measure_plot(measure: Measure, runs: Sequence[Run]) -> Plot:
     """Lay out the plot of one measure, whose bars may go below zero."""
     values = [Fraction(), *(point.value for point in measure.points.values())]
+    bands = {at: point.band for at, point in measure.points.items() if point.band}
+    reach = _TALLEST_BAND * max(map(abs, values))
+    values += [max(min(end, reach), -reach) for band in bands.values() for end in band]
     high, low = max(values), min(values)
     unit = Fraction(HEIGHT) / (high - low or 1)
     zero = HEIGHT + float(low * unit)
@@ -79,7 +101,25 @@ def _measure_plot(measure: Measure, runs: Sequence[Run]) -> Plot:
         height = max(float(abs(point.value) * unit), _SLIVER)
         top = zero if point.value < 0 else zero - height
         bars.append(_bar(runs, at, top, height, point.status, f"{point.words}, {point.status}"))
-    return Plot(title=measure.name, scale=measure.summary, bars=bars, zero=round(zero, 1))
+    drawn = [_band(runs, at, band, zero, unit, "expected") for at, band in bands.items()]
+    return Plot(
+        title=measure.name, scale=measure.summary, bars=bars, zero=round(zero, 1), bands=drawn
+    )
+
+
+def _band(
+    runs: Sequence[Run],
+    at: int,
+    band: tuple[Fraction, Fraction],
+    zero: float,
+    unit: Fraction,
+    words: str,
+) -> Bar:
+    """Place a band across the slot of the run at index `at`, cut off at the plot's edges."""
+    heights = (min(max(Fraction(zero) - end * unit, Fraction()), Fraction(HEIGHT)) for end in band)
+    bottom, top = map(float, heights)
+    bar = _bar(runs, at, top, max(bottom - top, _SLIVER), "expected", words)
+    return replace(bar, x=round(bar.x - bar.width * 0.15, 2), width=round(bar.width * 1.3, 2))
 
 
 def _bar(runs: Sequence[Run], at: int, top: float, height: float, status: str, words: str) -> Bar:

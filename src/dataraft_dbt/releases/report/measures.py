@@ -9,19 +9,21 @@ from fractions import Fraction
 
 from msgspec import Struct
 
-from dataraft_dbt.checks.drift import as_fraction, figures_of
+from dataraft_dbt.checks.drift import as_fraction, figures_of, stored_band
 from dataraft_dbt.contracts.model import Rule
+from dataraft_dbt.contracts.quantities import AUTO
 from dataraft_dbt.ledger.records import Run
 
 MOST_MEASURES = 8
 
 
 class Point(Struct, frozen=True):
-    """One run's value of a measure, with its check's status and its tooltip."""
+    """One run's value of a measure, with its check's status, its tooltip and any band."""
 
     value: Fraction
     status: str
     words: str
+    band: tuple[Fraction, Fraction] | None = None
 
 
 class Measure(Struct, frozen=True):
@@ -68,7 +70,9 @@ def _points(runs: Sequence[Run], rule: Rule, figure: str, *, is_shown: bool) -> 
             words = f"{Decimal(stored):,} ({moved})" if is_shown else moved
         checks = (c for c in run.checks if c.kind == rule.kind)
         statuses = (c.status for c in checks if c.name in (rule.name, f"{rule.name}@rule"))
-        points[at] = Point(value, next(statuses, "not_enforced").replace("_", " "), words)
+        status = next(statuses, "not_enforced").replace("_", " ")
+        band = stored_band(run.figures, figure) if rule.max_change == AUTO else None
+        points[at] = Point(value, status, words, band)
         before = value
     return points
 
