@@ -119,6 +119,11 @@ def follow_contracts(reader):
     assert dr.check("shop.duckdb", "target", "customers", reader.names["contract"]).ok
 
 
+def follow_drift(reader):
+    checked = dr.check("shop.duckdb", "target", "orders", "contracts/as_usual.yml").quality
+    assert [checked.check(name).status for name in ("rows.max_change", "revenue")] == ["passed"] * 2
+
+
 def follow_dbt_tests(reader):
     checked = dr.get_run("shop.duckdb", "customers").quality
     assert checked.check("unique(customer_id)").status == "passed"

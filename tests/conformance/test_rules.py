@@ -227,3 +227,19 @@ def test_on_postgres_the_advised_dialect_runs_what_was_refused(postgres_warehous
     assert own(rules).status == "passed"
     assert own(rules + "dialect: duckdb").status == "error"
     assert "\ndialect: postgres\n" in dr.draft_contract(None, warehouse.project.target, "orders")
+
+
+def test_auto_judges_rows_and_measures_by_the_releases_before_a_date(warehouse):
+    rules = [Rule(name="total", measure="sum(amount)", max_change="auto")]
+    contract = Contract(extra_columns="allow", rows=dr.Rows(max_change="auto"), rules=rules)
+
+    def failures(day, count, **options):
+        select = f"(values {', '.join(['(2.5)'] * count)}) t(amount)"
+        run = warehouse.publish(select, contract, business_date=f"2025-03-0{day}", **options)
+        return {check.name: check.detail.partition(",")[0] for check in run.quality.failures}
+
+    assert [failures(1, 40), failures(2, 60), failures(4, 100)] == [{}, {}, {}]
+    assert failures(3, 150, backfill=True) == {
+        "rows.max_change": "150 rows; expected 23 to 108",
+        "total": "the value is 250% of that expected; 37% to 180% is allowed",
+    }
