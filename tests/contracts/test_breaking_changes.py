@@ -69,10 +69,11 @@ def test_a_breaking_change_blocks_until_the_major_version_rises_or_it_is_waived(
     assert shop.publish(waive={"breaking_change": "no contract any more"}).status == "published"
 
 
-def test_a_change_that_the_contracts_hide_is_a_warning(shop):
+def test_a_narrowing_that_the_contracts_hide_blocks(shop):
     shop.publish("select 1::integer as id", one(type="number"))
-    [warning] = shop.publish("select 1::double as id", one(type="number")).quality.warnings
-    assert warning.detail == "column id went from INTEGER to DOUBLE"
+    assert shop.publish("select 1::bigint as id", one(type="number")).quality == "passed"
+    [failure] = shop.publish("select 1::double as id", one(type="number")).quality.failures
+    assert failure.detail.startswith("column id went from BIGINT to DOUBLE")
 
 
 def test_a_rule_that_forbids_null_counts_as_not_nullable():

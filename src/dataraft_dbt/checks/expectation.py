@@ -83,7 +83,7 @@ class _Series:
         """Judge by growth or by level, or else allow all but a gross change."""
         values = self._values
         if not self._is_enough():
-            return self._gross("a short history, so that only a gross change fails")
+            return self._gross("the few releases so far")
         steps = [(values[a], values[b]) for a, b in pairwise(values)]
         is_growing = _share([b >= a for a, b in steps]) >= 0.9
         if is_growing and _share([b > a for a, b in steps]) > 0.5 and (band := self._by_growth()):
