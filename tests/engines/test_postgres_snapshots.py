@@ -75,7 +75,7 @@ def test_a_transaction_that_began_before_a_prune_trimmed_the_first_part(pg, expe
         reader.execute("begin isolation level repeatable read; select 1")
         assert dr.prune(pg.lake, keep=1, apply=True).hidden_rows == 2
         assert outcome(reader, QUERIES[0].format(pg.name("published", "orders"))) == 3
-        query = QUERIES[0].format(pg.name("published", f"orders__{runs[1].id}"))
+        query = QUERIES[0].format(pg.name("products", runs[1].outputs.table))
         assert outcome(reader, query) == "try again"
         reader.execute("rollback")
         assert outcome(reader, query) == 3
