@@ -24,5 +24,14 @@ class TrinoMover(Mover[TrinoEngine]):
     def copy(self, table: Relation, target: Relation) -> None:
         self._engine.create_like(target, f"select * from {self._engine.qualified(table)}", table)
 
+    def swap(self, name: Relation, successor: Relation, kept: Relation) -> None:
+        engine = self._engine
+        if not (query := engine.definitions([successor]).get(successor)):
+            super().swap(name, successor, kept)
+            return
+        # Not every catalog can rename a view to a name that a table has had, so it is made again.
+        aside = self._renaming(name, kept) if engine.exists(name) else []
+        self._run_together([*aside, engine.view_sql(name, query, (), replaces=False)])
+
     def create_schema(self, name: str, like: Relation) -> None:
         self._engine.create_schemas([name.lower()])
