@@ -59,7 +59,7 @@ def changed_values(both: Comparison, counts: RowDiff, old: Marks, new: Marks) ->
     ]
     samples = list(_changed(both, counts, shown))
     for side, word, rows in ((1, "added", counts.added), (0, "removed", counts.removed)):
-        if rows:
+        if rows and (both.pairs or not both.ignored):
             names = sorted(shown[side], key=lambda name: name not in counts.key)[:_COLUMNS]
             sql = _unmatched(both, counts.key, names, side) if names else None
             samples.append(_sample(both, f"{word} rows", names, sql))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import date, datetime, timezone
 from functools import cache
@@ -13,6 +13,7 @@ from dataraft_dbt.changes import other_target
 from dataraft_dbt.changes.changed_values import changed_values, untraced
 from dataraft_dbt.changes.preview import VERDICTS, AssetPreview, Preview, Verdict
 from dataraft_dbt.changes.release_diff import Diff, changes_since
+from dataraft_dbt.changes.row_keys import Claims, find_key
 from dataraft_dbt.checks.evidence import Quality
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.loader import ContractLike
@@ -41,8 +42,9 @@ from dataraft_dbt.publication.request.asset import Asset, DefinedAsset, assets_f
 from dataraft_dbt.publication.request.model_selection import marked_models
 from dataraft_dbt.publication.subjects.dbt_session import share_dbt_session
 from dataraft_dbt.publication.subjects.examiner import Examiner, judge, require_known_waivers
+from dataraft_dbt.releases.leeway import Leeway
 from dataraft_dbt.releases.lookup import require_parts
-from dataraft_dbt.releases.row_diff import Comparison, proves_key
+from dataraft_dbt.releases.row_diff import Comparison
 
 
 def check_against(
@@ -52,6 +54,8 @@ def check_against(
     models: Mapping[str, ContractLike] | Iterable[str] | None = None,
     *,
     select: str | Sequence[str] | None = None,
+    ignore: str | Sequence[str] | None = None,
+    tolerance: float | str | None = None,
     rows: bool = False,
     code_version: str | None = None,
     version: str | None = None,
@@ -67,11 +71,12 @@ def check_against(
         lake: The database that this build wrote to. None takes it from the dbt profile.
         against: A dbt target's name, or the settings of its lake. It is only read.
         models: By default, the marked models that were built, or whose contract has changed.
+        ignore: Columns to leave out when rows are compared, as in `diff`. So is `tolerance`.
         rows: Add samples of the failing rows, and of the values that changed.
 
     The other arguments are those of `publish_bundle`.
     """
-    named = named_models(models, select)
+    named, leeway = named_models(models, select), Leeway.of(ignore, tolerance)
     build = build_for(lake, result)
     admit_artifacts(build)
     if not isinstance(lake, Lake | LakeHandle):
@@ -110,7 +115,7 @@ def check_against(
             location = stack.enter_context(ours.engine.attach(location))
         theirs = stack.enter_context(opened(replace(against, location=location)))
         theirs.config = against
-        return _Trial(stack, ours, theirs, build, request, rows).run(select)
+        return _Trial(stack, ours, theirs, build, request, leeway, rows).run(select)
 
 
 def _is_one_target(ours: Lake, theirs: Lake, build: BuildResult) -> bool:
@@ -131,10 +136,12 @@ class _Trial:
         theirs: Lake,
         build: BuildResult,
         request: Request,
+        leeway: Leeway,
         with_values: bool,
     ) -> None:
         self._ours, self._theirs, self._build, self._request = ours, theirs, build, request
         self._with_values, self._timeline = with_values, timeline_of(build)
+        self._leeway = leeway
         self._name = theirs.config.target or theirs.engine.label
         self._is_own = bool(build.results) and _is_one_target(ours, theirs, build)
         currents = theirs.ledger.runs(entry.run for entry in theirs.ledger.currents())
@@ -162,6 +169,12 @@ class _Trial:
         subjects = self._subjects(list(defined.values()), unbuilt)
         if len(subjects) == len(assets):
             require_known_waivers(self._request, subjects)
+        if self._releases:  # any asset may have the column, as one command serves every change
+            tables: list[Run | Readable] = [
+                *self._releases.values(),
+                *(one.this for one in subjects.values()),
+            ]
+            self._leeway.require_known({f.name for t in tables for f in t.fields}, "any asset")
         found = {a: self._preview(a, subjects.get(a), a not in unbuilt) for a in assets}
         for group in groups_of(build, assets, self._request):
             stopped = tuple(a.name for a in group if found[a].verdict != "published")
@@ -310,27 +323,11 @@ class _Trial:
         if not is_built:
             return found
         log.info("Comparing the rows of %s", asset.name)
-        both = Comparison(subject.engine, self._examiner.release(release), this)
-        counts = both.count(next(self._keys(both, asset, quality, release), ()))
+        both = Comparison(subject.engine, self._examiner.release(release), this, self._leeway)
+        claims = Claims(asset.contract, asset.provenance, quality.checks)
+        key, unfit = find_key(both, Claims.of(release), claims)
+        counts = replace(both.count(key), unfit_keys=unfit)
         if not self._with_values:
             return replace(found, rows=counts)
         before = marks | untraced(project, self._build, release)
         return replace(found, rows=counts, samples=changed_values(both, counts, before, marks))
-
-    def _keys(
-        self, both: Comparison, asset: Asset, quality: Quality, release: Run
-    ) -> Iterator[list[str]]:
-        """List the columns that are said to be unique, and are a key on both sides."""
-        sides = [(release.declared_contract, release.checks)]
-        sides += [(asset.contract, quality.checks)]
-        proven = [set(both.named(c.key)) if c and proves_key(ran) else None for c, ran in sides]
-        said = [contract.key for contract, _ in reversed(sides) if contract]
-        columns = asset.contract.columns if asset.contract else {}
-        said += [[name] for name, column in columns.items() if column.unique]
-        for test in nodes.tests_of(self._build.manifest, asset.node):
-            if test.test_metadata and test.test_metadata.name == "unique" and test.column_name:
-                said.append([nodes.stored_name(test.column_name)])
-        for key in map(both.named, dict.fromkeys(map(tuple, said))):
-            unproven = (side for side in (0, 1) if proven[side] != set(key))
-            if key and both.pairs.keys() >= set(key) and all(both.is_key(key, s) for s in unproven):
-                yield key

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dataraft_dbt.changes.row_keys import Claims, find_key, given_key
 from dataraft_dbt.checks.evidence import Sample
 from dataraft_dbt.contracts.compatibility import (
     ContractDiff,
@@ -24,6 +25,7 @@ from dataraft_dbt.errors import ReleaseNotFound, log
 from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.ledger.recorded_marks import marks_of_run, recorded_marks
 from dataraft_dbt.ledger.records import Run
+from dataraft_dbt.releases.leeway import Leeway
 from dataraft_dbt.releases.lookup import find_release, require_parts
 from dataraft_dbt.releases.row_diff import RowDiff, compare_releases, diff_rows
 from dataraft_dbt.sql.dialect import Dialect
@@ -56,13 +58,10 @@ class Diff(Struct, frozen=True, kw_only=True):
 
     @property
     def is_equal(self) -> bool:
-        """Whether the releases are known to hold the same columns and rows."""
-        rows = self.rows
-        return (
-            not self.schema
-            and rows is not None
-            and not (rows.added or rows.removed or rows.changed)
-        )
+        """Whether the releases are known to hold the same columns and rows, but for what `ignore`
+        and `tolerance` left out.
+        """
+        return not self.schema and self.rows is not None and not self.rows.has_changes
 
     def __str__(self) -> str:
         lines = [f"  {topic + ':':<10}{fact}" for topic, fact in self.facts()]
@@ -78,6 +77,8 @@ class Diff(Struct, frozen=True, kw_only=True):
     def _title(self) -> str:
         """Word which two releases are compared."""
         same = ", the same data" if self.is_equal else ""
+        if same and self.rows and (self.rows.ignored or self.rows.tolerated_by_column):
+            same += " but for what was left out"
         return f"{self.asset}: from {self.old} to {self.new}{same}"
 
     def facts(self) -> list[tuple[str, str]]:
@@ -86,15 +87,9 @@ class Diff(Struct, frozen=True, kw_only=True):
         facts += [("contract", change) for change in self.contract.sentences()]
         facts += [("dbt", f"{node} {change}") for node, change in self.upstream.items()]
         facts += [("dbt", "the compiled SQL differs")] if self.compiled_sql_changed else []
-        if (rows := self.rows) is None:
+        if self.rows is None:
             return [*facts, ("rows", "not compared: a release has been pruned")]
-        changed = f"{rows.changed:,} changed, " if rows.key else ""
-        how = f"by {', '.join(rows.key)}" if rows.key else "no key, so whole rows are compared"
-        counts = f"{rows.added:,} added, {rows.removed:,} removed, {changed}"
-        facts.append(("rows", f"{counts}{rows.unchanged:,} unchanged ({how})"))
-        return facts + [
-            ("column", f"{c} changed in {n:,}") for c, n in rows.changed_by_column.items()
-        ]
+        return [*facts, *self.rows.facts()]
 
 
 def diff(
@@ -104,16 +99,21 @@ def diff(
     new: str | None = None,
     *,
     key: Sequence[str] | None = None,
+    ignore: str | Sequence[str] | None = None,
+    tolerance: float | str | None = None,
     rows: bool = False,
     result: BuildLike | None = None,
 ) -> Diff:
     """Compare two releases, by id or tag: by default the current one with the one it replaced.
 
-    Rows are matched by `key`, else by the contracts' key. `key=[]` compares whole rows.
+    Rows are matched by `key`, else by a key that the contracts or dbt declared. `key=[]` compares
+    whole rows. `ignore` names columns to leave out. `tolerance` is the share, such as `"0.1%"` or
+    `1e-9`, by which the floats of matched rows may differ.
 
     `rows` adds samples of the values that changed. Only the dbt project knows all that is
     sensitive, so that takes its artifacts: `result`, or else those of the project at hand.
     """
+    leeway = Leeway.of(ignore, tolerance)
     with opened(lake) as reading:
         ledger = reading.ledger
         after = find_release(ledger, asset, new)
@@ -122,6 +122,7 @@ def diff(
                 f"Release {after.id} of {after.asset} replaced no other. Name two releases."
             )
         before = find_release(ledger, asset, old or after.previous)
+        leeway.require_known({f.name for f in (*before.fields, *after.fields)}, "either release")
         log.info("Comparing the rows of %s", after.asset)
         names = [key] if isinstance(key, str) else key
         is_pruned = ledger.prunes([before.id, after.id])
@@ -133,8 +134,12 @@ def diff(
         )
         if is_pruned:
             return found
-        both = compare_releases(reading.engine, before, after)
-        counts, samples = diff_rows(both, before, after, names), None
+        both = compare_releases(reading.engine, before, after, leeway)
+        if names is None:
+            names, unfit = find_key(both, Claims.of(before), Claims.of(after))
+        else:
+            names, unfit = given_key(both, names), ()
+        counts, samples = replace(diff_rows(both, before, after, names), unfit_keys=unfit), None
         if rows:
             from dataraft_dbt.changes.changed_values import changed_values, marks_of_releases
 

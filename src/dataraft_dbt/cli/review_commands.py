@@ -22,12 +22,21 @@ def register(commands: Commands) -> None:
     parser.add_argument("--rows", action="store_true", help="show some failing and changed rows")
     _add_against(parser)
 
-    add = add_command(commands, "diff", diff).add_argument
+    parser = add_command(commands, "diff", diff)
+    add = parser.add_argument
     add("asset")
     add("old", nargs="?", help="an id or a tag; by default the release that NEW replaced")
     add("new", nargs="?", help="by default the current release")
-    add("--key", action="append", metavar="COLUMN", help="instead of the contract's key")
+    add("--key", action="append", metavar="COLUMN", help="instead of the declared key")
     add("--rows", action="store_true", help="show some of the values that changed")
+    _add_leeway(parser)
+
+
+def _add_leeway(parser: ArgumentParser) -> None:
+    """Add the options that leave differences out of a comparison of rows."""
+    add = parser.add_argument
+    add("--ignore", action="append", metavar="COLUMN", help="leave it out when rows are compared")
+    add("--tolerance", metavar="SHARE", help="by which floats may differ, as 0.1%% or 1e-9")
 
 
 def _add_against(parser: ArgumentParser) -> None:
@@ -35,6 +44,7 @@ def _add_against(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--against", metavar="TARGET", help="judge this build beside that dbt target's releases")
     add("--markdown", action="store_true", help="with --against, print a pull request's comment")
+    _add_leeway(parser)
     add("--business-date", metavar="DATE", help="with --against, as in publish; so are the next")
     add("--backfill", action="store_true")
     add("--partial", action=BooleanOptionalAction)
@@ -45,7 +55,7 @@ def check(arguments: Namespace) -> Reply:
     """Check live relations, and say what `publish` would do. Writes nothing."""
     if arguments.against is not None:
         return _check_against(arguments)
-    for key in ("markdown", *_AS_IN_PUBLISH):
+    for key in ("markdown", "ignore", "tolerance", *_AS_IN_PUBLISH):
         if getattr(arguments, key):
             raise dr.ConfigError(f"--{key.replace('_', '-')} needs --against. Name a dbt target.")
     reports = _check_live(arguments)
@@ -108,6 +118,8 @@ def _check_against(arguments: Namespace) -> Reply:
         against,
         dict.fromkeys(arguments.models, arguments.contract) or None,
         select=arguments.select,
+        ignore=arguments.ignore,
+        tolerance=arguments.tolerance,
         rows=arguments.rows,
         waive=publish_commands.waivers(arguments),
         **{key: getattr(arguments, key) for key in _AS_IN_PUBLISH},
@@ -127,6 +139,8 @@ def diff(arguments: Namespace) -> Reply:
         arguments.old,
         arguments.new,
         key=arguments.key,
+        ignore=arguments.ignore,
+        tolerance=arguments.tolerance,
         rows=arguments.rows,
         result=shared.artifacts_of(arguments) if is_placed else None,
     )

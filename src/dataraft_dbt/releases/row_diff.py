@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.checks.subject import Readable
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.relations import Snapshot
-from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.ledger.records import Run
 from dataraft_dbt.releases.columns import (
     Column,
@@ -21,6 +19,7 @@ from dataraft_dbt.releases.columns import (
     not_comparable,
     unpadded,
 )
+from dataraft_dbt.releases.leeway import Leeway, are_close
 from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import folded, folded_among
 from dataraft_dbt.sql.types import FLOATS, INTEGERS, NUMBERS, TEXTS, DataType
@@ -37,7 +36,13 @@ class RowDiff(Struct, frozen=True, kw_only=True):
     """The counts of added, removed and changed rows, over the columns that both releases have.
 
     With no `key` the releases are multisets, so a changed row is one removed and one added.
-    `changed_by_column` counts, for each column that differs, the changed rows in which it does.
+
+    Attributes:
+        changed_by_column: For each column that differs, the changed rows in which it does.
+        unfit_keys: Each key that was declared but could not be used, with the reason.
+        ignored: The columns that were left out on request.
+        tolerance: The share by which floats might differ. It takes a key to apply it.
+        tolerated_by_column: For each column, the values that differ by no more than that.
     """
 
     key: tuple[str, ...]
@@ -46,6 +51,40 @@ class RowDiff(Struct, frozen=True, kw_only=True):
     changed: int
     unchanged: int
     changed_by_column: dict[str, int] = {}
+    unfit_keys: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    tolerance: float | None = None
+    tolerated_by_column: dict[str, int] = {}
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether any row was added, removed or changed."""
+        return bool(self.added or self.removed or self.changed)
+
+    @property
+    def tally(self) -> str:
+        """The counts in words, with how the rows were matched."""
+        changed = f"{self.changed:,} changed, " if self.key else ""
+        how = f"by {', '.join(self.key)}" if self.key else "no key, so whole rows are compared"
+        counts = f"{self.added:,} added, {self.removed:,} removed, {changed}"
+        return f"{counts}{self.unchanged:,} unchanged ({how})"
+
+    def facts(self) -> Iterator[tuple[str, str]]:
+        """Give the counts, and what they leave out, as sentences with their topics."""
+        yield "rows", self.tally
+        yield from (("key", fault) for fault in self.unfit_keys)
+        yield from (("column", f"{c} changed in {n:,}") for c, n in self.changed_by_column.items())
+        if self.ignored:
+            yield "ignored", ", ".join(self.ignored)
+        if self.tolerance is not None:
+            share = f"{self.tolerance * 100:.12g}%"
+            found = ", ".join(f"{c} in {n:,}" for c, n in self.tolerated_by_column.items())
+            if not self.key:
+                yield "floats", f"compared exactly: a tolerance of {share} needs a key"
+            elif found:
+                yield "floats", f"differences within {share} were left out: {found}"
+            else:
+                yield "floats", f"no difference was within {share}, so none was left out"
 
 
 class Comparison:
@@ -55,11 +94,14 @@ class Comparison:
 
     Attributes:
         tables: The rows of each side, for FROM.
-        pairs: The columns that both have.
+        pairs: The columns that both have, but for those in `ignored`.
     """
 
-    def __init__(self, engine: Engine, old: Readable, new: Readable) -> None:
-        self.engine, self.sides = engine, (old, new)
+    def __init__(
+        self, engine: Engine, old: Readable, new: Readable, leeway: Leeway | None = None
+    ) -> None:
+        leeway = leeway or Leeway()
+        self.engine, self.sides, self._tolerance = engine, (old, new), leeway.tolerance
         (old_rows, before), (new_rows, after) = (
             columns_of(engine, side.table, side.fields) for side in self.sides
         )
@@ -72,11 +114,18 @@ class Comparison:
             name = column.field.name
             if partner := same.get(name) or recased.pop(folded(name), None):
                 self.pairs[name] = (partner, column)
+        self._names = list(self.pairs)
+        left_out = leeway.ignored_among({*same, *kept})
+        self.ignored = tuple(
+            name for name, pair in self.pairs.items() if left_out & {c.field.name for c in pair}
+        )
+        for name in self.ignored:
+            del self.pairs[name]
 
     def named(self, written: Sequence[str]) -> list[str]:
-        """Respell column names as `pairs` has them. A name that it lacks stays as written."""
-        names = {folded(name): name for name in self.pairs}
-        return [w if w in self.pairs else names.get(folded_among(w, names), w) for w in written]
+        """Respell column names as the new side has them. One that a side lacks stays as written."""
+        names = {folded(name): name for name in self._names}
+        return [w if w in self._names else names.get(folded_among(w, names), w) for w in written]
 
     def values(self, names: Sequence[str], side: int, table: str = "t") -> list[str]:
         """Give one side's expressions for some columns. They are equal only for equal values."""
@@ -88,7 +137,10 @@ class Comparison:
 
     def differ(self, names: Sequence[str]) -> str:
         """Give the condition that the rows `o` and `n` differ in one of these columns."""
-        return " or ".join(f"{old} is distinct from {new}" for old, new in self._both(names))
+        return " or ".join(
+            f"(({self._distinct(name)}) and not {close})" if close else self._distinct(name)
+            for name, close in zip(names, map(self._close, names), strict=True)
+        )
 
     def joined(self, key: Sequence[str]) -> str:
         """Give the join of the old table `o` and the new table `n` on the key."""
@@ -122,9 +174,14 @@ class Comparison:
 
     def count(self, key: Sequence[str]) -> RowDiff:
         """Count the rows that differ. `key` must be a key on both sides, or empty."""
+        return replace(self._count(key), ignored=self.ignored, tolerance=self._tolerance)
+
+    def _count(self, key: Sequence[str]) -> RowDiff:
+        """Count the rows that differ, by the key or else as multisets."""
         old, new = (side.rows for side in self.sides)
         if not self.pairs:
-            return RowDiff(key=(), added=new, removed=old, changed=0, unchanged=0)
+            same = min(old, new) if self.ignored else 0
+            return RowDiff(key=(), added=new - same, removed=old - same, changed=0, unchanged=same)
         if not key:
             [(more, fewer)] = self.engine.rows(
                 "select sum(case when net > 0 then net end), sum(case when net < 0 then -net end) "
@@ -132,7 +189,7 @@ class Comparison:
             )
             added, removed = int(more or 0), int(fewer or 0)
             return RowDiff(key=(), added=added, removed=removed, changed=0, unchanged=new - added)
-        matched, changed, by_column = self._changes(key)
+        matched, changed, by_column, tolerated = self._changes(key)
         # Keys are unique, so the rows that find no partner follow from the number that do.
         counts = ", ".join(f"(select count(*) from {table} as t)" for table in self.tables)
         [(before, after)] = self.engine.rows(f"select {counts}")
@@ -143,25 +200,34 @@ class Comparison:
             changed=changed,
             unchanged=new - (after - matched) - changed,
             changed_by_column=by_column,
+            tolerated_by_column=tolerated,
         )
 
-    def _changes(self, key: Sequence[str]) -> tuple[int, int, dict[str, int]]:
-        """Count the rows with a partner, those that differ from it, and those in each column."""
+    def _changes(self, key: Sequence[str]) -> tuple[int, int, dict[str, int], dict[str, int]]:
+        """Count the rows with a partner and those that differ from it; and for each column, the
+        values that differ, and those that the tolerance covers.
+        """
         by_column: dict[str, int] = {}
+        tolerated: dict[str, int] = {}
         by_group = []
         for names in self._groups([name for name in self.pairs if name not in key]) or [[]]:
-            each = [f"d{n}" for n in range(len(names))]
-            flags = [f"({self.differ([name])}) as {d}" for name, d in zip(names, each, strict=True)]
-            in_any = " or ".join(each) or "false"
+            floats = list(filter(self._close, names))
+            conditions = [*(self.differ([name]) for name in names), *map(self._distinct, floats)]
+            each = [f"d{n}" for n in range(len(conditions))]
+            flags = [f"({condition}) as {d}" for condition, d in zip(conditions, each, strict=True)]
+            in_any = " or ".join(each[: len(names)]) or "false"
             counted = [f"count(case when {d} then 1 end)" for d in (in_any, *each)]
             [(matched, changed, *counts)] = self.engine.rows(
                 f"select count(*), {', '.join(counted)} "
                 f"from (select {', '.join(['1 as one', *flags])} from {self.joined(key)}) as j"
             )
-            by_column |= {name: n for name, n in zip(names, counts, strict=True) if n}
+            by_column |= {name: n for name, n in zip(names, counts, strict=False) if n}
+            for name, distinct in zip(floats, counts[len(names) :], strict=True):
+                if covered := distinct - by_column.get(name, 0):
+                    tolerated[name] = covered
             by_group.append(changed)
         if sum(by_group) == max(by_group) or max(by_group) == matched:
-            return matched, max(by_group), by_column
+            return matched, max(by_group), by_column, tolerated
         # A row may have changed in several groups, and counts once.
         keys = ", ".join(f"{value} as k{n}" for n, value in enumerate(self.values(key, 1, "n")))
         selects = [
@@ -169,11 +235,28 @@ class Comparison:
             for names in self._groups(list(by_column))
         ]
         [(changed,)] = self.engine.rows(f"select count(*) from ({' union '.join(selects)}) as c")
-        return matched, changed, by_column
+        return matched, changed, by_column, tolerated
+
+    def _distinct(self, name: str) -> str:
+        """Give the condition that the rows `o` and `n` differ at all in this column."""
+        return " or ".join(f"{old} is distinct from {new}" for old, new in self._both([name]))
+
+    def _close(self, name: str) -> str | None:
+        """Give the condition that the tolerance covers this column, or None if it never does."""
+        pair, dialect = self.pairs[name], self.engine.dialect
+        kinds = {column.field.data_type.name for column in pair}
+        if self._tolerance is None or not kinds <= NUMBERS or kinds.isdisjoint(FLOATS):
+            return None
+        old, new = (
+            _as_numbers(dialect, f"{table}.{column.alias}", column, has_float=True)[0]
+            for table, column in zip("on", pair, strict=True)
+        )
+        return are_close(dialect, old, new, self._tolerance)
 
     def _groups(self, names: list[str]) -> list[list[str]]:
         """Split the columns into groups that are small enough for one query."""
         size = min(_COLUMNS_AT_ONCE, self.engine.dialect.max_aggregates // 2)
+        size //= 1 if self._tolerance is None else 2  # a float is then counted twice
         return [names[at : at + size] for at in range(0, len(names), size)]
 
     def _both(self, names: Sequence[str]) -> list[tuple[str, str]]:
@@ -181,7 +264,9 @@ class Comparison:
         return list(zip(self.values(names, 0, "o"), self.values(names, 1, "n"), strict=True))
 
 
-def compare_releases(engine: Engine, old: Run, new: Run) -> Comparison:
+def compare_releases(
+    engine: Engine, old: Run, new: Run, leeway: Leeway | None = None
+) -> Comparison:
     """Make the `Comparison` of two releases."""
     before, after = (
         Readable(
@@ -192,30 +277,16 @@ def compare_releases(engine: Engine, old: Run, new: Run) -> Comparison:
         )
         for run in (old, new)
     )
-    return Comparison(engine, before, after)
+    return Comparison(engine, before, after, leeway)
 
 
-def diff_rows(both: Comparison, old: Run, new: Run, key: Sequence[str] | None) -> RowDiff:
-    """Count the rows that differ between two releases, by `key` or the key that both proved.
+def diff_rows(both: Comparison, old: Run, new: Run, key: Sequence[str]) -> RowDiff:
+    """Count the rows that differ between two releases, reading only those that they don't share.
 
-    `both` is the result of `compare_releases` for them.
+    `both` is the result of `compare_releases` for them, and `key` is as in `Comparison.count`.
     """
-    names = both.named(_proven_key(old, new) if key is None else key)
-    if unknown := set(names) - both.pairs.keys():
-        raise ConfigError(f"The key column {min(unknown)!r} is not in both releases. Name another.")
-    for side, run in enumerate((old, new) if key else ()):
-        if not both.is_key(names, side):
-            raise ConfigError(
-                f"That key repeats or is NULL in release {run.id}. Name another, or leave it out."
-            )
     both.tables = _unshared(both.engine, old, new, both.tables)
-    return both.count(names)
-
-
-def proves_key(checks: Sequence[CheckResult]) -> bool:
-    """Say whether these checks found the contract's key unique and never NULL."""
-    found = [check.failed_rows for check in checks if check.kind == "key"]
-    return bool(found) and all(failed == 0 for failed in found)
+    return both.count(key)
 
 
 def overlap(engine: Engine, one: Run, other: Run) -> bool:
@@ -233,14 +304,6 @@ def overlap(engine: Engine, one: Run, other: Run) -> bool:
     return bool(
         pairs and engine.rows(f"select 1 from ({' intersect '.join(selects)}) as i limit 1")
     )
-
-
-def _proven_key(old: Run, new: Run) -> Sequence[str]:
-    """Give the key that both releases' contracts declare and both proved, or an empty one."""
-    keys = [{folded(name) for name in run.contract.key} for run in (old, new)]
-    if not keys[0] or keys[0] != keys[1]:
-        return ()
-    return new.contract.key if proves_key(old.checks) and proves_key(new.checks) else ()
 
 
 def _unshared(engine: Engine, old: Run, new: Run, tables: Sequence[str]) -> Sequence[str]:

@@ -80,3 +80,4 @@ class Provenance(Struct, frozen=True):
     sources: dict[str, SourceState] = {}
     tests_left_out: dict[str, tuple[str, ...]] = {}  # by table upstream, on rows that reached it
     settled: tuple[Failure, ...] = ()  # each upstream test's last failure that was waived or mended
+    keys: tuple[tuple[str, ...], ...] = ()  # the columns that dbt says are unique, likeliest first

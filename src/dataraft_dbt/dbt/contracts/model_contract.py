@@ -15,7 +15,14 @@ from dataraft_dbt.dbt.artifacts.macros import jinja_words
 from dataraft_dbt.dbt.artifacts.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.project.env_file import major_minor
 from dataraft_dbt.dbt.project.folders import project_flag
-from dataraft_dbt.dbt.project.nodes import label_tests, owner, relation_of, stored_name, tests_of
+from dataraft_dbt.dbt.project.nodes import (
+    declared_constraints,
+    label_tests,
+    owner,
+    relation_of,
+    stored_name,
+    tests_of,
+)
 from dataraft_dbt.engines.lookup import dialect_of
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.dialect import Dialect
@@ -89,14 +96,6 @@ def dbt_contract(
         rules=rules,
         _advisory=frozenset(() if node.contract.enforced else declared - tests.keys()),
     )
-
-
-def declared_constraints(node: Node) -> Iterator[tuple[Constraint, tuple[str, ...]]]:
-    """Yield each constraint of the model or of one of its columns, with its columns."""
-    for name, column in node.columns.items():
-        yield from ((constraint, (plain_name(name),)) for constraint in column.constraints)
-    for constraint in node.constraints:
-        yield constraint, tuple(map(plain_name, constraint.columns))
 
 
 def declared_type(text: str | None, adapter: str) -> tuple[str | None, bool]:

@@ -8,8 +8,9 @@ from typing import Any
 from dataraft_dbt.contracts.model import Column, Contract, Reference, Rows, Rule
 from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
 from dataraft_dbt.dbt.contracts.inherited_marks import MetaMarks
-from dataraft_dbt.dbt.contracts.model_contract import declared_constraints, declared_type, is_plain
+from dataraft_dbt.dbt.contracts.model_contract import declared_type, is_plain
 from dataraft_dbt.dbt.project import nodes
+from dataraft_dbt.dbt.project.nodes import declared_constraints
 from dataraft_dbt.sql.text import folded, plain_name
 
 

@@ -16,6 +16,7 @@ from dataraft_dbt.dbt.gate.materializations import sql_digest
 from dataraft_dbt.dbt.gate.timeline import Outcome, Timeline, timeline_of
 from dataraft_dbt.dbt.gate.upstream import name_tests, upstream_of
 from dataraft_dbt.dbt.project.git_state import GitState
+from dataraft_dbt.dbt.project.keys import declared_keys
 from dataraft_dbt.dbt.project.nodes import downstream_exposures, label_tests, tests_of
 from dataraft_dbt.display import some_of
 from dataraft_dbt.errors import PublicationRefused
@@ -88,6 +89,7 @@ def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
         reused=reused,
         sources=sources,
         tests_left_out=left_out,
+        keys=declared_keys(manifest, node),
     )
 
 

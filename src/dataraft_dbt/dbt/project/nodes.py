@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from dataraft_dbt.dbt.artifacts.manifest import RELATION_TYPES, Manifest, Node
+from dataraft_dbt.dbt.artifacts.manifest import RELATION_TYPES, Constraint, Manifest, Node
 from dataraft_dbt.dbt.project.meta_inheritance import Unknown
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document
@@ -143,6 +143,14 @@ def grantees(node: Node) -> tuple[str, ...] | None:
         if named & {"select", "all", "all privileges"}:
             found += [listed] if isinstance(listed, str) else map(str, listed or ())
     return tuple(found)
+
+
+def declared_constraints(node: Node) -> Iterator[tuple[Constraint, tuple[str, ...]]]:
+    """Yield each constraint of the model or of one of its columns, with its columns."""
+    for name, column in node.columns.items():
+        yield from ((constraint, (plain_name(name),)) for constraint in column.constraints)
+    for constraint in node.constraints:
+        yield constraint, tuple(map(plain_name, constraint.columns))
 
 
 def tests_of(manifest: Manifest, node: Node) -> list[Node]:
