@@ -1,7 +1,11 @@
 from .adoption.api import adopt as adopt
 from .adoption.plan import AdoptedTable as AdoptedTable, Adoption as Adoption
 from .changes.check_against import check_against as check_against
-from .changes.preview import AssetPreview as AssetPreview, Preview as Preview
+from .changes.preview import (
+    AssetPreview as AssetPreview,
+    Preview as Preview,
+    ProductionState as ProductionState,
+)
 from .changes.release_diff import Diff as Diff, diff as diff
 from .checks.evidence import CheckResult as CheckResult, Quality as Quality, Sample as Sample
 from .contracts.compatibility import (

@@ -1,7 +1,6 @@
 """The key that `diff` finds in what a real dbt project declares."""
 
 import pytest
-from msgspec.structs import replace
 from support.dbt_project import DbtProject
 from support.team import on
 
@@ -128,13 +127,12 @@ def test_a_contracts_key_comes_first_while_it_is_one(warehouse):
     for n in (1, 2):
         query = f"(values (1, 'a', {n}), (2, 'b', 0)) t(id, code, n)"
         warehouse.publish(query, contract, "payments")
+    id_, code, n = (field.name for field in first.record.fields)  # in the engine's case
     rows = dr.diff(warehouse.lake, "payments").rows
-    assert (rows.key, rows.changed_by_column) == (("code",), {"n": 1})
-    earlier = dr.diff(warehouse.lake, "payments", first.id).rows
-    assert replace(earlier, unfit_keys=()) == replace(
-        rows, key=("id",), changed=2, unchanged=0, changed_by_column={"n": 1, "code": 1}
-    )
-    assert earlier.unfit_keys == (f"not by code: it repeats or is NULL in release {first.id}",)
+    assert (rows.key, rows.changed_by_column) == ((code,), {n: 1})
+    rows = dr.diff(warehouse.lake, "payments", first.id).rows
+    assert (rows.key, rows.changed_by_column) == ((id_,), {n: 1, code: 1})
+    assert rows.unfit_keys == (f"not by {code}: it repeats or is NULL in release {first.id}",)
 
 
 def test_a_key_that_one_release_lacks_is_passed_over(shop):

@@ -6,6 +6,7 @@ import random
 from collections import Counter
 from fractions import Fraction
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -62,6 +63,12 @@ def expected(old, new, ignore, share):
     )
 
 
+def diff_of(lake, *releases, **options):
+    """The diff of payments, with its columns in lower case, as not every engine stores them."""
+    found = dr.diff(lake, "payments", *releases, **options).rows
+    return msgspec.json.decode(msgspec.json.encode(found).lower(), type=dr.RowDiff)
+
+
 def test_a_diff_agrees_with_a_model(warehouse, tmp_path):
     chance, states, kinds = random.Random(7), {}, set()
     for step in range(3 if warehouse.engine == "trino" else 7):
@@ -82,7 +89,7 @@ def test_a_diff_agrees_with_a_model(warehouse, tmp_path):
         ignore = [name for name in COLUMNS if chance.random() < (0.1 if name == "id" else 0.4)]
         share = chance.choice([None, 0.0, 0.01, 0.01, 0.5])
         for lake in (warehouse.lake, tmp_path / "mirror"):
-            found = dr.diff(lake, "payments", old, new, ignore=ignore, tolerance=share).rows
+            found = diff_of(lake, old, new, ignore=ignore, tolerance=share)
             assert replace(found, unfit_keys=()) == expected(
                 states[old], states[new], ignore, share
             )
@@ -101,7 +108,7 @@ def test_the_tolerance_of_every_pair_of_awkward_floats(warehouse, tmp_path):
     dr.mirror(warehouse.lake, tmp_path / "mirror")
     for share in (1e-12, 0.01):
         for lake in (warehouse.lake, tmp_path / "mirror"):
-            found = dr.diff(lake, "payments", tolerance=share).rows
+            found = diff_of(lake, tolerance=share)
             assert found == expected(old, new, (), share)
     assert found.tolerated_by_column["x"] >= 4
 

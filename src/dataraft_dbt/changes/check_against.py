@@ -11,12 +11,23 @@ from msgspec.structs import replace
 
 from dataraft_dbt.changes import other_target
 from dataraft_dbt.changes.changed_values import changed_values, untraced
-from dataraft_dbt.changes.preview import VERDICTS, AssetPreview, Preview, Verdict
+from dataraft_dbt.changes.inherited_failures import Judged, inherited_failures
+from dataraft_dbt.changes.preview import (
+    PASSING,
+    VERDICTS,
+    AssetPreview,
+    Preview,
+    ProductionState,
+    Verdict,
+)
 from dataraft_dbt.changes.release_diff import Diff, changes_since
-from dataraft_dbt.changes.row_keys import Claims, find_key
+from dataraft_dbt.changes.row_keys import Claims, count_by_found_key
+from dataraft_dbt.changes.setbacks import setbacks_in
 from dataraft_dbt.checks.evidence import Quality
+from dataraft_dbt.checks.runner import Checked, run_checks
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.loader import ContractLike
+from dataraft_dbt.contracts.sensitivity import EVERY_COLUMN, Marks
 from dataraft_dbt.dbt.builds.build_result import BuildLike, BuildResult
 from dataraft_dbt.dbt.builds.code_version import code_index
 from dataraft_dbt.dbt.builds.compiled_project import Compiled
@@ -25,8 +36,9 @@ from dataraft_dbt.dbt.gate.timeline import BUILT, timeline_of
 from dataraft_dbt.dbt.project import nodes
 from dataraft_dbt.display import some_of
 from dataraft_dbt.engines.abilities import LocalDatabase
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.relations import Relation, View
-from dataraft_dbt.errors import ConfigError, LakeMissing, log
+from dataraft_dbt.errors import ConfigError, LakeError, LakeMissing, log
 from dataraft_dbt.lake.arguments import as_date
 from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, opened
 from dataraft_dbt.lake.locate import LakeConfig, locate
@@ -45,6 +57,9 @@ from dataraft_dbt.publication.subjects.examiner import Examiner, judge, require_
 from dataraft_dbt.releases.leeway import Leeway
 from dataraft_dbt.releases.lookup import require_parts
 from dataraft_dbt.releases.row_diff import Comparison
+
+_OF_PRODUCTION = "the hold is production's, and not the change's"
+_THEIR_TABLE = "production's dbt table"
 
 
 def check_against(
@@ -141,11 +156,14 @@ class _Trial:
     ) -> None:
         self._ours, self._theirs, self._build, self._request = ours, theirs, build, request
         self._with_values, self._timeline = with_values, timeline_of(build)
-        self._leeway = leeway
+        self._stack, self._leeway = stack, leeway
         self._name = theirs.config.target or theirs.engine.label
         self._is_own = bool(build.results) and _is_one_target(ours, theirs, build)
         currents = theirs.ledger.runs(entry.run for entry in theirs.ledger.currents())
         self._releases = {run.asset.lower(): run for run in currents.values()}
+        self._setbacks = {} if self._is_own else setbacks_in(theirs.ledger)
+        if not self._is_own:  # so that a rollback's hold hides no refusal that the change earns
+            request = replace(request, waive={"rolled_back": _OF_PRODUCTION, **request.waive})
         self._preflight, self._notes = Preflight(theirs, build, request), list[str]()
 
         @cache
@@ -175,11 +193,16 @@ class _Trial:
                 *(one.this for one in subjects.values()),
             ]
             self._leeway.require_known({f.name for t in tables for f in t.fields}, "any asset")
-        found = {a: self._preview(a, subjects.get(a), a not in unbuilt) for a in assets}
+        theirs = self._production_subjects(subjects, unbuilt)
+        found = {
+            a: self._preview(a, subjects.get(a), theirs.get(a), a not in unbuilt) for a in assets
+        }
         for group in groups_of(build, assets, self._request):
-            stopped = tuple(a.name for a in group if found[a].verdict != "published")
+            failing = tuple(a.name for a in group if found[a].verdict not in PASSING)
+            stopped = failing or tuple(a.name for a in group if found[a].verdict == "waiting")
+            verdict: Verdict = "held" if failing else "waiting"
             for asset in (a for a in group if stopped and a.name not in stopped):
-                found[asset] = replace(found[asset], verdict="held", held_with=stopped)
+                found[asset] = replace(found[asset], verdict=verdict, held_with=stopped)
         if not self._releases:
             self._notes.append(f"{self._name} has no releases in {self._theirs.engine.label}.")
         self._notes += waivers_of_no_asset(self._theirs, build, self._request)
@@ -220,8 +243,10 @@ class _Trial:
                 with self._preflight.noting(asset):
                     dialect = self._theirs.config.dialect
                     asset.given_contract = other_target.unbuilt_contract(asset, build, dialect)
-                    if is_open and not other_target.has_other_contract(
-                        release, asset.given_contract
+                    setback = self._setbacks.get(asset.key)
+                    if is_open and not all(
+                        other_target.has_other_contract(run, asset.given_contract)
+                        for run in ([release, setback.run] if setback else [release])
                     ):
                         continue
                 unbuilt.append(asset)
@@ -282,9 +307,60 @@ class _Trial:
                 self._preflight.ask_dependents(asset, tables[asset].fields)
         return examiner.subjects(tables, judged_at(self._request, self._preflight.is_backfill))
 
-    def _preview(self, asset: Asset, subject: Subject | None, is_built: bool) -> AssetPreview:
-        """Check one asset, and put together its preview."""
-        release = self._releases.get(asset.key)
+    def _production_subjects(
+        self, subjects: Mapping[Asset, Subject], unbuilt: Sequence[Asset]
+    ) -> dict[Asset, Subject]:
+        """Give each asset that has a setback as it is without this change: production's own table,
+        under the contract of its last run.
+        """
+        runs = {a: self._setbacks[a.key].run for a in subjects if a.key in self._setbacks}
+        tables = {
+            asset: table
+            for asset, run in runs.items()
+            if (table := subjects[asset].this if asset in unbuilt else self._read(asset, run))
+        }
+        now = next((subject.now for subject in subjects.values()), None)
+        found = self._examiner.subjects(tables, now) if tables and now else {}
+        for asset, subject in found.items():
+            # The stored contract lacks the code of Python checks, so ours serves if it is the same.
+            if other_target.has_other_contract(runs[asset], asset.contract):
+                found[asset] = replace(subject, contract=runs[asset].declared_contract)
+        return found
+
+    def _read(self, asset: Asset, last: Run) -> Readable | None:
+        """Give production's dbt table, unless it is out of reach or this build may have replaced
+        it.
+        """
+        engine, theirs = self._ours.engine, self._theirs.engine
+        if engine.qualified(asset.source).lower() == theirs.qualified(last.source).lower():
+            return None
+        try:
+            sql = self._stack.enter_context(engine.reading_table_from(theirs, last.source))
+            [(rows,)] = engine.rows(f"select count(*) from {sql} as t")
+            fields = engine.describe(f"select * from {sql} as t")
+        except (QueryError, LakeError):
+            return None
+        project, release = self._examiner.marks, self._releases.get(asset.key, last)
+
+        def marks() -> Marks:
+            return project.of_release(last) | project.of_release(release)
+
+        return Readable(sql=sql, label=_THEIR_TABLE, fields=fields, rows=rows, marks=marks)
+
+    def _preview(
+        self, asset: Asset, subject: Subject | None, theirs: Subject | None, is_built: bool
+    ) -> AssetPreview:
+        """Check one asset, and put together its preview. `theirs` is its state in production."""
+        release, setback = self._releases.get(asset.key), self._setbacks.get(asset.key)
+        holds = [gate.detail for gate in asset.gates if gate.waiver == _OF_PRODUCTION]
+        asset.gates = tuple(gate for gate in asset.gates if gate.waiver != _OF_PRODUCTION)
+        notes = [setback.cause] if setback else []
+        notes += [f"{fact}. Production's job must waive `rolled_back`" for fact in holds]
+        if setback and subject and not theirs:
+            notes.append(
+                f"its dbt table, {setback.run.source}, can't be read apart from this build's, so "
+                "every failure and difference counts as the change's"
+            )
         found = AssetPreview(
             asset=asset.name,
             verdict="refused",
@@ -292,42 +368,104 @@ class _Trial:
             is_built=is_built,
             released_rows=release.rows if release else None,
             exposures=tuple(nodes.downstream_exposures(self._build.manifest, asset.node)),
+            production=ProductionState(notes=tuple(notes)) if notes else None,
         )
         if subject is None or not isinstance(asset, DefinedAsset):
             return found
         checked = judge(asset, subject, self._request)
         quality, earlier = checked.quality, subject.earlier
         self._notes += self._request.standing.notes(asset.name, [c.name for c in quality.checks])
-        stopped: Verdict = "error" if quality == "error" else "blocked"
+        claims, diff = Claims(asset.contract, asset.provenance, quality.checks), None
+        if setback and theirs:
+            # The last run describes that table, but its checks prove nothing of these rows.
+            last = replace(setback.run, id=_THEIR_TABLE, fields=theirs.this.fields, checks=())
+            diff = self._diff(last, theirs.this, subject.this, claims, is_built)
+            state = ProductionState(
+                notes=tuple(notes),
+                failures=self._inherited(asset, subject, checked, theirs, diff),
+                rows=theirs.this.rows if is_built else None,
+                diff=self._unreleased(release, last, theirs.this, claims)
+                if release and is_built
+                else None,
+            )
+            found = replace(found, production=state)
+        elif release:
+            old = self._examiner.release(release)
+            diff = self._diff(release, old, subject.this, claims, is_built)
         return replace(
             found,
-            verdict="refused" if found.refusals else stopped if quality.failures else "published",
+            verdict=_verdict(found, quality, is_held=bool(holds)),
             quality=quality,
             rows=subject.this.rows,
             drift=tuple(c.name for c in quality.checks if earlier and earlier.label in c.reads),
-            diff=release and self._diff(asset, subject, quality, release, is_built),
+            diff=diff,
             samples=checked.samples if self._with_values else (),
         )
 
-    def _diff(
-        self, asset: DefinedAsset, subject: Subject, quality: Quality, release: Run, is_built: bool
-    ) -> Diff:
-        """Compare an asset's table in this build with its current release."""
-        this, project = subject.this, self._examiner.marks
-        marks = this.marks() | project.of_release(release)
+    def _inherited(
+        self, asset: DefinedAsset, ours: Subject, checked: Checked, theirs: Subject, diff: Diff
+    ) -> tuple[str, ...]:
+        """Name the build's failures that production has without it. `diff` is between the two."""
+        if not checked.quality.failures:
+            return ()
+        log.info("Checking %s of %s", _THEIR_TABLE, asset.name)
+
+        def judged(subject: Subject, checked: Checked) -> Judged:
+            release, fields = self._releases.get(asset.key), subject.this.fields
+            changes = release and changes_since(
+                release, "", fields, subject.contract, asset.provenance, Marks()
+            )
+            return Judged(subject, checked, changes.contract.breaking if changes else ())
+
+        before = judged(theirs, run_checks(theirs, self._request.waivers(asset.name)))
+        names = inherited_failures(
+            judged(ours, checked), before, diff.rows.key if diff.rows else ()
+        )
+        # A stored contract doesn't say which of dbt's declarations only warned.
+        warned = {check.name for check in self._setbacks[asset.key].run.quality.warnings}
+        return tuple(name for name in names if name not in warned)
+
+    def _unreleased(self, release: Run, last: Run, table: Readable, ours: Claims) -> Diff:
+        """Compare production's dbt table with its current release, without any values."""
+        old = self._examiner.release(release)
+        marks, claims = old.marks() | table.marks(), Claims.of(last)
+        keys = (*last.provenance.keys, *ours.provenance.keys)  # a marker may list none
+        claims = replace(claims, provenance=replace(last.provenance, keys=keys))
         found = changes_since(
-            release, "this build", this.fields, asset.contract, asset.provenance, marks
+            release, last.id, table.fields, claims.contract, last.provenance, marks
+        )
+        both = Comparison(self._ours.engine, old, table, self._leeway)
+        return replace(found, rows=count_by_found_key(both, Claims.of(release), claims))
+
+    def _diff(
+        self, before: Run, old: Readable, this: Readable, claims: Claims, is_built: bool
+    ) -> Diff:
+        """Compare an asset's table in this build with the table `old`, which `before` describes."""
+        project = self._examiner.marks
+        marks = this.marks() | old.marks()
+        found = changes_since(
+            before, "this build", this.fields, claims.contract, claims.provenance, marks
         )
         if not self._is_own:  # the SQL names each target's own tables
             found = replace(found, compiled_sql_changed=False)
         if not is_built:
             return found
-        log.info("Comparing the rows of %s", asset.name)
-        both = Comparison(subject.engine, self._examiner.release(release), this, self._leeway)
-        claims = Claims(asset.contract, asset.provenance, quality.checks)
-        key, unfit = find_key(both, Claims.of(release), claims)
-        counts = replace(both.count(key), unfit_keys=unfit)
+        log.info("Comparing the rows of %s", before.asset)
+        both = Comparison(self._ours.engine, old, this, self._leeway)
+        counts = count_by_found_key(both, Claims.of(before), claims)
         if not self._with_values:
             return replace(found, rows=counts)
-        before = marks | untraced(project, self._build, release)
-        return replace(found, rows=counts, samples=changed_values(both, counts, before, marks))
+        hidden = marks | untraced(project, self._build, before)
+        if before.id == _THEIR_TABLE and project.reach(before):  # any code may have built it since
+            hidden = EVERY_COLUMN
+        return replace(found, rows=counts, samples=changed_values(both, counts, hidden, marks))
+
+
+def _verdict(found: AssetPreview, quality: Quality, *, is_held: bool) -> Verdict:
+    """Give an asset's own verdict. `is_held` says that a rollback holds it in production."""
+    inherited = found.production.failures if found.production else ()
+    if found.refusals:
+        return "refused"
+    if any(check.name not in inherited for check in quality.failures):
+        return "error" if quality == "error" else "blocked"
+    return "waiting" if inherited or is_held else "published"

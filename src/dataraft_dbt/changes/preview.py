@@ -17,14 +17,16 @@ from dataraft_dbt.contracts.sensitivity import without_labels
 from dataraft_dbt.display import at_most, count_of, printable
 from dataraft_dbt.publication.refusals.preflight import Refusal
 
-Verdict = Literal["refused", "error", "blocked", "held", "published"]
+Verdict = Literal["refused", "error", "blocked", "held", "waiting", "published"]
 VERDICTS: dict[Verdict, str] = {  # worst first
     "refused": "would be refused",
     "error": "would be stopped by a check that can't run",
     "blocked": "would be blocked",
     "held": "would be held",
+    "waiting": "would wait for production",
     "published": "would be published",
 }
+PASSING = ("waiting", "published")
 
 _MOST_BYTES = 60_000  # GitHub takes a comment of up to 65,536 characters
 _MOST_ASSETS = 50
@@ -33,15 +35,41 @@ _MOST_LINES = 120
 _LONGEST_FACT = 500
 
 
+class ProductionState(Struct, frozen=True, kw_only=True):
+    """What is amiss with an asset in production, whatever becomes of this change.
+
+    Attributes:
+        notes: That it was blocked, held or rolled back, in words.
+        failures: The checks that fail in this build, and no less badly on production's dbt table.
+        rows: How many that table has. None if it was not read.
+        diff: From the current release to that table. None if either is missing.
+    """
+
+    notes: tuple[str, ...]
+    failures: tuple[str, ...] = ()
+    rows: int | None = None
+    diff: Diff | None = None
+
+    def facts(self) -> Iterator[tuple[str, str]]:
+        """Give each thing to say of production, with its topic."""
+        yield from (("state", note) for note in self.notes)
+        if self.diff and self.diff.rows:
+            changes = "; ".join([self.diff.rows.tally, *self.diff.schema])
+            yield "state", f"its dbt table, beside the release: {changes}"
+
+
 class AssetPreview(Struct, frozen=True, kw_only=True):
     """What publishing one asset would do.
 
     Attributes:
         verdict: `held` is for an asset that is sound, but goes together with those in `held_with`.
+            `waiting` is for one that only production's own state stops.
         is_built: If not, its contract was judged on the rows of its current release.
         quality: None if it was refused before it had rows or a contract to check. So is `rows`.
         drift: The names of the checks that compared it with a release.
-        diff: From the current release; None if there is none, or `quality` is None.
+        diff: From the current release, or from production's dbt table if `production` has its
+            `rows`. None if there is neither, or `quality` is None.
+        production: None unless the asset is blocked, held or rolled back there.
         samples: Of failing rows, if they were asked for. `diff` has those of changed ones.
     """
 
@@ -57,6 +85,7 @@ class AssetPreview(Struct, frozen=True, kw_only=True):
     diff: Diff | None = None
     exposures: tuple[str, ...] = ()
     samples: tuple[Sample, ...] = ()
+    production: ProductionState | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Give the asset's preview as plain JSON values."""
@@ -97,10 +126,14 @@ class AssetPreview(Struct, frozen=True, kw_only=True):
         yield from (("refused", refusal.message) for refusal in self.refusals)
         if self.held_with:
             yield "held", f"with {', '.join(self.held_with)}"
+        if self.production:
+            yield from self.production.facts()
         if quality := self.quality:
             yield "checks", "it has no contract" if quality == "unvalidated" else quality.tally
             for check in quality.worst_first:
-                if check.name in self.drift:
+                if self.production and check.name in self.production.failures:
+                    yield "inherited", str(check)
+                elif check.name in self.drift:
                     yield "drift", str(check)
                 elif check.is_notable and check.status not in ("not_enforced", "not_compared"):
                     yield "check", str(check)
@@ -117,6 +150,9 @@ class AssetPreview(Struct, frozen=True, kw_only=True):
         rows = count_of(new, "row")
         if not self.is_built:
             return f"{rows} in the current release, which was checked: this build left it alone"
+        if self.production and (there := self.production.rows) is not None:
+            released = "there is no release" if old is None else f"the release has {old:,}"
+            return f"{rows}; production's dbt table has {there:,}, and {released}"
         if old is None or old == new:
             return f"{rows}, in its first release" if old is None else f"{rows}, as before"
         return f"{rows}, from {old:,}" + (f" ({(new - old) / old:+.1%})" if old else "")
@@ -159,8 +195,8 @@ class Preview(Struct, frozen=True, kw_only=True):
 
     @property
     def ok(self) -> bool:
-        """Whether every asset would be published."""
-        return self.verdict == "published"
+        """Whether every asset would be published, but for production's own state."""
+        return self.verdict in PASSING
 
     def to_dict(self) -> dict[str, Any]:
         """Give the whole preview as plain JSON values."""

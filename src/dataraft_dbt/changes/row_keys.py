@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.contracts.combination import parts_of
@@ -13,7 +14,7 @@ from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.dbt.builds.provenance import Provenance
 from dataraft_dbt.errors import ConfigError, did_you_mean
 from dataraft_dbt.ledger.records import Run
-from dataraft_dbt.releases.row_diff import Comparison
+from dataraft_dbt.releases.row_diff import Comparison, RowDiff
 
 _TEST_LABEL = re.compile(r"unique\((.+)\)(?: #\d+)?")
 
@@ -47,6 +48,12 @@ def find_key(both: Comparison, old: Claims, new: Claims) -> tuple[list[str], tup
                 return key, tuple(faults.values())
             faults[frozenset(key)] = f"not by {', '.join(key)}: {fault}"
     return [], tuple(faults.values())
+
+
+def count_by_found_key(both: Comparison, old: Claims, new: Claims) -> RowDiff:
+    """Count the rows that differ, by the key that `find_key` gives."""
+    key, unfit = find_key(both, old, new)
+    return replace(both.count(key), unfit_keys=unfit)
 
 
 def given_key(both: Comparison, written: Sequence[str]) -> list[str]:

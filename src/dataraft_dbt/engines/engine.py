@@ -217,6 +217,15 @@ class Engine(ABC):
             )
         return nullcontext(sql)
 
+    def reading_table_from(self, other: Engine, table: Relation) -> AbstractContextManager[str]:
+        """Do as `reading_from` does, for a table that dbt built in another lake's database.
+
+        Reading it raises `QueryError` if it is gone, or out of this connection's reach.
+        """
+        if type(other.dialect) is not type(self.dialect):
+            raise LakeError(f"The tables in {other.label} can't be read from {self.label}.")
+        return nullcontext(other.qualified(table))
+
     def _shared_with(self, other: Engine, view: View) -> str | None:
         """Give what follows FROM for another lake's release, if this connection reaches its parts.
 

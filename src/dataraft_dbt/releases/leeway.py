@@ -62,9 +62,10 @@ def are_close(dialect: Dialect, one: str, other: str, share: float) -> str:
     )
     are_finite = f"abs({one}) <= {largest} and abs({other}) <= {largest}"
     have_one_sign = f"({one} > 0 and {other} > 0) or ({one} < 0 and {other} < 0)"
+    larger = f"case when abs({one}) > abs({other}) then abs({one}) else abs({other}) end"
     return (
         f"case when {one} = {other} then true when {are_finite} and ({have_one_sign}) "
-        f"then abs({one} - {other}) / greatest(abs({one}), abs({other})) <= {allowed} "
+        f"then abs({one} - {other}) / ({larger}) <= {allowed} "
         "else false end"
     )
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from dataraft_dbt.engines.abilities import Compacts, ComparesQueries, ProvesKeys, TracksDependents
 from dataraft_dbt.engines.atomic import AtomicEngine, Writer
 from dataraft_dbt.engines.engine import Engine
-from dataraft_dbt.engines.errors import Forbidden
+from dataraft_dbt.engines.errors import Forbidden, QueryError
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.postgres import (
@@ -163,6 +163,17 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys, Tracks
 
             return temporary_copy(other.session, other.readable(view), self.session)
         return super().reading_from(other, view)
+
+    def reading_table_from(self, other: Engine, table: Relation) -> AbstractContextManager[str]:
+        if not isinstance(other, PostgresEngine):
+            return super().reading_table_from(other, table)
+        if other.label == self.label:
+            with suppress(QueryError):
+                self.rows(f"select * from {self.qualified(table)} as t limit 0")
+                return super().reading_table_from(other, table)
+        from dataraft_dbt.engines.postgres.temp_copy import temporary_copy
+
+        return temporary_copy(other.session, other.qualified(table), self.session)
 
     def fingerprint(self) -> Fingerprint | None:
         return fingerprint(self.session)
