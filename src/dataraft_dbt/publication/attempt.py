@@ -16,7 +16,7 @@ from dataraft_dbt.engines.abilities import SharesRows
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.names import release_view_name
 from dataraft_dbt.engines.relations import Comments, Relation
-from dataraft_dbt.errors import log
+from dataraft_dbt.errors import log, no_incident
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.ledger.records import Bundle, Run
@@ -65,7 +65,9 @@ class Attempt:
     def _freeze(self) -> None:
         """Copy each asset's live relation into a candidate, all from one state."""
         if self._request.waive and not self._request.is_split:  # or it may be for another group
-            require_known_waivers(self._request, self._subjects(self._examiner.shape))
+            subjects = self._subjects(self._examiner.shape)
+            with no_incident():
+                require_known_waivers(self._request, subjects)
         log.info("Freezing %s", self._names)
         may_share = self._lake.config.share_storage
         sources = [
@@ -172,7 +174,9 @@ class Attempt:
     def _subjects(self, table_of: Callable[[Asset], Readable]) -> dict[Asset, Subject]:
         """Make each asset's `Subject`, on the table that `table_of` gives for it."""
         now = judged_at(self._request, self._is_backfill)
-        return self._examiner.subjects({asset: table_of(asset) for asset in self._assets}, now)
+        tables: dict[Asset, Readable] = {asset: table_of(asset) for asset in self._assets}
+        day = self._request.business_date
+        return self._examiner.subjects(tables, now, day=day, is_backfill=self._is_backfill)
 
 
 def _shared_rows(

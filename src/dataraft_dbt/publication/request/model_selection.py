@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataraft_dbt.dbt.artifacts.manifest import Node
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.gate.refusals import admit_artifacts, admit_build
-from dataraft_dbt.dbt.gate.timeline import timeline_of
+from dataraft_dbt.dbt.gate.timeline import could_not_parse, timeline_of
 from dataraft_dbt.dbt.gate.upstream import upstream_of
 from dataraft_dbt.dbt.project.flags import BUILDING_COMMANDS
 from dataraft_dbt.dbt.project.nodes import asset_of, bundle_of, marked_nodes
-from dataraft_dbt.errors import ConfigError, LakeMissing, PublicationRefused, log
+from dataraft_dbt.errors import ConfigError, LakeMissing, PublicationRefused, log, no_incident
 from dataraft_dbt.lake.lake import LakeLike, located, opened
 from dataraft_dbt.ledger.entries import HoldEntry, RunEntry
 
@@ -32,11 +32,15 @@ def marked_models(
     members = [node for node in marked if bundle and bundle_of(node) == bundle]
     if select is not None:
         return _selected(build, members or marked, select)
-    timeline = timeline_of(build)
+    timeline, is_unparsed = timeline_of(build), could_not_parse(build.last)
     ran = [node for node in marked if timeline.last(node.unique_id)]
+    if is_unparsed and not idempotency_key:  # which holds them all
+        members = members or marked
     if chosen := members or _not_yet_released(given, build, ran, idempotency_key):
         return [node.unique_id for node in chosen]
-    admit_build(build)
+    admit_artifacts(build)
+    with no_incident(when=not is_unparsed):  # what failed was not to be published
+        admit_build(build)
     if build.last.conditions.is_retry and not build.from_receipts:
         raise PublicationRefused(
             "nothing_marked",
@@ -54,12 +58,13 @@ def _selected(build: BuildResult, marked: list[Node], select: str | Sequence[str
     """Have dbt resolve a selector, and give the marked models that it names."""
     from dataraft_dbt.dbt.commands.selection import selected_among
 
-    if build.project_dir is None:
-        raise ConfigError(
-            "dbt resolves `select`, and needs its project. Give the project's folder."
-        )
     admit_artifacts(build)
-    return selected_among(marked, build.project_dir, select, build)
+    with no_incident():
+        if build.project_dir is None:
+            raise ConfigError(
+                "dbt resolves `select`, and needs its project. Give the project's folder."
+            )
+        return selected_among(marked, build.project_dir, select, build)
 
 
 def _not_yet_released(
