@@ -113,7 +113,12 @@ def test_after_a_rollback_the_rows_shown_are_those_of_the_change(project, pull_r
     masked = "select id as order_id, amount // 10 as amount, 'x' as email from {{ ref('stg') }}"
     code, orders, text = pull_request({"models/orders.sql": masked}, "--rows")
     assert (code, orders["quality"], counts(orders["diff"])) == (0, "passed", (0, 0, 20))
+    assert (orders["verdict"], orders["refusals"]) == ("waiting", [])
+    assert "must waive `rolled_back`" in orders["production"]["notes"][-1]
     assert "email changed" in text and "hush" not in f"{text}{orders}"
+
+    code, orders, _ = pull_request({"models/orders.sql": "{{ config(alias='sales') }}" + masked})
+    assert (code, [refusal["reason"] for refusal in orders["refusals"]]) == (2, ["other_origin"])
 
 
 def test_a_contract_that_blocks_production_is_not_every_changes_fault(project, pull_request):
@@ -158,10 +163,10 @@ def production(warehouse):
     return replace(config, namespace=f"{config.namespace or ''}p")
 
 
-def publish(warehouse, query, contract, model="customers"):
+def publish(warehouse, query, contract, model="customers", **options):
     warehouse.put(query, model)
     arguments = (production(warehouse), warehouse.result, model, warehouse.contract(contract))
-    return dr.publish(*arguments, asset="payments", stop_on_failure=False)
+    return dr.publish(*arguments, asset="payments", stop_on_failure=False, **options)
 
 
 def preview(warehouse, query, contract, **options):
@@ -237,6 +242,27 @@ def test_each_kind_of_failure(shop, contract, released, blocked, better, worse):
     assert publish(shop, blocked, contract).status == "blocked"
     verdicts = [preview(shop, query, contract).verdict for query in (blocked, better, worse)]
     assert verdicts == ["waiting", "waiting", "blocked"]
+
+
+@pytest.mark.parametrize(
+    "rule", ["rows: {max_change: auto}", "rules: [{name: a, measure: sum(n), max_change: auto}]"]
+)
+def test_a_growing_table_gets_worse_towards_its_release(shop, rule):
+    def grown(count):
+        return f"select range as id, 1 as n from range({count})"
+
+    for day in range(1, 16):
+        date = f"2025-03-{day:02}"
+        count = 10_000 + 1000 * min(day, 14) + 100 * (day == 15)
+        run = publish(shop, grown(count), COLUMNS + rule, business_date=date)
+        assert run.status == ("blocked" if day == 15 else "published")
+    verdicts = [
+        preview(shop, grown(count + more), COLUMNS + rule, business_date=date).verdict
+        for more in (0, 50, -50)
+    ]
+    assert verdicts == ["waiting", "waiting", "blocked"]
+    fixed = COLUMNS + rule.replace("auto", "0.1%")
+    assert preview(shop, grown(count + 50), fixed, business_date=date).verdict == "blocked"
 
 
 def test_a_stricter_contract_is_the_changes_own(shop):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from copy import copy
 from datetime import date, datetime, timezone
-from functools import cache
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -54,6 +55,7 @@ from dataraft_dbt.publication.request.asset import Asset, DefinedAsset, assets_f
 from dataraft_dbt.publication.request.model_selection import marked_models
 from dataraft_dbt.publication.subjects.dbt_session import share_dbt_session
 from dataraft_dbt.publication.subjects.examiner import Examiner, judge, require_known_waivers
+from dataraft_dbt.publication.subjects.histories import Histories
 from dataraft_dbt.releases.leeway import Leeway
 from dataraft_dbt.releases.lookup import require_parts
 from dataraft_dbt.releases.row_diff import Comparison
@@ -321,12 +323,19 @@ class _Trial:
             for asset, run in runs.items()
             if (table := subjects[asset].this if asset in unbuilt else self._read(asset, run))
         }
-        now = next((subject.now for subject in subjects.values()), None)
-        found = self._examiner.subjects(tables, now) if tables and now else {}
+        if not tables:
+            return {}
+        now, day = subjects[next(iter(tables))].now, self._request.business_date
+        is_backfill = self._preflight.is_backfill
+        found = self._examiner.subjects(tables, now, day=day, is_backfill=is_backfill)
         for asset, subject in found.items():
             # The stored contract lacks the code of Python checks, so ours serves if it is the same.
             if other_target.has_other_contract(runs[asset], asset.contract):
-                found[asset] = replace(subject, contract=runs[asset].declared_contract)
+                there = copy(asset)
+                there.contract = runs[asset].declared_contract
+                past = Histories(self._theirs.ledger, [there], now, day, is_backfill=is_backfill)
+                history = partial(past.of, there)
+                found[asset] = replace(subject, contract=there.contract, history=history)
         return found
 
     def _read(self, asset: Asset, last: Run) -> Readable | None:

@@ -11,13 +11,14 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.checks.drift import figures_of
+from dataraft_dbt.checks.drift import figures_of, stored_band
 from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.checks.failing_rows import failing_rows
 from dataraft_dbt.checks.planner import Planned, plan
 from dataraft_dbt.checks.runner import Checked
 from dataraft_dbt.checks.subject import Readable, Subject
 from dataraft_dbt.contracts.model import Rule
+from dataraft_dbt.contracts.quantities import AUTO
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.releases.row_diff import Comparison
@@ -83,6 +84,12 @@ def _is_no_worse(
 def _figure(check: CheckResult, side: Judged) -> tuple[float | None, list[float]]:
     """Give the number that a check judged, if it is known, and those that it should be near."""
     this, earlier, contract = side.subject.this, side.subject.earlier, side.subject.contract
+
+    def band(figure: str | None) -> list[float]:
+        return list(map(float, stored_band(side.checked.figures, figure) or ()))
+
+    if check.kind == "rows.max_change" and band(None):
+        return this.rows, band(None)
     if contract and check.kind.startswith("rows."):
         wanted = {
             "rows.min": contract.rows.min,
@@ -101,7 +108,10 @@ def _figure(check: CheckResult, side: Judged) -> tuple[float | None, list[float]
         return figure / (table.rows or 1) if rule.null_share else figure
 
     bounds = [rule.min, rule.max, rule.above, rule.below]
-    bounds += [stored(earlier)] if earlier and rule.max_change is not None else []
+    if rule.max_change == AUTO:
+        bounds += [end for figure in figures_of(rule, contract) for end in band(figure)]
+    elif earlier and rule.max_change is not None:
+        bounds.append(stored(earlier))
     limits = [float(bound) for bound in bounds if isinstance(bound, int | float | Decimal)]
     return stored(replace(this, figures=side.checked.figures)), limits
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from dataraft_dbt.ledger.entries import RUN_KINDS, Entry
+from dataraft_dbt.ledger.entries import OUTCOME_KINDS, Entry
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.records import Run
 
@@ -22,7 +22,7 @@ class Setback(Struct, frozen=True):
 
 def setbacks_in(ledger: Ledger) -> dict[str, Setback]:
     """Find, by asset key, the assets that were last blocked, held or rolled back."""
-    steps = ledger.recent(1, [*RUN_KINDS, "held", "rollback", "retire"])
+    steps = ledger.recent(1, OUTCOME_KINDS)
     stopped = {step.asset_key: step for step in steps if step.kind not in ("published", "retire")}
     lasts = ledger.last_runs(stopped) if stopped else []
     runs = ledger.runs((entry.run for entry in lasts), skip_damaged=True)
