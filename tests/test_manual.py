@@ -163,7 +163,8 @@ def follow_reading(reader):
 
 def follow_operating(reader):
     statuses = {asset.asset: asset.status for asset in dr.list_assets("shop.duckdb")}
-    assert (statuses["customers"], statuses["orders"]) == ("published", "rolled back")
+    assert (statuses["customers"], statuses["orders"]) == ("published", "published")
+    assert dr.get_run("shop.duckdb", "orders").quality.check("rolled_back").status == "waived"
 
 
 def follow_erasure(reader):
