@@ -133,3 +133,19 @@ def test_a_revoke_reaches_a_view_that_was_made_on_other_columns(pg, options):
         analyst(pg, "table analytics.board")
     pg.sql(f"grant select on {pg.view} to analyst")
     assert analyst(pg, "table analytics.board") == [("b",)]
+
+
+def test_a_view_in_the_way_is_named_only_in_the_hold_of_its_own_asset(pg):
+    models = ["orders", "customers"]
+    dr.publish_bundle(pg.lake, pg.put("select 1 as id, 2 as bonus").result, models)
+    pg.sql(f"create view analytics.layoffs as select bonus from {pg.name('published', 'orders')}")
+    with pytest.raises(dr.LakeError, match="layoffs"):
+        dr.publish_bundle(
+            pg.lake, pg.put("select 1 as id").result, models, business_date="2025-03-01"
+        )
+    notes = {one.asset: one.note for one in dr.list_assets(pg.lake)}
+    assert ("analytics.layoffs" in notes["orders"], notes["customers"]) == (
+        True,
+        "held with orders",
+    )
+    pg.sql("drop view analytics.layoffs")

@@ -88,6 +88,35 @@ def test_a_lake_that_another_process_holds_is_announced_once_with_that_process(t
     assert not list(team.target.glob("dataraft_notifiers*"))
 
 
+def test_a_message_that_neither_the_lake_nor_the_receiver_took_is_sent_late(team, hook):
+    team.plain("build")
+    whole, hook.status = team.lake.read_bytes(), 404
+    team.lake.write_bytes(b"no longer a database")
+    team.dataraft("publish")
+    team.lake.write_bytes(whole)
+    hook.status = 200
+    hook.requests.clear()
+    assert team.publish() == ["customers", "orders"]
+    assert heard(hook) == [("held", "started"), ("published", "cleared")]
+    assert (hook.bodies[0]["is_late"], len(hook.bodies[0]["assets"])) == (True, 2)
+    assert "dev.duckdb" not in str(team.sql("from _dataraft.events"))
+    assert not list(team.target.glob("dataraft_notifiers*"))
+
+
+@pytest.mark.parametrize("option", ["--build", ""])
+def test_a_profile_that_lacks_its_secret_is_announced(team, hook, option):
+    profiles = (team.folder / "profiles.yml").read_text()
+    team.write({"profiles.yml": profiles.replace("'DEV_DB', 'dev'", "'DEV_DB'")})
+    assert team.dataraft(f"publish {option}")[0] == 2
+    assert (heard(hook), "DEV_DB" in hook.bodies[0]["text"]) == ([("held", "started")], True)
+
+
+def test_a_date_that_misses_its_release_is_an_incident_though_the_build_has_one(team, hook):
+    assert team.publish("orders --version v1 --business-date 2025-03-01") == ["orders"]
+    team.publish("orders --version v1 --code-version other --business-date 2025-03-02")
+    assert (list(notes(team)), heard(hook)) == (["orders"], [("held", "started")])
+
+
 def test_a_mistyped_command_is_no_incident(team, hook):
     team.plain("build")
     for words in (
@@ -101,14 +130,19 @@ def test_a_mistyped_command_is_no_incident(team, hook):
         "--target-path targt",
         "--select ordrs",
         "--build -- --ful-refresh",
+        "--build -- --vars '{a: [}'",
+        "--lake deev.duckdb",
+        "--target dve",
     ):
         assert team.dataraft(f"publish {words}")[0] != 0, words
         assert (notes(team), hook.bodies) == ({}, []), words
 
 
-def test_a_refusal_of_a_build_that_has_its_release_is_no_incident(team, hook):
-    assert team.publish("orders --version v1") == ["orders"]
-    assert team.publish("orders --version v1 --code-version other") == "version_reused"
+def test_an_old_build_that_a_later_one_has_superseded_is_no_incident(team, hook):
+    old = dr.build(team.folder, target_path="old")
+    team.run("build").publish()
+    with pytest.raises(dr.PublicationRefused, match="out of date"):
+        dr.publish(None, old, "orders")
     assert (notes(team), hook.bodies) == ({}, [])
 
 

@@ -111,6 +111,25 @@ def test_a_bundle_finds_its_earlier_state_though_it_has_come_apart(shop):
         dr.rollback_bundle(shop.lake, first.bundle)
 
 
+def test_a_bundles_name_brings_along_the_rest_after_one_asset_went_alone(team):
+    team.run("build")
+    for _ in range(3):
+        team.publish("orders scratch --bundle nightly")
+    good = dr.history(team.lake, "scratch")[1].run
+    team.dataraft("rollback orders --alone")
+    said = team.dataraft("rollback nightly --bundle")[1]
+    assert dr.source_release(team.lake, "scratch").release == good
+    assert dr.source_release(team.lake, "orders").release == dr.history(team.lake, "orders")[2].run
+    assert re.search(r"To undo this: dataraft rollback scratch --to \w+ --alone", said)
+
+    command = dr.list_assets(team.lake)[0].rollback.command
+    assert command.startswith(
+        "dataraft publish --build orders scratch --bundle nightly --target dev"
+    )
+    assert team.dataraft(command.removeprefix("dataraft "))[0] == 0
+    assert [one.status for one in dr.list_assets(team.lake)] == ["published"] * 2
+
+
 @pytest.mark.parametrize(("how", "option"), [("", "--alone"), ("--partial", "")])
 def test_assets_that_were_built_from_the_withdrawn_rows_are_named(team, how, option):
     team.write(REVENUE)

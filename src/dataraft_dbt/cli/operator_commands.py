@@ -103,22 +103,34 @@ def rollback(arguments: Namespace) -> Reply:
 
     if arguments.bundle and arguments.alone:
         raise dr.ConfigError("Give either --bundle or --alone.")
-    name, lake, undo = arguments.asset, lake_of(arguments), None
+    name, lake = arguments.asset, lake_of(arguments)
     if arguments.bundle:
         switches = dr.rollback_bundle(lake, name, arguments.to, reason=arguments.reason)
-        left = [dr.get_run(lake, s.asset, s.before).record.bundle for s in switches if s.before]
-        ids = {bundle and bundle.id for bundle in left}
-        undo = f"--bundle --to {ids.pop()}" if len(ids) == 1 and all(left) else None
+        undos = _undoing_a_bundle(lake, name, switches)
     else:
         done = dr.rollback(lake, name, arguments.to, reason=arguments.reason, alone=arguments.alone)
         switches = [replace(done, along=()), *done.along]
-        undo = done.before and f"--to {done.before}{' --alone' if arguments.alone else ''}"
+        alone = " --alone" if arguments.alone else ""
+        undos = [f"{shlex.quote(name)} --to {done.before}{alone}"] if done.before else []
     lines = [describe(switches)]
-    if undo and any(switch.before != switch.after for switch in switches):
-        lines.append(
-            f"To undo this: dataraft rollback {shlex.quote(name)} {undo}{_again(arguments, lake)}"
-        )
+    if any(switch.before != switch.after for switch in switches):
+        lines += [
+            f"To undo this: dataraft rollback {undo}{_again(arguments, lake)}" for undo in undos
+        ]
     return Reply("\n".join(lines), switches)
+
+
+def _undoing_a_bundle(lake: dr.LakeConfig, name: str, switches: list[dr.Switch]) -> list[str]:
+    """Give the arguments of the rollbacks that undo a bundle's: one, unless it had come apart."""
+    left = {switch.asset: switch.before for switch in switches if switch.before}
+    with dr.Lake(lake, read_only=True) as reading:
+        bundles = {
+            run.bundle and run.bundle.id for run in reading.ledger.runs(left.values()).values()
+        }
+        whole = bundles.pop() if len(bundles) == 1 else None
+        if whole and len(reading.ledger.releases(bundle=whole)) == len(left):
+            return [f"{shlex.quote(name)} --bundle --to {whole}"]
+    return [f"{shlex.quote(asset)} --to {release} --alone" for asset, release in left.items()]
 
 
 def _again(arguments: Namespace, lake: dr.LakeConfig) -> str:

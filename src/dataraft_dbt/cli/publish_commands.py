@@ -141,9 +141,10 @@ def publish(arguments: Namespace) -> Reply:
     if is_bundle and arguments.asset:
         raise dr.ConfigError("--asset names one model's asset. Give one model, and no --bundle.")
     require_one_subject(arguments)
-    with reporting_no_build(_intent(arguments)):
+    with reporting_no_build(intent := _intent(arguments)):
         build = _run_dbt(arguments) if arguments.build else shared.build_of(arguments)
-    lake = lake_of(arguments, build)
+    with reporting_no_build(intent, is_of_the_project=not arguments.lake):
+        lake = lake_of(arguments, build)
     if arguments.full_copy:
         lake = replace(lake, share_storage=False)
     with failure_as_build_failed(build) if arguments.build else nullcontext():
@@ -170,12 +171,17 @@ def publish(arguments: Namespace) -> Reply:
 def _intent(arguments: Namespace) -> Intent:
     """Say what `publish` is to publish, for the case that dbt leaves no build."""
     from dataraft_dbt.dbt.project.flags import read_flags
-    from dataraft_dbt.publication.refusals.no_build import Intent
+    from dataraft_dbt.publication.refusals.no_build import Intent, settings_of
 
     project, passed = project_of(arguments), read_flags(["build", *arguments.for_dbt], {})
-    where = {"profiles_dir": passed.profiles_dir or arguments.profiles_dir}
+    where: dict[str, Any] = {"profiles_dir": passed.profiles_dir or arguments.profiles_dir}
     return Intent(
         find_lake=lambda: lake_of(Namespace(**vars(arguments) | where), target=passed.target),
+        find_notifiers=lambda: (
+            None
+            if arguments.lake
+            else settings_of(project, target=passed.target or arguments.target, **where)
+        ),
         project=project,
         folder=shared.artifacts_of(arguments) if project else None,
         models=arguments.models,
@@ -248,8 +254,14 @@ def _run_dbt(arguments: Namespace) -> dr.BuildResult:
 def _are_the_options_at_fault(arguments: Namespace, project: Path, parsing: dict[str, Any]) -> bool:
     """Say whether dbt, which left no results, has both a sound project and its database."""
     from dataraft_dbt.dbt.commands.selection import parsed_manifest
+    from dataraft_dbt.documents.yaml_text import parse_yaml
     from dataraft_dbt.lake.lake import impatient, opened
 
+    try:
+        if not isinstance(parse_yaml(parsing["--vars"] or "{}", "", dr.ConfigError).data, dict):
+            return True
+    except dr.ConfigError:
+        return True
     try:
         parsed_manifest(project, parsing)
         with opened(impatient(_intent(arguments).find_lake()), write=True):

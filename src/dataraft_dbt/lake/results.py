@@ -297,7 +297,8 @@ class Incident(Struct, frozen=True, kw_only=True):
             return f"All releases of {self.database} are held {self.cause}"
         what = f"{count_of(len(self.assets), 'asset')} in {self.database}."
         if switches := [one for one in self.assets if isinstance(one, Switch)]:
-            return f"Rolled back {what}\n{describe(switches)}"
+            verb = "Rolled back" if any(switch.hold for switch in switches) else "Restored"
+            return f"{verb} {what}\n{describe(switches)}"
         holds = sorted((one for one in self.assets if isinstance(one, Hold)), key=_is_bystander)
         lead = "dbt failed, which holds back" if any(h.culprits for h in holds) else "No release of"
         return "\n".join([f"{lead} {what}", *map(str, holds)])

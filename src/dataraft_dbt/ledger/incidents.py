@@ -52,7 +52,8 @@ class Hold(Struct, frozen=True, kw_only=True):
     @property
     def gist(self) -> str:
         """The cause without its ids, times and counts, which stays the same while it lasts."""
-        return self.reason if self.reason == "rolled_back" else gist_of(self.cause)
+        is_all_said = self.reason in ("rolled_back", "build_failed") and not self.culprits
+        return self.reason if is_all_said else gist_of(self.cause)
 
     def __str__(self) -> str:
         seen = f"still see release {self.current}" if self.current else "get no new release"

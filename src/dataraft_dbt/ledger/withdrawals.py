@@ -60,6 +60,8 @@ def withdrawals(ledger: Ledger, assets: Iterable[str]) -> dict[str, Withdrawal]:
     held = {key: move for key, move in moves.items() if move.run != tips[key].run}
     ids = [run for key, move in held.items() for run in (tips[key].run, move.run)]
     runs = ledger.runs(ids, skip_damaged=True)
+    withdrawn = [runs[tips[key].run] for key in held if tips[key].run in runs]
+    nodes = {run.definition.node for run in withdrawn}
     return {
         key: Withdrawal(
             asset=move.asset,
@@ -67,8 +69,8 @@ def withdrawals(ledger: Ledger, assets: Iterable[str]) -> dict[str, Withdrawal]:
             actor=move.actor,
             reason=move.reason,
             rolled_back_at=move.recorded_at,
-            command=_command(tips[key]),
-            kept_rows=tuple(_kept_rows(runs.get(tips[key].run), runs.get(move.run))),
+            command=_command(runs.get(tips[key].run), withdrawn),
+            kept_rows=tuple(_kept_rows(runs.get(tips[key].run), runs.get(move.run), nodes)),
         )
         for key, move in held.items()
     }
@@ -92,16 +94,33 @@ def _how_to_lift(command: str) -> str:
     return f"Once the cause is fixed, lift the hold with `{command}`."
 
 
-def _command(withdrawn: RunEntry) -> str:
-    """Give the command that publishes the asset as its withdrawn release was, with the waiver."""
-    node = withdrawn.origin.partition(" in ")[0]
-    name = _selector(node) if node.count(".") == 2 else node
-    model = "" if withdrawn.bundle else f" {shlex.quote(name)}"
-    return f'dataraft publish{model} --build --waive "rolled_back=WHY"'
+def _command(run: Run | None, withdrawn: Sequence[Run]) -> str:
+    """Give the command that publishes as the withdrawn `run` was published, with the waiver."""
+    words = ["publish", "--build"]
+    if run and (schedule := run.provenance.links.get("schedule")):
+        words = ["run", schedule]
+    elif run and run.bundle:
+        mates = [one for one in withdrawn if one.bundle and one.bundle.id == run.bundle.id]
+        if not all(one.provenance.is_marked for one in mates):
+            words += sorted(_model(one) for one in mates)
+        words += ["--bundle", run.bundle.name] if run.bundle.name else []
+    elif run:
+        words.append(_model(run))
+    words += ["--target", run.provenance.target] if run and run.provenance.target else []
+    return f'dataraft {shlex.join(words)} --waive "rolled_back=WHY"'
 
 
-def _kept_rows(withdrawn: Run | None, restored: Run | None) -> Iterator[str]:
-    """Word which incremental models and snapshots may still have the withdrawn release's rows."""
+def _model(run: Run) -> str:
+    """Give the name by which `publish` takes a run's model. A version needs its unique id."""
+    node = run.definition.node
+    return _selector(node) if node.count(".") == 2 else node
+
+
+def _kept_rows(withdrawn: Run | None, restored: Run | None, held: set[str]) -> Iterator[str]:
+    """Word which incremental models and snapshots may still have the withdrawn release's rows.
+
+    A node among the `held` has its own sentence.
+    """
     if withdrawn is None or restored is None:
         return
     now, then = withdrawn.provenance, restored.provenance
@@ -110,7 +129,7 @@ def _kept_rows(withdrawn: Run | None, restored: Run | None) -> Iterator[str]:
         is_untouched = node in (*now.not_built, *now.reused)
         if node == now.node:
             fact = f"The withdrawn rows are still in dbt's table {name}, which keeps earlier rows."
-        elif is_untouched and now.upstream.get(node) == then.upstream.get(node):
+        elif node in held or (is_untouched and now.upstream.get(node) == then.upstream.get(node)):
             continue
         else:
             fact = f"Upstream, {name} keeps earlier rows and has changed, so it may have the fault."

@@ -44,7 +44,7 @@ def tell(
                 own(outcome)
             except Exception as error:
                 delivery.note_problem(outcome, error)
-    for notifier, messages in delivery.plan(notifiers, news):
+    for notifier, messages in delivery.plan(notifiers, news, config):
         delivery.send(notifier, messages)
     delivery.record()
 
@@ -58,7 +58,7 @@ class _Delivery:
         self._unsent: list[tuple[Notifier, Message]] = []
 
     def plan(
-        self, notifiers: Sequence[Notifier], news: Sequence[Outcome]
+        self, notifiers: Sequence[Notifier], news: Sequence[Outcome], config: LakeConfig
     ) -> list[tuple[Notifier, list[Message]]]:
         """List each notifier's messages: those that were lost, the news, and reminders."""
         planned: dict[str, list[Message]] = {}
@@ -76,15 +76,19 @@ class _Delivery:
                 log.warning("What the notifiers were told before could not be read: %s", error)
         for key in unique.keys() - planned.keys():
             planned[key] = Outbox(unique[key], self._memory, self._now).new(news)
+        for key, notifier in unique.items():
+            planned[key][:0] = Outbox(notifier, self._memory, self._now).unrecorded(config)
+            planned[key].sort(key=lambda message: (not message.lost_as, message.lost_as or ""))
         return [(notifier, planned[notifier.key]) for notifier in notifiers]
 
     def send(self, notifier: Notifier, messages: Sequence[Message]) -> None:
         """Send the messages in order. Once the receiver is out of reach, the rest wait."""
         outage: Exception | None = None
-        undelivered = set()
+        undelivered: set[str] = set()
         for message in messages:
             fault = outage or _try(notifier, message)
             if fault is None:
+                undelivered.clear()  # they were rejected, and must not arrive after this one
                 continue
             if not (isinstance(fault, NotificationFailed) and fault.is_rejection):
                 outage = fault
@@ -119,7 +123,9 @@ class _Delivery:
                 self._memory.settle(is_in_the_lake=True)
                 return
         for notifier, message in self._unsent:
-            Outbox(notifier, self._memory, self._now).unsay(message.outcome)
+            Outbox(notifier, self._memory, self._now).keep_without_the_lake(
+                message, _as_lost(message)
+            )
         self._memory.settle(is_in_the_lake=False)
 
     def _keep_unsent(self, lake: Lake) -> None:
@@ -127,8 +133,7 @@ class _Delivery:
         while self._unsent:
             notifier, message = self._unsent[0]
             hashes = tuple(entry.hash for entry in entries_of(lake.ledger, message.outcome))
-            occasion = replace(message.occasion, lost_at=datetime.now(timezone.utc))
-            self._memory.add_lost(notifier, Lost(hashes, occasion))
+            self._memory.add_lost(notifier, Lost(hashes, _as_lost(message)))
             del self._unsent[0]
 
     def _compose(self, revision: Revision) -> None:
@@ -136,6 +141,11 @@ class _Delivery:
         for run, problem in self._problems:
             revision.add_event("notify_failed", run, problem)
         self._memory.add_to(revision)
+
+
+def _as_lost(message: Message) -> Occasion:
+    """Give the occasion with which a message that has just failed is to be sent later."""
+    return replace(message.occasion, lost_at=datetime.now(timezone.utc))
 
 
 def _try(notifier: Notifier, message: Message) -> Exception | None:

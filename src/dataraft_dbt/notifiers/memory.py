@@ -17,12 +17,14 @@ from msgspec import Struct
 
 from dataraft_dbt.documents.paths import write_text
 from dataraft_dbt.errors import DataraftError
+from dataraft_dbt.ledger.incidents import Hold
 from dataraft_dbt.ledger.queries import Ledger
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.notifiers.outcomes import Notifier, Occasion
 
 T = TypeVar("T")
 _EVENT = "notifier"
+_IN_THE_FILE = " unrecorded "  # in the subject of a record that has text, which no reader may see
 
 
 class Told(Struct, frozen=True):
@@ -40,6 +42,17 @@ class Lost(Struct, frozen=True):
     occasion: Occasion
 
 
+class Unrecorded(Struct, frozen=True):
+    """A message on holds that neither the lake nor the receiver took. It stays in the file."""
+
+    holds: tuple[Hold, ...]
+    cause: str | None
+    database: str
+    adapter: str
+    label: str
+    occasion: Occasion
+
+
 class Memory:
     """The record of all notifiers, with the changes that have yet to be stored."""
 
@@ -53,8 +66,8 @@ class Memory:
 
     @property
     def has_changes(self) -> bool:
-        """Whether anything is not yet in the lake."""
-        return bool(self._changes)
+        """Whether the lake or the file may have to be written."""
+        return bool(self._changes) or bool(self._file and self._file.exists())
 
     def read(self, ledger: Ledger) -> None:
         """Add what the lake has recorded."""
@@ -68,32 +81,40 @@ class Memory:
         """Give a notifier's lost messages by their ids, oldest first."""
         return dict(sorted(self._records(f"{notifier.key} lost ", Lost).items()))
 
+    def unrecorded(self, notifier: Notifier) -> dict[str, Unrecorded]:
+        """Give a notifier's lost messages that only the file has, by their ids, oldest first."""
+        return dict(sorted(self._records(f"{notifier.key}{_IN_THE_FILE}", Unrecorded).items()))
+
     def set_told(self, notifier: Notifier, asset: str, told: Told | None) -> None:
         """Note an announcement of an asset's incident, or with None that it is over."""
         self._set(f"{notifier.key} told {asset}", told)
 
-    def add_lost(self, notifier: Notifier, lost: Lost) -> None:
+    def add_lost(self, notifier: Notifier, lost: Lost | Unrecorded) -> None:
         """Keep a message for the next publication to send."""
         message = f"{lost.occasion.lost_at:%Y%m%d%H%M%S%f}{secrets.token_hex(2)}"
-        self._set(f"{notifier.key} lost {message}", lost)
+        kind = " lost " if isinstance(lost, Lost) else _IN_THE_FILE
+        self._set(f"{notifier.key}{kind}{message}", lost)
 
     def drop_lost(self, notifier: Notifier, message: str) -> None:
         """Forget a lost message, which has been sent or is too old."""
-        self._set(f"{notifier.key} lost {message}", None)
+        if not self._changes.pop(f"{notifier.key}{_IN_THE_FILE}{message}", None):
+            self._set(f"{notifier.key} lost {message}", None)
 
     def add_to(self, revision: Revision) -> None:
         """Add the changes to a revision of the lake."""
         for subject, detail in self._changes.items():
-            revision.add_event(_EVENT, subject, detail)
+            if not _is_for_the_file(subject):
+                revision.add_event(_EVENT, subject, detail)
 
     def settle(self, is_in_the_lake: bool) -> None:
-        """Delete the file once the lake has the changes. Otherwise write them to it."""
+        """Write to the file the changes that the lake doesn't have, or delete it if it has all."""
+        left = {s: d for s, d in self._changes.items() if _is_for_the_file(s) or not is_in_the_lake}
         with suppress(OSError, DataraftError):
-            if self._file and is_in_the_lake:
-                self._file.unlink(missing_ok=True)
-            elif self._file and self._changes:
+            if self._file and left:
                 self._file.parent.mkdir(exist_ok=True)
-                write_text(self._file, msgspec.json.encode(self._changes).decode())
+                write_text(self._file, msgspec.json.encode(left).decode())
+            elif self._file:
+                self._file.unlink(missing_ok=True)
 
     def _set(self, subject: str, record: Struct | None) -> None:
         """Change one record. An empty text stands for none."""
@@ -107,3 +128,8 @@ class Memory:
                 with suppress(msgspec.DecodeError):
                     found[subject.removeprefix(prefix)] = msgspec.json.decode(detail, type=kind)
         return found
+
+
+def _is_for_the_file(subject: str) -> bool:
+    """Say whether a record is an `Unrecorded`, by the word after its notifier's key."""
+    return f" {subject.partition(' ')[2]}".startswith(_IN_THE_FILE)

@@ -14,10 +14,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.lake.results import Incident, RunResult
 from dataraft_dbt.ledger.entries import OUTCOME_KINDS
 from dataraft_dbt.ledger.incidents import Hold, Switch, gist_of
-from dataraft_dbt.notifiers.memory import Memory, Told
+from dataraft_dbt.notifiers.memory import Memory, Told, Unrecorded
 from dataraft_dbt.notifiers.outcomes import Notifier, Occasion, Outcome, limited, runs_of
 from dataraft_dbt.notifiers.recall import outcomes_of
 
@@ -46,12 +47,35 @@ class Outbox:
         messages, lost = [], self._memory.lost(self._notifier)
         newest = list(lost)[-_MOST_LOST:]
         for key, one in lost.items():
-            is_fresh = one.occasion.lost_at and self._now - one.occasion.lost_at < _OLDEST_LOST
-            entries = lake.ledger.with_hashes(one.entries) if is_fresh and key in newest else []
+            is_kept = self._is_fresh(one.occasion) and key in newest
+            entries = lake.ledger.with_hashes(one.entries) if is_kept else []
             if not (outcomes := outcomes_of(lake, entries)):
                 self._memory.drop_lost(self._notifier, key)
             messages += [Message(outcome, one.occasion, key) for outcome in outcomes]
         return messages
+
+    def unrecorded(self, config: LakeConfig) -> list[Message]:
+        """Give the messages that were lost while the lake was out of reach, oldest first."""
+        messages = []
+        for key, one in self._memory.unrecorded(self._notifier).items():
+            if not self._is_fresh(one.occasion):
+                self._memory.drop_lost(self._notifier, key)
+                continue
+            incident = Incident(
+                status="held",
+                assets=one.holds,
+                cause=one.cause,
+                database=one.database,
+                adapter=one.adapter,
+                label=one.label,
+                config=config,
+            )
+            messages.append(Message(incident, one.occasion, key))
+        return messages
+
+    def _is_fresh(self, occasion: Occasion) -> bool:
+        """Say whether a lost message is still worth sending."""
+        return occasion.lost_at is not None and self._now - occasion.lost_at < _OLDEST_LOST
 
     def new(self, outcomes: Sequence[Outcome]) -> list[Message]:
         """Give the messages that these outcomes call for."""
@@ -122,8 +146,16 @@ class Outbox:
         self._told.pop(asset, None)
         self._told |= {asset: told} if told else {}
 
-    def unsay(self, outcome: Outcome) -> None:
-        """Forget an incident that could be neither sent nor kept, so that the next try sends it."""
+    def keep_without_the_lake(self, message: Message, occasion: Occasion) -> None:
+        """Keep a failed message on holds. Forget another, so that the next try announces it."""
+        outcome = message.outcome
+        if isinstance(outcome, Incident) and outcome.status == "held":
+            holds = tuple(one for one in outcome.assets if isinstance(one, Hold))
+            place = (outcome.database, outcome.adapter, outcome.label)
+            self._memory.add_lost(
+                self._notifier, Unrecorded(holds, outcome.cause, *place, occasion)
+            )
+            return
         for key in _causes(outcome):
             self._note(key, None)
 

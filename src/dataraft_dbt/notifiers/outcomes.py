@@ -11,6 +11,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dataraft_dbt.display import some_of
 from dataraft_dbt.errors import DataraftError
 from dataraft_dbt.lake.results import BundleResult, Incident, RunResult
 from dataraft_dbt.lake.settings import owners_in, statuses_in
@@ -103,7 +104,10 @@ def limited(outcome: Outcome, keeps: Callable[[str, str | None], bool]) -> Outco
         return outcome if keeps(outcome.asset, outcome.record.owner) else None
     if isinstance(outcome, BundleResult):
         runs = {name: run for name, run in outcome.runs.items() if keeps(name, run.record.owner)}
-        return replace(outcome, runs=runs) if runs else None
+        failed = [name for name, run in outcome.runs.items() if run.quality.failures]
+        is_unexplained = failed and runs.keys().isdisjoint(failed)
+        notes = [f"checks failed on {some_of(failed)}."] if is_unexplained else []
+        return replace(outcome, runs=runs, notes=[*notes, *outcome.notes]) if runs else None
     assets = [one for one in outcome.assets if keeps(one.asset, one.owner)]
     return replace(outcome, assets=assets) if assets or outcome.cause else None
 

@@ -45,7 +45,8 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
         if not request.idempotency_key:
             admit_artifacts(build)
         assets = assets_for(build.manifest, request)
-    given, config = located(given, build)
+    with reporting_no_build(intent, is_of_the_project=True):
+        given, config = located(given, build)
     request.follow(config)
     if request.idempotency_key:
         # A retry must get its answer even if dbt has run again since.
@@ -79,7 +80,7 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
                         raise
                     held += holds_for(build, group, fault)
             try:
-                held, incident = record_holds(lake, build, assets, held)
+                held, incident = record_holds(lake, build, assets, held, request.began_at)
             except LakeError as error:
                 incident, unwritten = unrecorded(config, build, assets, held, error), error
                 for result in results:  # they stand, and must be told of

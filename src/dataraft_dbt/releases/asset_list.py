@@ -137,7 +137,9 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         if last := runs.get(stopped.get(key, "")):
             status, failures = shown_status(last), last.quality.failures
             held_with = culprits[last.bundle.id] if last.bundle and not failures else ()
-            notes.append(_cause(failures) if failures else f"held with {_some(held_with)}")
+            notes.append(
+                _cause(failures) if failures else f"held with {_some(held_with) or 'its bundle'}"
+            )
         if key in requests:
             status = "held" if status in ("published", "rolled back") else status
             notes += [f"held by {request}" for request in requests[key]]
@@ -195,14 +197,14 @@ def _culprits(ledger: Ledger, stopped: Sequence[Run]) -> dict[str, list[str]]:
 
 
 def _left_by_rollbacks(ledger: Ledger, outcomes: Mapping[str, Entry]) -> dict[str, str]:
-    """For each asset that was last rolled back, word which release it left and why."""
+    """Word each asset's last rollback, for the case that it holds nothing, as an undo does."""
     rollbacks = {key: entry for key, entry in outcomes.items() if entry.kind == "rollback"}
     recent = ledger.recent(2, OUTCOME_KINDS, rollbacks) if rollbacks else []
     before = {e.asset_key: e.current_release for e in recent if e.seq < rollbacks[e.asset_key].seq}
     notes = {}
     for key, entry in rollbacks.items():
         has_moved = before.get(key) not in (None, entry.current_release)
-        left = f"rolled back from {before[key]}" if has_moved else None
+        left = f"restored in place of {before[key]}" if has_moved else None
         if said := ": ".join(filter(None, [left, cells_of(entry)["reason"]])):
             notes[key] = said
     return notes

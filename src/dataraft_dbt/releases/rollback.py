@@ -78,8 +78,8 @@ def rollback_bundle(
     """
     with opened(lake, write=True) as writing:
         ledger = writing.ledger
-        members = bundle_members(ledger, bundle)
-        wanted = {member.asset_key: member for member in bundle_members(ledger, to or bundle)}
+        members = bundle_members(ledger, _newest_named(ledger, bundle) or bundle)
+        wanted = {m.asset_key: m for m in (members if to is None else bundle_members(ledger, to))}
         if missing := [member.asset for member in members if member.asset_key not in wanted]:
             raise ConfigError(f"The bundle {to} has no release of {missing[0]}. Choose another.")
 
@@ -114,6 +114,13 @@ def retire(lake: LakeLike, asset: str, *, reason: str | None = None) -> Switch:
 
     with opened(lake, write=True) as writing:
         return writing.write([asset], compose).value
+
+
+def _newest_named(ledger: Ledger, name: str) -> str | None:
+    """Give the id of the newest bundle of this name of which any release is still current."""
+    shown = (entry for entry in ledger.currents() if entry.bundle_name == name)
+    newest = max(shown, key=lambda entry: entry.recorded_at, default=None)
+    return newest.bundle if newest else None
 
 
 def _mates(ledger: Ledger, asset: str) -> list[RunEntry]:

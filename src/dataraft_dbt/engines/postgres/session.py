@@ -254,15 +254,16 @@ class Session:
         found = []
         with suppress(LakeError), self.in_use, self.atomically():
             found = self.run(
-                "select distinct pid, rolname::text, application_name from pg_locks "
-                "join pg_stat_get_activity(null) using (pid) "
-                "join pg_roles on pg_roles.oid = usesysid "
+                "select distinct pid, rolname::text, nspname || '.' || relname from pg_locks "
+                "join pg_stat_get_activity(null) using (pid) join pg_roles r on r.oid = usesysid "
+                "left join pg_class c on c.oid = relation "
+                "left join pg_namespace n on n.oid = relnamespace "
                 f"where granted and pid <> pg_backend_pid() and ({locks}) and database = "
-                "(select oid from pg_database where datname = current_database()) order by 2, 1"
+                "(select oid from pg_database where datname = current_database()) order by 2, 3, 1"
             )
         names = [
-            f"process {pid} of the role {role}{f' ({app})' if app else ''}"
-            for pid, role, app in found
+            f"process {pid} of the role {role}" + (f" on {locked}" if locked else "")
+            for pid, role, locked in found
         ]
         who = f": {some_of(names, most=3)}" if names else ""
         return LakeBusy(

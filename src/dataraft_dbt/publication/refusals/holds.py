@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
@@ -17,9 +20,11 @@ from dataraft_dbt.dbt.project import nodes
 from dataraft_dbt.display import some_of
 from dataraft_dbt.engines.lookup import label_of
 from dataraft_dbt.errors import (
+    BuildFailed,
     ContractError,
     DataraftError,
     LakeError,
+    LakeMissing,
     PublicationRefused,
     log,
     safe_cause,
@@ -56,6 +61,8 @@ def is_incident(fault: Exception) -> bool:
 
 def reason_of(fault: Exception) -> str:
     """Give a fault's short code: a refusal's reason, or else the kind of error."""
+    if isinstance(fault, BuildFailed):
+        return "build_failed"
     return fault.reason if isinstance(fault, PublicationRefused) else type(fault).__name__
 
 
@@ -76,9 +83,7 @@ def holds_for(
 ) -> list[Hold]:
     """Make a `Hold` for each asset of a group that `fault` stops."""
     timeline, reason = timeline_of(build), reason_of(fault)
-    at_fault = fault.by_asset if isinstance(fault, DataraftError) else {}
-    by_key = {name.lower(): one for name, one in at_fault.items()}
-    faults = {asset.name: by_key[asset.key] for asset in group if asset.key in by_key}
+    faults = _faults_by_asset(group, fault)
     standing = {asset.name: timeline.culprits(asset.node) for asset in group}
     taints = {asset.name: _taints_of(asset, build) for asset in group}
     own = {name: list(map(timeline.name, culprits)) for name, culprits in standing.items()}
@@ -125,6 +130,25 @@ def holds_for(
             )
         )
     return holds
+
+
+def _faults_by_asset(group: Sequence[Asset], fault: Exception) -> dict[str, Exception]:
+    """Find whose fault it is. The others learn only those names, since their readers may differ.
+
+    A fault that doesn't say is that of the assets whose view, table or model it names.
+    """
+    if isinstance(fault, DataraftError) and fault.by_asset:
+        by_key = {name.lower(): one for name, one in fault.by_asset.items()}
+        return {asset.name: by_key[asset.key] for asset in group if asset.key in by_key}
+    if reason_of(fault) in _FAILURES:  # dbt's results say
+        return {}
+    text = safe_cause(fault)
+
+    def is_named(asset: Asset) -> bool:
+        names = map(str, filter(None, [asset.view, asset.source, asset.node.unique_id]))
+        return any(re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text) for name in names)
+
+    return {asset.name: fault for asset in group if is_named(asset)}
 
 
 def _taints_of(asset: Asset, build: BuildResult) -> tuple[Taint, ...]:
@@ -177,14 +201,24 @@ def _report(
         with opened(given, write=True) as lake:
             require_built_here(lake, build, assets, request)
             refuse_an_unfit_lake(lake, build)
-            holds, incident = record_holds(lake, build, assets, holds)
+            holds, incident = record_holds(lake, build, assets, holds, request.began_at)
     except LakeError as error:
+        if _is_another_database(config, assets[0], error):
+            return holds
         # A database that is down fails dbt too, and that must be heard all the more.
         incident, given = unrecorded(config, build, assets, holds, error), None
     except DataraftError:
         return holds  # the build is not this lake's, and neither is its failure
     tell([incident] if incident else [], config, given, request.notify, build.target_path)
     return holds
+
+
+def _is_another_database(config: LakeConfig, asset: Asset, error: LakeError) -> bool:
+    """Say whether a lake that can't be opened was given by a name that is not the build's."""
+    if not isinstance(given := config.location, str | os.PathLike):
+        return False
+    is_named = (asset.built.database or "").lower() in label_of(given).lower()
+    return not is_named and (isinstance(error, LakeMissing) or "://" in str(given))
 
 
 def unrecorded(
@@ -212,10 +246,14 @@ def unrecorded(
 
 
 def record_holds(
-    lake: Lake, build: BuildResult, assets: Sequence[Asset], holds: Sequence[Hold]
+    lake: Lake,
+    build: BuildResult,
+    assets: Sequence[Asset],
+    holds: Sequence[Hold],
+    began_at: datetime,
 ) -> tuple[list[Hold], Incident | None]:
     """Record the holds that are new. Gives all with their current release, and the incident of
-    those that keep one of this lake's assets from a release.
+    those that have kept one of this lake's assets from a release since the call `began_at`.
     """
     if not holds:
         return [], None
@@ -235,7 +273,9 @@ def record_holds(
                 continue
             if not _is_this_lakes(lake, asset, shown.get(asset.key), target):
                 continue
-            if _is_news(ledger, asset, hold, shown.get(asset.key), recorded.get(asset.key)):
+            if (current := shown.get(asset.key)) and current.recorded_at >= began_at:
+                continue  # it has its release: from another writer, or though an answer was lost
+            if _is_news(ledger, asset, hold, recorded.get(asset.key)):
                 append_hold(revision, hold, asset.origin)
                 revision.follow_grants(hold.asset, asset.grantees)
                 missed.append(hold)
@@ -276,11 +316,8 @@ def _is_this_lakes(lake: Lake, asset: Asset, current: RunEntry | None, target: s
     return target is not None and lake.ledger.run(current.run).provenance.target == target
 
 
-def _is_news(
-    ledger: Ledger, asset: Asset, hold: Hold, current: RunEntry | None, recorded: str | None
-) -> bool:
+def _is_news(ledger: Ledger, asset: Asset, hold: Hold, recorded: str | None) -> bool:
     """Say whether a hold needs an entry. `recorded` is the gist of the asset's standing hold."""
     if hold.culprits or hold.reason == "superseded":  # one entry for each build
         return not ledger.has_seen_build(asset.name, asset.origin, hold.built_at)
-    is_released = current and current.origin == asset.origin and current.built_at >= hold.built_at
-    return not is_released and recorded != hold.gist
+    return recorded != hold.gist

@@ -17,6 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt.builds.build_result import BuildLike, BuildResult
+from dataraft_dbt.dbt.builds.profiles import environ_of, target_name, targets_of
 from dataraft_dbt.dbt.project.folders import find_project, find_target_path, project_setting
 from dataraft_dbt.documents.paths import absolute
 from dataraft_dbt.engines.lookup import label_of
@@ -24,6 +25,7 @@ from dataraft_dbt.errors import ConfigError, DataraftError, LakeError, LakeMissi
 from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, impatient, located, opened
 from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.lake.orphans import recorded_orphans
+from dataraft_dbt.lake.project_file import read_project_file, settings_in
 from dataraft_dbt.lake.results import Incident
 from dataraft_dbt.ledger.incidents import Hold
 from dataraft_dbt.ledger.records import Run
@@ -45,10 +47,12 @@ class Intent(Struct, frozen=True, kw_only=True):
         find_lake: Gives the lake. It is called only after a fault.
         project: The dbt project's folder, or else `project_name` is given.
         folder: That of dbt's artifacts, if it is not the project's usual one.
+        find_notifiers: Gives the settings alone, for a dbt profile that leads to no lake.
         models: Names or unique ids. With none, and no `schedule`, all marked models were meant.
     """
 
     find_lake: Callable[[], LakeLike]
+    find_notifiers: Callable[[], LakeConfig | None] = lambda: None
     project: Path | None
     project_name: str | None = None
     folder: Path | None = None
@@ -80,6 +84,7 @@ def intent_of(
 
     return Intent(
         find_lake=find_lake,
+        find_notifiers=lambda: settings_of(project, build=build) if lake is None else None,
         project=project,
         project_name=build.manifest.project_name if build else None,
         folder=folder,
@@ -87,6 +92,22 @@ def intent_of(
         bundle=bundle,
         notify=notify,
     )
+
+
+def settings_of(
+    project: Path | None,
+    *,
+    build: BuildResult | None = None,
+    target: str | None = None,
+    profiles_dir: Path | None = None,
+) -> LakeConfig | None:
+    """Read the notifiers of a target that the project's profile has, without its connection."""
+    target = target_name(project, build=build, target=target, profiles_dir=profiles_dir)
+    document = read_project_file(project)
+    if not (project and document and target in targets_of(project, profiles_dir)):
+        return None
+    settings = settings_in(document, target, environ_of(project, build), ["notify", "namespace"])
+    return LakeConfig(target=target, **settings)
 
 
 @contextmanager
@@ -121,20 +142,14 @@ def _report(intent: Intent, fault: DataraftError) -> None:
     project = intent.project
     if not (name := intent.project_name or (project and project_setting(project, "name"))):
         return
-    given, config = located(intent.find_lake(), None)
-    try:
-        with opened(impatient(given)) as lake:
-            runs = _meant(lake, intent, name)
-        if not runs:
-            return
-        with opened(given, write=True) as lake:
-            incident = _record(lake, runs, fault)
-    except LakeMissing:
-        return
-    except LakeError as error:
+    folder = intent.folder or (project and find_target_path(project))
+
+    def announce_only(config: LakeConfig, error: DataraftError) -> None:
         log.warning("The failure could not be recorded: %s", error)
-        label, given = label_of(config.location or ""), None
-        cause = f"{cause_of(fault)} The lake is out of reach too: {error}"
+        cause = cause_of(fault)
+        if str(error) != str(fault):
+            cause += f" The lake is out of reach too: {error}"
+        label = label_of(config.location or "")
         incident = Incident(
             status="held",
             assets=(),
@@ -144,8 +159,25 @@ def _report(intent: Intent, fault: DataraftError) -> None:
             config=config,
             cause=cause,
         )
-    folder = intent.folder or (project and find_target_path(project))
-    tell([incident], config, given, intent.notify, folder)
+        tell([incident], config, None, intent.notify, folder)
+
+    try:
+        given, config = located(intent.find_lake(), None)
+    except ConfigError as error:  # such as a password's variable that is not set
+        if settings := intent.find_notifiers():
+            announce_only(settings, error)
+        return
+    try:
+        with opened(impatient(given)) as lake:
+            runs = _meant(lake, intent, name)
+        if runs:
+            with opened(given, write=True) as lake:
+                incident = _record(lake, runs, fault)
+            tell([incident], config, given, intent.notify, folder)
+    except LakeMissing:
+        pass  # nothing has been published
+    except LakeError as error:
+        announce_only(config, error)
 
 
 def _meant(lake: Lake, intent: Intent, project: str) -> list[Run]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from datetime import date
+from datetime import date, datetime, timezone
 from typing import Any
 
 from msgspec import Struct, field
@@ -36,6 +36,7 @@ class Request(Struct, kw_only=True):
     idempotency_key: str | None = None
     partial: bool | None = None
     standing: StandingWaivers = field(default_factory=StandingWaivers)
+    began_at: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
 
     def __post_init__(self) -> None:
         switches = ("partial", "backfill", "stop_on_failure")
