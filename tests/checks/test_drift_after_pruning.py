@@ -134,7 +134,7 @@ def test_markers_from_before_figures_were_stored_still_serve(shop, tmp_path):
     shop.put("select range as id, 'text' as note from range(5)")
 
     def found(number):
-        waive = {"backfilled": "one build serves both days"}
+        waive = dict.fromkeys(["backfilled", "rolled_back"], "one build serves both days")
         run = shop.publish(None, rules, business_date=day(number), backfill=True, waive=waive)
         return [run.quality.check(name).status for name in ("rows.max_change", "steady", "nulls")]
 

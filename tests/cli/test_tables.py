@@ -59,9 +59,10 @@ def test_the_culprit_is_still_named_once_it_is_mended_and_so_is_a_rollback(incid
     shop = Warehouse(incident.project.copy(tmp_path / "shop"))
     mended = shop.publish("select 1 as amount", CONTRACT, waive={"breaking_change": "x"})
     dr.rollback(shop.lake, "orders", reason="too soon")
-    held, rolled_back = dr.list_assets(shop.lake)
+    rolled_back, held = dr.list_assets(shop.lake)
     assert (held.status, held.held_with, held.failed_checks) == ("held", ("orders",), ())
-    assert rolled_back.note.startswith(f"rolled back from {mended.id}: too soon")
+    assert rolled_back.note.startswith(f"rolled back from {mended.id} by ")
+    assert "UTC: too soon." in rolled_back.note
 
 
 def test_long_names_owners_and_causes_fit(shop, capsys):

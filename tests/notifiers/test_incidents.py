@@ -90,7 +90,8 @@ def test_a_rollback_is_announced_and_stands(team, heard):
     assert "Exposures: board" in team.dataraft("rollback orders --reason 'wrong rates'")[1]
 
     body = heard["webhook"].bodies[-1]
-    [switch] = body["assets"]
+    switch, along = body["assets"]
+    assert along["asset"] == "customers"
     assert (body["status"], switch["after"], switch["exposures"]) == (
         "rolled_back",
         good,
