@@ -1,7 +1,9 @@
 """A pull request while production is blocked or rolled back: whose failure is it?"""
 
 import json
+from datetime import date, timedelta
 
+import duckdb
 import pytest
 from msgspec.structs import replace
 from support.dbt_project import DbtProject
@@ -19,6 +21,7 @@ OUTPUTS = {
     },
 }
 ORDERS = "select id as order_id, amount, email from {{ ref('stg') }}"
+LOADED = "select id as order_id, amount, email from stg"
 CONTRACT = """
 columns: {order_id: {}, amount: {min: 0}, email: {}}
 rows: {max_change: 20%}
@@ -318,3 +321,22 @@ def test_what_is_left_out_of_the_rows_is_still_checked(shop):
     assert dr.check_against(shop.lake, shop.result, production(shop), other, ignore="n").ok
     with pytest.raises(dr.ConfigError, match="no column 'nn' to ignore in any asset"):
         dr.check_against(shop.lake, shop.result, production(shop), other, ignore="nn")
+
+
+def test_a_growing_table_that_waits_for_its_next_load_fails_no_pull_request(project, pull_request):
+    project.write({"orders.yml": "{extra_columns: allow, rows: {max_change: auto}}"})
+    project.dbt("build", "--target-path", "state", env={"LOADED": "1700"})
+    built = project.folder / "state"
+    waive = {"rows.max_change": "a new table"}
+    with duckdb.connect("prod.duckdb") as connection:  # whose one release has no date
+        for schema in ("published", "products", "_dataraft", "_dataraft_store"):
+            connection.execute(f"drop schema {schema} cascade")
+    for number in range(1, 18):
+        with duckdb.connect("prod.duckdb") as connection:
+            connection.execute(
+                f"create or replace table orders as {LOADED} where id <= {100 * number}"
+            )
+        day = date.today() - timedelta(days=19 - number)
+        dr.publish(None, built, "orders", business_date=day, waive=waive)
+    assert pull_request(COMMENTED)[0] == 0
+    assert pull_request({"models/orders.sql": f"{ORDERS} where id <= 1600"})[0] == 1

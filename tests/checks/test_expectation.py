@@ -87,6 +87,27 @@ def test_skipped_days_add_their_growth(chance):
     assert passing(history, at, total, history[-1][1] + added[39]) == [total]
 
 
+@pytest.mark.parametrize("fault", [-1000, 1000])
+def test_a_lost_or_doubled_load_does_not_pass_by_waiting(chance, fault):
+    totals = list(accumulate(chance.randint(980, 1020) for _ in range(40)))
+    history = list(zip(days(30), totals, strict=False))
+    for at in range(30, 37):
+        assert passing(history, days(40)[at], totals[at], totals[at] + fault) == [totals[at]]
+
+
+def test_a_young_growing_table_may_go_on_growing_but_not_fall_back():
+    young = [(day, 100 * (n + 1)) for n, day in enumerate(days(10))]
+    assert passing(young, MONDAY + 10 * DAY, 60, 500, 1100, 2200) == [1100]
+    assert passing(young[:2], MONDAY + 6 * DAY, 700) == [700]
+    young[3] = (young[3][0], 0)
+    assert passing(young, MONDAY + 10 * DAY, 0, 60, 1100) == [1100]
+
+
+def test_one_waived_figure_of_the_other_sign_widens_nothing():
+    points = [(day, -5 if n == 10 else 1000) for n, day in enumerate(days(50))]
+    assert passing(points, MONDAY + 50 * DAY, 0, 500, 1000, 2000, is_count=False) == [1000]
+
+
 def test_a_second_release_in_a_day_is_judged_as_the_first(chance):
     added = loads(chance, days(31), weekly)
     points = list(zip(days(31), accumulate(added), strict=True))

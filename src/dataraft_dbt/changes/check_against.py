@@ -309,7 +309,9 @@ class _Trial:
                 self._preflight.ask_dependents(asset, tables[asset].fields)
         day, is_backfill = self._request.business_date, self._preflight.is_backfill
         now = judged_at(self._request, is_backfill)
-        return examiner.subjects(tables, now, day=day, is_backfill=is_backfill)
+        return examiner.subjects(
+            tables, now, day=day, is_backfill=is_backfill, is_a_preview=not self._is_own
+        )
 
     def _production_subjects(
         self, subjects: Mapping[Asset, Subject], unbuilt: Sequence[Asset]
@@ -327,13 +329,22 @@ class _Trial:
             return {}
         now, day = subjects[next(iter(tables))].now, self._request.business_date
         is_backfill = self._preflight.is_backfill
-        found = self._examiner.subjects(tables, now, day=day, is_backfill=is_backfill)
+        found = self._examiner.subjects(
+            tables, now, day=day, is_backfill=is_backfill, is_a_preview=True
+        )
         for asset, subject in found.items():
             # The stored contract lacks the code of Python checks, so ours serves if it is the same.
             if other_target.has_other_contract(runs[asset], asset.contract):
                 there = copy(asset)
                 there.contract = runs[asset].declared_contract
-                past = Histories(self._theirs.ledger, [there], now, day, is_backfill=is_backfill)
+                past = Histories(
+                    self._theirs.ledger,
+                    [there],
+                    now,
+                    day,
+                    is_backfill=is_backfill,
+                    is_a_preview=True,
+                )
                 history = partial(past.of, there)
                 found[asset] = replace(subject, contract=there.contract, history=history)
         return found

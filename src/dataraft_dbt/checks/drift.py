@@ -77,12 +77,17 @@ def as_expected(subject: Subject, figure: str | None, before: Any, after: Any) -
         return Finding(status="passed")
     old, new = _as_float(before), _as_float(after)
     if not math.isfinite(new):
-        return moved(before, after, 0)
+        finding = moved(before, after, 0)
+        return (
+            replace(finding, detail="the value is NULL or no number") if finding.detail else finding
+        )
     history = subject.history(figure)
     points = [*history.others, *([(history.earlier_at, old)] if history.earlier_at else [])]
     if not (points := [point for point in points if math.isfinite(point[1])]):
         return NOTHING_EARLIER
-    band = expect(points, history.at, is_count=figure is None)
+    times = filter(None, [history.or_at, history.at])
+    bands = [expect(points, time, is_count=figure is None) for time in times]
+    band = next((one for one in bands if one.holds(new)), bands[0])
     if band.holds(new):
         finding = Finding(status="passed")
     else:

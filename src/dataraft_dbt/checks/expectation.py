@@ -22,6 +22,7 @@ _USUAL = 1.5  # the least, which leaves room for most holidays
 _STEADY = 1.2  # the least for a figure that hardly ever moves
 _ERRATIC = 4.0  # growth that needs a wider band says nothing of a load
 _ERRORS = 5.0  # how many median errors a band covers
+_SLACK_OF_ONE = 0.75  # sixteen periods' growth has twice the slack of one
 _LEVEL_OF = 5  # how many periods give the level
 _QUIET = 0.25  # a period with less of the usual figure, such as a night, says little of the level
 _ROOM, _LEAST_ROOM = 2, 5  # a count may always move by twice its square root, and by five
@@ -54,7 +55,7 @@ def expect(history: Sequence[Point], at: datetime, *, is_count: bool) -> Band:
     Of several figures in one period, the last counts. A count of rows gets whole bounds, and room
     for chance if it is small.
     """
-    points = sorted(history, key=lambda point: point[0])
+    points = _without_stray_signs(sorted(history, key=lambda point: point[0]))
     if max(value for _, value in points) <= 0 and min(value for _, value in points) < 0:
         band = expect([(time, -value) for time, value in points], at, is_count=False)
         return Band(low=-band.high, expected=-band.expected, high=-band.low, reason=band.reason)
@@ -63,6 +64,12 @@ def expect(history: Sequence[Point], at: datetime, *, is_count: bool) -> Band:
         return band
     low, high = max(math.ceil(round(band.low, 6)), 0), math.floor(round(band.high, 6))
     return replace(band, low=low, expected=min(max(round(band.expected), low), high), high=high)
+
+
+def _without_stray_signs(points: list[Point]) -> list[Point]:
+    """Leave out the odd figure whose sign is not the last one's, as it would widen every band."""
+    alike = [point for point in points if (point[1] < 0) == (points[-1][1] < 0)]
+    return alike if len(alike) >= 0.9 * len(points) else points
 
 
 class _Series:
@@ -103,11 +110,18 @@ class _Series:
         return is_long and self._now - numbers[-1] <= span
 
     def _gross(self, reason: str) -> Band:
-        """Give a band well beyond all the recent figures."""
+        """Give a band well beyond all the recent figures, or around the last if they only grow."""
         seen = [*self._values.values(), self._last]
+        if self._is_count and self._last and median(seen):  # an empty night was a waived one
+            seen = list(filter(None, seen))
         least, most = min(seen), max(seen)
         if least < 0 or (least == 0 and not self._is_count):
             low, high = least - (most - least), most + (most - least)
+        elif 0 < least < most and seen == sorted(seen) and self._values:
+            low, high = self._around(most, most, _GROSS)
+            first, last = min(self._values), max(self._values)
+            growth = (most - least) / max(last - first, 1) * (self._now - last)
+            high = max(high, most + _USUAL * growth)
         else:
             low, high = self._around(least, most, _GROSS)
         return Band(low=low, expected=self._last, high=high, reason=reason)
@@ -141,7 +155,10 @@ class _Series:
         by_clock = (self._position - self._positions[last]) / len(shapes)
         least, most = (pick(model.level, model.new_level) * shape for pick in (min, max))
         least, most = least * min(by_clock, 1), most * max(by_clock, 1)
-        low, high = self._around(least, most, model.factor, model.room)
+        # The slack stays near that of one period, or a bad load would pass by waiting.
+        share = (max(filter(None, shapes)) / shape) ** _SLACK_OF_ONE if shape else 1
+        low, high = self._around(least * share, most * share, model.factor, model.room)
+        low, high = low + least * (1 - share), high + most * (1 - share)
         if self._replaced is not None and not low <= (again := self._replaced - base) <= high:
             slack = model.level * shape * (1 - 1 / model.factor)
             low, high = min(low, again - slack), max(high, again + slack)

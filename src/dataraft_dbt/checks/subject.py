@@ -83,6 +83,7 @@ class History(Struct, frozen=True, kw_only=True):
 
     Attributes:
         at: The time that the table under test stands for.
+        or_at: Another time that it may stand for: in a preview, that of production's last run.
         earlier_at: That of the release that drift is measured from. None if it was rolled back.
         others: The time and the figure of each other release, in the order of publication.
     """
@@ -90,6 +91,7 @@ class History(Struct, frozen=True, kw_only=True):
     at: datetime
     earlier_at: datetime | None
     others: tuple[tuple[datetime, float], ...] = ()
+    or_at: datetime | None = None
 
 
 class SharedRows(Struct, frozen=True, kw_only=True):

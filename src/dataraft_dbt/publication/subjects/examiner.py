@@ -119,6 +119,7 @@ class Examiner:
         *,
         day: date | None = None,
         is_backfill: bool = False,
+        is_a_preview: bool = False,
     ) -> dict[Asset, Subject]:
         """Make the `Subject` of each table. Tables that are checked together may read
         each other. `day` is their business date.
@@ -146,7 +147,9 @@ class Examiner:
                 "Publish it first, or in the same bundle."
             )
 
-        histories = Histories(ledger, tables, now, day, is_backfill=is_backfill)
+        histories = Histories(
+            ledger, tables, now, day, is_backfill=is_backfill, is_a_preview=is_a_preview
+        )
         old = {asset: self._old_table(asset) for asset in tables}
         return {
             asset: Subject(

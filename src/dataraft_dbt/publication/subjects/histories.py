@@ -28,14 +28,18 @@ class _Figures(Struct):
 
 
 class _Timeline(Struct, frozen=True):
-    """An asset's releases that count, each with its time, and the time of the table under test."""
+    """An asset's releases that count, each with its time, and the times of `History`."""
 
     releases: list[tuple[datetime, RunEntry]]
     at: datetime
+    or_at: datetime | None = None
 
 
 class Histories:
-    """Gives each asset's history. Nothing is read until a check asks for one."""
+    """Gives each asset's history. Nothing is read until a check asks for one.
+
+    A pull request's table, which `is_a_preview`, may have just the rows of the asset's last run.
+    """
 
     def __init__(
         self,
@@ -45,9 +49,11 @@ class Histories:
         day: date | None,
         *,
         is_backfill: bool,
+        is_a_preview: bool = False,
     ) -> None:
         self._ledger, self._assets, self._now, self._day = ledger, list(assets), now, day
         self._before = day if is_backfill else None
+        self._may_repeat = is_a_preview and day is None
 
     def of(self, asset: Asset, figure: str | None) -> History:
         """Give the history of a stored figure, or with None that of the row count."""
@@ -61,7 +67,9 @@ class Histories:
                 points.append((time, float(entry.row_count)))
             elif (stored := self._figures.get(entry, {}).get(figure)) is not None:
                 points.append((time, float(stored)))
-        return History(at=timeline.at, earlier_at=earlier_at, others=tuple(points))
+        return History(
+            at=timeline.at, earlier_at=earlier_at, others=tuple(points), or_at=timeline.or_at
+        )
 
     @cached_property
     def _timelines(self) -> dict[Asset, _Timeline]:
@@ -72,9 +80,10 @@ class Histories:
         entries: dict[str, list[RunEntry]] = {key: [] for key in keys}
         for entry in self._ledger.latest_releases(keys, MOST_RELEASES, self._before):
             entries[entry.asset_key] += [] if entry.run in gone else [entry]
-        return {asset: self._timeline(entries[asset.key]) for asset in assets}
+        lasts = {e.asset_key: e for e in self._ledger.last_runs(keys)} if self._may_repeat else {}
+        return {a: self._timeline(entries[a.key], lasts.get(a.key)) for a in assets}
 
-    def _timeline(self, entries: list[RunEntry]) -> _Timeline:
+    def _timeline(self, entries: list[RunEntry], last: RunEntry | None) -> _Timeline:
         """Give releases their times, and leave out those that are too old to count."""
         dates = [(entry.business_date, entry.recorded_at) for entry in entries]
         *times, at = times_of([*dates, (self._day, self._now)])
@@ -83,7 +92,8 @@ class Histories:
         periods = Periods.of(sorted(times))
         first = periods.number(max(times)) - periods.kept - 1
         timed = zip(times, entries, strict=True)
-        return _Timeline([one for one in timed if periods.number(one[0]) >= first], at)
+        or_at = times_of([*dates, (last.business_date, last.recorded_at)])[-1] if last else None
+        return _Timeline([one for one in timed if periods.number(one[0]) >= first], at, or_at)
 
     @cached_property
     def _figures(self) -> dict[Entry, dict[str, str | None]]:
