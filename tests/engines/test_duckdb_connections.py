@@ -50,7 +50,7 @@ def test_a_busy_file_is_waited_for_briefly_and_the_holder_is_named(shop, monkeyp
     with held_by_another_process(shop.lake) as holder:
         with pytest.raises(dr.LakeBusy, match=rf"shop\.duckdb.*PID {holder.pid}"):
             dr.publish(dr.LakeConfig(shop.lake, lock_timeout=0.3), shop.result, "orders")
-        assert 0.3 <= clock.now < 0.4
+        assert 0.6 <= clock.now < 0.8  # once to publish, and once to record that it could not
     assert dr.list_assets(shop.lake) == []
 
 

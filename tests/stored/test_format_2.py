@@ -60,7 +60,9 @@ def test_it_opens_whole_goes_on_and_is_restored(warehouse, tmp_path, monkeypatch
 
     monkeypatch.setattr(sharing, "MIN_ROWS", 100)
     warehouse.put_as_written(f"select * from {warehouse.name('published', 'orders')} where id > 10")
-    run = warehouse.publish(None, old.contract)
+    with pytest.raises(dr.PublicationRefused, match="held after a rollback by fixture"):
+        warehouse.publish(None, old.contract)
+    run = warehouse.publish(None, old.contract, waive={"rolled_back": "the upgrade step"})
     assert (run.record.shared_rows, warehouse.read()) == (307 * is_shared, on_day(3, 11, 319))
     dr.mirror(lake, mirror)
     assert (dr.verify(lake).problems, dr.verify(mirror).problems) == ((), ())

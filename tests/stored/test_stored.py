@@ -13,6 +13,7 @@ import dataraft_dbt as dr
 from dataraft_dbt.store import sharing
 
 FIXTURES = sorted(Path(__file__).parent.glob("format-1-duckdb-*.tar.xz"))
+WAIVED = {"id.min": "x", "rolled_back": "the upgrade step"}
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
@@ -44,9 +45,7 @@ def test_it_opens_whole_and_verifies(stored, name):
 
 def test_it_takes_new_releases_and_its_mirror_follows(stored, shop):
     shutil.copy(stored / "shop.duckdb", shop.lake)
-    run = shop.publish(
-        contract=dr.source_release(shop.lake, "orders").contract, waive={"id.min": "x"}
-    )
+    run = shop.publish(contract=dr.source_release(shop.lake, "orders").contract, waive=WAIVED)
     assert (run.status, run.rows) == ("published", 2)
     assert len(shop.rows("_dataraft", "current_releases")) == 3
     assert dr.mirror(shop.lake, stored / "mirror").files_copied == 1
@@ -59,7 +58,7 @@ def test_its_releases_share_rows_with_new_ones_and_keep_their_digests(stored, sh
     shutil.copy(stored / "shop.duckdb", shop.lake)
     old = dr.source_release(shop.lake, "orders")
     assert shop.sql("select format from _dataraft.lake") == [(1,)]
-    run = shop.publish("from published.orders where id <> 7", old.contract, waive={"id.min": "x"})
+    run = shop.publish("from published.orders where id <> 7", old.contract, waive=WAIVED)
     assert (run.rows, run.record.slices[0].part) == (1599, old.record.slices[0].part)
     assert shop.sql("select max(format), count(distinct lake_id) from _dataraft.lake") == [(2, 1)]
     dr.mirror(shop.lake, stored / "mirror")

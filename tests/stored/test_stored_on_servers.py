@@ -26,7 +26,7 @@ def test_format_1_opens_whole_and_goes_on(warehouse, tmp_path):
     [erased] = dr.erase(lake, "payments", where={"id": 5}, reason="asked", apply=True).runs
     assert (erased.rows, erased.left) == (1, 0)
 
-    warehouse.publish("select 6 as id", POSITIVE)
+    warehouse.publish("select 6 as id", POSITIVE, waive={"rolled_back": "the upgrade step"})
     assert warehouse.rows("published", "orders") == [(6,)]
     assert warehouse.rows("published", "payments") == []
     assert len(warehouse.rows("_dataraft", "current_releases")) == 3

@@ -22,7 +22,7 @@ _USUAL = 1.5  # the least, which leaves room for most holidays
 _STEADY = 1.2  # the least for a figure that hardly ever moves
 _ERRATIC = 4.0  # growth that needs a wider band says nothing of a load
 _ERRORS = 5.0  # how many median errors a band covers
-_SLACK_OF_ONE = 0.75  # sixteen periods' growth has twice the slack of one
+_SLACK_OF_ONE = 0.75  # sixteen loads' growth has twice the slack of one
 _LEVEL_OF = 5  # how many periods give the level
 _QUIET = 0.25  # a period with less of the usual figure, such as a night, says little of the level
 _ROOM, _LEAST_ROOM = 2, 5  # a count may always move by twice its square root, and by five
@@ -155,8 +155,8 @@ class _Series:
         by_clock = (self._position - self._positions[last]) / len(shapes)
         least, most = (pick(model.level, model.new_level) * shape for pick in (min, max))
         least, most = least * min(by_clock, 1), most * max(by_clock, 1)
-        # The slack stays near that of one period, or a bad load would pass by waiting.
-        share = (max(filter(None, shapes)) / shape) ** _SLACK_OF_ONE if shape else 1
+        # The slack stays near that of one load, or a bad load would pass by waiting.
+        share = (self._largest_load(model) / shape) ** _SLACK_OF_ONE if shape else 1
         low, high = self._around(least * share, most * share, model.factor, model.room)
         low, high = low + least * (1 - share), high + most * (1 - share)
         if self._replaced is not None and not low <= (again := self._replaced - base) <= high:
@@ -169,6 +169,14 @@ class _Series:
             reason=self._reason("growth", model),
             grown_from=base,
         )
+
+    def _largest_load(self, model: _Model) -> float:
+        """Give the largest growth since the last release, from one usual release to the next."""
+        usual, loads = {number % model.cycle for number in self._values}, [0.0]
+        for number in range(max(self._values) + 1, self._now + 1):
+            loads[-1] += model.shape(number) or 0
+            loads += [0.0] if number % model.cycle in usual else []
+        return max(loads)
 
     def _around(
         self, least: float, most: float, factor: float, room: float = 0
@@ -189,6 +197,7 @@ class _Model:
     """Figures that are not negative, each as a level times its period's trend and rhythm.
 
     Attributes:
+        cycle: How many periods its rhythm has.
         level: The median of the last few.
         new_level: That of the last figure if it was a jump, which may last or not. Else `level`.
         factor: How far a figure may be from what is expected, going by the errors so far.
@@ -199,7 +208,7 @@ class _Model:
         self._end = max(values)
         span = self._end - min(values) + 1
         fitting = (cycle for cycle in periods.cycles.items() if span >= 2 * cycle[0] - 1)
-        self._cycle, self.cycle_name = next(fitting, (1, ""))
+        self.cycle, self.cycle_name = next(fitting, (1, ""))
         self._slope = self._trend(values)
         self._rhythm = self._profile({n: v / self._growth(n) for n, v in values.items()})
         levels: list[float] = []
@@ -213,7 +222,7 @@ class _Model:
                 expected = median(levels[-_LEVEL_OF:]) * shape
                 ratios.append(last_ratio := _ratio(value, expected))
                 misses.append(abs(value - expected))
-            if not levels or self._rhythm[number % self._cycle] >= _QUIET:
+            if not levels or self._rhythm[number % self.cycle] >= _QUIET:
                 levels.append(latest)
         self.factor: float = max(least_factor, median(ratios or [1]) ** _ERRORS)
         self.room = _ERRORS * median(misses or [0]) if 0 in values.values() else 0
@@ -222,7 +231,7 @@ class _Model:
 
     def shape(self, number: int) -> float | None:
         """Give a period's figure at a level of 1, or None if no period like it has had one."""
-        share = self._rhythm.get(number % self._cycle)
+        share = self._rhythm.get(number % self.cycle)
         return None if share is None else share * self._growth(number)
 
     def _growth(self, number: int) -> float:
@@ -234,23 +243,23 @@ class _Model:
         alike = defaultdict(list)
         for number, value in values.items():
             if value > 0:
-                alike[number % self._cycle].append((number, math.log(value)))
+                alike[number % self.cycle].append((number, math.log(value)))
         pairs = (pair for same in alike.values() for pair in pairwise(same))
         return median([(b - a) / (later - first) for (first, a), (later, b) in pairs] or [0])
 
     def _profile(self, values: Mapping[int, float]) -> dict[int, float]:
         """Give each place in the cycle its median figure, as a share of its cycle's median."""
-        if self._cycle == 1:
+        if self.cycle == 1:
             return {0: 1}
         cycles = defaultdict(list)
-        whole = max((self._end - min(values) + 2) // self._cycle, 1)
+        whole = max((self._end - min(values) + 2) // self.cycle, 1)
         for number in values:  # what is left of an older cycle joins the oldest whole one
-            cycles[min((self._end - number) // self._cycle, whole - 1)].append(number)
+            cycles[min((self._end - number) // self.cycle, whole - 1)].append(number)
         shares = defaultdict(list)
         for numbers in cycles.values():
             usual = median([values[n] for n in numbers if values[n]] or [1])
             for number in numbers:
-                shares[number % self._cycle].append(values[number] / usual)
+                shares[number % self.cycle].append(values[number] / usual)
         return {place: median(found) for place, found in shares.items()}
 
 
