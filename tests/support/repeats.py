@@ -11,6 +11,7 @@ _ON_DUCKLAKE = (
     *("test_rules.py", "test_sensitive.py", "test_failures.py"),
     "test_values_are_shown_when_asked_for",
     "test_a_diff_of_a_wide_table",
+    *("test_keys.py", "test_leeway.py", "test_a_rollback_takes_its_bundle"),
     "test_a_rule_that_reads_more_than_its_row",
     "test_a_column_counts_as_read",
     "test_our_own_conditions_call_only",
@@ -46,6 +47,11 @@ _ON_TRINO = (
     "test_each_step_may_die_anywhere",
     "test_a_copy_that_the_old_table_has_outrun",
     "test_a_build_from_scratch_is_kept",
+    "test_two_schemas_each_have_an_orders",
+    "test_a_contracts_key_comes_first",
+    "test_a_diff_agrees_with_a_model",
+    "test_a_diff_of_a_wide_table",
+    "test_without_productions_table",
 )
 _REPEATS = {
     "ducklake": _ON_DUCKLAKE,
