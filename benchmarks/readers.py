@@ -71,8 +71,8 @@ def on_postgres(rows, days):
             return found["Plan"]["Shared Hit Blocks"] + found["Plan"]["Shared Read Blocks"]
 
         month(server.output("analytics"), INDEXED + ORDERS.format(rows), sql, days)
-        # As if dbt had just built it: in order, and without dead rows.
-        sql("create table built as select * from orders order by id")
+        # dbt's table in its own order, but without the dead rows that would slow it down.
+        sql("create table built as select * from orders")
         sql("create unique index on built (id); create index on built (customer)")
         sql(f"create table few as select i * {rows // 11} as id from generate_series(1, 10) i")
         sql("analyze built, few")

@@ -55,13 +55,14 @@ def rollback(
             return [target, *(() if alone else _before(ledger, _mates(ledger, asset)))]
 
         def compose(revision: Revision) -> list[Switch]:
-            runs = targets()  # again, as another writer may have come first
+            runs = targets()
             if any(run.asset.lower() not in revision.heads for run in runs):
                 raise LakeBusy(f"The bundle of {asset} got other members meanwhile. Try again.")
             _require_the_bundles_rows(ledger, runs)
             return _switch(writing, revision, runs, reason)
 
-        switches = writing.write([asset, *(run.asset for run in targets())], compose).value
+        others = [] if alone else _may_go_along(ledger, asset, to)
+        switches = writing.write([asset, *others], compose).value
         switches = with_consequences(ledger, switches)
         news, again = _news(writing, switches), writing.handle()
     tell(news, writing.config, again)
@@ -114,6 +115,12 @@ def retire(lake: LakeLike, asset: str, *, reason: str | None = None) -> Switch:
 
     with opened(lake, write=True) as writing:
         return writing.write([asset], compose).value
+
+
+def _may_go_along(ledger: Ledger, asset: str, to: str | None) -> list[str]:
+    """Name the assets that a rollback must lock, before it can know which of them move."""
+    wanted = None if to is None else find_release(ledger, asset, to).bundle
+    return [*(mate.asset for mate in _mates(ledger, asset)), *(wanted.assets if wanted else ())]
 
 
 def _newest_named(ledger: Ledger, name: str) -> str | None:
