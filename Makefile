@@ -44,6 +44,7 @@ lint: $(VENV)/.dev
 benchmark: $(VENV)/.demo
 	$(BIN)/python benchmarks/compare.py --chart docs/performance.svg
 	$(BIN)/python benchmarks/days.py
+	$(BIN)/python benchmarks/readers.py duckdb
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/operations.py
 

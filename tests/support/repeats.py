@@ -50,12 +50,14 @@ _ON_TRINO = (
     "test_two_schemas_each_have_an_orders",
     "test_a_contracts_key_comes_first",
     "test_a_diff_agrees_with_a_model",
-    "test_a_diff_of_a_wide_table",
     "test_without_productions_table",
 )
+# The emulator has DuckDB's limits and arithmetic, and not Snowflake's.
+_ON_SNOWFLAKE = ("test_a_diff_of_a_wide_table", "test_a_diff_agrees_with_a_model")
 _REPEATS = {
     "ducklake": _ON_DUCKLAKE,
     "ducklake_postgres": _ON_DUCKLAKE_POSTGRES,
+    "snowflake": _ON_SNOWFLAKE,
     "trino": _ON_TRINO,
 }
 
