@@ -78,6 +78,11 @@ def test_a_fault_is_named_with_its_line(old, new, message):
         read(CLEAN.replace(old, new))
 
 
+def test_auto_may_be_typed_in_any_case():
+    text = "{rows: {max_change: auto}, rules: [{name: total, measure: sum(id), max_change: auto}]}"
+    assert read(text.replace("auto", "Auto")) == read(text)
+
+
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)
 )

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from dataraft_dbt.contracts.quantities import allowance, change_limit, duration
+from dataraft_dbt.contracts.quantities import AUTO, allowance, change_limit, duration
 from dataraft_dbt.documents.typed import unbracketed
 from dataraft_dbt.errors import ContractError, did_you_mean
 from dataraft_dbt.sql.text import PORTABLE, folded
@@ -288,6 +288,7 @@ class Rule(Limits, frozen=True, kw_only=True):
             force_setattr(self, "outside", tuple(map(_storable, self.outside)))
             if len(self.outside) != 2:
                 raise Misplaced("`outside` must be two numbers: [low, high].", "outside")
+        _spell_auto(self)
         for key, parse in (("tolerate", allowance), ("max_change", change_limit)):
             if (amount := getattr(self, key)) is not None:
                 _parse_key(key, parse, amount)
@@ -327,12 +328,19 @@ class Rows(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         _require_order(self.min, self.max)
+        _spell_auto(self)
         if self.max_change is not None:
             _parse_key("max_change", change_limit, self.max_change)
             allowed = change_limit(self.max_change)
             if allowed and not allowed.is_share and allowed.amount.denominator != 1:
                 advice = "Write a count of rows, or a share such as 20%."
                 raise Misplaced(f"`max_change` is {self.max_change} rows. {advice}", "max_change")
+
+
+def _spell_auto(limited: Rule | Rows) -> None:
+    """Put a `max_change` of `auto` in lower case, however it was typed."""
+    if str(limited.max_change).lower() == AUTO:
+        force_setattr(limited, "max_change", AUTO)
 
 
 class Freshness(Struct, frozen=True, kw_only=True):
