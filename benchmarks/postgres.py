@@ -130,9 +130,7 @@ def ordinary_days(server, folder, first, repeats):
         [(whole,)] = server.sql("select pg_total_relation_size('analytics.orders')")
         shares.append((server.sql(STORED)[0][0] - before) / whole)
     took = statistics.median(seconds) / first
-    print(
-        f"1% changed: {max(shares):.1%} of a copy in new parts, in {took:.2f} of a full copy's time."
-    )
+    print(f"1% changed: {max(shares):.1%} of a copy in parts, in {took:.2f} of a full copy's time.")
     with server.connect() as connection:
         for prepare in (False, True):
 

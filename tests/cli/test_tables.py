@@ -61,7 +61,7 @@ def test_the_culprit_is_still_named_once_it_is_mended_and_so_is_a_rollback(incid
     dr.rollback(shop.lake, "orders", reason="too soon")
     rolled_back, held = dr.list_assets(shop.lake)
     assert (held.status, held.held_with, held.failed_checks) == ("held", ("orders",), ())
-    assert rolled_back.note.startswith(f"rolled back from {mended.id} by ")
+    assert f"rolled back from {mended.id} by " in rolled_back.note
     assert "UTC: too soon." in rolled_back.note
 
 

@@ -160,7 +160,9 @@ def test_a_lost_answer_publishes_exactly_once(warehouse, arrives):
         warehouse.publish(None, POSITIVE, idempotency_key="k")
     run = warehouse.publish(None, POSITIVE, idempotency_key="k")
     assert lost
-    assert [entry[1:] for entry in entries(warehouse)][1:] == [(2, "published", run.id)]
+    later = [entry[2:] for entry in entries(warehouse)][1:]
+    assert later in ([("published", run.id)], [("held", None), ("published", run.id)])
+    assert len(later) == 1 or not arrives  # a release that arrived was never missed
     assert warehouse.rows("published", "orders") == [(2,)]
     assert dr.verify(warehouse.lake).problems == ()
 

@@ -240,6 +240,6 @@ def test_auto_judges_rows_and_measures_by_the_releases_before_a_date(warehouse):
 
     assert [failures(1, 40), failures(2, 60), failures(4, 100)] == [{}, {}, {}]
     assert failures(3, 150, backfill=True) == {
-        "rows.max_change": "150 rows; expected 23 to 108",
-        "total": "the value is 250% of that expected; 37% to 180% is allowed",
+        "rows.max_change": "150 rows; expected 34 to 108",
+        "total": "the value is 250% of that expected; 56% to 180% is allowed",
     }

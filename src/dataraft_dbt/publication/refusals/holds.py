@@ -273,7 +273,8 @@ def record_holds(
                 continue
             if not _is_this_lakes(lake, asset, shown.get(asset.key), target):
                 continue
-            if (current := shown.get(asset.key)) and current.recorded_at >= began_at:
+            current = shown.get(asset.key)
+            if current and current.recorded_at >= began_at and not hold.culprits:
                 continue  # it has its release: from another writer, or though an answer was lost
             if _is_news(ledger, asset, hold, recorded.get(asset.key)):
                 append_hold(revision, hold, asset.origin)
