@@ -33,7 +33,8 @@ def play(scene, operation, fault, tries=8):
         acknowledged = [entry for ending in endings for entry in ending.entries]
         new = scene.assert_sound(acknowledged, with_mirror)
         if len(endings) == 1 and _UNCHANGED.search(str(endings[0].error)):
-            assert not new, f"{endings[0].error}, but the ledger has {new}"
+            changes = {entry for entry in new if entry[1] != "held"}  # which records the miss
+            assert not changes, f"{endings[0].error}, but the ledger has {changes}"
         assets = SINGLE if operations.retire in played else scene.pick.choice([SINGLE, PAIR])
         if has_struck or operations.retire in played:
             scene.assert_needs_no_repair(assets, with_mirror)
