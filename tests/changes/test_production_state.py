@@ -8,18 +8,11 @@ import pytest
 from msgspec.structs import replace
 from support.dbt_project import DbtProject
 from support.documents import examples
+from support.pull_requests import OUTPUTS
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
 
-OUTPUTS = {
-    "prod": {"type": "duckdb", "path": "prod.duckdb"},
-    "ci": {
-        "type": "duckdb",
-        "path": "ci.duckdb",
-        "attach": [{"path": "prod.duckdb", "read_only": True}],
-    },
-}
 ORDERS = "select id as order_id, amount, email from {{ ref('stg') }}"
 LOADED = "select id as order_id, amount, email from stg"
 CONTRACT = """

@@ -9,20 +9,13 @@ import subprocess
 import pytest
 from support.dbt_project import DbtProject
 from support.documents import BIN, examples, run_example
+from support.pull_requests import OUTPUTS
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
 from dataraft_dbt.documents.yaml_text import parse_yaml
 
 PAGE = "pull-requests.md"
-OUTPUTS = {
-    "prod": {"type": "duckdb", "path": "prod.duckdb"},
-    "ci": {
-        "type": "duckdb",
-        "path": "ci.duckdb",
-        "attach": [{"path": "prod.duckdb", "read_only": True}],
-    },
-}
 ORDERS = "select id as order_id, 10 * id as amount, 'paid' as status from {{ ref('stg') }}"
 CHANGED = (
     "select id + 1 as order_id, case when id < 9 then 0 else 10 * id + 10 end as amount "

@@ -37,7 +37,6 @@ from dataraft_dbt.dbt.gate.timeline import BUILT, timeline_of
 from dataraft_dbt.dbt.project import nodes
 from dataraft_dbt.display import some_of
 from dataraft_dbt.engines.abilities import LocalDatabase
-from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import ConfigError, LakeError, LakeMissing, log
 from dataraft_dbt.lake.arguments import as_date
@@ -360,7 +359,7 @@ class _Trial:
             sql = self._stack.enter_context(engine.reading_table_from(theirs, last.source))
             [(rows,)] = engine.rows(f"select count(*) from {sql} as t")
             fields = engine.describe(f"select * from {sql} as t")
-        except (QueryError, LakeError):
+        except LakeError:
             return None
         project, release = self._examiner.marks, self._releases.get(asset.key, last)
 

@@ -105,9 +105,10 @@ def with_consequences(ledger: Ledger, switches: Sequence[Switch]) -> list[Switch
     """Add to the committed switches of a rollback their holds, and the assets left behind."""
     moved = {switch.asset.lower() for switch in switches if switch.before != switch.after}
     try:
-        held = withdrawals(ledger, [switch.asset for switch in switches])
+        if not (held := withdrawals(ledger, [switch.asset for switch in switches])):
+            return list(switches)
         ids = [entry.run for entry in ledger.currents() if entry.asset_key not in moved]
-        others = ledger.runs(ids if held and moved else (), skip_damaged=True)
+        others = ledger.runs(ids if moved else (), skip_damaged=True)
         shown = ledger.runs(
             (run for s in switches for run in (s.before, s.after)), skip_damaged=True
         )

@@ -117,9 +117,9 @@ def list_assets(lake: LakeLike) -> Listing[AssetStatus]:
         runs = ledger.runs([*subjects.values(), *stopped.values()])
         culprits = _culprits(ledger, [runs[run] for run in stopped.values()])
         reached = progress.reached(ledger, reading.config.mirror)
-        left = _left_by_rollbacks(ledger, outcomes)
         unsure = [key for key, entry in outcomes.items() if not _is_a_new_current(entry)]
         withdrawn = withdrawals(ledger, unsure) if unsure else {}
+        left = _left_by_rollbacks(ledger, {k: e for k, e in outcomes.items() if k not in withdrawn})
         holds, orphans = holds_of(ledger, outcomes.values()), recorded_orphans(ledger)
         requests = erasure_holds(ledger, heads.values())
     listing: Listing[AssetStatus] = Listing()

@@ -51,9 +51,14 @@ def schedule_dag(
     given = {"target": target, "profiles_dir": profiles_dir, "target_path": target_path}
     where: dict[str, Any] = {key: value and str(value) for key, value in given.items()}
 
-    def reporting(where: dict[str, Any], lake_conn_id: str | None) -> AbstractContextManager[None]:
+    def lake_of(
+        where: dict[str, Any], lake_conn_id: str | None, built: dr.BuildResult | None = None
+    ) -> dr.LakeConfig:
         place = SimpleNamespace(lake=None, lake_conn_id=lake_conn_id, project_dir=project, **where)
-        lake, folder = partial(find_lake, place), where["target_path"]
+        return find_lake(place, built)
+
+    def reporting(where: dict[str, Any], lake_conn_id: str | None) -> AbstractContextManager[None]:
+        lake, folder = partial(lake_of, where, lake_conn_id), where["target_path"]
         intent = runner.schedule_intent(definitions, schedule, lake, folder)
         return reporting_no_build(intent, is_of_the_project=True)
 
@@ -94,10 +99,7 @@ def schedule_dag(
                 result = runner.build_selection(
                     project, planned["select"], executable=executable, **where
                 )
-            place = SimpleNamespace(
-                lake=None, lake_conn_id=lake_conn_id, project_dir=project, **where
-            )
-            if not result.success and not (lake := find_lake(place, result)).partial:
+            if not result.success and not (lake := lake_of(where, lake_conn_id, result)).partial:
                 # This is refused, which records the failure and fails the task.
                 with failure_as_build_failed(result):
                     dr.publish_bundle(lake, result, planned["publish"], name=defined.bundle)

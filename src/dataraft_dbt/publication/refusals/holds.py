@@ -271,9 +271,9 @@ def record_holds(
             is_known = asset.key in revision.heads or nodes.marking(asset.node) or hold.taints
             if hold.is_mistyped or not is_known:
                 continue
-            if not _is_this_lakes(lake, asset, shown.get(asset.key), target):
-                continue
             current = shown.get(asset.key)
+            if not _is_this_lakes(lake, asset, current, target):
+                continue
             if current and current.recorded_at >= began_at and not hold.culprits:
                 continue  # it has its release: from another writer, or though an answer was lost
             if _is_news(ledger, asset, hold, recorded.get(asset.key)):

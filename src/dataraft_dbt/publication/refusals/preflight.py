@@ -15,6 +15,7 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.revision import refuse_shared, refuse_taken
 from dataraft_dbt.publication.definition.release_definition import define
 from dataraft_dbt.publication.refusals.groups import groups_of, require_whole_bundles
+from dataraft_dbt.publication.refusals.holds import reason_of
 from dataraft_dbt.publication.refusals.lake_identity import (
     locate_sources,
     require_built_here,
@@ -55,7 +56,7 @@ class Preflight:
         except LakeError:
             raise
         except DataraftError as fault:
-            refusal = Refusal(getattr(fault, "reason", type(fault).__name__), str(fault))
+            refusal = Refusal(reason_of(fault), str(fault))
             self.of_the_build += [] if assets else [refusal]
             for asset in assets:
                 if refusal not in self.refusals[asset]:

@@ -148,10 +148,8 @@ def _erasures(ledger: Ledger) -> dict[str, list[Erasure]]:
         together[entry.asset_key, entry.recorded_at].append((entry, step))
     found = defaultdict(list)
     for (key, at), steps in sorted(together.items(), reverse=True):
-        (entry, first), counts = (
-            steps[0],
-            [step.erased_rows for _, step in steps if step.erased_rows],
-        )
+        entry, first = steps[0]
+        counts = [step.erased_rows for _, step in steps if step.erased_rows]
         found[key].append(
             Erasure(
                 at=at,
