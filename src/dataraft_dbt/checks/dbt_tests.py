@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 from sqlglot import exp
 
+from dataraft_dbt.checks.dbt_screens import column_test, finding_of, screened
 from dataraft_dbt.checks.failing_rows import numbered, returned_by
 from dataraft_dbt.checks.probe import Failing, Finding, Probe, UserQuery, decided
 from dataraft_dbt.checks.query_samples import safe_sample
 from dataraft_dbt.checks.subject import Subject, as_dbt
 from dataraft_dbt.checks.test_redirect import redirect
-from dataraft_dbt.contracts.model import DbtTest, Rule
+from dataraft_dbt.contracts.model import DbtTest, Rule, counts_rows
 from dataraft_dbt.contracts.rule_sql import parse_sql
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import ContractError
@@ -29,6 +31,8 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
     It passes only if the test ran whole on the copy. Otherwise it is listed as not enforced, unless
     it fails.
     """
+    if test.known and test.known.asks:
+        return column_test(subject, rule, test, test.known.asks)
     if test.sql.isspace():
         return decided(_listed(test, "this build did not compile it"))
     if test.has_header:
@@ -38,7 +42,7 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
     if sql.reads_catalog and not names_model:
         return decided(_listed(test, "it reads the catalog"))
     is_live = sql.reads_catalog or not names_model
-    query = UserQuery(sql=sql.live if is_live else sql.on_copy, tree=_tree(subject, test))
+    query = UserQuery(sql=sql.live if is_live else sql.on_copy, parse=partial(_tree, subject, test))
 
     columns = tuple({field.name: 0 for field in map(subject.this.find, sql.names) if field})
     unrepeatable = test.unrepeatable
@@ -68,6 +72,8 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
     def failing() -> list[Failing]:
         if is_live:
             raise ContractError("the test ran on the live relation, and not on the candidate")
+        if test.known and test.known.condition:
+            return [Failing(test.known.condition)]
         whole = replace(query, sql=redirect(ours, replace(test, limit=None)).on_copy)
         if test.generic is None:
             return [returned_by(ours, whole)]
@@ -78,13 +84,14 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
         found = f"select distinct {numbered([first])} from (\n{whole.sql}\n) as q"
         return [Failing(f"({where}\n)", (f"({column})",), found)]
 
-    return Probe(
+    probe = Probe(
         judge=judge,
         failing=failing,
         columns=columns,
         reads=() if is_live else tuple(read for read in sql.reads if read != subject.this.label),
         query=query,
     )
+    return probe if is_live else screened(ours, rule, test, probe)
 
 
 def _run(subject: Subject, rule: Rule, test: DbtTest, query: UserQuery) -> Finding:
@@ -101,18 +108,12 @@ def _run(subject: Subject, rule: Rule, test: DbtTest, query: UserQuery) -> Findi
         raise ContractError("`fail_calc` must give one value. Make it an aggregate.") from None
     if failures is None:
         raise ContractError("`fail_calc` gave NULL. Wrap it in coalesce(..., 0).")
-    counts_rows = "".join(calculation.lower().split()) == "count(*)"
-    failed = fails and rule.severity == "error"
-    sample = None
-    if failed or warns:
+    is_a_count = counts_rows(calculation)
+    finding = finding_of(rule, int(failures) if is_a_count else None, warns=warns, fails=fails)
+    if finding.status != "passed":
         with suppress(QueryError):  # the verdict stands without one
-            sample = safe_sample(subject, query)
-    return Finding(
-        status="failed" if failed else "warned" if warns else "passed",
-        failed_rows=int(failures) if counts_rows else None,
-        values="" if counts_rows else f"fail_calc gave {failures}.",
-        sample=sample,
-    )
+            finding = replace(finding, sample=safe_sample(subject, query))
+    return finding if is_a_count else replace(finding, values=f"fail_calc gave {failures}.")
 
 
 def _unless_it_fails(finding: Finding, test: DbtTest, why: str) -> Finding:

@@ -120,6 +120,13 @@ class Quality(str):
         return str.__str__(self)
 
     @property
+    def dbt_statuses(self) -> dict[str, str]:
+        """The status, in dbt's word for it, of each dbt test that gave a verdict, by name."""
+        words = {"passed": "pass", "warned": "warn", "failed": "fail"}
+        tests = (check for check in self.checks if check.kind == "dbt_test")
+        return {check.name: words[check.status] for check in tests if check.status in words}
+
+    @property
     def failures(self) -> list[CheckResult]:
         """The checks that stop a release: those that failed or could not run."""
         return [check for check in self.checks if check.blocks]

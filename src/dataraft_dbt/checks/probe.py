@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -42,18 +43,23 @@ class Finding(Struct, frozen=True, kw_only=True):
     carried_rows: int = 0
 
 
-class UserQuery(Struct, frozen=True, kw_only=True):
+class UserQuery(Struct, frozen=True, kw_only=True, dict=True):
     """SQL that a user wrote, and so may make any value of any column.
 
     Attributes:
         sql: As the engine runs it.
-        tree: As written: a query, or an expression over `this`. None if it can't be parsed.
+        parse: Gives `tree`, which is needed only once the check has found something.
         tables: What a rule's placeholders stand for. A dbt test names its tables in full.
     """
 
     sql: str
-    tree: exp.Expression | None
+    parse: Callable[[], exp.Expression | None]
     tables: Mapping[str, Readable] = {}
+
+    @cached_property
+    def tree(self) -> exp.Expression | None:
+        """The SQL as written: a query, or an expression over `this`. None if it can't be parsed."""
+        return self.parse()
 
 
 class Failing(Struct, frozen=True):
@@ -90,6 +96,13 @@ class RowCount(Struct, frozen=True):
         return rows if self.counts_passing else 0
 
 
+class Screen(Struct, frozen=True):
+    """An aggregate over the table as dbt's session sees it. If it is 0, `finding` stands."""
+
+    aggregate: str
+    finding: Finding
+
+
 class Probe(Struct, frozen=True, kw_only=True):
     """A check that is ready to run.
 
@@ -99,6 +112,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     One that is `across_rows` compares rows with each other, beyond what its aggregates count.
     `failing` gives all the rows that fail, if the check is about rows, or raises `ContractError`.
     `row_counts` describes those aggregates whose inputs are all known. Only they are carried over.
+    All screens share one more scan, and `judge` is called only if the `screen` doesn't decide.
     """
 
     judge: Callable[..., Finding]
@@ -108,6 +122,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     reads: tuple[str, ...] = ()
     query: UserQuery | None = None
     across_rows: bool = False
+    screen: Screen | None = None
     failing: Callable[[], Sequence[Failing]] | None = None
 
 

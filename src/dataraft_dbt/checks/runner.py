@@ -32,11 +32,16 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
     planned = plan(subject)
     probes = [_build(check) for check in planned]
     values, carried, proofs = _aggregate(subject, probes)
+    screens = list(dict.fromkeys(probe.screen.aggregate for probe in probes if probe.screen))
+    screened = _scan(as_dbt(subject), subject.source_as_built, screens) if screens else {}
     results, samples = [], []
     figures: dict[str, str | None] = {}
     for check, probe in zip(planned, probes, strict=True):
         sampled = as_dbt(subject) if check.kind == "dbt_test" else subject
-        finding = discreetly(sampled, probe, _judge(probe, values))
+        if probe.screen and screened[probe.screen.aggregate] == 0:
+            finding = probe.screen.finding
+        else:
+            finding = discreetly(sampled, probe, _judge(probe, values))
         status = _status(check, finding, subject.this.rows)
         counts_own_rows = finding.failed_rows is not None and check.kind not in (
             "query",
@@ -44,7 +49,10 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
         )
         figures |= finding.figures
         proofs += [finding.proof] if finding.proof else []
-        is_spared = probe.aggregates and carried.issuperset(probe.aggregates) and counts_own_rows
+        is_spared = probe.aggregates and carried.issuperset(probe.aggregates)
+        is_spared = is_spared and (
+            finding.failed_rows == 0 if check.kind == "dbt_test" else counts_own_rows
+        )
         spared = (
             subject.shared.rows if subject.shared and is_spared and not probe.across_rows else 0
         )

@@ -166,6 +166,34 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
         return f"{self.this.table} as this"
 
     @cached_property
+    def built(self) -> Relation:
+        """The live relation that the table under test is, or was copied from."""
+        return next(one for one, table in self.frozen.items() if table.label == self.this.label)
+
+    @cached_property
+    def built_types(self) -> dict[str, str]:
+        """The type that dbt built each column of the table with."""
+        return self.engine.built_types(self.built, self.this.fields)
+
+    @property
+    def source_as_built(self) -> str:
+        """The table under test as an item of a FROM clause in dbt's session, under dbt's name."""
+        return f"{self.as_built(self.built)} as {self.dialect.quote(self.built.name)}"
+
+    def as_built(self, relation: Relation) -> str:
+        """Give what follows FROM, in dbt's session, to read the candidate of a live relation."""
+        if relation not in self._as_built:
+            table = self.frozen[relation]
+            sql = table.table if table.is_kept else self.engine.as_built(relation, table.table)
+            self._as_built[relation] = sql
+        return self._as_built[relation]
+
+    @cached_property
+    def _as_built(self) -> dict[Relation, str]:
+        """The cache of `as_built`, which may cost a query."""
+        return {}
+
+    @cached_property
     def declarations(self) -> dict[str, Column]:
         """The contract's declaration of each of the table's columns."""
         declared = self.contract.columns if self.contract else {}

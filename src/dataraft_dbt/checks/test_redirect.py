@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 
 from msgspec import Struct
@@ -100,7 +100,7 @@ def redirect(subject: Subject, test: DbtTest) -> Redirected:
                 copies.append((parts[0].start, parts[2].end, engine.dialect.quote(name)))
         elif relation and table:
             has_alias = before == ":" or (after.name is not None and after.word not in _AFTER_TABLE)
-            text = table.table if table.is_kept else engine.as_built(relation, table.table)
+            text = subject.as_built(relation)
             if text != engine.qualified(relation):
                 text += "" if has_alias else f" as {engine.dialect.quote(name)}"
             copies.append((parts[0].start, parts[-1].end, text))
@@ -136,6 +136,7 @@ def _pieces(sql: str, dialect: Dialect) -> Iterator[_Piece]:
             yield _Piece(text, None, start, end)
 
 
+@lru_cache(maxsize=4096)
 def _stored(name: str, is_quoted: bool, dialect: Dialect) -> str:
     """Give a name as the engine compares it."""
     return dialect.normalize_identifier(exp.Identifier(this=name, quoted=is_quoted)).name

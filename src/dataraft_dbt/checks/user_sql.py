@@ -87,7 +87,7 @@ def bind(
         sql=sql,
         rule=rule,
         written_in=written_in,
-        query=UserQuery(sql=sql, tree=rule.tree, tables=tables),
+        query=UserQuery(sql=sql, parse=lambda: rule.tree, tables=tables),
         columns=tuple(dict.fromkeys(field.name for field in named if field)),
         tables=read,
     )

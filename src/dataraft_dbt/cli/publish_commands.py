@@ -37,6 +37,11 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="run `dbt build` first, with any options that follow `--`",
     )
+    parser.add_argument(
+        "--test-once",
+        action="store_true",
+        help="with --build: have dbt leave out the tests that we can run, a table's in one scan",
+    )
     add_publication_options(parser)
     add = parser.add_argument
     add("--asset", help="the name to publish one model under")
@@ -141,6 +146,8 @@ def publish(arguments: Namespace) -> Reply:
     if is_bundle and arguments.asset:
         raise dr.ConfigError("--asset names one model's asset. Give one model, and no --bundle.")
     require_one_subject(arguments)
+    if arguments.test_once and not arguments.build:
+        raise dr.ConfigError("--test-once changes what dbt runs. Give --build with it.")
     with reporting_no_build(intent := _intent(arguments)):
         build = _run_dbt(arguments) if arguments.build else shared.build_of(arguments)
     with reporting_no_build(intent, is_of_the_project=not arguments.lake):
@@ -241,7 +248,11 @@ def _run_dbt(arguments: Namespace) -> dr.BuildResult:
         pass  # dbt may have variables that we lack, and otherwise says what is wrong
     else:
         require_supported(Profile(output.type, {} if arguments.lake else output.settings))
-    options |= {"args": arguments.for_dbt, "stop_on_failure": False}
+    options |= {
+        "args": arguments.for_dbt,
+        "stop_on_failure": False,
+        "test_once": arguments.test_once,
+    }
     try:
         return build_models(project, arguments.models, arguments.select or (), **options)
     except dr.BuildFailed as failure:

@@ -179,12 +179,51 @@ class PythonCheck(Struct, frozen=True, kw_only=True):
     sql_types: frozenset[str] = frozenset()
 
 
+class ColumnTest(Struct, frozen=True, kw_only=True):
+    """What a dbt test asks of a table's list of columns.
+
+    With `types`, a column of that name must have one of them. Without, it must be there, and at
+    `position` if that is given.
+    """
+
+    name: str
+    position: int | None = None
+    types: tuple[str, ...] = ()
+
+
+class KnownTest(Struct, frozen=True, kw_only=True):
+    """A generic test as we compile it ourselves.
+
+    Attributes:
+        sql: A query that has as many rows as dbt's.
+        screen: An aggregate over the table that is 0 only if `sql` has no rows.
+        condition: Holds in just the failing rows, if the test judges each row on its own.
+        column: The column, as written, if the test judges all of its values and nothing else.
+        forbids, limits: What the test then asks of `column`, in a contract's terms.
+        asks: Stands in the place of all that, for a test that reads no rows.
+    """
+
+    sql: str
+    screen: str | None = None
+    condition: str = ""
+    column: str = ""
+    forbids: Literal["null", "repeats"] | None = None
+    limits: Limits | None = None
+    asks: ColumnTest | None = None
+
+
+def counts_rows(fail_calc: str) -> bool:
+    """Say whether a dbt test's `fail_calc` is the usual count of its rows."""
+    return "".join(fail_calc.lower().split()) == "count(*)"
+
+
 class DbtTest(Struct, frozen=True, kw_only=True):
     """A compiled dbt test. `tested` is the (database, schema, name) to swap for the candidate.
 
     `at_build` is dbt's outcome, if known. `unrepeatable` says what of the test a second run of
     `sql` leaves out. `lists_columns` means that its Jinja can ask for a relation's columns.
-    `generic` is the name, column and `where` of one of dbt's own four tests.
+    `generic` is the name, column and `where` of one of dbt's own four tests, overridden or not.
+    `known` is set if we have compiled the test too.
     """
 
     sql: str
@@ -198,6 +237,7 @@ class DbtTest(Struct, frozen=True, kw_only=True):
     lists_columns: bool = False
     has_header: bool = False
     generic: tuple[str, str, str] | None = None
+    known: KnownTest | None = None
 
 
 class GeneratedSql(Struct, frozen=True):

@@ -177,6 +177,10 @@ class Engine(ABC):
         """
         return copy
 
+    def built_types(self, relation: Relation, stored: Sequence[Field]) -> dict[str, str]:
+        """Give, by column, the type that dbt built, where `stored` are the columns of a copy."""
+        return {field.name: field.type for field in stored}
+
     def require_no_policy(self, sources: Sequence[Relation]) -> None:  # noqa: B027
         """Raise `PublicationRefused` if a live relation shows different readers different values.
 

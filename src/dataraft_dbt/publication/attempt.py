@@ -12,6 +12,7 @@ from dataraft_dbt.checks.runner import Checked
 from dataraft_dbt.checks.subject import Readable, SharedRows, Subject
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.builds.compiled_project import Compiled
+from dataraft_dbt.dbt.gate.node_provenance import with_verdicts
 from dataraft_dbt.engines.abilities import SharesRows
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.names import release_view_name
@@ -125,6 +126,7 @@ class Attempt:
         stopped: RunStatus = "error" if quality == "error" else "blocked"
         fields, is_kept = candidate.snapshot.fields, not passed and self._is_culprit(asset)
         provenance = with_releases_read(lake, self._build, asset, self._stable_views)
+        provenance = with_verdicts(provenance, quality.dbt_statuses)
         named = self._revision.standing.named.get(asset.key)
         return Run(
             id=run_id,

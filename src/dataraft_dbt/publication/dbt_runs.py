@@ -6,12 +6,15 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from dataraft_dbt.dbt.builds.build_result import BuildResult, build_of
+from dataraft_dbt.dbt.builds.receipts import keep_our_tests
 from dataraft_dbt.dbt.commands.executable import cannot_start, dbt_environment, find_dbt, start_dbt
 from dataraft_dbt.dbt.commands.process import run_in_our_place
 from dataraft_dbt.dbt.commands.receipt_writer import run_with_receipt
@@ -22,6 +25,9 @@ from dataraft_dbt.dbt.project.folders import find_profiles_dir, find_target_path
 from dataraft_dbt.documents.paths import StrPath, absolute
 from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
 from dataraft_dbt.publication.refusals.before_dbt import require_clear_of_views
+
+if TYPE_CHECKING:
+    from dataraft_dbt.dbt.commands.test_once import Division
 
 
 def build(
@@ -44,12 +50,14 @@ def build(
     executable: StrPath | None = None,
     quiet: bool = False,
     stop_on_failure: bool = True,
+    test_once: bool = False,
 ) -> BuildResult:
     """Run `dbt build` in the project, with its output on stderr, and return its artifacts.
 
     `args` are further arguments for dbt, and `env` is added to its environment. With `quiet`, dbt
     prints only errors. Raises `BuildFailed` unless dbt succeeds; without `stop_on_failure`, only if
-    dbt leaves no results.
+    dbt leaves no results. With `test_once`, dbt leaves out the tests that we can run, and the next
+    publication of the build runs them.
     """
     project = require_project(project_dir)
     _check_arguments(select, exclude, selector, args)
@@ -85,7 +93,15 @@ def build(
         is_repeat = is_in_args and option in ("--profiles-dir", "--target")
         words += [] if value in (None, "") or is_repeat else [option, str(value)]
     words += [flag for flag, is_set in flags.items() if is_set and flag not in args]
-    return _run([*words, *map(str, args)], project, environ, added, executable, stop_on_failure)
+    words += map(str, args)
+    if test_once:
+        from dataraft_dbt.dbt.commands.test_once import divide_tests
+
+        division = divide_tests(words, project, environ, find_dbt(executable))
+        if division.exclusions:
+            words += ["--exclude", *division.exclusions]
+            return _run(words, project, environ, added, executable, stop_on_failure, division)
+    return _run(words, project, environ, added, executable, stop_on_failure)
 
 
 def run_dbt(
@@ -188,6 +204,7 @@ def _run(
     added: dict[str, str],
     executable: StrPath | None,
     stop_on_failure: bool,
+    division: Division | None = None,
 ) -> BuildResult:
     """Run dbt with a receipt, and load what it did as a build."""
     command = [find_dbt(executable), *words]
@@ -199,10 +216,20 @@ def _run(
             "Fix what dbt reported, and build again.",
             None,
         )
+    folder = ran.source
     try:
-        result = build_of([ran], target_path=ran.source, project_dir=project, env=added)
+        result = build_of([ran], target_path=folder, project_dir=project, env=added)
     except PublicationRefused as refusal:
         raise BuildFailed(str(refusal), None) from None
+    if division:
+        ran = replace(
+            ran,
+            source=result.manifest,
+            left_to_us=division.left_to_us(result.manifest, ran.results),
+        )
+        with suppress(OSError):  # then only this process knows that they are due
+            keep_our_tests(folder, ran)
+        result = replace(result, invocations=(ran,))
     if stop_on_failure and not result.success:
         raise BuildFailed(explain_failure(result), result)
     return result

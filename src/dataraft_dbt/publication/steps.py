@@ -9,6 +9,7 @@ from dataraft_dbt.dbt.builds.compiled_project import Compiled
 from dataraft_dbt.dbt.gate.refusals import admit_artifacts
 from dataraft_dbt.errors import DataraftError, LakeError, PublicationBlocked, log, safe_cause
 from dataraft_dbt.lake.lake import Lake, LakeLike, located, opened
+from dataraft_dbt.lake.locate import LakeConfig
 from dataraft_dbt.lake.results import RunResult
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.notifiers.dispatch import tell
@@ -34,7 +35,7 @@ from dataraft_dbt.publication.refusals.no_build import intent_of, reporting_no_b
 from dataraft_dbt.publication.refusals.sequence import refuse_an_unfit_lake
 from dataraft_dbt.publication.refusals.view_names import overwrites_first
 from dataraft_dbt.publication.request.arguments import Request
-from dataraft_dbt.publication.request.asset import DefinedAsset, assets_for
+from dataraft_dbt.publication.request.asset import Asset, DefinedAsset, assets_for
 from dataraft_dbt.publication.subjects.dbt_session import share_dbt_session
 
 
@@ -57,6 +58,27 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
         with reporting_no_build(intent):
             admit_artifacts(build)
 
+    results: list[RunResult] = []
+    if not build.last.due_tests:
+        return _release(given, config, build, assets, request, results)
+    from dataraft_dbt.publication.due_tests import DueTests
+
+    with reporting_holds(given, config, build, assets, request):
+        tests = DueTests(given, build, assets, request)
+        tests.run_before_gate()
+    with tests.recording(results):
+        return _release(given, config, tests.build, assets, request, results)
+
+
+def _release(
+    given: LakeLike,
+    config: LakeConfig,
+    build: BuildResult,
+    assets: Sequence[Asset],
+    request: Request,
+    results: list[RunResult],
+) -> Outcome:
+    """Take the assets from the gate to the notifiers, and add each run to `results` at once."""
     with (
         reporting_holds(given, config, build, assets, request),
         overwrites_first(given, config, build.manifest),
@@ -65,7 +87,6 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
     defined = {asset.key: asset for group in groups for asset in group}
     assets = [defined.get(asset.key, asset) for asset in assets]
 
-    results: list[RunResult] = []
     unwritten = None
     with reporting_holds(given, config, build, assets, request), opened(given, write=True) as lake:
         require_built_here(lake, build, assets, request)

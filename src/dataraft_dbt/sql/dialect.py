@@ -63,6 +63,10 @@ class Dialect:
     """How to look inside a JSON value, if rules can."""
     has_except_all = True
     """Whether it has `except all` and `intersect all`."""
+    counts_distinct_quickly = True
+    """Whether `count(distinct)` in a scan costs no more than a query that groups."""
+    has_dbt_types = False
+    """Whether `Engine.built_types` gives the very names that dbt's adapter has for types."""
     any_order = ""
     """What ends a window in which the order is of no matter, where a function must have one."""
     hash_method: str

@@ -313,6 +313,11 @@ class Manifest(Artifact, frozen=True, dict=True):
         return dict(found)
 
     @cached_property
+    def memo(self) -> dict[str, Any]:
+        """A cache for work that the manifest's nodes share."""
+        return {}
+
+    @cached_property
     def _lineages(self) -> dict[str, frozenset[str]]:
         """The cache of `lineage`."""
         return {}

@@ -53,6 +53,7 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
         env: What `build()` added to dbt's environment; the profile may need it.
         pipelines: What a schedule ran before the build.
         git_commit: Of a build that ran elsewhere.
+        tests_on_copies: The due tests that this publication must pass on its frozen copies.
     """
 
     manifest: Manifest
@@ -65,6 +66,7 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
     git_commit: str | None = None
     invocations: tuple[Invocation, ...] = ()
     from_receipts: bool = False
+    tests_on_copies: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if not self.invocations:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -92,12 +93,14 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
     Attributes:
         source: Its manifest, or the folder that holds it. None if dbt left no artifacts.
         settled_at: A file in the target folder that is newer than this came from a later run.
+        left_to_us: The tests that `--test-once` had dbt leave out. Their results join dbt's.
     """
 
     run_results: RunResults
     conditions: Conditions
     source: Manifest | Path | None
     settled_at: float | None = None
+    left_to_us: frozenset[str] = frozenset()
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -139,6 +142,17 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
     def under(self, **conditions: Any) -> Invocation:
         """Give a copy of the invocation with some of its conditions replaced."""
         return replace(self, conditions=replace(self.conditions, **conditions))
+
+    @property
+    def due_tests(self) -> frozenset[str]:
+        """The tests that were left to us, and that have no result yet."""
+        return self.left_to_us.difference(self.results)
+
+    def with_results(self, results: Iterable[NodeResult]) -> Invocation:
+        """Give a copy of the invocation that also has these results, of tests that were due."""
+        due = self.due_tests
+        listed = [*self.run_results.results, *(r for r in results if r.unique_id in due)]
+        return replace(self, run_results=replace(self.run_results, results=listed))
 
     def git_state_in(self, project: Path) -> GitState:
         """Give the git state in the run's receipt, or else what the project's files show now."""

@@ -25,7 +25,7 @@ from dataraft_dbt.dbt.artifacts.json_file import (
     Metadata,
     read_artifact,
 )
-from dataraft_dbt.dbt.artifacts.run_results import GOOD_STATUSES, Arguments, RunResults
+from dataraft_dbt.dbt.artifacts.run_results import GOOD_STATUSES, Arguments, NodeResult, RunResults
 from dataraft_dbt.dbt.builds.invocation import Conditions, Invocation, conditions_of, is_dbt_2
 from dataraft_dbt.dbt.builds.log_file import Logged, later_failures, read_log
 from dataraft_dbt.dbt.project.flags import BUILDING_COMMANDS, JUDGED_COMMANDS, dbt_variable
@@ -37,6 +37,7 @@ MAX_RECEIPTS = 50
 FRESHNESS = "freshness"
 
 _RECEIPT = "receipt.json"
+_OUR_TESTS = "tests.json"
 _FORMAT = 1
 _MAX_RECEIPT_BYTES = 100_000
 _COPYING_SECONDS = 2  # the files of a copied folder get new times, in any order
@@ -54,6 +55,13 @@ class _Receipt(Struct, frozen=True, kw_only=True):
     finished_at: datetime
     conditions: Conditions
     copied_at: float | None = None
+
+
+class _OurTests(Struct, frozen=True):
+    """The tests that an invocation left to us, and the results of those that we have run."""
+
+    left_to_us: frozenset[str] = frozenset()
+    results: list[NodeResult] = []
 
 
 def read_receipts(target_path: Path) -> list[Invocation]:
@@ -153,6 +161,22 @@ def keep_receipt(target_path: Path, invocation: Invocation) -> None:
     _drop_old(target_path, invocation)
 
 
+def keep_our_tests(target_path: Path, invocation: Invocation) -> None:
+    """Add the tests that were left to us, and their results so far, to an invocation's receipt."""
+    ours, folder = invocation.left_to_us, target_path / FOLDER / _name(invocation)
+    results = [result for key, result in invocation.results.items() if key in ours]
+    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent) as scratch:
+        written = Path(scratch, _OUR_TESTS)
+        written.write_bytes(msgspec.json.encode(_OurTests(ours, results)))
+        written.replace(folder / _OUR_TESTS)
+
+
+def with_our_tests(target_path: Path, invocation: Invocation) -> Invocation:
+    """Give an invocation the results that its receipt has by now, of tests that were due."""
+    folder = target_path / FOLDER / _name(invocation)
+    return invocation.with_results(_read(folder).results.values() if folder.is_dir() else ())
+
+
 def last_recorded_at(target_path: Path) -> float | None:
     """Give the time at which the last command that we ran, and that built or tested, ended."""
     for folder in reversed(_folders(target_path)):
@@ -207,6 +231,9 @@ def _read(folder: Path) -> Invocation:
             return without_results(receipt.command, receipt.finished_at, receipt.conditions)
         name = _files(receipt.command)[-1]
         results, written = _read_results(folder, name), (folder / name).stat().st_mtime
+        ours = _OurTests()
+        with suppress(FileNotFoundError):
+            ours = msgspec.json.decode((folder / _OUR_TESTS).read_bytes(), type=_OurTests)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError, PublicationRefused):
         raise PublicationRefused(
             "artifacts_unreadable",
@@ -214,7 +241,8 @@ def _read(folder: Path) -> Invocation:
             f"Delete {folder.parent}, and build again.",
         ) from None
     margin = 0 if written == receipt.copied_at else _COPYING_SECONDS
-    return Invocation(results, receipt.conditions, folder, written + margin)
+    ran = Invocation(results, receipt.conditions, folder, written + margin, ours.left_to_us)
+    return ran.with_results(ours.results) if ours.results else ran
 
 
 def _drop_old(target_path: Path, newest: Invocation) -> None:
@@ -247,4 +275,4 @@ def _is_replaced(old: Invocation, new: Invocation, redone: set[str]) -> bool:
     is_alike = old.shares_target(new) and (old.command == FRESHNESS) == (new.command == FRESHNESS)
     if old.conditions.follows_unseen_run:
         return False  # it casts doubt on other targets' receipts
-    return is_whole and is_green and ended_well and is_alike and ran <= redone
+    return is_whole and is_green and ended_well and is_alike and ran - old.left_to_us <= redone

@@ -78,7 +78,7 @@ def select_with_parents(
     }
     wanted = unique_ids & selectable.keys()
     last = wanted - {parent for unique_id in wanted for parent in parents.get(unique_id, ())}
-    return Selection(manifest, unique_ids, tuple(_exactly(selectable[key]) for key in sorted(last)))
+    return Selection(manifest, unique_ids, tuple(exactly(selectable[key]) for key in sorted(last)))
 
 
 def selected_among(
@@ -120,18 +120,30 @@ def parsed_manifest(
     env: Mapping[str, str] | None = None,
 ) -> Manifest:
     """Have dbt parse the project as it is now, with these options. The last artifacts stay."""
-    given = {"--select": "resource_type:model", **options}
+    return listed_in(project, {"--select": "resource_type:model", **options}, executable, env)[0]
+
+
+def listed_in(
+    project: Path,
+    options: Mapping[str, object],
+    executable: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+    *,
+    before_a_build: bool = False,
+) -> tuple[Manifest, set[str]]:
+    """Run `dbt ls`, and give the manifest and the ids that it lists. The last artifacts stay."""
+    given = dict(options)
     target_path = given.pop("--target-path", None)
     target = find_target_path(project, str(target_path) if target_path else None)
     with _scratch_folder(project, target) as folder:
-        _list(project, folder, given, executable, env)
-        if not (target / _PARSE_CACHE).exists():  # so that the next command needn't parse again
-            with suppress(OSError):
+        listed = set(_list(project, folder, given, executable, env))
+        if before_a_build or not (target / _PARSE_CACHE).exists():
+            with suppress(OSError):  # so that the next command needn't parse again
                 target.mkdir(parents=True, exist_ok=True)
                 shutil.copy(folder / _PARSE_CACHE, target)
         manifest = read_manifest(folder)
     inherit_markings(manifest, project)
-    return manifest
+    return manifest, listed
 
 
 def state_of(build: BuildResult | None) -> Path | None:
@@ -191,7 +203,12 @@ def _list(
         "--target-path": folder,
         "--profiles-dir": profiles,
     }
-    given = [f"{option}={value}" for option, value in options.items() if value]
+    given = [
+        f"{option}={one}"
+        for option, value in options.items()
+        for one in (value if isinstance(value, list) else [value])
+        if one
+    ]
     only_ids = ["--output=json", "--output-keys=unique_id"]
     plain = ["--quiet", "--write-json", "--log-format=text"]
     command = [find_dbt(executable), "ls", *given, *only_ids, *plain]
@@ -199,7 +216,7 @@ def _list(
         name = options.get("--selector")
         advice = "Check that selectors.yml has it, and fix" if name else "Fix"
         raise BuildFailed(
-            f"dbt could not resolve the selector {name or options['--select']!r} "
+            f"dbt could not resolve the selector {name or options.get('--select')!r} "
             f"(exit code {code}). {advice} what dbt reported.",
             None,
         )
@@ -216,7 +233,7 @@ def _with_ancestors(named: Iterable[str], parents: dict[str, list[str]]) -> froz
     return frozenset(found)
 
 
-def _exactly(node: Node | Source) -> str:
+def exactly(node: Node | Source) -> str:
     """Give a dbt selector that matches this node or source and nothing else."""
     if isinstance(node, Source):
         return "source:" + re.sub(r"[^\w.-]", "?", node.unique_id.removeprefix("source."))

@@ -13,6 +13,7 @@ from dataraft_dbt.contracts.model import Column, Contract, DbtTest, Rows, Rule
 from dataraft_dbt.contracts.sensitivity import says_sensitive
 from dataraft_dbt.dbt.artifacts.macros import jinja_words
 from dataraft_dbt.dbt.artifacts.manifest import Constraint, Manifest, Node
+from dataraft_dbt.dbt.contracts.known_tests import known_tests
 from dataraft_dbt.dbt.project.env_file import major_minor
 from dataraft_dbt.dbt.project.folders import project_flag
 from dataraft_dbt.dbt.project.nodes import (
@@ -24,6 +25,7 @@ from dataraft_dbt.dbt.project.nodes import (
     tests_of,
 )
 from dataraft_dbt.engines.lookup import dialect_of
+from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import ContractError
 from dataraft_dbt.sql.dialect import Dialect
 from dataraft_dbt.sql.text import PORTABLE, folded, plain_name
@@ -76,13 +78,17 @@ def dbt_contract(
     declared |= {"key", *(rule.name for rule in rules)}
     own = tests_of(manifest, node)
     # The gate needs only those; `dbt test` also runs singular tests that read unrelated models.
-    others = [t for t in manifest.tests_by_node.get(node.unique_id, []) if t not in own]
+    own_ids = {test.unique_id for test in own}
+    others = [
+        t for t in manifest.tests_by_node.get(node.unique_id, []) if t.unique_id not in own_ids
+    ]
     tests = label_tests([*own, *sorted(others, key=lambda t: t.unique_id)])
     for label, test in tests.items():
         # SQL from before the model was last built can hold that day's dates and figures.
-        if test in own or (test.compiled_code and (statuses is None or test.unique_id in statuses)):
+        is_fresh = test.compiled_code and (statuses is None or test.unique_id in statuses)
+        if test.unique_id in own_ids or is_fresh:
             at_build = (statuses or {}).get(test.unique_id)
-            rules.append(_test_rule(manifest, node, label, test, at_build, project))
+            rules.append(rule_of_test(manifest, relation_of(node), label, test, at_build, project))
         else:
             rules.append(Rule(name=label, note="it also reads models that this build left out"))
     return Contract(
@@ -170,22 +176,23 @@ def _foreign_key(manifest: Manifest, constraint: Constraint) -> tuple[str, str] 
     return table, ", ".join(quote("parent", name) for name in names)
 
 
-def _test_rule(
+def rule_of_test(
     manifest: Manifest,
-    node: Node,
+    table: Relation,
     label: str,
     test: Node,
-    at_build: str | None,
-    project: Path | None,
+    at_build: str | None = None,
+    project: Path | None = None,
 ) -> Rule:
-    """Make a rule that runs a dbt test's compiled SQL on the candidate."""
-    if not test.compiled_code:
+    """Make a rule that runs a dbt test on a table: dbt's compiled SQL, or else our own."""
+    config, known = test.config, known_tests(manifest).compile(test)
+    if not (test.compiled_code or known):
         return Rule(name=label, unsupported="dbt has not compiled this test; `dbt compile` does")
-    config, words = test.config, _jinja_words(manifest, test)
+    words = set() if known else _jinja_words(manifest, test)
     queries = not words.isdisjoint(("run_query", "load_result"))
     code = DbtTest(
-        sql=test.compiled_code,
-        tested=_relation(node),
+        sql=test.compiled_code or (known.sql if known else ""),
+        tested=(table.database, table.schema, table.name),
         fail_calc=config.get("fail_calc") or "count(*)",
         warn_if=config.get("warn_if") or "!= 0",
         error_if=config.get("error_if") or "!= 0",
@@ -194,7 +201,8 @@ def _test_rule(
         unrepeatable="it queried the database while it was compiled" if queries else "",
         lists_columns="get_columns_in_relation" in words,
         has_header=bool(config.get("sql_header")) and _runs_headers(manifest, project),
-        generic=_as_generic(node, test),
+        known=known,
+        generic=_as_generic(test),
     )
     # Compiled SQL changes with the target, so the test is known by what was written.
     written = [test.raw_code, test.test_metadata, config.get("where")]
@@ -204,17 +212,11 @@ def _test_rule(
     return replace(rule, not_null=plain_name(test.column_name or "")) if forbids_null else rule
 
 
-def _as_generic(node: Node, test: Node) -> tuple[str, str, str] | None:
-    """Give the name, column and `where` of a generic test that returns its failing values.
-
-    Gives None for any other test, and for a `relationships` test of which the node is the parent.
-    """
-    name = (
-        test.test_metadata.name if test.test_metadata and not test.test_metadata.namespace else ""
-    )
-    is_own = test.attached_node == node.unique_id
-    if name in _GENERIC and is_own and test.column_name:
-        return name, test.column_name, test.config.get("where") or "true"
+def _as_generic(test: Node) -> tuple[str, str, str] | None:
+    """Give the name, column and `where` of a test that is named like one of dbt's own four."""
+    generic = test.test_metadata
+    if generic and not generic.namespace and generic.name in _GENERIC and test.column_name:
+        return generic.name, test.column_name, test.config.get("where") or "true"
     return None
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from dataraft_dbt.dbt.artifacts.run_results import Arguments, NodeResult, RunResults
 from dataraft_dbt.dbt.builds.flag_traces import shortfall_of
 from dataraft_dbt.dbt.builds.invocation import Conditions, Invocation
 from dataraft_dbt.dbt.gate.history import History
@@ -68,6 +69,15 @@ def catch_up(history: History, invocations: Iterable[Invocation], project: Path 
         if is_new and has_verdicts(one) and one.manifest.invocation_id == one.id:
             history.add(one, shortfall_of(one, project))
     return history.times[-1:] != last
+
+
+def add_verdicts(target_path: Path, invocation: Invocation, results: list[NodeResult]) -> None:
+    """Add the results of tests that an invocation left to us, unless dbt has run again since."""
+    history = read_history(target_path, invocation)
+    if history.times[-1:] == [invocation.finished_at]:
+        tested = RunResults(invocation.run_results.metadata, results, Arguments(which="test"))
+        history.add(Invocation(tested, invocation.conditions, invocation.manifest), None)
+        write_history(target_path, invocation, history)
 
 
 def has_verdicts(invocation: Invocation) -> bool:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
+
+from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts.json_file import SOURCES
 from dataraft_dbt.dbt.artifacts.manifest import Node
@@ -21,6 +24,8 @@ from dataraft_dbt.dbt.project.nodes import downstream_exposures, label_tests, ma
 from dataraft_dbt.display import some_of
 from dataraft_dbt.errors import PublicationRefused
 
+NOT_RUN = "not run"
+
 
 def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
     """Give a node's default `code_version`, and its provenance."""
@@ -36,7 +41,7 @@ def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
         label: timeline.test_outcome(test, node)
         for label, test in label_tests(tests_of(manifest, node)).items()
     }
-    tests = {label: outcome.status if outcome else "not run" for label, outcome in outcomes.items()}
+    tests = {label: outcome.status if outcome else NOT_RUN for label, outcome in outcomes.items()}
     testers = dict.fromkeys(o.invocation.id for o in outcomes.values() if o)
     tables = [
         key for key in parents if key in manifest.nodes and not manifest.nodes[key].is_ephemeral
@@ -47,7 +52,7 @@ def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
     deferred = any(_is_deferred(timeline, outcome, not_built) for outcome in built.values())
     sources = _freshness(build, [key for key in upstream if key in manifest.sources])
 
-    warnings = [f"The dbt test {label} warned." for label in tests if tests[label] == "warn"]
+    warnings = _warnings_of(tests)
     if deferred:
         warnings.append("The build ran with --defer, so it may have read another environment.")
     if not_built:
@@ -98,6 +103,18 @@ def describe(build: BuildResult, node: Node) -> tuple[str, Provenance]:
             if keeps_rows(manifest.nodes[key])
         },
     )
+
+
+def with_verdicts(provenance: Provenance, statuses: Mapping[str, str]) -> Provenance:
+    """Fill in, by label, the statuses of the tests that ran only on the frozen copy."""
+    due = {label: one for label, one in statuses.items() if provenance.tests.get(label) == NOT_RUN}
+    warnings = (*_warnings_of(due), *provenance.warnings)
+    return replace(provenance, tests=provenance.tests | due, warnings=warnings)
+
+
+def _warnings_of(tests: Mapping[str, str]) -> list[str]:
+    """Word a warning for each test whose status is `warn`."""
+    return [f"The dbt test {label} warned." for label in tests if tests[label] == "warn"]
 
 
 def _built_along(

@@ -129,7 +129,11 @@ def explain_failure(build: BuildResult, nodes: Sequence[Node] = ()) -> str:
 def _refuse_untested(build: BuildResult, timeline: Timeline, node: Node, command: str) -> None:
     """Refuse a node that has tests which haven't run on its table since it was built."""
     tests = label_tests(tests_of(build.manifest, node))
-    untested = [name for name in tests if not timeline.test_outcome(tests[name], node)]
+    untested = [
+        name
+        for name, test in tests.items()
+        if not (timeline.test_outcome(test, node) or test.unique_id in build.tests_on_copies)
+    ]
     outcomes = {name: timeline.last(tests[name].unique_id) for name in untested}
     if deferred := [name for name, o in outcomes.items() if o and timeline.ran_elsewhere(o, node)]:
         raise PublicationRefused(

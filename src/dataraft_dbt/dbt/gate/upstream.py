@@ -48,6 +48,11 @@ class Upstream:
     def __init__(self, build: BuildResult) -> None:
         self._build, self._manifest = build, build.manifest
         self._history, self._remembered = self._read()
+        # Nothing downstream is released unless these pass. The file never learns of this.
+        for table in self._history.tables.values() if build.tests_on_copies else ():
+            for test in build.tests_on_copies.intersection(table.waiting):
+                del table.waiting[test]
+                table.is_tested = True
         self._history.pass_on(self._history.tables)
         self._seen = set(self._history.seen)
         self._keepers = {node.unique_id for node in self._manifest.relations if keeps_rows(node)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from msgspec import Struct
@@ -22,6 +23,14 @@ _WITH_A_VALUE = (
     "--defer-state", "--log-level", "--log-level-file", "--log-format",
     "--log-format-file", "--selector",
 )  # fmt: skip
+_SELECTING = (
+    ("--select", "-s", "--models", "--model", "-m"),
+    ("--exclude",),
+    ("--selector",),
+    ("--resource-type", "--resource-types"),
+    ("--exclude-resource-type", "--exclude-resource-types"),
+    ("--indirect-selection",),
+)
 
 
 class Flags(Struct, frozen=True, kw_only=True):
@@ -73,6 +82,16 @@ def read_flags(words: Sequence[str], environ: Mapping[str, str]) -> Flags:
         full_refresh=switch("full_refresh"),
         **{key: getattr(given, key) or dbt_variable(key.upper(), environ) for key in _PLACES},
     )
+
+
+def selection_in(words: Sequence[str]) -> dict[str, list[str]]:
+    """Give the options among these words that choose nodes, each with its values."""
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    for names in _SELECTING:
+        parser.add_argument(*names, dest=names[0], nargs="+", action="extend")
+    with suppress(_Unparsable):
+        return {name: v for name, v in vars(parser.parse_known_args(words)[0]).items() if v}
+    return {}
 
 
 class _Unparsable(Exception):

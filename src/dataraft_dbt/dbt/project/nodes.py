@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from dataraft_dbt.dbt.artifacts.manifest import RELATION_TYPES, Constraint, Manifest, Node
+from dataraft_dbt.dbt.artifacts.manifest import RELATION_TYPES, Constraint, Manifest, Node, Source
 from dataraft_dbt.dbt.project.meta_inheritance import Unknown
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import Document
@@ -189,14 +189,17 @@ _NAME = r'("(?:[^"]|"")+"|[^".\s]+)'
 _RELATION = re.compile(rf"{_NAME}\.{_NAME}\.{_NAME}")
 
 
-def relation_of(node: Node) -> Relation:
+def relation_of(node: Node | Source, adapter: str = "") -> Relation:
     """Give a node's relation by its stored names.
 
     Only `relation_name` shows which parts dbt quoted. The database has folded the others.
+    A source needs the manifest's `adapter`.
     """
     if not (found := _RELATION.fullmatch(node.relation_name or "")):
-        return Relation(node.schema or "", node.alias, node.database)
-    database, schema, name = (stored_name(part, node.adapter) for part in found.groups())
+        name = node.alias if isinstance(node, Node) else node.identifier
+        return Relation(node.schema or "", name, node.database)
+    adapter = node.adapter if isinstance(node, Node) else adapter
+    database, schema, name = (stored_name(part, adapter) for part in found.groups())
     return Relation(schema, name, database)
 
 

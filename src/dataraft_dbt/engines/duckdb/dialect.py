@@ -24,6 +24,7 @@ class DuckDbDialect(SharingDialect):
     """The SQL that shared code asks for, as DuckDB spells it."""
 
     name = "duckdb"
+    has_dbt_types = True
     has_text_lengths = False
     json = JsonSql(
         member="json_extract({0}, {1})",

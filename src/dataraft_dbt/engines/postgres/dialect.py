@@ -57,6 +57,8 @@ class PostgresDialect(SharingDialect):
     """The SQL that shared code asks for, as PostgreSQL spells it."""
 
     name = "postgres"
+    counts_distinct_quickly = False  # it sorts, and with one process
+    has_dbt_types = True
     is_case_sensitive = True
     json = JSON
     fence = " offset 0"

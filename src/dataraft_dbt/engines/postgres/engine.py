@@ -133,6 +133,15 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys, Tracks
             return live
         return as_built(self.session, live, copy)
 
+    def built_types(self, relation: Relation, stored: Sequence[Field]) -> dict[str, str]:
+        return dict(
+            self.session.rows(
+                "select column_name::text, data_type::text from information_schema.columns "
+                f"where table_schema = {literal(relation.schema)} "
+                f"and table_name = {literal(relation.name)}"
+            )
+        )
+
     def require_no_policy(self, sources: Sequence[Relation]) -> None:
         policies.require_none(self.session, sources)
 

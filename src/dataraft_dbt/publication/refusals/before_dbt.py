@@ -6,7 +6,6 @@ that names its views, or whose lake does, and only when the project has changed.
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,23 +14,18 @@ from typing import TYPE_CHECKING
 
 from dataraft_dbt.dbt.project.flags import BUILDING_COMMANDS, Flags, read_flags
 from dataraft_dbt.dbt.project.folders import (
-    PROFILES_FILE,
     find_profiles_dir,
     find_project,
     find_target_path,
-    project_paths,
 )
+from dataraft_dbt.dbt.project.inputs import TABLE_FOLDERS, code_of, digest_of_inputs
 from dataraft_dbt.errors import BuildFailed, ConfigError, LakeError
 
 if TYPE_CHECKING:
     from dataraft_dbt.lake.locate import LakeConfig
 
-_SECRET = "DBT_ENV_SECRET"  # which dbt lets no model read
 _STAMP = "dataraft_views.txt"  # in the target folder: the state of the files that last passed
-_FOLDERS = {f"{kind}-paths": f"{kind}s" for kind in ("model", "snapshot", "seed", "macro")}
-_CODE = (".yml", ".yaml", ".sql", ".py")
 _NAMES_A_VIEW = re.compile(rb"""(?s)build_suffix|dataraft.*\bview["']?\s*:""")
-_ENV_VAR = re.compile(rb"""env_var\(\s*["'](\w+)""")
 
 
 def require_clear_of_views(
@@ -50,17 +44,13 @@ def require_clear_of_views(
         stamp = find_target_path(project, flags.target_path, environ) / _STAMP
         given = working_dir / flags.profiles_dir if flags.profiles_dir else None
         profiles = given or find_profiles_dir(project, environ) or project
-        texts = {file: file.read_bytes() for file in _files_of(project)}
+        texts = code_of(project, TABLE_FOLDERS)
         # The stamp outlasts a revert of the settings, after which dbt would build onto every view.
         if not (stamp.exists() or any(map(_NAMES_A_VIEW.search, texts.values()))):
             is_fresh_checkout = not stamp.with_name("manifest.json").exists()
             if not (is_fresh_checkout and _lake_names_views(project, profiles, flags)):
                 return
-        texts[profiles / PROFILES_FILE] = (profiles / PROFILES_FILE).read_bytes()
-        names = {name.decode() for text in texts.values() for name in _ENV_VAR.findall(text)}
-        values = [environ.get(name) for name in sorted(names) if not name.startswith(_SECRET)]
-        inputs = (flags.target, flags.profile, flags.vars, values, list(texts.items()))
-        state = hashlib.sha256(repr(inputs).encode()).hexdigest()
+        state = digest_of_inputs(texts, profiles, flags, environ)
         if not (stamp.exists() and stamp.read_text() == state):
             _ask_dbt_and_the_lake(project, profiles, flags, environ, executable)
             stamp.parent.mkdir(parents=True, exist_ok=True)
@@ -82,13 +72,6 @@ def _lake_names_views(project: Path, profiles: Path, flags: Flags) -> bool:
 
     with opened(_lake_of(project, profiles, flags)) as lake:
         return bool(lake.standing().named)
-
-
-def _files_of(project: Path) -> list[Path]:
-    """List the project's files that can decide where dbt builds a model."""
-    folders = [folder for listed in project_paths(project, _FOLDERS).values() for folder in listed]
-    found = [*project.iterdir(), *(file for folder in folders for file in folder.rglob("*"))]
-    return sorted(file for file in found if file.suffix in _CODE and file.is_file())
 
 
 def _ask_dbt_and_the_lake(

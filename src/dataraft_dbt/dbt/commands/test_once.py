@@ -1,0 +1,175 @@
+"""`--test-once`: which tests dbt is to leave to us, and the `--exclude` that tells it so.
+
+Only dbt can say what it would select, and asking it takes seconds. So the answer is kept in the
+target folder until the project, its variables or the command change.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
+from dataraft_dbt.dbt.commands.selection import listed_in
+from dataraft_dbt.dbt.contracts.known_tests import known_tests
+from dataraft_dbt.dbt.gate.materializations import may_keep_rows
+from dataraft_dbt.dbt.project.data_tests import tested_by
+from dataraft_dbt.dbt.project.env_file import dbt_environ
+from dataraft_dbt.dbt.project.flags import dbt_variable, read_flags, selection_in
+from dataraft_dbt.dbt.project.folders import PROJECT_FILE, find_target_path, project_flag
+from dataraft_dbt.dbt.project.inputs import ALL_FOLDERS, code_of, digest_of_inputs
+from dataraft_dbt.errors import BuildFailed, ConfigError, log
+
+_FILE = "dataraft/test_once.json"
+_COMPARES_WITH_A_RUN = re.compile(r"\b(state|result|source_status):")
+_HAS_A_DEFAULT = re.compile(rb"""(?im)\bdefault["']?\s*:(?!\s*false\b)""")
+_SELECTING_VARIABLES = re.compile(r"DBT_\w*(SELECT|EXCLUDE|RESOURCE_TYPE)\w*")
+_WARNINGS_FAIL = re.compile(r"(?i)warn.error")
+
+
+class Division(Struct, frozen=True):
+    """How the tests are divided between dbt and us.
+
+    Attributes:
+        exclusions: Selectors for the tests that are ours.
+        unselected: The tests that dbt would not have run anyway.
+        inputs: A digest of all that the division was made from.
+    """
+
+    exclusions: tuple[str, ...] = ()
+    unselected: frozenset[str] = frozenset()
+    inputs: str = ""
+
+    def left_to_us(self, manifest: Manifest, ran: Collection[str]) -> frozenset[str]:
+        """Give the selected tests that a build with these exclusions has no result for."""
+        tests = (key for key, node in manifest.nodes.items() if node.resource_type == "test")
+        return frozenset(key for key in tests if key not in ran and key not in self.unselected)
+
+
+def divide_tests(
+    words: Sequence[str], project: Path, environ: Mapping[str, str], executable: str
+) -> Division:
+    """Divide the tests of `dbt <words>`. If dbt can't list them, it keeps all, and says why."""
+    seen = dbt_environ(project, None, environ)
+    flags, selection = read_flags(words, seen), selection_in(words)
+    with suppress(BuildFailed, ConfigError, OSError):
+        code = code_of(project, ALL_FOLDERS)
+        if reason := _why_dbt_keeps_all(words, project, seen, code):
+            log.warning("dbt runs all the tests itself, since %s.", reason)
+            return Division()
+        settings = " ".join([*words, *seen, code[project / PROJECT_FILE].decode(errors="replace")])
+        warnings_fail = bool(_WARNINGS_FAIL.search(settings))
+        variables = sorted(item for item in seen.items() if _SELECTING_VARIABLES.fullmatch(item[0]))
+        parsing = digest_of_inputs(code, Path(flags.profiles_dir or project), flags, seen)
+        parts = (parsing, selection, variables, warnings_fail, executable, version("dataraft-dbt"))
+        inputs = hashlib.sha256(repr(parts).encode()).hexdigest()
+        file = find_target_path(project, flags.target_path, seen) / _FILE
+        if not _COMPARES_WITH_A_RUN.search(repr([selection, variables])):
+            with suppress(OSError, msgspec.DecodeError):
+                if (kept := msgspec.json.decode(file.read_bytes(), type=Division)).inputs == inputs:
+                    return kept
+        places = ("target", "profile", "profiles_dir", "target_path", "state", "vars")
+        options = {f"--{key.replace('_', '-')}": getattr(flags, key) for key in places}
+        manifest, selected = listed_in(
+            project, options | selection, executable, environ, before_a_build=True
+        )
+        division = _divide(manifest, selected, warnings_fail, inputs)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(msgspec.json.encode(division))
+        return division
+    return Division()
+
+
+def _why_dbt_keeps_all(
+    words: Sequence[str], project: Path, environ: Mapping[str, str], code: Mapping[Path, bytes]
+) -> str | None:
+    """Word why no test can be left out of this command, or give None."""
+    selection = selection_in(words)
+    is_narrowed = "--select" in selection or "--exclude" in selection
+    has_a_default = _HAS_A_DEFAULT.search(code.get(project / "selectors.yml", b""))
+    if (
+        "--selector" in selection
+        or dbt_variable("SELECTOR", environ)
+        or (has_a_default and not is_narrowed)
+    ):
+        return "it can exclude nothing from a selector of selectors.yml"
+    if dbt_variable("EXCLUDE", environ):
+        return "our exclusions would replace those in its environment"
+    is_asked = (dbt_variable("STORE_FAILURES", environ) or "false").lower() not in ("false", "0")
+    if "--store-failures" in words or is_asked or project_flag(project, "store_failures"):
+        return "it is to store their failures"
+    return None
+
+
+def _divide(manifest: Manifest, selected: set[str], warnings_fail: bool, inputs: str) -> Division:
+    """Take the selected tests that we can run in dbt's place."""
+    tests = {key: node for key, node in manifest.nodes.items() if node.resource_type == "test"}
+    compiler = known_tests(manifest)
+    # Rows that these keep outlast a failure, so dbt must be able to skip them.
+    keepers = [node.unique_id for node in manifest.relations if may_keep_rows(node)]
+    guarded = frozenset().union(*(manifest.lineage(key) - {key} for key in keepers))
+    databases = Counter(node.database for node in manifest.relations).most_common(1)
+
+    def is_ours(test: Node) -> bool:
+        config = test.config
+        if config.get("store_failures") or config.get("store_failures_as") in ("table", "view"):
+            return False
+        if warnings_fail and _may_warn(test):
+            return False
+        # dbt knows where to find a table that it doesn't build now, as under --defer.
+        is_built = all(key in selected or key in manifest.sources for key in test.depends_on.nodes)
+        if not (is_built and guarded.isdisjoint(tested_by(manifest, test.unique_id))):
+            return False
+        is_known = compiler.compile(test) is not None
+        return is_known and [compiler.table_of(test).database] == [name for name, _ in databases]
+
+    ours = {key: test for key, test in tests.items() if key in selected and is_ours(test)}
+    others = [
+        node
+        for key, node in manifest.nodes.items()
+        if key not in ours and (key in selected or key not in tests)
+    ]
+    return Division(
+        exclusions_for(ours.values(), others), frozenset(tests.keys() - selected), inputs
+    )
+
+
+def _may_warn(test: Node) -> bool:
+    """Say whether a test can end in a warning."""
+    warn_if, error_if = (test.config.get(key) or "!= 0" for key in ("warn_if", "error_if"))
+    return str(test.config.get("severity")).lower() == "warn" or warn_if != error_if
+
+
+def exclusions_for(tests: Collection[Node], others: Sequence[Node]) -> tuple[str, ...]:
+    """Give few selectors that match generic tests, and none of the other nodes.
+
+    dbt tries each selector on every node, so one for each test would cost more than the tests.
+    A test that no selector can tell from the others is left out.
+    """
+    mixed = {node.test_metadata.name for node in others if node.test_metadata}
+    # dbt also matches a name without its package.
+    taken = sorted(".".join(node.fqn[start:]) for node in others for start in (0, 1))
+    found = set()
+    for test in tests:
+        if test.test_metadata and test.test_metadata.name not in mixed:
+            found.add(f"test_name:{test.test_metadata.name}")
+            continue
+        name = ".".join(test.fqn)
+        place = bisect_left(taken, name)
+        neighbours = taken[max(place - 1, 0) : place + 1]
+        shared = [len(os.path.commonprefix([name, other])) for other in neighbours]  # noqa: RUF071
+        length = max([*shared, name.rfind(".") + 1]) + 1
+        if name not in neighbours and re.fullmatch(r"[\w.-]+", name[:length]):
+            is_whole = length > len(name)  # brackets make dbt match the whole name
+            found.add(f"fqn:{name[:-1]}[{name[-1]}]" if is_whole else f"fqn:{name[:length]}*")
+    return tuple(f"{selector},test_type:generic" for selector in sorted(found))
