@@ -96,9 +96,10 @@ def change_sources(execute, night):
         execute(f"update raw.events_{area} set amount = amount + 1 where id % 100 = {night}")
 
 
-def require_a_bad_row_is_caught(command, folder, execute):
+def require_a_bad_row_is_caught(name, folder, execute):
     execute("update raw.events_9 set status = 'lost' where id = 7")
-    *_, output = run(command, folder, expect=2 if "--build" in command[-2:] else 1)
+    is_refused = name == "publish --build"  # and not blocked, since dbt's own test fails
+    *_, output = run(COMMANDS[name], folder, expect=2 if is_refused else 1)
     assert "accepted_values" in output, output
 
 
@@ -134,7 +135,7 @@ def main():
                 seconds[name].append(run([*command, *for_dbt], folders[name])[0])
         results = json.loads((folders[PLAIN] / "target/run_results.json").read_text())["results"]
         for name, execute in databases.items():
-            require_a_bad_row_is_caught(COMMANDS[name], folders[name], execute)
+            require_a_bad_row_is_caught(name, folders[name], execute)
     tests = sum(result["unique_id"].startswith("test.") for result in results)
     print(f"{len(results) - tests} models and {tests} tests.\n")
     first = {name: times[0] for name, times in seconds.items()}

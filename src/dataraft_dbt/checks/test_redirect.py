@@ -77,7 +77,12 @@ def redirect(subject: Subject, test: DbtTest) -> Redirected:
     def key(database: str | None, *names: str) -> tuple[str, ...]:
         return (database or engine.database).lower(), *(_stored(n, True, dialect) for n in names)
 
-    frozen = {key(r.database, r.schema, r.name): (r, table) for r, table in subject.frozen.items()}
+    words = {piece.name.casefold() for piece in pieces if piece.name}
+    frozen = {
+        key(relation.database, relation.schema, relation.name): (relation, table)
+        for relation, table in subject.frozen.items()
+        if relation.name.casefold() in words  # a bundle can have hundreds
+    }
     copies: list[tuple[int, int, str]] = []
     renames: list[tuple[int, int, str]] = []
     reads: dict[str, None] = {}
