@@ -42,6 +42,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.demo
+	$(BIN)/python benchmarks/night.py duckdb
 	$(BIN)/python benchmarks/compare.py --chart docs/performance.svg
 	$(BIN)/python benchmarks/days.py
 	$(BIN)/python benchmarks/readers.py duckdb

@@ -102,7 +102,9 @@ def test_a_model_published_alone_has_all_the_builds_tests_run(team, monkeypatch)
 
 
 def test_a_warning_is_in_the_provenance(team):
-    on_the_copies(team, ("data_tests: [not_null]", "data_tests: [not_null: {config: {severity: warn}}]"))
+    on_the_copies(
+        team, ("data_tests: [not_null]", "data_tests: [not_null: {config: {severity: warn}}]")
+    )
     assert publish(team, NIGHT, FAULTS="stg orders") == BOTH
     provenance = team.provenance()
     assert provenance["tests"] == {"not_null(amount)": "warn"}
@@ -213,7 +215,9 @@ def test_the_exclusions_match_none_of_dbts_tests(seed):
     def word():
         return "".join(chance.choices("ab_", k=chance.randint(1, 3)))
 
-    names = {(chance.choice("ab"), *(word() for _ in range(chance.randint(1, 2)))) for _ in range(60)}
+    names = {
+        (chance.choice("ab"), *(word() for _ in range(chance.randint(1, 2)))) for _ in range(60)
+    }
     tests = [
         SimpleNamespace(fqn=list(name), test_metadata=SimpleNamespace(name=word()))
         for name in sorted(names)
