@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -197,6 +198,12 @@ def _check_arguments(
             raise ConfigError(f"Give `{parameter}=` instead of {option} in `args`.")
 
 
+def _import_what_publishes() -> None:
+    """Import the code that a publication will need, while dbt starts up on another core."""
+    for module in ("publication.api", "checks.dbt_tests"):
+        import_module(f"dataraft_dbt.{module}")
+
+
 def _run(
     words: list[str],
     project: Path,
@@ -209,7 +216,8 @@ def _run(
     """Run dbt with a receipt, and load what it did as a build."""
     command = [find_dbt(executable), *words]
     require_clear_of_views(words, project, environ, command[0])
-    exit_code, ran = run_with_receipt(words, project, environ, partial(start_dbt, command, project))
+    start = partial(start_dbt, command, project, meanwhile=_import_what_publishes)
+    exit_code, ran = run_with_receipt(words, project, environ, start)
     if ran is None or not isinstance(ran.source, Path):
         raise BuildFailed(
             f"dbt exited with code {exit_code} and left no results of this run. "

@@ -55,12 +55,14 @@ def start_dbt(
     project: Path,
     environ: Mapping[str, str],
     on_line: Callable[[str], None] = to_stderr,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> int:
     """Run dbt to its end, give each line of its output to `on_line`, and return its exit code."""
     plain = {} if sys.stderr.isatty() else {"DBT_USE_COLORS": "false"}
+    variables = {"PYTHONUNBUFFERED": "1", **plain, **environ}
     try:
         # In the project, since a relative DuckDB path follows the working directory.
-        return run_process(command, project, {"PYTHONUNBUFFERED": "1", **plain, **environ}, on_line)
+        return run_process(command, project, variables, on_line, meanwhile)
     except OSError as error:
         raise cannot_start(command[0], error) from None
 

@@ -20,10 +20,11 @@ def run_process(
     folder: Path,
     environ: Mapping[str, str],
     on_line: Callable[[str], None] = to_stderr,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> int:
     """Run a program, give each line of its output to `on_line`, and return its exit code.
 
-    Raises `OSError` if it can't start.
+    `meanwhile` is called once it has started. Raises `OSError` if it can't start.
     """
     with subprocess.Popen(
         command,
@@ -36,6 +37,7 @@ def run_process(
         errors="replace",
     ) as process:
         try:
+            meanwhile()
             for line in process.stdout or ():
                 on_line(line)
         except BaseException:
