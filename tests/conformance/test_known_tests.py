@@ -9,6 +9,7 @@ lengthens it. Delete the record to have that run write it anew.
 import json
 import os
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -242,6 +243,14 @@ def agree(quality, manifest, model, theirs):
     assert ours == expected
 
 
+def require_failing_rows(shop, run, file):
+    """A test of combinations or of parents has rows to show, though its query gives only values."""
+    lake = dr.LakeConfig.from_project(shop.folder)
+    for check in run.quality.checks:
+        if check.status == "failed" and re.search("_where|combination|compound", check.name):
+            assert dr.failures(lake, run.asset, file, check.name, result=shop.target).rows
+
+
 @pytest.mark.parametrize("seed", range(ROUNDS))
 def test_every_status_and_count_is_that_of_dbt_test(shop, seed, tmp_path, monkeypatch):
     fill(shop, random.Random(seed))
@@ -257,6 +266,7 @@ def test_every_status_and_count_is_that_of_dbt_test(shop, seed, tmp_path, monkey
     bundle = dr.publish_bundle(None, build, dict.fromkeys(MODELS, "dbt"), stop_on_failure=False)
     for model in MODELS:
         agree(bundle.runs[model].quality, manifest, model, theirs)
+        require_failing_rows(shop, bundle.runs[model], tmp_path / "rows.parquet")
 
     # On dbt's tables, as for models that aren't published.
     shutil.copytree(untested, shop.target / "dataraft", dirs_exist_ok=True)

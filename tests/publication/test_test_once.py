@@ -6,13 +6,17 @@ from fnmatch import fnmatchcase
 from types import SimpleNamespace
 
 import pytest
-from support.team import PROPERTIES, on
+from support.team import FILES, PROPERTIES, on
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.commands.test_once import exclusions_for
+from dataraft_dbt.dbt.commands import test_once
 
 NIGHT = "--build --test-once"
 OURS = {"not_null_stg_id", "not_null_orders_amount", "unique_customers_id"}
+LOADS = (
+    "- name: loads\n",
+    "- name: loads\n        columns: [{name: loaded, data_tests: [unique]}]\n",
+)
 BOTH = ["customers", "orders"]
 
 
@@ -61,7 +65,7 @@ def test_a_failure_upstream_holds_only_what_is_built_on_it(team):
     on_the_copies(team)
     code, printed = team.dataraft(f"publish {NIGHT}", FAULTS="stg")
     assert code == 2
-    assert "not_null(id) on stg failed with 1 result" in printed
+    assert "not_null(id) on model.shop.stg failed with 1 result" in printed
     assert publish(team) == "build_failed"  # the verdict is in the receipt
     assert publish(team, "--partial") == ["customers"]
     assert states(team) == {"customers": "published", "orders": "held"}
@@ -173,8 +177,7 @@ def test_under_a_selector_dbt_keeps_all_and_we_say_so(team):
 
 
 def test_a_sources_test_runs_here_too(team):
-    tested = "      - name: loads\n        columns: [{name: loaded, data_tests: [unique]}]\n"
-    describe(team, ("      - name: loads\n", tested))
+    describe(team, LOADS)
     assert publish(team, NIGHT) == BOTH
     assert run_by_dbt(team) == set()
     team.sql("insert into loads from loads")
@@ -195,6 +198,82 @@ def test_a_new_test_is_never_lost_to_the_remembered_division(team):
     describe(team, ("name: amount, data_tests: [not_null]", "name: amount, data_tests: [unique]"))
     assert publish(team, NIGHT) == "build_failed"
     assert run_by_dbt(team) == set()
+
+
+def test_what_changed_unseen_is_divided_again(team, monkeypatch):
+    tags = "{% set name = 'T' ~ 'AG' %}{{ config(tags=env_var(name)) }}"
+    team.write({"models/stg.sql": tags + FILES["models/stg.sql"]})
+    listings, listed_in = [], test_once.listed_in
+    monkeypatch.setattr(
+        test_once, "listed_in", lambda *a, **k: listings.append(a) or listed_in(*a, **k)
+    )
+    describe(team, ("[unique]", "[not_null]"))
+    night = f"{NIGHT} -- --exclude tag:slow,resource_type:test"
+    assert publish(team, night, FAULTS="stg", TAG="slow") == "tests_not_run"
+    assert publish(team, night, FAULTS="stg", TAG="slow") == "tests_not_run"
+    assert len(listings) == 1
+    assert publish(team, night, FAULTS="stg", TAG="quick") == "build_failed"
+
+
+@on("1.11")
+@pytest.mark.parametrize(("faults", "outcome"), [("", BOTH), ("stg", "build_failed")])
+def test_a_retry_gets_the_tests_of_what_it_builds(team, faults, outcome):
+    on_the_copies(team)
+    team.write({"models/stg.sql": FILES["models/stg.sql"] + " and exists (from main.flaky)"})
+    assert publish(team, NIGHT, FAULTS=faults) == "build_failed"
+    team.sql("create table flaky as select 1")
+    team.run("retry", FAULTS=faults)
+    assert publish(team) == outcome
+
+
+@pytest.mark.parametrize("later", ["build --select scratch", "test --select kept"])
+def test_tests_stay_due_through_later_commands(team, monkeypatch, later):
+    team.write({"tests/kept.sql": "select * from {{ ref('stg') }} where false"})
+    monkeypatch.setenv("FAULTS", "stg")
+    dr.build(test_once=True, quiet=True)
+    team.run(later)
+    assert publish(team, "--partial") == ["customers"]
+    assert states(team)["orders"] == "held"
+
+
+def test_a_mended_source_is_released_the_next_night(team):
+    describe(team, LOADS)
+    team.write({"tests/kept.sql": "select * from {{ source('raw', 'loads') }} where false"})
+    for change, outcome in [
+        ("insert into loads from loads", "build_failed"),
+        ("create or replace table loads as select distinct * from loads", BOTH),
+        ("insert into loads from loads", "build_failed"),
+    ]:
+        team.sql(change)
+        assert publish(team, NIGHT) == outcome
+
+
+@on("1.11", "2")
+def test_dbt_keeps_the_tests_of_a_table_that_a_hook_changes_later(team):
+    describe(team, LOADS)
+    team.write(
+        {
+            "dbt_project.yml": FILES["dbt_project.yml"] + "on-run-end: '{{ tidy() }}'",
+            "macros/tidy.sql": "{% macro tidy() %}delete from main.Loads{% endmacro %}",
+            "models/last.sql": "{{ config(post_hook='delete from stg') }} from {{ ref('orders') }}",
+        }
+    )
+    assert publish(team, NIGHT) == BOTH
+    assert run_by_dbt(team) == {"not_null_stg_id", "source_unique_raw_loads_loaded"}
+
+
+@on("1.11")
+def test_dbt_keeps_what_the_manifest_or_the_project_does_not_tell(team):
+    moment = (
+        "name: day, data_tests: [accepted_values: {arguments: {values: [2020-01-01 10:00:00]}}]"
+    )
+    warns = "[not_null: {config: {severity: warn}}]"
+    describe(team, ("name: id, data_tests: [not_null]", moment), ("[unique]", warns))
+    profiles = json.loads((team.folder / "profiles.yml").read_text())
+    profiles["config"] = {"warn_error_options": {"error": ["LogTestResult"]}}
+    team.write({"profiles.yml": json.dumps(profiles)})
+    publish(team, NIGHT)
+    assert {name[:15] for name in run_by_dbt(team)} == {"accepted_values", "not_null_custom"}
 
 
 def test_it_takes_a_build(team):
@@ -224,7 +303,7 @@ def test_the_exclusions_match_none_of_dbts_tests(seed):
     ]
     chance.shuffle(tests)
     ours, others = tests[:40], tests[40:]
-    exclusions = exclusions_for(ours, others)
+    exclusions = test_once.exclusions_for(ours, others)
     assert not any(matches(selector, node) for selector in exclusions for node in others)
     lookalikes = [node.fqn[1:] for node in others]
     for test in ours:

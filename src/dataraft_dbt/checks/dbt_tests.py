@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from sqlglot import exp
 
 from dataraft_dbt.checks.dbt_screens import column_test, finding_of, screened
-from dataraft_dbt.checks.failing_rows import numbered, returned_by
+from dataraft_dbt.checks.failing_rows import joinable, numbered, returned_by
 from dataraft_dbt.checks.probe import Failing, Finding, Probe, UserQuery, decided
 from dataraft_dbt.checks.query_samples import safe_sample
 from dataraft_dbt.checks.subject import Subject, as_dbt
 from dataraft_dbt.checks.test_redirect import redirect
-from dataraft_dbt.contracts.model import DbtTest, Rule, counts_rows
+from dataraft_dbt.contracts.model import DbtTest, KnownTest, Rule, counts_rows
 from dataraft_dbt.contracts.rule_sql import parse_sql
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import ContractError
@@ -73,7 +73,7 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
         if is_live:
             raise ContractError("the test ran on the live relation, and not on the candidate")
         if test.known and test.known.condition:
-            return [Failing(test.known.condition)]
+            return [_failing_in(ours, test, test.known)]
         whole = replace(query, sql=redirect(ours, replace(test, limit=None)).on_copy)
         if test.generic is None:
             return [returned_by(ours, whole)]
@@ -92,6 +92,21 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
         query=query,
     )
     return probe if is_live else screened(ours, rule, test, probe)
+
+
+def _failing_in(subject: Subject, test: DbtTest, known: KnownTest) -> Failing:
+    """Describe the rows that fail a test which we have compiled."""
+    if not known.returns:
+        return Failing(known.condition)
+    dialect = subject.dialect
+    sql = redirect(subject, replace(test, sql=known.sql, limit=None)).on_copy
+    fields = subject.engine.describe(sql)
+    kinds = [field.data_type for field in fields]
+    found = joinable(dialect, (dialect.quote(field.name) for field in fields), kinds)
+    values = joinable(dialect, (f"({column})" for column in known.returns), kinds)
+    return Failing(
+        known.condition, values, f"select distinct {numbered(found)} from (\n{sql}\n) as q"
+    )
 
 
 def _run(subject: Subject, rule: Rule, test: DbtTest, query: UserQuery) -> Finding:

@@ -198,6 +198,8 @@ class KnownTest(Struct, frozen=True, kw_only=True):
         sql: A query that has as many rows as dbt's.
         screen: An aggregate over the table that is 0 only if `sql` has no rows.
         condition: Holds in just the failing rows, if the test judges each row on its own.
+        returns: The columns whose failing values `sql` gives. `condition` then holds in the rows
+            that the test looks at.
         column: The column, as written, if the test judges all of its values and nothing else.
         forbids, limits: What the test then asks of `column`, in a contract's terms.
         asks: Stands in the place of all that, for a test that reads no rows.
@@ -206,6 +208,7 @@ class KnownTest(Struct, frozen=True, kw_only=True):
     sql: str
     screen: str | None = None
     condition: str = ""
+    returns: tuple[str, ...] = ()
     column: str = ""
     forbids: Literal["null", "repeats"] | None = None
     limits: Limits | None = None

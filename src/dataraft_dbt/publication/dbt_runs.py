@@ -6,16 +6,13 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
 from dataraft_dbt.dbt.builds.build_result import BuildResult, build_of
-from dataraft_dbt.dbt.builds.receipts import keep_our_tests
 from dataraft_dbt.dbt.commands.executable import cannot_start, dbt_environment, find_dbt, start_dbt
 from dataraft_dbt.dbt.commands.process import run_in_our_place
 from dataraft_dbt.dbt.commands.receipt_writer import run_with_receipt
@@ -28,7 +25,7 @@ from dataraft_dbt.errors import BuildFailed, ConfigError, PublicationRefused
 from dataraft_dbt.publication.refusals.before_dbt import require_clear_of_views
 
 if TYPE_CHECKING:
-    from dataraft_dbt.dbt.commands.test_once import Division
+    from dataraft_dbt.dbt.commands.test_once import DividedTests
 
 
 def build(
@@ -96,12 +93,12 @@ def build(
     words += [flag for flag, is_set in flags.items() if is_set and flag not in args]
     words += map(str, args)
     if test_once:
-        from dataraft_dbt.dbt.commands.test_once import divide_tests
+        from dataraft_dbt.dbt.commands.test_once import DividedTests
 
-        division = divide_tests(words, project, environ, find_dbt(executable))
-        if division.exclusions:
-            words += ["--exclude", *division.exclusions]
-            return _run(words, project, environ, added, executable, stop_on_failure, division)
+        tests = DividedTests(words, project, environ, find_dbt(executable))
+        if tests.exclusions:
+            words += ["--exclude", *tests.exclusions]
+            return _run(words, project, environ, added, executable, stop_on_failure, tests)
     return _run(words, project, environ, added, executable, stop_on_failure)
 
 
@@ -211,13 +208,15 @@ def _run(
     added: dict[str, str],
     executable: StrPath | None,
     stop_on_failure: bool,
-    division: Division | None = None,
+    tests: DividedTests | None = None,
 ) -> BuildResult:
     """Run dbt with a receipt, and load what it did as a build."""
     command = [find_dbt(executable), *words]
     require_clear_of_views(words, project, environ, command[0])
     start = partial(start_dbt, command, project, meanwhile=_import_what_publishes)
-    exit_code, ran = run_with_receipt(words, project, environ, start)
+    exit_code, ran = run_with_receipt(
+        words, project, environ, start, tests.left_to_us if tests else None
+    )
     if ran is None or not isinstance(ran.source, Path):
         raise BuildFailed(
             f"dbt exited with code {exit_code} and left no results of this run. "
@@ -226,18 +225,11 @@ def _run(
         )
     folder = ran.source
     try:
-        result = build_of([ran], target_path=folder, project_dir=project, env=added)
+        result = build_of(
+            [ran], target_path=folder, project_dir=project, env=added, executable=command[0]
+        )
     except PublicationRefused as refusal:
         raise BuildFailed(str(refusal), None) from None
-    if division:
-        ran = replace(
-            ran,
-            source=result.manifest,
-            left_to_us=division.left_to_us(result.manifest, ran.results),
-        )
-        with suppress(OSError):  # then only this process knows that they are due
-            keep_our_tests(folder, ran)
-        result = replace(result, invocations=(ran,))
     if stop_on_failure and not result.success:
         raise BuildFailed(explain_failure(result), result)
     return result

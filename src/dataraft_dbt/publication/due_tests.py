@@ -28,7 +28,7 @@ from dataraft_dbt.dbt.contracts.known_tests import known_tests
 from dataraft_dbt.dbt.contracts.model_contract import rule_of_test
 from dataraft_dbt.dbt.gate.history_file import add_verdicts
 from dataraft_dbt.dbt.gate.timeline import timeline_of
-from dataraft_dbt.dbt.project.data_tests import name_of_test
+from dataraft_dbt.dbt.project.data_tests import name_of_test, tested_by
 from dataraft_dbt.dbt.project.nodes import label_tests, relation_of, tests_of
 from dataraft_dbt.display import count_of
 from dataraft_dbt.engines.errors import QueryError
@@ -50,8 +50,10 @@ class DueTests:
     ) -> None:
         self._given, self._assets, self._request = given, assets, request
         self.build = build
+        if inherited := frozenset(self._left_by_earlier_commands()):
+            self._update(replace(build.last, left_to_us=build.last.left_to_us | inherited))
         if build.target_path:  # another publication may have run them
-            self._update(with_our_tests(build.target_path, build.last))
+            self._update(with_our_tests(build.target_path, self.build.last))
 
     def run_before_gate(self) -> None:
         """Run the tests that can't wait for a frozen copy, and note in `build` those that can."""
@@ -96,6 +98,29 @@ class DueTests:
         except DataraftError as error:
             log.warning("Some of dbt's tests are still due: %s", error)
 
+    def _left_by_earlier_commands(self) -> Iterator[str]:
+        """Yield the tests that an earlier command left to us, and that no command has run since.
+
+        `dbt retry` knows nothing of them, and neither does a `dbt test` of something else.
+        """
+        build, timeline = self.build, timeline_of(self.build)
+        manifest, nodes = build.manifest, [asset.node for asset in self._assets]
+        places = timeline.places_of(nodes)
+        lineage = frozenset().union(*(manifest.lineage(node.unique_id) for node in nodes))
+        for place, invocation in enumerate(build.invocations):
+            for key in invocation.left_to_us if invocation is not build.last else ():
+                last = timeline.last(key)
+                has_run = last and last.place >= place and last.status != "skipped"
+                if has_run or key not in manifest.nodes or self._is_skipped(manifest.nodes[key]):
+                    continue
+                if place in places or not lineage.isdisjoint(tested_by(manifest, key)):
+                    yield key
+
+    def _is_skipped(self, test: Node) -> bool:
+        """Say whether dbt failed to build a table that the test reads."""
+        made = map(self.build.results.get, test.depends_on.nodes)
+        return any(one and one.status not in GOOD_STATUSES for one in made)
+
     def _left_for_copies(self) -> Iterator[str]:
         """Yield the tests that their models' contracts will run, and whose failure stops enough."""
         manifest, request = self.build.manifest, self._request
@@ -118,8 +143,7 @@ class DueTests:
         build, compiler = self.build, known_tests(self.build.manifest)
         results, by_table = [], defaultdict(list)
         for test in (build.manifest.nodes[key] for key in sorted(due)):
-            made = (build.last.results.get(parent) for parent in test.depends_on.nodes)
-            if any(one and one.status not in GOOD_STATUSES for one in made):
+            if self._is_skipped(test):
                 results.append(NodeResult(test.unique_id, "skipped"))
             elif compiler.compile(test):
                 by_table[compiler.table_of(test).unique_id].append(test)
@@ -145,7 +169,13 @@ class DueTests:
         words += [exactly(build.manifest.nodes[key]) for key in sorted(due)]
         ran: Collection[str] = ()
         with suppress(BuildFailed):
-            tested = run_dbt(words, build.project_dir or ".", env=build.env, stop_on_failure=False)
+            tested = run_dbt(
+                words,
+                build.project_dir or ".",
+                env=build.env,
+                executable=build.executable,
+                stop_on_failure=False,
+            )
             ran = tested.results
         self._record([NodeResult(key, "error") for key in due if key not in ran])
         if ran:

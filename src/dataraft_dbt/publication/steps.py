@@ -59,7 +59,7 @@ def run_publication(given: LakeLike, build: BuildResult, request: Request) -> Ou
             admit_artifacts(build)
 
     results: list[RunResult] = []
-    if not build.last.due_tests:
+    if not any(invocation.left_to_us for invocation in build.invocations):
         return _release(given, config, build, assets, request, results)
     from dataraft_dbt.publication.due_tests import DueTests
 

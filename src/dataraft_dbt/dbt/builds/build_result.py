@@ -51,6 +51,7 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
         from_receipts: They are all that the target folder knows of, however old.
         links: Provenance that an orchestrator adds, such as its run's URL.
         env: What `build()` added to dbt's environment; the profile may need it.
+        executable: The dbt program that `build()` ran.
         pipelines: What a schedule ran before the build.
         git_commit: Of a build that ran elsewhere.
         tests_on_copies: The due tests that this publication must pass on its frozen copies.
@@ -62,6 +63,7 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
     project_dir: Path | None = None
     links: dict[str, str] = {}
     env: dict[str, str] = {}
+    executable: str | None = None
     pipelines: tuple[PipelineRun, ...] = ()
     git_commit: str | None = None
     invocations: tuple[Invocation, ...] = ()

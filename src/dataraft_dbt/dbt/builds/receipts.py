@@ -157,6 +157,8 @@ def keep_receipt(target_path: Path, invocation: Invocation) -> None:
             copied_at=copied_at,
         )
         (folder / _RECEIPT).write_bytes(msgspec.json.encode(receipt))
+        if invocation.left_to_us:
+            (folder / _OUR_TESTS).write_bytes(msgspec.json.encode(_OurTests(invocation.left_to_us)))
         folder.rename(receipts / _name(invocation))
     _drop_old(target_path, invocation)
 

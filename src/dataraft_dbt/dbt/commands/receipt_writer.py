@@ -38,7 +38,7 @@ from dataraft_dbt.dbt.project.folders import (
 from dataraft_dbt.dbt.project.git_state import git_state
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.documents.yaml_text import parse_yaml
-from dataraft_dbt.errors import ConfigError, DataraftError, log
+from dataraft_dbt.errors import ConfigError, DataraftError, PublicationRefused, log
 
 # dbt copies DBT_ENV_CUSTOM_ENV_* into its results, which proves that they are this call's.
 _TOKEN = "DATARAFT_BUILD"
@@ -49,11 +49,13 @@ def run_with_receipt(
     working_dir: Path,
     environ: Mapping[str, str],
     run: Callable[[dict[str, str]], int],
+    left_to_us: Callable[[Invocation], frozenset[str]] | None = None,
 ) -> tuple[int, Invocation | None]:
     """Call `run`, which runs `dbt <words>` in an environment, and keep a receipt of it.
 
     Returns dbt's exit code, and the invocation if it left results. No trouble with a receipt keeps
-    dbt from running: the gate notices a table that was built without one.
+    dbt from running: the gate notices a table that was built without one. `left_to_us` names the
+    tests that the invocation left out for `--test-once`.
     """
     command = read_flags(words, environ).command
     places = _places(words, working_dir, environ) if command else {}
@@ -75,6 +77,9 @@ def run_with_receipt(
     nothing = without_results(command, datetime.now(timezone.utc), Conditions())
     folder, ran = found or (next(iter(places)), nothing)
     ran = ran.under(exit_code=exit_code, follows_unseen_run=is_unseen)
+    if found and left_to_us:
+        with suppress(PublicationRefused):  # the caller meets that unreadable manifest too
+            ran = replace(ran, left_to_us=left_to_us(ran))
     try:
         ran = _described(ran, places[folder], words, working_dir, environ)
         ran = ran.under(git=git_state(places[folder], started))

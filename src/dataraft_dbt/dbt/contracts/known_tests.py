@@ -134,6 +134,10 @@ class _Table(NamedTuple):
             values = tuple(f"case when ({self.where}\n) then {value}\nend" for value in values)
         return aggregate.format(*values)
 
+    def narrowed(self, condition: str) -> str:
+        """Give the condition that a row meets this one and the test's `where`."""
+        return f"({self.where or 'true'}\n) and ({condition}\n)"
+
     def rows_where(
         self, condition: str, column: str = "", limits: Limits | None = None
     ) -> KnownTest:
@@ -141,7 +145,7 @@ class _Table(NamedTuple):
         return KnownTest(
             sql=f"select * from {self}\nwhere {condition}\n",
             screen=self.screen("count({})", f"case when ({condition}\n) then 1 end"),
-            condition=f"({self.where or 'true'}\n) and ({condition}\n)",
+            condition=self.narrowed(condition),
             column="" if self.where else column,
             limits=limits,
         )
@@ -220,9 +224,9 @@ def _relationships_where(
 ) -> KnownTest:
     """Find those of some rows whose value none of some parents has."""
     parents = f"{to} where {field} is not null and {to_condition}"
-    return _orphans(
-        table, f"{column_name} is not null and {from_condition}", column_name, parents, field
-    )
+    children = f"{column_name} is not null and {from_condition}"
+    test = _orphans(table, children, column_name, parents, field)
+    return replace(test, condition=table.narrowed(children), returns=(column_name,))
 
 
 def _unique_combination(
@@ -236,7 +240,9 @@ def _repeats(table: _Table, columns: list[str], condition: str) -> KnownTest:
     """Find the combinations that repeat among the rows where a condition is true."""
     listed = ", ".join(columns)
     return KnownTest(
-        sql=f"select {listed} from {table} where {condition} group by {listed} having count(*) > 1"
+        sql=f"select {listed} from {table} where {condition} group by {listed} having count(*) > 1",
+        condition=table.narrowed(condition),
+        returns=tuple(columns),
     )
 
 

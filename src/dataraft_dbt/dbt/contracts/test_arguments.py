@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # dbt takes these for Jinja, though they have no braces.
 _A_CALL = re.compile(r"\s*(env_var|ref|var|source|doc)\s*\(")
+# YAML may have read it as a timestamp, which dbt's macro then spells otherwise than the manifest.
+_A_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d")
 _HAS_JINJA = re.compile(r"\{[{%#]|[#%}]\}")
 _ONE_EXPRESSION = re.compile(r"\{\{ ([^{}]*) \}\}")
 
@@ -46,7 +48,7 @@ class Arguments:
             # Versions of dbt differ in how they convert any other result.
             if isinstance(value, list) and all(type(item) in (str, int) for item in value):
                 return value
-        if _HAS_JINJA.search(written) or _A_CALL.match(written):
+        if _HAS_JINJA.search(written) or _A_CALL.match(written) or _A_MOMENT.match(written):
             raise NeedsDbt
         return written
 

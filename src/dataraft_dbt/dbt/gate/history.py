@@ -12,7 +12,7 @@ the same `dbt build`, else by the next `dbt test`, else by the last verdict befo
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta, timezone
 
 from msgspec import Struct
@@ -109,17 +109,22 @@ class History(Struct):
         self.times = [*self.times, invocation.finished_at][-_MOST_REMEMBERED:]
         self.seen = self.seen[-_MOST_REMEMBERED:]
 
-    def pass_on(self, keys: Iterable[str], *, with_omissions: bool = True) -> None:
-        """Copy these tables' failed and unrun tests to each table that holds their present rows."""
+    def pass_on(
+        self, keys: Iterable[str], *, with_omissions: bool = True, but: Collection[str] = ()
+    ) -> None:
+        """Copy these tables' failed and unrun tests to each table that holds their present rows.
+
+        The failures of the tests in `but` stay where they are.
+        """
         faulty = [key for key in keys if self.tables[key].failed or self.tables[key].waiting]
         readers = self._readers() if faulty else {}
         for key in faulty:
             table = self.tables[key]
-            for test, failure in table.failed.items():
+            for test in table.failed.keys() - but:
                 for holder in self._holders(
                     key, table.judged_until.get(test, table.since), readers
                 ):
-                    holder.failures.add(failure)
+                    holder.failures.add(table.failed[test])
             if with_omissions and (omissions := self._omissions_of(key)):
                 for holder in self._holders(key, table.since, readers):
                     holder.omissions |= omissions
@@ -192,7 +197,7 @@ class _Step:
         self._invocation, self._manifest = invocation, invocation.manifest
         self._shortfall, self._now = shortfall, invocation.finished_at
         self._statuses = statuses_of(invocation, self._manifest)
-        self._tests = tests_by_table(self._manifest)
+        self._tests, self._due = tests_by_table(self._manifest), invocation.due_tests
 
     def take(self) -> None:
         """End the states that the invocation replaced, and record its builds and its verdicts."""
@@ -204,15 +209,17 @@ class _Step:
         verdicts = {key: found for key in self._tests if (found := self._verdicts_on(key))}
         changing = {key for key in verdicts if self._changes_unseen(key)}
         if any(key.partition(".")[0] in RELATION_TYPES for key in self._statuses):
-            # The tests of a build speak only for what that build reads.
-            self._history.pass_on(changing)
-            for key in changing:
-                self._tables[key].judged_until |= dict.fromkeys(verdicts[key], self._now)
+            # The tests of a build speak only for what that build reads. So will those still due.
+            own = {key: [*verdicts.get(key, ()), *self._due_on(key)] for key in self._tests}
+            own = {key: tests for key, tests in own.items() if tests and self._changes_unseen(key)}
+            self._history.pass_on(own)
+            for key, tests in own.items():
+                self._tables[key].judged_until |= dict.fromkeys(tests, self._now)
         for node in built:
             self._build(node)
         for key, found in verdicts.items():
             self._judge(key, found, is_same_state=key not in changing)
-        self._history.pass_on(changing, with_omissions=False)
+        self._history.pass_on(changing, with_omissions=False, but=self._due)
         after = self._now + timedelta(microseconds=1)
         for key in changing:
             self._tables[key].judged_until |= dict.fromkeys(verdicts[key], after)
@@ -385,6 +392,10 @@ class _Step:
             and (status == "fail" or not self._shortfall)
             and not (node and is_deferred(self._invocation, test, node))
         }
+
+    def _due_on(self, key: str) -> list[str]:
+        """List a table's tests that the invocation left to us, and that have no verdict yet."""
+        return [test.unique_id for test in self._tests[key] if test.unique_id in self._due]
 
     def _judge(self, key: str, verdicts: Mapping[str, str], *, is_same_state: bool) -> None:
         """Record tests' verdicts on a table. A pass on the same state withdraws an

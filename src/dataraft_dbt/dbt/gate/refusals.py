@@ -121,9 +121,12 @@ def admit_node(build: BuildResult, node: Node) -> None:
 def explain_failure(build: BuildResult, nodes: Sequence[Node] = ()) -> str:
     """Word which nodes failed. dbt's own messages stay in its log, as they can quote data."""
     timeline = timeline_of(build)
-    cause = some_of(list(map(timeline.name, timeline.failures_in_build_of(nodes))))
+    failures = timeline.failures_in_build_of(nodes)
+    cause = some_of(list(map(timeline.name, failures)))
     cause = cause or f"dbt exited with code {build.last.conditions.exit_code}"
-    return f"The build did not succeed: {cause}. Fix what dbt reported, and build again."
+    is_ours = failures and all(one.key in one.invocation.left_to_us for one in failures)
+    fault = "that" if is_ours else "what dbt reported"
+    return f"The build did not succeed: {cause}. Fix {fault}, and build again."
 
 
 def _refuse_untested(build: BuildResult, timeline: Timeline, node: Node, command: str) -> None:

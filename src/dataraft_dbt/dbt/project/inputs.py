@@ -15,12 +15,14 @@ ALL_FOLDERS = TABLE_FOLDERS | {"test-paths": "tests", "packages-install-path": "
 
 _SECRET = "DBT_ENV_SECRET"  # which dbt lets no model read
 _CODE = (".yml", ".yaml", ".sql", ".py")
-_ENV_VAR = re.compile(rb"""env_var\(\s*["'](\w+)""")
+_ENV_VAR = re.compile(rb"""env_var\(\W+(\w+)""")
 
 
 def code_of(project: Path, folders: Mapping[str, str]) -> dict[Path, bytes]:
     """Read the code at the top of a project, and in the folders that these settings name."""
     places = [folder for listed in project_paths(project, folders).values() for folder in listed]
+    # `dbt deps` links a local package, and `rglob` follows no link.
+    places += [link for folder in places for link in folder.glob("*") if link.is_symlink()]
     found = [*project.iterdir(), *(file for folder in places for file in folder.rglob("*"))]
     return {
         file: file.read_bytes() for file in sorted(found) if file.suffix in _CODE and file.is_file()
