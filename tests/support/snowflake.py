@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 import subprocess
+import urllib.parse
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,12 @@ class Emulator:
 
     def seen(self, start=10**9):
         with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/seen?from={start}") as answer:
+            return json.load(answer)
+
+    def stall(self, text=None):
+        """Have statements with this text run until they are cancelled. Gives how many do now."""
+        query = urllib.parse.urlencode({"text": text} if text else {})
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/stall?{query}") as answer:
             return json.load(answer)
 
     @contextmanager

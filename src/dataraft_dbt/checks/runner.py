@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -98,7 +99,7 @@ def _aggregate(
     carried = dict.fromkeys(sql for sql, proof in proofs.items() if is_proved(subject, proof))
     aggregates = dict.fromkeys(sql for probe in probes for sql in probe.aggregates)
     afresh = [sql for sql in aggregates if sql not in carried]
-    values = _scan(subject, subject.source, afresh)
+    values = _scan_with_digest(subject, afresh) or _scan(subject, subject.source, afresh)
     if shared:
         found = _scan(subject, f"{shared.others} as this", list(carried)) if shared.others else {}
         for sql in carried:
@@ -112,6 +113,29 @@ def _aggregate(
     return values, set(carried), proved
 
 
+def _scan_with_digest(subject: Subject, aggregates: Sequence[str]) -> dict[str, Any] | None:
+    """Give each aggregate's value from a scan that also computes the digest, if one can do both."""
+    if not (aggregates and (digesting := subject.digesting)):
+        return None
+    both = [*aggregates, *digesting.aggregates]
+    # A wildcard would take in the column of hashes.
+    if subject.dialect.fits_one_scan(both) and not _has_wildcard(subject, aggregates):
+        with suppress(QueryError):  # `_scan` then finds the faulty ones
+            values = _values(subject, f"{digesting.source} as this", both)
+            digesting.take(values[len(aggregates) :])
+            return dict(zip(aggregates, values, strict=False))
+    return None
+
+
+def _has_wildcard(subject: Subject, aggregates: Sequence[str]) -> bool:
+    """Say whether any of the aggregates may have a `*` that stands for all columns."""
+    if not (starred := [sql for sql in aggregates if "*" in sql.replace("count(*)", "")]):
+        return False
+    from dataraft_dbt.sql.tokens import has_wildcard
+
+    return any(has_wildcard(sql, subject.dialect.name) for sql in starred)
+
+
 def _scan(subject: Subject, source: str, aggregates: Sequence[str]) -> dict[str, Any]:
     """Give each aggregate's value, or the error that it raises.
 
@@ -120,18 +144,22 @@ def _scan(subject: Subject, source: str, aggregates: Sequence[str]) -> dict[str,
     if not aggregates:
         return {}
     if subject.dialect.fits_one_scan(aggregates):
-        # count(*) makes an engine reject a "measure" that is no aggregate.
-        sql = f"select {', '.join(aggregates)}, count(*) from {source}"
         try:
-            rows = subject.engine.rows(sql)
-            if len(rows) != 1 or len(rows[0]) != len(aggregates) + 1:
-                raise QueryError("the SQL stands for several values. Write one rule for each")
-            return dict(zip(aggregates, rows[0], strict=False))
+            return dict(zip(aggregates, _values(subject, source, aggregates), strict=True))
         except QueryError as error:
             if len(aggregates) == 1:
                 return {aggregates[0]: error}
     half = len(aggregates) // 2
     return _scan(subject, source, aggregates[:half]) | _scan(subject, source, aggregates[half:])
+
+
+def _values(subject: Subject, source: str, aggregates: Sequence[str]) -> Sequence[Any]:
+    """Compute the aggregates in one query."""
+    # count(*) makes an engine reject a "measure" that is no aggregate.
+    rows = subject.engine.rows(f"select {', '.join(aggregates)}, count(*) from {source}")
+    if len(rows) != 1 or len(rows[0]) != len(aggregates) + 1:
+        raise QueryError("the SQL stands for several values. Write one rule for each")
+    return rows[0][:-1]
 
 
 def _judge(probe: Probe, values: Mapping[str, Any]) -> Finding:

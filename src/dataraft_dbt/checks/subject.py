@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from dataraft_dbt.contracts.model import Column, Contract
 from dataraft_dbt.contracts.sensitivity import Marks
+from dataraft_dbt.engines.digesting import Digesting
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.relations import Relation
@@ -136,6 +137,7 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
         earlier: The release that drift is measured from.
         history: Reads the history of a stored figure, or with None that of the row count.
         shared: Of a candidate whose proofs are worth keeping.
+        digesting: Of a candidate whose digest the one scan is to compute too.
     """
 
     engine: Engine
@@ -149,6 +151,7 @@ class Subject(Struct, frozen=True, kw_only=True, dict=True):
     history: Callable[[str | None], History] | None = None
     surroundings: Surroundings = Surroundings()
     shared: SharedRows | None = None
+    digesting: Digesting | None = None
 
     @property
     def dialect(self) -> Dialect:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
@@ -160,6 +158,15 @@ class Engine(ABC):
         `profile` is None if the lake was opened by it, or if it isn't at hand.
         """
 
+    def learn_dbt_models(self, configs: Mapping[Relation, Mapping[str, Any]]) -> None:  # noqa: B027
+        """Remember dbt's config of the live relations that are about to be frozen."""
+
+    def working_on(self, source: Relation | None) -> AbstractContextManager[None]:
+        """Run this thread's statements, for a block, on the compute that dbt built a live relation
+        on. None, or a relation that `learn_dbt_models` wasn't told of, changes nothing.
+        """
+        return nullcontext()
+
     def as_dbt(self, sql: str) -> AbstractContextManager[None]:
         """Make `rows` and `describe` use a session like dbt's for a block, in which `sql` will be
         run.
@@ -198,9 +205,7 @@ class Engine(ABC):
         """
         fields = self.fields(table)
         [(rows, *sums)] = self.rows(self.dialect.hash_sums(self.qualified(table), fields))
-        columns = [(field.name, self.dialect.hashed_type(field)) for field in fields]
-        summary = json.dumps([columns, rows, [int(total or 0) for total in sums]])
-        return rows, f"{self.dialect.hash_method}:{hashlib.sha256(summary.encode()).hexdigest()}"
+        return rows, self.dialect.digest(fields, rows, sums)
 
     def readable(self, view: View) -> str:
         """Give what follows FROM to read a release. It names the parts, which outlast the release's

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from secrets import token_hex
 from typing import TypeVar, final
 
@@ -16,6 +16,7 @@ from dataraft_dbt.engines.errors import NotFound, QueryError
 from dataraft_dbt.engines.grants import StagedGrants
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table
+from dataraft_dbt.engines.workers import side_by_side
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
 
@@ -31,9 +32,18 @@ class StagedEngine(Engine):
     and `NoAnswer` if the outcome is unknown. The database must replace a view in one step, refuse
     a view over a missing relation, and refuse to rename onto a name that is taken. Each release is
     one whole table. Our names in the store are folded by `Dialect.object_name`.
+
+    Attributes:
+        block_size: How many of a long list of quick statements are `fused` into one.
     """
 
     grants: StagedGrants | None = None
+    block_size = 1
+
+    @property
+    def threads(self) -> int:
+        """How many statements may run side by side."""
+        return self.kind.statements_at_once
 
     @abstractmethod
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
@@ -79,12 +89,11 @@ class StagedEngine(Engine):
         """
         return None
 
-    def promote_sql(self, candidate: Relation, part: Relation, *, is_release: bool) -> list[str]:
-        """Give the statements that turn a candidate's table into a part.
-
-        `is_release` is False for a blocked candidate, which needs no protection from loss.
+    def lasting_copy_sql(self, candidate: Relation, part: Relation) -> str | None:
+        """Give the statement that copies a candidate into a release's part, if its own table is
+        not safe enough from loss. With None it is renamed.
         """
-        return [f"alter table {self.qualified(candidate)} rename to {self.qualified(part)}"]
+        return None
 
     def prepare_replacing(self, views: Mapping[Relation, Relation]) -> None:
         """Note what administrators have put on views that are to be replaced, for `view_sql` to
@@ -192,11 +201,31 @@ class StagedEngine(Engine):
 
         Statements mostly wait for the server, so independent ones overlap well.
         """
-        listed = list(items)
-        if len(listed) < 2:
-            return list(map(work, listed))
-        with ThreadPoolExecutor(self.kind.statements_at_once) as pool:
-            return list(pool.map(work, listed))
+        return side_by_side(work, list(items), self.threads)
+
+    @final
+    def in_blocks(self, statements: Sequence[str]) -> list[Sequence[str]]:
+        """Split quick statements into the groups that are each to be `fused`."""
+        size = self.block_size
+        return [statements[start : start + size] for start in range(0, len(statements), size)]
+
+    @final
+    def run_all(
+        self, statements: Sequence[str], alone: Callable[[str], R], first: Sequence[str] = ()
+    ) -> list[R]:
+        """Run statements that need no order and may run twice, in blocks that begin with `first`.
+
+        Those that can't be fused, or whose block fails, go to `alone`. Gives its results.
+        """
+
+        def left_of(block: Sequence[str]) -> Sequence[str]:
+            if fused := self.fused([*first, *block]):
+                with suppress(QueryError):
+                    self.rows(fused)
+                    return ()
+            return block
+
+        return self.each(alone, chain(*self.each(left_of, self.in_blocks(statements))))
 
     def _create(self, kind: str, relation: Relation, select: str) -> None:
         """Create a table or view, and take it as no error if another writer has just done so."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from dataraft_dbt.engines.errors import BrokenView, Forbidden, NotFound
+from dataraft_dbt.engines.location import Profile
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.sql.types import Field
@@ -24,6 +26,7 @@ class WarehouseSession(Protocol):
 
 
 S = TypeVar("S", bound=WarehouseSession)
+_AS_DBT: ContextVar[object] = ContextVar("the engine that is inside `as_dbt`", default=None)
 
 
 class Warehouse(StagedEngine, Generic[S]):
@@ -36,12 +39,19 @@ class Warehouse(StagedEngine, Generic[S]):
 
     _pinned: S
     _like_dbts: S
-    _testing_thread: int | None = None
+    _dbts_profile: Mapping[str, Any] | None = None
+
+    @property
+    def threads(self) -> int:
+        """The `threads` of dbt's profile, or else the engine's default. To dbt 2, 0 is no limit."""
+        own = self.address.settings if isinstance(self.address, Profile) else {}
+        given = str((self._dbts_profile or own).get("threads"))
+        return (int(given) if given.isdecimal() else 0) or super().threads
 
     @property
     def session(self) -> S:
         """The session for this thread: dbt's inside `as_dbt`, and otherwise our own."""
-        return self._like_dbts if self._testing_thread == threading.get_ident() else self._pinned
+        return self._like_dbts if _AS_DBT.get() is self else self._pinned
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a query in the engine's session, and give its rows."""
@@ -60,14 +70,19 @@ class Warehouse(StagedEngine, Generic[S]):
             return False
         return True
 
+    def learn_dbt_session(
+        self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
+    ) -> None:
+        self._dbts_profile = profile
+
     @contextmanager
     def as_dbt(self, sql: str) -> Iterator[None]:
         """Run this thread's queries in the session that is like dbt's, for one block."""
-        self._testing_thread = threading.get_ident()
+        token = _AS_DBT.set(self)
         try:
             yield
         finally:
-            self._testing_thread = None
+            _AS_DBT.reset(token)
 
 
 def pattern_of_tokens(tokens: Collection[str]) -> str:

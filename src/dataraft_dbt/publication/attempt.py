@@ -9,6 +9,7 @@ from functools import cache, cached_property, partial
 from msgspec.structs import replace
 
 from dataraft_dbt.checks.runner import Checked
+from dataraft_dbt.checks.side_by_side import check_each
 from dataraft_dbt.checks.subject import Readable, SharedRows, Subject
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.builds.compiled_project import Compiled
@@ -75,6 +76,7 @@ class Attempt:
             (asset.source, asset.current.snapshot if asset.current and may_share else None)
             for asset in self._assets
         ]
+        self._lake.engine.learn_dbt_models({a.source: a.node.config for a in self._assets})
         frozen = self._revision.committer.freeze(sources)
         self._candidates = dict(zip(self._assets, frozen, strict=True))
 
@@ -82,9 +84,15 @@ class Attempt:
         """Run each asset's checks on its candidate."""
         engine = self._lake.engine
         fingerprint = cache(engine.fingerprint) if isinstance(engine, SharesRows) else lambda: None
-        for asset, subject in self._subjects(self._readable).items():
-            shared = _shared_rows(asset, self._candidates[asset], fingerprint)
-            self._checked[asset] = judge(asset, replace(subject, shared=shared), self._request)
+
+        def check(asset: Asset, subject: Subject) -> Checked:
+            candidate = self._candidates[asset]
+            shared = _shared_rows(asset, candidate, fingerprint)
+            subject = replace(subject, shared=shared, digesting=candidate.digesting)
+            with engine.working_on(asset.source):
+                return judge(asset, subject, self._request)
+
+        self._checked = check_each(engine, self._subjects(self._readable), check)
 
     def _readable(self, asset: Asset) -> Readable:
         """Describe an asset's candidate as a table for the checks to read."""
@@ -97,6 +105,9 @@ class Attempt:
         request, assets = self._request, self._assets
         passed = not any(self._checked[asset].quality.failures for asset in assets)
         log.info("Committing %s" if passed else "Recording the evidence for %s", self._names)
+        if passed:
+            stored = self._revision.committer.stored_once(list(self._candidates.values()))
+            self._candidates = dict(zip(self._candidates, stored, strict=True))
         bundle_id, members = f"b{secrets.token_hex(6)}", tuple(asset.name for asset in assets)
         runs = []
         self._revision.drop_candidates(members)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, final
 
@@ -152,10 +154,31 @@ class Dialect:
     def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
         """Give a query of a table's row count, followed by whole numbers that sum its rows'
         SHA-256s.
-
-        Required unless the engine has a `measure` of its own.
         """
+        hashes = f"select {self.row_hash(fields)} as h from {table}"
+        return f"select count(*), {', '.join(self.sums_of_hashes('h'))} from ({hashes}) as hashed"
+
+    def row_hash(self, fields: Sequence[Field]) -> str:
+        """Give SQL for the SHA-256 of a row. Required of a warehouse."""
         raise NotImplementedError
+
+    def sums_of_hashes(self, hashes: str) -> list[str]:
+        """Give the aggregates that sum a column of `row_hash`. Required of a warehouse."""
+        raise NotImplementedError
+
+    def unhashed(self, hashes: str, fields: Sequence[Field]) -> list[str] | None:
+        """Give the aggregates that tell apart tables whose rows differ, though not in `row_hash`.
+
+        None means that there is no telling, so two releases never share such a table.
+        """
+        return None
+
+    @final
+    def digest(self, fields: Sequence[Field], rows: int, sums: Sequence[Any]) -> str:
+        """Give a table's digest, `<method>:<hex>`, from the values of `hash_sums`."""
+        columns = [(field.name, self.hashed_type(field)) for field in fields]
+        summary = json.dumps([columns, rows, [int(total or 0) for total in sums]])
+        return f"{self.hash_method}:{hashlib.sha256(summary.encode()).hexdigest()}"
 
     def needs_its_text(self, field: Field) -> bool:
         """Say whether a mirror must also store the column as text, since Arrow loses what a digest

@@ -4,10 +4,26 @@ from __future__ import annotations
 
 from typing import Any
 
-from sqlglot import TokenType, exp
+from sqlglot import TokenType, exp, tokenize
+from sqlglot.errors import TokenError
 
 BEFORE_A_TYPE = (TokenType.DCOLON, TokenType.ALIAS)
 _MASK = "\0"  # ends a name while it is parsed
+_ENDS_A_FACTOR = (TokenType.R_PAREN, TokenType.NUMBER, TokenType.IDENTIFIER, TokenType.VAR)
+
+
+def has_wildcard(sql: str, dialect: str) -> bool:
+    """Say whether the SQL has a `*` that is neither plainly a product's nor that of `count(*)`."""
+    try:
+        tokens = tokenize(sql, read=dialect)
+    except TokenError:
+        return True
+    return any(
+        token.token_type == TokenType.STAR
+        and tokens[place - 1].token_type not in _ENDS_A_FACTOR
+        and [near.text.lower() for near in tokens[place - 2 : place + 2]] != ["count", *"(*)"]
+        for place, token in enumerate(tokens)
+    )
 
 
 def parse_tokens(parser: Any, tokens: list[Any], text: str) -> list[Any]:

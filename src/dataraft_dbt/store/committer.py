@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.atomic import Measuring
+from dataraft_dbt.engines.digesting import Digesting
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.layout import Layout
 from dataraft_dbt.engines.names import part_name
@@ -36,6 +37,7 @@ class Candidate(Struct, frozen=True):
             Their constant columns may hold older values.
         shared: How many of its rows are the very rows of the release before.
         notes: What its release is to say of how it was copied.
+        digesting: Its digest, if that is left for the scan of its checks to compute.
     """
 
     source: Relation
@@ -44,6 +46,7 @@ class Candidate(Struct, frozen=True):
     new_rows: str | None
     shared: int
     notes: tuple[str, ...] = ()
+    digesting: Digesting | None = None
 
     def as_kept(self) -> Snapshot:
         """Give the snapshot under which a blocked candidate is kept. Its new parts
@@ -109,6 +112,12 @@ class Committer(ABC):
         """
         table = self._load(file)
         return table, self._start_measuring(Relation(self._store, table))
+
+    def stored_once(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+        """Give candidates that have passed, each over the parts of the snapshot that it was frozen
+        beside, if only its digest could show that their rows are the same.
+        """
+        return candidates
 
     def seal(self, candidate: Candidate) -> Snapshot:
         """Give the snapshot that a candidate will have once it is kept, with its parts' digests."""

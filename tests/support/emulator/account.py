@@ -42,6 +42,7 @@ class Session:
     fake: object
     role: str
     parameters: dict
+    warehouse: str | None = None
     in_transaction: bool = False
     has_begun: bool = False
     locks: list = field(default_factory=list)
@@ -59,6 +60,7 @@ class Account(Governance, Roles):
     def run(self, session, sql, parameters):
         """An Arrow table with DuckDB's types, or rows as dicts."""
         entry = {"text": sql, "tag": parameters.get("QUERY_TAG", ""), "ended": None, "inner": []}
+        entry["warehouse"] = session.warehouse
         self.history.append(entry)
         try:
             if found := re.fullmatch(rf"(?is)execute immediate ({TEXT})", sql):

@@ -3,6 +3,7 @@
 It runs in an environment of its own: `python serve.py FILE_DESCRIPTOR_OF_A_SOCKET`.
 """
 
+import asyncio
 import base64
 import gzip
 import importlib
@@ -32,6 +33,8 @@ from strictness import Refusal
 
 server = importlib.import_module("fakesnow.server")  # the package has a function of that name
 ACCOUNT, SESSIONS, LOGINS = Account(server.shared_fs.duck_conn.cursor()), {}, []
+WAREHOUSES = ("SMALL", "LARGE")  # those that the roles may use
+STALL, STALLED = {}, {}  # the text that stalls a statement, and each such request's cancellation
 _WIDEST = dict.fromkeys(("TINYINT", "SMALLINT", "UINTEGER"), "BIGINT") | {"FLOAT": "DOUBLE"}
 
 
@@ -48,14 +51,18 @@ async def login(request):
         return JSONResponse({"success": False, "code": "390100", "message": said, "data": {}})
     with ACCOUNT._one_at_a_time:
         answer = await server.login_request(request)
-    token = json.loads(answer.body)["data"]["token"]
+    answer = json.loads(answer.body)
+    # A login to a warehouse that the role can't use succeeds, and the session has none.
+    warehouse = request.query_params.get("warehouse", "").upper()
+    warehouse = warehouse if warehouse in WAREHOUSES else None
+    token, answer["data"]["sessionInfo"]["warehouseName"] = answer["data"]["token"], warehouse
     role = request.query_params.get("roleName", OWNER).upper()
     fake = server.sessions[token]
     fake._autocommit = True  # the account keeps the transactions
     # It turns one CONCAT of a wide row into a chain of ||.
     fake._duck_conn.execute("set max_expression_depth = 10000")
-    SESSIONS[token] = Session(fake, role, sent["SESSION_PARAMETERS"])
-    return answer
+    SESSIONS[token] = Session(fake, role, sent["SESSION_PARAMETERS"], warehouse)
+    return JSONResponse(answer)
 
 
 async def access_token(request):
@@ -72,6 +79,9 @@ async def query(request):
     if '"app": "dbt"' in sql and sql.split()[0].lower() in ("show", "describe"):
         return await server.query_request(request)
     try:
+        if STALL and STALL["text"] in sql:
+            await STALLED.setdefault(request.query_params["requestId"], asyncio.Event()).wait()
+            raise Refusal(604, "SQL execution canceled", "57014")
         data = await run_in_threadpool(lambda: _data(ACCOUNT.run(session, sql, parameters)))
     except Exception as error:
         if not isinstance(error, Refusal):  # a gap in the emulator, which no test may pass over
@@ -88,6 +98,19 @@ async def query(request):
         "finalSchemaName": session.fake.schema and decoded(session.fake.schema),
     }
     return JSONResponse({"success": True, "data": data})
+
+
+async def cancel(request):
+    if stalled := STALLED.pop((await body_of(request))["requestId"], None):
+        stalled.set()
+    return JSONResponse({"success": True})
+
+
+def stall(request):
+    """For tests: statements with this text run until they are cancelled. Gives how many do."""
+    STALL.clear()
+    STALL.update(request.query_params)
+    return JSONResponse(len(STALLED))
 
 
 def _data(result):
@@ -142,7 +165,9 @@ routes = [
     Route("/oauth/token-request", access_token, methods=["POST"]),
     Route("/queries/v1/query-request", query, methods=["POST"]),
     Route("/telemetry/send", lambda request: JSONResponse({"success": True}), methods=["POST"]),
+    Route("/queries/v1/abort-request", cancel, methods=["POST"]),
     Route("/seen", seen),
+    Route("/stall", stall),
     *server.routes,
 ]
 KILLED = {ClientDisconnect: lambda request, error: JSONResponse({}, 400)}  # a client that died

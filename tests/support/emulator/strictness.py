@@ -16,10 +16,10 @@ RESERVED = set(
 )
 # Each has a page in the manual. A function that we start to send must be looked up and added.
 FUNCTIONS = set(
-    """abs atan2 avg booland_agg boolor_agg cast ceil chr coalesce collate concat
+    """abs atan2 avg booland_agg boolor_agg cast ceil chr coalesce collate collation concat
     convert_timezone count cume_dist current_account current_database current_region
     current_timestamp date_part date_trunc dateadd datediff dayofweekiso dayofyear dense_rank
-    endswith exp extract floor get greatest_ignore_nulls hex_encode iff
+    endswith exp extract floor get greatest_ignore_nulls hash_agg hex_encode iff
     is_role_in_session lag lead least
     least_ignore_nulls left length ln log lower lpad ltrim max md5 median min ntile nullif
     octet_length parse_json percent_rank pi position pow power query_history rank regexp_like

@@ -22,6 +22,13 @@ _TYPES |= {"blob": "binary", "json": "variant", "uuid": "varchar"}
 _STAMP = "YYYY-MM-DD HH24:MI:SS.FF9"
 # The types that a contract may declare for each of those that hold JSON.
 _HOLDS = {"JSON": ("variant",), "ARRAY": ("list",), "OBJECT": ("struct", "map")}
+_HASHED_WHOLE = INTEGERS | {"decimal", "boolean", "date", "time", "timestamp", "blob"}
+# What a row's hash doesn't see: the sign of a zero, a time's offset, and a text's collation.
+_UNHASHED = {
+    "double": "iff({0} = 0 and atan2({0}, -1) < 0, '-', '')",
+    "timestamptz": "to_varchar({0}, 'TZH:TZM')",
+    "varchar": "collation({0})",
+}
 
 
 class SnowflakeDialect(Dialect):
@@ -89,16 +96,24 @@ class SnowflakeDialect(Dialect):
     def seconds_since(self, utc: str) -> str:
         return f"floor(datediff(millisecond, {utc}, sysdate()) / 1000)"
 
-    def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
-        """Give the query of a table's row count and sums of its rows' SHA-256.
-
-        Snowflake's own HASH_AGG has 64 bits, and is not cryptographic.
+    def row_hash(self, fields: Sequence[Field]) -> str:
+        """Give SQL for a row's SHA-256. Snowflake's own HASH has 64 bits, and is not
+        cryptographic.
         """
         texts = (self._hashable(self.quote(field.name), field.data_type) for field in fields)
         row = ", ".join(f"coalesce({text} || ',', '~')" for text in texts)
-        sums = (f"sum(to_number(substr(h, {at}, 15), '{_HEX}'))" for at in (1, 16, 31, 46))
-        hashes = f"select sha2(concat({row}, ''), 256) as h from {table}"
-        return f"select count(*), {', '.join(sums)} from ({hashes}) as hashed"
+        return f"sha2(concat({row}, ''), 256)"
+
+    def sums_of_hashes(self, hashes: str) -> list[str]:
+        return [f"sum(to_number(substr({hashes}, {at}, 15), '{_HEX}'))" for at in (1, 16, 31, 46)]
+
+    def unhashed(self, hashes: str, fields: Sequence[Field]) -> list[str] | None:
+        kinds = {self.quote(field.name): field.data_type.name for field in fields}
+        if not set(kinds.values()) <= _HASHED_WHOLE | _UNHASHED.keys():
+            return None  # a VARIANT's text hides whether a value is a date or a string
+        texts = [_UNHASHED[kind].format(name) for name, kind in kinds.items() if kind in _UNHASHED]
+        row = ", ".join(f"coalesce({text}, '') || ','" for text in texts)
+        return [f"hash_agg(concat({hashes}, {row}))"] if texts else []
 
     def _hashable(self, value: str, kind: DataType) -> str:
         """Give SQL for a value's exact text, in a form that can't run into the next value's."""

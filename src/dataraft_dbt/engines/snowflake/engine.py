@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from dataraft_dbt.engines.errors import Forbidden, QueryError
@@ -13,6 +13,7 @@ from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.registry import SNOWFLAKE
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table
 from dataraft_dbt.engines.snowflake import commit
+from dataraft_dbt.engines.snowflake.compute import Compute
 from dataraft_dbt.engines.snowflake.connection import (
     label_for,
     profile_of,
@@ -28,7 +29,6 @@ from dataraft_dbt.engines.snowflake.view_attachments import Safeguards, safeguar
 from dataraft_dbt.engines.warehouse import Warehouse, pattern_of_tokens
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
-from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
@@ -44,6 +44,7 @@ class SnowflakeEngine(Warehouse[Session]):
     dialect: SnowflakeDialect = SnowflakeDialect()
     kind = SNOWFLAKE
     grants: SnowflakeGrants
+    block_size = 10
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
         super().__init__(location, write=write, timeout=timeout)
@@ -59,11 +60,16 @@ class SnowflakeEngine(Warehouse[Session]):
         self._connection = cast(Any, self._login.connection if self._login else location)
         self.is_ours, self.database = profile is not None, self._connection.database
         self.label = label_for(self._connection.account, self.database)
-        self._pinned = Session(self._connection, self.label, own | PINNED)
-        self._like_dbts = Session(self._connection, self.label, own)
+
+        def log_in_to(warehouse: str) -> Login:
+            assert profile is not None
+            return Login({**profile.settings, "warehouse": warehouse}, own, timeout, write=True)
+
+        self._compute = Compute(self._connection, log_in_to if profile else None)
+        self._pinned = Session(self._compute.connection, self.label, own | PINNED)
+        self._like_dbts = Session(self._compute.connection, self.label, own)
         self.grants = SnowflakeGrants(self, self._pinned)
         self._freezer = Freezer(self, self._like_dbts)
-        self._frozen: dict[Relation, tuple[Field, ...]] = {}
         self._safeguards: dict[Relation, Safeguards] = {}
         if not self.database:
             self.close()
@@ -97,10 +103,6 @@ class SnowflakeEngine(Warehouse[Session]):
 
         return stream(self.session, sql)
 
-    def fields(self, relation: Relation) -> tuple[Field, ...]:
-        """Give a relation's columns. A new candidate's are remembered from its freeze."""
-        return self._frozen.pop(relation, None) or super().fields(relation)
-
     def names(self, schema: str) -> set[str]:
         return {row["name"] for row in self._listed("terse objects", schema)}
 
@@ -132,16 +134,21 @@ class SnowflakeEngine(Warehouse[Session]):
         return found
 
     def close(self) -> None:
+        self._compute.close()
         if self._login:
             self._login.end()
 
     def locate(self, built: Relation) -> Relation | None:
         return super().locate(built) or built  # a session reaches all its account's databases
 
+    def learn_dbt_models(self, configs: Mapping[Relation, Mapping[str, Any]]) -> None:
+        self._compute.assign({one: configs[one].get("snowflake_warehouse") for one in configs})
+
+    def working_on(self, source: Relation | None) -> AbstractContextManager[None]:
+        return self._compute.working_on(source)
+
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
-        snapshots = self._freezer.freeze(sources, targets)
-        self._frozen = {table: one.fields for table, one in zip(targets, snapshots, strict=True)}
-        return snapshots
+        return self._freezer.freeze(sources, targets)
 
     def notes_on_copy(self, source: Relation) -> tuple[str, ...]:
         note = (
@@ -150,16 +157,15 @@ class SnowflakeEngine(Warehouse[Session]):
         )
         return (note,) if source in self._freezer.timeless else ()
 
-    def promote_sql(self, candidate: Relation, part: Relation, *, is_release: bool) -> list[str]:
-        """Give the statements that turn a candidate into a part, and a transient one into a copy.
+    def lasting_copy_sql(self, candidate: Relation, part: Relation) -> str | None:
+        """Give the statement that copies a transient candidate.
 
         No one can build a past release again, so it needs the Fail-safe of a permanent table.
         """
-        if not (is_release and candidate in self._freezer.transient):
-            return super().promote_sql(candidate, part, is_release=is_release)
+        if (order := self._freezer.transient.get(candidate)) is None:
+            return None
         old, new = self.qualified(candidate), self.qualified(part)
-        order = self._freezer.transient[candidate]
-        return [f"create table {new} as select * from {old}{order}", f"drop table {old}"]
+        return f"create table {new} as select * from {old}{order}"
 
     def prepare_replacing(self, views: Mapping[Relation, Relation]) -> None:
         self._safeguards |= safeguards_of(self, self._pinned, views)

@@ -93,9 +93,8 @@ class Freezer:
         else:
             made = f"table {table} clone {live}"
         try:
-            self._session.run(
-                f"create or replace {made}" if moment or replaces else f"create {made}"
-            )
+            with self._engine.working_on(copy.source):
+                self._session.run(f"create {'or replace ' if moment or replaces else ''}{made}")
         except QueryError as error:
             is_view = "view" in definition.kind
             if moment and (

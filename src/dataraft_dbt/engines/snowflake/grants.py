@@ -123,8 +123,7 @@ class SnowflakeGrants(StagedGrants):
             with suppress(NotFound):  # the relation or the role has been dropped
                 self._engine.rows(statement)
 
-        if not self._ran_as_one(statements):
-            self._engine.each(run, statements)
+        self._engine.run_all(statements, run)
 
     def _ran_as_one(self, statements: Sequence[str]) -> bool:
         """Try to run all the statements as one block, and say whether that succeeded."""

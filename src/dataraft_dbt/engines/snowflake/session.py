@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -22,6 +23,7 @@ from dataraft_dbt.engines.errors import (
     NotFound,
     QueryError,
 )
+from dataraft_dbt.engines.workers import cancelled_by
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.types import Field
 
@@ -51,11 +53,12 @@ _TYPES = {"REAL": "DOUBLE", "TEXT": "VARCHAR", "VARIANT": "JSON"}
 
 
 class Session:
-    """Runs our statements on a Snowflake connection. Threads may share it."""
+    """Runs our statements on the connection that `connection` gives. Threads may share it."""
 
-    def __init__(self, connection: Any, label: str, parameters: dict[str, Any]) -> None:
+    def __init__(
+        self, connection: Callable[[], Any], label: str, parameters: dict[str, Any]
+    ) -> None:
         self._connection, self._label, self._parameters = connection, label, parameters
-        self._turns = turns_on(connection)
 
     def run(self, sql: str, *, is_transaction: bool = False) -> list[tuple[Any, ...]]:
         """Run a statement. One that `is_transaction` has the connection to itself meanwhile."""
@@ -90,11 +93,16 @@ class Session:
     @contextmanager
     def cursor(self, sql: str, *, is_transaction: bool = False) -> Iterator[Any]:
         """Provide a cursor on which the statement has run, with its errors turned into ours."""
-        if self._connection.is_closed():
+        connection = self._connection()
+        turns = turns_on(connection)
+        if connection.is_closed():
             raise ConnectionClosed("The Snowflake connection is closed. Open the lake again.")
         try:
-            with self._connection.cursor() as cursor:
-                with self._turns.alone() if is_transaction else self._turns.beside():
+            with connection.cursor() as cursor:
+                with (
+                    turns.alone() if is_transaction else turns.beside(),
+                    cancelled_by(partial(_cancel, connection, cursor, sql)),
+                ):
                     cursor.execute(sql, _statement_params=self._parameters)
                 yield cursor
             return
@@ -134,6 +142,16 @@ class Session:
             found = re.search(words, text)
             said += f": {found[0]}. {remedy}" if found else f". {remedy}"
         return QueryError(said, text, is_final)
+
+
+def _cancel(connection: Any, cursor: Any, sql: str) -> None:
+    """Cancel a cursor's statement, and no other of its session.
+
+    The connector does the same on Ctrl-C, but only in the main thread, and has no public way.
+    """
+    with suppress(errors.Error, OSError):
+        if cursor._request_id:
+            connection._cancel_query(sql, cursor._request_id)
 
 
 def fields_of(cursor: Any) -> tuple[Field, ...]:

@@ -52,15 +52,16 @@ class TrinoDialect(Dialect):
     def seconds_since(self, utc: str) -> str:
         return f"date_diff('second', with_timezone({utc}, 'UTC'), current_timestamp)"
 
-    def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
-        """Give the query of a table's row count and sums of its rows' SHA-256.
+    def row_hash(self, fields: Sequence[Field]) -> str:
+        """Give SQL for a row's SHA-256. Trino's own `checksum` can't tell swapped values apart."""
+        return f"sha256({_joined([encoded(quote(f.name), f.data_type) for f in fields])})"
 
-        Trino's own `checksum` can't tell swapped values apart.
-        """
-        row = _joined([encoded(quote(field.name), field.data_type) for field in fields])
-        words = (f"from_big_endian_64(substr(h, {start}, 8))" for start in (1, 9, 17, 25))
-        sums = ", ".join(f"sum(cast({word} as decimal(19, 0)))" for word in words)
-        return f"select count(*), {sums} from (select sha256({row}) as h from {table}) as hashed"
+    def sums_of_hashes(self, hashes: str) -> list[str]:
+        words = (f"from_big_endian_64(substr({hashes}, {start}, 8))" for start in (1, 9, 17, 25))
+        return [f"sum(cast({word} as decimal(19, 0)))" for word in words]
+
+    def unhashed(self, hashes: str, fields: Sequence[Field]) -> list[str]:
+        return []
 
     def search(self, text: str, pattern: str) -> str:
         return f"regexp_like({text}, {literal(to_java(pattern))})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,18 +65,23 @@ class TrinoEngine(Warehouse[Session]):
         return {name for (name,) in self.rows(f"select table_name {self._in('tables', schema)}")}
 
     def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
-        def query_of(view: Relation) -> str:
-            named = (
-                f"{self._in('views', view.schema)} and table_name = {literal(view.name.lower())}"
-            )
-            return "".join(query for (query,) in self.rows(f"select view_definition {named}"))
+        found = self._queries_of(relations)
+        others = [relation for relation in relations if relation not in found]
+        there = list(compress(others, self.each(self.exists, others)))
+        # A publisher may have made a view between the first two looks.
+        found |= dict.fromkeys(there, "") | self._queries_of(there)
+        return {relation: found[relation] for relation in relations if relation in found}
 
-        def definition(relation: Relation) -> str | None:
-            # A publisher may make the view between the first two looks.
-            return query_of(relation) or (query_of(relation) if self.exists(relation) else None)
-
-        found = zip(relations, self.each(definition, relations), strict=True)
-        return {relation: query for relation, query in found if query is not None}
+    def _queries_of(self, relations: Sequence[Relation]) -> dict[Relation, str]:
+        """Give the query of each of the relations that is a view, with a statement per schema."""
+        found: dict[Relation, str] = {}
+        for schema in {relation.schema for relation in relations}:
+            wanted = [relation for relation in relations if relation.schema == schema]
+            named = self.dialect.is_in("table_name", {one.name.lower() for one in wanted})
+            listing = f"select table_name, view_definition {self._in('views', schema)}"
+            queries = dict(self.rows(f"{listing} and {named}"))
+            found |= {one: query for one in wanted if (query := queries.get(one.name.lower()))}
+        return found
 
     def close(self) -> None:
         if self.is_ours:
@@ -95,6 +101,7 @@ class TrinoEngine(Warehouse[Session]):
         """Make sessions like dbt's. For a view, a caller's own time zone comes before the
         profile's.
         """
+        super().learn_dbt_session(project, profile, hooks)
         own = Session(self._connection, self.label, self.timeout, None)
         self._like_dbts = own.like(profile) if profile else own
         self._for_views = self._like_dbts if self.is_ours else own

@@ -21,6 +21,7 @@ from dataraft_dbt.engines.errors import (
     NotFound,
     QueryError,
 )
+from dataraft_dbt.engines.workers import require_not_stopped
 from dataraft_dbt.errors import LakeBusy, LakeError
 from dataraft_dbt.sql.types import Field
 
@@ -93,9 +94,11 @@ class Session:
         """Provide the cursor of a running statement, which is cancelled if it is left
         unfinished.
         """
+        require_not_stopped()
         deadline = time.monotonic() + self._timeout
 
         def watch(stats: dict[str, Any]) -> None:
+            require_not_stopped()
             if stats.get("state") == "QUEUED" and time.monotonic() > deadline:
                 raise LakeBusy(
                     f"Waited {self._timeout:g} s in the queue of {self._label}. Try again, or "

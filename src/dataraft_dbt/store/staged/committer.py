@@ -10,12 +10,14 @@ import random
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.atomic import Measuring
+from dataraft_dbt.engines.digesting import Digesting
 from dataraft_dbt.engines.errors import (
     Collision,
     Conflict,
@@ -47,6 +49,13 @@ from dataraft_dbt.store.staged.notes import (
 _LEAST_TRIES = 3
 
 
+class _Frozen(Struct, frozen=True):
+    """Where a candidate's table came from, and the snapshot whose part it may turn out to equal."""
+
+    source: Relation
+    earlier: Snapshot | None
+
+
 class StagedCommitter(Committer):
     """Commits a change on a `StagedEngine`, around one statement that takes the ledger's next
     places.
@@ -61,7 +70,8 @@ class StagedCommitter(Committer):
         self._heads: Mapping[str, int] = {}
         self._listed: set[str] = set()
         self._candidates: list[str] = []
-        self._worker = ThreadPoolExecutor(1)
+        self._frozen: dict[str, _Frozen] = {}  # by the candidate's table
+        self._reused: list[str] = []
         self._to_undo: Note | None = None
 
     def resume(self, entries: Table, heads: Mapping[str, int]) -> None:
@@ -70,15 +80,46 @@ class StagedCommitter(Committer):
         recover(self._engine, self._store, entries.relation, self._listed, heads)
 
     def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Candidate]:
-        frozen = super().freeze(sources)
-        return [replace(one, notes=self._engine.notes_on_copy(one.source)) for one in frozen]
+        candidates = []
+        for one, (source, earlier) in zip(super().freeze(sources), sources, strict=True):
+            [part] = one.snapshot.parts
+            digesting = self._digesting(part, one.snapshot)
+            self._frozen[part.table] = _Frozen(source, earlier)
+            self._measuring[part.table] = digesting.rows_and_digest
+            notes = self._engine.notes_on_copy(source)
+            candidates.append(replace(one, notes=notes, digesting=digesting))
+        return candidates
 
-    def seal(self, candidate: Candidate) -> Snapshot:
+    def stored_once(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
         with self._writing():
-            return super().seal(candidate)
+            return self._engine.each(self._stored_once, candidates)
+
+    def _stored_once(self, candidate: Candidate) -> Candidate:
+        """Give the candidate over the earlier snapshot's part, if that has the very same rows.
+
+        The part is read again, since nothing keeps its owner from changing it. No other writer can
+        drop it without an entry for the asset, which makes this commit lose.
+        """
+        assert candidate.digesting is not None
+        frozen = self._frozen[candidate.snapshot.parts[0].table]
+        with self._engine.working_on(frozen.source):
+            ours, earlier = candidate.digesting.measured(), frozen.earlier
+            if not earlier or earlier.fields != candidate.snapshot.fields or ours.unhashed is None:
+                return candidate
+            [part] = earlier.parts
+            with suppress(QueryError):  # it is gone, or has lost a column
+                if part.digest == ours.digest and self._digesting(part, earlier).measured() == ours:
+                    self._reused.append(part.table)
+                    return replace(candidate, snapshot=earlier, shared=part.rows)
+        return candidate
+
+    def _digesting(self, part: Part, snapshot: Snapshot) -> Digesting:
+        """Prepare to measure a snapshot's part."""
+        return Digesting(self._engine, Relation(self._store, part.table), snapshot.fields)
 
     def commit(self, change: Change) -> None:
-        engine, note = self._engine, note_of(change, self._entries, self._token)
+        engine = self._engine
+        note = replace(note_of(change, self._entries, self._token), reused=tuple(self._reused))
         with self._writing():
             self._create(change)
             if note.claims:
@@ -95,14 +136,13 @@ class StagedCommitter(Committer):
         self.at_commit_point()
         self._claim(note, change.insert[self._entries])
         try:
-            self.problems += self._finisher.finish(note, self._listed)
+            self.problems += self._finisher.finish(note, self._entries.relation, self._listed)
         except LakeError as error:
             self.problems.append(unfinished_message(note, error))
             log.warning("%s", self.problems[-1])
 
     def close(self) -> None:
         """Drop the candidates that weren't kept, and undo a commit that has lost."""
-        self._worker.shutdown(wait=False, cancel_futures=True)
         with suppress(LakeError):  # a later writer clears them away
             self._finisher.discard(self._candidates)
             if self._to_undo:
@@ -147,7 +187,7 @@ class StagedCommitter(Committer):
         return [Relation(self._store, table) for table in self._candidates[first:]]
 
     def _start_measuring(self, table: Relation) -> Measuring:
-        return self._worker.submit(self._engine.measure, table).result
+        return partial(self._engine.measure, table)
 
     def _create(self, change: Change) -> None:
         """Create the schemas, and the ledger if it is new.
@@ -164,28 +204,45 @@ class StagedCommitter(Committer):
             engine.create_table(table, change.insert[table])
 
     def _stage(self, note: Note, change: Change) -> None:
-        """Write the note, turn the candidates into parts, and create the relays, all before the
-        commit.
+        """Write the note, turn the candidates into parts or drop them, and create the relays, all
+        before the commit.
         """
         engine, finisher = self._engine, self._finisher
         self._to_undo = note
         shown = {view.relation: Shown.of(view) for view in change.views}
         released = {one.part for one in shown.values()}
+        copies: dict[str, Relation | None] = {}  # each statement, with the model that it copies
+        renames, drops = [], []
+        for name in self._candidates:
+            table, part = Relation(self._store, name), Relation(self._store, part_name(name))
+            copying = engine.lasting_copy_sql(table, part) if part.name in released else None
+            if copying:
+                copies[copying] = self._frozen[name].source
+            if copying or name not in note.candidates:
+                drops.append(engine.drop_sql("table", table))
+            else:
+                renames.append(
+                    f"alter table {engine.qualified(table)} rename to {engine.qualified(part)}"
+                )
+        relays = [finisher.creating_relay(s.relay, shown[s.view]) for s in note.switches if s.relay]
+        writing = writing_note(engine, self._store, note)
 
-        def keeping(name: str) -> list[str]:
-            candidate, part = Relation(self._store, name), Relation(self._store, part_name(name))
-            return engine.promote_sql(candidate, part, is_release=part.name in released)
+        def run(block: Sequence[str]) -> None:
+            with engine.working_on(next((copies[sql] for sql in block if sql in copies), None)):
+                engine.rows(engine.fused(block) or block[0])
 
-        # Each task is statements to run in turn. The tasks of one step may run side by side.
-        steps = [
-            [[writing_note(engine, self._store, note)]],
-            list(map(keeping, note.candidates)),
-            [[finisher.creating_relay(s.relay, shown[s.view])] for s in note.switches if s.relay],
+        # The blocks of one step run side by side. A copy takes long, so it is a block of its own.
+        steps: list[list[Sequence[str]]] = [
+            [[writing]],
+            [*([sql] for sql in copies), *engine.in_blocks(renames)],
+            engine.in_blocks([*drops, *relays]),
         ]
-        fused = engine.fused([sql for step in steps for task in step for sql in task])
-        for step in [[[fused]]] if fused else steps:
-            engine.each(lambda task: list(map(engine.rows, task)), step)
-        self._candidates = [name for name in self._candidates if name not in note.candidates]
+        whole = [sql for step in steps for block in step for sql in block]
+        if len(copies) < 2 and engine.fused(whole):
+            steps = [[whole]]
+        for step in steps:
+            engine.each(run, step)
+        self._candidates = []
 
     def _claim(self, note: Note, rows: Sequence[Row]) -> None:
         """Commit the entries, and try again while the ledger shows that nobody has won their

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 
 import msgspec
@@ -32,6 +32,7 @@ from dataraft_dbt.store.staged.notes import (
     fate,
     in_store,
     listing,
+    pruned_among,
     read_notes,
 )
 
@@ -52,11 +53,11 @@ class Finisher:
         """Raise if a view can't be replaced with all that an administrator has put on it."""
         reads = {s.view: s.relay for s in note.switches if s.relay and not s.kept}
         # The view of a new part is new itself, unless that part takes the place of another.
-        new = set() if note.drop_parts else set(map(part_name, note.candidates))
+        new = set() if note.drop_parts else {*map(part_name, note.candidates), *note.reused}
         reads |= {shown.view: shown.part for shown in note.views if shown.part not in new}
         self._engine.prepare_replacing(dict(zip(reads, self._stored(reads.values()), strict=True)))
 
-    def finish(self, note: Note, listed: Collection[str]) -> list[str]:
+    def finish(self, note: Note, entries: Relation, listed: Collection[str]) -> list[str]:
         """Switch, grant and drop as the note says. Returns the grants that failed, in words.
 
         `listed` is the store's names, at any time since the commit's heads were read.
@@ -71,7 +72,7 @@ class Finisher:
             (self._dropping("view", self._stored(chain(*earlier.values()))), (NotFound,)),
         )
         each(self._pass_on, [switch for switch in note.switches if switch.moved_from])
-        each(self._fence, [s for s in note.switches if earlier[s] or not s.relay])
+        self._fence([s for s in note.switches if earlier[s] or not s.relay])
         # Parts go first, so that no slow finisher can make their views again.
         self._drop("table", note.drop_parts)
         if note.drop_parts:  # one may just have put a view back on a part that has been replaced
@@ -82,8 +83,19 @@ class Finisher:
         each(self._describe, [one for one in targets if one.comments.columns])
         self._drop("view", note.drop_views)
         self._delete(note.deleted)
-        self._drop("view", self._stored([note.name]))
+        if not self._is_first_to_finish(note):
+            # A later prune may have dropped a view that we then made again, over a shared part.
+            own = (shown.view for shown in note.views)
+            self._drop("view", pruned_among(self._engine, entries, own))
         return problems
+
+    def _is_first_to_finish(self, note: Note) -> bool:
+        """Drop the note, and say whether it was still there, so that no commit has passed it."""
+        with suppress(QueryError):
+            self._engine.rows(f"drop view {self.qualified(note.name)}")
+            return True
+        self._drop("view", self._stored([note.name]))
+        return False
 
     def undo(self, note: Note) -> None:
         """Drop all that a commit which has lost put into the store, and then its note."""
@@ -151,21 +163,17 @@ class Finisher:
         statements = engine.grants.statements(note.access) if engine.grants else []
         # Once the note is gone, a later commit may have taken these roles off.
         is_pending = f"select note from {self.qualified(note.name)}"
-        if fused := engine.fused([is_pending, *statements]):
-            with suppress(QueryError):
-                engine.rows(fused)
-                return []
+        still_pending = cache(partial(engine.exists, in_store(engine, self._store, note.name)))
 
         def failure(statement: str) -> str | None:
             try:
-                self._run(statement, _OVERTAKEN)
+                if still_pending():
+                    self._run(statement, _OVERTAKEN)
             except QueryError as error:
                 return f"`{statement}` failed, so have it run by a role that may: {error}"
             return None
 
-        if not engine.exists(in_store(engine, self._store, note.name)):
-            return []
-        problems = list(filter(None, engine.each(failure, statements)))
+        problems = list(filter(None, engine.run_all(statements, failure, [is_pending])))
         for problem in problems:
             log.warning("The change stands, but %s", problem)
         return problems
@@ -217,12 +225,19 @@ class Finisher:
         """Give the name of the relay that a stable view reads now, if any."""
         return views.relay_in(self._engine, self._store, views.query_of(self._engine, view))
 
-    def _fence(self, switch: Handover) -> None:
-        """Undo what the finisher of an earlier commit did just before its relay was dropped."""
-        if switch.relay is None:
-            self._retire(switch)
-        elif self._relay_of(switch.view) != switch.relay:
-            self._point(switch)
+    def _fence(self, switches: Sequence[Handover]) -> None:
+        """Undo what the finisher of an earlier commit did just before its relays were dropped."""
+        engine = self._engine
+        queries = engine.definitions([switch.view for switch in switches if switch.relay])
+
+        def fence(switch: Handover) -> None:
+            query = queries.get(switch.view, "")
+            if switch.relay is None:
+                self._retire(switch)
+            elif views.relay_in(engine, self._store, query) != switch.relay:
+                self._point(switch)
+
+        engine.each(fence, switches)
 
     def _retire(self, switch: Handover) -> None:
         """Take a retired asset's stable view away, unless a later commit has made it again."""
@@ -244,7 +259,7 @@ class Finisher:
         self._in_steps((self._dropping(kind, relations), (NotFound,)))
 
     def _in_steps(self, *steps: Step) -> None:
-        """Run the steps as one statement if possible, and else one by one. Each may safely run
+        """Run the steps as one statement if possible, and else in turn. Each may safely run
         twice.
         """
         if fused := self._engine.fused([sql for statements, _ in steps for sql in statements]):
@@ -252,7 +267,7 @@ class Finisher:
                 self._engine.rows(fused)
                 return
         for statements, needless in steps:
-            self._engine.each(partial(self._run, needless=needless), statements)
+            self._engine.run_all(statements, partial(self._run, needless=needless))
 
     def _delete(self, doomed: Iterable[Deletion]) -> None:
         """Delete these rows from the store's tables."""
@@ -310,7 +325,7 @@ def recover(
         try:
             if state == "won":
                 finisher.prepare(note)
-                finisher.finish(note, listed)
+                finisher.finish(note, entries, listed)
         except LakeError as error:
             if any(claim.asset in assets for claim in note.claims):
                 raise LakeError(unfinished_message(note, error)) from None

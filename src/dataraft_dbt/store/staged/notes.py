@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import NotFound
-from dataraft_dbt.engines.names import CANDIDATE, RELAY, short_hash
+from dataraft_dbt.engines.names import CANDIDATE, RELAY, RELEASE_SUFFIX, short_hash
 from dataraft_dbt.engines.relations import Access, Change, Comments, Deletion, Relation, Table, View
 from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
@@ -85,6 +85,7 @@ class Note(Struct, frozen=True, kw_only=True):
     Attributes:
         added: Rows that were inserted ahead of the commit, and go if it loses.
         access: For the views that it makes, and their parts.
+        reused: The parts of earlier releases that its new releases have too.
     """
 
     token: str
@@ -97,6 +98,7 @@ class Note(Struct, frozen=True, kw_only=True):
     drop_parts: tuple[Relation, ...]
     deleted: tuple[Deletion, ...]
     access: Access = msgspec.field(default_factory=Access)
+    reused: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -191,6 +193,15 @@ def claims_at(engine: Engine, entries: Relation, places: Iterable[tuple[str, int
     wanted = " or ".join(f"{is_in('asset_key', [a])} and {is_in('seq', [n])}" for a, n in places)
     sql = f"select {columns} from {engine.qualified(entries)} where {wanted or 'false'}"
     return {Claim(*row) for row in engine.rows(sql)}
+
+
+def pruned_among(engine: Engine, entries: Relation, views: Iterable[Relation]) -> list[Relation]:
+    """List those of the releases' own views whose release has been pruned."""
+    dialect = engine.dialect.for_ledger
+    by_run = {found[1].lower(): v for v in views if (found := RELEASE_SUFFIX.search(v.name))}
+    wanted = f"{dialect.is_in('kind', ['prune'])} and {dialect.is_in('run', by_run)}"
+    sql = f"select {dialect.quote('run')} from {engine.qualified(entries)} where {wanted}"
+    return [by_run[run] for (run,) in engine.rows(sql)] if by_run else []
 
 
 def fate(engine: Engine, entries: Relation, note: Note) -> Fate:

@@ -1,0 +1,55 @@
+"""Checking several tables at once, where the time goes into waiting for a warehouse."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
+
+from msgspec.structs import replace
+
+from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.engines.engine import Engine
+from dataraft_dbt.engines.staged import StagedEngine
+
+K = TypeVar("K")
+R = TypeVar("R")
+
+
+def check_each(
+    engine: Engine, subjects: Mapping[K, Subject], check: Callable[[K, Subject], R]
+) -> dict[K, R]:
+    """Call `check` for each subject, and give the results in the subjects' order.
+
+    In a warehouse the checks' queries overlap, but only one thread at a time runs Python. So the
+    marks and histories that subjects share are read once and whole, and a check in Python never
+    has another beside it.
+    """
+    if not isinstance(engine, StagedEngine):
+        return {key: check(key, subject) for key, subject in subjects.items()}
+    turn = threading.Lock()
+    yielding = cast(Engine, _Yielding(engine, turn))
+
+    def in_turn(key: K) -> R:
+        with turn:
+            return check(key, replace(subjects[key], engine=yielding))
+
+    return dict(zip(subjects, engine.each(in_turn, subjects), strict=True))
+
+
+class _Yielding:
+    """Wraps an engine so that a thread gives up its turn while it waits for a query."""
+
+    def __init__(self, engine: Engine, turn: threading.Lock) -> None:
+        self._engine, self._turn = engine, turn
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run a query, and let the other threads go on meanwhile."""
+        self._turn.release()
+        try:
+            return self._engine.rows(sql)
+        finally:
+            self._turn.acquire()
