@@ -66,7 +66,7 @@ def costs_of(statements):
     for sql in ran:
         if re.match(r"(?i)create (or replace )?view", sql):
             continue
-        rows_read = re.sub(r"count\(\*\) as dataraft_rows from", "", sql)
+        rows_read = re.sub(r"count\(\*\) as ROWS_\w+ from", "", sql)
         if read := {table for table, no_rows in _STORED.findall(rows_read) if not no_rows}:
             counts.update(scans=1, lookups=len(read) - 1, copies=sql.startswith("create"))
     return Costs(len(statements), len(ran), counts["scans"], counts["lookups"], counts["copies"])

@@ -204,10 +204,10 @@ class StagedEngine(Engine):
         return side_by_side(work, list(items), self.threads)
 
     @final
-    def in_blocks(self, statements: Sequence[str]) -> list[Sequence[str]]:
-        """Split quick statements into the groups that are each to be `fused`."""
+    def in_blocks(self, items: Sequence[T]) -> list[Sequence[T]]:
+        """Split quick statements, or what they are about, into groups of `block_size`."""
         size = self.block_size
-        return [statements[start : start + size] for start in range(0, len(statements), size)]
+        return [items[start : start + size] for start in range(0, len(items), size)]
 
     @final
     def run_all(

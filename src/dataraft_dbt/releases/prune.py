@@ -181,7 +181,7 @@ def _plan(
     Also returns the assets to trim at once: those with a shared column that no release will read.
     """
     ledger = lake.ledger
-    heads, sampled = ledger.heads(assets), ledger.sampled()
+    heads, sampled, tags = ledger.heads(assets), ledger.sampled(), ledger.tags(assets)
     histories: defaultdict[str, list[RunEntry]] = defaultdict(list)
     for entry in ledger.unpruned_runs(assets):
         histories[entry.asset_key].append(entry)
@@ -195,7 +195,7 @@ def _plan(
     }
     for key, entries in histories.items():
         protected = {
-            run: f"has the tag {tag!r}. Remove the tag" for tag, run in ledger.tagged(key).items()
+            e.run: f"has the tag {e.tag!r}. Remove the tag" for e in tags if e.asset_key == key
         }
         protected[heads[key].current_release or ""] = "is current. Roll back or retire the asset"
         if release is None:

@@ -137,6 +137,8 @@ class Account(Governance, Roles):
             ("begin(?: transaction)?", self._begin),
             ("commit|rollback", lambda session: DONE),
             (r"select current_transaction\(\)", self._transaction),
+            (r"select current_warehouse\(\) as warehouse", lambda s: [{"WAREHOUSE": s.warehouse}]),
+            (rf"use warehouse ({NAME})", self._use_warehouse),  # as dbt does, whose role has all
             ("show parameters like 'AUTOCOMMIT'", self._autocommit),
             (rf"show (views|terse objects){listing}", self._show),
             (rf"show (?:terse )?schemas in database ({NAME})", self._schemas),
@@ -154,6 +156,10 @@ class Account(Governance, Roles):
 
     def _transaction(self, session):
         return [{"CURRENT_TRANSACTION()": "1" if session.in_transaction else None}]
+
+    def _use_warehouse(self, session, name):
+        [session.warehouse] = self._key(session, name, 1)
+        return DONE
 
     def _autocommit(self, session):
         return [{"key": "AUTOCOMMIT", "value": str(session.parameters.get("AUTOCOMMIT", True))}]

@@ -79,7 +79,7 @@ async def query(request):
     if '"app": "dbt"' in sql and sql.split()[0].lower() in ("show", "describe"):
         return await server.query_request(request)
     try:
-        if STALL and STALL["text"] in sql:
+        if STALL.get("text") and STALL["text"] in sql:
             await STALLED.setdefault(request.query_params["requestId"], asyncio.Event()).wait()
             raise Refusal(604, "SQL execution canceled", "57014")
         data = await run_in_threadpool(lambda: _data(ACCOUNT.run(session, sql, parameters)))
@@ -108,8 +108,7 @@ async def cancel(request):
 
 def stall(request):
     """For tests: statements with this text run until they are cancelled. Gives how many do."""
-    STALL.clear()
-    STALL.update(request.query_params)
+    STALL["text"] = request.query_params.get("text")
     return JSONResponse(len(STALLED))
 
 

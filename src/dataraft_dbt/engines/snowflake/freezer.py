@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import secrets
 from collections.abc import Sequence
+from itertools import chain, pairwise
 
 from msgspec import Struct
 
@@ -51,7 +53,8 @@ class Freezer:
             now, definitions = inspector.cleared(sources)
             copies = [_Copy(*one) for one in zip(sources, targets, definitions, strict=True)]
             if not (missed := self._copy_all(copies, now)):
-                return self._engine.each(self._snapshot, targets)
+                described = self._engine.each(self._snapshots, self._engine.in_blocks(targets))
+                return list(chain(*described))
         raise LakeError(
             f"Can't copy {missed[0].source} from the same moment as the rest of its bundle. "
             "Publish when dbt has finished, and give the table a DATA_RETENTION_TIME_IN_DAYS of 1 "
@@ -104,12 +107,22 @@ class Freezer:
             raise unreadable(copy.source, error) from None
         return True
 
-    def _snapshot(self, target: Relation) -> Snapshot:
-        """Describe a new copy as a snapshot, with one statement for its count and its columns."""
-        table = self._engine.qualified(target)
-        with self._session.cursor(
-            f"select * from (select count(*) as dataraft_rows from {table}) as counted "
-            f"left join (select * from {table} limit 0) as described on true"
-        ) as cursor:
-            rows, fields = cursor.fetchone()[0], fields_of(cursor)[1:]
-        return copied(target.schema, fields, Part(table=target.name, rows=rows, digest=""))
+    def _snapshots(self, targets: Sequence[Relation]) -> list[Snapshot]:
+        """Describe new copies as snapshots, with one statement for their counts and columns.
+
+        Its one row has each table's count, followed by a NULL for each of its columns.
+        """
+        mark, pieces = f"ROWS_{secrets.token_hex(8).upper()}_", []
+        for place, table in enumerate(map(self._engine.qualified, targets)):
+            pieces += [
+                f"(select count(*) as {mark}{place} from {table}) as counted{place}",
+                f"(select * from {table} limit 0) as described{place}",
+            ]
+        joins = "".join(f" left join {piece} on true" for piece in pieces[1:])
+        with self._session.cursor(f"select * from {pieces[0]}{joins}") as cursor:
+            row, fields = cursor.fetchone(), fields_of(cursor)
+        starts = [place for place, field in enumerate(fields) if field.name.startswith(mark)]
+        return [
+            copied(one.schema, fields[at + 1 : end], Part(table=one.name, rows=row[at], digest=""))
+            for one, (at, end) in zip(targets, pairwise([*starts, len(fields)]), strict=True)
+        ]

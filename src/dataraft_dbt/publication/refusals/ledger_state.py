@@ -32,9 +32,11 @@ def admit(lake: Lake, standing: Standing, assets: Sequence[DefinedAsset], reques
     currents = ledger.runs(head.current_release for head in heads.values())
     _refuse_superseded(ledger, assets)
     lake.engine.require_no_policy([asset.source for asset in assets])
-    for asset in assets if request.version else ():
-        _refuse_a_reused_version(ledger, asset)
-    is_backfill = any(is_for_an_earlier_date(ledger, h, request) for h in heads.values())
+    if request.version:
+        _refuse_a_reused_version(ledger, assets)
+    not_later = {r.id for r in currents.values() if day and (r.business_date or date.max) <= day}
+    unsure = (head for head in heads.values() if head.current_release not in not_later)
+    is_backfill = any(is_for_an_earlier_date(ledger, head, request) for head in unsure)
     held = withdrawals(ledger, [asset.name for asset in assets])
     _refuse_rolled_back([one for one in held.values() if not _is_lifted(one, request)])
     erasures = erasure_holds(ledger, heads.values())
@@ -224,10 +226,15 @@ def _refuse_superseded(ledger: Ledger, assets: Sequence[DefinedAsset]) -> None:
         )
 
 
-def _refuse_a_reused_version(ledger: Ledger, asset: DefinedAsset) -> None:
-    """Refuse a `version` that the asset has already published with another definition."""
-    for entry in ledger.releases(asset.name, version=asset.version)[-1:]:
-        old, new = comparable(ledger.run(entry.run).definition), comparable(asset.definition)
+def _refuse_a_reused_version(ledger: Ledger, assets: Sequence[DefinedAsset]) -> None:
+    """Refuse a `version` that an asset has already published with another definition."""
+    entries = ledger.releases(*(a.name for a in assets), version={a.version for a in assets})
+    lasts = {(entry.asset_key, entry.version): entry for entry in entries}
+    runs = ledger.runs(entry.run for entry in lasts.values())
+    for asset in assets:
+        if (entry := lasts.get((asset.key, asset.version))) is None:
+            continue
+        old, new = comparable(runs[entry.run].definition), comparable(asset.definition)
         changes = [
             "the contract" if key == "contract" else f"{key} ({old[key]}, now {new[key]})"
             for key in new
