@@ -44,6 +44,20 @@ def test_a_table_is_stored_once_and_lasts_as_long_as_any_release_has_it(lake):
     assert dr.verify(lake.lake).problems == ()
 
 
+@on_trino_too
+def test_the_checks_scan_computes_the_digest_that_verify_does(lake):
+    hashing = []
+
+    def handler(sql, run):
+        hashing.extend([sql] * bool(re.search(r"sha2(56)?\(", sql)))
+        return run()
+
+    with intercepted(lake.engine, handler):
+        lake.publish("select 1 as id, 'mine' as dataraft_hash", ANY)
+    assert [sql.endswith(" as this") for sql in hashing] == [True]
+    assert dr.verify(lake.lake).problems == ()
+
+
 @on_snowflake
 @pytest.mark.parametrize(
     ("old", "new"),

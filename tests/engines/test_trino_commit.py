@@ -1,6 +1,10 @@
 """One compare-and-swap decides a change on Iceberg, whoever races, stalls or dies."""
 
 import json
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -218,6 +222,36 @@ def test_a_bundle_has_the_columns_of_today_and_not_of_the_last_snapshot(lake):
     lake.put("select 1 as id").put("select 1 as id", "customers")
     lake.sql(f"alter table {lake.schema}.orders rename column id to code")
     assert publish_pair(lake) == [{"code": [1]}, {"id": [1]}]
+
+
+def test_ctrl_c_cancels_the_checks_that_run_side_by_side(lake):
+    numbers = "unnest(sequence(1, 9999))"
+    endless = f"select id from {{{{ this }}}}, {numbers} a(x), {numbers} b(y), {numbers} c(z)"
+    rule = dr.Rule(name="endless", query=f"{endless} where id + x + y + z < 0")
+    contract = dr.Contract(rules=[rule], extra_columns="allow", dialect="trino")
+    lake.put("select 1 as id").put("select 1 as id", "customers")
+    has_ended = threading.Event()
+
+    def running():
+        [(count,)] = lake.sql(
+            "select count(*) from system.runtime.queries "
+            "where state not in ('FINISHED', 'FAILED') and query like '%(1, 99' || '99)%'"
+        )
+        return count
+
+    def interrupt():
+        while not has_ended.wait(0.1):
+            if running() == 2:
+                return os.kill(os.getpid(), signal.SIGINT)
+        return None
+
+    with ThreadPoolExecutor(1) as user, pytest.raises(KeyboardInterrupt):
+        try:
+            user.submit(interrupt)
+            dr.publish_bundle(lake.lake, lake.result, {"orders": contract, "customers": contract})
+        finally:
+            has_ended.set()
+    assert (running(), lake.stored()) == (0, [])
 
 
 def test_a_ledger_with_a_weaker_isolation_level_takes_no_commit(lake):
