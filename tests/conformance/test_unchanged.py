@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from support.interception import POSITIVE, at_step, before, crash_at, intercepted
 
 import dataraft_dbt as dr
+from dataraft_dbt.store import sharing
 from dataraft_dbt.store.staged import finish_commit
 
 ROWS = "(values (1, 'a'), (2, 'b'), (2, 'b')) as t(id, name)"
 ANY = dr.Contract(columns={"id": dr.Column(min=1)}, extra_columns="allow")
+HASHES = re.compile(r"sha2(56)?\(")
 ON_SNOWFLAKE = pytest.param("snowflake", marks=pytest.mark.snowflake)
 on_snowflake = pytest.mark.parametrize("lake", [ON_SNOWFLAKE], indirect=True)
 on_trino_too = pytest.mark.parametrize(
@@ -44,18 +46,43 @@ def test_a_table_is_stored_once_and_lasts_as_long_as_any_release_has_it(lake):
     assert dr.verify(lake.lake).problems == ()
 
 
-@on_trino_too
-def test_the_checks_scan_computes_the_digest_that_verify_does(lake):
-    hashing = []
+def scans_of(lake, contract, model="orders"):
+    """Publish, and give the queries that count or hash anything in a table of the store."""
+    scans = []
 
     def handler(sql, run):
-        hashing.extend([sql] * bool(re.search(r"sha2(56)?\(", sql)))
+        is_a_scan = re.search(r"(?is)^select.*(count\([^*]|sha2).* from .*(candidate|part)_", sql)
+        scans.extend([sql] * bool(is_a_scan or HASHES.search(sql)))
         return run()
 
     with intercepted(lake.engine, handler):
-        lake.publish("select 1 as id, 'mine' as dataraft_hash", ANY)
-    assert [sql.endswith(" as this") for sql in hashing] == [True]
+        assert lake.publish(None, contract, model).status == "published"
+    return scans
+
+
+@on_trino_too
+def test_the_checks_scan_computes_the_digest_that_verify_does(lake):
+    [scan] = scans_of(lake.put("select 1 as id, 'mine' as dataraft_hash"), ANY)
+    assert HASHES.search(scan) and scan.endswith(" as this")
     assert dr.verify(lake.lake).problems == ()
+
+
+@on_trino_too
+def test_dbts_tests_share_one_scan_with_the_digest_in_any_time_zone(lake, monkeypatch):
+    monkeypatch.setattr(sharing, "MIN_ROWS", 1)
+    lake.put("select 1 as id, '2025-03-01 23:30:00 +00:00'::timestamptz as paid_at", "payments")
+    with lake.server.connect(timezone="Asia/Tokyo") as connection:
+        lake.lake = replace(lake.lake, location=connection)
+        [scan] = scans_of(lake, "dbt", "payments")
+        assert HASHES.search(scan) and "count(distinct id)" in scan
+        assert lake.publish(None, "dbt", "payments").record.shared_rows == 1
+        assert dr.verify(lake.lake).problems == ()
+
+
+@on_snowflake
+def test_a_variant_is_not_hashed_in_dbts_session_whose_formats_would_show_in_it(lake):
+    lake.put_as_written("select 1 as id, parse_json('1') as v", "payments")
+    assert [bool(HASHES.search(sql)) for sql in scans_of(lake, "dbt", "payments")] == [False, True]
 
 
 @on_snowflake

@@ -33,8 +33,7 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
     planned = plan(subject)
     probes = [_build(check) for check in planned]
     values, carried, proofs = _aggregate(subject, probes)
-    screens = list(dict.fromkeys(probe.screen.aggregate for probe in probes if probe.screen))
-    screened = _scan(as_dbt(subject), subject.source_as_built, screens) if screens else {}
+    screened = _screen(subject, probes)
     results, samples = [], []
     figures: dict[str, str | None] = {}
     for check, probe in zip(planned, probes, strict=True):
@@ -99,7 +98,7 @@ def _aggregate(
     carried = dict.fromkeys(sql for sql, proof in proofs.items() if is_proved(subject, proof))
     aggregates = dict.fromkeys(sql for probe in probes for sql in probe.aggregates)
     afresh = [sql for sql in aggregates if sql not in carried]
-    values = _scan_with_digest(subject, afresh) or _scan(subject, subject.source, afresh)
+    values = _scan_with_digest(subject, "this", afresh) or _scan(subject, subject.source, afresh)
     if shared:
         found = _scan(subject, f"{shared.others} as this", list(carried)) if shared.others else {}
         for sql in carried:
@@ -113,15 +112,27 @@ def _aggregate(
     return values, set(carried), proved
 
 
-def _scan_with_digest(subject: Subject, aggregates: Sequence[str]) -> dict[str, Any] | None:
+def _screen(subject: Subject, probes: Sequence[Probe]) -> dict[str, Any]:
+    """Give the value of each of the probes' screens, from one scan in dbt's session."""
+    if not (screens := list(dict.fromkeys(p.screen.aggregate for p in probes if p.screen))):
+        return {}
+    dbts, values = as_dbt(subject), None
+    if subject.digesting and subject.digesting.suits_any_session:
+        values = _scan_with_digest(dbts, subject.dialect.quote(subject.built.name), screens)
+    return values or _scan(dbts, subject.source_as_built, screens)
+
+
+def _scan_with_digest(
+    subject: Subject, alias: str, aggregates: Sequence[str]
+) -> dict[str, Any] | None:
     """Give each aggregate's value from a scan that also computes the digest, if one can do both."""
-    if not (aggregates and (digesting := subject.digesting)):
+    if not (aggregates and (digesting := subject.digesting) and digesting.is_due):
         return None
     both = [*aggregates, *digesting.aggregates]
     # A wildcard would take in the column of hashes.
     if subject.dialect.fits_one_scan(both) and not _has_wildcard(subject, aggregates):
         with suppress(QueryError):  # `_scan` then finds the faulty ones
-            values = _values(subject, f"{digesting.source} as this", both)
+            values = _values(subject, f"{digesting.source} as {alias}", both)
             digesting.take(values[len(aggregates) :])
             return dict(zip(aggregates, values, strict=False))
     return None

@@ -44,6 +44,16 @@ class Digesting:
         self.aggregates = ["count(*)", *self._sums, *(self._unhashed or ())]
         self._measured: Measured | None = None
 
+    @property
+    def is_due(self) -> bool:
+        """Whether no scan has computed the measure yet."""
+        return self._measured is None
+
+    @property
+    def suits_any_session(self) -> bool:
+        """Whether the measure is the same under all settings, so that dbt's session may take it."""
+        return self._unhashed is not None
+
     def take(self, values: Sequence[Any]) -> None:
         """Keep the measure that these values of the `aggregates` make."""
         rows, *rest = values
@@ -53,7 +63,7 @@ class Digesting:
 
     def measured(self) -> Measured:
         """Give the measure, by a scan of its own if no other has computed it."""
-        if self._measured is None:
+        if self.is_due:
             with suppress(QueryError):  # the digest alone then says why, or is enough
                 query = f"select {', '.join(self.aggregates)} from {self.source} as hashed"
                 self.take(self._engine.rows(query)[0])

@@ -195,10 +195,10 @@ class Attempt:
 def _shared_rows(
     asset: Asset, candidate: Candidate, fingerprint: Callable[[], Fingerprint | None]
 ) -> SharedRows | None:
-    """Say which rows and proofs the checks may carry over. None for a small table, where it won't
-    pay.
+    """Say which rows and proofs the checks may carry over. None where it won't pay: for a
+    small table, and for one whose digest takes a scan of all its rows anyway.
     """
-    if candidate.snapshot.rows < sharing.MIN_ROWS:
+    if candidate.snapshot.rows < sharing.MIN_ROWS or candidate.digesting:
         return None
     return SharedRows(
         rows=candidate.shared,

@@ -169,7 +169,8 @@ class Dialect:
     def unhashed(self, hashes: str, fields: Sequence[Field]) -> list[str] | None:
         """Give the aggregates that tell apart tables whose rows differ, though not in `row_hash`.
 
-        None means that there is no telling, so two releases never share such a table.
+        None means that a value's text may hide anything, or follow the session's settings. Two
+        releases never share such a table, and only our own session hashes it.
         """
         return None
 

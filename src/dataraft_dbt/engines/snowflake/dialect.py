@@ -108,7 +108,9 @@ class SnowflakeDialect(Dialect):
         return [f"sum(to_number(substr({hashes}, {at}, 15), '{_HEX}'))" for at in (1, 16, 31, 46)]
 
     def unhashed(self, hashes: str, fields: Sequence[Field]) -> list[str] | None:
-        kinds = {self.quote(field.name): field.data_type.name for field in fields}
+        # A TIMESTAMP_LTZ stores no offset. It shows that of the session.
+        others = (field for field in fields if not field.type.startswith("TIMESTAMP_LTZ"))
+        kinds = {self.quote(field.name): field.data_type.name for field in others}
         if not set(kinds.values()) <= _HASHED_WHOLE | _UNHASHED.keys():
             return None  # a VARIANT's text hides whether a value is a date or a string
         texts = [_UNHASHED[kind].format(name) for name, kind in kinds.items() if kind in _UNHASHED]
