@@ -1,5 +1,6 @@
 """In a warehouse, a release with the very rows of the one before has the same table."""
 
+import json
 import random
 import re
 
@@ -71,6 +72,10 @@ def test_the_checks_scan_computes_the_digest_that_verify_does(lake):
 def test_dbts_tests_share_one_scan_with_the_digest_in_any_time_zone(lake, monkeypatch):
     monkeypatch.setattr(sharing, "MIN_ROWS", 1)
     lake.put("select 1 as id, '2025-03-01 23:30:00 +00:00'::timestamptz as paid_at", "payments")
+    # dbt's zone is that of the profile on Trino, and that of the connection on Snowflake.
+    outputs = {"prod": lake.server.output(lake.schema) | {"timezone": "Asia/Tokyo"}}
+    profiles = {"shop": {"target": "prod", "outputs": outputs}}
+    lake.project.write({"profiles.yml": json.dumps(profiles)})
     with lake.server.connect(timezone="Asia/Tokyo") as connection:
         lake.lake = replace(lake.lake, location=connection)
         [scan] = scans_of(lake, "dbt", "payments")
