@@ -17,7 +17,7 @@ from support.warehouse import MODELS, Warehouse
 from dataraft_dbt.engines.ducklake.connection import open_connection
 
 OFFLINE = {"autoinstall_known_extensions": False}
-NEED_THE_FILE = ("test_commit.py", "test_adoption.py")
+NEED_THE_FILE = ("test_due_tests.py", "test_commit.py", "test_adoption.py")
 ON_DUCKLAKE = pytest.param("ducklake", marks=pytest.mark.ducklake)
 ON_DUCKLAKE_POSTGRES = pytest.param("ducklake_postgres", marks=pytest.mark.ducklake)
 

@@ -6,18 +6,12 @@ on the model. Every other test runs on dbt's table before the gate. dbt gets any
 
 from __future__ import annotations
 
-import shlex
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime, timezone
 
 from msgspec.structs import replace
 
-from dataraft_dbt.checks.runner import run_checks
-from dataraft_dbt.checks.subject import Readable, Subject, as_dbt
-from dataraft_dbt.contracts.model import Contract, Rows
-from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node, Source
+from dataraft_dbt.dbt.artifacts.manifest import Node
 from dataraft_dbt.dbt.artifacts.run_results import GOOD_STATUSES, NodeResult
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.builds.compiled_project import Compiled
@@ -25,17 +19,16 @@ from dataraft_dbt.dbt.builds.invocation import Invocation
 from dataraft_dbt.dbt.builds.receipts import keep_our_tests, with_our_tests
 from dataraft_dbt.dbt.commands.selection import exactly, options_of
 from dataraft_dbt.dbt.contracts.known_tests import known_tests
-from dataraft_dbt.dbt.contracts.model_contract import rule_of_test
 from dataraft_dbt.dbt.gate.history_file import add_verdicts
 from dataraft_dbt.dbt.gate.timeline import timeline_of
-from dataraft_dbt.dbt.project.data_tests import name_of_test, tested_by
-from dataraft_dbt.dbt.project.nodes import label_tests, relation_of, tests_of
+from dataraft_dbt.dbt.project.data_tests import tested_by
+from dataraft_dbt.dbt.project.nodes import label_tests, tests_of
 from dataraft_dbt.display import count_of
-from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import BuildFailed, DataraftError, log
-from dataraft_dbt.lake.lake import Lake, LakeLike, opened
+from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.lake.results import RunResult
 from dataraft_dbt.publication.dbt_runs import run_dbt
+from dataraft_dbt.publication.live_tests import run_live_tests
 from dataraft_dbt.publication.refusals.lake_identity import require_built_here
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import Asset
@@ -141,21 +134,18 @@ class DueTests:
     def _run_on_live_tables(self, due: Collection[str]) -> bool:
         """Run tests on dbt's tables, a table's together, and say whether each got a result."""
         build, compiler = self.build, known_tests(self.build.manifest)
-        results, by_table = [], defaultdict(list)
+        results, runnable = [], []
         for test in (build.manifest.nodes[key] for key in sorted(due)):
             if self._is_skipped(test):
                 results.append(NodeResult(test.unique_id, "skipped"))
             elif compiler.compile(test):
-                by_table[compiler.table_of(test).unique_id].append(test)
-        if by_table:
-            count = count_of(sum(map(len, by_table.values())), "test")
-            log.info("Running %s on dbt's tables", count)
+                runnable.append(test)
+        if runnable:
+            log.info("Running %s on dbt's tables", count_of(len(runnable), "test"))
             with opened(self._given) as lake:
                 require_built_here(lake, build, self._assets, self._request)
                 share_dbt_session(lake, Compiled.of(build))
-                for tests in by_table.values():
-                    with suppress(QueryError):
-                        results += _run(lake, build.manifest, compiler.table_of(tests[0]), tests)
+                results += run_live_tests(lake.engine, build.manifest, runnable)
         self._record(results)
         return len(results) == len(due)
 
@@ -204,41 +194,3 @@ class DueTests:
         last = replace(last, source=build.manifest)
         invocations = tuple(last if one is build.last else one for one in build.invocations)
         self.build = replace(build, run_results=last.run_results, invocations=invocations)
-
-
-def _run(
-    lake: Lake, manifest: Manifest, table: Node | Source, tests: Sequence[Node]
-) -> list[NodeResult]:
-    """Run the tests of one of dbt's tables. One that gives no verdict gets no result."""
-    engine, built = lake.engine, relation_of(table, manifest.adapter)
-    if (relation := engine.locate(built)) is None:
-        return []
-    by_name = {f"test {place}": test for place, test in enumerate(tests)}
-    rules = [rule_of_test(manifest, built, name, test) for name, test in by_name.items()]
-    this = Readable(sql=engine.qualified(relation), label=table.unique_id, fields=(), rows=0)
-    subject = Subject(
-        engine=engine,
-        this=this,
-        contract=Contract(rows=Rows(min=0), rules=rules),
-        asset=lambda name: this,
-        frozen={relation: this},
-        now=datetime.now(timezone.utc),
-    )
-    if any((known := known_tests(manifest).compile(test)) and known.asks for test in tests):
-        fields = as_dbt(subject).engine.describe(f"select * from {this.table}")
-        subject = replace(subject, this=replace(this, fields=fields))
-    quality = run_checks(subject, {}).quality
-    for check in quality.checks:
-        if check.status in ("failed", "warned"):
-            found = f" with {count_of(check.failed_rows, 'result')}" if check.failed_rows else ""
-            name = name_of_test(manifest, by_name[check.name].unique_id)
-            selector = shlex.quote(exactly(table) if isinstance(table, Source) else table.name)
-            log.warning(
-                "The %s %s%s. For its SQL, run `dbt test --select %s`.",
-                name,
-                check.status,
-                found,
-                selector,
-            )
-    statuses = quality.dbt_statuses
-    return [NodeResult(by_name[name].unique_id, status) for name, status in statuses.items()]
