@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from dataraft_dbt.engines.relations import Part, Relation, Snapshot
+from dataraft_dbt.engines.relations import Bookmark, Part, Relation, Snapshot
 from dataraft_dbt.engines.sharing_dialect import SharingDialect
 from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import Field
@@ -26,6 +26,7 @@ class Placed(Struct, frozen=True):
 class Live(Struct, frozen=True, kw_only=True):
     """A live relation, ready to be compared. One whose rows may vary is read once, into `copy`."""
 
+    relation: Relation
     rows: Placed
     fields: tuple[Field, ...]
     copy: Part | None = None
@@ -90,6 +91,21 @@ class Freezer(ABC):
         """Say whether a part is unchanged: the database has guarded it, or it still has
         its digest.
         """
+
+    def bookmark(self, live: Live, snapshot: Snapshot) -> Bookmark | None:
+        """Give the bookmark for a snapshot that was just made of a live table, if it can have one."""
+        return None
+
+    def written_since(self, live: Live, previous: Snapshot) -> Placed | None:
+        """Give the live rows that may have been written since a snapshot's bookmark.
+
+        Every other live row was in the table then, with the same values. None if that isn't sure.
+        """
+        return None
+
+    def untouched_parts(self, previous: Snapshot) -> list[Part]:
+        """List the parts that the database's history shows to be as they were when it was made."""
+        return []
 
     def keeps_exactly(self, query: str, fields: Sequence[Field]) -> bool:
         """Say whether a part that held only the query's rows would give their very values back."""

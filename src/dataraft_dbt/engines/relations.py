@@ -69,12 +69,24 @@ class Slice(Struct, frozen=True, omit_defaults=True):
         return self.rows - self.removed
 
 
+class Bookmark(Struct, frozen=True):
+    """A point in the history of a live table, from which its engine can tell what was written.
+
+    Attributes:
+        identity: Changes with whatever makes `position` mean something else.
+    """
+
+    identity: str
+    position: int
+
+
 class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The rows of a release, in the schema `store`. `layout.py` says how they are read.
 
     Attributes:
         removed: Marks the rows of the slices that the release lacks.
         constants: One row, whose `constant_columns` stand in for those of every row.
+        bookmark: When the live table had these very rows. Reading them doesn't need it.
     """
 
     store: str
@@ -83,6 +95,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     removed: Part | None = None
     constants: Part | None = None
     constant_columns: tuple[str, ...] = ()
+    bookmark: Bookmark | None = None
 
     @property
     def rows(self) -> int:

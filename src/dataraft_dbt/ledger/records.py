@@ -118,7 +118,8 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
             return self
         return replace(
             self,
-            snapshot=self.snapshot and replacement.snapshot,
+            # The live table may never have had just these rows.
+            snapshot=self.snapshot and replace(replacement.snapshot, bookmark=None),
             candidate=self.candidate and replacement.snapshot,
             rows=replacement.snapshot.rows,
             earlier_digests=(*self.earlier_digests, self.release_view.snapshot.digest),

@@ -3,10 +3,11 @@
 It needs no key and no order. Each step proves some pairs, one to one, and leaves the rest to the
 next. Hashes and positions only choose which rows are compared. The steps, cheapest first:
 
-1. The engine's fast path, which compares the table with the first part by position.
-2. If that gives up, a sample. It tells whether too much has changed, and whether order survives.
-3. Where it does, a join of each stretch of the table with the same stretch of the release.
-4. For what is left, or for all, one join on the values. Repeated rows are numbered for it.
+1. Where the engine knows which rows were written since the release, a count that proves the others.
+2. The engine's fast path, which compares the table with the first part by position.
+3. If that gives up, a sample. It tells whether too much has changed, and whether order survives.
+4. Where it does, a join of each stretch of the table with the same stretch of the release.
+5. For what is left, or for all, one join on the values. Repeated rows are numbered for it.
 
 A row's *place* is the engine's handle on a live row, or a stored row's number in the release.
 """
@@ -31,6 +32,7 @@ WINDOW_ROWS = 245_760
 # A sample is eight rows from each stretch of one of these lengths. Primes suit no pattern.
 _STRETCHES = (8191, 1021, 127, 13)
 GLANCE_FROM_ROWS = 2_000_000  # of so many live rows, only a quarter is searched for the sample
+_KEY_COLUMNS = 4
 
 
 class Rows(Struct, frozen=True):
@@ -74,14 +76,18 @@ class Matcher:
             for word in ("place", "hash", "turn")
         )
 
-    def unpaired(self, source: Placed, count: int, most_gone: int) -> Unpaired | None:
+    def unpaired(
+        self, source: Placed, count: int, most_gone: int, written: Placed | None
+    ) -> Unpaired | None:
         """Find the live rows that are new, and the stored rows that are gone.
 
-        Gives None, early, if it looks as if over `most_gone` stored rows are gone.
+        Gives None, early, if it looks as if over `most_gone` stored rows are gone. `written` is
+        from `Freezer.written_since`.
         """
-        select = f"select {self._columns}, {source.place} as {self.place} from {source.table} as t"
         stored = Rows(f"({self._layout.numbered(self.place)})", self._previous.rows)
-        rest = Unpaired(Rows(f"({select})", count), stored)
+        rest = Unpaired(Rows(f"({self._placed(source)})", count), stored)
+        if written and (narrowed := self._around(written, rest)):
+            return self._finish(narrowed)
         if narrowed := self._beside_first_part(source, rest, most_gone):
             return self._finish(narrowed)
         is_glance = count >= GLANCE_FROM_ROWS and self._freezer.has_ordered_places
@@ -95,6 +101,41 @@ class Matcher:
                 return self._finish(narrowed)
             return self._in_turns(rest)
         return self._joined(rest, sample)
+
+    def _placed(self, rows: Placed) -> str:
+        """Give a query of live rows with their places."""
+        return f"select {self._columns}, {rows.place} as {self.place} from {rows.table} as t"
+
+    def _around(self, written: Placed, rest: Unpaired) -> Unpaired | None:
+        """Leave only the rows, live and stored, that have the key of a row that was written.
+
+        The other live rows are all among the other stored ones, so if they are as many, they are
+        the same. That holds whichever columns are taken for the key.
+        """
+        most = rest.live.count // 2
+        live = self._in_scratch(f"{self._placed(written)} limit {most + 1}")
+        replaced = rest.stored.count - (rest.live.count - live.count)
+        if live.count > most or replaced > live.count:  # or no key would find the deleted rows
+            return None
+        if not replaced:
+            return Unpaired(live, Rows("", 0))
+        key = self._key_of(live)
+        has_key = f"as t where {key} in (select {key} from {live.table} as written)"
+        stored = self._in_scratch(f"select * from {rest.stored.table} {has_key}")
+        [(count,)] = self._run(f"select count(*) from {rest.live.table} {has_key}")
+        if not _is_balanced(rest, Rows("", count), stored):
+            return None
+        if count > live.count:
+            live = self._in_scratch(f"select * from {rest.live.table} {has_key}")
+        return Unpaired(live, stored)
+
+    def _key_of(self, rows: Rows) -> str:
+        """Give SQL for a hash of as few of the first columns as tell these rows apart."""
+        ends = range(1, min(len(self._fields), _KEY_COLUMNS) + 1)
+        keys = [self._dialect.row_hash(self._fields[:end]) for end in ends]
+        tests = ", ".join(f"count(distinct {key})" for key in keys)
+        [counts] = self._run(f"select {tests} from (select * from {rows.table} limit 10000) as t")
+        return keys[counts.index(max(counts))]
 
     def _beside_first_part(self, source: Placed, rest: Unpaired, most_gone: int) -> Unpaired | None:
         """Pair the live table with the release's first part by position, which is the fast path."""

@@ -70,10 +70,10 @@ class DuckDbFreezer(Freezer):
             and relation.database == self.database
             and self._has_unique_rowids(table, fields)
         ):
-            return Live(rows=Placed(table, "rowid"), fields=fields)
+            return Live(relation=relation, rows=Placed(table, "rowid"), fields=fields)
         copy = self.keep(f"select * from {table}", fields)
         rows = Placed(self.table(copy), quote(copy.row_column))
-        return Live(rows=rows, fields=self._fields(rows.table)[:-1], copy=copy)
+        return Live(relation=relation, rows=rows, fields=self._fields(rows.table)[:-1], copy=copy)
 
     def keep(self, query: str, fields: Sequence[Field] = ()) -> Part:
         part = self._new_part(fields)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.freezer import DuckDbFreezer
+from dataraft_dbt.engines.ducklake.changes import History
 from dataraft_dbt.engines.errors import QueryError
-from dataraft_dbt.engines.freezer import Differing, Live, Placed
-from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.freezer import Differing, Live, Placed, row_column
+from dataraft_dbt.engines.relations import Bookmark, Part, Relation, Snapshot
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, TIMESTAMP_DIGITS, DataType, Field
@@ -62,6 +64,30 @@ class DuckLakeFreezer(DuckDbFreezer):
         if self.run(f"select 1 from ({steps}) where step < 0 limit 1"):
             return None
         return super().side_by_side(live, stored, fields, removed, most)
+
+    def bookmark(self, live: Live, snapshot: Snapshot) -> Bookmark:
+        return self._history.bookmark(None if live.copy else live.relation)
+
+    def written_since(self, live: Live, previous: Snapshot) -> Placed | None:
+        """Give the rows that later snapshots inserted. An update is a delete and an insert."""
+        since, place = previous.bookmark, quote(row_column(live.fields))
+        # A column of that name would hide DuckLake's own.
+        if live.copy or any(field.name.lower() == "snapshot_id" for field in live.fields):
+            return None
+        if not (since and self._history.has_only_writes(live.relation, since)):
+            return None
+        rows = f"select *, rowid as {place} from {live.rows.table}"
+        return Placed(f"({rows} where snapshot_id > {since.position})", place)
+
+    def untouched_parts(self, previous: Snapshot) -> list[Part]:
+        if not ((since := previous.bookmark) and self._history.is_unbroken(since)):
+            return []
+        is_untouched = self._history.is_untouched
+        return [p for p in previous.parts if is_untouched(Relation(self.store, p.table), since)]
+
+    @cached_property
+    def _history(self) -> History:
+        return History(self._session, self.database)
 
     def _has_unique_rowids(self, table: str, fields: Sequence[Field]) -> bool:
         """Say whether `rowid` numbers the rows. Those of an open transaction may repeat."""

@@ -74,6 +74,11 @@ class Column(Struct, frozen=True):
     field: Field
     stored: str
 
+    @property
+    def is_as_held(self) -> bool:
+        """Whether a release stores the value as the table holds it, with no conversion."""
+        return self.stored.startswith(quote(self.field.name))
+
 
 class _Described(NamedTuple):
     """A column as the server describes it to a client: with a domain's base type in its place."""

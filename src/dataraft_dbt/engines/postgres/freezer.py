@@ -7,11 +7,11 @@ from typing import Any
 
 from dataraft_dbt.engines.freezer import Freezer, Live, Placed, row_column
 from dataraft_dbt.engines.names import new_candidate
-from dataraft_dbt.engines.postgres import catalog
+from dataraft_dbt.engines.postgres import catalog, changes
 from dataraft_dbt.engines.postgres.columns import columns_of, stored_columns
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.session import PINNED, Session, set_local
-from dataraft_dbt.engines.relations import Part, Relation, Snapshot
+from dataraft_dbt.engines.relations import Bookmark, Part, Relation, Snapshot
 from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import Field
 
@@ -41,6 +41,7 @@ class PostgresFreezer(Freezer):
         self._session, self.store, self._settings, self._measure = session, store, settings, measure
         self.made = set()
         self.live_rows: dict[Relation, str] = {}
+        self._placed_rows: dict[Relation, str] = {}  # of the tables that can have a bookmark
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         return self._session.run(sql)
@@ -53,7 +54,11 @@ class PostgresFreezer(Freezer):
         place, copy = quote(row_column(fields)), None
         is_plain = f"c.relkind = 'r' and not (c.relhassubclass or c.relrowsecurity) and {_MAY_READ}"
         if len(fields) <= _MAX_COLUMNS and catalog.matches(self._session, relation, is_plain):
-            rows = Placed(f"(select {listed}, ctid as {place} from {table})", place)
+            placed = f"select {listed}, ctid as {place} from {table}"
+            rows = Placed(f"({placed})", place)
+            # Renaming an enum's label, for one, changes stored values and writes no row.
+            if all(column.is_as_held for column in columns):
+                self._placed_rows[relation] = placed
             self.live_rows[relation] = f"select {listed} from {table}"
         else:
             # A view's values can depend on the session's time zone, so it is read as dbt reads it.
@@ -62,7 +67,7 @@ class PostgresFreezer(Freezer):
             self.run(set_local(PINNED))
             rows = Placed(self.table(copy), place)
         sized = tuple(self._with_dimensions(rows.table, field) for field in fields)
-        return Live(rows=rows, fields=sized, copy=copy)
+        return Live(relation=relation, rows=rows, fields=sized, copy=copy)
 
     def keep(self, query: str, fields: Sequence[Field] = ()) -> Part:
         name, numbers = new_candidate(), None
@@ -100,6 +105,16 @@ class PostgresFreezer(Freezer):
             part.rows,
             part.digest,
         )
+
+    def bookmark(self, live: Live, snapshot: Snapshot) -> Bookmark | None:
+        if live.relation not in self._placed_rows:
+            return None
+        return changes.bookmark(self._session, live.relation, snapshot)
+
+    def written_since(self, live: Live, previous: Snapshot) -> Placed | None:
+        rows = self._placed_rows.get(live.relation)
+        condition = rows and changes.written_since(self._session, live.relation, previous)
+        return Placed(f"({rows} where {condition})", live.rows.place) if condition else None
 
     def _is(self, part: Part, condition: str) -> bool:
         """Say whether a part exists and meets a condition on the catalog."""
