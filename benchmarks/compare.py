@@ -26,7 +26,7 @@ from harness import (
 )
 from peers.chart import bar_chart
 from peers.contenders import BARE_COPY, PEERS, SODAS, Peer
-from tables import WORKLOADS
+from tables import DAYS, WORKLOADS
 
 from dataraft_dbt.documents.yaml_text import write_yaml
 
@@ -42,9 +42,7 @@ LATER = {
     OLDER_FILE: "select 1",
     "1% appended": "insert into source select * replace (order_id + {rows} as order_id) "
     "from source where rowid < {rows} // 100",
-    "1% updated in place": f"update source set customer_id = customer_id + 1 where {SOME}",
-    "1% deleted and inserted": f"create temp table t as {CHANGED.format('true')} where {SOME}; "
-    f"delete from source where {SOME}; insert into source from t",
+    **{f"1% {kind}": change.format(day="'day'") for kind, change in DAYS.items()},
     "reordered, 1% changed": f"create or replace table source as {CHANGED.format(SOME)} "
     "order by hash(order_id)",
     "every row changed": f"create or replace table source as {CHANGED.format('true')}",

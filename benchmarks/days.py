@@ -1,16 +1,32 @@
 """What releases store over ordinary days, and how they read afterwards.
 
-Usage: python benchmarks/days.py [models] [year] [--rows N] [--days N]
+Usage: python benchmarks/days.py [models] [cycle] [year] [--rows N] [--days N]
 """
 
 import argparse
+import itertools
 import shutil
 import statistics
 import time
+from functools import partial
 
 import duckdb
-from harness import BIN, HERE, WORK, dbt_files, medians, run, sql, table, used_bytes, write
-from tables import orders_sql
+from harness import (
+    BIN,
+    HERE,
+    WORK,
+    dbt_files,
+    medians,
+    restore,
+    run,
+    sql,
+    table,
+    used_bytes,
+    with_cpu,
+    write,
+)
+from peers.contenders import FASTEST
+from tables import DAYS, orders, orders_sql
 
 import dataraft_dbt as dr
 from dataraft_dbt.dbt.builds.build_result import load_build
@@ -93,6 +109,36 @@ def models(rows):
     print(table([f"{rows:,} source rows", "stored, of a copy", "time, of a first release"], lines))
 
 
+def cycle(rows, kind):
+    """Whole commands from the day after one full copy to the next full copy, beside the peers."""
+    folder, lake = project({"models/source.sql": orders_sql(rows)})
+    run([BIN / "dbt", "build"], write(folder, {"contract.json": orders(rows).contract}))
+    built = shutil.copy(lake, folder / "built.saved")
+    command = [BIN / "dataraft", "publish", "source", "--contract", HERE / "workloads/orders.yml"]
+    run(command, folder)
+    ours, theirs = [], {peer.name: [] for peer in FASTEST}
+    for day in itertools.count(1):
+        sql(lake, DAYS[kind].format(day=day))
+        ours.append(with_cpu(partial(run, command, folder)))
+        if day % 15 == 1:  # in turn with ours, so that a slow spell hits all alike
+            kept = lake.rename(folder / "kept.saved")
+            for peer in FASTEST:
+                restore(built, lake)
+                theirs[peer.name].append(with_cpu(partial(peer.run, folder)))
+            kept.replace(lake)
+        if not dr.source_release(lake, "source").record.shared_rows:
+            break
+    lines = []
+    for n, clock in enumerate(["elapsed", "CPU"]):
+        best = min(statistics.mean(one[n] for one in runs) for runs in theirs.values())
+        times = [one[n] for one in ours]
+        ratios = (best / took for took in (statistics.mean(times), times[0], max(times)))
+        lines.append([clock, f"{best:.2f} s", *(f"{ratio:.2f}x" for ratio in ratios)])
+    title = f"{rows:,} rows, 1% {kind} on each of {day} days"
+    headings = [title, "copy and the fastest peer", "the mean", "the first day", "the worst"]
+    print(table(headings, lines), end="\n\n", flush=True)
+
+
 def year(rows, days):
     """Days on each of which another 1% of the rows is updated."""
     folder, lake = project({"models/orders.sql": orders_sql(rows)})
@@ -130,11 +176,16 @@ def year(rows, days):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["models", "year"])
+    parser.add_argument("cases", nargs="*", default=["models", "cycle", "year"])
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--days", type=int, default=365)
     arguments = parser.parse_args()
     if "models" in arguments.cases:
         models(arguments.rows)
+    if "cycle" in arguments.cases:
+        for peer in FASTEST:
+            peer.install()
+        for kind in DAYS:
+            cycle(arguments.rows, kind)
     if "year" in arguments.cases:
         year(arguments.rows, arguments.days)

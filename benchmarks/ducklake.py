@@ -1,4 +1,4 @@
-"""A first release on a DuckLake, beside peers that copy and check the same table there.
+"""First and later releases on a DuckLake, beside peers that copy and check the same table there.
 
 Usage: .venv-ducklake/bin/python benchmarks/ducklake.py [ROWS...] [--repeats N]
 """
@@ -14,18 +14,34 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
-from harness import BIN, WORK, built_project, plant, require_caught, restore, run, table, write
-from peers.contenders import BARE_COPY, PEERS
-from tables import orders
+from harness import (
+    BIN,
+    WORK,
+    built_project,
+    plant,
+    require_caught,
+    restore,
+    run,
+    sql,
+    table,
+    with_cpu,
+    write,
+)
+from peers.contenders import BARE_COPY, FASTEST
+from tables import DAYS, orders
 
 from dataraft_dbt.documents.yaml_text import write_yaml
 
 LAKE, CHECK = "ducklake:lake.ducklake", "email.pattern"
-FASTEST = [peer for peer in PEERS if peer.name in ("Soda 3", "pandera", "dataframely")]
 COMMAND = [BIN / "dataraft", "publish", "source", "--contract", "c.yml"]
 PROGRAM = "import dataraft_dbt as dr; dr.publish(None, 'target', 'source', 'c.yml')"
 FIRST = {"dataraft publish": COMMAND, "dr.publish": [sys.executable, "-c", PROGRAM]}
-UNCHANGED = "dataraft publish, unchanged since"
+LATER = {
+    "unchanged": "select 1",
+    **{f"1% {kind}": change.format(day=1) for kind, change in DAYS.items()},
+    "rebuilt, 1% changed": "create or replace table source as select * replace "
+    "(customer_id + (hash(order_id, 1) % 100 = 0)::int as customer_id) from source",
+}
 
 
 def install_extension():
@@ -43,27 +59,30 @@ def measure(rows, repeats):
     ours = {name: partial(run, command, project) for name, command in FIRST.items()}
     commands = ours | {peer.name: partial(peer.run, project) for peer in [BARE_COPY, *FASTEST]}
     built = shutil.copy(catalog, project / "built.saved")
-    commands[UNCHANGED] = commands["dataraft publish"]
-    commands[UNCHANGED]()
-    released, files = shutil.copy(catalog, project / "released.saved"), set(parquet_in(project))
+    commands["dataraft publish"]()
+    released, saved = shutil.copy(catalog, project / "released.saved"), {}
+    for number, (name, change) in enumerate(LATER.items()):
+        restore(released, catalog)
+        sql(f"ducklake:{catalog}", change)
+        commands[name] = commands["dataraft publish"]
+        saved[name] = shutil.copy(catalog, project / f"{number}.saved")
+    files = set(parquet_in(project))
 
     def reset(name):
         for file in set(parquet_in(project)) - files:
             file.unlink()
-        restore(released if name == UNCHANGED else built, catalog)
+        restore(saved.get(name, built), catalog)
 
     for name in commands.keys() - {BARE_COPY.name}:
         reset(name)
         plant(f"ducklake:{catalog}", "source", workload.faults[CHECK])
-        require_caught(commands[name], *([CHECK] if name in (*ours, UNCHANGED) else ["", 3]))
+        require_caught(commands[name], *([CHECK] if name in (*ours, *LATER) else ["", 3]))
 
     runs = defaultdict(list)
     for _ in range(repeats):
         for name, command in commands.items():
             reset(name)
-            before = os.times()
-            seconds, peak, _ = command()
-            runs[name].append((seconds, sum(os.times()[2:4]) - sum(before[2:4]), peak))
+            runs[name].append(with_cpu(command))
     shutil.rmtree(project)
     return {
         name: [*map(statistics.median, zip(*found, strict=True))] for name, found in runs.items()

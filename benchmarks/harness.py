@@ -79,6 +79,13 @@ def run(command, folder, expect=0, env=None):
     return float(seconds), int(peak), done.stdout
 
 
+def with_cpu(command):
+    """Call a function that `run`s a process. Returns its seconds, CPU seconds and peak bytes."""
+    before = os.times()
+    seconds, peak, _ = command()
+    return seconds, sum(os.times()[2:4]) - sum(before[2:4]), peak
+
+
 def dbt_seconds(target):
     """How long dbt's last command took by its own clock, which leaves out its start-up."""
     return json.loads((target / "run_results.json").read_text())["elapsed_time"]

@@ -17,6 +17,14 @@ EACH_KIND_OF_FAULT = {
     "key": "order_id = 0",
     "ships_after_order": "shipped_at = ordered_at - interval '1' second",
 }
+_SOME = "hash(order_id, {day}) % 100 = 0"
+# A day's change to 1% of the orders in the table `source`, as dbt's incremental strategies make it.
+DAYS = {
+    "updated in place": f"update source set customer_id = customer_id + 1 where {_SOME}",
+    "deleted and inserted": "create temp table t as select * replace (customer_id + 1 as "
+    f"customer_id) from source where {_SOME}; delete from source where {_SOME}; "
+    "insert into source from t",
+}
 
 
 @dataclass

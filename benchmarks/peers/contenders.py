@@ -136,3 +136,4 @@ PEERS = [
         older_duckdb="1.5.6",
     ),
 ]
+FASTEST = [peer for peer in PEERS if peer.name in ("Soda 3", "pandera", "dataframely")]

@@ -93,7 +93,7 @@ class Freezer(ABC):
         """
 
     def bookmark(self, live: Live, snapshot: Snapshot) -> Bookmark | None:
-        """Give the bookmark for a snapshot that was just made of a live table, if it can have one."""
+        """Give the bookmark, if any, for a snapshot that was just made of a live relation."""
         return None
 
     def written_since(self, live: Live, previous: Snapshot) -> Placed | None:
@@ -126,8 +126,8 @@ class Freezer(ABC):
     ) -> Differing | None:
         """Compare two tables row by row in their stored order, if the engine has a quick way to.
 
-        Gives each pair that differs, lacks a side, or has its stored row in the table `removed`.
-        None if over `most` pairs do.
+        Gives each pair that differs, lacks a side, or has its stored row in the table `removed`,
+        which then has no number. None if over `most` pairs do.
         """
         return None
 

@@ -33,7 +33,7 @@ class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
         digest: `<method>:<hex>`; empty while the table is still a candidate's, and
             `UNMEASURED` if that was kept without passing.
         row_column: A column of ours that numbers the rows from 1, if the engine shares rows.
-        gaps: How many numbers it lacks of the part that it replaced. Its rows kept theirs.
+        gaps: How many numbers it lacks, as its rows kept those of an older part or a live table.
     """
 
     table: str
@@ -163,7 +163,8 @@ class View(Struct, frozen=True):
 
 def copied(store: str, fields: Iterable[Field], part: Part) -> Snapshot:
     """Give the snapshot of a candidate whose rows are all in one new part."""
-    return Snapshot(store=store, fields=tuple(fields), slices=(Slice(part, part.rows),))
+    whole = Slice(part, part.rows + part.gaps, part.gaps)
+    return Snapshot(store=store, fields=tuple(fields), slices=(whole,))
 
 
 class Table(Struct, frozen=True, kw_only=True):

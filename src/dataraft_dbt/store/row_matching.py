@@ -103,7 +103,7 @@ class Matcher:
         return self._joined(rest, sample)
 
     def _placed(self, rows: Placed) -> str:
-        """Give a query of live rows with their places."""
+        """Give a query of some rows with their places."""
         return f"select {self._columns}, {rows.place} as {self.place} from {rows.table} as t"
 
     def _around(self, written: Placed, rest: Unpaired) -> Unpaired | None:
@@ -149,8 +149,7 @@ class Matcher:
         if differing.is_empty and not later:
             return Unpaired(Rows("", 0), Rows("", 0)) if rest.live.count == first.shown else None
         second = self._layout.offsets[1]
-        in_first = f"({self._layout.numbered(self.place, 0, second)})"
-        selects = [self._among(in_first, differing.table, "number")]
+        selects = [self._among(f"({self._placed(part)})", differing.table, "number")]
         selects += [self._layout.numbered(self.place, second)] if later else []
         stored = self._in_scratch(" union all ".join(selects))
         live = self._in_scratch(self._among(rest.live.table, differing.table, "place"))

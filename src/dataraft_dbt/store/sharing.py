@@ -54,7 +54,7 @@ class _Sharing:
         if not self._can_compare():
             return None
         [(count,)] = self._run(f"select count(*) from {live.rows.table} as t")
-        is_small, stored = previous.rows < MIN_ROWS, sum(one.rows for one in previous.slices)
+        is_small, stored = previous.rows < MIN_ROWS, sum(one.part.rows for one in previous.slices)
         most_gone = 0 if is_small else int(MAX_REMOVED * stored) - (stored - previous.rows)
         if previous.rows - count > most_gone or (is_small and count != previous.rows):
             return None

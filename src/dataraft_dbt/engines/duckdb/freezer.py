@@ -23,6 +23,7 @@ from dataraft_dbt.sql.types import TIMESTAMPS, Field
 
 _LARGE_ROWS = 500_000
 _SAMPLE_ROWS = 30_000
+_MOST_NUMBERS_PER_ROW = 10
 # What DuckDB would pick for values that rarely repeat, or for text something as small and faster.
 _FOR_DIVERSE = dict.fromkeys(("int", "bigint", "decimal", *TIMESTAMPS), "bitpacking") | {
     "varchar": "zstd"
@@ -91,9 +92,7 @@ class DuckDbFreezer(Freezer):
         if rows < _LARGE_ROWS:
             return super().copy(live)
         part = self._new_part(live.fields)
-        [(first, last)] = self.run(f"select min(rowid), max(rowid) from {table}")
-        # row_number() reads on one thread. Positions with no gaps give the same numbers.
-        number = f"rowid - {first} + 1" if last - first + 1 == rows else "row_number() over ()"
+        number, gaps = self._numbering(table, rows)
         query = f"select *, {number} as {quote(part.row_column)} from {table}"
         # A nested type's text, and any collation, would not survive being written out.
         is_nested = any(field.data_type.members for field in live.fields)
@@ -102,7 +101,7 @@ class DuckDbFreezer(Freezer):
             self._session.run_long(f"insert into {self.table(part)} {query}")
         else:
             self._create(self.table(part), query)
-        return replace(part, rows=rows)
+        return replace(part, rows=rows, gaps=gaps)
 
     def scratch(self, query: str) -> str:
         table = next(self._scratches)
@@ -142,10 +141,10 @@ class DuckDbFreezer(Freezer):
     def side_by_side(
         self, live: Placed, stored: Placed, fields: Sequence[Field], removed: str | None, most: int
     ) -> Differing | None:
-        sides = live, stored
-        return positional_match.differing(
-            self, sides, fields, removed, most, scans_agree=self.scans_agree
-        )
+        comparison = positional_match.Comparison(self, (live, stored), fields, removed, most)
+        has_rowids = self.scans_agree and live.place == "rowid"
+        found = comparison.by_rowid() if has_rowids else None
+        return found or comparison.in_order(scans_agree=self.scans_agree)
 
     @cached_property
     def threads(self) -> int:  # type: ignore[override]
@@ -163,6 +162,17 @@ class DuckDbFreezer(Freezer):
         if not self._lake.has_triggers:
             return {}
         return guards.guarded_parts(self._session, self.database, self.store)
+
+    def _numbering(self, table: str, rows: int) -> tuple[str, int]:
+        """Give SQL that numbers all of a table's rows, and how many numbers it leaves out.
+
+        Numbers that follow `rowid` let later releases find a row after others were deleted.
+        """
+        [(first, last)] = self.run(f"select min(rowid), max(rowid) from {table}")
+        if self.scans_agree and last < _MOST_NUMBERS_PER_ROW * rows:
+            return "rowid + 1", last + 1 - rows
+        # row_number() reads on one thread. Positions with no gaps give the same numbers.
+        return f"rowid - {first} + 1" if last - first + 1 == rows else "row_number() over ()", 0
 
     def _has_unique_rowids(self, table: str, fields: Sequence[Field]) -> bool:
         """Say whether `rowid` numbers the table's rows, and isn't hidden by a column of

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.freezer import Differing, Freezer, Placed
 from dataraft_dbt.engines.layout import past_removed
 from dataraft_dbt.sql.dialect import EQUAL_IS_IDENTICAL
@@ -13,52 +12,106 @@ from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import FLOATS, Field
 
 FIRST_ROWS = 2048
+MOST_ROWIDS = 2**31 - 2  # that a bit string can mark
+_LIVE_ROWS = "dataraft_live_rows"
 
 
-def differing(
-    freezer: Freezer,
-    sides: tuple[Placed, Placed],
-    fields: Sequence[Field],
-    removed: str | None,
-    most: int,
-    *,
-    scans_agree: bool,
-) -> Differing | None:
-    """See `Freezer.side_by_side`. Unless `scans_agree` on the order, all is proved in one scan."""
-    dialect, names = DuckDbDialect(), [field.name for field in fields]
-    place = quote(unused_name("_dataraft_place", names))
+class Comparison:
+    """One comparison for `Freezer.side_by_side`, which describes the arguments."""
 
-    def pairs(limit: str = "") -> str:
+    def __init__(
+        self,
+        freezer: Freezer,
+        sides: tuple[Placed, Placed],
+        fields: Sequence[Field],
+        removed: str | None,
+        most: int,
+    ) -> None:
+        self._freezer, self._sides, self._fields = freezer, sides, fields
+        self._removed, self._most = removed, most
+        self._place = quote(unused_name("_dataraft_place", [field.name for field in fields]))
+
+    def in_order(self, *, scans_agree: bool) -> Differing | None:
+        """Pair the rows as they come. Unless `scans_agree` on that, all is proved in one scan."""
+        place, pairs = self._place, self._pairs()
+        is_whole = f"live.{place} is not null and stored.{place} is not null"
+        if not (tests := self._tests(is_whole)):
+            return None
+        sources = [f"{pairs} where not ({test})" for test in tests]
+        join, is_kept = self._past_removed(f"stored.{place}")
+        if not scans_agree:
+            sources = [f"{pairs} {join} where not ({' and '.join(tests)} and {is_kept})"]
+        elif self._removed:
+            sources.append(f"{pairs} {join} where not {is_kept}")
+        return self._found(sources)
+
+    def by_rowid(self) -> Differing | None:
+        """Pair each live row with the stored row whose number is one above its `rowid`.
+
+        Updates and deletes leave a row its `rowid`. That only chooses the rows to compare, so if
+        DuckDB has renumbered them, they just differ.
+        """
+        (live, stored), run, place = self._sides, self._freezer.run, self._place
+        [(end,)] = run(f"select coalesce(max({stored.place}), 0) from {stored.table}")
+        if not 0 < end <= MOST_ROWIDS:
+            return None
+        join, is_kept = self._past_removed("(t.rowid + 1)")
+        alone = [
+            f"select t.rowid, null from {live.table} as t {join} "
+            f"where t.rowid >= {end} or not {is_kept}"
+        ]
+        wheres, below = (f"where rowid < {end}", ""), f"{live.table} where rowid < {end}"
+        if run(f"select 1 from {below} having count(*) < {end}"):
+            # DuckDB scans two tables in step only if their filters need no join.
+            bits = f"select bitstring_agg(rowid + 1, 0, {end}) from {below}"
+            run(f"set variable {_LIVE_ROWS} = ({bits})")
+            bit = f"get_bit(getvariable('{_LIVE_ROWS}'), cast({stored.place} as int))"
+            wheres = wheres[0], f"where {bit} = 1"
+            alone.append(f"select null, {stored.place} from {stored.table} where {bit} = 0")
+        is_pair = f"coalesce(live.{place} + 1 = stored.{place}, false)"
+        sources = [f"{self._pairs(wheres)} where not ({t})" for t in self._tests(is_pair, wheres)]
+        return self._found(sources, alone) if sources else None
+
+    def _pairs(self, endings: Sequence[str] = ("", "")) -> str:
+        """Give the join of the two sides by position. `endings` follow their FROM clauses."""
+        columns = quote_all(field.name for field in self._fields)
+        # With the filtered column first, a side needs no projection, and is not gathered in memory.
         live, stored = (
-            f"(select {quote_all(names)}, {side.place} as {place} from {side.table} {limit})"
-            for side in sides
+            f"(select {side.place} as {self._place}, {columns} from {side.table} {ending})"
+            for side, ending in zip(self._sides, endings, strict=True)
         )
         return f"{live} live positional join {stored} stored"
 
-    is_whole = f"live.{place} is not null and stored.{place} is not null"
-    groups = [list(fields)]
-    if most:  # or the first difference ends the comparison anyway
-        first_pairs = f"{pairs(f'limit {FIRST_ROWS}')} where {is_whole}"
-        if not (groups := _groups_if_alike(freezer, fields, first_pairs)):
-            return None
-    tests = [dialect.same_row("live", "stored", group) for group in groups]
-    tests[-1] += f" and {is_whole}"
-    sources = [f"{pairs()} where not ({test})" for test in tests]
-    join, is_kept = past_removed(dialect, removed, f"stored.{place}") if removed else ("", "true")
-    if not scans_agree:
-        sources = [f"{pairs()} {join} where not ({' and '.join(tests)} and {is_kept})"]
-    elif removed:
-        sources.append(f"{pairs()} {join} where not {is_kept}")
-    branches = " union all ".join(
-        f"(select live.{place} as place, stored.{place} as number, {n} as branch from {source} "
-        f"limit {most + 1})"
-        for n, source in enumerate(sources)
-    )
-    table = freezer.scratch(f"select *, 1 as pairs from ({branches}) order by branch")
-    [(longest,)] = freezer.run(
-        f"select max(n) from (select count(*) n from {table} group by branch)"
-    )
-    return Differing(table, is_empty=not longest) if (longest or 0) <= most else None
+    def _tests(self, is_pair: str, wheres: Sequence[str] = ("", "")) -> list[str]:
+        """Give conditions that together prove a pair the same; none if the first pairs differ."""
+        groups = [list(self._fields)]
+        if self._most:  # or the first difference ends the comparison anyway
+            first = self._pairs([f"{where} limit {FIRST_ROWS}" for where in wheres])
+            groups = _groups_if_alike(self._freezer, self._fields, f"{first} where {is_pair}")
+        tests = [self._freezer.dialect.same_row("live", "stored", group) for group in groups]
+        return [*tests[:-1], f"{tests[-1]} and {is_pair}"] if tests else []
+
+    def _found(self, sources: Sequence[str], alone: Sequence[str] = ()) -> Differing | None:
+        """Store the pairs that the sources give, and the places and numbers that are `alone`."""
+        place, most = self._place, self._most
+        branches = [
+            f"(select live.{place} as place, stored.{place} as number, {n} as branch from {source} "
+            f"limit {most + 1})"
+            for n, source in enumerate(sources)
+        ]
+        branches += [f"select *, null from ({query})" for query in alone]
+        join, is_kept = self._past_removed("number")
+        table = self._freezer.scratch(
+            f"select place, case when {is_kept} then number end as number, branch, 1 as pairs "
+            f"from ({' union all '.join(branches)}) {join} order by branch"
+        )
+        counts = self._freezer.run(f"select count(branch) from {table} group by branch")
+        return Differing(table, not counts) if all(n <= most for (n,) in counts) else None
+
+    def _past_removed(self, number: str) -> tuple[str, str]:
+        """Give a join to the removed rows, if any are, and the condition that a row is kept."""
+        removed = self._removed
+        return past_removed(self._freezer.dialect, removed, number) if removed else ("", "true")
 
 
 def _groups_if_alike(freezer: Freezer, fields: Sequence[Field], pairs: str) -> list[list[Field]]:

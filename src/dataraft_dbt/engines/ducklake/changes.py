@@ -33,7 +33,7 @@ class History:
         return self._times.get(since.position) == time and all(n in self._times for n in ids)
 
     def has_only_writes(self, table: Relation, since: Bookmark) -> bool:
-        """Say whether this is the bookmark's table, and only inserts and deletes have changed it."""
+        """Say whether this is the bookmark's table, changed only by inserts and deletes."""
         return (
             self.is_unbroken(since)
             and since.identity.partition(" ")[2] == f"{table.schema}.{table.name}"
