@@ -118,7 +118,10 @@ def medians(server, folder, repeats):
 
 
 def ordinary_days(server, folder, first, repeats):
-    """Releases after 1% of the rows were updated, and then a lookup in the last."""
+    """Releases after 1% of the rows were updated, and then a lookup in the last.
+
+    Returns a release's median seconds.
+    """
     seconds, shares = [], []
     for day in range(repeats):
         some = f"abs(hashint8(order_id + {day} * 10000000000)) % 100 = 0"
@@ -142,6 +145,7 @@ def ordinary_days(server, folder, first, repeats):
             times = timed({s: partial(lookups, s) for s in ("published", "analytics")}, 5)
             ratio = times["published"] / times["analytics"]
             print(f"A {'prepared ' * prepare}lookup takes {ratio:.2f} of its time in dbt's table.")
+    return statistics.median(seconds)
 
 
 def require_faults_are_caught(server, folder):
@@ -176,7 +180,8 @@ def main():
     with PostgresServer() as server:
         folder = build(server, arguments.rows)
         took = medians(server, folder, arguments.repeats)
-        ordinary_days(server, folder, took["dataraft publish"], arguments.repeats)
+        first = took["dataraft publish"]
+        took["1% updated"] = ordinary_days(server, folder, first, arguments.repeats)
         memory = [[f"{arguments.rows:,}", *peak_memory(folder)]]
         require_faults_are_caught(server, folder)
         memory.append([f"{arguments.rows * 3:,}", *peak_memory(build(server, arguments.rows * 3))])
@@ -185,6 +190,7 @@ def main():
         ("dataraft check", "dbt test, less its start-up", took["queries"]),
         ("dataraft publish", "copy and dbt test", took["copy"] + took["dbt test"]),
         ("dataraft publish", "the same, less dbt's start-up", took["copy"] + took["queries"]),
+        ("1% updated", "copy and dbt test", took["copy"] + took["dbt test"]),
     ]
     lines = [
         [ours, f"{took[ours]:.2f} s", theirs, f"{seconds:.2f} s", f"{seconds / took[ours]:.2f}x"]

@@ -3,6 +3,7 @@
 import random
 import struct
 from collections import Counter
+from contextlib import closing
 from itertools import pairwise, permutations
 
 import duckdb
@@ -16,8 +17,10 @@ import dataraft_dbt as dr
 from dataraft_dbt.checks import carry_over, runner
 from dataraft_dbt.checks.probe import OWN_FUNCTIONS
 from dataraft_dbt.engines.duckdb import freezer as freezing, positional_match
+from dataraft_dbt.engines.ducklake.connection import open_connection
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.freezer import Freezer
+from dataraft_dbt.engines.relations import Bookmark
 from dataraft_dbt.releases import row_diff
 from dataraft_dbt.store import row_matching, sharing
 
@@ -500,6 +503,227 @@ def test_a_diff_reads_only_what_is_not_shared_and_counts_as_a_whole_one(house, k
     assert found == counts()
 
 
+@pytest.fixture
+def shortcuts(monkeypatch):
+    """For each time that the engine was asked what changed, whether its answer was of use."""
+    found = []
+
+    def watch(owner, name):
+        step = getattr(owner, name)
+
+        def watched(*arguments):
+            found.append(bool(result := step(*arguments)))
+            return result
+
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(row_matching.Matcher, "_around")
+    watch(positional_match.Comparison, "by_rowid")
+    return found
+
+
+def publish_after(house, shortcuts, *statements, **options):
+    """Publish after these changes, and say whether the engine's answer was of use."""
+    shortcuts.clear()
+    for statement in statements:
+        house.sql(statement.format(house.table))
+    assert house.publish(**options).is_current
+    assert_is_the_table(house)
+    return any(shortcuts)
+
+
+def other_writer(house):
+    if house.engine == "postgres":
+        return house.server.connect()
+    return open_connection(house.lake, write=True, timeout=30)
+
+
+WITH_A_HISTORY = pytest.mark.parametrize("house", [ON_DUCKLAKE, ON_POSTGRES], indirect=True)
+UPDATE = "update {} set n = n + 1 where id % 20 = 0"
+
+
+def test_the_engine_says_what_changed_and_only_that_is_stored(house, shortcuts):
+    house.put_as_written(numbered(0, 200)).publish()
+    assert publish_after(house, shortcuts)
+    assert publish_after(house, shortcuts, "update {} set n = n where id < 30")
+    assert publish_after(house, shortcuts, UPDATE, "insert into {} values (7, 'twin', 0)")
+    assert publish_after(house, shortcuts, "update {} set n = 5 where v = 'twin'")
+    again = "insert into {} values (3, 'v3', 0), (4, 'new', 0)"
+    is_used = publish_after(house, shortcuts, "delete from {} where id in (3, 4)", again)
+    assert is_used or house.storage == "duckdb"  # which renumbers the rows of a small table
+    # As many rows as before, but the one that is gone has another key.
+    publish_after(
+        house, shortcuts, "delete from {} where id = 9", "insert into {} values (-1, 'a', 0)"
+    )
+    publish_after(house, shortcuts, "delete from {} where id = 11")
+    assert stored(house.publish())[0] == (200, 13)
+
+
+@WITH_A_HISTORY
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["drop table {}", "alter table {}_old rename to orders"],
+        ["alter table {} drop column n", "alter table {} add column n int default 8"],
+    ],
+)
+def test_values_that_changed_with_no_row_written_are_found(house, shortcuts, statements):
+    house.put_as_written(numbered(0, 100), "orders_old")
+    house.put_as_written(numbered(1, 101)).publish()
+    assert not publish_after(house, shortcuts, *statements)
+
+
+@WITH_A_HISTORY
+def test_a_column_that_was_a_constant_is_not_taken_from_the_parts(house, shortcuts):
+    house.put_as_written(numbered(0, 100, ", 1 as run")).publish()
+    house.sql(f"update {house.table} set run = 2")
+    assert house.publish().record.snapshot.constants
+    assert publish_after(house, shortcuts, UPDATE)
+    assert not publish_after(house, shortcuts, "update {} set run = 3 where id = 1")
+
+
+@WITH_A_HISTORY
+def test_rows_of_a_transaction_that_was_open_during_a_release_are_in_the_next(house, shortcuts):
+    house.put_as_written(numbered(0, 100)).publish()
+    with closing(other_writer(house)) as other:
+        for ending in ("commit", "rollback"):
+            other.execute("begin")
+            other.execute(f"insert into {house.table} {numbered(100, 115)}")
+            if house.engine == "postgres":  # in DuckLake it would conflict with the next insert
+                other.execute(f"update {house.table} set n = n + 1 where id < 15")
+            assert publish_after(house, shortcuts, "insert into {} values (-1, 'meanwhile', 0)")
+            other.execute(ending)
+            assert publish_after(house, shortcuts)
+
+
+@WITH_A_HISTORY
+def test_rows_that_are_committed_while_a_release_is_made_are_in_the_next(
+    house, shortcuts, monkeypatch
+):
+    house.put_as_written(numbered(0, 100)).publish()
+    changed = sharing._Sharing._changed
+
+    def overtaken(*arguments):
+        with closing(other_writer(house)) as other:
+            other.execute(UPDATE.format(house.table))
+        return changed(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sharing._Sharing, "_changed", overtaken)
+        assert stored(house.publish()) == [(100, 0)]
+    assert publish_after(house, shortcuts)
+
+
+@WITH_A_HISTORY
+def test_changes_count_from_the_release_that_is_current(house, shortcuts, tmp_path):
+    first = house.put_as_written(numbered(0, 200)).publish()
+    assert publish_after(house, shortcuts, UPDATE)
+    dr.rollback(house.lake, "orders", first.id)
+    assert publish_after(house, shortcuts, waive={"rolled_back": "the table is right"})
+
+    # The table keeps the row that the release loses, and loses another.
+    dr.erase(house.lake, "orders", where={"id": 5}, reason="request", apply=True)
+    gone = "delete from {} where id = 6"
+    assert not publish_after(house, shortcuts, gone, waive={"erasure": "consent"})
+
+    dr.mirror(house.lake, tmp_path / "mirror")
+    for schema in ("published", "products", "_dataraft", "_dataraft_store"):
+        house.sql(f"drop schema {house.name(schema, '')[:-3]} cascade")
+    dr.restore(house.lake, tmp_path / "mirror")
+    publish_after(house, shortcuts, UPDATE)
+    assert publish_after(house, shortcuts, UPDATE)
+    assert dr.verify(house.lake).ok
+
+
+@pytest.mark.parametrize("house", [ON_POSTGRES], indirect=True)
+def test_postgres_changes_values_in_other_ways_too(house, shortcuts):
+    house.put_as_written(numbered(0, 100)).publish()
+    assert publish_after(house, shortcuts, "vacuum freeze {}", UPDATE)
+    nested = "begin; savepoint one; {0}; release one; savepoint two; {0}; rollback to two; commit"
+    assert publish_after(house, shortcuts, nested.format("update {0} set n = 8 where id = 2"))
+    assert not publish_after(house, shortcuts, "vacuum full {}")
+    assert not publish_after(
+        house, shortcuts, "truncate {}", f"insert into {{}} {numbered(0, 100)}"
+    )
+    child = "create table {0}_child () inherits ({0}); insert into {0}_child values (-1, 'a', 0)"
+    assert not publish_after(house, shortcuts, child)
+    assert not publish_after(house, shortcuts, "drop table {}_child")
+    assert not publish_after(house, shortcuts, "alter table {} alter n type int using n % 3")
+    house.sql(f"create type {house.schema}.mood as enum ('glad', 'sad')")
+    moods = f", cast(case when i = 5 then 'sad' else 'glad' end as {house.schema}.mood) as mood"
+    house.put_as_written(numbered(0, 100, moods)).publish()
+    renaming = f"alter type {house.schema}.mood rename value 'sad' to 'blue'"
+    assert not publish_after(house, shortcuts, renaming)
+
+
+@pytest.mark.parametrize("house", [ON_POSTGRES], indirect=True)
+def test_a_part_whose_trigger_was_off_for_a_while_is_compared_again(house, shortcuts):
+    [part] = house.put_as_written(numbered(0, 100)).publish().record.parts
+    table = house.name("_dataraft_store", part.table)
+    house.sql(
+        f"alter table {table} disable trigger immutable; update {table} set n = 9 where id = 1; "
+        f"alter table {table} enable always trigger immutable"
+    )
+    assert not publish_after(house, shortcuts, UPDATE)
+
+
+@pytest.mark.parametrize("house", [ON_POSTGRES], indirect=True)
+def test_a_bookmark_from_before_transaction_ids_wrapped_is_not_used(house, shortcuts, monkeypatch):
+    from dataraft_dbt.engines.postgres import changes
+
+    bookmark = changes.bookmark
+
+    def long_ago(*arguments):
+        found = bookmark(*arguments)
+        return Bookmark(found.identity, found.position + 1000 - 2**32)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(changes, "bookmark", long_ago)
+        house.put_as_written(numbered(0, 100)).publish()
+    assert not publish_after(house, shortcuts, UPDATE)
+
+
+@pytest.mark.parametrize("house", [ON_DUCKLAKE], indirect=True)
+def test_ducklakes_upkeep_hides_no_change(house, shortcuts):
+    merge = "call ducklake_merge_adjacent_files('shop')"
+    flush = "call ducklake_flush_inlined_data('shop')"
+    expire = "call ducklake_expire_snapshots('shop', older_than => now())"
+    house.put_as_written(numbered(0, 300)).publish()
+    assert not publish_after(house, shortcuts, f"insert into {{}} {numbered(300, 320)}", merge)
+    assert publish_after(house, shortcuts, UPDATE, "update {} set n = 7 where id = 1")
+    assert not publish_after(house, shortcuts, "update {} set n = 8 where id = 1", flush)
+    assert publish_after(house, shortcuts, UPDATE)
+    other_n = "alter table {} drop column n; alter table main.orders add column n int default 2"
+    assert not publish_after(house, shortcuts, other_n, UPDATE, expire)
+    assert publish_after(house, shortcuts, UPDATE)
+    house.put_as_written(numbered(0, 100, ", -i as snapshot_id")).publish()
+    assert not publish_after(house, shortcuts, UPDATE)
+
+
+@pytest.mark.parametrize("house", [ON_DUCKLAKE], indirect=True)
+def test_a_part_of_a_ducklake_is_measured_only_if_something_touched_it(house, monkeypatch):
+    measured, is_intact = [], freezing.DuckDbFreezer.is_intact
+    monkeypatch.setattr(
+        freezing.DuckDbFreezer,
+        "is_intact",
+        lambda self, part: measured.append(part) or is_intact(self, part),
+    )
+    for change in [
+        "update {0} set n = 9 where id = 1",
+        "create or replace table {0} as select * replace (n + 1 as n) from {0}",
+        "drop table {0}; alter table _dataraft_store.other rename to {1}",
+    ]:
+        [part] = house.put_as_written(numbered(0, 50)).publish().record.parts
+        table = house.name("_dataraft_store", part.table)
+        other = f"select * replace (n + 1 as n) from {table}"
+        house.sql(f"create or replace table _dataraft_store.other as {other}")
+        measured.clear()
+        assert (house.publish().record.parts, measured) == ([part], [])
+        house.sql(change.format(table, part.table))
+        assert house.publish().record.parts != measured == [part]
+        assert_is_the_table(house)
+
+
 COLUMNS = [
     "cast(id % 4 as double precision) / 3",
     "case when id % 2 = 0 then cast(id as numeric(12, 2)) end",
@@ -512,7 +736,8 @@ COLUMNS = [
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_every_surviving_release_equals_its_table(house, seed, monkeypatch, tmp_path):
+def test_every_surviving_release_equals_its_table(house, seed, shortcuts, monkeypatch, tmp_path):
+    monkeypatch.setattr(freezing, "_LARGE_ROWS", seed % 2 * 1000)
     monkeypatch.setattr(Freezer, "max_parts", 4)
     pick, table, mirror = random.Random(seed), house.table, tmp_path / "mirror"
     extra = ", ".join(f"{sql} as c{n}" for n, sql in enumerate(pick.sample(COLUMNS, 3)))
@@ -520,6 +745,11 @@ def test_every_surviving_release_equals_its_table(house, seed, monkeypatch, tmp_
     def new_rows(first, count):
         return f"select *, 0 as run, {extra} from ({numbered(first, first + count)}) as t"
 
+    upkeep = {
+        "duckdb": ["checkpoint"],
+        "ducklake": ["checkpoint", "call ducklake_expire_snapshots('shop', older_than => now())"],
+        "postgres": [f"vacuum freeze {table}", f"vacuum full {table}"],
+    }[house.storage]
     house.put_as_written(new_rows(0, 200))
     texts, views, shared = {}, {}, 0
     for step in range(30):
@@ -531,6 +761,11 @@ def test_every_surviving_release_equals_its_table(house, seed, monkeypatch, tmp_
                 + [
                     f"insert into {table} select * from {table} where {some}",
                     f"delete from {table} where {some}",
+                    f"create temp table t as select * from {table} where {some}; "
+                    f"update t set n = 0 where id % 2 = 0; delete from {table} where {some}; "
+                    f"insert into {table} select * from t; drop table t",
+                    f"begin; update {table} set n = 7 where {some}; rollback",
+                    pick.choice(upkeep),
                     f"update {table} set run = {step}",
                     f"update {table} set v = upper(v) where id % {pick.choice([2, 9])} = 0",
                     f"select * from {table} order by md5(cast(id + {step} as text))",
@@ -559,4 +794,5 @@ def test_every_surviving_release_equals_its_table(house, seed, monkeypatch, tmp_
         )
         assert lakes == files
     assert shared > 15
+    assert sum(shortcuts) > 8
     assert (dr.verify(house.lake).problems, dr.verify(mirror).problems) == ((), ())

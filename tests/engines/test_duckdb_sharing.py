@@ -25,7 +25,13 @@ def layout(run):
         ("select 1", []),
         (f"insert into orders {ROWS.format(-3000, 0)}", []),
         ("update orders set v = 'new' where id % 100 = 7", [1]),
-        ("delete from orders where id % 100 = 7; insert into orders values (7, 'new')", [3, 1]),
+        ("delete from orders where id % 100 = 7; insert into orders values (7, 'new')", [1]),
+        ("delete from orders where id between 9000 and 20000 or id < 3000", []),
+        (
+            "create or replace table orders as from orders where id % 100 <> 7 union all "
+            "select 7, 'new'",
+            [3, 1],
+        ),
         ("create or replace table orders as from orders order by hash(id)", [1]),
     ],
 )
@@ -45,6 +51,32 @@ def test_rows_that_keep_their_order_need_no_large_join(shop, monkeypatch, change
     assert found == joins
     for one, other in [("orders", "published.orders"), ("published.orders", "orders")]:
         assert shop.sql(f"from {one} except all from {other}") == []
+
+
+def test_rows_are_paired_whatever_became_of_their_row_ids(shop, monkeypatch, tmp_path):
+    monkeypatch.setattr(freezer, "_LARGE_ROWS", 1)
+    shop.put(ROWS.format(0, 400_000)).sql("delete from orders where id % 5 < 2")
+    first = shop.publish()
+    assert first.record.parts[0].gaps == 160_000
+    for day, change in enumerate(
+        [
+            "delete from orders where id % 100 = 3",
+            "update orders set v = 'new' where id % 100 = 4",
+            "create or replace table orders as from orders",  # which numbers them anew
+            "delete from orders where id % 100 = 7",
+        ],
+        1,
+    ):
+        shop.sql(f"{change}; checkpoint")
+        part, rows = layout(shop.publish())[0]
+        assert (part, rows) == (layout(first)[0][0], 240_000 - 4000 * (day - (day > 2)))
+        for one, other in [("orders", "published.orders"), ("published.orders", "orders")]:
+            assert shop.sql(f"from {one} except all from {other}") == []
+    dr.mirror(shop.lake, tmp_path / "mirror")
+    dr.restore(restored := tmp_path / "restored.duckdb", tmp_path / "mirror")
+    for place in (shop.lake, tmp_path / "mirror", restored):
+        assert dr.source_release(place, "orders", first.id).to_arrow().num_rows == 240_000
+        assert dr.verify(place).ok
 
 
 def test_ids_whose_hashes_collide_stay_apart(shop):
@@ -91,7 +123,7 @@ def test_a_release_has_few_parts_however_many_appends(shop):
 def test_values_that_only_look_equal_are_never_shared(shop, before, after):
     first = shop.publish(f"select range as id, {before} as v from range(3)")
     second = shop.publish(f"select range as id, {after} as v from range(3)")
-    assert first.record.snapshot != second.record.snapshot
+    assert first.record.parts != second.record.parts
     probe = "select typeof(v), v::text, v::text = upper(v::text) from {}"
     assert shop.sql(probe.format("published.orders")) == shop.sql(probe.format("orders"))
     assert dr.verify(shop.lake).ok

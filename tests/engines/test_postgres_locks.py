@@ -41,11 +41,15 @@ def test_the_estimate_covers_what_each_model_takes(
         return max(taken)
 
     with pg.server.connect() as watcher, dr.Lake(pg.config(share_storage=share_storage)) as lake:
-        for day in range(4):
+        for day in range(5):
             for model in ("orders", "customers", "payments"):
                 rows = f"select id, md5(id::text), {day} as day from generate_series({day}, 99) id"
-                pg.put_as_written(f"{rows} union all select -{day}, '', {day}", model)
-                pg.sql(f"create index on analytics.{model} (id)")
+                if day < 4:
+                    pg.put_as_written(f"{rows} union all select -{day}, '', {day}", model)
+                    pg.sql(f"create index on analytics.{model} (id)")
+                else:  # in place, so that the rows around those written are stored too
+                    pg.sql(f"insert into analytics.{model} values (5, 'a', 3), (6, 'b', 3)")
+                    pg.sql(f"update analytics.{model} set md5 = 'c' where id in (7, 8)")
             previous = lake.ledger.kept_releases(["orders"])[-1:] if share_storage and day else []
             source = Relation("analytics", "orders"), previous[0].snapshot if previous else None
             one, two = (locks.estimate(lake.engine.session, [source] * n) for n in (1, 2))

@@ -115,7 +115,7 @@ class Matcher:
         most = rest.live.count // 2
         live = self._in_scratch(f"{self._placed(written)} limit {most + 1}")
         replaced = rest.stored.count - (rest.live.count - live.count)
-        if live.count > most or replaced > live.count:  # or no key would find the deleted rows
+        if live.count > most or not 0 <= replaced <= live.count:  # no key finds more deleted rows
             return None
         if not replaced:
             return Unpaired(live, Rows("", 0))

@@ -32,7 +32,8 @@ def freeze(freezer: Freezer, relation: Relation, previous: Snapshot | None) -> S
             snapshot = copied(freezer.store, live.fields, live.copy or freezer.copy(live))
         elif live.copy:
             freezer.drop(live.copy)
-        return replace(snapshot, bookmark=freezer.bookmark(live, snapshot))
+        bookmark = freezer.bookmark(live, snapshot) if snapshot.rows >= MIN_ROWS else None
+        return replace(snapshot, bookmark=bookmark)
     except QueryError as error:
         raise unreadable(relation, error) from None
 
@@ -44,7 +45,6 @@ class _Sharing:
         self._freezer, self._live, self._previous = freezer, live, previous
         self._dialect, self._run = freezer.dialect, freezer.run
         self._layout = Layout(freezer.dialect, previous, freezer.database)
-        self._untouched = freezer.untouched_parts(previous)
 
     def snapshot(self) -> Snapshot | None:
         """Give the candidate's snapshot, or None where a full copy is better or is alone sure to be
@@ -68,7 +68,8 @@ class _Sharing:
         rest = matcher.unpaired(live.rows, count, most_gone, written)
         if rest is None or rest.stored.count > most_gone:
             return None
-        if not all(self._is_intact(piece.part) for piece in previous.slices):
+        untouched = freezer.untouched_parts(previous)
+        if not all(one.part in untouched or freezer.is_intact(one.part) for one in previous.slices):
             return None  # its bad digest would pass to the new release, and its rows as checked
         if not freezer.keeps_exactly(f"select * from {first_row}", constant):
             return None
@@ -87,12 +88,8 @@ class _Sharing:
             (previous.store, previous.fields) == (self._freezer.store, self._live.fields)
             and all(piece.part.row_column and not piece.is_cut for piece in previous.slices)
             and self._freezer.can_compare(self._live, previous)
-            and all(map(self._is_intact, previous.side_parts))
+            and all(map(self._freezer.is_intact, previous.side_parts))
         )
-
-    def _is_intact(self, part: Part) -> bool:
-        """Say whether one of the previous release's parts is as it was written."""
-        return part in self._untouched or self._freezer.is_intact(part)
 
     def _constant_columns(self) -> tuple[str, list[Field]]:
         """Find the columns in which all live rows have one new value. Also gives a table with that

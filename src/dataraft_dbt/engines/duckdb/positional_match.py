@@ -37,6 +37,7 @@ class Comparison:
         is_whole = f"live.{place} is not null and stored.{place} is not null"
         if not (tests := self._tests(is_whole)):
             return None
+        tests[-1] += f" and {is_whole}"
         sources = [f"{pairs} where not ({test})" for test in tests]
         join, is_kept = self._past_removed(f"stored.{place}")
         if not scans_agree:
@@ -69,7 +70,8 @@ class Comparison:
             wheres = wheres[0], f"where {bit} = 1"
             alone.append(f"select null, {stored.place} from {stored.table} where {bit} = 0")
         is_pair = f"coalesce(live.{place} + 1 = stored.{place}, false)"
-        sources = [f"{self._pairs(wheres)} where not ({t})" for t in self._tests(is_pair, wheres)]
+        pairs, tests = self._pairs(wheres), self._tests(is_pair, wheres)
+        sources = [f"{pairs} where not ({test} and {is_pair})" for test in tests]
         return self._found(sources, alone) if sources else None
 
     def _pairs(self, endings: Sequence[str] = ("", "")) -> str:
@@ -88,8 +90,7 @@ class Comparison:
         if self._most:  # or the first difference ends the comparison anyway
             first = self._pairs([f"{where} limit {FIRST_ROWS}" for where in wheres])
             groups = _groups_if_alike(self._freezer, self._fields, f"{first} where {is_pair}")
-        tests = [self._freezer.dialect.same_row("live", "stored", group) for group in groups]
-        return [*tests[:-1], f"{tests[-1]} and {is_pair}"] if tests else []
+        return [self._freezer.dialect.same_row("live", "stored", group) for group in groups]
 
     def _found(self, sources: Sequence[str], alone: Sequence[str] = ()) -> Differing | None:
         """Store the pairs that the sources give, and the places and numbers that are `alone`."""

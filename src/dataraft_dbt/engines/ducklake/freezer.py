@@ -82,8 +82,17 @@ class DuckLakeFreezer(DuckDbFreezer):
     def untouched_parts(self, previous: Snapshot) -> list[Part]:
         if not ((since := previous.bookmark) and self._history.is_unbroken(since)):
             return []
-        is_untouched = self._history.is_untouched
-        return [p for p in previous.parts if is_untouched(Relation(self.store, p.table), since)]
+        return [
+            part
+            for part in (piece.part for piece in previous.slices)
+            if self._history.is_untouched(Relation(self.store, part.table), since)
+            and self._has_its_files(part)
+        ]
+
+    def _has_its_files(self, part: Part) -> bool:
+        """Say whether a part has all its rows, by reading a column from each of its files."""
+        sums = f"select count(*), sum({quote(part.row_column)}) from {self.table(part)}"
+        return bool(self.run(sums)[0][0] == part.rows)
 
     @cached_property
     def _history(self) -> History:

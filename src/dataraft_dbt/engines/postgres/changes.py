@@ -9,7 +9,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from dataraft_dbt.engines.errors import QueryError
-from dataraft_dbt.engines.postgres.catalog import RELATIONS, name_of, named
+from dataraft_dbt.engines.postgres.catalog import RELATIONS, matches, name_of, named
 from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.engines.relations import Bookmark, Relation, Snapshot
 from dataraft_dbt.sql.standard import literal
@@ -23,6 +23,11 @@ select concat_ws(' ', (select system_identifier from pg_control_system()), {{par
 from {RELATIONS} join pg_attribute a on attrelid = c.oid and attnum > 0
 where {{table}} and c.relam = {_HEAP} group by c.oid having bool_and(attgenerated <> 'v')
 """
+# A part gets its name and its trigger together. A trigger that was switched off and on is newer.
+_WAS_ALWAYS_GUARDED = (
+    "exists (select from pg_trigger t join pg_type named on named.oid = c.reltype "
+    "where tgrelid = c.oid and tgname = 'immutable' and t.xmin = named.xmin)"
+)
 
 
 def bookmark(session: Session, table: Relation, snapshot: Snapshot) -> Bookmark | None:
@@ -40,8 +45,13 @@ def bookmark(session: Session, table: Relation, snapshot: Snapshot) -> Bookmark 
 
 def written_since(session: Session, table: Relation, previous: Snapshot) -> str | None:
     """Give a condition that holds for each row written since a snapshot's bookmark, if one can."""
-    then, now = previous.bookmark, bookmark(session, table, previous)
+    then = previous.bookmark
+    now = then and bookmark(session, table, previous)
     if not (then and now and then.identity == now.identity):
+        return None
+    # Most stored rows won't be compared, so they must be as they were written.
+    parts = (Relation(previous.store, part.table) for part in previous.parts)
+    if not all(matches(session, part, _WAS_ALWAYS_GUARDED) for part in parts):
         return None
     [(newest,)] = session.run("select txid_snapshot_xmax(txid_current_snapshot())")
     if not 0 <= newest - then.position < _MOST_TRANSACTIONS:

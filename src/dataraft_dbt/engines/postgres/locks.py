@@ -13,6 +13,7 @@ from dataraft_dbt.sql.standard import literals
 _FOR_THE_LEDGER = 40
 _FOR_A_COPY = 8  # its part and views, and the part that the stable view showed
 _FOR_COMPARING = 41  # scratch tables, those of removed rows and constants, and serving tables
+_FOR_A_BOOKMARK = 12  # three more scratch tables
 # The table grows into memory that the server sets aside for locks with two holders.
 _GROWTH = 1.3
 _FEW = 4  # models, which fit wherever dbt could build them
@@ -68,6 +69,7 @@ def estimate(session: Session, sources: Sequence[tuple[Relation, Snapshot | None
         total += _FOR_A_COPY + 2 * indexes
         if previous:
             total += _FOR_COMPARING + len(previous.parts) + indexes * (len(previous.slices) + 2)
+            total += _FOR_A_BOOKMARK if previous.bookmark else 0
     return total
 
 
