@@ -43,17 +43,20 @@ def test_values_types_and_order_are_kept(shop, columns):
     assert_release_is_the_table(shop)
 
 
-@pytest.mark.parametrize("deleted", ["i < 10", "i % 1000 = 3", "i > 299990"])
-def test_rows_are_numbered_from_one_whatever_was_deleted(shop, deleted):
+@pytest.mark.parametrize("deleted", ["i < 10", "i % 1000 = 3", "i > 299990", "i % 12 > 0"])
+def test_row_numbers_rise_and_their_gaps_are_counted_whatever_was_deleted(shop, deleted):
     shop.put(f"select i, md5(i::text) as t {MANY}")
     shop.sql(f"delete from orders where {deleted}")
     first = shop.publish()
-    misplaced = "select count(*) from (select _dataraft_row = row_number() over () as ok from {})"
-    assert shop.sql(misplaced.format(shop.part(first)) + " where not ok") == [(0,)]
+    steps = f"select _dataraft_row as n, n - lag(n, 1, 0) over () as step from {shop.part(first)}"
+    found = shop.sql(f"select min(step), max(n), sum(step - 1) from ({steps})")
+    [piece] = first.record.slices
+    assert found[0][0] >= 1
+    assert found[0][1:] == (piece.rows, piece.part.gaps)
 
     shop.sql("insert into orders select -range, md5(range::text) from range(5000)")
     second = shop.publish()
-    assert [piece.rows for piece in second.record.snapshot.slices] == [first.rows, 5000]
+    assert [piece.shown for piece in second.record.snapshot.slices] == [first.rows, 5000]
     assert_release_is_the_table(shop)
 
 
