@@ -1,4 +1,4 @@
-"""Real dbt, forked from a process that has already imported it and parsed its own macros.
+"""Real dbt, forked from a process that has already imported it and compiled its macros.
 
 That is most of a small build's time. `launcher` gives a program to run in place of `dbt`. It
 hands its arguments, folder, variables and streams to the fork, and ends as the fork does. This file
@@ -23,6 +23,23 @@ import threading
 # PYTHONUNBUFFERED needs none, as the fork's streams never buffer.
 READ_AT_START = re.compile(r"PYTHON(?!UNBUFFERED).+|LANG|LC_.+|LD_.+|TZ")
 STREAMS = [0, 1, 2]
+# dbt generates the code that validates and stores a kind of node when it first meets one.
+ONE_OF_EACH_KIND = {
+    "dbt_project.yml": "{name: warm, profile: warm}",
+    "profiles.yml": "warm: {target: a, outputs: {a: {type: duckdb}}}",
+    "seeds/seeded.csv": "id\n1\n",
+    "models/built.sql": "{{ config(materialized='table') }} select id from {{ ref('seeded') }}",
+    "tests/singular.sql": "select 1 from {{ ref('built') }} where false",
+    "models/properties.yml": """
+models: [{name: built, columns: [{name: id, data_tests: [unique]}]}]
+sources: [{name: raw, tables: [{name: loads}]}]
+exposures: [{name: board, type: dashboard, owner: {name: a}, depends_on: ["ref('built')"]}]
+""",
+    "snapshots/kept.sql": """
+{% snapshot kept %} {{ config(unique_key='id', strategy='check', check_cols='all') }}
+select id from {{ ref('built') }} {% endsnapshot %}
+""",
+}
 
 
 @functools.cache
@@ -98,30 +115,33 @@ def serve(dbt, descriptor):
 
 @functools.cache
 def _warmed_up():
-    """Parses a small project, with the caches that dbt has for its own tests."""
+    """Builds a small project, with the caches that dbt has for its own tests."""
     import importlib
     import time
     from pathlib import Path
+    from types import SimpleNamespace
 
     gc.disable()
+    from dbt.adapters.duckdb.connections import DuckDBConnectionManager
     from dbt.cli.main import cli
     from dbt.deprecations import reset_deprecations
+    from dbt_common.clients.jinja import template_cache
     from dbt_common.events.functions import reset_metadata_vars
     from dbt_common.tests import enable_test_caching
 
     enable_test_caching()
-    for module in ("task.build", "task.freshness", "adapters.duckdb.environments.local"):
-        importlib.import_module(f"dbt.{module}")
-    Path("models").mkdir()
-    for name, text in {
-        "dbt_project.yml": "{name: warm, profile: warm}",
-        "profiles.yml": "warm: {target: a, outputs: {a: {type: duckdb}}}",
-        "models/a.sql": "{{ config(materialized='table') }} select 1 as id",
-        "models/a.yml": "models: [{name: a, columns: [{name: id, data_tests: [unique]}]}]",
-    }.items():
+    importlib.import_module("dbt.task.freshness")
+    for name, text in ONE_OF_EACH_KIND.items():
+        Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
-    # A fork would wait for ever on threads, which the static parser and DuckDB 1.4 would start.
-    cli(["parse", "--no-static-parser"], standalone_mode=False)
+    # A fork would wait for ever on threads, which the static parser and DuckDB would leave.
+    for command in ("build", "parse"):  # the second reads what the first has parsed
+        _, has_succeeded = cli([command, "--no-static-parser"], standalone_mode=False)
+        assert has_succeeded, f"dbt {command} failed"
+    for macro in json.loads(Path("target/manifest.json").read_text())["macros"].values():
+        template_cache.get_node_template(SimpleNamespace(**macro))
+    DuckDBConnectionManager.close_all_connections()
+    gc.collect()
     importlib.import_module("duckdb").default_connection().close()
     deadline = time.monotonic() + 30  # the system lists a thread a little after it was joined
     while len(list(Path("/proc/self/task").glob("*"))) > 1:
@@ -130,7 +150,6 @@ def _warmed_up():
     reset_deprecations()
     reset_metadata_vars()
     gc.freeze()
-    gc.enable()
     return cli
 
 
@@ -145,7 +164,7 @@ def _attend(client, cli, dbt):
         os.environ.clear()
         os.environ.update(variables)
         sys.argv = [dbt, *arguments]
-        sys.exit(cli())
+        _run_and_exit(cli)
 
     def kill_when_left():
         with contextlib.suppress(OSError):
@@ -158,6 +177,17 @@ def _attend(client, cli, dbt):
         client.sendall(b"%d\n" % fork)
         client.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
     os._exit(0)
+
+
+def _run_and_exit(cli):
+    """Ends as Python does, but frees no module, since that would copy the server's memory."""
+    try:
+        cli()
+    except SystemExit as ending:
+        threading._shutdown()
+        atexit._run_exitfuncs()
+        gc.collect()  # closes what dbt has left open
+        os._exit(ending.code or 0)
 
 
 if __name__ == "__main__":
