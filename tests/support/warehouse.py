@@ -66,8 +66,8 @@ class Warehouse:
 
     def put_as_written(self, select, model="orders"):
         """The same with a query in the engine's own SQL."""
-        self.sql(f"drop table if exists {self.schema}.{model}")
-        self.sql(f"create table {self.schema}.{model} as {select}")
+        table = f"{self.schema}.{model}"
+        self.sql(f"drop table if exists {table}; create table {table} as {select}")
         return self
 
     def contract(self, text):
