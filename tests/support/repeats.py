@@ -51,6 +51,9 @@ _ON_TRINO = (
     "test_a_contracts_key_comes_first",
     "test_a_diff_agrees_with_a_model",
     "test_without_productions_table",
+    "test_history_ids_and_views_come_back",  # test_format_2.py restores a whole lake
+    "test_a_rollback_takes_its_bundle",  # another test rolls a bundle back
+    "test_under_any_contract_a_lost_or_narrowed_column",
 )
 # The emulator has DuckDB's limits and arithmetic, and not Snowflake's.
 _ON_SNOWFLAKE = ("test_a_diff_of_a_wide_table", "test_a_diff_agrees_with_a_model")

@@ -108,6 +108,8 @@ class TrinoServer:
             f"http-server.http.port={port}",
             "http-server.log.enabled=false",
             "query.min-expire-age=90s",  # or a quarter of an hour of queries would fill the heap
+            # It goes through all finished tasks five times a second. A worker's are read by a test.
+            f"task.info.max-age={'15m' if self._worker else '90s'}",
             f"discovery.uri=http://127.0.0.1:{self.port}",
             f"plugin.dir={node / 'plugin'}",
             f"node.id={name}",
