@@ -1,6 +1,8 @@
 """Releases store only the rows that changed, and still equal their tables exactly."""
 
+import hashlib
 import random
+import shutil
 import struct
 from collections import Counter
 from contextlib import closing
@@ -559,6 +561,21 @@ def test_the_engine_says_what_changed_and_only_that_is_stored(house, shortcuts):
     assert stored(house.publish())[0] == (200, 13)
 
 
+@pytest.mark.parametrize("house", ["duckdb"], indirect=True)
+def test_row_ids_still_pair_rows_after_a_trim(house, shortcuts):
+    house.put_as_written(numbered(0, 200)).publish()
+    assert publish_after(house, shortcuts, UPDATE)
+    dr.prune(house.lake, keep=1, apply=True)
+    assert publish_after(house, shortcuts, "update {} set n = 7 where id in (20, 21, 199)")
+    assert stored(house.publish())[0] == (190, 12)
+
+
+def test_duckdb_can_mark_as_many_row_ids_as_we_ask_it_to():
+    most = positional_match.MOST_ROWIDS
+    marked = duckdb.connect().sql(f"select bit_count(bitstring_agg(1, 0, {most}))")
+    assert marked.fetchall() == [(1,)]
+
+
 @WITH_A_HISTORY
 @pytest.mark.parametrize(
     "statements",
@@ -701,27 +718,28 @@ def test_ducklakes_upkeep_hides_no_change(house, shortcuts):
 
 
 @pytest.mark.parametrize("house", [ON_DUCKLAKE], indirect=True)
-def test_a_part_of_a_ducklake_is_measured_only_if_something_touched_it(house, monkeypatch):
-    measured, is_intact = [], freezing.DuckDbFreezer.is_intact
-    monkeypatch.setattr(
-        freezing.DuckDbFreezer,
-        "is_intact",
-        lambda self, part: measured.append(part) or is_intact(self, part),
+def test_a_damaged_file_of_a_ducklake_is_not_shared(house):
+    house.put_as_written("select i as id, md5(i::text) as v from range(200) t(i)").publish()
+    [file] = house.project.folder.glob("lake_files/_dataraft_store/*/*.parquet")
+    stored_bytes, text = file.read_bytes(), hashlib.md5(b"19").hexdigest().encode()[4:20]
+    assert text in stored_bytes
+    file.write_bytes(stored_bytes.replace(text, b"Z" + text[1:]))
+    house.sql("set global enable_external_file_cache = false")
+    assert house.publish().is_current
+    assert_is_the_table(house)
+
+
+@pytest.mark.parametrize("house", [ON_DUCKLAKE], indirect=True)
+def test_a_file_that_another_table_merged_can_be_added_and_published(house, shortcuts, tmp_path):
+    house.put_as_written(numbered(0, 50), "staged").sql(f"insert into staged {numbered(50, 100)}")
+    house.sql("call ducklake_merge_adjacent_files('shop')")
+    [(merged,)] = house.sql("select data_file from ducklake_list_files('shop', 'staged')")
+    file = shutil.copy(house.project.folder / merged, tmp_path)
+    house.put_as_written(numbered(100, 400)).publish()
+    adding = (
+        f"call ducklake_add_data_files('shop', 'orders', '{file}', ignore_extra_columns => true)"
     )
-    for change in [
-        "update {0} set n = 9 where id = 1",
-        "create or replace table {0} as select * replace (n + 1 as n) from {0}",
-        "drop table {0}; alter table _dataraft_store.other rename to {1}",
-    ]:
-        [part] = house.put_as_written(numbered(0, 50)).publish().record.parts
-        table = house.name("_dataraft_store", part.table)
-        other = f"select * replace (n + 1 as n) from {table}"
-        house.sql(f"create or replace table _dataraft_store.other as {other}")
-        measured.clear()
-        assert (house.publish().record.parts, measured) == ([part], [])
-        house.sql(change.format(table, part.table))
-        assert house.publish().record.parts != measured == [part]
-        assert_is_the_table(house)
+    assert not publish_after(house, shortcuts, adding)
 
 
 COLUMNS = [

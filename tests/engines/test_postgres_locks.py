@@ -85,6 +85,15 @@ def test_small_models_are_copied_whole_where_comparing_them_would_not_fit(
     assert (pg.publish().record.shared_rows, pg.read()) == (0, [(1,)])
 
 
+def test_all_rows_are_compared_where_asking_what_changed_would_not_fit(
+    postgres_warehouse, locks, monkeypatch
+):
+    monkeypatch.setattr(locks, "_FEW", 0)
+    monkeypatch.setattr(locks, "_FOR_A_BOOKMARK", 20_000)
+    pg = postgres_warehouse.put_as_written("select generate_series(1, 20000) as id")
+    assert [pg.publish().record.shared_rows for _ in range(2)] == [0, 20_000]
+
+
 def test_the_server_has_the_room_that_we_count_on_and_beyond_it_names_the_setting(
     postgres_warehouse, locks
 ):

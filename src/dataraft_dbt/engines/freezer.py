@@ -103,10 +103,6 @@ class Freezer(ABC):
         """
         return None
 
-    def untouched_parts(self, previous: Snapshot) -> list[Part]:
-        """List the parts that the database's history shows to be as they were when it was made."""
-        return []
-
     def keeps_exactly(self, query: str, fields: Sequence[Field]) -> bool:
         """Say whether a part that held only the query's rows would give their very values back."""
         return True

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from dataraft_dbt.engines.atomic import AtomicEngine, Measuring, Writer
 from dataraft_dbt.engines.mover import mover_of
 from dataraft_dbt.engines.names import part_name
@@ -83,11 +85,15 @@ class AtomicCommitter(Committer):
         return f"create table {self._engine.qualified(table.relation)} ({', '.join(lines)})"
 
     def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
-        if self._writer.shortage(sources):  # copying the small ones whole may make enough room
-            least = sharing.MIN_ROWS
-            sources = [(one, old if old and old.rows >= least else None) for one, old in sources]
-            if cause := self._writer.shortage(sources):
-                raise LakeError(cause)
+        if self._writer.shortage(sources):  # comparing every row takes fewer scratch tables
+            sources = [(one, old and replace(old, bookmark=None)) for one, old in sources]
+            if self._writer.shortage(sources):  # and copying the small ones whole takes none
+                least = sharing.MIN_ROWS
+                sources = [
+                    (one, old if old and old.rows >= least else None) for one, old in sources
+                ]
+                if cause := self._writer.shortage(sources):
+                    raise LakeError(cause)
         with self._writer.freezing([relation for relation, _ in sources]) as freezer:
             return [sharing.freeze(freezer, *source) for source in sources]
 

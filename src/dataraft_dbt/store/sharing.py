@@ -68,8 +68,7 @@ class _Sharing:
         rest = matcher.unpaired(live.rows, count, most_gone, written)
         if rest is None or rest.stored.count > most_gone:
             return None
-        untouched = freezer.untouched_parts(previous)
-        if not all(one.part in untouched or freezer.is_intact(one.part) for one in previous.slices):
+        if not all(freezer.is_intact(piece.part) for piece in previous.slices):
             return None  # its bad digest would pass to the new release, and its rows as checked
         if not freezer.keeps_exactly(f"select * from {first_row}", constant):
             return None

@@ -12,8 +12,7 @@ from dataraft_dbt.sql.text import unused_name
 from dataraft_dbt.sql.types import FLOATS, Field
 
 FIRST_ROWS = 2048
-MOST_ROWIDS = 2**31 - 2  # that a bit string can mark
-_LIVE_ROWS = "dataraft_live_rows"
+MOST_ROWIDS = 10**9 - 1  # that `bitstring_agg` can mark
 
 
 class Comparison:
@@ -53,26 +52,41 @@ class Comparison:
         DuckDB has renumbered them, they just differ.
         """
         (live, stored), run, place = self._sides, self._freezer.run, self._place
-        [(end,)] = run(f"select coalesce(max({stored.place}), 0) from {stored.table}")
+        [(end, count)] = run(
+            f"select coalesce(max({stored.place}), 0), count(*) from {stored.table}"
+        )
         if not 0 < end <= MOST_ROWIDS:
             return None
+        has_partner, alone = f"rowid < {end}", []
+        if count < end:
+            has_partner += " and " + self._is_among(
+                "stored", stored, f"least(rowid + 1, {end})", end
+            )
+        wheres = [f"where {has_partner}", ""]
+        paired = Placed(f"{live.table} {wheres[0]}", "rowid + 1")
+        if run(f"select 1 from {paired.table} having count(*) < {count}"):
+            is_live = self._is_among("live", paired, stored.place, end)
+            wheres[1] = f"where {is_live}"
+            alone.append(f"select null, {stored.place} from {stored.table} where not ({is_live})")
         join, is_kept = self._past_removed("(t.rowid + 1)")
-        alone = [
-            f"select t.rowid, null from {live.table} as t {join} "
-            f"where t.rowid >= {end} or not {is_kept}"
-        ]
-        wheres, below = (f"where rowid < {end}", ""), f"{live.table} where rowid < {end}"
-        if run(f"select 1 from {below} having count(*) < {end}"):
-            # DuckDB scans two tables in step only if their filters need no join.
-            bits = f"select bitstring_agg(rowid + 1, 0, {end}) from {below}"
-            run(f"set variable {_LIVE_ROWS} = ({bits})")
-            bit = f"get_bit(getvariable('{_LIVE_ROWS}'), cast({stored.place} as int))"
-            wheres = wheres[0], f"where {bit} = 1"
-            alone.append(f"select null, {stored.place} from {stored.table} where {bit} = 0")
+        alone.append(
+            f"select t.rowid, null from (select rowid, {has_partner} as has_partner "
+            f"from {live.table}) as t {join} where not (has_partner and {is_kept})"
+        )
         is_pair = f"coalesce(live.{place} + 1 = stored.{place}, false)"
         pairs, tests = self._pairs(wheres), self._tests(is_pair, wheres)
         sources = [f"{pairs} where not ({test} and {is_pair})" for test in tests]
         return self._found(sources, alone) if sources else None
+
+    def _is_among(self, name: str, rows: Placed, number: str, end: int) -> str:
+        """Give the condition that a number is the place of one of the rows, which is at most `end`.
+
+        It reads a bit string: DuckDB scans two tables in step only if no filter needs a join.
+        """
+        variable = f"dataraft_{name}_rows"
+        bits = f"select bitstring_agg({rows.place}, 0, {end}) from {rows.table}"
+        self._freezer.run(f"set variable {variable} = ({bits})")
+        return f"get_bit(getvariable('{variable}'), cast({number} as int)) = 1"
 
     def _pairs(self, endings: Sequence[str] = ("", "")) -> str:
         """Give the join of the two sides by position. `endings` follow their FROM clauses."""

@@ -6,12 +6,11 @@ from collections import defaultdict
 from functools import cached_property
 
 from dataraft_dbt.engines.duckdb.session import Session
-from dataraft_dbt.engines.names import CANDIDATE, part_name
 from dataraft_dbt.engines.relations import Bookmark, Relation
 from dataraft_dbt.sql.standard import literal
 
-_CREATED, _INSERTED = "tables_created", "tables_inserted_into"  # a rename counts as the former
-_WRITES = {_INSERTED, "tables_deleted_from", "inlined_insert", "inlined_delete"}
+# A rename is not among them: it counts as `tables_created`.
+_WRITES = {"tables_inserted_into", "tables_deleted_from", "inlined_insert", "inlined_delete"}
 
 
 class History:
@@ -19,53 +18,43 @@ class History:
 
     def __init__(self, session: Session, database: str) -> None:
         self._session, self._lake = session, literal(database)
-        self._changes: dict[int, dict[str, list[tuple[int, str]]]] = {}
+        self._changes: dict[int, dict[str, set[str]]] = {}
 
-    def bookmark(self, table: Relation | None) -> Bookmark:
-        """Give a bookmark at the transaction's snapshot. One of no table serves only for parts."""
-        name = f"{table.schema}.{table.name}" if table else ""
-        return Bookmark(f"{self._times[self._now]} {name}", self._now)
-
-    def is_unbroken(self, since: Bookmark) -> bool:
-        """Say whether the lake still has the bookmark's snapshot, and every later one."""
-        time = since.identity.partition(" ")[0]
-        ids = range(since.position, self._now + 1)
-        return self._times.get(since.position) == time and all(n in self._times for n in ids)
+    def bookmark(self, table: Relation) -> Bookmark:
+        """Give a table's bookmark at the transaction's snapshot."""
+        return Bookmark(self._identity(table, self._now), self._now)
 
     def has_only_writes(self, table: Relation, since: Bookmark) -> bool:
-        """Say whether this is the bookmark's table, changed only by inserts and deletes."""
+        """Say whether this is the bookmark's table, changed only by inserts and deletes.
+
+        That can be known only while the lake has the bookmark's snapshot, and every later one.
+        """
         return (
-            self.is_unbroken(since)
-            and since.identity.partition(" ")[2] == f"{table.schema}.{table.name}"
-            and all(kind in _WRITES for _, kind in self._events(table, since))
+            since.identity == self._identity(table, since.position)
+            and all(number in self._times for number in range(since.position, self._now + 1))
+            and self._kinds_of_change(table, since) <= _WRITES
         )
 
-    def is_untouched(self, part: Relation, since: Bookmark) -> bool:
-        """Say whether nothing has happened to a part, but for being written and given its name."""
-        if not (events := self._events(part, since)):
-            return True
-        first, changes = events[0][0], self._since(since)
-        return [kind for _, kind in events] == [_INSERTED, _CREATED] and any(
-            CANDIDATE in name and part_name(name) == part.name and found == [(first, _CREATED)]
-            for name, found in changes.items()
-        )
+    def _identity(self, table: Relation, snapshot: int) -> str:
+        """Name a table at a snapshot, whose time tells it from another lake's of that number."""
+        return f"{self._times.get(snapshot)} {table.schema}.{table.name}"
 
-    def _events(self, table: Relation, since: Bookmark) -> list[tuple[int, str]]:
-        """List the snapshot and the kind of each change to a table, or to a namesake's rows."""
+    def _kinds_of_change(self, table: Relation, since: Bookmark) -> set[str]:
+        """Give the kinds of change since a bookmark to a table, or to a namesake's rows."""
         keys = [_plain(f"{table.schema}.{table.name}"), *self._ids[_plain(table.name)]]
-        return sorted(event for key in keys for event in self._since(since).get(key, []))
+        return {kind for key in keys for kind in self._since(since).get(key, ())}
 
-    def _since(self, bookmark: Bookmark) -> dict[str, list[tuple[int, str]]]:
-        """Give the changes after a bookmark, by the id or the name of what they changed."""
+    def _since(self, bookmark: Bookmark) -> dict[str, set[str]]:
+        """Give the kinds of change after a bookmark, by the id or the name of what they changed."""
         if (position := bookmark.position) not in self._changes:
-            found = self._changes[position] = defaultdict(list)
-            for snapshot, changes in self._session.run(
-                f"select snapshot_id, changes from ducklake_snapshots({self._lake}) "
+            found = self._changes[position] = defaultdict(set)
+            for (changes,) in self._session.run(
+                f"select changes from ducklake_snapshots({self._lake}) "
                 f"where snapshot_id > {position}"
             ):
                 for kind, subjects in changes.items():
                     for subject in map(_plain, subjects):
-                        found[subject].append((snapshot, kind))
+                        found[subject].add(kind)
         return self._changes[position]
 
     @cached_property

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from functools import cached_property
 
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.freezer import DuckDbFreezer
+from dataraft_dbt.engines.duckdb.session import Session
 from dataraft_dbt.engines.ducklake.changes import History
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.freezer import Differing, Live, Placed, row_column
-from dataraft_dbt.engines.relations import Bookmark, Part, Relation, Snapshot
+from dataraft_dbt.engines.relations import Bookmark, Relation, Snapshot
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES, TIMESTAMP_DIGITS, DataType, Field
@@ -65,8 +67,8 @@ class DuckLakeFreezer(DuckDbFreezer):
             return None
         return super().side_by_side(live, stored, fields, removed, most)
 
-    def bookmark(self, live: Live, snapshot: Snapshot) -> Bookmark:
-        return self._history.bookmark(None if live.copy else live.relation)
+    def bookmark(self, live: Live, snapshot: Snapshot) -> Bookmark | None:
+        return None if live.copy else self._history.bookmark(live.relation)
 
     def written_since(self, live: Live, previous: Snapshot) -> Placed | None:
         """Give the rows that later snapshots inserted. An update is a delete and an insert."""
@@ -76,23 +78,18 @@ class DuckLakeFreezer(DuckDbFreezer):
             return None
         if not (since and self._history.has_only_writes(live.relation, since)):
             return None
+        if not self._has_snapshot_ids(live.rows.table):
+            return None
         rows = f"select *, rowid as {place} from {live.rows.table}"
         return Placed(f"({rows} where snapshot_id > {since.position})", place)
 
-    def untouched_parts(self, previous: Snapshot) -> list[Part]:
-        if not ((since := previous.bookmark) and self._history.is_unbroken(since)):
-            return []
-        return [
-            part
-            for part in (piece.part for piece in previous.slices)
-            if self._history.is_untouched(Relation(self.store, part.table), since)
-            and self._has_its_files(part)
-        ]
-
-    def _has_its_files(self, part: Part) -> bool:
-        """Say whether a part has all its rows, by reading a column from each of its files."""
-        sums = f"select count(*), sum({quote(part.row_column)}) from {self.table(part)}"
-        return bool(self.run(sums)[0][0] == part.rows)
+    def _has_snapshot_ids(self, table: str) -> bool:
+        """Say whether DuckLake can read each row's snapshot. In some added files it can't."""
+        # A failure would end our own session's transaction.
+        with closing(Session(self._session.cursor, self.database, pin=False)) as other:
+            with suppress(QueryError):
+                return bool(other.run(f"select max(snapshot_id) from {table}"))
+            return False
 
     @cached_property
     def _history(self) -> History:
