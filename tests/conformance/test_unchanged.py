@@ -3,18 +3,21 @@
 import json
 import random
 import re
+from contextlib import suppress
 
 import pytest
 from msgspec.structs import replace
 from support.interception import POSITIVE, at_step, before, crash_at, intercepted
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.errors import NoAnswer, QueryError
 from dataraft_dbt.store import sharing
 from dataraft_dbt.store.staged import finish_commit
 
 ROWS = "(values (1, 'a'), (2, 'b'), (2, 'b')) as t(id, name)"
 ANY = dr.Contract(columns={"id": dr.Column(min=1)}, extra_columns="allow")
 HASHES = re.compile(r"sha2(56)?\(")
+OWN_VIEW = re.compile(r'(?i)create or replace view (\S+__r\w+")')
 ON_SNOWFLAKE = pytest.param("snowflake", marks=pytest.mark.snowflake)
 on_snowflake = pytest.mark.parametrize("lake", [ON_SNOWFLAKE], indirect=True)
 on_trino_too = pytest.mark.parametrize(
@@ -123,6 +126,41 @@ def test_a_table_that_was_tampered_with_is_not_shared(lake, damage):
     assert {problem.releases for problem in dr.verify(lake.lake).problems} == {(first.id,)}
 
 
+@on_trino_too
+def test_a_table_that_got_another_column_is_not_shared(lake):
+    first = lake.publish("select 1 as id", POSITIVE)
+    lake.sql(f"alter table {lake.part(first)} add column extra integer")
+    assert table_of(lake.publish(None, POSITIVE)) != table_of(first)
+    assert {problem.releases for problem in dr.verify(lake.lake).problems} == {(first.id,)}
+
+
+@on_trino_too
+def test_a_view_in_the_place_of_a_table_is_not_shared(lake):
+    first = lake.publish("select 1 as id", POSITIVE)
+    lake.sql(f"drop table {lake.part(first)}")
+    lake.sql(f"create view {lake.part(first)} as select * from {lake.schema}.orders")
+    assert table_of(lake.publish(None, POSITIVE)) != table_of(first)
+
+
+@on_snowflake
+@pytest.mark.parametrize(
+    "change",
+    [
+        'create or replace table {0} as select cast("id" as varchar) as "id" from {0}',
+        "create or replace transient table {0} as select * from {0}",
+        "alter table {0} add row access policy p on (id)",
+        'alter table {0} modify column "id" set masking policy p',
+        "alter table {0} set tag snowflake.core.privacy_category = 'x'",
+        "alter table analytics.orders set tag snowflake.core.privacy_category = 'x'",
+    ],
+)
+def test_a_table_that_differs_in_more_than_its_rows_is_not_shared(lake, change):
+    first = lake.publish("select 1 as id", POSITIVE)
+    lake.sql(change.format(lake.part(first)))
+    assert table_of(lake.publish(None, POSITIVE)) != table_of(first)
+    assert lake.rows("published", "orders") == [(1,)]
+
+
 @on_snowflake
 def test_an_erasure_between_the_comparison_and_the_commit_wins(lake):
     first = lake.publish(ROWS, ANY)
@@ -158,7 +196,7 @@ def test_a_slow_finisher_leaves_no_view_of_a_release_that_was_pruned_meanwhile(l
     overtaken = []
 
     def handler(sql, run):
-        if re.search(r'(?i)create or replace view \S+__r\w+"', sql) and not overtaken:
+        if OWN_VIEW.search(sql) and not overtaken:
             overtaken.append(sql)
             lake.publish(None, POSITIVE)
             dr.prune(lake.lake, "orders", keep=1, apply=True)
@@ -168,6 +206,52 @@ def test_a_slow_finisher_leaves_no_view_of_a_release_that_was_pruned_meanwhile(l
     with intercepted(lake.engine, handler):
         assert lake.publish(None, POSITIVE).problems == []
     assert overtaken and lake.stored() == ["part", "shown"]
+    assert dr.verify(lake.lake).problems == ()
+
+
+@on_snowflake
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_a_finisher_whose_note_is_gone_never_makes_its_releases_view(lake, is_fused):
+    views, readable = [], []
+
+    def handler(sql, run):
+        if (found := OWN_VIEW.search(sql)) and not views:
+            views.append(None)
+            lake.publish(None, POSITIVE)
+            dr.prune(lake.lake, "orders", keep=1, apply=True)
+            views.append(found[1])
+        if not is_fused and found and views[-1] and sql.startswith("execute"):
+            raise QueryError("the block failed")
+        if views and views[-1]:
+            readable.append(lake.sql_as("publisher", views[-1]))
+        return run()
+
+    with intercepted("snowflake", handler):
+        assert lake.put("select 1 as id").publish(None, POSITIVE).problems == []
+    assert readable and not any(readable)
+
+
+@on_snowflake
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, NoAnswer])
+def test_a_view_made_just_after_its_prune_goes_even_if_the_finisher_fails(lake, fault):
+    views = []
+
+    def handler(sql, run):
+        if (found := OWN_VIEW.search(sql)) and not views:
+            if sql.startswith("execute"):
+                raise QueryError("the block failed")
+            views.append(found[1])
+            lake.publish(None, POSITIVE)
+            dr.prune(lake.lake, "orders", keep=1, apply=True)
+            run()
+            assert lake.sql_as("publisher", views[0]) == [(1,)]
+            raise fault("the connection was reset")
+        return run()
+
+    with intercepted("snowflake", handler), suppress(KeyboardInterrupt):
+        [problem] = lake.put("select 1 as id").publish(None, POSITIVE).problems
+        assert fault is NoAnswer and "a pruned release's view" in problem
+    assert lake.sql_as("publisher", views[0]) is None
     assert dr.verify(lake.lake).problems == ()
 
 

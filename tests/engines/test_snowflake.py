@@ -318,7 +318,7 @@ def test_a_publication_and_a_read_take_no_more_statements_than_the_manual_says(l
         lake.publish(None, contract)
     with lake.server.recording() as reading:
         lake.read()
-    assert (len(publishing), len(sent_inside(publishing))) == (26, 34)
+    assert (len(publishing), len(sent_inside(publishing))) == (28, 37)
     assert len(reading) == 4
     assert {statement["tag"] for statement in publishing + reading} == {"dataraft"}
 

@@ -175,7 +175,7 @@ def test_a_running_publisher_is_neither_cleared_away_nor_reported(lake):
 
     with before("merge", meanwhile):
         assert publish(lake, 2).status == "published"
-    assert lake.stored() == ["part"] * 3 + ["shown"]
+    assert lake.stored() == ["part"] * 2 + ["shown"]  # its second try found the winner's rows
 
 
 def test_a_publisher_that_stalled_and_was_cleared_away_starts_again(lake, impatient):

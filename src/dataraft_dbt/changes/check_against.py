@@ -195,9 +195,11 @@ class _Trial:
             ]
             self._leeway.require_known({f.name for t in tables for f in t.fields}, "any asset")
         theirs = self._production_subjects(subjects, unbuilt)
-        found = {
-            a: self._preview(a, subjects.get(a), theirs.get(a), a not in unbuilt) for a in assets
-        }
+        engine, found = self._ours.engine, {}
+        engine.learn_dbt_models({asset.source: asset.node.config for asset in subjects})
+        for a in assets:
+            with engine.working_on(a.source if a in subjects else None):
+                found[a] = self._preview(a, subjects.get(a), theirs.get(a), a not in unbuilt)
         for group in groups_of(build, assets, self._request):
             failing = tuple(a.name for a in group if found[a].verdict not in PASSING)
             stopped = failing or tuple(a.name for a in group if found[a].verdict == "waiting")

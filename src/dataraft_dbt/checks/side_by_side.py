@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from dataraft_dbt.checks.subject import Subject
+from dataraft_dbt.contracts.combination import Combined
+from dataraft_dbt.contracts.model import Contract, PythonCheck
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.staged import StagedEngine
 
@@ -22,8 +24,8 @@ def check_each(
     """Call `check` for each subject, and give the results in the subjects' order.
 
     In a warehouse the checks' queries overlap, but only one thread at a time runs Python. So the
-    marks and histories that subjects share are read once and whole, and a check in Python never
-    has another beside it.
+    marks and histories that subjects share are read once and whole. Users' Python may be bound to
+    its thread, and only there does Ctrl-C stop it, so its subjects are checked on the caller's.
     """
     if not isinstance(engine, StagedEngine):
         return {key: check(key, subject) for key, subject in subjects.items()}
@@ -34,7 +36,21 @@ def check_each(
         with turn:
             return check(key, replace(subjects[key], engine=yielding))
 
-    return dict(zip(subjects, engine.each(in_turn, subjects), strict=True))
+    in_sql = [key for key, subject in subjects.items() if not _has_python(subject.contract)]
+    results = engine.each_table(in_turn, in_sql, lambda key: subjects[key].built)
+    found = dict(zip(in_sql, results, strict=True))
+    for key, subject in subjects.items():
+        if key not in found:
+            with engine.working_on(subject.built):
+                found[key] = check(key, subject)
+    return {key: found[key] for key in subjects}
+
+
+def _has_python(contract: Contract | None) -> bool:
+    """Say whether a contract has a check that came as Python code."""
+    if isinstance(contract, Combined):
+        return any(map(_has_python, contract.parts))
+    return contract is not None and any(isinstance(r._code, PythonCheck) for r in contract.rules)
 
 
 class _Yielding:

@@ -159,11 +159,13 @@ class Engine(ABC):
         """
 
     def learn_dbt_models(self, configs: Mapping[Relation, Mapping[str, Any]]) -> None:  # noqa: B027
-        """Remember dbt's config of the live relations that are about to be frozen."""
+        """Remember dbt's config of the live relations that are about to be read."""
 
     def working_on(self, source: Relation | None) -> AbstractContextManager[None]:
-        """Run this thread's statements, for a block, on the compute that dbt built a live relation
-        on. None, or a relation that `learn_dbt_models` wasn't told of, changes nothing.
+        """Run all statements, for a block, on the compute that dbt built a live relation on.
+
+        None, or a relation that `learn_dbt_models` wasn't told of, changes nothing. It holds for
+        every thread, so no worker may call it.
         """
         return nullcontext()
 

@@ -30,8 +30,8 @@ class EngineKind(Struct, frozen=True, kw_only=True):
             `airflow_connection`, turns into a lake's location.
         identity_query: Its rows tell one server from another that has the same databases.
         retention_note: Where the database keeps rows that were dropped, and how to be rid of them.
-        statements_at_once: How many statements a `StagedEngine` sends side by side, unless dbt's
-            profile gives its `threads`.
+        statements_at_once: How many statements a `StagedEngine` sends side by side. For copies and
+            scans, the `threads` of dbt's profile take its place.
         is_file: A lake is one file, which a profile names by its `path`.
         has_primary_keys: The database enforces them. Otherwise the engine guards the ledger's keys.
         has_outside_access_control: Rules that we can't change decide who may read what.

@@ -19,6 +19,7 @@ from dataraft_dbt.engines.relations import Relation, Snapshot, Table
 from dataraft_dbt.engines.workers import side_by_side
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
+from dataraft_dbt.sql.types import Field
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -42,7 +43,7 @@ class StagedEngine(Engine):
 
     @property
     def threads(self) -> int:
-        """How many statements may run side by side."""
+        """How many copies or scans may run side by side."""
         return self.kind.statements_at_once
 
     @abstractmethod
@@ -75,6 +76,20 @@ class StagedEngine(Engine):
     def notes_on_copy(self, source: Relation) -> tuple[str, ...]:
         """Give what readers should be told of how the last `freeze` copied one of its sources."""
         return ()
+
+    def compute_of(self, source: Relation | None) -> str | None:
+        """Name the compute that `working_on` takes for a live relation. None is the usual one."""
+        return None
+
+    def fields_if_reusable(
+        self, parts: Mapping[Relation, Relation]
+    ) -> dict[Relation, tuple[Field, ...]]:
+        """Give the columns that parts have now. `parts` maps each to the candidate that it is to
+        stand in for.
+
+        Leaves out a part that is guarded or stored otherwise than a new one would be.
+        """
+        return dict(zip(parts, self.each(self.fields, parts), strict=True))
 
     def require_fit(self, table: Table) -> None:
         """Raise if a setting of the table would keep `insert_once` from its promise."""
@@ -201,7 +216,28 @@ class StagedEngine(Engine):
 
         Statements mostly wait for the server, so independent ones overlap well.
         """
-        return side_by_side(work, list(items), self.threads)
+        return side_by_side(work, list(items), self.kind.statements_at_once)
+
+    @final
+    def each_table(
+        self,
+        work: Callable[[T], R],
+        items: Iterable[T],
+        source_of: Callable[[T], Relation | None] = lambda item: None,
+    ) -> list[R]:
+        """Like `each`, for copies and scans: `threads` at once, on their live relations' compute.
+
+        A session has one compute at a time, so the items of each compute go together.
+        """
+        listed, results = list(items), dict[int, R]()
+        groups: dict[str | None, list[int]] = {}
+        for place, item in enumerate(listed):
+            groups.setdefault(self.compute_of(source_of(item)), []).append(place)
+        for places in groups.values():
+            group = [listed[place] for place in places]
+            with self.working_on(source_of(group[0])):
+                results.update(zip(places, side_by_side(work, group, self.threads), strict=True))
+        return [results[place] for place in range(len(listed))]
 
     @final
     def in_blocks(self, items: Sequence[T]) -> list[Sequence[T]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T], threads: int) -> li
 
     After an error no further item is begun, and after Ctrl-C the running statements are cancelled
     too. Either is raised once all workers have ended, so that the caller can clean up after them.
-    A worker's own items are done in turn.
+    A worker has the caller's context variables, and its own items are done in turn.
     """
     if min(len(items), threads) < 2 or _CREW.get():
         return list(map(work, items))
@@ -51,7 +51,7 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T], threads: int) -> li
     futures: list[Future[None]] = []
     with ThreadPoolExecutor(threads) as pool:
         try:
-            futures += (pool.submit(do, place) for place in range(len(items)))
+            futures += (pool.submit(copy_context().run, do, place) for place in range(len(items)))
             wait(futures)
         except BaseException:
             _stop(crew, futures)

@@ -89,8 +89,7 @@ class Attempt:
             candidate = self._candidates[asset]
             shared = _shared_rows(asset, candidate, fingerprint)
             subject = replace(subject, shared=shared, digesting=candidate.digesting)
-            with engine.working_on(asset.source):
-                return judge(asset, subject, self._request)
+            return judge(asset, subject, self._request)
 
         self._checked = check_each(engine, self._subjects(self._readable), check)
 

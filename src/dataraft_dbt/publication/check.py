@@ -122,8 +122,10 @@ def check_models(given: LakeLike, compiled: Compiled, request: Request) -> list[
         subjects = examiner.subjects(tables, datetime.now(timezone.utc), unpublished)
         require_known_waivers(request, subjects)
         refusals, reports = _refusals(lake, compiled, tables, request), []
+        lake.engine.learn_dbt_models({asset.source: asset.node.config for asset in assets})
         for asset, subject in subjects.items():
-            found = judge(asset, subject, request)
+            with lake.engine.working_on(asset.source):
+                found = judge(asset, subject, request)
             for note in request.standing.notes(asset.name, [c.name for c in found.quality.checks]):
                 log.warning("%s", note)
             read = {label for check in found.quality.checks for label in check.reads}

@@ -32,8 +32,11 @@ def run_live_tests(engine: Engine, manifest: Manifest, tests: Sequence[Node]) ->
     """Run the tests, and warn of each that finds rows. One without a verdict gets no result."""
     compiler = known_tests(manifest)
     by_table: dict[str, dict[str, Node]] = defaultdict(dict)
+    configs = {}
     for place, test in enumerate(tests):
-        by_table[compiler.table_of(test).unique_id][f"test {place}"] = test
+        table = compiler.table_of(test)
+        by_table[table.unique_id][f"test {place}"] = test
+        configs[table.unique_id] = table.config
 
     def check(table: str, subject: Subject) -> Quality | None:
         with suppress(QueryError):
@@ -43,8 +46,10 @@ def run_live_tests(engine: Engine, manifest: Manifest, tests: Sequence[Node]) ->
             return run_checks(subject, {}).quality
         return None
 
-    subjects = {key: _subject(engine, manifest, named) for key, named in by_table.items()}
-    found = check_each(engine, {key: one for key, one in subjects.items() if one}, check)
+    reached = {key: _subject(engine, manifest, named) for key, named in by_table.items()}
+    subjects = {key: subject for key, subject in reached.items() if subject}
+    engine.learn_dbt_models({one.built: configs[key] for key, one in subjects.items()})
+    found = check_each(engine, subjects, check)
     return [
         result
         for key, quality in found.items()

@@ -16,6 +16,8 @@ from sqlglot import exp, parse_one
 from sqlglot.errors import SqlglotError
 from strictness import NAME, TEXT, Refusal, missing, not_compiled, require_snowflakes_sql, text_of
 
+WAREHOUSES = ("SMALL", "LARGE")  # those that our roles may use. dbt's has all
+
 
 @dataclass
 class Object:
@@ -138,7 +140,7 @@ class Account(Governance, Roles):
             ("commit|rollback", lambda session: DONE),
             (r"select current_transaction\(\)", self._transaction),
             (r"select current_warehouse\(\) as warehouse", lambda s: [{"WAREHOUSE": s.warehouse}]),
-            (rf"use warehouse ({NAME})", self._use_warehouse),  # as dbt does, whose role has all
+            (rf"use warehouse ({NAME})", self._use_warehouse),
             ("show parameters like 'AUTOCOMMIT'", self._autocommit),
             (rf"show (views|terse objects){listing}", self._show),
             (rf"show (?:terse )?schemas in database ({NAME})", self._schemas),
@@ -158,7 +160,10 @@ class Account(Governance, Roles):
         return [{"CURRENT_TRANSACTION()": "1" if session.in_transaction else None}]
 
     def _use_warehouse(self, session, name):
-        [session.warehouse] = self._key(session, name, 1)
+        [name] = self._key(session, name, 1)
+        if name not in WAREHOUSES and "dataraft" in session.parameters.get("QUERY_TAG", ""):
+            raise not_compiled("Object does not exist, or operation cannot be performed.", 2043)
+        session.warehouse = name
         return DONE
 
     def _autocommit(self, session):

@@ -20,7 +20,7 @@ import fakesnow.transforms
 import pyarrow
 import pyarrow.compute as compute
 import uvicorn
-from account import OWNER, Account, Session
+from account import OWNER, WAREHOUSES, Account, Session
 from fakesnow.arrow import to_ipc, to_sf_schema
 from fakesnow.rowtype import describe_as_rowtype
 from functions import decoded
@@ -33,7 +33,6 @@ from strictness import Refusal
 
 server = importlib.import_module("fakesnow.server")  # the package has a function of that name
 ACCOUNT, SESSIONS, LOGINS = Account(server.shared_fs.duck_conn.cursor()), {}, []
-WAREHOUSES = ("SMALL", "LARGE")  # those that the roles may use
 STALL, STALLED = {}, {}  # the text that stalls a statement, and each such request's cancellation
 _WIDEST = dict.fromkeys(("TINYINT", "SMALLINT", "UINTEGER"), "BIGINT") | {"FLOAT": "DOUBLE"}
 
@@ -94,6 +93,7 @@ async def query(request):
         "queryId": str(uuid.uuid4()),
         "statementTypeId": 0x1000,
         "parameters": [{"name": "TIMEZONE", "value": parameters.get("TIMEZONE", "UTC")}],
+        "finalWarehouseName": session.warehouse,
         "finalDatabaseName": session.fake.database,
         "finalSchemaName": session.fake.schema and decoded(session.fake.schema),
     }

@@ -2,64 +2,75 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.snowflake.login_cache import Login
-from dataraft_dbt.errors import log
+from dataraft_dbt.engines.snowflake.session import Session
+from dataraft_dbt.errors import LakeError, log
+from dataraft_dbt.sql.text import plain_name
 
 
 class Compute:
-    """Chooses the connection for a thread's statements.
+    """Switches the one session between warehouses.
 
-    A session has one warehouse for all its threads, so each further warehouse gets a login of its
-    own, from `log_in`. That is None for a caller's connection, whose warehouse does all the work.
+    A second session isn't sure to see what the first has just made. `login` is None for a caller's
+    connection, which keeps its warehouse, since other lakes may be using it.
     """
 
-    def __init__(self, connection: Any, log_in: Callable[[str], Login] | None) -> None:
-        self._main, self._log_in = connection, log_in
-        self._logins: dict[str, Login] = {}
-        self._of_source: dict[Relation, Any] = {}
-        self._thread = threading.local()
-
-    def connection(self) -> Any:
-        """Give the connection that this thread is to use now."""
-        return getattr(self._thread, "connection", self._main)
+    def __init__(self, session: Session, login: Login | None, quote: Callable[[str], str]) -> None:
+        self._session, self._login, self._quote = session, login, quote
+        self._own: str | None = login.connection.warehouse if login else None
+        self._of_source: dict[Relation, str] = {}
+        self._unusable: set[str] = set()
 
     def assign(self, warehouses: Mapping[Relation, object]) -> None:
-        """Connect to each live relation's warehouse. None stands for the main connection's."""
-        self._of_source = {one: self._on(str(name)) for one, name in warehouses.items() if name}
+        """Remember each live relation's warehouse. None stands for the login's own."""
+        self._of_source = {one: _folded(str(name)) for one, name in warehouses.items() if name}
+
+    def warehouse_of(self, source: Relation | None) -> str | None:
+        """Name the warehouse to switch to for a live relation, if any."""
+        name = self._of_source.get(source) if source and self._login else None
+        return None if name == self._own or name in self._unusable else name
 
     @contextmanager
     def working_on(self, source: Relation | None) -> Iterator[None]:
-        """Send this thread's statements to a live relation's warehouse, for one block."""
-        before = self.connection()
-        self._thread.connection = self._of_source.get(source, before) if source else before
+        """Have the session on a live relation's warehouse for one block, and then on its own."""
+        if not (self._login and (name := self.warehouse_of(source))):
+            yield
+            return
+        was_reusable, self._login.is_reusable = self._login.is_reusable, False
         try:
+            self._switch_to(name)
             yield
         finally:
-            self._thread.connection = before
+            self._login.is_reusable = self._switch_back() and was_reusable
 
-    def close(self) -> None:
-        """End the further logins."""
-        for login in self._logins.values():
-            login.end()
+    def _switch_to(self, name: str) -> None:
+        """Use a warehouse, or warn that the role may not."""
+        try:
+            self._session.run(f"use warehouse {self._quote(name)}")
+        except QueryError:
+            self._unusable.add(name)
+            log.warning(
+                "This role can't use the `snowflake_warehouse` %s, so its models are copied "
+                "and checked on the connection's own. Grant the role USAGE on it.",
+                name,
+            )
 
-    def _on(self, name: str) -> Any:
-        """Give a connection to the warehouse, or the main one if the role may not use that."""
-        name = name if name.startswith('"') else name.upper()  # dbt adds no quotes
-        if self._log_in is None or name.strip('"') == self._main.warehouse:
-            return self._main
-        if name not in self._logins:
-            self._logins[name] = self._log_in(name)
-            if not self._logins[name].connection.warehouse:
-                log.warning(
-                    "This role can't use the `snowflake_warehouse` %s, so its models are copied "
-                    "and checked on the connection's own. Grant the role USAGE on it.",
-                    name,
-                )
-        connection = self._logins[name].connection
-        return connection if connection.warehouse else self._main
+    def _switch_back(self) -> bool:
+        """Use the login's own warehouse again, if it has one, and say whether that worked."""
+        if self._own:
+            try:
+                self._session.run(f"use warehouse {self._quote(self._own)}")
+                return True
+            except LakeError as error:  # which must not hide the block's own
+                log.warning("Can't switch back to the warehouse %s: %s", self._own, error)
+        return False
+
+
+def _folded(name: str) -> str:
+    """Give the warehouse that a config names. dbt adds no quotes."""
+    return plain_name(name) if name.startswith('"') else name.upper()

@@ -29,6 +29,7 @@ from dataraft_dbt.engines.snowflake.view_attachments import Safeguards, safeguar
 from dataraft_dbt.engines.warehouse import Warehouse, pattern_of_tokens
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
+from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
@@ -60,14 +61,9 @@ class SnowflakeEngine(Warehouse[Session]):
         self._connection = cast(Any, self._login.connection if self._login else location)
         self.is_ours, self.database = profile is not None, self._connection.database
         self.label = label_for(self._connection.account, self.database)
-
-        def log_in_to(warehouse: str) -> Login:
-            assert profile is not None
-            return Login({**profile.settings, "warehouse": warehouse}, own, timeout, write=True)
-
-        self._compute = Compute(self._connection, log_in_to if profile else None)
-        self._pinned = Session(self._compute.connection, self.label, own | PINNED)
-        self._like_dbts = Session(self._compute.connection, self.label, own)
+        self._pinned = Session(self._connection, self.label, own | PINNED)
+        self._like_dbts = Session(self._connection, self.label, own)
+        self._compute = Compute(self._pinned, self._login, self.dialect.quote)
         self.grants = SnowflakeGrants(self, self._pinned)
         self._freezer = Freezer(self, self._like_dbts)
         self._safeguards: dict[Relation, Safeguards] = {}
@@ -134,7 +130,6 @@ class SnowflakeEngine(Warehouse[Session]):
         return found
 
     def close(self) -> None:
-        self._compute.close()
         if self._login:
             self._login.end()
 
@@ -143,6 +138,9 @@ class SnowflakeEngine(Warehouse[Session]):
 
     def learn_dbt_models(self, configs: Mapping[Relation, Mapping[str, Any]]) -> None:
         self._compute.assign({one: configs[one].get("snowflake_warehouse") for one in configs})
+
+    def compute_of(self, source: Relation | None) -> str | None:
+        return self._compute.warehouse_of(source)
 
     def working_on(self, source: Relation | None) -> AbstractContextManager[None]:
         return self._compute.working_on(source)
@@ -156,6 +154,11 @@ class SnowflakeEngine(Warehouse[Session]):
             "after the rest of its bundle."
         )
         return (note,) if source in self._freezer.timeless else ()
+
+    def fields_if_reusable(
+        self, parts: Mapping[Relation, Relation]
+    ) -> dict[Relation, tuple[Field, ...]]:
+        return self._freezer.fields_if_reusable(parts)
 
     def lasting_copy_sql(self, candidate: Relation, part: Relation) -> str | None:
         """Give the statement that copies a transient candidate.

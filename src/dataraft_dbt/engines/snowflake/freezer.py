@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain, pairwise
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -16,6 +18,7 @@ from dataraft_dbt.engines.snowflake.policies import NOW, Inspector
 from dataraft_dbt.engines.snowflake.session import Session, fields_of
 from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
+from dataraft_dbt.sql.types import Field
 
 _NO_HISTORY = re.compile("Time travel data is not available|Future data is not yet available")
 # The manual says that a share has no Time Travel, but not in which words it is refused.
@@ -53,20 +56,32 @@ class Freezer:
             now, definitions = inspector.cleared(sources)
             copies = [_Copy(*one) for one in zip(sources, targets, definitions, strict=True)]
             if not (missed := self._copy_all(copies, now)):
-                described = self._engine.each(self._snapshots, self._engine.in_blocks(targets))
-                return list(chain(*described))
+                return self._described(targets)
         raise LakeError(
             f"Can't copy {missed[0].source} from the same moment as the rest of its bundle. "
             "Publish when dbt has finished, and give the table a DATA_RETENTION_TIME_IN_DAYS of 1 "
             "or more."
         )
 
+    def fields_if_reusable(
+        self, parts: Mapping[Relation, Relation]
+    ) -> dict[Relation, tuple[Field, ...]]:
+        """Give the columns of each part that is a permanent table, if neither it nor its candidate
+        has a policy or a tag of its own.
+        """
+        inspector = Inspector(self._engine, self._session, next(iter(parts)).schema)
+        bare = inspector.bare([*parts, *parts.values()])
+        plain = {part for part, found in bare.items() if found.kind == ["table"]}
+        fit = [part for part in parts if part in plain and parts[part] in bare]
+        return {part: one.fields for part, one in zip(fit, self._described(fit), strict=True)}
+
     def _copy_all(self, copies: Sequence[_Copy], now: int) -> list[_Copy]:
         """Copy all the sources as of one moment, and return those that didn't exist at it.
 
         That happens when dbt has just replaced one.
         """
-        each, moment = self._engine.each, now if len(copies) > 1 else None
+        each = partial(self._engine.each_table, source_of=attrgetter("source"))
+        moment = now if len(copies) > 1 else None
         made = each(lambda copy: self._make(copy, moment), copies)
         missed = [copy for copy, is_made in zip(copies, made, strict=True) if not is_made]
         if not missed or any("view" not in copy.definition.kind for copy in missed):
@@ -96,8 +111,7 @@ class Freezer:
         else:
             made = f"table {table} clone {live}"
         try:
-            with self._engine.working_on(copy.source):
-                self._session.run(f"create {'or replace ' if moment or replaces else ''}{made}")
+            self._session.run(f"create {'or replace ' if moment or replaces else ''}{made}")
         except QueryError as error:
             is_view = "view" in definition.kind
             if moment and (
@@ -107,8 +121,12 @@ class Freezer:
             raise unreadable(copy.source, error) from None
         return True
 
+    def _described(self, tables: Sequence[Relation]) -> list[Snapshot]:
+        """Describe any number of the store's tables as snapshots."""
+        return list(chain(*self._engine.each(self._snapshots, self._engine.in_blocks(tables))))
+
     def _snapshots(self, targets: Sequence[Relation]) -> list[Snapshot]:
-        """Describe new copies as snapshots, with one statement for their counts and columns.
+        """Describe tables as snapshots, with one statement for their counts and columns.
 
         Its one row has each table's count, followed by a NULL for each of its columns.
         """

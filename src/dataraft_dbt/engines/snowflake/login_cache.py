@@ -19,7 +19,11 @@ _LOCK = threading.Lock()
 
 
 class Login:
-    """A connection of ours, which one engine has to itself until it calls `end`."""
+    """A connection of ours, which one engine has to itself until it calls `end`.
+
+    Attributes:
+        is_reusable: A later read may have it, which takes its session to be as after the login.
+    """
 
     def __init__(
         self,
@@ -36,7 +40,7 @@ class Login:
         self.connection = idle or log_in(settings, parameters, timeout)
         # A session that lacks them would go on lacking them once they are granted.
         has_warehouse = self.connection.warehouse or not settings.get("warehouse")
-        self._is_reusable = bool(may_reuse and self.connection.database and has_warehouse)
+        self.is_reusable = bool(may_reuse and self.connection.database and has_warehouse)
         self._has_ended = False
 
     def end(self) -> None:
@@ -45,7 +49,7 @@ class Login:
             return
         self._has_ended = True
         with _LOCK:
-            if self._is_reusable and self._key not in _IDLE:
+            if self.is_reusable and self._key not in _IDLE:
                 timer = threading.Timer(IDLE_SECONDS, _expire, [self._key])
                 timer.name = THREAD_NAME
                 timer.daemon = True  # the connector closes what is open at exit

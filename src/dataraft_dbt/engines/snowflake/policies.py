@@ -65,6 +65,16 @@ class Inspector:
         self._require_harmless_tags(dict(zip(sources, reads, strict=True)))
         return now, [models[source].definition for source in sources]
 
+    def bare(self, tables: Collection[Relation]) -> dict[Relation, Definition]:
+        """Give the definitions of those of the store's tables that have no policy, and no tag but
+        the store's.
+        """
+        return {
+            table: one.definition
+            for table, one in self._inspect(tables).items()
+            if not (one.definition.policy or one.definition.has_tags or one.tags - self._store_tags)
+        }
+
     def _inspect(self, relations: Collection[Relation]) -> dict[Relation, Inspected]:
         """Read the definition and the tags of each relation, in one statement."""
         if not relations:

@@ -53,11 +53,9 @@ _TYPES = {"REAL": "DOUBLE", "TEXT": "VARCHAR", "VARIANT": "JSON"}
 
 
 class Session:
-    """Runs our statements on the connection that `connection` gives. Threads may share it."""
+    """Runs our statements on a connection. Threads may share it."""
 
-    def __init__(
-        self, connection: Callable[[], Any], label: str, parameters: dict[str, Any]
-    ) -> None:
+    def __init__(self, connection: Any, label: str, parameters: dict[str, Any]) -> None:
         self._connection, self._label, self._parameters = connection, label, parameters
 
     def run(self, sql: str, *, is_transaction: bool = False) -> list[tuple[Any, ...]]:
@@ -93,7 +91,7 @@ class Session:
     @contextmanager
     def cursor(self, sql: str, *, is_transaction: bool = False) -> Iterator[Any]:
         """Provide a cursor on which the statement has run, with its errors turned into ours."""
-        connection = self._connection()
+        connection = self._connection
         turns = turns_on(connection)
         if connection.is_closed():
             raise ConnectionClosed("The Snowflake connection is closed. Open the lake again.")

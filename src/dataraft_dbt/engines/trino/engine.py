@@ -24,6 +24,7 @@ from dataraft_dbt.engines.warehouse import Warehouse, pattern_of_tokens
 from dataraft_dbt.errors import ConfigError, LakeError
 from dataraft_dbt.sql.standard import literal, quote, quote_all
 from dataraft_dbt.sql.text import Row
+from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
@@ -114,6 +115,12 @@ class TrinoEngine(Warehouse[Session]):
 
     def create_like(self, table: Relation, query: str, like: Relation) -> None:
         Freezer(self, self._pinned).create_like(table, query, like)
+
+    def fields_if_reusable(
+        self, parts: Mapping[Relation, Relation]
+    ) -> dict[Relation, tuple[Field, ...]]:
+        views = self._queries_of(list(parts))
+        return super().fields_if_reusable({one: parts[one] for one in parts if one not in views})
 
     def require_fit(self, table: Table) -> None:
         properties = replace(table.relation, name=f"{table.relation.name}$properties")

@@ -41,7 +41,8 @@ class Freezer:
             lives = [_Live(sources[0], self._fields(sources[0]))]
         else:
             lives = self._at_one_moment(sources)
-        return self._engine.each(lambda pair: self._copy(*pair), zip(lives, targets, strict=True))
+        pairs = zip(lives, targets, strict=True)
+        return self._engine.each_table(lambda pair: self._copy(*pair), pairs)
 
     def create_like(self, table: Relation, query: str, like: Relation) -> None:
         name = self._engine.qualified

@@ -12,12 +12,14 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import compress
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.atomic import Measuring
-from dataraft_dbt.engines.digesting import Digesting
+from dataraft_dbt.engines.digesting import Digesting, Measured
 from dataraft_dbt.engines.errors import (
     Collision,
     Conflict,
@@ -56,6 +58,13 @@ class _Frozen(Struct, frozen=True):
     earlier: Snapshot | None
 
 
+class _Twin(NamedTuple):
+    """A candidate, and the earlier snapshot that the ledger says it equals."""
+
+    candidate: Candidate
+    earlier: Snapshot
+
+
 class StagedCommitter(Committer):
     """Commits a change on a `StagedEngine`, around one statement that takes the ledger's next
     places.
@@ -83,7 +92,7 @@ class StagedCommitter(Committer):
         candidates = []
         for one, (source, earlier) in zip(super().freeze(sources), sources, strict=True):
             [part] = one.snapshot.parts
-            digesting = self._digesting(part, one.snapshot)
+            digesting = self._digesting(one.snapshot)
             self._frozen[part.table] = _Frozen(source, earlier)
             self._measuring[part.table] = digesting.rows_and_digest
             notes = self._engine.notes_on_copy(source)
@@ -91,31 +100,58 @@ class StagedCommitter(Committer):
         return candidates
 
     def stored_once(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
-        with self._writing():
-            return self._engine.each(self._stored_once, candidates)
+        """Give each candidate over the earlier snapshot's part, if that is the very same table.
 
-    def _stored_once(self, candidate: Candidate) -> Candidate:
-        """Give the candidate over the earlier snapshot's part, if that has the very same rows.
-
-        The part is read again, since nothing keeps its owner from changing it. No other writer can
-        drop it without an entry for the asset, which makes this commit lose.
+        The part is inspected and read again, since nothing keeps its owner from changing it. No
+        other writer can drop it without an entry for the asset, which makes this commit lose.
         """
-        assert candidate.digesting is not None
-        frozen = self._frozen[candidate.snapshot.parts[0].table]
-        with self._engine.working_on(frozen.source):
-            ours, earlier = candidate.digesting.measured(), frozen.earlier
-            if not earlier or earlier.fields != candidate.snapshot.fields or ours.unhashed is None:
-                return candidate
+        each_table = self._engine.each_table
+        with self._writing():
+            due = [one for one in candidates if one.digesting and one.digesting.is_due]
+            each_table(_measured, due, lambda one: one.source)
+            twins = self._twins(candidates)
+            are_same = each_table(self._has_same_rows, twins, lambda twin: twin.candidate.source)
+        shared = {}
+        for candidate, earlier in compress(twins, are_same):
             [part] = earlier.parts
-            with suppress(QueryError):  # it is gone, or has lost a column
-                if part.digest == ours.digest and self._digesting(part, earlier).measured() == ours:
-                    self._reused.append(part.table)
-                    return replace(candidate, snapshot=earlier, shared=part.rows)
-        return candidate
+            self._reused.append(part.table)
+            shared[self._table(candidate.snapshot)] = replace(
+                candidate, snapshot=earlier, shared=part.rows
+            )
+        return [shared.get(self._table(one.snapshot), one) for one in candidates]
 
-    def _digesting(self, part: Part, snapshot: Snapshot) -> Digesting:
+    def _twins(self, candidates: Sequence[Candidate]) -> list[_Twin]:
+        """Pair candidates with the earlier snapshots that have their digests and columns, and whose
+        parts the catalog shows to be as they were made.
+        """
+        twins = {
+            self._table(earlier): _Twin(one, earlier)
+            for one in candidates
+            if (earlier := self._frozen[one.snapshot.parts[0].table].earlier)
+            and earlier.fields == one.snapshot.fields
+            and earlier.parts[0].digest == _measured(one).digest
+            and _measured(one).unhashed is not None
+        }
+        if parts := {part: self._table(twin.candidate.snapshot) for part, twin in twins.items()}:
+            with suppress(QueryError):  # one is gone
+                found = self._engine.fields_if_reusable(parts)
+                return [one for part, one in twins.items() if found.get(part) == one.earlier.fields]
+        return []
+
+    def _has_same_rows(self, twin: _Twin) -> bool:
+        """Say whether the earlier part still has the candidate's rows."""
+        with suppress(QueryError):  # it has just been dropped
+            return self._digesting(twin.earlier).measured() == _measured(twin.candidate)
+        return False
+
+    def _table(self, snapshot: Snapshot) -> Relation:
+        """Give the table of a snapshot's one part."""
+        [part] = snapshot.parts
+        return Relation(self._store, part.table)
+
+    def _digesting(self, snapshot: Snapshot) -> Digesting:
         """Prepare to measure a snapshot's part."""
-        return Digesting(self._engine, Relation(self._store, part.table), snapshot.fields)
+        return Digesting(self._engine, self._table(snapshot), snapshot.fields)
 
     def commit(self, change: Change) -> None:
         engine = self._engine
@@ -174,8 +210,9 @@ class StagedCommitter(Committer):
             engine.create_like(target, one.query, Relation(self._store, one.old[0].table))
 
         with self._writing():
-            engine.each(require_intact, {p for one in rewrites for p in one.old if p.is_measured})
-            engine.each(create, zip(targets, rewrites, strict=True))
+            old = {part for one in rewrites for part in one.old if part.is_measured}
+            engine.each_table(require_intact, old)
+            engine.each_table(create, zip(targets, rewrites, strict=True))
         return [Part(table=target.name, rows=0, digest="") for target in targets]
 
     def _new_candidates(self, count: int) -> list[Relation]:
@@ -211,7 +248,7 @@ class StagedCommitter(Committer):
         self._to_undo = note
         shown = {view.relation: Shown.of(view) for view in change.views}
         released = {one.part for one in shown.values()}
-        copies: dict[str, Relation | None] = {}  # each statement, with the model that it copies
+        copies: dict[str, Relation] = {}  # each statement, with the model that it copies
         renames, drops = [], []
         for name in self._candidates:
             table, part = Relation(self._store, name), Relation(self._store, part_name(name))
@@ -226,22 +263,16 @@ class StagedCommitter(Committer):
                 )
         relays = [finisher.creating_relay(s.relay, shown[s.view]) for s in note.switches if s.relay]
         writing = writing_note(engine, self._store, note)
-
-        def run(block: Sequence[str]) -> None:
-            with engine.working_on(next((copies[sql] for sql in block if sql in copies), None)):
-                engine.rows(engine.fused(block) or block[0])
-
-        # The blocks of one step run side by side. A copy takes long, so it is a block of its own.
-        steps: list[list[Sequence[str]]] = [
-            [[writing]],
-            [*([sql] for sql in copies), *engine.in_blocks(renames)],
-            engine.in_blocks([*drops, *relays]),
-        ]
-        whole = [sql for step in steps for block in step for sql in block]
-        if len(copies) < 2 and engine.fused(whole):
-            steps = [[whole]]
-        for step in steps:
-            engine.each(run, step)
+        is_quick = len(copies) < 2  # several copies are done sooner side by side
+        if is_quick and (whole := engine.fused([writing, *copies, *renames, *drops, *relays])):
+            with engine.working_on(next(iter(copies.values()), None)):
+                engine.rows(whole)
+        else:
+            engine.rows(writing)
+            engine.each_table(engine.rows, copies, copies.get)
+            for step in (renames, [*drops, *relays]):
+                blocks = [engine.fused(block) or block[0] for block in engine.in_blocks(step)]
+                engine.each(engine.rows, blocks)
         self._candidates = []
 
     def _claim(self, note: Note, rows: Sequence[Row]) -> None:
@@ -295,6 +326,12 @@ class StagedCommitter(Committer):
         with suppress(NotFound):
             return bool(claims_at(self._engine, self._entries.relation, following.items()))
         return False
+
+
+def _measured(candidate: Candidate) -> Measured:
+    """Give a candidate's measure, by a scan if its checks haven't computed it."""
+    assert candidate.digesting is not None
+    return candidate.digesting.measured()
 
 
 def _given_up(failure: LakeError, may_land: bool) -> LakeError:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from functools import cache, partial
 from itertools import chain
+from typing import NamedTuple
 
 import msgspec
 
@@ -39,8 +40,18 @@ from dataraft_dbt.store.staged.notes import (
 _TRIES = 4
 _OVERTAKEN = (NotFound, BrokenView)  # a later commit has dropped what a statement names
 
-Step = tuple[Sequence[str], tuple[type[QueryError], ...]]
-"""Statements that may run side by side, and the errors that show one to be needless."""
+
+class Step(NamedTuple):
+    """Statements that may run side by side.
+
+    Attributes:
+        needless: The errors that show one to be needless.
+        fence: Queries that go before each, and raise such an error once it must not run.
+    """
+
+    statements: Sequence[str]
+    needless: tuple[type[QueryError], ...]
+    fence: Sequence[str] = ()
 
 
 class Finisher:
@@ -62,32 +73,52 @@ class Finisher:
 
         `listed` is the store's names, at any time since the commit's heads were read.
         """
+        own = [shown.view for shown in note.views]
+
+        def drop_pruned() -> None:
+            # A prune can come between the fence and a view, and spare its part if that is shared.
+            self._drop("view", pruned_among(self._engine, entries, own))
+
+        try:
+            problems = self._carry_out(note, listed)
+            if not self._is_first_to_finish(note):
+                drop_pruned()
+        except BaseException:
+            with suppress(LakeError):  # which must not take the place of Ctrl-C
+                drop_pruned()
+            raise
+        return problems
+
+    def _carry_out(self, note: Note, listed: Collection[str]) -> list[str]:
+        """Do all that the note says, and give the grants that failed."""
         each = self._engine.each
         each(self._take_over, [switch for switch in note.switches if switch.kept])
         earlier = {switch: _earlier_relays(switch, listed) for switch in note.switches}
-        pointing, showing = self._pointing(note.switches), list(map(self._showing, note.views))
+        # Once the note is gone, a later commit may have pruned these releases.
+        showing = Step(list(map(self._showing, note.views)), _OVERTAKEN, [self._is_pending(note)])
         self._in_steps(
-            ([*pointing.values(), *showing], _OVERTAKEN),
+            Step(list(self._pointing(note.switches).values()), _OVERTAKEN),
+            showing,
             # Without their relays, the finishers of earlier commits can do nothing more.
-            (self._dropping("view", self._stored(chain(*earlier.values()))), (NotFound,)),
+            Step(self._dropping("view", self._stored(chain(*earlier.values()))), (NotFound,)),
         )
         each(self._pass_on, [switch for switch in note.switches if switch.moved_from])
         self._fence([s for s in note.switches if earlier[s] or not s.relay])
         # Parts go first, so that no slow finisher can make their views again.
         self._drop("table", note.drop_parts)
         if note.drop_parts:  # one may just have put a view back on a part that has been replaced
-            self._in_steps((showing, _OVERTAKEN))
+            self._in_steps(showing)
         problems = self._grant(note) if note.access else []
         # Each column takes a statement, so they wait until every view shows its rows.
         targets: list[Handover | Shown] = [*note.switches, *note.views]
         each(self._describe, [one for one in targets if one.comments.columns])
         self._drop("view", note.drop_views)
         self._delete(note.deleted)
-        if not self._is_first_to_finish(note):
-            # A later prune may have dropped a view that we then made again, over a shared part.
-            own = (shown.view for shown in note.views)
-            self._drop("view", pruned_among(self._engine, entries, own))
         return problems
+
+    def _is_pending(self, note: Note) -> str:
+        """Give a query that raises `NotFound` once the note is gone."""
+        return f"select note from {self.qualified(note.name)}"
 
     def _is_first_to_finish(self, note: Note) -> bool:
         """Drop the note, and say whether it was still there, so that no commit has passed it."""
@@ -162,7 +193,7 @@ class Finisher:
         engine = self._engine
         statements = engine.grants.statements(note.access) if engine.grants else []
         # Once the note is gone, a later commit may have taken these roles off.
-        is_pending = f"select note from {self.qualified(note.name)}"
+        is_pending = self._is_pending(note)
         still_pending = cache(partial(engine.exists, in_store(engine, self._store, note.name)))
 
         def failure(statement: str) -> str | None:
@@ -198,7 +229,7 @@ class Finisher:
 
     def _point(self, switch: Handover) -> None:
         """Point one stable view at its relay."""
-        self._in_steps((list(self._pointing([switch]).values()), _OVERTAKEN))
+        self._in_steps(Step(list(self._pointing([switch]).values()), _OVERTAKEN))
 
     def _describe(self, target: Handover | Shown) -> None:
         """Set the comments on a view's columns.
@@ -256,33 +287,38 @@ class Finisher:
 
     def _drop(self, kind: str, relations: Iterable[Relation]) -> None:
         """Drop tables or views, and skip those that are gone."""
-        self._in_steps((self._dropping(kind, relations), (NotFound,)))
+        self._in_steps(Step(self._dropping(kind, relations), (NotFound,)))
 
     def _in_steps(self, *steps: Step) -> None:
         """Run the steps as one statement if possible, and else in turn. Each may safely run
         twice.
         """
-        if fused := self._engine.fused([sql for statements, _ in steps for sql in statements]):
+        whole = [sql for one in steps if one.statements for sql in (*one.fence, *one.statements)]
+        if fused := self._engine.fused(whole):
             with suppress(QueryError):
                 self._engine.rows(fused)
                 return
-        for statements, needless in steps:
-            self._engine.run_all(statements, partial(self._run, needless=needless))
+        for statements, needless, fence in steps:
+            alone = partial(self._run, needless=needless, fence=fence)
+            self._engine.run_all(statements, alone, fence)
 
     def _delete(self, doomed: Iterable[Deletion]) -> None:
         """Delete these rows from the store's tables."""
         for rows in doomed:
             self._run(deleting(self._engine, rows))
 
-    def _run(self, statement: str, needless: tuple[type[QueryError], ...] = ()) -> None:
+    def _run(
+        self, statement: str, needless: tuple[type[QueryError], ...] = (), fence: Sequence[str] = ()
+    ) -> None:
         """Run a statement, with a few tries, since two finishers can fail each other.
 
-        The errors in `needless` show that it has nothing left to do.
+        `needless` and `fence` are those of its `Step`.
         """
         for tries_left in reversed(range(_TRIES)):
             try:
                 with suppress(*needless):
-                    self._engine.rows(statement)
+                    for sql in (*fence, statement):
+                        self._engine.rows(sql)
                 return
             except QueryError:
                 if not tries_left:
@@ -342,7 +378,7 @@ def unfinished_message(note: Note, error: LakeError) -> str:
     return (
         f"The last change of {assets} is committed, but its views may be behind: "
         f"{str(error).rstrip('.')}. Remove the cause; the next write to the lake finishes it."
-    )
+    ) + (" If `dataraft verify` then names a pruned release's view, drop it." if note.views else "")
 
 
 def unfinished(engine: StagedEngine, store: str, entries: Relation) -> set[Relation]:
