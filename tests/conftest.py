@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -39,6 +40,8 @@ SERVICES = ("airflow", "ducklake", "postgres", "snowflake", "trino")
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
 if os.environ.get("LD_PRELOAD") == "libjemalloc.so.2":  # .ci/run means it for pytest alone
     del os.environ["LD_PRELOAD"]
+# A shell's background job, such as a stage of .ci/run, ignores the Ctrl-C that tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 working_directory.claim()  # as the command does: the threads of fixtures' servers use no path
 progress._PATIENCE = 3600  # so that what a command prints doesn't depend on the machine's load
 settings.register_profile(

@@ -20,6 +20,7 @@ _ON_DUCKLAKE = (
     "test_the_projects_other_namespaces",
     "test_each_step_may_die_anywhere",
     "test_a_copy_that_the_old_table_has_outrun",
+    "test_a_diff_reads_only_what_is_not_shared",
 )
 # The writer's steps are those of a catalog in a file. What differs is who may write at once.
 _ON_DUCKLAKE_POSTGRES = (
@@ -54,6 +55,11 @@ _ON_TRINO = (
     "test_history_ids_and_views_come_back",  # test_format_2.py restores a whole lake
     "test_a_rollback_takes_its_bundle",  # another test rolls a bundle back
     "test_under_any_contract_a_lost_or_narrowed_column",
+    "test_a_name_that_someone_takes_midway",  # test_releases.py has a name that is taken before
+    "test_auto_judges_rows_and_measures",  # another test measures drift
+    "test_failing_rows_are_productions_only",
+    "test_other_formats_run_here_too",  # test_real_files.py runs them
+    "test_a_slow_finisher_leaves_no_view_of_a_release",  # test_trino_commit.py has a slow one
 )
 # The emulator has DuckDB's limits and arithmetic, and not Snowflake's.
 _ON_SNOWFLAKE = ("test_a_diff_of_a_wide_table", "test_a_diff_agrees_with_a_model")
