@@ -240,10 +240,12 @@ def test_ctrl_c_cancels_the_checks_that_run_side_by_side(lake):
         return count
 
     def interrupt():
-        while not has_ended.wait(0.1):
-            if running() == 2:
-                return os.kill(os.getpid(), signal.SIGINT)
-        return None
+        try:
+            while not has_ended.wait(0.1) and running() < 2:
+                pass
+        finally:  # after an error too, or the checks would never end
+            if not has_ended.is_set():
+                os.kill(os.getpid(), signal.SIGINT)
 
     with ThreadPoolExecutor(1) as user, pytest.raises(KeyboardInterrupt):
         try:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+_LOOK_UP = 0.1  # seconds
 _CANCEL_AGAIN = 1.0  # seconds. A cancellation can reach the server before its statement does
 
 
@@ -52,13 +53,20 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T], threads: int) -> li
     with ThreadPoolExecutor(threads) as pool:
         try:
             futures += (pool.submit(copy_context().run, do, place) for place in range(len(items)))
-            wait(futures)
+            wait_for(futures)
         except BaseException:
             _stop(crew, futures)
             raise
     for future in futures:
         future.result()
     return [results[place] for place in range(len(items))]
+
+
+def wait_for(futures: Sequence[Future[T]]) -> None:
+    """Wait until all the futures are done, and let Ctrl-C end the wait."""
+    # Importing polars makes the system resume an interrupted wait, unless it has a time limit.
+    while wait(futures, _LOOK_UP).not_done:
+        pass
 
 
 def _stop(crew: _Crew, futures: Sequence[Future[None]]) -> None:

@@ -16,6 +16,7 @@ import duckdb
 
 from dataraft_dbt.documents.working_directory import THREAD_NAME
 from dataraft_dbt.engines.errors import ConnectionClosed, QueryError
+from dataraft_dbt.engines.workers import wait_for
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import Field
@@ -160,6 +161,7 @@ class Session:
         try:
             # Ctrl-C can come here too, with the query under way.
             Thread(target=work, name=THREAD_NAME).start()
+            wait_for([running])
             return running.result()
         finally:
             while not (running.cancel() or running.done()):
