@@ -3,6 +3,7 @@ import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.databricks_server import databricks_server  # noqa: F401
 from support.dbt_project import DbtProject, dbt_version
 from support.ducklake import (  # noqa: F401
     ON_DUCKLAKE,
@@ -20,6 +21,13 @@ from support.snowflake import (  # noqa: F401
     snowflake_server,
     snowflake_warehouse,
 )
+from support.spark import (  # noqa: F401
+    built_on_databricks,
+    built_on_spark,
+    databricks_warehouse,
+    spark_warehouse,
+)
+from support.spark_server import spark_server  # noqa: F401
 from support.team import team  # noqa: F401
 from support.trino import built_on_trino, trino_server, trino_warehouse  # noqa: F401
 from support.warehouse import MODELS, Warehouse
@@ -33,9 +41,11 @@ ENGINES = [
     pytest.param("postgres", marks=pytest.mark.xdist_group("postgres")),
     pytest.param("snowflake", marks=pytest.mark.snowflake),
     pytest.param("trino", marks=pytest.mark.xdist_group("trino")),
+    pytest.param("spark", marks=pytest.mark.xdist_group("spark")),
+    pytest.param("databricks", marks=pytest.mark.xdist_group("spark")),
 ]
 
-SERVICES = ("airflow", "ducklake", "postgres", "snowflake", "trino")
+SERVICES = ("airflow", "ducklake", "postgres", "snowflake", "spark", "trino")
 
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
 if os.environ.get("LD_PRELOAD") == "libjemalloc.so.2":  # .ci/run means it for pytest alone

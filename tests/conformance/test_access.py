@@ -11,14 +11,16 @@ import dataraft_dbt as dr
 
 ROLES = ("analyst", "auditor")
 POSITIVE = "columns: {id: {min: 1}}"
+# These have CREATE ROLE, `public`, names that fold, and default grants that can be revoked.
+WITH_SQL_ROLES = [
+    pytest.param("postgres", marks=pytest.mark.xdist_group("postgres")),
+    pytest.param("snowflake", marks=pytest.mark.snowflake),
+]
+ON_DATABRICKS = pytest.param("databricks", marks=pytest.mark.xdist_group("spark"))
+with_sql_roles = pytest.mark.parametrize("house", WITH_SQL_ROLES, indirect=True)
 
 
-@pytest.fixture(
-    params=[
-        pytest.param("postgres", marks=pytest.mark.xdist_group("postgres")),
-        pytest.param("snowflake", marks=pytest.mark.snowflake),
-    ]
-)
+@pytest.fixture(params=[*WITH_SQL_ROLES, ON_DATABRICKS])
 def house(request):
     """A warehouse whose engine has roles. The lake's own readers are the analysts."""
     house = request.getfixturevalue(f"{request.param}_warehouse")
@@ -124,6 +126,7 @@ def test_a_role_that_an_earlier_version_let_in_loses_a_model_with_grants(house):
     assert assets_in_the_ledger(house, "analyst") == {"customers"}
 
 
+@with_sql_roles
 def test_what_the_database_grants_by_default_does_not_reach_a_model_with_grants(house):
     grant(house, "orders", {"select": ["auditor"]})
     with house.granting_by_default("analyst"):
@@ -134,6 +137,7 @@ def test_what_the_database_grants_by_default_does_not_reach_a_model_with_grants(
     assert assets_in_the_ledger(house, "analyst") == {"customers"}
 
 
+@with_sql_roles
 def test_a_default_grant_in_one_schema_counts_there_and_nowhere_else(house):
     def grant_by_default(schema, role):
         if house.engine == "postgres":
@@ -152,6 +156,7 @@ def test_a_default_grant_in_one_schema_counts_there_and_nowhere_else(house):
     assert readers_of(house, "published", "orders") == {"analyst"}
 
 
+@with_sql_roles
 def test_a_role_that_has_been_dropped_stops_no_change(house):
     role = f"intern_{house.namespace}"
     sql = partial(house.sql, user="postgres") if house.engine == "postgres" else house.sql
@@ -230,6 +235,7 @@ def test_a_restored_lake_and_an_erased_release_have_their_readers(house, tmp_pat
         ({"select": ["public"]}, {"analyst", "auditor"}),
     ],
 )
+@with_sql_roles
 def test_grants_mean_what_they_mean_to_dbt(house, grants, readers):
     grant(house, "orders", grants)
     house.publish()

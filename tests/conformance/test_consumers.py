@@ -39,11 +39,16 @@ def comments(warehouse, run=None):
             f"where attrelid = '{schema}.{name}'::regclass",
         ],
         "snowflake": [f"show comments on view {schema}.{name}"],
+        "spark": [f"describe table extended {schema}.{name}"],
         "trino": [
             f"select '', comment from system.metadata.table_comments where {here}",
             f"show columns from {schema}.{name}",
         ],
-    }[warehouse.engine]
+    }[warehouse.engine.replace("databricks", "spark")]
+    if queries[0].startswith("describe"):  # the view's own is among its details
+        rows = warehouse.sql(queries[0])
+        found = [("", text) if row == "Comment" else (row, more) for row, text, more in rows]
+        return {column: text for column, text in found if text}
     return {row[0]: row[-1] for query in queries for row in warehouse.sql(query) if row[-1]}
 
 

@@ -8,8 +8,11 @@ def test_every_promise_holds_and_nothing_is_left(warehouse):
     found = dr.doctor(warehouse.lake)
 
     others = {p.name: (p.status, p.detail) for p in found.promises if p.status != "passed"}
-    assert others == {"grants": ("not_needed", "no `grants` are set")}
-    assert (found.ok, len(found.promises), found.left) == (True, 12, {})
+    assert others.pop("grants") == ("not_needed", "no `grants` are set")
+    with dr.Lake(warehouse.lake) as lake:
+        if not lake.engine.grants:
+            assert others.pop("model grants")[0] == "not_needed"
+    assert (others, found.ok, len(found.promises), found.left) == ({}, True, 15, {})
     [race] = [promise for promise in found.promises if promise.name == "race"]
     assert ("5 races" in race.detail) or not warehouse.has_several_writers
     listed = warehouse.sql("select schema_name from information_schema.schemata")

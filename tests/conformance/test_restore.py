@@ -197,6 +197,17 @@ VALUES = {
         "to_binary('00ff', 'HEX')",
         """parse_json('{"a":[1,null]}')""",
     ],
+    "spark": [
+        "timestamp '2025-03-01 08:00:00.000001+09:00'",
+        "timestamp_ntz '0001-01-01 00:00:00'",
+        "cast('-0.0' as double)",
+        "cast(0.1 as float)",
+        "cast(0.0000000001 as decimal(38,18))",
+        "'$' || '{env:HOME}' || char(0)",
+        "X'00ff'",
+        "named_struct('n', 1, 's s', array(X'00'), 'r', cast(null as struct<x: int>))",
+        "map('k', array(date '2025-03-01'), 'j', null)",
+    ],
     "trino": [
         "timestamp '2025-03-01 08:00:00.000001 +09:00'",
         "-0e0",

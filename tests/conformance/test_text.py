@@ -13,8 +13,10 @@ DIGESTS = {
     "snowflake": (
         "sha256-snowflake-rows-1:6d1070f4400659fe2171cdc4686b7ea71281f1f563880a162462aeff56cfd75d"
     ),
+    "spark": "x",
     "trino": "sha256-trino-rows-1:8fc57cd63a06ca15316fffc661f6b32c33679fae76169bca7d741cd13be0b010",
 }
+DIGESTS["databricks"] = DIGESTS["spark"]
 
 
 def test_a_check_on_a_column_with_an_awkward_name_reads_that_column(warehouse):

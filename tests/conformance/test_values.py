@@ -67,6 +67,13 @@ TYPES = {
         "pairs": ("map(array['k', 'j'], array[1.5, 2.5])", "map(array['k'], array[1.5])"),
     },
 }
+TYPES["spark"] = {
+    "single": EVERYWHERE["single"],
+    "items": ("array(9007199254740993, null)", "array(9007199254740993)"),
+    "bytes": ("X'00ff'", "X'00'"),
+    "record": tuple(f"named_struct('n', {n}, 's', array('x'))" for n in "12"),
+    "pairs": ("map('k', 1.5, 'j', 2.5)", "map('k', 1.5)"),
+}
 TYPES["ducklake"] = EVERYWHERE | {
     **{name: TYPES["duckdb"][name] for name in ("total", "unsigned", "seconds", "bytes", "pairs")},
     "huge": (f"{2**126}::hugeint", f"{2**125}::hugeint"),
@@ -84,6 +91,7 @@ def types_on(warehouse):
         name: tuple(cast(dialect, dialect.literal(as_text(value)), kind) for value in values[:2])
         for name, (kind, values) in TWINS.items()
         if name != "blank"  # whose second value is NULL, like each of the third row's
+        and kind not in dialect.lacking_types
     }
     return twins | TYPES[warehouse.storage]
 
@@ -220,6 +228,7 @@ CONDITIONS = {
         "ancient < date '0001-01-01'": [1],
     },
     "snowflake": {"big > 9007199254740992": [1], "words = ''": [2]},
+    "spark": {"big > 9007199254740992": [1], "words = ''": [2]},
     "trino": {"big > 9007199254740992": [1], "words = ''": [2]},
 }
 MORE = {
@@ -269,6 +278,7 @@ RETYPED_ON = {
         ("array[1.5, 10]", "array[1.500, 10.0]", False),
         ("1e50::numeric", "1e50::numeric + 1", True),
     ],
+    "spark": [("map('k', 1, 'j', 2)", "map('j', 2, 'k', 1)", False)],
     "trino": [("map(array['k', 'j'], array[1, 2])", "map(array['j', 'k'], array[2, 1])", False)],
 }
 

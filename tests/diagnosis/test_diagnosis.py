@@ -11,11 +11,13 @@ from support.documents import run_example
 from support.interception import before, intercepted
 
 import dataraft_dbt as dr
+from dataraft_dbt.checks import test_redirect
 from dataraft_dbt.cli.main import main
 from dataraft_dbt.diagnosis import doctor
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.engine import DuckDbEngine
 from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.engines.mover import Mover
 from dataraft_dbt.store.atomic import AtomicCommitter
 from dataraft_dbt.store.committer import inserting
 
@@ -120,6 +122,14 @@ BREAKS = {
         lambda: skipping_switch(3),
         {"rollback": "the view of parents shows", "verify": "does not show release"},
     ),
+    "another test": (
+        lambda: (test_redirect, "_edited", lambda sql, edits: sql.replace("< 0", "< -2")),
+        {"dbt's tests": "a test that 2 rows fail gave"},
+    ),
+    "no history": (
+        lambda: (Mover, "copy", lambda self, old, new: self.create(new, "select 0::bigint as id")),
+        {"adoption": "shows the rows [0, 3]"},
+    ),
     "no keys": (without_keys, {"race": "2 writers won one place, and 2 are stored", "verify": ""}),
 }
 
@@ -178,7 +188,7 @@ def test_the_manual_on_a_project_that_was_never_built(tmp_path):
     assert "prod.duckdb, dbt target prod" in printed
     assert "`grants` do nothing on this engine" in printed
     assert {path.name for path in project.folder.glob("[!d]*")} == {"profiles.yml", "prod.duckdb"}
-    assert "11 passed" in run_example("doctor.md", "python", project.folder).stdout
+    assert "13 passed" in run_example("doctor.md", "python", project.folder).stdout
 
 
 def test_a_typed_path_is_not_created(tmp_path):
@@ -234,6 +244,15 @@ def test_grants_are_tried(postgres_server, monkeypatch):
     assert 'role "nobody" does not exist' in unknown["values"]
     monkeypatch.setattr(grants, "apply", lambda *arguments: None)
     assert "analyst may not read" in with_status(dr.doctor(lake), "failed")["grants"]
+
+
+@on_postgres
+def test_a_models_grants_that_are_not_applied_are_found(postgres_server, monkeypatch):
+    from dataraft_dbt.ledger.readers import Readers
+
+    monkeypatch.setattr(Readers, "of", lambda self, key: self.of_lake)
+    found = dr.doctor(dr.LakeConfig(postgres_server.url(), grants=["analyst"]))
+    assert "analyst may read" in with_status(found, "failed")["model grants"]
 
 
 @on_postgres

@@ -26,7 +26,7 @@ from dataraft_dbt.sql.types import engine_type
 from dataraft_dbt.translation import expressions
 from dataraft_dbt.translation.calls import Speller
 from dataraft_dbt.translation.casts import FORMS
-from dataraft_dbt.translation.function_list import AGGREGATES, SPELLINGS
+from dataraft_dbt.translation.function_list import AGGREGATES, CORE, SPELLINGS
 from dataraft_dbt.translation.queries import Scope, translate
 from dataraft_dbt.translation.sources import meanings
 from dataraft_dbt.translation.texts import time_forms
@@ -229,6 +229,34 @@ def test_what_is_translated_to_snowflake_gives_duckdbs_values_on_its_emulator(
     stops = re.compile("no sure value")
     wrong = {k: v for k, v in different.items() if not stops.search(getattr(v, "text", ""))}
     assert wrong == {} and len(proved) > 400
+
+
+@pytest.mark.xdist_group("spark")
+@pytest.mark.parametrize("engine", ["spark", "databricks"])
+def test_the_core_gives_duckdbs_values_on_spark(duck, engine, request):
+    """Databricks spells only a stored text otherwise, so it repeats just the cases on texts."""
+    running = request.getfixturevalue(f"{engine}_server")
+    running.sql("create schema if not exists translation")
+    plain = {*ON_SNOWFLAKE, "real"} - {"time"}
+    kinds = {f.name: f.data_type for f in duck.fields if kind_of(f.data_type) in plain}
+    texts = duck.engine.rows(f"select {', '.join(f'{n}::text' for n in kinds)} from {duck.table}")
+    with dr.Lake(running.url) as lake:
+        dialect, names = lake.engine.dialect, ", ".join(kinds)
+        typed = ", ".join(f"{dialect.cast(name, kind)} as {name}" for name, kind in kinds.items())
+        select = f"select {typed} from ({dialect.values(texts)}) as t({names})"
+        spark = Side(lake.engine, "translation.awkward", lake.engine.rows, select)
+        combinations = [s for s in rule_cases.every_combination() if not s.startswith(PARTIAL)]
+        tried = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
+        tried += [sql for sql in combinations if not RAISING.search(sql)]
+        if engine == "databricks":
+            tried = [sql for sql in tried if re.search(r"\bs2?\b", sql)]
+        different, proved = compare(duck, spark, [], tried)
+    stops = re.compile("no sure value")
+    assert {k: v for k, v in different.items() if not stops.search(getattr(v, "text", ""))} == {}
+    if engine == "spark":
+        listed = {one for one, how in (CORE | dialect.spellings()).items() if how}
+        untried = {str(one) for one in listed - proved if "time" not in one.parameters}
+        assert sorted(untried) == []
 
 
 def variations():

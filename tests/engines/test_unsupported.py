@@ -14,7 +14,6 @@ TOKEN = "?motherduck_token=hunter2"
 ON_MOTHERDUCK = {"type": "ducklake", "name": "a", "metadata_path": f"md:x{TOKEN}"}
 OUTPUTS = [
     ("BigQuery", {"type": "bigquery", "project": "p", "dataset": "d"}),
-    ("Databricks", {"type": "databricks", "token": "hunter2"}),
     ("Redshift", {"type": "redshift", "password": "hunter2"}),
     ("The dbt adapter 'fabric'", {"type": "fabric"}),
     ("MotherDuck", {"type": "duckdb", "path": f"md:shop{TOKEN}"}),

@@ -30,6 +30,7 @@ FIRST_SEED = int(os.environ.get("DATARAFT_SEED", "0"))
 OF_CLIENTS = [rounds.kill, rounds.race, rounds.kill, rounds.race_and_kill, rounds.ctrl_c]
 ATOMIC = ("duckdb", "ducklake", "ducklake_postgres", "postgres")
 MARKS = {name: pytest.mark.xdist_group(name) for name in ("postgres", "trino")}
+MARKS |= dict.fromkeys(["spark", "databricks"], pytest.mark.xdist_group("spark"))
 MARKS["snowflake"] = pytest.mark.snowflake
 MARKS |= dict.fromkeys(["ducklake", "ducklake_postgres"], pytest.mark.ducklake)
 
@@ -69,7 +70,7 @@ def test_kills_races_and_ctrl_c(warehouse, tmp_path, seed):
 
 
 @seeds(0.02)
-@on("trino")
+@on("trino", "spark")
 def test_the_same_where_a_commit_has_stages(warehouse, tmp_path, seed):
     faults, count = (OF_CLIENTS, None) if ROUNDS else ([rounds.kill], 1)
     assert play(Scene(warehouse, tmp_path, seed).begin(), faults, seed, count)

@@ -34,7 +34,8 @@ def begins(sql, start):
 
 def intercepted(engine, handler):
     """Every statement goes through `handler(sql, run)`."""
-    session = importlib.import_module(f"dataraft_dbt.engines.{engine}.session").Session
+    package = {"databricks": "spark"}.get(engine, engine)
+    session = importlib.import_module(f"dataraft_dbt.engines.{package}.session").Session
     run = session.run
 
     def handled(self, sql, **options):

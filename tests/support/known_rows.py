@@ -13,3 +13,8 @@ KNOWN = {
     "snowflake": _ROWS.format(double="double").replace("array[1, null]", "parse_json('[1,null]')"),
     "trino": _ROWS.format(double="double"),
 }
+KNOWN["spark"] = KNOWN["databricks"] = (
+    _ROWS.format(double="double")
+    .replace("array[1, null]", "array(1, null)")
+    .replace("timestamp(6)", "timestamp_ntz")
+)

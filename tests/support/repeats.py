@@ -63,10 +63,23 @@ _ON_TRINO = (
 )
 # The emulator has DuckDB's limits and arithmetic, and not Snowflake's.
 _ON_SNOWFLAKE = ("test_a_diff_of_a_wide_table", "test_a_diff_agrees_with_a_model")
+# Databricks' front has Spark's SQL and our code for it. It repeats what rests on its connector, its
+# adapter, its versions or its grants.
+_ONLY_ON_DATABRICKS = (
+    *("test_doctor.py", "test_due_tests.py", "test_spark.py", "test_consumers.py"),
+    "test_a_models_grants_take_the_place",
+    "test_a_role_that_is_taken_off",
+    "test_an_administrators_grant_survives",
+    "test_readers_keep_their_names_through_adoption",
+    "test_values_and_types_come_back",
+    "test_a_check_on_a_column_with_an_awkward_name",
+    "test_the_digest_of_known_rows",
+)
 _REPEATS = {
     "ducklake": _ON_DUCKLAKE,
     "ducklake_postgres": _ON_DUCKLAKE_POSTGRES,
     "snowflake": _ON_SNOWFLAKE,
+    "spark": _ON_TRINO,
     "trino": _ON_TRINO,
 }
 
@@ -75,5 +88,10 @@ def is_a_repeat(item, engine):
     """Whether the case is left out on this engine. Asking for more faults brings them all back."""
     if os.environ.get("DATARAFT_ALL_CASES") or os.environ.get("DATARAFT_KILLS"):
         return False
-    listed = _REPEATS.get(engine, ())
+    if engine == "databricks":
+        return not _is_among(item, _ONLY_ON_DATABRICKS)
+    return _is_among(item, _REPEATS.get(engine, ()))
+
+
+def _is_among(item, listed):
     return item.path.name in listed or item.name.startswith(listed)

@@ -32,6 +32,7 @@ _OUTSIDE = re.compile(
     r"getenv|getvariable|current_setting|set_config|nextval|currval|setval|query|query_table|glob"
     r"|(read|pg|lo|dblink|duckdb|pragma)_.*|dblink|.*_to_xml.*|write_log|sleep_ms"
     r"|lastval|setseed|getnextval|next_value_for|system\$.*|get_ddl|to_query|dynamic_identifier"
+    r"|(try_)?(reflect|secret)|java_method|identifier|http_request|remote_query|ai_.*"
 )
 _SEQUENCE_STEPS = ("nextval", "currval")
 _MEMBERS_NEED_NO_DOT = ("snowflake", "oracle")  # so `a.nextval` is a table's column, or a sequence
@@ -152,6 +153,8 @@ def _require_reading_only(tree: exp.Expression, tables: dict[str, str]) -> None:
         raise ContractError("the SQL must be one expression or SELECT, not a statement.")
     if tree.find(exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.Describe, exp.Summarize):
         raise ContractError(f"the SQL may only read. {_ADVICE}")
+    if tree.find(exp.QueryTransform):
+        raise ContractError(f"the SQL runs a script. {_ADVICE}")
     if tree.find(exp.TableSample):
         raise ContractError("the SQL samples rows, and checks are exact. Remove the sample.")
     for function in tree.find_all(exp.Func):

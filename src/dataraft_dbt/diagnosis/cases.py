@@ -174,6 +174,11 @@ def _is_rule(fault: Fault) -> bool:
     return next(iter(fault.check)) in ("check", "query", *_UNCOUNTED)
 
 
+def known_to(dialect: Dialect, columns: Columns) -> Columns:
+    """Leave out the columns of types that an engine lacks."""
+    return {name: one for name, one in columns.items() if one[0] not in dialect.lacking_types}
+
+
 def rows_of(columns: Columns) -> list[tuple[Any, ...]]:
     """Turn columns of values into rows, and fill the short ones with NULL."""
     return list(zip_longest(*(values for _, values in columns.values())))

@@ -8,8 +8,8 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from dataraft_dbt.diagnosis.scratch_lake import Scratch
-from dataraft_dbt.diagnosis.trials import NO_RELEASE, TRIALS, NotNeeded, Trial, Trials
+from dataraft_dbt.diagnosis.scratch_lake import NotNeeded, Scratch
+from dataraft_dbt.diagnosis.trials import NO_RELEASE, TRIALS, Trial, Trials
 from dataraft_dbt.display import Listing
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import Forbidden, QueryError

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
+from typing import Any
 
 from dataraft_dbt.contracts.model import Contract
 from dataraft_dbt.dbt.artifacts.json_file import Metadata
@@ -24,7 +25,11 @@ from dataraft_dbt.lake.results import BundleResult
 from dataraft_dbt.lake.settings import LEDGER, PUBLISHED, STORE
 from dataraft_dbt.publication.api import publish_bundle
 
-_MODELS, _LAYER = "models", "products"
+MODELS, _LAYER = "models", "products"
+
+
+class NotNeeded(Exception):
+    """The lake's settings, or its engine, make no such promise."""
 
 
 class Scratch:
@@ -56,7 +61,7 @@ class Scratch:
 
     def create(self) -> None:
         """Create the schema for the scratch models."""
-        self.schemas = list(map(self.lake.schema, (PUBLISHED, _LAYER, LEDGER, STORE, _MODELS)))
+        self.schemas = list(map(self.lake.schema, (PUBLISHED, _LAYER, LEDGER, STORE, MODELS)))
         try:
             self.engine.execute(f"create schema {self.engine.qualified_schema(self.schemas[-1])}")
         except QueryError as error:
@@ -65,31 +70,53 @@ class Scratch:
 
     def model(self, name: str) -> Relation:
         """Give the relation of a scratch model."""
-        return Relation(self.lake.schema(_MODELS), self.dialect.object_name(name))
+        return Relation(self.lake.schema(MODELS), self.dialect.object_name(name))
 
     def name(self, model: str) -> str:
         """Give a scratch model's qualified name as SQL."""
         return self.engine.qualified(self.model(model))
 
     def put(self, model: str, columns: cases.Columns) -> Relation:
-        """Create a scratch model's table with these columns."""
-        query = cases.select(self.dialect, columns)
+        """Create a scratch model's table with those of the columns that the engine can hold."""
+        query = cases.select(self.dialect, cases.known_to(self.dialect, columns))
         self.engine.execute(f"create table {self.name(model)} as {query}")
         return self.model(model)
 
-    def publish(
-        self, models: Mapping[str, Contract | None], waived: Iterable[str] = ()
-    ) -> BundleResult:
-        """Publish scratch models with their contracts, as a bundle named after the first."""
-        now, nodes = datetime.now(timezone.utc), {}
-        for name in models:
-            key, table = f"model.doctor.{name}", self.model(name)
-            nodes[key] = Node(
-                key, name, "model", schema=table.schema, alias=table.name, compiled_code="-- none"
-            )
+    def column(self, name: str) -> str:
+        """Quote a plain column name as the engine stores it."""
+        return self.dialect.quote(self.dialect.object_name(name))
+
+    def node(self, name: str, **config: Any) -> Node:
+        """Give a scratch model as dbt's manifest would have it."""
+        table = self.model(name)
+        place: dict[str, Any] = {"schema": table.schema, "alias": table.name}
+        return Node(
+            f"model.doctor.{name}", name, "model", config=config, compiled_code="-- none", **place
+        )
+
+    def manifest(self, nodes: Iterable[Node]) -> Manifest:
+        """Give the manifest of a run of dbt that has just begun, on a project of these nodes."""
+        now = datetime.now(timezone.utc)
         about = Metadata("", "1.7.0", now, secrets.token_hex(16), project_name="doctor")
-        results = RunResults(about, [NodeResult(k, "success") for k in nodes], Arguments("build"))
-        build, bundle = BuildResult(Manifest(about, nodes), results), next(iter(models))
+        return Manifest(about, {node.unique_id: node for node in nodes})
+
+    def publish(
+        self,
+        models: Mapping[str, Contract | str | None],
+        waived: Iterable[str] = (),
+        nodes: Sequence[Node] = (),
+    ) -> BundleResult:
+        """Publish scratch models with their contracts, as a bundle named after the first.
+
+        `nodes` are the project's tests, and those of the models that have a config.
+        """
+        manifest = self.manifest([*map(self.node, models), *nodes])
+        outcomes = [
+            NodeResult(key, "pass" if node.resource_type == "test" else "success")
+            for key, node in manifest.nodes.items()
+        ]
+        results = RunResults(manifest.metadata, outcomes, Arguments("build"))
+        build, bundle = BuildResult(manifest, results), next(iter(models))
         # Without `origin`, the lake would be compared with the default target of a project here.
         waive = dict.fromkeys(["origin", *waived], "a trial")
         return publish_bundle(

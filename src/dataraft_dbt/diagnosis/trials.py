@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.contracts.model import Column, Contract
-from dataraft_dbt.diagnosis import cases
+from dataraft_dbt.diagnosis import cases, dbt_trials
 from dataraft_dbt.diagnosis.race import race_on
-from dataraft_dbt.diagnosis.scratch_lake import Scratch
+from dataraft_dbt.diagnosis.scratch_lake import NotNeeded, Scratch
 from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.relations import Relation
@@ -22,10 +22,6 @@ from dataraft_dbt.store.committer import keeping
 
 NO_RELEASE = "it needs a release that could not be made"
 _BUNDLE, _RACES = ("checked", "parents"), 5
-
-
-class NotNeeded(Exception):
-    """The lake's settings, or its engine, make no such promise."""
 
 
 class Trial(NamedTuple):
@@ -47,24 +43,25 @@ class Trials:
     """
 
     def __init__(self, scratch: Scratch) -> None:
-        self._scratch, self._lake, self._engine = scratch, scratch.lake, scratch.engine
+        self.scratch, self._lake, self._engine = scratch, scratch.lake, scratch.engine
         self.released: list[str] = []
         self.note = ""
         self._waived: dict[str, list[str]] = {}
 
     def values(self) -> Iterator[str]:
         """Try that awkward values and column names are read back unchanged from a release."""
-        self._scratch.put("awkward", cases.AWKWARD)
+        self.scratch.put("awkward", cases.AWKWARD)
         columns = {name: Column(nullable=True, values=[n]) for n, name in enumerate(cases.NAMES)}
         yield from self._release({"awkward": Contract(columns=columns, extra_columns="allow")})
-        wanted = cases.rows_of(cases.AWKWARD)
+        awkward = cases.known_to(self._engine.dialect, cases.AWKWARD)
+        wanted = cases.rows_of(awkward)
         names, rows = self._awkward()
-        if [name if name in cases.NAMES else name.lower() for name in names] != [*cases.AWKWARD]:
+        if [name if name in cases.NAMES else name.lower() for name in names] != [*awkward]:
             yield f"the columns came back as {names}"
         if len(rows) != len(wanted):
             yield f"{len(rows)} rows came back, of {len(wanted)}"
         for given, row in zip(wanted, rows, strict=False):
-            for (kind, _), value, found in zip(cases.AWKWARD.values(), given, row, strict=False):
+            for (kind, _), value, found in zip(awkward.values(), given, row, strict=False):
                 is_float = isinstance(value, float) or isinstance(found, float)
                 if repr(value) != repr(found) if is_float else value != found:
                     yield f"the {kind} {value!r} came back as {found!r}"
@@ -77,20 +74,22 @@ class Trials:
                 n: (kind, [pair[1 if n == changed else 0]])
                 for n, (kind, pair) in cases.TWINS.items()
             }
-            return self._engine.measure(self._scratch.put(table, dict(row)))[1]
+            return self._engine.measure(self.scratch.put(table, dict(row)))[1]
 
         first = digest("twin")
         if digest("same_twin") != first:
             yield "two tables of the same row have different digests"
-        for name, (kind, (one, other, *_)) in cases.TWINS.items():
+        for name, (kind, (one, other, *_)) in cases.known_to(
+            self._engine.dialect, cases.TWINS
+        ).items():
             if digest(f"twin_{name}", name) == first:
                 yield f"the {kind} values {one!r} and {other!r} have the same digest"
 
     def frozen(self) -> Iterator[str]:
         """Try that a release stays the same when its model is changed or dropped."""
-        table, before = self._scratch.name("awkward"), repr(self._awkward())
+        table, before = self.scratch.name("awkward"), repr(self._awkward())
         for verb, statement in [
-            ("changed", f"update {table} set {self._column('id')} = 0"),
+            ("changed", f"update {table} set {self.scratch.column('id')} = 0"),
             ("dropped", f"drop table {table}"),
         ]:
             self._engine.execute(statement)
@@ -107,7 +106,7 @@ class Trials:
 
     def faults(self) -> Iterator[str]:
         """Try that each planted fault blocks the release, with the right count of rows."""
-        result = self._scratch.publish(self._build(cases.ROWS + 2, faulty=True))
+        result = self.scratch.publish(self._build(cases.ROWS + 2, faulty=True))
         found, planted = _failures(result), cases.planted()
         for name in {**planted, **found}:
             check, count = found.get(name), planted.get(name)
@@ -165,10 +164,10 @@ class Trials:
 
         A part may refuse an update, so a changed copy takes its name.
         """
-        engine, key, floats = self._engine, self._column("id"), self._column("sum")
+        engine, key, floats = self._engine, self.scratch.column("id"), self.scratch.column("sum")
         snapshot = source_release(self._lake, "awkward").record.release_view.snapshot
         part = Relation(snapshot.store, snapshot.slices[0].part.table)
-        table, copy = engine.qualified(part), self._scratch.name("untampered")
+        table, copy = engine.qualified(part), self.scratch.name("untampered")
         twin = f"(select max({floats}) from {copy} where {key} = 2)"
         changed = {floats: f"case when {key} = 1 then {twin} else {floats} end as {floats}"}
         names = (engine.dialect.quote(field.name) for field in engine.fields(part))
@@ -192,11 +191,11 @@ class Trials:
         A check that wrongly blocks is waived from then on, so that later trials can run.
         """
         name = next(iter(contracts))
-        result = self._scratch.publish(contracts, self._waived.get(name, ()))
+        result = self.scratch.publish(contracts, self._waived.get(name, ()))
         if failures := _failures(result):
             yield from (f"on clean rows, {_told(check)}" for check in failures.values())
             self._waived.setdefault(name, []).extend(check.name for check in failures.values())
-            result = self._scratch.publish(contracts, self._waived[name])
+            result = self.scratch.publish(contracts, self._waived[name])
         if result.status == "published":
             self.released.append(name)
         else:
@@ -208,11 +207,13 @@ class Trials:
 
         It has one of each, since an engine may freeze them in different ways.
         """
-        table, view = map(self._scratch.name, _BUNDLE)
+        table, view = map(self.scratch.name, _BUNDLE)
         self._engine.execute(f"drop view if exists {view}")
         self._engine.execute(f"drop table if exists {table}")
-        self._scratch.put("checked", cases.checked_rows(rows, faulty=faulty))
-        self._engine.execute(f"create view {view} as select {self._column('id')} from {table}")
+        self.scratch.put("checked", cases.checked_rows(rows, faulty=faulty))
+        self._engine.execute(
+            f"create view {view} as select {self.scratch.column('id')} from {table}"
+        )
         return {"checked": cases.contract(), "parents": None}
 
     def _showing(self, rows: int) -> Iterator[str]:
@@ -228,10 +229,6 @@ class Trials:
         table = source_release(self._lake, "awkward").to_arrow()
         rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
         return table.column_names, sorted(rows, key=lambda row: row[0])
-
-    def _column(self, name: str) -> str:
-        """Quote a plain column name as the engine stores it."""
-        return self._engine.dialect.quote(self._engine.dialect.object_name(name))
 
     def _require_a_switch(self) -> None:
         """Raise `LakeError` unless an earlier trial has switched the bundle's views."""
@@ -251,6 +248,11 @@ def _told(check: CheckResult) -> str:
     return cases.described(check.name.lower()) + str(check).removeprefix(check.name)
 
 
+def _of_scratch(run: Callable[[Scratch], Iterator[str]]) -> Callable[[Trials], Iterator[str]]:
+    """Make a trial of a function that needs nothing from the earlier ones."""
+    return lambda trials: run(trials.scratch)
+
+
 TRIALS = [
     Trial("values", "awkward values and names come back exactly", Trials.values),
     Trial("digests", "nearly equal values get different digests", Trials.digests),
@@ -261,6 +263,9 @@ TRIALS = [
     Trial("grants", "roles may read after a switch", Trials.grants),
     Trial("rollback", "a bundle's views show the release before", Trials.rollback),
     Trial("race", "one of two commits wins", Trials.race, "awkward"),
+    Trial("dbt's tests", "one runs on the copy, and blocks", _of_scratch(dbt_trials.dbts_tests)),
+    Trial("model grants", "they replace the lake's", _of_scratch(dbt_trials.models_grants)),
+    Trial("adoption", "a release takes an old table's name", _of_scratch(dbt_trials.adoption)),
     Trial("verify", "digests, views and ledger agree", Trials.verify, "awkward"),
     Trial("tampering", "verify notices a changed value", Trials.tampering, "awkward"),
 ]

@@ -270,6 +270,10 @@ class Engine(ABC):
         database = relation.database or self.database
         return self.dialect.quote(database, relation.schema, relation.name)
 
+    def rename_sql(self, kind: str, old: Relation, new: Relation) -> str:
+        """Give the statement that renames a `table`, a `view` or the like."""
+        return f"alter {kind} {self.qualified(old)} rename to {self.qualified(new)}"
+
     def fields(self, relation: Relation) -> tuple[Field, ...]:
         """Give the columns of a table or view."""
         return self.describe(f"select * from {self.qualified(relation)}")

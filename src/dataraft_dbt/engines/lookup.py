@@ -13,10 +13,7 @@ from dataraft_dbt.errors import ConfigError, import_extra
 from dataraft_dbt.sql.dialect import Dialect
 
 _MOTHERDUCK = re.compile(r"(?i)(duckdb:/+)?(md|motherduck):")
-_UNSUPPORTED = {
-    name.lower(): name
-    for name in ("Athena", "BigQuery", "ClickHouse", "Databricks", "Redshift", "Spark")
-}
+_UNSUPPORTED = {name.lower(): name for name in ("Athena", "BigQuery", "ClickHouse", "Redshift")}
 
 
 def connect(location: Location, *, write: bool, timeout: float) -> Engine:

@@ -99,8 +99,7 @@ class Mover(Generic[E]):
 
     def _renaming(self, old: Relation, new: Relation) -> list[str]:
         """Give the statements that rename a relation within its schema."""
-        name = self._engine.qualified
-        return [f"alter {self.kind_of(old) or 'table'} {name(old)} rename to {name(new)}"]
+        return [self._engine.rename_sql(self.kind_of(old) or "table", old, new)]
 
     def _run_together(self, statements: Sequence[str]) -> None:
         """Run statements in turn, with as little time between them as the database allows."""

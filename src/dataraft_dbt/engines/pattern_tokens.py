@@ -14,6 +14,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from dataraft_dbt.errors import ContractError
+from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.scratch_duckdb import ask_duckdb
 from dataraft_dbt.sql.standard import literal
 
@@ -242,3 +243,15 @@ def _alphabet(last: int) -> str:
         f"group by range < {0xD800}"
     )
     return name
+
+
+class _Java(Flavour):
+    """Spells a parsed pattern in Java's syntax."""
+
+    anchors = (r"\A", r"\z", r"(?:\A|(?<=\n))", r"(?=\n|\z)")
+    escape = r"\x{{{:x}}}"
+
+
+def to_java(pattern: str) -> str:
+    """Convert an RE2 pattern to one in Java's syntax that matches the same texts."""
+    return _Java().spell(parse_pattern(to_re2(pattern)))

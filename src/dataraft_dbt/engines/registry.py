@@ -140,7 +140,39 @@ TRINO = EngineKind(
     ),
     has_outside_access_control=True,
 )
-KINDS = (DUCKDB, POSTGRES, SNOWFLAKE, TRINO)
+DATABRICKS = EngineKind(
+    adapter="databricks",
+    title="Databricks",
+    prefix="Databricks",
+    driver="databricks.sql",
+    scheme="databricks",
+    default_port=443,
+    airflow_types=("databricks",),
+    identity_query="select current_metastore()",
+    retention_note=(
+        "the dropped tables, which UNDROP restores for seven days; in the older versions of the "
+        "store's table `samples`, until VACUUM; and in the query history, which has the text of "
+        "samples"
+    ),
+    statements_at_once=8,
+)
+SPARK = EngineKind(
+    adapter="spark",
+    title="Spark",
+    prefix="Spark",
+    aliases=("pyhive",),
+    driver="pyhive.hive",
+    scheme="spark",
+    default_port=10_000,
+    airflow_types=("hiveserver2",),
+    identity_query="set spark.app.id",
+    retention_note=(
+        "Iceberg's snapshots of dbt's tables and of the store's table `samples`, until "
+        "`expire_snapshots` clears them; and in the server's logs, which have the text of samples"
+    ),
+    has_outside_access_control=True,
+)
+KINDS = (DUCKDB, POSTGRES, SNOWFLAKE, TRINO, DATABRICKS, SPARK)
 
 
 def kind_named(name: str) -> EngineKind | None:

@@ -148,7 +148,7 @@ class StagedEngine(Engine):
         """
         try:
             with suppress(NotFound):
-                self.rows(f"alter view {self.qualified(view)} rename to {self.qualified(retired)}")
+                self.rows(self.rename_sql("view", view, retired))
         except QueryError:
             if not self.exists(retired):
                 raise

@@ -61,6 +61,8 @@ class Dialect:
     """Whether two quoted names that differ only in case name two tables."""
     has_text_lengths = True
     """Whether `varchar(10)` is another type than `varchar`."""
+    lacking_types: frozenset[str] = frozenset()
+    """The plain types of standard SQL that it has nothing like, which `doctor` doesn't try."""
     json: JsonSql | None = None
     """How to look inside a JSON value, if rules can."""
     has_except_all = True

@@ -19,6 +19,7 @@ from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.releases.read import pin
 
 _REPLACING = {"postgres": "drop table if exists {0}; create table {0}"}
+_REPLACING["spark"] = "create or replace table {0} using iceberg"
 _LARGE = 130_000  # DuckDB writes so many rows to its file before they are committed
 _MOST_RELEASES = 7
 
@@ -202,8 +203,8 @@ def _without(rows, ids):
 def _numbers(engine, first, last):
     if engine == "snowflake":
         return f"(values {', '.join(f'({number})' for number in range(first, last + 1))})"
-    form = "unnest(sequence({}, {}))" if engine == "trino" else "generate_series({}, {})"
-    return form.format(first, last)
+    forms = {"trino": "unnest(sequence({}, {}))", "spark": "explode(sequence({}, {}))"}
+    return forms.get(engine, "generate_series({}, {})").format(first, last)
 
 
 def _gap(stamp):

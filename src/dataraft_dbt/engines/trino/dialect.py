@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dataraft_dbt.engines.names import split_for_shortening
-from dataraft_dbt.engines.trino.types import spelled, stored_type, to_java
+from dataraft_dbt.engines.pattern_tokens import to_java
+from dataraft_dbt.engines.trino.types import spelled, stored_type
 from dataraft_dbt.sql.dialect import EQUAL_IS_IDENTICAL, Dialect
 from dataraft_dbt.sql.standard import literal, quote
 from dataraft_dbt.sql.types import FLOATS, DataType, Field

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import re
 
-from dataraft_dbt.engines.pattern_tokens import can_be_empty, parse_pattern
-from dataraft_dbt.engines.trino.types import to_java
+from dataraft_dbt.engines.pattern_tokens import can_be_empty, parse_pattern, to_java
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.translation import function_list

@@ -1,10 +1,8 @@
-"""Trino's types and patterns: how to spell them, and which types Iceberg stores."""
+"""Trino's types: how to spell them, and which of them Iceberg stores."""
 
 from __future__ import annotations
 
-from dataraft_dbt.engines.pattern_tokens import Flavour, parse_pattern
 from dataraft_dbt.errors import ContractError
-from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import DataType, Field, second_digits
 
@@ -46,15 +44,3 @@ def storable(field: Field) -> str:
     """Give SQL for a column in its `stored_type`."""
     kind, column = stored_type(field), quote(field.name)
     return column if kind == field.data_type else f"cast({column} as {spelled(kind)}) as {column}"
-
-
-class _Java(Flavour):
-    """Spells a parsed pattern in Java's syntax."""
-
-    anchors = (r"\A", r"\z", r"(?:\A|(?<=\n))", r"(?=\n|\z)")
-    escape = r"\x{{{:x}}}"
-
-
-def to_java(pattern: str) -> str:
-    """Convert an RE2 pattern to one in Java's syntax that matches the same texts."""
-    return _Java().spell(parse_pattern(to_re2(pattern)))

@@ -258,9 +258,7 @@ class StagedCommitter(Committer):
             if copying or name not in note.candidates:
                 drops.append(engine.drop_sql("table", table))
             else:
-                renames.append(
-                    f"alter table {engine.qualified(table)} rename to {engine.qualified(part)}"
-                )
+                renames.append(engine.rename_sql("table", table, part))
         relays = [finisher.creating_relay(s.relay, shown[s.view]) for s in note.switches if s.relay]
         writing = writing_note(engine, self._store, note)
         is_quick = len(copies) < 2  # several copies are done sooner side by side

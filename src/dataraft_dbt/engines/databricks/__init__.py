@@ -1,0 +1,1 @@
+"""Delta tables in a Unity Catalog of Databricks. The SQL is Spark's, from `engines/spark/`."""

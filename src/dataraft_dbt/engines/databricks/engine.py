@@ -1,0 +1,124 @@
+"""A catalog of Unity Catalog, through a SQL warehouse or a cluster."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+from dataraft_dbt.engines.databricks import connection
+from dataraft_dbt.engines.databricks.connection import PINNED, DatabricksClient, Login
+from dataraft_dbt.engines.databricks.dialect import DatabricksDialect
+from dataraft_dbt.engines.databricks.grants import DatabricksGrants
+from dataraft_dbt.engines.databricks.policies import guards_on
+from dataraft_dbt.engines.errors import Forbidden
+from dataraft_dbt.engines.location import Location
+from dataraft_dbt.engines.registry import DATABRICKS
+from dataraft_dbt.engines.relations import Relation, Snapshot, Table
+from dataraft_dbt.engines.spark import policies
+from dataraft_dbt.engines.spark.freezer import SparkFreezer
+from dataraft_dbt.engines.spark.session import BorrowedSession, Session, rows_of
+from dataraft_dbt.engines.spark.sql_engine import SparkSqlEngine
+from dataraft_dbt.engines.versioned_freezer import Version
+from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.sql.types import DataType, Field
+
+# With these, Delta fails a MERGE if any other has changed the table since it began.
+_FOR_THE_LEDGER = {"delta.isolationLevel": "Serializable", "delta.enableDeletionVectors": "false"}
+_NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")  # in a column's name
+
+
+class DatabricksEngine(SparkSqlEngine):
+    """The engine for a lake in Databricks."""
+
+    dialect = DatabricksDialect()
+    kind = DATABRICKS
+    grants: DatabricksGrants
+
+    def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
+        super().__init__(location, write=write, timeout=timeout)
+        self.address = profile = connection.profile_of(location)
+        self.is_ours, self.label = profile is not None, self.label_of(location)
+        self.database = self.label.split("/", 3)[3]
+        if self.database in ("", "hive_metastore"):
+            raise ConfigError("A lake in Databricks needs Unity Catalog. Name its `catalog`.")
+        if profile:
+            self._login = Login(profile.settings)
+            self._pinned = Session(partial(self._login.open, profile.settings, PINNED))
+            self._like_dbts = Session(partial(self._login.open, profile.settings, {}))
+        else:
+            client, turn = DatabricksClient(location, self.label), threading.Lock()
+            self._pinned = BorrowedSession(client, PINNED, turn)
+            self._like_dbts = BorrowedSession(client, {}, turn)
+        self.grants = DatabricksGrants(self)
+
+    @classmethod
+    def label_of(cls, location: Location) -> str:
+        if profile := connection.profile_of(location):
+            return connection.label_for(*connection.address_in(profile.settings))
+        session = cast(Any, location).session
+        host, _, _ = connection.address_in({"host": session.host})
+        client = DatabricksClient(location, host)
+        [(catalog,)] = rows_of(client.results("select current_catalog()"))
+        return connection.label_for(host, session.port, catalog.lower())
+
+    def locate(self, built: Relation) -> Relation | None:
+        return super().locate(built) or built  # a session reaches all its metastore's catalogs
+
+    def learn_dbt_session(
+        self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
+    ) -> None:
+        super().learn_dbt_session(project, profile, hooks)
+        if profile and self.is_ours:
+            self._like_dbts.close()
+            self._like_dbts = Session(partial(self._login.open, profile, {}))
+
+    def require_no_policy(self, sources: Sequence[Relation]) -> None:
+        policies.require_none(self, sources, partial(guards_on, self))
+
+    def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
+        return _DeltaFreezer(self, self._like_dbts).freeze(sources, targets)
+
+    def fields_if_reusable(
+        self, parts: Mapping[Relation, Relation]
+    ) -> dict[Relation, tuple[Field, ...]]:
+        guards = zip(parts, self.each(partial(guards_on, self), parts), strict=True)
+        return super().fields_if_reusable({part: parts[part] for part, its in guards if not its})
+
+    def creating(self, table: Relation, fields: Sequence[Field], layout: str) -> str:
+        row = DataType("struct", members=tuple((field.name, field.data_type) for field in fields))
+        mapping = " tblproperties ('delta.columnMapping.mode' = 'name')" if _is_odd(row) else ""
+        return f"create table {self.qualified(table)} using delta{layout}{mapping}"
+
+    def commenting_on(self, view: str, text: str) -> str:
+        return self.dialect.commenting(view, [("", text)])[0]
+
+    def require_fit(self, table: Table) -> None:
+        """Give the ledger the properties that its commit rests on, if it lacks them."""
+        if not self.properties(table.relation).items() >= _FOR_THE_LEDGER.items():
+            listed = ", ".join(f"'{key}' = '{value}'" for key, value in _FOR_THE_LEDGER.items())
+            self.rows(f"alter table {self.qualified(table.relation)} set tblproperties ({listed})")
+
+    def missing_privilege(self, error: Forbidden) -> str | None:
+        found = re.search(r"does not have ([A-Z_ ]+) on (\w+) '([^']+)'", error.text)
+        return f"{found[1]} ON {found[2].upper()} {found[3]}" if found else None
+
+
+class _DeltaFreezer(SparkFreezer):
+    """Makes candidates from Delta's versions."""
+
+    def version_of(self, source: Relation) -> Version | None:
+        found, name = self._engine.description(source), self._engine.qualified(source)
+        if not (found and found.kind == "table" and found.details.get("Provider") == "delta"):
+            return None
+        [(_, table_id, *_)] = self._session.run(f"describe detail {name}")
+        [(number, *_)] = self._session.run(f"describe history {name} limit 1")
+        return Version(number, table_id)
+
+
+def _is_odd(kind: DataType) -> bool:
+    """Say whether a type has a member whose name Delta takes only with column mapping."""
+    return any(_NEEDS_MAPPING.search(name) or _is_odd(member) for name, member in kind.members)

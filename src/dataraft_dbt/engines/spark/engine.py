@@ -1,0 +1,114 @@
+"""Iceberg tables in the session catalog of Spark's Thrift server."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dataraft_dbt.engines.location import Location
+from dataraft_dbt.engines.registry import SPARK
+from dataraft_dbt.engines.relations import Relation, Snapshot, Table
+from dataraft_dbt.engines.spark import connection, policies
+from dataraft_dbt.engines.spark.connection import CACHING, CATALOG, PINNED
+from dataraft_dbt.engines.spark.dialect import SparkDialect
+from dataraft_dbt.engines.spark.freezer import SparkFreezer
+from dataraft_dbt.engines.spark.session import BorrowedSession, Session, setting
+from dataraft_dbt.engines.spark.sql_engine import SparkSqlEngine
+from dataraft_dbt.engines.spark.thrift_client import ThriftClient
+from dataraft_dbt.errors import ConfigError, LakeError
+from dataraft_dbt.sql.types import Field
+
+
+class SparkEngine(SparkSqlEngine):
+    """The engine for a lake in Spark."""
+
+    dialect = SparkDialect()
+    kind = SPARK
+    database = CATALOG
+
+    def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
+        super().__init__(location, write=write, timeout=timeout)
+        self.address = connection.profile_of(location)
+        self.is_ours, self.label = self.address is not None, self.label_of(location)
+        if self.address:
+            self._pinned = self._session(self.address.settings, PINNED)
+            self._like_dbts = self._session(self.address.settings, {})
+        else:
+            client, turn = ThriftClient(location, self.label, None), threading.Lock()
+            self._require_no_cache(client)
+            self._pinned = BorrowedSession(client, PINNED, turn)
+            self._like_dbts = BorrowedSession(client, {}, turn)
+        if write:
+            self._require_iceberg()
+
+    def _session(self, profile: Mapping[str, Any], pinned: Mapping[str, str]) -> Session:
+        """Make a session with the lake's credentials and a profile's parameters."""
+        assert self.address is not None
+        settings = getattr(self.address, "settings", {})
+        parameters = dict(profile.get("server_side_parameters") or {})
+        parameters["spark.sql.ansi.enabled"] = "false"  # as dbt does
+        return Session(partial(connection.open_client, settings, self.timeout, parameters, pinned))
+
+    def _require_no_cache(self, client: ThriftClient) -> None:
+        """Refuse a caller's connection that would read the ledger as it first saw it."""
+        if setting(client, CACHING) != "false":
+            raise ConfigError(
+                "The connection caches Iceberg's tables, so it would miss new releases. Open it "
+                f"with `configuration={{'set:hiveconf:{CACHING}': 'false'}}`, or give its URL."
+            )
+
+    def _require_iceberg(self) -> None:
+        """Refuse a server on which dbt's tables are elsewhere, or ours can't be Iceberg's."""
+        try:
+            [(_, kind)] = self.rows(f"set spark.sql.catalog.{CATALOG}")
+            if "iceberg" not in kind or self.rows("select current_catalog()") != [(CATALOG,)]:
+                raise ConfigError(
+                    f"A lake in {self.label} needs {CATALOG} as the default catalog, with "
+                    f"`spark.sql.catalog.{CATALOG}=org.apache.iceberg.spark.SparkSessionCatalog`. "
+                    "Set that on the server."
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def label_of(cls, location: Location) -> str:
+        profile = connection.profile_of(location)
+        settings = profile.settings if profile else connection.address_of(location)
+        return connection.label_for(settings)
+
+    def locate(self, built: Relation) -> Relation | None:
+        """Find a relation in the session catalog. To dbt, a schema with a dot is in another."""
+        return None if "." in built.schema else super().locate(built)
+
+    def learn_dbt_session(
+        self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
+    ) -> None:
+        super().learn_dbt_session(project, profile, hooks)
+        if profile and self.is_ours:
+            self._like_dbts.close()
+            self._like_dbts = self._session(profile, {})
+
+    def require_no_policy(self, sources: Sequence[Relation]) -> None:
+        policies.require_none(self, sources)
+
+    def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
+        return SparkFreezer(self, self._like_dbts).freeze(sources, targets)
+
+    def creating(self, table: Relation, fields: Sequence[Field], layout: str) -> str:
+        return f"create table {self.qualified(table)} using iceberg{layout}"
+
+    def drop_sql(self, kind: str, relation: Relation) -> str:
+        """Give the statement that drops a view, or a table together with its files."""
+        return super().drop_sql(kind, relation) + (" purge" if kind == "table" else "")
+
+    def require_fit(self, table: Table) -> None:
+        key = "write.merge.isolation-level"
+        if (level := self.properties(table.relation).get(key, "serializable")) != "serializable":
+            raise LakeError(
+                f"The ledger {table.relation} has {key}={level}, so two writers could both commit. "
+                "Nothing was changed. Set that table property to `serializable`, or unset it."
+            )

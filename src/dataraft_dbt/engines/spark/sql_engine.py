@@ -1,0 +1,186 @@
+"""What Spark with Iceberg and Databricks have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from dataraft_dbt.engines.errors import BrokenView, Forbidden, NotFound, QueryError
+from dataraft_dbt.engines.part_file import PartFile
+from dataraft_dbt.engines.relations import Relation, Table
+from dataraft_dbt.engines.spark.catalog import Description, description_of
+from dataraft_dbt.engines.spark.dialect import SparkDialect
+from dataraft_dbt.engines.spark.session import Session, Taken
+from dataraft_dbt.engines.warehouse import Warehouse
+from dataraft_dbt.sql.text import Row
+from dataraft_dbt.sql.types import Field
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class _Replacement(str):
+    """A CREATE VIEW, with what `rows` needs to alter the view instead if it exists.
+
+    CREATE OR REPLACE won't do. Spark drops the view first, and Databricks drops its grants.
+    """
+
+    view: Relation
+    query: str
+    comment: str | None
+
+
+class SparkSqlEngine(Warehouse[Session]):
+    """An engine that speaks Spark's SQL. A subclass connects, and knows its format of tables."""
+
+    dialect: SparkDialect
+
+    @abstractmethod
+    def creating(self, table: Relation, fields: Sequence[Field], layout: str) -> str:
+        """Give CREATE TABLE up to its AS, for a table of these columns with a `layout` clause."""
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        try:
+            return super().rows(sql)
+        except Taken:
+            if not isinstance(sql, _Replacement):
+                raise
+        name = self.qualified(sql.view)
+        self.rows(f"alter view {name} as {sql.query}")
+        if self.comment_on(sql.view) != sql.comment:
+            self.rows(self.commenting_on(name, sql.comment or ""))
+        return []
+
+    def view_sql(
+        self,
+        view: Relation,
+        query: str,
+        columns: Sequence[str] = (),
+        comments: Mapping[str, str] | None = None,
+        *,
+        replaces: bool = True,
+    ) -> str:
+        statement = super().view_sql(view, query, columns, comments, replaces=False)
+        if not replaces:
+            return statement
+        found = _Replacement(statement)
+        found.view, found.query, found.comment = view, query, (comments or {}).get("")
+        return found
+
+    def rename_sql(self, kind: str, old: Relation, new: Relation) -> str:
+        target = self.dialect.quote(new.schema, new.name)  # a view's can't name its catalog
+        return f"alter {kind} {self.qualified(old)} rename to {target}"
+
+    def commenting_on(self, view: str, text: str) -> str:
+        """Give the statement that sets a view's own comment."""
+        return f"alter view {view} set tblproperties ('comment' = {self.dialect.literal(text)})"
+
+    def comment_on(self, view: Relation) -> str | None:
+        found = self.description(view)
+        return (found and found.details.get("Comment")) or None
+
+    def description(self, relation: Relation) -> Description | None:
+        """Describe a table or view, or give None if there is none."""
+        try:
+            rows = self._pinned.run(f"describe table extended {self.qualified(relation)}")
+        except NotFound:
+            return None
+        return description_of(rows)
+
+    def batches(self, sql: str) -> pyarrow.RecordBatchReader:
+        from dataraft_dbt.engines.spark.arrow import stream
+
+        return stream(self.session, sql)
+
+    def exists(self, relation: Relation) -> bool:
+        try:
+            with suppress(BrokenView, Forbidden):  # a query would blame a view for what it reads
+                self.rows(f"describe table {self.qualified(relation)}")
+        except NotFound:
+            return False
+        return True
+
+    def names(self, schema: str) -> set[str]:
+        try:
+            listed = self.rows(f"show tables in {self.qualified_schema(schema)}")
+        except NotFound:
+            return set()
+        return {name for _, name, is_temporary in listed if not is_temporary}
+
+    def schemas(self) -> dict[str, bool]:
+        listed = self.rows(f"show schemas in {self.dialect.quote(self.database)}")
+        return {name.strip("`"): True for (name,) in listed}
+
+    def create_schemas(self, names: Sequence[str]) -> None:
+        """Create the schemas that are missing. Creating one takes a privilege even if it exists."""
+        for name in sorted({*names} - self.schemas().keys()) if names else ():
+            try:
+                self.rows(f"create schema if not exists {self.qualified_schema(name)}")
+            except QueryError:
+                if name not in self.schemas():  # a race has a loser
+                    raise
+
+    def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
+        found = zip(relations, self.each(self.description, relations), strict=True)
+        return {relation: one.query if one.kind == "view" else "" for relation, one in found if one}
+
+    def close(self) -> None:
+        self._pinned.close()
+        self._like_dbts.close()
+
+    def fields_if_reusable(
+        self, parts: Mapping[Relation, Relation]
+    ) -> dict[Relation, tuple[Field, ...]]:
+        def is_like_its_candidate(part: Relation) -> bool:
+            pair = part, parts[part]
+            old, new = map(self.description, pair)
+            # Only the server's own spelling shows a collation.
+            types = [self._pinned.own_types(f"select * from {self.qualified(t)}") for t in pair]
+            is_alike = old and new and (old.kind, old.layout) == (new.kind, new.layout)
+            return bool(is_alike) and types[0] == types[1]
+
+        alike = zip(parts, self.each(is_like_its_candidate, parts), strict=True)
+        return super().fields_if_reusable(
+            {part: parts[part] for part, is_alike in alike if is_alike}
+        )
+
+    def create_like(self, table: Relation, query: str, like: Relation) -> None:
+        layout = found.layout if (found := self.description(like)) else ""
+        self.rows(f"{self.creating(table, self.fields(like), layout)} as {query}")
+
+    def load(self, table: Relation, file: PartFile) -> None:
+        from dataraft_dbt.engines.spark.arrow import loading
+
+        dialect = self.dialect
+        nulls = (
+            f"{dialect.cast('null', f.data_type)} as {dialect.quote(f.name)}" for f in file.fields
+        )
+        self.rows(f"{self.creating(table, file.fields, '')} as select {', '.join(nulls)} limit 0")
+        for statement in loading(self.qualified(table), file):
+            self.rows(statement)
+
+    def insert_once(self, table: Table, query: str, rows: Sequence[Row]) -> None:
+        """Insert ledger entries with a MERGE that fails if their places are taken.
+
+        Two inserts never conflict, so it also updates the ledger's first row to the value that it
+        has. Of two writers who began with the same ledger, only one can do that.
+        """
+        entries, quote = self.qualified(table.relation), self.dialect.quote
+        names, keys = [one.name for one in table.columns], self.dialect.quote_all(table.key)
+        first_row = f"select *, true from (select * from {entries} order by {keys} limit 1)"
+        same_key = " and ".join(f"old.{quote(name)} = new.{quote(name)}" for name in table.key)
+        key = quote(table.key[0])
+        self.rows(
+            f"merge into {entries} as old "
+            f"using (select *, false as is_old from ({query}) union all {first_row}) as new "
+            f"on {same_key} when matched then update "
+            f"set {key} = if(new.is_old, old.{key}, raise_error('taken')) "
+            f"when not matched and not new.is_old then insert ({self.dialect.quote_all(names)}) "
+            f"values ({', '.join(quote('new', name) for name in names)})"
+        )
+
+    def properties(self, table: Relation) -> dict[str, str]:
+        """Read a table's properties."""
+        return dict(self._pinned.run(f"show tblproperties {self.qualified(table)}"))
