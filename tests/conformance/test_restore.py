@@ -230,6 +230,7 @@ def test_values_and_types_come_back_with_their_digest(warehouse, mirror):
         values = [value.replace("\\", "\\\\") for value in values]
     for word, is_known in (("uuid", warehouse.has_uuids), ("array", warehouse.has_arrays)):
         values = [value for value in values if is_known or word not in value]
+    values = [one for one in values if warehouse.has_times_of_day or not one.startswith("time ")]
     listed = ", ".join(f'{value} as "C {at}"' for at, value in enumerate(values))
     rows = f"(select n, {listed} from (values (1), (2)) t(n)) v"
     run = put(

@@ -197,6 +197,14 @@ def test_rule_sql_counts_what_it_counts_on_duckdb(warehouse):
     if not warehouse.has_reals:  # and so no sure text for a float
         expected |= {sql: "error" for sql in expected if re.match(r"cast\([fr] ", sql)}
         expected["r * 3 = 0.3"] = 3
+    if warehouse.translates_only_the_core:
+        checks = dr.get_run(
+            warehouse.lake, "orders", dr.history(warehouse.lake, "orders")[0].run
+        ).quality
+        said = {sql: str(checks.check(name)) for name, sql in zip(rules, expected, strict=True)}
+        refused = [sql for sql in expected if "is not translated" in said[sql]]
+        assert len(refused) < len(expected) / 2
+        expected |= dict.fromkeys(refused, "error")
     assert by_sql == expected
 
 

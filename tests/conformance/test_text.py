@@ -13,7 +13,7 @@ DIGESTS = {
     "snowflake": (
         "sha256-snowflake-rows-1:6d1070f4400659fe2171cdc4686b7ea71281f1f563880a162462aeff56cfd75d"
     ),
-    "spark": "x",
+    "spark": "sha256-spark-rows-1:d9d398f06f65e1f743e0b8607af244d42ea5a2b7dbcabfb9ea9cccabbaabb350",
     "trino": "sha256-trino-rows-1:8fc57cd63a06ca15316fffc661f6b32c33679fae76169bca7d741cd13be0b010",
 }
 DIGESTS["databricks"] = DIGESTS["spark"]

@@ -1,7 +1,10 @@
 """The warehouse on a real Spark, built by dbt-spark, and on Databricks' front by dbt-databricks."""
 
+import json
 import re
 import secrets
+from datetime import date, timezone
+from decimal import Decimal
 
 import pytest
 import sqlglot
@@ -18,14 +21,24 @@ _STANDARD = re.compile(
 
 
 def in_spark(statement):
-    """The statement with Spark's quotes for names, and its names for two types."""
+    """The statement with Spark's quotes, its lists, and its names for two types."""
 
     def respelled(found):
         if found[1] is not None:
             return "`" + found[1].replace('""', '"').replace("`", "``") + "`"
+        if found[0].startswith("'"):
+            return "'" + found[0][1:-1].replace("''", "\\'") + "'"
         return {"varchar": "string", "double precision": "double"}.get(found[2], found[0])
 
-    return _STANDARD.sub(respelled, statement)
+    return re.sub(r"\barray\[([^]]*)\]", r"array(\1)", _STANDARD.sub(respelled, statement))
+
+
+def _in_python(value, kind):
+    if value is not None and "<" in kind:
+        return json.loads(value, parse_float=Decimal)
+    if value is not None and kind == "timestamp":
+        return value.replace(tzinfo=timezone.utc)
+    return date.fromisoformat(value) if value and kind == "date" else value
 
 
 class SparkWarehouse(Warehouse):
@@ -33,7 +46,8 @@ class SparkWarehouse(Warehouse):
     schema = "built_by_spark"
     format = "iceberg"
     commits_in_stages = has_several_writers = has_escapes_in_texts = True
-    has_uuids = keeps_column_comments = False
+    has_uuids = has_times_of_day = keeps_column_comments = False
+    translates_only_the_core = True
     commit_statement = "merge"
     seconds_type = "timestamp"
 
@@ -52,7 +66,15 @@ class SparkWarehouse(Warehouse):
     def sql(self, statement):
         if statement == "select schema_name from information_schema.schemata":
             statement = "show schemas"
-        return self.server.sql(in_spark(statement))
+        return self._rows(in_spark(statement))
+
+    def _rows(self, statement):
+        """PyHive gives dates and nested values as text, and times without their zone."""
+        rows = self.server.sql(statement)
+        if not (rows and statement.startswith("select")):
+            return rows
+        kinds = [kind for _, kind, _ in self.server.sql(f"describe query {statement}")]
+        return [tuple(map(_in_python, row, kinds)) for row in rows]
 
     def name(self, schema, table):
         return f'"{self.namespace}_{schema.removeprefix(self.namespace + "_")}"."{table}"'
@@ -79,6 +101,9 @@ class DatabricksWarehouse(SparkWarehouse):
     schema = "built_by_databricks"
     format = "delta"
     keeps_column_comments = True
+
+    def _rows(self, statement):
+        return self.server.sql(statement)
 
     def url_of(self, role):
         return self.server.url_of(role)

@@ -33,6 +33,8 @@ class Warehouse:
     has_arrays = True  # as types of their own, and not as JSON
     has_uuids = True
     has_reals = True  # floats of 32 bits
+    has_times_of_day = True
+    translates_only_the_core = False
     has_escapes_in_texts = False
     keeps_column_comments = True
     keeps_microseconds_of_intervals = True

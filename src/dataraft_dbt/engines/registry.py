@@ -18,6 +18,7 @@ class EngineKind(Struct, frozen=True, kw_only=True):
         title: Its name in messages.
         prefix: Its classes are `engine.<prefix>Engine` and `dialect.<prefix>Dialect`.
         aliases: Its other URL schemes, and the packages whose connections it takes.
+        parent: The adapter whose macros dbt takes where this one has none.
         driver: The package that the extra named `adapter` installs.
         variants: Other engines behind the same adapter. Each has a module `address`, whose
             `claims` says whether a location is its own.
@@ -41,6 +42,7 @@ class EngineKind(Struct, frozen=True, kw_only=True):
     title: str
     prefix: str
     aliases: tuple[str, ...] = ()
+    parent: str | None = None
     driver: str | None = None
     variants: tuple[EngineKind, ...] = ()
     scheme: str = ""
@@ -144,6 +146,7 @@ DATABRICKS = EngineKind(
     adapter="databricks",
     title="Databricks",
     prefix="Databricks",
+    parent="spark",
     driver="databricks.sql",
     scheme="databricks",
     default_port=443,

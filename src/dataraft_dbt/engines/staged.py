@@ -36,10 +36,12 @@ class StagedEngine(Engine):
 
     Attributes:
         block_size: How many of a long list of quick statements are `fused` into one.
+        renames_broken_views: A view can be renamed when what it reads is gone.
     """
 
     grants: StagedGrants | None = None
     block_size = 1
+    renames_broken_views = True
 
     @property
     def threads(self) -> int:

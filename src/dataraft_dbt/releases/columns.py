@@ -53,13 +53,14 @@ def columns_of(engine: Engine, table: str, fields: Sequence[Field]) -> tuple[str
 
 def digits(dialect: Dialect, number: str, kind: DataType) -> str:
     """Give SQL for a number's digits, which are equal for equal decimals of any size."""
-    text = f"ltrim(replace({dialect.text(number, kind)}, '-0.', '-.'), '0')"
-    return f"case when {text} like '%.%' then rtrim(rtrim({text}, '0'), '.') else {text} end"
+    text = dialect.trimmed(f"replace({dialect.text(number, kind)}, '-0.', '-.')", "leading", "0")
+    short = dialect.trimmed(dialect.trimmed(text, "trailing", "0"), "trailing", ".")
+    return f"case when {text} like '%.%' then {short} else {text} end"
 
 
 def unpadded(dialect: Dialect, text: str) -> str:
     """Give SQL for a `char(n)` without its trailing spaces, as PostgreSQL compares it."""
-    return f"rtrim({dialect.cast(text, TEXT)}, ' ')"
+    return dialect.trimmed(dialect.cast(text, TEXT), "trailing", " ")
 
 
 def not_comparable(column: Column) -> ConfigError:

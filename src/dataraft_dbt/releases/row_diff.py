@@ -376,7 +376,8 @@ def _as_numbers(dialect: Dialect, value: str, own: Column, has_float: bool) -> l
         return [f"cast({value} as {double})", f"case when {value} is not null then true end"]
     # An exact number equals a float only if no digit is lost in becoming one.
     as_double = f"cast({dialect.text(value, own.held)} as {double})"
-    significant = f"rtrim(ltrim(replace(replace({exact}, '-', ''), '.', ''), '0'), '0')"
+    bare = f"replace(replace({exact}, '-', ''), '.', '')"
+    significant = dialect.trimmed(dialect.trimmed(bare, "leading", "0"), "trailing", "0")
     is_small_integer = f"{exact} not like '%.%' and abs({as_double}) < {2**53}"
     return [as_double, f"(length({significant}) <= {_FLOAT_DIGITS} or ({is_small_integer}))"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, final
+from typing import Any, Literal, final
 
 from msgspec import Struct
 
@@ -226,6 +226,10 @@ class Dialect:
         collation.
         """
         return f"cast({value} as varchar)"
+
+    def trimmed(self, text: str, end: Literal["leading", "trailing"], character: str) -> str:
+        """Give SQL for a text without the repeats of a character at one of its ends."""
+        return f"{'ltrim' if end == 'leading' else 'rtrim'}({text}, {self.literal(character)})"
 
     def uncollated(self, value: str, kind: DataType) -> str:
         """Give SQL for a release's value without the collation that any text in it has."""

@@ -50,7 +50,7 @@ class MacroIndex:
         # `dateadd` also means the variant that dispatch picks, even if dbt defines `dateadd`.
         variants = {
             name.removeprefix(prefix): ids
-            for prefix in ("default__", f"{manifest.adapter}__")
+            for prefix in (f"{kind}__" for kind in ("default", *manifest.adapters))
             for name, ids in named.items()
             if name.startswith(prefix)
         }

@@ -11,6 +11,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import force_setattr
 
 from dataraft_dbt.dbt.artifacts.json_file import MANIFEST, Artifact, read_artifact
+from dataraft_dbt.engines.registry import kind_named
 
 RELATION_TYPES = frozenset({"model", "seed", "snapshot"})
 
@@ -234,6 +235,12 @@ class Manifest(Artifact, frozen=True, dict=True):
     def adapter(self) -> str:
         """The type of dbt's adapter, such as `duckdb`."""
         return self.metadata.adapter_type or ""
+
+    @property
+    def adapters(self) -> tuple[str, ...]:
+        """The adapters whose versions of a macro dbt looks for, before the default one."""
+        kind = kind_named(self.adapter)
+        return (self.adapter, kind.parent) if kind and kind.parent else (self.adapter,)
 
     @property
     def dbt_version(self) -> str:

@@ -70,7 +70,7 @@ class KnownMacros:
     def _is_known(self, package: str, name: str) -> bool:
         """Say whether a test's macros have the text that we know, and dispatch picks no other."""
         for one in _macros_of(name):
-            if self._named[f"{self._manifest.adapter}__{one}"]:
+            if any(self._named[f"{adapter}__{one}"] for adapter in self._manifest.adapters):
                 return False
             # A name without a package is looked up in the project first.
             rivals = self._named[f"default__{one}"] + (self._named[one] if package == "dbt" else [])
@@ -82,15 +82,16 @@ class KnownMacros:
 
     def _wrapping_is_overridden(self) -> bool:
         """Say whether the project or a package changes what any test reads, or how it is judged."""
-        adapter, project = self._manifest.adapter, self._manifest.project_name
-        names = [p + name for name in _AROUND_EVERY_TEST for p in ("", "default__", f"{adapter}__")]
+        adapters, project = self._manifest.adapters, self._manifest.project_name
+        prefixes = ["", *(f"{kind}__" for kind in ("default", *adapters))]
+        names = [prefix + name for name in _AROUND_EVERY_TEST for prefix in prefixes]
         packages = {macro.package_name for name in names for macro in self._named[name]}
         # A package's materialization counts only if the project takes it over.
-        materializations = [f"materialization_test_{kind}" for kind in ("default", adapter)]
+        materializations = [f"materialization_test_{kind}" for kind in ("default", *adapters)]
         has_its_own = any(
             f"macro.{project}.{name}" in self._manifest.macros for name in materializations
         )
-        return has_its_own or not packages <= {"dbt", f"dbt_{adapter}"}
+        return has_its_own or not packages <= {"dbt", *(f"dbt_{adapter}" for adapter in adapters)}
 
 
 def _macros_of(test: str) -> tuple[str, ...]:

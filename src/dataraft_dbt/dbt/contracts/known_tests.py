@@ -22,7 +22,7 @@ from dataraft_dbt.engines.lookup import dialect_of
 
 _REFERENCE = re.compile(r"""\b(ref|source)\s*\(([\w\s'",.=-]*)\)""")
 _ONLY_A_REFERENCE = re.compile(rf"\s*(\{{\{{\s*)?{_REFERENCE.pattern}(\s*\}}\}})?\s*")
-_NAME = r'(?:"[^"]+"|[^\W\d]\w*)'
+_NAME = r'(?:"[^"]+"|`[^`]+`|[^\W\d]\w*)'
 _TABLE = re.compile(rf"{_NAME}(\.{_NAME}){{1,2}}")
 _WINDOW = re.compile(r"(?i)\bover\b")
 # Text with one of these may read another table, or may be more than a condition on a row.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from dataraft_dbt.engines.names import split_for_shortening
 from dataraft_dbt.engines.pattern_tokens import to_java
@@ -89,6 +89,9 @@ class SparkDialect(Dialect):
         if kind.name in ("varchar", "char"):
             return self.uncollated(value, kind)
         return f"cast({value} as string)"
+
+    def trimmed(self, text: str, end: Literal["leading", "trailing"], character: str) -> str:
+        return f"trim({end} {self.literal(character)} from {text})"  # `ltrim` takes the text last
 
     def identity(self, value: str, kind: DataType) -> str:
         """Give SQL for a key. A nested value may hold a map, which can't be grouped."""

@@ -36,6 +36,7 @@ class SparkSqlEngine(Warehouse[Session]):
     """An engine that speaks Spark's SQL. A subclass connects, and knows its format of tables."""
 
     dialect: SparkDialect
+    renames_broken_views = False
 
     @abstractmethod
     def creating(self, table: Relation, fields: Sequence[Field], layout: str) -> str:
@@ -72,6 +73,13 @@ class SparkSqlEngine(Warehouse[Session]):
     def rename_sql(self, kind: str, old: Relation, new: Relation) -> str:
         target = self.dialect.quote(new.schema, new.name)  # a view's can't name its catalog
         return f"alter {kind} {self.qualified(old)} rename to {target}"
+
+    def retire_view(self, view: Relation, retired: Relation) -> None:
+        """Rename the view within its schema, which is all that Spark can, and empty it."""
+        retired = Relation(view.schema, retired.name)
+        super().retire_view(view, retired)
+        with suppress(NotFound):
+            self.rows(f"alter view {self.qualified(retired)} as select 'retired' as note")
 
     def commenting_on(self, view: str, text: str) -> str:
         """Give the statement that sets a view's own comment."""

@@ -93,6 +93,8 @@ class Finisher:
         """Do all that the note says, and give the grants that failed."""
         each = self._engine.each
         each(self._take_over, [switch for switch in note.switches if switch.kept])
+        if not self._engine.renames_broken_views:  # so it can't wait until the relays are gone
+            each(self._retire, [switch for switch in note.switches if not switch.relay])
         earlier = {switch: _earlier_relays(switch, listed) for switch in note.switches}
         # Once the note is gone, a later commit may have pruned these releases.
         showing = Step(list(map(self._showing, note.views)), _OVERTAKEN, [self._is_pending(note)])
