@@ -64,6 +64,15 @@ _OWN = {
     "set:hiveconf:spark.sql.session.timeZone": "UTC",
     "set:hiveconf:spark.sql.catalog.spark_catalog.cache-enabled": "false",
 }
+# The metastore makes its own tables as it needs them, and deadlocks if two sessions do so at once.
+FIRST_USE = (
+    "create schema first_use",
+    "create table first_use.one using iceberg as select 1 as id",
+    "create view first_use.shown as select 1 as id",
+    "alter view first_use.shown as select id from first_use.one",
+    "alter table first_use.one rename to first_use.two",
+    "drop schema first_use cascade",
+)
 LOGGING = """
 rootLogger.level = error
 rootLogger.appenderRef.console.ref = console
@@ -84,7 +93,7 @@ class SparkServer:
         self._idle = IdleConnections(lambda user: self.connect(username=user, configuration=_OWN))
 
     def output(self, schema, **more):
-        """A target for dbt's profile. Its models need `file_format: iceberg`."""
+        """A target for dbt's profile. Its models and seeds need `file_format: iceberg`."""
         where = {"host": "127.0.0.1", "port": self.port, "schema": schema}
         return {
             "type": "spark",
@@ -149,6 +158,8 @@ def running_spark(folder):
     variables = {**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
     with child(command, folder, variables) as process, closing(server):
         _wait(server, process, folder)
+        for statement in FIRST_USE:
+            server.sql(statement)
         yield server
 
 

@@ -9,6 +9,8 @@ from sql_text import literal
 CATALOG = "spark_catalog"
 _LIKE_DATABRICKS = {
     f"spark.sql.catalog.{CATALOG}.cache-enabled": "false",  # Delta looks for commits each time
+    # Delta's appends never fail each other, while Iceberg's give up after four retries.
+    f"spark.sql.catalog.{CATALOG}.table-default.commit.retry.num-retries": "20",
     "spark.sql.sources.default": "iceberg",
     "spark.sql.legacy.createHiveTableByDefault": "false",
     "spark.sql.legacy.keepCommandOutputSchema": "true",  # SHOW SCHEMAS gives `databaseName`

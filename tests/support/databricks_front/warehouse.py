@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pyarrow
 from delta import DeltaTable
+from errors import Refusal
 from governance import Governance
 from information_schema import InformationSchema
 from session import CATALOG
@@ -42,7 +43,7 @@ class Warehouse:
             (rf"(create {schema} (?:if not exists )?({NAME}).*)", self._create_schema),
             (rf"(drop {schema} (?:if exists )?({NAME}).*)", self._drop_schema),
             (rf"(create (or replace )?(table|view) (?:if not exists )?({NAME})(.*))", self._create),
-            (rf"(drop (?:table|view) (?:if exists )?({NAME}).*)", self._drop),
+            (rf"(drop (table|view) (?:if exists )?({NAME}).*)", self._drop),
             (rf"alter (table|view) ({NAME}) rename to ({NAME})", self._rename),
             (rf"(alter view ({NAME}) as\b\s*(.*))", self._redefine),
             (rf"(alter (?:table|view) ({NAME}) .*)", self._alter),
@@ -175,10 +176,13 @@ class Warehouse:
             self._run(session, text, key)
             vars(view).update(vars(self._defined(session, view, query)))
 
-    def _drop(self, session, text, name):
+    def _drop(self, session, text, kind, name):
         key = key_of(session, name)
         self._unity.require_managing(session.user, key)
         with self._changing[key]:
+            if (found := self._unity.objects.get(key)) and found.kind != kind.upper():
+                message = f"{quoted(key)} is a {found.kind}. Use DROP {found.kind} instead."
+                raise Refusal("WRONG_COMMAND_FOR_OBJECT_TYPE", message, "42809")
             session.run(text)
             self._unity.objects.pop(key, None)
 
