@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import ClassVar
 
 from dataraft_dbt.engines.relations import Access, Change, Relation
@@ -35,8 +35,8 @@ class Grants(ABC):
         """Give the role that a name without quotes stands for in a GRANT statement."""
 
     @abstractmethod
-    def other_roles(self) -> set[str]:
-        """List all the roles that exist, but for the publisher's."""
+    def existing(self, roles: Collection[str]) -> set[str]:
+        """Give those of the roles that exist, but for the publisher's."""
 
     @abstractmethod
     def grantees_of(self, relation: Relation, kind: str = "view") -> set[str]:

@@ -123,7 +123,7 @@ class AccessPlanner:
         holders = Roles(grants.grantees_of(self._ledger.tables.current_releases))
         # These have lost the ledger, as after a backup was restored without its grants.
         lost = before.of_any_asset - holders
-        dropped = lost - grants.other_roles() if lost else Roles()
+        dropped = lost - grants.existing(lost) if lost else Roles()
         lost -= dropped
         strays = self._strays()
 

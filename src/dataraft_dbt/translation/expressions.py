@@ -339,9 +339,8 @@ class Expressions(Struct, frozen=True):
     def _on_literal(self, node: Any) -> Value:
         """Translate a text or a number."""
         if node.is_string:
-            return Value(
-                f"cast({self.speller.dialect.literal(node.name)} as varchar)", _TEXT, node.name
-            )
+            dialect = self.speller.dialect
+            return Value(dialect.cast(dialect.literal(node.name), _TEXT), _TEXT, node.name)
         return self.speller.number(node.name)
 
     def _on_null(self, node: Any) -> Value:

@@ -35,6 +35,15 @@ def trimmed(call: Call) -> str:
     return call.means(f"{call.name}(a, '{_SPACES}')")
 
 
+def recased(call: Call) -> str:
+    """Spell `lower` or `upper` so that each letter maps to one letter, as in DuckDB."""
+    text = call.sql[0]
+    single = "'ß', 'ẞ'" if call.name == "upper" else "'Σİ', 'σi'"  # noqa: RUF001
+    value = f"{call.name}(translate({text}, {single}))"
+    failure = call.failure(text, f"{call.name} of a ligature has no sure value")
+    return f"case when length({value}) <> length({text}) then {failure} else {value} end"
+
+
 def unless_empty(template: str) -> Callable[[Call], str]:
     """Make a spelling that fills the template, but refuses an empty text as its literal."""
 

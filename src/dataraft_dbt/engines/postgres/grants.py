@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from dataraft_dbt.engines.errors import Conflict
 from dataraft_dbt.engines.grants import Grants
@@ -31,9 +31,9 @@ class PostgresGrants(Grants):
     def unquoted_role(self, name: str) -> str:
         return folded(name)
 
-    def other_roles(self) -> set[str]:
+    def existing(self, roles: Collection[str]) -> set[str]:
         rows = self._session.rows("select rolname::text from pg_roles where rolname <> user")
-        return {"public", *(role for (role,) in rows)}
+        return {"public", *(role for (role,) in rows)} & {*roles}
 
     def grantees_of(self, relation: Relation, kind: str = "view") -> set[str]:
         rows = self._session.rows(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -31,8 +31,8 @@ class SnowflakeGrants(StagedGrants):
     def unquoted_role(self, name: str) -> str:
         return self._engine.dialect.unquoted(name)
 
-    def other_roles(self) -> set[str]:
-        return {row["name"] for row in self._session.show("roles")} - {self._publisher}
+    def existing(self, roles: Collection[str]) -> set[str]:
+        return {row["name"] for row in self._session.show("roles")} & {*roles} - {self._publisher}
 
     def grantees_of(self, relation: Relation, kind: str = "view") -> set[str]:
         return self._roles_with("SELECT", f"grants on {kind} {self._engine.qualified(relation)}")

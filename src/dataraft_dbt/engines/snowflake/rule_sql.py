@@ -40,15 +40,6 @@ def _product(call: Call) -> str:
     return f"case when {is_long} then {failure} else {call.sql[0]} * {call.sql[1]} end"
 
 
-def _recased(call: Call) -> str:
-    """Spell `lower` or `upper` so that each letter maps to one letter, as in DuckDB."""
-    text = call.sql[0]
-    single = "'ß', 'ẞ'" if call.name == "upper" else "'Σİ', 'σi'"  # noqa: RUF001
-    value = f"{call.name}(translate({text}, {single}))"
-    failure = call.failure(text, f"{call.name} of a ligature has no sure value")
-    return f"case when length({value}) <> length({text}) then {failure} else {value} end"
-
-
 def _truncated(call: Call) -> str:
     """Spell `date_trunc`, with weeks that start on Monday whatever the account's setting."""
     unit, time = call.text(0).lower(), call.sql[1]
@@ -109,7 +100,7 @@ _OWN: dict[str, Spelling] = {
     "isnan(double)": "{0} = cast('NaN' as double)",
     "isinf(double)": "abs({0}) = cast('inf' as double)",
     "ascii(text)": "unicode({0})",
-    "lower|upper(text)": _recased,
+    "lower|upper(text)": texts.recased,
     "left(text, int)": Means("substr(a, 1, if(b < 0, greatest(length(a) + b, 0), b))"),
     "right(text, int)": Means(
         "substr(a, if(b < 0, 1 - b, greatest(length(a) - b + 1, 1)) + 0 * b)"
