@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, final
 
 from msgspec import Struct
@@ -65,6 +66,12 @@ class Dialect:
     """How to look inside a JSON value, if rules can."""
     has_except_all = True
     """Whether it has `except all` and `intersect all`."""
+    has_values_lists = True
+    """Whether a VALUES list can stand for a table."""
+    without_copies = ""
+    """What follows `union`, `intersect` or `except` to have it remove duplicates."""
+    reading_privileges = frozenset({"select", "all", "all privileges"})
+    """The keys of a model's dbt `grants`, in lower case, that let a role read all of it."""
     counts_distinct_quickly = True
     """Whether `count(distinct)` in a scan costs no more than a query that groups."""
     has_dbt_types = False
@@ -84,6 +91,10 @@ class Dialect:
         """Write a Python value as a SQL literal."""
         return standard.literal(value)
 
+    def moment(self, when: datetime, kind: DataType) -> str:
+        """Write a time in UTC as a literal, to compare with a date or timestamp of this type."""
+        return self.literal(when)
+
     def object_name(self, name: str) -> str:
         """Give the name that the database gets for a table or view of ours, folded and cut as
         needed.
@@ -99,6 +110,10 @@ class Dialect:
     def unquoted(self, name: str) -> str:
         """Give the stored name that a name written without quotes stands for."""
         return folded(name)
+
+    def takes_column_name(self, name: str) -> bool:
+        """Say whether a table's column can have this name."""
+        return True
 
     def values(self, rows: Iterable[Row]) -> str:
         """Write rows as a VALUES list, as INSERT takes it."""
@@ -232,6 +247,10 @@ class Dialect:
     def identity(self, value: str, kind: DataType) -> str:
         """Give SQL for a value in the form that keys are grouped and joined by."""
         return self.text(value, kind) if kind.name in ("varchar", "char", "enum") else value
+
+    def window_key(self, identity: str, kind: DataType) -> str:
+        """Give SQL for an `identity` in the form that a window is partitioned by."""
+        return identity
 
     def distinguishing(self, value: str, kind: DataType) -> list[str]:
         """Give expressions that are all equal for two values only if the values are the very same.

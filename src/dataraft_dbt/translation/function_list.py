@@ -86,6 +86,19 @@ def _membership(call: Call) -> str:
     return call.other("item in", *call.arguments)
 
 
+def without_filter(spelling: Spelling) -> Spelling:
+    """Give a spelling that refuses a `filter` clause, if this one is an aggregate's template."""
+    if not (isinstance(spelling, str) and "{over}" in spelling):
+        return spelling
+
+    def spelled(call: Call) -> str:
+        if call.over.startswith(" filter"):
+            raise Unlisted("`filter` after an aggregate, unlike `case` inside it,")
+        return call.filled(spelling)
+
+    return spelled
+
+
 _LINES: dict[str, Spelling] = {
     # A stored value as it is read, a value as it is compared or sorted, and as it is given out.
     "stored value(any) any": "{0}",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -163,6 +163,8 @@ class Scope(Struct, frozen=True):
 
     def _values(self, node: Any) -> Query:
         """Translate a VALUES list."""
+        if not self.speller.dialect.has_values_lists:
+            raise Unlisted("`values`")
         rows = [list(map(self.expressions, row.expressions)) for row in node.expressions]
         if len(set(map(len, rows))) != 1:
             raise ContractError("the rows of `values` differ in their length. Correct them.")
@@ -171,7 +173,9 @@ class Scope(Struct, frozen=True):
         columns = [self.speller.alike(column, "values") for column in zip(*rows, strict=True)]
         listed = (f"({', '.join(v.sql for v in row)})" for row in zip(*columns, strict=True))
         names = [f"col{place}" for place in range(len(columns))]
-        return Query(f"values {', '.join(listed)}", names, list(map(unsized, columns)))
+        places = ", ".join(f"c{place}" for place in range(len(columns)))
+        sql = f"select * from (values {', '.join(listed)}) as _v({places})"
+        return Query(sql, names, list(map(unsized, columns)))
 
     def _with(self, node: Any) -> str:
         """Translate a WITH clause, and add its queries to the scope."""
@@ -180,7 +184,7 @@ class Scope(Struct, frozen=True):
             only(node, "expressions")
             only(cte, "this", "alias", "materialized")
             query, name = _renamed(self.query(cte.this), cte), f"_w{next(self.numbers)}"
-            listed.append(f"{name}{_places(query)} as ({query.sql})")
+            listed.append(f"{name} as ({query.sql})")
             self.ctes[folded(cte.alias)] = replace(query, sql=f"select * from {name}")
         return f"with {', '.join(listed)} " if listed else ""
 
@@ -206,7 +210,7 @@ class Scope(Struct, frozen=True):
         beside = replace(self, columns=[])  # the tables before it are out of its reach
         query = self.ctes[folded(node.name)] if isinstance(node, exp.Table) else beside.query(node)
         query = _renamed(query, node)
-        return f"({query.sql}) as {alias}{_places(query)}", [
+        return f"({query.sql}) as {alias}", [
             Named(name, given, Value(f"{alias}.c{place}", kind))
             for place, (given, kind) in enumerate(zip(query.names, query.types, strict=True))
         ]
@@ -364,19 +368,18 @@ class Scope(Struct, frozen=True):
             for value, _ in pairs:
                 self.expressions.group_key(value)
         first, second = (
-            f"select {', '.join(pair[side].sql for pair in pairs)} "
-            f"from ({query.sql}) as _q{_places(query)}"
+            f"select {_placed(pair[side].sql for pair in pairs)} from ({query.sql}) as _q"
             for side, query in enumerate((left, right))
         )
-        operator = node.key if node.args.get("distinct") else f"{node.key} all"
-        sql = f"{first} {operator} {second}"
+        copies = self.speller.dialect.without_copies if node.args.get("distinct") else " all"
+        sql = f"{first} {node.key}{copies} {second}"
         kinds = [a.type if a.type == b.type else DataType(a.type.name) for a, b in pairs]
         query = Query(sql, left.names, kinds)
         values = [Value(f"_u.c{place}", kind) for place, kind in enumerate(kinds)]
         self.columns.extend(
             Named("", name, value) for name, value in zip(left.names, values, strict=True)
         )
-        return replace(query, sql=f" from ({sql}) as _u{_places(query)}")
+        return replace(query, sql=f" from ({sql}) as _u")
 
     def _sorted(self, node: Any, query: Query, values: list[Value]) -> Query:
         """Finish a query: add its select list, QUALIFY, DISTINCT, ORDER BY and LIMIT."""
@@ -417,8 +420,7 @@ class Scope(Struct, frozen=True):
         select, shown = "select distinct " if distinct else "select ", inner
         sql = query.sql
         if keys or where:
-            places = ", ".join(f"c{n}" for n in range(len(inner)))
-            sql = f" from ({select}{', '.join(inner)}{sql}) as _s({places}){where}"
+            sql = f" from ({select}{_placed(inner)}{sql}) as _s{where}"
             if keys:
                 sql += f" order by {', '.join(keys)}"
             select, shown = "select ", [f"_s.c{n}" for n in range(len(values))]
@@ -430,6 +432,8 @@ class Scope(Struct, frozen=True):
                     raise unlisted(clause)
                 counts[word] = clause.expression.to_py()
         sql += self.speller.dialect.paging(counts.get("limit"), counts.get("offset"))
+        if self.outer and self.outer.outer:  # a query inside another is read by its places
+            return replace(query, sql=f"{select}{_placed(shown)}{sql}")
         items = [
             f"{item} as {self.speller.dialect.quote(name or f'column_{n}')}"
             for n, (item, name) in enumerate(zip(shown, query.names, strict=True), 1)
@@ -466,6 +470,6 @@ def _renamed(query: Query, holder: Any) -> Query:
     return replace(query, names=[*given, *query.names[len(given) :]])
 
 
-def _places(query: Query) -> str:
-    """Give the list of names `(c0, c1, ...)` for a query's columns."""
-    return f"({', '.join(f'c{place}' for place in range(len(query.names)))})"
+def _placed(values: Iterable[str]) -> str:
+    """Give a select list that names its values `c0`, `c1` and so on."""
+    return ", ".join(f"{value} as c{place}" for place, value in enumerate(values))

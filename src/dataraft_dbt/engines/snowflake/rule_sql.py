@@ -73,17 +73,6 @@ def _as_text(call: Call) -> str:
     return call.dialect.text(call.sql[0], call.arguments[0].type)
 
 
-def _without_filter(template: str) -> Spelling:
-    """Make a spelling that fills the template, but refuses a `filter` clause after it."""
-
-    def spelled(call: Call) -> str:
-        if call.over.startswith(" filter"):
-            raise Unlisted("`filter` after an aggregate, unlike `case` inside it,")
-        return call.filled(template)
-
-    return spelled
-
-
 _OWN: dict[str, Spelling] = {
     "stored value(any)": _stored,
     "greatest|least(ORDERED, ORDERED)": "{name}_ignore_nulls({all})",
@@ -148,6 +137,6 @@ _REFUSALS = table(
     dict.fromkeys(filter(None, map(str.strip, _REFUSED.replace("\n", ";").split(";"))))
 )
 SPELLINGS = {
-    signature: _without_filter(how) if isinstance(how, str) and "{over}" in how else how
+    signature: function_list.without_filter(how)
     for signature, how in (function_list.SPELLINGS | table(_OWN) | _REFUSALS).items()
 } | {one: None for one in function_list.SPELLINGS if not _ABSENT.isdisjoint(one.parameters)}
