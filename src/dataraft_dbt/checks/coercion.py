@@ -82,7 +82,8 @@ def _to_float(dialect: Dialect, column: str, kind: DataType, to: DataType) -> Co
     if to.name == "double":
         return Coercion((), wide, to) if kind.name == "real" else Coercion()
     overflows = f"(abs({wide}) > {_LARGEST_REAL} and abs({wide}) < cast('Infinity' as {double}))"
-    return Coercion([overflows], f"(case when not {overflows} then cast({wide} as real) end)", to)
+    narrow = dialect.cast(wide, DataType("real"))
+    return Coercion([overflows], f"(case when not {overflows} then {narrow} end)", to)
 
 
 def _to_exact(

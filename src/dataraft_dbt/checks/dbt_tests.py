@@ -81,7 +81,7 @@ def dbt_test(subject: Subject, rule: Rule, test: DbtTest) -> Probe:
         if name == "not_null":
             return [Failing(f"({where}\n) and ({column}) is null")]
         first = ours.dialect.quote(ours.engine.describe(whole.sql)[0].name)
-        found = f"select distinct {numbered([first])} from (\n{whole.sql}\n) as q"
+        found = f"select distinct {numbered([first])} from (\n{whole.sql}\n) as this"
         return [Failing(f"({where}\n)", (f"({column})",), found)]
 
     probe = Probe(
@@ -105,7 +105,7 @@ def _failing_in(subject: Subject, test: DbtTest, known: KnownTest) -> Failing:
     found = joinable(dialect, (dialect.quote(field.name) for field in fields), kinds)
     values = joinable(dialect, (f"({column})" for column in known.returns), kinds)
     return Failing(
-        known.condition, values, f"select distinct {numbered(found)} from (\n{sql}\n) as q"
+        known.condition, values, f"select distinct {numbered(found)} from (\n{sql}\n) as this"
     )
 
 

@@ -214,7 +214,8 @@ def null_share(subject: Subject, rule: Rule) -> Probe:
 
     def count_in(table: Readable) -> Any:
         quote = subject.dialect.quote
-        column = f"select {quote(table.field(name).name)} as {quote(name)} from {table.table} as t"
+        stored = quote("t", table.field(name).name)
+        column = f"select {stored} as {quote(name)} from {table.table} as t"
         return subject.engine.rows(f"select {nulls} from ({column}) as this")[0][0]
 
     def compare(now: int, then: Any) -> Finding:
@@ -236,7 +237,7 @@ def freshness(subject: Subject, rule: Freshness) -> Probe:
     field = subject.this.field(rule.column)
     if field.data_type.name not in TIMESTAMPS | {"date"}:
         raise ContractError(f"{field.name} is {field.type}. Name a date or timestamp column.")
-    oldest_allowed = subject.dialect.literal(subject.now - duration(rule.max_age))
+    oldest_allowed = subject.dialect.moment(subject.now - duration(rule.max_age), field.data_type)
     return Probe(
         aggregates=(f"max({subject.dialect.quote(field.name)}) >= {oldest_allowed}",),
         judge=lambda is_fresh: verdict(

@@ -72,7 +72,7 @@ def returned_by(subject: Subject, query: UserQuery) -> Failing:
     pairs = [pair for pair in found if [ours for ours, _ in found].count(pair[0]) == 1]
     key = set(map(this.find, subject.contract.key if subject.contract else ()))
     by_key = [pair for pair in pairs if pair[0] in key]
-    result = f"(\n{query.sql}\n) as q"
+    result = f"(\n{query.sql}\n) as this"
     for tried in filter(None, [by_key if len(by_key) == len(key) else [], pairs]):
         values, theirs = (
             joinable(dialect, (dialect.quote(f.name) for f in side), (f.data_type for f in side))

@@ -35,6 +35,7 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
     kinds = [field.data_type for field in fields]
     identities = tuple(map(subject.dialect.identity, values, kinds))
     key = ", ".join(identities)
+    window = f"partition by {', '.join(map(subject.dialect.window_key, identities, kinds))}"
     compared = subject.source + ("" if nulls == "collide" else f" where not ({has_null})")
     inputs, nulls_counted = Inputs(columns), f"count(case when {has_null} then 1 end)"
 
@@ -51,8 +52,9 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
             and engine.proves_unique(table, fields)
         ):
             # Unlike count(distinct), grouping spills to disk.
-            groups = f"select count(*) as n from {compared} group by {key} having count(*) > 1"
-            [(repeated,)] = subject.engine.rows(f"select coalesce(sum(n), 0) from ({groups}) as g")
+            n = unused_name("n", columns)
+            groups = f"select count(*) as {n} from {compared} group by {key} having count(*) > 1"
+            [(repeated,)] = engine.rows(f"select coalesce(sum({n}), 0) from ({groups}) as g")
         missing = with_null if nulls == "fail" else 0
         counts = [(repeated, "under a repeated key"), (missing, "with a NULL in the key")]
         detail = ", ".join(f"{int(count):,} {what}" for count, what in counts if count)
@@ -65,10 +67,8 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
             return subject.sample_sql(columns, has_null)
         shown = subject.dialect.quote_all(subject.shown(columns))
         times = unused_name("times", subject.shown(columns))
-        counted_rows = (
-            f"select {shown}, count(*) over (partition by {key}) as {times} from {compared}"
-        )
-        return f"select {shown} from ({counted_rows}) as k where {times} > 1" if shown else None
+        counted_rows = f"select {shown}, count(*) over ({window}) as {times} from {compared}"
+        return f"select {shown} from ({counted_rows}) as this where {times} > 1" if shown else None
 
     def failing() -> list[Failing]:
         if nulls != "collide" and all(kind.name in _PLAIN for kind in kinds):
@@ -80,7 +80,7 @@ def unique(subject: Subject, names: Sequence[str], *, nulls: str, nan: str | Non
             texts = joinable(subject.dialect, values, kinds)
             names = [f"v{place}" for place in range(len(texts))]
             listed = numbered(texts)
-            rows = f"select {listed}, count(*) over (partition by {key}) as n from {compared}"
+            rows = f"select {listed}, count(*) over ({window}) as n from {compared}"
             groups = f"select distinct {', '.join(names)} from ({rows}) as k where n > 1"
             repeats = Failing(values=texts, among=groups)
         return [repeats, Failing(has_null)] if nulls == "fail" else [repeats]

@@ -108,9 +108,8 @@ def _literal(dialect: Dialect, kind: DataType, value: Value) -> str:
         text = str(number(value))
     elif kind.name in TIMESTAMPS or kind.name == "date":
         when = moment(text)
-        return dialect.literal(
-            when.date() if kind.name == "date" and when.time() == time() else when
-        )
+        is_a_day = kind.name == "date" and when.time() == time()
+        return dialect.literal(when.date()) if is_a_day else dialect.moment(when, kind)
     elif kind.members or kind.name == "blob":
         raise ContractError(f"values can't be compared with a {kind.name}. Write a `check` rule.")
     return f"cast({dialect.literal(text)} as {dialect.type_name(DataType(kind.name))})"

@@ -35,7 +35,9 @@ def safe_sample(subject: Subject, query: UserQuery) -> str | None:
     uses = Counter(map(str.lower, returned))
     shown = [name for name in shown if uses[name.lower()] == 1]
     return (
-        f"select {subject.dialect.quote_all(shown)} from (\n{query.sql}\n) as q" if shown else None
+        f"select {subject.dialect.quote_all(shown)} from (\n{query.sql}\n) as this"
+        if shown
+        else None
     )
 
 

@@ -72,5 +72,6 @@ def _fetch(engine: Engine, sql: str) -> Sample:
         engine.dialect.text(engine.dialect.quote(field.name), field.data_type) for field in fields
     ]
     cells = ", ".join(f"substr({text}, 1, {MAX_CHARACTERS})" for text in texts)
-    rows = engine.rows(f"select {cells} from (select * from ({sql}) as f limit {MAX_ROWS}) as s")
+    first = f"select * from ({sql}) as f limit {MAX_ROWS}"
+    rows = engine.rows(f"select {cells} from ({first}) as this")
     return Sample(check="", columns=tuple(f.name for f in fields), rows=tuple(map(tuple, rows)))

@@ -139,7 +139,7 @@ def _respelled(dialect: Dialect, table: Readable, spelling: dict[str, str]) -> s
     if all(spelling[folded(field.name)] == field.name for field in table.fields):
         return table.table
     columns = [
-        f"{dialect.quote(f.name)} as {dialect.quote(spelling[folded(f.name)])}"
+        f"{dialect.quote('t', f.name)} as {dialect.quote(spelling[folded(f.name)])}"
         for f in table.fields
     ]
     return f"(select {', '.join(columns)} from {table.table} as t)"

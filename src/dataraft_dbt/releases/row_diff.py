@@ -234,7 +234,8 @@ class Comparison:
             f"select {keys} from {self.joined(key)} where {self.differ(names)}"
             for names in self._groups(list(by_column))
         ]
-        [(changed,)] = self.engine.rows(f"select count(*) from ({' union '.join(selects)}) as c")
+        either = f" union{self.engine.dialect.without_copies} ".join(selects)
+        [(changed,)] = self.engine.rows(f"select count(*) from ({either}) as c")
         return matched, changed, by_column, tolerated
 
     def _distinct(self, name: str) -> str:
@@ -301,9 +302,8 @@ def overlap(engine: Engine, one: Run, other: Run) -> bool:
         f"select {', '.join(both.values(compared, side))} from {table} as t"
         for side, table in enumerate(both.tables)
     ]
-    return bool(
-        pairs and engine.rows(f"select 1 from ({' intersect '.join(selects)}) as i limit 1")
-    )
+    common = f" intersect{engine.dialect.without_copies} ".join(selects)
+    return bool(pairs and engine.rows(f"select 1 from ({common}) as i limit 1"))
 
 
 def _unshared(engine: Engine, old: Run, new: Run, tables: Sequence[str]) -> Sequence[str]:
