@@ -13,6 +13,7 @@ from dataraft_dbt.diagnosis.scratch_lake import Scratch
 from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.lake.results import BundleResult
 from dataraft_dbt.releases.read import source_release
@@ -54,17 +55,20 @@ class Trials:
 
     def values(self) -> Iterator[str]:
         """Try that awkward values and column names are read back unchanged from a release."""
-        self._scratch.put("awkward", cases.AWKWARD)
-        columns = {name: Column(nullable=True, values=[n]) for n, name in enumerate(cases.NAMES)}
+        takes = self._engine.dialect.takes_column_name
+        awkward = {name: column for name, column in cases.AWKWARD.items() if takes(name)}
+        self._scratch.put("awkward", awkward)
+        numbered = ((n, name) for n, name in enumerate(cases.NAMES) if takes(name))
+        columns = {name: Column(nullable=True, values=[n]) for n, name in numbered}
         yield from self._release({"awkward": Contract(columns=columns, extra_columns="allow")})
-        wanted = cases.rows_of(cases.AWKWARD)
+        wanted = cases.rows_of(awkward)
         names, rows = self._awkward()
-        if [name if name in cases.NAMES else name.lower() for name in names] != [*cases.AWKWARD]:
+        if [name if name in cases.NAMES else name.lower() for name in names] != [*awkward]:
             yield f"the columns came back as {names}"
         if len(rows) != len(wanted):
             yield f"{len(rows)} rows came back, of {len(wanted)}"
         for given, row in zip(wanted, rows, strict=False):
-            for (kind, _), value, found in zip(cases.AWKWARD.values(), given, row, strict=False):
+            for (kind, _), value, found in zip(awkward.values(), given, row, strict=False):
                 is_float = isinstance(value, float) or isinstance(found, float)
                 if repr(value) != repr(found) if is_float else value != found:
                     yield f"the {kind} {value!r} came back as {found!r}"
@@ -175,7 +179,10 @@ class Trials:
         columns = ", ".join(changed.get(name, name) for name in names)
         engine.execute(f"create table {copy} as select * from {table}")
         try:
-            engine.execute(f"drop table {table}")
+            if isinstance(engine, StagedEngine):
+                engine.execute(engine.drop_sql("table", part))
+            else:
+                engine.execute(f"drop table {table}")
         except QueryError:
             if not isinstance(engine, AtomicEngine):
                 raise

@@ -94,6 +94,11 @@ class Engine(ABC):
     def close(self) -> None:
         """Close what we opened. A caller's connection stays open, and as it was."""
 
+    @property
+    def bytes_billed(self) -> int | None:
+        """How many bytes our statements have been billed so far, if the database bills by them."""
+        return None
+
     def schemas(self) -> dict[str, bool]:
         """List the schemas of the lake's database, each with whether we may change it
         as its owner.
@@ -206,7 +211,7 @@ class Engine(ABC):
         It may be called from another thread. By default it rests on `Dialect.hash_sums`.
         """
         fields = self.fields(table)
-        [(rows, *sums)] = self.rows(self.dialect.hash_sums(self.qualified(table), fields))
+        [(rows, *sums)] = self.rows(self.dialect.hash_sums(self.whole(table), fields))
         return rows, self.dialect.digest(fields, rows, sums)
 
     def readable(self, view: View) -> str:
@@ -269,6 +274,10 @@ class Engine(ABC):
         """Give the relation's full, quoted name. One without a database is in the lake's."""
         database = relation.database or self.database
         return self.dialect.quote(database, relation.schema, relation.name)
+
+    def whole(self, relation: Relation) -> str:
+        """Give what follows FROM to read all rows of a relation, even if it asks for a filter."""
+        return self.qualified(relation)
 
     def fields(self, relation: Relation) -> tuple[Field, ...]:
         """Give the columns of a table or view."""

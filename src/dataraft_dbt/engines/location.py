@@ -26,8 +26,8 @@ class Profile(Struct, frozen=True):
 class Connection(Protocol):
     """An open connection of a database's own driver."""
 
-    def cursor(self) -> object:
-        """The method by which a database connection is recognised."""
+    def close(self) -> object:
+        """The one method that every driver's connection or client has."""
 
 
 Location: TypeAlias = "str | os.PathLike[str] | Profile | Connection"

@@ -141,6 +141,10 @@ class StagedEngine(Engine):
         """Give the statement that drops a `table` or `view` of ours, if it exists."""
         return f"drop {kind} if exists {self.qualified(relation)}"
 
+    def rename_sql(self, table: Relation, target: Relation) -> str:
+        """Give the statement that renames a table within its schema."""
+        return f"alter table {self.qualified(table)} rename to {self.qualified(target)}"
+
     def retire_view(self, view: Relation, retired: Relation) -> None:
         """Take a stable view away, in a way that succeeds only once for the name `retired`.
 
@@ -157,6 +161,12 @@ class StagedEngine(Engine):
         """Create those of the schemas that don't exist."""
         for name in names:
             self._create_schema(name)
+
+    def prepare_schemas(self, ledger: str, store: str, names: Sequence[str]) -> None:
+        """Let views in the schemas `names` read the store, before a change makes any there.
+
+        Raises if a setting of the ledger's schema or the store's would lose what is put in it.
+        """
 
     def _create_schema(self, name: str) -> None:
         dialect = self.dialect
@@ -203,12 +213,13 @@ class StagedEngine(Engine):
         """Create one of the ledger's tables with its first rows, in one step, unless it exists."""
         select = self._typed_rows(table, rows or [(None,) * len(table.columns)])
         select += "" if rows else " limit 0"
-        self._create("table if not exists", table.relation, select)
+        name = self.qualified(table.relation)
+        self._create(table.relation, f"create table if not exists {name} as {select}")
 
     @final
     def create_view(self, view: Relation, select: str) -> None:
         """Create a view of the query, unless it exists."""
-        self._create("view", view, select)
+        self._create(view, self.view_sql(view, select, replaces=False))
 
     @final
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -263,10 +274,10 @@ class StagedEngine(Engine):
 
         return self.each(alone, chain(*self.each(left_of, self.in_blocks(statements))))
 
-    def _create(self, kind: str, relation: Relation, select: str) -> None:
+    def _create(self, relation: Relation, statement: str) -> None:
         """Create a table or view, and take it as no error if another writer has just done so."""
         try:
-            self.rows(f"create {kind} {self.qualified(relation)} as {select}")
+            self.rows(statement)
         except QueryError:
             if not self.exists(relation):
                 raise

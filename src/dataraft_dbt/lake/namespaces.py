@@ -15,10 +15,11 @@ def other_namespaces(lake: Lake) -> dict[str | None, bool]:
 
     None stands for the lake that has no namespace.
     """
+    bare = lake.engine.dialect.schema_name(LEDGER)
     return {
         found[1] and found[1].lower(): is_ours
         for schema, is_ours in sorted(lake.engine.schemas().items())
-        if (found := _LEDGER_SCHEMA.fullmatch(schema))
+        if (found := _LEDGER_SCHEMA.fullmatch(LEDGER if schema == bare else schema))
         and schema.lower() != lake.schema(LEDGER).lower()
     }
 

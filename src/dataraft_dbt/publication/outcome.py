@@ -122,6 +122,14 @@ def notes_on(
     return notes
 
 
+def notes_on_cost(lake: Lake, billed_before: int | None) -> list[str]:
+    """Give a note of the bytes that have been billed since, if the database bills by them."""
+    if (billed := lake.engine.bytes_billed) is None:
+        return []
+    size = billed - (billed_before or 0)
+    return [f"{lake.engine.kind.title} billed {size:,} bytes ({size / 2**30:,.2f} GiB) for this."]
+
+
 def _about_views(lake: Lake, manifest: Manifest, results: Sequence[RunResult]) -> list[str]:
     """Give notes on the tables that an adoption leaves behind, and on overwritten stable views."""
     notes = []

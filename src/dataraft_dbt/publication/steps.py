@@ -19,6 +19,7 @@ from dataraft_dbt.publication.outcome import (
     earlier_results,
     news_of,
     notes_on,
+    notes_on_cost,
     outcome_of,
     replayed,
     result_of,
@@ -89,6 +90,7 @@ def _release(
 
     unwritten = None
     with reporting_holds(given, config, build, assets, request), opened(given, write=True) as lake:
+        billed_before = lake.engine.bytes_billed
         require_built_here(lake, build, assets, request)
         refuse_an_unfit_lake(lake, build)
         share_dbt_session(lake, Compiled.of(build))
@@ -109,7 +111,8 @@ def _release(
             _apply_retention(lake, results)
         for result in results:
             result.problems.extend(mirrors_problems)
-        outcome = outcome_of(results, request, held, notes_on(lake, build, results, request))
+        notes = notes_on(lake, build, results, request) + notes_on_cost(lake, billed_before)
+        outcome = outcome_of(results, request, held, notes)
 
     news = [one for one in (incident, news_of(outcome)) if one]
     tell(news, config, None if unwritten else given, request.notify, build.target_path)

@@ -446,7 +446,7 @@ class _Search:
             if not (field := field_named(engine.fields(table), self._column)):
                 return 0
             condition = self._matching(field).condition
-            sql = f"select count(*) from {engine.qualified(table)} where {condition}"
+            sql = f"select count(*) from {engine.whole(table)} where {condition}"
             return int(engine.rows(sql)[0][0])
         return None
 

@@ -39,6 +39,6 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
 
 
 def plain_name(name: str) -> str:
-    """Remove the double quotes around a name, if it has them."""
-    is_quoted = len(name) > 2 and name[0] == name[-1] == '"'
-    return name[1:-1].replace('""', '"') if is_quoted else name
+    """Remove the double quotes or the backticks around a name, if it has them."""
+    is_quoted = len(name) > 2 and name[0] == name[-1] and name[0] in '"`'
+    return name[1:-1].replace(name[0] * 2, name[0]) if is_quoted else name

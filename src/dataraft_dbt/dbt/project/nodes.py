@@ -140,7 +140,7 @@ def grantees(node: Node) -> tuple[str, ...] | None:
     found: list[str] = []
     for privileges, listed in grants.items():
         named = {" ".join(one.lower().split()) for one in privileges.lstrip("+").split(",")}
-        if named & {"select", "all", "all privileges"}:
+        if named & dialect_of(node.adapter).reading_privileges:
             found += [listed] if isinstance(listed, str) else map(str, listed or ())
     return tuple(found)
 
@@ -185,7 +185,7 @@ def downstream_exposures(manifest: Manifest, node: Node) -> list[str]:
     return sorted(e.name for key, e in exposures if node.unique_id in manifest.lineage(key))
 
 
-_NAME = r'("(?:[^"]|"")+"|[^".\s]+)'
+_NAME = r'("(?:[^"]|"")+"|`(?:[^`]|``)+`|[^".\s]+)'
 _RELATION = re.compile(rf"{_NAME}\.{_NAME}\.{_NAME}")
 
 

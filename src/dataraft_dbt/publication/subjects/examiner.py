@@ -98,7 +98,7 @@ class Examiner:
             )
         locate_sources(self._lake, [asset])
         try:
-            sql = engine.qualified(asset.source)
+            sql = engine.whole(asset.source)
             if isinstance(engine, LocalDatabase):
                 sql = engine.as_frozen(asset.source)
             [(rows,)] = engine.rows(f"select count(*) from {sql} as t")
@@ -183,7 +183,7 @@ class Examiner:
             return None
         engine = self._lake.engine
         try:
-            fields, sql = engine.fields(table), engine.qualified(table)
+            fields, sql = engine.fields(table), engine.whole(table)
             [(rows,)] = engine.rows(f"select count(*) from {sql} as t")
         except QueryError as error:
             raise LakeError(

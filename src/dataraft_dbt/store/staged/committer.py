@@ -233,6 +233,8 @@ class StagedCommitter(Committer):
         """
         engine = self._engine
         engine.create_schemas(change.schemas)
+        if change.schemas:
+            engine.prepare_schemas(self._entries.relation.schema, self._store, change.schemas)
         filled = [table for table in change.create if table.key and table != self._entries]
         engine.each(engine.create_table, [table for table in change.create if table not in filled])
         for relation, query in change.create_views.items():
@@ -248,19 +250,17 @@ class StagedCommitter(Committer):
         self._to_undo = note
         shown = {view.relation: Shown.of(view) for view in change.views}
         released = {one.part for one in shown.values()}
-        copies: dict[str, Relation] = {}  # each statement, with the model that it copies
+        copies: dict[str, Relation | None] = {}  # each statement, with the model that it copies
         renames, drops = [], []
         for name in self._candidates:
             table, part = Relation(self._store, name), Relation(self._store, part_name(name))
             copying = engine.lasting_copy_sql(table, part) if part.name in released else None
             if copying:
-                copies[copying] = self._frozen[name].source
+                copies[copying] = self._frozen[name].source if name in self._frozen else None
             if copying or name not in note.candidates:
                 drops.append(engine.drop_sql("table", table))
             else:
-                renames.append(
-                    f"alter table {engine.qualified(table)} rename to {engine.qualified(part)}"
-                )
+                renames.append(engine.rename_sql(table, part))
         relays = [finisher.creating_relay(s.relay, shown[s.view]) for s in note.switches if s.relay]
         writing = writing_note(engine, self._store, note)
         is_quick = len(copies) < 2  # several copies are done sooner side by side
