@@ -13,7 +13,7 @@ from dataraft_dbt.engines.duckdb.catalog import Database, choose_lake
 TOKEN = "?motherduck_token=hunter2"
 ON_MOTHERDUCK = {"type": "ducklake", "name": "a", "metadata_path": f"md:x{TOKEN}"}
 OUTPUTS = [
-    ("BigQuery", {"type": "bigquery", "project": "p", "dataset": "d"}),
+    ("Athena", {"type": "athena", "database": "p", "schema": "d"}),
     ("Databricks", {"type": "databricks", "token": "hunter2"}),
     ("Redshift", {"type": "redshift", "password": "hunter2"}),
     ("The dbt adapter 'fabric'", {"type": "fabric"}),
@@ -45,12 +45,12 @@ def test_a_profile_is_refused_before_dbt_runs(name, output, line, tmp_path, monk
 
 def test_a_build_on_another_adapter_is_refused_before_its_contract_is_read(shop):
     manifest = json.loads((shop.project.target / "manifest.json").read_text())
-    manifest["metadata"]["adapter_type"] = "bigquery"
+    manifest["metadata"]["adapter_type"] = "athena"
     profile = {"shop": {"target": "prod", "outputs": {"prod": OUTPUTS[0][1]}}}
     shop.project.write(
         {"target/manifest.json": json.dumps(manifest), "profiles.yml": json.dumps(profile)}
     )
-    with pytest.raises(dr.ConfigError, match="BigQuery is not supported"):
+    with pytest.raises(dr.ConfigError, match="Athena is not supported"):
         dr.publish(None, shop.project.target, "payments", "dbt")
 
 

@@ -126,6 +126,7 @@ def test_the_dbt_parents_are_inputs(receiver, outcomes):
         ("postgres", {"host": "db", "port": "6"}, "postgres://db:6"),
         ("trino", {"host": "db", "port": 443, "password": "s3cret"}, "trino://db:443"),
         ("duckdb", {"path": "/data/shop.duckdb"}, "duckdb:///data/shop.duckdb"),
+        ("bigquery", {"project": "shop", "token": "s3cret"}, "bigquery"),
     ],
 )
 def test_datasets_are_named_by_address_alone(adapter, settings, namespace, receiver, outcomes):

@@ -14,8 +14,7 @@ from dataraft_dbt.sql.dialect import Dialect
 
 _MOTHERDUCK = re.compile(r"(?i)(duckdb:/+)?(md|motherduck):")
 _UNSUPPORTED = {
-    name.lower(): name
-    for name in ("Athena", "BigQuery", "ClickHouse", "Databricks", "Redshift", "Spark")
+    name.lower(): name for name in ("Athena", "ClickHouse", "Databricks", "Redshift", "Spark")
 }
 
 

@@ -28,6 +28,7 @@ class EngineKind(Struct, frozen=True, kw_only=True):
             takes the zone of its machine.
         airflow_types: The types of Airflow connection that `location_of`, in its module
             `airflow_connection`, turns into a lake's location.
+        lineage_namespace: OpenLineage's namespace for its tables, if that names no server.
         identity_query: Its rows tell one server from another that has the same databases.
         retention_note: Where the database keeps rows that were dropped, and how to be rid of them.
         statements_at_once: How many statements a `StagedEngine` sends side by side. For copies and
@@ -48,6 +49,7 @@ class EngineKind(Struct, frozen=True, kw_only=True):
     address_keys: tuple[str, ...] = ()
     zone_key: str | None = None
     airflow_types: tuple[str, ...] = ()
+    lineage_namespace: str = ""
     identity_query: str = ""
     retention_note: str = "the database's own snapshots and logs, until they expire"
     statements_at_once: int = 4
@@ -140,7 +142,24 @@ TRINO = EngineKind(
     ),
     has_outside_access_control=True,
 )
-KINDS = (DUCKDB, POSTGRES, SNOWFLAKE, TRINO)
+BIGQUERY = EngineKind(
+    adapter="bigquery",
+    title="BigQuery",
+    prefix="BigQuery",
+    aliases=("google",),
+    driver="google.cloud.bigquery",
+    scheme="bigquery",
+    address_keys=("project",),
+    airflow_types=("google_cloud_platform", "gcpbigquery"),
+    lineage_namespace="bigquery",
+    retention_note=(
+        "time travel, of up to seven days, and then seven days of fail-safe, for the deleted "
+        "tables and for the store's table `samples`; in the cached results of queries, for a day; "
+        "and in the history of jobs, which has the text of samples for 180 days"
+    ),
+    statements_at_once=8,
+)
+KINDS = (DUCKDB, POSTGRES, SNOWFLAKE, TRINO, BIGQUERY)
 
 
 def kind_named(name: str) -> EngineKind | None:

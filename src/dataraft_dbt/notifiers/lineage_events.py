@@ -21,6 +21,7 @@ from openlineage.client.uuid import generate_static_uuid
 
 from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.engines.location import scheme_of
+from dataraft_dbt.engines.registry import kind_named
 from dataraft_dbt.lake.results import Incident, RunResult
 from dataraft_dbt.lake.settings import PUBLISHED
 from dataraft_dbt.ledger.incidents import Hold
@@ -161,4 +162,6 @@ def _published(result: RunResult | Incident) -> str:
 
 def _namespace(label: str, adapter: str) -> str:
     """Name the lake as OpenLineage's dbt integration does: by a file's path, or host and port."""
+    if (kind := kind_named(adapter)) and kind.lineage_namespace:
+        return kind.lineage_namespace
     return f"{adapter}://{urlsplit(label).netloc if scheme_of(label) else label}"
