@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TEST_PROCESSES ?= 2
 PYTEST = $(BIN)/pytest -n $(TEST_PROCESSES) --dist loadgroup -rfEs
-SERVERS = postgres or trino or snowflake or airflow
+SERVERS = postgres or trino or snowflake or bigquery or airflow
 export DO_NOT_TRACK = 1
 # With this set, each process that a test starts would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -58,5 +58,5 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(PIP) --editable ".[cloud,openlineage,polars,postgres,s3,snowflake,trino]" --group dev
+	$(PIP) --editable ".[bigquery,cloud,openlineage,polars,postgres,s3,snowflake,trino]" --group dev
 	touch $@

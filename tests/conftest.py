@@ -3,6 +3,7 @@ import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.bigquery import bigquery_server, bigquery_warehouse, built_on_bigquery  # noqa: F401
 from support.dbt_project import DbtProject, dbt_version
 from support.ducklake import (  # noqa: F401
     ON_DUCKLAKE,
@@ -30,12 +31,13 @@ from dataraft_dbt.documents import working_directory
 ENGINES = [
     "duckdb",
     ON_DUCKLAKE,
+    pytest.param("bigquery", marks=pytest.mark.bigquery),
     pytest.param("postgres", marks=pytest.mark.xdist_group("postgres")),
     pytest.param("snowflake", marks=pytest.mark.snowflake),
     pytest.param("trino", marks=pytest.mark.xdist_group("trino")),
 ]
 
-SERVICES = ("airflow", "ducklake", "postgres", "snowflake", "trino")
+SERVICES = ("airflow", "bigquery", "ducklake", "postgres", "snowflake", "trino")
 
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
 if os.environ.get("LD_PRELOAD") == "libjemalloc.so.2":  # .ci/run means it for pytest alone
