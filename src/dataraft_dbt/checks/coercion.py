@@ -121,8 +121,8 @@ def _to_moment(
     if kind.name == "date" or second_digits(kind) <= second_digits(to):
         return Coercion()
     cut = {
-        0: f"date_trunc('second', {column})",
-        3: f"date_trunc('millisecond', {column})",
+        0: dialect.truncated(column, "second"),
+        3: dialect.truncated(column, "millisecond"),
         6: dialect.cast(column, DataType("timestamp", ("6",))),
     }.get(second_digits(to))
     return Coercion([f"{cut} <> {column}"]) if cut else None

@@ -94,7 +94,7 @@ class Trials:
         """Try that a release stays the same when its model is changed or dropped."""
         table, before = self._scratch.name("awkward"), repr(self._awkward())
         for verb, statement in [
-            ("changed", f"update {table} set {self._column('id')} = 0"),
+            ("changed", f"update {table} set {self._column('id')} = 0 where true"),
             ("dropped", f"drop table {table}"),
         ]:
             self._engine.execute(statement)

@@ -169,7 +169,7 @@ class Comparison:
         nulls = " or ".join(f"{value} is null" for value in values)
         return not self.engine.rows(
             f"select 1 from {self.tables[side]} as t group by {', '.join(values)} "
-            f"having count(*) > 1 or {nulls} limit 1"
+            f"having count(*) > 1 or count(case when {nulls} then 1 end) > 0 limit 1"
         )
 
     def count(self, key: Sequence[str]) -> RowDiff:

@@ -68,6 +68,8 @@ class Dialect:
     """Whether it has `except all` and `intersect all`."""
     has_values_lists = True
     """Whether a VALUES list can stand for a table."""
+    finds_grouped_expressions = True
+    """Whether an expression that a query groups by may stand inside another, and in HAVING."""
     without_copies = ""
     """What follows `union`, `intersect` or `except` to have it remove duplicates."""
     reading_privileges = frozenset({"select", "all", "all privileges"})
@@ -215,6 +217,10 @@ class Dialect:
     def mod(self, number: str, divisor: str) -> str:
         """Give SQL for the remainder of a division, with the sign of `number`."""
         return f"{number} % {divisor}"
+
+    def truncated(self, time: str, unit: str) -> str:
+        """Give SQL for a timestamp cut to a whole `second` or `millisecond`."""
+        return f"date_trunc('{unit}', {time})"
 
     def fits_one_scan(self, aggregates: Sequence[str]) -> bool:
         """Say whether one query may compute all these aggregates."""

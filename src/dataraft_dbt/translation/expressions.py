@@ -160,6 +160,10 @@ class Expressions(Struct, frozen=True):
         self.speller.apply("equality of", value)  # which refuses what engines group differently
         return value.sql
 
+    def window_key(self, value: Value) -> str:
+        """Spell a value to partition a window by."""
+        return self.speller.dialect.window_key(self.group_key(value), value.type)
+
     def _truth(self, value: Value) -> str:
         """Give a value's SQL as a condition, and refuse one that is no boolean."""
         if value.kind not in ("boolean", "null"):
@@ -404,7 +408,7 @@ class Expressions(Struct, frozen=True):
         sql, listed = self._one_column(query) if query else ("", list(map(self, items)))
         values = self.speller.alike([self._operand(node, "this"), *listed], "in")
         first, *keys = (self.speller.apply("equality of", value).sql for value in values)
-        among = f"select {keys[0]} from ({sql}) as _q(v)" if query else ", ".join(keys)
+        among = f"select {keys[0]} from ({sql}) as _q" if query else ", ".join(keys)
         return Value(f"({first} in ({among}))", _BOOLEAN)
 
     def _row_among(self, row: Any, query: Any, others: Sequence[Any]) -> Value:
@@ -435,7 +439,7 @@ class Expressions(Struct, frozen=True):
             tests = (" and ".join(map(equals.join, zip(first, one, strict=True))) for one in rest)
             return Value(f"({' or '.join(tests)})", _BOOLEAN)
         left = self.speller.apply("row among", Value(", ".join(first), DataType("row"))).sql
-        source = f"from ({sql}) as _q({', '.join(f'c{n}' for n in range(len(kinds)))})"
+        source = f"from ({sql}) as _q"
         return Value(f"(({left}) in (select {', '.join(rest[0])} {source}))", _BOOLEAN)
 
     def _on_case(self, node: Any) -> Value:
@@ -538,7 +542,7 @@ class Expressions(Struct, frozen=True):
         if base:
             raise ContractError(f"the SQL names the window {base!r}, which it lacks. Define it.")
         order, frame = parts.get("order"), parts.get("spec")
-        if keys := [self.group_key(self(key)) for key in parts.get("partition_by", ())]:
+        if keys := [self.window_key(self(key)) for key in parts.get("partition_by", ())]:
             clauses.append(f"partition by {', '.join(keys)}")
         if order:
             clauses.append(
@@ -586,7 +590,7 @@ class Expressions(Struct, frozen=True):
         sql, kinds = self.select(query)
         if len(kinds) != 1:
             raise Unlisted("a subquery of several columns as one value")
-        return sql, [Value("_q.v", kinds[0])]
+        return sql, [Value("_q.c0", kinds[0])]
 
 
 def defined(speller: Speller, sql: str, arguments: Sequence[Value], over: str) -> Value:

@@ -70,7 +70,7 @@ def translate(
     try:
         tree, scope = parse_plainly(text, written_in), Scope(speller, tables, count(), {}, [], {})
         if isinstance(tree, exp.Query):
-            query = scope.query(tree)
+            query = replace(scope, is_whole_rule=True).query(tree)
             for kind in query.types:
                 speller.apply("result of", Value("", kind))
             return query.sql
@@ -97,6 +97,7 @@ class Scope(Struct, frozen=True):
     columns: list[Named]
     aliases: dict[str, Value]
     outer: Scope | None = None
+    is_whole_rule: bool = False
 
     @property
     def expressions(self) -> Expressions:
@@ -121,7 +122,7 @@ class Scope(Struct, frozen=True):
             return self.query(node.this)
         if isinstance(node, exp.Values):
             return self._values(node)
-        inner = replace(self, ctes=dict(self.ctes), columns=[], aliases={}, outer=self)
+        inner = Scope(self.speller, self.tables, self.numbers, dict(self.ctes), [], {}, self)
         ctes = inner._with(node.args.get("with_") or node.args.get("with"))
         if isinstance(node, exp.Select):
             query = inner._select(node)
@@ -204,6 +205,8 @@ class Scope(Struct, frozen=True):
         if isinstance(node, exp.Table) and node.name in self.tables:
             sql, fields = self.tables[node.name]
             columns = _stored(self.speller.dialect, name, alias, fields)
+            if not self.speller.dialect.finds_grouped_expressions:
+                sql, columns = _uncollated(self.speller.dialect, sql, columns)
             for place, given in enumerate(node.alias_column_names[: len(columns)]):
                 columns[place] = replace(columns[place], name=given)
             return f"{sql} as {alias}", columns
@@ -413,7 +416,7 @@ class Scope(Struct, frozen=True):
             keys.append(self.expressions.sort_key(Value(place(value.sql), value.type), key))
         where = f" where {place(self.expressions.condition(qualify.this))}" if qualify else ""
         if on:
-            groups = ", ".join(self.expressions.group_key(meant(key)) for key in on.expressions)
+            groups = ", ".join(self.expressions.window_key(meant(key)) for key in on.expressions)
             first = f" order by {', '.join(in_group)}" if order else self.speller.dialect.any_order
             window = f"partition by {groups}{first}"
             where = f" where {place(f'row_number() over ({window})')} = 1"
@@ -432,7 +435,7 @@ class Scope(Struct, frozen=True):
                     raise unlisted(clause)
                 counts[word] = clause.expression.to_py()
         sql += self.speller.dialect.paging(counts.get("limit"), counts.get("offset"))
-        if self.outer and self.outer.outer:  # a query inside another is read by its places
+        if not (self.outer and self.outer.is_whole_rule):  # it is read by its places
             return replace(query, sql=f"{select}{_placed(shown)}{sql}")
         items = [
             f"{item} as {self.speller.dialect.quote(name or f'column_{n}')}"
@@ -447,6 +450,16 @@ def _stored(dialect: Dialect, name: str, alias: str, fields: Sequence[Field]) ->
         Named(name, f.name, Value(f"{alias}.{dialect.quote(f.name)}", f.data_type), True)
         for f in fields
     ]
+
+
+def _uncollated(dialect: Dialect, table: str, columns: list[Named]) -> tuple[str, list[Named]]:
+    """Give a table whose texts need no expression around them to be read, and its columns."""
+    listed = ", ".join(
+        f"{dialect.uncollated(dialect.quote('t', c.name), c.value.type)} as {dialect.quote(c.name)}"
+        for c in columns
+    )
+    plain = [replace(column, is_stored=column.value.kind != "text") for column in columns]
+    return f"(select {listed} from {table} as t)", plain
 
 
 def _at(key: Any, values: Sequence[Value]) -> Value | None:
