@@ -4,7 +4,6 @@ import random
 from functools import partial
 
 import pytest
-from msgspec.structs import replace
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
@@ -15,6 +14,7 @@ POSITIVE = "columns: {id: {min: 1}}"
 
 @pytest.fixture(
     params=[
+        pytest.param("bigquery", marks=pytest.mark.bigquery),
         pytest.param("postgres", marks=pytest.mark.xdist_group("postgres")),
         pytest.param("snowflake", marks=pytest.mark.snowflake),
     ]
@@ -28,7 +28,7 @@ def house(request):
 
 def grant(house, model, grants):
     """Give the model this config, as dbt's manifest would have it."""
-    house.result.manifest.nodes[f"model.shop.{model}"].config["grants"] = grants
+    house.result.manifest.nodes[f"model.shop.{model}"].config["grants"] = house.as_grants(grants)
 
 
 def readers_of(house, schema, table):
@@ -238,18 +238,18 @@ def test_grants_mean_what_they_mean_to_dbt(house, grants, readers):
 
 
 def test_readers_follow_a_simple_model_through_random_changes(house):
-    chance, of_lake, of_model = random.Random(1), {"analyst"}, {}
+    chance, of_lake, of_model, configs = random.Random(1), {"analyst"}, {}, {}
     for _ in range(10):
         asset, roles = (
             chance.choice(["orders", "customers"]),
             chance.sample(ROLES, chance.randrange(3)),
         )
         if chance.random() < 0.3:
-            house.lake, of_lake = replace(house.lake, grants=roles), set(roles)
+            house.lake, of_lake = house.config(grants=roles), set(roles)
         else:
-            grant(house, asset, {"select": roles} if chance.random() < 0.7 else {})
-        config = house.result.manifest.nodes[f"model.shop.{asset}"].config.get("grants")
-        of_model[asset] = set(config["select"]) if config else None
+            configs[asset] = {"select": roles} if chance.random() < 0.7 else {}
+            grant(house, asset, configs[asset])
+        of_model[asset] = set(configs[asset]["select"]) if configs.get(asset) else None
         house.publish(model=asset)
         wanted = {name: of_lake if own is None else own for name, own in of_model.items()}
         assert {name: readers_of_all_views(house, name) for name in wanted} == wanted

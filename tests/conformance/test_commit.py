@@ -4,6 +4,7 @@ import datetime as dt
 import hashlib
 import itertools
 import json
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -148,7 +149,7 @@ def test_a_lost_answer_publishes_exactly_once(warehouse, arrives):
 
     def handler(sql, run):
         is_committing.extend(
-            [sql] * ('"entries"' in sql.lower() and begins(sql, ("insert", "merge")))
+            [sql] * bool(re.search('(?i)["`]entries["`]', sql) and begins(sql, ("insert", "merge")))
         )
         if not (is_committing and begins(sql, COMMIT_POINT)) or lost:
             return run()

@@ -27,6 +27,8 @@ def comments(warehouse, run=None):
     """Those of the stable view, or of a release's own. The view's is under ""."""
     view = warehouse.name("published", "orders").replace('"', "").split(".")
     schema, name = (run.record.view.schema, run.record.view.name) if run else view
+    if hasattr(warehouse, "comments"):  # which are not read by SQL
+        return warehouse.comments(schema, name)
     here = f"schema_name = '{schema}' and table_name = '{name}'"
     queries = {
         "duckdb": [

@@ -138,6 +138,7 @@ BEYOND_PYTHON = [
 ]
 NOT_IN_DUCKLAKE = r"timetz|^interval|\d{30}|::(bit|enum|union|int\[2)|collate"
 VALUES = {
+    "bigquery": ["cast('5e-324' as double)", "'\\x00'::blob", "{'n': 1, 's': ['x']}"],
     "duckdb": [
         *BEYOND_PYTHON,
         f"{2**127 - 1}::hugeint",
@@ -215,15 +216,14 @@ VALUES["ducklake"] = [
 
 def test_values_and_types_come_back_with_their_digest(warehouse, mirror):
     values = EVERYWHERE + VALUES[warehouse.storage]
-    if warehouse.has_escapes_in_texts:
+    if warehouse.has_escapes_in_texts and warehouse.reads_standard_sql:
         values = [value.replace("\\", "\\\\") for value in values]
-    for word, is_known in (("uuid", warehouse.has_uuids), ("array", warehouse.has_arrays)):
+    for word, is_known in (("uuid", warehouse.has_uuids), ("array", warehouse.has_nulls_in_arrays)):
         values = [value for value in values if is_known or word not in value]
     listed = ", ".join(f'{value} as "C {at}"' for at, value in enumerate(values))
     rows = f"(select n, {listed} from (values (1), (2)) t(n)) v"
-    run = put(
-        warehouse, f"select v.* from (values (1), (2), (3)) a(n) left join {rows} on v.n = a.n"
-    )
+    select = f"select v.* from (values (1), (2), (3)) a(n) left join {rows} on v.n = a.n"
+    run = put(warehouse, select) if warehouse.reads_standard_sql else warehouse.publish(select)
     view = warehouse.name("published", "orders")
     caseless = f"""select count(*) from {view} where "C {len(values) - 7}" = 'A'"""
     lose(warehouse, mirror)

@@ -4,10 +4,12 @@ from support.known_rows import KNOWN
 
 import dataraft_dbt as dr
 from dataraft_dbt.diagnosis.cases import NAMES, TEXTS
+from dataraft_dbt.engines.lookup import dialect_of
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.sql.standard import literal, quote
 
 DIGESTS = {
+    "bigquery": ("sha256-bigquery-rows-1:TODO"),
     "duckdb": "sha256-columns-1:a6a2ef7ccbfdebef6647472e41f32b0717efeafe73fb3cff29eb4a62dbff1e38",
     "postgres": "sha256-sum-pg1:3ac7acb3b12dc05db4cb0a5fb1a1d00288b120950b09ddf96f2996b2aa2611fa",
     "snowflake": (
@@ -18,15 +20,16 @@ DIGESTS = {
 
 
 def test_a_check_on_a_column_with_an_awkward_name_reads_that_column(warehouse):
-    cells = ", ".join(f"cast(null as int) as {quote(name)}" for name in NAMES)
-    contract = dr.Contract(columns={name: dr.Column() for name in NAMES})
-    assert warehouse.failures(f"select {cells}", contract) == {f"{n}.not_null": 1 for n in NAMES}
+    names = list(filter(dialect_of(warehouse.engine).takes_column_name, NAMES))
+    cells = ", ".join(f"cast(null as int) as {quote(name)}" for name in names)
+    contract = dr.Contract(columns={name: dr.Column() for name in names})
+    assert warehouse.failures(f"select {cells}", contract) == {f"{n}.not_null": 1 for n in names}
 
-    cells = ", ".join(f"{number} as {quote(name)}" for number, name in enumerate(NAMES))
+    cells = ", ".join(f"{number} as {quote(name)}" for number, name in enumerate(names))
     assert warehouse.publish(f"select {cells}", contract).status == "published"
     source = dr.source_release(warehouse.lake, "orders")
-    assert source.where(**{NAMES[1]: 1}).to_arrow().to_pylist() == [
-        {name: number for number, name in enumerate(NAMES)}
+    assert source.where(**{names[1]: 1}).to_arrow().to_pylist() == [
+        {name: number for number, name in enumerate(names)}
     ]
     assert dr.verify(warehouse.lake).problems == ()
 

@@ -20,6 +20,11 @@ EVERYWHERE = {
     "items": ("array[9007199254740993, null]", "array[9007199254740993]"),
 }
 TYPES = {
+    "bigquery": {
+        "bytes": ("from_hex('00ff')", "from_hex('00')"),
+        "items": ("[9007199254740993, 1]", "[9007199254740993]"),
+        "record": tuple(f"struct({n} as n, 'x' as s)" for n in "12"),
+    },
     "duckdb": EVERYWHERE
     | {
         "huge": (f"{2**127 - 1}::hugeint", f"{2**127 - 2}::hugeint"),
@@ -203,6 +208,7 @@ def test_every_way_of_reading_gives_what_sql_gives(warehouse, tmp_path):
 
 
 CONDITIONS = {
+    "bigquery": {"big > 9007199254740992": [1], "words = ''": [2]},
     "duckdb": {
         "caseless = 'A'": [2],
         "caseless collate nocase = 'A'": [1, 2],

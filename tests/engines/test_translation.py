@@ -231,6 +231,31 @@ def test_what_is_translated_to_snowflake_gives_duckdbs_values_on_its_emulator(
     assert wrong == {} and len(proved) > 400
 
 
+@pytest.mark.bigquery
+def test_what_is_translated_to_bigquery_gives_duckdbs_values_on_its_emulator(duck, bigquery_server):
+    """This shows that Google's analyser takes the SQL, and what the emulator makes of it."""
+    kinds = {f.name: f.data_type for f in duck.fields if kind_of(f.data_type) in ON_SNOWFLAKE}
+    texts = duck.engine.rows(f"select {', '.join(f'{n}::text' for n in kinds)} from {duck.table}")
+    bigquery_server.sql("create schema if not exists translation")
+    with dr.Lake(bigquery_server.url) as lake:
+        dialect = lake.engine.dialect
+        typed = ", ".join(f"{dialect.cast(name, kind)} as {name}" for name, kind in kinds.items())
+        select = f"select {typed} from {dialect.rows_literal(texts, list(kinds))}"
+        emulator = Side(lake.engine, "translation.awkward", bigquery_server.sql, select)
+        # A NUMERIC always has nine places, which decide its text and how a quoted number is read.
+        alike = ", ".join(f"cast({name} as decimal(38,9)) as {name}" for name in ("n", "n2"))
+        duck = Side(duck.engine, "alike", duck.run, f"select * replace ({alike}) from {duck.table}")
+        combinations = [
+            sql for sql in rule_cases.every_combination() if not sql.startswith(PARTIAL)
+        ]
+        tried = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
+        tried += [sql for sql in combinations if not RAISING.search(sql)]
+        different, proved = compare(duck, emulator, [], tried)
+    stops = re.compile("no sure value|which is neither grouped nor aggregated")
+    wrong = {k: v for k, v in different.items() if not stops.search(getattr(v, "text", ""))}
+    assert wrong == {} and len(proved) > 200
+
+
 def variations():
     listed = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.ONLY_ON["postgres"]]
     found = {other for sql in listed for other in rule_cases.widened(sql)} - set(listed)

@@ -23,12 +23,14 @@ PROCESSES.set_forkserver_preload(
         *("dataraft_dbt.releases.erasure", "dataraft_dbt.mirrors.engine", "pyarrow.dataset"),
     ]
 )
-_WRITE = re.compile(r"create |execute |alter |drop |insert |merge |delete |commit")
+_WRITE = re.compile(
+    r"create |execute |begin transaction;|alter |drop |insert |merge |delete |commit"
+)
 
 
 def begins(sql, start):
     """Whether the statement does, or one of those that were fused into it."""
-    inner = sql.split("\n") if sql.startswith("execute immediate") else [sql]
+    inner = sql.split("\n") if sql.startswith("execute immediate") else sql.split(";\n")
     return any(statement.startswith(start) for statement in inner)
 
 

@@ -8,6 +8,9 @@ from (values
     (2, null, null, '', null, null, null, null)
 ) as t(id, amount, share, note, day, stamp, flag, items)"""
 KNOWN = {
+    "bigquery": """select 1 as id, numeric '10.50' as amount, 0.1 as share, 'é\\n' as note,
+        date '2025-03-01' as day, datetime '2025-03-01 08:00:00.000001' as stamp, true as flag,
+        [1, 2] as items union all select 2, null, null, '', null, null, null, []""",
     "duckdb": _ROWS.format(double="double"),
     "postgres": _ROWS.format(double="double precision"),
     "snowflake": _ROWS.format(double="double").replace("array[1, null]", "parse_json('[1,null]')"),

@@ -32,6 +32,7 @@ class Warehouse:
     has_several_writers = False
     has_arrays = True  # as types of their own, and not as JSON
     has_uuids = True
+    reads_standard_sql = True  # with VALUES, and names in double quotes
     has_reals = True  # floats of 32 bits
     has_escapes_in_texts = False
     keeps_column_comments = True
@@ -46,6 +47,10 @@ class Warehouse:
         self.result = load_build(project.target)
 
     @property
+    def has_nulls_in_arrays(self):
+        return self.has_arrays
+
+    @property
     def storage(self):
         """What decides which types and values it can hold."""
         return self.engine
@@ -58,6 +63,10 @@ class Warehouse:
     def name(self, schema, table):
         """One of the library's tables or views, for `sql`."""
         return f'"{schema}"."{table}"'
+
+    def as_grants(self, grants):
+        """A model's `grants` as this engine's users write them."""
+        return grants
 
     def put(self, select, model="orders"):
         """Replace a model's live table with a DuckDB query, or a bare `(values ...) t(...)`."""
