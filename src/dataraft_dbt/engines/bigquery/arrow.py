@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -102,9 +103,10 @@ def load(session: Session, table: Any, file: PartFile) -> None:
             for values in zip(*columns, strict=True):
                 row = {field.name: value for field, value in zip(fields, values, strict=True)}
                 lines.write(json.dumps(_converted(row, kind, _loaded)).encode() + b"\n")
+        options = {"job_config": config, "size": lines.tell(), "rewind": True}
+        send = partial(session.client.load_table_from_file, lines, table, **options)
         with session.errors():
-            options = {"job_config": config, "size": lines.tell(), "rewind": True}
-            session.finish(session.client.load_table_from_file(lines, table, **options))
+            session.finish(lambda job_id: send(job_id=job_id))
 
 
 def _column(name: str, kind: DataType) -> Any:

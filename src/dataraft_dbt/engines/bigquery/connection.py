@@ -93,7 +93,8 @@ def _method(settings: Mapping[str, Any]) -> str:
 
 def _credentials(settings: Mapping[str, Any], scopes: list[str]) -> Any:
     """Make the credentials of the settings' method. None of them is used before a request is."""
-    method, from_key = _method(settings), service_account.Credentials.from_service_account_info
+    method = _method(settings)
+    from_key: Any = service_account.Credentials.from_service_account_info
     if method == "anonymous":
         return credentials.AnonymousCredentials()
     if method == "oauth":

@@ -33,6 +33,7 @@ class BigQueryDialect(Dialect):
     has_text_lengths = False
     has_except_all = False
     has_values_lists = False
+    finds_grouped_expressions = False
     without_copies = " distinct"
     any_order = " order by null"
     reading_privileges = frozenset(
@@ -51,7 +52,8 @@ class BigQueryDialect(Dialect):
 
     def moment(self, when: datetime, kind: DataType) -> str:
         plain = self.literal(when)
-        return f"timestamp({plain}, 'UTC')" if kind.name == "timestamptz" else plain
+        in_utc = plain.replace("datetime", "timestamp").removesuffix("'") + "+00'"
+        return in_utc if kind.name == "timestamptz" else plain
 
     def object_name(self, name: str) -> str:
         """Fold a name to lower case, and replace a long one, or one that a table can't have."""
@@ -130,6 +132,9 @@ class BigQueryDialect(Dialect):
 
     def mod(self, number: str, divisor: str) -> str:
         return f"mod({number}, {self.number(divisor)})"
+
+    def truncated(self, time: str, unit: str) -> str:
+        return f"datetime_trunc({time}, {unit})"
 
     def search(self, text: str, pattern: str) -> str:
         return f"regexp_contains({text}, {self.literal(to_re2(pattern))})"

@@ -129,7 +129,7 @@ class BigQueryEngine(Warehouse[Session]):
         self._model = next(iter(configs), None)
 
     def require_no_policy(self, sources: Sequence[Relation]) -> None:
-        self._freezer.cleared(sources)
+        self._freezer.cleared(list(filter(self.exists, sources)))  # reading says that one is gone
 
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
         return self._freezer.freeze(sources, targets)
@@ -170,6 +170,9 @@ class BigQueryEngine(Warehouse[Session]):
         *,
         replaces: bool = True,
     ) -> str:
+        # The ledger's views name no project, and BigQuery's must.
+        dataset = f" {self.dialect.quote(view.schema)}."
+        query = query.replace(dataset, f" {self.qualified_schema(view.schema)}.")
         put = partial(self.catalog.put_view, view, query, comments or {}, replaces=replaces)
         return Call(super().view_sql(view, query, replaces=replaces), put)
 

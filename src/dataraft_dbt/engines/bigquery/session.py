@@ -85,7 +85,7 @@ class Session:
     def dry_run(self, sql: str) -> Any:
         """Have BigQuery plan a query, which is free, and give the job."""
         with self.errors():
-            return self._start(sql, is_dry=True)
+            return self._start(sql, _new_id(), is_dry=True)
 
     @contextmanager
     def result(self, sql: str) -> Iterator[Any]:
@@ -94,7 +94,7 @@ class Session:
         with self.errors():
             while True:
                 try:
-                    rows = self.finish(self._start(sql))
+                    rows = self.finish(partial(self._start, sql))
                     break
                 except GoogleAPICallError as error:
                     is_script = ";\n" in sql  # which may have run in part
@@ -104,15 +104,23 @@ class Session:
                 pause = min(2 * pause, 5)
             yield rows
 
-    def finish(self, job: Any) -> Any:
-        """Wait for a job, and give its result. Ctrl-C cancels it."""
-        # The client would send a failed query again, though that may have had its effect.
-        once = {"job_retry": None} if job.job_type == "query" else {}
+    def finish(self, start: Callable[[str], Any]) -> Any:
+        """Start a job under a new id, and wait for its result. Ctrl-C cancels it."""
+        job_id, job = _new_id(), None
+
+        def cancel() -> None:
+            location = job.location if job else None
+            with suppress(GoogleAPICallError, GoogleAuthError, OSError):
+                self.client.cancel_job(job_id, location=location, retry=None, timeout=10)
+
         try:
-            with cancelled_by(partial(_cancel, job)):
+            with cancelled_by(cancel):
+                job = start(job_id)
+                # The client would send a failed query again, though that may have had its effect.
+                once = {"job_retry": None} if job.job_type == "query" else {}
                 return job.result(retry=self._retry, **once)
         except KeyboardInterrupt:
-            _cancel(job)
+            cancel()
             raise
         finally:
             self.billed.append(getattr(job, "total_bytes_billed", None) or 0)
@@ -153,7 +161,7 @@ class Session:
             ours = self._translated(error.cause if isinstance(error, RetryError) else error)
         raise ours from None  # outside the handler, as the client's error holds the SQL
 
-    def _start(self, sql: str, *, is_dry: bool = False) -> Any:
+    def _start(self, sql: str, job_id: str, *, is_dry: bool = False) -> Any:
         """Send a query. Its id keeps a repeated request from running it twice."""
         require_not_stopped()
         own = self.client.default_query_job_config
@@ -163,7 +171,6 @@ class Session:
         if self._zone:  # a project can have another default
             config.connection_properties = [bigquery.ConnectionProperty("time_zone", self._zone)]
         options = {"retry": self._retry, "timeout": _REQUEST_SECONDS, "job_retry": None}
-        job_id = f"dataraft_{uuid4().hex}"
         try:
             return self.client.query(sql, config, job_id=job_id, **options)
         except GoogleAPICallError as error:
@@ -209,7 +216,6 @@ def _reason(error: Exception) -> str:
     return str(first.get("reason", "")) if isinstance(first, dict) else ""
 
 
-def _cancel(job: Any) -> None:
-    """Ask BigQuery to cancel a job."""
-    with suppress(GoogleAPICallError, GoogleAuthError, OSError):
-        job.cancel(retry=None, timeout=10)
+def _new_id() -> str:
+    """Make up a job's id."""
+    return f"dataraft_{uuid4().hex}"
