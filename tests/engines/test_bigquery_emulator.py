@@ -1,4 +1,4 @@
-"""The strict layer refuses what BigQuery's documents refuse, so that the other tests mean something."""
+"""The strict layer refuses what BigQuery refuses, so that the other tests mean something."""
 
 import math
 import time

@@ -57,7 +57,7 @@ class Emulator:
 
     def output(self, dataset, **more):
         login = {"method": "oauth-secrets", "token": "none", "api_endpoint": self.endpoint}
-        place = {"project": PROJECT, "dataset": dataset, "location": "US"}
+        place = {"project": PROJECT, "schema": dataset, "location": "US"}
         return {"type": "bigquery", **login, **place, "job_retries": 0, **more}
 
     def sql(self, statement, role="owner", **config):
@@ -180,7 +180,7 @@ class BigQueryWarehouse(Warehouse):
         return self
 
     def put_as_written(self, select, model="orders"):
-        """BigQuery has no VALUES, so the tests' `select * from (values ...) t(...)` is respelled."""
+        """BigQuery has no VALUES, so `select * from (values ...) t(...)` is respelled."""
         if found := re.fullmatch(r"(?s)select \* from \(values (.*)\) t\((.*)\)", select):
             names = [name.strip(' "') for name in found[2].split(",")]
             rows = sqlglot.parse_one(f"insert t values {found[1]}", "bigquery").expression

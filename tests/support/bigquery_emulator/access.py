@@ -160,6 +160,14 @@ def _check_grant(role, member):
         raise BigQueryError("invalid", f"User {member.partition(':')[2]} does not exist.")
 
 
+@around(iam, "_load")
+def _with_deleted_members(load, resource):
+    policy = load(resource)
+    for one in policy.bindings or []:
+        one.members = [f"deleted:{m}?uid=1" if m in MISSING_PRINCIPALS else m for m in one.members]
+    return policy
+
+
 @around(iam, "set_")
 def _set_policy(set_policy, resource, policy):
     policy = policy.replace(bindings=[one for one in policy.bindings or [] if one.members])

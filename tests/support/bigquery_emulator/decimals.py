@@ -2,16 +2,20 @@
 the point. Here a cast puts the point where its values need it, and NUMERIC alone has 9 after it.
 """
 
+import functools
+import json
 import re
+from pathlib import Path
 
 from common import around
 from local_bigquery.engine import types
+from local_bigquery.jobs import runner
 from local_bigquery.sql import rules
 from local_bigquery.sql.rules.typing import kind
 from sqlglot import exp
 
 Type = exp.DataType.Type
-_WIDE = re.compile(r"-?(\d{21,38})(\.\d+)?")
+_NUMBER = re.compile(r"-?(\d{1,38})(?:\.(\d+))?")
 
 
 def _decimal(scale):
@@ -19,9 +23,11 @@ def _decimal(scale):
     return exp.DataType.build(f"decimal(38, {scale})", dialect="duckdb")
 
 
-def _whole_digits(node):
-    found = (_WIDE.fullmatch(one.name) for one in node.find_all(exp.Literal))
-    return max((len(one[1]) for one in found if one), default=0)
+def _scale_for(texts):
+    """The nearest to 18 that holds the numbers among them, or else their whole digits."""
+    found = list(filter(None, map(_NUMBER.fullmatch, texts)))
+    places = max([18, *(len((one[2] or "").rstrip("0")) for one in found)])
+    return min([places, *(38 - len(one[1]) for one in found)])
 
 
 def _place_the_point(tree, context):
@@ -32,8 +38,9 @@ def _place_the_point(tree, context):
         if kind(cast.this) == Type.BIGDECIMAL and not rounding:
             cast.meta["is_needless"] = True
             continue
-        whole = _whole_digits(cast if isinstance(cast.this, exp.Literal) else tree)
-        scale = int(rounding.name) if rounding else 38 - (whole or 20)
+        written = cast if isinstance(cast.this, exp.Literal) else tree
+        texts = (one.name for one in written.find_all(exp.Literal))
+        scale = int(rounding.name) if rounding else _scale_for(texts)
         if kind(cast.this) in (Type.DECIMAL, Type.BIGINT) and not rounding:
             scale = 10
         cast.to.set("expressions", _decimal(10 if scale == 9 else scale).expressions)
@@ -68,5 +75,17 @@ def _as_declared(duckdb_type, field):
     return duckdb_type(field)
 
 
+def _load(load, cursor, config, upload):
+    """A load of JSON does the same for each column."""
+    if upload and config.sourceFormat == "NEWLINE_DELIMITED_JSON" and config.schema_:
+        rows = list(map(json.loads, Path(upload).read_bytes().splitlines()))
+        for field in config.schema_.fields:
+            if field.type == "BIGNUMERIC" and not field.precision:
+                scale = _scale_for(str(row.get(field.name)) for row in rows)
+                field.precision, field.scale = "38", str(scale)
+    return load(cursor, config, upload)
+
+
+runner.HANDLERS["load"] = functools.partial(_load, runner.HANDLERS["load"])
 rules.STATEMENT_RULES.append(_place_the_point)
 rules.NODE_RULES.append(_keep_the_type)

@@ -30,6 +30,8 @@ def parsable(statement):
 
 def check_dataset(tree, context):
     node = tree.find(exp.Table)
+    if node.db and node.name:  # ALTER SCHEMA is parsed as if it named a table
+        node = node.replace(exp.Table(catalog=node.args["db"], db=node.this))
     dataset = (node.catalog or context.project_id, node.db or node.name)
     if isinstance(tree, exp.Create):
         access.require("datasets.create", dataset[0])

@@ -22,7 +22,6 @@ import access
 import analyser
 import decimals  # noqa: F401
 import duckdb
-import functions  # noqa: F401
 import reading
 import statements
 import transactions
@@ -118,9 +117,8 @@ def _update_a_view(update, project, dataset, name, body, *more):
     metadata.check_etag(tables.load(project, dataset, name), more[0])
     if body.view:
         select = query.translate_view(project, dataset, body.view.query)
-        database.execute(
-            f"create or replace view {tables.name(project, dataset, name)} as {select}"
-        )
+        view = tables.name(project, dataset, name)
+        database.execute(f"create or replace view {view} as {select}")
     if body.schema_:
         tables.annotate((project, dataset, name), body.only("schema"))
     given = {key: value for key, value in body.given().items() if key != "schema"}

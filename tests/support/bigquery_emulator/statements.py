@@ -121,7 +121,11 @@ def _load_or_copy(handle, job, kind, *more):
     with ONE_AT_A_TIME:
         _check_write(reference)
         with transactions.writing(None, reference, config.writeDisposition == "WRITE_TRUNCATE"):
-            return handle(job, kind, *more)
+            try:
+                return handle(job, kind, *more)
+            except Exception as error:
+                JOB.get().error = from_exception(error).message
+                raise
 
 
 def _analyse(text, interpreter):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import versions
 from common import ONE_AT_A_TIME, PROJECT, invalid
+from functions import store_null_arrays_as_empty
 from local_bigquery.catalog import names
 from sqlglot import exp
 
@@ -83,5 +84,6 @@ def writing(cursor, reference, is_mutation):
         ONE_AT_A_TIME.wait_for(is_free)
     with versions.changing(reference):
         yield
+        store_null_arrays_as_empty(reference)
     if is_mutation:
         _LAST_MUTATION[reference] = next(_CLOCK)
