@@ -279,6 +279,10 @@ class Engine(ABC):
         """Give what follows FROM to read all rows of a relation, even if it asks for a filter."""
         return self.qualified(relation)
 
+    def rename_sql(self, kind: str, old: Relation, new: Relation) -> str:
+        """Give the statement that renames a `table`, a `view` or the like."""
+        return f"alter {kind} {self.qualified(old)} rename to {self.qualified(new)}"
+
     def fields(self, relation: Relation) -> tuple[Field, ...]:
         """Give the columns of a table or view."""
         return self.describe(f"select * from {self.qualified(relation)}")

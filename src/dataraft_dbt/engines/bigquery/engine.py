@@ -182,8 +182,8 @@ class BigQueryEngine(Warehouse[Session]):
             return statement
         return Call(statement, partial(self.catalog.delete, relation))
 
-    def rename_sql(self, table: Relation, target: Relation) -> str:
-        return f"alter table {self.qualified(table)} rename to {self.dialect.quote(target.name)}"
+    def rename_sql(self, kind: str, old: Relation, new: Relation) -> str:
+        return f"alter {kind} {self.qualified(old)} rename to {self.dialect.quote(new.name)}"
 
     def retire_view(self, view: Relation, retired: Relation) -> None:
         """Drop a view in a script that first takes the name `retired`. None can be renamed."""

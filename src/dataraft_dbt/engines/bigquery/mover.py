@@ -68,7 +68,7 @@ class BigQueryMover(Mover[BigQueryEngine]):
     def _renaming(self, old: Relation, new: Relation) -> list[str]:
         engine = self._engine
         if not (query := engine.definitions([old]).get(old)):
-            return [engine.rename_sql(old, new)]
+            return [engine.rename_sql("table", old, new)]
         creating = f"create view {engine.qualified(new)} as {query.rstrip().rstrip(';')}\n"
         return [creating, *self._granting(old, "view", new), engine.drop_sql("view", old)]
 
