@@ -220,9 +220,16 @@ def test_a_principal_that_is_deleted_stops_no_change_and_a_wrong_one_does(house)
         dr.publish(dr.LakeConfig(house.server.url, grants=["analyst"]), house.result, "orders")
 
 
-def test_doctor_tries_the_grants(house):
-    found = dr.doctor(house.config(grants=["analyst"]))
-    assert {promise.status for promise in found.promises} == {"passed"}, str(found)
+def test_doctors_look_at_a_grant_notices_a_lost_authorization(house):
+    house.lake, client = house.config(grants=["analyst"]), house.server.client()
+    store = client.get_dataset(house.publish().record.snapshot.store)
+    with dr.Lake(house.lake) as lake:
+        view, may_read = lake.store.default_view("orders"), lake.engine.grants.may_read
+        assert [may_read(principal(role), view) for role in ("analyst", "auditor")] == [True, False]
+        store.access_entries = [entry for entry in store.access_entries if entry.role]
+        client.update_dataset(store, ["access_entries"])
+        assert not may_read(principal("analyst"), view)
+    assert house.sql_as("analyst", house.name("published", "orders")) is None
 
 
 def test_each_job_has_our_label_and_the_note_adds_up_their_bytes(house):
