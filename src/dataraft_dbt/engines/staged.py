@@ -141,10 +141,6 @@ class StagedEngine(Engine):
         """Give the statement that drops a `table` or `view` of ours, if it exists."""
         return f"drop {kind} if exists {self.qualified(relation)}"
 
-    def rename_sql(self, table: Relation, target: Relation) -> str:
-        """Give the statement that renames a table within its schema."""
-        return f"alter table {self.qualified(table)} rename to {self.qualified(target)}"
-
     def retire_view(self, view: Relation, retired: Relation) -> None:
         """Take a stable view away, in a way that succeeds only once for the name `retired`.
 
@@ -152,7 +148,7 @@ class StagedEngine(Engine):
         """
         try:
             with suppress(NotFound):
-                self.rows(f"alter view {self.qualified(view)} rename to {self.qualified(retired)}")
+                self.rows(self.rename_sql("view", view, retired))
         except QueryError:
             if not self.exists(retired):
                 raise
