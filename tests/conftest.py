@@ -3,6 +3,7 @@ import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.bigquery import bigquery_server, bigquery_warehouse, built_on_bigquery  # noqa: F401
 from support.databricks_server import databricks_server  # noqa: F401
 from support.dbt_project import DbtProject, dbt_version
 from support.ducklake import (  # noqa: F401
@@ -38,6 +39,7 @@ from dataraft_dbt.documents import working_directory
 ENGINES = [
     "duckdb",
     ON_DUCKLAKE,
+    pytest.param("bigquery", marks=pytest.mark.bigquery),
     pytest.param("postgres", marks=pytest.mark.xdist_group("postgres")),
     pytest.param("snowflake", marks=pytest.mark.snowflake),
     pytest.param("trino", marks=pytest.mark.xdist_group("trino")),
@@ -45,7 +47,7 @@ ENGINES = [
     pytest.param("databricks", marks=pytest.mark.xdist_group("spark")),
 ]
 
-SERVICES = ("airflow", "ducklake", "postgres", "snowflake", "spark", "trino")
+SERVICES = ("airflow", "bigquery", "ducklake", "postgres", "snowflake", "spark", "trino")
 
 os.environ.update(DO_NOT_TRACK="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false")
 if os.environ.get("LD_PRELOAD") == "libjemalloc.so.2":  # .ci/run means it for pytest alone

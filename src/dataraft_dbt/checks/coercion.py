@@ -82,7 +82,8 @@ def _to_float(dialect: Dialect, column: str, kind: DataType, to: DataType) -> Co
     if to.name == "double":
         return Coercion((), wide, to) if kind.name == "real" else Coercion()
     overflows = f"(abs({wide}) > {_LARGEST_REAL} and abs({wide}) < cast('Infinity' as {double}))"
-    return Coercion([overflows], f"(case when not {overflows} then cast({wide} as real) end)", to)
+    narrow = dialect.cast(wide, DataType("real"))
+    return Coercion([overflows], f"(case when not {overflows} then {narrow} end)", to)
 
 
 def _to_exact(
@@ -120,8 +121,8 @@ def _to_moment(
     if kind.name == "date" or second_digits(kind) <= second_digits(to):
         return Coercion()
     cut = {
-        0: f"date_trunc('second', {column})",
-        3: f"date_trunc('millisecond', {column})",
+        0: dialect.truncated(column, "second"),
+        3: dialect.truncated(column, "millisecond"),
         6: dialect.cast(column, DataType("timestamp", ("6",))),
     }.get(second_digits(to))
     return Coercion([f"{cut} <> {column}"]) if cut else None

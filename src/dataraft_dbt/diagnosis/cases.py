@@ -175,8 +175,12 @@ def _is_rule(fault: Fault) -> bool:
 
 
 def known_to(dialect: Dialect, columns: Columns) -> Columns:
-    """Leave out the columns of types that an engine lacks."""
-    return {name: one for name, one in columns.items() if one[0] not in dialect.lacking_types}
+    """Leave out the columns whose type an engine lacks, or whose name it doesn't take."""
+    return {
+        name: one
+        for name, one in columns.items()
+        if one[0] not in dialect.lacking_types and dialect.takes_column_name(name)
+    }
 
 
 def rows_of(columns: Columns) -> list[tuple[Any, ...]]:

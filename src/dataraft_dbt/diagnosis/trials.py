@@ -13,6 +13,7 @@ from dataraft_dbt.diagnosis.scratch_lake import NotNeeded, Scratch
 from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.lake.results import BundleResult
 from dataraft_dbt.releases.read import source_release
@@ -50,10 +51,11 @@ class Trials:
 
     def values(self) -> Iterator[str]:
         """Try that awkward values and column names are read back unchanged from a release."""
-        self.scratch.put("awkward", cases.AWKWARD)
-        columns = {name: Column(nullable=True, values=[n]) for n, name in enumerate(cases.NAMES)}
-        yield from self._release({"awkward": Contract(columns=columns, extra_columns="allow")})
         awkward = cases.known_to(self._engine.dialect, cases.AWKWARD)
+        self.scratch.put("awkward", awkward)
+        numbered = ((n, name) for n, name in enumerate(cases.NAMES) if name in awkward)
+        columns = {name: Column(nullable=True, values=[n]) for n, name in numbered}
+        yield from self._release({"awkward": Contract(columns=columns, extra_columns="allow")})
         wanted = cases.rows_of(awkward)
         names, rows = self._awkward()
         if [name if name in cases.NAMES else name.lower() for name in names] != [*awkward]:
@@ -89,7 +91,7 @@ class Trials:
         """Try that a release stays the same when its model is changed or dropped."""
         table, before = self.scratch.name("awkward"), repr(self._awkward())
         for verb, statement in [
-            ("changed", f"update {table} set {self.scratch.column('id')} = 0"),
+            ("changed", f"update {table} set {self.scratch.column('id')} = 0 where true"),
             ("dropped", f"drop table {table}"),
         ]:
             self._engine.execute(statement)
@@ -174,7 +176,10 @@ class Trials:
         columns = ", ".join(changed.get(name, name) for name in names)
         engine.execute(f"create table {copy} as select * from {table}")
         try:
-            engine.execute(f"drop table {table}")
+            if isinstance(engine, StagedEngine):
+                engine.execute(engine.drop_sql("table", part))
+            else:
+                engine.execute(f"drop table {table}")
         except QueryError:
             if not isinstance(engine, AtomicEngine):
                 raise

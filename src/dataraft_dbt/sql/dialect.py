@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Literal, final
 
 from msgspec import Struct
@@ -67,6 +68,14 @@ class Dialect:
     """How to look inside a JSON value, if rules can."""
     has_except_all = True
     """Whether it has `except all` and `intersect all`."""
+    has_values_lists = True
+    """Whether a VALUES list can stand for a table."""
+    finds_grouped_expressions = True
+    """Whether an expression that a query groups by may stand inside another, and in HAVING."""
+    without_copies = ""
+    """What follows `union`, `intersect` or `except` to have it remove duplicates."""
+    reading_privileges = frozenset({"select", "all", "all privileges"})
+    """The keys of a model's dbt `grants`, in lower case, that let a role read all of it."""
     counts_distinct_quickly = True
     """Whether `count(distinct)` in a scan costs no more than a query that groups."""
     has_dbt_types = False
@@ -86,6 +95,10 @@ class Dialect:
         """Write a Python value as a SQL literal."""
         return standard.literal(value)
 
+    def moment(self, when: datetime, kind: DataType) -> str:
+        """Write a time in UTC as a literal, to compare with a date or timestamp of this type."""
+        return self.literal(when)
+
     def object_name(self, name: str) -> str:
         """Give the name that the database gets for a table or view of ours, folded and cut as
         needed.
@@ -101,6 +114,10 @@ class Dialect:
     def unquoted(self, name: str) -> str:
         """Give the stored name that a name written without quotes stands for."""
         return folded(name)
+
+    def takes_column_name(self, name: str) -> bool:
+        """Say whether a table's column can have this name."""
+        return True
 
     def values(self, rows: Iterable[Row]) -> str:
         """Write rows as a VALUES list, as INSERT takes it."""
@@ -203,6 +220,10 @@ class Dialect:
         """Give SQL for the remainder of a division, with the sign of `number`."""
         return f"{number} % {divisor}"
 
+    def truncated(self, time: str, unit: str) -> str:
+        """Give SQL for a timestamp cut to a whole `second` or `millisecond`."""
+        return f"date_trunc('{unit}', {time})"
+
     def fits_one_scan(self, aggregates: Sequence[str]) -> bool:
         """Say whether one query may compute all these aggregates."""
         return len(aggregates) <= self.max_aggregates
@@ -238,6 +259,10 @@ class Dialect:
     def identity(self, value: str, kind: DataType) -> str:
         """Give SQL for a value in the form that keys are grouped and joined by."""
         return self.text(value, kind) if kind.name in ("varchar", "char", "enum") else value
+
+    def window_key(self, identity: str, kind: DataType) -> str:
+        """Give SQL for an `identity` in the form that a window is partitioned by."""
+        return identity
 
     def distinguishing(self, value: str, kind: DataType) -> list[str]:
         """Give expressions that are all equal for two values only if the values are the very same.
