@@ -4,7 +4,7 @@ import pytest
 from support.interception import before
 
 import dataraft_dbt as dr
-from dataraft_dbt.engines.databricks.connection import sdk_options
+from dataraft_dbt.engines.databricks.connection import ways_to_log_in
 
 POLICY = "create policy hide on {} column mask f to `account users` for tables"
 SCHEMA = "built_by_databricks"
@@ -69,13 +69,23 @@ def test_a_release_that_an_unwanted_role_would_inherit_is_not_made(house):
     assert house.sql_as("auditor", house.name("_dataraft", "current_releases"), "asset")
 
 
+def test_the_store_is_not_opened_to_one_who_would_read_all_of_it(house):
+    house.sql("grant select on catalog spark_catalog to `account users`")
+    try:
+        house.lake = house.config(grants=["analysts"])
+        with pytest.raises(dr.LakeError, match="would read blocked rows"):
+            house.publish()
+    finally:
+        house.sql("revoke select on catalog spark_catalog from `account users`")
+
+
 def test_a_group_that_has_been_dropped_stops_no_change_and_a_misspelt_one_does(house):
     config = house.result.manifest.nodes["model.shop.orders"].config
     house.sql(f"create group `interns, {house.namespace}`")
     config["grants"] = {"select": ["auditors", f"interns, {house.namespace}"]}
     house.publish()
     house.sql(f"drop group `interns, {house.namespace}`")
-    assert house.publish("select 2 as id").problems == ()
+    assert house.publish("select 2 as id").problems == []
     assert house.sql_as("auditor", house.name("published", "orders")) == [(2,)]
     config["grants"] = {"select": ["misspelt"]}
     with pytest.raises(dr.LakeError, match="misspelt"):
@@ -120,7 +130,7 @@ def test_doctor_names_a_missing_privilege_and_a_wrong_token_is_not_shown(house):
     ],
 )
 def test_the_way_to_log_in_is_always_named(settings, way):
-    assert sdk_options(settings)["auth_type"] == way
+    assert ways_to_log_in(settings)[0]["auth_type"] == way
 
 
 @pytest.mark.parametrize(

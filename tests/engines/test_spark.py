@@ -17,6 +17,7 @@ from dataraft_dbt.engines.errors import Collision, Forbidden, NotFound, QueryErr
 from dataraft_dbt.engines.location import Profile
 from dataraft_dbt.engines.lookup import connect, label_of
 from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.spark.policies import read_query
 from dataraft_dbt.engines.spark.session import sorted_error
 from dataraft_dbt.engines.spark.types import common_type
 
@@ -50,6 +51,7 @@ def test_a_reported_type_gets_the_common_spelling(reported, common):
         ("[DELTA_CONCURRENT_APPEND] Files were added by hunter2", Collision),
         ("[INSUFFICIENT_PERMISSIONS] User does not have SELECT on Table 'a.b.c'", Forbidden),
         ("x.Y: Error running query: [TABLE_OR_VIEW_NOT_FOUND] x.Z: The table `a`", NotFound),
+        ("[RequestId=1-a ErrorClass=TABLE_DOES_NOT_EXIST.RESOURCE_DOES_NOT_EXIST] `a`", NotFound),
         ("[CAST_INVALID_INPUT] The value 'hunter2 [TABLE_OR_VIEW_NOT_FOUND]'", QueryError),
         ("java.lang.RuntimeException: no sure value: [PERMISSION_DENIED] hunter2", QueryError),
     ],
@@ -72,6 +74,40 @@ def test_a_rule_runs_no_code_and_reads_no_secret(check):
         dr.Contract(rules=[dr.Rule(name="r", check=check, dialect="spark")])
 
 
+@pytest.mark.parametrize(
+    ("query", "said", "tables"),
+    [
+        ("select extract(year from t.d), 'user(' from (s.t join `U` on true)", [], ["s.t", "u"]),
+        ("select user from c.s.t where current_user = 'a'", ["calls current_user()"], ["c.s.t"]),
+        ("select c.s.mask(x) from t", ["calls mask(), so there is no telling"], ["t"]),
+        ("select * from identifier('s.t')", ["calls identifier(), so there is no"], []),
+        ("select from from", ["has SQL that dataraft can't read"], []),
+    ],
+)
+def test_a_views_query_is_followed_or_else_refused(query, said, tables):
+    faults, found = read_query(query, "databricks")
+    assert len(faults) == len(said) and all(map(str.startswith, faults, said))
+    assert sorted(map(".".join, found)) == tables
+
+
+def test_a_session_that_the_server_has_ended_is_replaced(spark_server):
+    from TCLIService.ttypes import TCloseSessionReq
+
+    with dr.Lake(spark_server.url) as lake:
+        for client in lake.engine.session._idle:
+            client._connection.client.CloseSession(
+                TCloseSessionReq(client._connection.sessionHandle)
+            )
+        assert lake.engine.rows("select current_timezone()") == [("UTC",)]
+
+
+def test_a_filter_on_a_release_finds_nan(spark_warehouse):
+    """Iceberg's bounds for a file leave it out."""
+    house = spark_warehouse
+    house.publish("(values (1, 1.5::double), (2, 'NaN'::double)) t(id, f)")
+    assert house.sql(f"select id from {house.name('published', 'orders')} where f > 9") == [(2,)]
+
+
 def test_a_server_that_is_not_there_is_named_without_the_password():
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
@@ -87,7 +123,7 @@ def test_a_profile_of_another_method_is_refused():
 
 def test_airflows_connections_become_urls():
     from dataraft_dbt.engines.databricks import airflow_connection as databricks
-    from dataraft_dbt.engines.databricks.connection import profile_of, sdk_options
+    from dataraft_dbt.engines.databricks.connection import profile_of, ways_to_log_in
     from dataraft_dbt.engines.spark import airflow_connection as spark
 
     def connection(host, **extra):
@@ -106,7 +142,7 @@ def test_airflows_connections_become_urls():
     )
     found = databricks.location_of(connection("h", service_principal_oauth=True, **where))
     login = {"client_id": "me", "client_secret": "p@ss", "auth_type": "oauth-m2m"}
-    assert sdk_options(profile_of(found).settings) == login
+    assert ways_to_log_in(profile_of(found).settings)[0] == login
     with pytest.raises(dr.ConfigError, match="lacks the extra `http_path`"):
         databricks.location_of(connection("h"))
 

@@ -32,6 +32,9 @@ class RunningProject:
             old.unlink()
         profile = json.loads((self.folder / "profiles.yml").read_text())
         profile["shop"]["outputs"]["prod"]["schema"] = self.schema
+        if kind := getattr(warehouse, "format", None):
+            config = f"{{{{ config(file_format='{kind}') }}}}"
+            models = {k: config + v if k.endswith(".sql") else v for k, v in models.items()}
         self.dbt.write({"profiles.yml": json.dumps(profile), **models})
         namespace = getattr(warehouse, "namespace", None)
         self._settings = {"namespace": namespace} if namespace else {}

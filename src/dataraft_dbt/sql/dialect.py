@@ -277,6 +277,10 @@ class Dialect:
         """
         return f"{text} in ({', '.join(literals)})"
 
+    def is_in_query(self, value: str, query: str) -> str:
+        """Give the condition that a value is among a query's. NULL leaves that unknown."""
+        return f"{value} in ({query})"
+
     def items(self, value: str) -> str:
         """Give SQL for the number of items in a list."""
         return f"cardinality({value})"

@@ -408,8 +408,10 @@ class Expressions(Struct, frozen=True):
         sql, listed = self._one_column(query) if query else ("", list(map(self, items)))
         values = self.speller.alike([self._operand(node, "this"), *listed], "in")
         first, *keys = (self.speller.apply("equality of", value).sql for value in values)
-        among = f"select {keys[0]} from ({sql}) as _q" if query else ", ".join(keys)
-        return Value(f"({first} in ({among}))", _BOOLEAN)
+        if query:
+            among = f"select {keys[0]} from ({sql}) as _q"
+            return Value(f"({self.speller.dialect.is_in_query(first, among)})", _BOOLEAN)
+        return Value(f"({first} in ({', '.join(keys)}))", _BOOLEAN)
 
     def _row_among(self, row: Any, query: Any, others: Sequence[Any]) -> Value:
         """Spell the test that a row is among other rows.

@@ -28,6 +28,14 @@ class Refusal(Exception):
         self.state = state
 
 
+class CatalogRefusal(Refusal):
+    """Unity Catalog's own errors, which statements about grants pass on, have another form."""
+
+    def __init__(self, error_class, message):
+        Exception.__init__(self, f"[RequestId=0 ErrorClass={error_class}] {message}")
+        self.state = "42704"
+
+
 def denied(message):
     return Refusal("INSUFFICIENT_PERMISSIONS", f"Insufficient privileges:\n{message}", "42501")
 

@@ -1,6 +1,6 @@
 """The statements that only Unity Catalog answers: grants, owners, tags, filters and masks."""
 
-from errors import Refusal
+from errors import CatalogRefusal, Refusal
 from session import CATALOG
 from sql_text import NAME, PART, TEXT, Sql, parts_of, query_of, unquoted
 from unity import GROUPS, PRIVILEGES, USERS, full_name, key_of, known_principal, principals_of
@@ -67,6 +67,11 @@ class Governance:
             _key(session, kind, name),
             principal and known_principal(unquoted(principal)),
         )
+        if key not in self._unity.objects:
+            missing = "TABLE" if len(key) == 2 else "SCHEMA"
+            raise CatalogRefusal(
+                f"{missing}_DOES_NOT_EXIST.RESOURCE_DOES_NOT_EXIST", full_name(key)
+            )
         if principal != session.user:
             self._unity.require_managing(session.user, key)
         applicable = PRIVILEGES[self._unity.find(key).kind]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
-from errors import Refusal, denied
+from errors import CatalogRefusal, Refusal, denied
 from session import CATALOG
 from sql_text import parts_of, quoted
 
@@ -69,7 +69,7 @@ def principals_of(user):
 def known_principal(name):
     if name not in (*USERS, *GROUPS):
         message = f"Could not find principal with name {name}."
-        raise Refusal("PRINCIPAL_DOES_NOT_EXIST", message, "42704")
+        raise CatalogRefusal("PRINCIPAL_DOES_NOT_EXIST.PRINCIPAL_DOES_NOT_EXIST", message)
     return name
 
 

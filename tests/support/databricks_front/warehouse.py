@@ -93,6 +93,8 @@ class Warehouse:
         keys = []
         for keyword, name in sql.find(rf"(?:\b(from|join|using|table) )?({NAME})"):
             parts = [part.lower() for part in parts_of(name)]
+            if not parts:  # it is inside a literal
+                continue
             if keyword and len(parts) == 1:
                 parts.insert(0, session.schema)
             key = tuple(parts[1:3] if parts[0] == CATALOG else parts[:2])

@@ -38,7 +38,7 @@ class MacroIndex:
     """
 
     def __init__(self, manifest: Manifest) -> None:
-        builtin = ("dbt", f"dbt_{manifest.adapter}")
+        builtin = ("dbt", *(f"dbt_{adapter}" for adapter in manifest.adapters))
         self._macros = {k: m for k, m in manifest.macros.items() if m.package_name not in builtin}
         self._adapter, self._all, self._packages = manifest.adapter, manifest.macros, builtin
         self._built_in: dict[str, list[str]] = {}

@@ -18,7 +18,8 @@ from dataraft_dbt.engines.urls import url_settings
 from dataraft_dbt.engines.workers import cancelled_by, require_not_stopped
 from dataraft_dbt.errors import ConfigError, LakeError
 
-PINNED = {"timezone": "UTC", "ansi_mode": "true"}
+_ON_A_WAREHOUSE = {"timezone": "UTC", "ansi_mode": "true"}
+_ON_A_CLUSTER = {"spark.sql.session.timeZone": "UTC", "spark.sql.ansi.enabled": "true"}
 _FORM = "databricks://token:TOKEN@host/catalog?http_path=/sql/1.0/warehouses/ID"
 _SECRETS = ("client_id", "client_secret", "azure_client_id", "azure_client_secret")
 _LOGIN = (*_SECRETS, "azure_tenant_id", "auth_type", "oidc_token_filepath")
@@ -51,6 +52,11 @@ def label_for(host: str, port: int, catalog: str) -> str:
     return f"databricks://{host}:{port}/{catalog}"
 
 
+def pinned_for(http_path: str) -> dict[str, str]:
+    """Give our settings under the names that this kind of compute has for them."""
+    return _ON_A_CLUSTER if "sql/protocolv1/" in http_path else _ON_A_WAREHOUSE
+
+
 class Login:
     """Opens connections with a profile's credentials, and logs in only once for all of them."""
 
@@ -64,7 +70,7 @@ class Login:
         """Open a session with a profile's schema and properties, and the `pinned` settings."""
         replaced = {"databricks.catalog"}
         if pinned:
-            replaced |= {*pinned, "spark.sql.session.timezone", "spark.sql.ansi.enabled"}
+            replaced |= {key.lower() for key in _ON_A_WAREHOUSE | _ON_A_CLUSTER}
         given = profile.get("session_properties") or {}
         properties = {key: value for key, value in given.items() if key.lower() not in replaced}
         options: dict[str, Any] = {"_port": self._port, "enable_telemetry": False}
@@ -97,28 +103,31 @@ class Login:
         from databricks.sdk.core import Config
 
         port = "" if self._port == 443 else f":{self._port}"
-        options = sdk_options(self._settings)
-        try:
-            return Config(host=f"https://{self._host}{port}", **options).authenticate
-        except (ValueError, OSError):  # whose text lists the settings
-            pass
-        raise ConfigError(
-            f"Can't log in to {self._host} by {options['auth_type']}. Check the credentials."
-        )
+        ways = ways_to_log_in(self._settings)
+        for options in ways:
+            with suppress(ValueError, OSError):  # whose text lists the settings
+                config = Config(host=f"https://{self._host}{port}", **options)
+                config.authenticate()
+                return config.authenticate
+        tried = " or ".join(options["auth_type"] for options in ways)
+        raise ConfigError(f"Can't log in to {self._host} by {tried}. Check the credentials.")
 
 
-def sdk_options(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Choose how the SDK logs in. The way is always named, so that it looks for no other."""
+def ways_to_log_in(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """List the SDK's options to try in turn. Each names its way, so that it looks for no other."""
     given = {key: settings[key] for key in _LOGIN if settings.get(key)}
     if given.get("auth_type") in ("env-oidc", "file-oidc"):
-        return given
+        return [given]
     if "azure_client_secret" in given:
         azure = {key: value for key, value in given.items() if key.startswith("azure_")}
-        return azure | {"auth_type": "azure-client-secret"}
-    if "client_secret" in given:
-        return given | {"auth_type": "oauth-m2m"}
+        return [azure | {"auth_type": "azure-client-secret"}]
+    if "client_secret" in given:  # older profiles have Azure's secret under this key
+        as_azures = {f"azure_{key}": given.get(key) for key in ("client_id", "client_secret")}
+        is_its_own = str(given["client_secret"]).startswith("dose")
+        others = [] if is_its_own else ways_to_log_in(as_azures)
+        return [given | {"auth_type": "oauth-m2m"}, *others]
     if given.get("auth_type") == "oauth":
-        return {"client_id": "dbt-databricks"} | given | {"auth_type": "external-browser"}
+        return [{"client_id": "dbt-databricks"} | given | {"auth_type": "external-browser"}]
     raise ConfigError(
         "Databricks needs a `token`, a `client_id` with its `client_secret`, or an `auth_type` of "
         "oauth, env-oidc or file-oidc."

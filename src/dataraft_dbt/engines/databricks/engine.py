@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from dataraft_dbt.engines.databricks import connection
-from dataraft_dbt.engines.databricks.connection import PINNED, DatabricksClient, Login
+from dataraft_dbt.engines.databricks.connection import DatabricksClient, Login, pinned_for
 from dataraft_dbt.engines.databricks.dialect import DatabricksDialect
 from dataraft_dbt.engines.databricks.grants import DatabricksGrants
 from dataraft_dbt.engines.databricks.policies import guards_on
@@ -47,11 +47,13 @@ class DatabricksEngine(SparkSqlEngine):
             raise ConfigError("A lake in Databricks needs Unity Catalog. Name its `catalog`.")
         if profile:
             self._login = Login(profile.settings)
-            self._pinned = Session(partial(self._login.open, profile.settings, PINNED))
+            pinned = pinned_for(profile.settings["http_path"])
+            self._pinned = Session(partial(self._login.open, profile.settings, pinned))
             self._like_dbts = Session(partial(self._login.open, profile.settings, {}))
         else:
             client, turn = DatabricksClient(location, self.label), threading.Lock()
-            self._pinned = BorrowedSession(client, PINNED, turn)
+            pinned = pinned_for(cast(Any, location).session.http_path)
+            self._pinned = BorrowedSession(client, pinned, turn)
             self._like_dbts = BorrowedSession(client, {}, turn)
         self.grants = DatabricksGrants(self)
 
@@ -77,7 +79,9 @@ class DatabricksEngine(SparkSqlEngine):
             self._like_dbts = Session(partial(self._login.open, profile, {}))
 
     def require_no_policy(self, sources: Sequence[Relation]) -> None:
-        policies.require_none(self, sources, partial(guards_on, self))
+        policies.require_none(
+            self, sources, lambda table, found: guards_on(self, table, found.kind)
+        )
 
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
         return _DeltaFreezer(self, self._like_dbts).freeze(sources, targets)
@@ -88,10 +92,13 @@ class DatabricksEngine(SparkSqlEngine):
         guards = zip(parts, self.each(partial(guards_on, self), parts), strict=True)
         return super().fields_if_reusable({part: parts[part] for part, its in guards if not its})
 
-    def creating(self, table: Relation, fields: Sequence[Field], layout: str) -> str:
-        row = DataType("struct", members=tuple((field.name, field.data_type) for field in fields))
-        mapping = " tblproperties ('delta.columnMapping.mode' = 'name')" if _is_odd(row) else ""
-        return f"create table {self.qualified(table)} using delta{layout}{mapping}"
+    def table_options(self, fields: Sequence[Field], like: Relation | None) -> str:
+        # A table can be clustered only by columns that have statistics.
+        theirs = self.properties(like) if like else {}
+        wanted = {key: theirs[key] for key in theirs if key.startswith("delta.dataSkipping")}
+        if _is_odd(DataType("struct", members=tuple((f.name, f.data_type) for f in fields))):
+            wanted["delta.columnMapping.mode"] = "name"
+        return f"using delta {self._listed(wanted)}" if wanted else "using delta"
 
     def commenting_on(self, view: str, text: str) -> str:
         return self.dialect.commenting(view, [("", text)])[0]
@@ -99,8 +106,13 @@ class DatabricksEngine(SparkSqlEngine):
     def require_fit(self, table: Table) -> None:
         """Give the ledger the properties that its commit rests on, if it lacks them."""
         if not self.properties(table.relation).items() >= _FOR_THE_LEDGER.items():
-            listed = ", ".join(f"'{key}' = '{value}'" for key, value in _FOR_THE_LEDGER.items())
-            self.rows(f"alter table {self.qualified(table.relation)} set tblproperties ({listed})")
+            ledger = self.qualified(table.relation)
+            self.rows(f"alter table {ledger} set {self._listed(_FOR_THE_LEDGER)}")
+
+    def _listed(self, properties: Mapping[str, str]) -> str:
+        """Write a table's properties as DDL takes them."""
+        pairs = (" = ".join(map(self.dialect.literal, pair)) for pair in properties.items())
+        return f"tblproperties ({', '.join(pairs)})"
 
     def missing_privilege(self, error: Forbidden) -> str | None:
         found = re.search(r"does not have ([A-Z_ ]+) on (\w+) '([^']+)'", error.text)

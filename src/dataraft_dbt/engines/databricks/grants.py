@@ -78,6 +78,9 @@ class DatabricksGrants(StagedGrants):
         """
         engine, needs = self._engine, [*change.access.grant, *change.new_access.grant]
         self._require_revocable(change.new_access.revoke)
+        ledgers = {table.relation.schema for table in change.insert if table.is_history}
+        for store in {one.relation.schema for one in needs if one.kind == "table"} - ledgers:
+            self._require_closed(store)
         engine.each(self._open_schema, sorted({(one.relation.schema, one.role) for one in needs}))
         for view, query in change.access.views.items():
             engine.rows(engine.view_sql(view, query))
@@ -107,6 +110,16 @@ class DatabricksGrants(StagedGrants):
                     f"them, through SELECT on the schema {schema} or on its catalog. Nothing was "
                     "published. Revoke that, or add them to the model's `grants`."
                 )
+
+    def _require_closed(self, store: str) -> None:
+        """Raise if readers who are let into the store might inherit all that is in it."""
+        if roles := sorted(self.default_grantees(store)):
+            raise LakeError(
+                f"{', '.join(roles)} has SELECT on the schema {store} or on its catalog, and would "
+                "read blocked rows and every asset once that schema is opened to readers. Nothing "
+                "was published. Revoke that, or, if they may read everything, grant them USE "
+                "SCHEMA on the catalog."
+            )
 
     def _open_schema(self, need: tuple[str, str]) -> None:
         """Let a principal use a schema, unless that schema is gone or its owner has done so."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataraft_dbt.engines.errors import Forbidden
+from dataraft_dbt.engines.errors import Forbidden, NotFound, QueryError
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.staged import StagedEngine
 
 
-def guards_on(engine: StagedEngine, table: Relation) -> list[str]:
-    """List a table's filters, masks and policies, each as the end of a sentence about it."""
+def guards_on(engine: StagedEngine, table: Relation, kind: str = "table") -> list[str]:
+    """List a relation's filters, masks and policies, each as the end of a sentence about it."""
     catalog, dialect = (table.database or engine.database).lower(), engine.dialect
     if catalog == "hive_metastore":  # which has none of these
         return []
@@ -24,17 +24,24 @@ def guards_on(engine: StagedEngine, table: Relation) -> list[str]:
         listed = engine.rows(f"show effective policies on table {engine.qualified(table)}")
     except Forbidden:
         return [*guards, "may have a policy that the publisher can't see without READ METADATA"]
+    except QueryError as error:
+        if kind != "view" or isinstance(error, NotFound):
+            raise
+        return guards  # only the newest runtimes have policies on views
     # A copy is under its catalog's policies too, but it lacks the tags that they go by.
     in_schema = f"where schema_name = {schema}"
     tags = " union all ".join(
-        [f"select 1 from {listings}.schema_tags {in_schema}"]
+        [
+            f"select 1 from {listings}.catalog_tags",
+            f"select 1 from {listings}.schema_tags {in_schema}",
+        ]
         + [
             f"select 1 from {listings}.{level}_tags {in_schema} and table_name = {name}"
             for level in ("table", "column")
         ]
     )
-    for policy, kind, _, on_schema, *_ in listed:
-        is_hiding = "GRANT" not in kind.upper()
+    for policy, effect, _, on_schema, *_ in listed:
+        is_hiding = "GRANT" not in effect.upper()
         if is_hiding and (on_schema or catalog != engine.database or engine.rows(tags)):
             guards.append(f"is under the policy {policy}")
     return guards

@@ -103,6 +103,17 @@ class SparkDialect(Dialect):
             return [self.uncollated(value, kind)]
         return [f"nullif({encoded(value, kind)}, '~')"]
 
+    def is_in_query(self, value: str, query: str) -> str:
+        """Give `in` with its NULLs. Outside WHERE, Spark's own is false where it is unknown."""
+        rows, nulls = (
+            f"(select {count} from ({query}) as among(v))"
+            for count in ("count(*)", "count_if(v is null)")
+        )
+        is_unknown = f"{nulls} > 0 or ({value} is null and {rows} > 0)"
+        return (
+            f"case when {value} in ({query}) then true when {is_unknown} then null else false end"
+        )
+
     def items(self, value: str) -> str:
         return f"nullif(size({value}), -1)"
 

@@ -19,7 +19,7 @@ from dataraft_dbt.engines.spark.session import BorrowedSession, Session, setting
 from dataraft_dbt.engines.spark.sql_engine import SparkSqlEngine
 from dataraft_dbt.engines.spark.thrift_client import ThriftClient
 from dataraft_dbt.errors import ConfigError, LakeError
-from dataraft_dbt.sql.types import Field
+from dataraft_dbt.sql.types import FLOATS, Field
 
 
 class SparkEngine(SparkSqlEngine):
@@ -70,6 +70,12 @@ class SparkEngine(SparkSqlEngine):
                     f"`spark.sql.catalog.{CATALOG}=org.apache.iceberg.spark.SparkSessionCatalog`. "
                     "Set that on the server."
                 )
+            if "iceberg" in self.rows("set spark.sql.extensions")[0][1]:
+                raise ConfigError(
+                    f"{self.label} has Iceberg's SQL extensions, under which a view can't be "
+                    "altered. Nothing was changed. Publish through a Thrift server that lacks "
+                    "them in `spark.sql.extensions`. It may share this one's metastore."
+                )
         except BaseException:
             self.close()
             raise
@@ -98,8 +104,12 @@ class SparkEngine(SparkSqlEngine):
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
         return SparkFreezer(self, self._like_dbts).freeze(sources, targets)
 
-    def creating(self, table: Relation, fields: Sequence[Field], layout: str) -> str:
-        return f"create table {self.qualified(table)} using iceberg{layout}"
+    def table_options(self, fields: Sequence[Field], like: Relation | None) -> str:
+        """Keep no bounds for floats. They leave out NaN, and a filter would skip it by them."""
+        floats = (field.name for field in fields if field.data_type.name in FLOATS)
+        keys = (self.dialect.literal(f"write.metadata.metrics.column.{name}") for name in floats)
+        listed = ", ".join(f"{key} = 'counts'" for key in keys)
+        return f"using iceberg tblproperties ({listed})" if listed else "using iceberg"
 
     def drop_sql(self, kind: str, relation: Relation) -> str:
         """Give the statement that drops a view, or a table together with its files."""

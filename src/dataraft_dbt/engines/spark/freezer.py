@@ -23,6 +23,5 @@ class SparkFreezer(VersionedFreezer[SparkSqlEngine, Session]):
         engine, dialect = self._engine, self._engine.dialect
         for field in fields:
             dialect.stored_type(field)  # which refuses a type that can't be stored
-        layout = found.layout if (found := engine.description(like)) else ""
-        self._session.run(f"{engine.creating(target, fields, layout)} as select * from {rows}")
+        self._session.run(f"{engine.creating(target, fields, like)} as select * from {rows}")
         return int(self._session.run(f"select count(*) from {engine.qualified(target)}")[0][0])

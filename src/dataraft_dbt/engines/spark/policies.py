@@ -2,45 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 
-from dataraft_dbt.engines.errors import QueryError, differs_by_reader, unreadable
+from dataraft_dbt.engines.errors import Forbidden, QueryError, differs_by_reader, unreadable
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.spark.catalog import Description
 from dataraft_dbt.engines.spark.sql_engine import SparkSqlEngine
 
+GuardsOn = Callable[[Relation, Description], list[str]]
+"""Lists what the catalog has put on a table or view, each as the end of a sentence about it."""
+
 _ABOUT_THE_READER = frozenset(
-    {"current_user", "session_user", "is_member", "is_account_group_member", "current_recipient"}
+    "current_user session_user user is_member is_account_group_member current_recipient".split()  # noqa: SIM905
 )
+_CANT_TELL = "so there is no telling whether it differs by reader"
 
 
 def require_none(
-    engine: SparkSqlEngine,
-    sources: Sequence[Relation],
-    guards_on: Callable[[Relation], list[str]] = lambda table: [],
+    engine: SparkSqlEngine, sources: Sequence[Relation], guards_on: GuardsOn = lambda *_: []
 ) -> None:
-    """Refuse a source if a view in it asks who reads it, or if `guards_on` a table in it lists any.
-
-    Each guard is the end of a sentence about that table.
-    """
+    """Refuse a source if it, or anything that it reads, has a guard or asks who reads it."""
 
     def faults_of(source: Relation) -> list[str]:
         faults, waiting, seen = [], [source], {source}
         while waiting:
             relation = waiting.pop()
-            subject = str(source) if relation == source else f"{source} reads {relation}, which"
             try:
-                if (found := engine.description(relation)) is None:
-                    continue  # copying it says why it can't be read
-                guards = guards_on(relation) if found.kind != "view" else []
+                guards, reads = _inspect(engine, relation, guards_on)
             except QueryError as error:
-                raise unreadable(source, error) from None
-            if found.kind == "view":  # a materialized view's rows are the same for all
-                asks, reads = _read_query(engine, relation, found)
-                guards += [f"calls {name}()" for name in asks]
-                waiting += sorted(reads - seen, key=str)
-                seen |= reads
+                if relation == source or not isinstance(error, Forbidden):
+                    raise unreadable(source, error) from None
+                guards, reads = [f"is closed to the publisher, {_CANT_TELL}"], set()
+            waiting += sorted(reads - seen, key=str)
+            seen |= reads
+            subject = str(source) if relation == source else f"{source} reads {relation}, which"
             faults += [f"{subject} {guard}" for guard in guards]
         return faults
 
@@ -48,50 +43,42 @@ def require_none(
         raise differs_by_reader(faults)
 
 
-def _read_query(
-    engine: SparkSqlEngine, view: Relation, found: Description
+def _inspect(
+    engine: SparkSqlEngine, relation: Relation, guards_on: GuardsOn
 ) -> tuple[list[str], set[Relation]]:
-    """Give the functions about the reader that a view calls, and the names that it may read.
-
-    Tokens are used, since a parser would know less SQL than the server does.
-    """
-    from sqlglot import TokenType, tokenize
-
-    tokens = tokenize(found.query, read=engine.dialect.name)
-    words = [token.text.lower() for token in tokens]
-    is_name = [t.token_type not in (TokenType.STRING, TokenType.RAW_STRING) for t in tokens]
-    asks = {word for word, is_one in zip(words, is_name, strict=True) if is_one} & _ABOUT_THE_READER
-    if ("user", "(") in pairwise(words):
-        asks.add("user")
+    """List what may make one relation differ by reader, and the relations that it reads."""
+    if (found := engine.description(relation)) is None:
+        return [], set()  # copying it says why it can't be read
+    guards = guards_on(relation, found)
+    if found.details.get("Type") == "METRIC_VIEW":
+        return [*guards, f"is a metric view, {_CANT_TELL}"], set()
+    if found.kind != "view":  # a materialized view's rows are the same for all
+        return guards, set()
+    calls, tables = read_query(found.query, engine.dialect.name)
     home = found.details.get("View Catalog and Namespace", "").replace("`", "").split(".")
-    catalog, schema = home if len(home) == 2 else (view.database or engine.database, view.schema)
-    reads = set()
-    for before, parts in _dotted_names(words):
-        if len(parts) == 3 or (len(parts) < 3 and before in ("from", "join", "table", ",")):
-            database, inside, name = [catalog, schema][: 3 - len(parts)] + parts
-            reads.add(Relation(inside, name, None if database == engine.database else database))
-    return sorted(asks), _existing(engine, reads)
+    home = home if len(home) == 2 else [relation.database or engine.database, relation.schema]
+    named = ([*home[: 3 - len(parts)], *parts] for parts in tables)
+    reads = {Relation(s, name, None if c == engine.database else c) for c, s, name in named}
+    return guards + calls, reads
 
 
-def _dotted_names(words: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """Yield each word with those that dots join to it, and with the word before it."""
-    start = 1
-    while start < len(words):
-        end = start + 1
-        while words[end : end + 1] == ["."]:
-            end += 2
-        yield words[start - 1], list(words[start:end:2])
-        start = end
+def read_query(query: str, dialect: str) -> tuple[list[str], set[tuple[str, ...]]]:
+    """List what in a view's query may differ by reader, and the dotted names of its tables."""
+    from sqlglot import TokenType, exp, parse_one, tokenize
+    from sqlglot.errors import SqlglotError
 
-
-def _existing(engine: SparkSqlEngine, names: set[Relation]) -> set[Relation]:
-    """Keep those names that are tables or views. Most of the others are columns."""
-    quote, found = engine.dialect.quote, set[Relation]()
-    catalogs = {name.lower() for (name,) in engine.rows("show catalogs")}
-    for database in {one.database for one in names} & {None, *catalogs}:
-        catalog = database or engine.database
-        schemas = {name.strip("`") for (name,) in engine.rows(f"show schemas in {quote(catalog)}")}
-        for schema in {one.schema for one in names if one.database == database} & schemas:
-            tables = engine.rows(f"show tables in {quote(catalog, schema)}")
-            found |= {Relation(schema, name, database) for _, name, _ in tables} & names
-    return found
+    try:
+        tokens, tree = tokenize(query, read=dialect), parse_one(query, read=dialect)
+    except (SqlglotError, RecursionError):
+        return [f"has SQL that dataraft can't read, {_CANT_TELL}"], set()
+    faults = []
+    words = ["" if t.token_type == TokenType.STRING else t.text.lower() for t in tokens]
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        if word in _ABOUT_THE_READER and (after == "(" or word in ("current_user", "session_user")):
+            faults.append(f"calls {word}()")
+        elif after == "(" and (before == "." or word == "identifier"):
+            faults.append(f"calls {word}(), {_CANT_TELL}")
+    # The name of a CTE is among them, and is then found to be no table.
+    tables = (table for table in tree.find_all(exp.Table) if isinstance(table.this, exp.Identifier))
+    names = {tuple(part.name.lower() for part in table.parts) for table in tables}
+    return faults, {name for name in names if len(name) <= 3}

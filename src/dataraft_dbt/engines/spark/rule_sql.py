@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataraft_dbt.sql.types import INTEGER_RANGES
+from dataraft_dbt.sql.types import FLOATS, INTEGER_RANGES
 from dataraft_dbt.translation import function_list, texts
 from dataraft_dbt.translation.values import Call, Unlisted, table
 
@@ -19,6 +19,8 @@ def _stored(call: Call) -> str:
     """Spell a column's value without its collation. Refuse a type that isn't translated."""
     if not call.type.is_known or call.type.name == "interval":
         raise Unlisted(f"a column of the type {call.type.name}")
+    if call.type.name in FLOATS:  # Iceberg would skip a file's NaN for a filter on the bare column
+        return call.filled("{0} * cast(1 as {type})")
     return call.dialect.uncollated(call.sql[0], call.type)
 
 

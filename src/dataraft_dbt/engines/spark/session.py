@@ -36,13 +36,17 @@ class NoSuchPrincipal(QueryError):
 
 
 # The class comes before any text that could be data.
-_CLASS = re.compile(r"(?:[\w.$]+: |Error running query: )*\[([A-Z][A-Z_\d]+)[.\]]")
+_CLASS = re.compile(
+    r"(?:[\w.$]+: |Error running query: )*"
+    r"\[(?:(?:RequestId=\S+ )?ErrorClass=)?([A-Z][A-Z_\d]+)[.\]]"
+)
 _PREFACE = re.compile(r"(?:[\w.$]+: |Error running query: |\[[A-Z_.\d]+\] (?=[\w.$]+: ))*")
 # These are raised before any row is read, so their text quotes none.
 _ABOUT_THE_SQL: dict[str, type[QueryError]] = {
     "TABLE_OR_VIEW_NOT_FOUND|VIEW_NOT_FOUND|SCHEMA_NOT_FOUND|DELTA_TABLE_NOT_FOUND": NotFound,
+    "(TABLE|SCHEMA|RESOURCE)_DOES_NOT_EXIST": NotFound,
     "UC_DEPENDENCY_DOES_NOT_EXIST|INCOMPATIBLE_VIEW_SCHEMA_CHANGE": BrokenView,
-    "(TABLE_OR_VIEW|VIEW|SCHEMA)_ALREADY_EXISTS": Taken,
+    "(TABLE_OR_VIEW|TABLE|VIEW|SCHEMA|RESOURCE)_ALREADY_EXISTS": Taken,
     "INSUFFICIENT_PERMISSIONS|PERMISSION_DENIED|UNAUTHORIZED_ACCESS": Forbidden,
     "PRINCIPAL_DOES_NOT_EXIST": NoSuchPrincipal,
     r"UNRESOLVED_\w+|AMBIGUOUS_\w+|UNSUPPORTED_\w+|DATATYPE_MISMATCH": QueryError,
@@ -56,7 +60,11 @@ _UNCLASSED: dict[str, type[QueryError]] = {
     r"PERMISSION_DENIED": Forbidden,
 }
 _COLLISION = re.compile(r"DELTA_CONCURRENT_\w+|DELTA_(METADATA|PROTOCOL)_CHANGED")
-_ICEBERG_COLLISION = re.compile(r"Found conflicting files|Missing required files to delete")
+_ICEBERG_COLLISION = re.compile(
+    r"Found conflicting files|Missing required files to delete|Runtime file filtering is not"
+    r"|Cannot commit: Base metadata location"
+)
+_EXPIRED = re.compile(r"(?:[\w.$]+: )*Invalid SessionHandle")
 
 
 class Client(ABC):
@@ -125,16 +133,27 @@ class Session:
 
     def _results(self, sql: str) -> Iterator[Chunk]:
         """Run a statement on an idle connection, or on a new one."""
-        try:
-            client = self._idle.pop()
-        except IndexError:
-            client = self._connect()
+        while True:
+            try:
+                client = self._idle.pop()
+            except IndexError:
+                break
+            try:
+                yield from self._on(client, sql)
+                return
+            except QueryError as error:
+                if not _EXPIRED.match(error.text):  # or else the statement never began
+                    raise
+        yield from self._on(self._connect(), sql)
+
+    def _on(self, client: Client, sql: str) -> Iterator[Chunk]:
+        """Run a statement on one connection, and keep that for the next if it is still sound."""
         is_sound = False
         try:
             yield from client.results(sql)
             is_sound = True
-        except QueryError:
-            is_sound = True
+        except QueryError as error:
+            is_sound = not _EXPIRED.match(error.text)
             raise
         finally:
             if is_sound and not self._is_closed:
@@ -207,7 +226,8 @@ def sorted_error(text: str) -> QueryError:
     kinds = [kind for codes, kind in _ABOUT_THE_SQL.items() if re.fullmatch(codes, code)]
     kinds += [kind for start, kind in _UNCLASSED.items() if re.match(start, said)]
     if kinds:
-        line = said.partition("\n")[0][:500].rstrip(".;")
+        # A denial names the privilege on its second line.
+        line = said.replace(":\n", ": ", 1).partition("\n")[0][:500].rstrip(".;")
         return kinds[0](f"{line}. {REMEDY}" if kinds[0] is Forbidden else line, said)
     if _COLLISION.fullmatch(code) or _ICEBERG_COLLISION.match(said):
         return Collision("another writer changed the table meanwhile", said)

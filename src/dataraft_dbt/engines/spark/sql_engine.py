@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from dataraft_dbt.engines.errors import BrokenView, Forbidden, NotFound, QueryError
+from dataraft_dbt.engines.errors import BrokenView, Collision, Forbidden, NotFound, QueryError
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Relation, Table
 from dataraft_dbt.engines.spark.catalog import Description, description_of
@@ -39,8 +40,17 @@ class SparkSqlEngine(Warehouse[Session]):
     renames_broken_views = False
 
     @abstractmethod
-    def creating(self, table: Relation, fields: Sequence[Field], layout: str) -> str:
-        """Give CREATE TABLE up to its AS, for a table of these columns with a `layout` clause."""
+    def table_options(self, fields: Sequence[Field], like: Relation | None) -> str:
+        """Give the USING clause and the properties of a new table that has these columns.
+
+        `like` is the table whose layout it gets, if any.
+        """
+
+    def creating(self, table: Relation, fields: Sequence[Field], like: Relation | None) -> str:
+        """Give CREATE TABLE up to its AS, for a table that is partitioned as `like` is."""
+        layout = found.layout if like and (found := self.description(like)) else ""
+        options = self.table_options(fields, like if layout else None)
+        return f"create table {self.qualified(table)} {options}{layout}"
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         try:
@@ -48,11 +58,23 @@ class SparkSqlEngine(Warehouse[Session]):
         except Taken:
             if not isinstance(sql, _Replacement):
                 raise
+        except Collision:
+            if not sql.startswith("insert"):
+                raise
+            return self._insert_again(sql)
         name = self.qualified(sql.view)
         self.rows(f"alter view {name} as {sql.query}")
         if self.comment_on(sql.view) != sql.comment:
             self.rows(self.commenting_on(name, sql.comment or ""))
         return []
+
+    def _insert_again(self, statement: str) -> list[tuple[Any, ...]]:
+        """Repeat an INSERT that other writers kept from committing, until the timeout."""
+        deadline = time.monotonic() + self.timeout
+        while time.monotonic() < deadline:
+            with suppress(Collision):
+                return super().rows(statement)
+        return super().rows(statement)
 
     def view_sql(
         self,
@@ -155,8 +177,7 @@ class SparkSqlEngine(Warehouse[Session]):
         )
 
     def create_like(self, table: Relation, query: str, like: Relation) -> None:
-        layout = found.layout if (found := self.description(like)) else ""
-        self.rows(f"{self.creating(table, self.fields(like), layout)} as {query}")
+        self.rows(f"{self.creating(table, self.fields(like), like)} as {query}")
 
     def load(self, table: Relation, file: PartFile) -> None:
         from dataraft_dbt.engines.spark.arrow import loading
@@ -165,7 +186,7 @@ class SparkSqlEngine(Warehouse[Session]):
         nulls = (
             f"{dialect.cast('null', f.data_type)} as {dialect.quote(f.name)}" for f in file.fields
         )
-        self.rows(f"{self.creating(table, file.fields, '')} as select {', '.join(nulls)} limit 0")
+        self.rows(f"{self.creating(table, file.fields, None)} as select {', '.join(nulls)} limit 0")
         for statement in loading(self.qualified(table), file):
             self.rows(statement)
 
