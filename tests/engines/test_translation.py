@@ -273,6 +273,7 @@ def test_the_core_gives_duckdbs_values_on_spark(duck, engine, request):
         combinations = [s for s in rule_cases.every_combination() if not s.startswith(PARTIAL)]
         tried = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
         tried += [sql for sql in combinations if not RAISING.search(sql)]
+        tried += ["cast(cast(i as text) as double)", "cast(tz as timestamptz)"]
         if engine == "databricks":
             tried = [sql for sql in tried if re.search(r"\bs2?\b", sql)]
         different, proved = compare(duck, spark, [], tried)
