@@ -138,6 +138,7 @@ class Listener(BaseHTTPRequestHandler):
 def written(caplog, capsys, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     caplog.set_level(logging.INFO, "snowflake.connector")  # its debug log has each statement
+    caplog.set_level(logging.WARNING, "pyhive")  # it logs the statements of the tests themselves
     caplog.set_level(logging.DEBUG)
     with HTTPServer(("127.0.0.1", 0), Listener) as server:
         server.heard = []

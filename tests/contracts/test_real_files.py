@@ -187,7 +187,8 @@ def test_floats_on_each_engine(warehouse):
     cells = [f"cast('{text}' as {word})" for text in ("2", "Infinity", "-Infinity")]
     rows = " union all ".join(f"select {cell} as f" for cell in cells)
     warehouse.sql(f"drop table {warehouse.schema}.orders")
-    warehouse.sql(f"create table {warehouse.schema}.orders as {rows}")
+    using = f" using {warehouse.format}" if hasattr(warehouse, "format") else ""
+    warehouse.sql(f"create table {warehouse.schema}.orders{using} as {rows}")
     contract = "columns: {f: {type: float, multiple_of: 1}}"
     assert warehouse.failures(None, contract) == {"f.multiple_of": 2}
 

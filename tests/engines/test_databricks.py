@@ -105,6 +105,11 @@ def test_a_table_that_is_made_again_under_its_copy_is_not_mixed_into_a_bundle(ho
     assert house.read() == house.read("customers") == [(2,)]
 
 
+def test_a_result_may_repeat_a_columns_name(house):
+    with dr.Lake(house.lake) as lake:
+        assert lake.engine.rows("select id, id from range(2) order by 1") == [(0, 0), (1, 1)]
+
+
 def test_the_ledger_gets_the_properties_that_a_commit_rests_on(house):
     house.publish()
     found = dict(house.sql(f"show tblproperties {house.name('_dataraft', 'entries')}"))

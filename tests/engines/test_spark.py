@@ -248,10 +248,11 @@ def test_a_view_that_asks_who_reads_it_is_refused_also_beneath_another(house):
 
 def test_a_switch_alters_the_view_and_logs_no_statement(house, caplog):
     house.publish("select 1 as id")
+    house.put("(values (2), (-77001)) t(id)")
     sent = []
     caplog.set_level(logging.INFO)
     with intercepted(house.engine, lambda sql, run: sent.append(sql) or run()):
-        house.publish("(values (2), (-77001)) t(id)", POSITIVE, waive={"id.min": "known"})
+        house.publish(None, POSITIVE, waive={"id.min": "known"})
     assert [sql for sql in sent if "-77001" in sql] and "77001" not in caplog.text
     assert [sql for sql in sent if sql.startswith("alter view")]
     assert not [sql for sql in sent if "or replace" in sql]

@@ -202,7 +202,8 @@ class Warehouse:
         self._run(session, text, key)
 
     def _comment(self, session, kind, name, comment):
-        self._alter(session, f"alter {kind} {name} set tblproperties ('comment' = {comment})", name)
+        text = "''" if comment.lower() == "null" else comment
+        self._alter(session, f"alter {kind} {name} set tblproperties ('comment' = {text})", name)
         self._unity.find(key_of(session, name)).comment = _value_of(session, comment)
 
     def _comment_on_column(self, session, name, column, comment):

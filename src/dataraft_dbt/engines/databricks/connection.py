@@ -149,7 +149,7 @@ class DatabricksClient(Client):
             yield ()
             while cursor.description:
                 with _as_ours(self._label):
-                    table = cursor.fetchmany_arrow(_ROWS)
+                    table = _next_rows(cursor)
                 if not table.num_rows:
                     return
                 yield from (batch.columns for batch in table.to_batches())
@@ -171,6 +171,21 @@ class DatabricksClient(Client):
         if cursor.active_command_id is not None:
             with suppress(exc.Error):
                 cursor.cancel()
+
+
+def _next_rows(cursor: Any) -> Any:
+    """Fetch some rows as an Arrow table, which is empty once there are no more."""
+    names = [column[0] for column in cursor.description]
+    if len(set(names)) == len(names):
+        return cursor.fetchmany_arrow(_ROWS)
+    # The connector that dbt-databricks installs can't join chunks in which a name repeats.
+    result = cursor.active_result_set
+    while not (table := result.results.next_n_rows(_ROWS)).num_rows:
+        if result.has_been_closed_server_side or not result.has_more_rows:
+            break
+        result._fill_results_buffer()
+    result._next_row_index += table.num_rows
+    return table
 
 
 @contextmanager
