@@ -18,6 +18,7 @@ from sqlglot import exp
 from support.dbt_project import DbtProject
 from support.neighbours import hide_other_tests
 from support.warehouse import MODELS, Warehouse
+from support.warm_dbt import launcher
 
 import dataraft_dbt as dr
 
@@ -247,7 +248,7 @@ def bigquery_server(tmp_path_factory):
 def built_on_bigquery(bigquery_server, tmp_path_factory):
     outputs = {"prod": bigquery_server.output(BigQueryWarehouse.schema)}
     project = DbtProject.create(tmp_path_factory.mktemp("on_bigquery") / "shop", MODELS, outputs)
-    project.executable = DBT
+    project.executable = launcher(DBT, "bigquery")
     project.dbt("build")
     return project
 
@@ -260,7 +261,7 @@ _SEND_WRONG_SQL = ()
 def bigquery_warehouse(bigquery_server, built_on_bigquery, tmp_path, monkeypatch, request):
     """The test fails if the analyser rejected a statement, even one whose error was caught."""
     hide_other_tests(monkeypatch)
-    monkeypatch.setenv("DATARAFT_DBT", DBT)
+    monkeypatch.setenv("DATARAFT_DBT", built_on_bigquery.executable)
     bigquery_server.reset()
     project = built_on_bigquery.copy(tmp_path / "bigquery" / "shop")
     warehouse = BigQueryWarehouse(project, bigquery_server)

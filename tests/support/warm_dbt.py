@@ -43,7 +43,7 @@ select id from {{ ref('built') }} {% endsnapshot %}
 
 
 @functools.cache
-def launcher(dbt):
+def launcher(dbt, adapter="duckdb"):
     """A program that runs this dbt 1.11. No later one will do: 1.12 reads `.env` on import."""
     import subprocess
     import tempfile
@@ -59,7 +59,7 @@ def launcher(dbt):
         listener.bind(str(address))
         listener.listen(64)
         server = subprocess.Popen(
-            [python, "-u", __file__, "serve", dbt, str(listener.fileno())],
+            [python, "-u", __file__, "serve", dbt, str(listener.fileno()), adapter],
             cwd=folder.name,
             env={**_start_up_variables(), "DO_NOT_TRACK": "1"},
             stdin=subprocess.PIPE,  # it stops when this closes, even if we are killed
@@ -99,12 +99,12 @@ def ask(dbt, address, servers_variables, *arguments):
     sys.exit(code)
 
 
-def serve(dbt, descriptor):
+def serve(dbt, descriptor, adapter):
     sys.path[0] = os.path.dirname(dbt)
     listener = socket.socket(fileno=int(descriptor))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
-        cli = _warmed_up()
+        cli = _warmed_up(adapter)
         client, _ = listener.accept()
         if not os.fork():
             listener.close()
@@ -114,7 +114,7 @@ def serve(dbt, descriptor):
 
 
 @functools.cache
-def _warmed_up():
+def _warmed_up(adapter):
     """Builds a small project, with the caches that dbt has for its own tests."""
     import importlib
     import time
@@ -131,6 +131,7 @@ def _warmed_up():
 
     enable_test_caching()
     importlib.import_module("dbt.task.freshness")
+    importlib.import_module(f"dbt.adapters.{adapter}")
     for name, text in ONE_OF_EACH_KIND.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)

@@ -31,7 +31,7 @@ from common import JOB, ONE_AT_A_TIME, PROJECT, Job, around, stored
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from local_bigquery import api
-from local_bigquery.api import iam, jobs, row_access_policies, uploads
+from local_bigquery.api import iam, jobs, routines, row_access_policies, uploads
 from local_bigquery.app import PREFIX, GzipRequests, handle_error
 from local_bigquery.catalog import datasets, metadata, row_access, tables
 from local_bigquery.engine import database
@@ -166,6 +166,7 @@ def _serve(module, wrapped=lambda endpoint: endpoint, prefix=PREFIX):
 
 
 _serve(jobs, lambda endpoint: _located(endpoint) if endpoint is jobs.insert_job else endpoint)
+_serve(routines)  # without their list, dbt takes a dataset for empty
 for guarded_module in (iam, api.datasets, api.tables, row_access_policies):
     _serve(guarded_module, _guarded)
 _serve(uploads, prefix=f"/upload{PREFIX}")

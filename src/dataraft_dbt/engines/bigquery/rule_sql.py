@@ -17,12 +17,17 @@ _AS_USUAL = """
     local timestamp, cast to boolean, try_cast to int, try_cast to decimal, try_cast to double,
     try_cast to date, try_cast to timestamp, try_cast to boolean, count_if, sum distinct, stddev,
     stddev_samp, stddev_pop, variance, var_samp, var_pop, row_number, rank, dense_rank, lag, lead,
-    sqrt, ln, log10, exp, power, pow, epoch, microsecond, millisecond, days of, hours of, minutes of
+    sqrt, ln, log10, exp, power, pow, epoch, microsecond, millisecond, days of, hours of, minutes of,
+    dayname, monthname, log
 """
 _REFUSED = """
     order of(double); cast to text(double); isfinite(timestamp); trunc(int|decimal|double, #)
     round(double, #); cast to decimal(double)
 """
+_PART = (
+    "if({0} is null or {2} is null, null, coalesce(split({0}, {1})[safe_ordinal("
+    "if({2} < 0, array_length(split({0}, {1})) + 1 + {2}, {2}))], ''))"
+)
 _UNITS = "'year'|'quarter'|'month'|'week'|'day'|'hour'|'minute'|'second'"
 
 
@@ -118,6 +123,7 @@ _OWN: dict[str, Spelling] = {
     ),
     "text from(text, int, int)": "substr({all})",
     "ends_with|suffix(text, text)": "ends_with({all})",
+    "split_part(text, ', int)": texts.unless_empty(_PART),
     "like(text, text)": r"{0} like replace({1}, '\\', '\\\\')",
     "like(text, ', ')": _like,
     "now()": "current_timestamp()",
