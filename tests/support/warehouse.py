@@ -34,6 +34,8 @@ class Warehouse:
     has_uuids = True
     reads_standard_sql = True  # with VALUES, and names in double quotes
     has_reals = True  # floats of 32 bits
+    has_times_of_day = True
+    translates_only_the_core = False
     has_escapes_in_texts = False
     keeps_column_comments = True
     keeps_microseconds_of_intervals = True
