@@ -197,6 +197,7 @@ def test_after_a_crash_no_release_is_half_erased_and_a_second_erasure_finishes(
     warehouse, statement
 ):
     runs = [warehouse.publish(people(0, n)) for n in (1, 4)]
+    statement = statement.replace("alter table", warehouse.keeping_statement)
     crash_at(warehouse.engine, statement, lambda: erase(warehouse, email=ANN))
     assert len({len(warehouse.read(release=run.id)) for run in runs}) == 1
     erase(warehouse, email=ANN)

@@ -49,10 +49,13 @@ def test_a_blocked_run_keeps_its_evidence_and_leaves_the_previous_release_curren
 def test_values_arrive_whole_from_the_lake_a_mirror_and_an_export(warehouse, tmp_path):
     import pyarrow.parquet
 
-    run = warehouse.publish(TYPES)
-    expected = TYPED_ROWS
+    select, expected = TYPES, TYPED_ROWS
     if not warehouse.has_arrays:
         expected = [(*TYPED_ROWS[0][:-1], "[1,null]"), TYPED_ROWS[1]]
+    elif not warehouse.has_nulls_in_arrays:  # nor a NULL in the place of one
+        select = TYPES.replace("[1, null]", "[1]")
+        expected = [(*TYPED_ROWS[0][:-1], [1]), (*TYPED_ROWS[1][:-1], [])]
+    run = warehouse.publish(select)
     source = dr.source_release(warehouse.lake, "orders")
     assert rows_of(source) == expected
     assert dr.collect(run)["id"].dropna().tolist() == [9007199254740993]
@@ -219,6 +222,8 @@ def test_under_any_contract_a_lost_or_narrowed_column_blocks(warehouse):
     contract = "{version: '%s', rows: {min: 1}}"
     wide = "select 1 as id, cast(1.5 as decimal(12, 2)) as amount, 'a' as note"
     narrow = "select 1 as id, cast(1.5 as decimal(12, 1)) as amount"
+    if not warehouse.has_sized_decimals:
+        narrow = "select 1 as id, 1 as amount"
     warehouse.publish(wide, contract % 1)
     [failure] = warehouse.publish(narrow, contract % 1).quality.failures
     assert failure.name == "breaking_change"

@@ -9,7 +9,9 @@ from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.sql.standard import literal, quote
 
 DIGESTS = {
-    "bigquery": ("sha256-bigquery-rows-1:c5e7485e9ecb4f09a09e843bf0c59e2e5e3b07b9b26cbae31609af3925f60022"),
+    "bigquery": (
+        "sha256-bigquery-rows-1:c5e7485e9ecb4f09a09e843bf0c59e2e5e3b07b9b26cbae31609af3925f60022"
+    ),
     "duckdb": "sha256-columns-1:a6a2ef7ccbfdebef6647472e41f32b0717efeafe73fb3cff29eb4a62dbff1e38",
     "postgres": "sha256-sum-pg1:3ac7acb3b12dc05db4cb0a5fb1a1d00288b120950b09ddf96f2996b2aa2611fa",
     "snowflake": (

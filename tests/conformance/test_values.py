@@ -161,7 +161,8 @@ def csv_rows(source, path):
         else:
             cast = f"select cast(? as {next(kinds)})"
             columns.append([duckdb.execute(cast, [text]).fetchall()[0][0] for text in texts[:2]])
-            columns[-1].append(int(texts[2]) if name == "id" else texts[2] or None)
+            last = [] if texts[2] == "[]" else texts[2] or None  # where no array is NULL
+            columns[-1].append(int(last) if name == "id" else last)
     return zip(*columns, strict=True)
 
 

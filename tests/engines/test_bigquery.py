@@ -63,6 +63,13 @@ def test_a_view_whose_table_changes_meanwhile_is_copied_again_with_its_bundle(ho
     assert [(run.rows, run.record.provenance.warnings) for run in runs.values()] == [(2, ())] * 2
 
 
+def test_a_table_that_is_newer_than_the_chosen_moment_is_frozen_at_a_later_one(house):
+    rebuild = "drop table analytics.orders; create table analytics.orders as select 2 as id"
+    with before("bigquery", "create table", lambda: house.server.sql(rebuild)):
+        house.publish()
+    assert (house.read(), house.stored()) == ([(2,)], ["part", "shown"])
+
+
 @pytest.mark.parametrize("is_shown", [True, False])
 def test_rows_in_the_streaming_buffer_are_released(house, monkeypatch, is_shown):
     assert house.server.client().insert_rows_json("analytics.orders", [{"id": 2}]) == []
@@ -357,6 +364,19 @@ def test_dbts_names_for_types_mean_bigquerys(in_dbt, stored, fits):
     dialect = dialect_of("bigquery")
     [declared] = declared_types(dialect.common_type(in_dbt), "bigquery")
     assert dialect.has_type(Field("c", stored), declared) == fits
+
+
+def test_a_view_is_set_aside_with_its_query_and_its_readers(house):
+    house.server.sql(
+        "create schema old; create view old.orders as select 1 as id; "
+        "create view old.next as select 2 as id; "
+        f"grant `{VIEWER}` on view old.orders to '{principal('analyst')}'"
+    )
+    with dr.Lake(house.lake) as lake:
+        names = (Relation("old", name) for name in ("orders", "next", "kept"))
+        mover_of(lake.engine, lake.store.schema).swap(*names)
+        assert lake.store.names("old") == {"orders", "kept"}
+    assert [house.sql_as("analyst", f"old.{v}") for v in ("orders", "kept")] == [[(2,)], [(1,)]]
 
 
 def test_adoption_passes_a_tables_readers_on_and_back(house):

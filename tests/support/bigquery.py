@@ -131,7 +131,8 @@ class BigQueryWarehouse(Warehouse):
     engine = "bigquery"
     schema = "analytics"
     commits_in_stages = has_several_writers = has_escapes_in_texts = True
-    has_uuids = has_reals = has_nulls_in_arrays = reads_standard_sql = False
+    has_uuids = has_reals = has_nulls_in_arrays = has_sized_decimals = reads_standard_sql = False
+    keeping_statement = "create snapshot"
     commit_statement = "begin transaction"
     seconds_type = "timestamp"
 
@@ -177,7 +178,7 @@ class BigQueryWarehouse(Warehouse):
 
     def put(self, select, model="orders"):
         select = f"select * from {select}" if select.startswith("(values") else select
-        self.server.put(self.schema, model, select)
+        self.server.put(self.schema, model, select.replace(" as real)", " as double)"))
         return self
 
     def put_as_written(self, select, model="orders"):

@@ -75,7 +75,30 @@ _ONLY_ON_DATABRICKS = (
     "test_a_check_on_a_column_with_an_awkward_name",
     "test_the_digest_of_known_rows",
 )
+# Each statement passes Google's analyser, which is slow. Doctor keeps each kind of check, the
+# switch, the rollback and the race, and test_bigquery.py has what is BigQuery's own.
+_ON_BIGQUERY = (
+    *_ON_TRINO,
+    *("test_against.py", "test_leeway.py", "test_production_state.py", "test_sensitive.py"),
+    "test_clean_rows_pass_each_kind_of_check",
+    "test_eight_first_publishers",
+    "test_readers_follow_a_simple_model",
+    "test_a_models_grants_reach_the_names",
+    "test_a_restored_lake_and_an_erased_release",
+    "test_a_role_that_an_earlier_version",
+    "test_what_an_earlier_version_grants",
+    "test_a_bundle_is_not_read_in_part",
+    "test_a_bundle_is_published_and_rolled_back",
+    "test_verify_finds_each_kind_of_tampering",
+    "test_a_lost_answer_publishes_exactly_once[bigquery-False",
+    "test_a_view_that_only_mentions_a_part",
+    "test_a_condition_keeps_the_same_rows",
+    "test_a_diff_of_retyped_columns",
+    "test_drift_is_measured",
+    "test_a_release_that_has_lost_rows",
+)
 _REPEATS = {
+    "bigquery": _ON_BIGQUERY,
     "ducklake": _ON_DUCKLAKE,
     "ducklake_postgres": _ON_DUCKLAKE_POSTGRES,
     "snowflake": _ON_SNOWFLAKE,

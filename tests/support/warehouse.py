@@ -32,6 +32,8 @@ class Warehouse:
     has_several_writers = False
     has_arrays = True  # as types of their own, and not as JSON
     has_uuids = True
+    has_sized_decimals = True
+    keeping_statement = "alter table"  # how the one that makes a part of a candidate begins
     reads_standard_sql = True  # with VALUES, and names in double quotes
     has_reals = True  # floats of 32 bits
     has_times_of_day = True

@@ -23,6 +23,8 @@ import threading
 # PYTHONUNBUFFERED needs none, as the fork's streams never buffer.
 READ_AT_START = re.compile(r"PYTHON(?!UNBUFFERED).+|LANG|LC_.+|LD_.+|TZ")
 STREAMS = [0, 1, 2]
+# An adapter may import numpy and Arrow, which would start threads that a fork lacks.
+NO_THREADS = {"OPENBLAS_NUM_THREADS": "1", "JE_ARROW_MALLOC_CONF": "background_thread:false"}
 # dbt generates the code that validates and stores a kind of node when it first meets one.
 ONE_OF_EACH_KIND = {
     "dbt_project.yml": "{name: warm, profile: warm}",
@@ -61,7 +63,7 @@ def launcher(dbt, adapter="duckdb"):
         server = subprocess.Popen(
             [python, "-u", __file__, "serve", dbt, str(listener.fileno()), adapter],
             cwd=folder.name,
-            env={**_start_up_variables(), "DO_NOT_TRACK": "1"},
+            env={**_start_up_variables(), "DO_NOT_TRACK": "1", **NO_THREADS},
             stdin=subprocess.PIPE,  # it stops when this closes, even if we are killed
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],

@@ -11,6 +11,8 @@ from dataraft_dbt.dbt.artifacts.manifest import Macro, Manifest, Node
 _AROUND_EVERY_TEST = (
     "ref", "source", "get_where_subquery", "get_limit_subquery_sql", "get_test_sql", "length",
 )  # fmt: skip
+# Adapters' versions of dbt's tests that give the very same rows, by package and name.
+_AS_DBTS_OWN = {("dbt_bigquery", "bigquery__test_unique")}
 _EXPRESSION = ("expression_is_true", "truth_expression")
 # The other macros of its package that a test calls.
 _HELPERS = {
@@ -70,7 +72,8 @@ class KnownMacros:
     def _is_known(self, package: str, name: str) -> bool:
         """Say whether a test's macros have the text that we know, and dispatch picks no other."""
         for one in _macros_of(name):
-            if any(self._named[f"{adapter}__{one}"] for adapter in self._manifest.adapters):
+            own = [m for kind in self._manifest.adapters for m in self._named[f"{kind}__{one}"]]
+            if any((macro.package_name, macro.name) not in _AS_DBTS_OWN for macro in own):
                 return False
             # A name without a package is looked up in the project first.
             rivals = self._named[f"default__{one}"] + (self._named[one] if package == "dbt" else [])

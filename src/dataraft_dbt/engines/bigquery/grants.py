@@ -90,14 +90,14 @@ class BigQueryGrants(StagedGrants):
                 engine.rows(f"create table if not exists {groups} (principal string)")
                 query = f"with own_groups as (select * from {groups}) select * from ({query})"
             engine.rows(engine.view_sql(view, query))
-        for statement in self.statements(change.access):
-            with suppress(NotFound):  # the relation has been dropped
-                engine.rows(statement)
         for one in change.access.grant:
             if one.relation.name == "hidden_assets" and one.role.startswith(
                 ("group", "principalS")
             ):
                 self._add_group(_groups_beside(one.relation), one.role)
+        for statement in self.statements(change.access):
+            with suppress(NotFound):  # the relation has been dropped
+                engine.rows(statement)
 
     def statements(self, access: Access) -> list[str]:
         """Give one script for each relation, since changes of one policy can't overlap."""
