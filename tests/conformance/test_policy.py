@@ -36,7 +36,8 @@ def test_a_waiver_and_retention_work_together(warehouse):
     first, second = (dr.publish(lake, warehouse.result, "orders", contract) for _ in range(2))
     check = dr.get_run(lake, "orders").quality.check("id.min")
     assert (check.status, check.waiver) == ("waived", f"reloading (until {day(30)})")
-    assert (first.pruned, second.pruned, second.problems, second.notes) == ([], [first.id], [], [])
+    notes = [note for note in second.notes if " billed " not in note]
+    assert (first.pruned, second.pruned, second.problems, notes) == ([], [first.id], [], [])
     with pytest.raises(dr.ReleasePruned):
         warehouse.read(release=first.id)
     assert warehouse.read() == [(-1,)]

@@ -84,6 +84,15 @@ def _decimals_in_json(tree, context):
     return tree
 
 
+def _no_place_from_the_end(tree, context):
+    """SAFE_ORDINAL of a negative number is NULL. DuckDB would count from the end."""
+    for bracket in reversed(list(tree.find_all(exp.Bracket))):
+        if bracket.args.get("safe") and bracket.args.get("offset") == 1:
+            bracket.set("expressions", [exp.func("greatest", *bracket.expressions, exp.convert(0))])
+    return tree
+
+
+rules.STATEMENT_RULES.append(_no_place_from_the_end)
 rules.STATEMENT_RULES.append(_decimals_in_json)
 rules.STATEMENT_RULES.insert(0, _with_known_types)
 rules.NODE_RULES.append(_number_as_text)

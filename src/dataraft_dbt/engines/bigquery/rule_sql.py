@@ -17,8 +17,8 @@ _AS_USUAL = """
     local timestamp, cast to boolean, try_cast to int, try_cast to decimal, try_cast to double,
     try_cast to date, try_cast to timestamp, try_cast to boolean, count_if, sum distinct, stddev,
     stddev_samp, stddev_pop, variance, var_samp, var_pop, row_number, rank, dense_rank, lag, lead,
-    sqrt, ln, log10, exp, power, pow, epoch, microsecond, millisecond, days of, hours of, minutes of,
-    dayname, monthname, log, strftime, lpad, rpad
+    sqrt, ln, log10, exp, power, pow, epoch, microsecond, millisecond, days of, hours of,
+    minutes of, dayname, monthname, log, strftime, lpad, rpad
 """
 _REFUSED = """
     order of(double); cast to text(double); isfinite(timestamp); trunc(int|decimal|double, #)
