@@ -18,6 +18,7 @@ from sqlglot import exp
 from support.dbt_project import DbtProject
 from support.neighbours import hide_other_tests
 from support.warehouse import MODELS, Warehouse
+from support.warm_dbt import launcher
 
 import dataraft_dbt as dr
 
@@ -130,7 +131,8 @@ class BigQueryWarehouse(Warehouse):
     engine = "bigquery"
     schema = "analytics"
     commits_in_stages = has_several_writers = has_escapes_in_texts = True
-    has_uuids = has_reals = has_nulls_in_arrays = reads_standard_sql = False
+    has_uuids = has_reals = has_nulls_in_arrays = has_sized_decimals = reads_standard_sql = False
+    keeping_statement = "create snapshot"
     commit_statement = "begin transaction"
     seconds_type = "timestamp"
 
@@ -176,7 +178,7 @@ class BigQueryWarehouse(Warehouse):
 
     def put(self, select, model="orders"):
         select = f"select * from {select}" if select.startswith("(values") else select
-        self.server.put(self.schema, model, select)
+        self.server.put(self.schema, model, select.replace(" as real)", " as double)"))
         return self
 
     def put_as_written(self, select, model="orders"):
@@ -247,7 +249,7 @@ def bigquery_server(tmp_path_factory):
 def built_on_bigquery(bigquery_server, tmp_path_factory):
     outputs = {"prod": bigquery_server.output(BigQueryWarehouse.schema)}
     project = DbtProject.create(tmp_path_factory.mktemp("on_bigquery") / "shop", MODELS, outputs)
-    project.executable = DBT
+    project.executable = launcher(DBT, "bigquery")
     project.dbt("build")
     return project
 
@@ -260,7 +262,7 @@ _SEND_WRONG_SQL = ()
 def bigquery_warehouse(bigquery_server, built_on_bigquery, tmp_path, monkeypatch, request):
     """The test fails if the analyser rejected a statement, even one whose error was caught."""
     hide_other_tests(monkeypatch)
-    monkeypatch.setenv("DATARAFT_DBT", DBT)
+    monkeypatch.setenv("DATARAFT_DBT", built_on_bigquery.executable)
     bigquery_server.reset()
     project = built_on_bigquery.copy(tmp_path / "bigquery" / "shop")
     warehouse = BigQueryWarehouse(project, bigquery_server)

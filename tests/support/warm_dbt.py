@@ -23,6 +23,8 @@ import threading
 # PYTHONUNBUFFERED needs none, as the fork's streams never buffer.
 READ_AT_START = re.compile(r"PYTHON(?!UNBUFFERED).+|LANG|LC_.+|LD_.+|TZ")
 STREAMS = [0, 1, 2]
+# An adapter may import numpy and Arrow, which would start threads that a fork lacks.
+NO_THREADS = {"OPENBLAS_NUM_THREADS": "1", "JE_ARROW_MALLOC_CONF": "background_thread:false"}
 # dbt generates the code that validates and stores a kind of node when it first meets one.
 ONE_OF_EACH_KIND = {
     "dbt_project.yml": "{name: warm, profile: warm}",
@@ -43,7 +45,7 @@ select id from {{ ref('built') }} {% endsnapshot %}
 
 
 @functools.cache
-def launcher(dbt):
+def launcher(dbt, adapter="duckdb"):
     """A program that runs this dbt 1.11. No later one will do: 1.12 reads `.env` on import."""
     import subprocess
     import tempfile
@@ -59,9 +61,9 @@ def launcher(dbt):
         listener.bind(str(address))
         listener.listen(64)
         server = subprocess.Popen(
-            [python, "-u", __file__, "serve", dbt, str(listener.fileno())],
+            [python, "-u", __file__, "serve", dbt, str(listener.fileno()), adapter],
             cwd=folder.name,
-            env={**_start_up_variables(), "DO_NOT_TRACK": "1"},
+            env={**_start_up_variables(), "DO_NOT_TRACK": "1", **NO_THREADS},
             stdin=subprocess.PIPE,  # it stops when this closes, even if we are killed
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
@@ -99,12 +101,12 @@ def ask(dbt, address, servers_variables, *arguments):
     sys.exit(code)
 
 
-def serve(dbt, descriptor):
+def serve(dbt, descriptor, adapter):
     sys.path[0] = os.path.dirname(dbt)
     listener = socket.socket(fileno=int(descriptor))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
-        cli = _warmed_up()
+        cli = _warmed_up(adapter)
         client, _ = listener.accept()
         if not os.fork():
             listener.close()
@@ -114,7 +116,7 @@ def serve(dbt, descriptor):
 
 
 @functools.cache
-def _warmed_up():
+def _warmed_up(adapter):
     """Builds a small project, with the caches that dbt has for its own tests."""
     import importlib
     import time
@@ -131,6 +133,7 @@ def _warmed_up():
 
     enable_test_caching()
     importlib.import_module("dbt.task.freshness")
+    importlib.import_module(f"dbt.adapters.{adapter}")
     for name, text in ONE_OF_EACH_KIND.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
