@@ -274,6 +274,7 @@ def test_the_core_gives_duckdbs_values_on_spark(duck, engine, request):
         tried = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
         tried += [sql for sql in combinations if not RAISING.search(sql)]
         tried += ["cast(cast(i as text) as double)", "cast(tz as timestamptz)"]
+        tried += ["select id from {{ this }} order by n, tz, id limit 5"]
         if engine == "databricks":
             tried = [sql for sql in tried if re.search(r"\bs2?\b", sql)]
         different, proved = compare(duck, spark, [], tried)

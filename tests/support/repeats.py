@@ -63,10 +63,23 @@ _ON_TRINO = (
 )
 # The emulator has DuckDB's limits and arithmetic, and not Snowflake's.
 _ON_SNOWFLAKE = ("test_a_diff_of_a_wide_table", "test_a_diff_agrees_with_a_model")
+# Spark is as slow as Trino. It keeps a round of random faults, since it has no other test of kills.
+_ON_SPARK = (
+    *(one for one in _ON_TRINO if one != "test_the_same_where_a_commit_has_stages"),
+    "test_a_lost_answer_publishes_exactly_once[spark-False",
+    "test_the_rows_are_those_that_the_run_counted[spark-2",
+    "test_a_diff_of_a_wide_table",
+    "test_it_foresees_the_verdict",
+    "test_verify_finds_each_kind_of_tampering",  # doctor tampers too
+    "test_a_bundle_is_published_and_rolled_back_whole",  # and rolls a bundle back
+    "test_clean_rows_pass_each_kind_of_check",  # and has these very checks
+    "test_columns_may_change_between_releases",
+)
 # Databricks' front has Spark's SQL and our code for it. It repeats what rests on its connector, its
 # adapter, its versions or its grants.
 _ONLY_ON_DATABRICKS = (
-    *("test_doctor.py", "test_due_tests.py", "test_spark.py", "test_consumers.py"),
+    *("test_doctor.py", "test_due_tests.py", "test_spark.py"),
+    "test_views_say_what_dbt_said",
     "test_a_models_grants_take_the_place",
     "test_a_role_that_is_taken_off",
     "test_an_administrators_grant_survives",
@@ -102,7 +115,7 @@ _REPEATS = {
     "ducklake": _ON_DUCKLAKE,
     "ducklake_postgres": _ON_DUCKLAKE_POSTGRES,
     "snowflake": _ON_SNOWFLAKE,
-    "spark": _ON_TRINO,
+    "spark": _ON_SPARK,
     "trino": _ON_TRINO,
 }
 
