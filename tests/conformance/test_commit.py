@@ -118,6 +118,7 @@ def test_eight_first_publishers_agree_on_one_lake_and_lose_no_release(warehouse)
 
 def test_a_publisher_killed_before_each_write_leaves_nothing_to_repair(warehouse, monkeypatch):
     monkeypatch.setattr(finish_commit, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(finish_commit, "_SURELY_QUIET", dt.timedelta(0))
     publish(warehouse, 1)
     shown, outcomes = 1, []
     for step in itertools.count():

@@ -13,6 +13,7 @@ import pytest
 from support.interception import POSITIVE, before, intercepted
 
 import dataraft_dbt as dr
+from dataraft_dbt.contracts.rule_sql import parse_rule
 from dataraft_dbt.engines.errors import Collision, Forbidden, NotFound, QueryError
 from dataraft_dbt.engines.location import Profile
 from dataraft_dbt.engines.lookup import connect, label_of
@@ -71,7 +72,7 @@ def test_an_error_gets_its_kind_and_quotes_no_data(text, kind):
 )
 def test_a_rule_runs_no_code_and_reads_no_secret(check):
     with pytest.raises(dr.ContractError, match="A rule reads only"):
-        dr.Contract(rules=[dr.Rule(name="r", check=check, dialect="spark")])
+        parse_rule(check, "spark", "expression")
 
 
 @pytest.mark.parametrize(
@@ -99,6 +100,15 @@ def test_a_session_that_the_server_has_ended_is_replaced(spark_server):
                 TCloseSessionReq(client._connection.sessionHandle)
             )
         assert lake.engine.rows("select current_timezone()") == [("UTC",)]
+
+
+def test_a_server_with_icebergs_extensions_is_refused_for_writing(spark_server):
+    def with_extensions(sql, run):
+        name = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
+        return [("spark.sql.extensions", name)] if sql == "set spark.sql.extensions" else run()
+
+    with intercepted("spark", with_extensions), pytest.raises(dr.ConfigError, match="extensions"):
+        dr.Lake(spark_server.url)
 
 
 def test_a_filter_on_a_release_finds_nan(spark_warehouse):

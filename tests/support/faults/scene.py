@@ -254,7 +254,7 @@ def _assert_views_show(lake, releases, before):
     views, selects = list(allowed), []
     for place, view in enumerate(views):
         has_ids = all("id" in rows.column_names for rows in allowed[view])
-        total = 'sum("id")' if has_ids else -1
+        total = f"sum({engine.dialect.quote('id')})" if has_ids else -1
         selects.append(f"select {place}, count(*), {total} from {view}")
     for place, count, total in engine.rows(" union all ".join(selects)):
         assert any(
