@@ -240,7 +240,7 @@ class Engine(ABC):
         """
         if type(other.dialect) is not type(self.dialect):
             raise LakeError(f"The tables in {other.label} can't be read from {self.label}.")
-        return nullcontext(other.qualified(table))
+        return nullcontext(other.whole(table))
 
     def _shared_with(self, other: Engine, view: View) -> str | None:
         """Give what follows FROM for another lake's release, if this connection reaches its parts.
