@@ -10,10 +10,11 @@ from decimal import Decimal
 
 import pytest
 from support.bigquery import VIEWER, principal
-from support.interception import POSITIVE, at_step, before
+from support.interception import POSITIVE, at_step, before, intercepted
 from support.running_project import RunningProject
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.lookup import dialect_of
 from dataraft_dbt.engines.mover import mover_of
 from dataraft_dbt.engines.relations import Relation
@@ -175,6 +176,51 @@ def test_a_model_that_a_policy_guards_is_refused_and_so_is_a_view_of_it(house, g
             house.publish(model=model)
         assert refusal.value.reason == "access_policy"
     assert house.sql_as("owner", house.name("published", "orders")) is None
+
+
+def test_a_view_that_asks_who_reads_it_is_refused_also_beneath_another(house):
+    as_view(house, "payments", "select id from analytics.orders where session_user() <> ''")
+    as_view(house, "customers", "select p.id from analytics.payments as p")
+    with pytest.raises(dr.PublicationRefused, match=r"payments, which calls session_user\(\)"):
+        house.publish(model="customers")
+
+
+def test_a_dataset_that_an_adoption_makes_has_the_readers_of_the_old_one_and_no_others(house):
+    client, old, new = house.server.client(), f"{house.namespace}_a", f"{house.namespace}_b"
+    with dr.Lake(house.lake) as lake:
+        lake.engine.create_schemas([old])
+        entries = lake.engine.catalog.dataset(old)["access"]
+        entries.append({"role": "READER", "userByEmail": principal("auditor").partition(":")[2]})
+        lake.engine.session.api("PATCH", client.get_dataset(old).path, {"access": entries})
+        mover_of(lake.engine, lake.store.schema).create_schema(new, Relation(old, "orders"))
+        assert lake.engine.catalog.dataset(new)["access"] == entries
+
+
+def test_a_table_that_cant_be_cloned_once_more_is_copied(house):
+    def refusing(sql, run):
+        if sql.startswith("create table") and " clone " in sql:
+            raise QueryError("too many clones")
+        return run()
+
+    with intercepted("bigquery", refusing):
+        assert house.publish().rows == 1
+
+
+def test_a_failed_poll_is_not_taken_for_the_jobs_outcome(house, monkeypatch):
+    from google.api_core.exceptions import Forbidden
+    from google.cloud.bigquery import QueryJob
+
+    result, failures = QueryJob.result, [Forbidden("a poll", [{"reason": "rateLimitExceeded"}])]
+
+    def polling(job, **options):
+        if failures:
+            raise failures.pop()
+        return result(job, **options)
+
+    with dr.Lake(house.lake) as lake:
+        monkeypatch.setattr(QueryJob, "result", polling)
+        lake.engine.rows("insert into analytics.orders values (2)")
+        assert lake.engine.rows("select count(*) from analytics.orders") == [(2,)]
 
 
 def test_a_model_whose_policies_cant_be_listed_is_refused(house):

@@ -260,6 +260,8 @@ def test_a_switch_alters_the_view_and_logs_no_statement(house, caplog):
     house.publish("select 1 as id")
     house.put("(values (2), (-77001)) t(id)")
     sent = []
+    caplog.clear()
+    caplog.set_level(logging.INFO, "databricks.sql.unsafe")  # whose records only pytest gets
     caplog.set_level(logging.INFO)
     with intercepted(house.engine, lambda sql, run: sent.append(sql) or run()):
         house.publish(None, POSITIVE, waive={"id.min": "known"})

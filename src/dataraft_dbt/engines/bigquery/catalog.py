@@ -16,6 +16,9 @@ from dataraft_dbt.errors import LakeError
 Resource = dict[str, Any]
 _LONGEST_COMMENT, _LONGEST_COLUMN_COMMENT = 16_384, 1_024
 _TRIES = 10
+_INHERITED = ("location", "defaultEncryptionConfiguration")
+# Without it, a dataset that has a grant with a condition can't be changed.
+_WITH_CONDITIONS: Resource = {"accessPolicyVersion": 3}
 
 
 class Catalog:
@@ -96,26 +99,30 @@ class Catalog:
 
     def dataset(self, name: str, project: str | None = None) -> Resource:
         """Read a dataset. Raises `NotFound` if there is none."""
-        return dict(self._session.api("GET", self._dataset_path(name, project)))
+        return dict(self._session.api("GET", self._dataset_path(name, project), **_WITH_CONDITIONS))
 
     def create_dataset(self, name: str, like: Relation | None, *, is_private: bool) -> None:
-        """Create a dataset unless it exists, in the location of `like` or else of the client.
+        """Create a dataset unless it exists, with the location and the key of that of `like`.
 
-        Unless it `is_private`, BigQuery lets in all the project's viewers and editors.
+        Unless it `is_private`, it has that dataset's readers and writers too. BigQuery's default
+        would let in all the project's.
         """
         with suppress(NotFound):
             self.dataset(name)
             return
-        location = self._session.client.location
+        model: Resource = {"location": self._session.client.location}
         with suppress(NotFound):  # copying the model says that it is missing
-            location = self.dataset(like.schema, like.database)["location"] if like else location
-        body: Resource = {"datasetReference": self._reference(name), "location": location}
-        if is_private:
-            ours = {"iamMember" if "://" in self.account else "userByEmail": self.account}
-            owners = (ours, {"specialGroup": "projectOwners"})
-            body["access"] = [{"role": "OWNER", **owner} for owner in owners]
+            model = self.dataset(like.schema, like.database) if like else model
+        body = {key: model[key] for key in _INHERITED if key in model}
+        ours = {"iamMember" if "://" in self.account else "userByEmail": self.account}
+        access = [{"role": "OWNER", **one} for one in (ours, {"specialGroup": "projectOwners"})]
+        if not is_private:
+            access += [
+                one for one in model.get("access", ()) if "role" in one and one not in access
+            ]
+        body |= {"datasetReference": self._reference(name), "access": access}
         try:
-            self._session.api("POST", self._dataset_path("").rstrip("/"), body)
+            self._session.api("POST", self._dataset_path("").rstrip("/"), body, **_WITH_CONDITIONS)
         except QueryError as error:
             if "Already Exists" not in error.text:  # or another writer has just made it
                 raise
@@ -141,7 +148,8 @@ class Catalog:
             try:
                 if entries:
                     access = {"access": [*found.get("access", ()), *entries]}
-                    self._session.api("PATCH", self._dataset_path(dataset), access, found["etag"])
+                    path = self._dataset_path(dataset)
+                    self._session.api("PATCH", path, access, found["etag"], **_WITH_CONDITIONS)
                 return
             except Collision:
                 if not tries_left:

@@ -17,7 +17,7 @@ from dataraft_dbt.engines.bigquery.connection import job_settings, log_in, profi
 from dataraft_dbt.engines.bigquery.dialect import BigQueryDialect
 from dataraft_dbt.engines.bigquery.freezer import Freezer
 from dataraft_dbt.engines.bigquery.grants import BigQueryGrants
-from dataraft_dbt.engines.bigquery.partitions import all_partitions, layout_of
+from dataraft_dbt.engines.bigquery.partitions import all_partitions, create_like, layout_of
 from dataraft_dbt.engines.bigquery.session import Call, Session
 from dataraft_dbt.engines.bigquery.types import fields_of
 from dataraft_dbt.engines.errors import Collision, Forbidden, NotFound, QueryError
@@ -101,8 +101,10 @@ class BigQueryEngine(Warehouse[Session]):
 
     def readable(self, view: View) -> str:
         """Give SQL for a release's rows: its own view if this account may not read the store."""
+        part = Relation(view.snapshot.store, view.snapshot.parts[0].table)
         try:
-            self.catalog.find(Relation(view.snapshot.store, view.snapshot.parts[0].table))
+            with suppress(NotFound):  # seeing a table in the catalog is not reading it
+                self._pinned.dry_run(f"select 1 from {self.qualified(part)}")
         except Forbidden:
             return self.qualified(view.relation)
         return super().readable(view)
@@ -171,8 +173,8 @@ class BigQueryEngine(Warehouse[Session]):
         replaces: bool = True,
     ) -> str:
         # The ledger's views name no project, and BigQuery's must.
-        dataset = f" {self.dialect.quote(view.schema)}."
-        query = query.replace(dataset, f" {self.qualified_schema(view.schema)}.")
+        unqualified = rf" {re.escape(self.dialect.quote(view.schema))}(?=\.`\w+`(?!\.))"
+        query = re.sub(unqualified, f" {self.qualified_schema(view.schema)}", query)
         put = partial(self.catalog.put_view, view, query, comments or {}, replaces=replaces)
         return Call(super().view_sql(view, query, replaces=replaces), put)
 
@@ -204,8 +206,7 @@ class BigQueryEngine(Warehouse[Session]):
         self.catalog.authorize(ledger, [ledger])
 
     def create_like(self, table: Relation, query: str, like: Relation) -> None:
-        layout = layout_of(self.catalog.table(like))
-        self.rows(f"create table {self.qualified(table)}{layout} as {query}")
+        create_like(self._pinned, self.qualified(table), query, self.catalog.table(like))
 
     def load(self, table: Relation, file: PartFile) -> None:
         from dataraft_dbt.engines.bigquery.arrow import load

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from dataraft_dbt.engines.bigquery import policies
 from dataraft_dbt.engines.bigquery.catalog import Catalog, Resource
-from dataraft_dbt.engines.bigquery.partitions import all_partitions, layout_of, partitioning_of
+from dataraft_dbt.engines.bigquery.partitions import all_partitions, create_like, partitioning_of
 from dataraft_dbt.engines.bigquery.session import Session
 from dataraft_dbt.engines.errors import Forbidden, QueryError, differs_by_reader, unreadable
 from dataraft_dbt.engines.relations import Part, Relation, Snapshot, copied
@@ -99,20 +99,41 @@ class Freezer:
             when = self._engine.dialect.moment(moment, DataType("timestamptz"))
             source += f" for system_time as of {when}"
         try:
-            if is_table and not any(map(resource.get, _UNFIT_TO_CLONE)):
-                run(f"create table {table} clone {source}")
+            if is_table and self._cloned(resource, source, table):
                 self._lift_limits(table, resource)
                 counts = f"(select count(*) from {table}), (select count(*) from {source}{where})"
                 [(rows, expected)] = run(f"select {counts}")
                 if rows == expected:  # or rows were streamed in, though the table didn't say so
                     return int(rows)
                 self._catalog.delete(target)
-            run(f"create table {table}{layout_of(resource)} as select * from {source}{where}")
+            create_like(self._session, table, f"select * from {source}{where}", resource)
             return int(run(f"select count(*) from {table}")[0][0])
         except QueryError as error:
             if _TOO_NEW.search(error.text):
                 return None
             raise unreadable(live.name, error) from None
+
+    def _cloned(self, resource: Resource, source: str, table: str) -> bool:
+        """Clone a table, unless it is unfit or has too many clones, and say whether that worked."""
+        if any(map(resource.get, _UNFIT_TO_CLONE)):
+            return False
+        # A chain of clones may have three links, and a release takes two.
+        if base := resource.get("cloneDefinition", {}).get("baseTableReference"):
+            origin = Relation(base["datasetId"], base["tableId"], base["projectId"])
+            try:
+                if {"cloneDefinition", "snapshotDefinition"} & {
+                    *(self._catalog.find(origin) or ())
+                }:
+                    return False
+            except Forbidden:
+                return False
+        try:
+            self._session.run(f"create table {table} clone {source}")
+        except QueryError as error:
+            if _TOO_NEW.search(error.text) or not error.is_final:
+                raise
+            return False
+        return True
 
     def _lift_limits(self, clone: str, source: Resource) -> None:
         """Take from a clone the expiry and the required filter that it has from its source."""

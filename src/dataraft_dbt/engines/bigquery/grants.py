@@ -72,6 +72,7 @@ class BigQueryGrants(StagedGrants):
         """Give a condition on the reader's address, and on `own_groups`, which views get below."""
         user = "lower(session_user())"
         names = [f"'user:' || {user}", f"'serviceAccount:' || {user}", *map(repr, _EVERYONE)]
+        names.append("session_user()")  # that of a federated user is its principal
         names.append(f"'domain:' || regexp_extract({user}, '@(.*)')")
         groups = "select principal from own_groups"
         return f"({column} in ({', '.join(names)}) or {column} in ({groups}))"

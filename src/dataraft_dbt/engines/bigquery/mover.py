@@ -32,6 +32,10 @@ class BigQueryMover(Mover[BigQueryEngine]):
             faults.append(f"BigQuery can't rename this {kind}. Make the model a table first.")
         if "streamingBuffer" in catalog.table(relation):
             faults.append(_STREAMING)
+        if "tableConstraints" in catalog.table(relation):
+            faults.append(
+                "BigQuery can't rename a table with a primary or foreign key. Drop those."
+            )
         if catalog.dataset(relation.schema).get("defaultTableExpirationMs"):
             faults.append(
                 "Its dataset has a default expiry, by which BigQuery may delete a table as it is "
@@ -52,7 +56,7 @@ class BigQueryMover(Mover[BigQueryEngine]):
             raise LakeError(f"A clone of {table} lacks its latest rows. {_STREAMING}")
 
     def create_schema(self, name: str, like: Relation) -> None:
-        self._engine.catalog.create_dataset(name, like, is_private=False)  # as dbt would
+        self._engine.catalog.create_dataset(name, like, is_private=False)
 
     def swap(self, name: Relation, successor: Relation, kept: Relation) -> None:
         aside = []

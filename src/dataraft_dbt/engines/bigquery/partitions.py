@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataraft_dbt.engines.bigquery.catalog import Resource
 from dataraft_dbt.engines.bigquery.dialect import BigQueryDialect
+from dataraft_dbt.engines.bigquery.session import Session
+from dataraft_dbt.engines.errors import QueryError
 
 _DIALECT = BigQueryDialect()
 
@@ -41,3 +43,17 @@ def layout_of(table: Resource) -> str:
     if clustered := table.get("clustering", {}).get("fields"):
         clauses += f" cluster by {_DIALECT.quote_all(clustered)}"
     return clauses
+
+
+def create_like(session: Session, table: str, query: str, like: Resource) -> None:
+    """Create a table of a query's rows, with the layout and the encryption key of another."""
+    key = like.get("encryptionConfiguration", {}).get("kmsKeyName", "")
+    key = key.partition("/cryptoKeyVersions/")[0]
+    options = f" options (kms_key_name = {_DIALECT.literal(key)})" if key else ""
+    try:
+        session.run(f"create table {table}{layout_of(like)}{options} as {query}")
+    except QueryError as error:  # a table may have more than one job may write
+        if "Too many partitions" not in error.text:
+            raise
+        clustering = layout_of({k: v for k, v in like.items() if "Partitioning" not in k})
+        session.run(f"create table {table}{clustering}{options} as {query}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,13 +12,14 @@ from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import PublicationRefused
 
 _MOST_LISTED = 50  # of the tables that a query reads
+_ABOUT_THE_READER = re.compile(r"(?i)\b(session_user|secure_context)\s*\(")
 
 
 def faults_of(catalog: Catalog, source: Relation, tables: dict[Relation, Resource]) -> list[str]:
     """Describe each policy on the `tables`, which are those that reading the source reads."""
     if len(tables) >= _MOST_LISTED:
         raise unsure(source, f"BigQuery lists only {_MOST_LISTED} of the tables that it reads")
-    faults = []
+    faults = calls_about_the_reader(catalog, source, tables[source])
     for name, table in tables.items():
         subject = str(source) if name == source else f"{source} reads {name}, which"
         guarded = guarded_columns(table.get("schema", {}).get("fields", ()))
@@ -29,6 +31,39 @@ def faults_of(catalog: Catalog, source: Relation, tables: dict[Relation, Resourc
             need = f"this account lacks bigquery.rowAccessPolicies.list on {name}"
             raise unsure(source, need) from None
     return faults
+
+
+def calls_about_the_reader(catalog: Catalog, source: Relation, resource: Resource) -> list[str]:
+    """Describe each view that asks who reads it, be it the source or one that the source reads."""
+    faults, waiting, seen = [], [(source, resource)], {source}
+    while waiting:
+        name, found = waiting.pop()
+        query = found.get("view", {}).get("query", "")
+        if call := _ABOUT_THE_READER.search(query):
+            subject = str(source) if name == source else f"{source} reads {name}, which"
+            faults.append(f"{subject} calls {call[1].lower()}()")
+        for read in sorted(_named_in(query, source, name.database) - seen, key=str):
+            seen.add(read)
+            try:
+                waiting.append((read, catalog.find(read) or {}))
+            except Forbidden:
+                raise unsure(source, f"this account may not look at {read}") from None
+    return faults
+
+
+def _named_in(query: str, source: Relation, project: str | None) -> set[Relation]:
+    """List the tables and views that a view's query names. A dry run lists only the tables."""
+    if not query:
+        return set()
+    from sqlglot import exp, parse_one
+    from sqlglot.errors import SqlglotError
+
+    try:
+        tables = list(parse_one(query, read="bigquery").find_all(exp.Table))
+    except (SqlglotError, RecursionError):
+        raise unsure(source, "dataraft can't read the SQL of a view in it") from None
+    plain = (one for one in tables if one.db and re.fullmatch(r"[\w -]+", one.name))
+    return {Relation(one.db, one.name, one.catalog or project) for one in plain}
 
 
 def guarded_columns(columns: Iterable[dict[str, Any]]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from typing import Any
 from uuid import uuid4
 
 from google.api_core.exceptions import GoogleAPICallError, RetryError
+from google.api_core.retry import Retry
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud import bigquery
 
@@ -24,10 +25,19 @@ from dataraft_dbt.sql.types import Field
 
 LABELS = {"dataraft": "true"}
 _REQUEST_SECONDS = 120
+_POLL_SECONDS = 0.5
+_ON_LOST_REQUESTS = Retry(lambda error: isinstance(error, OSError), timeout=_REQUEST_SECONDS)
 _LEAST_WAIT = 15  # a table takes five changes in ten seconds
 _REMEDY = "Connect as the publisher, or have this account granted what it lacks."
 _TOO_QUICK = ("rateLimitExceeded", "jobRateLimitExceeded")
-_UNSURE = ("backendError", "internalError", "jobBackendError", "jobInternalError", "stopped")
+_UNSURE = (
+    "backendError",
+    "internalError",
+    "jobBackendError",
+    "jobInternalError",
+    "stopped",
+    "timeout",
+)
 _LIMITS = {
     "bytesBilledLimitExceeded": "Raise `maximum_bytes_billed`. A digest reads all of a model.",
     "quotaExceeded": "Wait until the quota is renewed, or have it raised.",
@@ -97,8 +107,10 @@ class Session:
                     rows = self.finish(partial(self._start, sql))
                     break
                 except GoogleAPICallError as error:
-                    is_script = ";\n" in sql  # which may have run in part
-                    if is_script or _reason(error) not in _TOO_QUICK or time.monotonic() > deadline:
+                    # A script may have run in part, which only one of grants may do twice.
+                    is_script = ";\n" in sql and not sql.startswith(("grant ", "revoke "))
+                    is_early = _reason(error) in _TOO_QUICK or "concurrent policy" in error.message
+                    if is_script or not is_early or time.monotonic() > deadline:
                         raise
                 time.sleep(random.uniform(pause, 2 * pause))
                 pause = min(2 * pause, 5)
@@ -116,14 +128,34 @@ class Session:
         try:
             with cancelled_by(cancel):
                 job = start(job_id)
-                # The client would send a failed query again, though that may have had its effect.
-                once = {"job_retry": None} if job.job_type == "query" else {}
-                return job.result(retry=self._retry, **once)
+                return self._outcome(job)
         except KeyboardInterrupt:
             cancel()
             raise
         finally:
             self.billed.append(getattr(job, "total_bytes_billed", None) or 0)
+
+    def _outcome(self, job: Any) -> Any:
+        """Wait for a job, and give its rows or raise its own error.
+
+        The client raises alike for a failed job and for a failed poll, so the job is asked which.
+        """
+        # The client would send a failed query again, though that may have had its effect.
+        once = {"job_retry": None} if job.job_type == "query" else {}
+        deadline = None
+        while True:
+            try:
+                return job.result(retry=_ON_LOST_REQUESTS, **once)
+            except (GoogleAPICallError, RetryError) as error:
+                with suppress(GoogleAPICallError, RetryError):
+                    if job.state != "DONE":
+                        job.reload(retry=self._retry)
+                if job.state == "DONE" and job.error_result:
+                    raise job.exception() or error from None
+            deadline = deadline or time.monotonic() + self._patience
+            if time.monotonic() > deadline:
+                raise NoAnswer(f"Can't learn how the job {job.job_id} in {self._label} has ended.")
+            time.sleep(_POLL_SECONDS)
 
     def api(self, method: str, path: str, body: Any = None, etag: str = "", **query: Any) -> Any:
         """Call the REST API, and give its answer. With `etag`, only if the resource is unchanged.
@@ -176,7 +208,9 @@ class Session:
         except GoogleAPICallError as error:
             if error.code != 409 or job_id not in error.message:
                 raise
-        return self.client.get_job(job_id, retry=self._retry)
+        with suppress(GoogleAPICallError):
+            return self.client.get_job(job_id, retry=self._retry)
+        raise NoAnswer(f"Can't learn how the job {job_id} in {self._label} has ended.")
 
     def _translated(self, error: Exception) -> LakeError:
         """Turn an error of the client into one of ours, whose message quotes no data."""
