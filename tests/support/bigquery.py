@@ -42,7 +42,11 @@ class Emulator:
             self.endpoint = f"http://127.0.0.1:{listener.getsockname()[1]}"
             script = Path(__file__).parent / "bigquery_emulator/serve.py"
             command = [PYTHON, "-Wignore", script, str(listener.fileno())]
-            self.process = subprocess.Popen(command, pass_fds=[listener.fileno()], stderr=output)
+            # It would otherwise keep uploads in /data.
+            variables = {**os.environ, "DATA_DIR": str(log.parent / "data")}
+            self.process = subprocess.Popen(
+                command, env=variables, pass_fds=[listener.fileno()], stderr=output
+            )
         self.url = f"bigquery://{PROJECT}?location=US&api_endpoint={self.endpoint}"
         self._clients = {}
 
