@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow
@@ -30,6 +30,20 @@ ARROW_TYPES = {
 _STEADY_SCALE = 20
 _FLOAT_DIGITS, _FLOAT_EXPONENT = 15, 300  # within these, a double gives back the same digits
 _DAY_IN = {"us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+
+
+def arrow_type(kind: DataType, plain: Mapping[str, Any]) -> Any:
+    """Give the Arrow type for a type. A plain one that `plain` doesn't name is text."""
+    members = [(name, arrow_type(member, plain)) for name, member in kind.members]
+    if kind.name == "list":
+        return pyarrow.large_list(members[0][1])
+    if kind.name == "map":
+        return pyarrow.map_(members[0][1], members[1][1])
+    if kind.name == "struct":
+        return pyarrow.struct(members)
+    if kind.name == "decimal":
+        return pyarrow.decimal128(*map(int, kind.parameters))
+    return plain.get(kind.name, pyarrow.large_string())
 
 
 def leaves(column: Any, kind: DataType) -> Iterator[tuple[pyarrow.Array, DataType]]:

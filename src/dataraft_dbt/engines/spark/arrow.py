@@ -21,10 +21,9 @@ from dataraft_dbt.engines.spark.exact_values import as_number, entry_type, with_
 from dataraft_dbt.engines.spark.session import Session
 from dataraft_dbt.engines.spark.types import literal, quote, spelled
 from dataraft_dbt.engines.staged import in_pieces
-from dataraft_dbt.sql.arrow_values import ARROW_TYPES
+from dataraft_dbt.sql.arrow_values import ARROW_TYPES, arrow_type
 from dataraft_dbt.sql.types import FLOATS, INTEGERS, DataType
 
-_TEXT = pyarrow.large_string()
 _TYPES = ARROW_TYPES | {"blob": pyarrow.large_binary()}
 _NUMBERED = {"date": pyarrow.int32(), "timestamp": pyarrow.int64(), "timestamptz": pyarrow.int64()}
 _FROM_TEXT: dict[str, Any] = {"boolean": "true".__eq__, "decimal": Decimal, "blob": bytes.fromhex}
@@ -41,7 +40,7 @@ def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:
     """Open a query's rows as an Arrow reader."""
     fields = session.describe(sql)
     kinds = [field.data_type for field in fields]
-    schema = pyarrow.schema([(field.name, _arrow(field.data_type)) for field in fields])
+    schema = pyarrow.schema([(field.name, arrow_type(field.data_type, _TYPES)) for field in fields])
     names = [f"c{place}" for place in range(len(fields))]
     source = f"(\n{sql}\n) as streamed({', '.join(names)})"
     query = f"select {', '.join(map(_sent, names, kinds))} from {source}"
@@ -55,20 +54,6 @@ def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:
     started = batches()
     next(started)  # so that a query that fails does so here
     return pyarrow.RecordBatchReader.from_batches(schema, started)
-
-
-def _arrow(kind: DataType, plain: dict[str, Any] = _TYPES) -> Any:
-    """Give the Arrow type for a type. One that Arrow lacks is text."""
-    members = [(name, _arrow(member, plain)) for name, member in kind.members]
-    if kind.name == "list":
-        return pyarrow.large_list(members[0][1])
-    if kind.name == "map":
-        return pyarrow.map_(members[0][1], members[1][1])
-    if kind.name == "struct":
-        return pyarrow.struct(members)
-    if kind.name == "decimal":
-        return pyarrow.decimal128(*map(int, kind.parameters))
-    return plain.get(kind.name, _TEXT)
 
 
 def _sent(value: str, kind: DataType) -> str:
@@ -96,8 +81,8 @@ def _array(column: Any, kind: DataType) -> Any:
         texts = column if isinstance(column, list) else column.to_pylist()
         column = [_from_json(json.loads(text)[0], kind) for text in texts]
     if isinstance(column, list):
-        return pyarrow.array(column, _arrow(kind))
-    return column.cast(_arrow(kind))
+        return pyarrow.array(column, arrow_type(kind, _TYPES))
+    return column.cast(arrow_type(kind, _TYPES))
 
 
 def _from_json(value: Any, kind: DataType) -> Any:
@@ -122,7 +107,7 @@ def loading(table: str, file: PartFile) -> Iterator[str]:
         raise Inexact(odd, "a mirror holds only its text")
     row = DataType("struct", members=tuple((field.name, field.data_type) for field in file.fields))
     values = ", ".join(_decoded(f"cells.m{n}", kind) for n, (_, kind) in enumerate(row.members))
-    numbered = [_arrow(field.data_type, _TYPES | _NUMBERED) for field in file.fields]
+    numbered = [arrow_type(field.data_type, _TYPES | _NUMBERED) for field in file.fields]
     with pyarrow.parquet.ParquetFile(file.path) as parquet:
         rows = (
             json.dumps(_to_json(cells, row), ensure_ascii=False, separators=(",", ":"))

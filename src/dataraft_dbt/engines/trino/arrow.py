@@ -9,7 +9,7 @@ import pyarrow
 
 from dataraft_dbt.engines.trino.session import Session
 from dataraft_dbt.engines.trino.types import spelled
-from dataraft_dbt.sql.arrow_values import ARROW_TYPES
+from dataraft_dbt.sql.arrow_values import ARROW_TYPES, arrow_type
 from dataraft_dbt.sql.standard import quote
 from dataraft_dbt.sql.types import DataType, Field, second_digits
 
@@ -23,7 +23,9 @@ def stream(session: Session, sql: str) -> pyarrow.RecordBatchReader:
     """Open a query's rows as an Arrow reader."""
     fields = session.describe(sql)
     kinds = [field.data_type.map_leaves(_carried) for field in fields]
-    schema = pyarrow.schema([(f.name, _arrow(k)) for f, k in zip(fields, kinds, strict=True)])
+    schema = pyarrow.schema(
+        [(f.name, arrow_type(k, _TYPES)) for f, k in zip(fields, kinds, strict=True)]
+    )
     columns = ", ".join(map(_column, fields, kinds))
 
     def batches() -> Iterator[Any]:
@@ -68,17 +70,3 @@ def _carried(leaf: DataType) -> DataType:
     """Give the type that a plain type travels as: text, if Arrow or the client would round it."""
     is_exact = leaf.name in _TYPES and not (leaf.name[:4] == "time" and second_digits(leaf) > 6)
     return leaf if is_exact or leaf.name == "decimal" else DataType("varchar")
-
-
-def _arrow(kind: DataType) -> Any:
-    """Give the Arrow type for a type that travels as it is."""
-    members = [(name, _arrow(member)) for name, member in kind.members]
-    if kind.name == "list":
-        return pyarrow.large_list(members[0][1])
-    if kind.name == "map":
-        return pyarrow.map_(members[0][1], members[1][1])
-    if kind.name == "struct":
-        return pyarrow.struct(members)
-    if kind.name == "decimal":
-        return pyarrow.decimal128(*map(int, kind.parameters))
-    return _TYPES[kind.name]
