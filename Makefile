@@ -43,7 +43,7 @@ lint: $(VENV)/.dev
 
 benchmark: $(VENV)/.demo
 	$(BIN)/python benchmarks/night.py duckdb
-	$(BIN)/python benchmarks/compare.py --chart docs/performance.svg
+	$(BIN)/python benchmarks/compare.py --chart docs/reference/performance.svg
 	$(BIN)/python benchmarks/days.py
 	$(BIN)/python benchmarks/readers.py duckdb
 	$(BIN)/python benchmarks/scaling.py

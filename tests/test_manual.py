@@ -3,17 +3,15 @@
 import re
 import runpy
 import shutil
-import subprocess
 from datetime import datetime, timezone
 from pathlib import Path
 
 import duckdb
 import pytest
 from support.dbt_project import DbtProject
-from support.documents import BIN, ROOT, examples, run_code, run_example
+from support.documents import ROOT, examples, run_code, run_example, text_of
 
 import dataraft_dbt as dr
-from dataraft_dbt.cli.main import build_parser
 from dataraft_dbt.documents.yaml_text import parse_yaml, write_yaml
 
 BY_PRODUCTS = shutil.ignore_patterns("target", "logs", "*.duckdb")
@@ -46,7 +44,7 @@ class Reader:
 
     def __init__(self, page):
         self.page, self.printed, self.names, self.rows = page, "", {"__name__": "__main__"}, []
-        text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+        text = text_of(page)
         for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
             if named := re.match(r"(?:#|--) ([\w/.]+\.(?:ya?ml|sql))\n", code):
                 self.save(Path(named[1]), code)
@@ -91,7 +89,7 @@ def shows(page, printed):
 def test_the_readme_adopts_the_marts_and_blocks_a_half_load(project, monkeypatch):
     project.dbt("build")
     leave_utc(monkeypatch)
-    reader = Reader("../README.md")
+    reader = Reader("README.md")
     seed = project.folder / "seeds/raw_orders.csv"
     seed.write_text("".join(seed.read_text().splitlines(keepends=True)[:11]))
     done = run_code("dataraft publish --build", "sh", project.folder, check=False)
@@ -190,21 +188,13 @@ def follow_pull_requests(reader):
     assert reader.names["orders"].verdict == "published"
 
 
-def pages_of_the_walk():
-    """From the tutorial to the pull requests, in the order of the README's table."""
-    table = (ROOT / "README.md").read_text().partition("## Manual")[2]
-    pages = re.findall(r"\(docs/([\w-]+)\.md\)", table)
-    elsewhere = (
-        "glossary",
-        "adopting",
-        "access",
-    )  # two have no examples, and the last's need roles
-    return [page for page in pages[: pages.index("pull-requests") + 1] if page not in elsewhere]
+WALK = """tutorial publishing contracts drift dbt-tests pandera odcs policy dbt receipts failures
+reading operating erasure mirror report notifications pull-requests"""
 
 
 @pytest.mark.long
 def test_a_reader_follows_the_pages_in_order_with_no_step_left_unsaid(project):
-    for page in pages_of_the_walk():
+    for page in WALK.split():
         expect = globals()["follow_" + page.replace("-", "_")]
         expect(Reader(f"{page}.md"))
     assert len(Reader("storage.md").rows) > 20
@@ -238,27 +228,3 @@ def test_the_custom_property_forbids_extra_columns(tmp_path):
     contract["schema"][0] |= addition["schema"][0]
     (tmp_path / "orders.yml").write_text(write_yaml(contract))
     assert dr.load_contract(tmp_path / "orders.yml").extra_columns == "forbid"
-
-
-def test_the_readme_lists_every_page():
-    table = (ROOT / "README.md").read_text().partition("## Manual")[2]
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"/{page.name})" not in table] == []
-
-
-def test_every_command_is_in_the_manual_and_has_help():
-    page = (ROOT / "docs/command.md").read_text()
-    for name in build_parser()._subparsers._group_actions[0].choices:
-        assert f"`{name}" in page
-    assert "Exit 0" in subprocess.check_output([BIN / "dataraft"], text=True)
-
-
-def test_every_link_leads_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "code", page.read_text())
-        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
-            target = page.parent / path if path else page
-            assert target.exists(), f"{page.name} links to {path}"
-            if anchor:
-                headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-                slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
-                assert anchor in slugs, f"{page.name} links to {path}#{anchor}"

@@ -56,7 +56,7 @@ def stored(warehouse):
 
 
 def test_a_place_that_another_writer_took_first_is_never_taken_twice(warehouse):
-    """The rival goes round every lock, and makes its entry as docs/storage.md says."""
+    """The rival goes round every lock, and makes its entry as docs/reference/storage.md says."""
     first = publish(warehouse, 1)
 
     def take_the_next_place():

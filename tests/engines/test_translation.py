@@ -13,7 +13,7 @@ from itertools import count
 import duckdb
 import pytest
 from support import rule_cases
-from support.documents import ROOT
+from support.documents import text_of
 from support.rule_cases import cases
 
 import dataraft_dbt as dr
@@ -366,7 +366,7 @@ def test_all_syntax_that_is_translated_has_a_case():
 
 
 def test_the_manual_names_every_function_on_the_list():
-    page = (ROOT / "docs/rule-sql.md").read_text().partition("## What is translated")[2]
+    page = text_of("rule-sql.md").partition("## What is translated")[2]
     named = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", page))))
     listed = {one.name for one, how in SPELLINGS.items() if how and one.name.isidentifier()}
     assert listed - named == set()

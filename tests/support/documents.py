@@ -12,9 +12,20 @@ ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 
 
+def text_of(page):
+    """A page of the manual by its file's name, or one section of it: `dbt.md#Recipes`."""
+    name, _, heading = page.partition("#")
+    [path] = [ROOT / name] if name == "README.md" else (ROOT / "docs").rglob(name)
+    text = path.read_text(encoding="utf-8")
+    if heading:
+        _, found, text = text.partition(f"\n## {heading}\n")
+        assert found, f"{name} has no section {heading}"
+        return text.partition("\n## ")[0]
+    return text
+
+
 def examples(page, language):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    found = re.findall(rf"^```{language}\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE)
     assert found, f"{page} has no {language} example"
     return found
 
