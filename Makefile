@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TEST_PROCESSES ?= 2
 PYTEST = $(BIN)/pytest -n $(TEST_PROCESSES) --dist loadgroup -rfEs
-SERVERS = postgres or trino or snowflake or bigquery or spark or airflow
+SERVERS = postgres or trino or snowflake or bigquery or spark or airflow or dagster
 export DO_NOT_TRACK = 1
 # With this set, each process that a test starts would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
