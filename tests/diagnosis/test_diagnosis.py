@@ -184,11 +184,11 @@ def test_the_manual_on_a_project_that_was_never_built(tmp_path):
     outputs = {name: {"type": "duckdb", "path": f"{name}.duckdb"} for name in ("dev", "prod")}
     settings = "{mirror: mirror, grants: [analyst], retention: {keep: 1}}"
     project = DbtProject.create(tmp_path / "shop", {"dataraft.yml": settings}, outputs)
-    printed = run_example("doctor.md", "sh", project.folder, TZ="Pacific/Kiritimati").stdout
+    printed = run_example("engines.md#Doctor", "sh", project.folder, TZ="Pacific/Kiritimati").stdout
     assert "prod.duckdb, dbt target prod" in printed
     assert "`grants` do nothing on this engine" in printed
     assert {path.name for path in project.folder.glob("[!d]*")} == {"profiles.yml", "prod.duckdb"}
-    assert "13 passed" in run_example("doctor.md", "python", project.folder).stdout
+    assert "13 passed" in run_example("engines.md#Doctor", "python", project.folder).stdout
 
 
 def test_a_typed_path_is_not_created(tmp_path):
