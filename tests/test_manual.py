@@ -44,7 +44,7 @@ class Reader:
 
     def __init__(self, page):
         self.page, self.printed, self.names, self.rows = page, "", {"__name__": "__main__"}, []
-        text = text_of(page)
+        text = text_of(page).partition("\n## Recipes\n")[0]  # which have tests of their own
         for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
             if named := re.match(r"(?:#|--) ([\w/.]+\.(?:ya?ml|sql))\n", code):
                 self.save(Path(named[1]), code)
@@ -110,6 +110,7 @@ def follow_tutorial(reader):
 def follow_publishing(reader):
     assert reader.names["bundle"].status == "published"
     assert sorted(dr.source_bundle("shop.duckdb", "sales")) == ["customers", "orders"]
+    assert dr.get_run("shop.duckdb", "customers").record.owner == "analytics@example.com"
 
 
 def follow_contracts(reader):
@@ -134,18 +135,11 @@ def follow_pandera(reader):
 def follow_odcs(reader):
     checked = dr.get_run("shop.duckdb", "orders_odcs").quality
     assert checked.check("ships_after_order").status == "passed"
-
-
-def follow_policy(reader):
     assert dr.get_run("mirror", "orders").quality.check("emails_keep_coming").status == "passed"
-    assert dr.get_run("shop.duckdb", "customers").record.owner == "analytics@example.com"
 
 
 def follow_dbt(reader):
     assert reader.names["result"].success
-
-
-def follow_receipts(reader):
     assert "orders: published" in reader.printed and reader.names["run"].is_current
     assert "amount.min waived" in reader.printed  # by the standing waiver of an earlier page
 
@@ -163,6 +157,7 @@ def follow_operating(reader):
     statuses = {asset.asset: asset.status for asset in dr.list_assets("shop.duckdb")}
     assert (statuses["customers"], statuses["orders"]) == ("published", "published")
     assert dr.get_run("shop.duckdb", "orders").quality.check("rolled_back").status == "waived"
+    assert "orders" in Path("releases.html").read_text()
 
 
 def follow_erasure(reader):
@@ -176,10 +171,6 @@ def follow_mirror(reader):
     assert len(reader.rows) == 13
 
 
-def follow_report(reader):
-    assert "orders" in Path("releases.html").read_text()
-
-
 def follow_notifications(reader):
     assert (reader.names["run"].status, reader.names["run"].problems) == ("published", [])
 
@@ -188,8 +179,8 @@ def follow_pull_requests(reader):
     assert reader.names["orders"].verdict == "published"
 
 
-WALK = """tutorial publishing contracts drift dbt-tests pandera odcs policy dbt receipts failures
-reading operating erasure mirror report notifications pull-requests"""
+WALK = """tutorial publishing contracts drift dbt-tests pandera odcs dbt failures
+reading operating erasure mirror notifications pull-requests"""
 
 
 @pytest.mark.long

@@ -339,7 +339,7 @@ def test_a_view_that_fails_on_a_marked_value_does_not_quote_it(people):
 
 
 def test_the_manual(people):
-    [contract] = examples("sensitive.md", "yaml")
+    [contract] = examples("access.md#Sensitive values", "yaml")
     run = people.publish(f"select 1 as id, 'Leeds' as city, '{WORD}' as email", contract)
     assert [(sample.columns, sample.rows) for sample in run.samples()] == [
         (("id", "town"), (("1", "LEEDS"),))

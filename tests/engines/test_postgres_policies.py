@@ -23,7 +23,7 @@ def pg(postgres_warehouse):
 
 
 def test_the_manuals_grants_reach_the_releases_through_real_dbt(pg, monkeypatch, capsys):
-    in_dbt, in_the_lake = examples("access.md", "yaml")
+    in_dbt, in_the_lake = examples("access.md#Grants", "yaml")
     pg.project.write(
         {
             "dbt_project.yml": f"name: shop\nprofile: shop\n{in_dbt.replace('[hr]', '[auditor]')}",

@@ -11,16 +11,16 @@ import dataraft_dbt as dr
 
 def test_the_shell_recipe_publishes_once_a_job_and_never_after_a_failed_build(shop):
     folder = shop.project.folder
-    run_example("recipes.md", "sh", folder, JOB_ID="1")
-    assert "already published" in run_example("recipes.md", "sh", folder, JOB_ID="1").stdout
+    run_example("dbt.md#Recipes", "sh", folder, JOB_ID="1")
+    assert "already published" in run_example("dbt.md#Recipes", "sh", folder, JOB_ID="1").stdout
     shop.project.write({"models/payments.sql": "select null::int as id"})
-    assert run_example("recipes.md", "sh", folder, check=False, JOB_ID="2").returncode == 1
+    assert run_example("dbt.md#Recipes", "sh", folder, check=False, JOB_ID="2").returncode == 1
     assert len(dr.history(shop.lake, "payments")) == 1
     assert shop.read("payments") == [(1,)]
 
 
 def test_the_dbt_runner_recipe_publishes_while_dbt_holds_the_file(shop):
-    done = run_example("recipes.md", "python", shop.project.folder)
+    done = run_example("dbt.md#Recipes", "python", shop.project.folder)
     assert done.stdout.split()[-1] == dr.source_release(shop.lake, "payments").release
 
 
