@@ -215,7 +215,7 @@ def test_the_manuals_rules_count_the_same(warehouse):
         "t(order_id, customer, amount, items, ordered_at)"
     )
     assert warehouse.failures(select, examples("rule-sql.md", "yaml")[0]) == dict.fromkeys(
-        ["on_a_weekday", "parts_are_whole", "no_customer_is_negative"], 1
+        ["in_opening_hours", "parts_are_whole", "no_customer_is_negative"], 1
     )
 
 
