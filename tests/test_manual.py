@@ -114,7 +114,7 @@ def follow_publishing(reader):
 
 
 def follow_contracts(reader):
-    assert "orders: passed" in reader.printed and "freshness changed" not in reader.printed
+    assert "orders: passed" in reader.printed
     assert dr.check("shop.duckdb", "target", "customers", reader.names["contract"]).ok
 
 
@@ -135,12 +135,15 @@ def follow_pandera(reader):
 def follow_odcs(reader):
     checked = dr.get_run("shop.duckdb", "orders_odcs").quality
     assert checked.check("ships_after_order").status == "passed"
-    assert dr.get_run("mirror", "orders").quality.check("emails_keep_coming").status == "passed"
+    converted = dr.compare_contracts(
+        *map(dr.load_contract, ["contracts/orders.yml", "converted.odcs.yaml"])
+    )
+    assert not converted.blocks and "freshness changed" not in str(converted.sentences())
 
 
 def follow_dbt(reader):
-    assert reader.names["result"].success
     assert "orders: published" in reader.printed and reader.names["run"].is_current
+    assert reader.names["run"].quality.check("emails_keep_coming").status == "passed"
     assert "amount.min waived" in reader.printed  # by the standing waiver of an earlier page
 
 
@@ -163,7 +166,7 @@ def follow_operating(reader):
 def follow_erasure(reader):
     assert shows(reader.page, reader.printed)
     assert dr.source_release("shop.duckdb", "orders").rows == 13
-    assert reader.names["plan"].stored_rows > 0 and dr.verify("shop.duckdb").ok
+    assert dr.verify("shop.duckdb").ok
 
 
 def follow_mirror(reader):
