@@ -118,25 +118,34 @@ def _step(lake: Lake, manifest: Manifest, place: Adopted, release: Run | None) -
             return step
         return replace(step, source=built, kept=lake.store.kept_name(name))
     if release is None:  # the name is free, or another asset's view
-        return replace(step, source=built) if has_history and not lake.engine.exists(name) else step
+        if not has_history or lake.engine.exists(name):
+            return step
+        if place.asset:
+            _require_no_erased_rows(lake, step, place.asset)
+        return replace(step, source=built)
     shown = release.release_view.relation
     if is_a_table and have_same_rows(lake, built, shown):
         return replace(step, source=built)  # which has dbt's types and indexes
     if not has_history:
         return replace(step, source=shown)
-    _require_fit_for_readers(lake, step, release)
+    _require_no_erased_rows(lake, step, release.asset)
+    _require_fitting_views(lake, step)
     return replace(step, source=built, is_unreleased=True)
 
 
-def _require_fit_for_readers(lake: Lake, step: _Step, release: Run) -> None:
-    """Refuse to show dbt's table in a release's place if it has erased rows, or breaks a view."""
-    engine, ledger = lake.engine, lake.ledger
-    if erasure_holds(ledger, ledger.heads([release.asset]).values()):
+def _require_no_erased_rows(lake: Lake, step: _Step, asset: str) -> None:
+    """Refuse to show dbt's table to readers while an erasure holds its asset."""
+    if erasure_holds(lake.ledger, lake.ledger.heads([asset]).values()):
         fault = (
-            f"{step.built} still had rows that were erased from {release.asset}. Delete them "
+            f"{step.built} still had rows that were erased from {asset}. Delete them "
             "there, and run `dataraft erase` again."
         )
         raise unmovable(step.name, [fault])
+
+
+def _require_fitting_views(lake: Lake, step: _Step) -> None:
+    """Refuse to put dbt's table in a release's place if a user's view would break on it."""
+    engine = lake.engine
     if isinstance(engine, TracksDependents) and (
         faults := engine.misfits(step.name, lake.store.schema, engine.fields(step.built))
     ):

@@ -23,6 +23,7 @@ from dataraft_dbt.errors import (
     did_you_mean,
     log,
 )
+from dataraft_dbt.lake.arguments import require_booleans
 from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, Written, opened
 from dataraft_dbt.lake.locate import locate
 from dataraft_dbt.lake.namespaces import is_production, other_namespaces, projects_of
@@ -117,6 +118,7 @@ def erase(
     database. The ledger records the `reason` and the column, but no value. An asset is held while
     dbt's table has the rows.
     """
+    require_booleans({"apply": apply})
     column, values = _checked(where, reason)
     with opened(lake, write=apply) as open_lake:
         if not open_lake.store.has_release_views:
@@ -293,8 +295,9 @@ class _Search:
         ledger = lake.ledger
         lasts = ledger.runs(entry.run for entry in ledger.last_runs(assets)).values()
         self._lasts = {run.asset.lower(): run for run in sorted(lasts, key=lambda run: run.asset)}
+        self._tables, copies = erasure_remains.dbt_tables(lake, self._lasts)
         # One model may be published as several assets.
-        tables = dict.fromkeys(run.source for run in self._lasts.values())
+        tables = dict.fromkeys(chain(*self._tables.values(), copies))
         self._live = {table: self._in_live_table(table) for table in tables}
         self._request = ErasureRequest(order.column.lower(), order.reason)
         self._held = erasure_holds(ledger, ledger.heads(assets).values())
@@ -398,7 +401,7 @@ class _Search:
         """Decide whether the erasure holds an asset: True holds, False frees, None
         changes nothing.
         """
-        count = self._live[self._lasts[key].source]
+        counts = {self._live[table] for table in self._tables[key]}
         runs = (run for run in self._runs if run.asset.lower() == key)
         had_rows = any(self._eraser.lost.get(_snapshot(run)) for run in runs)
         if self._request in self._held.get(key, ()):
@@ -406,8 +409,8 @@ class _Search:
             # with the same reason, and a second hold records that the two can't be told apart.
             if had_rows:
                 return True
-            return False if count == 0 and not self._eraser.affected else None
-        return True if count or (count is None and had_rows) else None
+            return False if counts == {0} and not self._eraser.affected else None
+        return True if any(counts) or (None in counts and had_rows) else None
 
     def _held_afterwards(self) -> dict[str, tuple[str, ...]]:
         """Give the reasons for which each asset will be held once this erasure is applied."""

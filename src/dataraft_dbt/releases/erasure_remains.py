@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from dataraft_dbt.checks.drift import figures_of
 from dataraft_dbt.checks.subject import field_named
+from dataraft_dbt.contracts.model import Rule
 from dataraft_dbt.display import some_of
 from dataraft_dbt.engines.names import CANDIDATE, KEPT
 from dataraft_dbt.engines.relations import Relation
@@ -49,6 +50,25 @@ def unsearched(
         yield f"the labels of the type of {column}, which the ledger also records"
 
 
+def dbt_tables(
+    lake: Lake, lasts: Mapping[str, Run]
+) -> tuple[dict[str, list[Relation]], list[Relation]]:
+    """Give the tables from which dbt may go on with each asset, and all that `adopt` has copied.
+
+    `lasts` has each asset's last run, by asset key. Since then, an adoption may have given dbt
+    another table, or its undoing may have given back the stable view's name.
+    """
+    adopted, standing = adoptions(lake.ledger).values(), lake.standing(lasts)
+    tables = {key: [run.source] for key, run in lasts.items()}
+    for one in adopted:
+        if (key := (one.asset or "").lower()) in tables and one.is_open(standing):
+            tables[key].append(one.built)
+    for key, entry in standing.named.items():
+        if not standing.current(key):
+            tables[key] += lake.store.foreign([entry.view])
+    return tables, [one.built for one in adopted if one.copy]
+
+
 def set_aside(lake: Lake) -> list[Relation]:
     """List the users' tables that an adoption has kept aside, or that are still to be replaced."""
     store, adopted = lake.store, adoptions(lake.ledger).values()
@@ -69,20 +89,23 @@ def in_the_ledger(lake: Lake, assets: Sequence[str], values: Sequence[Any]) -> I
     Pruned runs count, and so do other assets' measures that read these assets.
     """
     ledger, searched = lake.ledger, {asset.lower() for asset in assets}
-    entries = [entry for asset in assets for entry in ledger.since(asset, 1)]
-    # Runs of one version have one contract, so one marker stands for many.
-    alike = {(e.asset_key, e.version, e.kind): e.run for e in entries if isinstance(e, RunEntry)}
+    # A number in a contract is far more likely to be a limit than someone's id.
+    words = [value for value in values if isinstance(value, str) and not value.isdecimal()]
+    measured, quoting = set[str](), set[str]()
+    for asset in assets:  # one at a time, since all its markers are read
+        entries = ledger.since(asset, 1)
+        ids = (entry.run for entry in entries if isinstance(entry, RunEntry))
+        runs = ledger.runs(ids, skip_damaged=True).values()
+        measured |= {f"{asset}:{rule.name}" for rule in _stored_measures(runs)}
+        reasons = (cells_of(entry)["reason"] or "" for entry in entries)
+        if mentions("\n".join([*reasons, *_users_texts(runs)]), words):
+            quoting.add(asset)
     lasts = (entry.run for entry in ledger.last_runs() if entry.asset_key not in searched)
-    runs = ledger.runs([*alike.values(), *lasts], skip_damaged=True).values()
-    measured = {
-        f"{run.asset}:{rule.name}"
-        for run in runs
-        if run.figures and (contract := run.declared_contract)
-        for rule in contract.rules
-        if rule.measure
-        and (run.asset.lower() in searched or mentions(rule.measure, assets))
-        and not run.figures.keys().isdisjoint(figures_of(rule, contract))
-    }
+    for run in ledger.runs(lasts, skip_damaged=True).values():
+        reading = (rule for rule in _stored_measures([run]) if mentions(rule.measure or "", assets))
+        measured |= {f"{run.asset}:{rule.name}" for rule in reading}
+        if mentions("\n".join(_users_texts([run])), words):
+            quoting.add(run.asset)
     remedy = "Only dropping the lake and its mirrors removes"
     if measured:
         yield (
@@ -90,17 +113,35 @@ def in_the_ledger(lake: Lake, assets: Sequence[str], values: Sequence[Any]) -> I
             f"{remedy} them. If a figure can be one person's value, mark its column `sensitive`, "
             "and no more are stored"
         )
-    texts = [(entry.asset, cells_of(entry)["reason"] or "") for entry in entries]
-    for run in runs:
-        written = (run.definition.contract, run.comments, [check.waiver for check in run.checks])
-        texts.append((run.asset, msgspec.json.encode(written).decode()))
-    # A number in a contract is far more likely to be a limit than someone's id.
-    words = [value for value in values if isinstance(value, str) and not value.isdecimal()]
-    if quoting := sorted({asset for asset, text in texts if mentions(text, words)}):
+    if quoting:
         yield (
-            f"the ledger, where a contract, description or reason of {', '.join(quoting)} quotes "
-            f"the value. {remedy} it. Take it out of the project, or each run records it again"
+            f"the ledger, where a contract, description or reason of {', '.join(sorted(quoting))} "
+            f"quotes the value. {remedy} it. Take it out of the project, or each run records it "
+            "again"
         )
+
+
+def _stored_measures(runs: Iterable[Run]) -> Iterator[Rule]:
+    """Give the `measure` rules of which these runs have stored a figure."""
+    # Runs of one version have one contract, which is slow to parse.
+    for run in {(run.version, *run.figures): run for run in runs if run.figures}.values():
+        if contract := run.declared_contract:
+            for rule in contract.rules:
+                if rule.measure and not run.figures.keys().isdisjoint(figures_of(rule, contract)):
+                    yield rule
+
+
+def _users_texts(runs: Iterable[Run]) -> Iterator[str]:
+    """Give each text in these runs' contracts, comments and waivers."""
+    written = ((r.definition.contract, r.comments, [c.waiver for c in r.checks]) for r in runs)
+    waiting = [msgspec.json.decode(one) for one in set(map(msgspec.json.encode, written))]
+    while waiting:
+        if isinstance(item := waiting.pop(), str):
+            yield item
+        elif isinstance(item, dict):
+            waiting += [*item, *item.values()]
+        elif isinstance(item, list):
+            waiting += item
 
 
 def leftovers(lake: Lake) -> list[str]:
