@@ -17,7 +17,7 @@ from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import DataraftError, LakeError, log
 from dataraft_dbt.lake.arguments import require_booleans
 from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, opened
-from dataraft_dbt.lake.locate import LakeConfig
+from dataraft_dbt.lake.locate import LakeConfig, with_location
 
 
 def adopt(
@@ -41,7 +41,9 @@ def adopt(
         undo: Give dbt tables under the stable views' names again, and retire those assets.
     """
     require_booleans({"apply": apply, "undo": undo})
-    if not isinstance(lake, Lake | LakeHandle | LakeConfig):
+    if isinstance(lake, LakeConfig):
+        lake = with_location(lake, project_dir=project_dir, profiles_dir=profiles_dir)
+    elif not isinstance(lake, Lake | LakeHandle):
         lake = LakeConfig.from_project(project_dir, profiles_dir=profiles_dir, location=lake)
     config = lake if isinstance(lake, LakeConfig) else lake.config
     project = require_project(project_dir or find_project() or ".")

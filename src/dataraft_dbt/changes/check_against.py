@@ -39,7 +39,7 @@ from dataraft_dbt.display import some_of
 from dataraft_dbt.engines.abilities import LocalDatabase
 from dataraft_dbt.engines.relations import Relation, View
 from dataraft_dbt.errors import ConfigError, LakeError, LakeMissing, log
-from dataraft_dbt.lake.arguments import as_date
+from dataraft_dbt.lake.arguments import as_date, require_booleans
 from dataraft_dbt.lake.lake import Lake, LakeHandle, LakeLike, opened
 from dataraft_dbt.lake.locate import LakeConfig, locate
 from dataraft_dbt.ledger.records import Run
@@ -92,6 +92,7 @@ def check_against(
 
     The other arguments are those of `publish_bundle`.
     """
+    require_booleans({"rows": rows})
     named, leeway = named_models(models, select), Leeway.of(ignore, tolerance)
     build = build_for(lake, result)
     admit_artifacts(build)

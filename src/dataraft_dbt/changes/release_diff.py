@@ -22,6 +22,7 @@ from dataraft_dbt.dbt.builds.provenance import Provenance
 from dataraft_dbt.display import html_table
 from dataraft_dbt.engines.lookup import dialect_of
 from dataraft_dbt.errors import ReleaseNotFound, log
+from dataraft_dbt.lake.arguments import require_booleans
 from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.ledger.recorded_marks import marks_of_run, recorded_marks
 from dataraft_dbt.ledger.records import Run
@@ -113,6 +114,7 @@ def diff(
     `rows` adds samples of the values that changed. Only the dbt project knows all that is
     sensitive, so that takes its artifacts: `result`, or else those of the project at hand.
     """
+    require_booleans({"rows": rows})
     leeway = Leeway.of(ignore, tolerance)
     with opened(lake) as reading:
         ledger = reading.ledger
@@ -121,7 +123,7 @@ def diff(
             raise ReleaseNotFound(
                 f"Release {after.id} of {after.asset} replaced no other. Name two releases."
             )
-        before = find_release(ledger, asset, old or after.previous)
+        before = find_release(ledger, asset, after.previous if old is None else old)
         leeway.require_known({f.name for f in (*before.fields, *after.fields)}, "either release")
         log.info("Comparing the rows of %s", after.asset)
         names = [key] if isinstance(key, str) else key

@@ -24,9 +24,8 @@ from dataraft_dbt.mirrors.destination import is_mirror
 if TYPE_CHECKING:
     from dataraft_dbt.dbt.builds.build_result import BuildResult
 
-_FOR_READERS = (
-    "namespace", "build_suffix", "layers", "dialect", "lock_timeout", "partial", "waivers",
-)  # fmt: skip
+# A reader does without any of these settings whose variables are not set.
+_FOR_WRITERS = ("grants", "mirror", "notify", "retention", "share_storage")
 
 
 class _ForATarget(Settings, frozen=True, kw_only=True):
@@ -91,15 +90,20 @@ def locate(
     A bare location gets the settings of the build's project, or of the project that owns it.
     """
     if isinstance(lake, LakeConfig):
-        if lake.location is not None:
-            return lake
-        found = LakeConfig.from_project(build=build, target=lake.target)
-        return replace(lake, location=found.location, target=found.target)
+        return with_location(lake, build=build)
     if build or lake is None:
         return LakeConfig.from_project(location=lake, build=build, write=write)
     if project := project_owning(lake):
         return _from_project(project, lake, None, None, is_bare=True, write=write)
     return LakeConfig(lake)
+
+
+def with_location(config: LakeConfig, **project: Any) -> LakeConfig:
+    """Give settings that have no location that of the dbt profile, as `from_project` finds it."""
+    if config.location is not None:
+        return config
+    found = LakeConfig.from_project(target=config.target, write=False, **project)
+    return replace(config, location=found.location, target=found.target)
 
 
 def project_owning(lake: Location) -> Path | None:
@@ -208,12 +212,11 @@ def _from_project(
     if has_targets and not target:
         raise document.error(("targets",), "no dbt profile says which target this is. Give one.")
     read = partial(settings_in, document, target, environ_of(project, build))
-    try:
-        settings = read(Settings.__struct_fields__)
-    except ConfigError:
-        if write:
-            raise
-        settings = read(_FOR_READERS)  # who needn't have the variables of mirrors and notifiers
+    optional = () if write else _FOR_WRITERS
+    settings = read([key for key in Settings.__struct_fields__ if key not in optional])
+    for key in optional:
+        with suppress(ConfigError):
+            settings[key] = read([key])[key]
     if settings["mirror"] and not scheme_of(settings["mirror"]):
         settings["mirror"] = str(project / user_path(settings["mirror"]))
     return LakeConfig(location, target=target, **settings)

@@ -17,6 +17,7 @@ from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.duckdb.files import as_in_csv, write_csv, write_parquet
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.errors import ConfigError, LakeError
+from dataraft_dbt.lake.arguments import require_booleans
 from dataraft_dbt.releases.source import Source
 from dataraft_dbt.sql.arrow_values import is_text
 from dataraft_dbt.sql.types import NUMBERS, TIMESTAMPS, Field
@@ -47,6 +48,7 @@ def export(
     In CSV, text that a spreadsheet would run as a formula gets a leading `'`, unless `raw`.
     With `bom`, it starts with the byte-order mark by which Excel knows that it is UTF-8.
     """
+    require_booleans({"raw": raw, "bom": bom})
     target = user_path(path)
     kind = target.suffix.lower()
     if kind not in (".parquet", ".csv"):

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from dataraft_dbt.documents.paths import write_text
+from dataraft_dbt.documents.paths import user_path, write_text
 from dataraft_dbt.documents.typed import decode
 from dataraft_dbt.documents.yaml_text import read_yaml, write_yaml
 from dataraft_dbt.errors import ConfigError, LakeError, ReleaseNotFound, did_you_mean, log
@@ -49,11 +49,6 @@ def read_lock(path: str | os.PathLike[str], lake: Lake) -> LockFile:
             "mirror of it, or lock into a new file."
         )
     return found
-
-
-def write_lock(path: str | os.PathLike[str], content: LockFile) -> None:
-    """Save a lock file as YAML."""
-    write_text(path, write_yaml(msgspec.to_builtins(content)))
 
 
 def locked_release(lake: Lake, path: str | os.PathLike[str], asset: str) -> Run:
@@ -137,13 +132,14 @@ def lock(
     """
     with opened(lake) as reading:
         ledger, handle = reading.ledger, reading.handle()
-        pins = dict(read_lock(path, reading).assets) if Path(path).exists() else {}
+        pins = dict(read_lock(path, reading).assets) if user_path(path).exists() else {}
         listed = [assets] if isinstance(assets, str) else assets or list(pins)
         wanted = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed)
         if not wanted:
             raise ConfigError("There is nothing to lock. Name at least one asset.")
-        runs = current_releases(ledger, [asset for asset in wanted if wanted[asset] is None])
-        runs += [find_release(ledger, asset, name) for asset, name in wanted.items() if name]
+        named = {asset: name for asset, name in wanted.items() if name is not None}
+        runs = current_releases(ledger, [asset for asset in wanted if asset not in named])
+        runs += [find_release(ledger, asset, name) for asset, name in named.items()]
         require_rows(ledger, runs)
         lake_id = ledger.lake_id or ""
     try:
@@ -157,5 +153,6 @@ def lock(
         )
         is_tagged = False
     pins |= {run.asset: _pin(run) for run in runs}
-    write_lock(path, LockFile(lake_id=lake_id, assets=dict(sorted(pins.items()))))
-    return Locked(path=Path(path), releases={r.asset: r.id for r in runs}, is_tagged=is_tagged)
+    content = LockFile(lake_id=lake_id, assets=dict(sorted(pins.items())))
+    write_text(path, write_yaml(msgspec.to_builtins(content)))
+    return Locked(path=user_path(path), releases={r.asset: r.id for r in runs}, is_tagged=is_tagged)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from dataraft_dbt.engines.atomic import AtomicEngine
 from dataraft_dbt.engines.relations import Part, Relation
 from dataraft_dbt.errors import ConfigError, LakeError, log
-from dataraft_dbt.lake.arguments import as_age
+from dataraft_dbt.lake.arguments import as_age, require_booleans
 from dataraft_dbt.lake.lake import Lake, LakeLike, Written, opened
 from dataraft_dbt.lake.settings import Retention
 from dataraft_dbt.ledger.entries import PruneEntry, RunEntry
@@ -68,6 +68,7 @@ def prune(
     spares the one that the current release replaced. Shared parts lose the values that no release
     shows any more.
     """
+    require_booleans({"apply": apply})
     if (release is None) == (keep is None and older_than is None):
         raise ConfigError("Say what to prune: how many to keep, an age, or else one release.")
     if keep is not None and keep < 0:

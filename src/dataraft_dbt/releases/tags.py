@@ -6,7 +6,7 @@ import re
 from typing import Literal
 
 from dataraft_dbt.errors import ConfigError, ReleaseNotFound, did_you_mean
-from dataraft_dbt.lake.arguments import as_name
+from dataraft_dbt.lake.arguments import as_name, require_booleans
 from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.ledger.entries import TagEntry
 from dataraft_dbt.ledger.revision import Revision
@@ -20,6 +20,7 @@ def tag(
 
     A tag that names another release is refused, unless `move`.
     """
+    require_booleans({"move": move})
     if re.fullmatch(r"[rb][0-9a-f]{12}", as_name("A tag", name)):
         raise ConfigError(f"The tag {name!r} would be taken for an id. Choose another name.")
 

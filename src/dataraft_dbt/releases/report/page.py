@@ -14,6 +14,7 @@ from dataraft_dbt.contracts.quantities import spoken
 from dataraft_dbt.display import cell, printable
 from dataraft_dbt.documents.paths import write_text
 from dataraft_dbt.errors import ConfigError
+from dataraft_dbt.lake.arguments import require_booleans
 from dataraft_dbt.lake.lake import LakeLike, opened
 from dataraft_dbt.ledger.recorded_marks import showable_fields
 from dataraft_dbt.releases.report import geometry, measures
@@ -33,6 +34,7 @@ def report(
         limit: How many entries of each asset's history to show. The current release and the last
             run are shown however old they are.
     """
+    require_booleans({"rows": rows})
     if Path(path).suffix.lower() not in (".html", ".htm"):  # a slip must not replace the lake
         raise ConfigError(f"The report's name must end in .html, and {path} doesn't. Rename it.")
     if type(limit) is not int or not 1 <= limit <= _MAX_LIMIT:
