@@ -26,6 +26,7 @@ from support.known_rows import KNOWN
 from support.postgres import PostgresWarehouse
 from support.postgres_server import PostgresServer, binaries
 from support.snowflake import Emulator, SnowflakeWarehouse
+from support.stored import WITH_A_NAMED_VIEW
 from support.trino import TrinoWarehouse
 from support.trino_server import TrinoServer
 from support.warehouse import MODELS, Warehouse
@@ -40,6 +41,8 @@ SERVERS = {
 }
 READS = ("select", "with", "show", "declare", "fetch", "close")
 CONTRACT = dr.Contract(columns={"id": dr.Column(min=0), "day": dr.Column()}, key=["id"])
+STEADY = dr.Contract(rows=dr.Rows(max_change="auto"))
+FILES = MODELS | WITH_A_NAMED_VIEW
 
 
 def write(warehouse, folder, statements):
@@ -68,7 +71,7 @@ def write(warehouse, folder, statements):
     warehouse.put_as_written(on_day(4, 0, 0))  # or the erasure would hold the asset
     dr.erase(lake, "orders", where={"id": [5, 50, 310]}, reason="asked", apply=True)
     publish(on_day(5, -1, 319))  # blocked, with a candidate and samples
-    publish(KNOWN[warehouse.engine], "customers", None)
+    publish(KNOWN[warehouse.engine], "customers", STEADY)  # under a view of its own name
     publish("select 1 as id", "payments", None)
     dr.publish_bundle(
         lake,
@@ -93,7 +96,7 @@ def on_a_server(engine, scratch, folder):
     with ExitStack() as stack:
         start, kind = SERVERS[engine]
         server = stack.enter_context(start(scratch))
-        project = DbtProject.create(scratch / "shop", MODELS, {"prod": server.output("analytics")})
+        project = DbtProject.create(scratch / "shop", FILES, {"prod": server.output("analytics")})
         project.dbt("build")
         warehouse = kind(project, server)
         warehouse.lake = dr.LakeConfig(warehouse.lake.location, namespace="stored")
@@ -111,7 +114,7 @@ def dump(server):
 
 
 def in_a_file(scratch, folder):
-    project = DbtProject.create(scratch / "shop", MODELS)
+    project = DbtProject.create(scratch / "shop", FILES)
     project.dbt("build")
     write(Warehouse(project), folder, [])
     shutil.copy(project.lake, folder)
@@ -120,7 +123,8 @@ def in_a_file(scratch, folder):
 def in_a_ducklake(scratch, folder):
     os.environ["HOME"] = str(scratch)
     ducklake.install_extensions()
-    project = ducklake.build_in(scratch / "shop")
+    project = ducklake.build_in(scratch / "shop").write(WITH_A_NAMED_VIEW)
+    project.dbt("build")
     catalog = project.folder / "shop.ducklake"
     write(ducklake.DuckLakeWarehouse(project, f"ducklake:{catalog}"), folder, [])
     shutil.copy(catalog, folder)

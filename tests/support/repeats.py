@@ -52,7 +52,7 @@ _ON_TRINO = (
     "test_a_contracts_key_comes_first",
     "test_a_diff_agrees_with_a_model",
     "test_without_productions_table",
-    "test_history_ids_and_views_come_back",  # test_format_2.py restores a whole lake
+    "test_history_ids_and_views_come_back",  # tests/stored restores a whole lake
     "test_a_rollback_takes_its_bundle",  # another test rolls a bundle back
     "test_under_any_contract_a_lost_or_narrowed_column",
     "test_a_name_that_someone_takes_midway",  # test_releases.py has a name that is taken before

@@ -9,7 +9,13 @@ import pytest
 from msgspec.structs import replace
 
 FOLDER = Path(__file__).parents[1] / "stored"
-SERVERS = [pytest.param(e, marks=pytest.mark.xdist_group(e)) for e in ("postgres", "trino")]
+ON_POSTGRES = pytest.param("postgres", marks=pytest.mark.xdist_group("postgres"))
+SERVERS = [ON_POSTGRES, pytest.param("trino", marks=pytest.mark.xdist_group("trino"))]
+WITH_A_NAMED_VIEW = {
+    "models/customers.sql": """
+        {{ config(materialized='table', meta={'dataraft': {'view': 'finance.customers'}}) }}
+        select 1 as id"""
+}
 
 
 def unpack(warehouse, format, folder):
@@ -39,6 +45,10 @@ def install(warehouse, format, folder):
 
 
 def drop_our_schemas(warehouse):
-    for name in ("published", "products", "_dataraft", "_dataraft_store"):
+    for name in ("published", "finance", "products", "_dataraft", "_dataraft_store"):
         schema = warehouse.name(name, "table").rpartition(".")[0]
         warehouse.sql(f"drop schema if exists {schema} cascade")
+
+
+def ledger_format(warehouse):
+    return max(row[0] for row in warehouse.rows("_dataraft", "lake"))

@@ -1,4 +1,4 @@
-"""A lake of format 2 opens whole and goes on, with all that this format added."""
+"""A lake of format 2 or 3 opens whole and goes on, with all that these formats added."""
 
 import pyarrow.parquet
 import pytest
@@ -9,8 +9,7 @@ from support.warehouse import rows_of
 import dataraft_dbt as dr
 from dataraft_dbt.store import sharing
 
-ENGINES = ["duckdb", ON_DUCKLAKE, *stored.SERVERS]
-ENGINES += [pytest.param("snowflake", marks=pytest.mark.snowflake)]
+ON_SNOWFLAKE = pytest.param("snowflake", marks=pytest.mark.snowflake)
 
 
 def on_day(day, first, last):
@@ -40,9 +39,7 @@ def assert_whole(lake, lock):
     assert statuses == {"orders": "blocked", "payments": "held", "customers": "published"}
 
 
-@pytest.mark.parametrize("warehouse", ENGINES, indirect=True)
-def test_it_opens_whole_goes_on_and_is_restored(warehouse, tmp_path, monkeypatch):
-    stored.install(warehouse, 2, tmp_path)
+def assert_goes_on_and_is_restored(warehouse, format, tmp_path, monkeypatch):
     lake, mirror, lock = warehouse.lake, tmp_path / "mirror", tmp_path / "dataraft.lock"
     assert_whole(lake, lock)
     assert_whole(mirror, lock)
@@ -68,6 +65,23 @@ def test_it_opens_whole_goes_on_and_is_restored(warehouse, tmp_path, monkeypatch
     assert (dr.verify(lake).problems, dr.verify(mirror).problems) == ((), ())
 
     stored.drop_our_schemas(warehouse)
-    stored.unpack(warehouse, 2, tmp_path / "again")
+    stored.unpack(warehouse, format, tmp_path / "again")
     dr.restore(lake, tmp_path / "again/mirror")
     assert_whole(lake, lock)
+
+
+@pytest.mark.parametrize(
+    "warehouse", ["duckdb", ON_DUCKLAKE, *stored.SERVERS, ON_SNOWFLAKE], indirect=True
+)
+def test_format_2_opens_whole_goes_on_and_is_restored(warehouse, tmp_path, monkeypatch):
+    stored.install(warehouse, 2, tmp_path)
+    assert_goes_on_and_is_restored(warehouse, 2, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("warehouse", ["duckdb", stored.ON_POSTGRES], indirect=True)
+def test_format_3_does_too_and_keeps_its_views_name(warehouse, tmp_path, monkeypatch):
+    stored.install(warehouse, 3, tmp_path)
+    assert stored.ledger_format(warehouse) == 3
+    assert dr.source_release(warehouse.lake, "customers").contract.rows.max_change == "auto"
+    assert_goes_on_and_is_restored(warehouse, 3, tmp_path, monkeypatch)
+    assert [row[0] for row in warehouse.rows("finance", "customers")] == [1, 2]
