@@ -150,7 +150,12 @@ def test_the_contract_commands(dataraft, shop):
         ("history orders", "Nothing has been published"),
         ("prune", "Say what to prune"),
         ("mirror", "Name the mirror"),
-        ("frobnicate", "invalid choice"),
+        ("lock orders=", "ASSET or ASSET=RELEASE"),
+        ("lock =audit", "ASSET or ASSET=RELEASE"),
+        ("tag orders audit r0123456789ab --delete", "Give no release"),
+        ("tag orders audit --delete --move", "no --move"),
+        ("publsh", "There is no command 'publsh'. Did you mean 'publish'?"),
+        ("contract frobnicate", "invalid choice"),
     ],
 )
 def test_a_mistake_exits_2_with_its_cause(dataraft, command, message):

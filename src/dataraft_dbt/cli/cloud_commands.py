@@ -11,57 +11,88 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dataraft_dbt as dr
-from dataraft_dbt.cli.publish_commands import (
+from dataraft_dbt.cli.publish_commands import reply_to
+from dataraft_dbt.cli.publish_options import (
+    add_bundle,
     add_definition_options,
+    add_models,
     add_publication_options,
-    add_subject,
     definition_options,
+    named_models,
     publication_options,
-    reply_to,
-    require_one_subject,
 )
-from dataraft_dbt.cli.shared import Commands, Reply, add_command, lake_of, project_of
+from dataraft_dbt.cli.shared import Commands, Reply, add_command, add_described, lake_of, project_of
 
 if TYPE_CHECKING:
     from dataraft_dbt.dbt.cloud.client import DbtCloud
     from dataraft_dbt.dbt.cloud.runs import CloudRun
 
+_CLOUD = """Start dbt Cloud jobs, and publish what they built.
+
+The token is read from `DBT_CLOUD_API_TOKEN`.
+"""
+_LAST_STEP = "the last step"
+
 
 def register(commands: Commands) -> None:
     """Add the `cloud` commands to the parser."""
-    summary = "Run jobs in dbt Cloud, and publish their runs."
-    group = commands.add_parser(
-        "cloud", help=summary, description=f"{summary} The token is read from DBT_CLOUD_API_TOKEN."
-    ).add_subparsers(metavar="COMMAND", required=True)
+    group = add_described(commands, "cloud", _CLOUD).add_subparsers(
+        metavar="COMMAND", required=True
+    )
 
     parser = _add(group, trigger, subject="job")
     add = parser.add_argument
-    add("--cause", default="Triggered by dataraft", help="the reason that dbt Cloud shows")
-    add("--schema-override", metavar="SCHEMA", help="build into this schema")
-    add("--steps-override", action="append", metavar="COMMAND", help="a step instead of the job's")
+    add(
+        "--cause",
+        default="Triggered by dataraft",
+        metavar="TEXT",
+        help="The reason that dbt Cloud shows for the run.",
+    )
+    add("--schema-override", metavar="SCHEMA", help="Build into this schema instead of the job's.")
+    add(
+        "--steps-override",
+        action="append",
+        metavar="COMMAND",
+        help="Run this dbt command instead of the job's steps. Repeat it for more steps.",
+    )
     add(
         "--run-config",
         metavar="JSON",
         default="{}",
-        help='further fields, as in {"git_branch": "main"}',
+        help='Further fields of the request, such as `{"git_branch": "main"}`.',
     )
-    add("--wait", action="store_true", help="wait until the run has succeeded")
+    add(
+        "--wait",
+        action="store_true",
+        help="Wait until the run ends, and exit 2 unless it succeeded.",
+    )
     _add_waiting(parser)
+
     _add_waiting(_add(group, wait))
     _add(group, status)
     _add(group, cancel)
-    _add_step(_add(group, artifacts), "the last")
+    _add_step(_add(group, artifacts), _LAST_STEP)
+
     parser = _add(group, download)
-    parser.add_argument("path", metavar="PATH", help="under target/, such as manifest.json")
-    parser.add_argument("-o", "--output", type=Path, default=Path(), help="a file or a folder")
-    _add_step(parser, "the last")
-    parser = _add(group, publish, lake=True)
     add = parser.add_argument
-    add_subject(parser)
-    add("--bundle", metavar="NAME", help="a name by which consumers ask for these assets together")
+    add(
+        "path", metavar="PATH", help="The artifact's path under `target/`, such as `manifest.json`."
+    )
+    add(
+        "--output",
+        "-o",
+        type=Path,
+        default=Path(),
+        help="The file or folder to write to. By default, the working directory.",
+    )
+    _add_step(parser, _LAST_STEP)
+
+    parser = _add(group, publish, lake=True)
+    add_models(parser, "the marked models that the run built")
     add_publication_options(parser)
+    add_bundle(parser)
     add_definition_options(parser)
-    _add_step(parser, "all that build or test")
+    _add_step(parser, "all steps that build or test")
     _add_waiting(parser)
 
 
@@ -70,22 +101,41 @@ def _add(
 ) -> ArgumentParser:
     """Add one `cloud` command, with the id of its job or run and the account's options."""
     parser = add_command(group, run.__name__, run, lake=lake)
-    parser.add_argument("id", metavar=subject.upper(), help=f"the {subject}'s id")
-    parser.add_argument("--account-id", help="instead of DBT_CLOUD_ACCOUNT_ID")
-    parser.add_argument("--host", help="the account's own, instead of DBT_CLOUD_HOST")
+    parser.add_argument("id", metavar=subject.upper(), help=f"The {subject}'s id in dbt Cloud.")
+    parser.add_argument(
+        "--account-id", metavar="ID", help="The account. By default, `DBT_CLOUD_ACCOUNT_ID`."
+    )
+    parser.add_argument("--host", help="The account's host name. By default, `DBT_CLOUD_HOST`.")
     return parser
 
 
 def _add_waiting(parser: ArgumentParser) -> None:
     """Add the options for waiting on a run."""
     add = parser.add_argument
-    add("--check-interval", type=float, default=10, metavar="SECONDS", help="between looks (10)")
-    add("--timeout", type=float, default=86_400, metavar="SECONDS", help="to wait at most (a day)")
+    add(
+        "--check-interval",
+        type=float,
+        default=10,
+        metavar="SECONDS",
+        help="How often to ask whether the run has ended. By default, every 10 seconds.",
+    )
+    add(
+        "--timeout",
+        type=float,
+        default=86_400,
+        metavar="SECONDS",
+        help="How long to wait for the run. By default, a day.",
+    )
 
 
 def _add_step(parser: ArgumentParser, default: str) -> None:
     """Add the option `--step`."""
-    parser.add_argument("--step", type=int, help=f"counted from 1; by default {default}")
+    parser.add_argument(
+        "--step",
+        type=int,
+        metavar="N",
+        help=f"Take step N of the run, counted from 1. By default, {default}.",
+    )
 
 
 def _cloud(arguments: Namespace) -> DbtCloud:
@@ -136,12 +186,12 @@ def _run_config(text: str) -> dict[str, Any]:
 
 
 def wait(arguments: Namespace) -> Reply:
-    """Wait until a run has succeeded."""
+    """Wait until a run ends, and exit 2 unless it succeeded."""
     return _reply(_cloud(arguments).wait(arguments.id, **_waiting(arguments)))
 
 
 def status(arguments: Namespace) -> Reply:
-    """Show how a run stands."""
+    """Show a run's status."""
     return _reply(_cloud(arguments).status(arguments.id))
 
 
@@ -164,7 +214,10 @@ def download(arguments: Namespace) -> Reply:
 
 
 def publish(arguments: Namespace) -> Reply:
-    """Wait for a run, and publish one bundle from the steps that built and tested."""
+    """Wait for a run, and publish what it built as one bundle.
+
+    Give `--lake` or `--target`, since your profile's default is seldom the job's database.
+    """
     from dataraft_dbt.publication.refusals.no_build import Intent, reporting_no_build
 
     if not (arguments.lake or arguments.target):
@@ -172,7 +225,7 @@ def publish(arguments: Namespace) -> Reply:
         raise dr.ConfigError(
             "Say which database the job builds into: give --lake, or your profile's --target."
         )
-    require_one_subject(arguments)
+    contracts = named_models(arguments)
     cloud, project = _cloud(arguments), project_of(arguments)
     options = publication_options(arguments) | definition_options(arguments)
     with suppress(dr.BuildFailed):  # its results say which assets the failure holds
@@ -186,6 +239,5 @@ def publish(arguments: Namespace) -> Reply:
     with reporting_no_build(intent):
         build = cloud.build_result(arguments.id, step=arguments.step, project_dir=project)
     lake = lake_of(arguments, None if arguments.target else build)
-    contracts = dict.fromkeys(arguments.models, arguments.contract) or None
     options |= {"name": arguments.bundle, "select": arguments.select}
     return reply_to(dr.publish_bundle(lake, build, contracts, **options), arguments)

@@ -8,42 +8,75 @@ from pathlib import Path
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli import shared
-from dataraft_dbt.cli.shared import DONE, FAILED, Commands, Reply, add_command, deliver
+from dataraft_dbt.cli.shared import (
+    DONE,
+    FAILED,
+    Commands,
+    Reply,
+    add_command,
+    add_described,
+    deliver,
+)
 
-_FILE = "native, ODCS or pandera YAML, or schemas.py:NAME for a pandera schema"
-_TABLE = "which table, in an ODCS file with several"
-_OUTPUT = "write here instead of printing"
+_FORMATS = "native, ODCS or pandera YAML, or `schemas.py:NAME` for a pandera schema"
+_TABLE = "The table to take from an ODCS file that has several."
 
 
 def register(commands: Commands) -> None:
     """Add the `contract` commands to the parser."""
-    parser = commands.add_parser("contract", help="Draft, lint, compare and convert contracts.")
+    parser = add_described(commands, "contract", "Draft, lint, compare and convert contracts.")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     add = add_command(commands, "draft", draft).add_argument
-    add("models", nargs="*", metavar="MODEL", help="a name or unique id; by default those marked")
-    add("--select", "-s", nargs="+", action="extend", metavar="SELECTOR", help="as in dbt")
-    add("--output", "-o", metavar="PATH", help="a file for one model, or a folder for any number")
+    add(
+        "models",
+        nargs="*",
+        metavar="MODEL",
+        help="A name or unique id. By default, the marked models.",
+    )
+    add(
+        "--select",
+        "-s",
+        nargs="+",
+        action="extend",
+        metavar="SELECTOR",
+        help="Take the models that this dbt selector names, whether marked or not.",
+    )
+    add(
+        "--output",
+        "-o",
+        metavar="PATH",
+        help="Write a file for one model, or a folder for any number. A new path with no extension "
+        "is a folder. Without this option, one model's draft is printed.",
+    )
 
     add = add_command(commands, "lint", lint, lake=False).add_argument
-    add("files", nargs="+", metavar="FILE", help=_FILE)
+    add("files", nargs="+", metavar="FILE", help=f"A contract: {_FORMATS}.")
 
     add = add_command(commands, "diff", diff, lake=False).add_argument
-    add("old", help=_FILE)
-    add("new")
+    add("old", metavar="OLD", help=f"The contract before the change: {_FORMATS}.")
+    add("new", metavar="NEW", help="The contract after the change.")
     add("--table", help=_TABLE)
 
     add = add_command(commands, "convert", convert).add_argument
-    add("file", help=f"{_FILE}; or dbt:MODEL")
-    add("--to", choices=("native", "odcs"), default="native", help="(default: native)")
-    add("--table", help=_TABLE)
-    add("--output", "-o", type=Path, metavar="FILE", help=_OUTPUT)
+    add("file", metavar="FILE", help=f"A contract: {_FORMATS}. `dbt:MODEL` is a model's dbt tests.")
+    add(
+        "--to", choices=("native", "odcs"), default="native", help="The format. By default, native."
+    )
+    add("--table", help=f"{_TABLE} It also names the table in ODCS output.")
+    add(
+        "--output", "-o", type=Path, metavar="FILE", help="Write this new file instead of printing."
+    )
 
     add_command(commands, "schema", schema, lake=False)
 
 
 def draft(arguments: Namespace) -> Reply:
-    """Write first contracts from models' columns and dbt's descriptions and tests."""
+    """Write a first contract for a model.
+
+    The draft has the table's columns and types, and dbt's descriptions and tests. What was merely
+    observed in the data is offered in comments. A draft never replaces a file.
+    """
     from dataraft_dbt.documents.paths import user_path, write_text
     from dataraft_dbt.publication.contract_draft import chosen, drafts_of
 
@@ -75,7 +108,7 @@ def draft(arguments: Namespace) -> Reply:
 
 
 def lint(arguments: Namespace) -> Reply:
-    """Read contracts as a publication would, and report what is wrong, with its line."""
+    """Report each mistake in contract files, with its line."""
     from dataraft_dbt.checks.lint import certain_faults
     from dataraft_dbt.contracts.loader import load_all
 
@@ -101,7 +134,10 @@ def lint(arguments: Namespace) -> Reply:
 
 
 def diff(arguments: Namespace) -> Reply:
-    """Say whether a change of contract would block a publication. Needs no database."""
+    """Say whether a change to a contract would break consumers.
+
+    It needs no database, and exits 1 if the change would block a publication.
+    """
     import msgspec
 
     from dataraft_dbt.contracts.loader import describes_table
@@ -138,7 +174,7 @@ def convert(arguments: Namespace) -> Reply:
 
 
 def schema(arguments: Namespace) -> Reply:
-    """Print the JSON schema of the native format, for editors."""
+    """Print the JSON Schema of the native format, for editors."""
     from dataraft_dbt.contracts.json_schema import json_schema
 
     return Reply(json.dumps(json_schema(), indent=2), json_schema())

@@ -24,11 +24,26 @@ from dataraft_dbt.cli import (
     review_commands,
 )
 from dataraft_dbt.cli.progress import showing_progress
-from dataraft_dbt.cli.shared import REFUSED, Reply
+from dataraft_dbt.cli.shared import FAILED, REFUSED, Commands, Reply, add_described, summary_of
 from dataraft_dbt.display import printable, styled
 from dataraft_dbt.documents import working_directory
-from dataraft_dbt.errors import ConfigError, DataraftError, StaleRelease
+from dataraft_dbt.errors import ConfigError, DataraftError, StaleRelease, did_you_mean
 
+# The headings of `dataraft --help` and of the manual's reference. Each command is under one.
+GROUPS = {
+    "Every day": ("publish", "dbt", "check", "list", "history", "show"),
+    "When data is wrong": ("failures", "diff", "rollback"),
+    "Reading and sharing": ("export", "tag", "lock", "sources", "report", "mirror"),
+    "Setting up": ("adopt", "contract", "doctor"),
+    "Upkeep": ("verify", "prune", "retire", "erase", "compact", "restore"),
+    "Schedules and dbt Cloud": ("run", "cloud"),
+}
+_DBT = """Run dbt as typed, and keep a receipt for `publish`.
+
+A receipt is a copy of dbt's artifacts, so that `publish` can treat several dbt commands as one
+build. The output and the exit code are dbt's own. It runs the `dbt` on `PATH`, or the program that
+`DATARAFT_DBT` names.
+"""
 _INTERRUPTED = 130
 
 
@@ -38,6 +53,28 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """Raise `ConfigError` with the message, and don't exit."""
         raise ConfigError(f"{message}. See `{self.prog} --help`.")
+
+
+class _Program(_Parser):
+    """The parser of `dataraft` itself, whose help lists the commands in groups."""
+
+    commands: Commands
+
+    def format_help(self) -> str:
+        """Give the help. argparse can't group commands, so a parser that is only shown does."""
+        shown = argparse.ArgumentParser(
+            usage=f"{self.prog} COMMAND [OPTIONS]",
+            description="Turn a dbt build into checked releases that never change.",
+            epilog="`dataraft COMMAND --help` describes a command, and `dataraft --version` shows "
+            "the version. Exit 0: done. 1: the data or a verification failed. 2: the request was "
+            "refused, or could not run.",
+            add_help=False,
+        )
+        for title, names in GROUPS.items():
+            group = shown.add_argument_group(title)
+            for name in names:
+                group.add_argument(name, help=summary_of(self.commands.choices[name].description))
+        return shown.format_help()
 
 
 class _Version(argparse.Action):
@@ -50,15 +87,11 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser() -> _Program:
     """Build the parser of all the commands."""
-    parser = _Parser(
-        prog="dataraft",
-        description="Turn a successful dbt build into an immutable, checked release.",
-        epilog="Exit 0: done. 1: the data or a verification failed. 2: refused, or could not run.",
-    )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    parser = _Program(prog="dataraft")
+    parser.add_argument("--version", action=_Version, nargs=0)
+    parser.commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=_Parser)
     for module in (
         publish_commands,
         review_commands,
@@ -67,16 +100,22 @@ def build_parser() -> argparse.ArgumentParser:
         contract_commands,
         cloud_commands,
     ):
-        module.register(commands)
-    commands.add_parser("dbt", help="Run dbt as typed, and keep a receipt for `publish`.")
+        module.register(parser.commands)
+    # Only for the help: `main` hands this command's words to dbt unparsed.
+    add_described(parser.commands, "dbt", _DBT).usage = "dataraft dbt ARGUMENT ..."
     return parser
 
 
-def parse(words: list[str]) -> argparse.Namespace:
+def _parse(words: list[str]) -> argparse.Namespace:
     """Parse a command line, and keep the words that are for dbt in `for_dbt`."""
-    _refuse_blanks(ours(words))
-    arguments = build_parser().parse_args(ours(words))
-    arguments.for_dbt = words[len(ours(words)) + 1 :]
+    own, parser = _own_words(words), build_parser()
+    _refuse_blanks(own)
+    name, names = own[0], parser.commands.choices
+    if not name.startswith("-") and name not in names:
+        advice = did_you_mean(name, names)
+        raise ConfigError(f"There is no command {name!r}.{advice} See `dataraft --help`.")
+    arguments = parser.parse_args(own)
+    arguments.for_dbt = words[len(own) + 1 :]
     return arguments
 
 
@@ -91,8 +130,8 @@ def _refuse_blanks(words: list[str]) -> None:
             raise ConfigError(f"{what} is blank. Give it a value, or leave it out.")
 
 
-def ours(words: list[str]) -> list[str]:
-    """Give the words that are ours. In `publish --build`, those after `--` are for dbt."""
+def _own_words(words: list[str]) -> list[str]:
+    """Give the words that are for dataraft. In `publish --build`, those after `--` are dbt's."""
     own = words[: words.index("--")] if "--" in words else words
     return own if words[0] == "publish" and "--build" in own else words
 
@@ -102,43 +141,50 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    progress = complaint = None
+    progress = None
     try:
         if words[0] == "dbt":
-            return run_dbt(words[1:])
-        arguments = parse(words)
+            return _run_dbt(words[1:])
+        arguments = _parse(words)
         with showing_progress() as progress:
             reply: Reply = arguments.run(arguments)
     except DataraftError as error:
-        complaint = f"dataraft: {printable(str(error))}"
-        facts = {"type": type(error).__name__, "reason": getattr(error, "reason", None)}
-        facts |= {"held": held} if (held := getattr(error, "held", ())) else {}
-        code = 1 if isinstance(error, StaleRelease) else REFUSED
-        reply = Reply("", {"error": facts | {"message": str(error)}}, code)
-    except Exception as error:  # a fault of ours, which must not be taken for bad data
+        reply = _reply_to_error(error)
+    except Exception as error:  # a bug, which must not be taken for bad data
         import traceback
 
         traceback.print_exc()
-        reply = Reply(
-            "", {"error": {"type": type(error).__name__, "message": "see stderr"}}, REFUSED
-        )
+        facts = {"type": type(error).__name__, "message": "see stderr"}
+        reply = Reply("", {"error": facts}, REFUSED)
     except KeyboardInterrupt:
         print("dataraft: interrupted. A change is stored whole or not at all.", file=sys.stderr)
         return _INTERRUPTED
     try:
-        is_json = "--json" in ours(words)
-        if progress and progress.place:
-            file = sys.stdout if reply.text and not is_json else sys.stderr
-            print(printable(f"Lake: {progress.place}"), file=file)
-        if complaint:
-            print(complaint, file=sys.stderr)
-        if is_json:
-            print(_as_json(reply.data), flush=True)
-        elif reply.text:
-            print(styled([reply.text]).rstrip("\n"), flush=True)
+        _print(reply, progress.place if progress else "", "--json" in _own_words(words))
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return reply.code
+
+
+def _reply_to_error(error: DataraftError) -> Reply:
+    """Make the reply to an error that the library raised on purpose."""
+    facts = {"type": type(error).__name__, "reason": getattr(error, "reason", None)}
+    facts |= {"held": held} if (held := getattr(error, "held", ())) else {}
+    code = FAILED if isinstance(error, StaleRelease) else REFUSED
+    return Reply("", {"error": facts | {"message": str(error)}}, code, complaint=str(error))
+
+
+def _print(reply: Reply, changed_lake: str, is_json: bool) -> None:
+    """Print a reply, after the name of the lake that the command opened for writing, if any."""
+    if changed_lake:
+        file = sys.stdout if reply.text and not is_json else sys.stderr
+        print(printable(f"Lake: {changed_lake}"), file=file)
+    if reply.complaint:
+        print(f"dataraft: {printable(reply.complaint)}", file=sys.stderr)
+    if is_json:
+        print(_as_json(reply.data), flush=True)
+    elif reply.text:
+        print(styled([reply.text]).rstrip("\n"), flush=True)
 
 
 def program() -> NoReturn:
@@ -161,7 +207,7 @@ def _as_json(data: Any) -> str:
     return json.dumps(plain, indent=2)
 
 
-def run_dbt(words: Sequence[str]) -> int:
+def _run_dbt(words: Sequence[str]) -> int:
     """Run dbt as typed, and return its exit code. If a signal ended dbt, it ends us too."""
     from dataraft_dbt.publication.dbt_runs import run_as_typed
 

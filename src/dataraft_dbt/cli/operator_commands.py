@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from argparse import Namespace
-from pathlib import Path
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.shared import (
@@ -13,81 +12,96 @@ from dataraft_dbt.cli.shared import (
     REFUSED,
     Commands,
     Reply,
+    add_asset_command,
     add_command,
-    artifacts_of,
+    add_data_file,
+    add_yes,
+    artifacts_if_any,
     lake_of,
     pairs,
-    project_of,
-    where_again,
+    same_lake_options,
 )
 from dataraft_dbt.display import screen_width, text_table, wrapped
+
+_REASON = "Say why. The ledger records it."
+_MIRROR = "A folder or `s3://bucket/prefix`. By default, the `mirror` in `dataraft.yml`."
 
 
 def register(commands: Commands) -> None:
     """Add the operator's commands to the parser."""
-    add = add_command(commands, "failures", failures).add_argument
-    add("asset")
-    add("file", type=Path, help="ends in .parquet or .csv")
-    add("--check", metavar="NAME", help="only the rows that failed this check")
-    add("--bom", action="store_true", help="start a CSV with a byte-order mark, for Excel")
+    parser = add_asset_command(commands, "failures", failures)
+    add_data_file(parser)
+    parser.add_argument(
+        "--check", metavar="NAME", help="Write only the rows that failed this check."
+    )
 
     add = add_command(commands, "rollback", rollback).add_argument
-    add("asset", help="an asset, or with --bundle a bundle's id or name")
-    add("--to", metavar="RELEASE", help="an id or a tag; with --bundle, a bundle's id")
-    add("--bundle", action="store_true", help="roll back all the assets of a bundle")
-    add("--alone", action="store_true", help="leave the rest of the asset's bundle as it is")
-    add("--reason", help="why, for the record")
+    add(
+        "asset", metavar="ASSET", help="The asset's name, or with `--bundle` a bundle's id or name."
+    )
+    add(
+        "--to",
+        metavar="RELEASE",
+        help="A release's id or tag, or with `--bundle` a bundle's id. By default, the one before.",
+    )
+    add(
+        "--bundle",
+        action="store_true",
+        help="Take each asset of a bundle back to what it showed before that bundle.",
+    )
+    add("--alone", action="store_true", help="Leave the rest of the asset's bundle as it is.")
+    add("--reason", metavar="TEXT", help=_REASON)
 
-    add = add_command(commands, "retire", retire).add_argument
-    add("asset")
-    add("--reason", help="why, for the record")
+    add = add_asset_command(commands, "retire", retire).add_argument
+    add("--reason", metavar="TEXT", help=_REASON)
 
-    add = add_command(commands, "tag", tag).add_argument
-    add("asset")
-    add("name")
-    add("release", nargs="?", help="by default the current release")
-    add("--move", action="store_true", help="take the tag off another release")
-    add("--delete", action="store_true", help="remove the tag")
-
-    add = add_command(commands, "lock", lock).add_argument
-    add("assets", nargs="*", metavar="ASSET[=RELEASE]", help="by default those in the file")
-    add("--file", type=Path, default=Path("dataraft.lock"), help="(default: dataraft.lock)")
-
-    add_command(commands, "verify", verify).add_argument("asset", nargs="?", help="by default all")
+    add = add_command(commands, "verify", verify).add_argument
+    add("asset", nargs="?", metavar="ASSET", help="The asset to verify. By default, all.")
 
     add_command(commands, "doctor", doctor)
 
-    add = add_command(commands, "prune", prune).add_argument
-    add("asset", nargs="?", help="by default all")
-    add("--keep", type=int, metavar="N", help="keep each asset's N newest releases")
-    add("--older-than", metavar="AGE", help="keep those that are younger, such as 30d")
-    add("--release", metavar="ID", help="drop this one release")
-    add("--yes", action="store_true", help="do it, rather than show the plan")
+    parser = add_command(commands, "prune", prune)
+    add = parser.add_argument
+    add("asset", nargs="?", metavar="ASSET", help="The asset to prune. By default, all.")
+    add("--keep", type=int, metavar="N", help="Keep the N newest releases of each asset.")
+    add("--older-than", metavar="AGE", help="Prune only releases older than this, such as `30d`.")
+    add("--release", metavar="ID", help="Prune just this release, or this blocked run's rows.")
+    add_yes(parser)
 
-    add = add_command(commands, "erase", erase).add_argument
-    add("assets", nargs="*", metavar="ASSET", help="by default all that have the column")
+    parser = add_command(commands, "erase", erase)
+    add = parser.add_argument
+    add(
+        "assets",
+        nargs="*",
+        metavar="ASSET",
+        help="The assets to search. By default, all that have the column.",
+    )
     add(
         "--where",
         action="append",
         required=True,
         metavar="COLUMN=VALUE",
-        help="the rows to erase; repeat it for more values of the same column",
+        help="Erase the rows that have this value. Repeat it for more values of the same column.",
     )
-    add("--reason", required=True, help="why, for the record; it must not hold the value")
-    add("--yes", action="store_true", help="do it, rather than show the plan")
+    add("--reason", required=True, metavar="TEXT", help=f"{_REASON} It must not contain the value.")
+    add_yes(parser)
 
     add_command(commands, "compact", compact)
 
     add = add_command(commands, "mirror", mirror).add_argument
-    add("destination", nargs="?", help="a folder or s3://bucket/prefix; by default dataraft.yml's")
+    add("destination", nargs="?", metavar="DESTINATION", help=_MIRROR)
 
     add = add_command(commands, "restore", restore).add_argument
-    add("mirror", nargs="?", help="a folder or s3://bucket/prefix; by default dataraft.yml's")
+    add("mirror", nargs="?", metavar="MIRROR", help=_MIRROR)
 
 
 def failures(arguments: Namespace) -> Reply:
-    """Write every failing row of an asset's last blocked run."""
-    artifacts = artifacts_of(arguments) if arguments.target_path or project_of(arguments) else None
+    """Write the failing rows of a blocked run to a file.
+
+    The file has every row of the asset's last run that failed a check or drew a warning, without
+    its sensitive columns. If no check has failing rows, there is no file and the exit code is 2.
+    """
+    artifacts = artifacts_if_any(arguments)
     lake = lake_of(arguments, write=False)
     done = dr.failures(
         lake, arguments.asset, arguments.file, arguments.check, result=artifacts, bom=arguments.bom
@@ -96,7 +110,11 @@ def failures(arguments: Namespace) -> Reply:
 
 
 def rollback(arguments: Namespace) -> Reply:
-    """Make an earlier release current again, and hold the asset until that is lifted."""
+    """Make an earlier release current again.
+
+    The rest of the asset's bundle goes back too. Each asset that went back gets no new release
+    until you publish with `--waive "rolled_back=REASON"`. dbt's own tables don't change.
+    """
     from msgspec.structs import replace
 
     from dataraft_dbt.ledger.incidents import describe
@@ -114,9 +132,8 @@ def rollback(arguments: Namespace) -> Reply:
         undos = [f"{shlex.quote(name)} --to {done.before}{alone}"] if done.before else []
     lines = [describe(switches)]
     if any(switch.before != switch.after for switch in switches):
-        lines += [
-            f"To undo this: dataraft rollback {undo}{_again(arguments, lake)}" for undo in undos
-        ]
+        options = _undo_options(arguments, lake)
+        lines += [f"To undo this: dataraft rollback {undo}{options}" for undo in undos]
     return Reply("\n".join(lines), switches)
 
 
@@ -133,49 +150,29 @@ def _undoing_a_bundle(lake: dr.LakeConfig, name: str, switches: list[dr.Switch])
     return [f"{shlex.quote(asset)} --to {release} --alone" for asset, release in left.items()]
 
 
-def _again(arguments: Namespace, lake: dr.LakeConfig) -> str:
-    """Give the options for an undo command. They name the target, as the last build's
-    may change.
-    """
-    return where_again(Namespace(**vars(arguments) | {"target": lake.target}))
+def _undo_options(arguments: Namespace, lake: dr.LakeConfig) -> str:
+    """Give the options of an undo command, with the target: the last build's may change."""
+    return same_lake_options(Namespace(**vars(arguments) | {"target": lake.target}))
 
 
 def retire(arguments: Namespace) -> Reply:
-    """Drop an asset's view, on the record. Its releases may then be pruned."""
+    """Drop an asset's stable view.
+
+    Its releases stay readable by id, and since none is current, they may be pruned.
+    """
     lake = lake_of(arguments)
     done = dr.retire(lake, arguments.asset, reason=arguments.reason)
-    undo = (
-        f"dataraft rollback {shlex.quote(done.asset)} --to {done.before}{_again(arguments, lake)}"
-    )
+    options = _undo_options(arguments, lake)
+    undo = f"dataraft rollback {shlex.quote(done.asset)} --to {done.before}{options}"
     return Reply(f"{done.asset} is retired. To undo this: {undo}", done)
 
 
-def tag(arguments: Namespace) -> Reply:
-    """Name a release, which also keeps it from being pruned."""
-    lake, asset, name = lake_of(arguments), arguments.asset, arguments.name
-    if arguments.delete:
-        release = dr.untag(lake, asset, name)
-    else:
-        release = dr.tag(lake, asset, name, arguments.release, move=arguments.move)
-    verb = "no longer has" if arguments.delete else "has"
-    text = f"Release {release} of {asset} {verb} the tag {name}."
-    return Reply(
-        text, {"asset": asset, "tag": name, "release": release, "deleted": arguments.delete}
-    )
-
-
-def lock(arguments: Namespace) -> Reply:
-    """Pin releases in a lock file, to get the same data again."""
-    wanted = {a: release or None for a, _, release in (w.partition("=") for w in arguments.assets)}
-    done = dr.lock(lake_of(arguments), wanted, arguments.file)
-    lines = [
-        f"{asset}: pinned {release} in {done.path}." for asset, release in done.releases.items()
-    ]
-    return Reply("\n".join(lines), done)
-
-
 def verify(arguments: Namespace) -> Reply:
-    """Recompute digests and audit the ledger."""
+    """Check that nobody has changed what is stored.
+
+    This computes the digests of the rows again, follows the ledger's chain of hashes, and compares
+    each view with what it should be.
+    """
     import msgspec
 
     found = dr.verify(lake_of(arguments), arguments.asset)
@@ -185,7 +182,10 @@ def verify(arguments: Namespace) -> Reply:
 
 
 def doctor(arguments: Namespace) -> Reply:
-    """Try our promises on this lake, in a scratch namespace that is removed afterwards."""
+    """Try dataraft's guarantees on your own database.
+
+    It works in scratch schemas, which it removes afterwards, and needs no dbt build.
+    """
     import msgspec
 
     found = dr.doctor(lake_of(arguments))
@@ -195,7 +195,11 @@ def doctor(arguments: Namespace) -> Reply:
 
 
 def prune(arguments: Namespace) -> Reply:
-    """Drop the rows of old releases, but never of a current or tagged one."""
+    """Drop the rows of old releases.
+
+    Current and tagged releases are never pruned, and the history stays. With both `--keep` and
+    `--older-than`, a release must be past both limits. Without `--yes`, this only shows the plan.
+    """
     which = {key: getattr(arguments, key) for key in ("keep", "older_than", "release")}
     plan = dr.prune(lake_of(arguments), arguments.asset, apply=arguments.yes, **which)
     if not (plan.releases or plan.samples or plan.candidates or plan.trimmed or plan.problems):
@@ -223,7 +227,11 @@ def prune(arguments: Namespace) -> Reply:
 
 
 def erase(arguments: Namespace) -> Reply:
-    """Remove someone's rows from every release, kept candidate, sample and mirror."""
+    """Remove someone's rows from every release.
+
+    They also go from blocked candidates, samples and mirrors, but not from dbt's own tables. This
+    can't be undone. Without `--yes`, it only shows the plan.
+    """
     where: dict[str, list[str]] = {}
     for item in arguments.where:
         [(column, value)] = pairs([item], "--where COLUMN=VALUE").items()
@@ -274,23 +282,27 @@ def _erased(done: dr.Erasure) -> list[str]:
 
 
 def compact(arguments: Namespace) -> Reply:
-    """Remove the bytes of erased rows from a DuckDB file, or from PostgreSQL's tables."""
+    """Clear erased values out of the database's files.
+
+    On DuckDB this rewrites the file, and on PostgreSQL the samples and the statistics.
+    """
     done = dr.compact(lake_of(arguments))
     before, after = (f"{size / 1e6:,.1f} MB" for size in (done.bytes_before, done.bytes_after))
     return Reply(f"Compacted from {before} to {after}.", done)
 
 
 def mirror(arguments: Namespace) -> Reply:
-    """Copy new releases to a folder or S3 as Parquet, where readers don't hold up dbt."""
+    """Copy the releases to Parquet files, in a folder or on S3.
+
+    Only what is new is copied. Readers of a mirror never lock the lake, and no grants apply there.
+    """
     done = dr.mirror(lake_of(arguments), arguments.destination)
-    counts = (
-        f"{done.entries:,}, files copied: {done.files_copied:,}, removed: {done.files_removed:,}"
-    )
-    return Reply(f"{done.mirror} is up to date (new entries: {counts}).", done)
+    files = f"files copied: {done.files_copied:,}, removed: {done.files_removed:,}"
+    return Reply(f"{done.mirror} is up to date (new entries: {done.entries:,}, {files}).", done)
 
 
 def restore(arguments: Namespace) -> Reply:
-    """Fill a lake that has no ledger from its mirror, history included."""
+    """Fill a lake that has no ledger from its mirror."""
     done = dr.restore(lake_of(arguments), arguments.mirror)
     counts = f"assets: {done.assets:,}, releases: {done.releases:,}, entries: {done.entries:,}"
     return Reply(f"Restored from {done.mirror} ({counts}).", done)

@@ -1,15 +1,24 @@
-"""`publish`, `run` and `adopt`."""
+"""The commands that make releases, `publish` and `run`, and `adopt`, which comes before them."""
 
 from __future__ import annotations
 
 import shlex
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli import shared
+from dataraft_dbt.cli.publish_options import (
+    add_bundle,
+    add_definition_options,
+    add_models,
+    add_publication_options,
+    definition_options,
+    named_models,
+    publication_options,
+)
 from dataraft_dbt.cli.shared import (
     DONE,
     FAILED,
@@ -18,7 +27,6 @@ from dataraft_dbt.cli.shared import (
     Reply,
     add_command,
     lake_of,
-    pairs,
     project_of,
 )
 
@@ -31,110 +39,45 @@ _CODES = {"published": DONE, "blocked": FAILED, "held": FAILED, "failed": FAILED
 def register(commands: Commands) -> None:
     """Add `publish`, `run` and `adopt` to the parser."""
     parser = add_command(commands, "publish", publish)
-    add_subject(parser)
-    parser.add_argument(
+    add = parser.add_argument
+    add_models(parser, "the marked models that dbt built")
+    add(
         "--build",
         action="store_true",
-        help="run `dbt build` first, with any options that follow `--`",
+        help="Run `dbt build` first. Options after `--` go to dbt. If you name models, dbt builds "
+        "them and all upstream of them.",
     )
-    parser.add_argument(
+    add(
         "--test-once",
         action="store_true",
-        help="with --build: have dbt leave out the tests that we can run, a table's in one scan",
+        help="With `--build`, have dbt leave out the commonest tests, and run them here in one "
+        "scan of each table.",
     )
     add_publication_options(parser)
-    add = parser.add_argument
-    add("--asset", help="the name to publish one model under")
-    add("--bundle", metavar="NAME", help="a name by which consumers ask for these assets together")
-    add("--full-copy", action="store_true", help="share no storage with earlier releases")
+    add("--asset", metavar="NAME", help="Publish one model under this name.")
+    add_bundle(parser)
+    add("--full-copy", action="store_true", help="Share no storage with earlier releases.")
     add_definition_options(parser)
+
     parser = add_command(commands, "run", run)
-    parser.add_argument("schedule", metavar="SCHEDULE", help="its name in dataraft.yml")
-    parser.add_argument("--plan", action="store_true", help="show the steps, and run nothing")
+    add = parser.add_argument
+    add("schedule", metavar="SCHEDULE", help="The schedule's name in `dataraft.yml`.")
+    add("--plan", action="store_true", help="Show the steps, and run none of them.")
     add_publication_options(parser)
-    add = add_command(commands, "adopt", adopt).add_argument
-    add("--yes", action="store_true", help="do it, rather than show the plan")
-    add("--undo", action="store_true", help="give dbt its tables back, with their history")
 
-
-def add_subject(parser: ArgumentParser) -> None:
-    """Add the arguments that say what to publish: models, `--select` and `--contract`."""
-    add = parser.add_argument
-    add("models", nargs="*", metavar="MODEL", help="a name or unique id; by default those marked")
-    add(
-        "--select",
-        "-s",
-        nargs="+",
-        action="extend",
-        metavar="SELECTOR",
-        help="the marked models among those that dbt selects",
-    )
-    add(
-        "--contract",
-        action="append",
-        metavar="FILE",
-        help="a contract file, or `dbt` for dbt's own tests; all that are given apply",
-    )
-
-
-def require_one_subject(arguments: Namespace) -> None:
-    """Refuse both models and `--select`, and a `--contract` with no models."""
-    if arguments.models and arguments.select:
-        raise dr.ConfigError("Give either the models or --select, not both.")
-    if arguments.contract and not arguments.models:
-        raise dr.ConfigError("--contract needs the models that it is for. Name them.")
-
-
-def add_waive(parser: ArgumentParser) -> None:
-    """Add the option `--waive`."""
+    parser = add_command(commands, "adopt", adopt)
+    shared.add_yes(parser)
     parser.add_argument(
-        "--waive", action="append", metavar="CHECK=REASON", help="let a check by, on the record"
+        "--undo", action="store_true", help="Give dbt its tables back, with their history."
     )
-
-
-def add_publication_options(parser: ArgumentParser) -> None:
-    """Add the options of a publication, such as `--business-date`."""
-    add = parser.add_argument
-    add("--business-date", metavar="DATE", help="the day that the data is about")
-    add("--backfill", action="store_true", help="store an earlier date without making it current")
-    add("--idempotency-key", metavar="KEY", help="a key that has published returns that run")
-    add(
-        "--partial",
-        action=BooleanOptionalAction,
-        help="release what is sound, and hold what a failure affects",
-    )
-    add_waive(parser)
-
-
-def publication_options(arguments: Namespace) -> dict[str, Any]:
-    """Give those options as keyword arguments for the library."""
-    options = {
-        key: getattr(arguments, key)
-        for key in ("business_date", "backfill", "idempotency_key", "partial")
-    }
-    return options | {"waive": waivers(arguments), "stop_on_failure": False}
-
-
-def add_definition_options(parser: ArgumentParser) -> None:
-    """Add the options that define an asset: its layer and its versions."""
-    add = parser.add_argument
-    add("--layer", help="the schema of the release's view")
-    add("--code-version", help="instead of the hash of the model and all upstream")
-    add("--version", help="instead of the hash of the definition")
-
-
-def definition_options(arguments: Namespace) -> dict[str, Any]:
-    """Give those options as keyword arguments for the library."""
-    return {key: getattr(arguments, key) for key in ("layer", "code_version", "version")}
-
-
-def waivers(arguments: Namespace) -> dict[str, str]:
-    """Give the reason for each check that `--waive` names."""
-    return pairs(arguments.waive, '--waive "key=the reason"')
 
 
 def publish(arguments: Namespace) -> Reply:
-    """Publish models from the last dbt build; several go as one bundle."""
+    """Check the last dbt build's models, and release them.
+
+    Each model is copied, and the copy is checked against the model's contract. Several models form
+    a bundle: all are released, or none. Until a copy passes, consumers see the last release.
+    """
     from msgspec.structs import replace
 
     from dataraft_dbt.publication.dbt_runs import failure_as_build_failed
@@ -145,7 +88,7 @@ def publish(arguments: Namespace) -> Reply:
     is_bundle = len(models) != 1 or arguments.bundle
     if is_bundle and arguments.asset:
         raise dr.ConfigError("--asset names one model's asset. Give one model, and no --bundle.")
-    require_one_subject(arguments)
+    contracts = named_models(arguments)
     if arguments.test_once and not arguments.build:
         raise dr.ConfigError("--test-once changes what dbt runs. Give --build with it.")
     with reporting_no_build(intent := _intent(arguments)):
@@ -158,15 +101,14 @@ def publish(arguments: Namespace) -> Reply:
         if is_bundle:
             # A build of our own has run just what was selected.
             options["select"] = None if arguments.build else arguments.select
-            contracts = dict.fromkeys(models, contract) or None
             outcome = dr.publish_bundle(lake, build, contracts, name=arguments.bundle, **options)
             return reply_to(outcome, arguments)
         try:
             run = dr.publish(lake, build, models[0], contract, asset=arguments.asset, **options)
         except dr.PublicationRefused as refusal:
-            if not any(hold.culprits for hold in refusal.held) or not (
-                lake.partial if arguments.partial is None else arguments.partial
-            ):
+            # With `--partial`, a model that a dbt failure holds is an outcome, as in a bundle.
+            is_partial = lake.partial if arguments.partial is None else arguments.partial
+            if not (is_partial and any(hold.culprits for hold in refusal.held)):
                 raise
             held = {hold.asset: hold for hold in refusal.held}
             return reply_to(
@@ -202,8 +144,10 @@ def reply_to(outcome: dr.RunResult | dr.BundleResult, arguments: Namespace) -> R
     built = max((run.provenance for run in runs), key=lambda one: one.built_at, default=None)
     lines = [f"dbt build {built.invocation_id} of {built.built_at:%F %T} UTC"] if built else []
     lines.append(str(outcome))
-    lines += [hint + shared.where_again(arguments) for hint in map(_where_to_look, runs) if hint]
-    # 2 would say that nothing was released.
+    lines += [
+        hint + shared.same_lake_options(arguments) for hint in map(_where_to_look, runs) if hint
+    ]
+    # A partial publication never exits with REFUSED, which says that nothing was released.
     is_partial = isinstance(outcome, dr.BundleResult) and outcome.is_partial
     code = min(_CODES[outcome.status], FAILED if is_partial else REFUSED)
     return Reply("\n".join(lines), outcome.to_dict() if arguments.json else None, code)
@@ -229,7 +173,7 @@ def _run_dbt(arguments: Namespace) -> dr.BuildResult:
     from dataraft_dbt.engines.lookup import require_supported
     from dataraft_dbt.publication.dbt_runs import build_models
 
-    if (project := shared.project_of(arguments)) is None:
+    if (project := project_of(arguments)) is None:
         raise dr.ConfigError(
             "--build needs a dbt project. Run it inside one, or give --project-dir."
         )
@@ -263,7 +207,10 @@ def _run_dbt(arguments: Namespace) -> dr.BuildResult:
 
 
 def _are_the_options_at_fault(arguments: Namespace, project: Path, parsing: dict[str, Any]) -> bool:
-    """Say whether dbt, which left no results, has both a sound project and its database."""
+    """Say whether dbt left no results because of the command line, which is no incident.
+
+    It is so if `--vars` is no mapping, or if the project parses and its database can be reached.
+    """
     from dataraft_dbt.dbt.commands.selection import parsed_manifest
     from dataraft_dbt.documents.yaml_text import parse_yaml
     from dataraft_dbt.lake.lake import impatient, opened
@@ -282,7 +229,11 @@ def _are_the_options_at_fault(arguments: Namespace, project: Path, parsing: dict
 
 
 def run(arguments: Namespace) -> Reply:
-    """Run a schedule: its pipelines, then `dbt build`, then one publication."""
+    """Run a schedule: load its sources, build, and publish.
+
+    The schedule's pipelines run first, then `dbt build`, and then one publication. dataraft has no
+    timer, so start this command from cron, CI or an orchestrator.
+    """
     from dataraft_dbt.dbt.builds.profiles import target_name
     from dataraft_dbt.integrations.schedules.plan import plan_schedule
     from dataraft_dbt.integrations.schedules.runner import run_schedule
@@ -302,7 +253,12 @@ def run(arguments: Namespace) -> Reply:
 
 
 def adopt(arguments: Namespace) -> Reply:
-    """Let releases take the names of the tables that dbt used to build."""
+    """Let releases take the names of dbt's old tables.
+
+    Incremental models and snapshots get a copy of their history in the schema where dbt now builds.
+    The next publication that passes puts each view in its old table's place, and keeps that table.
+    Without `--yes`, this only shows the plan.
+    """
     done = dr.adopt(
         lake_of(arguments),
         project_of(arguments),

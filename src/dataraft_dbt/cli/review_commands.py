@@ -2,57 +2,96 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import Namespace
 from pathlib import Path
 
 import dataraft_dbt as dr
-from dataraft_dbt.cli import publish_commands, shared
+from dataraft_dbt.cli import publish_options, shared
 from dataraft_dbt.cli.reader_commands import sample_tables
-from dataraft_dbt.cli.shared import DONE, FAILED, REFUSED, Commands, Reply, add_command, lake_of
+from dataraft_dbt.cli.shared import (
+    DONE,
+    FAILED,
+    REFUSED,
+    Commands,
+    Options,
+    Reply,
+    add_asset_command,
+    add_command,
+    lake_of,
+)
 
 _CODES = {"failed": FAILED, "blocked": FAILED, "error": REFUSED, "refused": REFUSED}
-_AS_IN_PUBLISH = ("business_date", "backfill", "partial", "layer", "code_version", "version")
+_AS_IN_PUBLISH = (*publish_options.DATING_KEYS, "partial", *publish_options.DEFINITION_KEYS)
 
 
 def register(commands: Commands) -> None:
     """Add `check` and `diff` to the parser."""
     parser = add_command(commands, "check", check)
-    publish_commands.add_subject(parser)
-    publish_commands.add_waive(parser)
-    parser.add_argument("--rows", action="store_true", help="show some failing and changed rows")
-    _add_against(parser)
-
-    parser = add_command(commands, "diff", diff)
+    publish_options.add_models(parser, "the marked models")
+    publish_options.add_waive(parser)
     add = parser.add_argument
-    add("asset")
-    add("old", nargs="?", help="an id or a tag; by default the release that NEW replaced")
-    add("new", nargs="?", help="by default the current release")
-    add("--key", action="append", metavar="COLUMN", help="instead of the declared key")
-    add("--rows", action="store_true", help="show some of the values that changed")
+    add(
+        "--rows",
+        action="store_true",
+        help="Show some failing rows, and with `--against` some changed rows.",
+    )
+    add(
+        "--against",
+        metavar="TARGET",
+        help="Say what this build would do to the releases of that dbt target, such as `prod`. By "
+        "default it takes the marked models that were built, or whose contract has changed.",
+    )
+    against = parser.add_argument_group("only with --against")
+    against.add_argument(
+        "--markdown", action="store_true", help="Print the result as a comment for a pull request."
+    )
+    _add_leeway(against)
+    publish_options.add_partial(against)
+    publish_options.add_dating(against)
+    publish_options.add_definition_options(against)
+
+    parser = add_asset_command(commands, "diff", diff)
+    add = parser.add_argument
+    add(
+        "old",
+        nargs="?",
+        metavar="OLD",
+        help="A release's id or tag. By default, the release that the new one replaced.",
+    )
+    add("new", nargs="?", metavar="NEW", help="Another id or tag. By default, the current release.")
+    add(
+        "--key",
+        action="append",
+        metavar="COLUMN",
+        help="Match rows by this column, instead of by the key that the contract or dbt declares. "
+        "Repeat it for a key of several columns.",
+    )
+    add("--rows", action="store_true", help="Show some of the values that changed.")
     _add_leeway(parser)
 
 
-def _add_leeway(parser: ArgumentParser) -> None:
+def _add_leeway(options: Options) -> None:
     """Add the options that leave differences out of a comparison of rows."""
-    add = parser.add_argument
-    add("--ignore", action="append", metavar="COLUMN", help="leave it out when rows are compared")
-    add("--tolerance", metavar="SHARE", help="by which floats may differ, as 0.1%% or 1e-9")
-
-
-def _add_against(parser: ArgumentParser) -> None:
-    """Add `--against`, and the options that need it."""
-    add = parser.add_argument
-    add("--against", metavar="TARGET", help="judge this build beside that dbt target's releases")
-    add("--markdown", action="store_true", help="with --against, print a pull request's comment")
-    _add_leeway(parser)
-    add("--business-date", metavar="DATE", help="with --against, as in publish; so are the next")
-    add("--backfill", action="store_true")
-    add("--partial", action=BooleanOptionalAction)
-    publish_commands.add_definition_options(parser)
+    add = options.add_argument
+    add(
+        "--ignore",
+        action="append",
+        metavar="COLUMN",
+        help="Leave this column out when rows are compared. Repeat it for more columns.",
+    )
+    add(
+        "--tolerance",
+        metavar="SHARE",
+        help="Take floats as equal if they differ by at most this share, such as `0.1%%`.",
+    )
 
 
 def check(arguments: Namespace) -> Reply:
-    """Check live relations, and say what `publish` would do. Writes nothing."""
+    """Check dbt's tables as they are now, and write nothing.
+
+    This works even after a failed build. It also says what would make `publish` refuse a model, but
+    without `--against` only the data decides the exit code.
+    """
     if arguments.against is not None:
         return _check_against(arguments)
     for key in ("markdown", "ignore", "tolerance", *_AS_IN_PUBLISH):
@@ -76,8 +115,7 @@ def _check_live(arguments: Namespace) -> list[dr.CheckReport]:
     from dataraft_dbt.publication.check import check_models
     from dataraft_dbt.publication.request.arguments import Request
 
-    if arguments.models and arguments.select:
-        raise dr.ConfigError("Give either the models or --select, not both.")
+    publish_options.refuse_models_with_selector(arguments)
     lake, compiled = shared.lake_and_project(arguments)
     manifest = compiled.manifest
     models = arguments.models or [node.unique_id for node in marked_nodes(manifest)]
@@ -94,17 +132,15 @@ def _check_live(arguments: Namespace) -> list[dr.CheckReport]:
     if not models:
         raise dr.ConfigError("No model is marked with `meta.dataraft`. Name the models to check.")
     contracts = dict.fromkeys(models, arguments.contract)
-    request = Request(models=contracts, is_bundle=True, waive=publish_commands.waivers(arguments))
+    request = Request(models=contracts, is_bundle=True, waive=publish_options.waivers(arguments))
     return check_models(lake, compiled, request)
 
 
 def _check_against(arguments: Namespace) -> Reply:
     """Run `check --against`, and make its reply."""
-    publish_commands.require_one_subject(arguments)
+    models = publish_options.named_models(arguments)
     if arguments.markdown and arguments.json:
         raise dr.ConfigError("Give either --markdown or --json, not both.")
-    if not arguments.against.strip():
-        raise dr.ConfigError("--against is empty. Name a dbt target.")
     build = shared.build_of(arguments)
     against = dr.LakeConfig.from_project(
         shared.project_of(arguments),
@@ -116,12 +152,12 @@ def _check_against(arguments: Namespace) -> Reply:
         lake_of(arguments, build, write=False),
         build,
         against,
-        dict.fromkeys(arguments.models, arguments.contract) or None,
+        models,
         select=arguments.select,
         ignore=arguments.ignore,
         tolerance=arguments.tolerance,
         rows=arguments.rows,
-        waive=publish_commands.waivers(arguments),
+        waive=publish_options.waivers(arguments),
         **{key: getattr(arguments, key) for key in _AS_IN_PUBLISH},
     )
     code = min(_CODES.get(found.verdict, DONE), FAILED if found.is_partial else REFUSED)
@@ -132,7 +168,6 @@ def diff(arguments: Namespace) -> Reply:
     """Compare two releases: schema, contract, dbt code and rows."""
     import msgspec
 
-    is_placed = arguments.rows and (arguments.target_path or shared.project_of(arguments))
     found = dr.diff(
         lake_of(arguments),
         arguments.asset,
@@ -142,7 +177,7 @@ def diff(arguments: Namespace) -> Reply:
         ignore=arguments.ignore,
         tolerance=arguments.tolerance,
         rows=arguments.rows,
-        result=shared.artifacts_of(arguments) if is_placed else None,
+        result=shared.artifacts_if_any(arguments) if arguments.rows else None,
     )
     text = "\n".join([str(found), *sample_tables(found.samples)])
     return Reply(text, msgspec.structs.asdict(found) | {"is_equal": found.is_equal})

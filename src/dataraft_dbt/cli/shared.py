@@ -1,11 +1,11 @@
-"""What all commands share: their reply, their common flags, and finding the lake."""
+"""What all commands share: their reply, their common options, and finding the lake."""
 
 from __future__ import annotations
 
 import os
 import re
 import shlex
-from argparse import ArgumentParser, Namespace, _SubParsersAction
+from argparse import ArgumentParser, Namespace, _ActionsContainer, _SubParsersAction
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,35 +18,83 @@ if TYPE_CHECKING:
     from dataraft_dbt.dbt.builds.compiled_project import Compiled
 
 Commands: TypeAlias = "_SubParsersAction[Any]"
+Options: TypeAlias = _ActionsContainer  # a parser, or a group of its options
 DONE, FAILED, REFUSED = 0, 1, 2
+FINDING_THE_LAKE = "finding the lake (a dbt project needs none of these)"
 
 
 class Reply(NamedTuple):
-    """What a command answers: `text` for people, `data` for `--json`, and the exit `code`."""
+    """What a command answers: `text` for people, `data` for `--json`, and the exit `code`.
+
+    A `complaint` goes to stderr, with or without `--json`.
+    """
 
     text: str
     data: Any
     code: int = DONE
+    complaint: str = ""
 
 
 def add_command(
     commands: Commands, name: str, run: Callable[[Namespace], Reply], *, lake: bool = True
 ) -> ArgumentParser:
     """Add a command with the common options. The docstring of `run` is its help."""
-    summary = (run.__doc__ or "").partition("\n")[0]
-    parser: ArgumentParser = commands.add_parser(
-        name, help=summary, description=run.__doc__, allow_abbrev=False
-    )
+    parser = add_described(commands, name, run.__doc__ or "")
     parser.set_defaults(run=run)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--json", action="store_true", help="Print only JSON, errors included.")
     if lake:
-        add = parser.add_argument_group("where (inside a dbt project none is needed)").add_argument
-        add("--lake", help="a DuckDB file, a ducklake: address, a database URL, or a mirror")
-        add("--namespace", help="the prefix of the lake's schemas, instead of dataraft.yml's")
-        add("--project-dir", type=Path, help="the dbt project")
-        add("--profiles-dir", type=Path, help="the folder of profiles.yml")
-        add("--target", help="the dbt target; by default DBT_TARGET, then that of the last build")
-        add("--target-path", type=Path, help="the folder of dbt's artifacts")
+        _add_lake_options(parser.add_argument_group(FINDING_THE_LAKE))
+    return parser
+
+
+def add_described(commands: Commands, name: str, description: str) -> ArgumentParser:
+    """Add a parser with no options. A list of commands shows its description's first line."""
+    parser: ArgumentParser = commands.add_parser(
+        name, help=summary_of(description), description=description, allow_abbrev=False
+    )
+    return parser
+
+
+def summary_of(description: str) -> str:
+    """Give the first line of a command's description."""
+    return description.partition("\n")[0]
+
+
+def _add_lake_options(options: Options) -> None:
+    """Add the options that say which lake a command works on."""
+    add = options.add_argument
+    add("--lake", help="A DuckDB file, a `ducklake:` address, a database URL, or a mirror.")
+    add("--namespace", help="The prefix of dataraft's schemas. By default, that in `dataraft.yml`.")
+    add(
+        "--target",
+        help="The dbt target. By default `DBT_TARGET`, or else the target of the last build.",
+    )
+    for option, meaning in {
+        "--project-dir": "The dbt project. By default, the one that you are in.",
+        "--profiles-dir": "The folder of dbt's `profiles.yml`.",
+        "--target-path": "The folder of dbt's artifacts, which is usually `target`.",
+    }.items():
+        add(option, type=Path, metavar="FOLDER", help=meaning)
+
+
+def add_yes(parser: ArgumentParser) -> None:
+    """Add `--yes`, without which a command only shows its plan."""
+    parser.add_argument("--yes", action="store_true", help="Carry out the plan.")
+
+
+def add_data_file(parser: ArgumentParser) -> None:
+    """Add the Parquet or CSV file that a command writes, and `--bom`."""
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="The file to write: `.parquet` or `.csv`.")
+    add("--bom", action="store_true", help="Start a CSV file with a byte-order mark, for Excel.")
+
+
+def add_asset_command(
+    commands: Commands, name: str, run: Callable[[Namespace], Reply]
+) -> ArgumentParser:
+    """Add a command whose first argument is an asset."""
+    parser = add_command(commands, name, run)
+    parser.add_argument("asset", metavar="ASSET", help="The asset's name.")
     return parser
 
 
@@ -74,14 +122,12 @@ def artifacts_of(arguments: Namespace) -> Path:
     return Path(arguments.target_path).resolve()
 
 
-def asked_target(arguments: Namespace) -> str | None:
-    """Give the target that `--target` or DBT_TARGET names."""
-    from dataraft_dbt.dbt.project.flags import dbt_variable
-
-    return arguments.target or dbt_variable("TARGET", os.environ)
+def artifacts_if_any(arguments: Namespace) -> Path | None:
+    """Give the folder of dbt's artifacts, or None outside a project and without `--target-path`."""
+    return artifacts_of(arguments) if arguments.target_path or project_of(arguments) else None
 
 
-def where_again(arguments: Namespace) -> str:
+def same_lake_options(arguments: Namespace) -> str:
     """Give the options that lead a later command to the same lake, but never a URL's text."""
     keys = ["namespace", "project_dir", "profiles_dir", "target", "target_path"]
     given = {key: getattr(arguments, key) for key in ("lake", *keys) if getattr(arguments, key)}
@@ -91,10 +137,12 @@ def where_again(arguments: Namespace) -> str:
 
 
 def build_of(arguments: Namespace) -> dr.BuildResult:
-    """Load the last build from dbt's artifacts."""
+    """Load the last build from dbt's artifacts, on the target of `--target` or DBT_TARGET."""
     from dataraft_dbt.dbt.builds.build_result import load_build
+    from dataraft_dbt.dbt.project.flags import dbt_variable
 
-    return load_build(artifacts_of(arguments), project_of(arguments), asked_target(arguments))
+    target = arguments.target or dbt_variable("TARGET", os.environ)
+    return load_build(artifacts_of(arguments), project_of(arguments), target)
 
 
 def lake_of(
@@ -112,9 +160,9 @@ def lake_of(
 
     from dataraft_dbt.lake.locate import project_owning
 
-    is_open = arguments.lake and not (build or arguments.project_dir)
+    is_only_a_lake = arguments.lake and not (build or arguments.project_dir)
     config = dr.LakeConfig.from_project(
-        (project_owning(arguments.lake) if is_open else None) or project_of(arguments),
+        (project_owning(arguments.lake) if is_only_a_lake else None) or project_of(arguments),
         target=target or arguments.target,
         profiles_dir=arguments.profiles_dir,
         target_path=arguments.target_path,
