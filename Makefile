@@ -10,7 +10,7 @@ export DO_NOT_TRACK = 1
 # With this set, each process that a test starts would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-servers test-ducklake test-all lint benchmark
+.PHONY: demo test test-long test-servers test-ducklake test-all lint benchmark docs reference
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/flights/demo.py
@@ -19,7 +19,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(PYTEST) -m "not ($(SERVERS) or ducklake or long)" $(ARGS)
 
-test-long: $(VENV)/.dev
+test-long: $(VENV)/.dev .venv-docs/.docs
 	$(PYTEST) -m "long and not ($(SERVERS) or ducklake)" $(ARGS)
 
 test-servers: $(VENV)/.dev
@@ -41,6 +41,14 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Builds the manual in site/. To read it, run `python3 -m http.server -b 127.0.0.1 -d site`.
+docs: .venv-docs/.docs
+	.venv-docs/bin/python -m zensical build --clean --strict
+
+# Writes docs/reference/commands.md and api.md again, after a change to a help text or a docstring.
+reference: $(VENV)/.dev
+	$(BIN)/python tools/reference
+
 benchmark: $(VENV)/.demo
 	$(BIN)/python benchmarks/night.py duckdb
 	$(BIN)/python benchmarks/compare.py --chart docs/reference/performance.svg
@@ -59,4 +67,9 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(PIP) --editable ".[bigquery,cloud,databricks,openlineage,polars,postgres,s3,snowflake,spark,trino]" --group dev
+	touch $@
+
+.venv-docs/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m venv --without-pip .venv-docs
+	$(BIN)/python -m pip --python .venv-docs install --quiet --disable-pip-version-check --group docs
 	touch $@

@@ -1,11 +1,11 @@
 """The report, mostly as a real browser shows it."""
 
 import json
-import shutil
 
 import pytest
 from hypothesis import given, strategies as st
 from msgspec.structs import replace
+from support.browser import chromium
 from support.warehouse import Warehouse
 
 import dataraft_dbt as dr
@@ -13,14 +13,6 @@ from dataraft_dbt.cli.main import main
 from dataraft_dbt.releases.report import geometry
 from dataraft_dbt.releases.report.page import report
 
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 HOSTILE = "</title></style></pre><img src=x onerror=\"document.title='run'\">&amp;{{ 7 * 7 }}"
 ORDERS = """
 version: 1.0.0
@@ -58,10 +50,8 @@ def story(built_shop, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium; run .ci/install-browser")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
