@@ -382,7 +382,7 @@ class Rows(Struct, frozen=True, kw_only=True):
 
 def _spell_auto(limited: Rule | Rows) -> None:
     """Put a `max_change` of `auto` in lower case, however it was typed."""
-    if str(limited.max_change).lower() == AUTO:
+    if str(limited.max_change).strip().lower() == AUTO:
         force_setattr(limited, "max_change", AUTO)
 
 

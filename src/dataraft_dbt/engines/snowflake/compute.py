@@ -28,7 +28,8 @@ class Compute:
 
     def assign(self, warehouses: Mapping[Relation, object]) -> None:
         """Remember each live relation's warehouse. None stands for the login's own."""
-        self._of_source = {one: _folded(str(name)) for one, name in warehouses.items() if name}
+        names = {one: str(name or "").strip() for one, name in warehouses.items()}
+        self._of_source = {one: _folded(name) for one, name in names.items() if name}
 
     def warehouse_of(self, source: Relation | None) -> str | None:
         """Name the warehouse to switch to for a live relation, if any."""

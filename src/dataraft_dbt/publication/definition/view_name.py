@@ -13,7 +13,7 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.lake.settings import LEDGER, STORE, Settings
 from dataraft_dbt.sql.text import plain_name
 
-_NAME = r'\s*("(?:[^"]|"")+"|[^".\s]+)\s*'
+_NAME = r'\s*("(?:[^"]|"")+"|[\w$-]+)\s*'
 _VIEW = re.compile(rf"{_NAME}\.{_NAME}")
 
 
@@ -28,8 +28,8 @@ def view_name(lake: Lake, node: Node, built: Relation) -> Relation | None:
 
     `built` is the node's relation as the lake's connection names it.
     """
-    if written := (nodes.marking(node) or nodes.Marking()).view:
-        return _as_written(lake, node, written)
+    if (written := (nodes.marking(node) or nodes.Marking()).view) is not None:
+        return _as_written(lake, node, written.strip())
     if (view := without_suffix(lake.config, built)) and built.database:
         raise ConfigError(
             f"dbt builds {built} outside the lake's database, where no stable view can stand. "
@@ -43,7 +43,13 @@ def without_suffix(config: Settings, built: Relation) -> Relation | None:
     suffix = (config.build_suffix or "").lower()
     if not (suffix and built.schema.lower().endswith(suffix) and len(built.schema) > len(suffix)):
         return None
-    return Relation(built.schema[: -len(suffix)], built.name)
+    schema = built.schema[: -len(suffix)]
+    if schema.endswith("_") and not suffix.startswith("_"):  # dbt adds the `_` to a `+schema`
+        raise ConfigError(
+            f"`build_suffix: {config.build_suffix}` would have {built} read in the schema "
+            f"{schema}. Write `build_suffix: _{config.build_suffix}`."
+        )
+    return Relation(schema, built.name)
 
 
 def _as_written(lake: Lake, node: Node, written: str) -> Relation:
@@ -52,7 +58,7 @@ def _as_written(lake: Lake, node: Node, written: str) -> Relation:
     if not (found := _VIEW.fullmatch(written)) or not written.isprintable():
         raise ConfigError(
             f"{subject} is {written!r}. Give a schema and a name in the lake's database, such as "
-            "`finance.orders`."
+            "`finance.orders`. Put a name that has other characters in double quotes."
         )
     schema, name = (
         plain_name(part) if part.startswith('"') else dialect.unquoted(part)
