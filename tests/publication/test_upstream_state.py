@@ -40,6 +40,28 @@ def test_failed_rows_hold_an_incremental_model_and_its_readers_until_a_full_refr
     assert team.sql("select count(*), count(id) from published.report") == [(40, 40)]
 
 
+APPENDING = """{% materialization appending, default %}
+{% call statement('main') %}
+{% if load_cached_relation(this) is none or should_full_refresh() %}
+create or replace table {{ this }} as {% else %} insert into {{ this }} {% endif %} {{ sql }}
+{% endcall %}
+{% do adapter.commit() %}
+{{ return({'relations': [this.incorporate(type='table')]}) }}
+{% endmaterialization %}"""
+
+
+@on("1.11")
+def test_failed_rows_hold_a_materialization_that_we_dont_know(team):
+    log = KEEPERS["models/log.sql"].replace("incremental", "appending")
+    team.write({"macros/appending.sql": APPENDING, "models/log.sql": log})
+    team.run("run -s +log", "test -s stg", FAULTS="stg").run("build")
+    assert team.sql("select count(*) - count(id) from log") == [(1,)]
+    code, text = team.dataraft("publish log")
+    remedy = "build --full-refresh --select shop.log"
+    assert (code, remedy in text) == (2, True), text
+    assert team.run(remedy).publish("log") == ["log"]
+
+
 def test_the_ledger_remembers_failed_rows_after_dbt_clean(team):
     assert absorb_a_bad_row(team).publish("log") == "build_failed"
     for _ in range(2):

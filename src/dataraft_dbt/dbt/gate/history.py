@@ -3,7 +3,7 @@
 A *state* of a table is its rows from one build until the next. A test's verdict is on the state
 that it read. When a state ends, its failures and the tests that never saw it pass to every table
 that holds rows of it. They stay there until that table is filled anew, which an ordinary run of an
-incremental model or a snapshot doesn't do.
+incremental model or a snapshot doesn't do, and that of an unknown materialization may not.
 
 A source changes unseen, and so does a view of one. What was read of it is judged by the tests of
 the same `dbt build`, else by the next `dbt test`, else by the last verdict before.
@@ -12,7 +12,7 @@ the same `dbt build`, else by the next `dbt test`, else by the last verdict befo
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta, timezone
 
 from msgspec import Struct
@@ -26,6 +26,7 @@ from dataraft_dbt.dbt.gate.materializations import (
     is_refreshed,
     keeps_query,
     keeps_rows,
+    may_keep_rows,
     relation_key,
     sql_digest,
 )
@@ -309,7 +310,7 @@ class _Step:
         table, parents = self._tables[node.unique_id], self._parents_read(node)
         sources = self._history.through_views(parents)
         table.shortfall = self._shortfall_after(node, sources)
-        if self._keeps_earlier_rows(node):
+        if self._keeps_earlier_rows(node, may_keep_rows):
             table.omissions = {replace(one, untested_build=None) for one in table.omissions}
         else:
             self._hand_on_reads(node.unique_id, set() if node.is_live else sources)
@@ -374,13 +375,13 @@ class _Step:
             if not (key in nodes and is_deferred(self._invocation, node, nodes[key]))
         ]
 
-    def _keeps_earlier_rows(self, node: Node) -> bool:
-        """Say whether this invocation left the node's earlier rows in its table."""
+    def _keeps_earlier_rows(self, node: Node, keeps: Callable[[Node], bool] = keeps_rows) -> bool:
+        """Say whether this invocation left the earlier rows of a node, if its kind `keeps` them."""
         if self._tables[node.unique_id].relation not in ("", relation_key(node)):
             return False
         if self._invocation.command == "clone":  # which leaves an existing table as it is
             return not self._invocation.conditions.full_refresh
-        return keeps_rows(node) and not is_refreshed(node, self._invocation)
+        return keeps(node) and not is_refreshed(node, self._invocation)
 
     def _verdicts_on(self, key: str) -> dict[str, str]:
         """Give the statuses of the invocation's tests that count for or against a table."""

@@ -8,12 +8,12 @@ from dataraft_dbt.dbt.builds.invocation import Invocation
 
 
 def keeps_rows(node: Node) -> bool:
-    """Say whether an ordinary run adds to the node's table, and doesn't replace it."""
+    """Say whether an ordinary run is known to add to the node's table, and not to replace it."""
     return node.resource_type == "snapshot" or node.config.get("materialized") == "incremental"
 
 
 def may_keep_rows(node: Node) -> bool:
-    """Say whether a run `keeps_rows`, or may, as one of a project's own materializations."""
+    """Say whether an ordinary run may add to the node's table, as any unknown kind of one may."""
     remade = ("table", "view", "seed", "ephemeral", "external", "table_function")
     return not keeps_query(node) and node.config.get("materialized") not in remade
 

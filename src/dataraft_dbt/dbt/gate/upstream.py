@@ -23,7 +23,7 @@ from dataraft_dbt.dbt.gate.history_file import (
 from dataraft_dbt.dbt.gate.materializations import (
     can_be_refreshed,
     keeps_query,
-    keeps_rows,
+    may_keep_rows,
     relation_key,
 )
 from dataraft_dbt.dbt.project.nodes import selector_for
@@ -55,7 +55,7 @@ class Upstream:
                 table.is_tested = True
         self._history.pass_on(self._history.tables)
         self._seen = set(self._history.seen)
-        self._keepers = {node.unique_id for node in self._manifest.relations if keeps_rows(node)}
+        self._keepers = {n.unique_id for n in self._manifest.relations if may_keep_rows(n)}
 
     def taints(self, node: Node, remembered: Iterable[Taint] = ()) -> list[Taint]:
         """List the tables in a node's lineage that hold rows which failed a test, by failure.
@@ -200,8 +200,9 @@ class Upstream:
 
     def _is_behind(self, node: Node, taint: Taint) -> bool:
         """Say whether a taint's table is in the node's lineage, and still keeps its old rows."""
-        table = self._manifest.nodes.get(taint.table)
-        is_same = table is not None and keeps_rows(table) and relation_key(table) == taint.relation
+        if taint.table not in self._keepers:
+            return False
+        is_same = relation_key(self._manifest.nodes[taint.table]) == taint.relation
         return is_same and taint.table in self._manifest.lineage(node.unique_id)
 
     def _tables_behind(self, node: Node) -> list[Node]:
@@ -224,7 +225,7 @@ def command_to_refill(nodes: Collection[Node]) -> str:
     It names no others, since a full refresh costs an incremental model its past.
     """
     names = dict.fromkeys(selector_for(node).removeprefix("+") for node in nodes)
-    option = " --full-refresh" if any(keeps_rows(n) or keeps_query(n) for n in nodes) else ""
+    option = " --full-refresh" if any(may_keep_rows(n) or keeps_query(n) for n in nodes) else ""
     return f"`dataraft dbt build{option} --select {shlex.join(names)}`"
 
 
