@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.dbt_project import dbt_version
 from support.running_project import GOVERNED, MODELS, PLAIN, RunningProject
 
 import dataraft_dbt as dr
@@ -67,6 +68,19 @@ def test_dbt_is_not_started_if_it_would_build_onto_a_view(adopted, settings, cap
     assert main(["dbt", "run"]) == main(["publish", "--build"]) == 2
     assert "the stable view of events" in capsys.readouterr().err
     assert dr.verify(None).problems == ()
+
+
+def test_a_change_to_the_env_file_is_noticed_before_dbt_starts(adopted, monkeypatch, capsys):
+    monkeypatch.setenv("DATARAFT_DBT", dbt_version("1.12"))
+    naming = (
+        "{% macro generate_schema_name(name, node) %}"
+        "{{ target.schema ~ env_var('SUFFIX') }}{% endmacro %}"
+    )
+    adopted.dbt.write({"macros/naming.sql": naming, ".env": "SUFFIX=_build"})
+    assert main(["dbt", "run", "--quiet"]) == 0
+    adopted.dbt.write({".env": "SUFFIX="})
+    assert main(["dbt", "run", "--quiet"]) == 2
+    assert "the stable view of events" in capsys.readouterr().err
 
 
 def test_a_build_onto_a_view_is_named_before_its_failure_and_adopt_mends_it(adopted):

@@ -28,21 +28,25 @@ def major_minor(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d{1,6}", version)[:2])
 
 
+def nearest_env_file(folder: Path) -> Path | None:
+    """Find the `.env` file in a folder, or else in the nearest folder above it."""
+    return next(filter(os.path.isfile, (f / FILE_NAME for f in (folder, *folder.parents))), None)
+
+
 def dbt_environ(folder: Path, version: str | None, given: Mapping[str, str]) -> dict[str, str]:
     """Give the environment that dbt sees when it is started in `folder` with `given`.
 
     Without a version, the installed dbt's is used.
     """
     environ = dict(given)
-    nearest = next((f for f in (folder, *folder.parents) if os.path.isfile(f / FILE_NAME)), None)  # noqa: PTH113
-    if nearest is None:
+    if (file := nearest_env_file(folder)) is None:
         return environ
     release = major_minor(version or _installed_version())
     if release >= (2,):
-        if nearest == folder:
-            _add_as_dbt_2(_text(folder / FILE_NAME), environ)
+        if file.parent == folder:
+            _add_as_dbt_2(_text(file), environ)
     elif release >= (1, 12):
-        _add_as_dbt_1(_text(nearest / FILE_NAME), environ)
+        _add_as_dbt_1(_text(file), environ)
     return environ
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from dataraft_dbt.dbt.project.env_file import nearest_env_file
 from dataraft_dbt.dbt.project.flags import Flags
 from dataraft_dbt.dbt.project.folders import PROFILES_FILE, project_paths
 
@@ -19,14 +21,15 @@ _ENV_VAR = re.compile(rb"""env_var\(\W+(\w+)""")
 
 
 def code_of(project: Path, folders: Mapping[str, str]) -> dict[Path, bytes]:
-    """Read the code at the top of a project, and in the folders that these settings name."""
+    """Read a project's top-level code, its `.env`, and the folders that these settings name."""
     places = [folder for listed in project_paths(project, folders).values() for folder in listed]
     # `dbt deps` links a local package, and `rglob` follows no link.
     places += [link for folder in places for link in folder.glob("*") if link.is_symlink()]
     found = [*project.iterdir(), *(file for folder in places for file in folder.rglob("*"))]
-    return {
-        file: file.read_bytes() for file in sorted(found) if file.suffix in _CODE and file.is_file()
-    }
+    files = sorted(file for file in found if file.suffix in _CODE and file.is_file())
+    if (variables := nearest_env_file(project)) and os.access(variables, os.R_OK):
+        files.append(variables)
+    return {file: file.read_bytes() for file in files}
 
 
 def digest_of_inputs(
