@@ -105,6 +105,13 @@ def test_a_model_published_alone_has_all_the_builds_tests_run(team, monkeypatch)
         dr.publish(None, build, "customers", "dbt")
 
 
+def test_a_profile_in_dbts_arguments_is_found_from_the_project(team, monkeypatch):
+    team.write({"conf/profiles.yml": (team.folder / "profiles.yml").read_text()})
+    monkeypatch.chdir(team.folder.parent)
+    build = dr.build(team.folder, args=["--profiles-dir", "conf"], test_once=True, quiet=True)
+    assert len(build.last.due_tests) == 3
+
+
 def test_a_warning_is_in_the_provenance(team):
     on_the_copies(
         team, ("data_tests: [not_null]", "data_tests: [not_null: {config: {severity: warn}}]")

@@ -89,15 +89,16 @@ def selected_among(
 ) -> list[str]:
     """Give the ids of the marked nodes that `dbt ls --select` names.
 
-    `where` is dbt's options, or a build whose options are used.
+    `where` is dbt's options, or a build whose dbt and options are used.
     """
     if not (words := (select if isinstance(select, str) else " ".join(select)).strip()):
         raise ConfigError("`select` is empty. Name what to take, or leave it out.")
-    build = where if isinstance(where, BuildResult) else None
-    options = {"--select": words, **({} if isinstance(where, BuildResult) else where)}
-    options |= options_of(build) if build else {}
-    with _scratch_folder(project, build.target_path if build else None) as folder:
-        named = set(_list(project, folder, options, None, build.env if build else {}))
+    target_path, executable, env = None, None, None
+    if isinstance(where, BuildResult):
+        target_path, executable, env = where.target_path, where.executable, where.env
+        where = options_of(where)
+    with _scratch_folder(project, target_path) as folder:
+        named = set(_list(project, folder, {"--select": words, **where}, executable, env))
     if chosen := [node.unique_id for node in marked if node.unique_id in named]:
         return chosen
     raise PublicationRefused(
@@ -110,7 +111,7 @@ def selected_among(
 def manifest_on(target: str, build: BuildResult, project: Path) -> Manifest:
     """Have dbt parse the project for another target, whose tables only dbt can name."""
     options = options_of(build) | {"--target": target, "--target-path": build.target_path}
-    return parsed_manifest(project, options, None, build.env)
+    return parsed_manifest(project, options, build.executable, build.env)
 
 
 def parsed_manifest(
@@ -234,7 +235,7 @@ def _with_ancestors(named: Iterable[str], parents: dict[str, list[str]]) -> froz
 
 
 def exactly(node: Node | Source) -> str:
-    """Give a dbt selector that matches this node or source and nothing else."""
+    """Give a dbt selector for just this source, or for just this node and its ancestors."""
     if isinstance(node, Source):
         return "source:" + re.sub(r"[^\w.-]", "?", node.unique_id.removeprefix("source."))
     # `shop.orders` also takes a folder named orders. With a wildcard, the whole name must match.

@@ -89,7 +89,7 @@ class DividedTests:
             if reason := _why_dbt_keeps_all(words, project, seen, code):
                 log.warning("dbt runs all the tests itself, since %s.", reason)
                 return _Division()
-            profiles = Path(flags.profiles_dir or project)
+            profiles = project / (flags.profiles_dir or ".")
             settings = (code[project / PROJECT_FILE], (profiles / PROFILES_FILE).read_bytes())
             warnings_fail = bool(_WARNINGS_FAIL.search(repr([words, list(seen), settings])))
             variables = sorted(
