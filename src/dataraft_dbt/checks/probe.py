@@ -29,7 +29,7 @@ class Finding(Struct, frozen=True, kw_only=True):
         values: A message that holds data, and so is stored as a sample.
         discreet_detail: Stands in for a `detail` that tells of values which may not be shown.
         figures: What it measured, for later releases to be compared with.
-        proof: Of a claim across rows that it found true; see `carrying.py`.
+        proof: Of a claim across rows that it found true; see `carry_over.py`.
     """
 
     status: Status

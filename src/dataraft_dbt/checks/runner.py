@@ -43,26 +43,21 @@ def run_checks(subject: Subject, waive: Mapping[str, str]) -> Checked:
         else:
             finding = discreetly(sampled, probe, _judge(probe, values))
         status = _status(check, finding, subject.this.rows)
-        counts_own_rows = finding.failed_rows is not None and check.kind not in (
-            "query",
-            "dbt_test",
-        )
+        counts_rows = finding.failed_rows is not None and check.kind not in ("query", "dbt_test")
         figures |= finding.figures
         proofs += [finding.proof] if finding.proof else []
-        is_spared = probe.aggregates and carried.issuperset(probe.aggregates)
-        is_spared = is_spared and (
-            finding.failed_rows == 0 if check.kind == "dbt_test" else counts_own_rows
-        )
-        spared = (
-            subject.shared.rows if subject.shared and is_spared and not probe.across_rows else 0
-        )
+        # A dbt test that found anything has run its own query, on all the rows.
+        is_by_scan = finding.failed_rows == 0 if check.kind == "dbt_test" else counts_rows
+        is_carried = probe.aggregates and carried.issuperset(probe.aggregates)
+        is_spared = is_by_scan and is_carried and not probe.across_rows
+        spared = subject.shared.rows if subject.shared and is_spared else 0
         results.append(
             CheckResult(
                 name=check.name,
                 kind=check.kind,
                 status="waived" if check.name in waive else status,
                 columns=probe.columns,
-                tested_rows=subject.this.rows if counts_own_rows else None,
+                tested_rows=subject.this.rows if counts_rows else None,
                 failed_rows=finding.failed_rows,
                 carried_rows=finding.carried_rows or spared,
                 detail=finding.detail,

@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from dataraft_dbt.checks.subject import Subject
-from dataraft_dbt.contracts.combination import Combined
 from dataraft_dbt.contracts.model import Contract, PythonCheck
 from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.staged import StagedEngine
@@ -48,8 +47,6 @@ def check_each(
 
 def _has_python(contract: Contract | None) -> bool:
     """Say whether a contract has a check that came as Python code."""
-    if isinstance(contract, Combined):
-        return any(map(_has_python, contract.parts))
     return contract is not None and any(isinstance(r._code, PythonCheck) for r in contract.rules)
 
 

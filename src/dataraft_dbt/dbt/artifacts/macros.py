@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
+from dataraft_dbt.dbt.artifacts.graph import reachable
 from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
 
 
@@ -62,10 +63,8 @@ class MacroIndex:
             return frozenset()
         config = node.config
         words = jinja_words(node.raw_code or "")
-        for key in ("pre-hook", "post-hook", "sql_header"):
-            if value := config.get(key):
-                for item in value if isinstance(value, list) else [value]:
-                    words += jinja_words(str(item.get("sql") if isinstance(item, dict) else item))
+        for sql in node.sql_under("pre-hook", "post-hook", "sql_header"):
+            words += jinja_words(sql)
         materialization = f"materialization_{config.get('materialized')}"
         for name in (f"{materialization}_{self._adapter}", f"{materialization}_default"):
             words += self._behind(name)
@@ -81,12 +80,10 @@ class MacroIndex:
         A project can override any of them.
         """
         if materialization not in self._built_in:
-            found = {f"macro.{package}.{materialization}" for package in self._packages}
-            waiting = list(found)
-            while waiting:
-                if macro := self._all.get(waiting.pop()):
-                    waiting += set(macro.depends_on.macros) - found
-                    found.update(macro.depends_on.macros)
+            found = reachable(
+                (f"macro.{package}.{materialization}" for package in self._packages),
+                lambda key: self._all[key].depends_on.macros if key in self._all else (),
+            )
             names = {key.rpartition(".")[2] for key in found}
             self._built_in[materialization] = list(names & self._by_word.keys())
         return self._built_in[materialization]
@@ -98,12 +95,7 @@ class MacroIndex:
     def _reach(self, start: str) -> frozenset[str]:
         """Give the ids of a macro and of all that it calls, directly or not."""
         if start not in self._reached:
-            found, waiting = {start}, [start]
-            while waiting:
-                new = self._called_by(waiting.pop()) - found
-                found |= new
-                waiting += new
-            self._reached[start] = frozenset(found)
+            self._reached[start] = frozenset(reachable([start], self._called_by))
         return self._reached[start]
 
     def _called_by(self, unique_id: str) -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import force_setattr
 
+from dataraft_dbt.dbt.artifacts.graph import reachable
 from dataraft_dbt.dbt.artifacts.json_file import MANIFEST, Artifact, read_artifact
 from dataraft_dbt.engines.registry import kind_named
 
 RELATION_TYPES = frozenset({"model", "seed", "snapshot"})
+HOOK_KEYS = ("pre-hook", "post-hook", "pre_hook", "post_hook")
 
 
 class _Part(Struct, frozen=True, gc=False):
@@ -144,6 +147,12 @@ class Node(_Part, frozen=True):
     def is_microbatch(self) -> bool:
         """Whether the node is an incremental model that is built batch by batch."""
         return self.config.get("incremental_strategy") == "microbatch"
+
+    def sql_under(self, *keys: str) -> list[str]:
+        """List the SQL that these keys of the config hold, such as each statement of a hook."""
+        values = filter(None, map(self.config.get, keys))
+        items = (one for value in values for one in (value if isinstance(value, list) else [value]))
+        return [str(one.get("sql") if isinstance(one, dict) else one) for one in items]
 
     def __repr__(self) -> str:  # code and config can hold rendered secrets
         return f"Node({self.unique_id!r})"
@@ -279,6 +288,15 @@ class Manifest(Artifact, frozen=True, dict=True):
             if not node.is_ephemeral:
                 found[node.alias.lower()].append(node)
         return dict(found)
+
+    def macros_from(self, keys: Iterable[str]) -> list[Macro]:
+        """List these macros and all that they depend on, short of dbt's own."""
+
+        def own(some: Iterable[str]) -> list[str]:
+            return [k for k in some if k in self.macros and self.macros[k].package_name != "dbt"]
+
+        found = reachable(own(keys), lambda key: own(self.macros[key].depends_on.macros))
+        return [self.macros[key] for key in found]
 
     def has_lost(self, unique_id: str) -> bool | None:
         """Say whether a node is no longer in the project, or give None if it is another

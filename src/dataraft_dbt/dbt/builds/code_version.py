@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from dataraft_dbt.dbt.artifacts.macros import MacroIndex
-from dataraft_dbt.dbt.artifacts.manifest import Constraint, Node, Source
+from dataraft_dbt.dbt.artifacts.manifest import HOOK_KEYS, Constraint, Node, Source
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.builds.seed_digest import seed_digest
 
@@ -19,8 +19,6 @@ _NOT_CODE = frozenset({
     "access", "alias", "database", "docs", "enabled", "freshness", "grants", "group", "meta",
     "persist_docs", "schema", "static_analysis", "tags", "target_database", "target_schema",
 })  # fmt: skip
-
-_HOOKS = frozenset({"pre-hook", "post-hook", "pre_hook", "post_hook"})
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 
@@ -34,11 +32,6 @@ def digest(value: Any) -> str:
     return hashlib.sha256(text.replace(rb"\r\n", rb"\n")).hexdigest()[:32]
 
 
-def code_version(build: BuildResult, node: Node) -> str:
-    """Hash a node's code and all the code upstream of it."""
-    return version_of(build, code_index(build).upstream(node))
-
-
 def version_of(build: BuildResult, upstream: dict[str, str]) -> str:
     """Hash dbt's version together with the digests that `CodeIndex.upstream` gave."""
     return digest([RECIPE, build.manifest.dbt_version, list(upstream), list(upstream.values())])
@@ -48,7 +41,7 @@ def code_index(build: BuildResult, *, with_hooks: bool = True) -> CodeIndex:
     """Give the build's `CodeIndex`, which is made once. Hooks count as code if `with_hooks`."""
     key = "code" if with_hooks else "code less hooks"
     if key not in build.memo:
-        build.memo[key] = CodeIndex(build, _NOT_CODE if with_hooks else _NOT_CODE | _HOOKS)
+        build.memo[key] = CodeIndex(build, _NOT_CODE if with_hooks else _NOT_CODE.union(HOOK_KEYS))
     index: CodeIndex = build.memo[key]
     return index
 

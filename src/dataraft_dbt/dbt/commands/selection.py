@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from dataraft_dbt.dbt.artifacts.graph import reachable
 from dataraft_dbt.dbt.artifacts.json_file import MANIFEST, SOURCES, Artifact, read_artifact
 from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node, Source, read_manifest
 from dataraft_dbt.dbt.builds.build_result import BuildResult
@@ -226,12 +227,7 @@ def _list(
 
 def _with_ancestors(named: Iterable[str], parents: dict[str, list[str]]) -> frozenset[str]:
     """Give these ids together with all their ancestors."""
-    found: set[str] = set()
-    waiting = set(named)
-    while waiting:
-        found |= waiting
-        waiting = {parent for key in waiting for parent in parents.get(key, ())} - found
-    return frozenset(found)
+    return frozenset(reachable(named, lambda key: parents.get(key, ())))
 
 
 def exactly(node: Node | Source) -> str:

@@ -24,7 +24,7 @@ from dataraft_dbt.dbt.builds.invocation import Invocation
 from dataraft_dbt.dbt.commands.selection import listed_in
 from dataraft_dbt.dbt.contracts.known_tests import known_tests
 from dataraft_dbt.dbt.gate.materializations import may_keep_rows
-from dataraft_dbt.dbt.project.data_tests import tested_by
+from dataraft_dbt.dbt.project.data_tests import only_warns, tested_by, thresholds
 from dataraft_dbt.dbt.project.env_file import dbt_environ
 from dataraft_dbt.dbt.project.flags import dbt_variable, read_flags, selection_in
 from dataraft_dbt.dbt.project.folders import (
@@ -165,10 +165,10 @@ def _divide(manifest: Manifest, selected: set[str], warnings_fail: bool, inputs:
     databases = Counter(node.database for node in manifest.relations).most_common(1)
 
     def is_ours(test: Node) -> bool:
-        config = test.config
+        config, (warn_if, error_if) = test.config, thresholds(test)
         if config.get("store_failures") or config.get("store_failures_as") in ("table", "view"):
             return False
-        if warnings_fail and _may_warn(test):
+        if warnings_fail and (only_warns(test) or warn_if != error_if):
             return False
         if not changed_later.isdisjoint(test.depends_on.nodes):
             return False
@@ -187,12 +187,6 @@ def _divide(manifest: Manifest, selected: set[str], warnings_fail: bool, inputs:
     ]
     exclusions, unselected = exclusions_for(ours.values(), others), tests.keys() - selected
     return _Division(exclusions, frozenset(unselected), inputs, _digest_of_nodes(manifest))
-
-
-def _may_warn(test: Node) -> bool:
-    """Say whether a test can end in a warning."""
-    warn_if, error_if = (test.config.get(key) or "!= 0" for key in ("warn_if", "error_if"))
-    return str(test.config.get("severity")).lower() == "warn" or warn_if != error_if
 
 
 def exclusions_for(tests: Collection[Node], others: Sequence[Node]) -> tuple[str, ...]:

@@ -120,8 +120,5 @@ def _sql_behind(compiled: Compiled, node: Node) -> str | None:
 
 def _is_all_sql(node: Node) -> bool:
     """Say whether only a query fills the table, and no Python or hook changes its rows."""
-    if node.language == "python":
-        return False
-    hooks = node.config.get("post-hook") or node.config.get("post_hook") or ()
-    texts = (str(hook.get("sql") if isinstance(hook, dict) else hook) for hook in hooks)
-    return all(map(_LEAVES_ROWS.fullmatch, texts))
+    hooks = node.sql_under("post-hook", "post_hook")
+    return node.language != "python" and all(map(_LEAVES_ROWS.fullmatch, hooks))

@@ -14,6 +14,7 @@ from dataraft_dbt.contracts.sensitivity import says_sensitive
 from dataraft_dbt.dbt.artifacts.macros import jinja_words
 from dataraft_dbt.dbt.artifacts.manifest import Constraint, Manifest, Node
 from dataraft_dbt.dbt.contracts.known_tests import known_tests
+from dataraft_dbt.dbt.project.data_tests import only_warns, thresholds
 from dataraft_dbt.dbt.project.env_file import major_minor
 from dataraft_dbt.dbt.project.folders import project_flag
 from dataraft_dbt.dbt.project.nodes import (
@@ -190,12 +191,13 @@ def rule_of_test(
         return Rule(name=label, unsupported="dbt has not compiled this test; `dbt compile` does")
     words = set() if known else _jinja_words(manifest, test)
     queries = not words.isdisjoint(("run_query", "load_result"))
+    warn_if, error_if = thresholds(test)
     code = DbtTest(
         sql=test.compiled_code or (known.sql if known else ""),
         tested=(table.database, table.schema, table.name),
         fail_calc=config.get("fail_calc") or "count(*)",
-        warn_if=config.get("warn_if") or "!= 0",
-        error_if=config.get("error_if") or "!= 0",
+        warn_if=warn_if,
+        error_if=error_if,
         limit=config.get("limit"),
         at_build=at_build,
         unrepeatable="it queried the database while it was compiled" if queries else "",
@@ -207,7 +209,7 @@ def rule_of_test(
     # Compiled SQL changes with the target, so the test is known by what was written.
     written = [test.raw_code, test.test_metadata, config.get("where")]
     written += [code.fail_calc, code.warn_if, code.error_if, code.limit]
-    rule = _sql_rule(label, code, str(config.get("severity")).lower() == "warn", repr(written))
+    rule = _sql_rule(label, code, only_warns(test), repr(written))
     forbids_null = is_plain(test) and test.test_metadata and test.test_metadata.name == "not_null"
     return replace(rule, not_null=plain_name(test.column_name or "")) if forbids_null else rule
 
@@ -233,22 +235,16 @@ def _jinja_words(manifest: Manifest, test: Node) -> set[str]:
     dbt adds its materialization's macros to `depends_on`, so only those that the test names count.
     """
     words = set(jinja_words(test.raw_code or ""))
-    waiting = [key for key in test.depends_on.macros if key.rpartition(".")[2] in words]
-    seen = set(waiting)
-    while waiting:
-        if (macro := manifest.macros.get(waiting.pop())) and macro.package_name != "dbt":
-            words.update(jinja_words(macro.macro_sql))
-            waiting += set(macro.depends_on.macros) - seen
-            seen.update(macro.depends_on.macros)
+    named = [key for key in test.depends_on.macros if key.rpartition(".")[2] in words]
+    for macro in manifest.macros_from(named):
+        words.update(jinja_words(macro.macro_sql))
     return words
 
 
 def is_plain(test: Node) -> bool:
     """Say whether a test is one of dbt's own generic ones, unfiltered and with no tolerance."""
-    config = test.config
-    is_strict = all((config.get(key) or "!= 0") == "!= 0" for key in ("warn_if", "error_if"))
     is_built_in = test.test_metadata is not None and not test.test_metadata.namespace
-    return is_built_in and is_strict and not config.get("where")
+    return is_built_in and thresholds(test) == ("!= 0", "!= 0") and not test.config.get("where")
 
 
 def _sql_rule(name: str, code: DbtTest, warns: bool = False, written: str | None = None) -> Rule:

@@ -10,6 +10,7 @@ from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
 from dataraft_dbt.dbt.contracts.inherited_marks import MetaMarks
 from dataraft_dbt.dbt.contracts.model_contract import declared_type, is_plain
 from dataraft_dbt.dbt.project import nodes
+from dataraft_dbt.dbt.project.data_tests import only_warns
 from dataraft_dbt.dbt.project.nodes import declared_constraints
 from dataraft_dbt.sql.text import folded, plain_name
 
@@ -77,7 +78,7 @@ def _from_dbt(
         settings = _test_settings(manifest, node, test) if folded(name) in columns else None
         if settings is None:
             left_out.append(label)
-        elif str(test.config.get("severity")).lower() != "warn":
+        elif not only_warns(test):
             columns[folded(name)] |= settings
         else:
             rules.append(_warning_rule(label, name, settings))

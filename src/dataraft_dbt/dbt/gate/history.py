@@ -18,6 +18,7 @@ from datetime import datetime, timedelta, timezone
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dataraft_dbt.dbt.artifacts.graph import reachable
 from dataraft_dbt.dbt.artifacts.manifest import RELATION_TYPES, Node
 from dataraft_dbt.dbt.builds.flag_traces import Shortfall, is_deferred
 from dataraft_dbt.dbt.builds.invocation import Invocation, statuses_of
@@ -147,13 +148,12 @@ class History(Struct):
 
     def through_views(self, keys: Iterable[str]) -> set[str]:
         """Give these tables, and all the tables that the views among them show."""
-        found: set[str] = set()
-        waiting = list(keys)
-        while waiting:
-            if (key := waiting.pop()) not in found and key in self.tables:
-                found.add(key)
-                waiting += self.tables[key].read if self.tables[key].is_live else ()
-        return found
+
+        def shown_by(key: str) -> Iterable[str]:
+            table = self.tables.get(key)
+            return table.read if table and table.is_live else ()
+
+        return {key for key in reachable(keys, shown_by) if key in self.tables}
 
     def _omissions_of(self, key: str) -> set[Omission]:
         """Give the omission for the tests that have yet to run on a table's present state."""
@@ -279,12 +279,7 @@ class _Step:
         for key, table in self._tables.items():
             for parent in table.read if table.is_live else ():
                 views[parent].append(key)
-        found, waiting = set(), [node.unique_id for node in built]
-        while waiting:
-            if (key := waiting.pop()) not in found:
-                found.add(key)
-                waiting += views[key]
-        return found
+        return reachable((node.unique_id for node in built), lambda key: views[key])
 
     def _begin_states(self, keys: set[str]) -> None:
         """End these tables' states, pass on what was wrong with them, and begin untested ones."""

@@ -1,4 +1,4 @@
-"""Which table each of dbt's tests counts against, and what to call the test."""
+"""dbt's tests: which table each counts against, when it fails, and what to call it."""
 
 from __future__ import annotations
 
@@ -33,6 +33,16 @@ def tested_by(manifest: Manifest, key: str) -> list[str]:
     if test.test_metadata:  # a source's tests aren't attached to it
         read = {one for one in read if one in manifest.sources} or read
     return sorted(read.difference(*(manifest.lineage(one) - {one} for one in read)))
+
+
+def only_warns(test: Node) -> bool:
+    """Say whether a test has the severity `warn`."""
+    return str(test.config.get("severity")).lower() == "warn"
+
+
+def thresholds(test: Node) -> tuple[str, str]:
+    """Give a test's `warn_if` and `error_if`."""
+    return test.config.get("warn_if") or "!= 0", test.config.get("error_if") or "!= 0"
 
 
 def name_of_test(manifest: Manifest, key: str) -> str:

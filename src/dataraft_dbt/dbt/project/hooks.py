@@ -7,9 +7,7 @@ from collections import defaultdict
 from functools import cache
 
 from dataraft_dbt.dbt.artifacts.macros import MacroIndex
-from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
-
-_KEYS = ("pre-hook", "post-hook", "pre_hook", "post_hook")
+from dataraft_dbt.dbt.artifacts.manifest import HOOK_KEYS, Manifest, Node
 
 
 def changed_by_hooks(manifest: Manifest) -> set[str]:
@@ -43,6 +41,4 @@ def _hooks_of(node: Node) -> list[str]:
     """List the text of a node's hooks, or its own text if it is an `on-run-end` hook."""
     if node.resource_type == "operation":
         return [] if "-on-run-start-" in node.name else [node.raw_code or ""]
-    settings = [value for key in _KEYS if (value := node.config.get(key))]
-    hooks = [one for value in settings for one in (value if isinstance(value, list) else [value])]
-    return [str(hook.get("sql") if isinstance(hook, dict) else hook) for hook in hooks]
+    return node.sql_under(*HOOK_KEYS)

@@ -123,13 +123,8 @@ class _Places:
 
     def _may_be_set_in_code(self, node: Node) -> bool:
         """Say whether the node's code or its macros may call `config()` with `meta`."""
-        texts = [node.raw_code or ""]
-        waiting, seen = list(node.depends_on.macros), set(node.depends_on.macros)
-        while waiting:
-            if (macro := self._manifest.macros.get(waiting.pop())) and macro.package_name != "dbt":
-                texts.append(macro.macro_sql)
-                waiting += set(macro.depends_on.macros) - seen
-                seen.update(macro.depends_on.macros)
+        macros = self._manifest.macros_from(node.depends_on.macros)
+        texts = [node.raw_code or "", *(macro.macro_sql for macro in macros)]
         return any(map(_CONFIG_CALL.search, texts)) and any(map(_META.search, texts))
 
     def _rendered(self, setting: _Setting) -> Any:

@@ -16,6 +16,7 @@ from dataraft_dbt.ledger.records import Run, origin_of
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.ledger.withdrawals import Withdrawal, explain, withdrawals
 from dataraft_dbt.publication.definition.release_definition import comparable
+from dataraft_dbt.publication.refusals.objection import Objection
 from dataraft_dbt.publication.refusals.view_names import objections_to_view
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import DefinedAsset
@@ -38,7 +39,7 @@ def admit(lake: Lake, standing: Standing, assets: Sequence[DefinedAsset], reques
     unsure = (head for head in heads.values() if head.current_release not in not_later)
     is_backfill = any(is_for_an_earlier_date(ledger, head, request) for head in unsure)
     held = withdrawals(ledger, [asset.name for asset in assets])
-    _refuse_rolled_back([one for one in held.values() if not _is_lifted(one, request)])
+    _refuse_rolled_back([w for w in held.values() if "rolled_back" not in request.waivers(w.asset)])
     erasures = erasure_holds(ledger, heads.values())
     backfills = _backfills_for_other_days(ledger, assets, day)
     for asset in assets:
@@ -50,13 +51,13 @@ def admit(lake: Lake, standing: Standing, assets: Sequence[DefinedAsset], reques
             asset.earlier = ledger.run(entry.run) if entry else None
         waivers = request.waivers(asset.name)
         objections = [
-            *_objections(asset, backfills, day),
+            *_about_the_build(asset, backfills, day),
             *_about_a_rollback(held.get(asset.key)),
             *_about_grants(lake, asset),
             *objections_to_view(standing, asset),
+            *_about_erasures(asset, erasures.get(asset.key, ())),
         ]
-        objections += _about_erasures(asset, erasures.get(asset.key, ()))
-        asset.gates = tuple(_waived_or_refused(asset, waivers, *one) for one in objections)
+        asset.gates = tuple(_waived_or_refused(asset, waivers, one) for one in objections)
     return is_backfill
 
 
@@ -84,11 +85,6 @@ def is_for_an_earlier_date(ledger: Ledger, head: Entry, request: Request) -> boo
     return True
 
 
-def _is_lifted(hold: Withdrawal, request: Request) -> bool:
-    """Say whether the request waives a rollback's hold."""
-    return "rolled_back" in request.waivers(hold.asset)
-
-
 def _refuse_rolled_back(held: Sequence[Withdrawal]) -> None:
     """Refuse the assets that these rollbacks hold, in one message. Does nothing if none."""
 
@@ -99,37 +95,33 @@ def _refuse_rolled_back(held: Sequence[Withdrawal]) -> None:
         raise refusal(held).caused_by({one.asset: refusal([one]) for one in held})
 
 
-def _about_a_rollback(hold: Withdrawal | None) -> Iterator[tuple[str, str, str]]:
+def _about_a_rollback(hold: Withdrawal | None) -> Iterator[Objection]:
     """Give the objection that a waiver of `rolled_back` answers, for the evidence."""
     if hold:
-        yield "rolled_back", f"{hold.release} was rolled back {hold.fact}", ""
+        yield Objection("rolled_back", f"{hold.release} was rolled back {hold.fact}")
 
 
-def _objections(
-    asset: DefinedAsset,
-    backfills: Sequence[Run],
-    day: date | None,
-) -> Iterator[tuple[str, str, str]]:
-    """List the ledger's objections to an asset that can be waived, each as a name, fact
-    and remedy.
-    """
+def _about_the_build(
+    asset: DefinedAsset, backfills: Sequence[Run], day: date | None
+) -> Iterator[Objection]:
+    """Object to a build of another origin, or one that doesn't fit the business date."""
     built_at = asset.provenance.built_at
     if asset.current and asset.current.origin != asset.origin and not _is_adopted_move(asset):
-        yield (
+        yield Objection(
             "origin",
             f"{asset.name} is published from {asset.current.origin}, but this is {asset.origin}",
             "If this is another dbt target, give it its own `namespace` in dataraft.yml. If the "
             "model was renamed or moved, waive `origin`.",
         )
     if backfill := _backfill_of_the_build(asset, backfills):
-        yield (
+        yield Objection(
             "backfilled",
             f"This build is about {backfill.business_date}: run {backfill.id} of {backfill.asset} "
             "took it as a backfill for that day",
             f"Build {asset.name} again; or, if its rows suit this date too, waive `backfilled`.",
         )
     if day and (ahead := (day - built_at.date()).days) > _MOST_DAYS_AHEAD:
-        yield (
+        yield Objection(
             "future_date",
             f"The business date {day} is {ahead:,} days after the build, of {built_at.date()}",
             "Every earlier date would then be refused. Correct it, or waive `future_date`.",
@@ -146,17 +138,13 @@ def _is_adopted_move(asset: DefinedAsset) -> bool:
     return (old, new) == (asset.current.origin, asset.origin)
 
 
-def _about_erasures(
-    asset: DefinedAsset, requests: Sequence[ErasureRequest]
-) -> Iterator[tuple[str, str, str]]:
-    """Give the objection to an asset whose dbt table may still have erased rows, if
-    there is one.
-    """
+def _about_erasures(asset: DefinedAsset, requests: Sequence[ErasureRequest]) -> Iterator[Objection]:
+    """Object to an asset whose dbt table may still have erased rows."""
     if requests:
         remedy = "run that erasure again, with the same reason; or waive `erasure`"
         if any(request.is_shared for request in requests):
             remedy = "waive `erasure`, since erasures with one reason can't be told apart"
-        yield (
+        yield Objection(
             "erasure",
             f"dbt's table for {asset.name} may still have the rows of "
             f"{' and '.join(map(str, requests))}",
@@ -164,14 +152,14 @@ def _about_erasures(
         )
 
 
-def _about_grants(lake: Lake, asset: DefinedAsset) -> Iterator[tuple[str, str, str]]:
-    """The objection to a model with dbt `grants`, where we can't give them to its views."""
+def _about_grants(lake: Lake, asset: DefinedAsset) -> Iterator[Objection]:
+    """Object to a model with dbt `grants`, on an engine where we can't give them to its views."""
     if not lake.engine.kind.has_outside_access_control:
         return
     if lake.config.grants:
         log.warning("`grants` is not applied in %s. Use its access control.", lake.engine.label)
     if asset.grantees is not None:
-        yield (
+        yield Objection(
             "grants",
             f"{asset.node.name} has dbt `grants`, which can't be given to its releases here",
             f"Give {asset.view} and the views of its releases the same "
@@ -206,14 +194,13 @@ def _backfill_of_the_build(asset: DefinedAsset, backfills: Sequence[Run]) -> Run
 
 
 def _waived_or_refused(
-    asset: DefinedAsset, waivers: Mapping[str, str], name: str, fact: str, remedy: str
+    asset: DefinedAsset, waivers: Mapping[str, str], objection: Objection
 ) -> CheckResult:
     """Give an objection as a waived check for the evidence, or raise it if it isn't waived."""
-    if name not in waivers:
-        reason = "other_origin" if name == "origin" else name
-        refusal = PublicationRefused(reason, f"{fact}. {remedy}")
+    if objection.name not in waivers:
+        refusal = PublicationRefused(objection.reason, str(objection))
         raise refusal.caused_by({asset.name: copy.copy(refusal)})
-    return CheckResult(name=name, kind=name, status="waived", detail=fact, waiver=waivers[name])
+    return objection.waived(waivers[objection.name])
 
 
 def _refuse_superseded(ledger: Ledger, assets: Sequence[DefinedAsset]) -> None:

@@ -5,11 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dataraft_dbt.checks.evidence import CheckResult
 from dataraft_dbt.dbt.artifacts.manifest import Node
 from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.dbt.builds.provenance import Failure, Taint
@@ -22,17 +20,9 @@ from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import PublicationRefused
 from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.ledger.incidents import standing_holds
+from dataraft_dbt.publication.refusals.objection import Objection
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.asset import DefinedAsset
-
-
-class _Objection(NamedTuple):
-    """A refusal that can be waived under the name `waiver`."""
-
-    waiver: str
-    reason: str
-    fact: str
-    remedy: str
 
 
 def qualify(
@@ -53,20 +43,18 @@ def qualify(
             *_untested_tables(build, asset),
             *_old_queries(lake, build, asset, has_query),
         ):
-            name, _, fact, _ = objection
-            if why := waivers.get(name):
-                waived = CheckResult(name=name, kind=name, status="waived", detail=fact, waiver=why)
-                asset.gates = (*asset.gates, waived)
+            if why := waivers.get(objection.name):
+                asset.gates = (*asset.gates, objection.waived(why))
             else:
                 refused.append(objection)
         if "failed_rows" in waivers:
             asset.taints = ()
     if refused:
-        causes = dict.fromkeys(f"{one.fact}. {one.remedy}" for one in refused)
+        causes = dict.fromkeys(map(str, refused))
         raise PublicationRefused(refused[0].reason, "\n  ".join(causes))
 
 
-def _failed_rows(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Iterator[_Objection]:
+def _failed_rows(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Iterator[Objection]:
     """Object if the asset's tables took in rows that failed a test, and no waiver has
     settled that.
     """
@@ -90,7 +78,7 @@ def _failed_rows(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Iterato
             else "dbt can't refresh a snapshot, nor a model with `full_refresh: false`. Mend or "
             f"delete those rows, build again, and publish once with {waive}."
         )
-        yield _Objection("failed_rows", "failed_rows", fact, remedy)
+        yield Objection("failed_rows", fact, remedy)
 
 
 def _remembered(lake: Lake, build: BuildResult) -> set[Taint]:
@@ -108,12 +96,11 @@ def _latest(failures: Iterable[Failure]) -> tuple[Failure, ...]:
     return tuple({one.test: one for one in sorted(failures, key=lambda f: (f.at, f.test))}.values())
 
 
-def _untested_tables(build: BuildResult, asset: DefinedAsset) -> Iterator[_Objection]:
+def _untested_tables(build: BuildResult, asset: DefinedAsset) -> Iterator[Objection]:
     """Object if the asset read a table none of whose tests has run since it was built."""
     if untested := upstream_of(build).untested(asset.node):
-        yield _Objection(
+        yield Objection(
             "upstream_tests",
-            "tests_not_run",
             f"{asset.node.unique_id} read a table whose tests have not run since it was built: "
             f"{name_tests(untested)}",
             f"Run {_build_command(asset.node)}, with no option that excludes tests; "
@@ -131,7 +118,7 @@ def _old_queries(
     build: BuildResult,
     asset: DefinedAsset,
     has_query: Callable[[Relation, str], bool | None],
-) -> Iterator[_Objection]:
+) -> Iterator[Objection]:
     """Object if a materialized view in the asset's lineage still has its old SQL.
 
     The database's word counts. Where it can't say, what we know of earlier builds must do.
@@ -145,8 +132,7 @@ def _old_queries(
     if stale:
         has_readers = any(view.unique_id != asset.node.unique_id for view in stale)
         readers = f", and then {_build_command(asset.node)}" if has_readers else ""
-        yield _Objection(
-            "old_query",
+        yield Objection(
             "old_query",
             f"The SQL of {some_of([view.unique_id for view in stale])} has changed, but dbt "
             "replaces the query of a materialized view or dynamic table only at a full refresh",

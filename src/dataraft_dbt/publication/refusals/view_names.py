@@ -20,6 +20,7 @@ from dataraft_dbt.ledger.revision import refuse_shared
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.publication.definition.view_name import names_views, view_name
 from dataraft_dbt.publication.old_tables import has_outrun_its_copy
+from dataraft_dbt.publication.refusals.objection import Objection
 from dataraft_dbt.publication.request.asset import Asset, DefinedAsset
 from dataraft_dbt.sql.types import Field
 
@@ -33,8 +34,7 @@ def name_views(
     """
     store, named = lake.store, {}
     for asset in assets:
-        is_the_models = asset.key == nodes.asset_of(asset.node).lower()
-        wanted = view_name(lake, asset.node, asset.source) if is_the_models else None
+        wanted = view_name(lake, asset.node, asset.source) if asset.has_its_models_name else None
         recorded = standing.view_of(asset.name)
         asset.view = wanted or store.default_view(asset.name)
         asset.adopted = asset.kept_table = None  # which an attempt that lost a race has set
@@ -80,11 +80,11 @@ def claim_names(lake: Lake, standing: Standing, assets: Sequence[DefinedAsset]) 
         asset.kept_table = store.kept_name(view)
 
 
-def objections_to_view(standing: Standing, asset: DefinedAsset) -> Iterator[tuple[str, str, str]]:
-    """Give the objection to a new name for a view that has readers, as a name, fact and remedy."""
+def objections_to_view(standing: Standing, asset: DefinedAsset) -> Iterator[Objection]:
+    """Object to a new name for a view that has readers."""
     old = standing.view_of(asset.name)
     if standing.current(asset.name) and asset.view != old and not asset.adopted:
-        yield (
+        yield Objection(
             "view",
             f"{asset.name} is read as {old}, but `build_suffix` and `meta.dataraft.view` now give "
             f"it the view {asset.view}",

@@ -66,6 +66,11 @@ class Asset:
         return self.name.lower()
 
     @property
+    def has_its_models_name(self) -> bool:
+        """Whether it is the model's own asset, and not a copy that the caller named otherwise."""
+        return self.key == nodes.asset_of(self.node).lower()
+
+    @property
     def built(self) -> Relation:
         """The relation as dbt names it."""
         return relation_of(self.node)

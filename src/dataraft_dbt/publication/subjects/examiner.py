@@ -176,8 +176,7 @@ class Examiner:
 
     def _old_table(self, asset: Asset) -> Readable | None:
         """Give the table that an asset's first release would replace, which readers know."""
-        is_the_models = asset.key == nodes.asset_of(asset.node).lower()
-        if asset.current or not (is_the_models and self._is_our_ledger):
+        if asset.current or not (asset.has_its_models_name and self._is_our_ledger):
             return None
         if (table := table_in_the_way(self._lake, asset.node, asset.source)) is None:
             return None
