@@ -17,16 +17,21 @@ _STRUCTURAL = ("exists", "type")
 
 
 class CheckResult(Struct, frozen=True, kw_only=True):
-    """One check's outcome.
+    """One check's outcome. It holds counts, and no value from the data.
 
     Attributes:
-        status: `error` means that it could not run; `not_compared`, that there was no earlier
-            release; `not_enforced`, that it is prose, or that only dbt could judge it.
-        failed_rows: None for a check that doesn't count rows. Rows within a rule's tolerance
-            count here though it passed.
-        carried_rows: Of the tested rows, those that it didn't run on again: the release before
-            has the very same rows, and they passed the very same check then.
-        reads: The other tables that it read, and in which state.
+        name: The name by which it is waived, such as `amount.min` or a rule's own.
+        kind: What it checks, such as `min`, `key`, `query` or `dbt_test`.
+        status: `passed`, `warned`, `failed` or `waived`. Or else `error`: it could not run;
+            `not_compared`: there was no earlier release; `not_enforced`: it is prose, or only dbt
+            could judge it.
+        columns: The columns that it is about.
+        tested_rows: How many rows it judged. None unless it judges the table row by row.
+        failed_rows: How many failed, even within a rule's tolerance. None if it counts no rows.
+        carried_rows: How many of the tested rows it skipped, because the release before has the
+            same rows and they passed the same check then.
+        detail: What it found, or why it could not run.
+        reads: The other tables and releases that it read.
         waiver: The reason given for waiving it.
     """
 
@@ -71,7 +76,14 @@ class CheckResult(Struct, frozen=True, kw_only=True):
 
 
 class Sample(Struct, frozen=True, kw_only=True):
-    """A few failing rows as text, and any message that could quote data."""
+    """A few of the rows that failed a check, without sensitive columns.
+
+    Attributes:
+        check: The check's name.
+        columns: The names of the columns shown.
+        rows: Up to 20 rows. Each value is text of up to 200 characters, or None for NULL.
+        message: Anything else that may quote data, such as a measured value or an engine's error.
+    """
 
     check: str
     columns: tuple[str, ...] = ()
@@ -86,10 +98,13 @@ class Sample(Struct, frozen=True, kw_only=True):
 
 
 class Quality(str):
-    """A run's verdict as one word, with the checks behind it.
+    """A run's verdict as a string of one word, with the checks behind it.
 
-    The word is `passed`, `warned`, `waived`, `failed`, `error`, or `unvalidated` where there was
-    no contract.
+    The word is `passed`, `warned`, `waived`, `failed`, `error` if a check could not run, or
+    `unvalidated` if there was no contract.
+
+    Attributes:
+        checks: Each check's result.
     """
 
     checks: tuple[CheckResult, ...]
@@ -152,5 +167,5 @@ class Quality(str):
         return sorted(self.checks, key=lambda check: (not check.blocks, not check.is_notable))
 
     def check(self, name: str) -> CheckResult:
-        """Give the check with this name."""
+        """Give the check with this name, or raise `KeyError`."""
         return {check.name: check for check in self.checks}[name]

@@ -38,9 +38,7 @@ class ColumnConditions:
         return self._column
 
     def breaks(self, key: str, limit: Any) -> str:
-        """Give the condition that the value breaks the limit `key`, with NaN treated as
-        declared.
-        """
+        """Give the condition that the value breaks the limit `key`, with NaN as declared."""
         failing = self._ordinarily_breaks(key, limit)
         if not self._is_nan:
             return f"({failing})"

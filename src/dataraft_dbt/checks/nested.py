@@ -55,9 +55,7 @@ class _Descent:
         self._limits = {k: getattr(rule, k) for k in LIMITS if getattr(rule, k) is not None}
 
     def failing(self, value: str, kind: DataType, path: Sequence[str]) -> str | None:
-        """Give the condition under which a row fails, or None if the types leave
-        nothing to test.
-        """
+        """Give the condition under which a row fails, or None if the types alone pass it."""
         if not path:
             faults = self._json_faults(value) if kind.name in _JSON else self._faults(value, kind)
             return " or ".join(faults) or None

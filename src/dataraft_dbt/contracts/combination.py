@@ -27,9 +27,7 @@ class Combined(Contract, frozen=True, kw_only=True):
     parts: Sequence[Contract]
 
     def __post_init__(self) -> None:
-        """Skip validation: the parts are valid, and their sum needn't be a contract one could
-        write.
-        """
+        """Skip validation: the parts are valid, though their sum may be no valid contract."""
 
 
 def combine(contracts: Sequence[Contract]) -> Contract:

@@ -23,7 +23,14 @@ from dataraft_dbt.sql.types import Field, declared_types
 
 
 class ContractDiff(Struct, frozen=True, kw_only=True):
-    """The changes between two contracts as sentences: breaking, loosening, and all others."""
+    """The changes between two contracts, each as a sentence.
+
+    Attributes:
+        breaking: Those that can break a consumer, such as a column that was removed.
+        loosened: Those that let more data pass, such as a wider range.
+        other: All the rest, such as a new column.
+        major_version_rose: The new contract has a higher major version, which allows a break.
+    """
 
     breaking: tuple[str, ...] = ()
     loosened: tuple[str, ...] = ()
@@ -44,9 +51,12 @@ class ContractDiff(Struct, frozen=True, kw_only=True):
 def compare_contracts(
     old: Contract, new: Contract | None, *, marks: Callable[[], Marks] = Marks
 ) -> ContractDiff:
-    """Find what changed from one contract to the next.
+    """Find what changed from one contract to the next, and whether it breaks consumers.
 
-    `marks` gives the columns that are sensitive though neither contract says so.
+    Args:
+        old: The contract that consumers rely on.
+        new: Its successor, or None if the contract was dropped.
+        marks: For dataraft's own use: finds sensitive columns that neither contract marks.
     """
     if new is None:
         return ContractDiff(breaking=("the contract was dropped",))

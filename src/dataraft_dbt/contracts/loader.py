@@ -36,11 +36,16 @@ ContractLike: TypeAlias = "ContractSource | Sequence[ContractSource] | None"
 def load_contract(
     source: ContractLike, *, table: str | tuple[str, ...] = (), dialect: str = UNNAMED
 ) -> Contract:
-    """Read a contract of any format.
+    """Read a contract of any format as a `Contract`.
 
-    `source` is a `Contract`, a pandera schema or model, `file.py:NAME` for one of those in a
-    Python file, or the path of native, ODCS or pandera YAML. `table` picks from an ODCS file.
-    `dialect` is for a contract that names none; a pandera schema has no SQL, and ignores it.
+    Args:
+        source: The path of a native, ODCS or pandera YAML file; a `Contract`, or a pandera schema
+            or model; or `file.py:NAME` for one of those objects in a Python file.
+        table: Which table of an ODCS file to read: a name, or several to try in turn.
+        dialect: The SQL dialect, for a contract that names none. A pandera schema ignores it.
+
+    Raises:
+        ContractError: The contract can't be read, or has a fault.
     """
     if isinstance(source, str | os.PathLike):
         if found := _PYTHON_OBJECT.fullmatch(str(source)):
@@ -78,7 +83,16 @@ def describes_table(path: str, table: str) -> bool:
 
 
 def convert_contract(source: ContractLike, to: str = "native", *, table: str | None = None) -> str:
-    """Convert a contract of any format to `native` or `odcs` YAML with the same verdicts."""
+    """Convert a contract to YAML of another format that gives the same verdicts, and return it.
+
+    Args:
+        source: A contract of any format, as for `load_contract`.
+        to: `native` or `odcs`.
+        table: Which table of an ODCS file to read, and the name of the table in the ODCS written.
+
+    Raises:
+        ContractError: The contract has a check in Python, which YAML can't hold.
+    """
     contract = load_contract(source, table=table or ())
     if isinstance(contract, Combined):
         raise ContractError("This is several contracts. Convert each of its `parts` by itself.")

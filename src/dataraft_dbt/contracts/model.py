@@ -73,7 +73,12 @@ _FORBID: Any = _Unsaid("forbid")
 
 
 class Length(Struct, frozen=True, kw_only=True):
-    """Characters of a text, or items of a list. Both ends are included."""
+    """Bounds on the characters of a text, or on the items of a list.
+
+    Attributes:
+        min: The fewest allowed.
+        max: The most allowed.
+    """
 
     min: int | None = None
     max: int | None = None
@@ -83,11 +88,7 @@ class Length(Struct, frozen=True, kw_only=True):
 
 
 class Limits(Struct, frozen=True, kw_only=True):
-    """What each value must satisfy. NULL passes them all.
-
-    `min` and `max` include their bound; `above` and `below` don't. `pattern` must match the
-    whole value, and `search` some part of it.
-    """
+    """What each value must satisfy. `Column` describes the keys."""
 
     min: Value | None = None
     max: Value | None = None
@@ -118,18 +119,33 @@ class Limits(Struct, frozen=True, kw_only=True):
 
 
 class Column(Limits, frozen=True, kw_only=True):
-    """A column of the table.
+    """What one column of the table must be like.
+
+    The attributes from `min` to `multiple_of` are its limits, which NULL always passes.
 
     Attributes:
+        min: The least value allowed.
+        max: The greatest value allowed.
+        above: Each value must be greater than this.
+        below: Each value must be less than this.
+        values: The only values allowed.
+        excluded: Values that may not occur.
+        pattern: A regular expression that the whole value must match.
+        search: A regular expression that some part of the value must match.
+        length: Bounds on the length of a text or a list.
+        multiple_of: Each number must be a multiple of this.
         type: `string`, `integer`, `number` or a SQL type; alternatives are joined by `|`.
         coerce: Another type passes too, if every value converts to `type` unchanged.
+        nullable: The column may hold NULL.
         required: The column must exist.
+        unique: No value may occur twice.
         nulls_collide: Under `unique`, two NULLs count as a repeat.
         references: `asset.column`, where each value must occur.
-        sensitive: Keeps the column's values out of samples.
+        sensitive: Keeps the column's values out of samples and messages.
         nan: NaN is `invalid` and fails every bound; or `missing`, like NULL; or `largest`:
             above every number, and missing where the column isn't nullable.
         regex: The column's name is a pattern, for each column whose name starts with a match.
+        description: The column's comment in the asset's views, unless dbt describes it.
     """
 
     type: str | None = None
@@ -153,7 +169,13 @@ class Column(Limits, frozen=True, kw_only=True):
 
 
 class Reference(Struct, frozen=True, kw_only=True):
-    """Each row's `columns` must occur together as `to` in `asset`, unless one is NULL."""
+    """A foreign key into another asset. A row with a NULL in one of its columns passes.
+
+    Attributes:
+        columns: This table's columns.
+        asset: The asset in which their values must occur together.
+        to: That asset's columns, in the same order.
+    """
 
     columns: Sequence[str]
     asset: str
@@ -252,7 +274,10 @@ class GeneratedSql(Struct, frozen=True):
 class Rule(Limits, frozen=True, kw_only=True):
     """A named check. Exactly one of the attributes from `check` to `note` gives its kind.
 
+    A rule also takes the limits of a `Column`, from `min` to `multiple_of`.
+
     Attributes:
+        name: The check's name in the evidence and in waivers.
         check: A SQL expression that must be true on every row.
         query: A SELECT; each row that it returns is a failure.
         column: The column that the limits (`min`, `pattern`, ...) and `nullable` apply to.
@@ -263,9 +288,11 @@ class Rule(Limits, frozen=True, kw_only=True):
         null_share: A column whose share of NULLs may move by `max_change`, in points.
         python: Describes a check that came as Python code. The code is never stored.
         dbt_test: Describes a dbt test. Its SQL is never stored.
-        not_null: The column in which that dbt test forbids NULL.
         unsupported: Why the rule can't run. It stops a publication until it is waived.
         note: Prose, listed as not enforced.
+        nullable: With False, a NULL in `column` fails.
+        not_null: The column in which a `dbt_test` forbids NULL.
+        nulls_collide: Under `unique`, rows with NULLs can repeat each other too.
         regex: `column` is a pattern, as in `Column`. The rule runs on each match.
         nan: What NaN is to a `column` or `unique` rule, if not what the column declares.
         path: Leads from `column` to the values inside it that the rule is about: names of
@@ -274,7 +301,11 @@ class Rule(Limits, frozen=True, kw_only=True):
         type: The type of the values at `path`.
         unique_items: The list at `path` holds no item twice.
         outside: `[low, high]`; the measure may not lie strictly between them.
+        max_change: How far a measure may move from the current release's: an amount, a share such
+            as `20%`, or `auto` for what its history leads one to expect.
+        severity: With `warn`, a failure is recorded but doesn't block the release.
         tolerate: How many rows may fail: a count, or a share such as `1%` or `<1%`.
+        description: What the rule is for.
     """
 
     name: str
@@ -363,7 +394,14 @@ class Rule(Limits, frozen=True, kw_only=True):
 
 
 class Rows(Struct, frozen=True, kw_only=True):
-    """Bounds on the number of rows. `max_change` is against the current release, or `auto`."""
+    """Bounds on the number of rows.
+
+    Attributes:
+        min: The fewest allowed. The default refuses an empty table.
+        max: The most allowed.
+        max_change: How far the number may move from the current release's: a count, a share such as
+            `20%`, or `auto` for what the asset's history leads one to expect.
+    """
 
     min: int = 1
     max: int | None = None
@@ -387,7 +425,12 @@ def _spell_auto(limited: Rule | Rows) -> None:
 
 
 class Freshness(Struct, frozen=True, kw_only=True):
-    """The newest value of `column` may be at most `max_age` old, such as `24h`."""
+    """How recent the table's newest row must be.
+
+    Attributes:
+        column: A date or timestamp column.
+        max_age: The greatest age of its newest value, such as `90m`, `24h` or `7d`.
+    """
 
     column: str
     max_age: str
@@ -403,9 +446,18 @@ class Contract(Struct, frozen=True, kw_only=True):
     table has rows. A contract without `columns` says nothing about columns.
 
     Attributes:
-        version: The contract's own. A breaking change needs a higher major version.
-        ordered: The declared columns must stand in this order.
+        id: The contract's name. In a release, the default is `<asset>.contract`.
+        version: The contract's version. A breaking change needs a higher major version.
+        owner: Who answers for the asset. By default, the owner that dbt names.
+        description: The comment on the asset's views, unless dbt describes the model.
         dialect: The SQL dialect of the rules. The default is the project's, or else `duckdb`.
+        columns: Each column's declaration, by name.
+        key: Columns that are never NULL, and whose values don't repeat together.
+        extra_columns: Whether to `forbid` or `allow` columns that are not declared.
+        ordered: The declared columns must stand in this order.
+        rows: Bounds on the number of rows.
+        freshness: How recent the newest row must be.
+        rules: Further checks, each with a name.
     """
 
     id: str | None = None
@@ -459,9 +511,7 @@ class Contract(Struct, frozen=True, kw_only=True):
             force_setattr(self, "extra_columns", "allow")
 
     def _require_declared_columns(self) -> None:
-        """Refuse a key, freshness or rule that names an undeclared column, if those are
-        forbidden.
-        """
+        """Refuse a key, freshness or rule that names a column which the contract forbids."""
         if self.extra_columns == "allow" or any(c.regex for c in self.columns.values()):
             return
         used: list[tuple[str | None, tuple[str | int, ...]]] = [(n, ("key",)) for n in self.key]

@@ -63,9 +63,7 @@ class Marks(Struct, frozen=True, kw_only=True):
         )
 
     def hides(self, column: str) -> bool:
-        """Say whether a column's values must be withheld: it is marked, or some marks
-        are unknown.
-        """
+        """Say whether to withhold a column's values: it is marked, or some marks are unknown."""
         return self.is_incomplete or self.covers(column)
 
 

@@ -34,9 +34,7 @@ from dataraft_dbt.store.committer import Candidate
 
 
 class Attempt:
-    """One try at publishing a group of assets, inside one change. A try that loses a race is
-    redone.
-    """
+    """One try at publishing a group of assets in one change. It is redone if it loses a race."""
 
     def __init__(
         self,
@@ -98,9 +96,7 @@ class Attempt:
         return self._examiner.candidate(asset, self._candidates[asset])
 
     def _record(self) -> list[Run]:
-        """Add each asset's run to the revision: all published if every check passed,
-        and else none.
-        """
+        """Add each asset's run to the revision. All are published, or none is."""
         request, assets = self._request, self._assets
         passed = not any(self._checked[asset].quality.failures for asset in assets)
         log.info("Committing %s" if passed else "Recording the evidence for %s", self._names)
@@ -171,9 +167,7 @@ class Attempt:
         )
 
     def _is_culprit(self, asset: DefinedAsset) -> bool:
-        """Say whether a check of the asset failed, or one that read it. Only such a candidate is
-        kept.
-        """
+        """Say whether a check of the asset, or one that read it, failed. Its rows are then kept."""
         label = self._readable(asset).label
         return bool(self._checked[asset].quality.failures) or label in self._read_by_failures
 
@@ -194,8 +188,9 @@ class Attempt:
 def _shared_rows(
     asset: Asset, candidate: Candidate, fingerprint: Callable[[], Fingerprint | None]
 ) -> SharedRows | None:
-    """Say which rows and proofs the checks may carry over. None where it won't pay: for a
-    small table, and for one whose digest takes a scan of all its rows anyway.
+    """Give the rows and proofs that the checks may carry over.
+
+    Gives None where that saves nothing: for a small table, or one whose digest scans all its rows.
     """
     if candidate.snapshot.rows < sharing.MIN_ROWS or candidate.digesting:
         return None

@@ -30,9 +30,14 @@ from dataraft_dbt.publication.subjects.examiner import Examiner, judge, require_
 
 
 class CheckReport(Struct, frozen=True, kw_only=True):
-    """What a publication of the live relation would find now.
+    """What `check` found in a model's live table.
 
-    `ok` is about the data. `refusals` are what would stop `publish` before it came to that.
+    Attributes:
+        asset: The name that the model would be published under.
+        rows: How many rows the table has.
+        quality: The verdict, with each check's result.
+        samples: A few of the failing rows of each check, without sensitive columns.
+        refusals: What would stop `publish` before it checked the data, such as a failed build.
     """
 
     asset: str
@@ -79,9 +84,17 @@ def check(
     *,
     waive: Mapping[str, str] | None = None,
 ) -> CheckReport:
-    """Check a model's live relation, in the lake that `publish` would use, and write nothing.
+    """Run a contract's checks on a model's live table, and write nothing.
 
-    This needs a manifest, but no green build and no ledger.
+    This needs dbt's manifest, but no successful build. A failed check raises nothing: see the
+    report's `ok`.
+
+    Args:
+        lake: The lake, as for `publish`. None takes it from dbt's profile.
+        result: A build as for `publish`, or a target folder that has a manifest.
+        model: A unique id, or a name that only one node has.
+        contract: As for `publish`. By default, the model's `meta.dataraft.contract`.
+        waive: Check names, each with the reason to let it by.
     """
     request = Request(models={model: contract}, waive=waive or {})
     return check_models(*locate_compiled(lake, result), request)[0]

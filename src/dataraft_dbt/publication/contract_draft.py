@@ -38,9 +38,15 @@ _ON_TRIAL = ("values", "references")
 
 
 def draft_contract(lake: LakeLike, result: BuildLike, model: str) -> str:
-    """A contract as YAML, under which the model's table as it is now would be published.
+    """Draft a contract that a model's table passes today, and return it as YAML.
 
-    `result` needs only a manifest, and the model must have been built. No sensitive value is in it.
+    The draft has what dbt declares of the model. What the data suggests, such as a column's range,
+    is in comments. No value of a sensitive column is read into it.
+
+    Args:
+        lake: The lake, as for `publish`. None takes it from dbt's profile.
+        result: A build as for `publish`, or a target folder that has a manifest.
+        model: A unique id, or a name that only one node has. Its table must exist.
     """
     [text] = draft_contracts(lake, result, [model]).values()
     return text
@@ -53,9 +59,17 @@ def draft_contracts(
     *,
     select: str | Sequence[str] | None = None,
 ) -> dict[str, str]:
-    """A draft for each of several models, by what `{name}` stands for in a contract's path.
+    """Draft a contract for each of several models, as `draft_contract` does for one.
 
-    They are `models`, or those that `select` names in dbt's syntax, or else the marked ones.
+    Args:
+        lake: The lake, as for `publish`. None takes it from dbt's profile.
+        result: A build as for `publish`, or a target folder that has a manifest.
+        models: Names or unique ids. By default, the models marked with `meta.dataraft`.
+        select: A selection in dbt's syntax, in place of `models`.
+
+    Returns:
+        Each draft's YAML by its model's name, or `<name>_v<n>` for a version. That is what `{name}`
+        stands for in a contract's path.
     """
     lake, compiled = locate_compiled(lake, result)
     config = given_settings(lake)
@@ -147,9 +161,7 @@ def _draft(examiner: Examiner, compiled: Compiled, asset: Asset) -> str:
 def _fitted(
     declared: Contract, table: Readable, marks: Marks, dialect: str
 ) -> tuple[Contract, list[str]]:
-    """Fit what dbt declares to the table's columns. Also lists the tests of columns
-    that it lacks.
-    """
+    """Fit what dbt declares to the table's columns, and list the tests of columns that it lacks."""
     present = {folded(field.name) for field in table.fields}
     known = {folded_among(name, present): (name, c) for name, c in declared.columns.items()}
     columns, left_out = {}, []
@@ -183,9 +195,7 @@ def _fits(declared: str, field: Field, dialect: str) -> bool:
 
 
 def _obstacles(subject: Subject, contract: Contract) -> dict[str, CheckResult]:
-    """Try the draft's doubtful checks on the table, and give those that fail or can't
-    run, by name.
-    """
+    """Try the draft's doubtful checks, and give those that fail or can't run, by name."""
     columns = {
         name: Column(nullable=True, required=False, **{key: getattr(c, key) for key in _ON_TRIAL})
         for name, c in contract.columns.items()

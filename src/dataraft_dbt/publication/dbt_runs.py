@@ -50,12 +50,34 @@ def build(
     stop_on_failure: bool = True,
     test_once: bool = False,
 ) -> BuildResult:
-    """Run `dbt build` in the project, with its output on stderr, and return its artifacts.
+    """Run `dbt build`, with its output on stderr, and return the result for `publish`.
 
-    `args` are further arguments for dbt, and `env` is added to its environment. With `quiet`, dbt
-    prints only errors. Raises `BuildFailed` unless dbt succeeds; without `stop_on_failure`, only if
-    dbt leaves no results. With `test_once`, dbt leaves out the tests that we can run, and the next
-    publication of the build runs them.
+    Args:
+        project_dir: The dbt project's folder, in which dbt runs.
+        select: What to build, in dbt's selection syntax. By default, everything.
+        exclude: What to leave out, in the same syntax.
+        selector: The name of a selector in selectors.yml, in place of those two.
+        target: The profile's target. By default, the one that dbt would choose.
+        profile: The profile, in place of the one that dbt_project.yml names.
+        profiles_dir: The folder of profiles.yml.
+        target_path: The folder for dbt's artifacts. A relative path is taken from the project.
+        vars: dbt's `--vars`, as a mapping or as YAML text.
+        full_refresh: Rebuild incremental models from nothing.
+        threads: How many nodes dbt runs at once.
+        defer: Read the models that are not selected from the environment that `state` describes.
+        state: The folder of the manifest for `defer` and `state:` selectors, from the project.
+        args: Further arguments for dbt, such as `["--fail-fast"]`.
+        env: Variables to add to dbt's environment.
+        executable: The dbt program. By default `DATARAFT_DBT`, else the `dbt` beside this Python,
+            else the one on the `PATH`.
+        quiet: dbt prints only errors.
+        stop_on_failure: Raise if a node or a test fails. With False, such a build is returned.
+        test_once: dbt leaves out the tests that dataraft can run, and the next publication of the
+            build runs them.
+
+    Raises:
+        BuildFailed: dbt failed, or left no results.
+        PublicationRefused: dbt would build onto a stable view, and so was not started.
     """
     project = require_project(project_dir)
     _check_arguments(select, exclude, selector, args)
@@ -110,10 +132,21 @@ def run_dbt(
     executable: StrPath | None = None,
     stop_on_failure: bool = True,
 ) -> BuildResult:
-    """Run a dbt command that builds or tests, such as `["run", "--select", "orders"]`.
+    """Run any dbt command that builds or tests, and keep a receipt: a copy of its artifacts.
 
-    It runs in the project, as written, and keeps a receipt. `publish` takes a list of the results,
-    or the target folder for all that have a receipt. The other arguments are those of `build`.
+    To publish what several commands did, give `publish` a list of their results, or dbt's target
+    folder, which stands for all the commands that have a receipt.
+
+    Args:
+        args: The words after `dbt`, such as `["run", "--select", "orders"]`.
+        project_dir: The dbt project's folder, in which dbt runs.
+        env: Variables to add to dbt's environment.
+        executable: The dbt program, as for `build`.
+        stop_on_failure: Raise if a node or a test fails. With False, such a result is returned.
+
+    Raises:
+        BuildFailed: dbt failed, or left no results.
+        PublicationRefused: dbt would build onto a stable view, and so was not started.
     """
     if (
         isinstance(args, str)

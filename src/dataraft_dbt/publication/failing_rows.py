@@ -51,12 +51,16 @@ if TYPE_CHECKING:
 
 
 class Failures(Struct, frozen=True, kw_only=True):
-    """What was written. `path` is None if no check has rows, and then there is no file.
+    """What `failures` wrote.
 
     Attributes:
-        checks: How many of the rows failed each check.
-        without_rows: The checks that have none in the file, each with the reason.
-        recounted: What the run counted for the checks that now find another number of rows.
+        asset: The asset's name.
+        run: The id of the blocked run.
+        path: The file. None if no check has rows to show, and then no file was written.
+        rows: How many rows the file has.
+        checks: How many of those rows failed each check, by its name.
+        without_rows: The checks that have no rows in the file, each with the reason.
+        recounted: The run's own count, for each check that now finds another number of rows.
         withheld: The sensitive columns, which are left out.
     """
 
@@ -95,10 +99,21 @@ def failures(
     result: BuildLike | None = None,
     bom: bool = False,
 ) -> Failures:
-    """Write the rows of an asset's last blocked run that failed or warned, or those of one `check`.
+    """Write to a file all the rows that failed a check, or drew a warning, in a blocked run.
 
-    The file is as `export` writes it, with a last column, `failed_checks`. dbt's tests are never
-    stored, so they come from `result`; by default, from the dbt project that we are in.
+    The file has the table's columns except the sensitive ones, and a last column, `failed_checks`.
+
+    Args:
+        lake: The lake, as for `publish`.
+        asset: The asset. The rows of its blocked run are kept until its next run.
+        path: The `.parquet` or `.csv` file to write, as `export` does.
+        check: The name of one check, to write only its rows.
+        result: The build or target folder that has the SQL of dbt's tests, which the lake never
+            stores. By default, that of the dbt project in the working directory.
+        bom: Start a CSV file with a byte-order mark, for Excel.
+
+    Raises:
+        ReleaseNotFound: The lake keeps no rows of a blocked run of the asset.
     """
     with opened(lake) as reading:
         run = _kept(reading, asset)
@@ -174,9 +189,7 @@ def _chosen(run: Run, name: str | None) -> list[CheckResult]:
 
 
 def _failing(subject: Subject, result: CheckResult, planned: Planned | None) -> Sequence[Failing]:
-    """Give the conditions for a check's failing rows. Raises `ContractError`, with why, if it has
-    none.
-    """
+    """Give the conditions for a check's failing rows, or raise `ContractError` with the cause."""
     if result.status == "error":
         raise ContractError("it could not run")
     if result.status == "passed" and not result.failed_rows:
@@ -209,9 +222,7 @@ def _compiled(lake: Lake, run: Run, result: BuildLike | None) -> Compiled | None
 
 
 def _subject(lake: Lake, run: Run, compiled: Compiled | None) -> Subject:
-    """Set up the kept candidate for its checks, with what they read then, as far as
-    that is kept.
-    """
+    """Set up the kept candidate for its checks, with the tables they read that are still kept."""
     ledger = lake.ledger
     others = ledger.kept_candidates(run.bundle.assets) if run.bundle else []
     bundle = [run, *(other for other in others if other.bundle == run.bundle and other != run)]
@@ -246,9 +257,7 @@ def _subject(lake: Lake, run: Run, compiled: Compiled | None) -> Subject:
 
 
 def _with_dbt_tests(contract: Contract, run: Run, compiled: Compiled) -> Contract:
-    """Give the stored contract the SQL of its dbt tests back, which it knows only by
-    their digests.
-    """
+    """Put the SQL of its dbt tests into a stored contract, which has only their digests."""
     if not any(rule.dbt_test for rule in contract.rules):
         return contract
     from dataraft_dbt.dbt.contracts.model_contract import dbt_contract
@@ -269,9 +278,7 @@ def _with_dbt_tests(contract: Contract, run: Run, compiled: Compiled) -> Contrac
 
 
 class _Rows(Source, frozen=True, kw_only=True):
-    """The failing rows as a `Source` for `export`. `query` ends in a boolean for each of the
-    `checks`.
-    """
+    """The failing rows as a `Source` for `export`. `query` ends in a boolean for each check."""
 
     query: str
     checks: tuple[str, ...]

@@ -26,9 +26,7 @@ Outcome = RunResult | BundleResult
 
 
 def replayed(given: LakeLike, assets: Sequence[Asset], request: Request) -> Outcome | None:
-    """Give the outcome of an earlier call with the same idempotency key, if it published every
-    asset.
-    """
+    """Give the outcome of an earlier call with this idempotency key, if it published all assets."""
     with opened(given, write=True) as lake:
         try:
             results = earlier_results(lake, assets, request.idempotency_key)

@@ -142,9 +142,7 @@ def _publish_together(
 
 
 def _apply_retention(lake: Lake, results: Sequence[RunResult]) -> None:
-    """Prune the assets just released by the `retention` setting. The releases stand if
-    that fails.
-    """
+    """Prune the released assets by the `retention` setting. The releases stand if that fails."""
     released = {run.asset.lower(): run for run in results if run.status == "published"}
     if not (released and (retention := lake.config.retention)):
         return

@@ -105,9 +105,7 @@ class Draft:
         self._taken.add(folded(name))
 
     def set_on_column(self, place: Place, key: str, value: Any) -> None:
-        """Set a limit as a key of the column if that key is free, and otherwise add it
-        as a rule.
-        """
+        """Set a limit as a key of the column, or add it as a rule if that key is taken."""
         name = f"{place.label}.{key}"
         if place.path or key in self.columns[place.column] or folded(name) in self._taken:
             self.add(name, **place.subject, **{key: value})

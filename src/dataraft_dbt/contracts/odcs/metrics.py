@@ -105,9 +105,7 @@ def _invalid(draft: Draft, quality: Quality) -> dict[str, Any]:
 
 
 def _missing(quality: Quality, place: Place) -> dict[str, Any]:
-    """Give the limits that a `missingValues` metric asks for, with the markers its type
-    can hold.
-    """
+    """Give a `missingValues` metric's limits, with only the markers that the type can hold."""
     markers = present(quality.arguments.missing_values or ())
     # One list, such as [null, '', N/A], is often used for columns that can't hold such text.
     physical = physical_type(place.prop)

@@ -43,9 +43,7 @@ class Runner(Struct, frozen=True, kw_only=True):
         return judge(self.schema, copy.copy(check), columns, names[0] if on_column else None)
 
     def _series(self, name: str, table: pyarrow.Table, field: Field) -> Any:
-        """Convert one column to a series of its declared dtype, if it has that type or
-        is coerced.
-        """
+        """Convert a column to a series, of its declared dtype if it has that or is coerced."""
         pattern = next((one for one in self.regex_dtypes if re.match(one, name)), "")
         key = name if self.dtypes.get(name) else pattern
         dtype = self.dtypes.get(name) or self.regex_dtypes.get(pattern)

@@ -299,9 +299,7 @@ class Manifest(Artifact, frozen=True, dict=True):
         return [self.macros[key] for key in found]
 
     def has_lost(self, unique_id: str) -> bool | None:
-        """Say whether a node is no longer in the project, or give None if it is another
-        project's.
-        """
+        """Say whether a node has left the project, or give None if it is another project's."""
         is_own = unique_id.split(".")[1:2] == [self.project_name]
         return unique_id not in self.nodes if is_own else None
 

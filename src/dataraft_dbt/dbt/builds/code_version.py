@@ -58,9 +58,7 @@ class CodeIndex:
         self.warnings: dict[str, str] = {}  # by seed
 
     def upstream(self, node: Node) -> dict[str, str]:
-        """Give the digests of a node and of the nodes, sources and macros behind it, in
-        id order.
-        """
+        """Give the digests of a node and of the nodes, sources and macros behind it, by id."""
         lineage, digests = self._manifest.lineage(node.unique_id), self._digests
         for unique_id in lineage.difference(digests):
             digests[unique_id] = digest(self._definition(unique_id))

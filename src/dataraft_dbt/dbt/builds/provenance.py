@@ -55,33 +55,65 @@ class Taint(Struct, frozen=True):
 
 
 class Provenance(Struct, frozen=True):
-    """Names and digests only: dbt's SQL, config, vars and paths can all carry secrets."""
+    """How dbt built a release.
+
+    It holds only names and digests, since dbt's SQL, config, vars and paths can carry secrets.
+
+    Attributes:
+        dbt_version: The version of dbt that built the node.
+        adapter: dbt's adapter, such as `postgres`.
+        invocation_id: dbt's id for the command that built the node.
+        built_at: When dbt finished the node.
+        node: The node's unique id.
+        target: The name of dbt's target.
+        tests: dbt's status for each of the node's tests, by a label such as `unique(id)`.
+        upstream: A digest of the node, and of each node, source and macro behind it, by unique id.
+        compiled_sql: A digest of the SQL that dbt compiled for the node.
+        git_commit: The commit, only if the code that dbt built is exactly that commit's.
+        git_note: What is known of the code otherwise, such as that it had uncommitted changes.
+        deferred: The build ran with `--defer`, so it may have read another environment.
+        not_built: The tables upstream that this build did not build.
+        parents: What the node, and each node upstream, reads directly.
+        exposures: The exposures downstream.
+        links: What an orchestrator added, such as the URL of its run.
+        warnings: What a reviewer should know of the build, as sentences.
+        pipelines: The ingestions that a schedule ran to fill the sources upstream.
+        tested_by: The ids of the other dbt commands that ran the node's tests.
+        reused: The nodes that dbt found up to date, and left as they were.
+        sources: The freshness of each source upstream, and the release that it showed, if known.
+        tests_left_out: By table upstream, the tests that never saw some rows that reached the node.
+        settled: Each upstream test's last failure that was waived or mended.
+        keys: The sets of columns that dbt declares unique, the likeliest key first.
+        project: The dbt project's name.
+        is_marked: The node is marked for publication with `meta.dataraft`.
+        row_keepers: The incremental models and snapshots among the node and those upstream, each
+            with whether `--full-refresh` can rebuild it.
+    """
 
     dbt_version: str
     adapter: str
     invocation_id: str
-    built_at: datetime  # when this node finished
+    built_at: datetime
     node: str
     target: str | None = None
-    tests: dict[str, str] = {}  # outcomes at build time
-    upstream: dict[str, str] = {}  # digests of the node, and of nodes, sources and macros behind it
-    compiled_sql: str | None = None  # a digest
-    git_commit: str | None = None  # only if the code that dbt built is this commit's
-    git_note: str | None = None  # else what is known
+    tests: dict[str, str] = {}
+    upstream: dict[str, str] = {}
+    compiled_sql: str | None = None
+    git_commit: str | None = None
+    git_note: str | None = None
     deferred: bool = False
     not_built: tuple[str, ...] = ()
     parents: dict[str, tuple[str, ...]] = {}
     exposures: tuple[str, ...] = ()
     links: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
-    pipelines: tuple[PipelineRun, ...] = ()  # those upstream of the node
-    tested_by: tuple[str, ...] = ()  # the invocations that ran its tests, if not the same one
-    reused: tuple[str, ...] = ()  # the nodes that dbt found up to date, and left as they were
+    pipelines: tuple[PipelineRun, ...] = ()
+    tested_by: tuple[str, ...] = ()
+    reused: tuple[str, ...] = ()
     sources: dict[str, SourceState] = {}
-    tests_left_out: dict[str, tuple[str, ...]] = {}  # by table upstream, on rows that reached it
-    settled: tuple[Failure, ...] = ()  # each upstream test's last failure that was waived or mended
-    keys: tuple[tuple[str, ...], ...] = ()  # the columns that dbt says are unique, likeliest first
-    project: str | None = None  # the dbt project's name
-    is_marked: bool = True  # for publication, by `meta.dataraft`
-    # The node and those upstream that keep the rows of earlier runs, and if dbt can refresh each.
+    tests_left_out: dict[str, tuple[str, ...]] = {}
+    settled: tuple[Failure, ...] = ()
+    keys: tuple[tuple[str, ...], ...] = ()
+    project: str | None = None
+    is_marked: bool = True
     row_keepers: dict[str, bool] = {}

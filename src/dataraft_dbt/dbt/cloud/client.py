@@ -28,7 +28,10 @@ _LONGEST_CAUSE = 255
 
 
 class DbtCloud:
-    """One dbt Cloud account.
+    """A client for one dbt Cloud account: it starts jobs, and fetches builds for `publish`.
+
+    A method's `run` is a `CloudRun` or a run's id. Its `step` counts from 1, and for an artifact
+    is by default the last.
 
     Args:
         account_id: By default, `DBT_CLOUD_ACCOUNT_ID`.
@@ -74,7 +77,15 @@ class DbtCloud:
         steps_override: Sequence[str] | None = None,
         run_config: Mapping[str, object] | None = None,
     ) -> CloudRun:
-        """Start a job and return at once. `run_config` holds further fields, like `git_branch`."""
+        """Start a job, and return its run without waiting.
+
+        Args:
+            job_id: dbt Cloud's id for the job.
+            cause: The reason that dbt Cloud shows for the run.
+            schema_override: The schema to build in, in place of the job's.
+            steps_override: The commands to run in place of the job's, such as `["dbt build"]`.
+            run_config: Further fields of dbt Cloud's request, such as `git_branch`.
+        """
         body = {"cause": cause[:_LONGEST_CAUSE], **_as_json_object(run_config or {})}
         if schema_override is not None:
             body["schema_override"] = schema_override
@@ -88,7 +99,17 @@ class DbtCloud:
         return _data(self._api.send("GET", _path(run)), CloudRun)
 
     def wait(self, run: RunId, *, check_interval: float = 10, timeout: float = 86_400) -> CloudRun:
-        """Return once the run has succeeded. Raises `BuildFailed` or `CloudTimeout` otherwise."""
+        """Wait until a run has succeeded, and return it.
+
+        Args:
+            run: The run, or its id.
+            check_interval: Seconds between two looks at it.
+            timeout: The most seconds to wait.
+
+        Raises:
+            BuildFailed: The run failed or was cancelled.
+            CloudTimeout: The time is up. The run goes on.
+        """
         check_waiting(check_interval, timeout)
         deadline = time.monotonic() + timeout
         while not (now := _data(self._api.send("GET", _path(run), deadline), CloudRun)).is_finished:
@@ -104,13 +125,11 @@ class DbtCloud:
         return _data(self._api.send("POST", f"{_path(run)}cancel/"), CloudRun)
 
     def artifacts(self, run: RunId, *, step: int | None = None) -> list[str]:
-        """List the artifacts' paths under `target/` for a step, counted from 1, or the
-        last step.
-        """
+        """List the paths, under `target/`, of the artifacts of a run's step."""
         return _data(self._api.send("GET", f"{_path(run)}artifacts/", step=_step(step)), list[str])
 
     def artifact(self, run: RunId, path: str, *, step: int | None = None) -> bytes:
-        """Fetch the bytes of one artifact."""
+        """Fetch the bytes of the artifact at a `path` under `target/`, such as manifest.json."""
         if {"", ".", ".."}.intersection(path.split("/")):
             raise ConfigError("Give an artifact's path under target/, such as manifest.json.")
         return self._api.send("GET", f"{_path(run)}artifacts/{quote(path)}", step=_step(step))
@@ -118,7 +137,7 @@ class DbtCloud:
     def download(
         self, run: RunId, path: str, destination: StrPath = ".", *, step: int | None = None
     ) -> Path:
-        """Save an artifact as a file, or under its own name in a folder that exists."""
+        """Save an artifact as the file `destination`, or into it if it is a folder."""
         content, file = self.artifact(run, path, step=step), user_path(destination)
         file = file / Path(path).name if file.is_dir() else file
         write_bytes(file, content)
@@ -131,9 +150,12 @@ class DbtCloud:
         step: int | None = None,
         project_dir: StrPath | None = None,
     ) -> BuildResult:
-        """Make a build for `publish` from a run's steps, or from the `dbt build` at `step`.
+        """Fetch the artifacts of a finished run, as a build for `publish`.
 
-        `project_dir` is a checkout in which to find `dataraft.yml` and the models' contracts.
+        Args:
+            run: The run, or its id.
+            step: One `dbt build` step to take alone. By default, all steps that built or tested.
+            project_dir: A checkout in which to find `dataraft.yml` and the models' contracts.
         """
         project = require_project(project_dir) if project_dir else None
         now = _data(self._api.send("GET", _path(run), include_related="run_steps"), CloudRun)

@@ -24,7 +24,7 @@ _STATUSES = {1: "queued", 2: "starting", 3: "running", 10: "success", 20: "error
 class RunStep(Struct, frozen=True):
     """One step of a run, numbered from 1. Its name holds the dbt command."""
 
-    index: int  # counted from 1
+    index: int
     name: str = ""
 
     def __repr__(self) -> str:  # the name quotes a command, whose vars may be secret
@@ -32,7 +32,15 @@ class RunStep(Struct, frozen=True):
 
 
 class CloudRun(Struct, frozen=True):
-    """One run, as it stood when it was fetched."""
+    """One run of a dbt Cloud job, as it stood when it was fetched.
+
+    Attributes:
+        id: dbt Cloud's id for the run.
+        code: dbt Cloud's number for the `status`.
+        url: The run's page.
+        git_sha: The commit that it built.
+        steps: Its steps, if they were fetched.
+    """
 
     id: int
     code: int = field(name="status")

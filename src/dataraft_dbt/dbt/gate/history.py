@@ -394,9 +394,7 @@ class _Step:
         return [test.unique_id for test in self._tests[key] if test.unique_id in self._due]
 
     def _judge(self, key: str, verdicts: Mapping[str, str], *, is_same_state: bool) -> None:
-        """Record tests' verdicts on a table. A pass on the same state withdraws an
-        earlier failure.
-        """
+        """Record verdicts on a table. A pass on the same state withdraws an earlier failure."""
         table = self._tables[key]
         table.is_tested = True
         is_same_state &= not self._invocation.conditions.follows_unseen_run

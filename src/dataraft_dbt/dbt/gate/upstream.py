@@ -85,9 +85,7 @@ class Upstream:
         return [one for key in sorted(shown) for one in self._history.tables[key].failed.values()]
 
     def mended(self, node: Node, remembered: Iterable[Taint]) -> set[Failure]:
-        """Give the remembered failures whose rows no table in the node's lineage holds
-        any longer.
-        """
+        """Give the remembered failures whose rows have left all tables in the node's lineage."""
         relevant = [taint for taint in remembered if self._is_behind(node, taint)]
         tables = self._tables_behind(node) if relevant else []
         held = {failure for one in tables for failure in self._table(one).failures}
@@ -113,9 +111,7 @@ class Upstream:
         }
 
     def incomplete(self, node: Node) -> tuple[list[Node], Shortfall] | None:
-        """Give the tables to rebuild, and the option, if --empty or --sample left the
-        node short.
-        """
+        """Give the tables to rebuild and the option, if --empty or --sample cost the node rows."""
         for key in sorted(self._history.through_views([node.unique_id])):
             if option := self._history.tables[key].shortfall:
                 behind = map(self._manifest.nodes.get, sorted(self._manifest.lineage(key)))

@@ -228,9 +228,7 @@ def unrecorded(
     holds: Sequence[Hold],
     error: LakeError,
 ) -> Incident | None:
-    """Warn that the lake couldn't record the holds, and give the incident to announce
-    all the same.
-    """
+    """Warn that the lake couldn't record the holds, and give the incident to announce anyway."""
     log.warning("The failure could not be recorded: %s", error)
     marked = {asset.name for asset in assets if nodes.marking(asset.node)}
     if not (news := [hold for hold in holds if hold.asset in marked and not hold.is_mistyped]):
@@ -252,8 +250,10 @@ def record_holds(
     holds: Sequence[Hold],
     began_at: datetime,
 ) -> tuple[list[Hold], Incident | None]:
-    """Record the holds that are new. Gives all with their current release, and the incident of
-    those that have kept one of this lake's assets from a release since the call `began_at`.
+    """Record the holds that are new.
+
+    Returns all the holds, each with its asset's current release, and the incident to announce. That
+    leaves out another lake's assets, and those that have had a release since the call `began_at`.
     """
     if not holds:
         return [], None

@@ -50,9 +50,7 @@ def with_manifest(
     project: Path | None,
     profiles_dir: Path | None = None,
 ) -> tuple[LakeConfig, Compiled]:
-    """Find a target's settings and manifest. `settings` picks the target, then follows its last
-    build.
-    """
+    """Find the manifest of the target that `settings` picks, and the settings of its build."""
     target = settings().target or dbt_variable("TARGET", os.environ)
     compiled = compiled_in(folder, project, target, profiles_dir)
     return settings(target=target, build=compiled.build), compiled
@@ -85,9 +83,7 @@ def require_out_of_dbts_way(lake: Lake, build: BuildResult) -> None:
 
 
 def locate_sources(lake: Lake, assets: Sequence[Asset]) -> None:
-    """Set each asset's `source` to where this connection has its relation, or refuse if it has
-    none.
-    """
+    """Set each asset's `source` to its relation on this connection. Refuse one out of reach."""
     engine = lake.engine
     one_of_each = {asset.built.database: asset.built for asset in assets}
     here = {database: engine.locate(built) for database, built in one_of_each.items()}
@@ -103,9 +99,7 @@ def locate_sources(lake: Lake, assets: Sequence[Asset]) -> None:
 
 
 def _refuse_another_target(lake: Lake, build: BuildResult) -> None:
-    """Refuse a build whose target leads to another server, though the databases have
-    the same name.
-    """
+    """Refuse a build whose target leads to a database of the same name on another server."""
     # The target of a build that ran elsewhere need not be named as in the profile here.
     target, other = lake.config.target if build.target_path else None, None
     try:
@@ -128,9 +122,7 @@ def _refuse_another_target(lake: Lake, build: BuildResult) -> None:
 
 
 def _refuse_untouched(file: Path, lake: Lake, build: BuildResult) -> None:
-    """Refuse a lake's file that hasn't changed since before dbt began, since dbt wrote
-    to another.
-    """
+    """Refuse a lake's file that is unchanged since before dbt began: dbt wrote to another."""
     for invocation in build.invocations:
         ended = invocation.finished_at.timestamp()
         # Times are comparable only where the artifacts still lie as dbt wrote them.

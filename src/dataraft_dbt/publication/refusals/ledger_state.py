@@ -170,9 +170,7 @@ def _about_grants(lake: Lake, asset: DefinedAsset) -> Iterator[Objection]:
 def _backfills_for_other_days(
     ledger: Ledger, assets: Sequence[DefinedAsset], day: date | None
 ) -> list[Run]:
-    """Find the backfills for other dates among each asset's last run since the build, blocked or
-    not.
-    """
+    """Find the assets' last runs since the build that were backfills for other dates."""
     since = min(asset.provenance.built_at for asset in assets) - _CLOCK_SKEW
     ids = (
         entry.run
@@ -183,9 +181,7 @@ def _backfills_for_other_days(
 
 
 def _backfill_of_the_build(asset: DefinedAsset, backfills: Sequence[Run]) -> Run | None:
-    """Find a backfill that came from the same dbt command, unless a waiver has
-    overruled it since.
-    """
+    """Find a backfill from the same dbt command, unless a waiver has overruled it since."""
     invocation, current = asset.provenance.invocation_id, asset.current
     found = [run for run in backfills if run.provenance.invocation_id == invocation]
     if current and current.provenance.invocation_id == invocation:

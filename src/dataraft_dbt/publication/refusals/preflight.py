@@ -28,7 +28,12 @@ from dataraft_dbt.sql.types import Field
 
 
 class Refusal(Struct, frozen=True):
-    """What `publish` would raise. `reason` is a `PublicationRefused`'s, or an error's kind."""
+    """Something that would stop `publish` before it checked the data.
+
+    Attributes:
+        reason: The `reason` of the `PublicationRefused`, or the class name of another error.
+        message: The cause and its remedy.
+    """
 
     reason: str
     message: str
@@ -38,9 +43,7 @@ class Refusal(Struct, frozen=True):
 
 
 class Preflight:
-    """Collects all that would refuse each asset, where `publish` stops at the first. It
-    only reads.
-    """
+    """Collects each asset's refusals, where `publish` stops at the first. It only reads."""
 
     def __init__(self, lake: Lake, build: BuildResult, request: Request) -> None:
         self._lake, self._build, self._request = lake, build, request
@@ -63,9 +66,7 @@ class Preflight:
                     self.refusals[asset].append(refusal)
 
     def ask_gate(self, built: Sequence[Asset], unbuilt: Sequence[Asset] = ()) -> None:
-        """Collect the gate's refusals. Only a failure of the whole build counts against the
-        `unbuilt`.
-        """
+        """Collect the gate's refusals. Only a failure of the whole build holds the `unbuilt`."""
         for asset in built:
             with self.noting(asset):
                 admit_node(self._build, asset.node)
@@ -74,7 +75,7 @@ class Preflight:
                 admit_build(self._build, [asset.node for asset in built])
 
     def define(self, assets: Sequence[Asset]) -> dict[Asset, DefinedAsset]:
-        """Define those assets that can be. A defined asset shares its refusals with the other."""
+        """Define the assets that can be defined. Both forms of an asset share their refusals."""
         defined = {}
         for asset in assets:
             with self.noting(asset):

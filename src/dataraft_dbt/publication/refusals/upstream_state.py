@@ -55,9 +55,7 @@ def qualify(
 
 
 def _failed_rows(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Iterator[Objection]:
-    """Object if the asset's tables took in rows that failed a test, and no waiver has
-    settled that.
-    """
+    """Object if the asset's tables took in rows that failed a test, unless that was settled."""
     upstream, node = upstream_of(build), asset.node
     settled = {f.test: f.at for f in (asset.current.provenance.settled if asset.current else ())}
     remembered = _remembered(lake, build) if upstream.has_kept_rows(node) else set()
@@ -82,9 +80,7 @@ def _failed_rows(lake: Lake, build: BuildResult, asset: DefinedAsset) -> Iterato
 
 
 def _remembered(lake: Lake, build: BuildResult) -> set[Taint]:
-    """Read the failed rows that all assets' holds record, as the target folder may have been
-    cleaned.
-    """
+    """Read the failed rows that the lake's holds record, which outlast a `dbt clean`."""
     known: dict[str | None, set[Taint]] = build.memo.setdefault("remembered", {})
     if (key := lake.ledger.lake_id) not in known:
         known[key] = {taint for hold in standing_holds(lake.ledger) for taint in hold.taints}

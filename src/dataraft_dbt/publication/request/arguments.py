@@ -64,9 +64,7 @@ class Request(Struct, kw_only=True):
 
     @property
     def is_split(self) -> bool:
-        """Whether each group of assets is released or held by itself, whatever becomes of the
-        others.
-        """
+        """Whether each group of assets is released or held by itself."""
         return bool(self.partial and self.is_bundle)
 
     def waivers(self, asset: str) -> dict[str, str]:

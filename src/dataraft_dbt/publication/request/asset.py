@@ -130,9 +130,7 @@ class DefinedAsset(Asset):
 
 
 def _by_field(described: Mapping[str, str | None], fields: Sequence[Field]) -> dict[str, str]:
-    """Match descriptions to the table's columns, which may be documented in another case or in
-    quotes.
-    """
+    """Match descriptions to columns, whose documented names may differ in case or be quoted."""
     exact = {field.name: field.name for field in fields}
     alike = {folded(field.name): field.name for field in fields}
     found = {}

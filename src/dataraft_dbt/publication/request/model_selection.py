@@ -25,9 +25,7 @@ def marked_models(
     bundle: str | None,
     idempotency_key: str | None,
 ) -> list[str]:
-    """Choose the marked models to publish: by `select`, else the bundle's, else those
-    that dbt ran.
-    """
+    """Choose the marked models: by `select`, else the bundle's, else those that dbt ran."""
     marked = marked_nodes(build.manifest)
     members = [node for node in marked if bundle and bundle_of(node) == bundle]
     if select is not None:

@@ -13,9 +13,7 @@ _NOTICE_DAYS = 14
 
 
 class StandingWaivers:
-    """The settings' waivers as of one day, so that a publication past midnight treats its assets
-    alike.
-    """
+    """The settings' waivers as of one day, so that midnight doesn't split a publication."""
 
     def __init__(self, waivers: Iterable[Waiver] = ()) -> None:
         self._today = datetime.now(timezone.utc).date()

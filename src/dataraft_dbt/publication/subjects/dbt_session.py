@@ -33,9 +33,7 @@ def share_dbt_session(lake: Lake, compiled: Compiled) -> None:
 
 
 def _start_hooks(compiled: Compiled) -> list[str]:
-    """List the SQL of the `on-run-start` hooks in dbt's order: packages by name, then
-    the project.
-    """
+    """List the `on-run-start` hooks' SQL in dbt's order: packages by name, then the project."""
     manifest = compiled.manifest
     hooks = [
         (node.package_name == manifest.project_name, node.package_name, int(found[1]), sql)
@@ -48,9 +46,7 @@ def _start_hooks(compiled: Compiled) -> list[str]:
 
 
 def _as_it_ran(hook: Node, build: BuildResult | None) -> str | None:
-    """Find a hook's SQL where the manifest lacks it: as written if plain, or in dbt's compiled
-    file.
-    """
+    """Find the SQL of a hook that the manifest has uncompiled: as written, or in dbt's file."""
     if not re.search(r"\{[{%#]", hook.raw_code or ""):
         return hook.raw_code
     if build and build.target_path:

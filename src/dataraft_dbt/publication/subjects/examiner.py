@@ -62,10 +62,8 @@ class Examiner:
         self.marks = ProjectMarks(lake, compiled, released)
 
     def release(self, run: Run, *, is_pruned: bool = False) -> Readable:
-        """Give a release as a table that checks can read. A pruned one has only its recorded
-        figures.
-        """
-        # Its figures are of the rows that it had before any erasure.
+        """Give a release as a table that checks can read. A pruned one has only its figures."""
+        # Its figures are from before any erasure, so they count only once its rows are pruned.
         return Readable(
             sql=None if is_pruned else self._readable(run.release_view),
             label=f"release {run.id} of {run.asset}",
@@ -121,9 +119,7 @@ class Examiner:
         is_backfill: bool = False,
         is_a_preview: bool = False,
     ) -> dict[Asset, Subject]:
-        """Make the `Subject` of each table. Tables that are checked together may read
-        each other. `day` is their business date.
-        """
+        """Make each table's `Subject`. They may read each other. `day` is their business date."""
         ledger, by_name = self._ledger, {asset.key: table for asset, table in tables.items()}
         self.marks.given |= {asset.node.unique_id: Marks.of(asset.contract) for asset in tables}
         frozen = {asset.source: table for asset, table in tables.items()}
@@ -192,9 +188,7 @@ class Examiner:
         return self._table(asset, "the old table", sql, fields, rows)
 
     def _baseline(self, asset: Asset, old_table: Readable | None) -> Baseline | None:
-        """Give the contract and columns that readers have now, against which breaking changes
-        are judged.
-        """
+        """Give the contract and columns that readers have now, to judge breaking changes by."""
         if (run := asset.current) is None:
             return Baseline(contract=None, fields=old_table.fields) if old_table else None
         exposures = tuple(nodes.downstream_exposures(self._manifest, asset.node))

@@ -39,9 +39,7 @@ class ProjectMarks(Surroundings):
         ).of
 
     def declared(self, node: Node | Source, *, has_own_contract: bool = False) -> Marks:
-        """Give a node's marks from dbt's `meta` and, unless the caller `has_own_contract`, its
-        contracts.
-        """
+        """Give a node's marks from dbt's `meta`, and from its contracts unless those are loaded."""
         if isinstance(node, Source) or has_own_contract:
             return self._meta.of(node)
         if node.unique_id not in self._contracts:
@@ -68,9 +66,7 @@ class ProjectMarks(Surroundings):
         return tuple(sorted({field.name.lower() for field in fields if marks.covers(field.name)}))
 
     def of_asset(self, asset: Asset) -> Marks:
-        """Give all of an asset's marks: declared, recorded, inherited, and those of its earlier
-        release.
-        """
+        """Give all of an asset's marks: declared, recorded, inherited, and its last release's."""
         marks = self.declared_for(asset) | self.recorded(asset.name, asset.node.unique_id)
         marks |= self.inherited(asset.node)
         return marks | marks_of_run(asset.earlier) if asset.earlier else marks
@@ -93,9 +89,7 @@ class ProjectMarks(Surroundings):
         return any(self._own(node) if node else is_stranger or self.has_marks() for node in found)
 
     def live_table(self, relation: Relation) -> Readable | None:
-        """Give one of the project's tables or sources as a table with marks, if it is at this
-        place.
-        """
+        """Give the project's table or source that is this relation, with its marks, or None."""
         built = [node for node in self._tables() if _is_at(node, relation)]
         if not built:
             return None
@@ -167,9 +161,7 @@ class ProjectMarks(Surroundings):
         return safe_columns(sql, self._lake.engine.dialect.name, self)
 
     def _of_own_contract(self, node: Node) -> Marks:
-        """Give the marks in the contracts that a model is marked with, even if it is checked by
-        another.
-        """
+        """Give the marks in a model's own contracts, which hold even if another one checks it."""
         try:
             asset, marks = Asset(node), Marks()
             for source in sources_of(asset, self._folder) if asset.marking.contract else ():
