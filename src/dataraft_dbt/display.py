@@ -202,13 +202,13 @@ R = TypeVar("R", bound=Row)
 
 
 class Listing(list[R]):
-    """A list that prints as a table."""
+    """A list that prints as a table, in a terminal or a notebook."""
 
     def __str__(self) -> str:
         return str.__str__(self.table())
 
     def table(self, *, colour: bool = False) -> str:
-        """Give the list as a text table."""
+        """Give the list as a text table that fits the terminal. `colour` colours the statuses."""
         if not self:
             return ""
         rows, spare = [row.cells() for row in self], getattr(self[0], "SPARE", ())

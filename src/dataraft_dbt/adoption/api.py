@@ -31,14 +31,15 @@ def adopt(
     """Plan, and with `apply` carry out, the handover of dbt's old tables to releases.
 
     Incremental models and snapshots get a copy of their history where dbt builds now. The next
-    publication that passes puts its view in each marked model's old place, and keeps that table.
-    Either direction may be run again, also after a crash.
+    publication that passes gives each marked model's old name to its stable view, and keeps the old
+    table under another name. It is safe to call this again, also after a crash.
 
     Args:
-        lake: As for `publish`. None takes it from the project's profile.
-        project_dir: The dbt project, with its new settings, which dbt parses. By default it is the
-            one around the working directory.
-        undo: Give dbt tables under the stable views' names again, and retire those assets.
+        project_dir: The dbt project, which already has its new settings. By default, the one around
+            the working directory.
+        profiles_dir: The folder of `profiles.yml`, if dbt wouldn't find it.
+        apply: Carry out the plan. Otherwise nothing is changed.
+        undo: Go back: turn the stable views into tables for dbt, and retire their assets.
     """
     require_booleans({"apply": apply, "undo": undo})
     if isinstance(lake, LakeConfig):

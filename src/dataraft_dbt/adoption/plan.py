@@ -8,15 +8,18 @@ from dataraft_dbt.publication.old_tables import note_on
 
 
 class AdoptedTable(Struct, frozen=True, kw_only=True):
-    """One model's part in an adoption. Each name is a `schema.name`.
+    """One model's part in an adoption. Tables are given as `schema.name`.
 
     Attributes:
+        node: The model's unique id in dbt.
         table: The name that readers know.
-        built: Where dbt builds the model while it is adopted.
-        asset: The asset whose stable view takes that name, or gives it up. None if there is none.
-        is_copied: dbt gets a copy of `table` as `built`, or with `undo` the reverse.
-        kept: The new name of a table that is in that copy's way.
-        warnings: What readers of `table` will notice.
+        built: Where dbt builds the model while it is adopted. With `undo`, the table or view whose
+            rows are copied.
+        asset: The asset whose stable view takes the name `table`, or gives it up. None if there is
+            none.
+        is_copied: Whether `table` is copied to `built`, or with `undo` the reverse.
+        kept: The new name of a table that was in that copy's way, if there was one.
+        warnings: What readers of `table` will notice, in sentences.
     """
 
     node: str
@@ -29,11 +32,14 @@ class AdoptedTable(Struct, frozen=True, kw_only=True):
 
 
 class Adoption(Struct, frozen=True, kw_only=True):
-    """What an adoption or its undoing would do, or did do if `is_applied`.
+    """What `adopt` would do, or has done. It prints as a list of steps.
 
     Attributes:
+        tables: One entry for each model that takes part.
         left_behind: The tables that dbt no longer builds, and that no release will replace.
-        has_gap: The database takes two statements to put one relation in another's place.
+        has_gap: Whether a name is missing for a moment during its swap, as in a warehouse.
+        is_undo: Whether this is the undoing of an adoption.
+        is_applied: Whether it was carried out, and not only planned.
     """
 
     tables: tuple[AdoptedTable, ...]

@@ -81,13 +81,19 @@ def check_against(
     waive: Mapping[str, str] | None = None,
     partial: bool | None = None,
 ) -> Preview:
-    """Say what `publish_bundle` would do if the target `against` had built what this build did.
+    """Preview what publishing a build would do to another dbt target, such as production.
+
+    It checks the build's tables, and compares them with that target's current releases. Nothing is
+    written.
 
     Args:
-        lake: The database that this build wrote to. None takes it from the dbt profile.
-        against: A dbt target's name, or the settings of its lake. It is only read.
-        models: By default, the marked models that were built, or whose contract has changed.
-        ignore: Columns to leave out when rows are compared, as in `diff`. So is `tolerance`.
+        lake: The database that the build wrote to. None takes it from the dbt profile.
+        result: The build to judge.
+        against: The other dbt target's name, or the settings of its lake.
+        models: The models to check, or a mapping of each to its contract. By default, the marked
+            models that were built, or whose contract has changed.
+        ignore: Columns to leave out when rows are compared.
+        tolerance: The share, such as `"0.1%"`, by which two floats may differ and count as equal.
         rows: Add samples of the failing rows, and of the values that changed.
 
     The other arguments are those of `publish_bundle`.
@@ -142,9 +148,7 @@ def _is_one_target(ours: Lake, theirs: Lake, build: BuildResult) -> bool:
 
 
 class _Trial:
-    """One `check_against`. The checks run in `ours`, with the build's tables. The ledger is
-    `theirs`.
-    """
+    """One `check_against`. It checks the build's tables in `ours`, by the ledger in `theirs`."""
 
     def __init__(
         self,
@@ -221,9 +225,7 @@ class _Trial:
         )
 
     def _choose(self, select: str | Sequence[str] | None) -> tuple[list[Asset], list[Asset]]:
-        """Choose the assets that this build answers for, and those whose current
-        release stands in.
-        """
+        """Choose the assets to check: on a table of this build, and on their current release."""
         build, request = self._build, self._request
         is_open = not request.models and select is None and not self._is_own
         if is_open:
@@ -261,9 +263,7 @@ class _Trial:
         return built, unbuilt
 
     def _note_unmarked(self) -> None:
-        """Note the models that are built and released but not marked, since a job may publish them
-        by name.
-        """
+        """Note the built, released models that aren't marked: a job may publish them by name."""
         if not (marked := self._request.models):
             raise ConfigError("No model is marked with `meta.dataraft`. Name the models to check.")
         released = {run.definition.node for run in self._releases.values()}
@@ -277,9 +277,7 @@ class _Trial:
     def _subjects(
         self, assets: Sequence[DefinedAsset], unbuilt: Sequence[Asset]
     ) -> dict[Asset, Subject]:
-        """Collect the ledger's refusals, and give the subjects of the assets that have rows to
-        check.
-        """
+        """Collect the ledger's refusals, and give a subject for each asset with rows to check."""
         tables: dict[Asset, Readable] = {}
         examiner = self._examiner
         for asset in assets:
@@ -318,9 +316,7 @@ class _Trial:
     def _production_subjects(
         self, subjects: Mapping[Asset, Subject], unbuilt: Sequence[Asset]
     ) -> dict[Asset, Subject]:
-        """Give each asset that has a setback as it is without this change: production's own table,
-        under the contract of its last run.
-        """
+        """Give production's dbt table, under its last contract, for each asset with a setback."""
         runs = {a: self._setbacks[a.key].run for a in subjects if a.key in self._setbacks}
         tables = {
             asset: table
@@ -352,9 +348,7 @@ class _Trial:
         return found
 
     def _read(self, asset: Asset, last: Run) -> Readable | None:
-        """Give production's dbt table, unless it is out of reach or this build may have replaced
-        it.
-        """
+        """Give production's dbt table, unless it is out of reach or is this build's own."""
         engine, theirs = self._ours.engine, self._theirs.engine
         if engine.qualified(asset.source).lower() == theirs.qualified(last.source).lower():
             return None

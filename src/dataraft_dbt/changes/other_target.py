@@ -72,9 +72,7 @@ def places_on(
 
 
 def _stays(built: Relation, released: Relation, ours: LakeConfig, theirs: LakeConfig) -> bool:
-    """Say whether a model still has its release's name and schema, but for the target's
-    own prefix.
-    """
+    """Say whether a model still has its release's name and schema, but for the target's prefix."""
     here, there = (
         str(config.location.settings.get("schema") or "main").lower()
         if isinstance(config.location, Profile)

@@ -36,13 +36,14 @@ _LONGEST_FACT = 500
 
 
 class ProductionState(Struct, frozen=True, kw_only=True):
-    """What is amiss with an asset in production, whatever becomes of this change.
+    """What is already wrong with an asset in production, with or without the change.
 
     Attributes:
-        notes: That it was blocked, held or rolled back, in words.
-        failures: The checks that fail in this build, and no less badly on production's dbt table.
-        rows: How many that table has. None if it was not read.
-        diff: From the current release to that table. None if either is missing.
+        notes: Sentences that say that it was blocked, held or rolled back.
+        failures: The checks that fail in this build, and at least as badly on production's dbt
+            table.
+        rows: The row count of that table. None if it was not read.
+        diff: The changes from the current release to that table. None if either is missing.
     """
 
     notes: tuple[str, ...]
@@ -62,15 +63,23 @@ class AssetPreview(Struct, frozen=True, kw_only=True):
     """What publishing one asset would do.
 
     Attributes:
-        verdict: `held` is for an asset that is sound, but goes together with those in `held_with`.
-            `waiting` is for one that only production's own state stops.
-        is_built: If not, its contract was judged on the rows of its current release.
-        quality: None if it was refused before it had rows or a contract to check. So is `rows`.
+        asset: The asset's name.
+        verdict: It would be `refused` before its checks, stopped by a check that can't run
+            (`error`), `blocked` by a failed check, `held` with other assets, `waiting` only because
+            of production's own state, or `published`.
+        refusals: Each reason for which `publish` would refuse it.
+        held_with: The assets that stop it, because they are published together with it.
+        is_built: Whether the build made the model. If not, its current release was checked.
+        quality: The outcome of its checks. None if it was refused before they could run.
+        rows: How many rows were checked. None if `quality` is None.
+        released_rows: The row count of the current release. None if there is no release.
         drift: The names of the checks that compared it with a release.
-        diff: From the current release, or from production's dbt table if `production` has its
-            `rows`. None if there is neither, or `quality` is None.
-        production: None unless the asset is blocked, held or rolled back there.
-        samples: Of failing rows, if they were asked for. `diff` has those of changed ones.
+        diff: The changes from the current release; or from production's dbt table, if that was
+            read. None if there was nothing to compare.
+        exposures: The dbt exposures that read the model.
+        samples: Some failing rows, if `rows=True` was given. `diff` has the changed ones.
+        production: What is wrong in production. None unless the asset is blocked, held or rolled
+            back there.
     """
 
     asset: str
@@ -171,13 +180,14 @@ class AssetPreview(Struct, frozen=True, kw_only=True):
 
 
 class Preview(Struct, frozen=True, kw_only=True):
-    """This build beside the current releases of the target `against`.
+    """What `check_against` found. It prints as a report.
 
     Attributes:
-        assets: By name, worst first.
+        against: The dbt target, or the lake, with which the build was compared.
+        assets: Each asset's preview by its name, with the worst verdicts first.
         notes: What else a reviewer should know, such as a released asset whose model is gone.
-        refusals: Of a failed build in which no asset had a part.
-        is_partial: That target releases what is sound, whatever becomes of the rest.
+        refusals: The reasons to refuse the whole build, if there was no asset to check.
+        is_partial: Whether that target releases the sound assets even if others fail.
     """
 
     against: str
@@ -195,7 +205,7 @@ class Preview(Struct, frozen=True, kw_only=True):
 
     @property
     def ok(self) -> bool:
-        """Whether every asset would be published, but for production's own state."""
+        """Whether nothing in the change keeps an asset from being published."""
         return self.verdict in PASSING
 
     def to_dict(self) -> dict[str, Any]:
@@ -214,9 +224,7 @@ class Preview(Struct, frozen=True, kw_only=True):
         return "\n\n".join([headline, *map(str, self.assets.values()), *notes])
 
     def to_markdown(self) -> str:
-        """Write the preview as a comment of at most 60,000 bytes, with all of the users' text as
-        code.
-        """
+        """Give the preview as a comment for a pull request, of at most 60,000 bytes."""
         assets = list(self.assets.values())
         parts = [f"### Against {_code(self.against)}: {self._summary()}"]
         if assets:
@@ -267,16 +275,12 @@ def _cut(text: str, most_bytes: int) -> str:
 
 
 def _code(name: str) -> str:
-    """Write a name as a Markdown code span, with any sign that could end it or a table's cell
-    escaped.
-    """
+    """Write a name as a code span, and escape what could end the span or a table's cell."""
     return "`{}`".format(re.sub(r"[`|\n]", lambda sign: f"\\x{ord(sign[0]):02x}", _cut(name, 100)))
 
 
 def _block(lines: list[str]) -> str:
-    """Write lines as a Markdown code block, whose fence is longer than any run of
-    backticks inside.
-    """
+    """Write lines as a code block, whose fence is longer than any run of backticks inside."""
     shown = at_most(_MOST_LINES, lines, "... and {} more lines")
     text = "\n".join(_cut(line, 240) for line in shown)
     fence = "`" * (max([2, *map(len, re.findall("`+", text))]) + 1)

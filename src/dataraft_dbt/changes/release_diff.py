@@ -38,13 +38,18 @@ if TYPE_CHECKING:
 
 
 class Diff(Struct, frozen=True, kw_only=True):
-    """What changed from release `old` of an asset to release `new`.
+    """What changed between two releases of an asset. It prints as a list of changes.
 
     Attributes:
-        upstream: Each dbt node or macro that was `added`, `removed` or `changed`.
-        compiled_sql_changed: True also where only a var made the difference.
-        rows: None if either release has been pruned.
-        samples: Some of the rows that differ, if they were asked for.
+        asset: The asset's name.
+        old: The id of the release that is compared from.
+        new: The id of the release that is compared to. In a `Preview` it is `this build`.
+        schema: A sentence for each column that was added, removed or given another type.
+        contract: How the contract changed.
+        upstream: For each dbt node or macro that differs: `added`, `removed` or `changed`.
+        compiled_sql_changed: Whether the model's compiled SQL differs, if only through a var.
+        rows: The counts of rows that differ. None if either release has been pruned.
+        samples: Some of those rows, if `rows=True` was given.
     """
 
     asset: str
@@ -59,9 +64,7 @@ class Diff(Struct, frozen=True, kw_only=True):
 
     @property
     def is_equal(self) -> bool:
-        """Whether the releases are known to hold the same columns and rows, but for what `ignore`
-        and `tolerance` left out.
-        """
+        """Whether the columns and rows are the same, apart from `ignore` and `tolerance`."""
         return not self.schema and self.rows is not None and not self.rows.has_changes
 
     def __str__(self) -> str:
@@ -105,14 +108,19 @@ def diff(
     rows: bool = False,
     result: BuildLike | None = None,
 ) -> Diff:
-    """Compare two releases, by id or tag: by default the current one with the one it replaced.
+    """Compare two releases of an asset: their columns, contracts, dbt code and rows.
 
-    Rows are matched by `key`, else by a key that the contracts or dbt declared. `key=[]` compares
-    whole rows. `ignore` names columns to leave out. `tolerance` is the share, such as `"0.1%"` or
-    `1e-9`, by which the floats of matched rows may differ.
-
-    `rows` adds samples of the values that changed. Only the dbt project knows all that is
-    sensitive, so that takes its artifacts: `result`, or else those of the project at hand.
+    Args:
+        old: A release's id or tag. By default, the release that `new` replaced.
+        new: A release's id or tag. By default, the current release.
+        key: The columns by which rows are matched. By default, a key that the contracts or dbt
+            declared. `[]` compares whole rows.
+        ignore: Columns to leave out.
+        tolerance: The share, such as `"0.1%"` or `1e-9`, by which two floats may differ and count
+            as equal. It applies only to rows that are matched by a key.
+        rows: Add samples of the values that changed.
+        result: For `rows`, the dbt build that says which columns are sensitive. By default, the
+            last build of the lake's dbt project.
     """
     require_booleans({"rows": rows})
     leeway = Leeway.of(ignore, tolerance)

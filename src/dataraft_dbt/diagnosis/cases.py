@@ -120,8 +120,7 @@ _FAMILIES = {"bigint": "integer", "varchar": "string", "real": "number"}
 def checked_rows(count: int, *, faulty: bool = False) -> Columns:
     """Give the columns of a table that passes `contract()`.
 
-    With `faulty`, and with two rows more than the release before, it fails each check of
-    `planted()`.
+    With `faulty` and two rows more than the release before, it fails each check of `planted()`.
     """
     now = datetime.now(timezone.utc)
     columns: Columns = {

@@ -20,7 +20,15 @@ _ACCESS = "the role may create a schema"
 
 
 class Promise(Struct, frozen=True):
-    """How one of `doctor`'s trials went. `privilege` is what the role was found to lack."""
+    """The outcome of one of `doctor`'s trials.
+
+    Attributes:
+        name: The trial's name, such as `rollback`.
+        status: `not_run` means that an error or an earlier failure stopped the trial, and
+            `not_needed` that it doesn't apply to this engine or these settings.
+        detail: What was shown to work, or what went wrong.
+        privilege: The privilege that the role lacks, if that stopped the trial.
+    """
 
     HEADINGS: ClassVar[tuple[str, ...]] = ("promise", "status", "notes")
 
@@ -35,9 +43,12 @@ class Promise(Struct, frozen=True):
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
-    """What `doctor` found.
+    """What `doctor` found. It prints as a table, and is true if `ok`.
 
-    `left` has the scratch schemas that could not be dropped, each with the SQL that drops it.
+    Attributes:
+        namespace: The scratch namespace in which the trials ran.
+        promises: The outcome of each trial.
+        left: The scratch schemas that could not be dropped, each with the SQL that drops it.
     """
 
     namespace: str
@@ -62,9 +73,10 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
 
 def doctor(lake: LakeLike = None) -> Diagnosis:
-    """Try our promises on a lake's database, in a scratch namespace that is removed afterwards.
+    """Test that publishing, checking and rolling back work on a lake's database, with this role.
 
-    It needs no dbt build, and leaves the lake's own releases, mirror and notifiers alone.
+    It works in a scratch namespace, which it removes afterwards. It needs no dbt build, and leaves
+    the lake's own releases, mirror and notifiers alone.
     """
     scratch = Scratch(located(lake, None)[1])
     promises = None

@@ -30,9 +30,7 @@ class Race:
         self._lakes, self.overlaps = lakes, overlaps
 
     def winners(self, head: Entry) -> list[str]:
-        """Have each connection commit a tag right after `head`, and list the tags that
-        succeeded.
-        """
+        """Have each connection commit a tag right after `head`, and list the tags that won."""
         meeting = Barrier(len(self._lakes) if self.overlaps else 1, timeout=_PATIENCE)
         with ThreadPoolExecutor(len(self._lakes)) as pool:
             runs = {

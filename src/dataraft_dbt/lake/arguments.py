@@ -52,9 +52,7 @@ def as_age(value: timedelta | str) -> timedelta:
 
 
 def as_name(what: str, value: Any, longest: int = MAX_NAME) -> str:
-    """Check that a name is printable text of a sane length, and give it back. `what` is
-    for errors.
-    """
+    """Check that a name is printable and not too long, and return it. Errors call it `what`."""
     if not isinstance(value, str) or not value.strip() or len(value) > longest:
         raise ConfigError(f"{what} must be text of 1 to {longest} characters.")
     if not value.isprintable() or value != value.strip():
@@ -71,18 +69,14 @@ def refuse_blanks(given: Mapping[str, object]) -> None:
 
 
 def require_booleans(given: Mapping[str, object]) -> None:
-    """Raise for a switch that is not True, False or None, as Python takes the text "false" for
-    true.
-    """
+    """Raise for a switch that is not True, False or None: the text "false" would turn it on."""
     for name, value in given.items():
         if value not in (True, False, None):
             raise ConfigError(f"`{name}` must be True or False, and not text.")
 
 
 def as_reason(what: str, value: Any) -> str:
-    """Check a reason, and give it on one line. It may hold the joiners of emoji and
-    some scripts.
-    """
+    """Check a reason, and give it on one line. Zero-width joiners, as in emoji, are allowed."""
     text = " ".join(value.split()) if isinstance(value, str) else value
     as_name(what, re.sub("[\u200c\u200d]", "", text) if isinstance(text, str) else text, MAX_TEXT)
     return str(text)

@@ -53,7 +53,18 @@ class Written(Struct, Generic[T], frozen=True):
 class Lake:
     """A lake that stays open across calls, until `close()` or the end of a `with` block.
 
-    Threads may share it. `settings` replace those of the `LakeConfig` that `lake` is or leads to.
+    Pass it as any function's `lake`. Threads may share it.
+
+    Args:
+        lake: A path, a URL, an open connection or a `LakeConfig`. None is the lake of the dbt
+            project.
+        read_only: Open it only for reading. A mirror can be opened in no other way.
+        **settings: Fields of `LakeConfig`, such as `lock_timeout`, to use in place of the lake's
+            own.
+
+    Attributes:
+        config: The `LakeConfig` in use.
+        is_closed: Whether the lake has been closed.
     """
 
     def __init__(
@@ -97,9 +108,7 @@ class Lake:
         return Standing.read(self.ledger, self.store, assets)
 
     def in_namespace(self, namespace: str | None) -> Lake:
-        """Give another lake of this database, on this connection, with none of this
-        one's settings.
-        """
+        """Give another namespace's lake on this connection, with default settings."""
         other, engine = copy.copy(self), self.engine
         other.config = LakeConfig(
             self.config.location, namespace=namespace, lock_timeout=self.config.lock_timeout
@@ -183,9 +192,7 @@ class Lake:
             self.write([], lambda revision: progress.record(revision, synced.mirror, synced.heads))
 
     def _mend(self) -> None:
-        """Rewrite the parts that an earlier version tied to users' objects. A failure
-        only warns.
-        """
+        """Rewrite the parts that an earlier version tied to users' objects, or else warn."""
         self._has_mended, engine = True, self.engine
         if not isinstance(engine, AtomicEngine):
             return
@@ -272,10 +279,9 @@ def given_settings(lake: LakeLike) -> LakeConfig | None:
 
 @contextmanager
 def opened(lake: LakeLike, *, write: bool = False, exclusive: bool = True) -> Iterator[Lake]:
-    """Open whatever a caller passed as a lake, for a block. Only what this opens is closed
-    afterwards.
+    """Open whatever a caller passed as a lake, for a block. A caller's `Lake` stays open.
 
-    Other threads wait for a caller's `Lake` meanwhile, if `exclusive`.
+    Other threads wait for that `Lake` meanwhile, if `exclusive`.
     """
     with ExitStack() as stack:
         yield _enter(stack, lake, write, exclusive)

@@ -29,17 +29,21 @@ _FOR_WRITERS = ("grants", "mirror", "notify", "retention", "share_storage")
 
 
 class _ForATarget(Settings, frozen=True, kw_only=True):
-    """The settings that `dataraft.yml` gives for one dbt target."""
+    """The settings for one dbt target. A class of its own, as only `location` is positional."""
 
     target: str | None = None
 
 
 class LakeConfig(_ForATarget, frozen=True):
-    """Where a lake is, and its `Settings`. Every call uses one just as it is given.
+    """Where a lake is, and its settings. These are the keys of `dataraft.yml`.
+
+    A call that is given a `LakeConfig` uses no setting from that file. To start from the file, use
+    `from_project`.
 
     Attributes:
-        location: A path, a URL or an open connection. None takes it from the dbt profile.
-        target: The dbt target that this lake is for. Only a build on that target is published.
+        location: A path, a URL or an open connection. None takes it from the dbt profile. It may be
+            given as the first positional argument.
+        target: The dbt target that this lake is for. A build on another target is refused.
     """
 
     location: Location | None = None
@@ -62,11 +66,20 @@ class LakeConfig(_ForATarget, frozen=True):
         build: BuildResult | None = None,
         write: bool = True,
     ) -> LakeConfig:
-        """The settings in a dbt project's `dataraft.yml`, with the lake from its dbt profile.
+        """Read the settings in a dbt project's `dataraft.yml`, and find the lake in its profile.
 
-        The dbt target is the first of: `target`, that of `build`, the one that leads to
-        `location`, DBT_TARGET, that of the last build in the project, and the profile's default.
-        Without `write`, the variables of its mirror and notifiers need not be set.
+        Args:
+            project_dir: By default, the project of `build`, or the one around the working
+                directory.
+            target: The dbt target. By default, the first of these: that of `build`, the one that
+                leads to `location`, `DBT_TARGET`, that of the project's last build, and the
+                profile's default.
+            profiles_dir: The folder of `profiles.yml`, if dbt wouldn't find it.
+            target_path: The folder of dbt's artifacts, if it is not the project's usual one.
+            location: The lake to use in place of the profile's.
+            build: The build for which the settings are wanted.
+            write: Pass False if you only read. The environment variables that the `mirror` and
+                `notify` settings use then need not be set.
         """
         from dataraft_dbt.dbt.project.folders import find_project
 
@@ -127,9 +140,7 @@ def project_owning(lake: Location) -> Path | None:
 def _target_leading_to(
     lake: Location, project: Path, profiles_dir: StrPath | None, target_path: StrPath | None
 ) -> str | None:
-    """Find the dbt target whose profile leads to the lake; of several, the one that
-    calls follow.
-    """
+    """Find the dbt target whose profile leads to the lake. Of several, take the one in use."""
     from dataraft_dbt.dbt.builds.last_build import last_build
     from dataraft_dbt.dbt.builds.profiles import target_name
 
@@ -147,9 +158,7 @@ def _target_leading_to(
 
 
 def _labels_by_target(project: Path, profiles_dir: StrPath | None) -> dict[str, str | None]:
-    """Give the label of the database that each of the project's targets leads to, where
-    it's known.
-    """
+    """Give the label of each dbt target's database, or None where the profile can't be read."""
     from dataraft_dbt.dbt.builds.profiles import read_output, targets_of
 
     labels: dict[str, str | None] = dict.fromkeys(targets_of(project, profiles_dir))

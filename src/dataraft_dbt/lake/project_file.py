@@ -21,9 +21,7 @@ _OTHER_SECTIONS = ("targets", "pipelines", "schedules")
 
 
 def default_dialect(project: Path | None, target: str | None = None) -> str:
-    """Read only the `dialect` setting, which needs neither a profile nor other
-    settings' variables.
-    """
+    """Read the `dialect` setting alone, which needs no profile and no other setting's variables."""
     document = read_project_file(project)
     if document is None:
         return PORTABLE
@@ -78,9 +76,7 @@ def _name_of(at: Location) -> str:
 def settings_in(
     document: Document, target: str | None, environ: dict[str, str], keys: Collection[str]
 ) -> dict[str, Any]:
-    """Give the settings for a target. Only the `keys` are read from the file, and the
-    rest default.
-    """
+    """Give a target's settings: the `keys` from the file, and defaults for the rest."""
     sections = document.data.get("targets")
     targets = decode(document, dict[str, dict[str, Any]], sections, ("targets",))
     general = {key: value for key, value in document.data.items() if key not in _OTHER_SECTIONS}

@@ -45,9 +45,14 @@ def owners_in(owners: Collection[str] | None) -> frozenset[str] | None:
 
 
 class Notice(Struct, frozen=True, kw_only=True):
-    """Where to announce outcomes. Give one of the three URLs.
+    """One entry of the `notify` setting: where to announce outcomes. Give exactly one URL.
 
-    `on` lists the statuses, and `owners` limits it to the assets of those owners.
+    Attributes:
+        webhook: A URL to which each outcome is posted as JSON.
+        slack: The URL of a Slack incoming webhook.
+        openlineage: The URL of an OpenLineage server.
+        on: The statuses to announce. `blocked` includes `held`.
+        owners: Announce only the assets of these owners. None announces all assets.
     """
 
     webhook: str | None = None
@@ -67,8 +72,13 @@ class Notice(Struct, frozen=True, kw_only=True):
 
 
 class Waiver(Struct, frozen=True, kw_only=True):
-    """Lets one failed check of one asset through, on the record, until the end of
-    `until`, in UTC.
+    """One entry of the `waivers` setting: it lets a failed check through until a date.
+
+    Attributes:
+        asset: The asset's name.
+        check: The check's name, such as `amount.min`.
+        reason: Why the failure is accepted. Each run that uses the waiver records it.
+        until: The waiver's last day, in UTC.
     """
 
     asset: str
@@ -89,7 +99,12 @@ class Waiver(Struct, frozen=True, kw_only=True):
 
 
 class Retention(Struct, frozen=True, kw_only=True):
-    """A release goes if it is not among the `keep` newest and is `older_than` the age."""
+    """The `retention` setting. With both limits, a release is pruned only if it is past both.
+
+    Attributes:
+        keep: How many of each asset's newest releases to keep.
+        older_than: Prune only the releases that are older than this, such as `"90d"`.
+    """
 
     keep: int | None = None
     older_than: timedelta | str | None = None
@@ -107,19 +122,21 @@ class Settings(Struct, frozen=True, kw_only=True):
     """How releases are laid out in a lake, and who hears of them. The keys of `dataraft.yml`.
 
     Attributes:
-        layers: The schemas in which releases may appear.
-        namespace: Prefixes all our schemas, so that several targets can share a database.
-        build_suffix: Ends the schemas in which dbt builds. A model's stable view stands in the
-            schema without it, under the name of the model's table.
-        grants: Roles that may read the assets whose models have no dbt `grants`, on engines that
-            have roles. None leaves those of the last change as they are.
-        mirror: A folder or `s3://` URL that follows every change of the ledger.
+        layers: The schemas that may hold the releases' own views.
+        namespace: A prefix for all of dataraft's schemas, so that several dbt targets can share a
+            database.
+        build_suffix: The ending of the schemas in which dbt builds. With `_build`, a model that is
+            built as `analytics_build.orders` is read as `analytics.orders`.
+        grants: The roles that may read the assets whose models have no dbt `grants`, on engines
+            that have roles. None leaves the roles that were last given.
+        mirror: A folder or `s3://` URL that is synced after every change to the lake.
+        notify: Where outcomes are announced.
         lock_timeout: How many seconds to wait for others who hold the lake.
-        share_storage: A release may share parts with the one before, on engines that can.
-        dialect: Of the rules' SQL, in contracts that name none.
-        partial: A failure holds back only the assets that it affects.
-        retention: Prunes each asset after it is released.
-        waivers: Those that stand until a date.
+        share_storage: Whether a release may share its unchanged rows with the one before.
+        dialect: The SQL dialect of the rules in contracts that name none.
+        partial: Whether a failure holds back only the assets that it affects.
+        retention: Which releases of an asset to prune after it is published. None keeps all.
+        waivers: The failed checks to let through, each until its date.
     """
 
     layers: Sequence[str] = ("raw", "validated", "products")

@@ -51,9 +51,7 @@ class Entry(Struct, frozen=True, kw_only=True):
 
 
 class RunEntry(Entry, frozen=True, kw_only=True):
-    """The entry of a run, whose body is its marker. `origin` is the node and relation that were
-    frozen.
-    """
+    """The entry of a run. Its body is the marker, and `origin` names the node and its relation."""
 
     kind: RunStatus
     run: str
@@ -68,9 +66,7 @@ class RunEntry(Entry, frozen=True, kw_only=True):
 
     @property
     def became_current(self) -> bool:
-        """Whether this run became the current release, which a backfill or a blocked
-        run doesn't.
-        """
+        """Whether the run became the current release, unlike a backfill or a blocked run."""
         return self.run == self.current_release
 
 
@@ -164,9 +160,7 @@ def cells_of(entry: Entry, body: str | None = None) -> dict[str, Any]:
 
 
 def hash_of(row: Row) -> str:
-    """Compute the `hash` that a row of `entries` should have. Stored hashes depend on this
-    spelling.
-    """
+    """Compute the `hash` of a row of `entries`. Stored hashes depend on this exact spelling."""
 
     def spelled(cell: Cell) -> Cell:
         if isinstance(cell, datetime):

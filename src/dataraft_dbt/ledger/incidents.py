@@ -22,15 +22,20 @@ T = TypeVar("T")
 
 
 class Hold(Struct, frozen=True, kw_only=True):
-    """An asset that never reached its release, though none of its checks failed.
+    """An asset that got no release, though none of its checks failed.
 
     Attributes:
-        reason: A short, stable code, as in `PublicationRefused`.
-        cause: The same in words.
+        asset: The asset's name.
+        node: Its model's unique id in dbt.
+        reason: A short, stable code for the cause, as in `PublicationRefused`.
+        cause: The cause in words.
         culprits: The dbt models and tests whose failure holds it.
-        is_bystander: It is held only because it goes together with other assets.
+        is_bystander: Whether it is held only because it is published together with other assets.
+        owner: The asset's owner, if it has one.
+        exposures: The dbt exposures that read its model.
+        invocation_id: dbt's id of the build. Empty if dbt failed before it built anything.
         built_at: When dbt finished with the model, or with the last of its own culprits.
-        current: The release that consumers still see. None also if the lake could not say.
+        current: The release that consumers still see. None if there is none, or it is unknown.
         taints: The tables in its lineage that hold rows which failed a test upstream of them.
         is_mistyped: The fault was in the command's arguments, so it is not recorded or announced.
     """
@@ -62,11 +67,16 @@ class Hold(Struct, frozen=True, kw_only=True):
 
 
 class Switch(Struct, frozen=True, kw_only=True):
-    """An asset's current release, before and after. None is no release.
+    """What a rollback or a retirement did to one asset.
 
     Attributes:
+        asset: The asset's name.
+        before: The id of the release that was current, or None if there was none.
+        after: The id of the release that is current now, or None after a retirement.
+        reason: The reason that was given for the rollback.
+        owner: The asset's owner, if it has one.
         exposures: The dbt exposures that read the asset's model.
-        along: The other assets of its bundle, which went with it.
+        along: The switches of the other assets that `rollback` moved with it.
         hold: The hold that the rollback has left on the asset, if any.
         left_behind: The other assets whose current release was built from the withdrawn rows.
     """
@@ -164,9 +174,7 @@ class ErasureRequest(Struct, frozen=True):
 def after_erasure(
     holding: Sequence[ErasureRequest], request: ErasureRequest, holds: bool
 ) -> list[ErasureRequest]:
-    """Give the erasure requests that hold an asset after this one has set its hold, or
-    lifted it.
-    """
+    """Give the requests that hold an asset once this one has set its hold, or lifted it."""
     others = [one for one in holding if one != request]
     if not holds:
         return others
@@ -182,8 +190,7 @@ def erasure_holds(ledger: Ledger, heads: Iterable[Entry]) -> dict[str, list[Eras
     lasts = ledger.recent(1, ["published", "erase"], unsure) if unsure else []
     if not (erased := [entry.asset_key for entry in lasts if entry.kind == "erase"]):
         return {}
-    released = {entry.asset_key: entry.seq for entry in ledger.recent(1, ["published"], erased)}
-    entries = [e for key in erased for e in ledger.since(key, released.get(key, 0) + 1)]
+    entries = ledger.since_release(erased)
     steps = erasures_of(ledger, entries)
     found: dict[str, list[ErasureRequest]] = {}
     seen = set()
@@ -205,12 +212,8 @@ def holds_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Hold]:
 
 def standing_holds(ledger: Ledger) -> list[Hold]:
     """List each asset's holds since its last release."""
-    held = [
-        entry.asset for entry in ledger.recent(1, ["held", "published"]) if entry.kind == "held"
-    ]
-    released = {e.asset_key: e.seq for e in ledger.recent(1, ["published"], held)} if held else {}
-    entries = [e for asset in held for e in ledger.since(asset, released.get(asset.lower(), 0))]
-    return list(holds_of(ledger, entries).values())
+    held = [e.asset for e in ledger.recent(1, ["held", "published"]) if e.kind == "held"]
+    return list(holds_of(ledger, ledger.since_release(held)).values()) if held else []
 
 
 def erasures_of(ledger: Ledger, entries: Iterable[Entry]) -> dict[Entry, Replacement]:

@@ -47,9 +47,7 @@ def next_delta(last: Delta, was: Provenance, now: Provenance) -> Delta | None:
 
 
 def abridged(whole: Provenance) -> Provenance:
-    """Give a provenance with a placeholder for its `parents`, as a marker with a delta
-    stores it.
-    """
+    """Give a provenance as a marker with a delta stores it: with a placeholder for `parents`."""
     return replace(whole, parents={whole.node: (_STAND_IN,)})
 
 

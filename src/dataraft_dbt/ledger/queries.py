@@ -58,9 +58,7 @@ class Ledger:
 
     @property
     def lake_id(self) -> str | None:
-        """The lake's id, or None until something has been recorded. Refuses a ledger that we can't
-        read.
-        """
+        """The lake's id, or None while nothing is recorded. Raises if the ledger is unreadable."""
         if self._lake_id is None and self._engine.exists(self.tables.lake.relation):
             self._read_format()
         return self._lake_id
@@ -119,7 +117,7 @@ class Ledger:
         if not self._is_filtered:
             return
         view = self._engine.qualified(self.tables.hidden_assets)
-        wanted = _where([] if assets is None else [self._of(*assets)])
+        wanted = _where(self._among(assets))
         if hidden := self._engine.rows(f"select * from {view} {wanted}"):
             raise Forbidden(
                 f"This role may not read {some_of(sorted(key for (key,) in hidden))}. Add it to "
@@ -135,8 +133,7 @@ class Ledger:
 
     def last_of_each_kind(self, assets: Iterable[str] | None = None) -> list[Entry]:
         """Read the last entry of each kind, of these assets or of all, as of one moment."""
-        conditions = [] if assets is None else [self._of(*assets)]
-        return self._lasts(Entry, 1, ["asset_key", "kind"], conditions)
+        return self._lasts(Entry, 1, ["asset_key", "kind"], self._among(assets))
 
     def asset_with_view(self, name: str) -> str | None:
         """Find the asset whose stable view has been given this `schema.name`, in any case."""
@@ -175,9 +172,7 @@ class Ledger:
         return self._all(RunEntry, self._is("published"), f"{run} in ({shown})")
 
     def published_at_query(self, asset: str) -> str:
-        """Give SQL, for others to run, for the UTC time at which the current release
-        was published.
-        """
+        """Give SQL, for others to run, for the UTC time of the current release's publication."""
         if self._engine.grants and self._engine.exists(self.tables.current_releases):
             # Every reader may read this view, but not every reader the entries.
             view = self._engine.qualified(self.tables.current_releases)
@@ -200,13 +195,17 @@ class Ledger:
         self, count: int, kinds: Sequence[str] | None = None, assets: Iterable[str] | None = None
     ) -> list[Entry]:
         """The last `count` entries of each asset, among those of the kinds."""
-        conditions = [] if kinds is None else [self._dialect.is_in("kind", kinds)]
-        conditions += [] if assets is None else [self._of(*assets)]
-        return self._lasts(Entry, count, ["asset_key"], conditions)
+        conditions = [] if kinds is None else [self._is(*kinds)]
+        return self._lasts(Entry, count, ["asset_key"], conditions + self._among(assets))
 
     def of_kind(self, kind: str) -> list[Entry]:
         """Read all assets' entries of one kind."""
         return self._all(Entry, self._is(kind))
+
+    def since_release(self, assets: Collection[str]) -> list[Entry]:
+        """List, asset by asset, the entries that have come after each one's last release."""
+        released = {e.asset_key: e.seq for e in self.recent(1, ["published"], assets)}
+        return [e for a in assets for e in self.since(a, released.get(a.lower(), 0) + 1)]
 
     def first_since_release(self, assets: Collection[str]) -> dict[str, datetime]:
         """Give the time of each asset's first miss, rollback or erasure since its last release."""
@@ -281,9 +280,7 @@ class Ledger:
         skip_pruned: bool = False,
         as_of: Mapping[str, Entry] | None = None,
     ) -> dict[str, Run]:
-        """Read these runs' markers, by id, with the parts that they have now or had at the `as_of`
-        heads.
-        """
+        """Read these runs' markers by id, with the parts that they have now or at `as_of`."""
         runs = self._markers(ids, skip_damaged=skip_damaged, skip_pruned=skip_pruned, as_of=as_of)
         missing = {run.lineage.base for run in runs.values() if run.lineage} - runs.keys()
         bases = runs | self._markers(missing, skip_damaged=True)
@@ -318,10 +315,8 @@ class Ledger:
         return runs
 
     def releases(self, *assets: str, **columns: Cell | Collection[Cell]) -> list[RunEntry]:
-        """List the entries of releases, of these assets or of all, whose columns have the given
-        values.
-        """
-        conditions = [self._is("published"), *([self._of(*assets)] if assets else [])]
+        """List the entries of these assets' releases, or of all, that match the `columns`."""
+        conditions = [self._is("published"), *self._among(assets or None)]
         for column, wanted in columns.items():
             is_one = isinstance(wanted, str) or not isinstance(wanted, Collection)
             conditions.append(self._dialect.is_in(column, [wanted] if is_one else wanted))  # type: ignore[list-item,arg-type]
@@ -354,6 +349,10 @@ class Ledger:
         """Each asset's last run, published or not."""
         return cast(list[RunEntry], self.recent(1, RUN_KINDS, assets))
 
+    def last_markers(self, assets: Iterable[str] | None = None) -> list[Run]:
+        """Read the marker of each asset's last run, published or not."""
+        return list(self.runs(entry.run for entry in self.last_runs(assets)).values())
+
     def last_runs_of_versions(self) -> list[RunEntry]:
         """The last run of each version of each asset."""
         return self._lasts(RunEntry, 1, ["asset_key", "version"], [self._is(*RUN_KINDS)])
@@ -377,9 +376,7 @@ class Ledger:
         return bool(self._last(Entry, self._of(asset), self._compare("run", "=", run_id)))
 
     def run_of_a_later_build(self, built: Mapping[str, datetime]) -> RunEntry | None:
-        """Find a run that came from one of the origins, as dbt built it after the time given for
-        it.
-        """
+        """Find a run whose origin is in `built`, and was built after the time given there."""
         later = " or ".join(
             f"({self._compare('origin', '=', origin)} and {self._compare('built_at', '>', at)})"
             for origin, at in built.items()
@@ -416,9 +413,7 @@ class Ledger:
         return self._last(RunEntry, *conditions, by="business_date")
 
     def bundle_named(self, name: str) -> str | None:
-        """Give the id of the last bundle of this name that became current, or else of its last
-        backfill.
-        """
+        """Give the id of the last bundle of this name to be current, or else to be backfilled."""
         named = self._compare("bundle_name", "=", name)
         for condition in (self._was_current(), self._is("published")):
             if last := self._last(Entry, named, condition, by="recorded_at"):
@@ -458,7 +453,7 @@ class Ledger:
 
     def tags(self, assets: Iterable[str] | None = None) -> list[TagEntry]:
         """List the tags that stand, of these assets or of all."""
-        conditions = [self._is("tag", "untag"), *([] if assets is None else [self._of(*assets)])]
+        conditions = [self._is("tag", "untag"), *self._among(assets)]
         lasts = self._lasts(TagEntry, 1, ["asset_key", "tag"], conditions)
         return [entry for entry in lasts if entry.kind == "tag"]
 
@@ -482,9 +477,7 @@ class Ledger:
     def kept_as_of(
         self, heads: Mapping[str, Entry], *, skip_damaged: bool = False
     ) -> dict[str, Run]:
-        """Read the markers of the releases that had not been pruned when these were the last
-        entries.
-        """
+        """Read the markers of the releases that were not yet pruned at these last entries."""
         ids: dict[str, set[str]] = {"published": set(), "prune": set()}
         for key, seq, kind, run in self._select(
             ["asset_key", "seq", "kind", "run"], [self._is(*ids)]
@@ -540,6 +533,10 @@ class Ledger:
     def _of(self, *assets: str) -> str:
         """Give the condition that an entry is of one of these assets."""
         return self._dialect.is_in("asset_key", [asset.lower() for asset in assets])
+
+    def _among(self, assets: Iterable[str] | None) -> list[str]:
+        """Give the conditions that limit entries to these assets: none for all assets."""
+        return [] if assets is None else [self._of(*assets)]
 
     def _is(self, *kinds: str) -> str:
         """Give the condition that an entry or event is of one of these kinds."""
@@ -601,9 +598,7 @@ class Ledger:
         return self._ask(columns, f"from {name} {_where(conditions)} {tail}")
 
     def _ask(self, columns: Sequence[str], rest: str) -> list[Any]:
-        """Run a query of the ledger. The first one also reads the format, to spare two
-        round trips.
-        """
+        """Run a query of the ledger. The first also reads the format, to spare two round trips."""
         listed, quote = self._dialect.quote_all(columns), self._dialect.quote
         if self._is_first_question and self._lake_id is None:
             self._is_first_question, lake = False, self._name(self.tables.lake)
@@ -616,9 +611,7 @@ class Ledger:
         return self._rows(f"select {listed} {rest}") if self.lake_id else []
 
     def _rows(self, sql: str) -> list[Any]:
-        """Run a query. For a role that is denied the table of entries, ask the filtered view
-        instead.
-        """
+        """Run a query. A role that is denied the table of entries gets the filtered view."""
         table = self._engine.qualified(self.tables.entries.relation)
         if not (self._engine.grants and table in sql):
             return self._engine.rows(sql)

@@ -104,9 +104,7 @@ class AccessPlanner:
         self._changed = [k for k in wanted if k not in recorded or wanted[k] != recorded[k]]
 
     def events(self, now: datetime) -> Iterator[Row]:
-        """Give the events that record each changed list: one row for the list, and one for each
-        role.
-        """
+        """Give the events that record each changed list: a row for it, and one for each role."""
         if self._recorded_at:  # another publisher's clock may be ahead
             now = max(now, self._recorded_at + timedelta(microseconds=1))
         for key in self._changed:
@@ -171,18 +169,14 @@ class AccessPlanner:
         return Standing(self._store)
 
     def _undo_defaults(self, access: Access, views: Iterable[View], key: str) -> None:
-        """Revoke from these views what the database grants by default, if the model has
-        `grants`.
-        """
+        """Revoke the database's default grants from these views, if the model has `grants`."""
         for view in views if self._after.has_own(key) else ():
             for kind, relation in self._relations_of(view):
                 unwanted = Roles(self._default_grantees(relation.schema)) - self._after.of(key)
                 access.revoke += _privileges(kind, [relation], unwanted)
 
     def _add_the_ledger(self, access: Access, holders: Roles, lost: Roles, strays: Roles) -> None:
-        """Add the grants on the ledger. Only a role that may read every asset keeps the table of
-        entries.
-        """
+        """Add the ledger's grants. Its table of entries is only for readers of every asset."""
         before, after, tables = self._before, self._after, self._ledger.tables
         filters = [tables.hidden_assets, tables.readable_entries] if after.filter_the_ledger else []
         shut_out = before.of_every_asset | strays
@@ -207,9 +201,7 @@ class AccessPlanner:
             privileges += _privileges("view", [*filters, tables.current_releases], roles)
 
     def _add(self, access: Access, views: Iterable[View], given: Roles, taken: Roles) -> None:
-        """Add a grant for each of the `given` roles on each view, and a revocation for each
-        `taken`.
-        """
+        """Grant these views to the `given` roles, and revoke them from the `taken` ones."""
         for view in views:
             for kind, relation in self._relations_of(view):
                 access.grant += _privileges(kind, [relation], given)

@@ -132,9 +132,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
         return next_delta(self.lineage or Delta(base=self.id), self.provenance, later)
 
     def with_lineage(self, bases: Mapping[str, Run]) -> Run:
-        """Give the run with its whole lineage. If its base is damaged, the lineage
-        stays unknown.
-        """
+        """Give the run with its whole lineage, which stays unknown if its base is damaged."""
         if self.lineage is None or (base := bases.get(self.lineage.base)) is None:
             return self
         return replace(self, provenance=restored(self.provenance, self.lineage, base.provenance))
@@ -179,9 +177,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def release_view(self) -> View:
-        """The release's own view. A kept candidate gets one to be read by, though none
-        is created.
-        """
+        """The release's own view. For a kept candidate, a view that is never created."""
         if self.candidate:
             return View(Relation(self.candidate.store, self.id), self.candidate)
         assert self.view and self.snapshot, "only a published run has rows"
@@ -189,9 +185,7 @@ class Run(Struct, frozen=True, kw_only=True, dict=True):
 
 
 def lineage_of(runs: Iterable[Run]) -> dict[str, tuple[Snapshot, str | None]]:
-    """Give each release's snapshot and its previous release, with which it may share
-    rows, by id.
-    """
+    """Give, by id, each release's snapshot and the previous release, whose rows it may share."""
     return {run.id: (run.release_view.snapshot, run.previous) for run in runs}
 
 
@@ -217,9 +211,7 @@ def parts_only_of(going: Iterable[Run], staying: Iterable[Run]) -> list[Relation
 
 
 def origin_of(node: str, source: Relation) -> str:
-    """Name a node and its relation in one text, by which the ledger knows where an asset comes
-    from.
-    """
+    """Name a node and its relation in one text, which the ledger stores as an asset's origin."""
     return f"{node} in {str(source).lower()}"
 
 

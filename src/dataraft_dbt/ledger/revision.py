@@ -156,9 +156,7 @@ class Revision:
         self._change.renamed[candidate] = part.table
 
     def drop_candidates(self, assets: Iterable[str]) -> None:
-        """Drop the blocked candidates that were kept for these assets. Call it before adding their
-        runs.
-        """
+        """Drop these assets' kept candidates. Call it before adding their runs."""
         heads = (self.heads.get(asset.lower()) for asset in assets)
         unsure = [head.asset for head in heads if head and head.kind != "published"]
         if going := self._ledger.kept_candidates(unsure) if unsure else []:
@@ -225,9 +223,7 @@ class Revision:
             self._change.delete.append(Deletion(table, "run", tuple(samples)))
 
     def commit(self, lake_grants: Sequence[str] | None) -> None:
-        """Commit the change, with the ledger itself if it is new, and with the grants that it
-        needs.
-        """
+        """Commit the change with the grants that it needs, and with the ledger if that is new."""
         change = self._change
         if not any(change.insert.values()):
             return

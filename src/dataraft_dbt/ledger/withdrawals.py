@@ -15,12 +15,17 @@ from dataraft_dbt.ledger.records import Run
 
 
 class Withdrawal(Struct, frozen=True, kw_only=True):
-    """A rollback that holds an asset.
+    """The hold that a rollback leaves on an asset, until a publication waives `rolled_back`.
 
     Attributes:
-        release: The asset's last release, which was withdrawn.
-        command: What lifts the hold.
-        kept_rows: Where dbt still has the withdrawn rows and how to be rid of them, in sentences.
+        asset: The asset's name.
+        release: The id of the release that was withdrawn.
+        actor: Who rolled it back.
+        reason: The reason that they gave, if any.
+        rolled_back_at: When they did so.
+        command: The shell command that publishes again and lifts the hold.
+        kept_rows: Sentences that say which of dbt's tables may still have the withdrawn rows, and
+            how to remove them.
     """
 
     asset: str

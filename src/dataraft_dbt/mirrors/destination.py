@@ -30,9 +30,7 @@ class Destination(ABC):
 
     @abstractmethod
     def replace_index(self, prepared: Path) -> None:
-        """Commit a prepared file as the index. Raises `Conflict` if that changed since
-        `read_index`.
-        """
+        """Commit a prepared file as the index, or raise `Conflict` if another sync was first."""
 
     def write_index(self, index: Index, scratch: Path) -> None:
         """Prepare the index in the folder that `syncing` gave, and commit it."""
@@ -51,9 +49,7 @@ class Destination(ABC):
         self.put(prepared, file.path)
 
     def is_last_put(self, file: File) -> bool:
-        """Say whether the file is still the one that we put, and not that of a sync which we
-        overtook.
-        """
+        """Say whether the file is still ours, and not that of a slower sync."""
         return True
 
     def require_same_index(self) -> None:  # noqa: B027
@@ -69,14 +65,10 @@ class Destination(ABC):
 
     @abstractmethod
     def local(self, path: str) -> AbstractContextManager[Path]:
-        """Give a local path to a file for a block. It stays readable even if a sync removes the
-        file.
-        """
+        """Give a local path to a file for a block, readable even if a sync removes the file."""
 
     def named(self, path: str) -> AbstractContextManager[Path]:
-        """Give a local path that never stands for another file, though a sync may
-        remove this one.
-        """
+        """Give a local path that never stands for another file, though a sync may remove it."""
         return self.local(path)
 
 

@@ -97,16 +97,12 @@ class MirrorEngine(DuckDbEngine):
         return sql
 
     def readable_elsewhere(self, view: View) -> str:
-        """Give what follows FROM for a release in another DuckDB. It holds until a prune changes a
-        file.
-        """
+        """Give what follows FROM for a release in another DuckDB, until a prune changes a file."""
         self.readable(view)
         return self._reading(view.snapshot, is_for_others=True)
 
     def current_file(self, asset: str) -> str:
-        """Give what follows FROM, in another DuckDB, for whichever release is current when it is
-        read.
-        """
+        """Give what follows FROM in another DuckDB, for whichever release is current by then."""
         if not (current := self.index.current.get(asset.lower())):
             raise LakeError(
                 f"{self.label} has no file of {asset} in current/. Run `dataraft mirror` first."
@@ -114,9 +110,7 @@ class MirrorEngine(DuckDbEngine):
         return self.scan(current.file.path)
 
     def published_at_query(self, asset: str) -> str:
-        """Give SQL, for another DuckDB, for the time at which the release in `current_file` was
-        published.
-        """
+        """Give SQL, for another DuckDB, for when the release in `current_file` was published."""
         member = self.dialect.json.member_named
         current = member(member("content", "current"), asset.lower())
         index = literal(unglobbed(f"{self.label}/{INDEX}"))

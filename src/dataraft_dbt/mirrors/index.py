@@ -44,9 +44,7 @@ class Head(Struct, frozen=True):
 
 
 class Current(Struct, frozen=True):
-    """The file in `current/` that holds all of an asset's current release, whose digest is
-    `digest`.
-    """
+    """The file in `current/` that holds all of an asset's current release."""
 
     release: str
     digest: str

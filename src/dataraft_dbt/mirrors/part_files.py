@@ -68,17 +68,13 @@ class PartFiles:
         return found.view
 
     def hold_all_of(self, snapshot: Snapshot) -> bool:
-        """Say whether the snapshot's open files are sure to have all its rows, so that none need
-        count.
-        """
+        """Say whether the snapshot's open files surely have all its rows, without a count."""
         files = [(self._open[piece.part.table].file, piece) for piece in snapshot.slices]
         first = self._first.parts
         return all(f == first.get(p.part.table) and f.rows >= p.shown for f, p in files)
 
     def require_rows(self, snapshot: Snapshot, found: int) -> None:
-        """Raise unless the snapshot's files gave `found` rows, all of it: a prune may have taken
-        some.
-        """
+        """Raise unless `found`, the count of rows in the snapshot's files, is all of its rows."""
         files = {p.part.table: self._open[p.part.table].file for p in snapshot.slices}
         lacks_a_column = any(
             set(file.blank).difference(snapshot.constant_columns)
@@ -106,9 +102,7 @@ class PartFiles:
 
     @contextmanager
     def for_loading(self, part: Part) -> Iterator[Path]:
-        """Give a checked local path to the part's file, as the index listed it when the mirror was
-        opened.
-        """
+        """Give a checked local path to the file that the part had when the mirror was opened."""
         file = self._first.parts[part.table]
         with self._destination.named(file.path) as path:
             if sha256_of(path) != file.sha256:
@@ -154,9 +148,7 @@ class PartFiles:
         return decode_index(self._destination.read_index() or b"", self._destination.label)
 
     def _absent(self, part: Part, has_lost_rows: bool) -> Exception:
-        """Word the error for a part whose rows the mirror lacks: pruned meanwhile, or
-        never copied.
-        """
+        """Word the error for rows that the mirror lacks: pruned meanwhile, or never copied."""
         if has_lost_rows:
             return ReleasePruned(
                 f"The release has been pruned since {self._destination.label} was opened. Open the "
@@ -169,9 +161,7 @@ class PartFiles:
 
 
 def _file_of(part: Part, index: Index) -> File | None:
-    """Find a part's file in the index, or else that of the part which a prune has put
-    in its place.
-    """
+    """Find a part's file in the index, or else that of the trimmed part which replaced it."""
     name = first_name(part.table)
     trimmed = (file for table, file in index.parts.items() if first_name(table) == name)
     return index.parts.get(part.table) or next(trimmed, None)

@@ -33,9 +33,7 @@ class Loaded(Struct, frozen=True):
 def load_parts(
     mirror: MirrorEngine, releases: Collection[Run], committer: Committer, dialect: Dialect
 ) -> dict[Part, Loaded]:
-    """Load each part of the releases from its file. One that comes back whole must have
-    its digest.
-    """
+    """Load each part of the releases from its file. A whole part must still have its digest."""
     loads = [_Load(mirror, part, users) for part, users in users_by_part(releases).items()]
     started = [load.start(committer) for load in loads]
     return {

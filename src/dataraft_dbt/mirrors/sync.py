@@ -38,9 +38,15 @@ _OUR_FILE = re.compile(r"(?:ledger/entries|data/[^/]+/(\w+))-[0-9a-f]{16}\.parqu
 
 
 class Synced(Struct, frozen=True, kw_only=True):
-    """What one sync did. `heads` is how far the mirror now is in each asset's history.
+    """What one sync of a mirror did.
 
-    `left_out` says which releases could not be copied, and why.
+    Attributes:
+        mirror: The mirror's folder or S3 URL.
+        entries: How many ledger entries it gained.
+        files_copied: How many files of rows were written, not counting those in `current/`.
+        files_removed: How many files were deleted, as after a prune or an erasure.
+        heads: The number of the last ledger entry that it has, by asset name in lower case.
+        left_out: Why a release could not be copied, for each such release. `mirror` then raises.
     """
 
     mirror: str
@@ -57,9 +63,7 @@ class Synced(Struct, frozen=True, kw_only=True):
 
 
 def sync(ledger: Ledger, store: Store, to: str | os.PathLike[str], timeout: float) -> Synced:
-    """Copy to a mirror all that it lacks of the ledger and its releases, and remove what was
-    pruned.
-    """
+    """Copy to a mirror what it lacks of the ledger and the releases, and remove what was pruned."""
     destination = open_destination(to)
     if ledger.lake_id is None or not store.has_release_views:
         label = store.engine.label
@@ -95,9 +99,7 @@ class _Sync:
         self._rewritten: set[str] = set()  # a sync that beat us doesn't know that we did
 
     def run(self) -> Synced:
-        """Copy the missing parts and entries, commit the index, write `current/`, and remove old
-        files.
-        """
+        """Copy what is missing, commit the index, remove old files, and then write `current/`."""
         content = self._destination.read_index()
         lake_id = self._ledger.lake_id or ""
         old = decode_index(content, self._destination.label) if content else Index(lake_id=lake_id)
@@ -163,9 +165,7 @@ class _Sync:
     def _write_current(
         self, index: Index, wanted: dict[str, Run], present: set[str]
     ) -> dict[str, str]:
-        """Write the missing files of `current/`. Gives, by asset key, why any release
-        has no file.
-        """
+        """Write the missing files of `current/`. Gives, by release id, why any could not be."""
         current, failed, engine = dict(index.current), {}, self._store.engine
         for key in sorted(wanted.keys() - current.keys()):
             run, view = wanted[key], wanted[key].release_view
@@ -231,9 +231,7 @@ class _Sync:
 
     @contextmanager
     def _reading(self, run: Run) -> Iterator[None]:
-        """Turn what goes wrong with a release's rows in the block into an `_Uncopyable` that names
-        it.
-        """
+        """Turn a fault with a release's rows in the block into an `_Uncopyable` that names it."""
         try:
             yield
             return
@@ -253,9 +251,7 @@ class _Sync:
     def _ledger_files(
         self, old: Index, heads: dict[str, Entry], present: set[str]
     ) -> tuple[File, ...]:
-        """Write the new entries, and give the ledger's files. All go into one to mend or merge
-        them.
-        """
+        """Write the new entries, or all if files are lost or too many. Gives the ledger's files."""
         done = {key: head.seq for key, head in old.heads.items()}
         rows_present = sum(file.rows for file in old.ledger if file.path in present)
         is_whole = rows_present == sum(done.values())
@@ -321,9 +317,7 @@ def _holds(file: File, shown: PartRows, texts: tuple[str, ...]) -> bool:
 
 
 def _reached(head: Entry, whole: Collection[str]) -> int:
-    """Give how far the mirror is in an asset's history: one less if it lacks the
-    current release.
-    """
+    """Give the mirror's place in an asset's history: one less if it lacks the current release."""
     is_lacking = head.current_release and head.current_release not in whole
     return head.seq - 1 if is_lacking else head.seq
 

@@ -1,1 +1,1 @@
-"""Ready `notify` callbacks."""
+"""The webhook, Slack and OpenLineage notifiers, and which messages each is due."""

@@ -27,9 +27,7 @@ _LATER = (408, 429)  # the statuses below 500 that ask for another try
 class Endpoint:
     """A URL to which JSON is posted, and which no message may show.
 
-    `name` stands for the URL in messages. `path` is added to the URL's own path, unless it is
-    there.
-
+    `name` stands for the URL in messages. `path` is added to a URL that doesn't end in it.
     Errors are raised outside of `except` blocks, as the exceptions caught can quote the URL.
     """
 

@@ -26,15 +26,19 @@ def openlineage(
     api_key: str | None = None,
     timeout: float = TIMEOUT,
 ) -> Notifier:
-    """Make a `notify` callback that emits each run as START, then COMPLETE or FAIL.
+    """Make a `notify` callback that sends each run as OpenLineage events.
+
+    A run is a START event, and then a COMPLETE or a FAIL. This needs the `openlineage` extra. `on`
+    and `owners` are as for `webhook`.
 
     Args:
         to: The URL of an OpenLineage server, or an `OpenLineageClient`.
-        owners: Limits it to the assets of these owners.
         namespace: The jobs' namespace. By default `OPENLINEAGE_NAMESPACE`, else `dataraft`.
-        dataset_namespace: By default the lake's address, such as `postgres://host:5432`.
+        dataset_namespace: The datasets' namespace. By default the lake's address, such as
+            `postgres://host:5432`.
         api_key: A bearer token for a URL. By default `OPENLINEAGE_API_KEY`.
-        timeout: Seconds for each request to a URL. A client keeps its own settings.
+        timeout: The seconds allowed for each event that goes to a URL. A client keeps its own
+            settings.
     """
     import_extra("openlineage.client", "openlineage")
     from dataraft_dbt.notifiers.lineage_events import events_of, events_of_incident

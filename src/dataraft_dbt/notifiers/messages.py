@@ -23,10 +23,14 @@ def webhook(
     headers: Mapping[str, str] | None = None,
     timeout: float = TIMEOUT,
 ) -> Notifier:
-    """Make a `notify` callback that posts outcomes as JSON: `status`, `text`, `runs` and more.
+    """Make a `notify` callback that posts each outcome to a URL as JSON.
 
-    `on` lists the statuses to announce, and `owners` limits it to their assets. `timeout` bounds
-    a delivery with its retries, in seconds.
+    Args:
+        url: Where to post. A `user:password@` in it is sent as basic authentication.
+        on: The statuses to announce. `blocked` includes `held`.
+        owners: Announce only the assets of these owners. None announces all assets.
+        headers: HTTP headers to add, such as `Authorization`.
+        timeout: The seconds allowed for a delivery, with its retries.
     """
     endpoint = Endpoint("the webhook", url, timeout, headers)
 
@@ -52,7 +56,10 @@ def slack(
     owners: Collection[str] | None = None,
     timeout: float = TIMEOUT,
 ) -> Notifier:
-    """Make a `notify` callback that posts outcomes to a Slack incoming webhook, as plain text."""
+    """Make a `notify` callback that posts each outcome to Slack, as plain text.
+
+    `url` is that of an incoming webhook. The other arguments are as for `webhook`.
+    """
     endpoint = Endpoint("Slack", url, timeout)
 
     def send(outcome: Outcome, occasion: Occasion) -> None:

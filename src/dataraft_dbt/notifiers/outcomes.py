@@ -25,9 +25,13 @@ _HEADLINES = {
 
 
 class NotificationFailed(DataraftError):
-    """The receiver did not confirm a notification. The message never holds its URL."""
+    """The receiver did not confirm a notification. The message never holds its URL.
 
-    is_rejection = False  # it answered, and would answer the same again
+    Attributes:
+        is_rejection: Whether the receiver refused the message, so that another try won't help.
+    """
+
+    is_rejection = False
 
 
 class Occasion(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -52,13 +56,20 @@ class Occasion(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Notifier:
-    """A callback that sends the outcomes whose status is in `on`, for the assets of `owners`.
+    """The kind of `notify` callback that `webhook`, `slack` and `openlineage` return.
 
-    Unlike a plain callback, it is also called for holds and rollbacks.
+    Unlike a plain function, it also hears of held assets, and gets again the messages that it
+    missed.
+
+    Args:
+        on: The statuses to announce. `blocked` includes `held`.
+        send: Delivers one message, or raises. It is given the outcome, and why that is sent now.
+        address: Tells this receiver from others. The lake records only a short hash of it.
+        owners: Announce only the assets of these owners. None announces all assets.
+        is_alert: Whether people read it. If so, an incident that goes on is announced once a day.
 
     Attributes:
-        key: Names the notifier in the lake's record of what it has been told.
-        is_alert: People read it, so an incident that goes on is announced only once a day.
+        key: The name under which the lake records what this notifier has been told.
     """
 
     def __init__(

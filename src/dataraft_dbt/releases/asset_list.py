@@ -34,18 +34,26 @@ _some = partial(some_of, most=3)
 
 
 class AssetStatus(Struct, frozen=True, kw_only=True):
-    """An asset and its current release, if it has one.
+    """One row of `list_assets`: an asset's latest outcome, and its current release.
+
+    The fields about the current release are None if there is none.
 
     Attributes:
+        asset: The asset's name.
         status: What last happened: `published`, `blocked` or `error` by its own checks, `held` for
             any other cause, `rolled back` or `retired`.
-        view: The `schema.name` that its stable view has been given, if any.
-        quality: That of the current release.
-        failed_checks: Those that stopped its last run.
-        held_with: The assets whose checks stopped its bundle.
-        note: What stopped it, what its rollback left and affects, or that its model is gone.
-        rollback: The rollback that holds it, until a publication waives `rolled_back`.
+        release: The id of the current release.
+        rows: Its row count.
+        business_date: The day that its data is about, if one was given.
+        published_at: When it was published.
+        quality: The verdict of its checks.
+        owner: The asset's owner, if it has one.
         mirror_lag: For each mirror that is behind, by how many ledger entries.
+        note: What needs attention, in words: why it was stopped, or that its model is gone.
+        failed_checks: The names of the checks that stopped its last run.
+        held_with: The assets whose checks stopped its bundle.
+        view: The stable view's `schema.name`. None if that is the default, `published.<asset>`.
+        rollback: The rollback that holds it, if one does.
     """
 
     HEADINGS: ClassVar[tuple[str, ...]] = (

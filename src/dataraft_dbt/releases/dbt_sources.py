@@ -33,13 +33,18 @@ def dbt_sources(
     name: str = "releases",
     max_age: timedelta | str | None = None,
 ) -> str:
-    """Give the YAML of a dbt source over the assets' stable views, or a lock file's releases.
+    """Give the YAML that declares releases as a source in another dbt project.
 
-    On a mirror it is over the files, for dbt-duckdb. `dbt source freshness` fails for a current
-    release that was published over `max_age` ago, by default its contract's freshness.
+    The source reads the assets' stable views; or a mirror's files, for dbt-duckdb. A dbt source has
+    one schema, so views in several give the sources `<name>_<schema>`, and pinned releases in
+    several layers `<name>_<layer>`.
 
-    A dbt source has one schema, so views in several give the sources `<name>_<schema>`, and pins
-    in several layers `<name>_<layer>`.
+    Args:
+        assets: By default, all that have a current release, or all that `lock` pins.
+        lock: A lock file. The source then reads the releases that it pins.
+        name: The dbt source's name.
+        max_age: `dbt source freshness` fails if a current release was published longer ago than
+            this. By default, the `max_age` of the contract's freshness.
     """
     if lock is not None and max_age is not None:
         raise ConfigError("A pinned release has no freshness. Leave out the lock file or the age.")

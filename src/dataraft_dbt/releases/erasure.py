@@ -41,9 +41,14 @@ from dataraft_dbt.store.part_rewrite import Eraser, Matching
 
 
 class Erased(Struct, frozen=True, kw_only=True):
-    """A run from which an erasure removes `rows` rows, and in which `left` rows stay.
+    """One run that loses rows to an erasure.
 
-    The run is a release if `is_release`, and otherwise a blocked run whose candidate was kept.
+    Attributes:
+        asset: The asset's name.
+        run: The run's id.
+        is_release: Whether the run is a release. If not, it is a blocked run whose rows were kept.
+        rows: How many of its rows are erased.
+        left: How many stay.
     """
 
     asset: str
@@ -54,21 +59,26 @@ class Erased(Struct, frozen=True, kw_only=True):
 
 
 class Erasure(Struct, frozen=True, kw_only=True):
-    """What an erasure would remove, or did remove if `is_applied`. It holds no erased value.
+    """What `erase` would remove, or has removed. It holds no erased value.
 
     Attributes:
-        assets: Those that were searched.
-        stored_rows: The rows that match in the store, where releases share rows, and some are
-            left of pruned releases.
-        samples: The runs whose samples go. A sample may be of the rows without showing the column.
-        held: The assets that get no release until an erasure finds dbt's table free of its rows,
-            each with the reasons of those erasures.
-        freed: The assets that this one no longer holds.
-        others: For the lake with no `namespace`, the same for each namespace in its database. Their
-            `remains` and `problems` are among this one's.
-        mirrors: Those that follow, or have.
-        remains: Where the rows are still to be found afterwards.
-        problems: What failed after the commit, such as a mirror or a namespace. Erase again.
+        column: The column that was searched.
+        assets: The assets that were searched.
+        runs: The releases and blocked runs that lose rows.
+        stored_rows: How many stored rows match. A row that releases share counts once, and rows
+            that are left of pruned releases count too.
+        samples: The ids of the runs whose samples of failing rows are deleted.
+        held: The assets that get no release while dbt's table may have erased rows, each with the
+            reasons of the erasures that hold it.
+        freed: The assets that this erasure no longer holds.
+        namespace: The namespace that this result is about, if the lake has one.
+        others: The result for each other namespace that was searched. Their `remains` and
+            `problems` are also listed in this one's.
+        mirrors: The mirrors from which the rows go too.
+        remains: The places that may still have the rows afterwards, in words.
+        problems: What failed after the commit, such as a mirror's sync. If there is any, erase
+            again.
+        is_applied: Whether it was carried out, and not only planned.
     """
 
     column: str
@@ -87,7 +97,12 @@ class Erasure(Struct, frozen=True, kw_only=True):
 
 
 class Compaction(Struct, frozen=True, kw_only=True):
-    """The size in bytes of what `compact` rewrote, before and after."""
+    """What `compact` did.
+
+    Attributes:
+        bytes_before: The earlier size of what was rewritten.
+        bytes_after: Its size now.
+    """
 
     bytes_before: int
     bytes_after: int
@@ -111,12 +126,17 @@ def erase(
     reason: str,
     apply: bool = False,
 ) -> Erasure:
-    """Plan, and with `apply` carry out, the removal of rows from all that the lake keeps.
+    """Plan, and with `apply` carry out, the removal of rows from releases, samples and mirrors.
 
-    `where` gives one column, with a value or a list of them. By default every asset that has the
-    column is searched. From the lake with no namespace, so are the project's namespaces in that
-    database. The ledger records the `reason` and the column, but no value. An asset is held while
-    dbt's table has the rows.
+    On a lake with no namespace, it also searches the same project's namespaces in that database.
+    dbt's tables are not changed. While one of them has the rows, its asset gets no new release.
+
+    Args:
+        asset: The asset or assets to search. By default, all that have the column.
+        where: One column with a value or a list of values, such as `{"customer_id": [1, 2]}`.
+        reason: Why, such as the request's number. The ledger records it and the column, but no
+            value. Give each request a reason of its own.
+        apply: Carry out the plan, which can't be undone. Otherwise nothing is changed.
     """
     require_booleans({"apply": apply})
     column, values = _checked(where, reason)
@@ -152,7 +172,11 @@ def erase(
 
 
 def compact(lake: LakeLike) -> Compaction:
-    """Rewrite what keeps erased values: a DuckDB file, or PostgreSQL's samples and statistics."""
+    """Remove the bytes of erased rows from the database's files, on DuckDB and PostgreSQL.
+
+    It rewrites a DuckDB file, or PostgreSQL's samples and statistics. Others must wait meanwhile,
+    and `lake` can't be an open `Lake`.
+    """
     if isinstance(lake, Lake):
         raise ConfigError("An open lake can't be compacted. Close it, and pass its path.")
     config = lake.config if isinstance(lake, LakeHandle) else locate(lake)
@@ -260,8 +284,7 @@ def _sampled(lake: Lake, assets: Collection[str]) -> list[Run]:
     These are the assets' own runs, and the runs with a check that reads one of the assets.
     """
     ledger = lake.ledger
-    searched = ledger.runs(entry.run for entry in ledger.last_runs(assets)).values()
-    keys = {asset.lower() for asset in assets}
+    searched, keys = ledger.last_markers(assets), {asset.lower() for asset in assets}
     return [
         run
         for run in ledger.runs(ledger.sampled()).values()
@@ -292,8 +315,7 @@ class _Search:
                 f"Can't search by {order.column}: {error}. Check that the value suits the "
                 "column's type."
             ) from None
-        ledger = lake.ledger
-        lasts = ledger.runs(entry.run for entry in ledger.last_runs(assets)).values()
+        ledger, lasts = lake.ledger, lake.ledger.last_markers(assets)
         self._lasts = {run.asset.lower(): run for run in sorted(lasts, key=lambda run: run.asset)}
         self._tables, copies = erasure_remains.dbt_tables(lake, self._lasts)
         # One model may be published as several assets.
@@ -398,9 +420,7 @@ class _Search:
         return Matching(field.name, has_value(self._lake.engine.dialect, field, fitting))
 
     def _hold(self, key: str) -> bool | None:
-        """Decide whether the erasure holds an asset: True holds, False frees, None
-        changes nothing.
-        """
+        """Give True if the erasure holds an asset, False if it frees it, and otherwise None."""
         counts = {self._live[table] for table in self._tables[key]}
         runs = (run for run in self._runs if run.asset.lower() == key)
         had_rows = any(self._eraser.lost.get(_snapshot(run)) for run in runs)

@@ -31,8 +31,10 @@ _SAFE = NUMBERS | TIMESTAMPS | {"boolean", "date", "time", "interval", "list", "
 class Export(Struct, frozen=True, kw_only=True):
     """A file that `export` wrote.
 
-    `defused` counts the CSV cells that got a leading `'`, so that a spreadsheet won't run them as
-    formulas.
+    Attributes:
+        path: The file.
+        rows: How many rows it has.
+        defused: How many CSV cells got a leading `'`, so that a spreadsheet won't run them.
     """
 
     path: Path
@@ -43,10 +45,14 @@ class Export(Struct, frozen=True, kw_only=True):
 def export(
     source: Source, path: str | os.PathLike[str], *, raw: bool = False, bom: bool = False
 ) -> Export:
-    """Write a release to a `.parquet` or `.csv` file, which appears whole or not at all.
+    """Write a release to a file, which appears whole or not at all.
 
-    In CSV, text that a spreadsheet would run as a formula gets a leading `'`, unless `raw`.
-    With `bom`, it starts with the byte-order mark by which Excel knows that it is UTF-8.
+    Args:
+        source: The release, from `source_release`. Its `select` and `where` apply.
+        path: A name that ends in `.parquet` or `.csv`. An existing file is replaced.
+        raw: Leave CSV text as it is. Otherwise, text that a spreadsheet would run as a formula gets
+            a leading `'`.
+        bom: Start a CSV file with the byte-order mark by which Excel knows that it is UTF-8.
     """
     require_booleans({"raw": raw, "bom": bom})
     target = user_path(path)

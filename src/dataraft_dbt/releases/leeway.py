@@ -18,9 +18,7 @@ _SHARE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?) *(%)?", re.IGNOREC
 
 
 class Leeway(Struct, frozen=True):
-    """The columns to leave out, as the caller wrote them, and the share by which floats may
-    differ.
-    """
+    """The columns to leave out, as the caller wrote them, and the tolerance for floats."""
 
     ignore: tuple[str, ...] = ()
     tolerance: float | None = None
@@ -50,8 +48,7 @@ class Leeway(Struct, frozen=True):
 
 
 def are_close(dialect: Dialect, one: str, other: str, share: float) -> str:
-    """Give the condition that two doubles differ by at most a share of the larger. It is never
-    NULL.
+    """Give a condition, never NULL, that two doubles differ by at most a share of the larger.
 
     Only finite numbers of one sign are subtracted and divided. So nothing overflows or underflows,
     for which PostgreSQL would raise an error.

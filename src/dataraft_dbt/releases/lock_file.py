@@ -111,8 +111,12 @@ def _pin(run: Run) -> Pin:
 
 
 class Locked(Struct, frozen=True, kw_only=True):
-    """What `lock` pinned: a release id for each asset. Unless `is_tagged`, a prune may
-    drop them.
+    """What `lock` pinned.
+
+    Attributes:
+        path: The lock file.
+        releases: The id of each release that this call pinned, by asset.
+        is_tagged: Whether they could be tagged. If not, as on a mirror, a prune may drop them.
     """
 
     path: Path
@@ -125,10 +129,12 @@ def lock(
     assets: Mapping[str, str | None] | Iterable[str] | None = None,
     path: str | os.PathLike[str] = DEFAULT_PATH,
 ) -> Locked:
-    """Pin assets in a lock file, and tag their releases so that they aren't pruned.
+    """Pin releases in a lock file, and tag them so that they aren't pruned.
 
-    `assets` are pinned at their current releases, or at the id or tag that each maps to. By
-    default they are those already in the file. The file's other pins stay.
+    Args:
+        assets: The assets to pin at their current releases, or a mapping of each to a release's id
+            or tag. By default, those that the file already has.
+        path: The lock file, which is created if there is none. Its other pins stay.
     """
     with opened(lake) as reading:
         ledger, handle = reading.ledger, reading.handle()

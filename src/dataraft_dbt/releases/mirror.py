@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 
 
 def mirror(lake: LakeLike, destination: StrPath | None = None) -> Synced:
-    """Bring a folder or `s3://bucket/prefix` up to date; by default the configured one.
+    """Bring a mirror, which is a copy of the lake in Parquet files, up to date.
 
-    Its readers see the old state or the new, never a mixture. If a release can't be copied, all
-    the rest is mirrored, and then `LakeError` names it.
+    `destination` is a folder or `s3://bucket/prefix`, by default the lake's `mirror` setting. Its
+    readers see the old state or the new, never a mixture. If a release can't be copied, all the
+    rest is mirrored, and then `LakeError` names it.
     """
     from dataraft_dbt.mirrors import peers
 

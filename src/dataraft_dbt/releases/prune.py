@@ -26,17 +26,22 @@ from dataraft_dbt.releases.row_diff import overlap
 
 
 class PrunePlan(Struct, frozen=True, kw_only=True):
-    """What a prune would drop, or did drop if `is_applied`.
+    """What `prune` would drop, or has dropped.
 
     Attributes:
-        samples: The runs whose samples of failing rows go.
-        candidates: The blocked runs whose kept rows go.
-        held_by: For one named release: the other runs that hold some of its rows.
-        trimmed: The parts that other releases go on using, and that are written again without the
-            values that none of those shows.
-        hidden_rows: How many of their rows hold such values.
-        problems: What kept a part from being trimmed. The releases are pruned all the same.
-        mirrors: The mirrors that still hold a release that goes.
+        releases: The ledger entry of each release that goes. Its `asset` and `run` name the
+            release.
+        samples: The entries of the runs whose samples of failing rows go.
+        parts: The stored tables that are dropped.
+        views: The releases' own views, which are dropped too.
+        candidates: The entries of the blocked runs whose kept rows go.
+        held_by: If one release was named, the ids of the other runs that have some of its rows.
+        trimmed: The stored tables that other releases still use, and that are written again without
+            the values of pruned releases.
+        hidden_rows: How many rows of those tables have such values.
+        problems: What kept a table from being trimmed. The releases are pruned all the same.
+        mirrors: The mirrors that still have rows of a release that goes.
+        is_applied: Whether it was carried out, and not only planned.
     """
 
     releases: tuple[RunEntry, ...]
@@ -61,12 +66,18 @@ def prune(
     release: str | None = None,
     apply: bool = False,
 ) -> PrunePlan:
-    """Plan, and with `apply` carry out, the removal of releases from some assets or all.
+    """Plan, and with `apply` carry out, the removal of old releases' rows. Their evidence stays.
 
-    A release goes if it is not among the `keep` newest and is `older_than` the age; give either or
-    both. Or name one `release`. Current and tagged releases never go, and a `keep` of 2 or more
-    spares the one that the current release replaced. Shared parts lose the values that no release
-    shows any more.
+    Give `keep`, `older_than` or both, or else one `release`. With both limits, a release goes only
+    if it is past both. Current and tagged releases never go.
+
+    Args:
+        asset: The asset or assets to prune. By default, all.
+        keep: How many of each asset's newest releases to keep. 2 or more also spares the release to
+            which `rollback` would go.
+        older_than: Prune only the releases that are older than this, such as `"90d"`.
+        release: The id of one release, or of one blocked run, to prune.
+        apply: Carry out the plan, which can't be undone. Otherwise nothing is changed.
     """
     require_booleans({"apply": apply})
     if (release is None) == (keep is None and older_than is None):
@@ -88,8 +99,7 @@ def prune(
 def prune_routinely(lake: Lake, assets: Sequence[str], retention: Retention) -> Written[PrunePlan]:
     """Apply the lake's `retention` after a publication.
 
-    Only a few rows expire each night, so a large shared part is trimmed at most once in
-    `trim.INTERVAL`.
+    Few rows expire each night, so a large shared part is trimmed at most once in `trim.INTERVAL`.
     """
     dropped = _drop(lake, assets, retention.keep, _cutoff(retention.older_than), None)
     plan, urgent = dropped.value

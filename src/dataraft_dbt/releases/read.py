@@ -37,15 +37,18 @@ def source_release(
     lock: str | os.PathLike[str] | None = None,
     max_age: timedelta | str | None = None,
 ) -> Source:
-    """Pin a release now, to be read later. By default it is the current one.
+    """Choose a release now, to be read later. By default it is the current one.
+
+    To choose another, give one of `release`, `tag`, `business_date`, `at` and `lock`.
 
     Args:
-        lake: As for `publish`, or a mirror. No dbt and no write access are needed.
-        asset: Its name, or the `schema.name` that its stable view has been given.
+        lake: A lake or its mirror. No dbt and no write access are needed.
+        asset: The asset's name, or the `schema.name` that its stable view has been given.
         release: A release's id, or a tag.
-        business_date: The last release that was committed for this day.
-        at: The release that was current at this time, which is UTC unless it has a zone.
-        lock: A lock file, for the release that it pins.
+        tag: A tag.
+        business_date: Take the last release for this day that has not been rolled back.
+        at: Take the release that was current at this time, which is UTC unless it has a zone.
+        lock: Take the release that this lock file pins.
         max_age: Raise `StaleRelease` if it was published longer ago than this, such as `"24h"`.
     """
     ways = sum(way is not None for way in (release, tag, business_date, at, lock))
@@ -68,10 +71,14 @@ def source_release(
 def source_bundle(
     lake: LakeLike, bundle: str | Iterable[str], *, max_age: timedelta | str | None = None
 ) -> dict[str, Source]:
-    """Pin several releases as of one moment, by asset.
+    """Choose several releases as of one moment, and give a `Source` for each asset.
 
-    `bundle` is a bundle's id, for exactly its releases; or its name or a list of assets, for their
-    current releases. A bundle that is being published meanwhile is seen whole or not at all.
+    A bundle that is being published meanwhile is seen whole or not at all.
+
+    Args:
+        bundle: A bundle's id, for exactly its releases. Or a bundle's name or a list of assets, for
+            those assets' current releases.
+        max_age: Raise `StaleRelease` if any was published longer ago than this, such as `"24h"`.
     """
     with opened(lake) as open_lake:
         ledger = open_lake.ledger

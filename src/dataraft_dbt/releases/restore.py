@@ -22,7 +22,14 @@ from dataraft_dbt.mirrors.destination import is_mirror, mirror_label
 
 
 class Restored(Struct, frozen=True, kw_only=True):
-    """What `restore` loaded: the counts of assets, of releases with rows, and of ledger entries."""
+    """What `restore` loaded.
+
+    Attributes:
+        mirror: The mirror's folder or S3 URL.
+        assets: The number of assets.
+        releases: The number of releases with rows, which leaves out the pruned ones.
+        entries: The number of ledger entries.
+    """
 
     mirror: str
     assets: int
@@ -31,10 +38,12 @@ class Restored(Struct, frozen=True, kw_only=True):
 
 
 def restore(lake: LakeLike, mirror: StrPath | None = None) -> Restored:
-    """Fill a lake that has no ledger from its mirror, by default the configured one.
+    """Bring a lost lake back from its mirror, with its history and releases, or change nothing.
 
-    It gets the history, the releases and the lake's id, or nothing. A DuckDB file is created if
-    there is none. The mirror is only read.
+    Args:
+        lake: A database that has no ledger. A DuckDB file is created if there is none.
+        mirror: A folder or `s3://` URL, which is only read. By default, the lake's `mirror`
+            setting.
     """
     lake, config = located(lake, None)
     if not (mirror := mirror or config.mirror):
@@ -78,7 +87,7 @@ def _compose(target: Lake, source: Lake, runs: list[Run], revision: Revision) ->
     heads = source.ledger.heads()
     rows = (row for head in heads.values() for row in source.ledger.rows_up_to(head))
     revision.start_from(source.engine.index.lake_id, rows)
-    lasts = source.ledger.runs(entry.run for entry in source.ledger.last_runs()).values()
+    lasts = source.ledger.last_markers()
     # A model that was published under several names gave them all its latest `grants`.
     grants = {run.origin: run.grants for run in sorted(lasts, key=lambda run: run.recorded_at)}
     for last in lasts:

@@ -35,10 +35,16 @@ def rollback(
     reason: str | None = None,
     alone: bool = False,
 ) -> Switch:
-    """Make another release current: `to`, an id or tag, or else the one before the current.
+    """Make an earlier release current again.
 
-    Unless `alone`, the rest of its bundle goes with it, where those releases are still current.
-    An asset that goes back is held until a publication waives `rolled_back`.
+    An asset that goes back gets no new release until a publication waives `rolled_back`.
+
+    Args:
+        to: A release's id or tag. By default, the release that the current one replaced. Naming the
+            withdrawn release undoes a rollback.
+        reason: Why, for the ledger and the notifiers.
+        alone: Move only this asset. Otherwise the rest of its bundle goes with it, where those
+            releases are still current.
     """
     require_booleans({"alone": alone})
     with opened(lake, write=True) as writing:
@@ -72,10 +78,13 @@ def rollback(
 def rollback_bundle(
     lake: LakeLike, bundle: str, to: str | None = None, *, reason: str | None = None
 ) -> list[Switch]:
-    """Roll back all the assets of a bundle in one step.
+    """Roll back all the assets of a bundle in one step, and give the `Switch` of each.
 
-    `bundle` is an id or a name. Its assets go back to what they showed before it, past any later
-    releases, or to their releases in the bundle whose id is `to`.
+    Args:
+        bundle: A bundle's id or name.
+        to: The id of the bundle to go to. By default, each asset goes back to what it showed before
+            `bundle`, past any later releases.
+        reason: Why, for the ledger and the notifiers.
     """
     with opened(lake, write=True) as writing:
         ledger = writing.ledger
@@ -106,7 +115,11 @@ def rollback_bundle(
 
 
 def retire(lake: LakeLike, asset: str, *, reason: str | None = None) -> Switch:
-    """Drop an asset's stable view. Its releases stay readable by id until they are pruned."""
+    """Drop an asset's stable view, and record the `reason` in the ledger.
+
+    Its releases stay readable by id until they are pruned. A new publication brings the asset back,
+    and so does `rollback` with `to`.
+    """
 
     def compose(revision: Revision) -> Switch:
         run = current_release(writing.ledger, writing.ledger.head(asset))

@@ -33,16 +33,20 @@ _COLUMNS_AT_ONCE = 300
 
 
 class RowDiff(Struct, frozen=True, kw_only=True):
-    """The counts of added, removed and changed rows, over the columns that both releases have.
-
-    With no `key` the releases are multisets, so a changed row is one removed and one added.
+    """The counts of rows that differ between two releases, in the columns that both have.
 
     Attributes:
-        changed_by_column: For each column that differs, the changed rows in which it does.
+        key: The columns by which rows were matched. If it is empty, whole rows were compared, and a
+            changed row counts as one removed and one added.
+        added: The rows that only the new release has.
+        removed: The rows that only the old release has.
+        changed: The rows that both have by their key, but with other values.
+        unchanged: The rows that are the same in both.
+        changed_by_column: For each column that differs, the number of rows in which it does.
         unfit_keys: Each key that was declared but could not be used, with the reason.
-        ignored: The columns that were left out on request.
-        tolerance: The share by which floats might differ. It takes a key to apply it.
-        tolerated_by_column: For each column, the values that differ by no more than that.
+        ignored: The columns that `ignore` left out.
+        tolerance: The share by which floats were allowed to differ, if one was given.
+        tolerated_by_column: For each column, the number of differences within that tolerance.
     """
 
     key: tuple[str, ...]
@@ -204,9 +208,7 @@ class Comparison:
         )
 
     def _changes(self, key: Sequence[str]) -> tuple[int, int, dict[str, int], dict[str, int]]:
-        """Count the rows with a partner and those that differ from it; and for each column, the
-        values that differ, and those that the tolerance covers.
-        """
+        """Count the matched rows, the changed ones, and by column the changed and tolerated."""
         by_column: dict[str, int] = {}
         tolerated: dict[str, int] = {}
         by_group = []

@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 
 
 class Source(AboutARun, frozen=True, kw_only=True):
-    """A release to read. Each read opens the lake, and lets go of it when done.
+    """A release to read, from `source_release`. Each read opens the lake, and closes it when done.
 
-    `select` and `where` give narrower sources, which the engine evaluates. Rows have no order.
+    `select` and `where` give narrower sources, which the database evaluates. Rows have no order.
     """
 
     fields: tuple[Field, ...]
@@ -69,7 +69,7 @@ class Source(AboutARun, frozen=True, kw_only=True):
 
     @property
     def outputs(self) -> Outputs:
-        """The views through which SQL reads the release."""
+        """Where the release's own view is, for reading it in SQL."""
         found = outputs_of(self.record, self.database)
         assert found is not None
         return found

@@ -16,9 +16,12 @@ from dataraft_dbt.releases.lookup import find_release, require_rows
 def tag(
     lake: LakeLike, asset: str, name: str, release: str | None = None, *, move: bool = False
 ) -> str:
-    """Tag a release, by default the current one, and return its id.
+    """Give a release a name, which also keeps it from being pruned. Returns the release's id.
 
-    A tag that names another release is refused, unless `move`.
+    Args:
+        name: The tag, which can then stand wherever the release's id does.
+        release: The release's id, or another tag of it. By default, the current release.
+        move: Take the tag from another release that has it. Otherwise that is refused.
     """
     require_booleans({"move": move})
     if re.fullmatch(r"[rb][0-9a-f]{12}", as_name("A tag", name)):
@@ -43,7 +46,7 @@ def tag(
 
 
 def untag(lake: LakeLike, asset: str, name: str) -> str:
-    """Remove a tag, and return the id of the release that it named."""
+    """Remove the tag `name` from an asset, and return the id of the release that had it."""
 
     def compose(revision: Revision) -> str:
         tags = writing.ledger.tagged(writing.ledger.head(asset).asset)

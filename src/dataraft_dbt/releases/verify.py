@@ -21,7 +21,15 @@ _ATTEMPTS = 3
 
 
 class Problem(Struct, frozen=True, kw_only=True):
-    """One fault that `verify` found. `kind` is `ledger`, `part`, `view`, `orphan` or `mirror`."""
+    """One fault that `verify` found.
+
+    Attributes:
+        kind: What is at fault: the `ledger`, a `part` that stores rows, a `view`, a `mirror`, or an
+            `orphan`, which is a table or view that no release explains.
+        message: The fault in words.
+        asset: The asset that it concerns, if that is known.
+        releases: The ids of the releases that it affects.
+    """
 
     kind: str
     message: str
@@ -30,7 +38,14 @@ class Problem(Struct, frozen=True, kw_only=True):
 
 
 class Verification(Struct, frozen=True, kw_only=True):
-    """The problems that `verify` found, and how many entries, releases and parts it examined."""
+    """What `verify` found. It is true if `ok`.
+
+    Attributes:
+        problems: Each fault.
+        entries: How many ledger entries were examined.
+        releases: How many releases were examined.
+        parts: How many stored tables were read.
+    """
 
     problems: tuple[Problem, ...]
     entries: int = 0
@@ -55,7 +70,10 @@ class Verification(Struct, frozen=True, kw_only=True):
 
 
 def verify(lake: LakeLike, asset: str | None = None) -> Verification:
-    """Check that releases, their views and the ledger are as they were committed."""
+    """Check that nobody has changed the stored rows, the views or the ledger of a lake or mirror.
+
+    It reads all the rows of `asset`, or by default of every asset. Faults are returned, not raised.
+    """
     try:
         with opened(lake) as reading:
             for _ in range(_ATTEMPTS):
@@ -126,18 +144,15 @@ class _Audit:
                 releases = [run.id for run in users]
                 message = f"the rows of {', '.join(releases)} are not as published: {fault}"
                 self._report("part", head, message, *releases)
-        views = [
-            (run.release_view, run.id) for run in kept.values() if self._store.has_release_views
-        ]
+        if self._store.has_release_views:
+            self._views |= {run.release_view: (head, run.id) for run in kept.values()}
         if current := kept.get(head.current_release or ""):
-            views.append(
-                (self._standing.as_current(current.asset, current.release_view), current.id)
-            )
+            stable = self._standing.as_current(current.asset, current.release_view)
+            self._views[stable] = head, current.id
         elif head.current_release:
             self._report(
                 "ledger", head, f"its current release {head.current_release} has no marker"
             )
-        self._views |= {view: (head, release) for view, release in views}
 
     def _replay(self, head: Entry) -> dict[str, Run]:
         """Check the asset's chain of hashes, and return the releases that should have rows."""
@@ -228,9 +243,7 @@ class _Audit:
         return [Problem(kind="orphan", message=f"{one} {fault}") for one in sorted(found, key=str)]
 
     def _unexplained(self, runs: Collection[Run], standing: Standing) -> set[Relation]:
-        """Find our parts and views that belong to none of these runs and assets, nor to
-        a candidate.
-        """
+        """Find our parts and views that none of these runs and assets has, nor a kept candidate."""
         store = self._store
         known = [run.release_view.relation for run in runs]
         layers = {*map(self._lake.schema, self._lake.config.layers), *(v.schema for v in known)}

@@ -25,13 +25,20 @@ from dataraft_dbt.publication.request.asset import Asset, assets_for
 
 
 class SchedulePlan(Struct, frozen=True, kw_only=True):
-    """The steps of a schedule. It holds no command and no credential.
+    """What a schedule would run, build and publish. It holds no command and no credential.
 
     Attributes:
-        pipelines: Those to run, in order, each with the sources that it fills.
-        builds: The models, seeds and snapshots that the selector names, and all their parents.
-        select: The same, as dbt's `--select` takes them.
-        publish: The models of the bundle, each with its contract, or None for its own.
+        schedule: The schedule's name.
+        selector: Its selector in dbt's `selectors.yml`.
+        cron: When an orchestrator is to run it, if the schedule says.
+        target: The dbt target.
+        sources: Each dbt source that is read, with the `pipelines` that fill it.
+        pipelines: The pipelines to run, in order, each with the sources that it fills.
+        builds: The unique ids of the selected models, seeds and snapshots, and of all their
+            parents.
+        select: The same nodes, as dbt's `--select` takes them.
+        publish: The models to publish, each with its contract's path, or None for its own.
+        bundle: The bundle's name, if the schedule gives one.
     """
 
     schedule: str
@@ -71,7 +78,11 @@ def plan_schedule(
     target_path: StrPath | None = None,
     executable: StrPath | None = None,
 ) -> SchedulePlan:
-    """Work out a schedule's steps with `dbt ls`. No database or artifact is changed."""
+    """Work out what a schedule would do, with `dbt ls`. No database or artifact is changed.
+
+    `schedule` is a name under `schedules` in the `dataraft.yml` of `project_dir`. The other
+    arguments are those of `build`.
+    """
     where = {"profiles_dir": profiles_dir, "target_path": target_path, "executable": executable}
     return make_plan(Definitions(project_dir), schedule, target=target, **where)[0]
 

@@ -49,15 +49,16 @@ def run_schedule(
     idempotency_key: str | None = None,
     partial: bool | None = None,
 ) -> BundleResult:
-    """Run the pipelines that a schedule's sources map to, build, and publish one bundle.
+    """Run a schedule: the pipelines that fill its sources, `dbt build`, and then one publication.
 
-    `lake` is by default that of the dbt target. The other arguments are those of `build` and
-    `publish`. With an `idempotency_key` that has published, nothing runs again.
+    `schedule` is a name under `schedules` in the `dataraft.yml` of `project_dir`. By default,
+    `lake` is that of the dbt target. The other arguments are those of `build` and `publish_bundle`.
+    If the `idempotency_key` has published before, nothing runs again.
 
     Raises:
-        PipelineFailed: Nothing was built or published.
-        BuildFailed: Nothing was published.
-        PublicationBlocked: As for `publish`.
+        PipelineFailed: A pipeline failed, so nothing was built or published.
+        BuildFailed: dbt failed.
+        PublicationBlocked: A check failed or could not run.
     """
     definitions = Definitions(project_dir)
     project = definitions.project

@@ -26,11 +26,12 @@ _MAX_LIMIT = 1_000_000
 def report(
     lake: LakeLike, path: str | os.PathLike[str], *, rows: bool = False, limit: int = 20
 ) -> Path:
-    """Write a lake or a mirror as one HTML file that loads nothing, and return its path.
+    """Write a lake's state and history as one HTML file, and return its path.
 
     Args:
-        rows: Include the samples of failing rows, and the values of measures. Without it the
-            file holds counts and proportions, and no data.
+        path: A name that ends in `.html`. An existing file is replaced.
+        rows: Include the samples of failing rows, and the values of measures. Without it the file
+            holds counts and proportions, and no data.
         limit: How many entries of each asset's history to show. The current release and the last
             run are shown however old they are.
     """
