@@ -1,5 +1,6 @@
 import os
 import signal
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -46,6 +47,9 @@ ENGINES = [
     pytest.param("spark", marks=pytest.mark.xdist_group("spark")),
     pytest.param("databricks", marks=pytest.mark.xdist_group("spark")),
 ]
+
+# Dagster has an environment of its own, which `make test-dagster` uses.
+collect_ignore = [] if find_spec("dagster") else ["integrations/test_dagster.py"]
 
 SERVICES = ("airflow", "bigquery", "ducklake", "postgres", "snowflake", "spark", "trino")
 

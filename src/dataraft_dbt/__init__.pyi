@@ -22,7 +22,7 @@ from .contracts.model import (
     Rows as Rows,
     Rule as Rule,
 )
-from .dbt.builds.build_result import BuildResult as BuildResult
+from .dbt.builds.build_result import BuildResult as BuildResult, load_build as load_build
 from .dbt.builds.provenance import Provenance as Provenance
 from .dbt.cloud.client import DbtCloud as DbtCloud
 from .dbt.cloud.runs import CloudRun as CloudRun
@@ -65,7 +65,11 @@ from .mirrors.sync import Synced as Synced
 from .notifiers.lineage import openlineage as openlineage
 from .notifiers.messages import slack as slack, webhook as webhook
 from .notifiers.outcomes import NotificationFailed as NotificationFailed, Notifier as Notifier
-from .publication.api import publish as publish, publish_bundle as publish_bundle
+from .publication.api import (
+    publish as publish,
+    publish_bundle as publish_bundle,
+    reporting_missed_releases as reporting_missed_releases,
+)
 from .publication.check import CheckReport as CheckReport, check as check
 from .publication.contract_draft import (
     draft_contract as draft_contract,
@@ -73,6 +77,7 @@ from .publication.contract_draft import (
 )
 from .publication.dbt_runs import build as build, run_dbt as run_dbt
 from .publication.failing_rows import Failures as Failures, failures as failures
+from .publication.marked_assets import MarkedAsset as MarkedAsset, marked_assets as marked_assets
 from .publication.refusals.preflight import Refusal as Refusal
 from .releases.asset_list import AssetStatus as AssetStatus, list_assets as list_assets
 from .releases.dbt_sources import dbt_sources as dbt_sources

@@ -19,6 +19,19 @@ class DataraftError(Exception):
     is_incident = True  # False if a command was mistyped, or once the fault has been announced
     by_asset: Mapping[str, DataraftError] = MappingProxyType({})
 
+    @property
+    def is_transient(self) -> bool:
+        """Whether the same call may succeed later, so that a scheduler should try it again.
+
+        That is so for a busy or unreachable lake, a check that could not run, and a failure of dbt
+        itself. It is not so for a failed check, a refusal, or a fault in a file or an argument.
+        """
+        if isinstance(self, PublicationBlocked):
+            return bool(self.result.status == "error")
+        return not isinstance(
+            self, ConfigError | ContractError | PublicationRefused | ReleasePruned
+        )
+
     def caused_by(self, by_asset: Mapping[str, DataraftError]) -> DataraftError:
         """Note which assets of a bundle are at fault, each with its own error."""
         self.by_asset = by_asset

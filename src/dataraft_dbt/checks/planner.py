@@ -14,8 +14,8 @@ from dataraft_dbt.checks import bounds_text, columns, drift, keys, sql_rules
 from dataraft_dbt.checks.nested import find_member, member_checks, nested_rule
 from dataraft_dbt.checks.probe import Finding, Probe, decided, verdict
 from dataraft_dbt.checks.python_rules import python_check
-from dataraft_dbt.checks.subject import Subject, matching
-from dataraft_dbt.contracts.combination import Combined, free_name
+from dataraft_dbt.checks.subject import Readable, Subject, matching
+from dataraft_dbt.contracts.combination import Combined, free_name, parts_of
 from dataraft_dbt.contracts.model import (
     EMPTIED,
     LIMITS,
@@ -68,6 +68,19 @@ def plan(subject: Subject) -> list[Planned]:
     if subject.earlier and subject.earlier.rows and not subject.this.rows:
         planned.append(Planned(EMPTIED, EMPTIED, partial(drift.emptied, subject.earlier), "warn"))
     return planned
+
+
+def foreseen_checks(contract: Contract) -> list[str]:
+    """Name the checks that a contract would run on a table with just the columns it declares."""
+    names = (name for part in parts_of(contract) for name, c in part.columns.items() if not c.regex)
+    fields = tuple({folded(name): Field(name, "varchar") for name in names}.values())
+    table = Readable(sql=None, label="", fields=fields, rows=0)
+    unused: Any = None  # only building a probe needs a database
+    subject = Subject(
+        engine=unused, this=table, contract=contract, asset=unused, frozen={}, now=unused
+    )
+    checks = plan(subject)
+    return [one.name for one in checks if not (isinstance(one.about, Rule) and one.about.note)]
 
 
 def _checks_of_all(subject: Subject, parts: Sequence[Contract]) -> Iterator[Planned]:

@@ -60,6 +60,7 @@ class LakeConfig(_ForATarget, frozen=True):
         project_dir: StrPath | None = None,
         *,
         target: str | None = None,
+        profile: str | None = None,
         profiles_dir: StrPath | None = None,
         target_path: StrPath | None = None,
         location: Location | None = None,
@@ -88,7 +89,14 @@ class LakeConfig(_ForATarget, frozen=True):
         project = absolute(project_dir) if project_dir else None
         project = project or (build.project_dir if build else find_project())
         return _from_project(
-            project, location, build, target, profiles_dir, target_path, write=write
+            project,
+            location,
+            build,
+            target,
+            profiles_dir,
+            target_path,
+            profile=profile,
+            write=write,
         )
 
     def __repr__(self) -> str:  # a location can hold a password
@@ -177,6 +185,7 @@ def _from_project(
     profiles_dir: StrPath | None = None,
     target_path: StrPath | None = None,
     *,
+    profile: str | None = None,
     is_bare: bool = False,
     write: bool = True,
 ) -> LakeConfig:
@@ -205,6 +214,7 @@ def _from_project(
             if location is None or has_targets:
                 raise
     which: dict[str, Any] = {"build": build, "profiles_dir": profiles_dir, "target": target}
+    which["profile"] = profile
     if location is None:
         output = read_output(project, **which)
         location, target = Profile(output.type, output.settings), output.target

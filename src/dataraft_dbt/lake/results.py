@@ -16,6 +16,7 @@ from dataraft_dbt.dbt.builds.provenance import Provenance
 from dataraft_dbt.display import count_of, html_table
 from dataraft_dbt.lake.lake import Lake, LakeHandle, opened
 from dataraft_dbt.lake.locate import LakeConfig
+from dataraft_dbt.lake.settings import PUBLISHED
 from dataraft_dbt.ledger.entries import RunStatus
 from dataraft_dbt.ledger.incidents import Hold, Switch, describe
 from dataraft_dbt.ledger.recorded_marks import showable_fields, showable_samples
@@ -121,6 +122,16 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
     def view(self) -> str | None:
         """The `schema.name` that the asset's stable view had been given, if any, as of this run."""
         return str(self.record.stable_view) if self.record.stable_view else None
+
+    @property
+    def stable_view(self) -> str:
+        """The `schema.name` at which consumers read the asset: `view`, or else the default."""
+        if self.view:
+            return self.view
+        # The engine may respell an asset's name, and has done so in that of a release's own view.
+        own = self.record.view
+        name = own.name.removesuffix(f"__{self.id}") if own else self.asset
+        return f"{self.lake.config.schema(PUBLISHED)}.{name}"
 
     @property
     def kept_table(self) -> str | None:

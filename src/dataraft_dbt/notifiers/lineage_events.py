@@ -146,12 +146,7 @@ def _schema(result: RunResult) -> schemas.SchemaDatasetFacet:
 
 def _stable_name(result: RunResult) -> str:
     """Give the full name of the asset's stable view."""
-    if result.view:
-        return f"{result.database}.{result.view}"
-    # The engine may respell an asset's name, and has done so in the name of a release's own view.
-    view = result.record.view
-    asset = view.name.removesuffix(f"__{result.id}") if view else result.asset
-    return f"{_published(result)}.{asset}"
+    return f"{result.database}.{result.stable_view}"
 
 
 def _published(result: RunResult | Incident) -> str:

@@ -1,17 +1,20 @@
-"""`publish` and `publish_bundle`."""
+"""`publish` and `publish_bundle`, and the report of a night that leaves them no build."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import date
 
 from dataraft_dbt.contracts.loader import ContractLike
 from dataraft_dbt.dbt.builds.build_result import BuildLike, BuildResult, load_build
+from dataraft_dbt.dbt.project.folders import find_project, find_target_path
+from dataraft_dbt.documents.paths import StrPath, absolute
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.lake.arguments import as_date
 from dataraft_dbt.lake.lake import LakeLike, given_settings
 from dataraft_dbt.lake.results import BundleResult, RunResult
-from dataraft_dbt.publication.refusals.no_build import intent_of, reporting_no_build
+from dataraft_dbt.publication.refusals.no_build import Intent, intent_of, reporting_no_build
 from dataraft_dbt.publication.request.arguments import Request
 from dataraft_dbt.publication.request.model_selection import marked_models
 from dataraft_dbt.publication.steps import run_publication
@@ -141,6 +144,34 @@ def publish_bundle(
     outcome = run_publication(lake, build, request)
     assert isinstance(outcome, BundleResult)
     return outcome
+
+
+def reporting_missed_releases(
+    find_lake: Callable[[], LakeLike],
+    project_dir: StrPath | None,
+    *,
+    models: Iterable[str] = (),
+    bundle: str | None = None,
+    target_path: StrPath | None = None,
+) -> AbstractContextManager[None]:
+    """Record and announce that assets are held, if a `with` block fails to get their build.
+
+    It is for an integration's code that runs dbt or fetches its artifacts, as `publish` reports
+    its own failures. Any `DataraftError` but a `ConfigError` is reported, and then raised again.
+
+    Args:
+        find_lake: Gives the lake. It is called only after a failure.
+        models: The names or unique ids of the models that were to be published. By default, the
+            members of `bundle`, or else all marked models. Only those with a release are held.
+        target_path: The folder that dbt was to write to, if it is not the project's usual one.
+    """
+    project = find_project(absolute(project_dir)) if project_dir else None
+    folder = find_target_path(project, target_path) if project else None
+    return reporting_no_build(
+        Intent(
+            find_lake=find_lake, project=project, folder=folder, models=list(models), bundle=bundle
+        )
+    )
 
 
 def named_models(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +29,7 @@ from dataraft_dbt.dbt.builds.invocation import (
 )
 from dataraft_dbt.dbt.builds.provenance import PipelineRun
 from dataraft_dbt.dbt.builds.receipts import failure_since, last_invocation, read_receipts
+from dataraft_dbt.dbt.builds.shared_manifests import sharing_manifests
 from dataraft_dbt.dbt.project.flags import JUDGED_COMMANDS
 from dataraft_dbt.dbt.project.folders import (
     PROFILES_FILE,
@@ -41,6 +42,8 @@ from dataraft_dbt.dbt.project.meta_inheritance import inherit_markings
 from dataraft_dbt.documents.paths import StrPath, absolute, user_path
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 
+_JOINED_FIELDS = ("target_path", "links", "env", "pipelines", "git_commit")
+
 
 class BuildResult(Struct, frozen=True, eq=False, dict=True):
     """What one or several invocations of dbt did on one target. The gate decides if it will do.
@@ -49,6 +52,7 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
         manifest: That of the last invocation that left artifacts, as is `run_results`.
         invocations: All of them, oldest first.
         from_receipts: They are all that the target folder knows of, however old.
+        is_listed: They are all that the caller listed, so none has overwritten another's artifacts.
         links: Provenance that an orchestrator adds, such as its run's URL.
         env: What `build()` added to dbt's environment; the profile may need it.
         executable: The dbt program that `build()` ran.
@@ -68,6 +72,7 @@ class BuildResult(Struct, frozen=True, eq=False, dict=True):
     git_commit: str | None = None
     invocations: tuple[Invocation, ...] = ()
     from_receipts: bool = False
+    is_listed: bool = False
     tests_on_copies: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
@@ -158,17 +163,33 @@ class RunnerResult(Protocol):
     success: bool
 
 
-BuildLike: TypeAlias = "BuildResult | StrPath | RunnerResult | Sequence[BuildLike]"
+BuildLike: TypeAlias = "BuildResult | StrPath | RunnerResult | Iterable[BuildLike]"
 
 
 def load_build(
-    result: BuildLike, project_dir: StrPath | None = None, target: str | None = None
+    results: BuildLike,
+    project_dir: StrPath | None = None,
+    target: str | None = None,
+    *,
+    links: Mapping[str, str] | None = None,
 ) -> BuildResult:
-    """Make a `BuildResult` from a build, a target folder, a `dbtRunnerResult`, or a list of them.
+    """Read what dbt did into a `BuildResult`, which `publish` takes.
 
-    A folder gives the invocations on `target` if it has receipts of any, else those on the last's.
+    Args:
+        results: A target folder, a `BuildResult` or a `dbtRunnerResult`. For several dbt commands,
+            a list or an iterator of those, in any order.
+        project_dir: The dbt project, which has the contracts and `dataraft.yml`. Give it if dbt ran
+            in a copy of the project, or if the artifacts have been moved.
+        target: Whose commands to take, from a folder that has receipts of several dbt targets. By
+            default, the target of the last command.
+        links: Texts to record in each release's provenance, such as the id of a job's run.
     """
-    project = absolute(project_dir) if project_dir else None
+    build = _load(results, absolute(project_dir) if project_dir else None, target)
+    return replace(build, links=build.links | dict(links)) if links else build
+
+
+def _load(result: BuildLike, project: Path | None, target: str | None) -> BuildResult:
+    """Make a `BuildResult` from any of the things that `load_build` takes."""
     if isinstance(result, BuildResult):
         if project is None or project == result.project_dir:
             return result
@@ -176,12 +197,16 @@ def load_build(
         return replace(result, project_dir=project)
     if isinstance(result, str | os.PathLike):
         return _from_folder(absolute(result), project, target)
-    if isinstance(result, list | tuple) and result:
-        return join([load_build(one, project, target) for one in result])
+    if isinstance(result, list | tuple | Iterator):
+        return join(_load(one, project, target) for one in result)
     if all(hasattr(result, name) for name in ("success", "result", "exception")):
         return _from_runner(result, project)
-    what = "an empty list" if result in ([], ()) else f"a {type(result).__name__}"
-    raise ConfigError(
+    raise _not_a_result(f"a {type(result).__name__}")
+
+
+def _not_a_result(what: str) -> ConfigError:
+    """Word the error for something that was given in the place of a build."""
+    return ConfigError(
         f"A build result can't be {what}. Give what `build()` returned, the path of dbt's target "
         "folder, what `dbtRunner().invoke()` returned, or a list of those."
     )
@@ -203,13 +228,25 @@ def outline_of(invocation: Invocation, project: Path | None, **fields: Any) -> B
     return build_of([replace(invocation, source=blank)], project_dir=project, **fields)
 
 
-def join(builds: Sequence[BuildResult]) -> BuildResult:
+def join(given: Iterable[BuildResult]) -> BuildResult:
     """Make one build from the invocations of several, in the order in which they finished."""
-    builds = sorted(builds, key=lambda build: build.generated_at)
-    found = {(one.finished_at, one.id): one for build in builds for one in build.invocations}
+    builds: list[BuildResult] = []  # in outline, since there may be thousands
+    whole: list[BuildResult] = []  # the newest
+
+    def invocations() -> Iterator[Invocation]:
+        for build in given:
+            facts = {name: getattr(build, name) for name in _JOINED_FIELDS}
+            builds.append(outline_of(build.last, build.project_dir, **facts))
+            whole[:] = [max([build, *whole], key=lambda one: one.generated_at)]
+            yield from build.invocations
+
+    found = {(one.finished_at, one.id): one for one in sharing_manifests(invocations())}
+    if not builds:
+        raise _not_a_result("an empty list")
     judged = [found[key] for key in sorted(found) if found[key].command in JUDGED_COMMANDS]
     if len(builds) == 1 or not judged:
-        return builds[-1]
+        return replace(whole[0], is_listed=bool(judged))
+    builds.sort(key=lambda build: build.generated_at)
     if strangers := [one for one in judged if not one.shares_target(judged[-1])]:
         names = [repr(one.conditions.target or "default") for one in (strangers[0], judged[-1])]
         where = "in different databases" if names[0] == names[1] else " and ".join(names)
@@ -222,6 +259,7 @@ def join(builds: Sequence[BuildResult]) -> BuildResult:
     commits = {build.git_commit for build in builds}
     return build_of(
         judged,
+        is_listed=True,
         target_path=local.target_path,
         project_dir=local.project_dir,
         links={key: link for build in builds for key, link in build.links.items()},

@@ -38,7 +38,7 @@ def flaw_of(build: BuildResult, invocation: Invocation) -> Flaw | None:
     if invocation.source is None:
         return Flaw("build_failed", str(left_no_results(invocation)))
     manifest = build.manifest if invocation is build.last else invocation.manifest
-    if not invocation.id or manifest.invocation_id != invocation.id:
+    if not invocation.has_its_manifest:
         logged = logged_by(
             manifest.metadata, build.project_dir, invocation.run_results.args.log_path
         )

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataraft_dbt.dbt.artifacts.json_file import as_utc
+from dataraft_dbt.dbt.artifacts.json_file import Metadata, as_utc
 from dataraft_dbt.dbt.artifacts.manifest import Manifest, read_manifest
 from dataraft_dbt.dbt.artifacts.run_results import GOOD_STATUSES, NodeResult, RunResults
 from dataraft_dbt.dbt.builds.log_file import Logged
@@ -94,6 +94,7 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
         source: Its manifest, or the folder that holds it. None if dbt left no artifacts.
         settled_at: A file in the target folder that is newer than this came from a later run.
         left_to_us: The tests that `--test-once` had dbt leave out. Their results join dbt's.
+        own_metadata: That of the manifest which it wrote, if it now shares one with other runs.
     """
 
     run_results: RunResults
@@ -101,12 +102,23 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
     source: Manifest | Path | None
     settled_at: float | None = None
     left_to_us: frozenset[str] = frozenset()
+    own_metadata: Metadata | None = None
 
     @cached_property
     def manifest(self) -> Manifest:
         """The run's manifest, which is read from its folder at first use."""
         assert self.source is not None, "only an invocation with results is asked for its manifest"
         return read_manifest(self.source) if isinstance(self.source, Path) else self.source
+
+    @property
+    def manifest_metadata(self) -> Metadata:
+        """The metadata of the manifest that lay beside the run's results."""
+        return self.own_metadata or self.manifest.metadata
+
+    @property
+    def has_its_manifest(self) -> bool:
+        """Whether this run wrote that manifest, and no later command did."""
+        return bool(self.id) and self.manifest_metadata.invocation_id == self.id
 
     @cached_property
     def results(self) -> dict[str, NodeResult]:
@@ -136,7 +148,7 @@ class Invocation(Struct, frozen=True, eq=False, dict=True):
     @property
     def began_at(self) -> datetime:
         """When dbt started, or `ran_from` if the manifest doesn't say."""
-        noted = self.manifest.metadata.invocation_started_at if self.source else None
+        noted = self.manifest_metadata.invocation_started_at if self.source else None
         return as_utc(noted or self.ran_from)
 
     def under(self, **conditions: Any) -> Invocation:

@@ -122,7 +122,7 @@ def _adopt(folder: Path, project: Path) -> None:
     """Keep a receipt of a plain run of dbt, before this one overwrites it."""
     last = last_invocation(folder, project)
     is_new = last.command in JUDGED_COMMANDS and not has_receipt(folder, last)
-    if is_new and last.manifest.invocation_id == last.id:
+    if is_new and last.has_its_manifest:
         _keep(folder, project, last.under(git=last.git_state_in(project)))
 
 

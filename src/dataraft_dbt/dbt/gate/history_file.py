@@ -66,7 +66,7 @@ def catch_up(history: History, invocations: Iterable[Invocation], project: Path 
     for one in sorted(invocations, key=lambda one: one.finished_at):
         is_new = not history.times or one.finished_at > history.times[-1]
         # Results beside another command's manifest can't be understood.
-        if is_new and has_verdicts(one) and one.manifest.invocation_id == one.id:
+        if is_new and has_verdicts(one) and one.has_its_manifest:
             history.add(one, shortfall_of(one, project))
     return history.times[-1:] != last
 

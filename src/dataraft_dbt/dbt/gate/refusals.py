@@ -26,7 +26,7 @@ def admit_artifacts(build: BuildResult) -> None:
     """Refuse a build from which nothing may be published, not even in part."""
     timeline, last = timeline_of(build), build.last
     flaw = timeline.flaw(last)
-    is_alone = len(build.invocations) == 1 and not build.from_receipts
+    is_alone = len(build.invocations) == 1 and not (build.from_receipts or build.is_listed)
     if flaw and flaw.reason == "invocation_mismatch":
         raise flaw.refusal()
     if is_alone and last.command != "build":

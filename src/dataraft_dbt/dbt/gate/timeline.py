@@ -73,7 +73,7 @@ class Timeline:
     def __init__(self, build: BuildResult) -> None:
         self._build, self._manifest = build, build.manifest
         self._flaws: dict[Invocation, Flaw | None] = {}
-        self._builds = {build.last: build}
+        self._builds = {id(build.manifest): build}
         self._outcomes: dict[str, list[Outcome]] = defaultdict(list)
         for place, invocation in enumerate(build.invocations):
             for key, status in statuses_of(invocation, build.manifest).items():
@@ -163,7 +163,7 @@ class Timeline:
 
     def has_same_code(self, invocation: Invocation, node: Node) -> bool:
         """Say whether an invocation had the same code as the last for a node and its ancestors."""
-        if invocation is self._build.last:
+        if self.manifest_of(invocation) is self._manifest:
             return True
         then = self.manifest_of(invocation).nodes.get(node.unique_id)
         if then is None or (
@@ -178,9 +178,10 @@ class Timeline:
 
     def as_of(self, invocation: Invocation) -> BuildResult:
         """Give the build with the manifest that this invocation had."""
-        if invocation not in self._builds:
-            self._builds[invocation] = replace(self._build, manifest=invocation.manifest)
-        return self._builds[invocation]
+        manifest = self.manifest_of(invocation)
+        if id(manifest) not in self._builds:
+            self._builds[id(manifest)] = replace(self._build, manifest=manifest)
+        return self._builds[id(manifest)]
 
     def manifest_of(self, invocation: Invocation) -> Manifest:
         """Give an invocation's manifest."""

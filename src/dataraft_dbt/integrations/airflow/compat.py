@@ -2,10 +2,13 @@
 
 from dataraft_dbt.errors import import_extra
 
-if import_extra("airflow", "airflow").__version__.startswith("2."):
+IS_AIRFLOW_2 = import_extra("airflow", "airflow").__version__.startswith("2.")
+
+if IS_AIRFLOW_2:
     from airflow import DAG
     from airflow.datasets import Dataset as Asset, DatasetAlias as AssetAlias
     from airflow.decorators import task
+    from airflow.io.path import ObjectStoragePath
     from airflow.models.baseoperator import BaseOperator
     from airflow.sensors.base import BaseSensorOperator, PokeReturnValue
 else:
@@ -15,6 +18,7 @@ else:
         AssetAlias,
         BaseOperator,
         BaseSensorOperator,
+        ObjectStoragePath,
         PokeReturnValue,
         task,
     )
@@ -25,18 +29,21 @@ except ImportError:  # before 3.1
     from airflow.hooks.base import BaseHook
 
 try:
-    from airflow.sdk.exceptions import AirflowFailException
+    from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 except ImportError:
-    from airflow.exceptions import AirflowFailException
+    from airflow.exceptions import AirflowFailException, AirflowSkipException
 
 __all__ = [
     "DAG",
+    "IS_AIRFLOW_2",
     "AirflowFailException",
+    "AirflowSkipException",
     "Asset",
     "AssetAlias",
     "BaseHook",
     "BaseOperator",
     "BaseSensorOperator",
+    "ObjectStoragePath",
     "PokeReturnValue",
     "task",
 ]

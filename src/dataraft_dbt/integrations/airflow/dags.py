@@ -159,9 +159,9 @@ class _PublishSchedule(DataraftPublishOperator):
         super().__init__(**kwargs)
         self.built = built
 
-    def load_build(self) -> dr.BuildResult:
+    def load_build(self, context: Any) -> dr.BuildResult:
         """Load the build that this DAG run made. Refuse if another has replaced it."""
-        build = super().load_build()
+        build = super().load_build(context)
         if build.invocation_id != self.built["invocation_id"]:
             raise dr.PublicationRefused(
                 "superseded",

@@ -6,11 +6,10 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from datetime import date
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 import dataraft_dbt as dr
 from dataraft_dbt.documents.paths import StrPath
@@ -19,11 +18,11 @@ from dataraft_dbt.integrations.airflow.compat import Asset, AssetAlias, BaseOper
 from dataraft_dbt.integrations.airflow.connections import cloud_account, find_lake, render_lake
 from dataraft_dbt.integrations.airflow.failures import no_futile_retries
 from dataraft_dbt.lake.arguments import refuse_blanks
-from dataraft_dbt.publication.api import named_models
-from dataraft_dbt.publication.refusals.no_build import Intent, reporting_no_build
 
 # Which assets a task publishes is known only once it has read the build. An alias allows for that.
 RELEASES = AssetAlias("dataraft_releases")
+# The XCom key under which a task that fails leaves the events of the releases that it did make.
+UNSENT_EVENTS = "unsent_events"
 
 
 def release_asset(asset: str, namespace: str | None = None) -> Asset:
@@ -117,10 +116,16 @@ class DataraftPublishOperator(BaseOperator):
             # A run may have no date, but no other template may come to nothing.
             named = (name for name in self.template_fields if name != "business_date")
             refuse_blanks({name.removeprefix("is_"): getattr(self, name) for name in named})
-            partial = _as_boolean("partial", self.is_partial)
+            self.is_partial = _as_boolean("partial", self.is_partial)
             render_lake(self, context)
-            with reporting_no_build(self._intent()):
-                build = self.load_build()
+            with dr.reporting_missed_releases(
+                lambda: find_lake(self),
+                self.project_dir,
+                models=self.expected_models(),
+                bundle=self.bundle,
+                target_path=None if isinstance(self.target_path, list) else self.target_path,
+            ):
+                build = self.load_build(context)
             lake = find_lake(self, None if self._is_cloud and self.target else build)
             links = {
                 "airflow_task": f"{self.dag_id}.{self.task_id}",
@@ -128,10 +133,10 @@ class DataraftPublishOperator(BaseOperator):
             }
             outcome = dr.publish_bundle(
                 lake,
-                replace(build, links=build.links | links),
+                dr.load_build(build, links=links),
                 self.models,
                 select=self.select,
-                partial=partial,
+                partial=self.is_partial,
                 name=self.bundle,
                 layer=self.layer,
                 code_version=self.code_version,
@@ -140,32 +145,22 @@ class DataraftPublishOperator(BaseOperator):
                 backfill=bool(self.business_date),
                 waive=self.waive,
                 idempotency_key=self.idempotency_key or _key(instance, build),
+                stop_on_failure=False,
             )
+            events = _events_of(outcome, lake.namespace)
+            if outcome.status != "published":
+                instance.xcom_push(key=UNSENT_EVENTS, value=events)
+                raise dr.PublicationBlocked(str(outcome), outcome)
         self.log.info("%s", outcome)
-        outputs = {asset: asdict(run.outputs) for asset, run in outcome.runs.items() if run.outputs}
-        for asset, run in outcome.runs.items():
-            day = run.business_date and run.business_date.isoformat()
-            facts = outputs[asset] | {"business_date": day, "is_current": run.is_current}
-            context["outlet_events"][RELEASES].add(release_asset(asset, lake.namespace), facts)
-        return outputs
+        send_events(context, events)
+        return {asset: asdict(run.outputs) for asset, run in outcome.runs.items() if run.outputs}
 
-    def _intent(self) -> Intent:
-        """Say what the task is to publish, for the case that dbt has left no build."""
-        from dataraft_dbt.dbt.project.folders import find_project, find_target_path
+    def expected_models(self) -> list[str]:
+        """Name the models that miss their release if there is no build. An empty list is all."""
+        return [self.models] if isinstance(self.models, str) else list(self.models or ())
 
-        project = find_project(Path(self.project_dir)) if self.project_dir else None
-        given = None if isinstance(self.target_path, list) else self.target_path
-        return Intent(
-            find_lake=lambda: find_lake(self),
-            project=project,
-            folder=find_target_path(project, given) if project else None,
-            models=list(named_models(self.models, None)),
-            bundle=self.bundle,
-        )
-
-    def load_build(self) -> dr.BuildResult:
+    def load_build(self, context: Any) -> dr.BuildResult:
         """Load the build from the target folders, or from the dbt Cloud run."""
-        from dataraft_dbt.dbt.builds.build_result import load_build
         from dataraft_dbt.dbt.project.folders import find_target_path, require_project
 
         if self._is_cloud:
@@ -174,10 +169,11 @@ class DataraftPublishOperator(BaseOperator):
             raise dr.ConfigError("Give `project_dir`, `target_path` or `dbt_cloud_run_id`.")
         project = require_project(self.project_dir) if self.project_dir else None
         given: Any = self.target_path
-        paths = given if isinstance(given, list) else [given]
-        if project:
-            paths = [find_target_path(project, path) for path in paths]
-        return load_build(paths, project, self.target)
+        if project and isinstance(given, list):
+            given = [find_target_path(project, path) for path in given]
+        elif project:
+            given = find_target_path(project, given)
+        return dr.load_build(given, project, self.target)
 
     def _load_cloud_run(self) -> dr.BuildResult:
         """Fetch the build of `dbt_cloud_run_id` from dbt Cloud."""
@@ -190,6 +186,29 @@ class DataraftPublishOperator(BaseOperator):
         cloud = cloud_account(self.dbt_cloud_conn_id, self.account_id)
         step = _as_number("step", self.step)
         return cloud.build_result(self.dbt_cloud_run_id, step=step, project_dir=self.project_dir)
+
+
+def _events_of(outcome: dr.BundleResult, namespace: str | None) -> list[dict[str, Any]]:
+    """Describe the event of each release in an outcome, as data that XCom can hold."""
+    return [
+        {
+            "namespace": namespace,
+            "extra": asdict(run.outputs)
+            | {
+                "business_date": run.business_date and run.business_date.isoformat(),
+                "is_current": run.is_current,
+            },
+        }
+        for run in outcome.runs.values()
+        if run.outputs
+    ]
+
+
+def send_events(context: Any, events: Sequence[Mapping[str, Any]]) -> None:
+    """Update the Airflow asset of each release. Airflow drops the events if the task fails."""
+    for event in events:
+        asset = release_asset(event["extra"]["asset"], event["namespace"])
+        context["outlet_events"][RELEASES].add(asset, event["extra"])
 
 
 def _as_boolean(name: str, value: object) -> bool | None:

@@ -1,0 +1,47 @@
+"""From Dagster's partitions to business dates, and back."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import date, datetime, time
+from zoneinfo import ZoneInfo
+
+import dagster as dg
+
+
+def business_date_of(context: dg.AssetExecutionContext) -> date | None:
+    """Give the day on which a run's partition starts. Of a range, the last partition counts."""
+    partitions = context.assets_def.partitions_def
+    if not (partitions and (context.has_partition_key or context.has_partition_key_range)):
+        return None
+    key: str = context.partition_key_range.end
+    if isinstance(partitions, dg.MultiPartitionsDefinition):
+        if not partitions.has_time_window_dimension:
+            return None
+        dimension = partitions.time_window_dimension
+        key = partitions.get_partition_key_from_str(key).keys_by_dimension[dimension.name]
+        partitions = dimension.partitions_def
+    if isinstance(partitions, dg.TimeWindowPartitionsDefinition):
+        day: date = partitions.time_window_for_partition_key(key).start.date()
+        return day
+    with suppress(ValueError):
+        return date.fromisoformat(key)
+    return None
+
+
+def partition_of(spec: dg.AssetSpec, day: date | None) -> str | None:
+    """Give the one partition that a business date stands for, or None if there is no such one."""
+    partitions = spec.partitions_def
+    if day is None or partitions is None:
+        return None
+    key = day.isoformat()
+    if isinstance(partitions, dg.TimeWindowPartitionsDefinition):
+        zone = ZoneInfo(partitions.timezone)
+        first, last = (
+            partitions.get_partition_key_for_timestamp(datetime.combine(day, at, zone).timestamp())
+            for at in (time(), time(23, 59))
+        )
+        if first != last:  # as with hourly partitions
+            return None
+        key = first
+    return key if partitions.has_partition_key(key) else None
