@@ -5,17 +5,17 @@ BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TEST_PROCESSES ?= 2
 PYTEST = $(BIN)/pytest -n $(TEST_PROCESSES) --dist loadgroup -rfEs
-SERVERS = postgres or trino or snowflake or bigquery or spark or airflow or dagster
+SERVERS = postgres or trino or snowflake or bigquery or spark or airflow
 export DO_NOT_TRACK = 1
 # With this set, each process that a test starts would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-servers test-ducklake test-all lint benchmark docs reference
+.PHONY: demo test test-long test-servers test-ducklake test-dagster test-all lint benchmark docs reference
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/flights/demo.py
 
-# Each test belongs to one of test, test-long, test-servers and test-ducklake.
+# Each test belongs to one of test, test-long, test-servers, test-ducklake and test-dagster.
 test: $(VENV)/.dev
 	$(PYTEST) -m "not ($(SERVERS) or ducklake or long)" $(ARGS)
 
@@ -30,6 +30,12 @@ test-ducklake: $(VENV)/.dev
 	.ci/install-ducklake
 	.venv-ducklake/bin/pytest -n $(TEST_PROCESSES) -rfEs -m ducklake $(ARGS) \
 		$$($(BIN)/pytest --collect-only -qq -m ducklake | grep -o '^tests/[^:]*')
+
+# Dagster and dbt warn a great deal. The rules run here too, on the compiled sqlglot that Dagster brings.
+test-dagster:
+	.ci/install-dagster
+	.venv-dagster/bin/pytest -n $(TEST_PROCESSES) -rfEs -W ignore $(ARGS) \
+		tests/integrations/test_dagster.py tests/checks/test_rules.py
 
 # Before a release: .ci/run, with all the cases that it doesn't repeat on slow engines or old libraries.
 test-all:

@@ -320,7 +320,8 @@ def test_a_trino_connection_keeps_its_extras(airflow):
 def test_the_manuals_dags_load_in_the_oldest_airflows(version, tmp_path):
     if not (python := ROOT / f".venv-airflow/oldest/{version}/bin/python").exists():
         pytest.skip(f"Airflow {version} is not installed: run .ci/install-airflow")
-    code = "\n".join([*examples("airflow.md", "python"), FIRST_RUN, "print(*dag.task_ids)"])
+    cosmos = "import dataraft_dbt.integrations.cosmos"  # whose DAG would need a server to load
+    code = "\n".join([*examples("airflow.md", "python"), cosmos, FIRST_RUN, "print(*dag.task_ids)"])
     env = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
     env |= {"AIRFLOW_HOME": tmp_path, "SHOP": tmp_path, "CRM": ROOT / "examples/ingestion"}
     done = subprocess.run(

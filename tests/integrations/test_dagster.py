@@ -1,12 +1,16 @@
 """Real Dagster, with real dbt. `make test-dagster` runs this file in Dagster's environment."""
 
+import os
 import runpy
 from datetime import date
 
 import dagster as dg
 import pytest
-from dagster_dbt import DbtCliResource, DbtProject, dbt_assets
-from support.documents import examples
+from dagster import in_process_executor
+from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.execution.api import execute_run_iterator
+from dagster_dbt import DagsterDbtTranslator, DbtCliResource, DbtProject, dbt_assets
+from support.documents import BIN, examples
 from support.orchestrated import parsed_project
 
 import dataraft_dbt as dr
@@ -29,6 +33,7 @@ def shop(parsed, tmp_path, monkeypatch):
     project = parsed.copy(tmp_path / "shop")
     monkeypatch.setenv("SHOP", str(project.folder))
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("PATH", str(BIN), prepend=os.pathsep)
     with dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}}) as instance:
         yield Shop(project, instance, monkeypatch)
 
@@ -63,6 +68,17 @@ class Shop:
             raise_on_error=False,
             **options,
         )
+
+    def launch(self, fault="", parent=None):
+        """As `run`, but with the executor's setting that the manual names, or as a re-execution."""
+        self.monkeypatch.setenv("FAULT", fault)
+        each_alone = {"step_dependency_config": {"require_upstream_step_success": False}}
+        executor = in_process_executor.configured(each_alone)
+        defs = dg.Definitions(self.assets, resources=self.resources, executor=executor)
+        job = defs.resolve_implicit_global_asset_job_def()
+        run = self.instance.create_run_for_job(job, parent_run_id=parent, root_run_id=parent)
+        events = list(execute_run_iterator(InMemoryJob(job), run, self.instance))
+        return run.run_id, {one.step_key for one in events if one.is_step_success}
 
     def releases(self, asset):
         return [step.run for step in dr.history(self.lake, asset) if step.kind == "published"][::-1]
@@ -106,7 +122,7 @@ def test_the_manuals_example_releases_and_then_blocks(shop, tmp_path):
     dg.Definitions.validate_loadable(defs)
     assert not shop.lake.exists()  # declaring opened no database
     assert defs.resolve_asset_graph().get(ORDERS).parent_keys == {dg.AssetKey("orders")}
-    shop.assets, shop.resources = defs.assets, defs.resources
+    shop.assets = defs.assets
 
     first = shop.run()
     [release] = shop.releases("orders")
@@ -133,14 +149,13 @@ def test_the_manuals_example_releases_and_then_blocks(shop, tmp_path):
     assert shop.releases("orders") == [release]
 
 
-@pytest.mark.parametrize("fault", ["test", "model", "contract"])
+@pytest.mark.parametrize("fault", ["test", "model"])
 def test_with_partial_only_what_follows_the_fault_is_stopped(shop, fault):
     result = shop.define(partial=True).run(fault)
-    assert not result.success and {"published/customers", "reads_customers"} <= made(result)
+    assert not result.success and "published/customers" in made(result)
     assert not made(result) & {"published/orders", "reads_orders"}
-    if fault != "contract":
-        assert "totals: held by" in failure(result)
-        assert "held by" in verdicts(result, TOTALS)["other_checks"].description
+    assert "totals: held by" in failure(result)
+    assert "held by" in verdicts(result, TOTALS)["other_checks"].description
 
 
 @pytest.mark.parametrize("fault", ["test", "parse"])
@@ -185,24 +200,12 @@ def test_a_retry_after_the_commit_makes_no_second_release(shop, monkeypatch):
 
 
 def test_only_a_failed_run_that_is_run_again_keeps_its_releases(shop):
-    def again(parent):
-        job = dg.Definitions(
-            shop.assets, resources=shop.resources
-        ).resolve_implicit_global_asset_job_def()
-        run = shop.instance.create_run_for_job(job, parent_run_id=parent, root_run_id=parent)
-        events = list(
-            dg._core.execution.api.execute_run_iterator(InMemoryJob(job), run, shop.instance)
-        )
-        assert events[-1].is_job_success
-        return run.run_id
-
-    from dagster._core.definitions.job_base import InMemoryJob
-
-    failed = shop.define(partial=True).run("contract")
-    shop.monkeypatch.setenv("FAULT", "")
-    mended = again(failed.run_id)
+    failed, steps = shop.define(partial=True).launch("contract")
+    assert steps == {"reads_customers"}
+    mended, steps = shop.launch(parent=failed)
+    assert steps == {"build", "reads_customers", "reads_orders"}
     assert [len(shop.releases(asset)) for asset in ("customers", "orders")] == [1, 1]
-    again(mended)
+    shop.launch(parent=mended)
     assert [len(shop.releases(asset)) for asset in ("customers", "orders")] == [2, 2]
 
 
@@ -292,8 +295,6 @@ def test_the_sensor_shows_releases_made_elsewhere_and_rollbacks(shop):
 
 
 def test_a_release_is_due_whenever_automation_requests_its_model(shop):
-    from dagster_dbt import DagsterDbtTranslator
-
     class Missing(DagsterDbtTranslator):
         def get_automation_condition(self, node):
             return dg.AutomationCondition.missing() if node["name"] == "customers" else None

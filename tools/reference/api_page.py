@@ -13,7 +13,7 @@ Code = griffe.Expr | str | None  # a type or a value, as the source has it
 TASKS = {
     "Publishing": """publish publish_bundle RunResult BundleResult Outputs Quality CheckResult
         Sample Provenance Hold""",
-    "Running dbt": "build run_dbt BuildResult",
+    "Running dbt": "build run_dbt load_build BuildResult",
     "Reading": """source_release source_bundle Source collect export Export tag untag lock Locked
         dbt_sources""",
     "Lakes and their settings": "Lake LakeConfig Retention Waiver Notice",
@@ -29,12 +29,13 @@ TASKS = {
         mirror Synced restore Restored""",
     "Notifying": "slack webhook openlineage Notifier Incident",
     "Schedules and dbt Cloud": "run_schedule plan_schedule SchedulePlan DbtCloud CloudRun",
+    "Writing an integration": "marked_assets MarkedAsset reporting_missed_releases",
     "Errors": """DataraftError PublicationBlocked PublicationRefused BuildFailed PipelineFailed
         ConfigError ContractError LakeError LakeBusy LakeMissing ReleaseNotFound ReleasePruned
         StaleRelease NotificationFailed CloudError CloudTimeout""",
 }
 # Each of these packages under `integrations` gets a section with all its public names.
-INTEGRATIONS = {"Airflow": "airflow"}
+INTEGRATIONS = {"Airflow": "airflow", "Cosmos": "cosmos", "Dagster": "dagster"}
 # Members that only the library itself uses: of any class, or as `Class.member`.
 INTERNAL = """HEADINGS SPARE by_asset caused_by cells facts is_incident of record template_fields
     BuildResult.last BuildResult.memo BuildResult.tests_on_copies DataraftPublishOperator.load_build
@@ -43,7 +44,8 @@ INTERNAL = """HEADINGS SPARE by_asset caused_by cells facts is_incident of recor
     Lake.schema Lake.standing Lake.store Lake.sync Lake.turn Lake.write LakeConfig.layer
     LakeConfig.schema NotificationFailed.is_rejection Notifier.key Notifier.parts_of RunResult.lake
     Source.carried Source.conditions Source.fields Source.lake Source.stream Synced.require_whole
-    Withdrawal.fact"""
+    Withdrawal.fact BuildResult.is_listed DataraftPublishOperator.expected_models
+    KeepArtifacts.files_of"""
 # The page's introduction explains these type aliases. Any other is spelled out.
 EXPLAINED = ("BuildLike", "ContractLike", "LakeLike", "Location", "StrPath")
 WIDTH = 80  # a longer signature gets a line for each parameter
@@ -183,6 +185,9 @@ def _docstring(target: griffe.Object) -> Iterator[str]:
         elif section.kind is kinds.raises:
             yield "It raises:"
             yield "\n".join(_item(item.annotation, item.description) for item in section.value)
+        elif section.kind is kinds.returns:
+            text = " ".join(item.description for item in section.value)
+            yield f"It returns {text[0].lower()}{text[1:]}"
         elif section.kind is not kinds.attributes:
             raise SystemExit(f"{target.path} has a kind of section that {__file__} can't show.")
 

@@ -224,8 +224,8 @@ def _from_project(
         # The profile, if it leads to this very file: views may need its attachments.
         with suppress(DataraftError):
             output = read_output(project, **which)
-            profile = Profile(output.type, output.settings)
-            location = profile if label_of(profile) == label_of(location) else location
+            dbts = Profile(output.type, output.settings)
+            location = dbts if label_of(dbts) == label_of(location) else location
     if not document or not project:
         return LakeConfig(location, target=target)
     if has_targets and not target:

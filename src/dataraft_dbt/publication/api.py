@@ -107,14 +107,16 @@ def publish_bundle(
 ) -> BundleResult:
     """Publish several models from one consistent state: all of them, or none.
 
-    `models` maps each model to its contract, or None for its own. By default it is the marked
-    models that the build built, or that `select` names in dbt's syntax. `name` lets consumers ask
-    for the bundle. A waiver applies to every asset that has the check, or to one if written
-    `asset:check`.
+    The arguments that aren't described here are those of `publish`. A waiver applies to every
+    asset that has the check, or to one asset if it is written `asset:check`.
 
-    With `partial`, each asset that is sound is released, and the result says which were held.
-    Named bundles, and assets whose contracts read each other, still go together. The other
-    arguments are those of `publish`.
+    Args:
+        models: The models' names, or a mapping from each to its contract, with None for its own.
+            By default, the marked models that the build built.
+        select: A dbt selector that chooses among the marked models, in the place of `models`.
+        name: A name by which consumers can ask for the bundle.
+        partial: Release each asset that is sound, and list the held ones in the result. Named
+            bundles, and assets whose contracts read each other, still go together.
     """
     named = named_models(models, select)
     with reporting_no_build(intent_of(lake, result, named, name, notify)):

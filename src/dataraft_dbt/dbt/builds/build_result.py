@@ -42,22 +42,27 @@ from dataraft_dbt.dbt.project.meta_inheritance import inherit_markings
 from dataraft_dbt.documents.paths import StrPath, absolute, user_path
 from dataraft_dbt.errors import ConfigError, PublicationRefused
 
-_JOINED_FIELDS = ("target_path", "links", "env", "pipelines", "git_commit")
+_JOINED_FIELDS = ("target_path", "links", "env", "executable", "pipelines", "git_commit")
 
 
 class BuildResult(Struct, frozen=True, eq=False, dict=True):
-    """What one or several invocations of dbt did on one target. The gate decides if it will do.
+    """What one or several dbt commands did on one target.
+
+    `build`, `run_dbt` and `load_build` return one, and `publish` takes it.
 
     Attributes:
-        manifest: That of the last invocation that left artifacts, as is `run_results`.
-        invocations: All of them, oldest first.
-        from_receipts: They are all that the target folder knows of, however old.
-        is_listed: They are all that the caller listed, so none has overwritten another's artifacts.
+        manifest: The manifest of the last command that left artifacts.
+        run_results: The results of that command.
+        target_path: dbt's target folder, unless the build ran elsewhere.
+        project_dir: The dbt project's folder, if it is at hand.
+        invocations: All of the commands, oldest first.
+        from_receipts: The commands are all that the target folder knows of, however old.
+        is_listed: The caller listed the commands, so none has overwritten another's artifacts.
         links: Provenance that an orchestrator adds, such as its run's URL.
         env: What `build()` added to dbt's environment; the profile may need it.
         executable: The dbt program that `build()` ran.
         pipelines: What a schedule ran before the build.
-        git_commit: Of a build that ran elsewhere.
+        git_commit: The commit of a build that ran elsewhere.
         tests_on_copies: The due tests that this publication must pass on its frozen copies.
     """
 
@@ -262,6 +267,7 @@ def join(given: Iterable[BuildResult]) -> BuildResult:
         is_listed=True,
         target_path=local.target_path,
         project_dir=local.project_dir,
+        executable=local.executable,
         links={key: link for build in builds for key, link in build.links.items()},
         env={key: value for build in builds for key, value in build.env.items()},
         pipelines=tuple(dict.fromkeys(run for build in builds for run in build.pipelines)),

@@ -43,7 +43,8 @@ def schedule_dag(
 ) -> DAG:
     """Make a schedule's DAG, with the tasks `plan`, one `pipeline` each, `build` and `publish`.
 
-    dbt runs only in tasks, never while Airflow parses the file. `dag_options` go to `DAG`.
+    dbt runs only in tasks, never while Airflow parses the file. `dag_options` go to `DAG`. The
+    other arguments are as for `DataraftPublishOperator`, and all but `dag_id` are templated.
     """
     definitions = Definitions(project_dir)
     project, defined = definitions.project, definitions.schedule(schedule)

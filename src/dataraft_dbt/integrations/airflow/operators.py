@@ -35,14 +35,27 @@ LOGICAL_DATE = "{{ ds | default('') }}"  # in Airflow 3, a run may have no logic
 
 
 class DataraftPublishOperator(BaseOperator):
-    """Publish one bundle from a `target/` folder or a dbt Cloud run, and return the outputs.
+    """Publish one bundle from a `target/` folder or a dbt Cloud run.
+
+    The task returns each asset's `Outputs` as a dict, by the asset's name. All arguments are
+    templated, and only `business_date` may render as empty text. Those that aren't described here
+    are as for `publish_bundle`.
 
     Args:
-        models: As for `publish_bundle`: names, or names with contracts. By default, those marked.
+        partial: Must render as True or False.
         target_path: The folder of dbt's artifacts, or a list of folders that make one build. By
             default, that of `project_dir`.
-        dbt_cloud_run_id: Instead of a folder: the output of a `DbtCloudRunJobOperator`.
-        lake: A path, a URL or a `LakeConfig`. With neither this nor `lake_conn_id`, dbt's profile.
+        project_dir: The dbt project. A dbt Cloud run needs it for contract files, inherited
+            `meta.dataraft` and `dataraft.yml`.
+        dbt_cloud_run_id: Instead of a folder: the output of a `DbtCloudRunJobOperator`. If that
+            task doesn't wait for the run, put a `DbtCloudJobRunSensor` in between.
+        dbt_cloud_conn_id: The dbt Cloud provider's connection, which must have a host.
+        account_id: The dbt Cloud account. By default, the connection's login.
+        step: The step of the dbt Cloud run, as for `DbtCloud.build_result`.
+        lake: A path, a URL or a `LakeConfig`. Airflow doesn't store or show it, as it may hold a
+            password. By default, the lake of dbt's profile, found by `profiles_dir` and `target`.
+        lake_conn_id: An Airflow connection, instead of `lake`.
+        bundle: The bundle's name.
         business_date: By default, the logical date. An earlier one than the current release's is
             stored as a backfill.
         idempotency_key: By default, made from the task instance and the dbt invocation.
