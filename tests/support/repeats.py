@@ -43,7 +43,7 @@ _ON_TRINO = (
     "test_a_candidate_is_kept_until",
     "test_the_rows_are_those_that_the_run_counted[trino-2",
     "test_a_restore_that_dies_shows_nothing",
-    "test_the_same_where_a_commit_has_stages",
+    "test_kills_races_and_ctrl_c",
     "test_the_manuals_rules_count_the_same",
     "test_each_step_may_die_anywhere",
     "test_a_copy_that_the_old_table_has_outrun",
@@ -65,7 +65,7 @@ _ON_TRINO = (
 _ON_SNOWFLAKE = ("test_a_diff_of_a_wide_table", "test_a_diff_agrees_with_a_model")
 # Spark is as slow as Trino. It keeps a round of random faults, since it has no other test of kills.
 _ON_SPARK = (
-    *(one for one in _ON_TRINO if one != "test_the_same_where_a_commit_has_stages"),
+    *(one for one in _ON_TRINO if one != "test_kills_races_and_ctrl_c"),
     "test_a_lost_answer_publishes_exactly_once[spark-False",
     "test_the_rows_are_those_that_the_run_counted[spark-2",
     "test_a_diff_of_a_wide_table",

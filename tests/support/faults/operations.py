@@ -162,6 +162,3 @@ def _restore(lake, folder):
 def _compact(lake):
     dr.compact(lake)
     return [], []
-
-
-COMMITTING_BY_RENAME = {_mirror, _compact}

@@ -18,8 +18,6 @@ from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.releases.read import pin
 
-_REPLACING = {"postgres": "drop table if exists {0}; create table {0}"}
-_REPLACING["spark"] = "create or replace table {0} using iceberg"
 _LARGE = 130_000  # DuckDB writes so many rows to its file before they are committed
 _MOST_RELEASES = 7
 
@@ -30,6 +28,8 @@ class Scene:
     def __init__(self, warehouse, folder, seed):
         self.warehouse, self.engine = warehouse, warehouse.storage
         self.server = getattr(warehouse, "server", None)
+        if warehouse.engine == "databricks":
+            self.engine = warehouse.engine
         if self.engine == "ducklake" and self.server:
             self.engine = "ducklake_postgres"
         lake = warehouse.lake
@@ -59,13 +59,18 @@ class Scene:
         for asset in assets:
             is_large = self.engine == "duckdb" and self.pick.random() < 0.02
             stamp = self.pick.randrange(300, 500) + _LARGE * is_large
-            table = f"{self.warehouse.schema}.{asset}"
-            self.warehouse.sql(
-                f"{_REPLACING.get(self.engine, 'create or replace table {0}').format(table)} as "
+            select = (
                 f'select cast(id as bigint) as "id", {stamp} as "stamp" '
                 f"from {_numbers(self.engine, -is_bad, stamp)} as t(id) "
                 f"where id % 97 <> {_gap(stamp)}"
             )
+            if self.engine in ("spark", "databricks", "postgres"):
+                self.warehouse.put_as_written(select, asset)
+            elif self.engine == "bigquery":  # whose `put` takes DuckDB's SQL
+                self.warehouse.put(select, asset)
+            else:
+                table = f"{self.warehouse.schema}.{asset}"
+                self.warehouse.sql(f"create or replace table {table} as {select}")
             self._stamps[asset] = None if is_bad else stamp
         return self
 
@@ -204,6 +209,7 @@ def _numbers(engine, first, last):
     if engine == "snowflake":
         return f"(values {', '.join(f'({number})' for number in range(first, last + 1))})"
     forms = {"trino": "unnest(sequence({}, {}))", "spark": "explode(sequence({}, {}))"}
+    forms["databricks"] = forms["spark"]
     return forms.get(engine, "generate_series({}, {})").format(first, last)
 
 

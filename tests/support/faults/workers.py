@@ -1,18 +1,38 @@
 """One call in a process of its own, and how it ended."""
 
+import itertools
+import os
 import signal
 import time
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from support.interception import PROCESSES
+from support.interception import PROCESSES, intercepted
 
 import dataraft_dbt as dr
 from dataraft_dbt.ledger.revision import Revision
 from dataraft_dbt.store import sharing
 
 SHARED_FROM = 100  # rows, so that small tables take the ways of large ones
-_PATIENCE = 600
+WANTED = int(os.environ.get("DATARAFT_KILLS", "0"))  # strikes on each engine, in the long run
+_PATIENCE, _PAUSE = 600, 0.5
+
+
+def _preloaded():
+    """Imports would be most of a worker's time. The warehouses' pay only in the long run."""
+    root = Path(dr.__file__).parent
+    paths = (path.relative_to(root.parent).with_suffix("") for path in root.rglob("[!_]*.py"))
+    slow = {"integrations", "pandera", "odcs", "cloud", "s3", "polars_frames", "airflow_connection"}
+    slow |= set() if WANTED else {"bigquery", "databricks", "snowflake", "spark"}
+    libraries = ["pytest", "unittest.mock", "ruamel.yaml", "filelock", "pyarrow.dataset"]
+    libraries += ["pyarrow.parquet", "sqlglot.dialects.duckdb", "sqlglot.dialects.postgres"]
+    libraries += ["databricks.sql.client"] * bool(WANTED)
+    return libraries + [".".join(path.parts) for path in paths if slow.isdisjoint(path.parts)]
+
+
+PROCESSES.set_forkserver_preload(_preloaded())
 
 
 @dataclass
@@ -28,21 +48,32 @@ class Ending:
 
 
 class Worker:
-    """It waits for `begin`, which returns when the call starts; or `late`, at its first commit."""
+    """It waits for `begin`, which returns when the call starts; or `late`, at its first commit.
 
-    def __init__(self, call, late=False):
+    `pause` is an engine and a number. The call then sends so many more statements before `begin`
+    returns, and stands still for a moment.
+    """
+
+    def __init__(self, call, late=False, pause=None):
         self._pipe, theirs = PROCESSES.Pipe()
-        self.process = PROCESSES.Process(target=_work, args=(call, late, theirs))
+        self.process = PROCESSES.Process(target=_work, args=(call, late, pause, theirs))
         self.process.start()
         theirs.close()
         self._pipe.recv()
 
     def begin(self):
+        """Gives False if the call has ended before that moment came."""
         self._pipe.send("begin")
-        self._began = self._pipe.recv()
+        self._began, is_running = self._pipe.recv()
+        return is_running
 
     def ends_within(self, seconds):
         return self._pipe.poll(seconds)
+
+    def kill(self):
+        """With any dbt that it has started."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
 
     def ending(self):
         try:
@@ -61,17 +92,28 @@ class Worker:
         return ending
 
 
-def _work(call, late, pipe):
-    unsaid, commit = [pipe], Revision.commit
+def _work(call, late, pause, pipe):
+    unsaid, commit, has_committed, sent = [pipe], Revision.commit, [], itertools.count()
 
-    def say_it_began():
+    def say_it_began(is_running=True):
         while unsaid:
-            unsaid.pop().send(time.monotonic())
+            unsaid.pop().send((time.monotonic(), is_running))
 
     def say_and_commit(*arguments):
-        say_it_began()
+        has_committed.append(True)
+        if not pause:
+            say_it_began()
         commit(*arguments)
 
+    def pause_and_run(sql, run):
+        if has_committed and next(sent) == pause[1]:
+            say_it_began()
+            time.sleep(_PAUSE)
+        return run()
+
+    if pause:
+        intercepted(pause[0], pause_and_run).start()
+    os.setpgrp()
     Revision.commit = say_and_commit
     sharing.MIN_ROWS = SHARED_FROM
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
@@ -91,6 +133,6 @@ def _work(call, late, pipe):
         ending = Ending("error", problems=[traceback.format_exc()], error=error)
     except Exception:
         ending = Ending("crash", problems=[traceback.format_exc()])
-    say_it_began()
+    say_it_began(is_running=False)
     ending.ended = time.monotonic()
     pipe.send(ending)
