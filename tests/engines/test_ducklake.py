@@ -96,9 +96,12 @@ def test_a_lake_with_no_files_yet_gets_none_in_a_folder_that_was_guessed(tmp_pat
     built, address = dr.build(project.folder), f"ducklake:{project.folder}/sub/shop.ducklake"
     monkeypatch.chdir(project.folder / "sub")
     assert dr.list_assets(address) == []
+    (tmp_path / "data").mkdir()
     with pytest.raises(dr.LakeError, match="'data/', is relative"):
         dr.Lake(address)
-    (tmp_path / "data").mkdir()
+    (project.folder / "data").mkdir()
+    with dr.Lake(address) as lake:
+        assert lake.engine.folders == (project.folder / "data",)
     dr.publish(None, built, "orders")
     assert list((tmp_path / "data").iterdir()) == []
     assert len(list(project.folder.glob("data/_dataraft_store/*/*.parquet"))) == 1

@@ -1,7 +1,10 @@
 """What DuckLake does to stored rows: Parquet's limits, inlining, and its upkeep."""
 
+import threading
+
 import duckdb
 import pytest
+from support import stored
 from support.ducklake import ON_DUCKLAKE, ON_DUCKLAKE_POSTGRES
 from support.warehouse import rows_of
 
@@ -212,6 +215,22 @@ def test_after_the_upkeep_compact_takes_erased_values_out_of_a_catalog_file(duck
     assert b"zz-victim" in catalog.read_bytes()
     dr.compact(house.lake)
     assert (b"zz-victim" in catalog.read_bytes(), dr.verify(house.lake).problems) == (False, ())
+
+
+def test_no_digest_runs_beside_another_transaction(ducklake_warehouse, tmp_path, monkeypatch):
+    """DuckLake can free a schema that another thread still reads, and then fail or crash."""
+    house, threads, measure = ducklake_warehouse, [], digest.measure
+
+    def watched(*arguments):
+        threads.append(threading.current_thread())
+        return measure(*arguments)
+
+    monkeypatch.setattr(digest, "measure", watched)
+    dr.publish_bundle(house.lake, house.result, ["orders", "customers"])
+    dr.mirror(house.lake, tmp_path / "mirror")
+    stored.drop_our_schemas(house)
+    dr.restore(house.lake, tmp_path / "mirror")
+    assert len(threads) >= 4 and set(threads) == {threading.current_thread()}
 
 
 @pytest.mark.parametrize("where", ["true", "range <> 70000"])

@@ -102,10 +102,10 @@ def attach(
         if _NO_EXTENSION.search(str(error)):
             raise cannot_open(address, error) from None
         raise
-    guesses = [*(address.file.parents if address.file else ()), Path.cwd()]
+    above = address.file.parents if address.file else ()
     try:
         # A reader of a lake that has no files needs no folder.
-        found = data_folder(connection, name, address.folder, guesses, is_needed=write)
+        found = data_folder(connection, name, address.folder, above, is_needed=write)
     except LakeError:
         connection.execute(f"detach {quote(name)}")
         raise
@@ -131,13 +131,14 @@ def data_folder(
     connection: duckdb.DuckDBPyConnection,
     name: str,
     home: Path | None,
-    guesses: Sequence[Path] = (),
+    above: Sequence[Path] | None = None,
     *,
     is_needed: bool = True,
 ) -> Path | None:
     """Find the folder that a relative `data_path` means, or give None for an absolute one.
 
-    It starts from `home`, unless the lake's files show otherwise. A guess counts only if it exists.
+    It starts from `home`, unless the lake's files show otherwise. With `above`, the folders that
+    hold the catalog's file, those and the working directory are tried too.
     """
     data_path, _ = facts_of(connection, name)
     if scheme_of(data_path) or user_path(data_path).is_absolute():
@@ -156,7 +157,12 @@ def data_folder(
             break
     if home and not proofs:
         return (home / data_path).resolve()
-    proof, starts = proofs[0][0] if proofs else data_path, [*filter(None, [home]), *guesses]
+    starts = [home] if home else []
+    if above is not None:
+        # With no file to prove it, a folder such as /data may have the name by chance.
+        likely = (one for one in above if one == above[0] or (one / "dbt_project.yml").exists())
+        starts += [*(above if proofs else likely), Path.cwd()]
+    proof = proofs[0][0] if proofs else data_path
     found = next((start for start in starts if (start / proof).exists()), None)
     if not found and (proofs or is_needed):
         raise LakeError(

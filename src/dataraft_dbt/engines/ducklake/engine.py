@@ -101,7 +101,10 @@ class DuckLakeEngine(DuckDbEngine):
         return self.rows(f"select snapshot_id, epoch_us(snapshot_time) from {listing}")
 
     def _known_to_dbt_as(self, name: str, profile: Mapping[str, Any]) -> catalog.Database | None:
-        """Take dbt's name for the profile's DuckLake as ours. `namesake` checks that it is."""
+        """Take dbt's name for the profile's DuckLake as ours.
+
+        `other_with_same_name` checks that it is.
+        """
         given = Profile(self.dialect.name, profile)
         if claims(given) and Address.of(given).name.lower() == name.lower():
             return self.lake

@@ -9,10 +9,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
+from dataraft_dbt.engines.atomic import Measuring
 from dataraft_dbt.engines.duckdb import catalog
 from dataraft_dbt.engines.duckdb.dialect import DuckDbDialect
 from dataraft_dbt.engines.duckdb.guards import GUARD
@@ -62,6 +64,13 @@ class DuckLakeWriter(DuckDbWriter):
     def load(self, file: PartFile) -> str:
         with self.freezing([]) as freezer:
             return freezer.keep(typed_rows(file)).table
+
+    def start_measuring(self, table: Relation) -> Measuring:
+        """Leave the digest to the thread that waits for it.
+
+        With two transactions at once, DuckLake 1.5 can free a schema that one of them still reads.
+        """
+        return partial(self._measure, self._name(table))
 
     def put_view(self, view: View) -> None:
         """Create or replace a view, without column comments, which DuckLake can't hold."""
