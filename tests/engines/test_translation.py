@@ -35,8 +35,8 @@ from dataraft_dbt.translation.values import Unlisted, kind_of
 SERVERS = [
     pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("postgres", "trino")
 ]
-ON_SNOWFLAKE = ("boolean", "int", "decimal", "double", "text", "date", "timestamp", "timestamptz")
-ON_SNOWFLAKE += ("time",)
+IN_WAREHOUSES = {"boolean", "int", "decimal", "double", "text", "date", "timestamp", "timestamptz"}
+IN_WAREHOUSES |= {"time"}
 # The last digit of these depends on the order of the rows, or on the machine's mathematics.
 ROUNDED = ("sum(", "avg(", "stddev", "var", "ln(", "log", "exp(", "pow", "corr")
 ROUNDED += ("quantile_cont(g", "quantile_cont(i", "percentile_cont(0.9)", "pi(")
@@ -180,6 +180,31 @@ def compare(source, target, required, optional=()):
     return different, proved
 
 
+def usual_combinations():
+    every = rule_cases.every_combination()
+    return [sql for sql in every if not (sql.startswith(PARTIAL) or RAISING.search(sql))]
+
+
+def in_warehouse(duck, engine, table, run, families=IN_WAREHOUSES):
+    """The engine with those of the awkward columns whose types are of these families."""
+    dialect = engine.dialect
+    kinds = {f.name: f.data_type for f in duck.fields if kind_of(f.data_type) in families}
+    texts = duck.engine.rows(f"select {', '.join(f'{n}::text' for n in kinds)} from {duck.table}")
+    typed = ", ".join(f"{dialect.cast(name, kind)} as {name}" for name, kind in kinds.items())
+    rows = dialect.rows_literal(texts, list(kinds))
+    return Side(engine, table, run, f"select {typed} from {rows}")
+
+
+def tried_in_warehouses():
+    listed = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
+    return listed + usual_combinations()
+
+
+def wrong_among(different, stops="no sure value"):
+    """Those cases that differ, and not by raising one of these errors."""
+    return {k: v for k, v in different.items() if not re.search(stops, getattr(v, "text", ""))}
+
+
 @pytest.fixture(scope="module")
 def duck():
     if duckdb.__version__ < "2":
@@ -200,9 +225,7 @@ def test_every_construct_on_the_list_gives_duckdbs_values(duck, server):
     required = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
     required += rule_cases.ONLY_ON[server.name]
     required += rule_cases.NEW_IN_DUCKDB_2
-    combinations = [sql for sql in rule_cases.every_combination() if not sql.startswith(PARTIAL)]
-    combinations = [sql for sql in combinations if not RAISING.search(sql)]
-    different, proved = compare(duck, server, required, combinations)
+    different, proved = compare(duck, server, required, usual_combinations())
     assert different == {}
     listed = {one for one, how in (SPELLINGS | server.engine.dialect.spellings()).items() if how}
     assert sorted(map(str, listed - proved)) == []
@@ -213,47 +236,24 @@ def test_what_is_translated_to_snowflake_gives_duckdbs_values_on_its_emulator(
     duck, snowflake_server
 ):
     """This shows that the SQL is Snowflake's, and what it means if the manual is read rightly."""
-    kinds = {f.name: f.data_type for f in duck.fields if kind_of(f.data_type) in ON_SNOWFLAKE}
-    texts = duck.engine.rows(f"select {', '.join(f'{n}::text' for n in kinds)} from {duck.table}")
     with dr.Lake(snowflake_server.url) as lake:
-        dialect, names = lake.engine.dialect, ", ".join(kinds)
-        typed = ", ".join(f"cast({n} as {dialect.type_name(k)}) as {n}" for n, k in kinds.items())
-        select = f"select {typed} from ({dialect.values(texts)}) as t({names})"
-        emulator = Side(lake.engine, "analytics.awkward", snowflake_server.sql, select)
-        combinations = [
-            sql for sql in rule_cases.every_combination() if not sql.startswith(PARTIAL)
-        ]
-        tried = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
-        tried += [sql for sql in combinations if not RAISING.search(sql)]
-        different, proved = compare(duck, emulator, [], tried)
-    stops = re.compile("no sure value")
-    wrong = {k: v for k, v in different.items() if not stops.search(getattr(v, "text", ""))}
-    assert wrong == {} and len(proved) > 400
+        emulator = in_warehouse(duck, lake.engine, "analytics.awkward", snowflake_server.sql)
+        different, proved = compare(duck, emulator, [], tried_in_warehouses())
+    assert wrong_among(different) == {} and len(proved) > 400
 
 
 @pytest.mark.bigquery
 def test_what_is_translated_to_bigquery_gives_duckdbs_values_on_its_emulator(duck, bigquery_server):
     """This shows that Google's analyser takes the SQL, and what the emulator makes of it."""
-    kinds = {f.name: f.data_type for f in duck.fields if kind_of(f.data_type) in ON_SNOWFLAKE}
-    texts = duck.engine.rows(f"select {', '.join(f'{n}::text' for n in kinds)} from {duck.table}")
     bigquery_server.sql("create schema if not exists translation")
     with dr.Lake(bigquery_server.url) as lake:
-        dialect = lake.engine.dialect
-        typed = ", ".join(f"{dialect.cast(name, kind)} as {name}" for name, kind in kinds.items())
-        select = f"select {typed} from {dialect.rows_literal(texts, list(kinds))}"
-        emulator = Side(lake.engine, "translation.awkward", bigquery_server.sql, select)
+        emulator = in_warehouse(duck, lake.engine, "translation.awkward", bigquery_server.sql)
         # A NUMERIC always has nine places, which decide its text and how a quoted number is read.
         alike = ", ".join(f"cast({name} as decimal(38,9)) as {name}" for name in ("n", "n2"))
         duck = Side(duck.engine, "alike", duck.run, f"select * replace ({alike}) from {duck.table}")
-        combinations = [
-            sql for sql in rule_cases.every_combination() if not sql.startswith(PARTIAL)
-        ]
-        tried = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
-        tried += [sql for sql in combinations if not RAISING.search(sql)]
-        different, proved = compare(duck, emulator, [], tried)
-    stops = re.compile("no sure value|which is neither grouped nor aggregated")
-    wrong = {k: v for k, v in different.items() if not stops.search(getattr(v, "text", ""))}
-    assert wrong == {} and len(proved) > 200
+        different, proved = compare(duck, emulator, [], tried_in_warehouses())
+    stops = "no sure value|which is neither grouped nor aggregated"
+    assert wrong_among(different, stops) == {} and len(proved) > 200
 
 
 @pytest.mark.xdist_group("spark")
@@ -262,26 +262,18 @@ def test_the_core_gives_duckdbs_values_on_spark(duck, engine, request):
     """Databricks spells only a stored text otherwise, so it repeats just the cases on texts."""
     running = request.getfixturevalue(f"{engine}_server")
     running.sql("create schema if not exists translation")
-    plain = {*ON_SNOWFLAKE, "real"} - {"time"}
-    kinds = {f.name: f.data_type for f in duck.fields if kind_of(f.data_type) in plain}
-    texts = duck.engine.rows(f"select {', '.join(f'{n}::text' for n in kinds)} from {duck.table}")
+    families = IN_WAREHOUSES - {"time"} | {"real"}
     with dr.Lake(running.url) as lake:
-        dialect, names = lake.engine.dialect, ", ".join(kinds)
-        typed = ", ".join(f"{dialect.cast(name, kind)} as {name}" for name, kind in kinds.items())
-        select = f"select {typed} from ({dialect.values(texts)}) as t({names})"
-        spark = Side(lake.engine, "translation.awkward", lake.engine.rows, select)
-        combinations = [s for s in rule_cases.every_combination() if not s.startswith(PARTIAL)]
-        tried = [*rule_cases.ON_EACH_ROW, *rule_cases.ON_ALL_ROWS, *rule_cases.QUERIES]
-        tried += [sql for sql in combinations if not RAISING.search(sql)]
+        spark = in_warehouse(duck, lake.engine, "translation.awkward", lake.engine.rows, families)
+        tried = tried_in_warehouses()
         tried += ["cast(cast(i as text) as double)", "cast(tz as timestamptz)"]
         tried += ["select id from {{ this }} order by n, tz, id limit 5"]
         if engine == "databricks":
             tried = [sql for sql in tried if re.search(r"\bs2?\b", sql)]
         different, proved = compare(duck, spark, [], tried)
-    stops = re.compile("no sure value")
-    assert {k: v for k, v in different.items() if not stops.search(getattr(v, "text", ""))} == {}
+    assert wrong_among(different) == {}
     if engine == "spark":
-        listed = {one for one, how in (CORE | dialect.spellings()).items() if how}
+        listed = {one for one, how in (CORE | spark.engine.dialect.spellings()).items() if how}
         untried = {str(one) for one in listed - proved if "time" not in one.parameters}
         assert sorted(untried) == []
 
@@ -296,9 +288,8 @@ def variations():
 def test_an_argument_that_is_widened_or_quoted_gives_duckdbs_values(duck, server):
     """The casts are chosen alike for every engine, and Trino would take minutes to plan these."""
     different, proved = compare(duck, server, [], variations())
-    stops = re.compile("no sure|no usual form|overflow")  # a swap can undo a case's own guard
-    wrong = {k: v for k, v in different.items() if not stops.search(getattr(v, "text", ""))}
-    assert wrong == {} and len(proved) > 150
+    stops = "no sure|no usual form|overflow"  # a swap can undo a case's own guard
+    assert wrong_among(different, stops) == {} and len(proved) > 150
 
 
 def test_every_expression_has_duckdbs_type(duck):

@@ -11,6 +11,7 @@ from dataraft_dbt.translation import casts, texts
 from dataraft_dbt.translation.values import (
     Call,
     Means,
+    Signature,
     Spelling,
     Unlisted,
     signatures,
@@ -390,11 +391,18 @@ _CORE_NAMES = """
     cast to text, count rows, count, count distinct, sum, avg, min, max, bool_and, bool_or
 """
 _BEYOND_CORE_TYPES = {"real", "uuid", "list", "map", "row", "json", "age", "interval"}
+
+
+def usual(names: str) -> dict[Signature, Spelling]:
+    """Give the usual spellings of the constructs that a text names, between commas."""
+    wanted = {name.strip() for name in names.split(",")}
+    return {one: spelling for one, spelling in SPELLINGS.items() if one.name in wanted}
+
+
 CORE = {
     one: spelling
-    for one, spelling in SPELLINGS.items()
-    if one.name in {name.strip() for name in _CORE_NAMES.split(",")}
-    and _BEYOND_CORE_TYPES.isdisjoint(one.parameters)
+    for one, spelling in usual(_CORE_NAMES).items()
+    if _BEYOND_CORE_TYPES.isdisjoint(one.parameters)
 }
 RESULTS = dict(found for line in _LINES for found in signatures(line))
 AGGREGATES = frozenset(

@@ -9,8 +9,10 @@ from dataraft_dbt.sql.patterns import whole_match
 from dataraft_dbt.sql.scratch_duckdb import ask_duckdb
 from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.sql.types import DataType
-from dataraft_dbt.translation.values import Call, Unlisted, Value, kind_of
+from dataraft_dbt.translation.values import Call, Means, Unlisted, Value, kind_of
 
+LEFT_BY_SUBSTR = Means("substr(a, 1, if(b < 0, greatest(length(a) + b, 0), b))")
+RIGHT_BY_SUBSTR = Means("substr(a, if(b < 0, 1 - b, greatest(length(a) - b + 1, 1)) + 0 * b)")
 _SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _DIGITS = {"Y": ("year", 4), "m": ("month", 2), "d": ("day", 2), "j": ("dayofyear", 3)}
 _DIGITS |= {"H": ("hour", 2), "M": ("minute", 2), "S": ("second", 2)}
@@ -74,6 +76,11 @@ def reversed_(call: Call) -> str:
     failure = call.failure(call.sql[0], "reverse of a text beyond Latin letters has no sure value")
     is_unsure = call.dialect.search(call.sql[0], r"[^\x00-\x{2ff}]|\r\n")
     return f"case when {is_unsure} then {failure} else reverse({call.sql[0]}) end"
+
+
+def like_with_escape(call: Call) -> str:
+    """Spell `like` with an escape of the user's, where that must be a plain literal."""
+    return f"{call.sql[0]} like {call.sql[1]} escape {call.dialect.literal(call.text(2))}"
 
 
 def like_in_any_case(call: Call) -> str:

@@ -95,9 +95,7 @@ class Call(Struct, frozen=True, kw_only=True):
         return [argument.sql for argument in self.arguments]
 
     def text(self, place: int) -> str:
-        """Give the text of the literal argument at this index, or an empty one if it
-        was left out.
-        """
+        """Give the text of the literal argument at this index, or "" if it was left out."""
         return "".join(str(value.constant) for value in self.arguments[place : place + 1])
 
     def filled(self, template: str) -> str:
@@ -169,3 +167,8 @@ def signatures(text: str) -> list[tuple[Signature, str]]:
 def table(lines: Mapping[str, Spelling]) -> dict[Signature, Spelling]:
     """Expand lines of spellings to one for each signature. A later line overrides an earlier."""
     return {one: spelling for line, spelling in lines.items() for one, _ in signatures(line)}
+
+
+def refused(lines: str) -> dict[Signature, Spelling]:
+    """Give a `table` that refuses the constructs in a text, between semicolons or line breaks."""
+    return table(dict.fromkeys(filter(None, map(str.strip, re.split("[;\n]", lines)))))

@@ -9,7 +9,7 @@ import re
 
 from dataraft_dbt.sql.types import INTEGER_RANGES
 from dataraft_dbt.translation import casts, function_list, texts
-from dataraft_dbt.translation.values import Call, Means, Spelling, Unlisted, table
+from dataraft_dbt.translation.values import Call, Means, Spelling, Unlisted, refused, table
 
 _AS_USUAL = """
     sign, trunc, round, isfinite, substr, substring, character_length, prefix, suffix, instr,
@@ -117,10 +117,8 @@ _OWN: dict[str, Spelling] = {
     "isnan(double)": "is_nan({0})",
     "isinf(double)": "is_inf({0})",
     "lower|upper(text)": texts.recased,
-    "left(text, int)": Means("substr(a, 1, if(b < 0, greatest(length(a) + b, 0), b))"),
-    "right(text, int)": Means(
-        "substr(a, if(b < 0, 1 - b, greatest(length(a) - b + 1, 1)) + 0 * b)"
-    ),
+    "left(text, int)": texts.LEFT_BY_SUBSTR,
+    "right(text, int)": texts.RIGHT_BY_SUBSTR,
     "text from(text, int, int)": "substr({all})",
     "ends_with|suffix(text, text)": "ends_with({all})",
     "split_part(text, ', int)": texts.unless_empty(_PART),
@@ -158,11 +156,9 @@ _OWN: dict[str, Spelling] = {
     "bool_or|max(boolean)": "logical_or({0}){over}",
 }
 _ABSENT = {"real", "uuid", "map", "row", "json", "age"}
-_NAMES = {name.strip() for name in _AS_USUAL.split(",")}
-_USUAL = {one: how for one, how in function_list.SPELLINGS.items() if one.name in _NAMES}
-_REFUSALS = table(dict.fromkeys(filter(None, map(str.strip, re.split("[;\n]", _REFUSED)))))
+_LISTED = function_list.CORE | function_list.usual(_AS_USUAL) | table(_OWN) | refused(_REFUSED)
 SPELLINGS = {
     one: function_list.without_filter(how)
-    for one, how in (function_list.CORE | _USUAL | table(_OWN) | _REFUSALS).items()
+    for one, how in _LISTED.items()
     if _ABSENT.isdisjoint(one.parameters)
 }

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataraft_dbt.sql.types import INTEGER_RANGES
 from dataraft_dbt.translation import function_list, texts
-from dataraft_dbt.translation.values import Call, Means, Spelling, Unlisted, table
+from dataraft_dbt.translation.values import Call, Means, Spelling, Unlisted, refused, table
 
 # Snowflake has no 32-bit floats, and no lists, rows or UUIDs that behave as DuckDB's do.
 _ABSENT = {"real", "uuid", "list", "map", "row", "json", "age"}
@@ -90,17 +90,13 @@ _OWN: dict[str, Spelling] = {
     "isinf(double)": "abs({0}) = cast('inf' as double)",
     "ascii(text)": "unicode({0})",
     "lower|upper(text)": texts.recased,
-    "left(text, int)": Means("substr(a, 1, if(b < 0, greatest(length(a) + b, 0), b))"),
-    "right(text, int)": Means(
-        "substr(a, if(b < 0, 1 - b, greatest(length(a) - b + 1, 1)) + 0 * b)"
-    ),
+    "left(text, int)": texts.LEFT_BY_SUBSTR,
+    "right(text, int)": texts.RIGHT_BY_SUBSTR,
     "strpos|instr(text, text)": "position({1}, {0})",
     "starts_with|prefix(text, text)": "startswith({all})",
     "ends_with|suffix(text, text)": "endswith({all})",
     "split_part(text, ', int)": texts.unless_empty("iff({2} = 0, left({0}, 0), split_part({all}))"),
-    "like(text, ', ')": lambda call: (
-        f"{call.sql[0]} like {call.sql[1]} escape {call.dialect.literal(call.text(2))}"
-    ),
+    "like(text, ', ')": texts.like_with_escape,
     "week(timestamp)": "weekiso({0})",
     "second|dayofyear(timestamp)": "{name}({0})",
     "isoyear(timestamp)": "yearofweekiso({0})",
@@ -133,10 +129,7 @@ _OWN: dict[str, Spelling] = {
     "bool_or|max(boolean)": "boolor_agg({0}){over}",
     "median(int|double)": "median(cast({0} as double)){over}",
 }
-_REFUSALS = table(
-    dict.fromkeys(filter(None, map(str.strip, _REFUSED.replace("\n", ";").split(";"))))
-)
 SPELLINGS = {
     signature: function_list.without_filter(how)
-    for signature, how in (function_list.SPELLINGS | table(_OWN) | _REFUSALS).items()
+    for signature, how in (function_list.SPELLINGS | table(_OWN) | refused(_REFUSED)).items()
 } | {one: None for one in function_list.SPELLINGS if not _ABSENT.isdisjoint(one.parameters)}

@@ -55,14 +55,8 @@ def _read(call: Call) -> str:
     return call.filled(_READ.get(call.type.name, "try_cast(trim({0}) as {type})"))
 
 
-def _like(call: Call) -> str:
-    """Spell `like` with an escape of the user's."""
-    return f"{call.sql[0]} like {call.sql[1]} escape {call.dialect.literal(call.text(2))}"
-
-
-# The doctor's rules need these, besides the core.
-_MORE = ("isnan", "substr", "substring", "week")
-SPELLINGS = {one: how for one, how in function_list.SPELLINGS.items() if one.name in _MORE} | table(
+# Besides the core, it takes the four that the doctor's rules need.
+SPELLINGS = function_list.usual("isnan, substr, substring, week") | table(
     {
         "stored value(any)": _stored,
         "+|-|*(decimal, decimal)": _exact,
@@ -87,7 +81,7 @@ SPELLINGS = {one: how for one, how in function_list.SPELLINGS.items() if one.nam
         "starts_with(text, text)": "startswith({all})",
         "ends_with(text, text)": "endswith({all})",
         "like(text, text)": r"{0} like replace({1}, '\\', '\\\\')",  # DuckDB's has no escape
-        "like(text, ', ')": _like,
+        "like(text, ', ')": texts.like_with_escape,
         "now()": "current_timestamp()",
         "date_trunc('year'|'quarter'|'month'|'week'|'day', timestamp)": (
             "cast(date_trunc({all}) as {type})"

@@ -11,7 +11,7 @@ from dataraft_dbt.engines.pattern_tokens import can_be_empty, parse_pattern, to_
 from dataraft_dbt.sql.patterns import to_re2
 from dataraft_dbt.sql.standard import literal
 from dataraft_dbt.translation import function_list
-from dataraft_dbt.translation.texts import joined, re2_pattern
+from dataraft_dbt.translation.texts import RIGHT_BY_SUBSTR, joined, re2_pattern
 from dataraft_dbt.translation.values import Call, Means, Unlisted, table
 
 _FLOAT_TEXT = (
@@ -109,9 +109,7 @@ SPELLINGS = function_list.SPELLINGS | table(
         "upper(text)": "replace(upper({0}), 'ß', 'ẞ')",
         "md5(text)": "lower(to_hex(md5(to_utf8({0}))))",
         "left(text, int)": "substr({0}, 1, if({1} < 0, length({0}) + {1}, {1}))",
-        "right(text, int)": Means(
-            "substr(a, if(b < 0, 1 - b, greatest(length(a) - b + 1, 1)) + 0 * b)"
-        ),
+        "right(text, int)": RIGHT_BY_SUBSTR,
         "regexp_extract|regexp_extract_all|regexp_split_to_array(text, ')": _regex_part,
         "regexp_extract(text, ', #)": _regex_part,
         "regexp_replace(text, ', ')": _regex_part,
