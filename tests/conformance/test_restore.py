@@ -9,6 +9,7 @@ from support.ducklake import ON_DUCKLAKE
 from support.interception import POSITIVE, crash_at
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.lookup import dialect_of
 from dataraft_dbt.store import sharing
 
 SCHEMAS = ("published", "products", "_dataraft", "_dataraft_store")
@@ -231,7 +232,8 @@ def test_values_and_types_come_back_with_their_digest(warehouse, mirror):
         values = [value.replace("\\", "\\\\") for value in values]
     for word, is_known in (("uuid", warehouse.has_uuids), ("array", warehouse.has_nulls_in_arrays)):
         values = [value for value in values if is_known or word not in value]
-    values = [one for one in values if warehouse.has_times_of_day or not one.startswith("time ")]
+    takes_column = dialect_of(warehouse.engine).takes_column
+    values = [value for value in values if takes_column("c", value.partition(" ")[0])]
     listed = ", ".join(f'{value} as "C {at}"' for at, value in enumerate(values))
     rows = f"(select n, {listed} from (values (1), (2)) t(n)) v"
     select = f"select v.* from (values (1), (2), (3)) a(n) left join {rows} on v.n = a.n"

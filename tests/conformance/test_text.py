@@ -24,7 +24,7 @@ DIGESTS["databricks"] = DIGESTS["spark"]
 
 
 def test_a_check_on_a_column_with_an_awkward_name_reads_that_column(warehouse):
-    names = list(filter(dialect_of(warehouse.engine).takes_column_name, NAMES))
+    names = list(filter(dialect_of(warehouse.engine).takes_column, NAMES))
     cells = ", ".join(f"cast(null as int) as {quote(name)}" for name in names)
     contract = dr.Contract(columns={name: dr.Column() for name in names})
     assert warehouse.failures(f"select {cells}", contract) == {f"{n}.not_null": 1 for n in names}

@@ -96,7 +96,7 @@ def types_on(warehouse):
         name: tuple(cast(dialect, dialect.literal(as_text(value)), kind) for value in values[:2])
         for name, (kind, values) in TWINS.items()
         if name != "blank"  # whose second value is NULL, like each of the third row's
-        and kind not in dialect.lacking_types
+        and dialect.takes_column("twin", kind)
     }
     return twins | TYPES[warehouse.storage]
 

@@ -185,6 +185,11 @@ def test_a_view_that_asks_who_reads_it_is_refused_also_beneath_another(house):
         house.publish(model="customers")
 
 
+def test_a_text_or_a_comment_that_names_the_reader_is_no_call(house):
+    as_view(house, "customers", "select 'session_user()' as note /* not session_user() */, 1 as id")
+    assert house.publish(model="customers").status == "published"
+
+
 def test_a_dataset_that_an_adoption_makes_has_the_readers_of_the_old_one_and_no_others(house):
     client, old, new = house.server.client(), f"{house.namespace}_a", f"{house.namespace}_b"
     with dr.Lake(house.lake) as lake:
@@ -204,6 +209,79 @@ def test_a_table_that_cant_be_cloned_once_more_is_copied(house):
 
     with intercepted("bigquery", refusing):
         assert house.publish().rows == 1
+
+
+def test_a_model_at_the_end_of_a_chain_of_clones_is_copied(house):
+    def is_cloned_after(*statements):
+        for statement in statements:
+            house.server.sql(statement)
+        with house.server.recording() as jobs:
+            assert house.publish().rows == 1
+        return any(re.search("create table .*candidate.* clone ", job["sql"]) for job in jobs)
+
+    drop, clone = "drop table analytics.orders", "create table analytics.{} clone analytics.{}"
+    assert is_cloned_after(drop, clone.format("orders", "customers"))
+    links = clone.format("payments", "customers"), clone.format("orders", "payments")
+    assert not is_cloned_after(drop, "drop table analytics.payments", *links)
+
+
+def test_a_copy_of_more_partitions_than_a_job_may_write_is_only_clustered(house):
+    house.server.sql(
+        "drop table analytics.orders; "
+        f"create table analytics.orders partition by day cluster by id as {DAYS}; "
+        "alter table analytics.orders add primary key (id) not enforced"
+    )
+    too_many = "Too many partitions produced by query, allowed 4000, query produces at least 4001"
+    house.server.fail(" partition by ", "resourcesExceeded", too_many)
+    part = part_of(house, house.publish(None, ANY))
+    assert (part.time_partitioning, part.clustering_fields, part.num_rows) == (None, ["id"], 2)
+
+
+def test_a_copy_has_the_models_key_and_is_not_shared_once_that_changes(house):
+    """The emulator encrypts nothing and forgets the option, so each new table is told its key."""
+    client, ring = house.server.client(), "projects/shop/locations/us/keyRings/ring/cryptoKeys"
+
+    def encrypt(name, key):
+        table = client.get_table(name)
+        table._properties["encryptionConfiguration"] = {"kmsKeyName": key}
+        client.update_table(table, ["encryption_configuration"])
+
+    def remembering(sql, run):
+        rows = run()
+        if made := re.match(r"create (?:snapshot )?table (\S+) (.*)", sql):
+            name, rest = made[1].replace("`", ""), made[2].replace("`", "")
+            if key := re.match(r"options \(kms_key_name = '(.*?)'", rest):
+                encrypt(name, key[1])
+            elif rest.startswith("clone"):
+                source = client.get_table(rest.split()[1]).encryption_configuration
+                encrypt(name, source.kms_key_name)
+        return rows
+
+    def part_under(key):
+        encrypt("analytics.orders", f"{ring}/{key}")
+        with intercepted("bigquery", remembering):
+            return part_of(house, house.publish())
+
+    house.server.sql("alter table analytics.orders add primary key (id) not enforced")
+    parts = list(map(part_under, ["old/cryptoKeyVersions/1", "old/cryptoKeyVersions/2", "new"]))
+    keys = [part.encryption_configuration.kms_key_name for part in parts]
+    assert keys == [f"{ring}/old", f"{ring}/old", f"{ring}/new"]
+    assert parts[0].table_id == parts[1].table_id
+
+
+def test_samples_that_are_too_long_for_one_statement_stop_no_release(house, caplog):
+    def warning_of(checks):
+        rules = [f"{{name: r{n}, check: 'note is null', severity: warn}}" for n in range(checks)]
+        return house.contract(f"{{columns: {{note: {{}}}}, rules: [{', '.join(rules)}]}}")
+
+    # JSON spells each of these characters with six, so a check's sample has 28,000.
+    contracts = {"orders": warning_of(20), "customers": warning_of(20), "payments": warning_of(40)}
+    for model in contracts:
+        house.put("select repeat(chr(1), 200) as note from range(20)", model)
+    runs = dr.publish_bundle(house.lake, house.result, contracts).runs
+    assert [len(dr.get_run(house.lake, model).samples()) for model in contracts] == [20, 20, 0]
+    assert {run.status for run in runs.values()} == {"published"}
+    assert "samples are too long" in caplog.text
 
 
 def test_a_failed_poll_is_not_taken_for_the_jobs_outcome(house, monkeypatch):

@@ -175,9 +175,20 @@ def test_a_policy_that_would_reach_the_copy_is_refused(lake):
     refused(lake, "_STORE has the row access policy of the tag")
 
 
+@pytest.mark.parametrize("function", ["current_role", "current_user"])
+def test_a_view_that_asks_who_reads_it_is_refused_also_beneath_another(lake, as_view, function):
+    mine = f"select * from analytics.customers where {function}() <> 'AUDITOR'"
+    lake.sql(f"create or replace view analytics.between_them as {mine}")
+    as_view("select * from analytics.between_them")
+    refused(lake, rf"ORDERS reads .*BETWEEN_THEM, which calls {function}\(\)")
+    lake.sql(f"create or replace view analytics.orders as {mine}")
+    refused(lake, rf"ORDERS calls {function}\(\)")
+
+
 def test_a_system_tag_or_a_word_in_a_text_takes_no_privilege(lake, as_view):
     lake.sql("alter table analytics.customers set tag snowflake.core.privacy_category = 'x'")
-    as_view("""select id as "masking policy", 'with tag (a = b)' as t from analytics.customers""")
+    text = "'with tag (a = b) current_role()'"
+    as_view(f'select id as "masking policy", {text} as t from analytics.customers')
     with lake.server.recording() as sent:
         assert lake.publish().status == "published"
     assert not [one for one in sent if "policy_references" in one["text"]]

@@ -194,6 +194,16 @@ def test_a_callers_connection_keeps_its_settings_and_gives_the_same_verdict(hous
     assert dr.get_run(house.lake, "orders").id == run.id
 
 
+def test_a_setting_that_the_caller_changes_meanwhile_is_pinned_and_kept(spark_server):
+    connection, key = spark_server.connect(configuration=NO_CACHE), "spark.sql.caseSensitive"
+    with closing(connection), closing(connection.cursor()) as cursor, dr.Lake(connection) as lake:
+        for value in ("true", "false", "true"):
+            cursor.execute(f"set {key}={value}")
+            assert lake.engine.rows("select ID from range(1)") == [(0,)]
+            cursor.execute(f"set {key}")
+            assert cursor.fetchall() == [(key, value)]
+
+
 def test_a_callers_connection_that_caches_tables_is_refused(spark_server):
     connection = spark_server.connect()
     with closing(connection), pytest.raises(dr.ConfigError, match="would miss new releases"):
@@ -268,6 +278,8 @@ def test_a_switch_alters_the_view_and_logs_no_statement(house, caplog):
     assert [sql for sql in sent if "-77001" in sql] and "77001" not in caplog.text
     assert [sql for sql in sent if sql.startswith("alter view")]
     assert not [sql for sql in sent if "or replace" in sql]
+    described = [sql for sql in sent if sql.startswith("describe table extended")]
+    assert sum(house.schema in sql for sql in described) == 1
 
 
 def test_ctrl_c_cancels_a_statement_on_the_server(spark_server):

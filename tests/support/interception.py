@@ -7,7 +7,7 @@ import multiprocessing
 import os
 import re
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import dataraft_dbt as dr
@@ -34,6 +34,7 @@ def begins(sql, start):
     return any(statement.startswith(start) for statement in inner)
 
 
+@contextmanager
 def intercepted(engine, handler):
     """Every statement goes through `handler(sql, run)`."""
     package = {"databricks": "spark"}.get(engine, engine)
@@ -43,7 +44,29 @@ def intercepted(engine, handler):
     def handled(self, sql, **options):
         return handler(sql, lambda: run(self, sql, **options))
 
-    return mock.patch.object(session, "run", handled)
+    calls = _intercepted_calls(handler) if engine == "bigquery" else nullcontext()
+    with mock.patch.object(session, "run", handled), calls:
+        yield
+
+
+def _intercepted_calls(handler):
+    """BigQuery's views are made, and its tables dropped, by its API. These go by their SQL."""
+    from dataraft_dbt.engines.bigquery.engine import BigQueryEngine
+
+    def wrapped(method, as_sql):
+        def giving(self, *given):
+            action = method(self, *given)
+            if isinstance(action, str):
+                return action
+            return lambda: handler(as_sql(self, *given), action)
+
+        return giving
+
+    return mock.patch.multiple(
+        BigQueryEngine,
+        putting_view=wrapped(BigQueryEngine.putting_view, BigQueryEngine.view_sql),
+        dropping=wrapped(BigQueryEngine.dropping, BigQueryEngine.drop_sql),
+    )
 
 
 @contextmanager

@@ -46,7 +46,7 @@ class SparkWarehouse(Warehouse):
     schema = "built_by_spark"
     format = "iceberg"
     commits_in_stages = has_several_writers = has_escapes_in_texts = True
-    has_uuids = has_times_of_day = keeps_column_comments = False
+    has_uuids = keeps_column_comments = False
     translates_only_the_core = True
     commit_statement = "merge"
     seconds_type = "timestamp"

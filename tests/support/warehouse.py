@@ -36,7 +36,6 @@ class Warehouse:
     keeping_statement = "alter table"  # how the one that makes a part of a candidate begins
     reads_standard_sql = True  # with VALUES, and names in double quotes
     has_reals = True  # floats of 32 bits
-    has_times_of_day = True
     translates_only_the_core = False
     has_escapes_in_texts = False
     keeps_column_comments = True

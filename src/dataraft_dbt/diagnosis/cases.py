@@ -175,11 +175,7 @@ def _is_rule(fault: Fault) -> bool:
 
 def known_to(dialect: Dialect, columns: Columns) -> Columns:
     """Leave out the columns whose type an engine lacks, or whose name it doesn't take."""
-    return {
-        name: one
-        for name, one in columns.items()
-        if one[0] not in dialect.lacking_types and dialect.takes_column_name(name)
-    }
+    return {name: one for name, one in columns.items() if dialect.takes_column(name, one[0])}
 
 
 def rows_of(columns: Columns) -> list[tuple[Any, ...]]:

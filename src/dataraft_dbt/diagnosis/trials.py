@@ -177,7 +177,7 @@ class Trials:
         engine.execute(f"create table {copy} as select * from {table}")
         try:
             if isinstance(engine, StagedEngine):
-                engine.execute(engine.drop_sql("table", part))
+                engine.perform(engine.dropping("table", part))
             else:
                 engine.execute(f"drop table {table}")
         except QueryError:

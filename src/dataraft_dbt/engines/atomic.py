@@ -31,8 +31,7 @@ class AtomicEngine(Engine, SharesRows):
     def writer(
         self, store: str, assets: Sequence[str], sources: Sequence[Relation]
     ) -> AbstractContextManager[Writer]:
-        """Lock the assets for a block, and give a `Writer`. Raises `LakeBusy` if the wait is too
-        long.
+        """Lock the assets for a block, and give a `Writer`. Too long a wait raises `LakeBusy`.
 
         Until the block ends, `rows` sees the writer's candidates. Then all that was not committed
         is gone, or after a crash is dropped by the next writer.
@@ -50,9 +49,7 @@ class AtomicEngine(Engine, SharesRows):
         return ()
 
     def untied(self, part: Relation, fields: Sequence[Field]) -> tuple[str, tuple[Field, ...]]:
-        """Give a query of a part that `mend` named, in built-in types, and the release's new
-        fields.
-        """
+        """Give a query of a part that `mend` named, in built-in types, and its new fields."""
         raise NotImplementedError
 
 
@@ -60,8 +57,7 @@ class Writer(ABC):
     """One attempt at a change, on an `AtomicEngine`."""
 
     def shortage(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> str | None:
-        """Say why the server lacks room to publish all these sources at once, or None if it has
-        room.
+        """Say why the server lacks room to publish all these sources at once, if it does.
 
         Each source comes with the snapshot that it is to be compared with, if there is one.
         """
@@ -69,9 +65,7 @@ class Writer(ABC):
 
     @abstractmethod
     def freezing(self, sources: Sequence[Relation]) -> AbstractContextManager[Freezer]:
-        """Give a `Freezer` for a block, in which the live relations are read in one consistent
-        state.
-        """
+        """Give a `Freezer` for a block, which reads the live relations in one consistent state."""
 
     @abstractmethod
     def load(self, file: PartFile) -> str:
@@ -106,12 +100,8 @@ class Writer(ABC):
 
     @abstractmethod
     def put_view(self, view: View) -> None:
-        """Create or replace a view of a snapshot, with one of `view_queries`, and set
-        its comments.
-        """
+        """Create or replace a view, with one of its `view_queries`, and set its comments."""
 
     @abstractmethod
     def drop(self, kind: Literal["table", "view"], relation: Relation) -> None:
-        """Drop a table or view if it exists. Raises rather than take any object of a user's with
-        it.
-        """
+        """Drop a table or view if it exists. Raises if a user's object would go with it."""

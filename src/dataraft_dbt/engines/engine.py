@@ -71,15 +71,11 @@ class Engine(ABC):
 
     @abstractmethod
     def exists(self, relation: Relation) -> bool:
-        """Say whether a table or view has the name, even one that is broken or that we may not
-        read.
-        """
+        """Say whether a table or view has the name, even if it is broken or closed to us."""
 
     @abstractmethod
     def names(self, schema: str) -> set[str]:
-        """List the tables and views in a schema of the lake's database. A missing
-        schema has none.
-        """
+        """List the tables and views in one of the lake's schemas. A missing schema has none."""
 
     @abstractmethod
     def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
@@ -100,9 +96,7 @@ class Engine(ABC):
         return None
 
     def schemas(self) -> dict[str, bool]:
-        """List the schemas of the lake's database, each with whether we may change it
-        as its owner.
-        """
+        """List the schemas of the lake's database, each with whether we act as its owner."""
         here = f"catalog_name = {self.dialect.literal(self.database)}"
         rows = self.rows(f"select schema_name from information_schema.schemata where {here}")
         return {name: True for (name,) in rows}
@@ -129,8 +123,7 @@ class Engine(ABC):
         return f"{cls.kind.scheme}://{host}:{port or cls.kind.default_port}/{database}"
 
     def other_with_same_name(self, profile: Profile) -> str | None:
-        """Give the label of the profile's database, if that is clearly another one than this
-        lake's.
+        """Give the label of the profile's database, if that is clearly not this lake's.
 
         The caller knows that the two have the same name. None means the same, or no telling.
         """
@@ -146,9 +139,7 @@ class Engine(ABC):
         return None
 
     def locate(self, built: Relation) -> Relation | None:
-        """Give the name by which this connection reaches a relation that dbt built, or None if it
-        can't.
-        """
+        """Give this connection's name for a relation that dbt built, or None if out of reach."""
         is_here = (built.database or self.database).lower() == self.database.lower()
         return replace(built, database=None) if is_here else None
 
@@ -157,8 +148,7 @@ class Engine(ABC):
     def learn_dbt_session(  # noqa: B027
         self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
     ) -> None:
-        """Remember how dbt's session was set up: its folder, its profile and its `on-run-start`
-        SQL.
+        """Remember the folder, the profile and the `on-run-start` SQL of dbt's session.
 
         `profile` is None if the lake was opened by it, or if it isn't at hand.
         """
@@ -175,14 +165,11 @@ class Engine(ABC):
         return nullcontext()
 
     def as_dbt(self, sql: str) -> AbstractContextManager[None]:
-        """Make `rows` and `describe` use a session like dbt's for a block, in which `sql` will be
-        run.
-        """
+        """Have `rows` and `describe` use a session like dbt's, for a block that runs `sql`."""
         return nullcontext()
 
     def as_built(self, relation: Relation, copy: str) -> str:
-        """Give what follows FROM, inside `as_dbt`, to read a frozen copy in the types that dbt
-        built.
+        """Give what follows FROM, inside `as_dbt`, to read a copy in the types that dbt built.
 
         `relation` is the live relation, and `copy` is what follows FROM to read the copy as it is
         stored.
@@ -215,14 +202,11 @@ class Engine(ABC):
         return rows, self.dialect.digest(fields, rows, sums)
 
     def readable(self, view: View) -> str:
-        """Give what follows FROM to read a release. It names the parts, which outlast the release's
-        view.
-        """
+        """Give what follows FROM to read a release from its parts, which outlast its view."""
         return Layout(self.dialect, view.snapshot, self.database).readable()
 
     def reading_from(self, other: Engine, view: View) -> AbstractContextManager[str]:
-        """Make a release of another lake readable here for a block, and give what follows FROM for
-        it.
+        """Give what follows FROM to read another lake's release here, for one block.
 
         That lake is only read. By default this connection must reach the same tables.
         """
@@ -265,9 +249,7 @@ class Engine(ABC):
         return self.dialect.quote(self.database, name)
 
     def missing_privilege(self, error: Forbidden) -> str | None:
-        """Give the privilege that the error shows our role to lack, as written between GRANT and
-        TO.
-        """
+        """Name the privilege that the error shows our role to lack, as GRANT takes it."""
         return None
 
     def qualified(self, relation: Relation) -> str:

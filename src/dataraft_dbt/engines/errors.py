@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.errors import LakeError, PublicationRefused
+from dataraft_dbt.errors import LakeError
 
 REMEDY = "Connect with the publisher's role, or have this role granted what it lacks."
 
@@ -61,17 +61,6 @@ def unreadable(relation: Relation, error: QueryError) -> LakeError:
     return LakeError(
         f"Can't copy {relation}: {str(error).rstrip('.')}. Nothing was published. Make sure that "
         f"{advice}, then try again."
-    )
-
-
-def differs_by_reader(faults: Iterable[str]) -> PublicationRefused:
-    """Word the refusal of models that have row or masking policies, which `faults` describe."""
-    return PublicationRefused(
-        "access_policy",
-        f"{'; '.join(dict.fromkeys(faults))}. A release would show all of its readers what the "
-        "publisher sees. Publish a table for each audience instead, or leave this model "
-        "unpublished. If it has earlier releases, the policy doesn't cover them: retire and prune "
-        "those that must not be read.",
     )
 
 

@@ -76,9 +76,7 @@ class Freezer(ABC):
 
     @abstractmethod
     def scratch(self, query: str) -> str:
-        """Store a query's rows in a table that is gone when the block ends, and give the table's
-        name.
-        """
+        """Store a query's rows in a table that lasts until the block ends, and name it."""
 
     @abstractmethod
     def can_compare(self, live: Live, previous: Snapshot) -> bool:
@@ -133,7 +131,5 @@ class Freezer(ABC):
 
 
 def row_column(fields: Sequence[Field]) -> str:
-    """Choose the name of the column that numbers a part's rows, unlike that of any of
-    the fields.
-    """
+    """Choose a name that no field has, for the column that numbers a part's rows."""
     return unused_name("_dataraft_row", [field.name for field in fields])

@@ -40,9 +40,7 @@ class Grants(ABC):
 
     @abstractmethod
     def grantees_of(self, relation: Relation, kind: str = "view") -> set[str]:
-        """List the roles that have been granted SELECT on the relation itself, without
-        its owner.
-        """
+        """List the roles, other than the owner, that are granted SELECT on the relation itself."""
 
     @abstractmethod
     def may_read(self, role: str, view: Relation) -> bool:

@@ -70,9 +70,7 @@ class Layout:
         return f"select {columns}, kept.{self._row} as {number} from {source}{_where(conditions)}"
 
     def numbers_in(self, index: int) -> str:
-        """Give a query of the numbers, within its part, of the rows that the release has of one
-        slice.
-        """
+        """Give a query of the row numbers in one slice's part that the release still shows."""
         first, end = self.offsets[index : index + 2]
         source, conditions = self._kept([], first, end)
         return f"select kept.{self._row} - {first} from {source}{_where(conditions)}"

@@ -89,9 +89,7 @@ def unsupported(name: str) -> ConfigError:
 
 
 def engine_class(location: Location) -> type[Engine]:
-    """Import the engine class for a location. A missing driver raises an error that names its
-    extra.
-    """
+    """Import the engine class for a location. The error for a missing driver names its extra."""
     kind = _kind_of(location)
     if kind.driver:
         import_extra(kind.driver, kind.adapter)

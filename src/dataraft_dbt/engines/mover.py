@@ -61,9 +61,7 @@ class Mover(Generic[E]):
             self._engine.execute(f"create schema if not exists {schema}")
 
     def keep_readable(self, view: Relation, rows: Relation) -> None:
-        """Have a view that dbt no longer builds read a new table `rows`, if dbt's next run would
-        otherwise drop it.
-        """
+        """Keep dbt from dropping a view that it no longer builds: have it read a copy, `rows`."""
 
     def swap(self, name: Relation, successor: Relation, kept: Relation) -> None:
         """Rename `name` to `kept`, and give `successor` its name, its grants and its dependents.

@@ -48,14 +48,20 @@ def beside(dialect: Dialect, relation: Relation, ending: str) -> Relation:
     return Relation(relation.schema, dialect.object_name(stem + ending))
 
 
+def fitted(name: str, allowed: str) -> str:
+    """Fold a name to lower case, and replace it with a plain one unless it matches `allowed`."""
+    if re.fullmatch(allowed, name.lower()):
+        return name.lower()
+    stem, ending = split_for_shortening(name.lower())
+    return re.sub(r"[^a-z0-9_]+", "_", stem)[:100] + ending
+
+
 def short_hash(text: str) -> str:
     """Give the first 12 hex digits of the text's SHA-256, for use in names."""
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def split_for_shortening(name: str) -> tuple[str, str]:
-    """Split a long name into a stem to cut, and an ending that keeps it unique and holds its
-    release.
-    """
+    """Split a name into a stem to cut, and an ending with the stem's hash and any release's id."""
     stem = RELEASE_SUFFIX.sub("", name)
     return stem, f"_{short_hash(stem)}{name[len(stem) :]}"

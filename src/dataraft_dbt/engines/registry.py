@@ -16,7 +16,7 @@ class EngineKind(Struct, frozen=True, kw_only=True):
     Attributes:
         adapter: dbt's name for the engine.
         title: Its name in messages.
-        prefix: Its classes are `engine.<prefix>Engine` and `dialect.<prefix>Dialect`.
+        prefix: Its classes are `<prefix>Engine`, `<prefix>Dialect` and `<prefix>Mover`.
         aliases: Its other URL schemes, and the packages whose connections it takes.
         parent: The adapter whose macros dbt takes where this one has none.
         driver: The package that the extra named `adapter` installs.
@@ -60,7 +60,7 @@ class EngineKind(Struct, frozen=True, kw_only=True):
     has_outside_access_control: bool = False
 
     def load(self, module: str) -> Any:
-        """Import the engine's class from its module `engine` or `dialect`."""
+        """Import the engine's class from its module `engine`, `dialect` or `mover`."""
         return getattr(self.module(module), self.prefix + module.title())
 
     def module(self, name: str) -> Any:

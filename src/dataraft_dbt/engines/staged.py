@@ -5,10 +5,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, compress
 from secrets import token_hex
 from typing import TypeVar, final
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.engine import Engine
@@ -24,6 +25,25 @@ from dataraft_dbt.sql.types import Field
 T = TypeVar("T")
 R = TypeVar("R")
 MAX_TEXT = 800_000  # of the million characters that a statement may have
+
+Action = str | Callable[[], object]
+"""A statement, or a function where no one statement does the job rightly. `perform` takes both."""
+A = TypeVar("A", bound=Action)
+
+
+class ViewDefinition(Struct, frozen=True):
+    """A view that is to be made.
+
+    Attributes:
+        comments: By column, with the view's own under "".
+        replaces: It takes the place of any view of its name. Otherwise that is an error.
+    """
+
+    relation: Relation
+    query: str
+    columns: Sequence[str] = ()
+    comments: Mapping[str, str] = {}
+    replaces: bool = True
 
 
 class StagedEngine(Engine):
@@ -50,8 +70,7 @@ class StagedEngine(Engine):
 
     @abstractmethod
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
-        """Copy each live relation into its target table, all from one moment, and give the
-        snapshots.
+        """Copy each live relation into its target, all from one moment, and give the snapshots.
 
         Raises `Conflict` if one of them was rebuilt meanwhile.
         """
@@ -86,12 +105,16 @@ class StagedEngine(Engine):
     def fields_if_reusable(
         self, parts: Mapping[Relation, Relation]
     ) -> dict[Relation, tuple[Field, ...]]:
-        """Give the columns that parts have now. `parts` maps each to the candidate that it is to
-        stand in for.
+        """Give the columns that parts have now, but for those parts that aren't `is_reusable`.
 
-        Leaves out a part that is guarded or stored otherwise than a new one would be.
+        `parts` maps each to the candidate that it is to stand in for.
         """
-        return dict(zip(parts, self.each(self.fields, parts), strict=True))
+        fit = list(compress(parts, self.each(lambda pair: self.is_reusable(*pair), parts.items())))
+        return dict(zip(fit, self.each(self.fields, fit), strict=True))
+
+    def is_reusable(self, part: Relation, candidate: Relation) -> bool:
+        """Say whether a part is guarded and stored as one made of the candidate would be."""
+        return True
 
     def require_fit(self, table: Table) -> None:
         """Raise if a setting of the table would keep `insert_once` from its promise."""
@@ -100,48 +123,47 @@ class StagedEngine(Engine):
         """Read a view's own comment. Required if `Dialect.commenting` gives any statements."""
         raise NotImplementedError
 
-    def fused(self, statements: Sequence[str]) -> str | None:
-        """Join statements into one that runs them in turn until one fails. None if that is no
-        quicker.
-        """
+    def fused(self, actions: Sequence[Action]) -> str | None:
+        """Give one statement that does the actions in turn until one fails, if that is quicker."""
         return None
 
     def lasting_copy_sql(self, candidate: Relation, part: Relation) -> str | None:
-        """Give the statement that copies a candidate into a release's part, if its own table is
-        not safe enough from loss. With None it is renamed.
+        """Give the statement that copies a candidate into a part that is safer from loss.
+
+        None means that the candidate's own table will do, and is renamed.
         """
         return None
 
     def prepare_replacing(self, views: Mapping[Relation, Relation]) -> None:
-        """Note what administrators have put on views that are to be replaced, for `view_sql` to
-        keep.
+        """Note what administrators have put on views that are to be replaced, for `view_sql`.
 
         `views` maps each to the relation that it will read. Raises if something can't be kept.
         """
 
-    def view_sql(
-        self,
-        view: Relation,
-        query: str,
-        columns: Sequence[str] = (),
-        comments: Mapping[str, str] | None = None,
-        *,
-        replaces: bool = True,
-    ) -> str:
-        """Give the statement that creates or replaces a view of the query.
+    def view_sql(self, view: ViewDefinition) -> str:
+        """Give the statement that makes a view.
 
-        A replaced view must keep its grants, and what `prepare_replacing` found on it. `comments`
-        has the view's own under "". Those that the statement leaves out must be the ones that
-        `Dialect.commenting` gives statements for.
+        `Dialect.commenting` must give statements for just the comments that it leaves out.
         """
-        own = (comments or {}).get("")
+        own = view.comments.get("")
         comment = "" if own is None else f" comment {self.dialect.literal(own)}"
-        verb = "create or replace" if replaces else "create"
-        return f"{verb} view {self.qualified(view)}{comment} as {query}"
+        verb = "create or replace" if view.replaces else "create"
+        return f"{verb} view {self.qualified(view.relation)}{comment} as {view.query}"
+
+    def putting_view(self, view: ViewDefinition) -> Action:
+        """Give the action that makes a view. By default that is its `view_sql`.
+
+        A replaced view must keep its grants, and what `prepare_replacing` found on it.
+        """
+        return self.view_sql(view)
 
     def drop_sql(self, kind: str, relation: Relation) -> str:
-        """Give the statement that drops a `table` or `view` of ours, if it exists."""
+        """Give the statement that drops a `table` or `view`, if it exists."""
         return f"drop {kind} if exists {self.qualified(relation)}"
+
+    def dropping(self, kind: str, relation: Relation) -> Action:
+        """Give the action that drops a `table` or `view` of ours. By default, its `drop_sql`."""
+        return self.drop_sql(kind, relation)
 
     def retire_view(self, view: Relation, retired: Relation) -> None:
         """Take a stable view away, in a way that succeeds only once for the name `retired`.
@@ -186,25 +208,36 @@ class StagedEngine(Engine):
     # For shared code. These are built on the methods above, and an engine leaves them alone.
 
     @final
+    def perform(self, action: Action) -> None:
+        """Run a statement, or call the function that stands in for one."""
+        if isinstance(action, str):
+            self.rows(action)
+        else:
+            action()
+
+    @final
+    def inserts(self, table: Relation, rows: Iterable[Row]) -> Iterator[str]:
+        """Yield statements that insert the rows, each short enough unless one row is too long."""
+        for piece in in_pieces(f"({self.dialect.literals(row)})" for row in rows):
+            yield f"insert into {self.qualified(table)} values {piece}"
+
+    @final
     def append_once(self, table: Table, rows: Sequence[Row]) -> None:
-        """Call `insert_once`. Rows that don't fit in one statement first go into a table of their
-        own.
-        """
+        """Call `insert_once`. Rows too long for one statement first go into a scratch table."""
         query = self._typed_rows(table, rows)
         if len(query.encode()) <= MAX_TEXT:
             self.insert_once(table, query, rows)
             return
         waiting = self.dialect.object_name(f"arriving_{token_hex(8)}")
         arriving = replace(table, relation=replace(table.relation, name=waiting))
-        name = self.qualified(arriving.relation)
         try:
             self.create_table(arriving)
-            for piece in in_pieces(f"({self.dialect.literals(row)})" for row in rows):
-                self.rows(f"insert into {name} values {piece}")
-            self.insert_once(table, f"select * from {name}", rows)
+            for statement in self.inserts(arriving.relation, rows):
+                self.rows(statement)
+            self.insert_once(table, f"select * from {self.qualified(arriving.relation)}", rows)
         finally:
             with suppress(LakeError):
-                self.rows(self.drop_sql("table", arriving.relation))
+                self.perform(self.dropping("table", arriving.relation))
 
     @final
     def create_table(self, table: Table, rows: Sequence[Row] = ()) -> None:
@@ -217,7 +250,7 @@ class StagedEngine(Engine):
     @final
     def create_view(self, view: Relation, select: str) -> None:
         """Create a view of the query, unless it exists."""
-        self._create(view, self.view_sql(view, select, replaces=False))
+        self._create(view, self.putting_view(ViewDefinition(view, select, replaces=False)))
 
     @final
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -250,32 +283,37 @@ class StagedEngine(Engine):
 
     @final
     def in_blocks(self, items: Sequence[T]) -> list[Sequence[T]]:
-        """Split quick statements, or what they are about, into groups of `block_size`."""
+        """Split quick actions, or what they are about, into groups of `block_size`."""
         size = self.block_size
         return [items[start : start + size] for start in range(0, len(items), size)]
 
     @final
+    def ran_as_one(self, actions: Sequence[Action]) -> bool:
+        """Try the actions as one `fused` statement, and say whether all of them are done."""
+        if fused := self.fused(actions):
+            with suppress(QueryError):
+                self.rows(fused)
+                return True
+        return False
+
+    @final
     def run_all(
-        self, statements: Sequence[str], alone: Callable[[str], R], first: Sequence[str] = ()
+        self, actions: Sequence[A], alone: Callable[[A], R], first: Sequence[str] = ()
     ) -> list[R]:
-        """Run statements that need no order and may run twice, in blocks that begin with `first`.
+        """Do actions that need no order and may be done twice, in blocks that begin with `first`.
 
         Those that can't be fused, or whose block fails, go to `alone`. Gives its results.
         """
 
-        def left_of(block: Sequence[str]) -> Sequence[str]:
-            if fused := self.fused([*first, *block]):
-                with suppress(QueryError):
-                    self.rows(fused)
-                    return ()
-            return block
+        def left_of(block: Sequence[A]) -> Sequence[A]:
+            return () if self.ran_as_one([*first, *block]) else block
 
-        return self.each(alone, chain(*self.each(left_of, self.in_blocks(statements))))
+        return self.each(alone, chain(*self.each(left_of, self.in_blocks(actions))))
 
-    def _create(self, relation: Relation, statement: str) -> None:
+    def _create(self, relation: Relation, creating: Action) -> None:
         """Create a table or view, and take it as no error if another writer has just done so."""
         try:
-            self.rows(statement)
+            self.perform(creating)
         except QueryError:
             if not self.exists(relation):
                 raise

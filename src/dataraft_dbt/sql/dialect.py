@@ -62,8 +62,6 @@ class Dialect:
     """Whether two quoted names that differ only in case name two tables."""
     has_text_lengths = True
     """Whether `varchar(10)` is another type than `varchar`."""
-    lacking_types: frozenset[str] = frozenset()
-    """The plain types of standard SQL that it has nothing like, which `doctor` doesn't try."""
     json: JsonSql | None = None
     """How to look inside a JSON value, if rules can."""
     has_except_all = True
@@ -100,8 +98,7 @@ class Dialect:
         return self.literal(when)
 
     def object_name(self, name: str) -> str:
-        """Give the name that the database gets for a table or view of ours, folded and cut as
-        needed.
+        """Fold and cut a name for a table or view of ours, as the database needs it.
 
         Names that differ by more than case stay apart.
         """
@@ -115,8 +112,8 @@ class Dialect:
         """Give the stored name that a name written without quotes stands for."""
         return folded(name)
 
-    def takes_column_name(self, name: str) -> bool:
-        """Say whether a table's column can have this name."""
+    def takes_column(self, name: str, kind: str = "int") -> bool:
+        """Say whether a table can have a column of this name and this plain, standard type."""
         return True
 
     def values(self, rows: Iterable[Row]) -> str:
@@ -140,9 +137,7 @@ class Dialect:
         return "".join(f" {word} {count}" for word, count in clauses if count is not None)
 
     def commenting(self, view: str, texts: Iterable[tuple[str, str]]) -> list[str]:
-        """Give the statements that set comments on a view's columns. The column "" is the view
-        itself.
-        """
+        """Give the statements that comment on a view's columns, where "" is the view itself."""
         return [
             f"comment on {f'column {view}.{self.quote(column)}' if column else f'view {view}'} "
             f"is {self.literal(text or None)}"
@@ -171,9 +166,7 @@ class Dialect:
     # Stored rows
 
     def hash_sums(self, table: str, fields: Sequence[Field]) -> str:
-        """Give a query of a table's row count, followed by whole numbers that sum its rows'
-        SHA-256s.
-        """
+        """Give a query of a table's row count, followed by the sums of its rows' SHA-256s."""
         hashes = f"select {self.row_hash(fields)} as h from {table}"
         return f"select count(*), {', '.join(self.sums_of_hashes('h'))} from ({hashes}) as hashed"
 
@@ -201,9 +194,7 @@ class Dialect:
         return f"{self.hash_method}:{hashlib.sha256(summary.encode()).hexdigest()}"
 
     def needs_its_text(self, field: Field) -> bool:
-        """Say whether a mirror must also store the column as text, since Arrow loses what a digest
-        sees.
-        """
+        """Say whether Arrow loses what a digest sees, so that a mirror must keep the text too."""
         return False
 
     def hashed_type(self, field: Field) -> str:
@@ -340,9 +331,7 @@ class Dialect:
         return {}
 
     def own_sql(self, sql: str) -> str:
-        """Rewrite a user's SQL in the engine's own dialect so that it avoids the engine's known
-        faults.
-        """
+        """Rewrite a user's SQL in the engine's own dialect, to avoid the engine's known faults."""
         return sql
 
     # For shared code. These are built on the methods above, and an engine leaves them alone.

@@ -90,8 +90,9 @@ class Committer(ABC):
         """
 
     def freeze(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Candidate]:
-        """Copy live relations from one consistent state. Each may share parts with the snapshot
-        beside it.
+        """Copy live relations from one consistent state.
+
+        Each comes with the earlier snapshot, if any, whose parts it may share.
         """
         candidates = []
         for (source, _), snapshot in zip(sources, self._copy(sources), strict=True):
@@ -107,15 +108,14 @@ class Committer(ABC):
         return candidates
 
     def load(self, file: PartFile) -> tuple[str, Measuring]:
-        """Load a mirror's file into a candidate's table. Gives its name, and a function that
-        measures it.
-        """
+        """Load a mirror's file into a candidate's table, and give its name and its `Measuring`."""
         table = self._load(file)
         return table, self._start_measuring(Relation(self._store, table))
 
     def stored_once(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
-        """Give candidates that have passed, each over the parts of the snapshot that it was frozen
-        beside, if only its digest could show that their rows are the same.
+        """Have each candidate that has passed use the earlier release's parts, if they are equal.
+
+        This is for engines on which only the digest shows that. The others share as they freeze.
         """
         return candidates
 
@@ -126,9 +126,7 @@ class Committer(ABC):
         )
 
     def rewrite(self, rewrites: Sequence[Rewrite]) -> list[tuple[Part, Part]]:
-        """Write each rewrite's table. Gives it both as a candidate, and as the part that it will
-        become.
-        """
+        """Write each rewrite's table, and describe it as a candidate and as the part it becomes."""
         made = self._rewrite(rewrites)
         measuring = [self._start_measuring(Relation(self._store, part.table)) for part in made]
         return [(p, sealed(p, *measure())) for p, measure in zip(made, measuring, strict=True)]
@@ -173,10 +171,10 @@ def altered(part: Part) -> LakeError:
     )
 
 
-def keeping(engine: Engine, store: str, candidate: str, name: str | None = None) -> str:
+def keeping(engine: Engine, store: str, candidate: str, name: str) -> str:
     """Give the statement that renames a candidate's table to its name as a part."""
     table = engine.qualified(Relation(store, candidate))
-    return f"alter table {table} rename to {engine.dialect.quote(name or part_name(candidate))}"
+    return f"alter table {table} rename to {engine.dialect.quote(name)}"
 
 
 def inserting(engine: Engine, table: Table, rows: Sequence[Row]) -> str:

@@ -47,9 +47,7 @@ class _Sharing:
         self._layout = Layout(freezer.dialect, previous, freezer.database)
 
     def snapshot(self) -> Snapshot | None:
-        """Give the candidate's snapshot, or None where a full copy is better or is alone sure to be
-        right.
-        """
+        """Give the candidate's snapshot, or None where a full copy is better or safer."""
         freezer, live, previous = self._freezer, self._live, self._previous
         if not self._can_compare():
             return None
@@ -91,9 +89,7 @@ class _Sharing:
         )
 
     def _constant_columns(self) -> tuple[str, list[Field]]:
-        """Find the columns in which all live rows have one new value. Also gives a table with that
-        row.
-        """
+        """Give a table of the first live row, and the columns in which all have one new value."""
         live, same = self._live, self._dialect.same_row
         columns = self._dialect.quote_all(field.name for field in live.fields)
         rows = f"select {columns} from {live.rows.table} as t"

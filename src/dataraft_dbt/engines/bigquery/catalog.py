@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from urllib.parse import quote
 from dataraft_dbt.engines.bigquery.session import Session
 from dataraft_dbt.engines.errors import Collision, NotFound, QueryError
 from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.staged import ViewDefinition
 from dataraft_dbt.errors import LakeError
 
 Resource = dict[str, Any]
@@ -65,19 +66,18 @@ class Catalog:
         policy = self._session.api("POST", f"{self._path(relation)}:getIamPolicy", {})
         return {one["role"]: one.get("members", []) for one in policy.get("bindings", ())}
 
-    def put_view(
-        self, view: Relation, query: str, comments: Mapping[str, str], *, replaces: bool
-    ) -> None:
+    def put_view(self, definition: ViewDefinition) -> None:
         """Create a view that never expires, or give one another query in place.
 
         It stays the same resource, so it keeps its grants, labels and tags.
         """
+        view, comments = definition.relation, definition.comments
         api, path = self._session.api, self._path(view)
         wanted = {
-            "view": {"query": query, "useLegacySql": False},
+            "view": {"query": definition.query, "useLegacySql": False},
             "description": comments.get("", "")[:_LONGEST_COMMENT] or None,
         }
-        if replaces and (old := self.find(view)):
+        if definition.replaces and (old := self.find(view)):
             made = api("PATCH", path, wanted | {"expirationTime": None}, old["etag"])
         else:
             name = self._reference(view.schema) | {"tableId": view.name}

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from dataraft_dbt.engines.bigquery.types import BIGNUMERIC, NUMERIC, in_common_names, spelled
-from dataraft_dbt.engines.names import split_for_shortening
+from dataraft_dbt.engines.names import fitted
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.sql.dialect import EQUAL_IS_IDENTICAL, Dialect
 from dataraft_dbt.sql.patterns import to_re2
@@ -56,11 +56,7 @@ class BigQueryDialect(Dialect):
         return in_utc if kind.name == "timestamptz" else plain
 
     def object_name(self, name: str) -> str:
-        """Fold a name to lower case, and replace a long one, or one that a table can't have."""
-        if re.fullmatch(r"[\w-]{1,250}", name):
-            return name.lower()
-        stem, ending = split_for_shortening(name.lower())
-        return re.sub(r"[^\w-]+", "_", stem)[:200] + ending
+        return fitted(name, r"[\w-]{1,250}")
 
     def schema_name(self, name: str) -> str:
         """Name a dataset without a leading underscore, for which BigQuery would hide it."""
@@ -74,7 +70,7 @@ class BigQueryDialect(Dialect):
     def unquoted(self, name: str) -> str:
         return name
 
-    def takes_column_name(self, name: str) -> bool:
+    def takes_column(self, name: str, kind: str = "int") -> bool:
         return not re.search(r'[!"$()*,./;?@\[\\\]^`{}~]', name)
 
     def rows_literal(self, rows: Iterable[Row], names: Sequence[str]) -> str:

@@ -17,14 +17,15 @@ from dataraft_dbt.engines.bigquery.connection import job_settings, log_in, profi
 from dataraft_dbt.engines.bigquery.dialect import BigQueryDialect
 from dataraft_dbt.engines.bigquery.freezer import Freezer
 from dataraft_dbt.engines.bigquery.grants import BigQueryGrants
-from dataraft_dbt.engines.bigquery.partitions import all_partitions, create_like, layout_of
-from dataraft_dbt.engines.bigquery.session import Call, Session
+from dataraft_dbt.engines.bigquery.partitions import all_partitions, create_like, key_of, layout_of
+from dataraft_dbt.engines.bigquery.session import Session
 from dataraft_dbt.engines.bigquery.types import fields_of
 from dataraft_dbt.engines.errors import Collision, Forbidden, NotFound, QueryError
 from dataraft_dbt.engines.location import Location, Profile
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.registry import BIGQUERY
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table, View
+from dataraft_dbt.engines.staged import Action, ViewDefinition
 from dataraft_dbt.engines.warehouse import Warehouse
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.sql.types import Field
@@ -143,46 +144,32 @@ class BigQueryEngine(Warehouse[Session]):
         )
         return (note,) if source in self._freezer.late else ()
 
-    def fields_if_reusable(
-        self, parts: Mapping[Relation, Relation]
-    ) -> dict[Relation, tuple[Field, ...]]:
-        """Give the columns of each part that is a snapshot without expiry or policies, and has its
-        candidate's collations, partitions and clustering.
+    def is_reusable(self, part: Relation, candidate: Relation) -> bool:
+        """Say whether a part is a snapshot without expiry or policies, and stored as the candidate.
+
+        That takes the same collations, partitions, clustering and encryption key.
         """
-
-        def is_fit(part: Relation) -> bool:
-            old, new = self.catalog.table(part), self.catalog.table(parts[part])
-            is_lasting = old["type"] == "SNAPSHOT" and not old.get("expirationTime")
-            is_alike = old["schema"] == new["schema"] and layout_of(old) == layout_of(new)
-            return is_lasting and is_alike and not self.catalog.row_policies(part)
-
-        fit = zip(parts, self.each(is_fit, parts), strict=True)
-        return super().fields_if_reusable({part: parts[part] for part, is_so in fit if is_so})
+        tables = self.catalog.table(part), self.catalog.table(candidate)
+        old, new = ((table["schema"], layout_of(table), key_of(table)) for table in tables)
+        is_lasting = tables[0]["type"] == "SNAPSHOT" and not tables[0].get("expirationTime")
+        return is_lasting and old == new and not self.catalog.row_policies(part)
 
     def lasting_copy_sql(self, candidate: Relation, part: Relation) -> str:
         """Give the statement that takes a snapshot of a candidate, which no one can write to."""
         return f"create snapshot table {self.qualified(part)} clone {self.qualified(candidate)}"
 
-    def view_sql(
-        self,
-        view: Relation,
-        query: str,
-        columns: Sequence[str] = (),
-        comments: Mapping[str, str] | None = None,
-        *,
-        replaces: bool = True,
-    ) -> str:
+    def putting_view(self, view: ViewDefinition) -> Action:
+        """Give a call of the API, since CREATE OR REPLACE would drop the view's grants."""
+        schema = view.relation.schema
         # The ledger's views name no project, and BigQuery's must.
-        unqualified = rf" {re.escape(self.dialect.quote(view.schema))}(?=\.`\w+`(?!\.))"
-        query = re.sub(unqualified, f" {self.qualified_schema(view.schema)}", query)
-        put = partial(self.catalog.put_view, view, query, comments or {}, replaces=replaces)
-        return Call(super().view_sql(view, query, replaces=replaces), put)
+        unqualified = rf" {re.escape(self.dialect.quote(schema))}(?=\.`\w+`(?!\.))"
+        query = re.sub(unqualified, f" {self.qualified_schema(schema)}", view.query)
+        return partial(self.catalog.put_view, replace(view, query=query))
 
-    def drop_sql(self, kind: str, relation: Relation) -> str:
-        statement = super().drop_sql(kind, relation)
+    def dropping(self, kind: str, relation: Relation) -> Action:
         if kind == "view":
-            return statement
-        return Call(statement, partial(self.catalog.delete, relation))
+            return super().dropping(kind, relation)
+        return partial(self.catalog.delete, relation)
 
     def rename_sql(self, kind: str, old: Relation, new: Relation) -> str:
         return f"alter {kind} {self.qualified(old)} rename to {self.dialect.quote(new.name)}"

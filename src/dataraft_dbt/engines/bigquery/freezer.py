@@ -13,7 +13,8 @@ from dataraft_dbt.engines.bigquery import policies
 from dataraft_dbt.engines.bigquery.catalog import Catalog, Resource
 from dataraft_dbt.engines.bigquery.partitions import all_partitions, create_like, partitioning_of
 from dataraft_dbt.engines.bigquery.session import Session
-from dataraft_dbt.engines.errors import Forbidden, QueryError, differs_by_reader, unreadable
+from dataraft_dbt.engines.errors import Forbidden, QueryError, unreadable
+from dataraft_dbt.engines.policies import require_no_faults
 from dataraft_dbt.engines.relations import Part, Relation, Snapshot, copied
 from dataraft_dbt.engines.staged import StagedEngine
 from dataraft_dbt.errors import LakeError
@@ -48,8 +49,7 @@ class Freezer:
     def cleared(self, sources: Sequence[Relation]) -> list[Live]:
         """Look the sources up, and refuse them if a policy guards any."""
         found = self._engine.each(self._looked_up, sources)
-        if faults := [fault for _, of_one in found for fault in of_one]:
-            raise differs_by_reader(faults)
+        require_no_faults(fault for _, faults in found for fault in faults)
         return [live for live, _ in found]
 
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
@@ -115,18 +115,8 @@ class Freezer:
 
     def _cloned(self, resource: Resource, source: str, table: str) -> bool:
         """Clone a table, unless it is unfit or has too many clones, and say whether that worked."""
-        if any(map(resource.get, _UNFIT_TO_CLONE)):
+        if any(map(resource.get, _UNFIT_TO_CLONE)) or self._may_end_a_chain(resource):
             return False
-        # A chain of clones may have three links, and a release takes two.
-        if base := resource.get("cloneDefinition", {}).get("baseTableReference"):
-            origin = Relation(base["datasetId"], base["tableId"], base["projectId"])
-            try:
-                if {"cloneDefinition", "snapshotDefinition"} & {
-                    *(self._catalog.find(origin) or ())
-                }:
-                    return False
-            except Forbidden:
-                return False
         try:
             self._session.run(f"create table {table} clone {source}")
         except QueryError as error:
@@ -134,6 +124,20 @@ class Freezer:
                 raise
             return False
         return True
+
+    def _may_end_a_chain(self, table: Resource) -> bool:
+        """Say whether a table may be a clone of a clone or of a snapshot.
+
+        A chain of them may have three links, and a release takes two.
+        """
+        if not (base := table.get("cloneDefinition", {}).get("baseTableReference")):
+            return False
+        origin = Relation(base["datasetId"], base["tableId"], base["projectId"])
+        try:
+            found = self._catalog.find(origin) or {}
+        except Forbidden:
+            return True
+        return "cloneDefinition" in found or "snapshotDefinition" in found
 
     def _lift_limits(self, clone: str, source: Resource) -> None:
         """Take from a clone the expiry and the required filter that it has from its source."""

@@ -11,12 +11,13 @@ from dataraft_dbt.engines.errors import NotFound
 from dataraft_dbt.engines.grants import StagedGrants
 from dataraft_dbt.engines.names import short_hash
 from dataraft_dbt.engines.relations import Access, Change, Privilege, Relation
-from dataraft_dbt.engines.staged import StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine, ViewDefinition
 from dataraft_dbt.errors import ConfigError
 
 VIEWER = "roles/bigquery.dataViewer"
 _BY_ADDRESS = ("user", "group", "serviceAccount", "domain")
 _EVERYONE = ("allUsers", "allAuthenticatedUsers")
+_GROUPS = ("group:", "principalSet:")
 _PRINCIPAL = re.compile(r"principal(Set)?://\S+")
 
 
@@ -69,7 +70,7 @@ class BigQueryGrants(StagedGrants):
         return set()  # what a dataset or the project grants can't be revoked on a view
 
     def is_member(self, column: str) -> str:
-        """Give a condition on the reader's address, and on `own_groups`, which views get below."""
+        """Give a condition on the reader's address, and on `own_groups` from `admit_readers`."""
         user = "lower(session_user())"
         names = [f"'user:' || {user}", f"'serviceAccount:' || {user}", *map(repr, _EVERYONE)]
         names.append("session_user()")  # that of a federated user is its principal
@@ -90,11 +91,9 @@ class BigQueryGrants(StagedGrants):
                 groups = engine.qualified(_groups_beside(view))
                 engine.rows(f"create table if not exists {groups} (principal string)")
                 query = f"with own_groups as (select * from {groups}) select * from ({query})"
-            engine.rows(engine.view_sql(view, query))
+            engine.perform(engine.putting_view(ViewDefinition(view, query)))
         for one in change.access.grant:
-            if one.relation.name == "hidden_assets" and one.role.startswith(
-                ("group", "principalS")
-            ):
+            if one.relation.name == "hidden_assets" and one.role.startswith(_GROUPS):
                 self._add_group(_groups_beside(one.relation), one.role)
         for statement in self.statements(change.access):
             with suppress(NotFound):  # the relation has been dropped

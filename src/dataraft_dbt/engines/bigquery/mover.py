@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from dataraft_dbt.engines.bigquery.engine import BigQueryEngine
 from dataraft_dbt.engines.bigquery.grants import VIEWER
 from dataraft_dbt.engines.bigquery.partitions import all_partitions
@@ -30,9 +32,10 @@ class BigQueryMover(Mover[BigQueryEngine]):
         catalog, kind, faults = self._engine.catalog, self.kind_of(relation), []
         if kind not in ("table", "view"):
             faults.append(f"BigQuery can't rename this {kind}. Make the model a table first.")
-        if "streamingBuffer" in catalog.table(relation):
+        table = catalog.table(relation)
+        if "streamingBuffer" in table:
             faults.append(_STREAMING)
-        if "tableConstraints" in catalog.table(relation):
+        if "tableConstraints" in table:
             faults.append(
                 "BigQuery can't rename a table with a primary or foreign key. Drop those."
             )
@@ -58,13 +61,6 @@ class BigQueryMover(Mover[BigQueryEngine]):
     def create_schema(self, name: str, like: Relation) -> None:
         self._engine.catalog.create_dataset(name, like, is_private=False)
 
-    def swap(self, name: Relation, successor: Relation, kept: Relation) -> None:
-        aside = []
-        if self._engine.exists(name):
-            self.pass_on(name, successor)
-            aside = self._renaming(name, kept)
-        self._engine.execute(";\n".join([*aside, *self._renaming(successor, name)]))
-
     def pass_on(self, old: Relation, new: Relation) -> None:
         for statement in self._granting(old, str(self.kind_of(new)), new):
             self._engine.execute(statement)
@@ -75,6 +71,9 @@ class BigQueryMover(Mover[BigQueryEngine]):
             return [engine.rename_sql("table", old, new)]
         creating = f"create view {engine.qualified(new)} as {query.rstrip().rstrip(';')}\n"
         return [creating, *self._granting(old, "view", new), engine.drop_sql("view", old)]
+
+    def _run_together(self, statements: Sequence[str]) -> None:
+        self._engine.execute(";\n".join(statements))
 
     def _granting(self, old: Relation, kind: str, new: Relation) -> list[str]:
         """Give the statements that grant `new` as `old` is. Who could write may now only read."""

@@ -1,4 +1,4 @@
-"""How a table is partitioned and clustered, as SQL."""
+"""How a table is partitioned, clustered and encrypted, and a new table that is stored alike."""
 
 from __future__ import annotations
 
@@ -45,14 +45,19 @@ def layout_of(table: Resource) -> str:
     return clauses
 
 
+def key_of(table: Resource) -> str:
+    """Name the customer's key that encrypts a table, without its version. Empty if none does."""
+    key: str = table.get("encryptionConfiguration", {}).get("kmsKeyName", "")
+    return key.partition("/cryptoKeyVersions/")[0]
+
+
 def create_like(session: Session, table: str, query: str, like: Resource) -> None:
     """Create a table of a query's rows, with the layout and the encryption key of another."""
-    key = like.get("encryptionConfiguration", {}).get("kmsKeyName", "")
-    key = key.partition("/cryptoKeyVersions/")[0]
+    key = key_of(like)
     options = f" options (kms_key_name = {_DIALECT.literal(key)})" if key else ""
     try:
         session.run(f"create table {table}{layout_of(like)}{options} as {query}")
-    except QueryError as error:  # a table may have more than one job may write
+    except QueryError as error:  # a table may have more partitions than one job may write
         if "Too many partitions" not in error.text:
             raise
         clustering = layout_of({k: v for k, v in like.items() if "Partitioning" not in k})

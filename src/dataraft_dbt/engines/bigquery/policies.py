@@ -8,47 +8,45 @@ from typing import Any
 
 from dataraft_dbt.engines.bigquery.catalog import Catalog, Resource
 from dataraft_dbt.engines.errors import Forbidden
+from dataraft_dbt.engines.policies import calls_in, faults_beneath, subject
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import PublicationRefused
 
 _MOST_LISTED = 50  # of the tables that a query reads
-_ABOUT_THE_READER = re.compile(r"(?i)\b(session_user|secure_context)\s*\(")
+_ABOUT_THE_READER = ("session_user", "secure_context")
 
 
 def faults_of(catalog: Catalog, source: Relation, tables: dict[Relation, Resource]) -> list[str]:
     """Describe each policy on the `tables`, which are those that reading the source reads."""
     if len(tables) >= _MOST_LISTED:
         raise unsure(source, f"BigQuery lists only {_MOST_LISTED} of the tables that it reads")
-    faults = calls_about_the_reader(catalog, source, tables[source])
+    faults = _calls_about_the_reader(catalog, source, tables[source])
     for name, table in tables.items():
-        subject = str(source) if name == source else f"{source} reads {name}, which"
-        guarded = guarded_columns(table.get("schema", {}).get("fields", ()))
-        faults += [f"{subject} has a policy tag or a data policy on {one}" for one in guarded]
+        it = subject(source, name)
+        guarded = _guarded_columns(table.get("schema", {}).get("fields", ()))
+        faults += [f"{it} has a policy tag or a data policy on {one}" for one in guarded]
         try:
             if "VIEW" not in table["type"] and catalog.row_policies(name):
-                faults.append(f"{subject} has a row access policy")
+                faults.append(f"{it} has a row access policy")
         except Forbidden:
             need = f"this account lacks bigquery.rowAccessPolicies.list on {name}"
             raise unsure(source, need) from None
     return faults
 
 
-def calls_about_the_reader(catalog: Catalog, source: Relation, resource: Resource) -> list[str]:
+def _calls_about_the_reader(catalog: Catalog, source: Relation, resource: Resource) -> list[str]:
     """Describe each view that asks who reads it, be it the source or one that the source reads."""
-    faults, waiting, seen = [], [(source, resource)], {source}
-    while waiting:
-        name, found = waiting.pop()
+
+    def inspect(name: Relation) -> tuple[list[str], set[Relation]]:
+        try:
+            found = resource if name == source else catalog.find(name) or {}
+        except Forbidden:
+            raise unsure(source, f"this account may not look at {name}") from None
         query = found.get("view", {}).get("query", "")
-        if call := _ABOUT_THE_READER.search(query):
-            subject = str(source) if name == source else f"{source} reads {name}, which"
-            faults.append(f"{subject} calls {call[1].lower()}()")
-        for read in sorted(_named_in(query, source, name.database) - seen, key=str):
-            seen.add(read)
-            try:
-                waiting.append((read, catalog.find(read) or {}))
-            except Forbidden:
-                raise unsure(source, f"this account may not look at {read}") from None
-    return faults
+        calls = calls_in(query, "bigquery", _ABOUT_THE_READER)
+        return calls, _named_in(query, source, name.database)
+
+    return faults_beneath(source, inspect)
 
 
 def _named_in(query: str, source: Relation, project: str | None) -> set[Relation]:
@@ -66,13 +64,14 @@ def _named_in(query: str, source: Relation, project: str | None) -> set[Relation
     return {Relation(one.db, one.name, one.catalog or project) for one in plain}
 
 
-def guarded_columns(columns: Iterable[dict[str, Any]]) -> Iterator[str]:
+def _guarded_columns(columns: Iterable[dict[str, Any]]) -> Iterator[str]:
     """Name the columns, at any depth, that have a policy tag or a data policy."""
     for column in columns:
         has_tag = column.get("policyTags", {}).get("names")
         if has_tag or column.get("dataPolicies") or column.get("dataGovernanceTagsInfo"):
             yield column["name"]
-        yield from (f"{column['name']}.{one}" for one in guarded_columns(column.get("fields", ())))
+        for member in _guarded_columns(column.get("fields", ())):
+            yield f"{column['name']}.{member}"
 
 
 def unsure(source: Relation, cause: str) -> PublicationRefused:

@@ -52,20 +52,6 @@ _ABOUT_THE_SQL = re.compile(
 _RIVAL = re.compile(r"(Query error: )?(Transaction is aborted|Could not serialize access)")
 
 
-class Call(str):
-    """A change that only the API makes rightly, in the place of a statement.
-
-    Its text is the nearest SQL, for messages. `Session.run` calls `make`, and sends no job.
-    """
-
-    make: Callable[[], object]
-
-    def __new__(cls, text: str, make: Callable[[], object]) -> Call:
-        call = super().__new__(cls, text)
-        call.make = make
-        return call
-
-
 class Session:
     """Runs our jobs on a client. Threads may share it.
 
@@ -83,9 +69,6 @@ class Session:
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a statement or a script, and give its rows."""
-        if isinstance(sql, Call):
-            sql.make()
-            return []
         with self.result(sql) as rows:
             return [tuple(row) for row in rows]
 

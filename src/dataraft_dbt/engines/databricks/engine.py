@@ -6,19 +6,16 @@ import re
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 
-from dataraft_dbt.engines.databricks import connection
+from dataraft_dbt.engines.databricks import connection, policies
 from dataraft_dbt.engines.databricks.connection import DatabricksClient, Login, pinned_for
 from dataraft_dbt.engines.databricks.dialect import DatabricksDialect
 from dataraft_dbt.engines.databricks.grants import DatabricksGrants
-from dataraft_dbt.engines.databricks.policies import guards_on
 from dataraft_dbt.engines.errors import Forbidden
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.registry import DATABRICKS
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table
-from dataraft_dbt.engines.spark import policies
 from dataraft_dbt.engines.spark.freezer import SparkFreezer
 from dataraft_dbt.engines.spark.session import BorrowedSession, Session, rows_of
 from dataraft_dbt.engines.spark.sql_engine import SparkSqlEngine
@@ -49,7 +46,7 @@ class DatabricksEngine(SparkSqlEngine):
             self._login = Login(profile.settings)
             pinned = pinned_for(profile.settings["http_path"])
             self._pinned = Session(partial(self._login.open, profile.settings, pinned))
-            self._like_dbts = Session(partial(self._login.open, profile.settings, {}))
+            self._like_dbts = self._session_like_dbts(profile.settings)
         else:
             client, turn = DatabricksClient(location, self.label), threading.Lock()
             pinned = pinned_for(cast(Any, location).session.http_path)
@@ -70,27 +67,17 @@ class DatabricksEngine(SparkSqlEngine):
     def locate(self, built: Relation) -> Relation | None:
         return super().locate(built) or built  # a session reaches all its metastore's catalogs
 
-    def learn_dbt_session(
-        self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
-    ) -> None:
-        super().learn_dbt_session(project, profile, hooks)
-        if profile and self.is_ours:
-            self._like_dbts.close()
-            self._like_dbts = Session(partial(self._login.open, profile, {}))
+    def _session_like_dbts(self, profile: Mapping[str, Any]) -> Session:
+        return Session(partial(self._login.open, profile, {}))
 
-    def require_no_policy(self, sources: Sequence[Relation]) -> None:
-        policies.require_none(
-            self, sources, lambda table, found: guards_on(self, table, found.kind)
-        )
+    def guards_on(self, relation: Relation, kind: str) -> list[str]:
+        return policies.guards_on(self, relation, kind)
 
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
         return _DeltaFreezer(self, self._like_dbts).freeze(sources, targets)
 
-    def fields_if_reusable(
-        self, parts: Mapping[Relation, Relation]
-    ) -> dict[Relation, tuple[Field, ...]]:
-        guards = zip(parts, self.each(partial(guards_on, self), parts), strict=True)
-        return super().fields_if_reusable({part: parts[part] for part, its in guards if not its})
+    def is_reusable(self, part: Relation, candidate: Relation) -> bool:
+        return not self.guards_on(part, "table") and super().is_reusable(part, candidate)
 
     def table_options(self, fields: Sequence[Field], like: Relation | None) -> str:
         # A table can be clustered only by columns that have statistics.
@@ -123,7 +110,7 @@ class _DeltaFreezer(SparkFreezer):
     """Makes candidates from Delta's versions."""
 
     def version_of(self, source: Relation) -> Version | None:
-        found, name = self._engine.description(source), self._engine.qualified(source)
+        found, name = self._engine.inspected(source), self._engine.qualified(source)
         if not (found and found.kind == "table" and found.details.get("Provider") == "delta"):
             return None
         [(_, table_id, *_)] = self._session.run(f"describe detail {name}")

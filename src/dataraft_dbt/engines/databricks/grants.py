@@ -11,7 +11,7 @@ from dataraft_dbt.engines.errors import Forbidden, NotFound
 from dataraft_dbt.engines.grants import StagedGrants
 from dataraft_dbt.engines.relations import Access, Change, Privilege, Relation
 from dataraft_dbt.engines.spark.session import NoSuchPrincipal
-from dataraft_dbt.engines.staged import StagedEngine
+from dataraft_dbt.engines.staged import StagedEngine, ViewDefinition
 from dataraft_dbt.errors import LakeError
 
 _READING, _USING = ("SELECT", "ALL PRIVILEGES"), ("USE SCHEMA", "ALL PRIVILEGES")
@@ -83,7 +83,7 @@ class DatabricksGrants(StagedGrants):
             self._require_closed(store)
         engine.each(self._open_schema, sorted({(one.relation.schema, one.role) for one in needs}))
         for view, query in change.access.views.items():
-            engine.rows(engine.view_sql(view, query))
+            engine.perform(engine.putting_view(ViewDefinition(view, query)))
         self._run(self.statements(Access(revoke=change.access.revoke)))
         self._run(self.statements(Access(grant=change.access.grant)))
 

@@ -7,7 +7,7 @@ from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.staged import StagedEngine
 
 
-def guards_on(engine: StagedEngine, table: Relation, kind: str = "table") -> list[str]:
+def guards_on(engine: StagedEngine, table: Relation, kind: str) -> list[str]:
     """List a relation's filters, masks and policies, each as the end of a sentence about it."""
     catalog, dialect = (table.database or engine.database).lower(), engine.dialect
     if catalog == "hive_metastore":  # which has none of these
@@ -30,15 +30,10 @@ def guards_on(engine: StagedEngine, table: Relation, kind: str = "table") -> lis
         return guards  # only the newest runtimes have policies on views
     # A copy is under its catalog's policies too, but it lacks the tags that they go by.
     in_schema = f"where schema_name = {schema}"
+    on_table = f"{in_schema} and table_name = {name}"
+    levels = {"catalog": "", "schema": in_schema, "table": on_table, "column": on_table}
     tags = " union all ".join(
-        [
-            f"select 1 from {listings}.catalog_tags",
-            f"select 1 from {listings}.schema_tags {in_schema}",
-        ]
-        + [
-            f"select 1 from {listings}.{level}_tags {in_schema} and table_name = {name}"
-            for level in ("table", "column")
-        ]
+        f"select 1 from {listings}.{level}_tags {where}" for level, where in levels.items()
     )
     for policy, effect, _, on_schema, *_ in listed:
         is_hiding = "GRANT" not in effect.upper()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from dataraft_dbt.engines.errors import differs_by_reader
+from dataraft_dbt.engines.policies import require_no_faults, subject
 from dataraft_dbt.engines.postgres.catalog import RELATIONS
 from dataraft_dbt.engines.postgres.session import Session
 from dataraft_dbt.engines.relations import Relation
@@ -54,13 +54,11 @@ def require_none(session: Session, sources: Sequence[Relation]) -> None:
     for schema, name, read, has_policy, provider, query in session.rows(
         _READ.format(relations=RELATIONS, wanted=wanted)
     ):
-        model = f"{schema}.{name}"
-        subject = model if read == model else f"{model} reads {read}, which"
+        it = subject(f"{schema}.{name}", read)
         if has_policy:
-            faults.append(f"{subject} has row-level security")
+            faults.append(f"{it} has row-level security")
         if provider:
-            faults.append(f"{subject} has a security label of {provider} on a column")
+            faults.append(f"{it} has a security label of {provider} on a column")
         if asking := _WHO_READS.search(_QUOTED.sub("", query)) or _OWN_SETTING.search(query):
-            faults.append(f"{subject} depends on who reads it, through {asking[1].lower()}")
-    if faults:
-        raise differs_by_reader(faults)
+            faults.append(f"{it} depends on who reads it, through {asking[1].lower()}")
+    require_no_faults(faults)

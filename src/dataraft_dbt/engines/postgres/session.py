@@ -231,8 +231,9 @@ class Session:
                 self.connection.autocommit = False
 
     def patiently(self, step: Callable[[], None], holder: str, locks: str) -> None:
-        """Run a step that needs locks in short tries, since others queue behind us
-        while we wait. The other arguments are those of `busy`.
+        """Run a step that needs locks in short tries, since others queue behind our wait.
+
+        The other arguments are those of `busy`.
         """
         deadline, wait = time.monotonic() + self.timeout, _FIRST_WAIT
         while True:

@@ -16,10 +16,12 @@ _TAG = re.compile(r"(?i)\btag\s*\([^()]*=")
 
 
 class Definition:
-    """Attributes:
-    heading: The text before the query, if there is one, with quoted names and texts blanked.
-    query: The text after AS, or none.
-    kind: The words up to TABLE or VIEW, such as `transient`, `table`.
+    """The CREATE statement of a table or view, taken apart.
+
+    Attributes:
+        heading: The text before any query, with quoted names and texts blanked.
+        query: The text after AS, which is empty for a plain table.
+        kind: The words up to TABLE or VIEW, such as `transient`, `table`.
     """
 
     def __init__(self, text: str) -> None:

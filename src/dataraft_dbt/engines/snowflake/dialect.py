@@ -62,27 +62,6 @@ class SnowflakeDialect(Dialect):
             return super().paging(limit, offset)
         return f" limit {self.literal(limit)} offset {offset}"  # a limit of NULL is none
 
-    def view_heading(
-        self,
-        view: str,
-        columns: Sequence[str],
-        comments: Mapping[str, str],
-        *,
-        replaces: bool,
-        copies_tags: bool = False,
-    ) -> str:
-        """Give what follows CREATE VIEW: the name, the columns, the comments and what to copy.
-
-        COPY GRANTS is an error without OR REPLACE.
-        """
-        listed = ", ".join(
-            self.quote(c) + (f" comment {self.literal(comments[c])}" if c in comments else "")
-            for c in columns
-        )
-        comment = f" comment = {self.literal(comments[''])}" if "" in comments else ""
-        copied = " copy grants copy tags" if copies_tags else " copy grants"
-        return f"{view} ({listed}){copied if replaces else ''}{comment}"
-
     def commenting(self, view: str, texts: Iterable[tuple[str, str]]) -> list[str]:
         return []
 

@@ -26,6 +26,7 @@ from dataraft_dbt.engines.snowflake.grants import SnowflakeGrants
 from dataraft_dbt.engines.snowflake.login_cache import Login
 from dataraft_dbt.engines.snowflake.session import PINNED, Session, block
 from dataraft_dbt.engines.snowflake.view_attachments import Safeguards, safeguards_of
+from dataraft_dbt.engines.staged import Action, ViewDefinition
 from dataraft_dbt.engines.warehouse import Warehouse, pattern_of_tokens
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.text import Row
@@ -173,27 +174,22 @@ class SnowflakeEngine(Warehouse[Session]):
     def prepare_replacing(self, views: Mapping[Relation, Relation]) -> None:
         self._safeguards |= safeguards_of(self, self._pinned, views)
 
-    def view_sql(
-        self,
-        view: Relation,
-        query: str,
-        columns: Sequence[str] = (),
-        comments: Mapping[str, str] | None = None,
-        *,
-        replaces: bool = True,
-    ) -> str:
-        if not columns:
-            return super().view_sql(view, query, replaces=replaces)
-        kept = self._safeguards.get(view, Safeguards())
-        heading = self.dialect.view_heading(
-            self.qualified(view),
-            columns,
-            comments or {},
-            replaces=replaces,
-            copies_tags=kept.has_tags,
+    def view_sql(self, view: ViewDefinition) -> str:
+        if not view.columns:
+            return super().view_sql(view)
+        kept = self._safeguards.get(view.relation, Safeguards())
+        texts = {column: self.dialect.literal(text) for column, text in view.comments.items()}
+        columns = ", ".join(
+            self.dialect.quote(name) + (f" comment {texts[name]}" if name in texts else "")
+            for name in view.columns
         )
-        verb = "create or replace" if replaces else "create"
-        return f"{verb} {'secure view' if kept.is_secure else 'view'} {heading} as {query}"
+        heading = f"{self.qualified(view.relation)} ({columns})"
+        if view.replaces:  # COPY GRANTS is an error without OR REPLACE
+            heading += " copy grants copy tags" if kept.has_tags else " copy grants"
+        if "" in texts:
+            heading += f" comment = {texts['']}"
+        verb = "create or replace" if view.replaces else "create"
+        return f"{verb} {'secure view' if kept.is_secure else 'view'} {heading} as {view.query}"
 
     def load(self, table: Relation, file: PartFile) -> None:
         from dataraft_dbt.engines.snowflake.arrow import loading
@@ -204,8 +200,9 @@ class SnowflakeEngine(Warehouse[Session]):
     def insert_once(self, table: Table, query: str, rows: Sequence[Row]) -> None:
         commit.insert_once(self, self._pinned, table, query, rows)
 
-    def fused(self, statements: Sequence[str]) -> str | None:
-        if not 1 < len(statements) <= _MOST_FUSED:
+    def fused(self, actions: Sequence[Action]) -> str | None:
+        statements = [action for action in actions if isinstance(action, str)]
+        if not 1 < len(statements) == len(actions) <= _MOST_FUSED:
             return None
         return f"execute immediate {self.dialect.literal(block(statements))}"
 

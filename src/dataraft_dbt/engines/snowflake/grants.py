@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from dataraft_dbt.engines.errors import Forbidden, NotFound, QueryError
+from dataraft_dbt.engines.errors import Forbidden, NotFound
 from dataraft_dbt.engines.grants import StagedGrants
 from dataraft_dbt.engines.relations import Access, Change, Privilege, Relation
 from dataraft_dbt.engines.snowflake.session import Session
@@ -80,16 +80,14 @@ class SnowflakeGrants(StagedGrants):
 
         A schema that isn't among the `existing` may have been dropped, as a layer can be.
         """
-        statements = {
-            (
-                schema,
-                role,
-            ): f"grant usage on schema {self._schema(schema)} to role {self._quote(role)}"
-            for schema, role in ((one.relation.schema, one.role) for one in needs)
-        }
-        if self._ran_as_one(list(statements.values())):
+        pairs = dict.fromkeys((one.relation.schema, one.role) for one in needs)
+        statements = [
+            f"grant usage on schema {self._schema(schema)} to role {self._quote(role)}"
+            for schema, role in pairs
+        ]
+        if self._engine.ran_as_one(statements):
             return
-        for (schema, role), statement in statements.items():
+        for (schema, role), statement in zip(pairs, statements, strict=True):
             try:
                 self._engine.rows(statement)
             except NotFound:
@@ -124,14 +122,6 @@ class SnowflakeGrants(StagedGrants):
                 self._engine.rows(statement)
 
         self._engine.run_all(statements, run)
-
-    def _ran_as_one(self, statements: Sequence[str]) -> bool:
-        """Try to run all the statements as one block, and say whether that succeeded."""
-        if fused := self._engine.fused(statements):
-            with suppress(QueryError):
-                self._engine.rows(fused)
-                return True
-        return False
 
     def _granting(self, privileges: Iterable[Privilege]) -> list[str]:
         """Give the GRANT statement for each privilege."""

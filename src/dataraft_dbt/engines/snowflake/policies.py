@@ -13,6 +13,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from dataraft_dbt.engines.errors import QueryError, unreadable
+from dataraft_dbt.engines.policies import calls_in, require_no_faults, subject
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.engines.snowflake.ddl import Definition, relations_in
 from dataraft_dbt.engines.snowflake.session import Session
@@ -26,6 +27,10 @@ _SHARED = ("IMPORTED DATABASE", "APPLICATION")
 _TO_SEE_POLICIES = tuple(
     f"APPLY {kind} POLICY"
     for kind in ("MASKING", "ROW ACCESS", "PROJECTION", "AGGREGATION", "JOIN")
+)
+_ABOUT_THE_READER = (
+    *("current_user", "current_role", "current_available_roles", "current_secondary_roles"),
+    *("is_role_in_session", "is_database_role_in_session", "sys_context"),
 )
 
 Tag = tuple[str, str, str]
@@ -116,6 +121,9 @@ class Inspector:
             if one.definition.has_tags and not one.tags:
                 cause = f"{relation} has a tag that this role can't see"
                 raise _unsure(source, cause, "Grant the role APPLY on that tag")
+            if one.definition.is_plain_view:
+                calls = calls_in(one.definition.query, "snowflake", _ABOUT_THE_READER)
+                require_no_faults(f"{subject(source, relation)} {call}" for call in calls)
         return found
 
     def _beneath(self, view: Relation, definition: Definition) -> dict[Relation, Inspected]:
@@ -252,12 +260,11 @@ def _through(tag: Sequence[str], kind: str) -> str:
 
 def _guarded(source: Relation, relation: Relation, policy: str) -> PublicationRefused:
     """Word the refusal of a model that a policy guards."""
-    subject = source if relation == source else f"{source} reads {relation}, which"
     return PublicationRefused(
         "access_policy",
-        f"{subject} has {policy}. A release would hold only what this role sees, and "
-        "show that to all its readers. Nothing was published. Publish a table without a policy, "
-        "and guard its published view with a tag.",
+        f"{subject(source, relation)} has {policy}. A release would hold only what this role sees, "
+        "and show that to all its readers. Nothing was published. Publish a table without a "
+        "policy, and guard its published view with a tag.",
     )
 
 

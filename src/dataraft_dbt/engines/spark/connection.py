@@ -66,10 +66,12 @@ def address_of(connection: Any) -> dict[str, Any]:
 def open_client(
     settings: Mapping[str, Any],
     timeout: float,
-    parameters: Mapping[str, Any],
+    profile: Mapping[str, Any],
     pinned: Mapping[str, str],
 ) -> ThriftClient:
-    """Open a session with a profile's `parameters`, as dbt does, and then the `pinned` settings."""
+    """Log in by the `settings`. The session has a profile's parameters, and then the `pinned`."""
+    parameters = dict(profile.get("server_side_parameters") or {})
+    parameters["spark.sql.ansi.enabled"] = "false"  # as dbt does
     connect = partial(_connect, settings, timeout, parameters)
     client = ThriftClient(connect(), label_for(settings), connect)
     try:

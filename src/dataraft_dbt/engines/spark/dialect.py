@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
-from dataraft_dbt.engines.names import split_for_shortening
+from dataraft_dbt.engines.names import fitted
 from dataraft_dbt.engines.pattern_tokens import to_java
 from dataraft_dbt.engines.spark import types
 from dataraft_dbt.engines.spark.exact_values import as_number, encoded
@@ -28,7 +28,6 @@ class SparkDialect(Dialect):
     max_aggregates = 400
     has_text_lengths = False
     counts_distinct_quickly = False  # each one repeats all the rows
-    lacking_types = frozenset({"time"})
     any_order = " order by 1"
     hash_method = "sha256-spark-rows-1"
     widened: ClassVar = dict.fromkeys(("tinyint", "smallint"), DataType("int"))
@@ -40,11 +39,10 @@ class SparkDialect(Dialect):
         return types.literal(value)
 
     def object_name(self, name: str) -> str:
-        """Fold a name to lower case, and replace one that a Hive metastore wouldn't take."""
-        if re.fullmatch(r"[a-z0-9_]{1,128}", name.lower()):
-            return name.lower()
-        stem, ending = split_for_shortening(name.lower())
-        return re.sub(r"[^a-z0-9_]+", "_", stem)[:100] + ending
+        return fitted(name, r"[a-z0-9_]{1,128}")  # what a Hive metastore takes
+
+    def takes_column(self, name: str, kind: str = "int") -> bool:
+        return kind != "time"
 
     def paging(self, limit: int | None, offset: int | None) -> str:
         return super().paging(limit, None) + super().paging(None, offset)

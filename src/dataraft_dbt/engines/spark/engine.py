@@ -5,17 +5,16 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.registry import SPARK
 from dataraft_dbt.engines.relations import Relation, Snapshot, Table
-from dataraft_dbt.engines.spark import connection, policies
+from dataraft_dbt.engines.spark import connection
 from dataraft_dbt.engines.spark.connection import CACHING, CATALOG, PINNED
 from dataraft_dbt.engines.spark.dialect import SparkDialect
 from dataraft_dbt.engines.spark.freezer import SparkFreezer
-from dataraft_dbt.engines.spark.session import BorrowedSession, Session, setting
+from dataraft_dbt.engines.spark.session import BorrowedSession, Session
 from dataraft_dbt.engines.spark.sql_engine import SparkSqlEngine
 from dataraft_dbt.engines.spark.thrift_client import ThriftClient
 from dataraft_dbt.errors import ConfigError, LakeError
@@ -31,11 +30,12 @@ class SparkEngine(SparkSqlEngine):
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
         super().__init__(location, write=write, timeout=timeout)
-        self.address = connection.profile_of(location)
-        self.is_ours, self.label = self.address is not None, self.label_of(location)
-        if self.address:
-            self._pinned = self._session(self.address.settings, PINNED)
-            self._like_dbts = self._session(self.address.settings, {})
+        self.address = profile = connection.profile_of(location)
+        self.is_ours, self.label = profile is not None, self.label_of(location)
+        if profile:
+            self._open = partial(connection.open_client, profile.settings, timeout)
+            self._pinned = Session(partial(self._open, profile.settings, PINNED))
+            self._like_dbts = self._session_like_dbts(profile.settings)
         else:
             client, turn = ThriftClient(location, self.label, None), threading.Lock()
             self._require_no_cache(client)
@@ -44,17 +44,12 @@ class SparkEngine(SparkSqlEngine):
         if write:
             self._require_iceberg()
 
-    def _session(self, profile: Mapping[str, Any], pinned: Mapping[str, str]) -> Session:
-        """Make a session with the lake's credentials and a profile's parameters."""
-        assert self.address is not None
-        settings = getattr(self.address, "settings", {})
-        parameters = dict(profile.get("server_side_parameters") or {})
-        parameters["spark.sql.ansi.enabled"] = "false"  # as dbt does
-        return Session(partial(connection.open_client, settings, self.timeout, parameters, pinned))
+    def _session_like_dbts(self, profile: Mapping[str, Any]) -> Session:
+        return Session(partial(self._open, profile, {}))
 
     def _require_no_cache(self, client: ThriftClient) -> None:
         """Refuse a caller's connection that would read the ledger as it first saw it."""
-        if setting(client, CACHING) != "false":
+        if client.settings([CACHING]) != {CACHING: "false"}:
             raise ConfigError(
                 "The connection caches Iceberg's tables, so it would miss new releases. Open it "
                 f"with `configuration={{'set:hiveconf:{CACHING}': 'false'}}`, or give its URL."
@@ -89,17 +84,6 @@ class SparkEngine(SparkSqlEngine):
     def locate(self, built: Relation) -> Relation | None:
         """Find a relation in the session catalog. To dbt, a schema with a dot is in another."""
         return None if "." in built.schema else super().locate(built)
-
-    def learn_dbt_session(
-        self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
-    ) -> None:
-        super().learn_dbt_session(project, profile, hooks)
-        if profile and self.is_ours:
-            self._like_dbts.close()
-            self._like_dbts = self._session(profile, {})
-
-    def require_no_policy(self, sources: Sequence[Relation]) -> None:
-        policies.require_none(self, sources)
 
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
         return SparkFreezer(self, self._like_dbts).freeze(sources, targets)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -84,6 +84,10 @@ class Client(ABC):
     @abstractmethod
     def close(self) -> None:
         """End the session."""
+
+    def settings(self, keys: Collection[str]) -> dict[str, str]:
+        """Read some of the connection's settings. One that has no value is `<undefined>`."""
+        return {key: str(rows_of(self.results(f"set {_named(key)}"))[0][1]) for key in keys}
 
 
 class Session:
@@ -182,7 +186,7 @@ class BorrowedSession(Session):
     @contextmanager
     def _with_settings(self) -> Iterator[None]:
         """Give the connection our settings for a block, and then its own again."""
-        theirs = {key: setting(self._client, key) for key in self._settings}
+        theirs = self._client.settings(self._settings)  # which the caller may change at any time
         changed = {key: old for key, old in theirs.items() if old != self._settings[key]}
         try:
             apply(self._client, {key: self._settings[key] for key in changed})
@@ -190,11 +194,6 @@ class BorrowedSession(Session):
         finally:
             with suppress(NoAnswer):
                 apply(self._client, changed)
-
-
-def setting(client: Client, key: str) -> str:
-    """Read one of a connection's settings. One that has no value is `<undefined>`."""
-    return str(rows_of(client.results(f"set {_named(key)}"))[0][1])
 
 
 def apply(client: Client, settings: Mapping[str, str]) -> None:

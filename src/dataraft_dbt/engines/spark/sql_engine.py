@@ -6,14 +6,30 @@ import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dataraft_dbt.engines.errors import BrokenView, Collision, Forbidden, NotFound, QueryError
+from msgspec.structs import replace
+
+from dataraft_dbt.engines.errors import (
+    BrokenView,
+    Collision,
+    Forbidden,
+    NotFound,
+    QueryError,
+    unreadable,
+)
+from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.part_file import PartFile
+from dataraft_dbt.engines.policies import CANT_TELL, faults_beneath, require_no_faults
 from dataraft_dbt.engines.relations import Relation, Table
 from dataraft_dbt.engines.spark.catalog import Description, description_of
 from dataraft_dbt.engines.spark.dialect import SparkDialect
+from dataraft_dbt.engines.spark.policies import read_view
 from dataraft_dbt.engines.spark.session import Session, Taken
+from dataraft_dbt.engines.staged import Action, ViewDefinition
 from dataraft_dbt.engines.warehouse import Warehouse
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.sql.types import Field
@@ -22,22 +38,19 @@ if TYPE_CHECKING:
     import pyarrow
 
 
-class _Replacement(str):
-    """A CREATE VIEW, with what `rows` needs to alter the view instead if it exists.
-
-    CREATE OR REPLACE won't do. Spark drops the view first, and Databricks drops its grants.
-    """
-
-    view: Relation
-    query: str
-    comment: str | None
-
-
 class SparkSqlEngine(Warehouse[Session]):
     """An engine that speaks Spark's SQL. A subclass connects, and knows its format of tables."""
 
     dialect: SparkDialect
     renames_broken_views = False
+
+    def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
+        super().__init__(location, write=write, timeout=timeout)
+        self._inspected: dict[Relation, Description] = {}
+
+    @abstractmethod
+    def _session_like_dbts(self, profile: Mapping[str, Any]) -> Session:
+        """Make a session with the lake's credentials, and the settings of a profile of dbt's."""
 
     @abstractmethod
     def table_options(self, fields: Sequence[Field], like: Relation | None) -> str:
@@ -48,49 +61,67 @@ class SparkSqlEngine(Warehouse[Session]):
 
     def creating(self, table: Relation, fields: Sequence[Field], like: Relation | None) -> str:
         """Give CREATE TABLE up to its AS, for a table that is partitioned as `like` is."""
-        layout = found.layout if like and (found := self.description(like)) else ""
+        found = (self._inspected.pop(like, None) or self.description(like)) if like else None
+        layout = found.layout if found else ""
         options = self.table_options(fields, like if layout else None)
         return f"create table {self.qualified(table)} {options}{layout}"
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        try:
-            return super().rows(sql)
-        except Taken:
-            if not isinstance(sql, _Replacement):
-                raise
-        except Collision:
-            if not sql.startswith("insert"):
-                raise
-            return self._insert_again(sql)
-        name = self.qualified(sql.view)
-        self.rows(f"alter view {name} as {sql.query}")
-        if self.comment_on(sql.view) != sql.comment:
-            self.rows(self.commenting_on(name, sql.comment or ""))
+        """Run a statement. An INSERT that other writers keep from committing is repeated."""
+        deadline = time.monotonic() + self.timeout
+        while True:
+            try:
+                return super().rows(sql)
+            except Collision:
+                if not sql.startswith("insert") or time.monotonic() > deadline:
+                    raise
+
+    def learn_dbt_session(
+        self, project: Path | None, profile: Mapping[str, Any] | None, hooks: Sequence[str]
+    ) -> None:
+        super().learn_dbt_session(project, profile, hooks)
+        if profile and self.is_ours:
+            self._like_dbts.close()
+            self._like_dbts = self._session_like_dbts(profile)
+
+    def require_no_policy(self, sources: Sequence[Relation]) -> None:
+        self._inspected = {}
+        found = self.each(lambda one: faults_beneath(one, partial(self._inspect, one)), sources)
+        require_no_faults(chain(*found))
+
+    def guards_on(self, relation: Relation, kind: str) -> list[str]:
+        """List the catalog's policies on a relation, each as the end of a sentence about it."""
         return []
 
-    def _insert_again(self, statement: str) -> list[tuple[Any, ...]]:
-        """Repeat an INSERT that other writers kept from committing, until the timeout."""
-        deadline = time.monotonic() + self.timeout
-        while time.monotonic() < deadline:
-            with suppress(Collision):
-                return super().rows(statement)
-        return super().rows(statement)
+    def _inspect(self, source: Relation, relation: Relation) -> tuple[list[str], set[Relation]]:
+        """List what may make a source, or what it reads, differ by reader, and what that reads."""
+        try:
+            if (found := self.description(relation)) is None:
+                return [], set()  # copying it says why it can't be read
+            guards = self.guards_on(relation, found.kind)
+        except QueryError as error:
+            if relation == source or not isinstance(error, Forbidden):
+                raise unreadable(source, error) from None
+            return [f"is closed to the publisher, {CANT_TELL}"], set()
+        self._inspected[relation] = found
+        calls, reads = read_view(relation, found, self.database, self.dialect.name)
+        return guards + calls, reads
 
-    def view_sql(
-        self,
-        view: Relation,
-        query: str,
-        columns: Sequence[str] = (),
-        comments: Mapping[str, str] | None = None,
-        *,
-        replaces: bool = True,
-    ) -> str:
-        statement = super().view_sql(view, query, columns, comments, replaces=False)
-        if not replaces:
-            return statement
-        found = _Replacement(statement)
-        found.view, found.query, found.comment = view, query, (comments or {}).get("")
-        return found
+    def putting_view(self, view: ViewDefinition) -> Action:
+        return partial(self._create_or_alter, view) if view.replaces else self.view_sql(view)
+
+    def _create_or_alter(self, view: ViewDefinition) -> None:
+        """Create a view, or alter it if it exists.
+
+        CREATE OR REPLACE won't do. Spark drops the view first, and Databricks drops its grants.
+        """
+        with suppress(Taken):
+            self.rows(self.view_sql(replace(view, replaces=False)))
+            return
+        name, comment = self.qualified(view.relation), view.comments.get("")
+        self.rows(f"alter view {name} as {view.query}")
+        if self.comment_on(view.relation) != comment:
+            self.rows(self.commenting_on(name, comment or ""))
 
     def rename_sql(self, kind: str, old: Relation, new: Relation) -> str:
         target = self.dialect.quote(new.schema, new.name)  # a view's can't name its catalog
@@ -118,6 +149,10 @@ class SparkSqlEngine(Warehouse[Session]):
         except NotFound:
             return None
         return description_of(rows)
+
+    def inspected(self, source: Relation) -> Description | None:
+        """Describe a source as `require_no_policy` has just found it, until its copy is begun."""
+        return self._inspected.get(source) or self.description(source)
 
     def batches(self, sql: str) -> pyarrow.RecordBatchReader:
         from dataraft_dbt.engines.spark.arrow import stream
@@ -160,21 +195,14 @@ class SparkSqlEngine(Warehouse[Session]):
         self._pinned.close()
         self._like_dbts.close()
 
-    def fields_if_reusable(
-        self, parts: Mapping[Relation, Relation]
-    ) -> dict[Relation, tuple[Field, ...]]:
-        def is_like_its_candidate(part: Relation) -> bool:
-            pair = part, parts[part]
-            old, new = map(self.description, pair)
-            # Only the server's own spelling shows a collation.
-            types = [self._pinned.own_types(f"select * from {self.qualified(t)}") for t in pair]
-            is_alike = old and new and (old.kind, old.layout) == (new.kind, new.layout)
-            return bool(is_alike) and types[0] == types[1]
-
-        alike = zip(parts, self.each(is_like_its_candidate, parts), strict=True)
-        return super().fields_if_reusable(
-            {part: parts[part] for part, is_alike in alike if is_alike}
-        )
+    def is_reusable(self, part: Relation, candidate: Relation) -> bool:
+        old, new = self.description(part), self.description(candidate)
+        if not (old and new and (old.kind, old.layout) == (new.kind, new.layout)):
+            return False
+        # Only the server's own spelling shows a collation.
+        queries = (f"select * from {self.qualified(table)}" for table in (part, candidate))
+        had, has = map(self._pinned.own_types, queries)
+        return had == has
 
     def create_like(self, table: Relation, query: str, like: Relation) -> None:
         self.rows(f"{self.creating(table, self.fields(like), like)} as {query}")

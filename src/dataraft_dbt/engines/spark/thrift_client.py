@@ -5,7 +5,7 @@ PyHive opens it. Its cursors aren't used, since they log each statement, and our
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -16,7 +16,7 @@ from TCLIService import ttypes
 from thrift.Thrift import TException
 
 from dataraft_dbt.engines.errors import NoAnswer, QueryError
-from dataraft_dbt.engines.spark.session import Chunk, Client
+from dataraft_dbt.engines.spark.session import Chunk, Client, rows_of
 from dataraft_dbt.engines.workers import cancelled_by, require_not_stopped
 from dataraft_dbt.errors import LakeError
 
@@ -43,6 +43,7 @@ class ThriftClient(Client):
     def __init__(self, connection: Any, label: str, another: Callable[[], Any] | None) -> None:
         self._connection, self._label, self._another = connection, label, another
         self._is_midway = False
+        self._defaults: dict[str, str] = {}
 
     def results(self, sql: str) -> Generator[Chunk, None, None]:
         request = ttypes.TExecuteStatementReq(self._connection.sessionHandle, sql, runAsync=True)
@@ -65,6 +66,12 @@ class ThriftClient(Client):
             with suppress(LakeError):
                 self._call("CloseSession", ttypes.TCloseSessionReq(self._connection.sessionHandle))
         self._connection.client._iprot.trans.close()
+
+    def settings(self, keys: Collection[str]) -> dict[str, str]:
+        """Read all that have been set in one statement. The others' defaults are read only once."""
+        given = dict(rows_of(self.results("set"))) if keys else {}
+        self._defaults |= super().settings(set(keys) - given.keys() - self._defaults.keys())
+        return {key: given[key] if key in given else self._defaults[key] for key in keys}
 
     def _wait_for(self, handle: Any) -> None:
         """Wait until a statement has ended, and raise if it failed. The server holds each poll."""

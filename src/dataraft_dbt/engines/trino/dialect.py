@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dataraft_dbt.engines.names import split_for_shortening
+from dataraft_dbt.engines.names import fitted
 from dataraft_dbt.engines.pattern_tokens import to_java
 from dataraft_dbt.engines.trino.types import spelled, stored_type
 from dataraft_dbt.sql.dialect import EQUAL_IS_IDENTICAL, Dialect
@@ -36,13 +35,7 @@ class TrinoDialect(Dialect):
     hash_method = "sha256-trino-rows-1"
 
     def object_name(self, name: str) -> str:
-        """Fold a name to lower case, and replace a long or unusual one that catalogs
-        wouldn't take.
-        """
-        if re.fullmatch(r"[a-z0-9_-]{1,128}", name.lower()):
-            return name.lower()
-        stem, ending = split_for_shortening(name.lower())
-        return re.sub(r"[^a-z0-9_]+", "_", stem)[:100] + ending
+        return fitted(name, r"[a-z0-9_-]{1,128}")  # what every catalog takes
 
     def stored_type(self, field: Field) -> DataType:
         return stored_type(field)

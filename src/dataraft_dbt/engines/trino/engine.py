@@ -76,10 +76,10 @@ class TrinoEngine(Warehouse[Session]):
     def _queries_of(self, relations: Sequence[Relation]) -> dict[Relation, str]:
         """Give the query of each of the relations that is a view, with a statement per schema."""
         found: dict[Relation, str] = {}
-        for schema in {relation.schema for relation in relations}:
-            wanted = [relation for relation in relations if relation.schema == schema]
+        for database, schema in {(one.database, one.schema) for one in relations}:
+            wanted = [one for one in relations if (one.database, one.schema) == (database, schema)]
             named = self.dialect.is_in("table_name", {one.name.lower() for one in wanted})
-            listing = f"select table_name, view_definition {self._in('views', schema)}"
+            listing = f"select table_name, view_definition {self._in('views', schema, database)}"
             queries = dict(self.rows(f"{listing} and {named}"))
             found |= {one: query for one in wanted if (query := queries.get(one.name.lower()))}
         return found
@@ -108,7 +108,7 @@ class TrinoEngine(Warehouse[Session]):
         self._for_views = self._like_dbts if self.is_ours else own
 
     def require_no_policy(self, sources: Sequence[Relation]) -> None:
-        policies.require_none(self, self._for_views, sources)
+        policies.require_none(self, self._for_views, sources, self._queries_of)
 
     def freeze(self, sources: Sequence[Relation], targets: Sequence[Relation]) -> list[Snapshot]:
         return Freezer(self, self._for_views).freeze(sources, targets)
@@ -170,7 +170,7 @@ class TrinoEngine(Warehouse[Session]):
         )
         return {token for (token,) in rows}
 
-    def _in(self, listing: str, schema: str) -> str:
+    def _in(self, listing: str, schema: str, database: str | None = None) -> str:
         """Give the FROM and WHERE for one schema's rows in a table of the information schema."""
-        table = quote(self.database, "information_schema", listing)
+        table = quote(database or self.database, "information_schema", listing)
         return f"from {table} where table_schema = {literal(schema.lower())}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataraft_dbt.engines.mover import Mover
 from dataraft_dbt.engines.relations import Relation
+from dataraft_dbt.engines.staged import ViewDefinition
 from dataraft_dbt.engines.trino.engine import TrinoEngine
 from dataraft_dbt.sql.standard import literal
 
@@ -31,7 +32,7 @@ class TrinoMover(Mover[TrinoEngine]):
             return
         # Not every catalog can rename a view to a name that a table has had, so it is made again.
         aside = self._renaming(name, kept) if engine.exists(name) else []
-        self._run_together([*aside, engine.view_sql(name, query, (), replaces=False)])
+        self._run_together([*aside, engine.view_sql(ViewDefinition(name, query, replaces=False))])
 
     def create_schema(self, name: str, like: Relation) -> None:
         self._engine.create_schemas([name.lower()])

@@ -31,10 +31,10 @@ from dataraft_dbt.engines.errors import (
 from dataraft_dbt.engines.names import part_name
 from dataraft_dbt.engines.part_file import PartFile
 from dataraft_dbt.engines.relations import Change, Part, Relation, Snapshot, Table
-from dataraft_dbt.engines.staged import StagedEngine
+from dataraft_dbt.engines.staged import MAX_TEXT, Action, StagedEngine
 from dataraft_dbt.errors import LakeBusy, LakeError, log
 from dataraft_dbt.sql.text import Row
-from dataraft_dbt.store.committer import Candidate, Committer, Rewrite, altered, inserting
+from dataraft_dbt.store.committer import Candidate, Committer, Rewrite, altered
 from dataraft_dbt.store.staged.finish_commit import Finisher, recover, unfinished_message
 from dataraft_dbt.store.staged.notes import (
     Fate,
@@ -66,9 +66,7 @@ class _Twin(NamedTuple):
 
 
 class StagedCommitter(Committer):
-    """Commits a change on a `StagedEngine`, around one statement that takes the ledger's next
-    places.
-    """
+    """Commits a change on a `StagedEngine`."""
 
     _entries: Table
 
@@ -121,8 +119,9 @@ class StagedCommitter(Committer):
         return [shared.get(self._table(one.snapshot), one) for one in candidates]
 
     def _twins(self, candidates: Sequence[Candidate]) -> list[_Twin]:
-        """Pair candidates with the earlier snapshots that have their digests and columns, and whose
-        parts the catalog shows to be as they were made.
+        """Pair each candidate with its earlier snapshot, if their digests and columns agree.
+
+        The catalog must also show the earlier part to be as it was made.
         """
         twins = {
             self._table(earlier): _Twin(one, earlier)
@@ -165,8 +164,8 @@ class StagedCommitter(Committer):
                 self._stage(note, change)
                 self._finisher.prepare(note)
             for table, rows in change.insert.items():
-                if rows and table != self._entries and not (table.key and table in change.create):
-                    engine.rows(f"{inserting(engine, table, rows)} -- {self._token}")
+                if table != self._entries and not (table.key and table in change.create):
+                    self._insert(table, rows)
         if not note.claims:
             return
         self.at_commit_point()
@@ -242,23 +241,31 @@ class StagedCommitter(Committer):
         for table in filled:
             engine.create_table(table, change.insert[table])
 
+    def _insert(self, table: Table, rows: Sequence[Row]) -> None:
+        """Insert rows ahead of the commit. Samples that no statement can hold must not stop it."""
+        for statement in self._engine.inserts(table.relation, rows):
+            try:
+                self._engine.rows(f"{statement} -- {self._token}")
+            except QueryError:
+                if table.is_history or len(statement) <= MAX_TEXT:
+                    raise
+                log.warning("A run's samples are too long to be stored in %s.", self._engine.label)
+
     def _stage(self, note: Note, change: Change) -> None:
-        """Write the note, turn the candidates into parts or drop them, and create the relays, all
-        before the commit.
-        """
+        """Write the note, keep or drop each candidate, and create the relays."""
         engine, finisher = self._engine, self._finisher
         self._to_undo = note
         shown = {view.relation: Shown.of(view) for view in change.views}
         released = {one.part for one in shown.values()}
         copies: dict[str, Relation | None] = {}  # each statement, with the model that it copies
-        renames, drops = [], []
+        renames, drops = list[Action](), list[Action]()
         for name in self._candidates:
             table, part = Relation(self._store, name), Relation(self._store, part_name(name))
             copying = engine.lasting_copy_sql(table, part) if part.name in released else None
             if copying:
                 copies[copying] = self._frozen[name].source if name in self._frozen else None
             if copying or name not in note.candidates:
-                drops.append(engine.drop_sql("table", table))
+                drops.append(engine.dropping("table", table))
             else:
                 renames.append(engine.rename_sql("table", table, part))
         relays = [finisher.creating_relay(s.relay, shown[s.view]) for s in note.switches if s.relay]
@@ -268,11 +275,11 @@ class StagedCommitter(Committer):
             with engine.working_on(next(iter(copies.values()), None)):
                 engine.rows(whole)
         else:
-            engine.rows(writing)
+            engine.perform(writing)
             engine.each_table(engine.rows, copies, copies.get)
             for step in (renames, [*drops, *relays]):
                 blocks = [engine.fused(block) or block[0] for block in engine.in_blocks(step)]
-                engine.each(engine.rows, blocks)
+                engine.each(engine.perform, blocks)
         self._candidates = []
 
     def _claim(self, note: Note, rows: Sequence[Row]) -> None:
@@ -308,9 +315,7 @@ class StagedCommitter(Committer):
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """Turn a failed statement into `Conflict` if another writer has won, and else into an
-        error.
-        """
+        """Turn a failed statement into `Conflict` if a rival has won, and else word the error."""
         try:
             yield
         except QueryError as error:

@@ -15,12 +15,13 @@ from itertools import chain
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from dataraft_dbt.engines.errors import BrokenView, NotFound, QueryError
 from dataraft_dbt.engines.mover import mover_of
 from dataraft_dbt.engines.names import beside, part_name, short_hash
 from dataraft_dbt.engines.relations import Comments, Deletion, Relation
-from dataraft_dbt.engines.staged import StagedEngine
+from dataraft_dbt.engines.staged import Action, StagedEngine, ViewDefinition
 from dataraft_dbt.errors import LakeError, log
 from dataraft_dbt.store import views
 from dataraft_dbt.store.committer import deleting
@@ -37,19 +38,21 @@ from dataraft_dbt.store.staged.notes import (
     read_notes,
 )
 
+QUIET_SECONDS = 60
+_SURELY_QUIET = timedelta(days=1)  # where the database has no history of statements
 _TRIES = 4
 _OVERTAKEN = (NotFound, BrokenView)  # a later commit has dropped what a statement names
 
 
 class Step(NamedTuple):
-    """Statements that may run side by side.
+    """Actions that may be done side by side.
 
     Attributes:
         needless: The errors that show one to be needless.
         fence: Queries that go before each, and raise such an error once it must not run.
     """
 
-    statements: Sequence[str]
+    actions: Sequence[Action]
     needless: tuple[type[QueryError], ...]
     fence: Sequence[str] = ()
 
@@ -99,10 +102,10 @@ class Finisher:
         # Once the note is gone, a later commit may have pruned these releases.
         showing = Step(list(map(self._showing, note.views)), _OVERTAKEN, [self._is_pending(note)])
         self._in_steps(
-            Step(list(self._pointing(note.switches).values()), _OVERTAKEN),
+            self._pointing(note.switches),
             showing,
             # Without their relays, the finishers of earlier commits can do nothing more.
-            Step(self._dropping("view", self._stored(chain(*earlier.values()))), (NotFound,)),
+            self._dropping("view", self._stored(chain(*earlier.values()))),
         )
         each(self._pass_on, [switch for switch in note.switches if switch.moved_from])
         self._fence([s for s in note.switches if earlier[s] or not s.relay])
@@ -120,12 +123,12 @@ class Finisher:
 
     def _is_pending(self, note: Note) -> str:
         """Give a query that raises `NotFound` once the note is gone."""
-        return f"select note from {self.qualified(note.name)}"
+        return f"select note from {self._qualified(note.name)}"
 
     def _is_first_to_finish(self, note: Note) -> bool:
         """Drop the note, and say whether it was still there, so that no commit has passed it."""
         with suppress(QueryError):
-            self._engine.rows(f"drop view {self.qualified(note.name)}")
+            self._engine.rows(f"drop view {self._qualified(note.name)}")
             return True
         self._drop("view", self._stored([note.name]))
         return False
@@ -142,24 +145,22 @@ class Finisher:
         """Drop these tables of the store."""
         self._drop("table", self._stored(tables))
 
-    def select(self, shown: Shown) -> str:
+    def _select(self, shown: Shown) -> str:
         """Give the query of a view over one whole part."""
         columns = self._engine.dialect.quote_all(shown.columns)
-        return f"select {columns} from {self.qualified(shown.part)}"
+        return f"select {columns} from {self._qualified(shown.part)}"
 
-    def qualified(self, name: str) -> str:
+    def _qualified(self, name: str) -> str:
         """Give the full, quoted name of a table or view in the store."""
         return self._engine.qualified(in_store(self._engine, self._store, name))
 
-    def creating_relay(self, relay: str, shown: Shown) -> str:
-        """Give the statement that creates a relay. Its comment holds the stable view's, for
-        `_describe`.
-        """
+    def creating_relay(self, relay: str, shown: Shown) -> Action:
+        """Give the action that creates a relay. Its comment holds all of the stable view's."""
         kept = Comments(msgspec.json.encode(shown.comments).decode())
         view = in_store(self._engine, self._store, relay)
         comments = kept if shown.comments.by_column else Comments()
-        query = self.select(shown)
-        return self._engine.view_sql(view, query, shown.columns, comments.by_column, replaces=False)
+        made = ViewDefinition(view, self._select(shown), shown.columns, comments.by_column)
+        return self._engine.putting_view(replace(made, replaces=False))
 
     def _take_over(self, switch: Handover) -> None:
         """Put a stable view in the place of a user's table.
@@ -174,8 +175,9 @@ class Finisher:
             # Asked in this order, since another finisher may do the first rename at any time.
             is_due = bool(views.foreign(engine, self._store, [name])) and not engine.exists(kept)
             if is_due:
-                query = f"select * from {self.qualified(switch.relay)}"
-                engine.rows(engine.view_sql(successor, query, switch.columns))
+                query = f"select * from {self._qualified(switch.relay)}"
+                view = ViewDefinition(successor, query, switch.columns)
+                engine.perform(engine.putting_view(view))
             if is_due or (not engine.exists(name) and engine.exists(successor)):
                 mover_of(engine, self._store).swap(name, successor, kept)
         except QueryError:
@@ -211,27 +213,26 @@ class Finisher:
             log.warning("The change stands, but %s", problem)
         return problems
 
-    def _showing(self, shown: Shown) -> str:
-        """Give the statement that creates or replaces a release's own view."""
-        query, comments = self.select(shown), shown.comments.by_column
-        return self._engine.view_sql(shown.view, query, shown.columns, comments)
+    def _showing(self, shown: Shown) -> Action:
+        """Give the action that creates or replaces a release's own view."""
+        query, comments = self._select(shown), shown.comments.by_column
+        return self._engine.putting_view(ViewDefinition(shown.view, query, shown.columns, comments))
 
-    def _pointing(self, switches: Sequence[Handover]) -> dict[Relation, str]:
-        """Give the statement that points each stable view at its relay, unless the view is someone
-        else's.
-        """
+    def _pointing(self, switches: Sequence[Handover]) -> Step:
+        """Give the step that points each stable view at its relay, unless it is someone else's."""
         foreign = views.foreign(self._engine, self._store, [s.view for s in switches if s.relay])
-        return {
-            s.view: self._engine.view_sql(
-                s.view, f"select * from {self.qualified(s.relay)}", s.columns, s.comments.by_column
+        wanted = (
+            ViewDefinition(
+                s.view, f"select * from {self._qualified(s.relay)}", s.columns, s.comments.by_column
             )
             for s in switches
             if s.relay and s.view not in foreign
-        }
+        )
+        return Step(list(map(self._engine.putting_view, wanted)), _OVERTAKEN)
 
     def _point(self, switch: Handover) -> None:
         """Point one stable view at its relay."""
-        self._in_steps(Step(list(self._pointing([switch]).values()), _OVERTAKEN))
+        self._in_steps(self._pointing([switch]))
 
     def _describe(self, target: Handover | Shown) -> None:
         """Set the comments on a view's columns.
@@ -283,26 +284,21 @@ class Finisher:
             return
         self._engine.retire_view(view, in_store(self._engine, self._store, grave))
 
-    def _dropping(self, kind: str, relations: Iterable[Relation]) -> list[str]:
-        """Give the statement that drops each of these tables or views."""
-        return [self._engine.drop_sql(kind, one) for one in relations]
+    def _dropping(self, kind: str, relations: Iterable[Relation]) -> Step:
+        """Give the step that drops tables or views, and skips those that are gone."""
+        return Step([self._engine.dropping(kind, one) for one in relations], (NotFound,))
 
     def _drop(self, kind: str, relations: Iterable[Relation]) -> None:
         """Drop tables or views, and skip those that are gone."""
-        self._in_steps(Step(self._dropping(kind, relations), (NotFound,)))
+        self._in_steps(self._dropping(kind, relations))
 
     def _in_steps(self, *steps: Step) -> None:
-        """Run the steps as one statement if possible, and else in turn. Each may safely run
-        twice.
-        """
-        whole = [sql for one in steps if one.statements for sql in (*one.fence, *one.statements)]
-        if fused := self._engine.fused(whole):
-            with suppress(QueryError):
-                self._engine.rows(fused)
-                return
-        for statements, needless, fence in steps:
-            alone = partial(self._run, needless=needless, fence=fence)
-            self._engine.run_all(statements, alone, fence)
+        """Do the steps as one statement if possible, and else in turn. Each may be done twice."""
+        whole = [one for step in steps if step.actions for one in (*step.fence, *step.actions)]
+        if not self._engine.ran_as_one(whole):
+            for actions, needless, fence in steps:
+                alone = partial(self._run, needless=needless, fence=fence)
+                self._engine.run_all(actions, alone, fence)
 
     def _delete(self, doomed: Iterable[Deletion]) -> None:
         """Delete these rows from the store's tables."""
@@ -310,17 +306,17 @@ class Finisher:
             self._run(deleting(self._engine, rows))
 
     def _run(
-        self, statement: str, needless: tuple[type[QueryError], ...] = (), fence: Sequence[str] = ()
+        self, action: Action, needless: tuple[type[QueryError], ...] = (), fence: Sequence[str] = ()
     ) -> None:
-        """Run a statement, with a few tries, since two finishers can fail each other.
+        """Do an action, with a few tries, since two finishers can fail each other.
 
         `needless` and `fence` are those of its `Step`.
         """
         for tries_left in reversed(range(_TRIES)):
             try:
                 with suppress(*needless):
-                    for sql in (*fence, statement):
-                        self._engine.rows(sql)
+                    for one in (*fence, action):
+                        self._engine.perform(one)
                 return
             except QueryError:
                 if not tries_left:
@@ -338,10 +334,6 @@ def _earlier_relays(switch: Handover, listed: Collection[str]) -> list[str]:
         for relay in filter(None, map(RELAY_NAME.fullmatch, listed))
         if relay["asset"] == switch.asset_hash and int(relay["seq"]) < switch.seq
     ]
-
-
-QUIET_SECONDS = 60
-_SURELY_QUIET = timedelta(days=1)  # where the database has no history of statements
 
 
 def recover(

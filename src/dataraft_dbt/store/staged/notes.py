@@ -18,7 +18,7 @@ from dataraft_dbt.engines.engine import Engine
 from dataraft_dbt.engines.errors import NotFound
 from dataraft_dbt.engines.names import CANDIDATE, RELAY, RELEASE_SUFFIX, short_hash
 from dataraft_dbt.engines.relations import Access, Change, Comments, Deletion, Relation, Table, View
-from dataraft_dbt.engines.staged import StagedEngine
+from dataraft_dbt.engines.staged import Action, StagedEngine, ViewDefinition
 from dataraft_dbt.errors import LakeError
 
 Fate = Literal["open", "won", "lost"]
@@ -166,11 +166,12 @@ def listing(engine: Engine, store: str) -> set[str]:
     return {name.lower() for name in engine.names(store)}
 
 
-def writing_note(engine: StagedEngine, store: str, note: Note) -> str:
-    """Give the statement that stores a note, as a view of one row."""
+def writing_note(engine: StagedEngine, store: str, note: Note) -> Action:
+    """Give the action that stores a note, as a view of one row."""
     text = base64.b64encode(zlib.compress(msgspec.json.encode(note))).decode()
     query = f"select {engine.dialect.literal(text)} as note"
-    return engine.view_sql(in_store(engine, store, note.name), query, replaces=False)
+    view = in_store(engine, store, note.name)
+    return engine.putting_view(ViewDefinition(view, query, replaces=False))
 
 
 def read_notes(engine: Engine, store: str, listed: Iterable[str]) -> Iterator[Note]:
