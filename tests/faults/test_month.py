@@ -37,7 +37,7 @@ def new_team(engine, disk, **options):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_readers_see_what_the_model_says(engine, disk, tally):
-    days, persistence = (NIGHTS, 12) if WANTED else (KINDS_OF_DAY, 1)
+    days, persistence = (NIGHTS, 10) if WANTED else (KINDS_OF_DAY, 1)
     for seed in itertools.count(FIRST_SEED):
         print(f"\nThe month with the seed {seed}")
         with new_team(engine, disk, seed=seed, tally=tally, persistence=persistence) as team:

@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 ASSETS = ("customers", "orders", "payroll")
+WITH_THE_LAKES_GRANTS = "customers"
 OWNER = "publisher"
 RETAINED = 4
 
@@ -116,6 +117,11 @@ class Lake:
 
     def publish(self, build, names, ids, waived=(), is_partial=False):
         """`ids` are those that the new releases got, which nobody can foretell."""
+        # One that fails records that, and the lake's new grants follow with any change.
+        asset, readers = self.assets[WITH_THE_LAKES_GRANTS], build.readers[WITH_THE_LAKES_GRANTS]
+        if asset.current and asset.readers != readers:
+            asset.readers = readers
+            yield
         succeeds = True
         for bundle in [(name,) for name in names] if is_partial else [names]:
             if not all(self._may_release(build, name, waived) for name in bundle):

@@ -3,7 +3,7 @@
 import json
 
 from support.dbt_project import DbtProject
-from support.faults.month.model import ASSETS, RETAINED, Build, Table
+from support.faults.month.model import ASSETS, RETAINED, WITH_THE_LAKES_GRANTS, Build, Table
 
 BAD_DATA = ("contract", "dbt test", "staging test")
 _PEOPLE = 130  # enough rows for releases to share them
@@ -35,7 +35,7 @@ _INCREMENTAL = {
 class Project:
     """`orders` is incremental, and its source has only one night's rows, so its history matters.
 
-    `customers` has no dbt grants, and goes by the lake's. A column `extra_<n>` is the night plus n.
+    A column `extra_<n>` is the night plus n.
     """
 
     def __init__(self, folder, database, pick):
@@ -137,7 +137,7 @@ class Project:
         settings = {"mirror": str(self.mirror), "retention": {"keep": RETAINED}}
         settings |= {"build_suffix": "_build", "lock_timeout": 120}
         if self.database.roles:
-            settings["grants"] = sorted(self.readers["customers"])
+            settings["grants"] = sorted(self.readers[WITH_THE_LAKES_GRANTS])
             for name, config in marts.items():
                 config["+grants"] = {"select": sorted(self.readers[name])}
         if self.is_governed:

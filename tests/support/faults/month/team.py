@@ -45,6 +45,8 @@ class Team:
     def live(self, day):
         print(f"\nnight {self.project.night + 1}: {getattr(day, 'func', day).__name__}")
         day()
+        if self.persistence > 1:  # these need no dbt, so their strikes are cheap
+            self._strike(self.pick.choice([self._rollback, self._prune, self._tag])())
         self.referee.assert_at_rest()
         self._do(self._step(["verify"], Lake.read_only))
 
@@ -65,7 +67,7 @@ class Team:
 
     def lost_column(self):
         self.project.change_columns(self.pick.choice(ASSETS), is_adding=False)
-        self._night(waived=())
+        self._night(waived=["rolled_back"])
         self._strike(self._publication())
 
     def new_grants(self):
