@@ -5,7 +5,7 @@ import os
 import signal
 import time
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -111,8 +111,7 @@ def _work(call, late, pause, pipe):
             time.sleep(_PAUSE)
         return run()
 
-    if pause:
-        intercepted(pause[0], pause_and_run).start()
+    pausing = intercepted(pause[0], pause_and_run) if pause else nullcontext()
     os.setpgrp()
     Revision.commit = say_and_commit
     sharing.MIN_ROWS = SHARED_FROM
@@ -123,7 +122,8 @@ def _work(call, late, pause, pipe):
         try:
             if not late:
                 say_it_began()
-            entries, problems = call()
+            with pausing:
+                entries, problems = call()
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
         ending = Ending("done", entries=entries, problems=problems)
