@@ -1,5 +1,6 @@
 """A release is readable by those who may read its model, and by nobody else."""
 
+import json
 import random
 from functools import partial
 
@@ -53,9 +54,19 @@ def assets_in_the_ledger(house, role):
     return found
 
 
-def drop_the_lake(house):
+def hold(house, model="orders"):
+    """Have the model miss its release, each time for the same cause."""
+    config = house.result.manifest.nodes[f"model.shop.{model}"].config
+    config["meta"] = {"dataraft": {"contract": "missing.yml"}}
+    with pytest.raises(dr.ContractError):
+        house.publish(model=model)
+    assert dr.history(house.lake, model)[0].kind == "held"
+
+
+def restore_from(house, mirror):
     for schema in ("published", "products", "_dataraft", "_dataraft_store"):
         house.sql(f"drop schema {house.name(schema, 'x').partition('.')[0]} cascade")
+    dr.restore(house.lake, mirror)
 
 
 def test_a_models_grants_take_the_place_of_the_lakes_on_all_its_views(house, tmp_path):
@@ -195,8 +206,7 @@ def test_a_models_grants_reach_the_names_that_it_was_published_under_before(hous
     house.publish()
     assert readers_of_all_views(house, "former") == {"auditor"}
     dr.mirror(house.lake, tmp_path / "mirror")
-    drop_the_lake(house)
-    dr.restore(house.lake, tmp_path / "mirror")
+    restore_from(house, tmp_path / "mirror")
     assert readers_of_all_views(house, "former") == {"auditor"}
     grant(house, "orders", {})
     house.publish()
@@ -220,10 +230,81 @@ def test_a_restored_lake_and_an_erased_release_have_their_readers(house, tmp_pat
     dr.erase(house.lake, where={"id": 2}, reason="request", apply=True)
     assert rows_of(dr.source_release(house.config(house.url_of("auditor")), "orders")) == [(1,)]
     dr.mirror(house.lake, tmp_path / "mirror")
-    drop_the_lake(house)
-    dr.restore(house.lake, tmp_path / "mirror")
+    restore_from(house, tmp_path / "mirror")
     assert readers_of_all_views(house, "orders") == {"auditor"}
     assert assets_in_the_ledger(house, "analyst") == {"customers"}
+
+
+@pytest.mark.parametrize("night", ["held", "blocked"])
+@with_sql_roles
+def test_a_restore_keeps_out_a_role_that_was_taken_off_with_no_release(house, tmp_path, night):
+    house.lake = house.config(grants=["analyst"], mirror=tmp_path / "mirror")
+    grant(house, "orders", {"select": ["analyst", "auditor"]})
+    house.publish("select 1 as id", asset="former")
+    house.publish("select 1 as id")
+    grant(house, "orders", {"select": ["auditor"]})
+    if night == "held":
+        hold(house)
+    else:
+        assert house.publish("select -1 as id", POSITIVE).status == "blocked"
+    for _ in range(2):
+        restore_from(house, tmp_path / "mirror")
+        assert readers_of_all_views(house, "orders") == {"auditor"}
+        assert readers_of_all_views(house, "former") == {"auditor"}
+        assert assets_in_the_ledger(house, "analyst") == set()
+        dr.mirror(house.lake)
+
+
+@with_sql_roles
+def test_a_restore_follows_a_held_model_that_lost_its_grants_or_has_no_run(house, tmp_path):
+    grant(house, "orders", {"select": ["auditor"]})
+    house.publish()
+    grant(house, "orders", {})
+    hold(house)
+    grant(house, "customers", {"select": ["auditor"]})
+    hold(house, "customers")
+    dr.mirror(house.lake, tmp_path / "mirror")
+    restore_from(house, tmp_path / "mirror")
+    assert readers_of_all_views(house, "orders") == {"analyst"}
+    assert assets_in_the_ledger(house, "analyst") == {"orders"}
+    assert assets_in_the_ledger(house, "auditor") == {"customers"}
+
+
+@with_sql_roles
+def test_a_mirror_that_lists_no_readers_is_restored_with_those_of_the_last_runs(house, tmp_path):
+    """A sync by an earlier version leaves the list out."""
+    grant(house, "orders", {"select": ["auditor"]})
+    house.publish()
+    dr.mirror(house.lake, tmp_path / "mirror")
+    index = json.loads((path := tmp_path / "mirror/index.json").read_text())
+    assert list(index.pop("readers")) == ["orders"]
+    path.write_text(json.dumps(index))
+    restore_from(house, tmp_path / "mirror")
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+
+
+@with_sql_roles
+def test_a_role_is_taken_off_while_one_cause_holds_the_asset_night_after_night(house):
+    grant(house, "orders", {"select": ["analyst", "auditor"]})
+    house.publish()
+    hold(house)
+    grant(house, "orders", {"select": ["auditor"]})
+    hold(house)
+    hold(house)
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+    assert [step.kind for step in dr.history(house.lake, "orders")] == ["held", "held", "published"]
+
+
+@pytest.mark.parametrize("house", WITH_SQL_ROLES[:1], indirect=True)
+def test_an_older_build_that_is_held_lets_no_role_back_in(house):
+    older = house.result
+    house.result = dr.build(house.project.folder, select="+orders", target_path="later")
+    grant(house, "orders", {"select": ["auditor"]})
+    house.publish()
+    house.result = older
+    grant(house, "orders", {"select": ["analyst", "auditor"]})
+    hold(house)
+    assert readers_of_all_views(house, "orders") == {"auditor"}
 
 
 @pytest.mark.parametrize(

@@ -67,8 +67,8 @@ class AccessPlanner:
     """Compares the recorded readers with those that are wanted now.
 
     `lake_grants` is None if the setting isn't given, which leaves the lake's readers as they are.
-    `model_grants` has dbt's grantees for the assets whose models were seen, by their keys, and
-    `origins` has those models' origins.
+    `model_roles` has the roles in dbt's `grants` for the assets whose models were seen, by their
+    keys, and `origins` has those models' origins.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class AccessPlanner:
         store: Store,
         grants: Grants,
         lake_grants: Sequence[str] | None,
-        model_grants: Mapping[str, Sequence[str] | None],
+        model_roles: Mapping[str, Roles | None],
         origins: Mapping[str, str],
     ) -> None:
         self._ledger, self._store, self._grants = ledger, store, grants
@@ -86,11 +86,9 @@ class AccessPlanner:
         wanted = dict(recorded)
         if lake_grants or (lake_grants is not None and LAKE_READERS in recorded):
             wanted[LAKE_READERS] = Roles(map(grants.role_in_settings, lake_grants))
-        for key, grantees in model_grants.items():
-            if grantees is not None:
-                wanted[key] = grants.roles_in_dbt(grantees)
-            elif key in recorded:
-                wanted[key] = None
+        for key, roles in model_roles.items():
+            if roles is not None or key in recorded:
+                wanted[key] = roles
         # A model may have been published under other names too, which follow it.
         if changed := {
             origin: wanted[key]
@@ -98,7 +96,7 @@ class AccessPlanner:
             if wanted.get(key) != recorded.get(key)
         }:
             for run in ledger.last_runs():
-                if run.origin in changed and run.asset_key not in model_grants:
+                if run.origin in changed and run.asset_key not in model_roles:
                     wanted[run.asset_key] = changed[run.origin]
         self._before, self._after = Readers(recorded), Readers(wanted)
         self._changed = [k for k in wanted if k not in recorded or wanted[k] != recorded[k]]

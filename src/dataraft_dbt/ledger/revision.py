@@ -32,7 +32,7 @@ from dataraft_dbt.ledger.entries import (
     hash_of,
 )
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.readers import AccessPlanner
+from dataraft_dbt.ledger.readers import AccessPlanner, Roles
 from dataraft_dbt.ledger.records import Replacement, Run, encode_run, parts_only_of
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.ledger.views import current_releases_query
@@ -59,7 +59,7 @@ class Revision:
         committer.resume(ledger.tables.entries, seqs)
         self._is_first, self._new_id = ledger.lake_id is None, secrets.token_hex(16)
         self._change = Change(insert={table: [] for table in ledger.tables})
-        self._model_grants: dict[str, Sequence[str] | None] = {}
+        self._model_roles: dict[str, Roles | None] = {}
         self._origins: dict[str, str] = {}
         self._has_named_a_view = False
 
@@ -142,7 +142,27 @@ class Revision:
 
     def follow_grants(self, asset: str, grantees: Sequence[str] | None) -> None:
         """Give the asset the readers that its model has in dbt; None if it has no `grants`."""
-        self._model_grants[asset.lower()] = grantees
+        self.set_readers(asset, self._roles_in(grantees))
+
+    def set_readers(self, asset: str, roles: Iterable[str] | None) -> None:
+        """Give the asset these roles, by their stored names; or with None, those of the lake."""
+        self._model_roles[asset.lower()] = None if roles is None else Roles(roles)
+
+    def has_other_readers(self, asset: str, grantees: Sequence[str] | None) -> bool:
+        """Say whether to follow a model's `grants` would change the asset's recorded readers."""
+        if not self._store.engine.grants:
+            return False
+        return self._recorded_readers.get(asset.lower()) != self._roles_in(grantees)
+
+    @cached_property
+    def _recorded_readers(self) -> dict[str, Roles | None]:
+        """The roles that the ledger had for each asset before this revision."""
+        return self._ledger.readers()[0]
+
+    def _roles_in(self, grantees: Sequence[str] | None) -> Roles | None:
+        """Give the roles in a model's `grants`. None if it has none, or the engine has no roles."""
+        grants = self._store.engine.grants
+        return grants.roles_in_dbt(grantees) if grants and grantees is not None else None
 
     def start_from(self, lake_id: str, rows: Iterable[Row]) -> None:
         """Start a new ledger with another copy's id and entries, each asset's in their order."""
@@ -245,7 +265,7 @@ class Revision:
                 self._store,
                 engine.grants,
                 lake_grants,
-                self._model_grants,
+                self._model_roles,
                 self._origins,
             )
             planner.plan(change, self.standing)

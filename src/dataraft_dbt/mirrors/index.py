@@ -55,7 +55,9 @@ class Current(Struct, frozen=True):
 class Index(Struct, frozen=True, kw_only=True):
     """A mirror's index. `heads` and `current` are by asset key, and `parts` by the part's table.
 
-    `peers` are the lake's other mirrors, which a restored lake would otherwise not know of.
+    The last two fields tell a restored lake what no entry does. `peers` are the lake's other
+    mirrors. `readers` has, by asset key, the roles that a model's `grants` last gave the asset, or
+    None if the model has lost its `grants`.
     """
 
     format: int = FORMAT
@@ -65,6 +67,7 @@ class Index(Struct, frozen=True, kw_only=True):
     parts: dict[str, File] = {}
     current: dict[str, Current] = {}
     peers: tuple[str, ...] = ()
+    readers: dict[str, tuple[str, ...] | None] = {}
 
 
 def decode_index(content: bytes, mirror: str) -> Index:

@@ -133,6 +133,7 @@ class _Sync:
             parts=parts,
             current=self._still_current(old, wanted, present),
             peers=tuple(sorted({*old.peers, *self._known} - {self._destination.label})),
+            readers=self._readers(heads),
         )
         if new != old:
             self._commit(new)
@@ -146,6 +147,15 @@ class _Sync:
             heads={k: _reached(head, whole.keys() - failed.keys()) for k, head in heads.items()},
             left_out=tuple(failed.values()),
         )
+
+    def _readers(self, keys: Collection[str]) -> dict[str, tuple[str, ...] | None]:
+        """Read the roles that are recorded for these assets' models, on an engine with roles."""
+        recorded = self._ledger.readers()[0] if self._store.engine.grants else {}
+        return {
+            key: None if roles is None else tuple(sorted(roles))
+            for key, roles in sorted(recorded.items())
+            if key in keys
+        }
 
     def _still_current(
         self, old: Index, wanted: dict[str, Run], present: set[str]

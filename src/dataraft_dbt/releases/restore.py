@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -87,11 +87,7 @@ def _compose(target: Lake, source: Lake, runs: list[Run], revision: Revision) ->
     heads = source.ledger.heads()
     rows = (row for head in heads.values() for row in source.ledger.rows_up_to(head))
     revision.start_from(source.engine.index.lake_id, rows)
-    lasts = source.ledger.last_markers()
-    # A model that was published under several names gave them all its latest `grants`.
-    grants = {run.origin: run.grants for run in sorted(lasts, key=lambda run: run.recorded_at)}
-    for last in lasts:
-        revision.follow_grants(last.asset, grants[last.origin])
+    _restore_readers(revision, source.ledger.last_markers(), source.engine.index.readers)
     for one in loaded.values():
         revision.keep_as(one.candidate, one.part)
     for run in runs:
@@ -102,6 +98,22 @@ def _compose(target: Lake, source: Lake, runs: list[Run], revision: Revision) ->
         if revision.current(run.asset) == run.id:
             revision.show(run)
     progress.record(revision, source.engine.label, {key: head.seq for key, head in heads.items()})
+
+
+def _restore_readers(
+    revision: Revision, lasts: Sequence[Run], listed: Mapping[str, Sequence[str] | None]
+) -> None:
+    """Give each asset the roles that the mirror lists for it, or else its last run's `grants`.
+
+    A hold changes an asset's readers too, so only the list is sure to be up to date. A sync by an
+    earlier version leaves it out.
+    """
+    # A model that was published under several names gave them all its latest `grants`.
+    grants = {run.origin: run.grants for run in sorted(lasts, key=lambda run: run.recorded_at)}
+    for last in lasts:
+        revision.follow_grants(last.asset, grants[last.origin])
+    for key, roles in listed.items():
+        revision.set_readers(key, roles)
 
 
 def _require_empty(target: Lake, source: Lake) -> None:

@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 from msgspec.structs import replace
@@ -276,13 +276,15 @@ def record_holds(
                 continue
             if current and current.recorded_at >= began_at and not hold.culprits:
                 continue  # it has its release: from another writer, or though an answer was lost
-            if _is_news(ledger, asset, hold, recorded.get(asset.key)):
+            is_news = _is_news(ledger, asset, hold, recorded.get(asset.key))
+            has_new_readers = _has_new_readers(revision, ledger, asset, build)
+            if is_news or has_new_readers:
                 append_hold(revision, hold, asset.origin)
+            if has_new_readers:
                 revision.follow_grants(hold.asset, asset.grantees)
+            if is_news or recorded.get(asset.key) == hold.gist:
                 missed.append(hold)
-                is_repeat = False
-            elif recorded.get(asset.key) == hold.gist:
-                missed.append(hold)
+            is_repeat &= not is_news
         return known, missed, is_repeat
 
     known, missed, is_repeat = lake.write([hold.asset for hold in holds], compose).value
@@ -315,6 +317,14 @@ def _is_this_lakes(lake: Lake, asset: Asset, current: RunEntry | None, target: s
     if current is None or current.origin == asset.origin:
         return True
     return target is not None and lake.ledger.run(current.run).provenance.target == target
+
+
+def _has_new_readers(revision: Revision, ledger: Ledger, asset: Asset, build: BuildResult) -> bool:
+    """Say whether the model's `grants` have changed. Those of an outdated build don't count."""
+    if not revision.has_other_readers(asset.name, asset.grantees):
+        return False
+    later = build.generated_at + timedelta(microseconds=1)
+    return not ledger.has_seen_build(asset.name, asset.origin, later)
 
 
 def _is_news(ledger: Ledger, asset: Asset, hold: Hold, recorded: str | None) -> bool:
