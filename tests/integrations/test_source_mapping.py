@@ -139,3 +139,42 @@ def test_a_pipeline_is_not_skipped_because_the_profile_names_no_host(adapter, se
     with pytest.raises(ConfigError, match="Can't tell whether the pipeline load fills"):
         pipelines_for(adapter, settings, PLACE)
     assert not pipelines_for(adapter, settings, PLACE | {"table": "other"})
+
+
+def on_bigquery(**destination):
+    relation = "`acme-prod`.`crm`.`Contacts`"
+    source = Source("source.s.crm.c", "c", "acme-prod", "crm", "Contacts", relation)
+    output = Output("prod", "bigquery", {"method": "oauth", "project": "acme-prod"})
+    place = {"database": "acme-prod", "schema": "crm", "table": "Contacts"} | destination
+    return map_source(source, output, {"load": [Destination(**place)]}, None)
+
+
+@pytest.mark.parametrize(
+    ("destination", "differences"),
+    [
+        ({}, []),
+        ({"host": "bigquery.googleapis.com"}, []),
+        ({"database": "acme-dev"}, ["database"]),
+        ({"table": "contacts"}, ["table"]),
+        ({"database": None, "path": "dev.duckdb"}, ["file"]),
+    ],
+)
+def test_on_bigquery_the_project_is_the_database_and_there_is_no_host(destination, differences):
+    found = on_bigquery(**destination)
+    assert [one.part for one in found.differences] == differences
+    assert found.pipelines == (() if differences else ("load",))
+
+
+@pytest.mark.parametrize("database", [None, "spark_catalog"])
+def test_on_spark_a_source_has_no_database(database):
+    source = Source("source.s.crm.c", "c", None, "crm", "contacts", "crm.contacts")
+    listed = {"load": [Destination(**PLACE | {"database": database})]}
+    found = map_source(source, Output("prod", "spark", {"host": "db"}), listed, None)
+    assert found.pipelines == ("load",)
+
+
+@pytest.mark.parametrize("key", ["host", "database"])
+def test_a_pipeline_is_not_skipped_because_its_destination_leaves_out_a_part(key):
+    with pytest.raises(ConfigError, match=f"Add `{key}` to its destination"):
+        mapped("postgres", {"load": {key: None}})
+    assert not mapped("postgres", {"load": {key: None, "table": "other"}}).pipelines

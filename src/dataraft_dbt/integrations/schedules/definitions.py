@@ -25,7 +25,10 @@ _PIPELINE_KEYS = ("command", "destination", "env")
 
 
 class Destination(Struct, frozen=True, kw_only=True):
-    """A table that a pipeline fills: in a file at `path`, or on the server or account `host`."""
+    """A table that a pipeline fills: in a file at `path`, or in a `database` on a `host`.
+
+    BigQuery has no host, and Spark no database.
+    """
 
     schema: str
     table: str
@@ -35,8 +38,7 @@ class Destination(Struct, frozen=True, kw_only=True):
     database: str | None = None
 
     def __post_init__(self) -> None:
-        on_server = self.host and self.database
-        if (self.host or self.port) if self.path else not on_server:
+        if (self.host or self.port) if self.path else not (self.host or self.database):
             raise ConfigError("a destination has either a DuckDB `path`, or `host` and `database`.")
 
 

@@ -10,9 +10,11 @@ from msgspec import Struct
 
 from dataraft_dbt.dbt.artifacts.manifest import Source
 from dataraft_dbt.dbt.builds.profiles import Output
+from dataraft_dbt.dbt.project.nodes import relation_of
 from dataraft_dbt.documents.paths import user_path
 from dataraft_dbt.engines.location import Profile
 from dataraft_dbt.engines.lookup import dialect_of, is_file_based, label_of
+from dataraft_dbt.engines.registry import kind_named
 from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.integrations.schedules.definitions import Destination
 
@@ -82,18 +84,15 @@ def map_source(
     unique_id, table = source.unique_id, f"{source.schema}.{source.identifier}"
     if source.meta.get("external_location") or source.config.get("external_location"):
         return SourceMapping(source=unique_id, table=table, is_external=True)
-    compared = [
-        (pipeline, _differences(source, output, destination, project))
-        for pipeline, listed in destinations.items()
-        for destination in listed
-    ]
-    for pipeline, differences in compared:
-        if [(one.part, one.source) for one in differences] == [("host", _UNKNOWN)]:
-            raise ConfigError(
-                f"Can't tell whether the pipeline {pipeline} fills {unique_id}, as the dbt target "
-                f"{output.target!r} doesn't say which host has {source.database}. Write the host "
-                "into the profile; for an attachment, into its `path`."
-            )
+    compared = []
+    for pipeline, listed in destinations.items():
+        for destination in listed:
+            differences = _differences(source, output, destination, project)
+            if not destination.path and (doubt := _doubt(differences, source, output)):
+                raise ConfigError(
+                    f"Can't tell whether the pipeline {pipeline} fills {unique_id}, as {doubt}"
+                )
+            compared.append((pipeline, differences))
     filling = tuple(dict.fromkeys(name for name, differences in compared if not differences))
     if filling or not compared:
         return SourceMapping(source=unique_id, table=table, pipelines=filling)
@@ -101,23 +100,38 @@ def map_source(
     return SourceMapping(source=unique_id, table=table, nearest=nearest, differences=why)
 
 
+def _doubt(differences: Sequence[Difference], source: Source, output: Output) -> str | None:
+    """Word the cause and the remedy, if two addresses differ only in a part that one leaves out."""
+    match differences:
+        case [Difference(part="host" | "database" as part, pipeline=None)]:
+            return f"it names no {part}. Add `{part}` to its destination."
+        case [Difference(part="host", source=host)] if host == _UNKNOWN:
+            return (
+                f"the dbt target {output.target!r} doesn't say which host has {source.database}. "
+                "Write the host into the profile; for an attachment, into its `path`."
+            )
+    return None
+
+
 def _differences(
     source: Source, output: Output, destination: Destination, project: Path
 ) -> tuple[Difference, ...]:
     """List the parts in which a source's address differs from a pipeline's destination."""
     # dbt has applied the defaults: the source's name as schema, and the connection's database.
-    names = {
-        "table": (source.identifier, destination.table),
-        "schema": (source.schema, destination.schema),
+    stored = relation_of(source, output.type)
+    names: dict[str, tuple[str, str | None]] = {
+        "table": (stored.name, destination.table),
+        "schema": (stored.schema, destination.schema),
     }
     server = _server_of(source, output)
     # An attached database has two names: dbt's alias, and its own.
-    if destination.database and destination.database != (server and server.database):
-        names["database"] = (source.database, destination.database)
+    is_own_name = server and destination.database == server.database
+    if stored.database and (destination.database or not destination.path) and not is_own_name:
+        names["database"] = (stored.database, destination.database)
     found = [
         Difference(part, ours, theirs)
         for part, (ours, theirs) in names.items()
-        if not _is_same_name(ours or "", theirs, source, output)
+        if not (theirs and _is_same_name(ours, theirs, output))
     ]
     if server is None or (destination.path and is_file_based(output.type)):
         ours = _file_of(source, output)
@@ -126,12 +140,21 @@ def _differences(
         if not ours or ours != path:
             found.append(Difference("file", ours, path))
         return tuple(found)
+    if _has_projects(output):
+        found += [Difference("file", None, destination.path)] if destination.path else []
+        return tuple(found)
     if not (destination.host and server.is_named(destination.host)):
         unnamed = _UNKNOWN if destination.host else None
         found.append(Difference("host", server.host or server.account or unnamed, destination.host))
     if server.port and destination.port and server.port != str(destination.port):
         found.append(Difference("port", server.port, str(destination.port)))
     return tuple(found)
+
+
+def _has_projects(output: Output) -> bool:
+    """Say whether databases are a cloud's projects, whose names need no host to tell them apart."""
+    kind = kind_named(output.type)
+    return kind is not None and "project" in kind.address_keys
 
 
 def _server_of(source: Source, output: Output) -> _Server | None:
@@ -152,14 +175,12 @@ def _server_of(source: Source, output: Output) -> _Server | None:
     return _Server(parts.get("host", ""), parts.get("port", ""), database=database)
 
 
-def _is_same_name(ours: str, theirs: str, source: Source, output: Output) -> bool:
-    """Say whether a source's name and a destination's are one name to the engine."""
+def _is_same_name(ours: str, theirs: str, output: Output) -> bool:
+    """Say whether a source's stored name and a destination's are one name to the engine."""
     dialect = dialect_of(output.type)
     if not dialect.is_case_sensitive:
         return ours.lower() == theirs.lower()
-    is_quoted = f'"{ours}"' in (source.relation_name or "")
-    stored = ours if is_quoted else dialect.object_name(ours.lower())
-    return stored in (theirs, dialect.object_name(theirs))
+    return ours in (theirs, dialect.unquoted(theirs))
 
 
 def _file_of(source: Source, output: Output) -> str | None:
