@@ -6,6 +6,7 @@ from support.team import on
 
 import dataraft_dbt as dr
 from dataraft_dbt.dbt.gate import node_provenance
+from dataraft_dbt.dbt.project.keys import declared_keys
 
 ROWS = (
     "select range as id, range // 2 as shop, range & 1 as \"Line No\", 'n' || range as code, "
@@ -151,3 +152,10 @@ def test_later_versions_of_dbt_declare_the_same(team):
     for asset, key in KEYS.items():
         release = dr.source_release(team.lake, asset).release
         assert dr.diff(team.lake, asset, release).rows.key == key
+
+
+def test_a_key_may_have_a_name_in_backticks(shop):
+    manifest = shop.result.manifest
+    node = manifest.nodes["model.shop.payments"]
+    node.config["unique_key"] = "`Line No` || '-' || id"
+    assert ("Line No", "id") in declared_keys(manifest, node)

@@ -28,6 +28,16 @@ def marked(view):
     return f"{{{{ config(materialized='table', meta={meta}) }}}} select 1 as id"
 
 
+def test_a_views_names_may_be_in_backticks(shop):
+    config = shop.result.manifest.nodes["model.shop.orders"].config
+    config["meta"] = {"dataraft": {"contract": [], "view": "`shop`.`finance`.`paid`"}}
+    with pytest.raises(dr.ConfigError, match="Give a schema and a name"):
+        shop.publish()
+    config["meta"] = {"dataraft": {"contract": [], "view": "`finance`.`Paid orders`"}}
+    assert shop.publish("select 1 as id").view == "finance.Paid orders"
+    assert shop.rows("finance", "Paid orders") == [(1,)]
+
+
 def test_reads_sources_mirrors_restores_and_lineage_follow_the_name(adopted, tmp_path):
     view, run = f"{adopted.schema}.orders", adopted.outcome.runs["sales_orders"]
     assert (run.view, dr.list_assets(None)[1].view) == (view, view)

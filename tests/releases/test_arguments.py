@@ -68,3 +68,12 @@ def test_adopt_finds_the_lake_from_the_project_that_it_is_given(shop, tmp_path, 
     monkeypatch.chdir(tmp_path.parent)
     plan = dr.adopt(dr.LakeConfig(build_suffix="_build"), running.folder)
     assert [table.asset for table in plan.tables] == ["events", "sales_orders"]
+
+
+@pytest.mark.parametrize("number", ["5", 1.5, -1])
+def test_a_count_is_a_whole_number(shop, number):
+    shop.publish()
+    with pytest.raises(dr.ConfigError, match="whole number"):
+        dr.history(shop.lake, "orders", limit=number)
+    with pytest.raises(dr.ConfigError, match="whole number"):
+        dr.prune(shop.lake, keep=number)

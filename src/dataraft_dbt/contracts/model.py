@@ -88,7 +88,20 @@ class Length(Struct, frozen=True, kw_only=True):
 
 
 class Limits(Struct, frozen=True, kw_only=True):
-    """What each value must satisfy. `Column` describes the keys."""
+    """What each value must satisfy, in a `Column` or a `Rule`.
+
+    Attributes:
+        min: The least value allowed.
+        max: The greatest value allowed.
+        above: Each value must be greater than this.
+        below: Each value must be less than this.
+        values: The only values allowed.
+        excluded: Values that may not occur.
+        pattern: A regular expression that the whole value must match.
+        search: A regular expression that some part of the value must match.
+        length: Bounds on the length of a text or a list.
+        multiple_of: Each number must be a multiple of this.
+    """
 
     min: Value | None = None
     max: Value | None = None
@@ -124,16 +137,6 @@ class Column(Limits, frozen=True, kw_only=True):
     The attributes from `min` to `multiple_of` are its limits, which NULL always passes.
 
     Attributes:
-        min: The least value allowed.
-        max: The greatest value allowed.
-        above: Each value must be greater than this.
-        below: Each value must be less than this.
-        values: The only values allowed.
-        excluded: Values that may not occur.
-        pattern: A regular expression that the whole value must match.
-        search: A regular expression that some part of the value must match.
-        length: Bounds on the length of a text or a list.
-        multiple_of: Each number must be a multiple of this.
         type: `string`, `integer`, `number` or a SQL type; alternatives are joined by `|`.
         coerce: Another type passes too, if every value converts to `type` unchanged.
         nullable: The column may hold NULL.

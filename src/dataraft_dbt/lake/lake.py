@@ -72,7 +72,8 @@ class Lake:
     ) -> None:
         if unknown := settings.keys() - set(LakeConfig.__struct_fields__):
             raise ConfigError(f"A lake has no setting {min(unknown)!r}. See LakeConfig.")
-        self.config = config = replace(locate(lake, write=not read_only), **settings)
+        config = replace(locate(lake, write=not read_only), **settings)
+        self.config: LakeConfig = config
         config.__post_init__()
         assert config.location is not None
         self.engine: Engine

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import date, datetime
+from numbers import Integral
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -26,10 +27,29 @@ from dataraft_dbt.releases.lookup import find_run
 
 
 class Step(Struct, frozen=True, kw_only=True):
-    """One entry of an asset's history. `run` is the run that it records, or acts on.
+    """One entry of an asset's history, as `history` lists it.
 
-    A `blocked` run `is_held` if its own checks passed, and its bundle stopped it. An erasure
-    took `erased_rows`, which it found by the column `erased_by`, and left `rows`.
+    Attributes:
+        seq: The entry's number in the asset's history, from 1.
+        recorded_at: When it was committed, in UTC.
+        kind: What happened. A run is `published`, `blocked` or `error`. The others are `held`,
+            `rollback`, `retire`, `tag`, `untag`, `prune`, `erase`, `view` for a new name of the
+            stable view, and `restore` for a release whose rows were stored again.
+        run: The id of the run that it records, or acts on. None if there is none, as for a hold.
+        rows: That run's row count, if the entry records or changes its rows.
+        business_date: The day that a run's data is about, if one was given.
+        bundle: The id of the bundle that was published or rolled back, if there was one.
+        actor: Who made the change.
+        reason: The reason that was given for it, or the cause of a hold.
+        tags: The tags that a release has now, or the one that this entry gave or took.
+        is_current: Whether it records the release that is current now.
+        is_backfill: Whether it records a release that was stored without becoming current.
+        is_pruned: Whether it records a release that has since been pruned.
+        is_rolled_back: Whether it records a release that has since been withdrawn.
+        failed_checks: The names of the checks that stopped a run.
+        is_held: Whether a `blocked` run passed its own checks, and was stopped by its bundle.
+        erased_rows: How many rows an erasure took from `run`.
+        erased_by: The column by which the erasure found them.
     """
 
     HEADINGS: ClassVar[tuple[str, ...]] = (
@@ -83,9 +103,13 @@ class Step(Struct, frozen=True, kw_only=True):
 
 
 def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[Step]:
-    """List an asset's last `limit` entries, newest first. None lists them all."""
-    if limit is not None and limit < 1:
-        raise ConfigError("The limit must be at least 1.")
+    """List what has happened to an asset, newest first: its runs, holds, rollbacks and the rest.
+
+    Args:
+        limit: How many entries to list. None lists them all.
+    """
+    if limit is not None and (not isinstance(limit, Integral) or limit < 1):
+        raise ConfigError("The limit must be a whole number, at least 1.")
     with opened(lake) as reading:
         ledger = reading.ledger
         head = ledger.head(asset)
@@ -120,9 +144,10 @@ def history(lake: LakeLike, asset: str, *, limit: int | None = 20) -> Listing[St
 
 
 def get_run(lake: LakeLike, asset: str, run: str | None = None) -> RunResult:
-    """Give a stored run with its evidence, by id or tag.
+    """Give a stored run of an asset, with the results of its checks.
 
-    By default it is the latest run, whether that was published or not.
+    Args:
+        run: The run's id, or a tag. By default, the latest run, whether it was published or not.
     """
     with opened(lake) as reading:
         ledger = reading.ledger

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow
 
@@ -11,14 +11,18 @@ from dataraft_dbt.errors import ConfigError
 from dataraft_dbt.sql.arrow_values import DECIMAL128_DIGITS, has_endless_time, leaves, number_types
 from dataraft_dbt.sql.types import Field
 
+if TYPE_CHECKING:
+    from polars import DataFrame
+
 _INTERVAL = pyarrow.struct([(part, pyarrow.int64()) for part in ("months", "days", "nanoseconds")])
 
 
-def polars_frame(polars: Any, table: pyarrow.Table, fields: Sequence[Field]) -> Any:
+def polars_frame(polars: Any, table: pyarrow.Table, fields: Sequence[Field]) -> DataFrame:
     """Convert a release's Arrow table to a polars frame, with no value changed."""
     kinds = number_types(table.to_batches(), table.schema, fields, DECIMAL128_DIGITS)
     columns = zip(table.columns, kinds, fields, strict=True)
-    return polars.DataFrame([_series(polars, *column) for column in columns])
+    frame: DataFrame = polars.DataFrame([_series(polars, *column) for column in columns])
+    return frame
 
 
 def _series(polars: Any, column: pyarrow.ChunkedArray, kind: Any, field: Field) -> Any:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import partial
+from numbers import Integral
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -82,8 +83,8 @@ def prune(
     require_booleans({"apply": apply})
     if (release is None) == (keep is None and older_than is None):
         raise ConfigError("Say what to prune: how many to keep, an age, or else one release.")
-    if keep is not None and keep < 0:
-        raise ConfigError("The number of releases to keep can't be negative.")
+    if keep is not None and (not isinstance(keep, Integral) or keep < 0):
+        raise ConfigError("The releases to keep must be a whole number, and can't be negative.")
     cutoff = _cutoff(older_than)
 
     with opened(lake, write=apply) as open_lake:

@@ -25,6 +25,7 @@ from dataraft_dbt.sql.types import Field
 if TYPE_CHECKING:
     import duckdb
     import pandas
+    import polars
     import pyarrow
 
 
@@ -103,7 +104,7 @@ class Source(AboutARun, frozen=True, kw_only=True):
 
         return to_pandas(self._carried_table(), self.fields)
 
-    def to_polars(self) -> Any:
+    def to_polars(self) -> polars.DataFrame:
         """Read the rows into a polars frame. This needs the `polars` extra."""
         from dataraft_dbt.releases.polars_frames import polars_frame
 

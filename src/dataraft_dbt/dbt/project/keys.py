@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 
 from dataraft_dbt.dbt.artifacts.manifest import Manifest, Node
-from dataraft_dbt.dbt.project.nodes import declared_constraints, stored_name, tests_of
+from dataraft_dbt.dbt.project.nodes import QUOTED_NAME, declared_constraints, stored_name, tests_of
 from dataraft_dbt.sql.text import folded
 
 Key = tuple[str, ...]
 
-_NAME = r'[^\W\d][\w$]*|"(?:[^"]|"")+"'
+_NAME = rf"[^\W\d][\w$]*|{QUOTED_NAME}"
 _TERM = rf"(?:{_NAME}|'(?:[^']|'')*')"
 _JOINED = re.compile(rf"{_TERM}(?:\s*(?:,|\|\|)\s*{_TERM})*")
 _COLUMNS_ARGUMENT = {

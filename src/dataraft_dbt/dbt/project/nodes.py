@@ -185,7 +185,8 @@ def downstream_exposures(manifest: Manifest, node: Node) -> list[str]:
     return sorted(e.name for key, e in exposures if node.unique_id in manifest.lineage(key))
 
 
-_NAME = r'("(?:[^"]|"")+"|`(?:[^`]|``)+`|[^".\s]+)'
+QUOTED_NAME = r'"(?:[^"]|"")+"|`(?:[^`]|``)+`'
+_NAME = rf'({QUOTED_NAME}|[^".\s]+)'
 _RELATION = re.compile(rf"{_NAME}\.{_NAME}\.{_NAME}")
 
 

@@ -13,7 +13,7 @@ from dataraft_dbt.lake.lake import Lake
 from dataraft_dbt.lake.settings import LEDGER, STORE, Settings
 from dataraft_dbt.sql.text import plain_name
 
-_NAME = r'\s*("(?:[^"]|"")+"|[\w$-]+)\s*'
+_NAME = rf"\s*({nodes.QUOTED_NAME}|[\w$-]+)\s*"
 _VIEW = re.compile(rf"{_NAME}\.{_NAME}")
 
 
@@ -58,11 +58,11 @@ def _as_written(lake: Lake, node: Node, written: str) -> Relation:
     if not (found := _VIEW.fullmatch(written)) or not written.isprintable():
         raise ConfigError(
             f"{subject} is {written!r}. Give a schema and a name in the lake's database, such as "
-            "`finance.orders`. Put a name that has other characters in double quotes."
+            "`finance.orders`. If either has other characters, put that one alone in double quotes "
+            "or backticks."
         )
     schema, name = (
-        plain_name(part) if part.startswith('"') else dialect.unquoted(part)
-        for part in found.groups()
+        plain_name(part) if part[0] in '"`' else dialect.unquoted(part) for part in found.groups()
     )
     view = Relation(dialect.unquoted(lake.config.schema("")) + schema, name)
     if schema.lower() in (LEDGER, STORE) or RELEASE_SUFFIX.search(name):
