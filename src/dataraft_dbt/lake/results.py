@@ -25,7 +25,15 @@ from dataraft_dbt.ledger.standing import Standing
 
 
 class Outputs(Struct, frozen=True, kw_only=True):
-    """Where a release is: `database.schema.table` is a view that always shows it."""
+    """Where to read one release in SQL: `database.schema.table` is a view that always shows it.
+
+    Attributes:
+        database: The lake's database.
+        schema: The view's schema, which is the asset's layer.
+        table: The view's name.
+        asset: The asset's name.
+        release: The release's id.
+    """
 
     database: str
     schema: str
@@ -35,7 +43,13 @@ class Outputs(Struct, frozen=True, kw_only=True):
 
 
 class AboutARun(Struct, frozen=True, kw_only=True):
-    """What a result and a source both know of a run. `record` is its marker in the ledger."""
+    """What a result and a source both know of a run.
+
+    Attributes:
+        record: The run's marker in the ledger.
+        database: The name of the lake's database.
+        lake: Opens the lake again.
+    """
 
     record: Run
     database: str
@@ -58,7 +72,7 @@ class AboutARun(Struct, frozen=True, kw_only=True):
 
     @property
     def provenance(self) -> Provenance:
-        """What the marker records of the dbt build."""
+        """How dbt built the run's rows."""
         return self.record.provenance
 
     @property
@@ -68,6 +82,7 @@ class AboutARun(Struct, frozen=True, kw_only=True):
 
     @property
     def rows(self) -> int:
+        """How many rows the run has in all. A source's `where` doesn't change the count."""
         return self.record.rows
 
 
@@ -139,7 +154,7 @@ class RunResult(AboutARun, frozen=True, kw_only=True):
         return _kept_table(self.record)
 
     def samples(self) -> list[Sample]:
-        """A few failing rows for each check that failed or warned."""
+        """Read a few failing rows for each check that failed or warned."""
         with opened(self.lake) as lake:
             return showable_samples(lake.ledger, [self.record]).get(self.id, [])
 
@@ -205,7 +220,8 @@ class BundleResult(Struct, frozen=True, kw_only=True):
         bundle: The bundle's id. None if a partial publication made several, or none.
         runs: Each asset's run, by the asset's name.
         held: The assets that a partial publication kept from their checks.
-        notes: As in `RunResult`.
+        notes: What else in the lake needs attention, such as an asset whose model is gone.
+        is_partial: Whether the sound assets could be released without the others.
     """
 
     bundle: str | None
@@ -249,7 +265,7 @@ class BundleResult(Struct, frozen=True, kw_only=True):
         }
 
     def __str__(self) -> str:
-        runs = sorted(self.runs.values(), key=lambda run: not run.quality.failures)
+        runs = failures_first(self)
         each = [*map(str, runs), *map(str, self.held.values())]
         return "\n".join([*each, *(f"note: {note}" for note in self.notes), self.verdict])
 
@@ -258,7 +274,7 @@ class BundleResult(Struct, frozen=True, kw_only=True):
 
     def _repr_html_(self) -> str:
         """Show the bundle's runs and holds as a table in a notebook."""
-        runs = sorted(self.runs.values(), key=lambda run: not run.quality.failures)
+        runs = failures_first(self)
         rows: list[tuple[Any, ...]] = [
             *((r.asset, shown_status(r.record), r.id, r.rows, r.quality) for r in runs),
             *((asset, f"held {hold.cause}", None, None, None) for asset, hold in self.held.items()),
@@ -270,7 +286,14 @@ class Incident(Struct, frozen=True, kw_only=True):
     """What notifiers are told of holds, or of a rollback. It has names, and no values.
 
     Attributes:
-        is_repeat: The ledger had these holds already.
+        status: `held` or `rolled_back`.
+        assets: The `Hold` of each asset that is held, or the `Switch` of each that was rolled back.
+        database: The name of the lake's database.
+        adapter: The lake's engine, as dbt names it, such as `postgres`.
+        label: The lake's path or address, without any password.
+        config: The lake's settings.
+        views: The stable view's `schema.name`, for each asset that was rolled back.
+        is_repeat: Whether the ledger had these holds already.
         cause: Why nothing was released, where not even the `assets` are known.
     """
 
@@ -280,7 +303,7 @@ class Incident(Struct, frozen=True, kw_only=True):
     adapter: str
     label: str
     config: LakeConfig
-    views: dict[str, str] = {}  # the stable view of each asset that was rolled back
+    views: dict[str, str] = {}
     is_repeat: bool = False
     cause: str | None = None
 
@@ -310,20 +333,19 @@ class Incident(Struct, frozen=True, kw_only=True):
         if switches := [one for one in self.assets if isinstance(one, Switch)]:
             verb = "Rolled back" if any(switch.hold for switch in switches) else "Restored"
             return f"{verb} {what}\n{describe(switches)}"
-        holds = sorted((one for one in self.assets if isinstance(one, Hold)), key=_is_bystander)
+        holds = [one for one in self.assets if isinstance(one, Hold)]
+        holds.sort(key=lambda hold: hold.is_bystander)
         lead = "dbt failed, which holds back" if any(h.culprits for h in holds) else "No release of"
         return "\n".join([f"{lead} {what}", *map(str, holds)])
 
 
-def _is_bystander(hold: Hold) -> bool:
-    """Say whether an asset is held only with others, which are then named first."""
-    return hold.is_bystander
+def failures_first(bundle: BundleResult) -> list[RunResult]:
+    """List a bundle's runs, beginning with those that failed a check."""
+    return sorted(bundle.runs.values(), key=lambda run: not run.quality.failures)
 
 
 def shown_status(run: Run) -> str:
-    """Give a run's status for people: `held` if only its bundle stopped it, though it
-    is `blocked`.
-    """
+    """Give a run's status for people. One that only its bundle blocked is shown as `held`."""
     return run.status if run.status == "published" or run.quality.failures else "held"
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from dataraft_dbt.display import some_of
 from dataraft_dbt.errors import DataraftError
-from dataraft_dbt.lake.results import BundleResult, Incident, RunResult
+from dataraft_dbt.lake.results import BundleResult, Incident, RunResult, failures_first
 from dataraft_dbt.lake.settings import owners_in, statuses_in
 
 Outcome = RunResult | BundleResult | Incident
@@ -134,7 +134,7 @@ def summary(outcome: Outcome, occasion: Occasion) -> str:
     """Word an outcome with its failures first, since a receiver may cut the text short."""
     if not isinstance(outcome, BundleResult):
         return "\n".join([*occasion.headlines(), str(outcome)])
-    runs = sorted(runs_of(outcome), key=lambda run: not run.quality.failures)
+    runs = failures_first(outcome)
     what = ", ".join(outcome.runs) if outcome.is_partial else f"Bundle {outcome.bundle}"
     title = f"{what}: {outcome.status}."
     notes = [f"note: {note}" for note in outcome.notes]

@@ -31,6 +31,7 @@ class MarkedAsset(Struct, frozen=True, kw_only=True):
         asset: The name that it is published under.
         node: The model's unique id in dbt.
         bundle: The name of the bundle that it is marked with, if any.
+        owner: The asset's owner, if it has one.
         checks: The names of the checks that its contract asks for. A run can have others, which
             depend on the table's columns or on earlier releases, such as `breaking_change`.
     """
