@@ -68,14 +68,19 @@ class ContractError(DataraftError):
 
 
 class BuildFailed(_ErrorWithResult):
-    """dbt did not succeed. `result` is its `BuildResult`, or None if it wrote no artifacts."""
+    """dbt did not succeed.
+
+    Attributes:
+        result: Its `BuildResult`, or None if it wrote no artifacts.
+    """
 
 
 class PublicationRefused(DataraftError):
     """The build or the request can't be published. No release was made.
 
-    `reason` is a short, stable code for programs, such as ``"not_a_build"``. `held` has a `Hold`
-    for each asset that it keeps from release, unless the command was mistyped.
+    Attributes:
+        reason: A short, stable code for programs, such as `"not_a_build"`.
+        held: A `Hold` for each asset that it keeps from release, unless the command was mistyped.
     """
 
     held: tuple[Any, ...] = ()
@@ -89,7 +94,11 @@ class PublicationRefused(DataraftError):
 
 
 class PublicationBlocked(_ErrorWithResult):
-    """A check failed or could not run. `result` is the stored `RunResult` or `BundleResult`."""
+    """A check failed or could not run.
+
+    Attributes:
+        result: The stored `RunResult` or `BundleResult`.
+    """
 
 
 class LakeError(DataraftError):

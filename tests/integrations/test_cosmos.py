@@ -31,6 +31,7 @@ RUNS = {
     "killed": ["whole", {"dies": "totals_run"}],
     "unparsed": ["whole", {"fault": "parse"}],
     "alone": ["alone", {}],
+    "unmarked": ["unmarked", {"dies": "staged_run"}],
     "retried": ["retried", {"fault": "once"}],
     "watcher": ["watcher", {"fault": "model"}],
     "watcher_retried": ["watcher_retried", {"fault": "once"}],
@@ -144,8 +145,13 @@ def test_a_task_that_leaves_no_results_holds_all_and_that_is_recorded(cosmos):
         assert (run["state"], run["events"]) == ("failed", {})
     steps = dr.history(cosmos.folder / "whole/shop.duckdb", "customers")
     assert [step.kind for step in steps][-2:] == ["held", "published"]
-    assert "totals_run did not succeed" in steps[-2].reason
+    assert "model.shop.totals (error)" in steps[-2].reason
     assert {one.status for one in listed(cosmos, "whole").values()} == {"held"}
+
+
+def test_a_failed_task_that_holds_no_asset_still_fails_the_run(cosmos):
+    assert cosmos.unmarked["state"] == "failed"
+    assert cosmos.unmarked["events"] == {"customers": "publish_events"}
 
 
 def test_only_the_last_run_of_each_task_is_kept(cosmos):

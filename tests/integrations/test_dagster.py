@@ -3,6 +3,7 @@
 import os
 import runpy
 from datetime import date
+from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -118,10 +119,12 @@ def version(materialization):
 
 def test_the_manuals_example_releases_and_then_blocks(shop, tmp_path):
     (tmp_path / "definitions.py").write_text(examples("dagster.md", "python")[0])
-    defs = runpy.run_path(str(tmp_path / "definitions.py"))["defs"]
+    names = runpy.run_path(str(tmp_path / "definitions.py"))
+    defs = names["defs"]
     dg.Definitions.validate_loadable(defs)
     assert not shop.lake.exists()  # declaring opened no database
     assert defs.resolve_asset_graph().get(ORDERS).parent_keys == {dg.AssetKey("orders")}
+    assert ORDERS in names["everything"].resolve(defs.assets)
     shop.assets = defs.assets
 
     first = shop.run()
@@ -146,6 +149,9 @@ def test_the_manuals_example_releases_and_then_blocks(shop, tmp_path):
         2,
     )
     assert "breaking_change passed" in found["other_checks"].description
+    bystander = verdicts(second, CUSTOMERS)["other_checks"]
+    assert not bystander.passed and "with its bundle" in bystander.description
+    assert verdicts(first, CUSTOMERS)["other_checks"].passed
     assert shop.releases("orders") == [release]
 
 
@@ -172,6 +178,8 @@ def test_subsets(shop):
     result = shop.run(selection=["staged", "orders"])
     assert result.success and made(result) == {"staged", "orders"}
     assert not dr.list_assets(shop.lake)
+    logged = [entry.user_message for entry in shop.instance.all_logs(result.run_id)]
+    assert any("No release is made of published/orders" in line for line in logged)
 
     # Neither the model nor any check is selected, yet the release needs its build and its tests.
     result = shop.run(selection=dg.AssetSelection.assets(ORDERS).without_checks())
@@ -207,6 +215,8 @@ def test_only_a_failed_run_that_is_run_again_keeps_its_releases(shop):
     assert [len(shop.releases(asset)) for asset in ("customers", "orders")] == [1, 1]
     shop.launch(parent=mended)
     assert [len(shop.releases(asset)) for asset in ("customers", "orders")] == [2, 2]
+    shop.launch(parent=failed)  # whose releases are no longer the current ones
+    assert version(shop.shown(CUSTOMERS)) == shop.releases("customers")[1]
 
 
 def test_a_fault_in_reporting_or_an_undeclared_check_fails_no_step(shop, monkeypatch):
@@ -221,13 +231,25 @@ def test_a_fault_in_reporting_or_an_undeclared_check_fails_no_step(shop, monkeyp
 
 def test_several_commands_make_one_build(shop):
     def run_and_test(context: dg.AssetExecutionContext, dbt: DbtCliResource):
-        yield from dbt.cli(["run"], context=context).stream()
-        yield from dbt.cli(["test"], context=context).stream()
+        one_folder = {"context": context, "target_path": Path("target/both")}
+        yield from dbt.cli(["run"], **one_folder).stream()
+        yield from dbt.cli(["test"], **one_folder).stream()
 
     result = shop.define(run_and_test).run()
     assert result.success, failure(result)
     provenance = dr.source_release(shop.lake, "orders").provenance
     assert provenance.tested_by and provenance.links == {"dagster_run": result.run_id}
+
+
+def test_an_error_of_the_users_function_is_recorded_and_publishes_nothing(shop):
+    def broken(context: dg.AssetExecutionContext, dbt: DbtCliResource):
+        yield from build(context, dbt)
+        raise KeyError("hunter2")
+
+    dr.publish(None, dr.build(shop.project.folder), "orders")
+    assert "hunter2" in failure(shop.define(broken).run())
+    [status] = dr.list_assets(shop.lake)
+    assert status.status == "held" and "KeyError" in status.note and "hunter2" not in status.note
 
 
 def test_dagsters_own_queries_do_not_keep_a_duckdb_file_from_us(shop):
@@ -258,7 +280,9 @@ def test_only_a_date_that_is_one_partition_is_given_one():
     day = date(2026, 3, 4)
     kinds = {
         DAYS: "2026-03-04",
-        dg.MonthlyPartitionsDefinition("2026-01-01"): "2026-03-01",
+        dg.MonthlyPartitionsDefinition("2026-01-01"): None,
+        dg.MonthlyPartitionsDefinition("2026-01-01", day_offset=4): "2026-03-04",
+        dg.DailyPartitionsDefinition("2026-03-01", hour_offset=2): "2026-03-04",
         dg.DailyPartitionsDefinition(
             "2026-01-01", timezone="Asia/Tokyo", fmt="%Y-%m-%d"
         ): "2026-03-04",
@@ -310,6 +334,10 @@ def test_what_cannot_work_is_refused_with_a_remedy(shop, tmp_path):
         shop.define(select="staged")
     with pytest.raises(dr.ConfigError, match="on the line above"):
         with_releases(shop.project.folder)(build)
+
+    shop.define()
+    shop.assets = [shop.models.with_attributes(asset_key_replacements={ORDERS: dg.AssetKey("a")})]
+    assert "got its key after" in failure(shop.run())
 
     def by_key(context):
         yield from context.resources.dbt.cli(["build"], context=context).stream()

@@ -57,6 +57,15 @@ def test_a_list_of_one_command_needs_only_the_tests_that_the_model_has(tasks, tm
         dr.load_build(iter(()))
 
 
+def test_a_node_that_was_killed_holds_what_reads_it_though_an_earlier_try_passed(tasks, tmp_path):
+    project, kept = tasks[0].copy(tmp_path / "shop"), tasks[1][: len(GOOD)]
+    build = dr.load_build(kept, project.folder, failed=["model.shop.orders"])
+    outcome = dr.publish_bundle(None, build, partial=True, stop_on_failure=False)
+    assert outcome.released == ["customers"] and not build.success
+    culprits = {asset: hold.culprits for asset, hold in outcome.held.items()}
+    assert culprits == dict.fromkeys(["orders", "totals"], ("model.shop.orders (error)",))
+
+
 def test_sharing_a_manifest_changes_no_verdict_and_no_provenance(tasks, monkeypatch):
     project, kept = tasks
 

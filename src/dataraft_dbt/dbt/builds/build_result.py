@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ from dataraft_dbt.dbt.builds.invocation import (
     conditions_of,
     failures_of,
     left_no_results,
+    unrecorded_failure,
 )
 from dataraft_dbt.dbt.builds.provenance import PipelineRun
 from dataraft_dbt.dbt.builds.receipts import failure_since, last_invocation, read_receipts
@@ -177,6 +178,7 @@ def load_build(
     target: str | None = None,
     *,
     links: Mapping[str, str] | None = None,
+    failed: Collection[str] = (),
 ) -> BuildResult:
     """Read what dbt did into a `BuildResult`, which `publish` takes.
 
@@ -188,8 +190,13 @@ def load_build(
         target: Whose commands to take, from a folder that has receipts of several dbt targets. By
             default, the target of the last command.
         links: Texts to record in each release's provenance, such as the id of a job's run.
+        failed: The unique ids of nodes whose last build left no results, as when dbt was killed.
+            Their tables may have been changed, so they count as failed after all of `results`.
     """
     build = _load(results, absolute(project_dir) if project_dir else None, target)
+    if failure := unrecorded_failure(build.last, failed, build.results):
+        ran = (*build.invocations, failure)
+        build = replace(build, run_results=failure.run_results, invocations=ran)
     return replace(build, links=build.links | dict(links)) if links else build
 
 
@@ -203,7 +210,8 @@ def _load(result: BuildLike, project: Path | None, target: str | None) -> BuildR
     if isinstance(result, str | os.PathLike):
         return _from_folder(absolute(result), project, target)
     if isinstance(result, list | tuple | Iterator):
-        return join(_load(one, project, target) for one in result)
+        each = (o if isinstance(o, BuildResult) else _load(o, project, target) for o in result)
+        return _load(join(each), project, target)  # so that the project's files are read once
     if all(hasattr(result, name) for name in ("success", "result", "exception")):
         return _from_runner(result, project)
     raise _not_a_result(f"a {type(result).__name__}")

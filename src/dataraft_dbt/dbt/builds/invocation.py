@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -214,3 +214,20 @@ def left_no_results(invocation: Invocation) -> PublicationRefused:
         f"`dbt {invocation.command}` {what} and left no results. "
         "Fix what dbt reported, and build again.",
     )
+
+
+def unrecorded_failure(
+    last: Invocation, nodes: Iterable[str], known: Mapping[str, NodeResult]
+) -> Invocation | None:
+    """Make an invocation, just after `last`, in which these nodes failed.
+
+    Gives None if the `known` results have a failure for each already.
+    """
+    keys = sorted({key for key in nodes if key not in known or known[key].status in GOOD_STATUSES})
+    if not keys:
+        return None
+    ended = last.finished_at + timedelta(microseconds=1)
+    metadata = replace(last.run_results.metadata, generated_at=ended)
+    results = [NodeResult(key, "error") for key in keys]
+    ran = RunResults(metadata, results, replace(last.run_results.args, which="run"))
+    return replace(last.under(exit_code=1), run_results=ran, left_to_us=frozenset())

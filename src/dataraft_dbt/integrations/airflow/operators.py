@@ -161,12 +161,17 @@ class DataraftPublishOperator(BaseOperator):
                 stop_on_failure=False,
             )
             events = _events_of(outcome, lake.namespace)
-            if outcome.status != "published":
+            if failure := self.failure_of(outcome):
                 instance.xcom_push(key=UNSENT_EVENTS, value=events)
-                raise dr.PublicationBlocked(str(outcome), outcome)
+                raise failure
         self.log.info("%s", outcome)
         send_events(context, events)
         return {asset: asdict(run.outputs) for asset, run in outcome.runs.items() if run.outputs}
+
+    def failure_of(self, outcome: dr.BundleResult) -> dr.DataraftError | None:
+        """Give the error with which the task is to fail after this outcome, if any."""
+        is_whole = outcome.status == "published"
+        return None if is_whole else dr.PublicationBlocked(str(outcome), outcome)
 
     def expected_models(self) -> list[str]:
         """Name the models that miss their release if there is no build. An empty list is all."""

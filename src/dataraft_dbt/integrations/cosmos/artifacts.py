@@ -1,6 +1,6 @@
 """The artifacts of Cosmos' tasks, kept where the task that publishes can read them.
 
-Each try of a task leaves one file, `<folder>/<DAG>/<task>/<run>-<unique>.zip`. It deletes that
+Each try of a task leaves one file, `<folder>/<DAG>/<task>/<time>-<run>.zip`. It deletes that
 task's files from other DAG runs, whose tables it has just replaced.
 """
 
@@ -9,16 +9,24 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-import uuid
 import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dataraft_dbt as dr
 from dataraft_dbt.integrations.airflow.compat import ObjectStoragePath
 
 _ARTIFACTS = ("manifest.json", "run_results.json")
+
+
+class Files(NamedTuple):
+    """The files of one task, oldest first. Their names sort by time."""
+
+    ours: list[Any]
+    others: list[Any]
 
 
 class KeepArtifacts:
@@ -47,19 +55,18 @@ class KeepArtifacts:
                 archive.write(file, file.name)
         folder = self._folder_of(instance.dag_id, instance.task_id)
         folder.mkdir(parents=True, exist_ok=True)
-        prefix = _prefix_of(instance.run_id)
-        (folder / f"{prefix}{uuid.uuid4().hex}.zip").write_bytes(content.getvalue())
-        for old in folder.glob("*.zip"):
-            if not old.name.startswith(prefix):
-                with suppress(FileNotFoundError):
-                    old.unlink()
+        now, run_id = datetime.now(timezone.utc), instance.run_id
+        (folder / f"{now:%Y%m%dT%H%M%S.%f}{_ending(run_id)}").write_bytes(content.getvalue())
+        for old in self.files_of(instance.dag_id, instance.task_id, run_id).others:
+            with suppress(FileNotFoundError):
+                old.unlink()
 
-    def files_of(self, dag_id: str, task_id: str, run_id: str) -> tuple[list[Any], bool]:
-        """List a task's files from one DAG run, and say whether it has any from another."""
-        folder = self._folder_of(dag_id, task_id)
-        files = list(folder.glob("*.zip"))
-        ours = [file for file in files if file.name.startswith(_prefix_of(run_id))]
-        return ours, len(ours) < len(files)
+    def files_of(self, dag_id: str, task_id: str, run_id: str) -> Files:
+        """List a task's files from one DAG run, and those from any other."""
+        with _reading(self.folder):
+            files = sorted(self._folder_of(dag_id, task_id).glob("*.zip"), key=lambda f: f.name)
+        ours = [file for file in files if file.name.endswith(_ending(run_id))]
+        return Files(ours, [file for file in files if file not in ours])
 
     def _folder_of(self, dag_id: str, task_id: str) -> Any:
         """Give the folder for one task's files."""
@@ -73,12 +80,26 @@ class KeepArtifacts:
 
 def build_in(file: Any) -> dr.BuildResult | None:
     """Read one kept file, or give None if dbt left no results or the file was never finished."""
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(file.read_bytes())) as archive:
+    with _reading(file.name):
+        content = io.BytesIO(file.read_bytes())
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(content) as archive:
         if archive.namelist():
             return dr.BuildResult.from_bytes(*map(archive.read, _ARTIFACTS))
     return None
 
 
-def _prefix_of(run_id: str) -> str:
-    """Give what the files of a DAG run start with. A run's id can be any text."""
-    return hashlib.sha256(run_id.encode()).hexdigest()[:16] + "-"
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    """Turn the error of any storage library into ours, which is recorded and tried again."""
+    try:
+        yield
+    except Exception as error:
+        raise dr.DataraftError(
+            f"dbt's kept artifacts can't be read from {what} ({type(error).__name__}). "
+            "Check the folder, and the connection that `KeepArtifacts` was given."
+        ) from error
+
+
+def _ending(run_id: str) -> str:
+    """Give what the names of a DAG run's files end with. A run's id can be any text."""
+    return f"-{hashlib.sha256(run_id.encode()).hexdigest()[:16]}.zip"

@@ -15,17 +15,18 @@ from dataraft_dbt.integrations.airflow.compat import (
     BaseOperator,
     BaseSensorOperator,
 )
-from dataraft_dbt.integrations.airflow.connections import find_lake
 from dataraft_dbt.integrations.airflow.operators import (
     RELEASES,
     UNSENT_EVENTS,
     DataraftPublishOperator,
     send_events,
 )
-from dataraft_dbt.integrations.cosmos.artifacts import KeepArtifacts, build_in
+from dataraft_dbt.integrations.cosmos.artifacts import Files, KeepArtifacts, build_in
 
-_FAILED = ("failed", "upstream_failed")
-_SET_BY_THE_GROUP = {"project_dir", "profiles_dir", "target", "target_path", "dbt_cloud_run_id"}
+_WRITING_COMMANDS = ("build", "run", "seed", "snapshot")
+_SET_BY_THE_GROUP = {
+    "dbt_cloud_run_id", "profiles_dir", "project_dir", "select", "target", "target_path",
+}  # fmt: skip
 
 
 def publish_after(group: Any, *, task_id: str = "publish", **options: Any) -> BaseOperator:
@@ -41,7 +42,9 @@ def publish_after(group: Any, *, task_id: str = "publish", **options: Any) -> Ba
     publisher = DataraftCosmosOperator(task_id=task_id, group=group, **options)
     # Not just the last tasks: one failure ends those at once, while other models still run.
     publisher.set_upstream(list(group.iter_tasks()))
-    sender = DataraftEventsOperator(task_id=f"{task_id}_events", dag=group.dag)
+    sender = DataraftEventsOperator(
+        task_id=f"{task_id}_events", dag=publisher.dag, task_group=options.get("task_group")
+    )
     # As a teardown it doesn't count as the DAG's last task, so a failed publisher fails the run.
     sender.as_teardown().set_upstream(publisher)
     return publisher
@@ -59,6 +62,7 @@ class DataraftCosmosOperator(DataraftPublishOperator):
         self._keepers = {task.task_id: _keeper_of(task) for task in tasks}
         # In the watcher mode these only wait for the one build, unless they are tried again.
         self._watchers = {task.task_id for task in tasks if isinstance(task, BaseSensorOperator)}
+        self._written = {task.task_id: node for task in tasks if (node := _node_written_by(task))}
         self._nodes = set(group.dbt_graph.filtered_nodes)
         self._profile, self._env = tasks[0].profile_config, dict(tasks[0].env or {})
         self._states: dict[str, str] = {}
@@ -77,18 +81,23 @@ class DataraftCosmosOperator(DataraftPublishOperator):
 
     def expected_models(self) -> list[str]:
         """Name the models that were asked for, or else all of the group's."""
-        return super().expected_models() or sorted(self._nodes)
+        return super().expected_models() or ([] if self.bundle else sorted(self._nodes))
 
     def load_build(self, context: Any) -> dr.BuildResult:
         """Join the tasks' artifacts into one build, and choose the models to publish from it."""
-        unexplained = {task for task, state in self._states.items() if state == "failed"}
-        builds = self._builds(context["ti"].run_id, unexplained)
+        run_id = context["ti"].run_id
+        files = {task: k.files_of(self.dag_id, task, run_id) for task, k in self._keepers.items()}
+        self._require_our_tables(files)
+        builds = filter(None, (build_in(file) for kept in files.values() for file in kept.ours))
         if (first := next(builds, None)) is None:
-            raise _left_no_results(unexplained or set(self._keepers))
-        build = dr.load_build(chain([first], builds), self.project_dir)
-        if unexplained and not self._is_partial(build):
-            raise _left_no_results(unexplained)
-        if self.models is None and self.select is None:
+            raise _left_no_results(self._unsuccessful())
+        killed = [
+            node
+            for task, node in self._written.items()
+            if self._states[task] == "failed" and not _ends_in_a_failure(files[task])
+        ]
+        build = dr.load_build(chain([first], builds), self.project_dir, failed=killed)
+        if self.models is None:
             # Even those that never ran, so that each is reported as held.
             marked = dr.marked_assets(str(self.project_dir), build)
             ours = [one for one in marked if one.node in self._nodes]
@@ -96,26 +105,27 @@ class DataraftCosmosOperator(DataraftPublishOperator):
             self.models = [one.node for one in members or ours] or None
         return build
 
-    def _builds(self, run_id: str, unexplained: set[str]) -> Iterator[dr.BuildResult]:
-        """Yield what each try of each task left, one at a time.
+    def failure_of(self, outcome: dr.BundleResult) -> dr.DataraftError | None:
+        """Fail for any failed task of the group too. Otherwise the DAG run would succeed."""
+        if (failure := super().failure_of(outcome)) or not (tasks := self._unsuccessful()):
+            return failure
+        message = f"{outcome}\nEvery asset was released, but {_some(tasks)} did not succeed."
+        return dr.PublicationRefused("build_failed", message)
 
-        A task whose failure shows in dbt's results is taken out of `unexplained`.
-        """
-        for task, keeper in self._keepers.items():
-            state = self._states.get(task)
-            files, has_others = keeper.files_of(self.dag_id, task, run_id)
-            if state == "success" and not files and task not in self._watchers:
-                raise _superseded(task) if has_others else _not_kept(task, keeper)
-            for build in filter(None, map(build_in, files)):
-                # The success of an earlier try is void: a later one may have begun to write.
-                if not (build.success and state in _FAILED):
-                    yield build
-                if not build.success:
-                    unexplained -= {task, *self._watchers}
+    def _unsuccessful(self) -> list[str]:
+        """List the tasks that failed, and then those that a failure kept from running."""
+        states = self._states
+        return [t for state in ("failed", "upstream_failed") for t in states if states[t] == state]
 
-    def _is_partial(self, build: dr.BuildResult) -> bool:
-        """Say whether `partial` is on, as an argument or else as a setting."""
-        return find_lake(self, build).partial if self.is_partial is None else bool(self.is_partial)
+    def _require_our_tables(self, files: Mapping[str, Files]) -> None:
+        """Refuse if another DAG run has built since this one began, or a task's files are lost."""
+        began = min((kept.ours[0].name for kept in files.values() if kept.ours), default=None)
+        for task, (ours, others) in files.items():
+            is_lost = self._states[task] == "success" and not ours and task not in self._watchers
+            if others and (is_lost or (began and others[-1].name > began)):
+                raise _superseded(task)
+            if is_lost:
+                raise _not_kept(task, self._keepers[task])
 
 
 class DataraftEventsOperator(BaseOperator):
@@ -134,13 +144,27 @@ def _keeper_of(task: Any) -> KeepArtifacts:
     """Find the `KeepArtifacts` among a Cosmos task's callbacks."""
     given = getattr(task, "callback", None)
     for callback in given if isinstance(given, list) else [given]:
-        if isinstance(callback, KeepArtifacts) and hasattr(task, "invocation_mode"):
+        # In the asynchronous mode, dbt reports success for SQL that it has not run.
+        is_local = hasattr(task, "invocation_mode") and "Async" not in type(task).__name__
+        if isinstance(callback, KeepArtifacts) and is_local:
             return callback
     raise dr.ConfigError(
         f"The task {task.task_id} would not keep dbt's artifacts. Give its group "
         '`operator_args={"callback": KeepArtifacts(FOLDER)}`, and the execution mode LOCAL, '
         "VIRTUALENV or WATCHER."
     )
+
+
+def _node_written_by(task: Any) -> str | None:
+    """Give the unique id of the one node whose table a Cosmos task builds, if there is one."""
+    node = task.extra_context.get("dbt_node_config", {})
+    return node.get("unique_id") if task.base_cmd[0] in _WRITING_COMMANDS else None
+
+
+def _ends_in_a_failure(files: Files) -> bool:
+    """Say whether dbt's results of a task's last kept try show a failure."""
+    last = build_in(files.ours[-1]) if files.ours else None
+    return last is not None and not last.success
 
 
 def _states_of(context: Any, task_ids: list[str]) -> dict[str, str]:
@@ -167,14 +191,20 @@ def _variables(added: Mapping[str, object]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _left_no_results(tasks: set[str]) -> dr.PublicationRefused:
-    """Word the refusal for tasks that ended with no results from dbt."""
-    first, more = min(tasks), f" and {len(tasks) - 1} more" if len(tasks) > 1 else ""
-    return dr.PublicationRefused(
-        "build_failed",
-        f"The task {first}{more} did not succeed, and dbt left no results that say why. "
-        "Fix what the task's log shows, and clear the task.",
-    )
+def _some(tasks: list[str]) -> str:
+    """Name the first of some tasks, and count the rest."""
+    return f"the task {tasks[0]}" + (f" and {len(tasks) - 1} more" if tasks[1:] else "")
+
+
+def _left_no_results(unsuccessful: list[str]) -> dr.PublicationRefused:
+    """Word the refusal for a group in which no run of dbt left results."""
+    if unsuccessful:
+        cause = (
+            f"{_some(unsuccessful)} did not succeed. Fix what the logs show, and clear the group."
+        )
+    else:
+        cause = "Cosmos looks for them in target/. Remove `target-path` and DBT_TARGET_PATH."
+    return dr.PublicationRefused("build_failed", f"dbt left no results: {cause}")
 
 
 def _superseded(task: str) -> dr.PublicationRefused:

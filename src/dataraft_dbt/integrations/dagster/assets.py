@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,14 +44,17 @@ def with_releases(
         if not isinstance(models, dg.AssetsDefinition):
             raise dr.ConfigError("Put `@with_releases(...)` on the line above `@dbt_assets(...)`.")
         releases, op = releases_of(models, files, key_prefix), models.op
-        function = op.compute_fn.decorated_fn
+        compute: Any = op.compute_fn
+        if not compute.has_context_arg():
+            raise dr.ConfigError(f"Give {op.name} a first parameter `context`, and pass it to dbt.")
+        function = compute.decorated_fn
         step = _Step(models, releases, files, partial)
 
         @functools.wraps(function)
         def build_and_publish(context: dg.AssetExecutionContext, **arguments: Any) -> Iterator[Any]:
             yield from step.run(context, function, arguments)
 
-        from_parameters = {one.name for one in op.compute_fn.get_resource_args()}
+        from_parameters = {one.name for one in compute.get_resource_args()}
         return dg.multi_asset(
             name=op.name,
             specs=[*models.specs, *(release.spec for release in releases)],
@@ -83,7 +87,7 @@ class _Step:
         arguments: dict[str, Any],
     ) -> Iterator[Any]:
         """Yield the events of dbt and then of the releases. Raise if any was not made."""
-        chosen = [one for one in self.releases if one.spec.key in context.selected_asset_keys]
+        chosen = self._chosen(context)
         dbt = DbtStep(context, self.models, {one.model for one in chosen}, arguments)
         waivers, dbts_error = _waivers_of(context), None
         try:
@@ -92,6 +96,12 @@ class _Step:
             if not chosen:
                 raise
             dbts_error = error  # publishing records it, and may release what it doesn't affect
+        except Exception as error:
+            if chosen:
+                cause = f"the step raised {type(error).__name__}. See its log."
+                with suppress(dr.DataraftError), self._reporting(dbt, chosen):
+                    raise dr.DataraftError(cause) from error
+            raise
         try:
             yield from self._stored_verdicts(context, dbt, chosen)
             if chosen:
@@ -106,6 +116,28 @@ class _Step:
         if dbts_error:
             raise dbts_error
 
+    def _chosen(self, context: dg.AssetExecutionContext) -> list[Release]:
+        """List the releases that the run has selected, and warn of models built without theirs."""
+        selected = context.selected_asset_keys
+        if strange := selected - self.models.keys - {one.spec.key for one in self.releases}:
+            raise dg.Failure(
+                f"{min(strange).to_user_string()} got its key after `with_releases`. Set keys with "
+                "a `DagsterDbtTranslator` and the `key_prefix` of `with_releases` instead.",
+                allow_retries=False,
+            )
+        left = [
+            r.spec.key for r in self.releases if r.model in selected and r.spec.key not in selected
+        ]
+        if left:
+            names = ", ".join(key.to_user_string() for key in left)
+            context.log.warning(f"No release is made of {names}: this run selects only the models.")
+        return [one for one in self.releases if one.spec.key in selected]
+
+    def _reporting(self, dbt: DbtStep, chosen: Sequence[Release]) -> AbstractContextManager[None]:
+        """Record and announce an error in the block as what holds the chosen releases."""
+        nodes, folder = [one.marked.node for one in chosen], self.project.project_dir
+        return dr.reporting_missed_releases(lambda: lake_of(dbt.resource), folder, models=nodes)
+
     def _publish(
         self,
         context: dg.AssetExecutionContext,
@@ -114,18 +146,13 @@ class _Step:
         waivers: dict[str, str],
     ) -> dr.BundleResult:
         """Publish the chosen releases from the commands that the function ran."""
-        nodes, folder = [one.marked.node for one in chosen], self.project.project_dir
-        with dr.reporting_missed_releases(lambda: lake_of(dbt.resource), folder, models=nodes):
-            if dbt.has_silent_failure or not dbt.folders:
-                raise dr.PublicationRefused(
-                    "build_failed", "dbt left no results. Fix what it reported, and run it again."
-                )
-            build = dr.load_build(dbt.folders, folder, links={"dagster_run": context.run.run_id})
+        with self._reporting(dbt, chosen):
+            build = dr.load_build(dbt.builds(), links={"dagster_run": context.run.run_id})
         day = business_date_of(context)
         outcome = dr.publish_bundle(
             lake_of(dbt.resource, build),
             build,
-            nodes,
+            [one.marked.node for one in chosen],
             partial=self.partial,
             business_date=day,
             backfill=day is not None,
@@ -159,6 +186,9 @@ def _events_of(
     runs = {asset.lower(): run for asset, run in outcome.runs.items()}
     for release in chosen:
         if (run := runs.get(release.marked.asset.lower())) is None:
+            continue
+        if run.is_replay and not (run.is_current or run.record.is_backfill):
+            context.log.warning(f"{run.asset} has moved on from this run's release, {run.id}.")
             continue
         try:
             metadata, results = metadata_of(run), list(_check_results(context, release, run))

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Set
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 from dagster_dbt import DbtCliResource
+
+import dataraft_dbt as dr
+
+_BUILD_OR_TEST = frozenset({"build", "clone", "retry", "run", "seed", "snapshot", "test"})
 
 
 class DbtStep:
@@ -29,6 +34,8 @@ class DbtStep:
         chosen = context.selected_asset_check_keys
         self._checks = {c for c in models.check_keys if c in chosen or c.asset_key in needed}
         self._invocations: list[Any] = []
+        self._unread: list[tuple[Path, float]] = []  # target folders, with when dbt began
+        self._builds: list[dr.BuildResult | dr.DataraftError] = []
         resources = [one for one in arguments.values() if isinstance(one, DbtCliResource)]
         if not resources:
             raise dg.Failure(
@@ -38,20 +45,34 @@ class DbtStep:
             )
         self.resource: DbtCliResource = resources[0]
 
-    @property
-    def folders(self) -> list[Path]:
-        """The target folders of the commands that left results."""
-        found = dict.fromkeys(Path(one.target_path) for one in self._invocations)
-        return [folder for folder in found if (folder / "run_results.json").exists()]
+    def builds(self) -> list[dr.BuildResult]:
+        """Give what each command built or tested. Refuse if one left no results."""
+        self._read_results()
+        for one in self._builds or [_no_results()]:
+            if isinstance(one, dr.DataraftError):
+                raise one
+        return [one for one in self._builds if isinstance(one, dr.BuildResult)]
 
-    @property
-    def has_silent_failure(self) -> bool:
-        """Whether a command failed before it wrote results, as at a parse error."""
-        folders = self.folders
-        return any(
-            one.process.returncode != 0 and Path(one.target_path) not in folders
-            for one in self._invocations
-        )
+    def start(self, resource: DbtCliResource, args: Sequence[str], **options: Any) -> Any:
+        """Start a dbt command for the function."""
+        self._read_results()  # this command may overwrite them, as `dbt retry` does
+        began, invocation = time.time(), resource.cli(args, **options)
+        self._invocations.append(invocation)
+        if _BUILD_OR_TEST.intersection(args):
+            self._unread.append((Path(invocation.target_path), began))
+        return invocation
+
+    def _read_results(self) -> None:
+        """Read the artifacts of the commands so far. An error waits until they are needed."""
+        while self._unread:
+            folder, began = self._unread.pop()
+            results = folder / "run_results.json"
+            try:
+                if not (results.exists() and results.stat().st_mtime >= began):
+                    raise _no_results()
+                self._builds.append(dr.load_build(folder, self.resource.project_dir))
+            except dr.DataraftError as error:
+                self._builds.append(error)
 
     def run(self, function: Callable[..., Any]) -> Iterator[Any]:
         """Call the function if dbt has anything to do, and yield its events."""
@@ -61,7 +82,7 @@ class DbtStep:
         if (self._keys, self._checks) != (set(models.keys), set(models.check_keys)):
             models = models.subset_for(self._keys, self._checks)
         arguments = {
-            name: _Noting(one, self._invocations) if isinstance(one, DbtCliResource) else one
+            name: _Noting(one, self) if isinstance(one, DbtCliResource) else one
             for name, one in self._arguments.items()
         }
         try:
@@ -110,14 +131,20 @@ class _OnlyDbt(dg.AssetExecutionContext):
 
 
 class _Noting:
-    """Stands for a `DbtCliResource`, and adds each command that it starts to a list."""
+    """Stands for a `DbtCliResource`, and has the step start its commands."""
 
-    def __init__(self, resource: DbtCliResource, invocations: list[Any]) -> None:
-        self._resource, self._invocations = resource, invocations
+    def __init__(self, resource: DbtCliResource, step: DbtStep) -> None:
+        self._resource, self._step = resource, step
 
-    def cli(self, *args: Any, **kwargs: Any) -> Any:
-        self._invocations.append(self._resource.cli(*args, **kwargs))
-        return self._invocations[-1]
+    def cli(self, args: Sequence[str], **options: Any) -> Any:
+        return self._step.start(self._resource, args, **options)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._resource, name)
+
+
+def _no_results() -> dr.PublicationRefused:
+    """Word the refusal for a command that failed before it wrote results, as at a parse error."""
+    return dr.PublicationRefused(
+        "build_failed", "dbt left no results. Fix what it reported, and run it again."
+    )

@@ -35,12 +35,16 @@ def verdicts_on(run: dr.RunResult, specs: Iterable[dg.AssetCheckSpec]) -> Iterat
     """Yield the fields of a result for each of an asset's Dagster checks that has a verdict."""
     others = {check.name: check for check in run.quality.worst_first}
     for spec in sorted(specs, key=lambda spec: spec.name == OTHER_CHECKS):
-        if spec.name == OTHER_CHECKS:
-            checks = list(others.values())
-        else:
-            checks = [found] if (found := others.pop(spec.metadata[CHECK], None)) else []
-        if any(check.status not in _NO_VERDICT for check in checks):
-            yield _verdict(spec, checks, run.id)
+        if spec.name != OTHER_CHECKS:
+            check = others.pop(spec.metadata[CHECK], None)
+            if check and check.status not in _NO_VERDICT:
+                yield _verdict(spec, [check], run.id)
+        elif run.status == "published" or run.quality.failures:
+            yield _verdict(spec, list(others.values()), run.id)
+        else:  # its bundle stopped it
+            severity = dg.AssetCheckSeverity.ERROR
+            why = {"passed": False, "severity": severity, "description": str(run)}
+            yield _verdict(spec, [], run.id) | why
 
 
 def _verdict(spec: dg.AssetCheckSpec, checks: Sequence[dr.CheckResult], run: str) -> dict[str, Any]:
@@ -52,6 +56,6 @@ def _verdict(spec: dg.AssetCheckSpec, checks: Sequence[dr.CheckResult], run: str
         "check_name": spec.name,
         "passed": all(check.status in ("passed", *_NO_VERDICT) for check in checks),
         "severity": dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
-        "description": "\n".join(map(str, checks)),
+        "description": "\n".join(map(str, checks)) or "There were no other checks.",
         "metadata": {"run": run} | ({"failed_rows": sum(counts)} if counts else {}),
     }

@@ -30,18 +30,19 @@ def business_date_of(context: dg.AssetExecutionContext) -> date | None:
 
 
 def partition_of(spec: dg.AssetSpec, day: date | None) -> str | None:
-    """Give the one partition that a business date stands for, or None if there is no such one."""
+    """Give the partition that starts on a business date, or None unless there is just one."""
     partitions = spec.partitions_def
     if day is None or partitions is None:
         return None
     key = day.isoformat()
     if isinstance(partitions, dg.TimeWindowPartitionsDefinition):
-        zone = ZoneInfo(partitions.timezone)
-        first, last = (
-            partitions.get_partition_key_for_timestamp(datetime.combine(day, at, zone).timestamp())
-            for at in (time(), time(23, 59))
-        )
-        if first != last:  # as with hourly partitions
+        night = datetime.combine(day, time(23, 59, 59), ZoneInfo(partitions.timezone)).timestamp()
+        key = partitions.get_partition_key_for_timestamp(night)
+        start = partitions.time_window_for_partition_key(key).start
+        before = partitions.get_partition_key_for_timestamp(start.timestamp() - 1)
+        if (
+            start.date() != day
+            or partitions.time_window_for_partition_key(before).start.date() == day
+        ):
             return None
-        key = first
     return key if partitions.has_partition_key(key) else None

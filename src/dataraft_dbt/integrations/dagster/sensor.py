@@ -45,7 +45,7 @@ def release_sensor(
             return dg.SensorResult(skip_reason=str(error))
         return dg.SensorResult(asset_events=events, cursor=json.dumps(seen))
 
-    defaults = {
+    defaults: dict[str, Any] = {
         "name": f"{assets.op.name}_releases",
         "description": "Shows rollbacks, and releases that were made outside Dagster.",
         "default_status": dg.DefaultSensorStatus.RUNNING,
@@ -110,6 +110,10 @@ def _unless_shown(
     A rollback is always told, since it may lead back to the release of an earlier partition.
     """
     partition = partition_of(spec, run.business_date)
+    if spec.partitions_def and not (partition or rollback):
+        made_by = run.provenance.links.get("dagster_run")
+        if made_by and instance.has_run(made_by):  # for a partition that the date doesn't tell
+            return
     wanted = dg.AssetRecordsFilter(spec.key, asset_partitions=[partition] if partition else None)
     shown = [r.asset_materialization for r in instance.fetch_materializations(wanted, 1).records]
     if rollback or not any(one and (one.tags or {}).get(_DATA_VERSION) == run.id for one in shown):

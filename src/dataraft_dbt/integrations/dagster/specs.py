@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import dagster as dg
 from dagster_dbt import DbtProject
@@ -49,10 +50,13 @@ def _release(
     marked: dr.MarkedAsset, key: dg.AssetKey, model: dg.AssetSpec, taken: set[str]
 ) -> Release:
     """Declare one model's release and its checks. A check whose name is `taken` gets none."""
-    about = "All other checks, such as those that compare it with the release before."
+    about = "All other checks, such as `breaking_change`. It also fails if the asset is held."
     checks = [dg.AssetCheckSpec(OTHER_CHECKS, asset=key, description=about)]
     for name in marked.checks:
-        check = dg.AssetCheckSpec(_as_name(name), asset=key, metadata={CHECK: name})
+        about = f"The contract's check `{name}`. A failure of the severity ERROR stops the release."
+        check = dg.AssetCheckSpec(
+            _as_name(name), asset=key, description=about, metadata={CHECK: name}
+        )
         if (output := check.get_python_identifier()) not in taken:
             taken.add(output)
             checks.append(check)
@@ -62,7 +66,7 @@ def _release(
         description=f"The current release of `{model.key.to_user_string()}`.",
         metadata={ASSET: marked.asset},
         group_name=model.group_name,
-        owners=[marked.owner] if _EMAIL.fullmatch(marked.owner or "") else None,
+        owners=[marked.owner] if marked.owner and _EMAIL.fullmatch(marked.owner) else None,
         tags={name: tag for name, tag in model.tags.items() if not name.startswith("dagster/")},
         kinds={"dataraft"},
         partitions_def=model.partitions_def,
@@ -73,7 +77,7 @@ def _release(
     return Release(marked, model.key, spec, checks)
 
 
-def _with(model: dg.AssetKey) -> dg.AutomationCondition[dg.AssetKey]:
+def _with(model: dg.AssetKey) -> dg.AutomationCondition[Any]:
     """Give the condition that holds whenever Dagster's automation requests the model."""
     requested = dg.AutomationCondition.will_be_requested()
     return dg.AutomationCondition.any_deps_match(requested).with_label(f"with {model.path[-1]}")

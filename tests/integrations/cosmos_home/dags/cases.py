@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
-from airflow.sdk import DAG, TriggerRule, task
+from airflow.sdk import DAG, TaskGroup, TriggerRule, task
 from airflow.sdk.exceptions import AirflowSkipException
 from cosmos import (
     DbtTaskGroup,
@@ -24,11 +24,14 @@ PROJECTS = Path(os.environ["PROJECTS"])
 KEEP = KeepArtifacts(PROJECTS / "kept")
 
 
-def group_of(name, tests="AFTER_EACH", mode="LOCAL", select=(), **arguments):
+def group_of(
+    name, tests="AFTER_EACH", mode="LOCAL", select=(), group_id="dbt_task_group", **arguments
+):
     project = PROJECTS / name
     # dbt runs in a copy of the project, where a new file of a relative name would be lost.
     variables = {"FAULT": "{{ dag_run.conf.get('fault', '') }}", "FILE": f"{project}/shop.duckdb"}
-    return DbtTaskGroup(
+    group = DbtTaskGroup(
+        group_id,
         project_config=ProjectConfig(
             project, manifest_path=project / "target/manifest.json", env_vars=variables
         ),
@@ -41,6 +44,11 @@ def group_of(name, tests="AFTER_EACH", mode="LOCAL", select=(), **arguments):
         ),
         operator_args={"callback": KEEP, "retry_delay": timedelta(0)} | arguments,
     )
+    if mode == "WATCHER":  # tasks run one at a time here, so no watcher may come first
+        built = group.get_child_by_label("dbt_producer_watcher_done")
+        built.trigger_rule = TriggerRule.ALL_DONE
+        built >> [one for one in group.iter_tasks() if hasattr(one, "producer_task_id")]
+    return group
 
 
 def dies_if_told(context, operator):
@@ -56,17 +64,13 @@ for name, partial, options in [
     ("untested", True, {"tests": "NONE"}),
     ("whole", False, {"interceptors": [dies_if_told]}),
     ("alone", False, {"select": ["customers"]}),
+    ("unmarked", True, {"select": ["customers", "staged"], "interceptors": [dies_if_told]}),
     ("retried", False, {"retries": 1}),
     ("watcher", True, WATCHER),
     ("watcher_retried", False, WATCHER | {"retries": 1}),
 ]:
     with DAG(name):
-        group = group_of(name, **options)
-        if "mode" in options:  # tasks run one at a time here, so no watcher may come first
-            built = group.get_child_by_label("dbt_producer_watcher_done")
-            built.trigger_rule = TriggerRule.ALL_DONE
-            built >> [one for one in group.iter_tasks() if hasattr(one, "producer_task_id")]
-        publish_after(group, partial=partial)
+        publish_after(group_of(name, **options), partial=partial)
 
 with DAG("overtaken"):  # another run of the DAG builds the model before this one publishes
 
@@ -75,7 +79,7 @@ with DAG("overtaken"):  # another run of the DAG builds the model before this on
         theirs = {"dag_id": ti.dag_id, "task_id": "dbt_task_group.customers_run", "run_id": "other"}
         KEEP(PROJECTS / "overtaken", context={"ti": type("Instance", (), theirs)})
 
-    group = group_of("overtaken", select=["customers"])
+    group = group_of("overtaken", select=["customers"], **WATCHER)
     group >> other_run() >> publish_after(group)
 
 with DAG("skipped"):
@@ -86,6 +90,10 @@ with DAG("skipped"):
 
     not_today() >> (group := group_of("skipped", select=["customers"]))
     publish_after(group)
+
+with DAG("nested"):  # which has only to load
+    for name in ("one", "two"):
+        publish_after(group_of("skipped", group_id=name), task_group=TaskGroup(f"after_{name}"))
 
 with DAG("no_callback") as refused:
     try:
