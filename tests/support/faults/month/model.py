@@ -1,7 +1,8 @@
 """What the manual promises that readers see, in plain Python. It knows nothing of the library.
 
-Each command is a generator on a `Lake`. It yields after each of its commits, and last of all
-whether it exits 0. One that dies stops between two commits, and those that race interleave.
+Each command is a generator on a `Lake`. It yields between its commits, and last of all whether it
+exits 0. One that dies stops between two commits, and those that race interleave. One that goes on
+after a commit has failed, as on a full disk, is sent True before that commit.
 """
 
 from copy import deepcopy
@@ -121,10 +122,10 @@ class Lake:
         asset, readers = self.assets[WITH_THE_LAKES_GRANTS], build.readers[WITH_THE_LAKES_GRANTS]
         if asset.current and asset.readers != readers:
             asset.readers = readers
-            yield
         succeeds = True
         for bundle in [(name,) for name in names] if is_partial else [names]:
-            if not all(self._may_release(build, name, waived) for name in bundle):
+            fails = yield
+            if fails or not all(self._may_release(build, name, waived) for name in bundle):
                 succeeds = False
                 continue
             for name in bundle:
@@ -132,10 +133,9 @@ class Lake:
                 members = tuple(map(ids.get, bundle))
                 asset.releases[id] = Release(build.tables[name], members, asset.current)
                 asset.current, asset.is_rolled_back, asset.readers = id, False, build.readers[name]
-            yield
-            for name in bundle:
+            fails = yield
+            for name in () if fails else bundle:
                 self.assets[name].prune(RETAINED)
-            yield
         yield succeeds
 
     def _may_release(self, build, name, waived):
@@ -191,13 +191,14 @@ class Course:
     answers: list  # None for a command that hasn't finished
 
 
-def courses(lake, commands, order=(), before=()):
+def courses(lake, commands, is_troubled, order=(), before=()):
     """Every order of the commands' commits, cut short at every point."""
     changing, answers = deepcopy(lake), [None for _ in commands]
     running = [command(changing) for command in commands]
-    for place in order:
-        answers[place] = next(running[place])
+    for place, fails in order:
+        answers[place] = running[place].send(fails)
     yield Course(lakes := [*before, changing], answers)
-    for place, answer in enumerate(answers):
-        if answer is None:
-            yield from courses(lake, commands, (*order, place), lakes)
+    for place in (place for place, answer in enumerate(answers) if answer is None):
+        may_fail = is_troubled and (place, None) in order
+        for fails in [None, True] if may_fail else [None]:
+            yield from courses(lake, commands, is_troubled, (*order, (place, fails)), lakes)

@@ -92,10 +92,11 @@ class Referee:
         unclaimed = {asset: id for asset, id in new if id not in claimed}
         self._names |= tables.keys()
         meanings = [
-            partial(step.meaning, ids=(reply and reply.released) or unclaimed)
+            partial(step.meaning, ids=unclaimed | (reply.released if reply else {}))
             for step, reply in zip(steps, replies, strict=True)
         ]
-        possible = [course for lake in self.lakes for course in model.courses(lake, meanings)]
+        is_troubled = any(ending.problems for ending in endings)
+        possible = [c for lake in self.lakes for c in model.courses(lake, meanings, is_troubled)]
         said = "\n".join(reply.text for reply in replies if reply)
         possible = [course for course in possible if _fits_the_replies(course, endings)]
         assert possible, f"The model expects another reply than this:\n{said}"
