@@ -122,21 +122,21 @@ class Lake:
         asset, readers = self.assets[WITH_THE_LAKES_GRANTS], build.readers[WITH_THE_LAKES_GRANTS]
         if asset.current and asset.readers != readers:
             asset.readers = readers
-        succeeds = True
+        released = []
         for bundle in [(name,) for name in names] if is_partial else [names]:
             fails = yield
             if fails or not all(self._may_release(build, name, waived) for name in bundle):
-                succeeds = False
                 continue
             for name in bundle:
                 asset, id = self.assets[name], ids.get(name, "unseen")
                 members = tuple(map(ids.get, bundle))
                 asset.releases[id] = Release(build.tables[name], members, asset.current)
                 asset.current, asset.is_rolled_back, asset.readers = id, False, build.readers[name]
-            fails = yield
-            for name in () if fails else bundle:
-                self.assets[name].prune(RETAINED)
-        yield succeeds
+            released += bundle
+        fails = yield
+        for name in () if fails else released:
+            self.assets[name].prune(RETAINED)
+        yield len(released) == len(names)
 
     def _may_release(self, build, name, waived):
         is_sound = self.is_adopted and name not in build.failing_dbt | build.failing_contract
