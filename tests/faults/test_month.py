@@ -1,7 +1,8 @@
 """A team's month with real dbt, struck by kills, races and full disks, and judged by a model.
 
 `DATARAFT_KILLS=1500` makes the long run: month after month, until so many strikes have hit on each
-engine. `DATARAFT_SEED` is the first month's seed. It decides the data, and the order of the days.
+engine. `DATARAFT_SEED` is the first month's seed. A strike's moment depends on the clock too.
+With `-s`, each command prints a line.
 """
 
 import itertools

@@ -18,7 +18,8 @@ class Team:
 
     def __init__(self, database, folder, disk, seed, tally, persistence):
         self.database, self.tally, self.persistence = database, tally, persistence
-        self.pick = random.Random(seed)
+        # The order of days has its own generator, since the strikes' draws depend on timing.
+        self.pick, self._calendar = random.Random(seed), random.Random(seed)
         self.project = Project(folder, database, random.Random(seed))
         self.build = self._run_without_dataraft()
         assets = {name: Asset(self.build.tables[name], self.build.readers[name]) for name in ASSETS}
@@ -40,7 +41,7 @@ class Team:
             days = [partial(self.bad_night, kind) for kind in BAD_DATA]
             days += [self.new_column, self.lost_column, self.new_grants, self.separate_releases]
             days += [self.rollbacks, self.erasure, self.housekeeping, self.backup, self.disaster]
-            yield from self.pick.sample(days, len(days))
+            yield from self._calendar.sample(days, len(days))
 
     def live(self, day):
         print(f"\nnight {self.project.night + 1}: {getattr(day, 'func', day).__name__}")
