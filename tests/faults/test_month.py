@@ -20,7 +20,7 @@ from support.postgres_server import PostgresServer
 pytestmark = pytest.mark.long
 
 ENGINES = ["duckdb", pytest.param("postgres", marks=pytest.mark.xdist_group("postgres"))]
-NIGHTS, KINDS_OF_DAY = 30, 13
+DAYS, KINDS_OF_DAY = 30, 13
 
 
 @contextmanager
@@ -38,14 +38,14 @@ def new_team(engine, disk, **options):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_readers_see_what_the_model_says(engine, disk, tally):
-    days, persistence = (NIGHTS, 10) if WANTED else (KINDS_OF_DAY, 1)
+    """The short run ends once it has had each kind of day, and each kind of fault has hit."""
     for seed in itertools.count(FIRST_SEED):
         print(f"\nThe month with the seed {seed}")
-        with new_team(engine, disk, seed=seed, tally=tally, persistence=persistence) as team:
-            for day in itertools.islice(team.days(), days):
+        with new_team(engine, disk, seed=seed, tally=tally, is_long=bool(WANTED)) as team:
+            for number, day in enumerate(itertools.islice(team.days(), DAYS), 1):
                 team.live(day)
-                if 0 < WANTED <= tally.total():
-                    break
-        assert tally.total() and team.referee.sights
-        if tally.total() >= WANTED:
-            break
+                missing = {fault.__name__ for fault in team.faults} - {key[1] for key in tally}
+                if not missing and (tally.total() >= WANTED if WANTED else number >= KINDS_OF_DAY):
+                    assert team.referee.sights
+                    return
+        assert not missing, f"{missing} never hit in a month"

@@ -11,13 +11,14 @@ from support.faults.month.project import BAD_DATA, Project
 from support.faults.month.referee import Referee, Step
 
 _WAIVED = ("rolled_back", "breaking_change")
+_MOST_BLOWS = 10
 
 
 class Team:
-    """`persistence` is how often at most one command is struck before it is left to finish."""
+    """In the long run a command is struck many times before it may finish, and otherwise once."""
 
-    def __init__(self, database, folder, disk, seed, tally, persistence):
-        self.database, self.tally, self.persistence = database, tally, persistence
+    def __init__(self, database, folder, disk, seed, tally, is_long):
+        self.database, self.tally, self.is_long = database, tally, is_long
         # The order of days has its own generator, since the strikes' draws depend on timing.
         self.pick, self._calendar = random.Random(seed), random.Random(seed)
         self.project = Project(folder, database, random.Random(seed))
@@ -32,7 +33,7 @@ class Team:
         )
         blows = [strikes.kill, strikes.full_disk, strikes.kill, strikes.ctrl_c, strikes.kill]
         blows += [strikes.race_and_kill, *[strikes.server_kill] * bool(database.server)]
-        self._blows = itertools.cycle(blows)
+        self._blows, self.faults = itertools.cycle(blows), {*blows, strikes.race}
 
     def days(self):
         """Adoption, and then every kind of day in a random order, again and again."""
@@ -46,7 +47,7 @@ class Team:
     def live(self, day):
         print(f"\nnight {self.project.night + 1}: {getattr(day, 'func', day).__name__}")
         day()
-        if self.persistence > 1:  # these need no dbt, so their strikes are cheap
+        if self.is_long:  # these need no dbt, so their strikes are cheap
             self._strike(self.pick.choice([self._rollback, self._prune, self._tag])())
         self.referee.assert_at_rest()
         self._do(self._step(["verify"], Lake.read_only))
@@ -170,12 +171,15 @@ class Team:
         assert person not in stored, f"the store or the mirror still has rows of {person}"
 
     def _strike(self, step, rivals=None):
-        """Strike a command until it has nothing left to do, and then have it finish, in a race."""
+        """Strike a command until it has nothing left to do, and then have it finish, in a race.
+
+        `rivals` make the steps that it may race against. With none, it races against itself.
+        """
         if rivals is None:
             rivals = [self._publication, self._rollback, self._prune, self._tag] * 3
             rivals += [self._request]
         is_publication = step.command.name == "publish"
-        for _ in range(self.persistence):
+        for _ in range(_MOST_BLOWS if self.is_long else 1):
             blow = next(self._blows)
             others = self._rival(step, rivals) if blow is strikes.race_and_kill else []
             result = self._try(blow, step, *others)
