@@ -14,8 +14,8 @@ def test_the_shell_recipe_publishes_once_a_job_and_never_after_a_failed_build(sh
     run_example("dbt.md#Recipes", "sh", folder, JOB_ID="1")
     assert "already published" in run_example("dbt.md#Recipes", "sh", folder, JOB_ID="1").stdout
     shop.project.write({"models/payments.sql": "select null::int as id"})
-    assert run_example("dbt.md#Recipes", "sh", folder, check=False, JOB_ID="2").returncode == 1
-    assert len(dr.history(shop.lake, "payments")) == 1
+    assert run_example("dbt.md#Recipes", "sh", folder, check=False, JOB_ID="2").returncode == 2
+    assert [step.kind for step in dr.history(shop.lake, "payments")] == ["held", "published"]
     assert shop.read("payments") == [(1,)]
 
 
