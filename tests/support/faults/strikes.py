@@ -57,10 +57,11 @@ def server_kill(scene, call):
 def race(scene, *calls, is_fatal=False):
     workers = [Worker(call) for call in calls]
     first, second = scene.pick.sample(workers, 2)
-    for worker in (first, second):
-        worker.begin()
-        time.sleep(scene.pick.choice([0, 0, _moment(scene, calls[0]) / 2]))
-    if is_fatal and not first.ends_within(_moment(scene, calls[0])):
+    pause = min(_moment(scene, call) for call in calls) / 2  # so that both are still running
+    first.begin()
+    time.sleep(scene.pick.choice([0, 0, pause]))
+    second.begin()
+    if is_fatal and not first.ends_within(pause * scene.pick.choice([1, 2])):
         first.kill()
     endings = {worker: worker.ending() for worker in (first, second)}
     for ending in endings.values():
