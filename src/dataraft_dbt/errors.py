@@ -27,7 +27,9 @@ class DataraftError(Exception):
         itself. It is not so for a failed check, a refusal, or a fault in a file or an argument.
         """
         if isinstance(self, PublicationBlocked):
-            return bool(self.result.status == "error")
+            # With `partial`, a lake's error is not raised: it is the reason of a hold.
+            reasons = {hold.reason for hold in getattr(self.result, "held", {}).values()}
+            return self.result.status == "error" or not reasons.isdisjoint(_kinds_of(LakeError))
         return not isinstance(
             self, ConfigError | ContractError | PublicationRefused | ReleasePruned
         )
@@ -123,6 +125,11 @@ class ReleasePruned(ReleaseNotFound):
 
 class StaleRelease(DataraftError):
     """The release is older than the consumer allows."""
+
+
+def _kinds_of(error: type[Exception]) -> list[str]:
+    """Name a class of errors and all its subclasses."""
+    return [error.__name__, *(name for kind in error.__subclasses__() for name in _kinds_of(kind))]
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -186,7 +186,7 @@ def test_a_schedule_that_cannot_publish_is_refused_when_planned(project, schedul
         ("    env:", "    evn:", "5: unknown key 'evn'. Did you mean 'env'"),
         ("table: unused", "tabel: unused", "14: unknown key 'tabel'"),
         ("table: unused", "table: unused, host: db", "14: a destination has either"),
-        ("path: shop.duckdb, schema: raw, table: people", "host: db, schema: a, table: b", "11: a"),
+        ("path: shop.duckdb, schema: raw, table: people", "schema: a, table: b", "11: a"),
         ("table: unused", """table: "{{ env_var('NO_SUCH') }}" """, "14: the environment variable"),
         ("bundle: sales", "cron: 2 am", "16: `cron` has five fields"),
         ("{selector: nightly, ", "{", "16: the key 'selector' is missing"),

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from unittest.mock import Mock
 
 import pytest
 from support.orchestrated import parsed_project
@@ -11,6 +12,7 @@ from dataraft_dbt.dbt.builds import build_result
 from dataraft_dbt.dbt.gate.node_provenance import describe
 from dataraft_dbt.dbt.gate.refusals import admit_artifacts, admit_node
 from dataraft_dbt.dbt.project.nodes import marked_nodes
+from dataraft_dbt.publication import steps
 
 GOOD = ["run -s staged", "run -s customers", "run -s orders", "test -s orders", "run -s totals"]
 
@@ -136,3 +138,15 @@ def test_only_what_may_pass_is_transient(shop, contract, is_transient):
         dr.publish(shop.lake, shop.project.target, "orders", contract)
     assert raised.value.is_transient is is_transient
     assert dr.LakeBusy("").is_transient and not dr.ReleasePruned("").is_transient
+
+
+@pytest.mark.parametrize(
+    ("error", "is_transient"), [(dr.LakeBusy("busy"), True), (dr.ContractError("wrong"), False)]
+)
+def test_a_partial_publication_is_as_transient_as_what_held_it(
+    shop, monkeypatch, error, is_transient
+):
+    monkeypatch.setattr(steps, "_publish_together", Mock(side_effect=error))
+    with pytest.raises(dr.PublicationBlocked) as raised:
+        dr.publish_bundle(shop.lake, shop.project.target, ["orders"], partial=True)
+    assert (raised.value.result.status, raised.value.is_transient) == ("held", is_transient)

@@ -39,7 +39,9 @@ class Destination(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if (self.host or self.port) if self.path else not (self.host or self.database):
-            raise ConfigError("a destination has either a DuckDB `path`, or `host` and `database`.")
+            raise ConfigError(
+                "a destination has either a DuckDB `path`, or a `host` or `database`."
+            )
 
 
 class Command(Struct, frozen=True):

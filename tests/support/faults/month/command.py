@@ -58,6 +58,7 @@ class Command:
         is_troubled = (
             (error and error["type"] not in _REFUSALS and "has a ledger" not in text)
             or any(one.get("problems") or one.get("status") == "error" for one in [answer, *runs])
+            or any(hold["cause"].startswith("by an error") for hold in answer.get("held", ()))
             or _TROUBLE.search(text)
         )
         return [Reply(code == 0, released, text)], [text] if is_troubled else []
