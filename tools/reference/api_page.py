@@ -45,7 +45,8 @@ INTERNAL = """HEADINGS SPARE by_asset caused_by cells facts is_incident of recor
     LakeConfig.schema NotificationFailed.is_rejection Notifier.key Notifier.parts_of RunResult.lake
     Source.carried Source.conditions Source.fields Source.lake Source.stream Synced.require_whole
     Withdrawal.fact BuildResult.is_listed DataraftPublishOperator.expected_models
-    DataraftPublishOperator.outlets KeepArtifacts.files_of DataraftPublishOperator.failure_of Waiver.days_left"""
+    DataraftPublishOperator.outlets KeepArtifacts.files_of
+    DataraftPublishOperator.failure_of Waiver.days_left"""
 # The page's introduction explains these type aliases. Any other is spelled out.
 EXPLAINED = ("BuildLike", "ContractLike", "LakeLike", "Location", "StrPath")
 WIDTH = 80  # a longer signature gets a line for each parameter

@@ -61,7 +61,7 @@ def adopt(
         except QueryError as error:
             raise LakeError(
                 f"Can't finish in {open_lake.place}: {str(error).rstrip('.')}. No table was "
-                "dropped. Remove the cause, and run this again."
+                "dropped. Remove the cause, or let any other `adopt` end, and run this again."
             ) from None
 
 

@@ -64,8 +64,11 @@ def race(scene, *calls, is_fatal=False):
     if is_fatal and not first.ends_within(pause * scene.pick.choice([1, 2])):
         first.kill()
     endings = {worker: worker.ending() for worker in (first, second)}
+    # Of two adoptions, one may lose the race for a name, and asks to be run again.
+    lost = [one for one in endings.values() if "any other `adopt`" in "".join(one.problems)]
     for ending in endings.values():
-        _assert_untroubled(ending)
+        if [ending] != lost:
+            _assert_untroubled(ending)
     has_met = endings[second].began < endings[first].ended
     return has_met and is_fatal == (endings[first].how == "killed"), [*map(endings.get, workers)]
 

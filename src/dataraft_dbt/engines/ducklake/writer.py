@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -70,7 +69,14 @@ class DuckLakeWriter(DuckDbWriter):
 
         With two transactions at once, DuckLake 1.5 can free a schema that one of them still reads.
         """
-        return partial(self._measure, self._name(table))
+
+        def measure() -> tuple[int, str]:
+            try:
+                return self._measure(self._name(table))
+            except QueryError as error:  # such as a candidate that was dropped as abandoned
+                raise self._not_stored(error) from None
+
+        return measure
 
     def put_view(self, view: View) -> None:
         """Create or replace a view, without column comments, which DuckLake can't hold."""
