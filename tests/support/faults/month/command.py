@@ -54,11 +54,12 @@ class Command:
         if error and error["message"] == "see stderr":
             raise RuntimeError(text)
         runs = answer.get("runs", [answer]) if self.words[0] == "publish" else []
+        holds = answer.get("held", []) if self.words[0] == "publish" else []
         released = {run["asset"]: run["id"] for run in runs if run.get("status") == "published"}
         is_troubled = (
             (error and error["type"] not in _REFUSALS and "has a ledger" not in text)
             or any(one.get("problems") or one.get("status") == "error" for one in [answer, *runs])
-            or any(hold["cause"].startswith("by an error") for hold in answer.get("held", ()))
+            or any(hold["cause"].startswith("by an error") for hold in holds)
             or _TROUBLE.search(text)
         )
         return [Reply(code == 0, released, text)], [text] if is_troubled else []
