@@ -56,10 +56,10 @@ def test_no_name_is_given_away_before_every_history_is_copied(shop):
     running = RunningProject(shop, models).build(1).govern()
     put_copy = takeover.put_copy
 
-    def die_at_the_last(lake, source, *others):
+    def die_at_the_last(lake, source, *others, **options):
         if source.name == "z_log":
             raise Crash
-        put_copy(lake, source, *others)
+        put_copy(lake, source, *others, **options)
 
     with mock.patch.object(takeover, "put_copy", die_at_the_last), pytest.raises(Crash):
         running.adopt()
@@ -100,3 +100,21 @@ def test_dbt_is_kept_off_the_views_when_only_a_variable_has_changed(running, sch
     dr.publish_bundle(None, dr.build(running.folder))
     with pytest.raises(dr.PublicationRefused, match=r"dbt builds model\.shop\.more as"):
         dr.build(running.folder, **options)
+
+
+def test_of_two_adoptions_at_once_the_loser_leaves_the_winners_copy_alone(running):
+    running.govern()
+    carry_out = takeover._carry_out
+
+    def after_another(lake, *planned):
+        carry_out(lake, *planned)
+        carry_out(lake, *planned)
+
+    with (
+        mock.patch.object(takeover, "_carry_out", after_another),
+        pytest.raises(dr.LakeError, match=r"by someone else.*any other `adopt`"),
+    ):
+        running.adopt()
+    assert not any("dataraft" in name for name in running.names("_build"))
+    running.adopt()
+    assert running.build(3).ids("events", "_build") == [1, 2, 3]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.engines.mover import mover_of
 from dataraft_dbt.engines.relations import Relation
 from dataraft_dbt.errors import PublicationRefused, log
@@ -16,15 +17,20 @@ def put_copy(
     name: Relation,
     make: Callable[[Relation], None],
     kept: Relation | None,
+    *,
+    was_free: bool = False,
 ) -> None:
     """Have `make` create a copy of `source`, and give it a name.
 
-    A user's relation of that name becomes `kept`, and a stable view is replaced.
+    A user's relation of that name becomes `kept`, and a stable view is replaced. If the name
+    `was_free` when the copy was planned, whatever has taken it since is left alone.
     """
     engine, mover = lake.engine, mover_of(lake.engine, lake.store.schema)
     log.info("Copying %s", source)
     successor = lake.store.beside(name, "__dataraft_next")
     if engine.exists(name):
+        if was_free:
+            raise QueryError(f"{name} was made by someone else while this ran")
         engine.execute(f"drop table if exists {engine.qualified(successor)}")
         make(successor)
     elif not engine.exists(successor):  # or an earlier call died between its two renames

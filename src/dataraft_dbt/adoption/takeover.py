@@ -150,7 +150,8 @@ def _carry_out(lake: Lake, steps: list[_Step], recorded: dict[str, Adopted]) -> 
         if history:
             digest = mover.digest_of(history)
             if not step.is_there:
-                put_copy(lake, history, adopted.built, partial(mover.copy, history), step.kept)
+                make = partial(mover.copy, history)
+                put_copy(lake, history, adopted.built, make, step.kept, was_free=not step.kept)
             copy = Copy(source=history, digest=digest, at=datetime.now(timezone.utc))
             adopted = replace(adopted, copy=copy)
             lake.write([], partial(_record, [replace(adopted, asset=None)]))

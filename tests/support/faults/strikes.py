@@ -65,7 +65,7 @@ def race(scene, *calls, is_fatal=False):
         first.kill()
     endings = {worker: worker.ending() for worker in (first, second)}
     # Of two adoptions, one may lose the race for a name, and asks to be run again.
-    lost = [one for one in endings.values() if "any other `adopt`" in "".join(one.problems)]
+    lost = [one for one in endings.values() if one.problems and _name_of(calls[0]) == "adopt"]
     for ending in endings.values():
         if [ending] != lost:
             _assert_untroubled(ending)
