@@ -8,6 +8,7 @@ from pathlib import Path
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli import shared
+from dataraft_dbt.cli.publish_options import add_select
 from dataraft_dbt.cli.shared import (
     DONE,
     FAILED,
@@ -27,21 +28,15 @@ def register(commands: Commands) -> None:
     parser = add_described(commands, "contract", "Draft, lint, compare and convert contracts.")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    add = add_command(commands, "draft", draft).add_argument
+    drafting = add_command(commands, "draft", draft)
+    add = drafting.add_argument
     add(
         "models",
         nargs="*",
         metavar="MODEL",
         help="A name or unique id. By default, the marked models.",
     )
-    add(
-        "--select",
-        "-s",
-        nargs="+",
-        action="extend",
-        metavar="SELECTOR",
-        help="Take the models that this dbt selector names, whether marked or not.",
-    )
+    add_select(drafting, "Take the models that this dbt selector names, whether marked or not.")
     add(
         "--output",
         "-o",

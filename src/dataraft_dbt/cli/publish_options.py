@@ -16,20 +16,20 @@ def add_models(parser: ArgumentParser, default: str) -> None:
     """Add the arguments that choose models and their contracts. `default` words the choice."""
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help=f"A name or unique id. By default, {default}.")
-    add(
-        "--select",
-        "-s",
-        nargs="+",
-        action="extend",
-        metavar="SELECTOR",
-        help="Take the marked models that this dbt selector names.",
-    )
+    add_select(parser, "Take the marked models that this dbt selector names.")
     add(
         "--contract",
         action="append",
         metavar="FILE",
         help="Use this contract instead of the model's own: a file, or `dbt` for the model's dbt "
         "tests. Repeat it to apply several.",
+    )
+
+
+def add_select(parser: ArgumentParser, meaning: str) -> None:
+    """Add `--select`, which takes dbt's selectors as dbt does. `meaning` is its help."""
+    parser.add_argument(
+        "--select", "-s", nargs="+", action="extend", metavar="SELECTOR", help=meaning
     )
 
 

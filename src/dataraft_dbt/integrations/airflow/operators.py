@@ -129,7 +129,7 @@ class DataraftPublishOperator(BaseOperator):
             # A run may have no date, but no other template may come to nothing.
             named = (name for name in self.template_fields if name != "business_date")
             refuse_blanks({name.removeprefix("is_"): getattr(self, name) for name in named})
-            self.is_partial = _as_boolean("partial", self.is_partial)
+            partial = _as_boolean("partial", self.is_partial)
             render_lake(self, context)
             with dr.reporting_missed_releases(
                 lambda: find_lake(self),
@@ -149,7 +149,7 @@ class DataraftPublishOperator(BaseOperator):
                 dr.load_build(build, links=links),
                 self.models,
                 select=self.select,
-                partial=self.is_partial,
+                partial=partial,
                 name=self.bundle,
                 layer=self.layer,
                 code_version=self.code_version,
