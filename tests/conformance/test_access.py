@@ -307,6 +307,42 @@ def test_an_older_build_that_is_held_lets_no_role_back_in(house):
     assert readers_of_all_views(house, "orders") == {"auditor"}
 
 
+@pytest.mark.parametrize("later_grants", [{"select": ["auditor"]}, {}])
+@pytest.mark.parametrize("house", WITH_SQL_ROLES[:1], indirect=True)
+def test_an_older_build_is_not_released_over_the_grants_of_a_held_one(house, later_grants):
+    older, both = house.result, {"select": ["analyst", "auditor"]}
+    grant(house, "orders", both)
+    house.publish("select 1 as id")
+    house.result = dr.build(house.project.folder, select="+orders", target_path="later")
+    grant(house, "orders", later_grants)
+    hold(house)
+    readers = readers_of_all_views(house, "orders")
+    assert len(readers) == 1
+
+    house.result = older
+    with pytest.raises(dr.PublicationRefused, match="has other `grants`") as refusal:
+        house.publish("select 2 as id")
+    assert refusal.value.reason == "superseded"
+    assert readers_of_all_views(house, "orders") == readers
+
+    grant(house, "orders", later_grants)  # a hold alone outdates no build
+    assert house.publish("select 2 as id").status == "published"
+
+
+@pytest.mark.parametrize("house", WITH_SQL_ROLES[:1], indirect=True)
+def test_new_grants_are_released_after_a_hold_that_knew_of_no_build(house):
+    house.publish("select 1 as id")
+    missed = dr.reporting_missed_releases(
+        lambda: house.lake, house.project.folder, models=["orders"]
+    )
+    with pytest.raises(dr.DataraftError, match="timed out"), missed:
+        raise dr.DataraftError("the download of the artifacts timed out")
+    assert dr.history(house.lake, "orders")[0].kind == "held"
+    grant(house, "orders", {"select": ["auditor"]})
+    house.publish("select 2 as id")
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+
+
 @pytest.mark.parametrize(
     ("grants", "readers"),
     [

@@ -375,13 +375,13 @@ class Ledger:
         """Say whether any entry of the asset is about this run."""
         return bool(self._last(Entry, self._of(asset), self._compare("run", "=", run_id)))
 
-    def run_of_a_later_build(self, built: Mapping[str, datetime]) -> RunEntry | None:
-        """Find a run whose origin is in `built`, and was built after the time given there."""
+    def of_later_builds(self, built: Mapping[str, datetime]) -> list[RunEntry | HoldEntry]:
+        """List the runs and holds whose origin is in `built`, and was built after that time."""
         later = " or ".join(
             f"({self._compare('origin', '=', origin)} and {self._compare('built_at', '>', at)})"
             for origin, at in built.items()
         )
-        return self._last(RunEntry, f"({later})", self._is(*RUN_KINDS))
+        return cast("list[RunEntry | HoldEntry]", self._all(Entry, f"({later})"))
 
     def built_since(self, when: datetime) -> list[RunEntry | HoldEntry]:
         """The runs and holds of what dbt built then or later."""

@@ -24,6 +24,11 @@ from dataraft_dbt.store.store import Store
 Roles = frozenset[str]
 
 
+def roles_of_model(grants: Grants | None, grantees: Sequence[str] | None) -> Roles | None:
+    """Give the roles in a model's `grants`. None if it has none, or the engine has no roles."""
+    return grants.roles_in_dbt(grantees) if grants and grantees is not None else None
+
+
 class Readers:
     """The roles of the lake, and of each asset whose model has `grants`, by the asset's key.
 

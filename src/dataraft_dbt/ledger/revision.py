@@ -32,7 +32,7 @@ from dataraft_dbt.ledger.entries import (
     hash_of,
 )
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.readers import AccessPlanner, Roles
+from dataraft_dbt.ledger.readers import AccessPlanner, Roles, roles_of_model
 from dataraft_dbt.ledger.records import Replacement, Run, encode_run, parts_only_of
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.ledger.views import current_releases_query
@@ -142,7 +142,7 @@ class Revision:
 
     def follow_grants(self, asset: str, grantees: Sequence[str] | None) -> None:
         """Give the asset the readers that its model has in dbt; None if it has no `grants`."""
-        self.set_readers(asset, self._roles_in(grantees))
+        self.set_readers(asset, roles_of_model(self._store.engine.grants, grantees))
 
     def set_readers(self, asset: str, roles: Iterable[str] | None) -> None:
         """Give the asset these roles, by their stored names; or with None, those of the lake."""
@@ -152,17 +152,14 @@ class Revision:
         """Say whether to follow a model's `grants` would change the asset's recorded readers."""
         if not self._store.engine.grants:
             return False
-        return self._recorded_readers.get(asset.lower()) != self._roles_in(grantees)
+        return self._recorded_readers.get(asset.lower()) != roles_of_model(
+            self._store.engine.grants, grantees
+        )
 
     @cached_property
     def _recorded_readers(self) -> dict[str, Roles | None]:
         """The roles that the ledger had for each asset before this revision."""
         return self._ledger.readers()[0]
-
-    def _roles_in(self, grantees: Sequence[str] | None) -> Roles | None:
-        """Give the roles in a model's `grants`. None if it has none, or the engine has no roles."""
-        grants = self._store.engine.grants
-        return grants.roles_in_dbt(grantees) if grants and grantees is not None else None
 
     def start_from(self, lake_id: str, rows: Iterable[Row]) -> None:
         """Start a new ledger with another copy's id and entries, each asset's in their order."""

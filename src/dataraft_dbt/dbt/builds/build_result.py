@@ -30,7 +30,7 @@ from dataraft_dbt.dbt.builds.invocation import (
 )
 from dataraft_dbt.dbt.builds.provenance import PipelineRun
 from dataraft_dbt.dbt.builds.receipts import failure_since, last_invocation, read_receipts
-from dataraft_dbt.dbt.builds.shared_manifests import sharing_manifests
+from dataraft_dbt.dbt.builds.shared_manifests import SharedManifests
 from dataraft_dbt.dbt.project.flags import JUDGED_COMMANDS
 from dataraft_dbt.dbt.project.folders import (
     PROFILES_FILE,
@@ -244,21 +244,20 @@ def outline_of(invocation: Invocation, project: Path | None, **fields: Any) -> B
 def join(given: Iterable[BuildResult]) -> BuildResult:
     """Make one build from the invocations of several, in the order in which they finished."""
     builds: list[BuildResult] = []  # in outline, since there may be thousands
-    whole: list[BuildResult] = []  # the newest
-
-    def invocations() -> Iterator[Invocation]:
-        for build in given:
-            facts = {name: getattr(build, name) for name in _JOINED_FIELDS}
-            builds.append(outline_of(build.last, build.project_dir, **facts))
-            whole[:] = [max([build, *whole], key=lambda one: one.generated_at)]
-            yield from build.invocations
-
-    found = {(one.finished_at, one.id): one for one in sharing_manifests(invocations())}
-    if not builds:
+    shared, newest = SharedManifests(), None
+    for build in given:
+        facts = {name: getattr(build, name) for name in _JOINED_FIELDS}
+        builds.append(outline_of(build.last, build.project_dir, **facts))
+        if newest is None or build.generated_at >= newest.generated_at:
+            newest = build
+        for invocation in build.invocations:
+            shared.add(invocation)
+    if newest is None:
         raise _not_a_result("an empty list")
+    found = {(one.finished_at, one.id): one for one in shared.invocations()}
     judged = [found[key] for key in sorted(found) if found[key].command in JUDGED_COMMANDS]
     if len(builds) == 1 or not judged:
-        return replace(whole[0], is_listed=bool(judged))
+        return replace(newest, is_listed=bool(judged))
     builds.sort(key=lambda build: build.generated_at)
     if strangers := [one for one in judged if not one.shares_target(judged[-1])]:
         names = [repr(one.conditions.target or "default") for one in (strangers[0], judged[-1])]

@@ -7,8 +7,6 @@ the square of the project's size.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
 from dataraft_dbt.dbt.artifacts.manifest import DependsOn, Manifest, Node
@@ -17,16 +15,23 @@ from dataraft_dbt.dbt.builds.invocation import Invocation
 _OTHER_PARTS = ("sources", "macros", "functions", "exposures", "unit_tests", "groups", "disabled")
 
 
-def sharing_manifests(invocations: Iterable[Invocation]) -> list[Invocation]:
-    """Give the same invocations, of which neighbours with the same code have one manifest."""
-    pools: list[_Pool] = []
-    others = []
-    for one in invocations:
-        if not (isinstance(one.source, Manifest) and one.has_its_manifest):
-            others.append(one)
-        elif not (pools and pools[-1].take(one)):
-            pools.append(_Pool(one))
-    return [*others, *(one for pool in pools for one in pool.invocations())]
+class SharedManifests:
+    """Collects invocations, and gives neighbours with the same code one manifest."""
+
+    def __init__(self) -> None:
+        self._pools: list[_Pool] = []
+        self._others: list[Invocation] = []
+
+    def add(self, invocation: Invocation) -> None:
+        """Add an invocation, and let go of its manifest if the last one's will do."""
+        if not (isinstance(invocation.source, Manifest) and invocation.has_its_manifest):
+            self._others.append(invocation)
+        elif not (self._pools and self._pools[-1].take(invocation)):
+            self._pools.append(_Pool(invocation))
+
+    def invocations(self) -> list[Invocation]:
+        """Give all the invocations that were added."""
+        return [*self._others, *(one for pool in self._pools for one in pool.invocations())]
 
 
 class _Pool:

@@ -168,15 +168,29 @@ class _Step:
     ) -> Iterator[dg.AssetCheckResult]:
         """Answer the checks that were selected without their release, from its stored evidence."""
         asked = {check.asset_key for check in context.selected_asset_check_keys}
-        for release in self.releases:
-            if release.spec.key in asked and release not in chosen:
-                lake, asset = lake_of(dbt.resource, write=False), release.marked.asset
-                try:
-                    run = dr.get_run(lake, asset, dr.source_release(lake, asset).release)
-                except (dr.ReleaseNotFound, dr.LakeMissing) as absence:
-                    context.log.info(str(absence))
-                else:
-                    yield from _check_results(context, release, run)
+        unchosen = [one for one in self.releases if one.spec.key in asked and one not in chosen]
+        if not unchosen:
+            return
+        try:
+            with dr.Lake(lake_of(dbt.resource, write=False), read_only=True) as lake:
+                runs = [_current_run(context, lake, one.marked.asset) for one in unchosen]
+        except dr.LakeMissing as absence:
+            context.log.info(str(absence))
+            return
+        for release, run in zip(unchosen, runs, strict=True):
+            if run:
+                yield from _check_results(context, release, run)
+
+
+def _current_run(
+    context: dg.AssetExecutionContext, lake: dr.Lake, asset: str
+) -> dr.RunResult | None:
+    """Read the run of an asset's current release, or log that it has none."""
+    try:
+        return dr.get_run(lake, asset, dr.source_release(lake, asset).release)
+    except dr.ReleaseNotFound as absence:
+        context.log.info(str(absence))
+        return None
 
 
 def _events_of(

@@ -34,7 +34,7 @@ class DbtStep:
         chosen = context.selected_asset_check_keys
         self._checks = {c for c in models.check_keys if c in chosen or c.asset_key in needed}
         self._invocations: list[Any] = []
-        self._unread: list[tuple[Path, float]] = []  # target folders, with when dbt began
+        self._unread: tuple[Path, float] | None = None  # a target folder, and when dbt began
         self._builds: list[dr.BuildResult | dr.DataraftError] = []
         resources = [one for one in arguments.values() if isinstance(one, DbtCliResource)]
         if not resources:
@@ -59,20 +59,21 @@ class DbtStep:
         began, invocation = time.time(), resource.cli(args, **options)
         self._invocations.append(invocation)
         if _BUILD_OR_TEST.intersection(args):
-            self._unread.append((Path(invocation.target_path), began))
+            self._unread = Path(invocation.target_path), began
         return invocation
 
     def _read_results(self) -> None:
-        """Read the artifacts of the commands so far. An error waits until they are needed."""
-        while self._unread:
-            folder, began = self._unread.pop()
-            results = folder / "run_results.json"
-            try:
-                if not (results.exists() and results.stat().st_mtime >= began):
-                    raise _no_results()
-                self._builds.append(dr.load_build(folder, self.resource.project_dir))
-            except dr.DataraftError as error:
-                self._builds.append(error)
+        """Read the artifacts of the last command. An error waits until they are needed."""
+        if self._unread is None:
+            return
+        (folder, began), self._unread = self._unread, None
+        results = folder / "run_results.json"
+        try:
+            if not (results.exists() and results.stat().st_mtime >= began):
+                raise _no_results()
+            self._builds.append(dr.load_build(folder, self.resource.project_dir))
+        except dr.DataraftError as error:
+            self._builds.append(error)
 
     def run(self, function: Callable[..., Any]) -> Iterator[Any]:
         """Call the function if dbt has anything to do, and yield its events."""

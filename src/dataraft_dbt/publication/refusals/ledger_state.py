@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta, timezone
 
 from dataraft_dbt.checks.evidence import CheckResult
+from dataraft_dbt.dbt.builds.build_result import BuildResult
 from dataraft_dbt.errors import PublicationRefused, log
 from dataraft_dbt.lake.lake import Lake
-from dataraft_dbt.ledger.entries import Entry
-from dataraft_dbt.ledger.incidents import ErasureRequest, erasure_holds
+from dataraft_dbt.ledger.entries import Entry, RunEntry
+from dataraft_dbt.ledger.incidents import ErasureRequest, erasure_holds, holds_of
 from dataraft_dbt.ledger.queries import Ledger
+from dataraft_dbt.ledger.readers import roles_of_model
 from dataraft_dbt.ledger.records import Run, origin_of
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.ledger.withdrawals import Withdrawal, explain, withdrawals
@@ -25,13 +27,19 @@ _MOST_DAYS_AHEAD = 7
 _CLOCK_SKEW = timedelta(hours=1)  # dbt may have run on another machine
 
 
-def admit(lake: Lake, standing: Standing, assets: Sequence[DefinedAsset], request: Request) -> bool:
+def admit(
+    lake: Lake,
+    build: BuildResult,
+    standing: Standing,
+    assets: Sequence[DefinedAsset],
+    request: Request,
+) -> bool:
     """Refuse, or note on each asset where it stands. Returns whether they are a backfill."""
     ledger, heads, day = lake.ledger, standing.heads, request.business_date
     if unseen := [asset.name for asset in assets if asset.key not in heads]:
         ledger.require_readable(unseen)  # or a hidden asset would be judged as a new one
     currents = ledger.runs(head.current_release for head in heads.values())
-    _refuse_superseded(ledger, assets)
+    _refuse_superseded(lake, build, assets)
     lake.engine.require_no_policy([asset.source for asset in assets])
     if request.version:
         _refuse_a_reused_version(ledger, assets)
@@ -199,14 +207,30 @@ def _waived_or_refused(
     return objection.waived(waivers[objection.name])
 
 
-def _refuse_superseded(ledger: Ledger, assets: Sequence[DefinedAsset]) -> None:
-    """Refuse a build if the ledger has a run from a later build of the same relation."""
-    if entry := ledger.run_of_a_later_build({a.origin: a.provenance.built_at for a in assets}):
+def _refuse_superseded(lake: Lake, build: BuildResult, assets: Sequence[DefinedAsset]) -> None:
+    """Refuse a build if a later one has made a run, or was held and has changed the readers."""
+    later = lake.ledger.of_later_builds({a.origin: a.provenance.built_at for a in assets})
+    if runs := [entry for entry in later if isinstance(entry, RunEntry)]:
+        last = max(runs, key=lambda entry: entry.recorded_at)
         raise PublicationRefused(
             "superseded",
-            f"This build is out of date: run {entry.run} came from a later build of "
-            f"{entry.origin}, at {entry.built_at:%F %T} UTC. Publish the latest, or build again.",
+            f"This build is out of date: run {last.run} came from a later build of "
+            f"{last.origin}, at {last.built_at:%F %T} UTC. Publish the latest, or build again.",
         )
+    # This very build's tests end later than the model too; and some holds know of no build.
+    holds = holds_of(lake.ledger, (one for one in later if one.built_at > build.generated_at))
+    held = {one.origin: one for one in later if one in holds and holds[one].invocation_id}
+    if not (held and (grants := lake.engine.grants)):
+        return
+    recorded = lake.ledger.readers()[0]
+    for asset in assets:
+        entry = held.get(asset.origin)
+        if entry and recorded.get(entry.asset_key) != roles_of_model(grants, asset.grantees):
+            raise PublicationRefused(
+                "superseded",
+                f"This build is out of date: a later build of {asset.origin}, which was held, "
+                "has other `grants`. Build again.",
+            )
 
 
 def _refuse_a_reused_version(ledger: Ledger, assets: Sequence[DefinedAsset]) -> None:

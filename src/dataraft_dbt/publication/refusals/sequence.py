@@ -37,7 +37,7 @@ def refuse_unfit_assets(
     whether the publication is a backfill.
     """
     name_views(lake, build, standing, assets)
-    is_backfill = admit(lake, standing, assets, request)
+    is_backfill = admit(lake, build, standing, assets, request)
     if not is_backfill:
         claim_names(lake, standing, assets)
     qualify(lake, build, assets, request)
