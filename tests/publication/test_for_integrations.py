@@ -8,7 +8,7 @@ import pytest
 from support.orchestrated import parsed_project
 
 import dataraft_dbt as dr
-from dataraft_dbt.dbt.builds import build_result
+from dataraft_dbt.dbt.builds import shared_manifests
 from dataraft_dbt.dbt.gate.node_provenance import describe
 from dataraft_dbt.dbt.gate.refusals import admit_artifacts, admit_node
 from dataraft_dbt.dbt.project.nodes import marked_nodes
@@ -85,7 +85,7 @@ def test_sharing_a_manifest_changes_no_verdict_and_no_provenance(tasks, monkeypa
     pick = random.Random(1)
     samples = [pick.sample(kept, pick.randint(2, len(kept))) for _ in range(40)]
     shared = list(map(verdicts, samples))
-    monkeypatch.setattr(build_result, "sharing_manifests", list)
+    monkeypatch.setattr(shared_manifests._Pool, "take", lambda pool, invocation: False)
     assert shared == list(map(verdicts, samples))
     assert {type(one) for sample in shared for one in sample} == {str, tuple}
 

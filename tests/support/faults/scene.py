@@ -251,6 +251,10 @@ def _assert_views_show(lake, releases, before):
     for schema in (lake.store.published, lake.schema("products")):
         for name in engine.names(schema):
             asset, _, run = name.lower().partition("__")
+            if asset.startswith("retired_"):  # Spark renames the stable view, and then empties it
+                if [field.name for field in engine.fields(Relation(schema, name))] == ["note"]:
+                    continue
+                [asset] = SINGLE
             if isinstance(engine, StagedEngine):
                 known = [*releases.items(), *before.items()]
                 shown = [rows for (one, _), rows in known if one == asset]
