@@ -36,8 +36,12 @@ RUNS = {
     "watcher": ["watcher", {"fault": "model"}],
     "watcher_retried": ["watcher_retried", {"fault": "once"}],
     "overtaken": ["overtaken", {}],
+    "unreadable": ["unreadable", {}],
     "skipped": ["skipped", {}],
+    "new_seed": ["seeded", {}],
+    "same_seed": ["seeded", {}],
 }
+SEEDED = {"seeds/regions.csv": "id\n1\n", "models/customers.sql": "from {{ ref('regions') }}"}
 ALL = {"customers", "orders", "totals"}
 
 
@@ -72,8 +76,9 @@ def cosmos(bucket, postgres, tmp_path_factory):
     (home / "dags/manual.py").write_text(examples("cosmos.md", "python")[0])
     outputs = {"prod": {"type": "duckdb", "path": "{{ env_var('FILE', 'shop.duckdb') }}"}}
     parsed = parsed_project(folder / "parsed", outputs)
-    for name in {dag for dag, _ in RUNS.values()} - {"shop"}:
+    for name in {dag for dag, _ in RUNS.values()} - {"shop", "seeded"}:
         parsed.copy(folder / name)
+    parsed.copy(folder / "seeded").write(SEEDED).dbt("parse")
     shop = DbtProject(folder / "shop").write(FILES)  # with no profile of its own
     output = postgres.output("analytics")
     warehouse = {key: output[key] for key in ("host", "port", "password")}
@@ -167,6 +172,18 @@ def test_a_run_that_another_has_overtaken_is_refused(cosmos):
     assert "Another run of this DAG has run the task" in cosmos.log
 
 
+def test_a_seed_that_is_not_loaded_again_holds_nothing(cosmos):
+    assert "`seed.shop.regions` is unchanged" in cosmos.log
+    for run in (cosmos.new_seed, cosmos.same_seed):
+        assert (run["state"], run["events"]) == ("success", {"customers": "publish"})
+
+
+def test_an_error_of_the_storage_names_the_file_and_is_tried_again(cosmos):
+    assert cosmos.unreadable["tasks"]["publish"] == ["failed", 2]
+    [file] = cosmos.folder.glob("kept/unreadable/*/*.zip")
+    assert f"can't be read from {file} (IsADirectoryError)" in cosmos.log
+
+
 def test_nothing_is_published_or_held_if_the_group_was_skipped(cosmos):
     assert (cosmos.skipped["state"], cosmos.skipped["tasks"]["publish"][0]) == (
         "success",
@@ -174,5 +191,6 @@ def test_nothing_is_published_or_held_if_the_group_was_skipped(cosmos):
     )
 
 
-def test_a_group_without_the_callback_is_refused_when_it_is_parsed(cosmos):
-    assert "would not keep dbt's artifacts" in cosmos.no_callback
+@pytest.mark.parametrize("name", ["no_callback", "asynchronous"])
+def test_a_group_that_would_keep_no_artifacts_is_refused_when_it_is_parsed(cosmos, name):
+    assert "would not keep dbt's artifacts" in cosmos.refusals[name]

@@ -31,5 +31,5 @@ def run(dag_id, conf):
 
 
 report = {name: run(*arguments) for name, arguments in json.loads(sys.argv[1]).items()}
-report["no_callback"] = bag.dags["no_callback"].description
+report["refusals"] = {name: bag.dags[name].description for name in ("no_callback", "asynchronous")}
 Path("report.json").write_text(json.dumps(report, default=str))

@@ -80,7 +80,7 @@ class KeepArtifacts:
 
 def build_in(file: Any) -> dr.BuildResult | None:
     """Read one kept file, or give None if dbt left no results or the file was never finished."""
-    with _reading(file.name):
+    with _reading(str(file)):
         content = io.BytesIO(file.read_bytes())
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(content) as archive:
         if archive.namelist():

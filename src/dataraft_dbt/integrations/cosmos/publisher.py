@@ -60,8 +60,7 @@ class DataraftCosmosOperator(DataraftPublishOperator):
                 f"The group {group.group_id!r} has no dbt task. Check its `select`."
             )
         self._keepers = {task.task_id: _keeper_of(task) for task in tasks}
-        # In the watcher mode these only wait for the one build, unless they are tried again.
-        self._watchers = {task.task_id for task in tasks if isinstance(task, BaseSensorOperator)}
+        self._must_keep = {task.task_id for task in tasks if _always_runs_dbt(task)}
         self._written = {task.task_id: node for task in tasks if (node := _node_written_by(task))}
         self._nodes = set(group.dbt_graph.filtered_nodes)
         self._profile, self._env = tasks[0].profile_config, dict(tasks[0].env or {})
@@ -88,15 +87,7 @@ class DataraftCosmosOperator(DataraftPublishOperator):
         run_id = context["ti"].run_id
         files = {task: k.files_of(self.dag_id, task, run_id) for task, k in self._keepers.items()}
         self._require_our_tables(files)
-        builds = filter(None, (build_in(file) for kept in files.values() for file in kept.ours))
-        if (first := next(builds, None)) is None:
-            raise _left_no_results(self._unsuccessful())
-        killed = [
-            node
-            for task, node in self._written.items()
-            if self._states[task] == "failed" and not _ends_in_a_failure(files[task])
-        ]
-        build = dr.load_build(chain([first], builds), self.project_dir, failed=killed)
+        build = self._joined(files)
         if self.models is None:
             # Even those that never ran, so that each is reported as held.
             marked = dr.marked_assets(str(self.project_dir), build)
@@ -112,6 +103,28 @@ class DataraftCosmosOperator(DataraftPublishOperator):
         message = f"{outcome}\nEvery asset was released, but {_some(tasks)} did not succeed."
         return dr.PublicationRefused("build_failed", message)
 
+    def _joined(self, files: Mapping[str, Files]) -> dr.BuildResult:
+        """Make one build of all tries. A node whose task failed outside dbt counts as failed."""
+        failed_in_dbt: dict[str, bool] = {}  # by the results of each task's last try
+
+        def read() -> Iterator[dr.BuildResult]:  # one at a time, as each has a whole manifest
+            for task, kept in files.items():
+                for one in map(build_in, kept.ours):
+                    failed_in_dbt[task] = one is not None and not one.success
+                    if one is not None:
+                        yield one
+
+        builds = read()
+        if (first := next(builds, None)) is None:
+            raise _left_no_results(self._unsuccessful())
+        build = dr.load_build(chain([first], builds), self.project_dir)
+        killed = [
+            node
+            for task, node in self._written.items()
+            if self._states[task] == "failed" and not failed_in_dbt.get(task)
+        ]
+        return dr.load_build(build, failed=killed)
+
     def _unsuccessful(self) -> list[str]:
         """List the tasks that failed, and then those that a failure kept from running."""
         states = self._states
@@ -121,7 +134,7 @@ class DataraftCosmosOperator(DataraftPublishOperator):
         """Refuse if another DAG run has built since this one began, or a task's files are lost."""
         began = min((kept.ours[0].name for kept in files.values() if kept.ours), default=None)
         for task, (ours, others) in files.items():
-            is_lost = self._states[task] == "success" and not ours and task not in self._watchers
+            is_lost = self._states[task] == "success" and not ours and task in self._must_keep
             if others and (is_lost or (began and others[-1].name > began)):
                 raise _superseded(task)
             if is_lost:
@@ -161,10 +174,13 @@ def _node_written_by(task: Any) -> str | None:
     return node.get("unique_id") if task.base_cmd[0] in _WRITING_COMMANDS else None
 
 
-def _ends_in_a_failure(files: Files) -> bool:
-    """Say whether dbt's results of a task's last kept try show a failure."""
-    last = build_in(files.ours[-1]) if files.ours else None
-    return last is not None and not last.success
+def _always_runs_dbt(task: Any) -> bool:
+    """Say whether a Cosmos task can succeed only by running dbt.
+
+    A watcher just waits for the one build, unless it is tried again. An unchanged seed may be left.
+    """
+    is_watcher = isinstance(task, BaseSensorOperator)
+    return not (is_watcher or task.extra_context.get("should_run_if_seed_changed"))
 
 
 def _states_of(context: Any, task_ids: list[str]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from cosmos import (
     ProfileConfig,
     ProjectConfig,
     RenderConfig,
+    SeedRenderingBehavior,
     TestBehavior,
 )
 
@@ -25,7 +26,13 @@ KEEP = KeepArtifacts(PROJECTS / "kept")
 
 
 def group_of(
-    name, tests="AFTER_EACH", mode="LOCAL", select=(), group_id="dbt_task_group", **arguments
+    name,
+    tests="AFTER_EACH",
+    mode="LOCAL",
+    select=(),
+    seeds="ALWAYS",
+    group_id="dbt_task_group",
+    **arguments,
 ):
     project = PROJECTS / name
     # dbt runs in a copy of the project, where a new file of a relative name would be lost.
@@ -37,10 +44,16 @@ def group_of(
         ),
         profile_config=ProfileConfig("shop", "prod", project / "profiles.yml"),
         render_config=RenderConfig(
-            test_behavior=TestBehavior[tests], select=list(select), emit_datasets=False
+            test_behavior=TestBehavior[tests],
+            seed_rendering_behavior=SeedRenderingBehavior[seeds],
+            select=list(select),
+            emit_datasets=False,
         ),
         execution_config=ExecutionConfig(
-            ExecutionMode[mode], InvocationMode.SUBPROCESS, dbt_executable_path=os.environ["DBT"]
+            ExecutionMode[mode],
+            None if mode == "AIRFLOW_ASYNC" else InvocationMode.SUBPROCESS,
+            dbt_executable_path=os.environ["DBT"],
+            async_py_requirements=["dbt-duckdb"],  # only that mode reads them
         ),
         operator_args={"callback": KEEP, "retry_delay": timedelta(0)} | arguments,
     )
@@ -65,6 +78,7 @@ for name, partial, options in [
     ("whole", False, {"interceptors": [dies_if_told]}),
     ("alone", False, {"select": ["customers"]}),
     ("unmarked", True, {"select": ["customers", "staged"], "interceptors": [dies_if_told]}),
+    ("seeded", False, {"select": ["+customers"], "seeds": "WHEN_SEED_CHANGES"}),
     ("retried", False, {"retries": 1}),
     ("watcher", True, WATCHER),
     ("watcher_retried", False, WATCHER | {"retries": 1}),
@@ -82,6 +96,17 @@ with DAG("overtaken"):  # another run of the DAG builds the model before this on
     group = group_of("overtaken", select=["customers"], **WATCHER)
     group >> other_run() >> publish_after(group)
 
+with DAG("unreadable"):
+
+    @task
+    def spoil():
+        [file] = PROJECTS.glob("kept/unreadable/*/*.zip")
+        file.unlink()
+        file.mkdir()
+
+    group = group_of("unreadable", select=["customers"])
+    group >> spoil() >> publish_after(group, retries=1, retry_delay=timedelta(0))
+
 with DAG("skipped"):
 
     @task
@@ -95,8 +120,12 @@ with DAG("nested"):  # which has only to load
     for name in ("one", "two"):
         publish_after(group_of("skipped", group_id=name), task_group=TaskGroup(f"after_{name}"))
 
-with DAG("no_callback") as refused:
-    try:
-        publish_after(group_of("skipped", callback=None))
-    except dr.ConfigError as error:
-        refused.description = str(error)
+for name, options in [
+    ("no_callback", {"callback": None}),
+    ("asynchronous", {"mode": "AIRFLOW_ASYNC"}),  # whose models would need BigQuery's provider
+]:
+    with DAG(name) as refused:
+        try:
+            publish_after(group_of("seeded", select=["regions"], **options))
+        except dr.ConfigError as error:
+            refused.description = str(error)
