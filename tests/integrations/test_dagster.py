@@ -241,6 +241,38 @@ def test_several_commands_make_one_build(shop):
     assert provenance.tested_by and provenance.links == {"dagster_run": result.run_id}
 
 
+def test_a_command_that_builds_nothing_may_run_beside_the_build(shop):
+    def build_and_list(context: dg.AssetExecutionContext, dbt: DbtCliResource):
+        building = dbt.cli(["build"], context=context)
+        listing = dbt.cli(["ls", "--resource-type", "test"])
+        yield from building.stream()
+        listing.wait()
+
+    result = shop.define(build_and_list).run()
+    assert result.success, failure(result)
+    assert len(shop.releases("orders")) == 1
+
+
+def test_commands_that_run_at_once_in_one_folder_are_refused(shop):
+    def crowded(context: dg.AssetExecutionContext, dbt: DbtCliResource):
+        building = dbt.cli(["build"], context=context)
+        dbt.cli(["parse"], target_path=building.target_path, raise_on_error=False).wait()
+        yield from building.stream()
+
+    assert "Give each its own `target_path`" in failure(shop.define(crowded).run())
+
+
+def test_a_command_that_is_not_waited_for_is_refused(shop):
+    started = []
+
+    def hasty(context: dg.AssetExecutionContext, dbt: DbtCliResource):
+        started.append(dbt.cli(["build"], context=context))
+
+    result = shop.define(hasty).run()
+    started[0].wait()
+    assert "hasty ended while dbt was still running" in failure(result)
+
+
 def test_an_error_of_the_users_function_is_recorded_and_publishes_nothing(shop):
     def broken(context: dg.AssetExecutionContext, dbt: DbtCliResource):
         yield from build(context, dbt)
@@ -274,6 +306,14 @@ def test_partitions_are_business_dates_and_an_earlier_one_is_a_backfill(shop):
     elsewhere = dr.publish(None, built, "orders", business_date="2026-03-03", backfill=True)
     [event] = shop.sense().asset_events
     assert (event.partition, version(event)) == ("2026-03-03", elsewhere.id)
+
+
+def test_the_sensor_finds_a_date_among_dynamic_partitions(shop):
+    shop.define(partitions_def=dg.DynamicPartitionsDefinition(name="days"))
+    shop.instance.add_dynamic_partitions("days", ["2026-03-03"])
+    dr.publish(None, dr.build(shop.project.folder), "customers", business_date="2026-03-03")
+    shop.sense()
+    assert shop.shown(CUSTOMERS).partition == "2026-03-03"
 
 
 def test_only_a_date_that_is_one_partition_is_given_one():

@@ -34,7 +34,7 @@ class DbtStep:
         chosen = context.selected_asset_check_keys
         self._checks = {c for c in models.check_keys if c in chosen or c.asset_key in needed}
         self._invocations: list[Any] = []
-        self._unread: tuple[Path, float] | None = None  # a target folder, and when dbt began
+        self._unread: list[tuple[Any, float]] = []  # invocations, with when each began
         self._builds: list[dr.BuildResult | dr.DataraftError] = []
         resources = [one for one in arguments.values() if isinstance(one, DbtCliResource)]
         if not resources:
@@ -48,6 +48,12 @@ class DbtStep:
     def builds(self) -> list[dr.BuildResult]:
         """Give what each command built or tested. Refuse if one left no results."""
         self._read_results()
+        if self._unread:
+            raise dr.PublicationRefused(
+                "build_failed",
+                f"{self._models.op.name} ended while dbt was still running. "
+                "Call `stream()` or `wait()` on each of its commands.",
+            )
         for one in self._builds or [_no_results()]:
             if isinstance(one, dr.DataraftError):
                 raise one
@@ -58,22 +64,25 @@ class DbtStep:
         self._read_results()  # this command may overwrite them, as `dbt retry` does
         began, invocation = time.time(), resource.cli(args, **options)
         self._invocations.append(invocation)
-        if _BUILD_OR_TEST.intersection(args):
-            self._unread = Path(invocation.target_path), began
+        if any(running.target_path == invocation.target_path for running, _ in self._unread):
+            self._builds.append(_shared_folder(invocation.target_path))
+        if _builds_or_tests(args):
+            self._unread.append((invocation, began))
         return invocation
 
     def _read_results(self) -> None:
-        """Read the artifacts of the last command. An error waits until they are needed."""
-        if self._unread is None:
-            return
-        (folder, began), self._unread = self._unread, None
-        results = folder / "run_results.json"
-        try:
-            if not (results.exists() and results.stat().st_mtime >= began):
-                raise _no_results()
-            self._builds.append(dr.load_build(folder, self.resource.project_dir))
-        except dr.DataraftError as error:
-            self._builds.append(error)
+        """Read the artifacts of the commands that have ended. An error waits for `builds`."""
+        for invocation, began in list(self._unread):
+            if invocation.process.poll() is None:
+                continue
+            self._unread.remove((invocation, began))
+            results = Path(invocation.target_path, "run_results.json")
+            try:
+                if not (results.exists() and results.stat().st_mtime >= began):
+                    raise _no_results()
+                self._builds.append(dr.load_build(results.parent, self.resource.project_dir))
+            except dr.DataraftError as error:
+                self._builds.append(error)
 
     def run(self, function: Callable[..., Any]) -> Iterator[Any]:
         """Call the function if dbt has anything to do, and yield its events."""
@@ -142,6 +151,23 @@ class _Noting:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._resource, name)
+
+
+def _builds_or_tests(args: Sequence[str]) -> bool:
+    """Say whether dbt's arguments name a command that builds or tests.
+
+    That of `ls --resource-type test` is `ls`. After a leading option, any word may be the command.
+    """
+    words = args if args and args[0].startswith("-") else args[:1]
+    return not _BUILD_OR_TEST.isdisjoint(words)
+
+
+def _shared_folder(folder: Path) -> dr.PublicationRefused:
+    """Word the refusal for commands that may have overwritten each other's results."""
+    return dr.PublicationRefused(
+        "superseded",
+        f"Two dbt commands wrote to {folder} at once. Give each its own `target_path`.",
+    )
 
 
 def _no_results() -> dr.PublicationRefused:

@@ -39,7 +39,10 @@ def release_sensor(
         where = lake or lake_of(getattr(context.resources, resource), write=False)
         seen: dict[str, int] = json.loads(context.cursor or "{}")
         try:
-            with dr.Lake(where, read_only=True, lock_timeout=_LOCK_SECONDS) as opened:
+            with (
+                dg.partition_loading_context(dynamic_partitions_store=context.instance),
+                dr.Lake(where, read_only=True, lock_timeout=_LOCK_SECONDS) as opened,
+            ):
                 events = list(_news(context.instance, opened, assets, specs, seen))
         except (dr.LakeBusy, dr.LakeMissing) as error:
             return dg.SensorResult(skip_reason=str(error))
