@@ -330,6 +330,23 @@ def test_an_older_build_is_not_released_over_the_grants_of_a_held_one(house, lat
 
 
 @pytest.mark.parametrize("house", WITH_SQL_ROLES[:1], indirect=True)
+def test_an_older_model_is_refused_though_its_tests_ended_after_the_hold(house):
+    folder, both = house.project.folder, {"select": ["analyst", "auditor"]}
+    grant(house, "orders", both)
+    house.publish()
+    older = house.result
+    house.result = dr.build(folder, select="+orders", target_path="later")
+    grant(house, "orders", {"select": ["auditor"]})
+    hold(house)
+    tested = dr.run_dbt(["test", "--select", "orders", "--target-path", "tested"], folder)
+    house.result = dr.load_build([older, tested])
+    grant(house, "orders", both)
+    with pytest.raises(dr.PublicationRefused, match="has other `grants`"):
+        house.publish()
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+
+
+@pytest.mark.parametrize("house", WITH_SQL_ROLES[:1], indirect=True)
 def test_new_grants_are_released_after_a_hold_that_knew_of_no_build(house):
     house.publish("select 1 as id")
     missed = dr.reporting_missed_releases(

@@ -172,10 +172,10 @@ def erase(
 
 
 def compact(lake: LakeLike) -> Compaction:
-    """Remove the bytes of erased rows from the database's files, on DuckDB and PostgreSQL.
+    """Remove the bytes of erased rows from the database's files, where the engine keeps them.
 
-    It rewrites a DuckDB file, or PostgreSQL's samples and statistics. Others must wait meanwhile,
-    and `lake` can't be an open `Lake`.
+    It rewrites a DuckDB file, a DuckLake's catalog file, or PostgreSQL's samples and statistics.
+    Others must wait meanwhile, and `lake` can't be an open `Lake`.
     """
     if isinstance(lake, Lake):
         raise ConfigError("An open lake can't be compacted. Close it, and pass its path.")

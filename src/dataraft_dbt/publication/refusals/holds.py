@@ -277,7 +277,8 @@ def record_holds(
             if current and current.recorded_at >= began_at and not hold.culprits:
                 continue  # it has its release: from another writer, or though an answer was lost
             is_news = _is_news(ledger, asset, hold, recorded.get(asset.key))
-            has_new_readers = _has_new_readers(revision, ledger, asset, build)
+            is_outdated = hold.reason == "superseded"
+            has_new_readers = not is_outdated and _has_new_readers(revision, ledger, asset, build)
             if is_news or has_new_readers:
                 append_hold(revision, hold, asset.origin)
             if has_new_readers:

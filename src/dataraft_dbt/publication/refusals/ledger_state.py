@@ -217,19 +217,19 @@ def _refuse_superseded(lake: Lake, build: BuildResult, assets: Sequence[DefinedA
             f"This build is out of date: run {last.run} came from a later build of "
             f"{last.origin}, at {last.built_at:%F %T} UTC. Publish the latest, or build again.",
         )
-    # This very build's tests end later than the model too; and some holds know of no build.
-    holds = holds_of(lake.ledger, (one for one in later if one.built_at > build.generated_at))
-    held = {one.origin: one for one in later if one in holds and holds[one].invocation_id}
-    if not (held and (grants := lake.engine.grants)):
+    if not (later and (grants := lake.engine.grants)):
         return
-    recorded = lake.ledger.readers()[0]
+    # A hold that knew of no build has no id, and this build's own tests end after its models.
+    harmless = {"", *(invocation.id for invocation in build.invocations)}
+    holds, recorded = holds_of(lake.ledger, later), lake.ledger.readers()[0]
+    held = {one.origin: one.asset_key for one in later if holds[one].invocation_id not in harmless}
     for asset in assets:
-        entry = held.get(asset.origin)
-        if entry and recorded.get(entry.asset_key) != roles_of_model(grants, asset.grantees):
+        key = held.get(asset.origin)
+        if key and key in recorded and recorded[key] != roles_of_model(grants, asset.grantees):
             raise PublicationRefused(
                 "superseded",
-                f"This build is out of date: a later build of {asset.origin}, which was held, "
-                "has other `grants`. Build again.",
+                f"This build is out of date: {asset.name} was held after a later run of dbt, "
+                "which has other `grants`. Build again.",
             )
 
 
