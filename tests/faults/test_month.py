@@ -46,6 +46,6 @@ def test_readers_see_what_the_model_says(engine, disk, tally):
                 team.live(day)
                 missing = {fault.__name__ for fault in team.faults} - {key[1] for key in tally}
                 if not missing and (tally.total() >= WANTED if WANTED else number >= KINDS_OF_DAY):
-                    assert team.referee.sights
+                    assert team.referee.witnesses == {"mirror", *team.database.roles}
                     return
         assert not missing, f"{missing} never hit in a month"

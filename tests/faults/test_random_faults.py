@@ -57,6 +57,8 @@ def play(scene, faults, count, tally, **options):
         if rounds.play(scene, operation, fault, tally, **options) and tally.total() == count:
             break
     scene.assert_sound([], with_mirror=True)
+    if scene.is_staged and WANTED:
+        scene.assert_needs_no_repair(operations.PAIR)
     assert tally.total() == count
 
 

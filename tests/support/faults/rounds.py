@@ -27,7 +27,9 @@ def play(scene, operation, fault, tally, tries=8):
             changes = {entry for entry in new if entry[1] != "held"}  # which records the miss
             assert not changes, f"{endings[0].error}, but the ledger has {changes}"
         assets = SINGLE if operations.retire in played else scene.pick.choice([SINGLE, PAIR])
-        if has_struck or operations.retire in played:
+        # A staged commit leaves work behind, so the next faults get to meet it unfinished.
+        is_due = has_struck and (not scene.is_staged or tally.total() % 3 == 0)
+        if is_due or operations.retire in played:
             scene.assert_needs_no_repair(assets, with_mirror)
         names, hows = "+".join(one.__name__ for one in played), "+".join(e.how for e in endings)
         outcome = ["struck" if has_struck else "missed", hows, "stored" if new else "unchanged"]

@@ -42,6 +42,8 @@ class Scene:
         self._stamps = {}  # of each live table that is good, and of each run made from one
         self._entries, self._releases, self._first_seen = Counter(), {}, {}
         self._is_lost, self.seconds_to_publish = False, 0.2
+        self.is_staged = self.engine in ("trino", "spark", "databricks", "snowflake", "bigquery")
+        self._former = []  # each release's key and rows, at each look since a clean publication
 
     def begin(self):
         self.publish(SINGLE).publish(PAIR)
@@ -87,6 +89,7 @@ class Scene:
             entries
         )
         self._entries.update(entries)
+        self._former.clear()
         self._stamps |= {run: self._stamps[asset] for asset, _, run in entries}
         return self
 
@@ -111,6 +114,7 @@ class Scene:
             self.assert_sound([RESTORED], with_mirror)
             return set()
         self._is_lost = False
+        self._former += self._releases.items()
         entries, releases = self._look()
         new = set(entries - self._entries) | ({RESTORED} if is_restored else set())
         assert self._entries <= entries, f"{self._entries - entries} are lost"
@@ -129,7 +133,7 @@ class Scene:
         self.publish(assets)
         with dr.Lake(self.lake, read_only=True) as lake:
             left = [n for n in lake.store.names(lake.store.schema) if n.startswith("candidate")]
-            assert not left or isinstance(lake.engine, StagedEngine)
+            assert not left or self.is_staged
         if len(self._releases) > _MOST_RELEASES:  # or each look would take longer than the last
             self._entries.update(operations.pruning(self.lake)[0])
 
@@ -148,8 +152,9 @@ class Scene:
                 try:
                     assert not (problems := dr.verify(lake).problems), problems
                     releases = _releases_of(lake)
+                    self._former += self._as_made(releases).items()
                     assert_pair_is_whole(lake)
-                    _assert_views_show(lake, releases, self._as_made(releases) | self._releases)
+                    _assert_views_show(lake, releases, self._former)
                 except (AssertionError, dr.DataraftError):
                     if _entries_of(lake) == entries:
                         raise
@@ -158,7 +163,7 @@ class Scene:
 
     def _as_made(self, releases):
         """The rows that those releases began with whose tables are known."""
-        stamps = {key: self._stamps.get(key[1]) for key in releases}
+        stamps = {key: self._stamps.get(key[1]) for key in releases.keys() - self._releases.keys()}
         return {key: _rows_with(stamp) for key, stamp in stamps.items() if stamp}
 
     def _assert_whole(self, releases, new_entries):
@@ -256,7 +261,7 @@ def _assert_views_show(lake, releases, before):
                     continue
                 [asset] = SINGLE
             if isinstance(engine, StagedEngine):
-                known = [*releases.items(), *before.items()]
+                known = [*releases.items(), *before]
                 shown = [rows for (one, _), rows in known if one == asset]
             else:
                 shown = [releases[asset, run or heads[asset].current_release]]

@@ -1,5 +1,6 @@
 """The month's two databases, as their owner uses them: in plain SQL, and without the library."""
 
+import re
 import shutil
 import subprocess
 import time
@@ -12,12 +13,16 @@ from support.postgres_server import PASSWORD, binaries
 _PATIENCE = 120
 _VIEWS = """select table_schema, table_name from information_schema.tables
 where table_schema = 'products' or (table_schema = 'analytics' and table_name in {})"""
-_HOLDING_PEOPLE = """select table_name from information_schema.columns
-where table_schema = '_dataraft_store' and column_name = 'person'"""
+_OUR_TABLES = """select table_schema, table_name from information_schema.tables
+where table_schema in ('_dataraft', '_dataraft_store') and table_type = 'BASE TABLE'"""
 _READABLE = """select role, relname from pg_class, unnest(array{}) as role
 where relkind in ('r', 'v') and has_any_column_privilege(role, oid, 'select')
 and has_schema_privilege(role, relnamespace, 'usage') and relname !~ '__pre_dataraft$'
 and relnamespace::regnamespace::text not in ('pg_catalog', 'information_schema', '_dataraft')"""
+
+
+def people_in(rows):
+    return set(re.findall(r"person-\d{3}", str(rows)))
 
 
 def table_from(cursor):
@@ -43,15 +48,13 @@ class Database:
             return tables, self._readable(connection)
 
     def stored_people(self):
-        """Everyone in the store, in a part or a candidate, whether or not a view shows the row."""
+        """Everyone whom any value names: in a part, a candidate, a sample or the ledger."""
         with self.connected(read_only=True) as connection:
-            return {
-                person
-                for (name,) in connection.execute(_HOLDING_PEOPLE).fetchall()
-                for (person,) in connection.execute(
-                    f"select person from _dataraft_store.{name}"
-                ).fetchall()
-            }
+            rows = [
+                connection.execute(f"select * from {schema}.{name}").fetchall()
+                for schema, name in connection.execute(_OUR_TABLES).fetchall()
+            ]
+        return people_in(rows)
 
     def _readable(self, connection):
         return {}

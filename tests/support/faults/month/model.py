@@ -126,6 +126,10 @@ class Lake:
         for bundle in [(name,) for name in names] if is_partial else [names]:
             fails = yield
             if fails or not all(self._may_release(build, name, waived) for name in bundle):
+                fails = (yield) if fails else False  # the error is recorded as a hold
+                for name in () if fails else bundle:
+                    if self.assets[name].current:
+                        self.assets[name].readers = build.readers[name]
                 continue
             for name in bundle:
                 asset, id = self.assets[name], ids.get(name, "unseen")

@@ -77,8 +77,8 @@ class Project:
             self._change_rows(name)
         among = {"contract": ASSETS, "dbt test": ("customers", "payroll")}
         failing = self.pick.choice(among.get(bad_data, ["customers"]))
-        if bad_data == "contract":
-            self._put(failing, self.pick.choice(list(self._rows[failing])), amount=-1)
+        if bad_data == "contract":  # so that the samples have the next person to be erased
+            self._put(failing, len(self.people) - 1, amount=-1)
         loads = {name: list(rows.values()) for name, rows in self._rows.items()}
         if not self._is_history_lost:
             loads["orders"] = [row for row in loads["orders"] if row["night"] == self.night]

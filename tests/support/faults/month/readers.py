@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import pyarrow.parquet
-from support.faults.month.databases import table_from
+from support.faults.month.databases import people_in, table_from
 from support.faults.month.model import ASSETS, Table
 
 import dataraft_dbt as dr
@@ -65,6 +65,15 @@ class Role:
                     tables[name] = table_from(self.connection.execute(f"table {schema}.{name}"))
         watch.sights.append(Sight(self.name, tables))
 
+    def assets_in_the_ledger(self):
+        from psycopg.errors import InsufficientPrivilege, UndefinedTable
+
+        found = set()
+        for name in ("entries", "readable_entries", "current_releases"):
+            with suppress(InsufficientPrivilege, UndefinedTable), self.connection.transaction():
+                found.update(*self.connection.execute(f"select asset from _dataraft.{name}"))
+        return found
+
     def close(self):
         if self.connection:
             self.connection.close()
@@ -107,7 +116,7 @@ class Mirror:
         """Everyone in any whole Parquet file, be it one that a dead sync left."""
         files = [path for path in self.folder.rglob("*") if path.is_file()]
         tables = [_parquet(path) for path in files if path.read_bytes().endswith(b"PAR1")]
-        return {row.get("person") for table in tables for row in table.to_pylist()}
+        return people_in([table.to_pylist() for table in tables])
 
 
 @contextmanager

@@ -39,7 +39,8 @@ class Referee:
             disk,
             pick,
         )
-        self.seconds_to_publish, self.sights = 1, 0
+        self.seconds_to_publish = 1
+        self.witnesses = set()  # the readers who have read while a strike hit
         self._roles = [Role(self.server, name) for name in database.roles]
         self._since_sync, self._names = [lake], set(model.ASSETS)
 
@@ -68,6 +69,7 @@ class Referee:
         passed = _distinct(lake for course in courses for lake in course.lakes)
         self._since_sync = _distinct([*self._since_sync, *passed])
         self._assert_allowed(watch, passed)
+        self.witnesses |= {sight.reader for sight in watch.sights if has_hit}
         if all(map(_ran_whole, endings)) and any(map(_has_synced, steps, endings)):
             self._since_sync = self.lakes
         return Result(has_hit, _ran_whole(endings[0]), before != self.lakes[0].seen_by(OWNER))
@@ -82,6 +84,10 @@ class Referee:
         self.mirror.read_with_the_library(watch)
         assert not watch.lost_connections
         self._assert_allowed(watch, self.lakes)
+        for role in self._roles:
+            assets = self.lakes[0].assets.items()
+            granted = {name for name, one in assets if one.current and role.name in one.readers}
+            assert role.assets_in_the_ledger() == granted, role.name
 
     def _courses_that_fit(self, steps, endings):
         tables, readable = self.database.look()
@@ -109,7 +115,6 @@ class Referee:
         return fitting
 
     def _assert_allowed(self, watch, lakes):
-        self.sights += len(watch.sights)
         for sight in watch.sights:
             if sight.reader == "mirror":
                 allowed = whole = [lake.mirrored() for lake in self._since_sync]

@@ -26,7 +26,9 @@ class Team:
         assets = {name: Asset(self.build.tables[name], self.build.readers[name]) for name in ASSETS}
         assets["customers"].readers = frozenset()
         assets["customers"].granted_by_hand = frozenset(["board"])
-        self.referee = Referee(database, self.project.mirror, disk, self.pick, Lake(assets))
+        self.referee = Referee(
+            database, self.project.mirror, disk, random.Random(seed), Lake(assets)
+        )
         self._asking = []  # the people whose erasure isn't finished
         self._ways = itertools.cycle(
             [self._with_receipt, self._leaving_tests, self._in_one_command]
@@ -73,10 +75,10 @@ class Team:
         self._strike(self._publication())
 
     def new_grants(self):
-        """Only publishers race here: the manual leaves open if a refusal applies new grants."""
+        """They apply on a bad night too. Only publishers race: the model's others grant nothing."""
         for name in self.pick.sample(ASSETS, 2):
             self.project.readers[name] ^= {self.pick.choice(["analyst", "hr", "intern"])}
-        self._night(rivals=[])
+        self._night(self.pick.choice([None, *BAD_DATA]), rivals=[])
 
     def separate_releases(self):
         self._night(names=ASSETS[:1])
