@@ -43,6 +43,7 @@ class Scene:
         self._entries, self._releases, self._first_seen = Counter(), {}, {}
         self._is_lost, self.seconds_to_publish = False, 0.2
         self.is_staged = self.engine in ("trino", "spark", "databricks", "snowflake", "bigquery")
+        self._shown = set()  # the assets that had a stable view at the last look
         self._former = []  # each release's key and rows, at each look since a clean publication
 
     def begin(self):
@@ -102,7 +103,7 @@ class Scene:
         else:
             Path(str(self.lake.location).removeprefix("ducklake:")).unlink()
         self._stamps |= dict.fromkeys(SINGLE + PAIR)
-        self._is_lost = True
+        self._is_lost, self._shown = True, set()
         return self
 
     def assert_sound(self, acknowledged, with_mirror=False):
@@ -154,11 +155,15 @@ class Scene:
                     releases = _releases_of(lake)
                     self._former += self._as_made(releases).items()
                     assert_pair_is_whole(lake)
-                    _assert_views_show(lake, releases, self._former)
+                    heads = lake.ledger.heads()
+                    shown = _assert_views_show(lake, heads, releases, self._former)
+                    current = {key for key, head in heads.items() if head.current_release}
+                    assert self._shown & current <= shown, "a stable view is missing"
                 except (AssertionError, dr.DataraftError):
                     if _entries_of(lake) == entries:
                         raise
                 if _entries_of(lake) == entries:
+                    self._shown = shown & current
                     return entries, releases
 
     def _as_made(self, releases):
@@ -249,12 +254,15 @@ def assert_pair_is_whole(lake):
     assert len({source.record.bundle and source.record.bundle.id for source in sources}) == 1
 
 
-def _assert_views_show(lake, releases, before):
-    """In plain SQL, each view shows its release; or, where commits have stages, what it did."""
-    engine, heads = lake.engine, lake.ledger.heads()
-    allowed = {}
+def _assert_views_show(lake, heads, releases, before):
+    """In plain SQL, each view shows its release; or, where commits have stages, what it did.
+
+    Returns the views' names.
+    """
+    engine, allowed, names = lake.engine, {}, set()
     for schema in (lake.store.published, lake.schema("products")):
         for name in engine.names(schema):
+            names.add(name.lower())
             asset, _, run = name.lower().partition("__")
             if asset.startswith("retired_"):  # Spark renames the stable view, and then empties it
                 if [field.name for field in engine.fields(Relation(schema, name))] == ["note"]:
@@ -271,8 +279,10 @@ def _assert_views_show(lake, releases, before):
         has_ids = all("id" in rows.column_names for rows in allowed[view])
         total = f"sum({engine.dialect.quote('id')})" if has_ids else -1
         selects.append(f"select {place}, count(*), {total} from {view}")
-    for place, count, total in engine.rows(" union all ".join(selects)):
+    # A staged restore that was killed may not have made its first view yet.
+    for place, count, total in engine.rows(" union all ".join(selects)) if selects else ():
         assert any(
             count == rows.num_rows and (total == -1 or total == int(rows["id"].to_numpy().sum()))
             for rows in allowed[views[place]]
         ), f"{views[place]} shows rows of no release: {count} that sum to {total}"
+    return names

@@ -50,6 +50,9 @@ class Role:
             self._read(watch, "products", self.connection.execute(_ANY_RELEASE).fetchone() or ())
         except errors.SerializationFailure:  # which the manual allows for an old snapshot
             assert self.name == "hr"
+        except errors.FeatureNotSupported as error:
+            # A prepared `select *` fails once after its columns change, as on dbt's own table.
+            assert "cached plan must not change result type" in str(error)
         except errors.OperationalError:
             if self.connection and not self.connection.closed:
                 raise
