@@ -269,6 +269,8 @@ def _assert_views_show(lake, heads, releases, before):
                     continue
                 [asset] = SINGLE
             if isinstance(engine, StagedEngine):
+                if run and (asset, run) not in releases:  # a prune drops the rows before the view
+                    continue
                 known = [*releases.items(), *before]
                 shown = [rows for (one, _), rows in known if one == asset]
             else:
