@@ -111,7 +111,10 @@ class Scene:
         is_restored = self._is_lost and self._has_entries()
         if self._is_lost and not is_restored:
             assert RESTORED not in acknowledged
-            dr.restore(self.lake, self.mirror)
+            try:
+                dr.restore(self.lake, self.mirror)
+            except dr.LakeError as error:  # the server has since committed the dead client's
+                assert self.server and "already has a ledger" in str(error)
             self.assert_sound([RESTORED], with_mirror)
             return set()
         self._is_lost = False
