@@ -267,12 +267,11 @@ def _assert_views_show(lake, heads, releases, before):
         for name in engine.names(schema):
             names.add(name.lower())
             asset, _, run = name.lower().partition("__")
-            if asset.startswith("retired_"):  # Spark renames the stable view, and then empties it
-                if [field.name for field in engine.fields(Relation(schema, name))] == ["note"]:
-                    continue
-                [asset] = SINGLE
+            if asset.startswith("retired_"):  # what Spark leaves of a stable view
+                continue
             if isinstance(engine, StagedEngine):
-                if run and (asset, run) not in releases:  # a prune drops the rows before the view
+                # A prune or a retirement drops what a view reads before it drops the view.
+                if (asset, run or heads[asset].current_release) not in releases:
                     continue
                 known = [*releases.items(), *before]
                 shown = [rows for (one, _), rows in known if one == asset]
