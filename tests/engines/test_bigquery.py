@@ -525,3 +525,29 @@ def test_a_table_that_renaming_would_harm_is_not_adopted(house):
         pytest.raises(dr.PublicationRefused, match=r"Stop streaming.*has a default expiry"),
     ):
         mover_of(lake.engine, lake.store.schema).require_movable(Relation("brief", "events"))
+
+
+def test_a_retirement_whose_script_fails_halfway_is_finished_by_the_next_write(house):
+    release = house.publish("select 1 as id").id
+
+    def handler(sql, run):
+        first, _, second = sql.partition(";\n")
+        if second.startswith("drop view"):
+            house.server.sql(first)
+            raise QueryError("an internal error occurred")
+        return run()
+
+    with intercepted("bigquery", handler):
+        dr.retire(house.lake, "orders")
+    dr.prune(house.lake, release=release, apply=True)
+    with dr.Lake(house.lake, read_only=True) as lake:
+        assert not lake.engine.names(lake.store.published)
+    assert dr.verify(house.lake).problems == ()
+
+
+def test_a_retirement_that_arrives_late_leaves_the_next_release_alone(house):
+    house.publish("select 1 as id")
+    with before("bigquery", "drop view if exists", lambda: house.publish("select 2 as id")):
+        dr.retire(house.lake, "orders")
+    assert house.rows("published", "orders") == [(2,)]
+    assert dr.verify(house.lake).problems == ()

@@ -10,7 +10,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from support.interception import POSITIVE, before, intercepted
+from support.interception import POSITIVE, before, crash_at, intercepted
 
 import dataraft_dbt as dr
 from dataraft_dbt.contracts.rule_sql import parse_rule
@@ -301,3 +301,18 @@ def test_a_ledger_that_two_could_commit_to_is_refused(spark_warehouse):
     with pytest.raises(dr.LakeError, match="two writers could both commit"):
         house.publish("select 2 as id")
     assert house.read() == [(1,)]
+
+
+def test_a_retirement_that_dies_after_its_rename_is_finished_by_the_next_write(spark_warehouse):
+    house = spark_warehouse
+    run = house.publish("select 1 as id")
+    with dr.Lake(house.lake, read_only=True) as lake:
+        published = lake.store.published
+        emptying = f"alter view {lake.engine.qualified(Relation(published, 'retired_'))[:-1]}"
+    crash_at(house.engine, emptying, lambda: dr.retire(house.lake, "orders"))
+    assert dr.verify(house.lake).problems == ()
+    dr.prune(house.lake, release=run.id, apply=True)
+    with dr.Lake(house.lake, read_only=True) as lake:
+        [left] = lake.engine.names(published)
+    assert house.rows("published", left) == [("retired",)]
+    assert dr.verify(house.lake).problems == ()

@@ -57,11 +57,13 @@ class StagedEngine(Engine):
     Attributes:
         block_size: How many of a long list of quick statements are `fused` into one.
         renames_broken_views: A view can be renamed when what it reads is gone.
+        renames_across_schemas: A rename can move a view into another schema.
     """
 
     grants: StagedGrants | None = None
     block_size = 1
     renames_broken_views = True
+    renames_across_schemas = True
 
     @property
     def threads(self) -> int:
@@ -165,10 +167,11 @@ class StagedEngine(Engine):
         """Give the action that drops a `table` or `view` of ours. By default, its `drop_sql`."""
         return self.drop_sql(kind, relation)
 
-    def retire_view(self, view: Relation, retired: Relation) -> None:
-        """Take a stable view away, in a way that succeeds only once for the name `retired`.
+    def retire_view(self, view: Relation, retired: Relation, fence: str) -> None:
+        """Take a stable view away. By default it becomes `retired`, which can happen only once.
 
-        A plain DROP won't do: a slow writer's could hit the view of a newer release.
+        A plain DROP won't do: a slow writer's could hit the view of a newer release. The query
+        `fence` raises `NotFound` once there may be one.
         """
         try:
             with suppress(NotFound):

@@ -174,14 +174,10 @@ class BigQueryEngine(Warehouse[Session]):
     def rename_sql(self, kind: str, old: Relation, new: Relation) -> str:
         return f"alter {kind} {self.qualified(old)} rename to {self.dialect.quote(new.name)}"
 
-    def retire_view(self, view: Relation, retired: Relation) -> None:
-        """Drop a view in a script that first takes the name `retired`. None can be renamed."""
-        taking = f"create view {self.qualified(retired)} as select true as retired"
-        try:
-            self.rows(f"{taking};\n{self.drop_sql('view', view)}")
-        except QueryError:
-            if not self.exists(retired):
-                raise
+    def retire_view(self, view: Relation, retired: Relation, fence: str) -> None:
+        """Drop a view in a script that begins with the fence, since none can be renamed."""
+        with suppress(NotFound):
+            self.rows(f"{fence};\n{self.drop_sql('view', view)}")
 
     def create_schemas(self, names: Sequence[str]) -> None:
         for name in names:

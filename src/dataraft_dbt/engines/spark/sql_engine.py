@@ -43,6 +43,7 @@ class SparkSqlEngine(Warehouse[Session]):
 
     dialect: SparkDialect
     renames_broken_views = False
+    renames_across_schemas = False
 
     def __init__(self, location: Location, *, write: bool, timeout: float) -> None:
         super().__init__(location, write=write, timeout=timeout)
@@ -126,13 +127,6 @@ class SparkSqlEngine(Warehouse[Session]):
     def rename_sql(self, kind: str, old: Relation, new: Relation) -> str:
         target = self.dialect.quote(new.schema, new.name)  # a view's can't name its catalog
         return f"alter {kind} {self.qualified(old)} rename to {target}"
-
-    def retire_view(self, view: Relation, retired: Relation) -> None:
-        """Rename the view within its schema, which is all that Spark can, and empty it."""
-        retired = Relation(view.schema, retired.name)
-        super().retire_view(view, retired)
-        with suppress(NotFound):
-            self.rows(f"alter view {self.qualified(retired)} as select 'retired' as note")
 
     def commenting_on(self, view: str, text: str) -> str:
         """Give the statement that sets a view's own comment."""

@@ -97,7 +97,7 @@ class Finisher:
         each = self._engine.each
         each(self._take_over, [switch for switch in note.switches if switch.kept])
         if not self._engine.renames_broken_views:  # so it can't wait until the relays are gone
-            each(self._retire, [switch for switch in note.switches if not switch.relay])
+            each(partial(self._retire, note), [s for s in note.switches if not s.relay])
         earlier = {switch: _earlier_relays(switch, listed) for switch in note.switches}
         # Once the note is gone, a later commit may have pruned these releases.
         showing = Step(list(map(self._showing, note.views)), _OVERTAKEN, [self._is_pending(note)])
@@ -108,7 +108,7 @@ class Finisher:
             self._dropping("view", self._stored(chain(*earlier.values()))),
         )
         each(self._pass_on, [switch for switch in note.switches if switch.moved_from])
-        self._fence([s for s in note.switches if earlier[s] or not s.relay])
+        self._fence(note, [s for s in note.switches if earlier[s] or not s.relay])
         # Parts go first, so that no slow finisher can make their views again.
         self._drop("table", note.drop_parts)
         if note.drop_parts:  # one may just have put a view back on a part that has been replaced
@@ -259,7 +259,7 @@ class Finisher:
         """Give the name of the relay that a stable view reads now, if any."""
         return views.relay_in(self._engine, self._store, views.query_of(self._engine, view))
 
-    def _fence(self, switches: Sequence[Handover]) -> None:
+    def _fence(self, note: Note, switches: Sequence[Handover]) -> None:
         """Undo what the finisher of an earlier commit did just before its relays were dropped."""
         engine = self._engine
         queries = engine.definitions([switch.view for switch in switches if switch.relay])
@@ -267,22 +267,28 @@ class Finisher:
         def fence(switch: Handover) -> None:
             query = queries.get(switch.view, "")
             if switch.relay is None:
-                self._retire(switch)
+                self._retire(note, switch)
             elif views.relay_in(engine, self._store, query) != switch.relay:
                 self._point(switch)
 
         engine.each(fence, switches)
 
-    def _retire(self, switch: Handover) -> None:
+    def _retire(self, note: Note, switch: Handover) -> None:
         """Take a retired asset's stable view away, unless a later commit has made it again."""
-        view, grave = switch.view, f"retired_{switch.asset_hash}_{switch.seq}"
-        read = views.read_from(self._store, views.query_of(self._engine, view))
-        if read is None:  # it is gone, or is someone else's
-            return
-        relay = RELAY_NAME.fullmatch(read)
-        if relay and (relay["asset"] != switch.asset_hash or int(relay["seq"]) > switch.seq):
-            return
-        self._engine.retire_view(view, in_store(self._engine, self._store, grave))
+        engine, retired = self._engine, _retired_view(self._engine, self._store, switch)
+        if self._is_outdated(switch):
+            engine.retire_view(switch.view, retired, self._is_pending(note))
+        if not engine.renames_across_schemas:
+            # Readers can still reach it, and the finisher that renamed it may have died.
+            emptying = f"alter view {engine.qualified(retired)} as select 'retired' as note"
+            self._run(emptying, (NotFound,))
+
+    def _is_outdated(self, switch: Handover) -> bool:
+        """Say whether a switch's view is there, is ours, and comes from no later commit."""
+        read = views.read_from(self._store, views.query_of(self._engine, switch.view))
+        if relay := RELAY_NAME.fullmatch(read or ""):
+            return relay["asset"] == switch.asset_hash and int(relay["seq"]) <= switch.seq
+        return read is not None
 
     def _dropping(self, kind: str, relations: Iterable[Relation]) -> Step:
         """Give the step that drops tables or views, and skips those that are gone."""
@@ -325,6 +331,12 @@ class Finisher:
     def _stored(self, names: Iterable[str]) -> list[Relation]:
         """Give the relations in the store that have these names."""
         return [in_store(self._engine, self._store, name) for name in names]
+
+
+def _retired_view(engine: StagedEngine, store: str, switch: Handover) -> Relation:
+    """Name what a stable view becomes when its asset is retired."""
+    retired = in_store(engine, store, f"retired_{switch.asset_hash}_{switch.seq}")
+    return retired if engine.renames_across_schemas else Relation(switch.view.schema, retired.name)
 
 
 def _earlier_relays(switch: Handover, listed: Collection[str]) -> list[str]:
@@ -382,6 +394,7 @@ def unfinished(engine: StagedEngine, store: str, entries: Relation) -> set[Relat
         found |= {Relation(store, part_name(name)) for name in note.candidates}
         if fate(engine, entries, note) == "won":
             found |= {switch.view for switch in note.switches} | {s.view for s in note.views}
+            found |= {_retired_view(engine, store, s) for s in note.switches if not s.relay}
             found |= {*note.drop_views, *note.drop_parts}
     return found
 
