@@ -76,6 +76,8 @@ class Team:
 
     def new_grants(self):
         """They apply on a bad night too. Only publishers race: the model's others grant nothing."""
+        if self._asking:  # or the erasure would be the change with which the lake's grants apply
+            self._night(rivals=[])
         for name in self.pick.sample(ASSETS, 2):
             self.project.readers[name] ^= {self.pick.choice(["analyst", "hr", "intern"])}
         self._night(self.pick.choice([None, *BAD_DATA]), rivals=[])
