@@ -23,11 +23,12 @@ class Disk:
 
     @contextmanager
     def leaving(self, room):
-        self._resize(shutil.disk_usage(self.folder).used + room)
+        # A size below what is used is refused, and a server may write just after it is measured.
+        assert any(self._resize(shutil.disk_usage(self.folder).used + room) for _ in range(20))
         try:
             yield
         finally:
-            self._resize("1g")
+            assert self._resize("1g")
 
     def _resize(self, size):
-        subprocess.run(["mount", "-o", f"remount,size={size}", self.folder], check=True)
+        return not subprocess.run(["mount", "-o", f"remount,size={size}", self.folder]).returncode
