@@ -5,9 +5,11 @@ import random
 from functools import partial
 
 import pytest
+from support.interception import begins, intercepted
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.errors import QueryError
 
 ROLES = ("analyst", "auditor")
 POSITIVE = "columns: {id: {min: 1}}"
@@ -396,3 +398,36 @@ def test_readers_follow_a_simple_model_through_random_changes(house):
         assert {name: readers_of_all_views(house, name) for name in wanted} == wanted
         for role in ROLES:
             assert assets_in_the_ledger(house, role) == {n for n in wanted if role in wanted[n]}
+
+
+def test_an_administrators_grant_survives_a_new_name(house):
+    config = house.result.manifest.nodes["model.shop.orders"].config
+    config["meta"] = {"dataraft": {"view": "shown.orders", "contract": []}}
+    house.publish()
+    house.grant_by_hand("auditor", "shown", "orders")
+    config["meta"] = {"dataraft": {"view": "shown.sales", "contract": []}}
+    house.publish(waive={"view": "clearer"})
+    assert readers_of(house, "shown", "sales") == {"analyst", "auditor"}
+    assert dr.verify(house.lake).problems == ()
+
+
+@pytest.mark.parametrize("house", [WITH_SQL_ROLES[1], ON_DATABRICKS], indirect=True)
+def test_mending_that_fails_halfway_is_taken_up_again(house):
+    """Statements go side by side, so a later one can succeed where an earlier one has failed."""
+    grant(house, "orders", {"select": ["auditor"]})
+    house.publish()
+    house.grant_by_hand("analyst", "_dataraft", "entries")
+    house.grant_by_hand("analyst", "published", "orders")
+    sent = []
+
+    def handler(sql, run):
+        sent.extend(line for line in sql.lower().splitlines() if line.startswith("revoke"))
+        if begins(sql, "revoke") and "_published" in sql.lower():
+            raise QueryError("the warehouse was suspended")
+        return run()
+
+    with intercepted(house.engine, handler), pytest.raises(dr.LakeError, match="suspended"):
+        house.publish(model="customers")
+    assert sent and not [line for line in sent if "entries" in line]
+    house.publish(model="customers")
+    assert readers_of(house, "published", "orders") == {"auditor"}

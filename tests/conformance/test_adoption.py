@@ -140,6 +140,15 @@ def test_each_step_may_die_anywhere_and_be_run_again(shop_of):
     assert dr.verify(shop.lake).problems == ()
 
 
+def test_a_copy_that_a_killed_adoption_left_gets_the_rows_that_came_since(shop_of):
+    shop = shop_of.govern().build(7)
+    shop.sql("drop table {0}_build.events")
+    shop.sql("create table {0}_build.events__dataraft_next as select * from {0}.events")
+    shop.sql("insert into {0}.events values (3)")
+    shop.adopt()
+    assert shop.ids("events", "_build") == [1, 2, 3]
+
+
 def test_two_schemas_each_have_an_orders_and_a_new_name_is_a_recorded_step(warehouse):
     def model(view, number):
         meta = {"dataraft": {"view": view}}

@@ -514,6 +514,24 @@ def test_adoption_passes_a_tables_readers_on_and_back(house):
     assert sorted(house.sql_as("analyst", f"{shop.schema}.events")) == [(1,), (2,)]
 
 
+def test_an_adoptions_script_that_fails_at_its_grant_loses_no_reader(house):
+    shop = RunningProject(house).build(1)
+    house.server.sql(f"grant `{VIEWER}` on table {shop.schema}.events to '{principal('analyst')}'")
+    shop.govern().adopt()
+    failed = []
+
+    def handler(sql, run):
+        head, is_cut, _ = sql.partition(";\ngrant ")
+        if is_cut and head.startswith("alter table"):
+            failed.append(house.server.sql(head))
+            raise QueryError("too many policy updates")
+        return run()
+
+    with intercepted("bigquery", handler):
+        shop.build(2).publish()
+    assert failed and sorted(house.sql_as("analyst", f"{shop.schema}.events")) == [(1,), (2,)]
+
+
 def test_a_table_that_renaming_would_harm_is_not_adopted(house):
     house.server.sql(
         "create schema brief options (default_table_expiration_days = 1); "

@@ -316,3 +316,23 @@ def test_a_retirement_that_dies_after_its_rename_is_finished_by_the_next_write(s
         [left] = lake.engine.names(published)
     assert house.rows("published", left) == [("retired",)]
     assert dr.verify(house.lake).problems == ()
+
+
+def test_a_view_that_a_slow_publisher_makes_during_a_retirement_goes_too(spark_warehouse):
+    house, made = spark_warehouse, []
+
+    def keeping(sql, run):
+        made.extend([sql] * (sql.startswith("create view") and "_published`.`orders`" in sql))
+        return run()
+
+    def making_it_again(sql, run):
+        rows = run()
+        if " rename to " in sql and "retired_" in sql:
+            house.server.sql(made.pop())
+        return rows
+
+    with intercepted(house.engine, keeping):
+        house.publish("select 1 as id")
+    with intercepted(house.engine, making_it_again):
+        dr.retire(house.lake, "orders")
+    assert not made and dr.verify(house.lake).problems == ()

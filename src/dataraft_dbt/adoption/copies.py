@@ -19,8 +19,8 @@ def put_copy(
     kept: Relation | None,
     *,
     was_free: bool = False,
-) -> None:
-    """Have `make` create a copy of `source`, and give it a name.
+) -> bool:
+    """Have `make` create a copy of `source`, and give it a name. False if an earlier call made it.
 
     A user's relation of that name becomes `kept`, and a stable view is replaced. If the name
     `was_free` when the copy was planned, whatever has taken it since is left alone.
@@ -28,7 +28,7 @@ def put_copy(
     engine, mover = lake.engine, mover_of(lake.engine, lake.store.schema)
     log.info("Copying %s", source)
     successor = lake.store.beside(name, "__dataraft_next")
-    if engine.exists(name):
+    if is_taken := engine.exists(name):
         if was_free:
             raise QueryError(f"{name} was made by someone else while this ran")
         engine.execute(f"drop table if exists {engine.qualified(successor)}")
@@ -36,11 +36,12 @@ def put_copy(
     elif not engine.exists(successor):  # or an earlier call died between its two renames
         mover.create_schema(name.schema, source)
         make(name)
-        return
+        return True
     if kept:
         mover.swap(name, successor, kept)
     else:
         mover.replace_view(name, successor)
+    return is_taken
 
 
 def require_movable(lake: Lake, relations: Iterable[Relation]) -> None:

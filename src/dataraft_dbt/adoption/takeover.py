@@ -150,14 +150,21 @@ def _carry_out(lake: Lake, steps: list[_Step], recorded: dict[str, Adopted]) -> 
         if history:
             digest = mover.digest_of(history)
             if not step.is_there:
-                make = partial(mover.copy, history)
-                put_copy(lake, history, adopted.built, make, step.kept, was_free=not step.kept)
+                _copy(lake, history, adopted.built, step.kept)
             copy = Copy(source=history, digest=digest, at=datetime.now(timezone.utc))
             adopted = replace(adopted, copy=copy)
             lake.write([], partial(_record, [replace(adopted, asset=None)]))
         if adopted.asset and adopted != recorded.get(adopted.node):
             waiting.append(adopted)
     lake.write([], partial(_record, waiting))
+
+
+def _copy(lake: Lake, history: Relation, built: Relation, kept: Relation | None) -> None:
+    """Give dbt's table the rows that the old table has now."""
+    make = partial(mover_of(lake.engine, lake.store.schema).copy, history)
+    is_new = put_copy(lake, history, built, make, kept, was_free=not kept)
+    if not (is_new or have_same_rows(lake, history, built)):
+        put_copy(lake, history, built, make, lake.store.kept_name(built))
 
 
 def _record(adopted: list[Adopted], revision: Revision) -> None:

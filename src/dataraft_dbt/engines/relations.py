@@ -203,11 +203,26 @@ class Access(Struct, kw_only=True):
     Attributes:
         views: Views that filter the ledger, to create or replace first, with their queries. No
             condition of a reader's may see the rows that they leave out.
+        last: Relations whose grants tell the next writer that nothing is left to mend.
     """
 
     views: dict[Relation, str] = {}
     revoke: list[Privilege] = []
     grant: list[Privilege] = []
+    last: tuple[Relation, ...] = ()
+
+    def in_turns(self) -> list[Access]:
+        """Split the privileges for a database where a writer may die halfway through them."""
+
+        def turn(last: Relation | None) -> Access:
+            def is_due(one: Privilege) -> bool:
+                return one.relation == last if last else one.relation not in self.last
+
+            return Access(
+                revoke=[*filter(is_due, self.revoke)], grant=[*filter(is_due, self.grant)]
+            )
+
+        return [*filter(None, map(turn, (None, *self.last)))]
 
     def __bool__(self) -> bool:
         return bool(self.views or self.revoke or self.grant)

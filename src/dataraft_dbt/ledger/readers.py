@@ -192,6 +192,7 @@ class AccessPlanner:
             access.grant += _privileges("view", filters, staying)
         whole = after.of_every_asset
         entries = [tables.entries.relation]
+        access.last = (tables.entries.relation, tables.current_releases)
         access.grant += _privileges("table", entries, whole - (before.of_every_asset - lost))
         access.revoke += _privileges("table", entries, shut_out - whole)
 

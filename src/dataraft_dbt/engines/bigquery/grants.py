@@ -95,9 +95,10 @@ class BigQueryGrants(StagedGrants):
         for one in change.access.grant:
             if one.relation.name == "hidden_assets" and one.role.startswith(_GROUPS):
                 self._add_group(_groups_beside(one.relation), one.role)
-        for statement in self.statements(change.access):
-            with suppress(NotFound):  # the relation has been dropped
-                engine.rows(statement)
+        for turn in change.access.in_turns():
+            for statement in self.statements(turn):
+                with suppress(NotFound):  # the relation has been dropped
+                    engine.rows(statement)
 
     def statements(self, access: Access) -> list[str]:
         """Give one script for each relation, since changes of one policy can't overlap."""

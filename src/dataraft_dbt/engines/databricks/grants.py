@@ -84,8 +84,9 @@ class DatabricksGrants(StagedGrants):
         engine.each(self._open_schema, sorted({(one.relation.schema, one.role) for one in needs}))
         for view, query in change.access.views.items():
             engine.perform(engine.putting_view(ViewDefinition(view, query)))
-        self._run(self.statements(Access(revoke=change.access.revoke)))
-        self._run(self.statements(Access(grant=change.access.grant)))
+        for turn in change.access.in_turns():
+            self._run(self.statements(Access(revoke=turn.revoke)))
+            self._run(self.statements(Access(grant=turn.grant)))
 
     def statements(self, access: Access) -> list[str]:
         def right(one: Privilege) -> str:  # TABLE stands for a view too

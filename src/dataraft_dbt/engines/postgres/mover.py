@@ -140,6 +140,9 @@ class PostgresMover(Mover[PostgresEngine]):
         self._patiently(lambda: self._redefine(name, self._swap(name, successor, kept)), name)
 
     def replace_view(self, view: Relation, successor: Relation) -> None:
+        if not self._engine.exists(view):  # it was dropped after an earlier call made `successor`
+            self._run(self._renaming(successor, view))
+            return
         old, formers = self._replaced(view), list[Relation]()
 
         def replace() -> None:

@@ -63,8 +63,9 @@ class SnowflakeGrants(StagedGrants):
         for view, query in change.access.views.items():
             name = self._engine.qualified(view)
             self._engine.rows(f"create or replace secure view {name} copy grants as {query}")
-        self._run(self._revoking(change.access.revoke))
-        self._run(self._granting(change.access.grant))
+        for turn in change.access.in_turns():
+            self._run(self._revoking(turn.revoke))
+            self._run(self._granting(turn.grant))
 
     def statements(self, access: Access) -> list[str]:
         return [*self._revoking(access.revoke), *self._granting(access.grant)]

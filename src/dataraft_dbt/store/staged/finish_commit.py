@@ -95,8 +95,11 @@ class Finisher:
     def _carry_out(self, note: Note, listed: Collection[str]) -> list[str]:
         """Do all that the note says, and give the grants that failed."""
         each = self._engine.each
-        each(self._take_over, [switch for switch in note.switches if switch.kept])
+        each(partial(self._take_over, note), [switch for switch in note.switches if switch.kept])
+        moved = [switch for switch in note.switches if switch.moved_from]
         if not self._engine.renames_broken_views:  # so it can't wait until the relays are gone
+            each(self._point, moved)
+            each(self._pass_on, moved)
             each(partial(self._retire, note), [s for s in note.switches if not s.relay])
         earlier = {switch: _earlier_relays(switch, listed) for switch in note.switches}
         # Once the note is gone, a later commit may have pruned these releases.
@@ -107,7 +110,7 @@ class Finisher:
             # Without their relays, the finishers of earlier commits can do nothing more.
             self._dropping("view", self._stored(chain(*earlier.values()))),
         )
-        each(self._pass_on, [switch for switch in note.switches if switch.moved_from])
+        each(self._pass_on, moved)
         self._fence(note, [s for s in note.switches if earlier[s] or not s.relay])
         # Parts go first, so that no slow finisher can make their views again.
         self._drop("table", note.drop_parts)
@@ -162,7 +165,7 @@ class Finisher:
         made = ViewDefinition(view, self._select(shown), shown.columns, comments.by_column)
         return self._engine.putting_view(replace(made, replaces=False))
 
-    def _take_over(self, switch: Handover) -> None:
+    def _take_over(self, note: Note, switch: Handover) -> None:
         """Put a stable view in the place of a user's table.
 
         The view is made under another name, so that only two renames lie between the two.
@@ -183,6 +186,10 @@ class Finisher:
         except QueryError:
             if not engine.exists(name) or views.foreign(engine, self._store, [name]):
                 raise  # and otherwise another finisher was quicker
+        # Where a rename is a script, it may have stopped short of the grants.
+        is_pending = engine.exists(in_store(engine, self._store, note.name))
+        if is_pending and not views.foreign(engine, self._store, [name]):
+            self._pass_on(replace(switch, moved_from=successor))
         self._drop("view", [successor])
 
     def _pass_on(self, switch: Handover) -> None:
@@ -268,6 +275,10 @@ class Finisher:
             query = queries.get(switch.view, "")
             if switch.relay is None:
                 self._retire(note, switch)
+                if not engine.renames_broken_views and self._is_outdated(switch):
+                    # It was made again after its rename, and can't be renamed a second time.
+                    dropping = engine.dropping("view", switch.view)
+                    self._run(dropping, (NotFound,), [self._is_pending(note)])
             elif views.relay_in(engine, self._store, query) != switch.relay:
                 self._point(switch)
 
