@@ -336,3 +336,12 @@ def test_a_view_that_a_slow_publisher_makes_during_a_retirement_goes_too(spark_w
     with intercepted(house.engine, making_it_again):
         dr.retire(house.lake, "orders")
     assert not made and dr.verify(house.lake).problems == ()
+
+
+def test_a_lock_that_a_killed_writer_left_is_named():
+    error = sorted_error(
+        "org.apache.hive.service.cli.HiveSQLException: Error running query: "
+        "org.apache.iceberg.exceptions.CommitFailedException: org.apache.iceberg.hive."
+        "LockException: Timed out after 181479 ms waiting for lock on _dataraft.events\n\tat org"
+    )
+    assert "a lock on _dataraft.events" in str(error) and "hive.txn.timeout" in str(error)

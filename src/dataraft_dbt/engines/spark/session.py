@@ -64,6 +64,7 @@ _ICEBERG_COLLISION = re.compile(
     r"Found conflicting files|Missing required files to delete|Runtime file filtering is not"
     r"|Cannot commit: Base metadata location"
 )
+_LOCKED = re.compile(r"Timed out after \d+ ms waiting for lock on (\w+\.\w+)")
 _EXPIRED = re.compile(r"(?:[\w.$]+: )*Invalid SessionHandle")
 
 
@@ -230,5 +231,11 @@ def sorted_error(text: str) -> QueryError:
         return kinds[0](f"{line}. {REMEDY}" if kinds[0] is Forbidden else line, said)
     if _COLLISION.fullmatch(code) or _ICEBERG_COLLISION.match(said):
         return Collision("another writer changed the table meanwhile", said)
+    if locked := _LOCKED.match(said):
+        cause = (
+            f"the Hive metastore has a lock on {locked[1]}, which a killed writer may have left. "
+            "Wait until `hive.txn.timeout` ends it, or have an administrator remove it"
+        )
+        return QueryError(cause, said, is_final=False)
     # A fault in a commit to the catalog leaves its outcome unknown.
     return QueryError(f"Spark reported {code or 'an error'}", said, is_final=False)
