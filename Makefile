@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
-TEST_PROCESSES ?= 2
+# One more than two cores, as a test spends some of its time waiting.
+TEST_PROCESSES ?= 3
 PYTEST = $(BIN)/pytest -n $(TEST_PROCESSES) --dist loadgroup -rfEs
 SERVERS = postgres or trino or snowflake or bigquery or spark or airflow
 export DO_NOT_TRACK = 1

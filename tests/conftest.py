@@ -113,15 +113,20 @@ def pytest_collection_modifyitems(items):
             if group.args[0] in SERVICES:
                 item.add_marker(group.args[0])
         # The later versions of dbt write their files with the newest DuckDB.
-        version = getattr(item, "callspec", None) and item.callspec.params.get("team")
-        if "team" in item.fixturenames and version != "1.11":
+        if "team" in item.fixturenames and _parameters(item).get("team") != "1.11":
             item.add_marker(pytest.mark.new_duckdb)
             item.add_marker(pytest.mark.long)
+        if _parameters(item).get("seed", 1) != 1:
+            item.add_marker(pytest.mark.long)
+
+
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
 
 
 def _is_worth_running(item):
     """DuckLake is slow. It gets one seed, and a catalog on a server only where that can matter."""
-    given = item.callspec.params if hasattr(item, "callspec") else {}
+    given = _parameters(item)
     engine = given.get("warehouse") or given.get("house")
     if is_a_repeat(item, engine):
         return False

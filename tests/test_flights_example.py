@@ -3,11 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import dataraft_dbt as dr
 
 DEMO = Path(__file__).parents[1] / "examples/flights/demo.py"
 
 
+@pytest.mark.long
 def test_the_demos_dashboard_keeps_its_query_and_never_sees_the_bad_night(tmp_path):
     done = subprocess.run([sys.executable, DEMO, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
