@@ -2,6 +2,7 @@
 
 import json
 import traceback
+from contextlib import closing
 
 import pytest
 from support.postgres_server import PASSWORD, PostgresServer
@@ -263,3 +264,39 @@ def test_a_locked_part_is_no_fault(pg):
         connection.execute(f"lock {part}")
         with pytest.raises(dr.LakeBusy):
             dr.verify(pg.config(lock_timeout=0.2))
+
+
+@pytest.mark.parametrize("autocommit", [True, False])
+@pytest.mark.parametrize(
+    ("statement", "under_way"),
+    [
+        (b"vacuum", b"select pg_sleep(600)"),
+        (b"alter table", b"select pg_sleep(600)"),
+        (b"alter table", b"copy (select 1) to stdout"),
+    ],
+)
+def test_ctrl_c_just_after_a_statement_is_sent_leaves_no_busy_connection(
+    pg, monkeypatch, autocommit, statement, under_way
+):
+    pg.put("select 0 as id")
+    assert pg.publish(None, POSITIVE).samples()
+    execute = psycopg.Cursor.execute
+    waiting = "select query from pg_stat_activity where wait_event in ('PgSleep', 'ClientRead')"
+
+    def interrupted(cursor, sql, *arguments, **options):
+        if isinstance(sql, bytes) and sql.startswith(statement):
+            cursor.connection.pgconn.send_query(under_way)
+            ours = f"{waiting} and pid = {cursor.connection.info.backend_pid}"
+            while pg.server.sql(ours) != [(under_way.decode(),)]:
+                pass
+            raise KeyboardInterrupt
+        return execute(cursor, sql, *arguments, **options)
+
+    with closing(pg.server.connect(autocommit=autocommit)) as connection:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(psycopg.Cursor, "execute", interrupted)
+            dr.compact(pg.config(connection))
+        assert connection.closed == under_way.startswith(b"copy")
+        if not connection.closed:
+            assert (connection.autocommit, connection.info.transaction_status) == (autocommit, 0)
+            dr.compact(pg.config(connection))

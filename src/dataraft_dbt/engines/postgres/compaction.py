@@ -68,13 +68,7 @@ def _vacuum(session: Session, table: str) -> None:
     file = f"select pg_relation_filenode({literal(table)})"
     old, deadline = session.rows(file), time.monotonic() + session.timeout
     while True:
-        with session.in_use:  # VACUUM runs in no transaction
-            was_autocommit, session.connection.autocommit = session.connection.autocommit, True
-            try:
-                session.run(f"vacuum (full, skip_locked) {table}")
-            finally:
-                if not session.connection.closed:
-                    session.connection.autocommit = was_autocommit
+        session.run_alone(f"vacuum (full, skip_locked) {table}")
         if session.rows(file) != old:
             return
         if time.monotonic() >= deadline:

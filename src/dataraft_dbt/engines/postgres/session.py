@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 import psycopg
-from psycopg.pq import Format, TransactionStatus
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
 
 from dataraft_dbt.display import some_of
@@ -99,6 +99,7 @@ from pg_settings where context = 'user' and name in (
 """
 _LOADED = ("text", "varchar", "int8", "numeric", "float8", "date", "timestamp", "timestamptz")
 _FIRST_WAIT = 0.2
+_COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT)
 
 
 def set_local(settings: Mapping[str, str]) -> str:
@@ -222,6 +223,7 @@ class Session:
             yield
             self.run(keep)
         except BaseException:
+            self._end_statement()
             with suppress(LakeError):  # a lost connection has rolled back by itself
                 self.run(undo)
             raise
@@ -229,6 +231,32 @@ class Session:
             self._depth -= 1
             if not was_autocommit and not self.connection.closed:
                 self.connection.autocommit = False
+
+    def run_alone(self, sql: str) -> None:
+        """Run a statement that can't be inside a transaction."""
+        with self.in_use:
+            was_autocommit, self.connection.autocommit = self.connection.autocommit, True
+            try:
+                self.run(sql)
+            finally:
+                self._end_statement()
+                if not was_autocommit and not self.connection.closed:
+                    self.connection.autocommit = False
+
+    def _end_statement(self) -> None:
+        """Cancel a statement that is still under way, so that the connection takes another.
+
+        psycopg does so itself, but not if Ctrl-C comes between its sending and its waiting.
+        """
+        if self.connection.info.transaction_status != TransactionStatus.ACTIVE:
+            return
+        with suppress(psycopg.Error):
+            self.connection.cancel_safe()
+            while (result := self.connection.pgconn.get_result()) is not None:
+                if result.status in _COPYING:  # which would be the answer for ever
+                    break
+        if self.connection.info.transaction_status == TransactionStatus.ACTIVE:
+            self.connection.close()  # which rolls back
 
     def patiently(self, step: Callable[[], None], holder: str, locks: str) -> None:
         """Run a step that needs locks in short tries, since others queue behind our wait.
