@@ -267,36 +267,37 @@ def test_a_locked_part_is_no_fault(pg):
 
 
 @pytest.mark.parametrize("autocommit", [True, False])
-@pytest.mark.parametrize(
-    ("statement", "under_way"),
-    [
-        (b"vacuum", b"select pg_sleep(600)"),
-        (b"alter table", b"select pg_sleep(600)"),
-        (b"alter table", b"copy (select 1) to stdout"),
-    ],
-)
+@pytest.mark.parametrize("statement", [b"vacuum", b"alter table"])
+@pytest.mark.parametrize("lost_cancels", [0, 1, 1000])
 def test_ctrl_c_just_after_a_statement_is_sent_leaves_no_busy_connection(
-    pg, monkeypatch, autocommit, statement, under_way
+    pg, monkeypatch, autocommit, statement, lost_cancels
 ):
     pg.put("select 0 as id")
     assert pg.publish(None, POSITIVE).samples()
-    execute = psycopg.Cursor.execute
-    waiting = "select query from pg_stat_activity where wait_event in ('PgSleep', 'ClientRead')"
+    execute, cancel, cancels = psycopg.Cursor.execute, psycopg.Connection.cancel_safe, []
 
     def interrupted(cursor, sql, *arguments, **options):
         if isinstance(sql, bytes) and sql.startswith(statement):
-            cursor.connection.pgconn.send_query(under_way)
-            ours = f"{waiting} and pid = {cursor.connection.info.backend_pid}"
-            while pg.server.sql(ours) != [(under_way.decode(),)]:
-                pass
+            cursor.connection.pgconn.send_query(b"select pg_sleep(600)")
             raise KeyboardInterrupt
         return execute(cursor, sql, *arguments, **options)
 
+    def unreliable(connection, **options):
+        cancels.append(connection)
+        if len(cancels) > lost_cancels:
+            cancel(connection, **options)
+
     with closing(pg.server.connect(autocommit=autocommit)) as connection:
+        end_it = f"select pg_terminate_backend({connection.info.backend_pid})"
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(psycopg.Cursor, "execute", interrupted)
+            patch.setattr(psycopg.Connection, "cancel_safe", unreliable)
+            if lost_cancels == 1000:
+                patch.setattr("dataraft_dbt.engines.postgres.session._SECONDS_TO_CANCEL", 0.2)
             dr.compact(pg.config(connection))
-        assert connection.closed == under_way.startswith(b"copy")
-        if not connection.closed:
+        if lost_cancels == 1000:
+            pg.server.sql(end_it)
+            assert connection.closed
+        else:
             assert (connection.autocommit, connection.info.transaction_status) == (autocommit, 0)
-            dr.compact(pg.config(connection))
+            assert dr.compact(pg.config(connection)).bytes_after > 0

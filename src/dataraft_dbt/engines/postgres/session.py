@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 import psycopg
-from psycopg.pq import ExecStatus, Format, TransactionStatus
+from psycopg.pq import Format, TransactionStatus
 from psycopg.rows import tuple_row
 
 from dataraft_dbt.display import some_of
@@ -99,7 +99,7 @@ from pg_settings where context = 'user' and name in (
 """
 _LOADED = ("text", "varchar", "int8", "numeric", "float8", "date", "timestamp", "timestamptz")
 _FIRST_WAIT = 0.2
-_COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT)
+_SECONDS_TO_CANCEL = 5.0
 
 
 def set_local(settings: Mapping[str, str]) -> str:
@@ -244,19 +244,27 @@ class Session:
                     self.connection.autocommit = False
 
     def _end_statement(self) -> None:
-        """Cancel a statement that is still under way, so that the connection takes another.
+        """Cancel a statement that is still under way. If it doesn't end, close the connection.
 
         psycopg does so itself, but not if Ctrl-C comes between its sending and its waiting.
         """
-        if self.connection.info.transaction_status != TransactionStatus.ACTIVE:
-            return
-        with suppress(psycopg.Error):
-            self.connection.cancel_safe()
-            while (result := self.connection.pgconn.get_result()) is not None:
-                if result.status in _COPYING:  # which would be the answer for ever
-                    break
-        if self.connection.info.transaction_status == TransactionStatus.ACTIVE:
-            self.connection.close()  # which rolls back
+        pgconn, deadline = self.connection.pgconn, time.monotonic() + _SECONDS_TO_CANCEL
+        try:
+            with suppress(psycopg.Error):
+                while self._is_active() and time.monotonic() < deadline:
+                    # The server ignores a cancel that comes before it has begun the statement.
+                    self.connection.cancel_safe(timeout=_SECONDS_TO_CANCEL)
+                    time.sleep(0.05)
+                    pgconn.consume_input()
+                    if not pgconn.is_busy():
+                        pgconn.get_result()
+        finally:
+            if self._is_active():
+                self.connection.close()
+
+    def _is_active(self) -> bool:
+        """Tell whether the connection awaits the answer to a statement."""
+        return self.connection.info.transaction_status == TransactionStatus.ACTIVE
 
     def patiently(self, step: Callable[[], None], holder: str, locks: str) -> None:
         """Run a step that needs locks in short tries, since others queue behind our wait.
