@@ -99,6 +99,23 @@ def test_a_read_that_a_trim_overtakes_gets_its_rows(postgres_warehouse, monkeypa
     assert (len(house.read()), len(trimmed)) == (99, 1)
 
 
+@pytest.mark.parametrize("is_applied", [True, False])
+def test_a_prune_that_another_overtakes_counts_again(postgres_warehouse, monkeypatch, is_applied):
+    monkeypatch.setattr(sharing, "MIN_ROWS", 1)
+    house, hidden_rows = postgres_warehouse, trim.hidden_rows
+    for email in (EMAIL, "null"):
+        house.put_as_written(PEOPLE.format(email, 1)).publish()
+
+    def overtaken(lake, runs):
+        monkeypatch.setattr(trim, "hidden_rows", hidden_rows)
+        assert dr.prune(house.lake, keep=1, apply=True).trimmed
+        return hidden_rows(lake, runs)
+
+    monkeypatch.setattr(trim, "hidden_rows", overtaken)
+    plan = dr.prune(house.lake, keep=1, apply=is_applied)
+    assert (plan.problems, plan.hidden_rows, len(house.read())) == ((), 0, 99)
+
+
 def test_retention_trims_weekly_but_a_whole_column_at_once(shop, monkeypatch):
     monkeypatch.setattr(sharing, "MIN_ROWS", 1)
     lake = dr.LakeConfig(shop.lake, retention=dr.Retention(keep=1))

@@ -148,7 +148,7 @@ def _with_trims(lake: Lake, plan: PrunePlan, assets: Collection[str]) -> Written
     after_commits: list[str] = []
     for asset, runs in trim.runs_with_rows(lake, assets, gone).items():
         try:
-            found = trim.hidden_rows(lake, runs)
+            found = _hidden_rows(lake, asset, runs, gone)
             if found and plan.is_applied:
                 log.info("Trimming the parts of %s", asset)
                 written = lake.write([asset], partial(trim.trim, lake, asset, list(found)))
@@ -167,6 +167,18 @@ def _with_trims(lake: Lake, plan: PrunePlan, assets: Collection[str]) -> Written
         problems=tuple(problems),
     )
     return Written(plan, tuple(after_commits))
+
+
+def _hidden_rows(lake: Lake, asset: str, runs: list[Run], gone: set[str]) -> dict[Part, int]:
+    """Count the rows to trim in each part, and again if another writer replaced parts meanwhile."""
+    while True:
+        try:
+            return trim.hidden_rows(lake, runs)
+        except LakeError:
+            counted = {part for run in runs for part in run.parts}
+            runs = trim.runs_with_rows(lake, [asset], gone).get(asset, [])
+            if counted <= {part for run in runs for part in run.parts}:
+                raise
 
 
 def _assets(lake: Lake, asset: str | Sequence[str] | None, release: str | None) -> list[str]:
