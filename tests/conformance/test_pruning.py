@@ -116,6 +116,28 @@ def test_a_prune_that_another_overtakes_counts_again(postgres_warehouse, monkeyp
     assert (plan.problems, plan.hidden_rows, len(house.read())) == ((), 0, 99)
 
 
+@pytest.mark.parametrize("is_counted", [True, False])
+@pytest.mark.parametrize(("email", "hidden", "left"), [(EMAIL, 3, 96), ("null", 99, 0)])
+def test_a_prune_that_an_erasure_overtakes_trims_the_new_part(
+    postgres_warehouse, monkeypatch, is_counted, email, hidden, left
+):
+    monkeypatch.setattr(sharing, "MIN_ROWS", 1)
+    house, hidden_rows = postgres_warehouse, trim.hidden_rows
+    for given in [(EMAIL, 0), (email, 3)]:
+        house.put_as_written(PEOPLE.format(*given)).publish()
+
+    def overtaken(lake, runs):
+        monkeypatch.setattr(trim, "hidden_rows", hidden_rows)
+        counted = is_counted and hidden_rows(lake, runs)
+        dr.erase(house.lake, "orders", where={"id": 50}, reason="on request", apply=True)
+        return counted or hidden_rows(lake, runs)
+
+    monkeypatch.setattr(trim, "hidden_rows", overtaken)
+    plan = dr.prune(house.lake, keep=1, apply=True)
+    assert len(emails_in(everything_stored(house))) == left
+    assert (plan.problems, plan.hidden_rows, len(house.read())) == ((), hidden, 96)
+
+
 def test_retention_trims_weekly_but_a_whole_column_at_once(shop, monkeypatch):
     monkeypatch.setattr(sharing, "MIN_ROWS", 1)
     lake = dr.LakeConfig(shop.lake, retention=dr.Retention(keep=1))

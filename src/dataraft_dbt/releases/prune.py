@@ -151,7 +151,8 @@ def _with_trims(lake: Lake, plan: PrunePlan, assets: Collection[str]) -> Written
             found = _hidden_rows(lake, asset, runs, gone)
             if found and plan.is_applied:
                 log.info("Trimming the parts of %s", asset)
-                written = lake.write([asset], partial(trim.trim, lake, asset, list(found)))
+                written = lake.write([asset], partial(trim.trim, lake, asset, found))
+                found = written.value
                 after_commits += written.problems
             hidden |= found
         except LakeError as error:

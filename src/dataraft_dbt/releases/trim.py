@@ -6,7 +6,7 @@ The rows that stay keep their numbers, so each release shows what it did, and go
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta, timezone
 
 from msgspec.structs import replace
@@ -82,13 +82,17 @@ def lately_trimmed(ledger: Ledger, assets: Collection[str]) -> set[str]:
     }
 
 
-def trim(lake: Lake, asset: str, parts: Sequence[Part], revision: Revision) -> None:
-    """Rewrite the asset's parts among `parts` without the values that no release shows.
+def trim(lake: Lake, asset: str, hidden: dict[Part, int], revision: Revision) -> dict[Part, int]:
+    """Rewrite the parts that `hidden_rows` counted, without the values that no release shows.
 
-    The swap is added to `revision`, which the caller commits.
+    The swap is added to `revision`, which the caller commits. Returns the counts of what it trims.
     """
     runs = runs_with_rows(lake, [asset]).get(asset, [])
-    users = {part: found for part, found in users_by_part(runs).items() if part in parts}
+    all_users = users_by_part(runs)
+    if not hidden.keys() <= all_users.keys():
+        # An erasure has replaced a part since the count, and the new one keeps the hidden values.
+        hidden = hidden_rows(lake, runs)
+    users = {part: found for part, found in all_users.items() if part in hidden}
     rewrites = []
     for part, found in users.items():
         shown = rows_shown(lake.engine, part, lineage_of(found)).query
@@ -104,3 +108,4 @@ def trim(lake: Lake, asset: str, parts: Sequence[Part], revision: Revision) -> N
             # Every version reads this kind of entry as "the same rows, in other parts".
             revision.replace_rows(run, Replacement(snapshot=snapshot), "restore", TRIM_REASON)
     revision.drop(parts=[Relation(lake.store.schema, part.table) for part in new])
+    return hidden
