@@ -1,6 +1,7 @@
 """Connections, grants, dependent views and write protection on PostgreSQL."""
 
 import json
+import math
 import traceback
 from contextlib import closing
 
@@ -10,6 +11,7 @@ from support.warehouse import rows_of
 
 import dataraft_dbt as dr
 from dataraft_dbt.cli.main import main
+from dataraft_dbt.engines.postgres.session import Session
 
 psycopg = pytest.importorskip("psycopg", reason="Install the `postgres` extra.")
 pytestmark = pytest.mark.xdist_group("postgres")
@@ -266,9 +268,13 @@ def test_a_locked_part_is_no_fault(pg):
             dr.verify(pg.config(lock_timeout=0.2))
 
 
+def state_of(connection):
+    return connection.info.transaction_status.name, connection.autocommit
+
+
 @pytest.mark.parametrize("autocommit", [True, False])
 @pytest.mark.parametrize("statement", [b"vacuum", b"alter table"])
-@pytest.mark.parametrize("lost_cancels", [0, 1, 1000])
+@pytest.mark.parametrize("lost_cancels", [0, 1, math.inf])
 def test_ctrl_c_just_after_a_statement_is_sent_leaves_no_busy_connection(
     pg, monkeypatch, autocommit, statement, lost_cancels
 ):
@@ -292,12 +298,49 @@ def test_ctrl_c_just_after_a_statement_is_sent_leaves_no_busy_connection(
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(psycopg.Cursor, "execute", interrupted)
             patch.setattr(psycopg.Connection, "cancel_safe", unreliable)
-            if lost_cancels == 1000:
+            if lost_cancels == math.inf:
                 patch.setattr("dataraft_dbt.engines.postgres.session._SECONDS_TO_CANCEL", 0.2)
             dr.compact(pg.config(connection))
-        if lost_cancels == 1000:
+        if lost_cancels == math.inf:
             pg.server.sql(end_it)
             assert connection.closed
         else:
-            assert (connection.autocommit, connection.info.transaction_status) == (autocommit, 0)
+            assert state_of(connection) == ("IDLE", autocommit)
             assert dr.compact(pg.config(connection)).bytes_after > 0
+
+
+@pytest.mark.parametrize("autocommit", [True, False])
+@pytest.mark.parametrize("is_sent", [True, False])
+@pytest.mark.parametrize(
+    "statement", [b"begin", b"savepoint", b"rollback to", b"abort", b"commit", b"copy"]
+)
+def test_ctrl_c_at_any_step_of_a_transaction_ends_it_at_once(
+    pg, monkeypatch, autocommit, is_sent, statement
+):
+    execute, cancel, cancels = psycopg.Cursor.execute, psycopg.Connection.cancel_safe, []
+
+    def interrupted(cursor, sql, **options):
+        if not sql.startswith(statement):
+            return execute(cursor, sql, **options)
+        monkeypatch.setattr(psycopg.Cursor, "execute", execute)
+        if is_sent:
+            cursor.connection.pgconn.send_query(sql)
+        raise KeyboardInterrupt
+
+    def counted(connection, **options):
+        cancels.append(connection)
+        cancel(connection, **options)
+
+    with closing(pg.server.connect(autocommit=autocommit)) as connection:
+        session = Session(connection, "the lake", 5)
+        monkeypatch.setattr(psycopg.Cursor, "execute", interrupted)
+        monkeypatch.setattr(psycopg.Connection, "cancel_safe", counted)
+        with pytest.raises(KeyboardInterrupt):
+            session.rows("select 1")
+            with session.atomically():
+                session.rows("copy (select 1) to stdout" if statement == b"copy" else "select 1/0")
+        if is_sent and statement == b"copy":
+            assert connection.closed
+        else:
+            assert state_of(connection) == ("IDLE", autocommit)
+    assert len(cancels) < 10  # each opens a connection, and `begin` alone has a dozen results

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 import psycopg
-from psycopg.pq import Format, TransactionStatus
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
 
 from dataraft_dbt.display import some_of
@@ -100,6 +100,7 @@ from pg_settings where context = 'user' and name in (
 _LOADED = ("text", "varchar", "int8", "numeric", "float8", "date", "timestamp", "timestamptz")
 _FIRST_WAIT = 0.2
 _SECONDS_TO_CANCEL = 5.0
+_COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT)
 
 
 def set_local(settings: Mapping[str, str]) -> str:
@@ -206,8 +207,8 @@ class Session:
         self, isolation: str = "read committed", first: str = "", pinned: dict[str, str] = PINNED
     ) -> Iterator[None]:
         """Run the block in a transaction, or in a savepoint if one is open already."""
-        was_autocommit = self.connection.autocommit
-        if self._depth:
+        was_autocommit, is_nested = self.connection.autocommit, self._depth > 0
+        if is_nested:
             name = f"level{self._depth}"
             begin, keep = f"savepoint {name}", f"release {name}"
             undo = f"rollback to {name}; {keep}"
@@ -229,19 +230,27 @@ class Session:
             raise
         finally:
             self._depth -= 1
-            if not was_autocommit and not self.connection.closed:
-                self.connection.autocommit = False
+            if not is_nested:
+                self._hand_back(was_autocommit)
 
     def run_alone(self, sql: str) -> None:
         """Run a statement that can't be inside a transaction."""
         with self.in_use:
+            self.require_idle()
             was_autocommit, self.connection.autocommit = self.connection.autocommit, True
             try:
                 self.run(sql)
             finally:
-                self._end_statement()
-                if not was_autocommit and not self.connection.closed:
-                    self.connection.autocommit = False
+                self._hand_back(was_autocommit)
+
+    def _hand_back(self, was_autocommit: bool) -> None:
+        """Leave the connection idle and in its old mode, even if Ctrl-C stopped a rollback."""
+        self._end_statement()
+        if self.connection.info.transaction_status != TransactionStatus.IDLE:
+            with suppress(LakeError):
+                self.run("abort")
+        if not was_autocommit and not self.connection.closed:
+            self.connection.autocommit = False
 
     def _end_statement(self) -> None:
         """Cancel a statement that is still under way. If it doesn't end, close the connection.
@@ -251,13 +260,14 @@ class Session:
         pgconn, deadline = self.connection.pgconn, time.monotonic() + _SECONDS_TO_CANCEL
         try:
             with suppress(psycopg.Error):
-                while self._is_active() and time.monotonic() < deadline:
-                    # The server ignores a cancel that comes before it has begun the statement.
-                    self.connection.cancel_safe(timeout=_SECONDS_TO_CANCEL)
-                    time.sleep(0.05)
+                while self._is_active() and (left := deadline - time.monotonic()) > 0:
                     pgconn.consume_input()
-                    if not pgconn.is_busy():
-                        pgconn.get_result()
+                    if pgconn.is_busy():
+                        # The server ignores a cancel that comes before it has begun the statement.
+                        self.connection.cancel_safe(timeout=left)
+                        time.sleep(0.05)
+                    elif (result := pgconn.get_result()) and result.status in _COPYING:
+                        break  # a COPY gives this result for ever
         finally:
             if self._is_active():
                 self.connection.close()
