@@ -2,6 +2,8 @@
 
 import json
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
 import pytest
@@ -10,6 +12,9 @@ from support.warehouse import rows_of
 
 import dataraft_dbt as dr
 from dataraft_dbt.engines.errors import QueryError
+from dataraft_dbt.ledger.readers import AccessPlanner
+from dataraft_dbt.store.staged.committer import StagedCommitter
+from dataraft_dbt.store.staged.finish_commit import Finisher
 
 ROLES = ("analyst", "auditor")
 POSITIVE = "columns: {id: {min: 1}}"
@@ -20,6 +25,7 @@ WITH_SQL_ROLES = [
 ]
 ON_DATABRICKS = pytest.param("databricks", marks=pytest.mark.xdist_group("spark"))
 with_sql_roles = pytest.mark.parametrize("house", WITH_SQL_ROLES, indirect=True)
+on_snowflake = pytest.mark.parametrize("house", WITH_SQL_ROLES[1:], indirect=True)
 
 
 @pytest.fixture(
@@ -431,3 +437,115 @@ def test_mending_that_fails_halfway_is_taken_up_again(house):
     assert sent and not [line for line in sent if "entries" in line]
     house.publish(model="customers")
     assert readers_of(house, "published", "orders") == {"auditor"}
+
+
+@pytest.mark.parametrize("is_first_release", [True, False])
+@pytest.mark.parametrize("overtaken", ["the change", "the release"])
+def test_a_role_that_is_taken_off_loses_a_release_made_at_the_same_time(
+    house, monkeypatch, overtaken, is_first_release
+):
+    house.publish(model="customers")
+    if not is_first_release:
+        house.publish()
+    jobs = {
+        "the change": partial(dr.tag, house.config(grants=["auditor"]), "customers", "audit"),
+        "the release": partial(dr.publish, house.config(), house.result, "orders"),
+    }
+    slow, [quick], plan = jobs.pop(overtaken), jobs.values(), AccessPlanner.plan
+    rivals = []
+
+    def overtake(*arguments):
+        monkeypatch.setattr(AccessPlanner, "plan", plan)
+        plan(*arguments)
+        rivals.append(pool.submit(quick))
+        # On PostgreSQL, a switch waits for a change that has read the stable view.
+        wait(rivals, timeout=2 if house.engine == "postgres" else None)
+
+    house.put("select 7 as id")
+    monkeypatch.setattr(AccessPlanner, "plan", overtake)
+    with ThreadPoolExecutor(1) as pool:
+        slow()
+        rivals[0].result()
+    for asset in ("orders", "customers"):
+        assert readers_of_all_views(house, asset) == {"auditor"}
+    assert assets_in_the_ledger(house, "analyst") == set()
+    assert dr.verify(house.lake).ok
+
+
+def after_the_next(monkeypatch, owner, method, action):
+    """Do something as soon as the next call of a method has ended."""
+    real = getattr(owner, method)
+
+    def followed(*arguments):
+        monkeypatch.setattr(owner, method, real)
+        real(*arguments)
+        action()
+
+    monkeypatch.setattr(owner, method, followed)
+
+
+@with_sql_roles
+def test_the_lakes_first_readers_get_a_release_made_at_the_same_time(house, monkeypatch):
+    first_readers, house.lake = house.lake, house.config(grants=None)
+    house.publish(model="customers")
+    change = partial(dr.tag, first_readers, "customers", "audit")
+    after_the_next(monkeypatch, AccessPlanner, "plan", change)
+    house.publish()
+    assert readers_of_all_views(house, "orders") == {"analyst"}
+
+
+@on_snowflake
+def test_a_write_between_a_revocation_and_its_record_gives_nothing_back(house, monkeypatch):
+    """The rival finds a recorded role without grants, as it would after a restore."""
+    from dataraft_dbt.engines.snowflake.grants import SnowflakeGrants
+
+    grant(house, "customers", {"select": ["auditor"]})
+    house.publish(model="customers")
+    grant(house, "customers", {"select": ["analyst"]})
+    after_the_next(monkeypatch, SnowflakeGrants, "admit_readers", house.publish)
+    house.publish(model="customers")
+    assert readers_of_all_views(house, "customers") == {"analyst"}
+
+
+@on_snowflake
+def test_a_role_loses_a_release_whose_view_is_made_during_the_revocation(house, monkeypatch):
+    from dataraft_dbt.engines.snowflake.grants import SnowflakeGrants
+
+    house.publish(model="customers")
+    house.publish()
+    has_committed, may_finish, finish = threading.Event(), threading.Event(), Finisher.finish
+    rivals = []
+
+    def stall(*arguments):
+        monkeypatch.setattr(Finisher, "finish", finish)
+        has_committed.set()
+        assert may_finish.wait(60)
+        return finish(*arguments)
+
+    def let_the_rival_commit():
+        monkeypatch.setattr(Finisher, "finish", stall)
+        rivals.append(pool.submit(house.publish, "select 7 as id"))
+        assert has_committed.wait(60)
+        after_the_next(monkeypatch, SnowflakeGrants, "admit_readers", let_the_rival_end)
+
+    def let_the_rival_end():
+        may_finish.set()
+        rivals[0].result()
+
+    after_the_next(monkeypatch, StagedCommitter, "resume", let_the_rival_commit)
+    with ThreadPoolExecutor(1) as pool:
+        dr.tag(house.config(grants=["auditor"]), "customers", "audit")
+    assert may_finish.is_set()
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+
+
+@with_sql_roles
+def test_a_failed_look_after_the_commit_is_reported_and_the_release_stands(house, monkeypatch):
+    def fail(_planner):
+        raise dr.LakeError("the connection was reset")
+
+    monkeypatch.setattr(AccessPlanner, "left_behind", fail)
+    run = house.publish()
+    assert run.status == "published"
+    [problem] = run.problems
+    assert "may have the earlier readers, so check them: the connection was reset" in problem

@@ -8,8 +8,11 @@ from contextlib import contextmanager
 
 import pytest
 from support.interception import in_process
+from support.traces import everything_stored
 
 import dataraft_dbt as dr
+from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.ledger.revision import Revision
 
 pytestmark = pytest.mark.xdist_group("postgres")
 
@@ -164,3 +167,40 @@ def test_a_publisher_killed_inside_a_statement_lets_go_of_its_asset(pg):
         worker.join()
         assert dr.publish(pg.config(lock_timeout=10), pg.result, "orders").status == "published"
     assert dr.verify(pg.lake).releases == 1
+
+
+def before_the_next(monkeypatch, owner, method, rival):
+    """Have a rival's whole command come just before the next call of a method."""
+    real = getattr(owner, method)
+
+    def overtaken(*arguments, **options):
+        monkeypatch.setattr(owner, method, real)
+        rival()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(owner, method, overtaken)
+
+
+@pytest.mark.parametrize("moment", [(Lake, "write"), (Revision, "commit")], ids=["turn", "commit"])
+def test_an_erasure_drops_a_sample_that_another_asset_stores_meanwhile(pg, monkeypatch, moment):
+    pg.publish("select 2 as customer, 'u2@x' as email", model="customers")
+    pg.publish()
+    rule = "{name: r, query: 'select email from {{ asset(\"customers\") }}', severity: warn}"
+    late = []
+
+    def sample():
+        late.append(pg.publish(contract=f"rules: [{rule}]"))
+        assert late[0].samples()
+
+    before_the_next(monkeypatch, *moment, sample)
+    done = dr.erase(pg.lake, "customers", where={"customer": 2}, reason="asked", apply=True)
+    assert (done.samples, done.problems) == ((late[0].id,), ())
+    assert "u2@x" not in everything_stored(pg)
+    assert dr.verify(pg.lake).ok
+
+
+def test_a_rollback_takes_along_a_member_that_its_bundle_gains_meanwhile(pg, monkeypatch):
+    first = {name: pg.publish(model=name).id for name in ("customers", "orders")}
+    before_the_next(monkeypatch, Lake, "write", lambda: publish_both(pg))
+    switch = dr.rollback(pg.lake, "customers")
+    assert {one.asset: one.after for one in (switch, *switch.along)} == first

@@ -67,7 +67,7 @@ def test_a_model_takes_five_statements_and_four_scans_and_is_copied_only_once(la
     first, second = night(1), night(2)
     assert (first.scans, first.copies) == (4 * MODELS, MODELS)
     assert (second.scans, second.copies) == (4 * MODELS, 0)
-    assert second.sent <= 5 * MODELS + 53  # one more for each model would exceed it
+    assert second.sent <= 5 * MODELS + 55  # one more for each model would exceed it
 
 
 def test_a_bundle_too_large_for_one_block_gets_all_its_views_and_grants(lake, monkeypatch):

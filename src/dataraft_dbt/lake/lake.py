@@ -21,13 +21,14 @@ from dataraft_dbt.engines.errors import Conflict, ConnectionClosed
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.lookup import connect, require_supported
 from dataraft_dbt.engines.relations import Relation
-from dataraft_dbt.errors import ConfigError, LakeBusy, log, safe_cause
+from dataraft_dbt.errors import ConfigError, LakeBusy, LakeError, log, safe_cause
 from dataraft_dbt.lake import migration
 from dataraft_dbt.lake.locate import LakeConfig, locate
 from dataraft_dbt.lake.settings import LEDGER, PUBLISHED, STORE
 from dataraft_dbt.ledger.entries import Tables
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.revision import Revision
+from dataraft_dbt.ledger.readers import AccessPlanner
+from dataraft_dbt.ledger.revision import MoreAssets, Revision
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.mirrors import progress
 from dataraft_dbt.mirrors.destination import is_mirror
@@ -140,21 +141,29 @@ class Lake:
     ) -> Written[T]:
         """Commit all that `compose` puts in a revision, or none. A race's loser composes afresh."""
         keys = sorted({asset.lower() for asset in assets})
+        # In a warehouse, an attempt that loses has changed the readers all the same.
+        plans: list[AccessPlanner | None] = []
         for attempt in range(_MAX_ATTEMPTS):
             try:
                 with self.store.changing(keys, sources) as committer:
                     revision = Revision(self.ledger, self.store, committer, keys)
                     result = compose(revision)
-                    revision.commit(self.config.grants)
+                    try:
+                        revision.commit(self.config.grants)
+                    finally:
+                        plans.append(revision.access_planner)
+            except MoreAssets as more:
+                keys = sorted({*keys, *more.keys})
             except Conflict:
                 log.info("Another writer committed first; starting again")
                 time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
             else:
+                problems = (*committer.problems, *self._correct_readers(filter(None, plans)))
                 if assets and not self._has_mended:
                     self._mend()
                 is_followed = assets and mirror and not self._is_mirror_waiting
                 of_mirror = self._follow_with_mirror() if is_followed else []
-                return Written(result, (*committer.problems, *of_mirror), bool(of_mirror))
+                return Written(result, (*problems, *of_mirror), bool(of_mirror))
         raise LakeBusy(f"Other writers of {', '.join(keys)} won {_MAX_ATTEMPTS} times. Try again.")
 
     @contextmanager
@@ -191,6 +200,21 @@ class Lake:
         """Record how far a mirror has got, for `list` and `prune`."""
         if progress.reached(self.ledger).get(synced.mirror) != synced.heads:
             self.write([], lambda revision: progress.record(revision, synced.mirror, synced.heads))
+
+    def _correct_readers(self, plans: Iterable[AccessPlanner]) -> list[str]:
+        """Correct the grants that a race has left. A failure is returned in words."""
+        problems: list[str] = []
+        try:
+            for outdated in (readers for plan in plans for readers in plan.left_behind()):
+                correct = partial(Revision.correct_readers, outdated=outdated)
+                problems += self.write([], correct).problems
+        except LakeError as error:
+            problems.append(
+                "if another job changed `grants` at the same time, the newest views may have the "
+                f"earlier readers, so check them: {error}"
+            )
+            log.warning("The change stands, but %s", problems[-1])
+        return problems
 
     def _mend(self) -> None:
         """Rewrite the parts that an earlier version tied to users' objects, or else warn."""

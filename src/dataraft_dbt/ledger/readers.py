@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
 
-from dataraft_dbt.engines.grants import Grants
+from dataraft_dbt.engines.grants import Grants, StagedGrants
 from dataraft_dbt.engines.names import RELEASE_SUFFIX, release_view_name
 from dataraft_dbt.engines.relations import Access, Change, Privilege, Relation, View
 from dataraft_dbt.ledger.entries import LAKE_READERS, READERS_EVENT, Entry
@@ -52,6 +52,11 @@ class Readers:
         """Say whether the asset's model has `grants` of its own."""
         return self.roles.get(asset_key) is not None
 
+    def changed_since(self, earlier: Readers) -> list[str]:
+        """List the keys whose roles are new, or differ from the earlier ones."""
+        old = earlier.roles
+        return [key for key, roles in self.roles.items() if key not in old or roles != old[key]]
+
     @property
     def of_any_asset(self) -> Roles:
         """The roles that may read at least one asset."""
@@ -73,7 +78,8 @@ class AccessPlanner:
 
     `lake_grants` is None if the setting isn't given, which leaves the lake's readers as they are.
     `model_roles` has the roles in dbt's `grants` for the assets whose models were seen, by their
-    keys, and `origins` has those models' origins.
+    keys, and `origins` has those models' origins. With `outdated`, the plan is instead to take
+    the views from those readers to the recorded ones.
     """
 
     def __init__(
@@ -84,6 +90,7 @@ class AccessPlanner:
         lake_grants: Sequence[str] | None,
         model_roles: Mapping[str, Roles | None],
         origins: Mapping[str, str],
+        outdated: Readers | None = None,
     ) -> None:
         self._ledger, self._store, self._grants = ledger, store, grants
         self._default_grantees = cache(grants.default_grantees)
@@ -103,14 +110,17 @@ class AccessPlanner:
             for run in ledger.last_runs():
                 if run.origin in changed and run.asset_key not in model_roles:
                     wanted[run.asset_key] = changed[run.origin]
-        self._before, self._after = Readers(recorded), Readers(wanted)
-        self._changed = [k for k in wanted if k not in recorded or wanted[k] != recorded[k]]
+        self._before, self._after = outdated or Readers(recorded), Readers(wanted)
+        self._changed = self._after.changed_since(self._before)
+        self._to_record = self._after.changed_since(Readers(recorded))
+        self._seen: dict[str, int] = {}  # the last entry of each asset that the plan covers
+        self._is_new_lake = False
 
     def events(self, now: datetime) -> Iterator[Row]:
         """Give the events that record each changed list: a row for it, and one for each role."""
         if self._recorded_at:  # another publisher's clock may be ahead
             now = max(now, self._recorded_at + timedelta(microseconds=1))
-        for key in self._changed:
+        for key in self._to_record:
             roles = self._after.roles[key]
             details: Sequence[str | None] = [None] if roles is None else ["", *sorted(roles)]
             for detail in details:
@@ -119,6 +129,8 @@ class AccessPlanner:
     def plan(self, change: Change, standing: Standing) -> None:
         """Fill in the change's access. `standing` has its assets as they will be."""
         before, after, grants = self._before, self._after, self._grants
+        self._seen = {key: head.seq for key, head in standing.heads.items()}
+        self._is_new_lake = bool(change.create)
         if not after.roles:
             return
         holders = Roles(grants.grantees_of(self._ledger.tables.current_releases))
@@ -136,6 +148,7 @@ class AccessPlanner:
 
         to_revise = self._to_revise(lost | strays)
         for key, head in to_revise.heads.items():
+            self._seen.setdefault(key, head.seq)
             is_newly_restricted = after.has_own(key) and not before.has_own(key)
             unwanted = before.of(key) | strays
             if is_newly_restricted:
@@ -150,6 +163,27 @@ class AccessPlanner:
         self._add_the_ledger(change.access, holders, lost, strays)
         for access in (change.access, change.new_access):
             access.grant = [one for one in access.grant if one.role not in dropped]
+
+    def left_behind(self) -> list[Readers]:
+        """After the commit, list the earlier readers that a race may have left on some views.
+
+        One writer can change the readers while another makes a view for the old ones. Both look
+        once they have committed, so at least one sees what the other did.
+        """
+        now, found = Readers(self._ledger.readers()[0]), []
+        if any(now.of(key) != self._after.of(key) for key in (LAKE_READERS, *self._seen)):
+            found.append(self._after)
+        if self._to_record and self._may_have_missed_a_view():
+            found.append(self._before)
+        return found
+
+    def _may_have_missed_a_view(self) -> bool:
+        """Say whether another writer may have given a view the readers that this plan replaced."""
+        if isinstance(self._grants, StagedGrants) and not self._is_new_lake:
+            return True  # there it grants before and after its commit, so its entries prove nothing
+        heads = self._ledger.heads()
+        missed = (key for key, head in heads.items() if head.seq != self._seen.get(key))
+        return any(self._before.of(key) != self._after.of(key) for key in missed)
 
     def _strays(self) -> Roles:
         """The lake's roles that hold the table of entries, though an asset is hidden from them.

@@ -32,13 +32,21 @@ from dataraft_dbt.ledger.entries import (
     hash_of,
 )
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.readers import AccessPlanner, Roles, roles_of_model
+from dataraft_dbt.ledger.readers import AccessPlanner, Readers, Roles, roles_of_model
 from dataraft_dbt.ledger.records import Replacement, Run, encode_run, parts_only_of
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.ledger.views import current_releases_query
 from dataraft_dbt.sql.text import Row
 from dataraft_dbt.store.committer import Candidate, Committer
 from dataraft_dbt.store.store import Store
+
+
+class MoreAssets(Conflict):
+    """A change turns out to touch these assets too, and starts again with their turns."""
+
+    def __init__(self, keys: set[str]) -> None:
+        super().__init__()
+        self.keys = keys
 
 
 class Revision:
@@ -62,6 +70,14 @@ class Revision:
         self._model_roles: dict[str, Roles | None] = {}
         self._origins: dict[str, str] = {}
         self._has_named_a_view = False
+        self._keys = set(assets)
+        self._outdated: Readers | None = None
+        self.access_planner: AccessPlanner | None = None  # once the commit has planned it
+
+    def require_turns(self, assets: Iterable[str]) -> None:
+        """Raise `MoreAssets` unless the change was begun for all of these assets."""
+        if more := {asset.lower() for asset in assets} - self._keys:
+            raise MoreAssets(more)
 
     @cached_property
     def now(self) -> datetime:
@@ -147,6 +163,10 @@ class Revision:
     def set_readers(self, asset: str, roles: Iterable[str] | None) -> None:
         """Give the asset these roles, by their stored names; or with None, those of the lake."""
         self._model_roles[asset.lower()] = None if roles is None else Roles(roles)
+
+    def correct_readers(self, outdated: Readers) -> None:
+        """Give the recorded readers to all views that may still have the outdated ones."""
+        self._outdated = outdated
 
     def has_other_readers(self, asset: str, grantees: Sequence[str] | None) -> bool:
         """Say whether to follow a model's `grants` would change the asset's recorded readers."""
@@ -242,7 +262,7 @@ class Revision:
     def commit(self, lake_grants: Sequence[str] | None) -> None:
         """Commit the change with the grants that it needs, and with the ledger if that is new."""
         change = self._change
-        if not any(change.insert.values()):
+        if not (any(change.insert.values()) or self._outdated):
             return
         self._note_stable_views()
         self._require_own_names()
@@ -256,14 +276,15 @@ class Revision:
         if self._is_first or (change.stable and not engine.exists(overview)):
             query = current_releases_query(engine.dialect, self._tables.entries.relation)
             change.create_views[overview] = query
-        if engine.grants and change.stable:
-            planner = AccessPlanner(
+        if engine.grants and (change.stable or self._outdated):
+            self.access_planner = planner = AccessPlanner(
                 self._ledger,
                 self._store,
                 engine.grants,
-                lake_grants,
+                None if self._outdated else lake_grants,
                 self._model_roles,
                 self._origins,
+                self._outdated,
             )
             planner.plan(change, self.standing)
             change.insert[self._tables.events] += planner.events(self.now)

@@ -244,6 +244,7 @@ def _erase_in(lake: Lake, assets: Sequence[str], order: _Order) -> Erasure:
     if order.apply:
         readers = {run.asset for run in _sampled(lake, assets)}
         written = lake.write([*assets, *readers], lambda r: _Search(lake, assets, order).apply(r))
+        written = _with_late_samples(lake, assets, order, written)
     else:
         written = Written(_Search(lake, assets, order).plan())
     done = _with_mirrors(lake, written)
@@ -256,6 +257,32 @@ def _erase_in(lake: Lake, assets: Sequence[str], order: _Order) -> Erasure:
         erasure_remains.in_leftovers(lake),
     )
     return replace(done, remains=(*done.remains, *places))
+
+
+def _with_late_samples(
+    lake: Lake, assets: Sequence[str], order: _Order, written: Written[Erasure]
+) -> Written[Erasure]:
+    """Drop the samples that other assets' checks took of these assets while the erasure ran."""
+
+    def compose(revision: Revision) -> list[str]:
+        runs = _sampled(lake, assets)
+        revision.require_turns(run.asset for run in runs)
+        for run in {run.asset.lower(): run for run in runs}.values():
+            step = Replacement(snapshot=None, column=order.column)
+            revision.replace_rows(run, step, "erase", order.reason)
+        revision.drop(samples=[run.id for run in runs])
+        return [run.id for run in runs]
+
+    try:
+        if not (late := _sampled(lake, assets)):
+            return written
+        again = lake.write([run.asset for run in late], compose)
+    except LakeError as error:
+        problem = f"samples that were stored during the erasure may hold the rows: {error}"
+        return replace(written, problems=(*written.problems, problem))
+    samples = dict.fromkeys([*written.value.samples, *again.value])
+    done = replace(written.value, samples=tuple(samples))
+    return Written(done, (*written.problems, *again.problems), again.is_mirror_behind)
 
 
 def _having(
@@ -354,6 +381,7 @@ class _Search:
 
     def apply(self, revision: Revision) -> Erasure:
         """Rewrite the parts that hold the rows, drop the samples, and record it in the revision."""
+        revision.require_turns(run.asset for run in self._sampled)
         reason, holds = self._reason, self._holds
         plan, changed = self.plan(), dict[Snapshot, Snapshot]()
         if self._eraser.affected:

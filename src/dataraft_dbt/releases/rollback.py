@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from dataraft_dbt.engines.relations import View
-from dataraft_dbt.errors import ConfigError, LakeBusy, ReleaseNotFound, ReleasePruned
+from dataraft_dbt.errors import ConfigError, ReleaseNotFound, ReleasePruned
 from dataraft_dbt.lake.arguments import as_reason, require_booleans
 from dataraft_dbt.lake.lake import Lake, LakeLike, opened
 from dataraft_dbt.lake.results import Incident
@@ -62,8 +62,7 @@ def rollback(
 
         def compose(revision: Revision) -> list[Switch]:
             runs = targets()
-            if any(run.asset.lower() not in revision.heads for run in runs):
-                raise LakeBusy(f"The bundle of {asset} got other members meanwhile. Try again.")
+            revision.require_turns(run.asset for run in runs)
             _require_the_bundles_rows(ledger, runs)
             return _switch(writing, revision, runs, reason)
 

@@ -16,9 +16,7 @@ from support.faults.workers import Worker
 import dataraft_dbt as dr
 
 FIRST_SEED = int(os.environ.get("DATARAFT_SEED", "0"))
-_LOST_RACE = re.compile(
-    "has a ledger|no current release|replaced no other|was pruned|got other members meanwhile"
-)
+_LOST_RACE = re.compile("has a ledger|no current release|replaced no other|was pruned")
 _WITHOUT_A_REVISION = ("mirror", "compact", "dbt")
 _seconds = {}  # that each kind of call was seen to take
 _statements = {}  # about how many each sends from its first commit on

@@ -159,8 +159,9 @@ class StagedCommitter(Committer):
             self._create(change)
             if note.claims:
                 engine.require_fit(self._entries)
-                if engine.grants and (change.access or change.new_access):
-                    engine.grants.admit_readers(change)
+            if engine.grants and (change.access or change.new_access):
+                engine.grants.admit_readers(change)
+            if note.claims:
                 self._stage(note, change)
                 self._finisher.prepare(note)
             for table, rows in change.insert.items():
