@@ -8,9 +8,11 @@ from functools import partial
 
 import pytest
 from support.interception import begins, intercepted
+from support.running_project import GOVERNED, RunningProject
 from support.warehouse import rows_of
 
 import dataraft_dbt as dr
+from dataraft_dbt.dbt.builds.build_result import load_build
 from dataraft_dbt.engines.errors import QueryError
 from dataraft_dbt.ledger.readers import AccessPlanner
 from dataraft_dbt.store.staged.committer import StagedCommitter
@@ -544,8 +546,54 @@ def test_a_failed_look_after_the_commit_is_reported_and_the_release_stands(house
     def fail(_planner):
         raise dr.LakeError("the connection was reset")
 
-    monkeypatch.setattr(AccessPlanner, "left_behind", fail)
+    monkeypatch.setattr(AccessPlanner, "overtaken", fail)
     run = house.publish()
     assert run.status == "published"
     [problem] = run.problems
     assert "may have the earlier readers, so check them: the connection was reset" in problem
+
+
+@on_snowflake
+@pytest.mark.parametrize("ending", [dr.ReleaseNotFound, KeyboardInterrupt])
+def test_a_write_that_records_readers_and_then_fails_corrects_the_views(house, monkeypatch, ending):
+    house.publish(model="customers")
+
+    def interrupt(*_arguments):
+        raise KeyboardInterrupt
+
+    def rival():
+        house.publish()
+        if ending is KeyboardInterrupt:
+            monkeypatch.setattr(StagedCommitter, "_claim", interrupt)
+        else:
+            dr.retire(house.lake, "customers")
+
+    after_the_next(monkeypatch, AccessPlanner, "plan", rival)
+    with pytest.raises(ending):
+        dr.retire(house.config(grants=["auditor"]), "customers")
+    assert readers_of_all_views(house, "orders") == {"auditor"}
+
+
+@with_sql_roles
+def test_an_administrators_grant_stays_when_its_role_first_gets_another_model(house):
+    house.publish()
+    house.grant_by_hand("auditor", "published", "orders")
+    grant(house, "orders", {"select": ["analyst"]})
+    grant(house, "customers", {"select": ["auditor"]})
+    dr.publish_bundle(house.lake, house.result, ["orders", "customers"], name="night")
+    assert readers_of(house, "published", "orders") == {"analyst", "auditor"}
+
+
+@with_sql_roles
+def test_an_adopted_table_keeps_its_readers_when_others_change_in_the_same_write(house):
+    house.publish(model="customers")
+    shop = RunningProject(house).build(1)
+    analyst = "role analyst" if house.engine == "snowflake" else "analyst"
+    shop.sql(f"grant usage on schema {{0}} to {analyst}")
+    shop.sql(f"grant select on table {{0}}.orders to {analyst}")
+    shop.govern(GOVERNED, grants=[])
+    shop.adopt()
+    build = load_build(shop.build(2).dbt.target)
+    build.manifest.nodes["model.shop.sales_orders"].config["grants"] = {"select": ["auditor"]}
+    dr.publish_bundle(None, build)
+    assert all(house.sql_as(role, f"{shop.schema}.orders") for role in ROLES)

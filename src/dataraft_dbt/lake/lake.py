@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from msgspec import Struct
@@ -27,7 +28,7 @@ from dataraft_dbt.lake.locate import LakeConfig, locate
 from dataraft_dbt.lake.settings import LEDGER, PUBLISHED, STORE
 from dataraft_dbt.ledger.entries import Tables
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.readers import AccessPlanner
+from dataraft_dbt.ledger.readers import AccessPlanner, Outdated
 from dataraft_dbt.ledger.revision import MoreAssets, Revision
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.mirrors import progress
@@ -140,31 +141,21 @@ class Lake:
         mirror: bool = True,
     ) -> Written[T]:
         """Commit all that `compose` puts in a revision, or none. A race's loser composes afresh."""
-        keys = sorted({asset.lower() for asset in assets})
-        # In a warehouse, an attempt that loses has changed the readers all the same.
-        plans: list[AccessPlanner | None] = []
-        for attempt in range(_MAX_ATTEMPTS):
-            try:
-                with self.store.changing(keys, sources) as committer:
-                    revision = Revision(self.ledger, self.store, committer, keys)
-                    result = compose(revision)
-                    try:
-                        revision.commit(self.config.grants)
-                    finally:
-                        plans.append(revision.access_planner)
-            except MoreAssets as more:
-                keys = sorted({*keys, *more.keys})
-            except Conflict:
-                log.info("Another writer committed first; starting again")
-                time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
-            else:
-                problems = (*committer.problems, *self._correct_readers(filter(None, plans)))
-                if assets and not self._has_mended:
-                    self._mend()
-                is_followed = assets and mirror and not self._is_mirror_waiting
-                of_mirror = self._follow_with_mirror() if is_followed else []
-                return Written(result, (*problems, *of_mirror), bool(of_mirror))
-        raise LakeBusy(f"Other writers of {', '.join(keys)} won {_MAX_ATTEMPTS} times. Try again.")
+        # In a warehouse, an attempt that loses or fails may have changed the readers all the same.
+        plans: list[AccessPlanner] = []
+        try:
+            result, problems = self._commit(assets, compose, sources, plans)
+        except (Exception, KeyboardInterrupt):
+            self._correct_readers(one for plan in plans for one in plan.missed())
+            raise
+        problems += self._correct_readers(
+            one for plan in plans for one in chain(plan.overtaken(), plan.missed())
+        )
+        if assets and not self._has_mended:
+            self._mend()
+        is_followed = assets and mirror and not self._is_mirror_waiting
+        of_mirror = self._follow_with_mirror() if is_followed else []
+        return Written(result, (*problems, *of_mirror), bool(of_mirror))
 
     @contextmanager
     def mirroring_once(self) -> Iterator[list[str]]:
@@ -201,19 +192,47 @@ class Lake:
         if progress.reached(self.ledger).get(synced.mirror) != synced.heads:
             self.write([], lambda revision: progress.record(revision, synced.mirror, synced.heads))
 
-    def _correct_readers(self, plans: Iterable[AccessPlanner]) -> list[str]:
+    def _commit(
+        self,
+        assets: Sequence[str],
+        compose: Callable[[Revision], T],
+        sources: Sequence[Relation],
+        plans: list[AccessPlanner],
+    ) -> tuple[T, list[str]]:
+        """Try until a revision wins, and give its result and problems. Adds each try to `plans`."""
+        keys = sorted({asset.lower() for asset in assets})
+        for attempt in range(_MAX_ATTEMPTS):
+            try:
+                with self.store.changing(keys, sources) as committer:
+                    revision = Revision(self.ledger, self.store, committer, keys)
+                    result = compose(revision)
+                    try:
+                        revision.commit(self.config.grants)
+                    finally:
+                        plans += filter(None, [revision.access_planner])
+            except MoreAssets as more:
+                keys = sorted({*keys, *more.keys})
+            except Conflict:
+                log.info("Another writer committed first; starting again")
+                time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
+            else:
+                return result, list(committer.problems)
+        names = ", ".join(keys) or "the lake"
+        raise LakeBusy(f"Other writers of {names} won {_MAX_ATTEMPTS} times. Try again.")
+
+    def _correct_readers(self, found: Iterable[Outdated]) -> list[str]:
         """Correct the grants that a race has left. A failure is returned in words."""
         problems: list[str] = []
         try:
-            for outdated in (readers for plan in plans for readers in plan.left_behind()):
+            for outdated in found:
                 correct = partial(Revision.correct_readers, outdated=outdated)
                 problems += self.write([], correct).problems
         except LakeError as error:
             problems.append(
-                "if another job changed `grants` at the same time, the newest views may have the "
+                "if a job changed `grants` while another published, the newest views may have the "
                 f"earlier readers, so check them: {error}"
             )
-            log.warning("The change stands, but %s", problems[-1])
+            log.warning("The last look at the grants failed: %s", problems[-1])
         return problems
 
     def _mend(self) -> None:

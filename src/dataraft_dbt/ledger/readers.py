@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
+from typing import NamedTuple
 
 from dataraft_dbt.engines.grants import Grants, StagedGrants
 from dataraft_dbt.engines.names import RELEASE_SUFFIX, release_view_name
@@ -73,6 +74,13 @@ class Readers:
         return any(key != LAKE_READERS for key in self.roles)
 
 
+class Outdated(NamedTuple):
+    """Earlier readers that a race may have left on the views of any asset but the `spared`."""
+
+    readers: Readers
+    spared: frozenset[str] = frozenset()
+
+
 class AccessPlanner:
     """Compares the recorded readers with those that are wanted now.
 
@@ -90,7 +98,7 @@ class AccessPlanner:
         lake_grants: Sequence[str] | None,
         model_roles: Mapping[str, Roles | None],
         origins: Mapping[str, str],
-        outdated: Readers | None = None,
+        outdated: Outdated | None = None,
     ) -> None:
         self._ledger, self._store, self._grants = ledger, store, grants
         self._default_grantees = cache(grants.default_grantees)
@@ -110,10 +118,12 @@ class AccessPlanner:
             for run in ledger.last_runs():
                 if run.origin in changed and run.asset_key not in model_roles:
                     wanted[run.asset_key] = changed[run.origin]
-        self._before, self._after = outdated or Readers(recorded), Readers(wanted)
+        self._outdated, self._after = outdated, Readers(wanted)
+        self._before = outdated.readers if outdated else Readers(recorded)
         self._changed = self._after.changed_since(self._before)
         self._to_record = self._after.changed_since(Readers(recorded))
         self._seen: dict[str, int] = {}  # the last entry of each asset that the plan covers
+        self._firsts: list[Entry] = []  # of the assets that it gives readers before any view
         self._is_new_lake = False
 
     def events(self, now: datetime) -> Iterator[Row]:
@@ -147,11 +157,15 @@ class AccessPlanner:
             self._add(change.new_access, moved, Roles(), before.of(key) - after.of(key))
 
         to_revise = self._to_revise(lost | strays)
+        new_keys = set(self._changed) - to_revise.heads.keys()
+        self._firsts = [head for key, head in standing.heads.items() if key in new_keys]
         for key, head in to_revise.heads.items():
             self._seen.setdefault(key, head.seq)
+            if self._outdated and key in self._outdated.spared:
+                continue
             is_newly_restricted = after.has_own(key) and not before.has_own(key)
             unwanted = before.of(key) | strays
-            if is_newly_restricted:
+            if is_newly_restricted and not self._outdated:
                 # Earlier versions granted each asset to all who read the ledger, with no record.
                 unwanted |= after.of_lake | holders
             given, taken = after.of(key) - (before.of(key) - lost), unwanted - after.of(key)
@@ -164,26 +178,29 @@ class AccessPlanner:
         for access in (change.access, change.new_access):
             access.grant = [one for one in access.grant if one.role not in dropped]
 
-    def left_behind(self) -> list[Readers]:
-        """After the commit, list the earlier readers that a race may have left on some views.
+    # One writer can change the readers while another makes a view for the old ones. Both look
+    # once they have committed, so at least one sees what the other did.
 
-        One writer can change the readers while another makes a view for the old ones. Both look
-        once they have committed, so at least one sees what the other did.
-        """
-        now, found = Readers(self._ledger.readers()[0]), []
+    def overtaken(self) -> Iterator[Outdated]:
+        """Yield this plan's readers, if another writer has replaced them meanwhile."""
+        now = Readers(self._ledger.readers()[0])
         if any(now.of(key) != self._after.of(key) for key in (LAKE_READERS, *self._seen)):
-            found.append(self._after)
-        if self._to_record and self._may_have_missed_a_view():
-            found.append(self._before)
-        return found
+            yield Outdated(self._after)
 
-    def _may_have_missed_a_view(self) -> bool:
-        """Say whether another writer may have given a view the readers that this plan replaced."""
-        if isinstance(self._grants, StagedGrants) and not self._is_new_lake:
-            return True  # there it grants before and after its commit, so its entries prove nothing
-        heads = self._ledger.heads()
-        missed = (key for key, head in heads.items() if head.seq != self._seen.get(key))
-        return any(self._before.of(key) != self._after.of(key) for key in missed)
+    def missed(self) -> Iterator[Outdated]:
+        """Yield the readers that this plan replaced, if another writer may have granted to them."""
+        if not self._to_record:
+            return
+        before, now, heads = self._before, Readers(self._ledger.readers()[0]), self._ledger.heads()
+        last = {head.hash for head in heads.values()}
+        spared = frozenset(head.asset_key for head in self._firsts if head.hash in last)
+        # In a warehouse, a writer grants before and after its commit, so its entries prove nothing.
+        is_blind = isinstance(self._grants, StagedGrants) and not self._is_new_lake
+        unsure = {key for key, head in heads.items() if is_blind or head.seq != self._seen.get(key)}
+        if any(before.of(key) != now.of(key) for key in unsure - spared) or (
+            is_blind and before.of_lake != now.of_lake
+        ):
+            yield Outdated(before, spared)
 
     def _strays(self) -> Roles:
         """The lake's roles that hold the table of entries, though an asset is hidden from them.

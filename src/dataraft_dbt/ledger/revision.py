@@ -32,7 +32,7 @@ from dataraft_dbt.ledger.entries import (
     hash_of,
 )
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.readers import AccessPlanner, Readers, Roles, roles_of_model
+from dataraft_dbt.ledger.readers import AccessPlanner, Outdated, Roles, roles_of_model
 from dataraft_dbt.ledger.records import Replacement, Run, encode_run, parts_only_of
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.ledger.views import current_releases_query
@@ -71,7 +71,7 @@ class Revision:
         self._origins: dict[str, str] = {}
         self._has_named_a_view = False
         self._keys = set(assets)
-        self._outdated: Readers | None = None
+        self._outdated: Outdated | None = None
         self.access_planner: AccessPlanner | None = None  # once the commit has planned it
 
     def require_turns(self, assets: Iterable[str]) -> None:
@@ -164,7 +164,7 @@ class Revision:
         """Give the asset these roles, by their stored names; or with None, those of the lake."""
         self._model_roles[asset.lower()] = None if roles is None else Roles(roles)
 
-    def correct_readers(self, outdated: Readers) -> None:
+    def correct_readers(self, outdated: Outdated) -> None:
         """Give the recorded readers to all views that may still have the outdated ones."""
         self._outdated = outdated
 

@@ -282,7 +282,8 @@ def _with_late_samples(
         return replace(written, problems=(*written.problems, problem))
     samples = dict.fromkeys([*written.value.samples, *again.value])
     done = replace(written.value, samples=tuple(samples))
-    return Written(done, (*written.problems, *again.problems), again.is_mirror_behind)
+    is_mirror_behind = written.is_mirror_behind or again.is_mirror_behind
+    return Written(done, (*written.problems, *again.problems), is_mirror_behind)
 
 
 def _having(
