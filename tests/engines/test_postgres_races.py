@@ -2,16 +2,20 @@
 
 import os
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 from support.interception import in_process
 from support.traces import everything_stored
 
 import dataraft_dbt as dr
+from dataraft_dbt.engines.postgres.writer import PostgresWriter
 from dataraft_dbt.lake.lake import Lake
+from dataraft_dbt.ledger.readers import AccessPlanner
 from dataraft_dbt.ledger.revision import Revision
 
 pytestmark = pytest.mark.xdist_group("postgres")
@@ -204,3 +208,35 @@ def test_a_rollback_takes_along_a_member_that_its_bundle_gains_meanwhile(pg, mon
     before_the_next(monkeypatch, Lake, "write", lambda: publish_both(pg))
     switch = dr.rollback(pg.lake, "customers")
     assert {one.asset: one.after for one in (switch, *switch.along)} == first
+
+
+def test_two_publishers_that_both_change_the_readers_do_not_block_each_other(pg, monkeypatch):
+    models, plan = ("orders", "customers"), AccessPlanner.plan
+    both = threading.Barrier(2, timeout=30)
+    pg.lake = pg.config(grants=["analyst"])
+    publish_both(pg)
+
+    def meeting(*arguments):
+        plan(*arguments)
+        both.wait()
+        monkeypatch.setattr(AccessPlanner, "plan", plan)
+
+    monkeypatch.setattr(AccessPlanner, "plan", meeting)
+    publish = partial(dr.publish, pg.config(grants=["auditor"], lock_timeout=10), pg.result)
+    with ThreadPoolExecutor(2) as pool:
+        runs = list(pool.map(publish, models))
+    assert [(run.status, run.problems) for run in runs] == [("published", [])] * 2
+    for model in models:
+        assert pg.sql_as("auditor", pg.name("published", model)) is not None
+        assert pg.sql_as("analyst", pg.name("published", model)) is None
+
+
+@pytest.mark.parametrize(
+    "moment", [(AccessPlanner, "plan"), (PostgresWriter, "commit")], ids=["plan", "commit"]
+)
+def test_a_change_of_readers_starts_again_if_another_view_is_dropped(pg, monkeypatch, moment):
+    pg.lake = pg.config(grants=["analyst"])
+    publish_both(pg)
+    before_the_next(monkeypatch, *moment, lambda: dr.retire(pg.lake, "customers"))
+    assert dr.publish(pg.config(grants=["auditor"]), pg.result, "orders").status == "published"
+    assert pg.sql_as("auditor", pg.name("published", "orders")) is not None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from dataraft_dbt.engines.abilities import Compacts, ComparesQueries, ProvesKeys, TracksDependents
 from dataraft_dbt.engines.atomic import AtomicEngine, Writer
 from dataraft_dbt.engines.engine import Engine
-from dataraft_dbt.engines.errors import Forbidden, QueryError
+from dataraft_dbt.engines.errors import Conflict, Forbidden, QueryError
 from dataraft_dbt.engines.fingerprint import Fingerprint
 from dataraft_dbt.engines.location import Location
 from dataraft_dbt.engines.postgres import (
@@ -28,6 +28,7 @@ from dataraft_dbt.engines.postgres.cursors import Cursors
 from dataraft_dbt.engines.postgres.dialect import PostgresDialect
 from dataraft_dbt.engines.postgres.fingerprint import fingerprint
 from dataraft_dbt.engines.postgres.materialized_views import has_query
+from dataraft_dbt.engines.postgres.session import PostgresError
 from dataraft_dbt.engines.postgres.writer import PostgresWriter
 from dataraft_dbt.engines.registry import POSTGRES
 from dataraft_dbt.engines.relations import Relation, Snapshot, View
@@ -37,6 +38,8 @@ from dataraft_dbt.sql.types import Field
 
 if TYPE_CHECKING:
     import pyarrow
+
+_DROPPED_SINCE_THE_SNAPSHOT = ("could not open relation with OID", "cache lookup failed")
 
 
 class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys, TracksDependents):
@@ -92,11 +95,21 @@ class PostgresEngine(AtomicEngine, Compacts, ComparesQueries, ProvesKeys, Tracks
     def definitions(self, relations: Sequence[Relation]) -> dict[Relation, str]:
         # The server leaves out the schemas that are in the search path.
         with self.session.reading_with({"search_path": ""}):
-            rows = self.session.run(
-                "select n.nspname::text, c.relname::text, "
-                "case when c.relkind = 'v' then pg_get_viewdef(c.oid) end "
-                f"from {catalog.RELATIONS} where {' or '.join(map(catalog.named, relations))}"
-            )
+            self.session.run("savepoint unlocked")
+            try:
+                rows = self.session.run(
+                    "select n.nspname::text, c.relname::text, "
+                    "case when c.relkind = 'v' then pg_get_viewdef(c.oid) end "
+                    f"from {catalog.RELATIONS} where {' or '.join(map(catalog.named, relations))}"
+                )
+            except PostgresError as error:
+                if error.text.startswith(_DROPPED_SINCE_THE_SNAPSHOT):
+                    raise Conflict(
+                        "A view was dropped while it was being read. Try again."
+                    ) from None
+                raise
+            # Printing a view locks it, and two writers would each wait to replace their own.
+            self.session.run("rollback to unlocked")
         return {Relation(schema, name): query or "" for schema, name, query in rows}
 
     def learn_dbt_session(

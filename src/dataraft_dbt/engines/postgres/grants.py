@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataraft_dbt.engines.errors import Conflict
 from dataraft_dbt.engines.grants import Grants
 from dataraft_dbt.engines.postgres.catalog import RELATIONS, matches, name_of, named
-from dataraft_dbt.engines.postgres.session import Session
+from dataraft_dbt.engines.postgres.session import PostgresError, Session
 from dataraft_dbt.engines.relations import Access, Privilege, Relation
 from dataraft_dbt.errors import LakeError
 from dataraft_dbt.sql.standard import literal, literals, quote
@@ -17,6 +17,7 @@ from dataraft_dbt.sql.text import folded
 _ROLE = "case when a.grantee = 0 then 'public' else pg_get_userbyid(a.grantee)::text end"
 _COLUMNS = f"{RELATIONS} join pg_attribute t on t.attrelid = c.oid"
 _GRANTEE = "case when a.grantee = 0 then 'public' else a.grantee::regrole::text end"
+_NO_SUCH_TABLE = "42P01"
 
 
 class PostgresGrants(Grants):
@@ -74,10 +75,15 @@ def apply(session: Session, access: Access) -> None:
     """
     for view, query in access.views.items():
         session.run(f"create or replace view {name_of(view)} with (security_barrier) as {query}")
-    for role, relations in _pending(session, access.revoke, are_held=True).items():
-        session.run(f"revoke all on {_listed(relations)} from {_grantee(role)} cascade")
-    for role, relations in _pending(session, access.grant, are_held=False).items():
-        session.run(f"grant select on {_listed(relations)} to {_grantee(role)}")
+    try:
+        for role, relations in _pending(session, access.revoke, are_held=True).items():
+            session.run(f"revoke all on {_listed(relations)} from {_grantee(role)} cascade")
+        for role, relations in _pending(session, access.grant, are_held=False).items():
+            session.run(f"grant select on {_listed(relations)} to {_grantee(role)}")
+    except PostgresError as error:
+        if error.state == _NO_SUCH_TABLE:  # it is in our snapshot, so it has just been dropped
+            raise Conflict("A view was dropped while its grants were being changed.") from None
+        raise
     for role, schema in _closed_schemas(session, access.grant):
         session.run(f"grant usage on schema {quote(schema)} to {_grantee(role)}")
 
