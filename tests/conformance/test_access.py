@@ -460,8 +460,7 @@ def test_a_role_that_is_taken_off_loses_a_release_made_at_the_same_time(
         monkeypatch.setattr(AccessPlanner, "plan", plan)
         plan(*arguments)
         rivals.append(pool.submit(quick))
-        # On PostgreSQL, a switch waits for a change that has read the stable view.
-        wait(rivals, timeout=2 if house.engine == "postgres" else None)
+        wait(rivals)
 
     house.put("select 7 as id")
     monkeypatch.setattr(AccessPlanner, "plan", overtake)
@@ -543,10 +542,10 @@ def test_a_role_loses_a_release_whose_view_is_made_during_the_revocation(house, 
 
 @with_sql_roles
 def test_a_failed_look_after_the_commit_is_reported_and_the_release_stands(house, monkeypatch):
-    def fail(_planner):
+    def fail(_planner, has_failed):
         raise dr.LakeError("the connection was reset")
 
-    monkeypatch.setattr(AccessPlanner, "overtaken", fail)
+    monkeypatch.setattr(AccessPlanner, "left_behind", fail)
     run = house.publish()
     assert run.status == "published"
     [problem] = run.problems

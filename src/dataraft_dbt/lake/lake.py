@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from msgspec import Struct
@@ -28,7 +27,7 @@ from dataraft_dbt.lake.locate import LakeConfig, locate
 from dataraft_dbt.lake.settings import LEDGER, PUBLISHED, STORE
 from dataraft_dbt.ledger.entries import Tables
 from dataraft_dbt.ledger.queries import Ledger
-from dataraft_dbt.ledger.readers import AccessPlanner, Outdated
+from dataraft_dbt.ledger.readers import AccessPlanner
 from dataraft_dbt.ledger.revision import MoreAssets, Revision
 from dataraft_dbt.ledger.standing import Standing
 from dataraft_dbt.mirrors import progress
@@ -146,11 +145,9 @@ class Lake:
         try:
             result, problems = self._commit(assets, compose, sources, plans)
         except (Exception, KeyboardInterrupt):
-            self._correct_readers(one for plan in plans for one in plan.missed())
+            self._correct_readers(plans, has_failed=True)
             raise
-        problems += self._correct_readers(
-            one for plan in plans for one in chain(plan.overtaken(), plan.missed())
-        )
+        problems += self._correct_readers(plans, has_failed=False)
         if assets and not self._has_mended:
             self._mend()
         is_followed = assets and mirror and not self._is_mirror_waiting
@@ -220,13 +217,14 @@ class Lake:
         names = ", ".join(keys) or "the lake"
         raise LakeBusy(f"Other writers of {names} won {_MAX_ATTEMPTS} times. Try again.")
 
-    def _correct_readers(self, found: Iterable[Outdated]) -> list[str]:
+    def _correct_readers(self, plans: Sequence[AccessPlanner], *, has_failed: bool) -> list[str]:
         """Correct the grants that a race has left. A failure is returned in words."""
         problems: list[str] = []
         try:
-            for outdated in found:
-                correct = partial(Revision.correct_readers, outdated=outdated)
-                problems += self.write([], correct).problems
+            for plan in plans:
+                for outdated in plan.left_behind(has_failed=has_failed):
+                    correct = partial(Revision.correct_readers, outdated=outdated)
+                    problems += self.write([], correct).problems
         except LakeError as error:
             problems.append(
                 "if a job changed `grants` while another published, the newest views may have the "

@@ -124,7 +124,7 @@ class AccessPlanner:
         self._to_record = self._after.changed_since(Readers(recorded))
         self._seen: dict[str, int] = {}  # the last entry of each asset that the plan covers
         self._firsts: list[Entry] = []  # of the assets that it gives readers before any view
-        self._is_new_lake = False
+        self._is_new_lake = self._revises = False
 
     def events(self, now: datetime) -> Iterator[Row]:
         """Give the events that record each changed list: a row for it, and one for each role."""
@@ -165,9 +165,11 @@ class AccessPlanner:
                 continue
             is_newly_restricted = after.has_own(key) and not before.has_own(key)
             unwanted = before.of(key) | strays
+            if is_newly_restricted:
+                unwanted |= after.of_lake
             if is_newly_restricted and not self._outdated:
                 # Earlier versions granted each asset to all who read the ledger, with no record.
-                unwanted |= after.of_lake | holders
+                unwanted |= holders
             given, taken = after.of(key) - (before.of(key) - lost), unwanted - after.of(key)
             if given or taken or is_newly_restricted:
                 views = self._standing_views(head, to_revise)
@@ -177,29 +179,34 @@ class AccessPlanner:
         self._add_the_ledger(change.access, holders, lost, strays)
         for access in (change.access, change.new_access):
             access.grant = [one for one in access.grant if one.role not in dropped]
+        self._revises = bool(change.access or self._to_record)
 
-    # One writer can change the readers while another makes a view for the old ones. Both look
-    # once they have committed, so at least one sees what the other did.
+    def left_behind(self, *, has_failed: bool) -> Iterator[Outdated]:
+        """When the write has ended, yield the readers that a race may have left on some views.
 
-    def overtaken(self) -> Iterator[Outdated]:
-        """Yield this plan's readers, if another writer has replaced them meanwhile."""
-        now = Readers(self._ledger.readers()[0])
-        if any(now.of(key) != self._after.of(key) for key in (LAKE_READERS, *self._seen)):
-            yield Outdated(self._after)
-
-    def missed(self) -> Iterator[Outdated]:
-        """Yield the readers that this plan replaced, if another writer may have granted to them."""
+        One writer can change the readers while another grants to the old ones. Both look once
+        they have ended, so at least one sees what the other did.
+        """
+        # A warehouse's writer grants before and after its commit, even one that then fails.
+        is_staged = isinstance(self._grants, StagedGrants)
+        if has_failed and not (is_staged and self._revises):
+            return
+        before, after, now = self._before, self._after, Readers(self._ledger.readers()[0])
+        if has_failed and not now.changed_since(before):
+            return
+        keys = (LAKE_READERS, *self._seen)
+        if is_overtaken := any(now.of(key) != after.of(key) for key in keys):
+            yield Outdated(after)
         if not self._to_record:
             return
-        before, now, heads = self._before, Readers(self._ledger.readers()[0]), self._ledger.heads()
+        heads = self._ledger.heads()
         last = {head.hash for head in heads.values()}
         spared = frozenset(head.asset_key for head in self._firsts if head.hash in last)
-        # In a warehouse, a writer grants before and after its commit, so its entries prove nothing.
-        is_blind = isinstance(self._grants, StagedGrants) and not self._is_new_lake
-        unsure = {key for key, head in heads.items() if is_blind or head.seq != self._seen.get(key)}
-        if any(before.of(key) != now.of(key) for key in unsure - spared) or (
-            is_blind and before.of_lake != now.of_lake
-        ):
+        if is_staged and not self._is_new_lake:
+            unsure = {LAKE_READERS, *heads}
+        else:
+            unsure = {key for key, head in heads.items() if head.seq != self._seen.get(key)}
+        if is_overtaken or any(before.of(key) != now.of(key) for key in unsure - spared):
             yield Outdated(before, spared)
 
     def _strays(self) -> Roles:
