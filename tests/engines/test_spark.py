@@ -293,6 +293,21 @@ def test_ctrl_c_cancels_a_statement_on_the_server(spark_server):
         assert lake.engine.rows("select max(id) from range(3)") == [(2,)]
 
 
+def test_a_write_whose_client_goes_away_runs_to_its_end(spark_warehouse):
+    """An interrupted commit could leave the table locked."""
+    house = spark_warehouse
+    table = f"{house.schema}.slow"
+    house.sql(f"create table {table} (slept string) using iceberg")
+    sleep = "java_method('java.lang.Thread', 'sleep', 4000 + id)"
+    with dr.Lake(house.lake) as lake, pytest.raises(KeyboardInterrupt):
+        threading.Timer(2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        lake.engine.rows(f"insert into {table} select {sleep} from range(1)")
+    deadline = time.monotonic() + 60
+    while not house.sql(f"select 1 from {table}"):
+        assert time.monotonic() < deadline
+        time.sleep(0.5)
+
+
 def test_a_ledger_that_two_could_commit_to_is_refused(spark_warehouse):
     house = spark_warehouse
     house.publish("select 1 as id")
@@ -338,7 +353,7 @@ def test_a_view_that_a_slow_publisher_makes_during_a_retirement_goes_too(spark_w
     assert not made and dr.verify(house.lake).problems == ()
 
 
-def test_a_lock_that_a_killed_writer_left_is_named():
+def test_a_lock_that_a_crashed_server_left_is_named():
     error = sorted_error(
         "org.apache.hive.service.cli.HiveSQLException: Error running query: "
         "org.apache.iceberg.exceptions.CommitFailedException: org.apache.iceberg.hive."

@@ -5,6 +5,7 @@ PyHive opens it. Its cursors aren't used, since they log each statement, and our
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Generator
 from contextlib import suppress
 from datetime import date, datetime
@@ -23,6 +24,9 @@ from dataraft_dbt.errors import LakeError
 _STATES, _TYPES = ttypes.TOperationState, ttypes.TTypeId
 _RUNNING = (_STATES.INITIALIZED_STATE, _STATES.PENDING_STATE, _STATES.RUNNING_STATE)
 _FIRST_ROWS, _MAX_CELLS = 1000, 200_000
+# The server interrupts a background statement if it is cancelled or its client dies. In a commit,
+# that can leave Iceberg's lock in the metastore. So writes to lasting tables run in the foreground.
+_RUNS_TO_ITS_END = re.compile(r"(insert|merge|delete|update|create table if not exists) ")
 
 
 def _timestamp(text: str) -> datetime:
@@ -46,7 +50,8 @@ class ThriftClient(Client):
         self._defaults: dict[str, str] = {}
 
     def results(self, sql: str) -> Generator[Chunk, None, None]:
-        request = ttypes.TExecuteStatementReq(self._connection.sessionHandle, sql, runAsync=True)
+        session, in_background = self._connection.sessionHandle, not _RUNS_TO_ITS_END.match(sql)
+        request = ttypes.TExecuteStatementReq(session, sql, runAsync=in_background)
         handle = self._call("ExecuteStatement", request).operationHandle
         try:
             with cancelled_by(partial(self._cancel, handle)):
