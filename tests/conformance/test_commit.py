@@ -169,6 +169,39 @@ def test_a_lost_answer_publishes_exactly_once(warehouse, arrives):
     assert dr.verify(warehouse.lake).problems == ()
 
 
+@pytest.mark.parametrize(
+    ("warehouse", "cause"),
+    [
+        pytest.param("spark", KeyboardInterrupt(), marks=pytest.mark.xdist_group("spark")),
+        pytest.param("snowflake", NoAnswer("it was reset"), marks=pytest.mark.snowflake),
+    ],
+    indirect=["warehouse"],
+    ids=["spark", "snowflake"],
+)
+def test_samples_that_land_after_their_writer_gave_up_are_cleared_away(
+    warehouse, monkeypatch, cause
+):
+    monkeypatch.setattr(finish_commit, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(finish_commit, "_SURELY_QUIET", dt.timedelta(0))
+    publish(warehouse, 1)
+    sent = []
+
+    def handler(sql, run):
+        if re.match(r'(?i)insert into \S*["`]samples["`]', sql):
+            sent.append(sql)
+            raise cause
+        return run()
+
+    with intercepted(warehouse.engine, handler), pytest.raises((KeyboardInterrupt, dr.LakeError)):
+        publish(warehouse, -1)
+    with dr.Lake(warehouse.lake) as lake:
+        lake.engine.rows(*sent)
+    samples = f"select count(*) from {warehouse.name('_dataraft_store', 'samples')}"
+    assert warehouse.sql(samples) == [(1,)]
+    assert stored(warehouse) == (1, [])
+    assert warehouse.sql(samples) == [(0,)]
+
+
 def test_a_bundle_is_frozen_from_one_state(warehouse):
     warehouse.put("select 1 as id").put("select 1 as id", "customers")
     warehouse.publish(model="payments")

@@ -353,7 +353,7 @@ def test_a_view_that_a_slow_publisher_makes_during_a_retirement_goes_too(spark_w
     assert not made and dr.verify(house.lake).problems == ()
 
 
-def test_a_lock_that_a_crashed_server_left_is_named():
+def test_a_lock_that_a_broken_commit_left_is_named():
     error = sorted_error(
         "org.apache.hive.service.cli.HiveSQLException: Error running query: "
         "org.apache.iceberg.exceptions.CommitFailedException: org.apache.iceberg.hive."

@@ -33,7 +33,7 @@ PINNED = {
     "spark.sql.iceberg.aggregate-push-down.enabled": "false",
 }
 _FORM = "spark://user:password@host:port"
-_LONGEST_SILENCE = 600  # seconds. The server answers each poll within a few
+_LONGEST_SILENCE = 600  # seconds. The server answers a poll within a few, and a write when it ends
 
 
 def profile_of(location: Location) -> Profile | None:

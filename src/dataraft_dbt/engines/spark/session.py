@@ -79,7 +79,7 @@ class Client(ABC):
     def results(self, sql: str) -> Generator[Chunk, None, None]:
         """Run a statement, yield no columns once it has ended, and then yield its rows.
 
-        A statement that is interrupted is cancelled, unless that could leave a table locked.
+        A statement that is interrupted is cancelled, but a write to the ledger may run to its end.
         """
 
     @abstractmethod
@@ -233,7 +233,7 @@ def sorted_error(text: str) -> QueryError:
         return Collision("another writer changed the table meanwhile", said)
     if locked := _LOCKED.match(said):
         cause = (
-            f"the Hive metastore has a lock on {locked[1]}, which a crashed server may have left. "
+            f"the Hive metastore has a lock on {locked[1]}, which a broken commit may have left. "
             "Wait until `hive.txn.timeout` ends it, or have an administrator remove it"
         )
         return QueryError(cause, said, is_final=False)

@@ -25,7 +25,8 @@ _STATES, _TYPES = ttypes.TOperationState, ttypes.TTypeId
 _RUNNING = (_STATES.INITIALIZED_STATE, _STATES.PENDING_STATE, _STATES.RUNNING_STATE)
 _FIRST_ROWS, _MAX_CELLS = 1000, 200_000
 # The server interrupts a background statement if it is cancelled or its client dies. In a commit,
-# that can leave Iceberg's lock in the metastore. So writes to lasting tables run in the foreground.
+# that can leave Iceberg's lock in the metastore. So writes to tables that all writers share run in
+# the foreground. A copy can take long, and so stays in the background.
 _RUNS_TO_ITS_END = re.compile(r"(insert|merge|delete|update|create table if not exists) ")
 
 

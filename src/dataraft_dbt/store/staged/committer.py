@@ -80,6 +80,7 @@ class StagedCommitter(Committer):
         self._frozen: dict[str, _Frozen] = {}  # by the candidate's table
         self._reused: list[str] = []
         self._to_undo: Note | None = None
+        self._may_insert_late = False
 
     def resume(self, entries: Table, heads: Mapping[str, int]) -> None:
         self._entries, self._heads = entries, heads
@@ -182,7 +183,7 @@ class StagedCommitter(Committer):
         with suppress(LakeError):  # a later writer clears them away
             self._finisher.discard(self._candidates)
             if self._to_undo:
-                self._finisher.undo(self._to_undo)
+                self._finisher.undo(self._to_undo, keep_note=self._may_insert_late)
 
     def _copy(self, sources: Sequence[tuple[Relation, Snapshot | None]]) -> list[Snapshot]:
         targets = self._new_candidates(len(sources))
@@ -251,6 +252,9 @@ class StagedCommitter(Committer):
                 if table.is_history or len(statement) <= MAX_TEXT:
                     raise
                 log.warning("A run's samples are too long to be stored in %s.", self._engine.label)
+            except BaseException:  # after Ctrl-C or a lost answer, the server may still run it
+                self._may_insert_late = True
+                raise
 
     def _stage(self, note: Note, change: Change) -> None:
         """Write the note, keep or drop each candidate, and create the relays."""

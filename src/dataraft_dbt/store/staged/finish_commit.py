@@ -136,13 +136,17 @@ class Finisher:
         self._drop("view", self._stored([note.name]))
         return False
 
-    def undo(self, note: Note) -> None:
-        """Drop all that a commit which has lost put into the store, and then its note."""
+    def undo(self, note: Note, *, keep_note: bool = False) -> None:
+        """Drop all that a commit which has lost put into the store, and then its note.
+
+        A note that is kept has a later writer do all this again.
+        """
         self.discard(note.candidates)  # first, in case a rename is still on its way
         self.discard(map(part_name, note.candidates))
         self._drop("view", self._stored(switch.relay for switch in note.switches if switch.relay))
         self._delete(note.added)
-        self._drop("view", self._stored([note.name]))
+        if not keep_note:
+            self._drop("view", self._stored([note.name]))
 
     def discard(self, tables: Iterable[str]) -> None:
         """Drop these tables of the store."""
