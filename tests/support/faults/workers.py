@@ -56,7 +56,8 @@ class Worker:
 
     def __init__(self, call, late=False, pause=None):
         self._pipe, theirs = PROCESSES.Pipe()
-        self.process = PROCESSES.Process(target=_work, args=(call, late, pause, theirs))
+        given = (call, late, pause, theirs, dict(os.environ))
+        self.process = PROCESSES.Process(target=_work, args=given)
         self.process.start()
         theirs.close()
         self._pipe.recv()
@@ -92,7 +93,8 @@ class Worker:
         return ending
 
 
-def _work(call, late, pause, pipe):
+def _work(call, late, pause, pipe, environment):
+    os.environ.update(environment)  # the fork server's lacks what fixtures have set since it began
     unsaid, commit, has_committed, sent = [pipe], Revision.commit, [], itertools.count()
 
     def say_it_began(is_running=True):
